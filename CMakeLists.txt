@@ -1,0 +1,52 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS include/tutti.h version_lines REGEX "^#define TUTTI_VERSION_[A-Z]+ ")
+string(REGEX MATCHALL "[0-9]+" version_numbers "${version_lines}")
+list(JOIN version_numbers . version)
+project(tutti VERSION ${version} LANGUAGES C)
+
+set(TUTTI_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined or thread")
+option(TUTTI_WERROR "Treat warnings as errors" OFF)
+option(TUTTI_TESTS "Build the tests" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+add_compile_definitions(_GNU_SOURCE)
+# Contraction would fuse multiplies and adds, which the numerics contract forbids.
+add_compile_options(-ffp-contract=off -Wall -Wextra -Wshadow -Wstrict-prototypes
+                    -Wmissing-prototypes -Wno-missing-field-initializers)
+if(TUTTI_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TUTTI_SANITIZE)
+  add_compile_options(-fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TUTTI_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+include(cmake/Cuda.cmake)
+
+add_subdirectory(src)
+add_subdirectory(compat/nccl)
+add_subdirectory(cli)
+add_subdirectory(python)
+add_subdirectory(examples)
+add_subdirectory(bench)
+include(cmake/Install.cmake)
+if(TUTTI_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

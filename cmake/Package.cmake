@@ -1,0 +1,11 @@
+# `cpack` in a build folder makes a .deb of what `installable` has built.
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Tutti project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Collective communication over host and GPU memory")
+set(CPACK_PACKAGE_DESCRIPTION "The library, its headers, the tutti command and the stand-in for NCCL.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libs)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libfabric1, libpmix2, libssl-dev")
+include(CPack)

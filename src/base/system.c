@@ -1,0 +1,86 @@
+#include "base/system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+tutti_status tt_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                             void *argument)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (code != 0) {
+        errno = code;
+        return TT_FAIL_SYSTEM("cannot start the %s thread", name);
+    }
+    pthread_setname_np(*thread, name);
+    return TUTTI_OK;
+}
+
+tutti_status tt_random_fill(void *bytes, size_t count)
+{
+    return getentropy(bytes, count) == 0 ? TUTTI_OK : TT_FAIL_SYSTEM("cannot get random bytes");
+}
+
+bool tt_file_may_reach(uint64_t bytes)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) != 0 || bytes <= limit.rlim_cur)
+        return true;
+    errno = EFBIG;
+    return false;
+}
+
+int tt_descriptor_set_aside(int descriptor)
+{
+    if (descriptor < 0 || descriptor > STDERR_FILENO)
+        return descriptor;
+    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(descriptor);
+    return moved;
+}
+
+tutti_status tt_memory_file_create(size_t bytes, int *descriptor)
+{
+    if (!tt_file_may_reach(bytes))
+        return TT_FAIL_SYSTEM("cannot create %zu bytes of shared memory", bytes);
+    int file = memfd_create("tutti", MFD_CLOEXEC);
+    if (file >= 0 && ftruncate(file, (off_t)bytes) == 0) {
+        *descriptor = file;
+        return TUTTI_OK;
+    }
+    tutti_status status = TT_FAIL_SYSTEM("cannot create %zu bytes of shared memory", bytes);
+    if (file >= 0)
+        close(file);
+    return status;
+}
+
+tutti_status tt_memory_file_map(int descriptor, void **base, size_t *bytes)
+{
+    struct stat facts;
+    if (fstat(descriptor, &facts) != 0)
+        return TT_FAIL_SYSTEM("cannot inspect shared memory");
+    *bytes = (size_t)facts.st_size;
+    void *mapped = mmap(NULL, *bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    if (mapped == MAP_FAILED)
+        return TT_FAIL_SYSTEM("cannot map %zu bytes of shared memory", *bytes);
+    *base = mapped;
+    return TUTTI_OK;
+}
+
+bool tt_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline)
+{
+    struct timespec until = {deadline / TT_SECOND, deadline % TT_SECOND};
+    return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until) != ETIMEDOUT;
+}

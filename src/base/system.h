@@ -1,0 +1,33 @@
+/* Operating-system services that several layers need. */
+#ifndef TT_BASE_SYSTEM_H
+#define TT_BASE_SYSTEM_H
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* The thread blocks all signals, so that the program's handlers stay on its own threads. */
+tutti_status tt_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                             void *argument);
+
+/* Up to 256 bytes. */
+tutti_status tt_random_fill(void *bytes, size_t count);
+
+/* False, with errno set, if growing a file to this size would raise SIGXFSZ. */
+bool tt_file_may_reach(uint64_t bytes);
+
+/* Moves a descriptor above the standard three, where a program that has closed one would write into
+ * it. Gives -1 for -1. */
+int tt_descriptor_set_aside(int descriptor);
+
+/* Shareable memory with no name in any file system, so nothing can be left behind. */
+tutti_status tt_memory_file_create(size_t bytes, int *descriptor);
+
+/* Maps all of such a file. */
+tutti_status tt_memory_file_map(int descriptor, void **base, size_t *bytes);
+
+/* Waits on a condition until tt_now() reaches `deadline`. False once it has. */
+bool tt_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
+
+#endif

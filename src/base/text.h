@@ -1,0 +1,19 @@
+/* Builds a message in a fixed buffer, as snprintf would: cut short if need be, but counted whole.
+ */
+#ifndef TT_BASE_TEXT_H
+#define TT_BASE_TEXT_H
+
+#include <stddef.h>
+
+#include "base/compiler.h"
+
+typedef struct {
+    char *buffer;
+    size_t capacity;
+    size_t length;
+} tt_text;
+
+tt_text tt_text_start(char *buffer, size_t capacity);
+TT_PRINTF(2) void tt_text_add(tt_text *text, const char *format, ...);
+
+#endif

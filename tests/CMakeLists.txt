@@ -1,0 +1,60 @@
+# tutti_test(NAME SOURCES ... LIBRARIES ... [LABELS ...]) builds and registers one test program.
+# A test that cannot run here prints why and exits with 77.
+function(tutti_test name)
+  cmake_parse_arguments(test "" "" "SOURCES;LIBRARIES;LABELS" ${ARGN})
+  add_executable(test_${name} ${test_SOURCES})
+  target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(test_${name} PRIVATE ${test_LIBRARIES} Threads::Threads m)
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${test_LABELS}"
+                                          ENVIRONMENT TUTTI_IFACE=lo)
+endfunction()
+
+# tutti_test_over_networks(NAME [COMMAND ...]) runs a test again with every pair of ranks linked by
+# TCP, by libfabric, and on uneven, interleaved machines. A sanitizer's build, being slow, leaves out
+# the first, whose code the last also runs, and keeps the second for the tests that stress a link.
+function(tutti_test_over_networks name)
+  set(over_tcp TUTTI_TRANSPORT=tcp)
+  # As docs/network.md advises for a libfabric whose tcp provider needs rxm.
+  set(over_fabric TUTTI_TRANSPORT=fabric FI_PROVIDER=tcp FI_OFI_RXM_ENABLE_PASSTHRU=1)
+  set(over_machines TEST_MACHINES=abaac)
+  set(command ${ARGN})
+  if(NOT command)
+    set(command test_${name})
+  endif()
+  set(link_tests api_requests api_send_recv api_split faults_abort faults_dead
+                 faults_transfers)
+  if(TUTTI_SANITIZE AND NOT name IN_LIST link_tests)
+    list(REMOVE_ITEM networks fabric)
+  endif()
+  # Minutes each, for threads that other tests start too.
+  set(sweeps api_algorithms api_collectives api_groups api_shared_memory api_sizes api_wrap_around
+             faults_allocations)
+  if(TUTTI_SANITIZE STREQUAL thread AND name IN_LIST sweeps)
+    return()
+  endif()
+  foreach(network ${networks})
+    add_test(NAME ${name}_over_${network} COMMAND ${command})
+    set_tests_properties(${name}_over_${network} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                         LABELS over_${network} ENVIRONMENT "TUTTI_IFACE=lo;${over_${network}}")
+  endforeach()
+endfunction()
+
+set(networks machines)
+if(NOT TUTTI_SANITIZE)
+  list(APPEND networks tcp)
+endif()
+find_library(TUTTI_LIBFABRIC fabric)
+if(TUTTI_FABRIC AND TUTTI_FABRIC_HEADERS AND TUTTI_LIBFABRIC)
+  list(APPEND networks fabric)
+endif()
+
+set(suites support reduce plan api faults net link hosts launch model gpu cli insight doctor nccl
+           package)
+if(TUTTI_SANITIZE STREQUAL thread)
+  # These start no thread.
+  list(REMOVE_ITEM suites reduce plan)
+endif()
+foreach(suite ${suites})
+  add_subdirectory(${suite})
+endforeach()

@@ -1,0 +1,11 @@
+# The reference, test data and guard pages, which need nothing of the library.
+add_library(test_reference STATIC data.c guard.c reference.c)
+target_include_directories(test_reference PUBLIC ${PROJECT_SOURCE_DIR}/include
+                                                 ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(test_reference PUBLIC m)
+# It shares nothing between threads, and is much of a test's work.
+target_compile_options(test_reference PRIVATE -fno-sanitize=thread)
+
+# What tests of the public API share.
+add_library(test_support STATIC case.c case_layout.c memory.c ranks.c)
+target_link_libraries(test_support PUBLIC test_reference tutti Threads::Threads ${CMAKE_DL_LIBS})
