@@ -1,0 +1,241 @@
+/* Builds one instruction set's functions from the generic loop. The including file sets
+ * VECTOR_BYTES, ISA (the object to define) and ISA_NAME. */
+#ifndef TT_REDUCE_KERNELS_H
+#define TT_REDUCE_KERNELS_H
+
+#include "reduce/fp_mode.h"
+#include "reduce/isa.h"
+#include "reduce/loop.h"
+
+#define OUT_OF_LINE static __attribute__((noinline))
+
+/* From here up, stores that never straddle cache lines repay one more ragged edge. */
+#define ALIGN_FROM_BYTES 2048
+
+typedef struct {
+    void (*edge)(const tt_combination *combination, size_t at, size_t end);
+    void (*middle)(const tt_combination *combination, size_t at, size_t end, bool streaming);
+} kernel;
+
+#define DEFINE_KERNEL(loop, type, op)                                                              \
+    static void loop##_edge_##type##_##op(const tt_combination *combination, size_t at,            \
+                                          size_t end)                                              \
+    {                                                                                              \
+        loop_##loop(TUTTI_##type, TUTTI_##op, EDGE, combination, at, end, false);                  \
+    }                                                                                              \
+    static void loop##_middle_##type##_##op(const tt_combination *combination, size_t at,          \
+                                            size_t end, bool streaming)                            \
+    {                                                                                              \
+        loop_##loop(TUTTI_##type, TUTTI_##op, MIDDLE, combination, at, end, streaming);            \
+    }
+
+#define DEFINE_ARITHMETIC(type)                                                                    \
+    DEFINE_KERNEL(tree, type, SUM) DEFINE_KERNEL(tree, type, PROD) DEFINE_KERNEL(tree, type, MIN)
+
+DEFINE_ARITHMETIC(U8)
+DEFINE_ARITHMETIC(U16)
+DEFINE_ARITHMETIC(U32)
+DEFINE_ARITHMETIC(U64)
+DEFINE_ARITHMETIC(F32)
+DEFINE_ARITHMETIC(F64)
+DEFINE_KERNEL(tree, U8, BAND)
+DEFINE_KERNEL(tree, U8, BOR)
+DEFINE_KERNEL(tree, U8, BXOR)
+DEFINE_KERNEL(tree, F16, SUM)
+DEFINE_KERNEL(tree, BF16, SUM)
+DEFINE_KERNEL(tree, F8E4M3, SUM)
+DEFINE_KERNEL(tree, F8E5M2, SUM)
+DEFINE_KERNEL(pair, F16, SUM)
+DEFINE_KERNEL(pair, BF16, SUM)
+DEFINE_KERNEL(pair, F32, SUM)
+DEFINE_KERNEL(pair, F64, SUM)
+
+#define USE(op, loop, type, as)                                                                    \
+    [TUTTI_##op] = {loop##_edge_##type##_##as, loop##_middle_##type##_##as}
+#define FLOAT_SUMS(loop, type) USE(SUM, loop, type, SUM), USE(AVG, loop, type, SUM)
+#define OTHER_ARITHMETIC(type)                                                                     \
+    USE(PROD, tree, type, PROD), USE(MIN, tree, type, MIN), USE(MAX, tree, type, MIN)
+#define INTEGERS(type)                                                                             \
+    USE(SUM, tree, type, SUM), OTHER_ARITHMETIC(type), USE(BAND, tree, U8, BAND),                  \
+        USE(BOR, tree, U8, BOR), USE(BXOR, tree, U8, BXOR)
+
+/* The gaps take the tiled route. */
+static const kernel tree_kernels[TT_DTYPE_COUNT][TT_OP_COUNT] = {
+    [TUTTI_I8] = {INTEGERS(U8)},
+    [TUTTI_U8] = {INTEGERS(U8)},
+    [TUTTI_I16] = {INTEGERS(U16)},
+    [TUTTI_U16] = {INTEGERS(U16)},
+    [TUTTI_I32] = {INTEGERS(U32)},
+    [TUTTI_U32] = {INTEGERS(U32)},
+    [TUTTI_I64] = {INTEGERS(U64)},
+    [TUTTI_U64] = {INTEGERS(U64)},
+    [TUTTI_F16] = {FLOAT_SUMS(tree, F16)},
+    [TUTTI_BF16] = {FLOAT_SUMS(tree, BF16)},
+    [TUTTI_F32] = {FLOAT_SUMS(tree, F32), OTHER_ARITHMETIC(F32)},
+    [TUTTI_F64] = {FLOAT_SUMS(tree, F64), OTHER_ARITHMETIC(F64)},
+    [TUTTI_F8E4M3] = {FLOAT_SUMS(tree, F8E4M3)},
+    [TUTTI_F8E5M2] = {FLOAT_SUMS(tree, F8E5M2)},
+};
+
+static const kernel pair_kernels[TT_DTYPE_COUNT][TT_OP_COUNT] = {
+    [TUTTI_F16] = {FLOAT_SUMS(pair, F16)},
+    [TUTTI_BF16] = {FLOAT_SUMS(pair, BF16)},
+    [TUTTI_F32] = {FLOAT_SUMS(pair, F32)},
+    [TUTTI_F64] = {FLOAT_SUMS(pair, F64)},
+};
+
+static size_t bytes_to_cache_line(const void *address)
+{
+    return -(uintptr_t)address % TT_CACHE_LINE;
+}
+
+OUT_OF_LINE void run_blocks(const kernel *loops, const tt_combination *combination, size_t bytes)
+{
+    size_t head = bytes_to_cache_line(combination->destinations[0]);
+    bool aligns = bytes >= ALIGN_FROM_BYTES && (head & (tt_dtype_size(combination->type) - 1)) == 0;
+    bool streaming = combination->streaming && aligns;
+    head = aligns ? head : 0;
+    size_t tail = bytes - (bytes - head) % BLOCK_BYTES;
+
+    if (head > 0)
+        loops->edge(combination, 0, head);
+    loops->middle(combination, head, tail, streaming);
+    if (tail < bytes)
+        loops->edge(combination, tail, bytes);
+    if (streaming)
+        vec_fence_streaming();
+}
+
+/* The kernels for narrow floats read narrow sources and write final results. */
+INLINE bool needs_conversion(const tt_combination *combination)
+{
+    if (TT_LIKELY(combination->final && !combination->wide) ||
+        tt_dtype_accumulator(combination->type) == combination->type)
+        return false;
+    for (int s = 0; combination->wide && s < combination->source_count; s++)
+        if (combination->wide[s])
+            return true;
+    return !combination->final;
+}
+
+INLINE void dispatch(const tt_combination *combination, size_t count)
+{
+    const kernel *loops = &pair_kernels[combination->type][combination->op];
+    if (TT_UNLIKELY(!loops->edge || combination->source_count != 2 ||
+                    combination->destination_count > 2 || !combination->final))
+        loops = &tree_kernels[combination->type][combination->op];
+    size_t bytes = count * tt_dtype_size(combination->type);
+    if (TT_UNLIKELY(!loops->edge || needs_conversion(combination)))
+        tt_tiled_combine(&ISA, combination, count);
+    else if (bytes < BLOCK_BYTES)
+        loops->edge(combination, 0, bytes);
+    else
+        run_blocks(loops, combination, bytes);
+}
+
+OUT_OF_LINE void combine_in_default_mode(const tt_combination *combination, size_t count)
+{
+    tt_fp_mode callers = tt_fp_mode_get();
+    tt_fp_mode_set(TT_FP_MODE_DEFAULT);
+    dispatch(combination, count);
+    tt_fp_mode_set(callers);
+}
+
+static void combine(const tt_combination *combination, size_t count)
+{
+    if (TT_LIKELY(tt_fp_mode_is_default(tt_fp_mode_get())))
+        dispatch(combination, count);
+    else
+        combine_in_default_mode(combination, count);
+}
+
+static void scale(void *wide, const void *in, const void *scalar, tutti_dtype type, size_t count)
+{
+    tt_tiled_scale(&ISA, wide, in, scalar, type, count);
+}
+
+INLINE void convert_run(bool widening, tutti_dtype type, char *to, const char *from)
+{
+    if (widening)
+        format_widen_run(type, to, from);
+    else
+        format_narrow_run(type, to, from);
+}
+
+INLINE void convert(bool widening, char *to, const char *from, tutti_dtype type, size_t count)
+{
+    size_t from_size = widening ? tt_dtype_size(type) : sizeof(float);
+    size_t to_size = widening ? sizeof(float) : tt_dtype_size(type);
+    size_t done = 0;
+    for (; count - done >= RUN_ELEMENTS; done += RUN_ELEMENTS)
+        convert_run(widening, type, to + done * to_size, from + done * from_size);
+    if (done < count) {
+        char padded[RUN_ELEMENTS * sizeof(float)] = {0};
+        memcpy(padded, from + done * from_size, (count - done) * from_size);
+        convert_run(widening, type, padded, padded);
+        memcpy(to + done * to_size, padded, (count - done) * to_size);
+    }
+}
+
+static void widen(void *to, const void *from, tutti_dtype type, size_t count)
+{
+    convert(true, to, from, type, count);
+}
+
+static void narrow(void *to, const void *from, tutti_dtype type, size_t count)
+{
+    convert(false, to, from, type, count);
+}
+
+INLINE void copy_lines(char *to, const char *from, size_t bytes, bool streaming)
+{
+    size_t at = TT_MIN(bytes, bytes_to_cache_line(to));
+    if (at > 0)
+        memcpy(to, from, at);
+    for (; bytes - at >= TT_CACHE_LINE; at += TT_CACHE_LINE) {
+        prefetch_ahead(from, at, bytes);
+        UNROLLED
+        for (size_t part = 0; part < TT_CACHE_LINE; part += VECTOR_BYTES) {
+            if (streaming)
+                vec_store_streaming(to + at + part, vec_load(from + at + part));
+            else
+                vec_store_piece(to + at + part, VECTOR_BYTES, vec_load(from + at + part));
+        }
+    }
+    if (at < bytes)
+        memcpy(to + at, from + at, bytes - at);
+}
+
+static void copy_remote(void *to, const void *from, size_t bytes)
+{
+    if (bytes < ALIGN_FROM_BYTES)
+        memcpy(to, from, bytes);
+    else
+        copy_lines(to, from, bytes, false);
+}
+
+static void stream(void *to, const void *from, size_t bytes)
+{
+    copy_lines(to, from, bytes, true);
+}
+
+static void fence(void)
+{
+    vec_fence_streaming();
+}
+
+static void copy_streaming(void *to, const void *from, size_t bytes)
+{
+    stream(to, from, bytes);
+    fence();
+}
+
+const tt_isa_functions ISA = {
+    .arithmetic = {ISA_NAME, combine, scale, copy_remote, copy_streaming},
+    .widen = widen,
+    .narrow = narrow,
+    .stream = stream,
+    .fence = fence,
+};
+
+#endif
