@@ -1,0 +1,148 @@
+#include "plan/builder.h"
+
+static bool is_split(tt_kind kind)
+{
+    return kind == TT_ALLREDUCE || kind == TT_REDUCE || kind == TT_BROADCAST ||
+           kind == TT_BARRIER || !tt_kind_is_collective(kind);
+}
+
+tt_builder tt_builder_start(const tt_plan_key *key, const tt_placement *placement, tt_step *steps,
+                            tt_operand *operands)
+{
+    bool split = is_split(key->kind);
+    const tt_hierarchy *sums = NULL;
+    if (placement)
+        sums = key->any_order ? &placement->machines : &placement->canonical;
+    return (tt_builder){.plan = {.key = *key,
+                                 .steps = steps,
+                                 .operands = operands,
+                                 .blocks = split ? 1 : (uint32_t)key->ranks,
+                                 .scratch_rounds = 1,
+                                 .max_span = 1,
+                                 .hops = 1,
+                                 .split = split},
+                        .ranks = key->ranks,
+                        .rank = key->rank,
+                        .root = key->root,
+                        .placement = placement,
+                        .sums = sums,
+                        .far_hops = UINT32_MAX,
+                        .measured = TT_IN};
+}
+
+static bool touches_scratch(const tt_plan *plan, const tt_step *step)
+{
+    const tt_operand *operands = tt_plan_sources(plan, step);
+    for (uint32_t i = 0; i < step->source_count + step->destination_count; i++)
+        if (operands[i].space == TT_SCRATCH)
+            return true;
+    return false;
+}
+
+static uint32_t scratch_rounds_of(const tt_plan *plan)
+{
+    uint32_t first = UINT8_MAX;
+    uint32_t last = 0;
+    for (uint32_t i = 0; i < plan->step_count && plan->scratch_blocks > 0; i++) {
+        const tt_step *step = &plan->steps[i];
+        if (!touches_scratch(plan, step))
+            continue;
+        first = TT_MIN(first, step->lag);
+        last = TT_MAX(last, step->lag);
+    }
+    return last > first ? last - first + 1 : 1;
+}
+
+/* Only the differences between a rank's lags matter; starting them at zero saves idle ticks. */
+void tt_builder_finish(tt_builder *builder)
+{
+    tt_plan *plan = &builder->plan;
+    uint8_t least = UINT8_MAX;
+    for (uint32_t i = 0; i < plan->step_count; i++)
+        least = TT_MIN(least, plan->steps[i].lag);
+    for (uint32_t i = 0; i < plan->step_count; i++) {
+        plan->steps[i].lag -= least;
+        plan->max_lag = TT_MAX(plan->max_lag, plan->steps[i].lag);
+    }
+    plan->scratch_rounds = scratch_rounds_of(plan);
+    plan->far_hops = plan->key.placement ? TT_MIN(builder->far_hops, plan->hops) : 0;
+}
+
+void tt_builder_step(tt_builder *builder, int block, int span, unsigned flags)
+{
+    tt_plan *plan = &builder->plan;
+    if (plan->steps)
+        plan->steps[plan->step_count] = (tt_step){
+            .first_operand = plan->operand_count,
+            .block = (uint32_t)block,
+            .span = (uint32_t)span,
+            .measured = (uint8_t)builder->measured,
+            .lag = plan->key.pipelined ? (uint8_t)builder->stage : 0,
+            /* A barrier has nothing to lend, and a loan would make its sender wait. */
+            .flags = plan->key.kind == TT_BARRIER ? 0 : (uint8_t)flags,
+        };
+    plan->step_count++;
+    builder->span = (uint32_t)span;
+}
+
+static void add_operand(tt_builder *builder, tt_space space, int index, tt_form form)
+{
+    tt_plan *plan = &builder->plan;
+    if (plan->operands)
+        plan->operands[plan->operand_count] =
+            (tt_operand){(uint32_t)index, (uint8_t)space, (uint8_t)form};
+    plan->operand_count++;
+    if (space == TT_SCRATCH)
+        plan->scratch_blocks = TT_MAX(plan->scratch_blocks, (uint32_t)index + builder->span);
+}
+
+void tt_builder_from(tt_builder *builder, tt_space space, int index, tt_form form)
+{
+    add_operand(builder, space, index, form);
+    if (builder->plan.steps)
+        builder->plan.steps[builder->plan.step_count - 1].source_count++;
+}
+
+void tt_builder_to(tt_builder *builder, tt_space space, int index, tt_form form)
+{
+    add_operand(builder, space, index, form);
+    if (builder->plan.steps)
+        builder->plan.steps[builder->plan.step_count - 1].destination_count++;
+}
+
+static bool multicasts(const tt_builder *builder)
+{
+    return builder->plan.key.multicast && !builder->plan.key.placement && builder->ranks > 2;
+}
+
+void tt_builder_to_others(tt_builder *builder, tt_form form)
+{
+    if (multicasts(builder)) {
+        tt_builder_to(builder, TT_ALL, builder->rank, form);
+        return;
+    }
+    for (int distance = 1; distance < builder->ranks; distance++)
+        tt_builder_to(builder, TT_PEER, tt_builder_peer(builder, distance), form);
+}
+
+void tt_builder_from_other(tt_builder *builder, int sender, tt_form form)
+{
+    tt_builder_from(builder, multicasts(builder) ? TT_ALL : TT_PEER, sender, form);
+}
+
+void tt_builder_from_crew(tt_builder *builder, const tt_group *crew, int block)
+{
+    for (int i = 0; i < crew->size; i++) {
+        int member = tt_hierarchy_member(builder->sums, crew, i);
+        bool own = member == builder->rank;
+        tt_builder_from(builder, own ? TT_IN : TT_PEER, own ? block : member, TT_RAW);
+    }
+}
+
+void tt_builder_move(tt_builder *builder, int block, int span, tt_place from, tt_place to,
+                     tt_form form, unsigned flags)
+{
+    tt_builder_step(builder, block, span, flags);
+    tt_builder_from(builder, from.space, from.index, form);
+    tt_builder_to(builder, to.space, to.index, form);
+}

@@ -1,0 +1,98 @@
+/* What algorithms are written with. Each runs twice, first to count its steps and then to store
+ * them, so none of these functions can fail.
+ *
+ * The cost formulas on top of the algorithms are for n ranks and a vector or part of S bytes,
+ * with L = ceil(log2 n); `hop` is a message's latency and `byte` the time to pass on one byte.
+ * Between m machines, they are `far`. */
+#ifndef TT_PLAN_BUILDER_H
+#define TT_PLAN_BUILDER_H
+
+#include "plan/plan.h"
+
+typedef struct {
+    /* An algorithm sets `blocks`, `max_span`, `hops` and `partials` unless 1, 1, 1 and false. */
+    tt_plan plan;
+    int ranks;
+    int rank;
+    int root;
+    const tt_placement *placement; /* for a node-aware algorithm, never NULL */
+    const tt_hierarchy *sums;      /* likewise: the one that reductions must follow */
+    uint32_t far_hops;             /* an algorithm sets it unless all hops may be far */
+    bool short_of_memory;          /* set by an algorithm that needs some of its own */
+    /* For the steps that follow: their lag if the plan is pipelined. Lanes keep their order for any
+     * number of rounds if every message is received one stage after it is sent. */
+    int stage;
+    tt_space measured; /* for the steps that follow */
+    uint32_t span;     /* of the open step */
+} tt_builder;
+
+typedef struct {
+    bool keeps_order;
+    bool node_aware;
+    void (*write[TT_KIND_COUNT])(tt_builder *builder);
+} tt_recipe;
+
+extern const tt_recipe tt_recipe_one_shot, tt_recipe_two_shot, tt_recipe_halving_doubling,
+    tt_recipe_ring, tt_recipe_double_tree, tt_recipe_binomial, tt_recipe_bruck,
+    tt_recipe_node_two_shot, tt_recipe_node_tree;
+
+/* With NULL arrays, the builder only counts. */
+tt_builder tt_builder_start(const tt_plan_key *key, const tt_placement *placement, tt_step *steps,
+                            tt_operand *operands);
+void tt_builder_finish(tt_builder *builder);
+
+/* Opens a step. Its sources follow, and then its destinations. */
+void tt_builder_step(tt_builder *builder, int block, int span, unsigned flags);
+void tt_builder_from(tt_builder *builder, tt_space space, int index, tt_form form);
+void tt_builder_to(tt_builder *builder, tt_space space, int index, tt_form form);
+
+/* One message for all other ranks, by multicast where there is any, and its other end. */
+void tt_builder_to_others(tt_builder *builder, tt_form form);
+void tt_builder_from_other(tt_builder *builder, int sender, tt_form form);
+
+/* The inputs of a crew of `sums`: this rank's `block`, and a message from each other member. */
+void tt_builder_from_crew(tt_builder *builder, const tt_group *crew, int block);
+
+/* A source or a destination without its form. */
+typedef struct {
+    tt_space space;
+    int index;
+} tt_place;
+
+#define TT_AT(space, index) ((tt_place){space, index})
+
+/* Some blocks further on in a buffer; a lane stays the same. */
+static inline tt_place tt_place_after(tt_place place, int blocks)
+{
+    return TT_AT(place.space, place.space < TT_PEER ? place.index + blocks : place.index);
+}
+
+/* A whole step that copies, sends or receives. */
+void tt_builder_move(tt_builder *builder, int block, int span, tt_place from, tt_place to,
+                     tt_form form, unsigned flags);
+
+/* The rank `distance` places further round the circle of all ranks, in either direction. */
+static inline int tt_builder_rank_at(const tt_builder *builder, int from, int64_t distance)
+{
+    int rank = (int)((from + distance) % builder->ranks);
+    return rank < 0 ? rank + builder->ranks : rank;
+}
+
+static inline int tt_builder_peer(const tt_builder *builder, int64_t distance)
+{
+    return tt_builder_rank_at(builder, builder->rank, distance);
+}
+
+/* Of the levels of the canonical tree, those at which groups on different machines merge. */
+static inline uint32_t tt_builder_far_levels(const tt_builder *builder)
+{
+    return builder->placement ? (uint32_t)builder->placement->canonical.top->height : 0;
+}
+
+/* The form in which the inputs of `ranks` ranks travel together. */
+static inline tt_form tt_form_of_group(int ranks)
+{
+    return ranks == 1 ? TT_RAW : TT_PARTIAL;
+}
+
+#endif

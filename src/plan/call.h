@@ -1,0 +1,23 @@
+/* One checked operation, as the executors receive it. */
+#ifndef TT_PLAN_CALL_H
+#define TT_PLAN_CALL_H
+
+#include "base/signature.h"
+#include "plan/layout.h"
+
+typedef struct {
+    tt_signature signature;
+    const void *in; /* NULL if this rank has none */
+    void *out;      /* likewise */
+    void *stream;
+    uint64_t count; /* tt_layout's, in units */
+    /* Variable sizes, else NULL: a block per rank for TT_IN and then a block per rank for TT_OUT,
+     * in units. A buffer that holds a single part has it first. Freed once the call is issued. */
+    tt_extent *parts;
+    uint64_t scalar;    /* TT_OP_PREMUL_SUM: the bytes of the value, or its GPU address */
+    bool scalar_on_gpu; /* which of the two */
+    bool in_place;
+    uint8_t unit; /* bytes: the element's size for a reduction, otherwise 1 */
+} tt_call;
+
+#endif

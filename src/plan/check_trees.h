@@ -1,0 +1,37 @@
+/* Orders of combination, each stored once, so that equal trees have equal numbers. Tree r, for a
+ * rank r, is that rank's input alone. */
+#ifndef TT_PLAN_CHECK_TREES_H
+#define TT_PLAN_CHECK_TREES_H
+
+#include "plan/check_shape.h"
+
+typedef uint32_t tt_tree;
+
+typedef struct {
+    tt_tree left;
+    tt_tree right;
+    tt_tree next; /* the next tree with the same newer half, or 0 */
+    tt_tree uses; /* the first tree whose newer half this one is, or 0 */
+} tt_tree_node;
+
+typedef struct {
+    tt_tree_node *nodes;
+    uint32_t count;
+    uint32_t capacity;
+    uint32_t ranks;
+    tt_tree canonical;
+    tt_tree *pending; /* one entry per rank, as has `present` */
+    bool *present;
+} tt_trees;
+
+/* tt_trees_close is due even after a failure. */
+tutti_status tt_trees_open(tt_trees *trees, int ranks);
+void tt_trees_close(tt_trees *trees);
+
+/* Combines the parts as the canonical tree over their positions, and leaves it in parts[0]. */
+tutti_status tt_trees_combine(tt_trees *trees, tt_tree *parts, uint32_t count);
+
+/* Every rank's input is in the tree exactly once. */
+tutti_status tt_trees_check_complete(tt_trees *trees, tt_tree tree);
+
+#endif

@@ -1,0 +1,19 @@
+/* The stages in which every rank deals with every other directly. One-shot plans are made of one
+ * exchange of these, and two-shot plans of two. */
+#ifndef TT_PLAN_DIRECT_H
+#define TT_PLAN_DIRECT_H
+
+#include "plan/builder.h"
+
+/* Sends input block p to each other rank p. */
+void tt_direct_deal(tt_builder *builder, tt_form form, unsigned flags);
+
+/* Opens a step that combines this rank's input `block` with a message from each other rank, in
+ * rank order. The caller adds the destinations. */
+void tt_direct_combine(tt_builder *builder, int block, unsigned flags);
+
+/* Receives output block p from each other rank p, which sent it to this rank or, if `to_others`,
+ * with tt_builder_to_others. */
+void tt_direct_collect(tt_builder *builder, bool to_others);
+
+#endif

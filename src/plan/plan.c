@@ -1,0 +1,113 @@
+#include "plan/plan.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "plan/builder.h"
+
+static const tt_recipe *const recipes[TT_ALGO_COUNT] = {
+    [TT_ALGO_ONE_SHOT] = &tt_recipe_one_shot,
+    [TT_ALGO_TWO_SHOT] = &tt_recipe_two_shot,
+    [TT_ALGO_HALVING_DOUBLING] = &tt_recipe_halving_doubling,
+    [TT_ALGO_RING] = &tt_recipe_ring,
+    [TT_ALGO_DOUBLE_TREE] = &tt_recipe_double_tree,
+    [TT_ALGO_BINOMIAL] = &tt_recipe_binomial,
+    [TT_ALGO_BRUCK] = &tt_recipe_bruck,
+    [TT_ALGO_NODE_TWO_SHOT] = &tt_recipe_node_two_shot,
+    [TT_ALGO_NODE_TREE] = &tt_recipe_node_tree,
+};
+
+bool tt_plan_exists(tt_algorithm algorithm, tt_kind kind)
+{
+    return recipes[algorithm] && recipes[algorithm]->write[kind];
+}
+
+bool tt_plan_keeps_order(tt_algorithm algorithm)
+{
+    return recipes[algorithm] && recipes[algorithm]->keeps_order;
+}
+
+bool tt_plan_is_node_aware(tt_algorithm algorithm)
+{
+    return recipes[algorithm] && recipes[algorithm]->node_aware;
+}
+
+static tutti_status check_key(const tt_plan_key *key)
+{
+    if (!tt_plan_exists(key->algorithm, key->kind))
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "the %s algorithm has no plan for %s",
+                       tt_algorithm_name(key->algorithm), tt_kind_name(key->kind));
+    bool in_range = key->ranks >= 2 && key->rank >= 0 && key->rank < key->ranks && key->root >= 0 &&
+                    key->root < key->ranks;
+    if (!in_range || (!tt_kind_is_collective(key->kind) && key->root == key->rank))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "rank %d of %d has no plan for %s with root or peer %d",
+                       key->rank, key->ranks, tt_kind_name(key->kind), key->root);
+    return TUTTI_OK;
+}
+
+/* A plan, its steps and its operands are one allocation. */
+static tutti_status write_plan(const tt_plan_key *key, const tt_placement *placement,
+                               tt_plan **plan)
+{
+    void (*write_steps)(tt_builder *) = recipes[key->algorithm]->write[key->kind];
+    tt_builder builder = tt_builder_start(key, placement, NULL, NULL);
+    write_steps(&builder);
+
+    size_t step_count = builder.plan.step_count;
+    size_t bytes = sizeof(tt_plan) + step_count * sizeof(tt_step) +
+                   builder.plan.operand_count * sizeof(tt_operand);
+    tt_plan *built = builder.short_of_memory ? NULL : malloc(bytes);
+    if (built) {
+        tt_step *steps = (tt_step *)(built + 1);
+        builder = tt_builder_start(key, placement, steps, (tt_operand *)(steps + step_count));
+        write_steps(&builder);
+    }
+    if (!built || builder.short_of_memory) {
+        free(built);
+        return TT_FAIL_SYSTEM("cannot allocate a plan for %d ranks", key->ranks);
+    }
+    tt_builder_finish(&builder);
+    *built = builder.plan;
+    *plan = built;
+    return TUTTI_OK;
+}
+
+tutti_status tt_plan_build(const tt_plan_key *key, tt_plan **plan)
+{
+    TT_TRY(check_key(key));
+    if (key->placement || !tt_plan_is_node_aware(key->algorithm))
+        return write_plan(key, key->placement, plan);
+    tt_placement *one_machine;
+    TT_TRY(tt_placement_create(&TT_ONE_MACHINE, key->ranks, &one_machine));
+    tutti_status status = write_plan(key, one_machine, plan);
+    tt_placement_destroy(one_machine);
+    return status;
+}
+
+void tt_plan_free(tt_plan *plan)
+{
+    free(plan);
+}
+
+/* The chunk ignores the count, which in a variable-size all-to-all differs from rank to rank. */
+tt_layout tt_plan_layout(const tt_plan *plan, const tt_call *call, size_t message_bytes)
+{
+    unsigned width = call->unit;
+    if (tt_kind_reduces(plan->key.kind) &&
+        (plan->partials || call->signature.op == TT_OP_PREMUL_SUM))
+        width = tt_dtype_size(tt_dtype_accumulator(call->signature.type));
+    uint64_t chunk = message_bytes >> __builtin_ctz(width);
+    if (plan->max_span > 1)
+        chunk /= plan->max_span;
+    uint32_t grain = TT_CACHE_LINE >> __builtin_ctz(call->unit);
+    while (grain > chunk)
+        grain /= 2;
+    return (tt_layout){
+        .count = call->count,
+        .chunk = chunk & ~(uint64_t)(grain - 1),
+        .parts = {call->parts, call->parts ? call->parts + plan->key.ranks : NULL},
+        .blocks = plan->blocks,
+        .grain = grain,
+        .split = plan->split,
+    };
+}

@@ -1,0 +1,103 @@
+/* Plans: one rank's part in an algorithm, independent of count and type. */
+#ifndef TT_PLAN_PLAN_H
+#define TT_PLAN_PLAN_H
+
+#include "base/settings.h"
+#include "plan/call.h"
+#include "plan/placement.h"
+
+/* The messages that a lane must hold for every plan to be free of deadlock. */
+#define TT_LANE_DEPTH 2
+#define TT_LANE_DEPTH_PIPELINED 4
+
+/* The blocks in one message of a plan for very many ranks. It then fits in 4 KiB. */
+#define TT_MOST_SPAN 512
+
+typedef struct {
+    tt_kind kind;
+    tt_algorithm algorithm;
+    int ranks;
+    int rank;
+    int root;       /* or the peer of a send or receive, which is not `rank` */
+    bool multicast; /* the links offer TT_ALL */
+    bool pipelined; /* steps may have lags */
+    bool any_order; /* a node-aware plan may add up a machine's inputs, whatever their ranks */
+    const tt_placement *placement; /* NULL with one machine */
+} tt_plan_key;
+
+/* `blocks`, `split` and `max_span` are the same on all ranks, which so arrive at one layout. */
+typedef struct {
+    tt_plan_key key;
+    tt_step *steps;
+    tt_operand *operands;
+    uint32_t step_count;
+    uint32_t operand_count;
+    uint32_t blocks;
+    uint32_t scratch_blocks;
+    uint32_t scratch_rounds; /* that have scratch in use at once; 1 unless pipelined */
+    uint32_t max_span;       /* of any rank's message */
+    uint32_t max_lag;
+    uint32_t hops;     /* no data passes through more messages; the same on all ranks */
+    uint32_t far_hops; /* about how many of them are between machines; likewise */
+    bool split;
+    bool partials; /* some rank sends TT_PARTIAL messages; the same on all ranks */
+} tt_plan;
+
+bool tt_plan_exists(tt_algorithm algorithm, tt_kind kind);
+
+/* Whether its reductions follow the canonical tree over the ranks, unless the key lets them off. */
+bool tt_plan_keeps_order(tt_algorithm algorithm);
+
+/* Whether it looks at the placement. On one machine it only repeats another algorithm. */
+bool tt_plan_is_node_aware(tt_algorithm algorithm);
+
+/* For two ranks or more. TUTTI_ERR_UNSUPPORTED if the algorithm has no plan for this kind. */
+tutti_status tt_plan_build(const tt_plan_key *key, tt_plan **plan);
+void tt_plan_free(tt_plan *plan);
+
+/* Cuts a call so that no message exceeds `message_bytes`, which is at least 8 * max_span. */
+tt_layout tt_plan_layout(const tt_plan *plan, const tt_call *call, size_t message_bytes);
+
+/* The scratch memory that a call needs, in the plan's widest unit. */
+static inline uint64_t tt_plan_scratch_units(const tt_plan *plan, const tt_layout *layout)
+{
+    return TT_MIN(plan->scratch_rounds, tt_layout_rounds(layout)) * plan->scratch_blocks *
+           tt_layout_stride(layout, 0);
+}
+
+/* Where a round's scratch block 0 starts in that memory. */
+static inline uint64_t tt_plan_scratch_start(const tt_plan *plan, const tt_layout *layout,
+                                             uint64_t round)
+{
+    if (plan->scratch_rounds == 1)
+        return 0;
+    return round % plan->scratch_rounds * plan->scratch_blocks * layout->chunk;
+}
+
+static inline const tt_operand *tt_plan_sources(const tt_plan *plan, const tt_step *step)
+{
+    return plan->operands + step->first_operand;
+}
+
+static inline const tt_operand *tt_plan_destinations(const tt_plan *plan, const tt_step *step)
+{
+    return tt_plan_sources(plan, step) + step->source_count;
+}
+
+static inline bool tt_plan_is_message(tt_operand operand)
+{
+    return operand.space == TT_PEER || operand.space == TT_ALL;
+}
+
+static inline bool tt_plan_fits(const tt_plan *plan, size_t message_bytes)
+{
+    return message_bytes / sizeof(uint64_t) >= plan->max_span;
+}
+
+/* Whether the plan depends on the key's root. */
+static inline bool tt_plan_is_rooted(tt_kind kind)
+{
+    return kind == TT_REDUCE || kind == TT_BROADCAST || kind >= TT_GATHER;
+}
+
+#endif

@@ -1,0 +1,348 @@
+#include "plan/planner.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "plan/cost.h"
+
+enum {
+    LARGEST_OCTAVE = 36, /* calls of 64 GiB and more are ranked alike */
+    SIZE_CLASSES = 2 * LARGEST_OCTAVE + 1,
+    WIDENINGS = 3 /* an accumulator is 1, 2 or 4 times an element */
+};
+
+/* Each peer on another machine takes a connection. An all-to-all with few of them relays its data
+ * several times over, so it is allowed more. */
+enum { MOST_FAR_PEERS = 128, MOST_FAR_PEERS_OF_ALLTOALL = 4096 };
+
+/* What is known about one kind of call; made when the first such call comes. */
+typedef struct {
+    uint8_t choices[WIDENINGS][SIZE_CLASSES]; /* 0: open */
+    tt_plan **plans[TT_ALGO_COUNT];           /* by root, or just one */
+    tt_profile profiles[TT_ALGO_COUNT];       /* unread while `shape.blocks` is 0 */
+} kind_table;
+
+struct tt_planner {
+    int rank;
+    int ranks;
+    tt_algorithm forced;
+    tt_order order;
+    tt_link_costs costs;
+    tt_placement *placement;              /* NULL with one machine, and before the first call */
+    kind_table *tables[TT_KIND_COUNT][2]; /* then by whether the order is free */
+};
+
+tutti_status tt_planner_create(int rank, int ranks, const tt_link_costs *costs,
+                               const tt_settings *settings, tt_planner **planner)
+{
+    *planner = malloc(sizeof **planner);
+    if (!*planner)
+        return TT_FAIL_SYSTEM("cannot allocate a planner");
+    **planner = (tt_planner){.rank = rank,
+                             .ranks = ranks,
+                             .forced = (tt_algorithm)settings->algorithm,
+                             .order = (tt_order)settings->order,
+                             .costs = *costs};
+    return TUTTI_OK;
+}
+
+static int root_count(const tt_planner *planner, tt_kind kind)
+{
+    return tt_plan_is_rooted(kind) ? planner->ranks : 1;
+}
+
+static void free_table(kind_table *table, int roots)
+{
+    for (int algorithm = 0; table && algorithm < TT_ALGO_COUNT; algorithm++) {
+        for (int root = 0; table->plans[algorithm] && root < roots; root++)
+            tt_plan_free(table->plans[algorithm][root]);
+        free(table->plans[algorithm]);
+    }
+    free(table);
+}
+
+void tt_planner_destroy(tt_planner *planner)
+{
+    if (!planner)
+        return;
+    for (int kind = 0; kind < TT_KIND_COUNT; kind++)
+        for (int is_free = 0; is_free < 2; is_free++)
+            free_table(planner->tables[kind][is_free], root_count(planner, kind));
+    tt_placement_destroy(planner->placement);
+    free(planner);
+}
+
+static bool is_sum(const tt_signature *call)
+{
+    return call->op == TUTTI_SUM || call->op == TUTTI_AVG || call->op == TT_OP_PREMUL_SUM;
+}
+
+static bool order_is_free(tt_order order, const tt_signature *call)
+{
+    if (!tt_kind_reduces(call->kind) || !tt_dtype_is_float(call->type))
+        return true;
+    return call->op == TUTTI_MIN || call->op == TUTTI_MAX ||
+           (order == TT_ORDER_ANY && is_sum(call));
+}
+
+static bool can_serve(tt_algorithm algorithm, tt_order order, const tt_signature *call)
+{
+    return tt_plan_exists(algorithm, call->kind) &&
+           (tt_plan_keeps_order(algorithm) || order_is_free(order, call));
+}
+
+/* Half octaves: class 2k starts at 2^k bytes, and class 2k + 1 at one and a half times that. */
+static unsigned size_class_of(uint64_t bytes)
+{
+    if (bytes < 2)
+        return 0;
+    unsigned octave = 63 - (unsigned)__builtin_clzll(bytes);
+    return TT_MIN(2 * octave + (unsigned)((bytes >> (octave - 1)) & 1), SIZE_CLASSES - 1);
+}
+
+static uint64_t size_class_start(unsigned size_class)
+{
+    return size_class == 0 ? 0 : ((uint64_t)(2 + size_class % 2) << (size_class / 2)) / 2;
+}
+
+/* Where a call's choice is kept. Data that is only moved has no type here. */
+typedef struct {
+    unsigned size_class;
+    unsigned widening_log2;
+} call_class;
+
+static call_class classify(const tt_call *call)
+{
+    call_class found = {size_class_of(call->count * call->unit), 0};
+    if (tt_kind_reduces(call->signature.kind))
+        found.widening_log2 =
+            (unsigned)(__builtin_ctz(tt_dtype_size(tt_dtype_accumulator(call->signature.type))) -
+                       __builtin_ctz(call->unit));
+    return found;
+}
+
+static kind_table **table_for(tt_planner *planner, const tt_call *call)
+{
+    return &planner->tables[call->signature.kind][order_is_free(planner->order, &call->signature)];
+}
+
+static uint8_t *choice_in(kind_table *table, const tt_call *call)
+{
+    call_class which = classify(call);
+    return &table->choices[which.widening_log2][which.size_class];
+}
+
+static tutti_status prepare(tt_planner *planner, const tt_call *call)
+{
+    const tt_topology *topology = &planner->costs.topology;
+    if (topology->machines > 1 && !planner->placement)
+        TT_TRY(tt_placement_create(topology, planner->ranks, &planner->placement));
+    kind_table **table = table_for(planner, call);
+    if (!*table)
+        *table = calloc(1, sizeof(kind_table));
+    return *table ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a table of plans");
+}
+
+static int root_of(const tt_call *call)
+{
+    return tt_plan_is_rooted(call->signature.kind) ? call->signature.root : 0;
+}
+
+static tt_plan_key key_for(const tt_planner *planner, const tt_call *call, tt_algorithm algorithm)
+{
+    return (tt_plan_key){.kind = call->signature.kind,
+                         .algorithm = algorithm,
+                         .ranks = planner->ranks,
+                         .rank = planner->rank,
+                         .root = root_of(call),
+                         .multicast = planner->costs.multicast,
+                         .pipelined = planner->costs.pipelined,
+                         .any_order = order_is_free(planner->order, &call->signature),
+                         .placement = planner->placement};
+}
+
+static const char *why_unable(tt_algorithm algorithm, const tt_signature *call)
+{
+    if (!tt_plan_exists(algorithm, call->kind))
+        return "it has no plan for that collective";
+    return is_sum(call) ? "it would change the order of a floating-point sum, which only "
+                          "TUTTI_ORDER=any allows"
+                        : "it would change the order of a floating-point product";
+}
+
+/* What can be said against an algorithm without reading its plans. */
+static const char *obstacle_of(const tt_planner *planner, const tt_call *call,
+                               tt_algorithm algorithm)
+{
+    if (!can_serve(algorithm, planner->order, &call->signature))
+        return why_unable(algorithm, &call->signature);
+    if (tt_plan_is_node_aware(algorithm) && !planner->placement)
+        return "it is for several machines";
+    if (planner->ranks == 2 && algorithm > TT_ALGO_TWO_SHOT)
+        return "between two ranks it only repeats one-shot or two-shot";
+    return NULL;
+}
+
+static tutti_status predict(tt_planner *planner, const tt_call *call, tt_algorithm algorithm,
+                            const tt_link_costs *costs, uint64_t bytes, tt_rival *rival)
+{
+    tt_profile *profile = &(*table_for(planner, call))->profiles[algorithm];
+    if (profile->shape.blocks == 0)
+        TT_TRY(tt_profile_read(key_for(planner, call, algorithm), profile));
+    unsigned widening = 1U << classify(call).widening_log2;
+    rival->picoseconds = tt_cost_predict(profile, costs, bytes, widening);
+    rival->predicted = rival->picoseconds != UINT64_MAX;
+    if (!rival->predicted) {
+        rival->obstacle = "its messages would be longer than the links carry";
+        return TUTTI_OK;
+    }
+    rival->wire_bytes = tt_cost_wire_bytes(profile, bytes, widening);
+    rival->hops = profile->shape.hops;
+    rival->far_peers = profile->far_peers;
+    return TUTTI_OK;
+}
+
+/* Where every algorithm has more peers than allowed, those with the fewest remain. */
+static void limit_peers(tt_kind kind, tt_rival rivals[TT_ALGO_COUNT])
+{
+    uint32_t fewest = UINT32_MAX;
+    for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++)
+        if (!rivals[i].obstacle)
+            fewest = TT_MIN(fewest, rivals[i].far_peers);
+    uint32_t allowed = kind == TT_ALLTOALL ? MOST_FAR_PEERS_OF_ALLTOALL : MOST_FAR_PEERS;
+    for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++)
+        if (!rivals[i].obstacle && rivals[i].far_peers > TT_MAX(allowed, fewest))
+            rivals[i].obstacle = "a rank would need too many connections";
+}
+
+static tutti_status rank_rivals(tt_planner *planner, const tt_call *call,
+                                const tt_link_costs *costs, uint64_t bytes,
+                                tt_rival rivals[TT_ALGO_COUNT])
+{
+    for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++) {
+        rivals[i] = (tt_rival){.obstacle = obstacle_of(planner, call, i)};
+        if (!rivals[i].obstacle)
+            TT_TRY(predict(planner, call, i, costs, bytes, &rivals[i]));
+    }
+    limit_peers(call->signature.kind, rivals);
+    return TUTTI_OK;
+}
+
+/* A forced algorithm that cannot serve the call is passed over: tt_planner_admit has let it by.
+ * Of equals, the first wins. */
+static tutti_status choose(tt_planner *planner, const tt_call *call, uint8_t *choice)
+{
+    if (can_serve(planner->forced, planner->order, &call->signature))
+        *choice = (uint8_t)planner->forced;
+    else if (!tt_kind_is_collective(call->signature.kind))
+        *choice = TT_ALGO_ONE_SHOT;
+    if (*choice != TT_ALGO_AUTO)
+        return TUTTI_OK;
+
+    tt_rival rivals[TT_ALGO_COUNT];
+    TT_TRY(rank_rivals(planner, call, &planner->costs, size_class_start(classify(call).size_class),
+                       rivals));
+    uint64_t least = UINT64_MAX;
+    for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++) {
+        if (!rivals[i].obstacle && rivals[i].picoseconds < least) {
+            least = rivals[i].picoseconds;
+            *choice = (uint8_t)i;
+        }
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tt_planner_explain(tt_planner *planner, const tt_call *call,
+                                const tt_network_costs *actual, tt_rival rivals[TT_ALGO_COUNT],
+                                tt_algorithm *choice)
+{
+    TT_TRY(prepare(planner, call));
+    uint8_t *chosen = choice_in(*table_for(planner, call), call);
+    TT_TRY(choose(planner, call, chosen));
+    *choice = *chosen;
+    uint64_t bytes = call->count * call->unit;
+    tt_link_costs costs = planner->costs;
+    costs.network = *actual;
+    TT_TRY(rank_rivals(planner, call, &costs, bytes, rivals));
+    for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++)
+        if (!rivals[i].predicted && tt_plan_exists(i, call->signature.kind))
+            TT_TRY(predict(planner, call, i, &costs, bytes, &rivals[i]));
+    return TUTTI_OK;
+}
+
+static tutti_status build_plan(const tt_link_costs *costs, tt_plan_key key, tt_plan **plan)
+{
+    tt_plan *built;
+    TT_TRY(tt_plan_build(&key, &built));
+    if (!tt_plan_fits(built, costs->message_bytes)) {
+        size_t needed = built->max_span * sizeof(uint64_t);
+        tt_plan_free(built);
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
+                       "TUTTI_ALGO=%s cannot serve %s on %d ranks: it needs messages of %zu bytes, "
+                       "and the links carry %zu; unset TUTTI_ALGO or use %s",
+                       tt_algorithm_name(key.algorithm), tt_kind_name(key.kind), key.ranks, needed,
+                       costs->message_bytes, tt_algorithm_name(TT_ALGO_ONE_SHOT));
+    }
+    *plan = built;
+    return TUTTI_OK;
+}
+
+TT_COLD __attribute__((noinline)) static tutti_status
+plan_first_call(tt_planner *planner, const tt_call *call, const tt_plan **plan)
+{
+    TT_TRY(prepare(planner, call));
+    kind_table *table = *table_for(planner, call);
+    uint8_t *choice = choice_in(table, call);
+    TT_TRY(choose(planner, call, choice));
+
+    tt_plan ***by_root = &table->plans[*choice];
+    if (!*by_root)
+        *by_root = calloc((size_t)root_count(planner, call->signature.kind), sizeof(tt_plan *));
+    if (!*by_root)
+        return TT_FAIL_SYSTEM("cannot allocate a list of plans");
+    tt_plan **kept = &(*by_root)[root_of(call)];
+    if (!*kept)
+        TT_TRY(build_plan(&planner->costs, key_for(planner, call, *choice), kept));
+    *plan = *kept;
+    return TUTTI_OK;
+}
+
+tutti_status tt_planner_get(tt_planner *planner, const tt_call *call, const tt_plan **plan)
+{
+    kind_table *table = *table_for(planner, call);
+    if (TT_LIKELY(table)) {
+        tt_plan *const *by_root = table->plans[*choice_in(table, call)];
+        if (TT_LIKELY(by_root && by_root[root_of(call)])) {
+            *plan = by_root[root_of(call)];
+            return TUTTI_OK;
+        }
+    }
+    return plan_first_call(planner, call, plan);
+}
+
+TT_COLD static tutti_status refuse(tt_algorithm forced, tt_order order, const tt_signature *call)
+{
+    char able[128] = "";
+    size_t used = 0;
+    for (tt_algorithm other = 0; other < TT_ALGO_COUNT && used < sizeof able; other++)
+        if (can_serve(other, order, call))
+            used += (size_t)snprintf(able + used, sizeof able - used, "%s%s", used ? ", " : "",
+                                     tt_algorithm_name(other));
+
+    char text[TT_SIGNATURE_TEXT_BYTES];
+    return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
+                   "TUTTI_ALGO=%s cannot serve %s: %s; unset TUTTI_ALGO or use one of: %s",
+                   tt_algorithm_name(forced), tt_signature_describe(call, text),
+                   why_unable(forced, call), able);
+}
+
+tutti_status tt_planner_admit(const tt_settings *settings, const tt_signature *call)
+{
+    tt_algorithm forced = (tt_algorithm)settings->algorithm;
+    tt_order order = (tt_order)settings->order;
+    if (TT_LIKELY(forced == TT_ALGO_AUTO) || call->kind == TT_BARRIER ||
+        !tt_kind_is_collective(call->kind) || can_serve(forced, order, call))
+        return TUTTI_OK;
+    return refuse(forced, order, call);
+}

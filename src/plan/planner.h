@@ -1,0 +1,62 @@
+/* Picks each call's algorithm by its predicted cost, and keeps the plans. */
+#ifndef TT_PLAN_PLANNER_H
+#define TT_PLAN_PLANNER_H
+
+#include "base/topology.h"
+#include "plan/plan.h"
+
+/* What a link between machines costs; the fields are as in tt_link_costs. */
+typedef struct {
+    uint32_t hop_ns;
+    uint32_t message_ns;
+    uint32_t send_ps_byte;
+    uint32_t receive_ps_byte;
+    uint32_t wire_ps_byte; /* each way, shared by all ranks of a machine */
+} tt_network_costs;
+
+/* What the links cost. Every rank must describe them alike, or they would choose differently. */
+typedef struct {
+    uint32_t hop_ns;          /* from sending a message to its receiver acting on it */
+    uint32_t message_ns;      /* to send or to receive one, whatever its size */
+    uint32_t send_ps_byte;    /* to write a message */
+    uint32_t receive_ps_byte; /* to read one */
+    uint32_t local_ps_byte;   /* to read or write this rank's own memory */
+    size_t message_bytes;     /* the largest message; a longer call takes several rounds */
+    bool multicast;           /* as in tt_plan_key */
+    bool pipelined;
+    tt_topology topology; /* zeroed for one machine; its table outlives the planner */
+    tt_network_costs network;
+} tt_link_costs;
+
+typedef struct tt_planner tt_planner;
+
+/* Cheap: plans are built on first use. */
+tutti_status tt_planner_create(int rank, int ranks, const tt_link_costs *costs,
+                               const tt_settings *settings, tt_planner **planner);
+void tt_planner_destroy(tt_planner *planner);
+
+/* The plan for a call, which lives as long as the planner. The choice depends only on what all
+ * ranks share. A repeated call costs a table look-up and allocates nothing. Not thread-safe. */
+tutti_status tt_planner_get(tt_planner *planner, const tt_call *call, const tt_plan **plan);
+
+/* One algorithm's standing for a call. */
+typedef struct {
+    const char *obstacle; /* why the automatic choice passes it over, or NULL */
+    bool predicted;       /* the rest is known */
+    uint64_t picoseconds;
+    uint64_t wire_bytes; /* through the busiest machine's card, in its busier direction */
+    uint32_t hops;
+    uint32_t far_peers;
+} tt_rival;
+
+/* All algorithms' standings, by tt_algorithm, if the network is in fact `actual`; and the one that
+ * tt_planner_get takes. */
+tutti_status tt_planner_explain(tt_planner *planner, const tt_call *call,
+                                const tt_network_costs *actual, tt_rival rivals[TT_ALGO_COUNT],
+                                tt_algorithm *choice);
+
+/* TUTTI_ERR_UNSUPPORTED, with the reason and the alternatives, if TUTTI_ALGO forces an algorithm
+ * that cannot serve this call. Barriers, sends and receives can always be served. */
+tutti_status tt_planner_admit(const tt_settings *settings, const tt_signature *call);
+
+#endif

@@ -1,0 +1,56 @@
+/* The one kind of step that every algorithm is written in. Kernels read these too.
+ *
+ * A call's buffers are cut into blocks, and the call runs in rounds, each of which handles one
+ * piece of every block (plan/layout.h). An executor counts ticks; in tick t it runs the plan's
+ * steps in order, each on round t - lag. A step waits for all its messages, and for room to send,
+ * before it does anything. */
+#ifndef TT_PLAN_STEP_H
+#define TT_PLAN_STEP_H
+
+#include <stdint.h>
+
+typedef enum {
+    TT_IN,      /* a block of the caller's input; never a destination */
+    TT_OUT,     /* a block of the caller's output */
+    TT_SCRATCH, /* a private block that lasts for one round */
+    TT_PEER,    /* the next message from, or to, rank `index` */
+    TT_ALL      /* as a destination, one message that every other rank reads;
+                 * as a source, the next such message from rank `index` */
+} tt_space;
+
+typedef enum {
+    TT_RAW,     /* one rank's input to a reduction; outside TT_IN it is wide if pre-multiplied */
+    TT_PARTIAL, /* several ranks' inputs combined, in the accumulator's type */
+    TT_FINAL    /* a finished result, or data that is only moved */
+} tt_form;
+
+typedef struct {
+    uint32_t index; /* a block or a rank */
+    uint8_t space;  /* tt_space */
+    uint8_t form;   /* tt_form; all destinations of a step have the same */
+} tt_operand;
+
+enum {
+    /* Receivers may read the step's message straight from this rank's buffer, at any time until
+     * they consume it. That buffer is the step's only source if it is TT_IN or TT_OUT, and
+     * otherwise its TT_OUT destination. */
+    TT_STEP_LEND = 1,
+    /* As TT_STEP_LEND, unless the call is in place. */
+    TT_STEP_LEND_APART = 2
+};
+
+/* With one source whose form is the destinations', a step copies. Otherwise it combines its
+ * sources as the canonical tree over their positions. No message lane appears twice among its
+ * sources or among its destinations, and a TT_OUT destination comes first. */
+typedef struct {
+    uint32_t first_operand; /* its sources, then its destinations */
+    uint32_t source_count;
+    uint32_t destination_count;
+    uint32_t block;   /* its length is that of the pieces of blocks [block, block + span) ... */
+    uint32_t span;    /* (each operand covers `span` blocks from its own index) */
+    uint8_t measured; /* ... in this buffer, TT_IN or TT_OUT, which matters for variable sizes */
+    uint8_t lag;
+    uint8_t flags;
+} tt_step;
+
+#endif

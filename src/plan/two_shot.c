@@ -1,0 +1,82 @@
+/* Two-shot: each rank owns one block of the vector. The first exchange brings every block to its
+ * owner, and the second spreads the results.
+ *
+ *     2 hop + 2 (n - 1) / n S byte
+ *
+ * Inputs can be lent even in place: a block is overwritten only by its owner's answer. */
+#include "plan/direct.h"
+
+static void deal_inputs(tt_builder *builder)
+{
+    builder->plan.blocks = (uint32_t)builder->ranks;
+    builder->plan.hops = 2;
+    tt_direct_deal(builder, TT_RAW, TT_STEP_LEND);
+    builder->stage = 1;
+}
+
+static void allreduce(tt_builder *builder)
+{
+    deal_inputs(builder);
+    tt_direct_combine(builder, builder->rank, TT_STEP_LEND);
+    tt_builder_to(builder, TT_OUT, builder->rank, TT_FINAL);
+    tt_builder_to_others(builder, TT_FINAL);
+    builder->stage = 2;
+    tt_direct_collect(builder, true);
+}
+
+static void reduce(tt_builder *builder)
+{
+    deal_inputs(builder);
+    tt_direct_combine(builder, builder->rank, 0);
+    if (builder->rank != builder->root) {
+        tt_builder_to(builder, TT_PEER, builder->root, TT_FINAL);
+        return;
+    }
+    tt_builder_to(builder, TT_OUT, builder->rank, TT_FINAL);
+    builder->stage = 2;
+    tt_direct_collect(builder, false);
+}
+
+/* The root, which has work enough, owns no block of a broadcast. */
+static int owner_of(const tt_builder *builder, int block)
+{
+    return tt_builder_rank_at(builder, builder->root, block + 1);
+}
+
+static void broadcast_as_root(tt_builder *builder, int blocks)
+{
+    for (int block = 0; block < blocks; block++)
+        tt_builder_move(builder, block, 1, TT_AT(TT_IN, block),
+                        TT_AT(TT_PEER, owner_of(builder, block)), TT_FINAL, TT_STEP_LEND);
+    tt_builder_move(builder, 0, blocks, TT_AT(TT_IN, 0), TT_AT(TT_OUT, 0), TT_FINAL, 0);
+}
+
+static void broadcast(tt_builder *builder)
+{
+    int blocks = builder->ranks - 1;
+    builder->plan.blocks = (uint32_t)blocks;
+    builder->plan.hops = blocks > 1 ? 2 : 1;
+    if (builder->rank == builder->root) {
+        broadcast_as_root(builder, blocks);
+        return;
+    }
+
+    int own = tt_builder_peer(builder, -builder->root - 1);
+    builder->stage = 1;
+    tt_builder_move(builder, own, 1, TT_AT(TT_PEER, builder->root), TT_AT(TT_OUT, own), TT_FINAL,
+                    blocks > 1 ? TT_STEP_LEND : 0);
+    for (int i = 1; i < blocks; i++)
+        tt_builder_to(builder, TT_PEER, owner_of(builder, (own + i) % blocks), TT_FINAL);
+
+    builder->stage = 2;
+    for (int i = 1; i < blocks; i++) {
+        int block = (own + blocks - i) % blocks;
+        tt_builder_move(builder, block, 1, TT_AT(TT_PEER, owner_of(builder, block)),
+                        TT_AT(TT_OUT, block), TT_FINAL, 0);
+    }
+}
+
+const tt_recipe tt_recipe_two_shot = {
+    .keeps_order = true,
+    .write = {[TT_ALLREDUCE] = allreduce, [TT_REDUCE] = reduce, [TT_BROADCAST] = broadcast},
+};
