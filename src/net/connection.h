@@ -1,0 +1,17 @@
+/* A stream's inside, for those who make one. */
+#ifndef TT_NET_CONNECTION_H
+#define TT_NET_CONNECTION_H
+
+#include "net/tls.h"
+
+struct tt_stream {
+    tt_descriptor socket;
+    tt_tls *tls; /* NULL if plain */
+    char peer[TT_ENDPOINT_TEXT_BYTES];
+};
+
+/* Both give NULL, with errno set, if they fail. The first does not wait for the connection. */
+tt_stream *tt_stream_connect(const tt_endpoint *to);
+tt_stream *tt_stream_accept(int listener);
+
+#endif

@@ -1,0 +1,161 @@
+#include "net/interface.h"
+
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <linux/if_packet.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "net/card.h"
+#include "net/filter.h"
+#include "net/ip.h"
+#include "net/secret.h"
+
+typedef struct {
+    bool loopback_only;
+    bool for_listening;
+    const char *near;
+} request;
+
+static bool is_running(const struct ifaddrs *entry)
+{
+    return (entry->ifa_flags & (IFF_UP | IFF_RUNNING)) == (IFF_UP | IFF_RUNNING);
+}
+
+static bool read_entry(const struct ifaddrs *entry, tt_interface *item)
+{
+    *item = (tt_interface){0};
+    if (!tt_ip_from_socket(entry->ifa_addr, &item->address))
+        return false;
+    snprintf(item->name, sizeof item->name, "%s", entry->ifa_name);
+    item->loopback = tt_ip_is_loopback(&item->address);
+    tt_ip mask;
+    if (!tt_ip_from_socket(entry->ifa_netmask, &mask))
+        memset(&mask, 0xff, sizeof mask);
+    int first = tt_ip_is_v4(&item->address) ? TT_IPV4_OFFSET : 0;
+    item->prefix = 8 * first;
+    for (size_t i = (size_t)first; i < sizeof mask; i++)
+        item->prefix += __builtin_popcount(mask.bytes[i]);
+    return true;
+}
+
+static unsigned index_of(const struct ifaddrs *all, const char *name)
+{
+    for (; all; all = all->ifa_next)
+        if (all->ifa_addr && all->ifa_addr->sa_family == AF_PACKET && !strcmp(all->ifa_name, name))
+            return (unsigned)((const struct sockaddr_ll *)(void *)all->ifa_addr)->sll_ifindex;
+    return if_nametoindex(name);
+}
+
+static int64_t merit_of(const tt_interface *item, const request *wanted)
+{
+    if (item->loopback)
+        return -1;
+    /* Routers may carry an address on lo, but far more often other hosts have the same one. */
+    if (tt_ip_is_link_local(&item->address) || strcmp(item->name, "lo") == 0)
+        return 0;
+    return 1 + (wanted->for_listening ? tt_card_merit(item->name, wanted->near) : 0);
+}
+
+/* When the list is full, the worst address but loopback's makes room. */
+static void insert(tt_interfaces *list, const tt_interface *item)
+{
+    if (list->count == TT_MAX_INTERFACES) {
+        int worst = list->count - 1;
+        while (worst > 0 && list->items[worst].loopback)
+            worst--;
+        if (!item->loopback && list->items[worst].merit >= item->merit)
+            return;
+        list->count--;
+        memmove(&list->items[worst], &list->items[worst + 1],
+                (size_t)(list->count - worst) * sizeof *item);
+    }
+    int at = list->count++;
+    for (; at > 0 && list->items[at - 1].merit < item->merit; at--)
+        list->items[at] = list->items[at - 1];
+    list->items[at] = *item;
+}
+
+static tutti_status fail_listing(const struct ifaddrs *all, const char *setting)
+{
+    char buffer[TT_ERROR_BYTES];
+    tt_text text = tt_text_start(buffer, sizeof buffer);
+    for (; all; all = all->ifa_next) {
+        tt_interface item;
+        char host[INET6_ADDRSTRLEN];
+        if (read_entry(all, &item))
+            tt_text_add(&text, "%s%s %s/%d%s", text.length ? ", " : "", item.name,
+                        tt_ip_describe(&item.address, host),
+                        item.prefix - (tt_ip_is_v4(&item.address) ? 8 * TT_IPV4_OFFSET : 0),
+                        is_running(all) ? "" : " (down)");
+    }
+    const char *existing = text.length ? buffer : "no address";
+    if (!setting)
+        return TT_FAIL(TUTTI_ERR_SYSTEM, "no network interface is up; this host has %s", existing);
+    return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                   "TUTTI_IFACE=%.200s selects no interface that is up; this host has %s", setting,
+                   existing);
+}
+
+static tutti_status gather(const request *wanted, tt_interfaces *list)
+{
+    const char *setting = wanted->loopback_only ? "lo" : getenv("TUTTI_IFACE");
+    tt_filter filter;
+    TT_TRY(tt_filter_parse(setting ? setting : "", &filter));
+    bool only_lo = filter.count == 1 && !filter.rules[0].excludes &&
+                   strcasecmp(filter.rules[0].name, "lo") == 0;
+    struct ifaddrs *all;
+    if (getifaddrs(&all) != 0)
+        return TT_FAIL_SYSTEM("cannot list the network interfaces");
+    list->count = 0;
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+        tt_interface item;
+        if (!read_entry(entry, &item) || !tt_filter_admits(&filter, item.name, &item.address) ||
+            (wanted->for_listening && !is_running(entry)) || (only_lo && !item.loopback))
+            continue;
+        item.index = index_of(all, item.name);
+        item.merit = merit_of(&item, wanted);
+        insert(list, &item);
+    }
+    list->everything = filter.count == 0;
+    list->loopback_only = list->count > 0 && list->items[0].loopback;
+    bool by_setting = !wanted->loopback_only && !list->everything;
+    tutti_status status = list->count ? TUTTI_OK : fail_listing(all, by_setting ? setting : NULL);
+    freeifaddrs(all);
+    return status;
+}
+
+tutti_status tt_interfaces_select(bool loopback_only, const char *near, tt_interfaces *interfaces)
+{
+    return gather(&(request){loopback_only, true, near}, interfaces);
+}
+
+tutti_status tt_interfaces_allowed(bool loopback_only, tt_interfaces *interfaces)
+{
+    return gather(&(request){loopback_only, false, NULL}, interfaces);
+}
+
+uint32_t tt_interfaces_home(void)
+{
+    struct {
+        char boot[40];
+        uint64_t space;
+    } facts = {{0}};
+    struct stat space;
+    int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return 0;
+    ssize_t length = read(file, facts.boot, sizeof facts.boot);
+    close(file);
+    if (length <= 0 || stat("/proc/thread-self/ns/net", &space) != 0)
+        return 0;
+    facts.space = space.st_ino;
+    tt_secret digest = tt_secret_derive(&(tt_secret){{0}}, "home", &facts, sizeof facts);
+    uint32_t home;
+    memcpy(&home, digest.bytes, sizeof home);
+    return home ? home : 1;
+}

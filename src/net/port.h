@@ -1,0 +1,34 @@
+/* Listening sockets with one port number, on the selected addresses. */
+#ifndef TT_NET_PORT_H
+#define TT_NET_PORT_H
+
+#include "net/interface.h"
+#include "net/loop.h"
+
+typedef struct {
+    tt_ip address;
+    tt_descriptor socket;
+    tt_watch watch;
+    void *owner;
+} tt_listener;
+
+typedef struct {
+    int number;
+    bool everywhere; /* one socket serves every address */
+    int count;
+    tt_listener listeners[TT_MAX_INTERFACES];
+} tt_port;
+
+/* `number` is 0 for any. `knocked` is given the listener that has a connection. Keeps errno. */
+tutti_status tt_port_open(tt_port *port, const tt_interfaces *interfaces, int number,
+                          void (*knocked)(void *listener), void *owner);
+void tt_port_close(tt_port *port);
+
+/* Whether it listens just where tt_port_open would. */
+bool tt_port_suits(const tt_port *port, const tt_interfaces *interfaces);
+bool tt_port_has(const tt_port *port, const tt_ip *address);
+
+/* While it does not, connections wait in the kernel. */
+void tt_port_set_accepting(tt_port *port, bool accepting);
+
+#endif

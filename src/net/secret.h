@@ -1,0 +1,25 @@
+/* What admits a process to a job. Nothing here initialises OpenSSL, so all of it is cheap. */
+#ifndef TT_NET_SECRET_H
+#define TT_NET_SECRET_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+typedef struct {
+    unsigned char bytes[16];
+} tt_secret;
+
+tutti_status tt_secret_random(tt_secret *secret);
+
+/* One-way, so the result may serve as a public name. `context` may be NULL with no bytes. */
+tt_secret tt_secret_derive(const tt_secret *from, const char *label, const void *context,
+                           size_t context_bytes);
+
+/* Spaces around the text do not count. */
+tt_secret tt_secret_from_text(const char *text);
+
+/* False, leaving `secret` alone, if TUTTI_SECRET is unset or blank. */
+bool tt_secret_from_environment(tt_secret *secret);
+
+#endif

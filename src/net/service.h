@@ -1,0 +1,42 @@
+/* A service takes calls from those who know its name and its secret.
+ *
+ * Callbacks of services and dials run one at a time on the network thread, which exists only while
+ * a service or a dial does. They must not block, and may call anything in this folder. */
+#ifndef TT_NET_SERVICE_H
+#define TT_NET_SERVICE_H
+
+#include "net/contact.h"
+#include "net/secret.h"
+#include "net/stream.h"
+
+#define TT_GREETING_BYTES 64
+
+typedef struct tt_service tt_service;
+
+typedef struct {
+    uint64_t name; /* 0 for a random one */
+    tt_secret secret;
+    bool secret_is_guessable; /* warns, once per process, before listening beyond loopback */
+    bool tls;
+    bool loopback_only; /* whatever TUTTI_IFACE says */
+    int port;           /* 0 for the one that this process's services share */
+    const char *near;   /* a PCI device such as "0000:3b:00.0", or NULL for this thread's node */
+
+    /* The stream is the callee's. The greeting is padded with zeros to TT_GREETING_BYTES. */
+    void (*accepted)(void *context, tt_stream *stream, const void *greeting);
+    /* Optional: a caller knew the secret, but differs in its version or in TUTTI_TLS. */
+    void (*mismatched)(void *context, const char *message, const void *greeting);
+    void *context;
+} tt_service_options;
+
+/* Callbacks may begin before this returns, but not before `*service` and `*contact` are set.
+ * With errno EADDRINUSE, TUTTI_ERR_SYSTEM means that the fixed port or the name is taken. */
+tutti_status tt_service_open(const tt_service_options *options, tt_service **service,
+                             tt_contact *contact);
+
+/* No callback runs once this returns. It waits for one that is running, unless called from it, so
+ * hold no lock that the callbacks take. Streams live on. Takes NULL; in a forked child, only frees.
+ */
+void tt_service_close(tt_service *service);
+
+#endif

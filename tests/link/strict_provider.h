@@ -1,0 +1,17 @@
+/* What a test sees of strict_provider.c, which it loads before the library looks for libfabric. */
+#ifndef TESTS_LINK_STRICT_PROVIDER_H
+#define TESTS_LINK_STRICT_PROVIDER_H
+
+#include <stdbool.h>
+
+typedef struct {
+    _Atomic int open_endpoints;
+    _Atomic int open_regions;
+    _Atomic long refusals;
+    _Atomic long forgeries;
+    _Atomic bool out_of_locked_memory; /* the test's switch */
+} strict_counts;
+
+extern strict_counts strict_provider_counts;
+
+#endif

@@ -1,0 +1,17 @@
+/* The libFuzzer target for control messages: whatever decodes must encode to the same bytes. */
+#include <stdlib.h>
+
+#include "boot/message.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
+{
+    tt_message message;
+    if (!tt_message_decode(bytes, length, &message))
+        return 0;
+    unsigned char again[TT_MESSAGE_MAX_BYTES];
+    if (tt_message_encode(&message, again) != length || memcmp(again, bytes, length) != 0)
+        abort();
+    return 0;
+}

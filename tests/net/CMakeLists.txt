@@ -1,0 +1,21 @@
+add_library(test_calls STATIC calls.c tap.c $<TARGET_OBJECTS:tt_net> $<TARGET_OBJECTS:tt_base>)
+target_link_libraries(test_calls PUBLIC test_reference OpenSSL::SSL Threads::Threads)
+target_include_directories(test_calls PUBLIC ${PROJECT_SOURCE_DIR}/src)
+
+foreach(name dials interfaces outsiders streams values)
+  tutti_test(net_${name} SOURCES ${name}.c LIBRARIES test_calls test_hosts LABELS net)
+endforeach()
+
+# Compiled with the rest, so that it is linted and cannot rot where clang is absent.
+add_library(fuzz_net OBJECT fuzz_net.c)
+target_link_libraries(fuzz_net PRIVATE tt_net)
+
+# The script makes a build of its own, so a sanitizer's build would only repeat it.
+if(NOT TUTTI_SANITIZE)
+  set(fuzzed base/error base/system base/text net/contact net/descriptor net/filter net/frame
+             net/handshake net/ip net/stream net/tls)
+  list(TRANSFORM fuzzed REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
+  add_test(NAME fuzz_net COMMAND ../support/fuzz.sh 50000 fuzz_net.seeds fuzz_net.c ${fuzzed}
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(fuzz_net PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS net)
+endif()
