@@ -1,0 +1,63 @@
+/* Turns an operation's arguments into a checked call. Inline, so that each operation keeps only the
+ * checks that apply to it. */
+#ifndef TT_API_CALL_H
+#define TT_API_CALL_H
+
+#include "api/group.h"
+#include "plan/planner.h"
+
+/* Far beyond any memory, and far from overflowing. */
+#define TT_MAX_BUFFER_BYTES (UINT64_C(1) << 48)
+
+#define TT_BAD_CALL(call, format, ...)                                                             \
+    TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_%s: " format, tt_kind_name((call)->signature.kind),         \
+            __VA_ARGS__)
+
+/* operators.c: fills in a created operator, or says why `op` is none. */
+tutti_status tt_operator_apply(tutti_op op, tt_call *call);
+
+TT_ALWAYS_INLINE tutti_status tt_call_begin(tt_call *call, tutti_comm *comm, tt_kind kind,
+                                            tutti_dtype type, void *stream)
+{
+    *call = (tt_call){
+        .signature = {.kind = (uint8_t)kind, .type = (uint8_t)type}, .stream = stream, .unit = 1};
+    if (TT_UNLIKELY(!comm))
+        return TT_BAD_CALL(call, "%s is NULL", "comm");
+    if (TT_UNLIKELY((unsigned)type >= TT_DTYPE_COUNT))
+        return TT_BAD_CALL(call, "type %d is not a tutti_dtype", (int)type);
+    if (tt_kind_reduces(kind))
+        call->unit = (uint8_t)tt_dtype_size(type);
+    return tt_group_admit(comm);
+}
+
+TT_ALWAYS_INLINE tutti_status tt_call_set_operator(tt_call *call, tutti_op op)
+{
+    if (TT_UNLIKELY((unsigned)op >= TT_OP_COUNT))
+        return tt_operator_apply(op, call);
+    if (TT_UNLIKELY(op >= TUTTI_BAND && tt_dtype_is_float(call->signature.type)))
+        return TT_BAD_CALL(call, "the operator %s takes integers, not %s", tutti_op_name(op),
+                           tutti_dtype_name(call->signature.type));
+    call->signature.op = (uint8_t)op;
+    return TUTTI_OK;
+}
+
+TT_ALWAYS_INLINE bool tt_ranges_overlap(const void *a, size_t a_bytes, const void *b,
+                                        size_t b_bytes)
+{
+    return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
+TT_ALWAYS_INLINE tutti_status tt_call_admit(tutti_comm *comm, const tt_call *call)
+{
+    if (TT_UNLIKELY(comm->options.settings.algorithm != TT_ALGO_AUTO))
+        TT_TRY(tt_planner_admit(&comm->options.settings, &call->signature));
+    return call->stream == TUTTI_HOST ? TUTTI_OK : tt_gpu_admit(comm->gpu, call);
+}
+
+TT_ALWAYS_INLINE tutti_status tt_call_submit(tutti_comm *comm, tt_call *call)
+{
+    TT_TRY(tt_call_admit(comm, call));
+    return tt_group_submit(comm, call);
+}
+
+#endif

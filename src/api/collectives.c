@@ -1,0 +1,214 @@
+/* The operations whose parts all have one size. */
+#include "api/call.h"
+
+/* How many parts of `count` elements this rank's buffers hold; 0 for one that it does not use. */
+typedef struct {
+    size_t in;
+    size_t out;
+} parts;
+
+TT_ALWAYS_INLINE parts parts_of(const tutti_comm *comm, tt_kind kind, int root)
+{
+    size_t all = (size_t)comm->size;
+    bool is_root = comm->rank == root;
+    switch (kind) {
+    case TT_REDUCE:
+        return (parts){1, is_root};
+    case TT_REDUCE_SCATTER:
+        return (parts){all, 1};
+    case TT_BROADCAST:
+        return (parts){is_root, 1};
+    case TT_ALLGATHER:
+        return (parts){1, all};
+    case TT_ALLTOALL:
+        return (parts){all, all};
+    case TT_GATHER:
+        return (parts){1, is_root ? all : 0};
+    case TT_SCATTER:
+        return (parts){is_root ? all : 0, 1};
+    case TT_SEND:
+        return (parts){1, 0};
+    case TT_RECV:
+        return (parts){0, 1};
+    default:
+        return (parts){1, 1};
+    }
+}
+
+TT_ALWAYS_INLINE tutti_status set_buffers(tt_call *call, const tutti_comm *comm, parts held,
+                                          const void *in, void *out, size_t bytes)
+{
+    if (TT_UNLIKELY((held.in && !in) || (held.out && !out)))
+        return TT_BAD_CALL(call, "%s is NULL", held.in && !in ? "in" : "out");
+    call->in = held.in ? in : NULL;
+    call->out = held.out ? out : NULL;
+    if (!held.in || !held.out)
+        return TUTTI_OK;
+    /* In place, the smaller buffer is this rank's part of the larger one. */
+    uintptr_t own_part = (size_t)comm->rank * bytes;
+    call->in_place = (uintptr_t)in + (held.in > held.out ? own_part : 0) ==
+                     (uintptr_t)out + (held.out > held.in ? own_part : 0);
+    if (TT_UNLIKELY(!call->in_place &&
+                    tt_ranges_overlap(in, held.in * bytes, out, held.out * bytes)))
+        return TT_BAD_CALL(
+            call, "in (%zu bytes at %p) and out (%zu bytes at %p) overlap, but are not in place",
+            held.in * bytes, in, held.out * bytes, out);
+    return TUTTI_OK;
+}
+
+TT_ALWAYS_INLINE tutti_status check(tt_call *call, tutti_comm *comm, tt_kind kind, const void *in,
+                                    void *out, size_t count, tutti_dtype type, tutti_op op,
+                                    int root, void *stream)
+{
+    TT_TRY(tt_call_begin(call, comm, kind, type, stream));
+    if (tt_kind_reduces(kind))
+        TT_TRY(tt_call_set_operator(call, op));
+    if (TT_UNLIKELY(root < 0 || root >= comm->size))
+        return TT_BAD_CALL(call, "%s is %d, but the ranks are 0 to %d",
+                           tt_kind_is_collective(kind) ? "root" : "peer", root, comm->size - 1);
+    /* The same verdict on every rank, whichever buffers it holds. */
+    bool per_rank = kind == TT_REDUCE_SCATTER || (kind >= TT_ALLGATHER && kind <= TT_SCATTER);
+    size_t bytes = count * tt_dtype_size(type);
+    if (TT_UNLIKELY(count > TT_MAX_BUFFER_BYTES ||
+                    bytes * (per_rank ? (size_t)comm->size : 1) > TT_MAX_BUFFER_BYTES))
+        return TT_BAD_CALL(call, "count %zu of %s overflows the largest buffer, 2^48 bytes", count,
+                           tutti_dtype_name(type));
+    call->signature.count = count;
+    call->signature.root = root;
+    call->count = tt_kind_reduces(kind) ? count : bytes;
+    return count == 0 ? TUTTI_OK
+                      : set_buffers(call, comm, parts_of(comm, kind, root), in, out, bytes);
+}
+
+TT_ALWAYS_INLINE tutti_status perform_detailed(tutti_comm *comm, tt_kind kind, const void *in,
+                                               void *out, size_t count, tutti_dtype type,
+                                               tutti_op op, int root, void *stream, uint32_t detail)
+{
+    tt_call lone;
+    tt_call *vacancy = tt_group_vacancy(comm);
+    tt_call *call = vacancy ? vacancy : &lone;
+    TT_TRY(check(call, comm, kind, in, out, count, type, op, root, stream));
+    if (count == 0 && kind != TT_BARRIER && tt_kind_is_collective(kind))
+        return TUTTI_OK;
+    call->signature.detail = detail;
+    if (!vacancy)
+        return tt_call_submit(comm, call);
+    TT_TRY(tt_call_admit(comm, call));
+    tt_comm_count_queued(comm, kind, stream);
+    return TUTTI_OK;
+}
+
+TT_ALWAYS_INLINE tutti_status perform(tutti_comm *comm, tt_kind kind, const void *in, void *out,
+                                      size_t count, tutti_dtype type, tutti_op op, int root,
+                                      void *stream)
+{
+    return perform_detailed(comm, kind, in, out, count, type, op, root, stream, 0);
+}
+
+tutti_status tutti_allreduce(tutti_comm *comm, const void *in, void *out, size_t count,
+                             tutti_dtype type, tutti_op op, void *stream)
+{
+    return perform(comm, TT_ALLREDUCE, in, out, count, type, op, 0, stream);
+}
+
+tutti_status tutti_reduce(tutti_comm *comm, const void *in, void *out, size_t count,
+                          tutti_dtype type, tutti_op op, int root, void *stream)
+{
+    return perform(comm, TT_REDUCE, in, out, count, type, op, root, stream);
+}
+
+tutti_status tutti_reduce_scatter(tutti_comm *comm, const void *in, void *out,
+                                  size_t count_per_rank, tutti_dtype type, tutti_op op,
+                                  void *stream)
+{
+    return perform(comm, TT_REDUCE_SCATTER, in, out, count_per_rank, type, op, 0, stream);
+}
+
+tutti_status tutti_allgather(tutti_comm *comm, const void *in, void *out, size_t count_per_rank,
+                             tutti_dtype type, void *stream)
+{
+    return perform(comm, TT_ALLGATHER, in, out, count_per_rank, type, TUTTI_SUM, 0, stream);
+}
+
+tutti_status tutti_alltoall(tutti_comm *comm, const void *in, void *out, size_t count_per_rank,
+                            tutti_dtype type, void *stream)
+{
+    return perform(comm, TT_ALLTOALL, in, out, count_per_rank, type, TUTTI_SUM, 0, stream);
+}
+
+tutti_status tutti_broadcast(tutti_comm *comm, const void *in, void *out, size_t count,
+                             tutti_dtype type, int root, void *stream)
+{
+    return perform(comm, TT_BROADCAST, in, out, count, type, TUTTI_SUM, root, stream);
+}
+
+tutti_status tutti_gather(tutti_comm *comm, const void *in, void *out, size_t count_per_rank,
+                          tutti_dtype type, int root, void *stream)
+{
+    return perform(comm, TT_GATHER, in, out, count_per_rank, type, TUTTI_SUM, root, stream);
+}
+
+tutti_status tutti_scatter(tutti_comm *comm, const void *in, void *out, size_t count_per_rank,
+                           tutti_dtype type, int root, void *stream)
+{
+    return perform(comm, TT_SCATTER, in, out, count_per_rank, type, TUTTI_SUM, root, stream);
+}
+
+tutti_status tutti_barrier(tutti_comm *comm, void *stream)
+{
+    return perform(comm, TT_BARRIER, NULL, NULL, 0, TUTTI_U8, TUTTI_SUM, 0, stream);
+}
+
+tutti_status tutti_send(tutti_comm *comm, const void *in, size_t count, tutti_dtype type, int peer,
+                        void *stream)
+{
+    return perform(comm, TT_SEND, in, NULL, count, type, TUTTI_SUM, peer, stream);
+}
+
+tutti_status tutti_recv(tutti_comm *comm, void *out, size_t count, tutti_dtype type, int peer,
+                        void *stream)
+{
+    return perform(comm, TT_RECV, NULL, out, count, type, TUTTI_SUM, peer, stream);
+}
+
+static tutti_status queue_tensor(tutti_comm *comm, const tutti_tensor *tensor, size_t index,
+                                 tutti_op op, void *stream)
+{
+    /* With its index in the signature, a tensor that only some ranks have cannot be summed with its
+     * neighbour. */
+    return perform_detailed(comm, TT_ALLREDUCE, tensor->in, tensor->out, tensor->count,
+                            tensor->type, op, 0, stream, (uint32_t)index + 1);
+}
+
+static tutti_status queue_tensors(tutti_comm *comm, const tutti_tensor *tensors, size_t count,
+                                  tutti_op op, void *stream)
+{
+    size_t queued_before = comm->queued;
+    for (size_t i = 0; i < count; i++) {
+        tutti_status status =
+            tensors[i].in ? queue_tensor(comm, &tensors[i], i, op, stream) : TUTTI_OK;
+        if (status == TUTTI_OK)
+            continue;
+        comm->queued = queued_before; /* all of the list, or none */
+        return tt_roster_failed(&comm->roster)
+                   ? status
+                   : TT_FAIL(status, "tutti_allreduce_list: tensor %zu: %s", i, tutti_last_error());
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tutti_allreduce_list(tutti_comm *comm, const tutti_tensor *tensors, size_t count,
+                                  tutti_op op, void *stream)
+{
+    if (!comm || (count > 0 && !tensors))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_allreduce_list: %s is NULL",
+                       comm ? "tensors" : "comm");
+    if (count > TT_MAX_GROUP_CALLS)
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "tutti_allreduce_list: %zu tensors are more than %zu",
+                       count, TT_MAX_GROUP_CALLS);
+    TT_TRY(tt_group_admit(comm));
+    TT_TRY(tutti_group_begin());
+    tutti_status status = queue_tensors(comm, tensors, count, op, stream);
+    tutti_status ended = tutti_group_end();
+    return status == TUTTI_OK ? ended : status;
+}

@@ -1,0 +1,212 @@
+/* Making, asking about and ending communicators. */
+#include "api/group.h"
+#include "boot/history.h"
+#include "launch/launch.h"
+
+#define REQUIRE(pointer)                                                                           \
+    do {                                                                                           \
+        if (!(pointer))                                                                            \
+            return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: %s is NULL", __func__, #pointer);              \
+    } while (0)
+
+static tutti_status check_place(int rank, int size)
+{
+    if (size < 1)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "init: size is %d, but must be at least 1", size);
+    if (size > TT_MAX_RANKS)
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "init: size is %d, but the most is %d ranks", size,
+                       TT_MAX_RANKS);
+    if (rank < 0 || rank >= size)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "init: rank is %d, but with size %d must be 0 to %d",
+                       rank, size, size - 1);
+    return TUTTI_OK;
+}
+
+static tutti_status init(tutti_comm **result, const tt_options *options, const tt_entry *entry)
+{
+    tutti_status status = check_place(entry->rank, entry->size);
+    if (status != TUTTI_OK) {
+        tt_entry_release(entry);
+        return status;
+    }
+    tutti_comm *comm;
+    TT_TRY(tt_comm_create(options, entry, NULL, NULL, &comm));
+    /* Release: another thread may pick the handle up, to abort it. */
+    __atomic_store_n(result, comm, __ATOMIC_RELEASE);
+    return tt_group_join(comm);
+}
+
+static void clear(tutti_comm **handle)
+{
+    /* Atomic, for that same thread; relaxed, as NULL publishes nothing. */
+    __atomic_store_n(handle, NULL, __ATOMIC_RELAXED);
+}
+
+tutti_status tutti_init(tutti_comm **comm, const tutti_config *config)
+{
+    REQUIRE(comm);
+    clear(comm);
+    tt_options options;
+    TT_TRY(tt_options_read(config, &options));
+    tt_entry entry;
+    TT_TRY(tt_launcher_read(&options.settings, &entry));
+    return init(comm, &options, &entry);
+}
+
+tutti_status tutti_init_rank(tutti_comm **comm, const tutti_id *id, int rank, int size,
+                             const tutti_config *config)
+{
+    REQUIRE(comm);
+    clear(comm);
+    REQUIRE(id);
+    tt_entry entry = {.rank = rank, .size = size};
+    TT_TRY(tt_ticket_from_id(id, &entry.ticket));
+    tt_options options;
+    TT_TRY(tt_options_read(config, &options));
+    return init(comm, &options, &entry);
+}
+
+tutti_status tutti_split(tutti_comm *comm, int color, int key, tutti_comm **part,
+                         const tutti_config *config)
+{
+    REQUIRE(part);
+    clear(part);
+    REQUIRE(comm);
+    if (color < TUTTI_NO_COLOR)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "tutti_split: color is %d, but must be 0 or more, or TUTTI_NO_COLOR", color);
+    TT_TRY(tt_group_admit(comm));
+    return tt_group_split(comm, color, key, config, part);
+}
+
+static tutti_status refuse_if_grouped(const tutti_comm *comm, const char *function)
+{
+    if (!tt_group_holds(comm))
+        return TUTTI_OK;
+    return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                   "%s: an open group has calls on this communicator; end it first", function);
+}
+
+tutti_status tutti_shrink(tutti_comm *comm, const int *exclude, int count, tutti_comm **survivors)
+{
+    REQUIRE(survivors);
+    REQUIRE(comm);
+    clear(survivors);
+    if (count < 0)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_shrink: count is %d, but cannot be negative",
+                       count);
+    if (count > 0)
+        REQUIRE(exclude);
+    for (int i = 0; i < count; i++)
+        if (exclude[i] < 0 || exclude[i] >= comm->size)
+            return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                           "tutti_shrink: exclude[%d] is %d, but the ranks are 0 to %d", i,
+                           exclude[i], comm->size - 1);
+    TT_TRY(refuse_if_grouped(comm, __func__));
+    tutti_status status = tt_comm_status(comm);
+    return tt_comm_phase(comm) == TT_READY ? tt_comm_shrink(comm, exclude, count, survivors)
+                                           : status;
+}
+
+tutti_status tutti_poll(tutti_comm *comm)
+{
+    REQUIRE(comm);
+    return tt_comm_poll(comm);
+}
+
+tutti_status tutti_sync(tutti_comm *comm)
+{
+    REQUIRE(comm);
+    return tt_comm_sync(comm);
+}
+
+tutti_status tutti_abort(tutti_comm *comm)
+{
+    REQUIRE(comm);
+    tt_comm_abort(comm);
+    return TUTTI_OK;
+}
+
+tutti_status tutti_destroy(tutti_comm *comm)
+{
+    if (!comm)
+        return TUTTI_OK;
+    TT_TRY(refuse_if_grouped(comm, __func__));
+    return tt_comm_destroy(comm);
+}
+
+int tutti_rank(const tutti_comm *comm)
+{
+    return comm ? comm->rank : -1;
+}
+
+int tutti_size(const tutti_comm *comm)
+{
+    return comm ? comm->size : -1;
+}
+
+int tutti_local_rank(const tutti_comm *comm)
+{
+    return comm && tt_comm_phase(comm) == TT_READY ? comm->roster.local_rank : -1;
+}
+
+static bool has_rank(const tutti_comm *comm, int rank)
+{
+    return comm && rank >= 0 && rank < comm->size;
+}
+
+int tutti_parent_rank(const tutti_comm *comm, int rank)
+{
+    return has_rank(comm, rank) && comm->parent_ranks ? comm->parent_ranks[rank] : -1;
+}
+
+uint64_t tutti_parent_calls(const tutti_comm *comm)
+{
+    return comm ? comm->parent_calls : 0;
+}
+
+tutti_status tutti_device_uuid(const tutti_comm *comm, int rank, unsigned char uuid[16])
+{
+    REQUIRE(comm);
+    REQUIRE(uuid);
+    if (!has_rank(comm, rank))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "tutti_device_uuid: rank is %d, but the ranks are 0 to %d", rank,
+                       comm->size - 1);
+    if (tt_comm_phase(comm) != TT_READY)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_device_uuid: init has not succeeded");
+    if (!tt_roster_device(&comm->roster, rank))
+        tt_roster_refresh(&comm->roster, rank);
+    const unsigned char *device = tt_roster_device(&comm->roster, rank);
+    if (!device)
+        return TT_FAIL(TUTTI_ERR_DEVICE, "rank %d has not chosen a GPU", rank);
+    memcpy(uuid, device, 16);
+    return TUTTI_OK;
+}
+
+int tutti_faulty_ranks(const tutti_comm *comm, int *ranks, int capacity)
+{
+    tt_phase phase = comm ? tt_comm_phase(comm) : TT_INHERITED;
+    const tt_fault *fault = phase == TT_NEVER_MET ? &comm->join_fault : NULL;
+    if (phase == TT_READY)
+        fault = tt_roster_fault(&comm->roster);
+    if (!fault)
+        return 0;
+    int count = 0;
+    TT_EACH_RANK (rank, &fault->culprits) {
+        if (ranks && count < capacity)
+            ranks[count] = rank;
+        count++;
+    }
+    return count;
+}
+
+size_t tutti_recent_calls(const tutti_comm *comm, int rank, char *text, size_t capacity)
+{
+    tt_text calls = tt_text_start(text, text ? capacity : 0);
+    if (!has_rank(comm, rank) || tt_comm_phase(comm) != TT_READY)
+        return 0;
+    tt_roster_refresh(&comm->roster, rank);
+    tt_history_describe(&comm->roster.seats[rank], TT_RECENT_CALLS, "", "\n", &calls);
+    return calls.length;
+}

@@ -1,0 +1,225 @@
+#include "api/group.h"
+
+#include "base/outcome.h"
+#include "comm/worker.h"
+
+#define MAX_DEPTH 65536
+
+/* An init or a split that the group's end waits for. */
+typedef struct birth {
+    struct birth *next;
+    tutti_comm *comm; /* NULL until a split has its ballots */
+    tt_split split;
+    tutti_comm **part; /* NULL for an init */
+} birth;
+
+typedef struct {
+    int depth;
+    tutti_comm *first;
+    tutti_comm *last;
+    birth *births;
+} group;
+
+static _Thread_local group open_group;
+
+bool tt_group_is_open(void)
+{
+    return open_group.depth > 0;
+}
+
+bool tt_group_holds(const tutti_comm *comm)
+{
+    for (const birth *pending = open_group.births; pending; pending = pending->next)
+        if (pending->comm == comm)
+            return true;
+    return comm->group != NULL;
+}
+
+static void enlist(group *mine, tutti_comm *comm)
+{
+    if (comm->group)
+        return;
+    comm->group = mine;
+    comm->group_thread = pthread_self();
+    comm->next_in_group = NULL;
+    *(mine->first ? &mine->last->next_in_group : &mine->first) = comm;
+    mine->last = comm;
+}
+
+void tt_group_note_failure(tutti_comm *comm)
+{
+    if (tt_group_is_open())
+        enlist(&open_group, comm);
+}
+
+tutti_status tt_group_submit(tutti_comm *comm, tt_call *call)
+{
+    group *mine = &open_group;
+    if (TT_UNLIKELY(comm->group && comm->group != mine))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "%s: another thread has a group open on this communicator",
+                       tt_kind_name(call->signature.kind));
+    if (mine->depth == 0)
+        return tt_comm_issue(comm, call);
+    if (comm->queued == TT_MAX_GROUP_CALLS)
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
+                       "%s: a group holds at most %zu calls of one communicator",
+                       tt_kind_name(call->signature.kind), TT_MAX_GROUP_CALLS);
+    enlist(mine, comm);
+    return tt_comm_queue(comm, call);
+}
+
+static void keep(birth *pending)
+{
+    pending->next = open_group.births;
+    open_group.births = pending;
+}
+
+tutti_status tt_group_join(tutti_comm *comm)
+{
+    if (!tt_group_is_open() && !comm->options.nonblocking)
+        return tt_comm_join(comm);
+    TT_TRY(tt_comm_join_in_background(comm));
+    if (!tt_group_is_open())
+        return TUTTI_IN_PROGRESS;
+    birth *pending = calloc(1, sizeof *pending);
+    if (!pending) {
+        tt_comm_abort(comm);
+        return TT_FAIL_SYSTEM("cannot allocate a group");
+    }
+    pending->comm = comm;
+    keep(pending);
+    return TUTTI_OK;
+}
+
+static tutti_status queue_split(tutti_comm *parent, int color, int key, const tutti_config *config,
+                                tutti_comm **part)
+{
+    birth *pending = calloc(1, sizeof *pending);
+    if (!pending)
+        return tt_roster_raise_own(&parent->roster, TT_FAIL_SYSTEM("cannot allocate a split"));
+    pending->part = part;
+    tt_call gather;
+    tutti_status status = tt_split_begin(&pending->split, parent, color, key, config, &gather);
+    if (status == TUTTI_OK)
+        status = tt_group_submit(parent, &gather);
+    if (status == TUTTI_OK) {
+        keep(pending);
+    } else {
+        tt_split_end(&pending->split);
+        free(pending);
+    }
+    return status;
+}
+
+tutti_status tt_group_split(tutti_comm *parent, int color, int key, const tutti_config *config,
+                            tutti_comm **part)
+{
+    TT_TRY(tutti_group_begin());
+    tutti_status status = queue_split(parent, color, key, config, part);
+    tutti_status ended = tutti_group_end();
+    return status == TUTTI_OK ? ended : status;
+}
+
+static tutti_status start_part(birth *pending, bool only_birth)
+{
+    tutti_status status = tt_split_create(&pending->split, &pending->comm);
+    if (status != TUTTI_OK)
+        return tt_roster_raise_own(&pending->split.parent->roster, status);
+    tutti_comm *part = pending->comm;
+    /* Release: as for init, another thread may pick it up to abort it. */
+    __atomic_store_n(pending->part, part, __ATOMIC_RELEASE);
+    if (!part)
+        return TUTTI_OK;
+    return only_birth && !part->options.nonblocking ? tt_comm_join(part)
+                                                    : tt_comm_join_in_background(part);
+}
+
+/* Returns whether a non-blocking one is still joining. */
+static bool finish_births(birth *births, tt_outcome *outcome)
+{
+    bool have_ballots = outcome->status == TUTTI_OK;
+    for (birth *pending = births; pending; pending = pending->next) {
+        if (!pending->part)
+            continue;
+        if (have_ballots)
+            tt_outcome_add(outcome, start_part(pending, !births->next));
+        tt_split_end(&pending->split);
+    }
+    bool in_progress = false;
+    while (births) {
+        birth *pending = births;
+        births = pending->next;
+        if (pending->comm && pending->comm->options.nonblocking)
+            in_progress = true;
+        else if (pending->comm)
+            tt_outcome_add(outcome, tt_comm_await_join(pending->comm));
+        free(pending);
+    }
+    return in_progress;
+}
+
+static tutti_status end_outermost(tutti_request *request)
+{
+    group ended = open_group;
+    open_group = (group){0};
+    /* A split needs its ballots now. */
+    tutti_status status =
+        ended.first ? tt_comm_flush(ended.first, ended.births ? NULL : request) : TUTTI_OK;
+    if (!ended.births)
+        return status;
+    tt_outcome outcome = {TUTTI_OK};
+    tt_outcome_add(&outcome, status);
+    bool in_progress = finish_births(ended.births, &outcome);
+    TT_TRY(tt_outcome_end(&outcome));
+    return in_progress && !request ? TUTTI_IN_PROGRESS : TUTTI_OK;
+}
+
+tutti_status tutti_group_begin(void)
+{
+    if (open_group.depth == MAX_DEPTH)
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "tutti_group_begin: groups nest at most %d deep",
+                       MAX_DEPTH);
+    open_group.depth++;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_group_end(void)
+{
+    if (open_group.depth == 0)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_group_end: this thread has no open group");
+    return --open_group.depth == 0 ? end_outermost(NULL) : TUTTI_OK;
+}
+
+tutti_status tutti_group_end_async(tutti_request **request)
+{
+    if (!request)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_group_end_async: request is NULL");
+    *request = NULL;
+    if (open_group.depth != 1)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_group_end_async: %s",
+                       open_group.depth ? "only an outermost group can end with a request"
+                                        : "this thread has no open group");
+    tutti_request *made = NULL;
+    tt_outcome outcome = {TUTTI_OK};
+    /* Without a request the group still ends, and its calls run now. */
+    tt_outcome_add(&outcome, tt_request_create(&made));
+    tt_outcome_add(&outcome, end_outermost(made));
+    if (outcome.status == TUTTI_OK)
+        *request = made;
+    else if (made)
+        tt_request_wait(made); /* what did start still uses the caller's buffers */
+    return tt_outcome_end(&outcome);
+}
+
+tutti_status tutti_test(tutti_request *request)
+{
+    return request ? tt_request_test(request)
+                   : TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_test: request is NULL");
+}
+
+tutti_status tutti_wait(tutti_request *request)
+{
+    return request ? tt_request_wait(request)
+                   : TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_wait: request is NULL");
+}

@@ -1,0 +1,134 @@
+/* Start-up over the caller's own all-gather, in two rounds. The first shows rank 0 whether all are
+ * on its machine, in which case no port is opened. The second carries the id. */
+#include <stdio.h>
+
+#include "base/system.h"
+#include "boot/socket.h"
+#include "comm/comm.h"
+#include "launch/launch.h"
+
+/* What each rank says. Once the arguments allow it, a rank takes part whatever else went wrong. */
+typedef struct {
+    int32_t rank;
+    int32_t status;
+    union {
+        struct {
+            tt_venue beacon; /* names a socket that only this rank's machine can reach */
+            int32_t reach;   /* what it needs if that is everybody's machine */
+        };
+        tutti_id id;      /* from rank 0, in the second round */
+        char reason[248]; /* from a rank that failed */
+    };
+} offer;
+
+typedef struct {
+    tutti_allgather_fn *allgather;
+    void *context;
+    int rank;
+    int size;
+    offer *offers;
+} circle;
+
+static tutti_status check_circle(const circle *ranks)
+{
+    if (!ranks->allgather)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_init_with: allgather is NULL");
+    if (ranks->rank < 0 || ranks->rank >= ranks->size)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "tutti_init_with: rank is %d, but must be at least 0 and below size, %d",
+                       ranks->rank, ranks->size);
+    if (ranks->size > TT_MAX_RANKS)
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
+                       "tutti_init_with: size is %d, but the most is %d ranks", ranks->size,
+                       TT_MAX_RANKS);
+    return TUTTI_OK;
+}
+
+static tutti_status prepare(tutti_comm **comm, const tutti_config *config, tt_socket *beacon,
+                            offer *own)
+{
+    if (!comm)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_init_with: comm is NULL");
+    tt_options options;
+    TT_TRY(tt_options_read(config, &options));
+    own->reach = (int32_t)tt_reach_of(&options.settings, true);
+    TT_TRY(tt_random_fill(&own->beacon, sizeof own->beacon));
+    TT_TRY(tt_socket_open(beacon, SOCK_DGRAM));
+    tt_address address = tt_address_of("beacon", own->beacon.high, own->beacon.low);
+    return bind(beacon->descriptor, (struct sockaddr *)&address.un, address.length) == 0
+               ? TUTTI_OK
+               : TT_FAIL_SYSTEM("cannot bind a socket to meet the other ranks");
+}
+
+static tt_reach survey(const circle *ranks, const tt_socket *probe)
+{
+    tt_reach reach = TT_REACH_MEMORY;
+    for (int rank = 0; rank < ranks->size && reach != TT_REACH_NETWORK; rank++) {
+        const offer *theirs = &ranks->offers[rank];
+        tt_address address = tt_address_of("beacon", theirs->beacon.high, theirs->beacon.low);
+        bool near = connect(probe->descriptor, (struct sockaddr *)&address.un, address.length) == 0;
+        reach = near ? TT_MAX(reach, (tt_reach)theirs->reach) : TT_REACH_NETWORK;
+    }
+    return reach;
+}
+
+static tutti_status judge(const offer *offers, int size)
+{
+    for (int rank = 0; rank < size; rank++) {
+        const offer *theirs = &offers[rank];
+        if (theirs->rank != rank || !tutti_status_name((tutti_status)theirs->status))
+            return TT_FAIL(TUTTI_ERR_MISMATCH,
+                           "tutti_init_with: place %d of the all-gather does not hold what rank %d "
+                           "gave; its order must be that of the ranks",
+                           rank, rank);
+        if (theirs->status != TUTTI_OK)
+            return TT_FAIL((tutti_status)theirs->status, "rank %d cannot start: %.*s", rank,
+                           (int)sizeof theirs->reason, theirs->reason);
+    }
+    return TUTTI_OK;
+}
+
+/* One round, from which every rank learns the first failure. */
+static tutti_status confer(const circle *ranks, tutti_status status, offer *own)
+{
+    own->status = status;
+    if (status != TUTTI_OK)
+        snprintf(own->reason, sizeof own->reason, "%s", tutti_last_error());
+    const char *failure = ranks->allgather(ranks->context, own, ranks->offers, sizeof *own);
+    TT_TRY(status);
+    return failure ? TT_FAIL(TUTTI_ERR_SYSTEM, "the ranks cannot exchange an id: %s", failure)
+                   : judge(ranks->offers, ranks->size);
+}
+
+static tutti_status agree(const circle *ranks, tutti_comm **comm, const tutti_config *config,
+                          tt_socket *beacon, tutti_id *id)
+{
+    offer own = {.rank = ranks->rank, .reason = ""};
+    TT_TRY(confer(ranks, prepare(comm, config, beacon, &own), &own));
+    tutti_status status =
+        ranks->rank == 0 ? tt_reach_create_id(survey(ranks, beacon), &own.id) : TUTTI_OK;
+    TT_TRY(confer(ranks, status, &own));
+    *id = ranks->offers[0].id;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_init_with(tutti_comm **comm, tutti_allgather_fn *allgather, void *context,
+                             int rank, int size, const tutti_config *config)
+{
+    /* Atomic, as another thread may be waiting for the handle; relaxed, as NULL publishes nothing.
+     */
+    if (comm)
+        __atomic_store_n(comm, NULL, __ATOMIC_RELAXED);
+    circle ranks = {allgather, context, rank, size};
+    TT_TRY(check_circle(&ranks));
+    ranks.offers = calloc((size_t)size, sizeof *ranks.offers);
+    if (!ranks.offers)
+        return TT_FAIL_SYSTEM("tutti_init_with: cannot allocate room for the all-gather");
+    tt_socket beacon = TT_SOCKET_CLOSED;
+    tutti_id id;
+    tutti_status status = agree(&ranks, comm, config, &beacon, &id);
+    tt_socket_close(&beacon);
+    free(ranks.offers);
+    TT_TRY(status);
+    return tutti_init_rank(comm, &id, rank, size, config);
+}

@@ -1,0 +1,19 @@
+/* Looking into a communicator, and into this machine's jobs. */
+#include "comm/comm.h"
+#include "insight/survey.h"
+
+tutti_status tutti_stats(tutti_comm *comm, tutti_stat_fn *visit, void *context)
+{
+    if (!comm || !visit)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_stats: %s is NULL", comm ? "visit" : "comm");
+    tt_phase phase = tt_comm_phase(comm);
+    if (phase == TT_INHERITED)
+        return tt_comm_report(comm);
+    return phase == TT_READY ? tt_insight_visit(comm, visit, context) : TUTTI_OK;
+}
+
+tutti_status tutti_survey(tutti_sighting_fn *visit, void *context)
+{
+    return visit ? tt_survey(visit, context)
+                 : TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_survey: visit is NULL");
+}

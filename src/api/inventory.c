@@ -1,0 +1,38 @@
+#include "link/fabric/fabric.h"
+#include "net/interface.h"
+#include "net/ip.h"
+#include "reduce/reduce.h"
+
+static tutti_status list_instruction_sets(tutti_resource_fn *visit, void *context)
+{
+    const tt_arithmetic *arithmetic;
+    for (int isa = TT_ISA_COUNT - 1; isa > TT_ISA_AUTO; isa--)
+        if (tt_arithmetic_select((tt_isa)isa, &arithmetic) == TUTTI_OK)
+            visit(context, arithmetic->name, "");
+    return TUTTI_OK;
+}
+
+static tutti_status list_interfaces(tutti_resource_fn *visit, void *context)
+{
+    tt_interfaces found;
+    TT_TRY(tt_interfaces_select(false, NULL, &found));
+    char address[INET6_ADDRSTRLEN];
+    for (int i = 0; i < found.count; i++)
+        visit(context, found.items[i].name, tt_ip_describe(&found.items[i].address, address));
+    return TUTTI_OK;
+}
+
+tutti_status tutti_inventory(tutti_resource kind, tutti_resource_fn *visit, void *context)
+{
+    if (!visit)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_inventory: visit is NULL");
+    switch (kind) {
+    case TUTTI_RESOURCE_INSTRUCTIONS:
+        return list_instruction_sets(visit, context);
+    case TUTTI_RESOURCE_INTERFACES:
+        return list_interfaces(visit, context);
+    case TUTTI_RESOURCE_FABRICS:
+        return tt_fabric_list(visit, context);
+    }
+    return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_inventory: %d is no kind of resource", (int)kind);
+}

@@ -1,0 +1,108 @@
+/* Operators that callers create. A value is a slot of one table, with the slot's generation above
+ * it, so that a destroyed operator is recognised. */
+#include "api/call.h"
+
+#define SLOT_BITS 16
+#define MAX_OPERATORS (1 << SLOT_BITS)
+#define MAX_GENERATION 0x7ffe
+#define NO_SLOT (-1)
+
+typedef struct {
+    uint64_t scalar;
+    tutti_dtype type;
+    bool on_gpu;
+    bool live;
+    int generation; /* from 1, which keeps clear of the built-in operators */
+    int next_free;
+} slot;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static tt_buffer table;
+static int slot_count;
+static int first_free = NO_SLOT;
+
+static slot *find(tutti_op op)
+{
+    int index = (int)((unsigned)op % MAX_OPERATORS);
+    slot *found = index < slot_count ? (slot *)table.data + index : NULL;
+    return found && found->live && found->generation == (int)((unsigned)op >> SLOT_BITS) ? found
+                                                                                         : NULL;
+}
+
+static tutti_status add(slot model, tutti_op *op)
+{
+    if (first_free == NO_SLOT) {
+        if (slot_count == MAX_OPERATORS)
+            return TT_FAIL(
+                TUTTI_ERR_UNSUPPORTED,
+                "%d operators exist, which is the most; destroy those that are done with",
+                MAX_OPERATORS);
+        TT_TRY(tt_buffer_reserve(&table, ((size_t)slot_count + 1) * sizeof model, "an operator"));
+        ((slot *)table.data)[slot_count] = (slot){.next_free = NO_SLOT};
+        first_free = slot_count++;
+    }
+    slot *taken = (slot *)table.data + first_free;
+    model.generation = taken->generation % MAX_GENERATION + 1;
+    *op = (tutti_op)(model.generation << SLOT_BITS | first_free);
+    first_free = taken->next_free;
+    *taken = model;
+    return TUTTI_OK;
+}
+
+tutti_status tutti_op_create_premul_sum(tutti_op *op, const void *scalar, tutti_dtype type,
+                                        tutti_memory where)
+{
+    if (!op || !scalar)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: %s is NULL", __func__, op ? "scalar" : "op");
+    if ((unsigned)type >= TT_DTYPE_COUNT)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: type %d is not a tutti_dtype", __func__, (int)type);
+    if ((unsigned)where > TUTTI_MEMORY_GPU)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: where is %d, not a tutti_memory", __func__,
+                       (int)where);
+    slot model = {.type = type, .on_gpu = where == TUTTI_MEMORY_GPU, .live = true};
+    if (model.on_gpu)
+        model.scalar = (uintptr_t)scalar;
+    else
+        memcpy(&model.scalar, scalar, tt_dtype_size(type));
+    pthread_mutex_lock(&lock);
+    tutti_status status = add(model, op);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+tutti_status tutti_op_destroy(tutti_op op)
+{
+    pthread_mutex_lock(&lock);
+    slot *found = find(op);
+    if (found) {
+        found->live = false;
+        found->next_free = first_free;
+        first_free = (int)(found - (slot *)table.data);
+    }
+    pthread_mutex_unlock(&lock);
+    if (found)
+        return TUTTI_OK;
+    return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                   "tutti_op_destroy: op %d is not a created operator, or is already destroyed",
+                   (int)op);
+}
+
+tutti_status tt_operator_apply(tutti_op op, tt_call *call)
+{
+    pthread_mutex_lock(&lock);
+    const slot *found = find(op);
+    slot copy = found ? *found : (slot){0};
+    pthread_mutex_unlock(&lock);
+    if (!copy.live)
+        return TT_BAD_CALL(call, "op %d is not an operator, or has been destroyed", (int)op);
+    if (copy.type != call->signature.type)
+        return TT_BAD_CALL(call, "the operator was created for type %s, not %s",
+                           tutti_dtype_name(copy.type), tutti_dtype_name(call->signature.type));
+    if (copy.on_gpu && call->stream == TUTTI_HOST)
+        return TT_BAD_CALL(call, "%s",
+                           "the operator's scalar is on the GPU, but the call is TUTTI_HOST");
+    call->signature.op = TT_OP_PREMUL_SUM;
+    call->scalar = copy.scalar;
+    call->scalar_on_gpu = copy.on_gpu;
+    return TUTTI_OK;
+}

@@ -1,0 +1,144 @@
+/* Asks a planner about a job that does not exist. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/call.h"
+#include "host/costs.h"
+#include "link/carrier.h"
+#include "link/shm.h"
+
+#define MOST_LATENCY 1.0    /* seconds */
+#define LEAST_BANDWIDTH 1e3 /* bytes per second */
+#define MOST_BANDWIDTH 1e12
+
+#define BAD_SCENARIO(...) TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_predict: " __VA_ARGS__)
+
+static tutti_status check_size(const tutti_scenario *scenario)
+{
+    if (scenario->size < sizeof *scenario || scenario->size > TT_PAGE)
+        return BAD_SCENARIO("scenario.size is %zu, not the struct's size", scenario->size);
+    for (size_t at = sizeof *scenario; at < scenario->size; at++)
+        if (((const char *)scenario)[at] != 0)
+            return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
+                           "tutti_predict: this version does not know the field at byte %zu", at);
+    return TUTTI_OK;
+}
+
+static tutti_status check_cluster(const tutti_scenario *s)
+{
+    if (s->ranks < 2 || s->ranks > TT_MOST_PLACED_RANKS)
+        return BAD_SCENARIO("there are plans for 2 to %d ranks, not %d", TT_MOST_PLACED_RANKS,
+                            s->ranks);
+    if (s->cores < 0)
+        return BAD_SCENARIO("a machine cannot have %d cores", s->cores);
+    if (!(s->latency >= 0 && s->latency <= MOST_LATENCY))
+        return BAD_SCENARIO("the latency is %g s, but must be from 0 to %g s", s->latency,
+                            MOST_LATENCY);
+    if (s->bandwidth != 0 && !(s->bandwidth >= LEAST_BANDWIDTH && s->bandwidth <= MOST_BANDWIDTH))
+        return BAD_SCENARIO("the bandwidth is %g bytes/s, but must be from %g to %g", s->bandwidth,
+                            LEAST_BANDWIDTH, MOST_BANDWIDTH);
+    return TUTTI_OK;
+}
+
+static tutti_status describe_call(const tutti_scenario *s, tt_call *call)
+{
+    tt_kind kind = 0;
+    while (s->operation && tt_kind_is_collective(kind) &&
+           strcmp(s->operation, tt_kind_name(kind)) != 0)
+        kind++;
+    if (!s->operation || !tt_kind_is_collective(kind))
+        return BAD_SCENARIO("\"%.40s\" is not a collective, as \"allreduce\" is",
+                            s->operation ? s->operation : "NULL");
+    size_t width = tutti_dtype_size(s->type);
+    if (width == 0)
+        return BAD_SCENARIO("type %d is not a tutti_dtype", (int)s->type);
+    if (s->count > TT_MAX_BUFFER_BYTES / width)
+        return BAD_SCENARIO("%zu elements are more than any memory holds", s->count);
+
+    size_t count = kind == TT_BARRIER ? 0 : s->count;
+    *call =
+        (tt_call){.signature = {.count = count, .kind = (uint8_t)kind, .type = (uint8_t)s->type},
+                  .count = tt_kind_reduces(kind) ? count : count * width,
+                  .unit = tt_kind_reduces(kind) ? (uint8_t)width : 1};
+    return tt_kind_reduces(kind) ? tt_call_set_operator(call, s->op) : TUTTI_OK;
+}
+
+/* `table` is zeroed, and has room for three numbers per rank. The first third becomes the
+ * topology's. */
+static tutti_status describe_links(const tutti_scenario *s, int *table, tt_link_costs *costs)
+{
+    int *numbers = table + s->ranks; /* from 1, by the caller's label */
+    int *sizes = numbers + s->ranks;
+    tt_topology topology = {0, table};
+    int fullest = 0;
+    for (int rank = 0; rank < s->ranks; rank++) {
+        int label = s->machines ? s->machines[rank] : 0;
+        if (label < 0 || label >= s->ranks)
+            return BAD_SCENARIO("rank %d's machine is %d, but must be from 0 to %d", rank, label,
+                                s->ranks - 1);
+        if (numbers[label] == 0)
+            numbers[label] = ++topology.machines;
+        table[rank] = numbers[label] - 1;
+        sizes[label]++;
+        fullest = TT_MAX(fullest, sizes[label]);
+    }
+    if (fullest > TT_MAX_LOCAL_RANKS)
+        return BAD_SCENARIO("a machine takes at most %d ranks, not %d", TT_MAX_LOCAL_RANKS,
+                            fullest);
+    *costs = tt_host_costs(topology, tt_links_message_bytes(topology.machines, fullest),
+                           s->cores > 0 && s->cores < fullest);
+    costs->network = tt_carrier_tcp.costs;
+    return TUTTI_OK;
+}
+
+static tutti_status ask_planner(const tutti_scenario *s, const tt_call *call, int *table,
+                                tutti_prediction_fn *visit, void *context)
+{
+    tt_settings settings;
+    TT_TRY(tt_settings_read(&settings));
+    TT_TRY(tt_planner_admit(&settings, &call->signature));
+    tt_link_costs costs;
+    TT_TRY(describe_links(s, table, &costs));
+    tt_network_costs actual = costs.network;
+    if (s->latency > 0)
+        actual.hop_ns = (uint32_t)(s->latency * 1e9 + 0.5);
+    if (s->bandwidth > 0)
+        actual.wire_ps_byte = (uint32_t)(1e12 / s->bandwidth + 0.5);
+
+    tt_planner *planner;
+    TT_TRY(tt_planner_create(0, s->ranks, &costs, &settings, &planner));
+    tt_rival rivals[TT_ALGO_COUNT];
+    tt_algorithm choice;
+    tutti_status status = tt_planner_explain(planner, call, &actual, rivals, &choice);
+    tt_planner_destroy(planner);
+    for (tt_algorithm i = TT_ALGO_ONE_SHOT; status == TUTTI_OK && i < TT_ALGO_COUNT; i++) {
+        const tt_rival *rival = &rivals[i];
+        visit(context, &(tutti_prediction){
+                           .size = sizeof(tutti_prediction),
+                           .algorithm = tt_algorithm_name(i),
+                           .obstacle = rival->obstacle,
+                           .seconds = rival->predicted ? (double)rival->picoseconds * 1e-12 : -1,
+                           .network_bytes = rival->wire_bytes,
+                           .hops = (int)rival->hops,
+                           .remote_peers = (int)rival->far_peers,
+                           .chosen = i == choice});
+    }
+    return status;
+}
+
+tutti_status tutti_predict(const tutti_scenario *scenario, tutti_prediction_fn *visit,
+                           void *context)
+{
+    if (!scenario || !visit)
+        return BAD_SCENARIO("%s is NULL", scenario ? "visit" : "scenario");
+    TT_TRY(check_size(scenario));
+    TT_TRY(check_cluster(scenario));
+    tt_call call;
+    TT_TRY(describe_call(scenario, &call));
+    int *table = calloc(3 * (size_t)scenario->ranks, sizeof(int));
+    if (!table)
+        return TT_FAIL_SYSTEM("cannot allocate a list of machines");
+    tutti_status status = ask_planner(scenario, &call, table, visit, context);
+    free(table);
+    return status;
+}

@@ -1,0 +1,71 @@
+/* One rank's way through a meeting: meeting.c takes it on this machine, and span.c beyond. */
+#ifndef TT_BOOT_ATTENDANCE_H
+#define TT_BOOT_ATTENDANCE_H
+
+#include "boot/desk/checkin.h"
+#include "boot/desk/desk.h"
+#include "boot/meeting.h"
+#include "boot/overlay/overlay.h"
+#include "boot/venue.h"
+
+typedef struct {
+    const tt_invitation *invitation;
+    tt_roster *roster;
+    tt_fault *fault;
+    tt_ticket ticket;
+    bool has_ticket;
+    tt_visit visit;
+    uint64_t process;
+    uint32_t arrival; /* its place in the header's `arrived` */
+    int64_t waited;
+    int64_t last_look;
+    bool warned;
+
+    tt_desk *desk;
+    tt_checkin *checkin;
+    tt_overlay *overlay;
+    tt_member *members;  /* once they are known, if they are on several machines */
+    bool expects_others; /* on other machines, as far as this rank can tell */
+    uint32_t last_count;
+    int64_t check_in_at;              /* in `waited` */
+    char trouble[TT_ERROR_BYTES / 2]; /* why it could not begin to check in */
+} tt_attendance;
+
+/* Takes this thread's last error as the reason to give up, and returns true. */
+static inline bool tt_attendance_fail(tt_attendance *self, tutti_status status, int culprit)
+{
+    *self->fault = tt_fault_from_error(status, culprit);
+    return true;
+}
+
+/* meeting.c: true, with the fault filled in, once the deadline and `extra` have passed. */
+bool tt_attendance_is_overdue(tt_attendance *self, int64_t extra);
+
+/* span.c */
+
+/* Says which segment to look for, and where. */
+tutti_status tt_span_begin(tt_attendance *self, tt_venue *venue, tt_segment_shape *shape);
+
+/* False only for ranks that are known to be on other machines. */
+bool tt_span_may_be_here(const tt_attendance *self, int rank);
+
+/* For a rank with a seat: checks in when the time has come, and sets `members` once all ranks have.
+ * True, with the fault filled in, if the meeting has failed. */
+bool tt_span_has_failed(tt_attendance *self);
+
+/* Lets the other machines know of `fault`. */
+void tt_span_call_off(tt_attendance *self, bool may_linger);
+
+/* Appends what keeps this rank from other machines, and corrects the set of absent ranks.
+ * Returns a rank that this one cannot reach, or -1. */
+int tt_span_describe(tt_attendance *self, tt_rank_set *absent, tt_text *trouble);
+
+/* Gives the roster its members and its overlay. */
+tutti_status tt_span_adopt(tt_attendance *self);
+
+/* Until the overlay stands. A failure is raised on the roster. */
+tutti_status tt_span_link(tt_attendance *self);
+
+void tt_span_end(tt_attendance *self);
+
+#endif

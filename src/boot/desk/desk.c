@@ -1,0 +1,163 @@
+/* This process's desks. The switchboard's lock guards them. */
+#include "boot/desk/desk.h"
+
+#include <errno.h>
+
+#include "base/system.h"
+#include "boot/desk/register.h"
+#include "boot/socket.h"
+
+/* Nothing says when an id that is used only by other processes has served its purpose. */
+#define MAX_DESKS 4096
+
+struct tt_desk {
+    tt_register book;
+    uint64_t name;
+    int holders;
+    tt_desk *next;
+};
+
+static tt_desk *desks; /* the newest first */
+static int desk_count;
+static uint64_t token; /* in the names of this process's desks, so that it knows its own ids */
+/* As in switchboard.c. */
+__attribute__((used)) static tt_desk *inherited;
+
+static void forget_in_child(void)
+{
+    inherited = desks ? desks : inherited;
+    desks = NULL;
+    desk_count = 0;
+    token = 0;
+}
+
+__attribute__((constructor(TT_AFTER_SOCKETS))) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static uint64_t name_for(const tt_ticket *ticket)
+{
+    return tt_mix(token ^ ticket->venue.high) | 1;
+}
+
+static void close_desk(tt_desk *desk)
+{
+    tt_desk **link = &desks;
+    while (*link != desk)
+        link = &(*link)->next;
+    *link = desk->next;
+    desk_count--;
+    tt_register_clear(&desk->book);
+    tt_party_end(&desk->book.party);
+    free(desk);
+}
+
+static void close_oldest_idle_desk(void)
+{
+    tt_desk *oldest = NULL;
+    for (tt_desk *desk = desks; desk; desk = desk->next)
+        if (desk->holders == 0 && !desk->book.party.active)
+            oldest = desk;
+    if (oldest)
+        close_desk(oldest);
+}
+
+/* The new desk is the first of the list. */
+static tutti_status open_desk(const tt_ticket *ticket, bool tls, uint64_t name, int port,
+                              tt_contact *contact)
+{
+    tt_desk *desk = calloc(1, sizeof *desk);
+    if (!desk)
+        return TT_FAIL_SYSTEM("cannot allocate an id");
+    desk->name = name;
+    desk->book.party = (tt_party){.role = &tt_register_role,
+                                  .credentials = tt_ticket_credentials(ticket, tls),
+                                  .ranks = TT_MAX_RANKS};
+    tutti_status status = tt_party_listen(&desk->book.party, name, port, contact);
+    if (status != TUTTI_OK) {
+        int cause = errno;
+        free(desk);
+        errno = cause;
+        return status;
+    }
+    if (desk_count >= MAX_DESKS)
+        close_oldest_idle_desk();
+    desk->next = desks;
+    desks = desk;
+    desk_count++;
+    return TUTTI_OK;
+}
+
+tutti_status tt_desk_open(tt_ticket *ticket, bool tls)
+{
+    tt_switchboard_lock();
+    tutti_status status = token ? TUTTI_OK : tt_random_fill(&token, sizeof token);
+    if (status == TUTTI_OK)
+        status = open_desk(ticket, tls, name_for(ticket), 0, &ticket->desk);
+    tt_switchboard_unlock();
+    return status;
+}
+
+static tt_desk *hold(const tt_ticket *ticket)
+{
+    tt_desk *desk = desks;
+    while (desk && desk->name != ticket->desk.service)
+        desk = desk->next;
+    if (desk)
+        desk->holders++;
+    return desk;
+}
+
+tt_desk *tt_desk_hold(const tt_ticket *ticket)
+{
+    tt_switchboard_lock();
+    tt_desk *desk = hold(ticket);
+    tt_switchboard_unlock();
+    return desk;
+}
+
+void tt_desk_release(tt_desk *desk)
+{
+    if (!desk)
+        return;
+    tt_switchboard_lock();
+    if (--desk->holders == 0)
+        close_desk(desk);
+    tt_switchboard_unlock();
+}
+
+static tutti_status open_at_fixed_port(const tt_ticket *ticket, bool tls)
+{
+    tt_contact contact;
+    for (int spare = 0;; spare++) {
+        tutti_status status =
+            open_desk(ticket, tls, ticket->desk.service, ticket->desk.port + spare, &contact);
+        if (status != TUTTI_ERR_SYSTEM || errno != EADDRINUSE || spare == ticket->spare_ports)
+            return status;
+    }
+}
+
+/* An id is being used again. Its port is free, or is still the one that services here share. */
+static tutti_status reopen(const tt_ticket *ticket, bool tls)
+{
+    tt_contact contact;
+    TT_TRY(open_desk(ticket, tls, ticket->desk.service, 0, &contact));
+    if (contact.port == ticket->desk.port)
+        return TUTTI_OK;
+    close_desk(desks);
+    return open_at_fixed_port(ticket, tls);
+}
+
+tutti_status tt_desk_provide(const tt_ticket *ticket, bool tls, tt_desk **desk)
+{
+    tt_switchboard_lock();
+    tutti_status status = TUTTI_OK;
+    *desk = hold(ticket);
+    if (!*desk && (ticket->opens_desk || (token && ticket->desk.service == name_for(ticket)))) {
+        status = ticket->opens_desk ? open_at_fixed_port(ticket, tls) : reopen(ticket, tls);
+        *desk = hold(ticket);
+    }
+    tt_switchboard_unlock();
+    return status;
+}

@@ -1,0 +1,74 @@
+/* The trace's time passes from rank 0 down a binomial tree of the machines' first ranks, and from
+ * those to their neighbours. A rank asks several times, and believes the quickest answer. */
+#include "comm/worker.h"
+
+#define QUESTIONS 16
+
+static tutti_status transfer(tutti_comm *comm, tt_kind kind, int peer, int64_t *value)
+{
+    tt_call call = {.signature = {.count = 1, .root = peer, .kind = kind, .type = TUTTI_I64},
+                    .in = kind == TT_SEND ? value : NULL,
+                    .out = kind == TT_RECV ? value : NULL,
+                    .stream = TUTTI_HOST,
+                    .count = sizeof *value,
+                    .unit = 1};
+    tt_comm_number(comm, &call, 1);
+    return tt_host_call(comm->host, &call);
+}
+
+static tutti_status ask(tutti_comm *comm, int teacher)
+{
+    int64_t quickest = INT64_MAX;
+    int64_t clock = 0;
+    for (int i = 0; i < QUESTIONS; i++) {
+        int64_t asked = tt_now();
+        int64_t answer = 0;
+        TT_TRY(transfer(comm, TT_SEND, teacher, &answer));
+        TT_TRY(transfer(comm, TT_RECV, teacher, &answer));
+        int64_t trip = tt_now() - asked;
+        if (trip < quickest) {
+            quickest = trip;
+            clock = answer - (asked + trip / 2);
+        }
+    }
+    tt_trace_file_align(comm->insight.trace_file, clock, comm->size);
+    return TUTTI_OK;
+}
+
+static tutti_status answer(tutti_comm *comm, int pupil)
+{
+    for (int i = 0; i < QUESTIONS; i++) {
+        int64_t time;
+        TT_TRY(transfer(comm, TT_RECV, pupil, &time));
+        time = tt_now() + tt_trace_file_clock(comm->insight.trace_file);
+        TT_TRY(transfer(comm, TT_SEND, pupil, &time));
+    }
+    return TUTTI_OK;
+}
+
+static int first_rank_of(const tt_topology *topology, int machine)
+{
+    int rank = machine;
+    while (topology->machine_of[rank] != machine)
+        rank++;
+    return rank;
+}
+
+tutti_status tt_clocks_align(tutti_comm *comm)
+{
+    const tt_roster *roster = &comm->roster;
+    const tt_topology *topology = &roster->topology;
+    if (roster->local_rank > 0)
+        return ask(comm, tt_roster_local_member(roster, 0));
+    int machine = topology->machine_of[comm->rank];
+    int bit = 1;
+    while (bit <= machine)
+        bit *= 2;
+    if (machine > 0)
+        TT_TRY(ask(comm, first_rank_of(topology, machine - bit / 2)));
+    for (; machine + bit < topology->machines; bit *= 2)
+        TT_TRY(answer(comm, first_rank_of(topology, machine + bit)));
+    for (int index = 1; index < roster->local_size; index++)
+        TT_TRY(answer(comm, tt_roster_local_member(roster, index)));
+    return TUTTI_OK;
+}

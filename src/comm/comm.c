@@ -1,0 +1,168 @@
+/* A communicator's state as its caller sees it: errors, waiting for work, abort and destroy. */
+#include "comm/comm.h"
+
+#include "base/log.h"
+#include "boot/waiter.h"
+#include "comm/worker.h"
+
+/* Nothing wakes a thread when the GPU finishes. */
+#define GPU_NAP TT_MILLISECOND
+
+static void note_loss(tutti_comm *comm, const tt_fault *fault)
+{
+    int culprit = tt_rank_set_next(&fault->culprits, 0);
+    if (fault->status != TUTTI_ERR_PEER_LOST || culprit < 0)
+        return;
+    const tt_seat *seat = &comm->roster.seats[culprit];
+    /* A rank that left in good order may have done so because of a loss of its own. */
+    int32_t earlier = tt_liveness_has_crashed(comm, culprit) ? 0 : tt_seat_blame(seat);
+    tt_family_note(comm->family,
+                   earlier < 0 ? earlier : -1 - tt_roster_family_rank(&comm->roster, culprit));
+}
+
+void tt_comm_note_fault(tutti_comm *comm)
+{
+    /* Acquire and release: a thread that finds the flag set also finds the loss noted. */
+    if (atomic_load_explicit(&comm->fault_noted, memory_order_acquire))
+        return;
+    bool met = tt_comm_phase(comm) != TT_NEVER_MET;
+    const tt_fault *fault = met ? tt_roster_fault(&comm->roster) : &comm->join_fault;
+    if (met)
+        note_loss(comm, fault);
+    if (atomic_exchange_explicit(&comm->fault_noted, true, memory_order_release))
+        return;
+    if (comm->insight.ledger)
+        tt_ledger_fail(comm->insight.ledger, fault->message);
+    /* An abort is somebody's decision, and the usual way to shut down. */
+    tt_log(fault->status == TUTTI_ERR_ABORTED ? TT_LOG_INFO : TT_LOG_ERROR, comm->rank, "%s",
+           fault->message);
+}
+
+tutti_status tt_comm_report(tutti_comm *comm)
+{
+    tt_phase phase = tt_comm_phase(comm);
+    if (phase == TT_INHERITED)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "this communicator belongs to the process that this one was forked from");
+    if (phase == TT_READY && !tt_roster_failed(&comm->roster))
+        return TUTTI_OK;
+    tt_comm_note_fault(comm);
+    /* Relaxed: a lone flag for the monitor. */
+    atomic_store_explicit(&comm->fault_heard, true, memory_order_relaxed);
+    if (phase == TT_NEVER_MET)
+        return TT_FAIL(comm->join_fault.status, "%s", comm->join_fault.message);
+    return tt_roster_error(&comm->roster);
+}
+
+tutti_status tt_comm_status(tutti_comm *comm)
+{
+    if (tt_comm_phase(comm) == TT_JOINING)
+        tt_comm_await_join(comm);
+    return tt_comm_report(comm);
+}
+
+/* One rank alone has no monitor to notice that its device has failed. */
+static bool gpu_idle(tutti_comm *comm)
+{
+    if (!comm->gpu || tt_gpu_idle(comm->gpu))
+        return true;
+    if (comm->size == 1) {
+        pthread_mutex_lock(&comm->join_lock);
+        tt_gpu_watch(comm->gpu);
+        pthread_mutex_unlock(&comm->join_lock);
+    }
+    return false;
+}
+
+bool tt_comm_idle(tutti_comm *comm)
+{
+    return tt_worker_idle(comm) && gpu_idle(comm);
+}
+
+void tt_comm_await_gpu(tutti_comm *comm)
+{
+    tt_waiter waiter = tt_waiter_start(&comm->roster);
+    waiter.max_nap = GPU_NAP;
+    while (!gpu_idle(comm) && !tt_roster_failed(&comm->roster))
+        tt_waiter_pause(&waiter);
+    tt_waiter_finish(&waiter);
+}
+
+void tt_comm_release_gpu(tutti_comm *comm)
+{
+    atomic_store_explicit(&comm->fault_heard, true, memory_order_relaxed);
+    if (comm->gpu)
+        tt_gpu_release(comm->gpu);
+}
+
+tutti_status tt_comm_poll(tutti_comm *comm)
+{
+    if (tt_comm_phase(comm) == TT_JOINING)
+        return TUTTI_IN_PROGRESS;
+    TT_TRY(tt_comm_report(comm));
+    bool idle = tt_comm_idle(comm);
+    /* Work in flight may not need a rank that has gone; the monitor judges that. */
+    if (idle)
+        tt_liveness_raise_any(comm);
+    TT_TRY(tt_comm_report(comm));
+    return idle ? TUTTI_OK : TUTTI_IN_PROGRESS;
+}
+
+tutti_status tt_comm_sync(tutti_comm *comm)
+{
+    TT_TRY(tt_comm_status(comm));
+    tt_worker_drain(comm);
+    tt_comm_await_gpu(comm);
+    return tt_comm_report(comm);
+}
+
+void tt_comm_raise_abort(tutti_comm *comm)
+{
+    tt_verdict verdict;
+    tt_verdict_start(&verdict, TUTTI_ERR_ABORTED);
+    tt_rank_set_add(&verdict.fault.culprits, comm->rank);
+    tt_text_add(&verdict.text, "rank %d aborted the communicator", comm->rank);
+    int32_t loss = tt_family_loss(comm->family);
+    if (loss)
+        tt_text_add(&verdict.text, ", after losing " TT_FAMILY_RANK, tt_blame_rank(loss));
+    tt_verdict_raise(&verdict, &comm->roster);
+    tt_comm_release_gpu(comm);
+}
+
+/* The thread whose wait this ends may destroy the handle at once; the lock holds it back. */
+void tt_comm_abort(tutti_comm *comm)
+{
+    if (tt_comm_phase(comm) == TT_INHERITED)
+        return;
+    pthread_mutex_lock(&comm->join_lock);
+    atomic_store(&comm->aborted, true);
+    if (tt_comm_phase(comm) == TT_READY)
+        tt_comm_raise_abort(comm);
+    pthread_mutex_unlock(&comm->join_lock);
+}
+
+static tutti_status finish_work(tutti_comm *comm)
+{
+    tt_worker_stop(comm);
+    bool failed_before = tt_roster_failed(&comm->roster);
+    tt_comm_await_gpu(comm);
+    bool unfinished = !gpu_idle(comm);
+    if (tt_roster_failed(&comm->roster)) {
+        tt_comm_note_fault(comm);
+        tt_comm_release_gpu(comm);
+    }
+    return unfinished && !failed_before ? tt_comm_report(comm) : TUTTI_OK;
+}
+
+tutti_status tt_comm_destroy(tutti_comm *comm)
+{
+    /* Its threads and its shared memory stayed with the parent, and its heap may be mid-change. */
+    if (tt_comm_phase(comm) == TT_INHERITED)
+        return TUTTI_OK;
+    if (tt_comm_phase(comm) == TT_JOINING)
+        tt_comm_abort(comm);
+    tt_comm_await_join(comm);
+    tutti_status status = tt_comm_phase(comm) == TT_READY ? finish_work(comm) : TUTTI_OK;
+    tt_comm_free(comm);
+    return status;
+}

@@ -1,0 +1,181 @@
+/* One rank's handle on a communicator. */
+#ifndef TT_COMM_COMM_H
+#define TT_COMM_COMM_H
+
+#include <pthread.h>
+
+#include "base/buffer.h"
+#include "boot/meeting.h"
+#include "comm/family.h"
+#include "comm/insight.h"
+#include "comm/monitor.h"
+#include "gpu/gpu.h"
+#include "host/host.h"
+
+typedef enum {
+    TT_JOINING,
+    TT_READY,
+    TT_NEVER_MET, /* init failed; see `join_fault` */
+    TT_INHERITED  /* this is a forked child's copy of the handle */
+} tt_phase;
+
+/* What a communicator is made with, and passes on to those that come from it. */
+typedef struct {
+    tt_settings settings;
+    const tt_arithmetic *arithmetic;
+    tt_gpu_device device;
+    int max_blocks;
+    bool nonblocking;
+} tt_options;
+
+typedef enum {
+    TT_HOST_CALLS = 1,
+    TT_GPU_CALLS = 2,
+    TT_COLLECTIVES = 4,
+    TT_TRANSFERS = 8,
+    TT_PARTS = 16
+} tt_queue_content;
+
+typedef struct tt_worker tt_worker;
+
+struct tutti_comm {
+    _Atomic tt_phase phase; /* all but the options and the ranks is valid only once it is ready */
+    int rank;
+    int size;
+    tt_roster roster;
+    tt_host *host;
+    tt_gpu *gpu;
+    tt_insight insight;
+    tt_options options;
+
+    /* For the thread that issues calls. */
+    uint64_t collectives;
+    uint64_t *transfers; /* sends to each peer, then receives from each */
+    bool gpu_busy;       /* work may have been enqueued or captured */
+    tt_buffer parts;     /* a variable-size call's, while it is made */
+
+    /* Its share of an open group. */
+    const void *group;
+    pthread_t group_thread;
+    tutti_comm *next_in_group;
+    tt_buffer queue;
+    size_t queued;
+    size_t flushed;
+    unsigned queue_contents; /* tt_queue_content */
+    tt_buffer batches;
+
+    tt_worker *_Atomic worker;
+    _Atomic bool aborted; /* sequentially consistent, since it is never hot */
+    _Atomic bool fault_noted;
+    _Atomic bool fault_heard; /* the caller has been told, or has let the stream go */
+    tt_monitor monitor;
+
+    tt_entry entry;
+    tutti_comm *parent;    /* only while joining */
+    uint32_t shrink_round; /* the round of the parent's shrink that it came from, or 0 */
+    pthread_mutex_t join_lock;
+    pthread_cond_t joined;
+    pthread_t joiner;
+    bool has_joiner;
+    bool join_failed;
+    tt_fault join_fault;
+
+    tt_family *family;
+    int *parent_ranks; /* NULL for a first communicator */
+    uint64_t parent_calls;
+    bool shrink_is_over;
+    tutti_comm *next; /* among this process's */
+};
+
+static inline tt_phase tt_comm_phase(const tutti_comm *comm)
+{
+    /* Acquire: pairs with the end of the join. */
+    return atomic_load_explicit(&comm->phase, memory_order_acquire);
+}
+
+/* options.c: from the environment and `given`, which may be NULL. */
+tutti_status tt_options_read(const tutti_config *given, tt_options *options);
+
+/* join.c */
+
+/* A handle that has yet to join. It takes over the entry's source and `parent_ranks`, even if it
+ * fails. */
+tutti_status tt_comm_create(const tt_options *options, const tt_entry *entry, tutti_comm *parent,
+                            int *parent_ranks, tutti_comm **result);
+tutti_status tt_comm_join(tutti_comm *comm);
+tutti_status tt_comm_join_in_background(tutti_comm *comm);
+tutti_status tt_comm_await_join(tutti_comm *comm);
+
+/* Once its join and its work have ended. */
+void tt_comm_free(tutti_comm *comm);
+
+/* parent.c: true, with the report filled in, if a split's or shrink's join can no longer succeed.
+ */
+bool tt_parent_rules_out(const tutti_comm *comm, tt_fault *fault);
+
+/* As `fate_elsewhere` in tt_invitation. */
+tt_seat_state tt_parent_fate(const tutti_comm *comm, int rank);
+
+/* comm.c */
+
+/* TUTTI_OK, or the lasting error, of which the caller then counts as told. Init has ended. */
+tutti_status tt_comm_report(tutti_comm *comm);
+
+/* The same, after waiting for init. */
+tutti_status tt_comm_status(tutti_comm *comm);
+
+static inline tutti_status tt_comm_usable(tutti_comm *comm)
+{
+    if (TT_LIKELY(tt_comm_phase(comm) == TT_READY && !tt_roster_failed(&comm->roster)))
+        return TUTTI_OK;
+    return tt_comm_status(comm);
+}
+
+/* Any thread: logs the fault, once, and passes its cause on to the family. */
+void tt_comm_note_fault(tutti_comm *comm);
+
+bool tt_comm_idle(tutti_comm *comm);
+
+/* Until the GPU is idle or the communicator fails. */
+void tt_comm_await_gpu(tutti_comm *comm);
+void tt_comm_release_gpu(tutti_comm *comm);
+
+tutti_status tt_comm_poll(tutti_comm *comm);
+tutti_status tt_comm_sync(tutti_comm *comm);
+void tt_comm_abort(tutti_comm *comm);
+void tt_comm_raise_abort(tutti_comm *comm); /* with `join_lock` held */
+tutti_status tt_comm_destroy(tutti_comm *comm);
+
+/* issue.c */
+
+/* Numbers a checked call, and runs or enqueues it. */
+tutti_status tt_comm_issue(tutti_comm *comm, tt_call *call);
+
+/* Keeps a copy of a checked call for tt_comm_flush. */
+tutti_status tt_comm_queue(tutti_comm *comm, const tt_call *call);
+
+/* Where the next queued call goes, if there is room already. One without `parts` may be written
+ * straight there, and then counted with tt_comm_count_queued. */
+static inline tt_call *tt_comm_vacancy(const tutti_comm *comm)
+{
+    bool room = (comm->queued + 1) * sizeof(tt_call) <= comm->queue.capacity;
+    return room ? (tt_call *)comm->queue.data + comm->queued : NULL;
+}
+
+static inline void tt_comm_count_queued(tutti_comm *comm, tt_kind kind, const void *stream)
+{
+    comm->queued++;
+    comm->queue_contents |= (stream == TUTTI_HOST ? TT_HOST_CALLS : TT_GPU_CALLS) |
+                            (tt_kind_is_collective(kind) ? TT_COLLECTIVES : TT_TRANSFERS);
+}
+
+/* Issues the queued calls of a list of communicators. With a request, host calls go on after it. */
+tutti_status tt_comm_flush(tutti_comm *first, tutti_request *request);
+
+void tt_calls_free_parts(const tt_call *calls, size_t count);
+
+/* shrink.c */
+tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count,
+                            tutti_comm **survivors);
+
+#endif

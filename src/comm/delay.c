@@ -1,0 +1,223 @@
+/* Follows who waits for whom, to find the rank that is really late, or a circle. */
+#include "base/log.h"
+#include "boot/history.h"
+#include "comm/comm.h"
+
+/* A rank whose heartbeat has missed this much may be stopped, so its last stall means nothing. */
+#define STALE_AFTER (400 * TT_MILLISECOND)
+#define MAX_LINKS_SHOWN 8
+
+/* One block reports a kernel's wait, while another may have work and be kept from running. */
+#define TICKS_FOR_A_BUSY_GPU (5 * TT_SECOND / TT_CONTROL_TICK)
+
+static bool is_waiting(const tutti_comm *comm, int rank, tt_wait *wait)
+{
+    return !tt_roster_gone(&comm->roster, rank) && tt_liveness_silence(comm, rank) < STALE_AFTER &&
+           tt_wait_read(&comm->roster, rank, wait);
+}
+
+/* The ranks that must make a further call before this stall can end. */
+static tt_rank_set debtors_of(const tt_roster *roster, const tt_stall *stall)
+{
+    tt_rank_set debtors = {{0}};
+    if (tt_kind_is_collective(stall->call.kind)) {
+        for (int rank = 0; rank < roster->size; rank++)
+            if (tt_history_started(&roster->seats[rank]) < stall->call.number)
+                tt_rank_set_add(&debtors, rank);
+    } else if (stall->peer >= 0) {
+        tt_rank_set_add(&debtors, stall->peer);
+    }
+    return debtors;
+}
+
+/* One rank that `wait` depends on and that is itself waiting, or -1. One that has refused a message
+ * waits for nobody, and its own monitor says why. */
+static int next_in_chain(const tutti_comm *comm, const tt_wait *wait, tt_wait *next)
+{
+    tt_rank_set debtors = debtors_of(&comm->roster, &wait->stall);
+    TT_EACH_RANK (rank, &debtors)
+        if (is_waiting(comm, rank, next) && !next->stall.refused)
+            return rank;
+    return -1;
+}
+
+/* Whether a stall is the one that was noted, and has been confirmed since. If not, notes it. */
+static bool has_persisted(tt_wait *noted, const tt_wait *wait)
+{
+    uint64_t grace = wait->source == TT_STALL_GPU ? TICKS_FOR_A_BUSY_GPU : 0;
+    if (noted->stall.since == wait->stall.since && noted->source == wait->source)
+        return tt_wait_confirmed(wait, noted->stall.reports + grace);
+    *noted = *wait;
+    return false;
+}
+
+/* A circle is real only if all its members were in their stalls at one moment, and every one has
+ * looked again since; so any change starts the count afresh for all. */
+static void check_for_deadlock(tutti_comm *comm, const tt_wait *own)
+{
+    tt_peer_watch *peers = comm->monitor.peers;
+    tt_verdict verdict;
+    tt_verdict_start(&verdict, TUTTI_ERR_MISMATCH);
+    tt_rank_set *circle = &verdict.fault.culprits;
+    tt_text_add(&verdict.text, "the calls do not match, and wait for each other: rank %d",
+                comm->rank);
+    bool unchanged = true;
+    bool confirmed = true;
+    tt_wait wait = *own;
+    int rank = comm->rank;
+    for (int links = 0; rank >= 0 && !tt_rank_set_has(circle, rank); links++) {
+        tt_rank_set_add(circle, rank);
+        unchanged &= peers[rank].in_cycle.stall.since == wait.stall.since;
+        confirmed &= has_persisted(&peers[rank].in_cycle, &wait);
+        tt_wait current = wait;
+        rank = next_in_chain(comm, &current, &wait);
+        if (links < MAX_LINKS_SHOWN) {
+            tt_text_add(&verdict.text, "%s waits in ", links ? ", which" : "");
+            tt_text_add_call(&verdict.text, &current.stall.call);
+            tt_text_add(&verdict.text, " for rank %d", rank);
+        } else if (links == MAX_LINKS_SHOWN) {
+            tt_text_add(&verdict.text, ", and so on");
+        }
+    }
+    if (rank == comm->rank && confirmed)
+        tt_verdict_raise(&verdict, &comm->roster);
+    if (rank != comm->rank || !unchanged) {
+        TT_EACH_RANK (member, circle)
+            if (!tt_wait_read(&comm->roster, member, &peers[member].in_cycle))
+                peers[member].in_cycle.stall.since = 0;
+    }
+}
+
+/* The ranks at the ends of all chains of waiting that start here. */
+static tt_rank_set find_stragglers(const tutti_comm *comm, const tt_wait *own)
+{
+    tt_rank_set stragglers = {{0}};
+    tt_rank_set reached = {{0}};
+    int *queue = comm->monitor.queue;
+    queue[0] = comm->rank;
+    tt_rank_set_add(&reached, comm->rank);
+    uint64_t expanded = 0; /* a collective whose debtors are queued already */
+    for (int next = 0, queued = 1; next < queued; next++) {
+        tt_wait wait = *own;
+        if (next > 0 && !is_waiting(comm, queue[next], &wait)) {
+            tt_rank_set_add(&stragglers, queue[next]);
+            continue;
+        }
+        bool collective = tt_kind_is_collective(wait.stall.call.kind);
+        if (collective && wait.stall.call.number == expanded)
+            continue;
+        tt_rank_set debtors = debtors_of(&comm->roster, &wait.stall);
+        if (collective && tt_rank_set_count(&debtors) > 0)
+            expanded = wait.stall.call.number;
+        else if (wait.stall.peer >= 0)
+            tt_rank_set_add(&debtors, wait.stall.peer); /* it has begun, and is slow or stopped */
+        TT_EACH_RANK (rank, &debtors) {
+            if (!tt_rank_set_has(&reached, rank))
+                queue[queued++] = rank;
+            tt_rank_set_add(&reached, rank);
+        }
+    }
+    return stragglers;
+}
+
+static int member_with_family_rank(const tt_roster *roster, int family_rank)
+{
+    for (int rank = 0; rank < roster->size; rank++)
+        if (tt_roster_family_rank(roster, rank) == family_rank)
+            return rank;
+    return -1;
+}
+
+/* Stragglers may themselves be waiting, in other communicators of the family. */
+typedef struct {
+    tt_rank_set here;      /* causes, as ranks of this communicator */
+    tt_rank_set elsewhere; /* causes that are not members, as family ranks */
+    tt_rank_set proxies;   /* the members that those hold up */
+    bool circular;         /* a straggler is held up, elsewhere, by itself or by this rank */
+    int32_t blame;         /* one of the causes, to pass on */
+    int32_t loss;          /* what one of the stragglers has lost elsewhere, or 0 */
+} causes;
+
+static causes find_causes(const tutti_comm *comm, const tt_wait *wait)
+{
+    const tt_roster *roster = &comm->roster;
+    tt_rank_set stragglers = find_stragglers(comm, wait);
+    causes found = {0};
+    TT_EACH_RANK (rank, &stragglers) {
+        const tt_seat *seat = &roster->seats[rank];
+        int32_t blame = tt_liveness_silence(comm, rank) < STALE_AFTER ? tt_seat_blame(seat) : 0;
+        /* A loss stays noted while the rank goes on without the lost one, so it is only a hint. */
+        if (blame < 0) {
+            found.loss = blame;
+            blame = 0;
+        }
+        int cause = blame ? tt_blame_rank(blame) : tt_roster_family_rank(roster, rank);
+        int member = blame ? member_with_family_rank(roster, cause) : rank;
+        found.circular |= blame && (member == rank || member == comm->rank);
+        found.blame = 1 + cause;
+        if (member >= 0) {
+            tt_rank_set_add(&found.here, member == comm->rank ? rank : member);
+        } else {
+            tt_rank_set_add(&found.elsewhere, cause);
+            tt_rank_set_add(&found.proxies, rank);
+        }
+    }
+    return found;
+}
+
+static void describe_delay(const tutti_comm *comm, const tt_wait *wait, const causes *found,
+                           tt_verdict *verdict)
+{
+    tt_text *text = &verdict->text;
+    tt_verdict_start(verdict, TUTTI_ERR_TIMEOUT);
+    tt_text_add_call(text, &wait->stall.call);
+    tt_text_add(text, " has waited %.1f s for ", (double)comm->monitor.stalled_for / TT_SECOND);
+    int first = tt_rank_set_next(&found->here, 0);
+    verdict->fault.culprits = first >= 0 ? found->here : found->proxies;
+    if (first >= 0) {
+        tt_text_add_culprits(text, &found->here);
+        int family_rank = tt_roster_family_rank(&comm->roster, first);
+        if (family_rank != first && tt_rank_set_count(&found->here) == 1)
+            tt_text_add(text, " (" TT_FAMILY_RANK ")", family_rank);
+        if (found->circular)
+            tt_text_add(text, ": ranks wait for each other in different communicators");
+        else if (tt_liveness_silence(comm, first) >= STALE_AFTER)
+            tt_text_add(text, ": stopped or frozen%s",
+                        tt_roster_is_local(&comm->roster, first) ? "" : ", or cut off");
+        else
+            tt_text_add(text, ": alive, but late");
+        if (found->loss)
+            tt_text_add(text, ", after losing " TT_FAMILY_RANK, tt_blame_rank(found->loss));
+    } else if (tt_rank_set_count(&found->elsewhere) > 0) {
+        tt_text_add_culprits(text, &found->elsewhere);
+        tt_text_add(text, " of the original communicator, which holds up a member of this one");
+    } else {
+        tt_text_add(text, "ranks that are all waiting too");
+    }
+}
+
+void tt_delay_check(tutti_comm *comm, const tt_wait *wait)
+{
+    tt_monitor *monitor = &comm->monitor;
+    check_for_deadlock(comm, wait);
+    causes found = find_causes(comm, wait);
+    if (found.blame)
+        tt_family_note(comm->family, found.blame);
+
+    int64_t timeout = comm->options.settings.timeout;
+    /* A short timeout is stretched until stopped ranks stand out and blame has had time to travel.
+     */
+    bool overdue =
+        timeout != 0 && monitor->stalled_for >= TT_MAX(timeout, STALE_AFTER + TT_CONTROL_TICK);
+    bool notable = monitor->next_warning != 0 && monitor->stalled_for >= monitor->next_warning;
+    if (!overdue && !notable)
+        return;
+    tt_verdict verdict;
+    describe_delay(comm, wait, &found, &verdict);
+    if (overdue) {
+        tt_verdict_raise(&verdict, &comm->roster);
+    } else {
+        tt_log(TT_LOG_WARN, comm->rank, "%s", verdict.fault.message);
+        monitor->next_warning *= 2;
+    }
+}

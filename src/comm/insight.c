@@ -1,0 +1,185 @@
+#include <unistd.h>
+
+#include "comm/comm.h"
+#include "insight/board.h"
+#include "insight/nvtx.h"
+#include "insight/stats.h"
+#include "insight/trace.h"
+
+/* Kernels' waits are known only as totals, so ranks compare them over stretches of this length. */
+#define GPU_OCCASION (200 * TT_MILLISECOND)
+
+/* It tells communicators apart, and gives away too little of the venue to find it. */
+static uint64_t name_of(tt_venue venue)
+{
+    return venue.high | venue.low ? tt_mix(tt_mix(venue.high) + venue.low) : 0;
+}
+
+/* For ranks that began without a ticket. */
+static uint64_t name_once_met(const tt_roster *roster)
+{
+    if (!roster->overlay)
+        return name_of((tt_venue){roster->header->serial});
+    uint64_t name;
+    memcpy(&name,
+           tt_secret_derive(&roster->secret, "name", &roster->size, sizeof roster->size).bytes,
+           sizeof name);
+    return name;
+}
+
+tutti_status tt_insight_open(tutti_comm *comm)
+{
+    tt_insight *insight = &comm->insight;
+    const tt_settings *settings = &comm->options.settings;
+    const tt_insight *parent = comm->parent ? &comm->parent->insight : NULL;
+    if (!insight->ledger) {
+        uint64_t origin =
+            parent && parent->ledger ? tt_counter_read(&parent->ledger->communicator) : 0;
+        TT_TRY(tt_board_add(comm->rank, comm->size, name_of(comm->entry.ticket.venue), origin,
+                            &insight->ledger));
+        insight->ledger->profiles = settings->profile;
+    }
+    if (!settings->trace || insight->trace_file)
+        return TUTTI_OK;
+    insight->trace_file = parent ? parent->trace_file : NULL;
+    const char *path = getenv("TUTTI_TRACE");
+    return insight->trace_file ? TUTTI_OK
+                               : tt_trace_file_open(path ? path : "", &insight->trace_file);
+}
+
+/* A process that is one rank stays under the number that it first had, however it comes by further
+ * communicators: frameworks make their subgroups with ids. */
+static int trace_pid_of(const tutti_comm *comm)
+{
+    if (comm->parent && comm->parent->insight.trace_file)
+        return comm->parent->insight.trace_pid;
+    if (tt_board_has_sibling(comm->insight.ledger))
+        return comm->rank;
+    /* Relaxed: one word, with the process in it so that a forked child does not heed it. */
+    static _Atomic uint64_t first;
+    uint64_t known = atomic_load_explicit(&first, memory_order_relaxed);
+    if (known >> 32 == (uint64_t)getpid())
+        return (int)(uint32_t)known;
+    if (comm->size > 1)
+        atomic_store_explicit(&first, (uint64_t)getpid() << 32 | (uint32_t)comm->rank,
+                              memory_order_relaxed);
+    return comm->rank;
+}
+
+static tutti_status start_trace(tutti_comm *comm)
+{
+    tt_insight *insight = &comm->insight;
+    insight->trace_pid = trace_pid_of(comm);
+    if (comm->roster.topology.machines > 1 && !comm->parent) {
+        TT_TRY(tt_clocks_align(comm));
+        tt_ledger_clear(insight->ledger);
+    }
+    return tt_trace_create(insight->trace_file, insight->ledger, insight->trace_pid,
+                           &insight->ledger->trace);
+}
+
+static tutti_status read_kernels(tutti_comm *comm, tt_account *account)
+{
+    *account = (tt_account){.waited = calloc((size_t)comm->size, sizeof *account->waited)};
+    if (!account->waited)
+        return TT_FAIL_SYSTEM("cannot allocate the statistics");
+    if (comm->gpu)
+        tt_gpu_account(comm->gpu, account);
+    return TUTTI_OK;
+}
+
+static void note_gpu_delay(tutti_comm *comm)
+{
+    tt_insight *insight = &comm->insight;
+    tt_ledger *ledger = insight->ledger;
+    int64_t occasion = tt_now() / GPU_OCCASION;
+    tt_account kernels;
+    if (occasion == insight->gpu_occasion || !tt_counter_read(ledger->enqueued.words) ||
+        read_kernels(comm, &kernels) != TUTTI_OK)
+        return;
+    tt_delay delay = {(uint64_t)occasion, 0, -1};
+    uint64_t longest = 0;
+    for (int rank = 0; rank < comm->size; rank++) {
+        uint64_t before = insight->gpu_waited ? insight->gpu_waited[rank] : 0;
+        uint64_t waited = kernels.waited[rank] - TT_MIN(before, kernels.waited[rank]);
+        delay.nanoseconds += waited;
+        delay.peer = waited > longest ? rank : delay.peer;
+        longest = TT_MAX(longest, waited);
+    }
+    tt_delays_add(&ledger->delays[TUTTI_MEMORY_GPU], delay);
+    tt_counter_add(&ledger->gpu_waited, delay.nanoseconds);
+    free(insight->gpu_waited);
+    insight->gpu_waited = kernels.waited;
+    insight->gpu_occasion = occasion;
+}
+
+static void tick(tt_watcher *watcher, int64_t elapsed)
+{
+    (void)elapsed;
+    tutti_comm *comm = (tutti_comm *)((char *)watcher - offsetof(tutti_comm, insight.watcher));
+    tt_stall stall;
+    tt_holdup holdup = {0};
+    if (tt_roster_read_stall(&comm->roster, comm->rank, TT_STALL_GPU, &stall))
+        holdup = (tt_holdup){stall.call, stall.peer, tt_now() - stall.since};
+    tt_seqlock_write(comm->insight.ledger->gpu_holdup.words, &holdup, sizeof holdup);
+    note_gpu_delay(comm);
+}
+
+tutti_status tt_insight_start(tutti_comm *comm)
+{
+    tt_insight *insight = &comm->insight;
+    tt_ledger *ledger = insight->ledger;
+    if (!tt_counter_read(&ledger->communicator))
+        tt_counter_set(&ledger->communicator, name_once_met(&comm->roster));
+    /* Relaxed: this phase publishes nothing. The monitor may have noted a failure already. */
+    atomic_compare_exchange_strong_explicit(&ledger->phase, &(uint32_t){TT_LEDGER_JOINING},
+                                            TT_LEDGER_READY, memory_order_relaxed,
+                                            memory_order_relaxed);
+    if (comm->size > 1) {
+        insight->watcher.tick = tick;
+        tt_control_add_watcher(&insight->watcher);
+    }
+    insight->annotates = tt_nvtx_wanted();
+    return insight->trace_file ? start_trace(comm) : TUTTI_OK;
+}
+
+tutti_status tt_insight_visit(tutti_comm *comm, tutti_stat_fn *visit, void *context)
+{
+    if (!comm->insight.ledger)
+        return TUTTI_OK;
+    tt_account kernels;
+    TT_TRY(read_kernels(comm, &kernels));
+    tt_stats_visit(comm->insight.ledger, &kernels, visit, context);
+    free(kernels.waited);
+    return TUTTI_OK;
+}
+
+void tt_insight_stop(tutti_comm *comm)
+{
+    if (comm->insight.watcher.tick)
+        tt_control_remove_watcher(&comm->insight.watcher);
+    if (comm->options.settings.stats)
+        tt_insight_visit(comm, tt_stats_log, &comm->rank);
+}
+
+void tt_insight_close(tutti_comm *comm)
+{
+    tt_ledger *ledger = comm->insight.ledger;
+    if (!ledger)
+        return;
+    if (ledger->trace)
+        tt_trace_destroy(ledger->trace);
+    free(comm->insight.gpu_waited);
+    tt_board_remove(ledger);
+}
+
+void tt_insight_push_group(const tutti_comm *comm, const tt_call *calls, size_t count)
+{
+    uint64_t bytes = 0;
+    bool alike = count > 0;
+    for (size_t i = 0; i < count; i++) {
+        bytes += tt_call_bytes(&calls[i], comm->size);
+        alike &= calls[i].signature.kind == calls[0].signature.kind;
+    }
+    tt_nvtx_push(alike ? tt_kind_name(calls[0].signature.kind) : "group", bytes);
+}

@@ -1,0 +1,40 @@
+/* A communicator's statistics, trace and profiler ranges. */
+#ifndef TT_COMM_INSIGHT_H
+#define TT_COMM_INSIGHT_H
+
+#include "boot/control.h"
+#include "insight/ledger.h"
+#include "insight/trace_file.h"
+
+typedef struct {
+    tt_ledger *ledger; /* NULL only if init has failed */
+    bool annotates;    /* a profiler wants NVTX ranges */
+    tt_trace_file *trace_file;
+    int trace_pid;
+
+    /* For the control thread, which passes on what only it sees of the GPU. */
+    tt_watcher watcher;
+    int64_t gpu_occasion;
+    uint64_t *gpu_waited; /* per rank, as that occasion began */
+} tt_insight;
+
+/* Before the meeting, so that a rank that is stuck there can be seen, and so that no rank is done
+ * with the trace's file before all have it. It may be repeated after a failure. */
+tutti_status tt_insight_open(tutti_comm *comm);
+
+/* The end of init. A trace of several machines has their ranks compare clocks here. */
+tutti_status tt_insight_start(tutti_comm *comm);
+
+/* Once the work has ended, and before the executors do; then after them. */
+void tt_insight_stop(tutti_comm *comm);
+void tt_insight_close(tutti_comm *comm);
+
+tutti_status tt_insight_visit(tutti_comm *comm, tutti_stat_fn *visit, void *context);
+
+/* As tt_nvtx_push, for one communicator's calls in a group. */
+void tt_insight_push_group(const tutti_comm *comm, const tt_call *calls, size_t count);
+
+/* clocks.c: collective. Gives every rank's trace the time of rank 0's. */
+tutti_status tt_clocks_align(tutti_comm *comm);
+
+#endif

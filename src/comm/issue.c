@@ -1,0 +1,340 @@
+/* Numbers calls, and hands them to the executors in issue order. */
+#include <inttypes.h>
+
+#include "base/outcome.h"
+#include "boot/history.h"
+#include "comm/worker.h"
+#include "insight/nvtx.h"
+
+/* In `queue_contents`, in place of TT_HOST_CALLS. */
+#define HOST_CALLS_BY_PROXY (TT_PARTS << 1)
+
+static bool is_host_call(const tt_call *call)
+{
+    return call->stream == TUTTI_HOST;
+}
+
+/* Whoever runs the calls that a counter counts has it to itself: a proxy for its own, or the
+ * worker while it has any. */
+static uint64_t *counter_of(tutti_comm *comm, const tt_signature *call)
+{
+    return tt_kind_is_collective(call->kind)
+               ? &comm->collectives
+               : &comm->transfers[(call->kind == TT_RECV ? comm->size : 0) + call->root];
+}
+
+static void give_number(tutti_comm *comm, tt_signature *call)
+{
+    call->number = ++*counter_of(comm, call);
+}
+
+void tt_comm_number(tutti_comm *comm, tt_call *calls, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (calls[i].signature.number == 0)
+            give_number(comm, &calls[i].signature);
+}
+
+/* Earlier work that runs elsewhere comes first. */
+static tutti_status settle(tutti_comm *comm, bool for_host)
+{
+    /* Relaxed: only this thread sets it. */
+    bool has_worker = atomic_load_explicit(&comm->worker, memory_order_relaxed) != NULL;
+    if (TT_LIKELY(!has_worker && !(for_host && comm->gpu_busy)))
+        return TUTTI_OK;
+    tt_worker_drain(comm);
+    if (for_host)
+        tt_comm_await_gpu(comm);
+    return tt_comm_usable(comm);
+}
+
+static tutti_status find_ways(tutti_comm *comm, const tt_call *calls, size_t count, bool alone)
+{
+    for (const tt_call *call = calls; call < calls + count; call++) {
+        if (is_host_call(call) || TT_LIKELY(tt_gpu_knows_way(comm->gpu, call)))
+            continue;
+        tt_call next = *call;
+        next.signature.number = *counter_of(comm, &call->signature) + 1;
+        TT_TRY(tt_gpu_find_way(comm->gpu, &next, alone));
+    }
+    return TUTTI_OK;
+}
+
+static void take_turn(void *self, tt_call *calls, size_t count, bool replayed)
+{
+    /* A graph is launched without the library, so nobody has waited for the worker yet. */
+    if (replayed)
+        tt_worker_await_from_proxy(self);
+    tt_comm_number(self, calls, count);
+}
+
+/* Their ways are known. */
+static tt_gpu_batch gpu_batch_of(tutti_comm *comm, tt_call *calls, size_t count)
+{
+    comm->gpu_busy = true;
+    for (tt_call *call = calls; call < calls + count; call++) {
+        if (tt_gpu_is_proxied(comm->gpu, call))
+            continue;
+        tt_comm_number(comm, call, 1);
+        if (tt_kind_is_collective(call->signature.kind))
+            tt_gpu_note_collective(comm->gpu, call->signature.number);
+        tt_history_record(comm->roster.own, &call->signature);
+        tt_ledger_enqueue(comm->insight.ledger, call);
+    }
+    return (tt_gpu_batch){comm->gpu, calls, count, comm->host, {take_turn, comm}};
+}
+
+static tutti_status enqueue_alone(tutti_comm *comm, tt_call *call)
+{
+    TT_TRY(find_ways(comm, call, 1, true));
+    tt_gpu_batch batch = gpu_batch_of(comm, call, 1);
+    return tt_gpu_enqueue(&batch, 1);
+}
+
+static bool is_to_self(const tutti_comm *comm, const tt_call *call, tt_kind kind)
+{
+    return call->signature.kind == kind && call->signature.root == comm->rank;
+}
+
+static tutti_status check_transfers_to_self(const tutti_comm *comm, const tt_call *calls,
+                                            size_t count)
+{
+    const tt_call *end = calls + count;
+    for (const tt_call *send = calls, *receive = calls;; send++, receive++) {
+        while (send < end && !is_to_self(comm, send, TT_SEND))
+            send++;
+        while (receive < end && !is_to_self(comm, receive, TT_RECV))
+            receive++;
+        if (send == end && receive == end)
+            return TUTTI_OK;
+        if (send == end || receive == end || is_host_call(send) != is_host_call(receive))
+            return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                           "rank %d has a %s itself, which needs the matching %s, on the same kind "
+                           "of memory, in the same group",
+                           comm->rank, send == end ? "receive from" : "send to",
+                           send == end ? "send" : "receive");
+        if (send->count != receive->count) {
+            char sent[TT_SIGNATURE_TEXT_BYTES];
+            char received[TT_SIGNATURE_TEXT_BYTES];
+            tt_error_set("its message to itself does not match: %s is %" PRIu64
+                         " bytes, but %s is %" PRIu64,
+                         tt_signature_describe(&send->signature, sent), send->count,
+                         tt_signature_describe(&receive->signature, received), receive->count);
+            return tt_roster_raise_own(&comm->roster, TUTTI_ERR_MISMATCH);
+        }
+    }
+}
+
+TT_ALWAYS_INLINE tutti_status issue(tutti_comm *comm, tt_call *call)
+{
+    if (!tt_kind_is_collective(call->signature.kind))
+        TT_TRY(check_transfers_to_self(comm, call, 1));
+    TT_TRY(settle(comm, is_host_call(call)));
+    tutti_status status;
+    if (is_host_call(call)) {
+        give_number(comm, &call->signature);
+        status = tt_host_call(comm->host, call);
+    } else {
+        status = enqueue_alone(comm, call);
+    }
+    if (TT_UNLIKELY(status != TUTTI_OK))
+        tt_comm_report(comm);
+    return status;
+}
+
+TT_COLD static tutti_status issue_annotated(tutti_comm *comm, tt_call *call)
+{
+    tt_nvtx_push(tt_kind_name(call->signature.kind), tt_call_bytes(call, comm->size));
+    tutti_status status = issue(comm, call);
+    tt_nvtx_pop();
+    return status;
+}
+
+tutti_status tt_comm_issue(tutti_comm *comm, tt_call *call)
+{
+    return TT_UNLIKELY(comm->insight.annotates) ? issue_annotated(comm, call) : issue(comm, call);
+}
+
+static tutti_status keep_copy(tutti_comm *comm, const tt_call *call)
+{
+    TT_TRY(tt_buffer_reserve(&comm->queue, (comm->queued + 1) * sizeof *call, "a group"));
+    tt_call *copy = (tt_call *)comm->queue.data + comm->queued;
+    *copy = *call;
+    if (call->parts) {
+        size_t bytes = 2 * (size_t)comm->size * sizeof *call->parts;
+        copy->parts = malloc(bytes);
+        if (!copy->parts)
+            return TT_FAIL_SYSTEM("cannot allocate %zu bytes for a group", bytes);
+        memcpy(copy->parts, call->parts, bytes);
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tt_comm_queue(tutti_comm *comm, const tt_call *call)
+{
+    /* Without this call, the group's later ones would pair up with the wrong ones of its peers. */
+    tutti_status status = keep_copy(comm, call);
+    if (TT_UNLIKELY(status != TUTTI_OK))
+        return tt_roster_raise_own(&comm->roster, status);
+    tt_comm_count_queued(comm, call->signature.kind, call->stream);
+    comm->queue_contents |= call->parts ? TT_PARTS : 0;
+    return TUTTI_OK;
+}
+
+void tt_calls_free_parts(const tt_call *calls, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        free(calls[i].parts);
+}
+
+static bool mixes_transfers_only(const tutti_comm *comm)
+{
+    return comm->queue_contents == (TT_HOST_CALLS | TT_GPU_CALLS | TT_TRANSFERS);
+}
+
+static int gpu_calls_first(const void *left, const void *right)
+{
+    const tt_call *a = left;
+    const tt_call *b = right;
+    if (is_host_call(a) != is_host_call(b))
+        return is_host_call(a) - is_host_call(b);
+    return (a->signature.number > b->signature.number) -
+           (a->signature.number < b->signature.number);
+}
+
+/* A group's transfers of both kinds must progress together. Kernels are enqueued first and not
+ * waited for. A proxy needs the host executor itself, so it takes the host's transfers along. */
+static tutti_status prepare_mixed_transfers(tutti_comm *comm)
+{
+    tt_call *calls = comm->queue.data;
+    TT_TRY(settle(comm, true));
+    TT_TRY(find_ways(comm, calls, comm->queued, false));
+    tt_comm_number(comm, calls, comm->queued);
+    for (size_t i = 0; i < comm->queued; i++) {
+        if (!is_host_call(&calls[i]) && tt_gpu_is_proxied(comm->gpu, &calls[i])) {
+            comm->queue_contents = TT_GPU_CALLS | TT_TRANSFERS | HOST_CALLS_BY_PROXY;
+            return TUTTI_OK;
+        }
+    }
+    qsort(calls, comm->queued, sizeof *calls, gpu_calls_first);
+    return TUTTI_OK;
+}
+
+static tutti_status await_host_calls_by_proxy(tutti_comm *comm)
+{
+    tt_comm_await_gpu(comm);
+    tt_gpu_await_proxy(comm->gpu);
+    return tt_comm_usable(comm);
+}
+
+static tutti_status prepare(tutti_comm *comm, tutti_request *request)
+{
+    TT_TRY(tt_comm_usable(comm));
+    if (comm->queue_contents & TT_TRANSFERS)
+        TT_TRY(check_transfers_to_self(comm, comm->queue.data, comm->queued));
+    if (mixes_transfers_only(comm))
+        return prepare_mixed_transfers(comm);
+    if (!request || comm->queue_contents & TT_GPU_CALLS)
+        return TUTTI_OK;
+    tutti_status status = tt_worker_submit(comm, request);
+    return status == TUTTI_OK ? status : tt_roster_raise_own(&comm->roster, status);
+}
+
+/* Takes the communicator's next calls if they are of the wanted kind, and says how many. */
+static size_t take_calls(tutti_comm *comm, bool for_host, tt_call **taken, tt_outcome *outcome)
+{
+    tt_call *calls = comm->queue.data;
+    size_t start = comm->flushed;
+    if (start == comm->queued ||
+        (comm->queue_contents & TT_HOST_CALLS && is_host_call(&calls[start])) != for_host)
+        return 0;
+    if (!tt_outcome_add(outcome, mixes_transfers_only(comm) ? tt_comm_usable(comm)
+                                                            : settle(comm, for_host))) {
+        comm->flushed = comm->queued;
+        return 0;
+    }
+    if (!(comm->queue_contents & (for_host ? TT_GPU_CALLS : TT_HOST_CALLS)))
+        comm->flushed = comm->queued;
+    while (comm->flushed < comm->queued && is_host_call(&calls[comm->flushed]) == for_host)
+        comm->flushed++;
+    *taken = &calls[start];
+    return comm->flushed - start;
+}
+
+/* False once nothing is left. */
+static bool issue_next_calls(tutti_comm *first, tt_outcome *outcome)
+{
+    tt_gpu_batch *on_gpu = first->batches.data;
+    size_t gpu_count = 0;
+    for (tutti_comm *comm = first; comm; comm = comm->next_in_group) {
+        tt_call *calls;
+        size_t count = take_calls(comm, false, &calls, outcome);
+        if (count == 0)
+            continue;
+        if (tt_outcome_add(outcome,
+                           find_ways(comm, calls, count, count == 1 && !first->next_in_group)))
+            on_gpu[gpu_count++] = gpu_batch_of(comm, calls, count);
+        else
+            comm->flushed = comm->queued;
+    }
+    if (gpu_count > 0)
+        tt_outcome_add(outcome, tt_gpu_enqueue(on_gpu, gpu_count));
+
+    tt_host_batch *on_host = first->batches.data;
+    size_t host_count = 0;
+    for (tutti_comm *comm = first; comm; comm = comm->next_in_group) {
+        tt_call *calls;
+        size_t count = take_calls(comm, true, &calls, outcome);
+        if (count == 0)
+            continue;
+        tt_comm_number(comm, calls, count);
+        on_host[host_count++] = (tt_host_batch){comm->host, calls, count};
+    }
+    if (host_count > 0)
+        tt_outcome_add(outcome, tt_host_run(on_host, host_count));
+    return gpu_count + host_count > 0;
+}
+
+/* It goes on after a failure, since other communicators' peers are waiting. */
+static tutti_status flush(tutti_comm *first, tutti_request *request)
+{
+    tt_outcome outcome;
+    outcome.status = TUTTI_OK;
+    size_t count = 1;
+    for (tutti_comm *comm = first->next_in_group; comm; comm = comm->next_in_group)
+        count++;
+    size_t batch_bytes = count * TT_MAX(sizeof(tt_host_batch), sizeof(tt_gpu_batch));
+    if (tt_outcome_add(&outcome, tt_buffer_reserve(&first->batches, batch_bytes, "a group"))) {
+        for (tutti_comm *comm = first; comm; comm = comm->next_in_group)
+            if (!tt_outcome_add(&outcome, prepare(comm, request)))
+                comm->flushed = comm->queued;
+        while (issue_next_calls(first, &outcome))
+            continue;
+    } else {
+        for (tutti_comm *comm = first; comm; comm = comm->next_in_group)
+            if (tt_comm_phase(comm) == TT_READY)
+                tt_roster_raise_own(&comm->roster, tt_outcome_end(&outcome));
+    }
+    for (tutti_comm *comm = first; comm; comm = comm->next_in_group) {
+        if (comm->queue_contents & HOST_CALLS_BY_PROXY)
+            tt_outcome_add(&outcome, await_host_calls_by_proxy(comm));
+        if (comm->queue_contents & TT_PARTS)
+            tt_calls_free_parts(comm->queue.data, comm->queued);
+        comm->queued = comm->flushed = 0;
+        comm->queue_contents = 0;
+        comm->group = NULL;
+        if (outcome.status != TUTTI_OK)
+            tt_comm_report(comm);
+    }
+    return tt_outcome_end(&outcome);
+}
+
+tutti_status tt_comm_flush(tutti_comm *first, tutti_request *request)
+{
+    if (TT_LIKELY(!first->insight.annotates))
+        return flush(first, request);
+    tt_insight_push_group(first, first->queue.data, first->queued);
+    tutti_status status = flush(first, request);
+    tt_nvtx_pop();
+    return status;
+}

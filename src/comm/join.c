@@ -1,0 +1,256 @@
+/* Making and unmaking handles, and this process's list of them. */
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "comm/comm.h"
+#include "link/carrier.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t child_joined = PTHREAD_COND_INITIALIZER;
+static tutti_comm *all;
+
+static void lock_list(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_list(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void disown_in_child(void)
+{
+    /* Relaxed: a child has one thread. */
+    for (; all; all = all->next)
+        atomic_store_explicit(&all->phase, TT_INHERITED, memory_order_relaxed);
+    pthread_cond_init(&child_joined, NULL);
+    unlock_list();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(lock_list, unlock_list, disown_in_child);
+}
+
+/* A process that exits after its last call has not crashed, and should harm nobody. */
+__attribute__((destructor)) static void announce_exit(void)
+{
+    lock_list();
+    for (tutti_comm *comm = all; comm; comm = comm->next) {
+        if (tt_comm_phase(comm) != TT_READY)
+            continue;
+        if (comm->host)
+            tt_host_settle(comm->host);
+        tt_family_publish(comm->family, comm->roster.own);
+        tt_meeting_depart(&comm->roster, TT_SEAT_EXITED);
+    }
+    unlock_list();
+}
+
+tutti_status tt_comm_create(const tt_options *options, const tt_entry *entry, tutti_comm *parent,
+                            int *parent_ranks, tutti_comm **result)
+{
+    tutti_comm *comm = calloc(1, sizeof *comm);
+    tt_family *family = parent ? parent->family : calloc(1, sizeof *family);
+    if (!comm || !family) {
+        tutti_status status = TT_FAIL_SYSTEM("cannot allocate a communicator");
+        tt_entry_release(entry);
+        free(comm);
+        free(parent_ranks);
+        if (!parent)
+            free(family);
+        return status;
+    }
+    if (!parent)
+        family->rank = entry->rank;
+    /* Relaxed: the parent's reference keeps it alive meanwhile. */
+    atomic_fetch_add_explicit(&family->references, 1, memory_order_relaxed);
+    comm->family = family;
+    comm->rank = entry->rank;
+    comm->size = entry->size;
+    comm->options = *options;
+    comm->entry = *entry;
+    comm->parent = parent;
+    comm->parent_ranks = parent_ranks;
+    pthread_mutex_init(&comm->join_lock, NULL);
+    pthread_cond_init(&comm->joined, NULL);
+    lock_list();
+    comm->next = all;
+    all = comm;
+    unlock_list();
+    *result = comm;
+    return TUTTI_OK;
+}
+
+static bool is_hopeless(void *context, bool others_may_have_met, tt_fault *fault)
+{
+    tutti_comm *comm = context;
+    bool parent_aborted = comm->parent && atomic_load(&comm->parent->aborted);
+    if (atomic_load(&comm->aborted) || parent_aborted) {
+        tt_error_set("rank %d aborted the communicator during init", comm->rank);
+        *fault = tt_fault_from_error(TUTTI_ERR_ABORTED, comm->rank);
+        return true;
+    }
+    return comm->parent && !others_may_have_met && tt_parent_rules_out(comm, fault);
+}
+
+static tt_seat_state fate_in_parent(void *context, int rank)
+{
+    return tt_parent_fate(context, rank);
+}
+
+static tutti_status equip(tutti_comm *comm)
+{
+    const tt_options *options = &comm->options;
+    comm->transfers = calloc(2 * (size_t)comm->size, sizeof *comm->transfers);
+    if (!comm->transfers)
+        return TT_FAIL_SYSTEM("cannot allocate a communicator");
+    TT_TRY(tt_insight_open(comm));
+    const char *near = options->device.pci[0] ? options->device.pci : NULL;
+    TT_TRY(tt_host_create(&comm->roster, &options->settings, options->arithmetic, near,
+                          comm->insight.ledger, &comm->host));
+    TT_TRY(tt_gpu_create(&comm->roster, &options->device, &options->settings, options->max_blocks,
+                         &comm->gpu));
+    TT_TRY(tt_monitor_start(comm));
+    TT_TRY(tt_insight_start(comm));
+    char where[32] = "over shared memory";
+    if (comm->roster.overlay)
+        snprintf(where, sizeof where, "on %d machines", comm->roster.topology.machines);
+    tt_log(TT_LOG_INFO, comm->rank, "joined %d ranks %s, with %s arithmetic%s", comm->size, where,
+           options->arithmetic->name,
+           comm->roster.crowded ? "; there are more ranks than cores, so waits do not spin" : "");
+    return TUTTI_OK;
+}
+
+static void end_join(tutti_comm *comm, tt_phase phase)
+{
+    tt_entry_release(&comm->entry);
+    lock_list();
+    comm->parent = NULL;
+    pthread_cond_broadcast(&child_joined);
+    unlock_list();
+    pthread_mutex_lock(&comm->join_lock);
+    /* Before the phase, so that a poll never finds an aborted communicator in good health. */
+    if (phase == TT_READY && atomic_load(&comm->aborted))
+        tt_comm_raise_abort(comm);
+    /* Release: pairs with tt_comm_phase. */
+    atomic_store_explicit(&comm->phase, phase, memory_order_release);
+    pthread_cond_broadcast(&comm->joined);
+    pthread_mutex_unlock(&comm->join_lock);
+}
+
+static void *attend(void *context)
+{
+    tutti_comm *comm = context;
+    tt_insight_open(comm); /* if it fails, it does so again where all ranks hear of it */
+    const tt_gpu_device *device = &comm->options.device;
+    tt_invitation invitation = {.ticket = comm->entry.ticket,
+                                .source = comm->entry.source.fetch ? &comm->entry.source : NULL,
+                                .rank = comm->rank,
+                                .size = comm->size,
+                                .family_rank = comm->family->rank,
+                                .link_bytes =
+                                    tt_host_link_bytes(TT_MIN(comm->size, TT_MAX_LOCAL_RANKS + 1)),
+                                .settings = &comm->options.settings,
+                                .device = device->context ? device->uuid : NULL,
+                                .sees_rdma = tt_carrier_sees_rdma,
+                                .losses_show_elsewhere = comm->parent != NULL,
+                                .hopeless = is_hopeless,
+                                .context = comm};
+    if (comm->parent && comm->parent->roster.overlay) {
+        invitation.parent = &comm->parent->roster;
+        invitation.parent_ranks = comm->parent_ranks;
+        invitation.fate_elsewhere = comm->shrink_round != 0 ? fate_in_parent : NULL;
+    }
+    tutti_status status = tt_meeting_attend(&invitation, &comm->roster, &comm->join_fault);
+    bool met = comm->roster.own != NULL;
+    if (status == TUTTI_OK)
+        status = equip(comm);
+    if (met && status != TUTTI_OK)
+        tt_roster_raise_own(&comm->roster, status);
+    comm->join_failed = status != TUTTI_OK;
+    end_join(comm, met ? TT_READY : TT_NEVER_MET);
+    return NULL;
+}
+
+tutti_status tt_comm_await_join(tutti_comm *comm)
+{
+    pthread_mutex_lock(&comm->join_lock);
+    while (tt_comm_phase(comm) == TT_JOINING)
+        pthread_cond_wait(&comm->joined, &comm->join_lock);
+    pthread_mutex_unlock(&comm->join_lock);
+    /* What quicker ranks have done to the communicator since is for its first call to report. */
+    return comm->join_failed ? tt_comm_report(comm) : TUTTI_OK;
+}
+
+tutti_status tt_comm_join(tutti_comm *comm)
+{
+    attend(comm);
+    return tt_comm_await_join(comm);
+}
+
+tutti_status tt_comm_join_in_background(tutti_comm *comm)
+{
+    tutti_status status = tt_thread_start(&comm->joiner, "tutti-init", attend, comm);
+    comm->has_joiner = status == TUTTI_OK;
+    if (status != TUTTI_OK) {
+        comm->join_fault = tt_fault_from_error(status, comm->rank);
+        comm->join_failed = true;
+        end_join(comm, TT_NEVER_MET);
+    }
+    return status;
+}
+
+static bool has_joining_child(const tutti_comm *comm)
+{
+    const tutti_comm *other = all;
+    while (other && other->parent != comm)
+        other = other->next;
+    return other != NULL;
+}
+
+static void unlist(tutti_comm *comm)
+{
+    lock_list();
+    /* Such a child reads this roster. */
+    while (has_joining_child(comm))
+        pthread_cond_wait(&child_joined, &lock);
+    for (tutti_comm **link = &all; *link; link = &(*link)->next) {
+        if (*link == comm) {
+            *link = comm->next;
+            break;
+        }
+    }
+    unlock_list();
+}
+
+void tt_comm_free(tutti_comm *comm)
+{
+    if (comm->has_joiner)
+        pthread_join(comm->joiner, NULL);
+    unlist(comm);
+    if (tt_comm_phase(comm) == TT_READY) {
+        tt_insight_stop(comm);
+        tt_monitor_stop(comm);
+        if (comm->gpu)
+            tt_gpu_destroy(comm->gpu);
+        if (comm->host)
+            tt_host_destroy(comm->host);
+        tt_family_publish(comm->family, comm->roster.own);
+        tt_meeting_leave(&comm->roster);
+    }
+    tt_insight_close(comm);
+    /* Acquire and release: the last handle frees what the others wrote. */
+    if (atomic_fetch_sub_explicit(&comm->family->references, 1, memory_order_acq_rel) == 1)
+        free(comm->family);
+    pthread_mutex_destroy(&comm->join_lock);
+    pthread_cond_destroy(&comm->joined);
+    free(comm->transfers);
+    free(comm->parts.data);
+    free(comm->queue.data);
+    free(comm->batches.data);
+    free(comm->parent_ranks);
+    free(comm);
+}

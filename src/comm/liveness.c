@@ -1,0 +1,211 @@
+/* Finds ranks that have died, fallen silent or left, and whether a stall is for one of them. */
+#include "boot/history.h"
+#include "boot/overlay/overlay.h"
+#include "comm/comm.h"
+
+/* A heartbeat that has missed this much is worth asking the kernel about. */
+#define PROBE_AFTER (2 * TT_CONTROL_TICK)
+
+/* News of silence starts later for some remote ranks than for others, by up to this. */
+#define SILENCE_SPREAD (800 * TT_MILLISECOND)
+/* For what a remote rank sent before it went to be read. */
+#define DATA_IN_FLIGHT (250 * TT_MILLISECOND)
+
+static bool is_shrinking(const tt_roster *roster, int rank)
+{
+    /* Acquire: it has then started all the calls that it ever will. */
+    return atomic_load_explicit(&roster->seats[rank].shrink_round, memory_order_acquire) != 0;
+}
+
+int64_t tt_liveness_silence(const tutti_comm *comm, int rank)
+{
+    if (!tt_roster_is_local(&comm->roster, rank))
+        return tt_overlay_silence(comm->roster.overlay, rank);
+    const tt_peer_watch *peers = comm->monitor.peers;
+    return peers ? atomic_load_explicit(&peers[rank].silence, memory_order_relaxed) : 0;
+}
+
+bool tt_liveness_is_silent(const tutti_comm *comm, int rank)
+{
+    int64_t limit = comm->options.settings.peer_timeout;
+    /* Up to a tick of the silence is the normal gap between two heartbeats. */
+    return limit != 0 && tt_liveness_silence(comm, rank) >= limit + TT_CONTROL_TICK &&
+           !tt_roster_gone(&comm->roster, rank);
+}
+
+bool tt_liveness_is_out(const tutti_comm *comm, int rank)
+{
+    /* Sequentially consistent, as all of shrink.c. */
+    return tt_roster_gone(&comm->roster, rank) || tt_liveness_is_silent(comm, rank) ||
+           atomic_load(&comm->roster.seats[rank].excluded);
+}
+
+void tt_liveness_scan(tutti_comm *comm, int64_t elapsed)
+{
+    const tt_roster *roster = &comm->roster;
+    for (int index = 0; index < roster->local_size; index++) {
+        int rank = tt_roster_local_member(roster, index);
+        if (tt_roster_same_process(roster, rank, roster->rank) || tt_roster_gone(roster, rank))
+            continue;
+        tt_peer_watch *peer = &comm->monitor.peers[rank];
+        const tt_seat *seat = &roster->seats[rank];
+        uint64_t heartbeat = atomic_load_explicit(&seat->heartbeat, memory_order_relaxed);
+        int64_t silence =
+            heartbeat == peer->heartbeat ? tt_liveness_silence(comm, rank) + elapsed : 0;
+        peer->heartbeat = heartbeat;
+        atomic_store_explicit(&peer->silence, silence, memory_order_relaxed);
+        if (silence >= PROBE_AFTER && tt_control_has_ended(tt_seat_process(seat)))
+            tt_roster_mark_gone(roster, rank, TT_SEAT_DEAD);
+    }
+}
+
+bool tt_liveness_has_crashed(const tutti_comm *comm, int rank)
+{
+    return tt_roster_state(&comm->roster, rank) == TT_SEAT_DEAD ||
+           tt_liveness_is_silent(comm, rank);
+}
+
+/* A machine that is cut off takes all its ranks with it. */
+static bool is_falling_silent(const tutti_comm *comm, int rank)
+{
+    int64_t limit = comm->options.settings.peer_timeout;
+    return limit != 0 && !tt_roster_is_local(&comm->roster, rank) &&
+           !tt_roster_gone(&comm->roster, rank) &&
+           tt_liveness_silence(comm, rank) >= TT_MAX(limit - SILENCE_SPREAD, limit / 2);
+}
+
+static void describe_one(const tutti_comm *comm, int rank, tt_text *text)
+{
+    const tt_roster *roster = &comm->roster;
+    const tt_seat *seat = &roster->seats[rank];
+    tt_seat_state state = tt_roster_state(roster, rank);
+    int family_rank = tt_roster_family_rank(roster, rank);
+    char process[64];
+    tt_text_add_process(&(tt_text){process, sizeof process, 0}, roster, rank);
+    tt_text_add(text, "rank %d ", rank);
+    if (family_rank != rank)
+        tt_text_add(text, "(" TT_FAMILY_RANK ") ", family_rank);
+    if (state == TT_SEAT_DEAD)
+        tt_text_add(text, "was lost: its process (%s) was killed or crashed", process);
+    else if (state == TT_SEAT_EXITED)
+        tt_text_add(text, "was lost: its process (%s) exited", process);
+    else if (state == TT_SEAT_LEFT)
+        tt_text_add(text, "was lost: it destroyed its communicator");
+    else if (state == TT_SEAT_VANISHED)
+        tt_text_add(text, "was lost: its process (%s) has gone, or a firewall rejects connections",
+                    process);
+    else if (tt_liveness_is_silent(comm, rank) || is_falling_silent(comm, rank))
+        tt_text_add(text, "was lost: its process (%s) has been stopped or frozen for %.1f s%s",
+                    process, (double)tt_liveness_silence(comm, rank) / TT_SECOND,
+                    tt_roster_is_local(roster, rank) ? "" : ", or is cut off from the network");
+    else
+        tt_text_add(text, "is shrinking the communicator");
+    int32_t blame = tt_seat_blame(seat);
+    if (blame < 0 && !tt_liveness_has_crashed(comm, rank))
+        tt_text_add(text, ", after losing " TT_FAMILY_RANK, tt_blame_rank(blame));
+}
+
+void tt_liveness_describe(const tutti_comm *comm, const tt_rank_set *ranks, tt_verdict *verdict)
+{
+    enum { MAX_DESCRIBED = 8 };
+    verdict->fault.culprits = *ranks;
+    if (tt_rank_set_count(ranks) > MAX_DESCRIBED) {
+        tt_text_add_ranks(&verdict->text, ranks);
+        tt_text_add(&verdict->text, " are gone; ");
+        describe_one(comm, tt_rank_set_next(ranks, 0), &verdict->text);
+        return;
+    }
+    const char *before = "";
+    TT_EACH_RANK (rank, ranks) {
+        tt_text_add(&verdict->text, "%s", before);
+        describe_one(comm, rank, &verdict->text);
+        before = "; ";
+    }
+}
+
+static bool gather_crashed(const tutti_comm *comm, tt_rank_set *crashed)
+{
+    *crashed = (tt_rank_set){{0}};
+    for (int rank = 0; rank < comm->size; rank++)
+        if (tt_liveness_has_crashed(comm, rank))
+            tt_rank_set_add(crashed, rank);
+    if (tt_rank_set_next(crashed, 0) < 0)
+        return false;
+    for (int rank = 0; rank < comm->size; rank++)
+        if (is_falling_silent(comm, rank))
+            tt_rank_set_add(crashed, rank);
+    return true;
+}
+
+static void raise_loss(const tutti_comm *comm, const tt_rank_set *lost, tutti_status status,
+                       const tt_wait *wait)
+{
+    tt_verdict verdict;
+    tt_verdict_start(&verdict, status);
+    tt_liveness_describe(comm, lost, &verdict);
+    if (wait) {
+        tt_text_add(&verdict.text, "; this stops ");
+        tt_text_add_call(&verdict.text, &wait->stall.call);
+    }
+    tt_verdict_raise(&verdict, &comm->roster);
+}
+
+void tt_liveness_raise_any(tutti_comm *comm)
+{
+    tt_rank_set crashed;
+    if (gather_crashed(comm, &crashed))
+        raise_loss(comm, &crashed, TUTTI_ERR_PEER_LOST, NULL);
+}
+
+/* Whether the stalled call fails for want of this rank. One that has done its part is not missed.
+ */
+static bool is_missed(const tutti_comm *comm, const tt_wait *wait, int rank)
+{
+    const tt_roster *roster = &comm->roster;
+    const tt_seat *seat = &roster->seats[rank];
+    const tt_signature *call = &wait->stall.call;
+    bool collective = tt_kind_is_collective(call->kind);
+    bool awaited = wait->stall.peer == rank;
+    if (tt_liveness_has_crashed(comm, rank))
+        return awaited || !collective || wait->source == TT_STALL_GPU ||
+               atomic_load_explicit(&seat->completed, memory_order_acquire) < call->number;
+    /* It may have left in good order, and what it had done by then is not known. */
+    if (tt_roster_state(roster, rank) == TT_SEAT_VANISHED)
+        return awaited;
+    return (tt_roster_gone(roster, rank) || is_shrinking(roster, rank)) &&
+           (awaited || (collective && tt_history_started(seat) < call->number));
+}
+
+bool tt_liveness_check(tutti_comm *comm, const tt_wait *wait)
+{
+    tt_monitor *monitor = &comm->monitor;
+    tt_rank_set gone = {{0}};
+    tt_rank_set shrinking = {{0}};
+    for (int rank = 0; rank < comm->size; rank++)
+        if (rank != comm->rank && is_missed(comm, wait, rank))
+            tt_rank_set_add(tt_roster_gone(&comm->roster, rank) ||
+                                    tt_liveness_has_crashed(comm, rank)
+                                ? &gone
+                                : &shrinking,
+                            rank);
+    bool lost = tt_rank_set_count(&gone) > 0;
+    if (!lost && tt_rank_set_count(&shrinking) == 0) {
+        monitor->doubt_reports = 0;
+        return false;
+    }
+    if (monitor->doubt_reports == 0) {
+        monitor->doubt_reports = wait->stall.reports + 1;
+        monitor->doubt_began = monitor->stalled_for;
+    }
+    if (!tt_wait_confirmed(wait, monitor->doubt_reports - 1))
+        return true;
+
+    /* Ranks that leave once another has crashed are not the cause. */
+    tt_rank_set crashed;
+    if (gather_crashed(comm, &crashed))
+        raise_loss(comm, &crashed, TUTTI_ERR_PEER_LOST, wait);
+    else if (!comm->roster.overlay || monitor->stalled_for - monitor->doubt_began >= DATA_IN_FLIGHT)
+        raise_loss(comm, lost ? &gone : &shrinking, lost ? TUTTI_ERR_PEER_LOST : TUTTI_ERR_ABORTED,
+                   wait);
+    return true;
+}

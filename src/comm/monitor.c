@@ -1,0 +1,134 @@
+#include "base/log.h"
+#include "boot/history.h"
+#include "boot/overlay/overlay.h"
+#include "comm/comm.h"
+
+/* A rank that waits for nobody is in no hurry to learn who has died. */
+#define IDLE_SCAN_INTERVAL (200 * TT_MILLISECOND)
+#define CALLS_IN_A_REPORT 4
+
+bool tt_wait_read(const tt_roster *roster, int rank, tt_wait *wait)
+{
+    wait->source = TT_STALL_GPU;
+    if (tt_roster_read_stall(roster, rank, TT_STALL_GPU, &wait->stall))
+        return true;
+    wait->source = TT_STALL_HOST;
+    return tt_roster_read_stall(roster, rank, TT_STALL_HOST, &wait->stall);
+}
+
+void tt_verdict_start(tt_verdict *verdict, tutti_status status)
+{
+    verdict->fault = (tt_fault){.status = status};
+    verdict->text = tt_text_start(verdict->fault.message, sizeof verdict->fault.message);
+}
+
+void tt_verdict_raise(tt_verdict *verdict, const tt_roster *roster)
+{
+    int culprit = tt_rank_set_next(&verdict->fault.culprits, 0);
+    char calls[TT_ERROR_BYTES / 2];
+    tt_text history = tt_text_start(calls, sizeof calls);
+    if (culprit >= 0)
+        tt_history_describe(&roster->seats[culprit], CALLS_IN_A_REPORT, "\n    ", "", &history);
+    if (history.length > 0)
+        tt_text_add(&verdict->text, "\n  the last calls of rank %d:%s", culprit, calls);
+    tt_roster_raise(roster, &verdict->fault);
+}
+
+/* A caller that only synchronises its stream would otherwise wait for ever. */
+static void fail_stream_if_unheard(tutti_comm *comm, int64_t elapsed)
+{
+    tt_monitor *monitor = &comm->monitor;
+    int64_t patience = comm->options.settings.peer_timeout;
+    /* Relaxed: a lone flag. */
+    if (monitor->stream_failed || patience == 0 ||
+        atomic_load_explicit(&comm->fault_heard, memory_order_relaxed) || tt_gpu_idle(comm->gpu))
+        return;
+    monitor->unheard_for += elapsed;
+    if (monitor->unheard_for < patience)
+        return;
+    tt_log(TT_LOG_ERROR, comm->rank,
+           "nobody has asked for that error in %.1f s, so the stream is made to fail; use "
+           "tutti_sync or tutti_poll to handle it instead",
+           (double)patience / TT_SECOND);
+    tt_gpu_fail_stream(comm->gpu);
+    monitor->stream_failed = true;
+}
+
+static void time_stall(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
+{
+    tt_monitor *monitor = &comm->monitor;
+    if (wait->stall.since == monitor->stall_began) {
+        monitor->stalled_for += elapsed;
+    } else {
+        monitor->stall_began = wait->stall.since;
+        monitor->stalled_for = TT_MIN(tt_now() - wait->stall.since, elapsed);
+        monitor->next_warning = comm->options.settings.warn_after;
+        monitor->doubt_reports = 0;
+    }
+}
+
+/* Who waits for whom on other machines is known only a while after asking. */
+static bool has_full_picture(tutti_comm *comm)
+{
+    tt_overlay *overlay = comm->roster.overlay;
+    if (!overlay)
+        return true;
+    int64_t stalled_for = comm->monitor.stalled_for;
+    int64_t timeout = comm->options.settings.timeout;
+    int64_t pace = tt_overlay_pace(overlay);
+    bool nearly_overdue = timeout != 0 && stalled_for >= timeout - TT_SECOND;
+    if (stalled_for >= pace || nearly_overdue)
+        tt_overlay_survey(overlay, nearly_overdue);
+    return stalled_for >= 3 * pace || (timeout != 0 && stalled_for >= timeout);
+}
+
+static void tick(tt_watcher *watcher, int64_t elapsed)
+{
+    tutti_comm *comm = (tutti_comm *)((char *)watcher - offsetof(tutti_comm, monitor.watcher));
+    tt_monitor *monitor = &comm->monitor;
+    const tt_roster *roster = &comm->roster;
+    /* Relaxed: only its changing matters. */
+    atomic_fetch_add_explicit(&roster->own->heartbeat, 1, memory_order_relaxed);
+    tt_gpu_watch(comm->gpu);
+    tt_family_publish(comm->family, roster->own);
+
+    tt_wait wait;
+    bool stalled = tt_wait_read(roster, roster->rank, &wait);
+    monitor->since_scan += elapsed;
+    if (stalled || tt_roster_failed(roster) || monitor->since_scan >= IDLE_SCAN_INTERVAL) {
+        tt_liveness_scan(comm, monitor->since_scan);
+        monitor->since_scan = 0;
+    }
+    if (!tt_roster_failed(roster) && !tt_agreement_check(comm, stalled ? &wait : NULL, elapsed) &&
+        stalled) {
+        time_stall(comm, &wait, elapsed);
+        if (!tt_liveness_check(comm, &wait) && has_full_picture(comm))
+            tt_delay_check(comm, &wait);
+    }
+    if (tt_roster_failed(roster)) {
+        tt_comm_note_fault(comm);
+        fail_stream_if_unheard(comm, elapsed);
+    }
+}
+
+tutti_status tt_monitor_start(tutti_comm *comm)
+{
+    if (comm->size == 1)
+        return TUTTI_OK;
+    tt_monitor *monitor = &comm->monitor;
+    monitor->peers = calloc((size_t)comm->size, sizeof *monitor->peers + sizeof *monitor->queue);
+    if (!monitor->peers)
+        return TT_FAIL_SYSTEM("cannot allocate a communicator");
+    monitor->queue = (int *)(monitor->peers + comm->size);
+    monitor->watcher.tick = tick;
+    tt_control_add_watcher(&monitor->watcher);
+    return TUTTI_OK;
+}
+
+void tt_monitor_stop(tutti_comm *comm)
+{
+    if (!comm->monitor.peers)
+        return;
+    tt_control_remove_watcher(&comm->monitor.watcher);
+    free(comm->monitor.peers);
+}

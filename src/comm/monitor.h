@@ -1,0 +1,86 @@
+/* The monitor runs on the control thread. When its rank is stalled, it reads the roster to find out
+ * why, and raises what it finds for all ranks. Every rank has one, so none is indispensable. */
+#ifndef TT_COMM_MONITOR_H
+#define TT_COMM_MONITOR_H
+
+#include "boot/control.h"
+
+/* A stall, and what tells its source from the other. */
+typedef struct {
+    tt_stall stall;
+    tt_stall_source source;
+} tt_wait;
+
+typedef struct {
+    uint64_t heartbeat;
+    _Atomic int64_t silence; /* relaxed: shrink and poll read it as a lone number */
+    tt_wait in_cycle;        /* its stall when it was first seen in a deadlock */
+} tt_peer_watch;
+
+typedef struct {
+    tt_watcher watcher;
+    tt_peer_watch *peers;
+    int *queue; /* room for every rank; it follows `peers` */
+    int64_t since_scan;
+
+    int64_t stall_began; /* identifies the stall that the following are about */
+    int64_t stalled_for;
+    int64_t next_warning;
+    uint64_t doubt_reports; /* the stall's reports when a loss was first suspected; 0: none is */
+    int64_t doubt_began;    /* `stalled_for` then */
+
+    uint64_t agreed_through; /* no earlier collective needs comparing again */
+    int64_t disagreed_for;
+
+    int64_t unheard_for; /* how long a fault has held the stream without anybody asking */
+    bool stream_failed;
+} tt_monitor;
+
+tutti_status tt_monitor_start(tutti_comm *comm);
+void tt_monitor_stop(tutti_comm *comm);
+
+/* A rank's stall on the GPU, or else on the host. */
+bool tt_wait_read(const tt_roster *roster, int rank, tt_wait *wait);
+
+/* Whether a rank has looked again, and again found nothing, since `reports`. A stall that was read
+ * only once may be out of date. */
+static inline bool tt_wait_confirmed(const tt_wait *wait, uint64_t reports)
+{
+    /* A kernel's looks cannot be counted; these are ticks. */
+    return wait->stall.reports >= reports + (wait->source == TT_STALL_HOST ? 3 : 6);
+}
+
+/* A fault being written. */
+typedef struct {
+    tt_fault fault;
+    tt_text text;
+} tt_verdict;
+
+void tt_verdict_start(tt_verdict *verdict, tutti_status status);
+
+/* Adds the first culprit's last calls, and raises it. */
+void tt_verdict_raise(tt_verdict *verdict, const tt_roster *roster);
+
+/* agreement.c: compares calls. `wait` is NULL if the rank is not stalled. True while they disagree.
+ */
+bool tt_agreement_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed);
+
+/* liveness.c */
+void tt_liveness_scan(tutti_comm *comm, int64_t elapsed);
+int64_t tt_liveness_silence(const tutti_comm *comm, int rank);
+bool tt_liveness_is_silent(const tutti_comm *comm, int rank);
+/* Dead or silent. */
+bool tt_liveness_has_crashed(const tutti_comm *comm, int rank);
+/* Gone, silent, or excluded from a shrink. */
+bool tt_liveness_is_out(const tutti_comm *comm, int rank);
+/* True while the wait seems to depend on a rank that will not come. */
+bool tt_liveness_check(tutti_comm *comm, const tt_wait *wait);
+/* Any thread: raises the loss of every dead or silent rank, if there is one. */
+void tt_liveness_raise_any(tutti_comm *comm);
+/* Any thread: the report for ranks that are gone or silent. */
+void tt_liveness_describe(const tutti_comm *comm, const tt_rank_set *ranks, tt_verdict *verdict);
+
+/* delay.c: finds deadlocks and stragglers. */
+void tt_delay_check(tutti_comm *comm, const tt_wait *wait);
+
+#endif

@@ -1,0 +1,68 @@
+#include "comm/split.h"
+
+#include "base/system.h"
+
+tutti_status tt_split_begin(tt_split *split, tutti_comm *parent, int color, int key,
+                            const tutti_config *config, tt_call *gather)
+{
+    *split = (tt_split){.parent = parent, .options = parent->options};
+    if (config)
+        TT_TRY(tt_options_read(config, &split->options));
+    if (!split->options.device.context)
+        split->options.device = parent->options.device;
+    tt_ballot own = {color, key};
+    TT_TRY(tt_random_fill(&own.venue, sizeof own.venue));
+    split->ballots = calloc((size_t)parent->size, sizeof own);
+    if (!split->ballots)
+        return tt_roster_raise_own(&parent->roster, TT_FAIL_SYSTEM("cannot allocate a split"));
+    split->ballots[parent->rank] = own;
+    *gather = (tt_call){.signature = {.count = sizeof own,
+                                      .detail = TT_DETAIL_SPLIT,
+                                      .kind = TT_ALLGATHER,
+                                      .type = TUTTI_U8},
+                        .in = &split->ballots[parent->rank],
+                        .out = split->ballots,
+                        .stream = TUTTI_HOST,
+                        .count = sizeof own,
+                        .in_place = true,
+                        .unit = 1};
+    return TUTTI_OK;
+}
+
+static int by_key_then_rank(const void *left, const void *right, void *context)
+{
+    const tt_ballot *ballots = context;
+    int a = *(const int *)left;
+    int b = *(const int *)right;
+    if (ballots[a].key != ballots[b].key)
+        return ballots[a].key < ballots[b].key ? -1 : 1;
+    return a - b;
+}
+
+tutti_status tt_split_create(const tt_split *split, tutti_comm **part)
+{
+    tutti_comm *parent = split->parent;
+    int color = split->ballots[parent->rank].color;
+    *part = NULL;
+    if (color == TUTTI_NO_COLOR)
+        return TUTTI_OK;
+    int *members = calloc((size_t)parent->size, sizeof *members);
+    if (!members)
+        return TT_FAIL_SYSTEM("cannot allocate a split");
+    int size = 0;
+    for (int rank = 0; rank < parent->size; rank++)
+        if (split->ballots[rank].color == color)
+            members[size++] = rank;
+    tt_venue venue = split->ballots[members[0]].venue;
+    qsort_r(members, (size_t)size, sizeof *members, by_key_then_rank, split->ballots);
+    int rank = 0;
+    while (members[rank] != parent->rank)
+        rank++;
+    tt_entry entry = {.rank = rank, .size = size, .ticket.venue = venue};
+    return tt_comm_create(&split->options, &entry, parent, members, part);
+}
+
+void tt_split_end(tt_split *split)
+{
+    free(split->ballots);
+}

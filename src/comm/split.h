@@ -1,0 +1,27 @@
+/* A split is an all-gather of ballots on the parent, after which each colour meets on its own. */
+#ifndef TT_COMM_SPLIT_H
+#define TT_COMM_SPLIT_H
+
+#include "comm/comm.h"
+
+typedef struct {
+    int32_t color;
+    int32_t key;
+    tt_venue venue; /* used if this is its colour's lowest rank */
+} tt_ballot;
+
+typedef struct {
+    tutti_comm *parent;
+    tt_options options;
+    tt_ballot *ballots;
+} tt_split;
+
+/* Gives the all-gather to issue. A split that has begun needs tt_split_end. */
+tutti_status tt_split_begin(tt_split *split, tutti_comm *parent, int color, int key,
+                            const tutti_config *config, tt_call *gather);
+
+/* After the all-gather: a handle that has yet to join, or NULL for TUTTI_NO_COLOR. */
+tutti_status tt_split_create(const tt_split *split, tutti_comm **part);
+void tt_split_end(tt_split *split);
+
+#endif

@@ -1,0 +1,223 @@
+#include "comm/worker.h"
+
+#include "base/clock.h"
+#include "base/outcome.h"
+#include "base/system.h"
+#include "insight/nvtx.h"
+
+#define PROXY_NAP (50 * TT_MICROSECOND)
+
+static pthread_mutex_t lifetime = PTHREAD_MUTEX_INITIALIZER; /* of every worker */
+
+struct tutti_request {
+    pthread_mutex_t lock;
+    pthread_cond_t finished;
+    int jobs;
+    tt_outcome outcome;
+};
+
+typedef struct job {
+    struct job *next;
+    tt_call *calls;
+    size_t count;
+    tutti_request *request;
+    bool awaits_gpu;
+} job;
+
+struct tt_worker {
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    job *first; /* stays listed while it runs */
+    job *last;
+    bool stopping;
+    tutti_comm *comm;
+};
+
+tutti_status tt_request_create(tutti_request **request)
+{
+    *request = calloc(1, sizeof **request);
+    if (!*request)
+        return TT_FAIL_SYSTEM("cannot allocate a request");
+    pthread_mutex_init(&(*request)->lock, NULL);
+    pthread_cond_init(&(*request)->finished, NULL);
+    return TUTTI_OK;
+}
+
+static void count_job(tutti_request *request, int change, tutti_status status)
+{
+    pthread_mutex_lock(&request->lock);
+    request->jobs += change;
+    tt_outcome_add(&request->outcome, status);
+    pthread_cond_broadcast(&request->finished);
+    pthread_mutex_unlock(&request->lock);
+}
+
+tutti_status tt_request_test(tutti_request *request)
+{
+    pthread_mutex_lock(&request->lock);
+    bool running = request->jobs > 0;
+    pthread_mutex_unlock(&request->lock);
+    /* A rank is often bound to one core, which a caller that polls would keep from the worker. */
+    if (running)
+        sched_yield();
+    return running ? TUTTI_IN_PROGRESS : tt_outcome_end(&request->outcome);
+}
+
+tutti_status tt_request_wait(tutti_request *request)
+{
+    pthread_mutex_lock(&request->lock);
+    while (request->jobs > 0)
+        pthread_cond_wait(&request->finished, &request->lock);
+    pthread_mutex_unlock(&request->lock);
+    tutti_status status = tt_outcome_end(&request->outcome);
+    pthread_mutex_destroy(&request->lock);
+    pthread_cond_destroy(&request->finished);
+    free(request);
+    return status;
+}
+
+static tutti_status run_job(tutti_comm *comm, const job *work)
+{
+    if (work->awaits_gpu)
+        tt_comm_await_gpu(comm);
+    TT_TRY(tt_roster_error(&comm->roster));
+    tt_comm_number(comm, work->calls, work->count);
+    if (comm->insight.annotates)
+        tt_insight_push_group(comm, work->calls, work->count);
+    tutti_status status = tt_host_run(&(tt_host_batch){comm->host, work->calls, work->count}, 1);
+    if (comm->insight.annotates)
+        tt_nvtx_pop();
+    return status;
+}
+
+static void *run(void *context)
+{
+    tt_worker *worker = context;
+    pthread_mutex_lock(&worker->lock);
+    while (worker->first || !worker->stopping) {
+        job *work = worker->first;
+        if (!work) {
+            pthread_cond_wait(&worker->changed, &worker->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&worker->lock);
+        tutti_status status = run_job(worker->comm, work);
+        if (status != TUTTI_OK)
+            tt_comm_note_fault(worker->comm);
+        tt_calls_free_parts(work->calls, work->count);
+        free(work->calls);
+        pthread_mutex_lock(&worker->lock);
+        /* Together, so that tutti_poll and tutti_test never contradict each other. */
+        worker->first = work->next;
+        count_job(work->request, -1, status);
+        free(work);
+        pthread_cond_broadcast(&worker->changed);
+    }
+    pthread_mutex_unlock(&worker->lock);
+    return NULL;
+}
+
+static tt_worker *worker_of(tutti_comm *comm)
+{
+    /* Acquire: pairs with start. */
+    return atomic_load_explicit(&comm->worker, memory_order_acquire);
+}
+
+static void free_worker(tt_worker *worker)
+{
+    pthread_mutex_destroy(&worker->lock);
+    pthread_cond_destroy(&worker->changed);
+    free(worker);
+}
+
+static tutti_status start(tutti_comm *comm)
+{
+    tt_worker *worker = calloc(1, sizeof *worker);
+    if (!worker)
+        return TT_FAIL_SYSTEM("cannot allocate a worker");
+    worker->comm = comm;
+    pthread_mutex_init(&worker->lock, NULL);
+    pthread_cond_init(&worker->changed, NULL);
+    tutti_status status = tt_thread_start(&worker->thread, "tutti-worker", run, worker);
+    if (status == TUTTI_OK)
+        atomic_store_explicit(&comm->worker, worker, memory_order_release);
+    else
+        free_worker(worker);
+    return status;
+}
+
+tutti_status tt_worker_submit(tutti_comm *comm, tutti_request *request)
+{
+    if (!worker_of(comm))
+        TT_TRY(start(comm));
+    job *work = malloc(sizeof *work);
+    if (!work)
+        return TT_FAIL_SYSTEM("cannot allocate a request");
+    /* A graph that is launched later will wait for the worker, which then must not wait for it. */
+    bool awaits_here = tt_gpu_has_proxied_graphs(comm->gpu);
+    if (awaits_here)
+        tt_comm_await_gpu(comm);
+    *work = (job){NULL, comm->queue.data, comm->queued, request, !awaits_here};
+    comm->queue = (tt_buffer){0};
+    comm->queued = 0;
+    count_job(request, 1, TUTTI_OK);
+
+    tt_worker *worker = worker_of(comm);
+    pthread_mutex_lock(&worker->lock);
+    *(worker->first ? &worker->last->next : &worker->first) = work;
+    worker->last = work;
+    pthread_cond_broadcast(&worker->changed);
+    pthread_mutex_unlock(&worker->lock);
+    return TUTTI_OK;
+}
+
+bool tt_worker_idle(tutti_comm *comm)
+{
+    tt_worker *worker = worker_of(comm);
+    if (!worker)
+        return true;
+    pthread_mutex_lock(&worker->lock);
+    bool idle = !worker->first;
+    pthread_mutex_unlock(&worker->lock);
+    return idle;
+}
+
+void tt_worker_drain(tutti_comm *comm)
+{
+    tt_worker *worker = worker_of(comm);
+    if (!worker)
+        return;
+    pthread_mutex_lock(&worker->lock);
+    while (worker->first)
+        pthread_cond_wait(&worker->changed, &worker->lock);
+    pthread_mutex_unlock(&worker->lock);
+}
+
+void tt_worker_await_from_proxy(tutti_comm *comm)
+{
+    for (bool idle = false; !idle;) {
+        pthread_mutex_lock(&lifetime);
+        idle = tt_worker_idle(comm);
+        pthread_mutex_unlock(&lifetime);
+        if (!idle)
+            nanosleep(&(struct timespec){0, PROXY_NAP}, NULL);
+    }
+}
+
+void tt_worker_stop(tutti_comm *comm)
+{
+    tt_worker *worker = worker_of(comm);
+    if (!worker)
+        return;
+    pthread_mutex_lock(&worker->lock);
+    worker->stopping = true;
+    pthread_cond_broadcast(&worker->changed);
+    pthread_mutex_unlock(&worker->lock);
+    pthread_join(worker->thread, NULL);
+    pthread_mutex_lock(&lifetime);
+    /* Relaxed: only a proxy uses a handle that is being destroyed, and it takes the lock. */
+    atomic_store_explicit(&comm->worker, NULL, memory_order_relaxed);
+    pthread_mutex_unlock(&lifetime);
+    free_worker(worker);
+}

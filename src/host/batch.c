@@ -1,0 +1,351 @@
+/* Runs groups: sorts each rank's calls onto tracks, and advances all tracks in turn. */
+#include "base/clock.h"
+#include "boot/history.h"
+#include "host/fusion.h"
+
+/* A thread sleeps on one communicator's bell, so it must look at the others by itself. */
+#define NAP_BETWEEN_COMMUNICATORS TT_MILLISECOND
+#define NEWS_PATIENCE (100 * TT_MILLISECOND)
+
+static void add_track(tt_host *host, size_t first)
+{
+    tt_track *track = (tt_track *)host->tracks.data + host->track_count++;
+    track->at = first;
+    track->started = false;
+    track->span.tally = NULL;
+}
+
+static size_t *head_of(const tt_host *host, const tt_signature *transfer)
+{
+    size_t first = transfer->kind == TT_RECV ? (size_t)host->roster->size : 0;
+    return &host->track_heads[first + (size_t)transfer->root];
+}
+
+static void add_transfer_tracks(const tt_host_batch *batch, tt_kind kind)
+{
+    for (size_t i = 0; i < batch->count; i++) {
+        const tt_signature *call = &batch->calls[i].signature;
+        if (call->kind == kind && *head_of(batch->host, call) != 0) {
+            *head_of(batch->host, call) = 0;
+            add_track(batch->host, i);
+        }
+    }
+}
+
+static tutti_status lay_tracks(const tt_host_batch *batch)
+{
+    tt_host *host = batch->host;
+    size_t ranks = (size_t)host->roster->size;
+    size_t most_tracks = TT_MIN(batch->count, 2 * ranks + 1);
+    TT_TRY(tt_buffer_reserve(&host->next_calls, batch->count * sizeof(size_t), "a group"));
+    TT_TRY(tt_buffer_reserve(&host->tracks, most_tracks * sizeof(tt_track), "a group"));
+
+    size_t *next = host->next_calls.data;
+    int rank = host->roster->rank;
+    size_t collectives = TT_NO_CALL;
+    bool transfers = false;
+    for (size_t i = batch->count; i-- > 0;) {
+        const tt_signature *call = &batch->calls[i].signature;
+        if (tt_kind_is_collective(call->kind)) {
+            next[i] = collectives;
+            collectives = i;
+            continue;
+        }
+        transfers = true;
+        if (call->root == rank)
+            continue;
+        size_t *head = head_of(host, call);
+        next[i] = *head ? *head - 1 : TT_NO_CALL;
+        *head = 1 + i;
+    }
+    if (collectives != TT_NO_CALL)
+        add_track(host, collectives);
+    if (transfers) {
+        add_transfer_tracks(batch, TT_SEND);
+        add_transfer_tracks(batch, TT_RECV);
+        tt_local_transfers(host, batch->calls, batch->count);
+    }
+    host->fusion.end = 0;
+    host->fusion.running = false;
+    return TUTTI_OK;
+}
+
+static tutti_status begin_batch(const tt_host_batch *batch)
+{
+    tt_host *host = batch->host;
+    host->track_count = 0;
+    if (host->remote)
+        tt_remote_enter(host->remote);
+    if (host->roster->size > 1) {
+        tutti_status status = lay_tracks(batch);
+        return status == TUTTI_OK ? status : tt_roster_raise_own(host->roster, status);
+    }
+    for (size_t i = 0; i < batch->count; i++)
+        if (tt_kind_is_collective(batch->calls[i].signature.kind))
+            TT_TRY(tt_host_call(host, &batch->calls[i]));
+    tt_local_transfers(host, batch->calls, batch->count);
+    return TUTTI_OK;
+}
+
+static tutti_status start_run(tt_host *host, tt_track *track, const tt_call *call, uint64_t tag)
+{
+    const tt_plan *plan;
+    TT_TRY(tt_planner_get(host->planner, call, &plan));
+    if (tt_kind_is_collective(call->signature.kind))
+        tag = tt_host_next_tag(host, tag);
+    track->started = true;
+    return tt_run_start(host, &track->run, call, plan, tag);
+}
+
+static bool runs_fused(const tt_host *host, const tt_call *call)
+{
+    return host->fusion.running && tt_kind_is_collective(call->signature.kind);
+}
+
+static tt_work work_of(const tt_host_batch *batch, const tt_track *track)
+{
+    const tt_host *host = batch->host;
+    tt_algorithm algorithm = track->started ? track->run.plan->key.algorithm : TT_ALGO_AUTO;
+    if (track->at == TT_NO_CALL)
+        return (tt_work){track->run.call, 1};
+    const tt_call *call = &batch->calls[track->at];
+    return (tt_work){call, runs_fused(host, call) ? host->fusion.end - track->at : 1, algorithm};
+}
+
+static void end_span(const tt_host_batch *batch, tt_track *track, bool failed)
+{
+    tt_work work = work_of(batch, track);
+    work.failed = failed;
+    tt_ledger_end(batch->host->ledger, &track->span, work);
+    track->span.tally = NULL;
+}
+
+static tutti_status start_next(const tt_host_batch *batch, tt_track *track)
+{
+    tt_host *host = batch->host;
+    const tt_call *call = &batch->calls[track->at];
+    if (runs_fused(host, call)) {
+        track->span = tt_ledger_open_fused(host->ledger, call, host->fusion.end - track->at);
+        tt_fusion_pack(host, batch->calls);
+        return start_run(host, track, &host->fusion.call, host->fusion.digest);
+    }
+    tt_history_record(host->roster->own, &call->signature);
+    track->span = tt_ledger_open(host->ledger, call);
+    TT_TRY(start_run(host, track, call, tt_signature_tag(&call->signature)));
+    tt_run *run = &track->run;
+    run->offer = tt_fusion_offer(batch, track->at);
+    run->window = batch->windows ? batch->windows[track->at] : NULL;
+    return run->window ? run->window->begin(run->window, run->plan, &run->layout) : TUTTI_OK;
+}
+
+static void finish_run(const tt_host_batch *batch, tt_track *track)
+{
+    tt_host *host = batch->host;
+    bool fused = runs_fused(host, &batch->calls[track->at]);
+    if (fused)
+        tt_fusion_unpack(host, batch->calls);
+    end_span(batch, track, false);
+    if (track->run.lane == TT_LANE_COLLECTIVE) {
+        track->at = fused ? host->fusion.end - 1 : track->at;
+        host->fusion.running = track->run.offer != 0;
+        track->finished = batch->calls[track->at].signature.number;
+    }
+    track->at = ((const size_t *)host->next_calls.data)[track->at];
+    track->started = false;
+    /* The last call can still fail while its messages leave. */
+    if (track->run.lane == TT_LANE_COLLECTIVE && track->at != TT_NO_CALL)
+        tt_host_complete(host, track->finished);
+}
+
+/* Once its call has returned, a rank may compute for long, or exit. */
+static bool has_sent_all(const tt_host *host, tt_run *last)
+{
+    const tt_signature *call = &last->call->signature;
+    if (call->kind == TT_RECV)
+        return true;
+    last->stall.refused = 0;
+    last->stall.peer = tt_remote_unsent(host->remote, last->lane,
+                                        call->kind == TT_SEND ? call->root : TT_EVERY_RANK);
+    return last->stall.peer < 0;
+}
+
+static tt_progress advance_track(const tt_host_batch *batch, tt_track *track)
+{
+    tt_progress so_far = TT_BLOCKED;
+    for (; track->at != TT_NO_CALL; so_far = TT_MOVED) {
+        tutti_status status = track->started ? TUTTI_OK : start_next(batch, track);
+        if (status != TUTTI_OK) {
+            tt_roster_raise_own(batch->host->roster, status);
+            return TT_FAILED;
+        }
+        tt_progress progress = tt_run_advance(batch->host, &track->run);
+        if (progress != TT_DONE)
+            return TT_MAX(progress, so_far);
+        finish_run(batch, track);
+    }
+    if (batch->host->remote && !has_sent_all(batch->host, &track->run))
+        return so_far;
+    if (track->run.lane == TT_LANE_COLLECTIVE)
+        tt_host_complete(batch->host, track->finished);
+    return TT_DONE;
+}
+
+/* A waiter that is about to sleep looks at all peers. */
+static bool poll_network(tt_host *host)
+{
+    const tt_track *tracks = host->tracks.data;
+    bool one_peer = host->track_count == 1 && !host->waiter.sleepy;
+    return tt_remote_progress(host->remote, one_peer ? tracks[0].run.stall.peer : -1);
+}
+
+static tt_progress advance_batch(const tt_host_batch *batch)
+{
+    tt_host *host = batch->host;
+    tt_track *tracks = host->tracks.data;
+    /* Read first: what a peer sent before it aborted still counts. */
+    bool failed = tt_roster_failed(host->roster);
+    bool moved = false;
+    for (size_t i = 0; i < host->track_count;) {
+        tt_progress progress = advance_track(batch, &tracks[i]);
+        if (progress == TT_FAILED)
+            return TT_FAILED;
+        moved |= progress != TT_BLOCKED;
+        if (progress == TT_DONE)
+            tracks[i] = tracks[--host->track_count];
+        else
+            i++;
+    }
+    if (host->remote && host->track_count > 0 && poll_network(host))
+        return TT_MOVED;
+    if (failed && host->track_count > 0)
+        return TT_FAILED;
+    return moved ? TT_MOVED : TT_BLOCKED;
+}
+
+static int urgency(const tt_roster *roster, const tt_run *run)
+{
+    if (run->stall.refused)
+        return 4;
+    if (run->stall.peer >= 0 && tt_roster_gone(roster, run->stall.peer))
+        return 3;
+    /* While its own GPU owes it a copy, a rank is in no deadlock. */
+    if (run->window && run->stall.peer < 0)
+        return 2;
+    return run->lane == TT_LANE_COLLECTIVE;
+}
+
+/* There is room for one stall, so it is the one that says most. */
+static void report_stall(const tt_host_batch *batch)
+{
+    tt_host *host = batch->host;
+    tt_track *tracks = host->tracks.data;
+    tt_track *chosen = tracks;
+    for (size_t i = 1; i < host->track_count; i++)
+        if (urgency(host->roster, &tracks[i].run) > urgency(host->roster, &chosen->run))
+            chosen = &tracks[i];
+    tt_host_report(host, chosen->span.tally ? &chosen->span : NULL, work_of(batch, chosen),
+                   &chosen->run.stall);
+}
+
+static const tt_run *first_run(const tt_host *host)
+{
+    return &((const tt_track *)host->tracks.data)->run;
+}
+
+static void pause_all(const tt_host_batch *batches, size_t count, tt_host *sleeper)
+{
+    sleeper->waiter.max_nap = count > 1 ? NAP_BETWEEN_COMMUNICATORS : 0;
+    if (sleeper->remote) {
+        tt_waiter_count_poll(&sleeper->waiter);
+        if (sleeper->waiter.sleepy && !tt_remote_may_sleep(sleeper->remote))
+            return;
+    }
+    bool is_long = tt_host_pause(sleeper, first_run(sleeper)->call, &first_run(sleeper)->stall);
+    int64_t since = sleeper->waiter.since;
+    for (size_t i = 0; i < count; i++) {
+        tt_host *host = batches[i].host;
+        if (host->track_count == 0)
+            continue;
+        const tt_run *run = first_run(host);
+        if (host != sleeper)
+            tt_ledger_paused(host->ledger, run->stall.peer, tt_host_channel(run->call), since);
+        if (is_long) {
+            host->waiter.since = since;
+            report_stall(&batches[i]);
+        }
+    }
+}
+
+/* Returns the batch that failed, or NULL. */
+static const tt_host_batch *advance_all(const tt_host_batch *batches, size_t count)
+{
+    for (;;) {
+        tt_host *unfinished = NULL;
+        bool moved = false;
+        for (size_t i = 0; i < count; i++) {
+            tt_progress progress = advance_batch(&batches[i]);
+            if (progress == TT_FAILED)
+                return &batches[i];
+            moved |= progress == TT_MOVED;
+            if (batches[i].host->track_count > 0)
+                unfinished = batches[i].host;
+        }
+        if (!unfinished)
+            return NULL;
+        for (size_t i = 0; i < count; i++)
+            if (batches[i].host->remote && batches[i].host->track_count == 0)
+                tt_remote_progress(batches[i].host->remote, -1);
+        for (size_t i = 0; moved && i < count; i++)
+            tt_host_resume(batches[i].host);
+        if (!moved)
+            pause_all(batches, count, unfinished);
+    }
+}
+
+/* Across machines a fault's echo in another communicator could overtake its news, and this rank
+ * would then blame itself. So both the echo's source and its hearer give the news a head start. */
+static void await_news(const tt_host_batch *batches, size_t count)
+{
+    int64_t deadline = tt_now() + NEWS_PATIENCE;
+    for (size_t i = 0; i < count; i++) {
+        const tt_host *host = batches[i].host;
+        while (host->remote && host->track_count > 0 && !tt_roster_failed(host->roster) &&
+               tt_now() < deadline)
+            nanosleep(&(struct timespec){0, NAP_BETWEEN_COMMUNICATORS}, NULL);
+    }
+}
+
+/* A call that is left half done would leave its peers waiting. */
+static void abandon(const tt_host_batch *batch, const tt_host *cause)
+{
+    tt_host *host = batch->host;
+    tt_track *tracks = host->tracks.data;
+    for (size_t i = 0; i < host->track_count; i++)
+        if (tracks[i].span.tally)
+            end_span(batch, &tracks[i], true);
+    tutti_status status = tt_roster_error(cause->roster);
+    tt_error_set("its group failed on another communicator, where %s", tutti_last_error());
+    tt_roster_raise_own(host->roster, status);
+    tt_host_fail(host);
+}
+
+tutti_status tt_host_run(const tt_host_batch *batches, size_t count)
+{
+    const tt_host_batch *failed = NULL;
+    for (size_t i = 0; i < count; i++)
+        if (begin_batch(&batches[i]) != TUTTI_OK)
+            failed = &batches[i];
+    if (!failed)
+        failed = advance_all(batches, count);
+    if (failed)
+        await_news(batches, count);
+    for (size_t i = 0; i < count; i++) {
+        if (failed && batches[i].host->track_count > 0)
+            abandon(&batches[i], failed->host);
+        tt_host_resume(batches[i].host);
+        batches[i].host->waiter.max_nap = 0;
+        if (batches[i].host->remote)
+            tt_remote_leave(batches[i].host->remote);
+    }
+    return failed ? tt_host_fail(failed->host) : TUTTI_OK;
+}

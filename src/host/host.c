@@ -1,0 +1,178 @@
+#include "boot/history.h"
+#include "host/costs.h"
+#include "host/loan.h"
+#include "host/small.h"
+
+size_t tt_host_link_bytes(int ranks)
+{
+    return tt_links_bytes(ranks);
+}
+
+static tutti_status connect_to_peers(tt_host *host, const tt_settings *settings, const char *near)
+{
+    const tt_roster *roster = host->roster;
+    TT_TRY(tt_links_open(&host->links, roster));
+    if (roster->topology.machines > 1)
+        TT_TRY(tt_remote_open(roster, settings, near, host->links.message_bytes, &host->remote));
+    tt_link_costs costs =
+        tt_host_costs(roster->topology, host->links.message_bytes, roster->crowded);
+    if (host->remote) {
+        costs.network = tt_remote_costs(host->remote);
+        host->network = strcmp(tt_remote_name(host->remote), "tcp") ? TT_VIA_FABRIC : TT_VIA_TCP;
+    }
+    TT_TRY(tt_planner_create(roster->rank, roster->size, &costs, settings, &host->planner));
+    TT_TRY(tt_planner_create(roster->rank, roster->size, &costs, settings, &host->foreseer));
+
+    /* Each peer once, and the local buffers. */
+    size_t operands = (size_t)roster->size + 4;
+    host->sources = calloc(operands, sizeof *host->sources);
+    host->destinations = calloc(operands, sizeof *host->destinations);
+    host->wide = calloc(operands, sizeof *host->wide);
+    host->pins = calloc(operands, sizeof(struct tt_import *));
+    host->track_heads = calloc(2 * (size_t)roster->size, sizeof *host->track_heads);
+    if (!host->sources || !host->destinations || !host->wide || !host->pins || !host->track_heads)
+        return TT_FAIL_SYSTEM("cannot allocate a communicator");
+    if (host->remote)
+        return TUTTI_OK;
+    tt_small_prepare(host);
+    host->all_threads = true;
+    for (int peer = 0; peer < roster->size; peer++)
+        host->all_threads &= tt_roster_same_process(roster, peer, roster->rank);
+    return TUTTI_OK;
+}
+
+tutti_status tt_host_create(const tt_roster *roster, const tt_settings *settings,
+                            const tt_arithmetic *arithmetic, const char *near, tt_ledger *ledger,
+                            tt_host **result)
+{
+    tt_host *host = calloc(1, sizeof *host);
+    if (!host)
+        return TT_FAIL_SYSTEM("cannot allocate a communicator");
+    host->roster = roster;
+    host->arithmetic = arithmetic;
+    host->ledger = ledger;
+    host->waiter = tt_waiter_start(roster);
+    /* A look at the network takes far longer than one at the clock. */
+    bool times_every_spin = ledger->profiles || roster->topology.machines > 1;
+    ledger->meter.spins_left = ledger->meter.spins_per_look =
+        times_every_spin ? 1 : TT_SPINS_PER_LOOK;
+    tutti_status status = roster->size == 1 ? TUTTI_OK : connect_to_peers(host, settings, near);
+    if (status == TUTTI_OK)
+        *result = host;
+    else
+        tt_host_destroy(host);
+    return status;
+}
+
+void tt_host_settle(tt_host *host)
+{
+    if (host->remote)
+        tt_remote_settle(host->remote);
+}
+
+void tt_host_destroy(tt_host *host)
+{
+    if (host->remote) {
+        tt_remote_settle(host->remote);
+        tt_remote_close(host->remote);
+    }
+    tt_planner_destroy(host->planner);
+    tt_planner_destroy(host->foreseer);
+    tt_links_close(&host->links);
+    free(host->sources);
+    free(host->destinations);
+    free(host->wide);
+    free(host->pins);
+    free(host->scratch.data);
+    free(host->scaled.data);
+    free(host->next_calls.data);
+    free(host->tracks.data);
+    free(host->track_heads);
+    free(host->fusion.packed.data);
+    free(host);
+}
+
+tutti_status tt_host_foresee(tt_host *host, const tt_call *call, tt_layout *layout,
+                             uint32_t *max_lag)
+{
+    const tt_plan *plan;
+    TT_TRY(tt_planner_get(host->foreseer, call, &plan));
+    *layout = tt_run_layout(host, call, plan);
+    *max_lag = plan->max_lag;
+    return TUTTI_OK;
+}
+
+tutti_status tt_host_fail(const tt_host *host)
+{
+    tt_loan_recall_all(host->roster);
+    return tt_roster_error(host->roster);
+}
+
+void tt_host_report(tt_host *host, const tt_span *span, tt_work work, tt_stall *stall)
+{
+    stall->call = work.calls->signature;
+    tt_waiter_report(&host->waiter, stall);
+    tt_ledger_publish_wait(host->ledger, span, work, stall->peer);
+}
+
+static bool run_to_end(tt_host *host, const tt_call *call, const tt_plan *plan, uint64_t tag)
+{
+    const tt_roster *roster = host->roster;
+    tt_run run;
+    tutti_status status = tt_run_start(host, &run, call, plan, tag);
+    if (TT_UNLIKELY(status != TUTTI_OK))
+        return tt_roster_raise_own(roster, status) == TUTTI_OK;
+    tt_span span = tt_ledger_open(host->ledger, call);
+    tt_work work = {call, 1, plan->key.algorithm};
+    tt_progress progress;
+    for (;;) {
+        /* Read first: what a peer sent before it aborted still counts. */
+        bool failed = tt_roster_failed(roster);
+        progress = tt_run_advance(host, &run);
+        if (progress == TT_DONE || progress == TT_FAILED || failed)
+            break;
+        if (progress == TT_MOVED)
+            tt_host_resume(host);
+        if (tt_host_pause(host, call, &run.stall))
+            tt_host_report(host, &span, work, &run.stall);
+    }
+    tt_host_resume(host);
+    work.failed = progress != TT_DONE;
+    tt_ledger_end(host->ledger, &span, work);
+    return progress == TT_DONE;
+}
+
+static tutti_status call_with_peers(tt_host *host, const tt_call *call)
+{
+    const tt_signature *signature = &call->signature;
+    const tt_plan *plan;
+    tutti_status status = tt_planner_get(host->planner, call, &plan);
+    if (TT_UNLIKELY(status != TUTTI_OK))
+        return tt_roster_raise_own(host->roster, status);
+    if (tt_small_admit(host, call, plan))
+        return tt_small_run(host, call);
+    tt_history_record(host->roster->own, signature);
+    uint64_t tag = tt_signature_tag(signature);
+    bool collective = tt_kind_is_collective(signature->kind);
+    if (TT_UNLIKELY(!run_to_end(host, call, plan, collective ? tt_host_next_tag(host, tag) : tag)))
+        return tt_host_fail(host);
+    if (collective)
+        tt_host_complete(host, signature->number);
+    return TUTTI_OK;
+}
+
+tutti_status tt_host_call(tt_host *host, const tt_call *call)
+{
+    if (tt_small_is_admitted(host, call))
+        return tt_small_run(host, call);
+    if (host->remote)
+        return tt_host_run(&(tt_host_batch){.host = host, .calls = call, .count = 1}, 1);
+    if (host->roster->size > 1)
+        return call_with_peers(host, call);
+    tt_history_record(host->roster->own, &call->signature);
+    tt_span span = tt_ledger_open(host->ledger, call);
+    tt_local_collective(host, call);
+    tt_ledger_end(host->ledger, &span, (tt_work){call, 1});
+    tt_host_complete(host, call->signature.number);
+    return TUTTI_OK;
+}

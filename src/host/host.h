@@ -1,0 +1,47 @@
+/* The host executor, as the layers above see it. One thread at a time uses a tt_host. Every failure
+ * has been raised on the roster, and no peer reads the caller's buffers once a function returns. */
+#ifndef TT_HOST_HOST_H
+#define TT_HOST_HOST_H
+
+#include "boot/roster.h"
+#include "host/window.h"
+#include "insight/ledger.h"
+#include "reduce/reduce.h"
+
+typedef struct tt_host tt_host;
+
+/* The room that it needs in the segment. */
+size_t tt_host_link_bytes(int ranks);
+
+/* `near` is a PCI device whose nearest network card is preferred, such as "0000:3b:00.0", or NULL.
+ */
+tutti_status tt_host_create(const tt_roster *roster, const tt_settings *settings,
+                            const tt_arithmetic *arithmetic, const char *near, tt_ledger *ledger,
+                            tt_host **result);
+void tt_host_destroy(tt_host *host);
+
+/* Waits until this process could end without the loss of anything that it has sent to other
+ * machines. Any thread; it returns at once after a fault, or while another thread is in a call. */
+void tt_host_settle(tt_host *host);
+
+/* How a call with peers will be cut. For the issuing thread, also while another runs calls; its
+ * failure is not raised. */
+tutti_status tt_host_foresee(tt_host *host, const tt_call *call, tt_layout *layout,
+                             uint32_t *max_lag);
+
+/* Runs one numbered call to its end. */
+tutti_status tt_host_call(tt_host *host, const tt_call *call);
+
+/* One rank's numbered calls, in issue order. Its sends to itself and receives from itself pair up.
+ */
+typedef struct {
+    tt_host *host;
+    const tt_call *calls;
+    size_t count;
+    tt_window *const *windows; /* NULL, or for each call its window or NULL */
+} tt_host_batch;
+
+/* Runs the batches together; no rank appears twice. If one fails, so do all that are unfinished. */
+tutti_status tt_host_run(const tt_host_batch *batches, size_t count);
+
+#endif

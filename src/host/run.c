@@ -1,0 +1,160 @@
+/* The loop that takes a call through its plan, round by round. */
+#include "host/state.h"
+
+/* When the ranks' outputs add up to this, they would push each other out of the cache unread. */
+#define STREAMING_BYTES ((size_t)16 << 20)
+#define MAX_STREAMING_RANKS 8 /* each has some cache of its own */
+
+#define ONE_WAY_PIECES 8
+#define MIN_NETWORK_PIECE ((size_t)64 << 10)
+
+static bool wants_streaming(const tt_host *host, const tt_call *call, const tt_plan *plan)
+{
+    tt_kind kind = call->signature.kind;
+    size_t ranks = (size_t)host->roster->size;
+    size_t output = call->count * call->unit;
+    if (!plan->split && !tt_kind_reduces(kind) && kind != TT_SCATTER)
+        output *= ranks;
+    /* In place, the lines have just been read into the cache anyway. */
+    bool overwrites_input = call->in_place && (kind == TT_ALLREDUCE || kind == TT_ALLTOALL);
+    return output >= STREAMING_BYTES /
+                         (tt_kind_is_collective(kind) ? TT_MIN(ranks, MAX_STREAMING_RANKS) : 2) &&
+           !overwrites_input;
+}
+
+/* Where data flows one way, the receiver is idle until the first message comes. So a short call is
+ * cut into a few, and its two copies overlap. */
+static size_t message_bytes_for(const tt_host *host, const tt_call *call, const tt_plan *plan)
+{
+    tt_kind kind = call->signature.kind;
+    size_t most = host->links.message_bytes;
+    if ((kind != TT_BROADCAST && tt_kind_is_collective(kind)) || plan->blocks > 1)
+        return most;
+    bool remote = kind == TT_BROADCAST ? host->remote != NULL
+                                       : !tt_roster_is_local(host->roster, call->signature.root);
+    size_t least = remote ? MIN_NETWORK_PIECE : TT_MIN_ONE_WAY_PIECE;
+    size_t piece = TT_ROUND_UP(call->count / ONE_WAY_PIECES, TT_MIN_ONE_WAY_PIECE);
+    return TT_MIN(TT_MAX(piece, least), most);
+}
+
+tt_layout tt_run_layout(const tt_host *host, const tt_call *call, const tt_plan *plan)
+{
+    return tt_plan_layout(plan, call, message_bytes_for(host, call, plan));
+}
+
+static size_t widest_span(const tt_plan *plan)
+{
+    size_t widest = 1;
+    for (uint32_t i = 0; i < plan->step_count; i++)
+        widest = TT_MAX(widest, plan->steps[i].span);
+    return widest;
+}
+
+tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const tt_plan *plan,
+                          uint64_t tag)
+{
+    const tt_signature *signature = &call->signature;
+    run->call = call;
+    run->plan = plan;
+    run->layout = tt_run_layout(host, call, plan);
+    run->window = NULL;
+    run->tag = tag;
+    run->rounds = tt_layout_rounds(&run->layout);
+    run->tick = 0;
+    run->step = 0;
+    run->offer = 0;
+    run->lane = tt_kind_is_collective(signature->kind) ? TT_LANE_COLLECTIVE : TT_LANE_TRANSFER;
+    run->wide_unit = (uint8_t)(tt_kind_reduces(signature->kind)
+                                   ? tt_dtype_size(tt_dtype_accumulator(signature->type))
+                                   : 1);
+    /* A result that is sent on is read again at once. */
+    run->streaming = run->rounds > 1 && !host->remote && wants_streaming(host, call, plan);
+    run->mixes_widths =
+        run->wide_unit != call->unit &&
+        (signature->op == TT_OP_PREMUL_SUM || plan->partials || plan->scratch_blocks > 0);
+    run->lends_pieces = run->rounds > 1 && call->count * call->unit >= TT_MIN_LOAN;
+    run->lent = false;
+    run->stall.seen_tag = run->stall.due_tag = run->stall.due_bytes = 0;
+
+    if (plan->scratch_blocks == 0 && signature->op != TT_OP_PREMUL_SUM)
+        return TUTTI_OK;
+    /* One byte more, so that an empty call has an address too. */
+    size_t scratch_bytes = tt_plan_scratch_units(plan, &run->layout) * run->wide_unit + 1;
+    TT_TRY(tt_buffer_reserve(&host->scratch, scratch_bytes, "partial results"));
+    if (signature->op != TT_OP_PREMUL_SUM)
+        return TUTTI_OK;
+    size_t block_bytes = tt_layout_stride(&run->layout, 0) * run->wide_unit + 1;
+    return tt_buffer_reserve(&host->scaled, widest_span(plan) * block_bytes, "scaled inputs");
+}
+
+static bool has_returned_loans(const tt_host *host, tt_lane_kind kind, int peer, uint64_t round)
+{
+    if (tt_roster_is_local(host->roster, peer))
+        return tt_sender_loans_returned(&host->links.senders[kind][peer]);
+    tt_remote_lane *lane = tt_remote_lane_to(host->remote, kind, peer);
+    return lane && tt_remote_loans_returned(lane, round);
+}
+
+/* At least those up to this round. */
+static bool loans_returned(const tt_host *host, tt_run *run, uint64_t round)
+{
+    const tt_plan *plan = run->plan;
+    run->stall.refused = 0;
+    for (uint32_t i = 0; i < plan->operand_count; i++) {
+        tt_operand operand = plan->operands[i];
+        if (operand.space == TT_PEER &&
+            !has_returned_loans(host, run->lane, (int)operand.index, round)) {
+            run->stall.peer = (int32_t)operand.index;
+            return false;
+        }
+    }
+    tt_sender *multicast = host->links.senders[TT_LANE_MULTICAST];
+    if (run->lane == TT_LANE_TRANSFER || host->remote || tt_sender_loans_returned(multicast))
+        return true;
+    run->stall.peer = tt_links_slowest_reader(host->roster, multicast);
+    return false;
+}
+
+/* At the end of a tick. False if it must wait. */
+static bool leave_window(const tt_host *host, tt_run *run)
+{
+    if (run->tick < run->plan->max_lag)
+        return true;
+    uint64_t round = run->tick - run->plan->max_lag;
+    if (run->lent && !loans_returned(host, run, round))
+        return false;
+    run->window->leave(run->window, round);
+    return true;
+}
+
+tt_progress tt_run_advance(tt_host *host, tt_run *run)
+{
+    const tt_plan *plan = run->plan;
+    tt_progress so_far = TT_BLOCKED;
+    for (; run->tick < run->rounds + plan->max_lag; run->tick++, run->step = 0) {
+        for (; run->step < plan->step_count; run->step++) {
+            const tt_step *step = &plan->steps[run->step];
+            /* Before its first round, this wraps around and is skipped too. */
+            uint64_t round = run->tick - step->lag;
+            if (round >= run->rounds)
+                continue;
+            if (TT_UNLIKELY(run->window) && !run->window->enter(run->window, round)) {
+                run->stall.peer = -1;
+                run->stall.refused = 0;
+                return so_far;
+            }
+            tt_progress progress = TT_UNLIKELY(host->remote)
+                                       ? tt_step_try_spanning(host, run, step, round)
+                                       : tt_step_try(host, run, step, round);
+            if (progress != TT_MOVED)
+                return progress == TT_FAILED ? TT_FAILED : so_far;
+            so_far = TT_MOVED;
+        }
+        if (TT_UNLIKELY(run->window) && !leave_window(host, run))
+            return so_far;
+        /* A long call that never has to wait must still notice an abort. */
+        if (run->tick + 1 < run->rounds && tt_roster_failed(host->roster))
+            return TT_FAILED;
+    }
+    return run->lent && !loans_returned(host, run, UINT64_MAX) ? so_far : TT_DONE;
+}

@@ -1,0 +1,262 @@
+#include "host/small.h"
+
+#include "boot/history.h"
+
+/* Longer messages are still being written while their reader pulls at them. */
+#define MAX_ANTICIPATED 1024
+
+void tt_small_prepare(tt_host *host)
+{
+    bool pair = host->roster->size == 2;
+    tt_lane_kind kind = pair ? TT_LANE_COLLECTIVE : TT_LANE_MULTICAST;
+    host->small.outgoing = &host->links.senders[kind][pair ? 1 - host->roster->rank : 0];
+    host->small.incoming = host->links.receivers[kind];
+}
+
+/* Whether a rank's input has a part for each rank. */
+static bool deals_parts(tt_kind kind)
+{
+    return kind == TT_REDUCE_SCATTER || kind == TT_ALLTOALL;
+}
+
+bool tt_small_admit(tt_host *host, const tt_call *call, const tt_plan *plan)
+{
+    const tt_signature *signature = &call->signature;
+    tt_kind kind = signature->kind;
+    bool one_message = kind == TT_ALLREDUCE || kind == TT_BARRIER || kind == TT_ALLGATHER ||
+                       kind == TT_BROADCAST || (deals_parts(kind) && host->roster->size == 2);
+    /* A peer that runs the plan must neither lend nor cut its message. */
+    size_t most = kind == TT_BROADCAST ? TT_MIN_ONE_WAY_PIECE
+                                       : TT_MIN(TT_MIN_LOAN - 1, host->links.message_bytes);
+    if (!one_message || plan->key.algorithm != TT_ALGO_ONE_SHOT ||
+        signature->op == TT_OP_PREMUL_SUM || call->count * call->unit > most)
+        return false;
+    host->small.admitted[kind] =
+        (tt_small_call){signature->count, signature->type, signature->op, true};
+    return tt_small_is_admitted(host, call);
+}
+
+typedef struct {
+    const tt_call *call;
+    uint64_t tag;
+    size_t bytes;
+    /* One of two ranks most likely writes into the slot that it was last given. Fetching that while
+     * polling brings the data together with the flag, not a trip after it. */
+    const char *anticipated;
+    size_t anticipated_bytes;
+    tt_ledger *ledger;
+    tt_span span;
+    bool profiled; /* a constant wherever it is tested */
+    uint64_t step_began;
+} exchange;
+
+TT_ALWAYS_INLINE exchange begin(tt_host *host, const tt_call *call, bool profiled)
+{
+    return (exchange){.call = call,
+                      .ledger = host->ledger,
+                      .span = tt_ledger_begin(host->ledger, call),
+                      .profiled = profiled,
+                      .tag = tt_host_next_tag(host, tt_signature_tag(&call->signature)),
+                      .bytes = call->count * call->unit};
+}
+
+TT_ALWAYS_INLINE void begin_step(exchange *x)
+{
+    if (x->profiled)
+        x->step_began = tt_cycles();
+}
+
+TT_ALWAYS_INLINE void end_step(const exchange *x, unsigned primitive)
+{
+    if (x->profiled)
+        tt_ledger_profile(x->ledger, primitive, x->bytes, x->step_began);
+}
+
+TT_ALWAYS_INLINE void record(tt_host *host, const exchange *x, size_t sent, size_t received)
+{
+    tt_history_record_collective(host->roster->own, &x->call->signature);
+    tt_ledger_count(x->ledger, &x->span, x->call, x->bytes);
+    tt_counter_add(&x->ledger->sent[TT_VIA_SHM], sent * x->bytes);
+    tt_counter_add(&x->ledger->received[TT_VIA_SHM], received * x->bytes);
+}
+
+TT_ALWAYS_INLINE tt_work work_of(const exchange *x, bool failed)
+{
+    return (tt_work){x->call, 1, TT_ALGO_ONE_SHOT, failed};
+}
+
+TT_ALWAYS_INLINE tutti_status fail(tt_host *host, const exchange *x)
+{
+    tt_ledger_end(x->ledger, &x->span, work_of(x, true));
+    return tt_host_fail(host);
+}
+
+TT_ALWAYS_INLINE void copy(void *to, const void *from, size_t bytes)
+{
+    if (bytes > 0 && to != from)
+        memcpy(to, from, bytes);
+}
+
+TT_ALWAYS_INLINE void post(tt_host *host, exchange *x, const void *data)
+{
+    tt_sender *outgoing = host->small.outgoing;
+    begin_step(x);
+    x->anticipated = tt_sender_slot(outgoing);
+    copy(tt_sender_begin(outgoing, x->bytes), data, x->bytes);
+    tt_sender_post(outgoing, x->tag, 0);
+    tt_wake(host->roster, TT_EVERY_RANK);
+    if (outgoing->carriage == TT_GIVEN && x->bytes <= MAX_ANTICIPATED)
+        x->anticipated_bytes = x->bytes;
+    end_step(x, TT_SENDS);
+}
+
+TT_ALWAYS_INLINE bool await_message(tt_host *host, const exchange *x, int peer)
+{
+    const tt_receiver *lane = &host->small.incoming[peer];
+    tt_stall *stall = &host->small.stall;
+    bool arrived;
+    for (;;) {
+        /* Read first: what a peer sent before it aborted still counts. */
+        bool failed = tt_roster_failed(host->roster);
+        tt_prefetch_for_writing(x->anticipated, x->anticipated_bytes);
+        arrived = tt_host_expect(lane, x->tag, peer, stall);
+        if (arrived || failed)
+            break;
+        if (tt_host_pause(host, x->call, stall)) {
+            tt_span span = x->span; /* a copy, so that the exchange can stay in registers */
+            tt_host_report(host, &span, work_of(x, false), stall);
+        }
+    }
+    tt_host_resume(host);
+    return arrived;
+}
+
+/* NULL if the communicator fails first. */
+TT_ALWAYS_INLINE const void *receive(tt_host *host, const exchange *x, int peer)
+{
+    if (!await_message(host, x, peer))
+        return NULL;
+    const tt_receiver *lane = &host->small.incoming[peer];
+    if (x->bytes > TT_INLINE_BYTES)
+        tt_receiver_prefetch(lane, x->bytes);
+    if (tt_receiver_cell(lane)->carriage == TT_GIVEN)
+        tt_sender_adopt(host->small.outgoing, tt_receiver_cell(lane));
+    return tt_receiver_data(lane);
+}
+
+TT_ALWAYS_INLINE tutti_status finish(tt_host *host, const exchange *x, bool sent)
+{
+    tt_sender *outgoing = host->small.outgoing;
+    tt_wake(host->roster, TT_EVERY_RANK);
+    /* Owning these lines now saves the next call a trip to the readers' caches. */
+    if (sent && tt_sender_has_room(outgoing, x->bytes))
+        tt_sender_prefetch(outgoing, outgoing->carriage == TT_STAGED ? x->bytes : 0);
+    tt_host_complete(host, x->call->signature.number);
+    tt_ledger_end(x->ledger, &x->span, work_of(x, false));
+    return TUTTI_OK;
+}
+
+TT_ALWAYS_INLINE tutti_status broadcast(tt_host *host, const tt_call *call, bool profiled)
+{
+    exchange x = begin(host, call, profiled);
+    int root = call->signature.root;
+    bool is_root = root == host->roster->rank;
+    if (is_root)
+        post(host, &x, call->in);
+    record(host, &x, is_root, !is_root);
+    const void *data = is_root ? call->in : receive(host, &x, root);
+    if (!data)
+        return fail(host, &x);
+    begin_step(&x);
+    copy(call->out, data, x.bytes);
+    if (!is_root)
+        tt_receiver_consume(&host->small.incoming[root]);
+    end_step(&x, is_root ? TT_COPIES : TT_RECEIVES | TT_COPIES);
+    return finish(host, &x, is_root);
+}
+
+TT_ALWAYS_INLINE int peer_at(int index, int rank)
+{
+    return index + (index >= rank);
+}
+
+/* Inlined, so that two ranks get a version without loops. */
+TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *call, int ranks,
+                                                bool profiled)
+{
+    exchange x = begin(host, call, profiled);
+    int rank = host->roster->rank;
+    tt_kind kind = call->signature.kind;
+    const char *in = call->in;
+    bool deals = ranks == 2 && deals_parts(kind);
+    post(host, &x, deals && rank == 0 ? in + x.bytes : in);
+
+    /* All else that can be done is done while the messages travel. */
+    tt_receiver *incoming = host->small.incoming;
+    for (int i = 0; i < ranks - 1; i++)
+        __builtin_prefetch(tt_receiver_cell(&incoming[peer_at(i, rank)]));
+    record(host, &x, 1, (size_t)ranks - 1);
+    const void **sources = host->sources;
+    sources[rank] = deals && rank == 1 ? in + x.bytes : in;
+    tt_combination combination = {.type = call->signature.type,
+                                  .op = call->signature.op,
+                                  .ranks = ranks,
+                                  .source_count = ranks,
+                                  .destination_count = 1,
+                                  .sources = sources,
+                                  .destinations = &call->out,
+                                  .final = true};
+    bool moves = kind == TT_ALLGATHER || kind == TT_ALLTOALL;
+    if (moves) {
+        begin_step(&x);
+        copy((char *)call->out + rank * x.bytes, sources[rank], x.bytes);
+        end_step(&x, TT_COPIES);
+    }
+
+    for (int i = 0; i < ranks - 1; i++)
+        if (!(sources[peer_at(i, rank)] = receive(host, &x, peer_at(i, rank))))
+            return fail(host, &x);
+    if (tt_kind_reduces(kind)) {
+        begin_step(&x);
+        host->arithmetic->combine(&combination, call->count);
+        end_step(&x, TT_RECEIVES | TT_REDUCES | TT_COPIES);
+    }
+    for (int i = 0; i < ranks - 1; i++) {
+        int peer = peer_at(i, rank);
+        if (moves) {
+            begin_step(&x);
+            copy((char *)call->out + peer * x.bytes, sources[peer], x.bytes);
+            end_step(&x, TT_RECEIVES | TT_COPIES);
+        }
+        tt_receiver_consume(&incoming[peer]);
+    }
+    return finish(host, &x, true);
+}
+
+/* Out of line, to keep them out of the way of the most common call. */
+__attribute__((noinline)) static tutti_status run_profiled(tt_host *host, const tt_call *call)
+{
+    return call->signature.kind == TT_BROADCAST
+               ? broadcast(host, call, true)
+               : exchange_with_all(host, call, host->roster->size, true);
+}
+
+__attribute__((noinline)) static tutti_status run_broadcast(tt_host *host, const tt_call *call)
+{
+    return broadcast(host, call, false);
+}
+
+__attribute__((noinline)) static tutti_status run_with_many(tt_host *host, const tt_call *call)
+{
+    return exchange_with_all(host, call, host->roster->size, false);
+}
+
+tutti_status tt_small_run(tt_host *host, const tt_call *call)
+{
+    if (TT_UNLIKELY(host->ledger->profiles))
+        return run_profiled(host, call);
+    if (call->signature.kind == TT_BROADCAST)
+        return run_broadcast(host, call);
+    return host->roster->size == 2 ? exchange_with_all(host, call, 2, false)
+                                   : run_with_many(host, call);
+}

@@ -1,0 +1,187 @@
+/* What the host executor's files share. */
+#ifndef TT_HOST_STATE_H
+#define TT_HOST_STATE_H
+
+#include "base/buffer.h"
+#include "boot/waiter.h"
+#include "host/host.h"
+#include "link/remote.h"
+#include "link/shm.h"
+#include "plan/planner.h"
+
+/* A shorter message is copied sooner than its loan could be returned. */
+#define TT_MIN_LOAN ((size_t)8 << 10)
+
+/* A broadcast or a send that is longer than this is cut into several messages. */
+#define TT_MIN_ONE_WAY_PIECE ((size_t)2 << 10)
+
+typedef enum { TT_BLOCKED, TT_MOVED, TT_DONE, TT_FAILED } tt_progress;
+
+/* One call on its way through its plan. */
+typedef struct {
+    const tt_call *call;
+    const tt_plan *plan;
+    tt_layout layout;
+    tt_window *window; /* or NULL */
+    uint64_t tag;
+    uint64_t rounds;
+    uint64_t tick;
+    uint32_t step;
+    uint32_t offer;    /* cleared as soon as a message carries another */
+    tt_lane_kind lane; /* of its TT_PEER messages */
+    uint8_t wide_unit;
+    bool mixes_widths; /* some of its data is wider than the caller's */
+    bool lends_pieces; /* even those shorter than TT_MIN_LOAN */
+    bool streaming;
+    bool lent;
+    tt_stall stall; /* after TT_BLOCKED: why, apart from `call` */
+} tt_run;
+
+/* Calls of a batch that run one after another: its collectives, its sends to one peer, or its
+ * receives from one. */
+typedef struct {
+    size_t at; /* the current call, or TT_NO_CALL */
+    bool started;
+    uint64_t finished; /* the number of its last collective that has run */
+    tt_span span;      /* without a tally between calls */
+    tt_run run;
+} tt_track;
+
+#define TT_NO_CALL SIZE_MAX
+
+/* A series of small collectives that this rank would like to run as one. */
+typedef struct {
+    size_t first; /* the call that carries the offer; the others follow it directly */
+    size_t end;
+    uint64_t digest;
+    uint64_t units; /* of one part of the calls after the first */
+    bool running;
+    tt_call call;
+    tt_buffer packed;
+} tt_fusion;
+
+typedef struct {
+    uint64_t count;
+    uint8_t type;
+    uint8_t op;
+    bool valid;
+} tt_small_call;
+
+/* The lanes of host/small.h, and the last call of each kind that it was found to suit. */
+typedef struct {
+    tt_sender *outgoing;
+    tt_receiver *incoming; /* per rank */
+    tt_small_call admitted[TT_KIND_COUNT];
+    tt_stall stall;
+} tt_small;
+
+struct tt_host {
+    const tt_roster *roster;
+    const tt_arithmetic *arithmetic;
+    tt_ledger *ledger;
+    tt_planner *planner;
+    tt_planner *foreseer; /* its twin, for tt_host_foresee */
+    tt_links links;
+    tt_remote *remote; /* NULL with one machine */
+    uint64_t digest;   /* of every collective so far */
+    tt_via network;    /* what `remote` uses */
+    bool all_threads;
+    tt_small small;
+
+    /* A step's operands. */
+    const void **sources;
+    void **destinations;
+    bool *wide;
+    struct tt_import **pins;
+    tt_buffer scratch;
+    tt_buffer scaled;
+
+    /* The batch that is running. */
+    tt_buffer next_calls; /* per call: the next one on its track */
+    tt_buffer tracks;
+    size_t track_count;
+    size_t *track_heads; /* per peer, for sends and then for receives: 1 + a call, or 0 */
+    tt_fusion fusion;
+    tt_waiter waiter;
+};
+
+/* A collective's tag includes all earlier ones, so that a mismatch which no message happened to
+ * expose stops the next one. */
+static inline uint64_t tt_host_next_tag(tt_host *host, uint64_t signature_tag)
+{
+    host->digest = host->digest * UINT64_C(0x2545f4914f6cdd1d) + signature_tag;
+    return host->digest;
+}
+
+static inline void tt_host_complete(const tt_host *host, uint64_t number)
+{
+    /* Release: all that the call sent is visible to whoever sees this. */
+    atomic_store_explicit(&host->roster->own->completed, number, memory_order_release);
+}
+
+/* Notes that a message is missing; `seen_tag` is that of another call's, or NULL. Such a one is
+ * left where it is, for good: the monitor reads the stall and tells the ranks what went wrong. */
+static inline void tt_host_miss(const uint64_t *seen_tag, uint64_t tag, int peer, tt_stall *stall)
+{
+    stall->peer = peer;
+    stall->refused = seen_tag != NULL;
+    if (seen_tag) {
+        stall->seen_tag = *seen_tag;
+        stall->due_tag = tag;
+    }
+}
+
+/* Whether a message of this call has come. */
+static inline bool tt_host_expect(const tt_receiver *lane, uint64_t tag, int peer, tt_stall *stall)
+{
+    bool arrived = tt_receiver_has_message(lane);
+    if (TT_LIKELY(arrived && tt_receiver_cell(lane)->tag == tag))
+        return true;
+    tt_host_miss(arrived ? &tt_receiver_cell(lane)->tag : NULL, tag, peer, stall);
+    return false;
+}
+
+/* The profile's channels are the lanes of collectives and of sends. */
+static inline int tt_host_channel(const tt_call *call)
+{
+    return !tt_kind_is_collective(call->signature.kind);
+}
+
+/* As tt_waiter_pause, for a wait that `stall` describes. */
+TT_ALWAYS_INLINE bool tt_host_pause(tt_host *host, const tt_call *call, const tt_stall *stall)
+{
+    tt_ledger_pausing(host->ledger, tt_host_channel(call));
+    bool is_long = tt_waiter_pause(&host->waiter);
+    tt_ledger_paused(host->ledger, stall->peer, tt_host_channel(call), host->waiter.since);
+    return is_long;
+}
+
+TT_ALWAYS_INLINE void tt_host_resume(tt_host *host)
+{
+    tt_waiter_finish(&host->waiter);
+    tt_ledger_resume(host->ledger);
+}
+
+/* host.c: tells the monitors and the ledger of a long wait. `span` may be NULL. */
+void tt_host_report(tt_host *host, const tt_span *span, tt_work work, tt_stall *stall);
+
+/* run.c */
+tt_layout tt_run_layout(const tt_host *host, const tt_call *call, const tt_plan *plan);
+tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const tt_plan *plan,
+                          uint64_t tag);
+tt_progress tt_run_advance(tt_host *host, tt_run *run);
+
+/* step.c: all of a step, or nothing. Never TT_DONE. */
+tt_progress tt_step_try(tt_host *host, tt_run *run, const tt_step *step, uint64_t round);
+
+/* The same for a communicator that spans machines. */
+tt_progress tt_step_try_spanning(tt_host *host, tt_run *run, const tt_step *step, uint64_t round);
+
+/* local.c: calls that involve no other rank. */
+void tt_local_collective(const tt_host *host, const tt_call *call);
+void tt_local_transfers(const tt_host *host, const tt_call *calls, size_t count);
+
+/* host.c: the lasting error, once no other thread reads this one's buffers. */
+tutti_status tt_host_fail(const tt_host *host);
+
+#endif

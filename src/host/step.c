@@ -1,0 +1,425 @@
+/* Carries out one step of a plan over the lanes. */
+#include "boot/import.h"
+#include "host/loan.h"
+#include "host/state.h"
+#include "link/pace.h"
+
+/* One step in one round. */
+typedef struct {
+    tt_host *host;
+    tt_run *run;
+    const tt_step *step;
+    const tt_operand *sources;
+    const tt_operand *destinations;
+    uint32_t source_count;
+    uint32_t destination_count;
+    uint64_t round;
+    uint64_t stride;
+    uint64_t count;
+    uint64_t tag;
+    size_t bytes;  /* of each destination */
+    bool spanning; /* some peers may be on other machines */
+    bool copies;
+    bool premultiplied;
+    bool mixes_widths;
+    bool borrows;
+    const void *loan; /* the buffer that messages may point at, or NULL */
+    uint32_t written; /* entries of host->destinations */
+    uint32_t pinned;  /* entries of host->pins */
+} work;
+
+static tt_receiver *receiver_of(const work *w, tt_operand source)
+{
+    tt_lane_kind kind = source.space == TT_ALL ? TT_LANE_MULTICAST : w->run->lane;
+    return &w->host->links.receivers[kind][source.index];
+}
+
+static tt_sender *sender_of(const work *w, tt_operand destination)
+{
+    tt_sender *const *senders = w->host->links.senders;
+    return destination.space == TT_ALL ? senders[TT_LANE_MULTICAST]
+                                       : &senders[w->run->lane][destination.index];
+}
+
+static bool is_remote(const work *w, tt_operand operand)
+{
+    return w->spanning && operand.space == TT_PEER &&
+           !tt_roster_is_local(w->host->roster, (int)operand.index);
+}
+
+/* NULL only before the step has found the lane ready. */
+static tt_remote_lane *remote_lane_of(const work *w, tt_operand operand)
+{
+    return tt_remote_lane_to(w->host->remote, w->run->lane, (int)operand.index);
+}
+
+static int reader_of(tt_operand destination)
+{
+    return destination.space == TT_ALL ? TT_EVERY_RANK : (int)destination.index;
+}
+
+static bool is_wide(const work *w, tt_operand operand)
+{
+    return operand.form == TT_PARTIAL || (operand.form == TT_RAW && w->premultiplied);
+}
+
+static size_t bytes_of(const work *w, tt_operand operand)
+{
+    const tt_run *run = w->run;
+    return w->count * (w->mixes_widths && is_wide(w, operand) ? run->wide_unit : run->call->unit);
+}
+
+static char *local_address(const work *w, tt_operand operand)
+{
+    const tt_run *run = w->run;
+    if (operand.space == TT_SCRATCH) {
+        uint64_t start = tt_plan_scratch_start(run->plan, &run->layout, w->round);
+        return (char *)w->host->scratch.data + (start + operand.index * w->stride) * run->wide_unit;
+    }
+    char *base = operand.space == TT_IN ? (char *)run->call->in : run->call->out;
+    if (w->count == 0)
+        return base; /* which may be NULL */
+    tt_extent piece = tt_layout_piece(&run->layout, w->round, w->stride, operand.space,
+                                      operand.index, w->step->span);
+    if (TT_UNLIKELY(run->window))
+        return run->window->locate(run->window, w->round, operand, piece);
+    return base + piece.offset * run->call->unit;
+}
+
+/* A message that is only to be copied can be received in its place. */
+static bool remote_message_has_come(const work *w, tt_operand source)
+{
+    tt_operand first = w->destinations[0];
+    void *place =
+        w->copies && w->count > 0 && !tt_plan_is_message(first) ? local_address(w, first) : NULL;
+    tt_remote_lane *lane = remote_lane_of(w, source);
+    const tt_message_in *message =
+        lane ? tt_remote_expect(lane, w->tag, bytes_of(w, source), place) : NULL;
+    if (message && message->tag == w->tag)
+        return true;
+    tt_host_miss(message ? &message->tag : NULL, w->tag, (int)source.index, &w->run->stall);
+    return false;
+}
+
+static bool messages_have_come(work *w)
+{
+    for (uint32_t i = 0; i < w->source_count; i++) {
+        tt_operand source = w->sources[i];
+        if (!tt_plan_is_message(source))
+            continue;
+        if (is_remote(w, source)) {
+            if (!remote_message_has_come(w, source))
+                return false;
+            continue;
+        }
+        const tt_receiver *lane = receiver_of(w, source);
+        if (!tt_host_expect(lane, w->tag, (int)source.index, &w->run->stall))
+            return false;
+        w->borrows |= tt_receiver_cell(lane)->carriage == TT_LENT;
+    }
+    return true;
+}
+
+static bool has_room(const work *w, tt_operand destination)
+{
+    if (!is_remote(w, destination))
+        return tt_sender_has_room(sender_of(w, destination), w->bytes);
+    tt_remote_lane *lane = remote_lane_of(w, destination);
+    return lane && tt_remote_has_room(lane, w->bytes);
+}
+
+/* Asks for the full size even if the message will be a loan, which costs nothing but patience. */
+static bool lanes_have_room(const work *w)
+{
+    for (uint32_t i = 0; i < w->destination_count; i++) {
+        tt_operand destination = w->destinations[i];
+        if (!tt_plan_is_message(destination) || has_room(w, destination))
+            continue;
+        w->run->stall.refused = 0;
+        w->run->stall.peer =
+            destination.space == TT_ALL
+                ? tt_links_slowest_reader(w->host->roster, sender_of(w, destination))
+                : (int)destination.index;
+        return false;
+    }
+    return true;
+}
+
+static const void *borrow(work *w, const tt_cell *cell, int lender)
+{
+    const tt_roster *roster = w->host->roster;
+    if (tt_roster_same_process(roster, lender, roster->rank))
+        return cell->loan.address;
+    const void *address = tt_import_pin(tt_seat_process(&roster->seats[lender]), cell->loan.place,
+                                        &w->host->pins[w->pinned]);
+    if (address) {
+        w->pinned++;
+        return address;
+    }
+    tt_fault fault =
+        tt_fault_from_error(TT_FAIL(TUTTI_ERR_PEER_LOST,
+                                    "rank %d was lost: its buffer went away during a call", lender),
+                            lender);
+    tt_roster_raise(roster, &fault);
+    return NULL;
+}
+
+static const void *message_data(work *w, tt_operand source)
+{
+    if (is_remote(w, source)) {
+        const tt_message_in *message = tt_remote_message(remote_lane_of(w, source));
+        if (message->offer != w->run->offer)
+            w->run->offer = 0;
+        return message->data;
+    }
+    const tt_receiver *lane = receiver_of(w, source);
+    const tt_cell *cell = tt_receiver_cell(lane);
+    if (cell->offer != w->run->offer)
+        w->run->offer = 0;
+    if (cell->carriage == TT_LENT)
+        return borrow(w, cell, (int)source.index);
+    /* Adopted now, the slot takes this step's own message to that rank: an answer in place. */
+    if (cell->carriage == TT_GIVEN && !w->mixes_widths)
+        tt_sender_adopt(sender_of(w, source), cell);
+    tt_receiver_prefetch(lane, w->count * w->run->call->unit);
+    return tt_receiver_data(lane);
+}
+
+static void gather_sources(work *w)
+{
+    tt_host *host = w->host;
+    const tt_call *call = w->run->call;
+    for (uint32_t i = 0; i < w->source_count; i++) {
+        tt_operand source = w->sources[i];
+        const void *data =
+            tt_plan_is_message(source) ? message_data(w, source) : local_address(w, source);
+        if (w->premultiplied && source.space == TT_IN && w->count > 0) {
+            host->arithmetic->scale(host->scaled.data, data, &call->scalar, call->signature.type,
+                                    w->count);
+            data = host->scaled.data;
+        }
+        host->sources[i] = data;
+        host->wide[i] = is_wide(w, source);
+    }
+}
+
+static const void *lendable_buffer(const work *w)
+{
+    unsigned allowed = TT_STEP_LEND | (w->run->call->in_place ? 0 : TT_STEP_LEND_APART);
+    bool long_enough =
+        w->bytes >= TT_MIN_LOAN || (w->run->lends_pieces && w->bytes > TT_INLINE_BYTES);
+    /* A window's round cannot be left before its loans are back, so they need a tick to spare. */
+    bool lasts = !w->run->window || (w->spanning && w->step->lag < w->run->plan->max_lag);
+    if (!long_enough || !(w->step->flags & allowed) || !lasts)
+        return NULL;
+    tt_operand first = w->sources[0];
+    if (w->source_count == 1 && first.space <= TT_OUT)
+        return is_wide(w, first) ? NULL : w->host->sources[0];
+    /* A streamed result would have to be fetched back from memory. */
+    return w->run->streaming ? NULL : local_address(w, w->destinations[0]);
+}
+
+static bool can_address(const work *w, int reader, tt_region_place *place)
+{
+    const tt_roster *roster = w->host->roster;
+    bool same_process = reader == TT_EVERY_RANK
+                            ? w->host->all_threads
+                            : tt_roster_same_process(roster, reader, roster->rank);
+    return same_process || tt_region_share(roster, reader, w->loan, w->bytes, place);
+}
+
+/* Returns where the message's data must be written; NULL for a loan. */
+static void *open_message(const work *w, tt_operand destination)
+{
+    if (is_remote(w, destination)) {
+        w->run->lent |= w->loan != NULL;
+        return tt_remote_begin(remote_lane_of(w, destination), w->bytes, w->loan, w->round);
+    }
+    tt_sender *lane = sender_of(w, destination);
+    tt_loan loan = {w->loan};
+    if (!w->loan || (w->spanning && w->run->window) ||
+        !can_address(w, reader_of(destination), &loan.place))
+        return tt_sender_begin(lane, w->bytes);
+    tt_sender_begin_loan(lane, &loan);
+    w->run->lent = true;
+    return NULL;
+}
+
+static void gather_destinations(work *w)
+{
+    w->loan = lendable_buffer(w);
+    for (uint32_t i = 0; i < w->destination_count; i++) {
+        tt_operand destination = w->destinations[i];
+        void *place = tt_plan_is_message(destination) ? open_message(w, destination)
+                                                      : local_address(w, destination);
+        if (place)
+            w->host->destinations[w->written++] = place;
+    }
+}
+
+static bool streams_output(const work *w)
+{
+    return w->run->streaming && w->destinations[0].space == TT_OUT;
+}
+
+static void copy_source(const work *w)
+{
+    const tt_host *host = w->host;
+    const void *data = host->sources[0];
+    if (w->destination_count == 1 && w->destinations[0].space == TT_PEER &&
+        !is_remote(w, w->destinations[0]) &&
+        tt_pace_applies(sender_of(w, w->destinations[0]), w->bytes) &&
+        host->destinations[0] != data) {
+        tt_pace_write(sender_of(w, w->destinations[0]), host->arithmetic, data, w->bytes);
+        return;
+    }
+    /* Backwards, so that the peers' copies come before this rank's own. */
+    for (uint32_t i = w->written; i-- > 0;) {
+        if (host->destinations[i] == data)
+            continue;
+        if (i == 0 && streams_output(w))
+            host->arithmetic->copy_streaming(host->destinations[i], data, w->bytes);
+        else if (tt_plan_is_message(w->sources[0]))
+            host->arithmetic->copy_remote(host->destinations[i], data, w->bytes);
+        else
+            memcpy(host->destinations[i], data, w->bytes);
+    }
+}
+
+static void combine_sources(const work *w)
+{
+    const tt_host *host = w->host;
+    const tt_signature *signature = &w->run->call->signature;
+    tt_combination combination = {.type = signature->type,
+                                  .op = w->premultiplied ? TUTTI_SUM : signature->op,
+                                  .ranks = host->roster->size,
+                                  .source_count = (int)w->source_count,
+                                  .destination_count = (int)w->written,
+                                  .sources = host->sources,
+                                  .destinations = host->destinations,
+                                  .wide = w->mixes_widths ? host->wide : NULL,
+                                  .final = w->destinations[0].form == TT_FINAL,
+                                  .streaming = streams_output(w)};
+    host->arithmetic->combine(&combination, w->count);
+}
+
+static void post_and_consume(const work *w)
+{
+    tt_ledger *ledger = w->host->ledger;
+    const tt_roster *roster = w->host->roster;
+    for (uint32_t i = 0; i < w->destination_count; i++) {
+        tt_operand destination = w->destinations[i];
+        if (!tt_plan_is_message(destination))
+            continue;
+        if (is_remote(w, destination)) {
+            tt_remote_post(remote_lane_of(w, destination), w->tag, w->run->offer);
+            tt_counter_add(&ledger->sent[w->host->network], w->bytes);
+            continue;
+        }
+        tt_sender *lane = sender_of(w, destination);
+        tt_sender_post(lane, w->tag, w->run->offer);
+        tt_wake(roster, reader_of(destination));
+        tt_counter_add(&ledger->sent[TT_VIA_SHM], w->bytes);
+        /* A slot that was kept comes back in its readers' caches, so the next is fetched early. */
+        if (lane->carriage == TT_STAGED && w->bytes < TT_PACE_MIN_BYTES &&
+            tt_sender_has_room(lane, w->bytes))
+            tt_sender_prefetch(lane, w->bytes);
+    }
+    for (uint32_t i = 0; i < w->source_count; i++) {
+        tt_operand source = w->sources[i];
+        if (!tt_plan_is_message(source))
+            continue;
+        tt_via via = is_remote(w, source) ? w->host->network : TT_VIA_SHM;
+        tt_counter_add(&ledger->received[via], bytes_of(w, source));
+        if (is_remote(w, source)) {
+            tt_remote_consume(remote_lane_of(w, source));
+            continue;
+        }
+        tt_receiver *lane = receiver_of(w, source);
+        const tt_cell *cell = tt_receiver_cell(lane);
+        if (cell->carriage == TT_GIVEN && w->mixes_widths)
+            tt_sender_adopt(sender_of(w, source), cell);
+        tt_receiver_consume(lane);
+        tt_wake(roster, (int)source.index);
+    }
+}
+
+static bool move_data(work *w)
+{
+    const tt_roster *roster = w->host->roster;
+    gather_sources(w);
+    if (!w->borrows || tt_loan_begin_reading(roster)) {
+        gather_destinations(w);
+        bool has_work = w->count > 0 && w->written > 0;
+        if (has_work && w->copies)
+            copy_source(w);
+        else if (has_work)
+            combine_sources(w);
+    }
+    if (!w->borrows)
+        return true;
+    bool intact = tt_loan_end_reading(roster);
+    while (w->pinned > 0)
+        tt_import_unpin(w->host->pins[--w->pinned]);
+    return intact;
+}
+
+/* `plain` promises one source that is copied as it is to one destination. */
+static tt_progress try_step(tt_host *host, tt_run *run, const tt_step *step, uint64_t round,
+                            bool plain, bool spanning)
+{
+    const tt_layout *layout = &run->layout;
+    const tt_signature *signature = &run->call->signature;
+    const tt_operand *operands = run->plan->operands + step->first_operand;
+    work w = {.host = host,
+              .run = run,
+              .step = step,
+              .sources = operands,
+              .destinations = operands + (plain ? 1 : step->source_count),
+              .source_count = plain ? 1 : step->source_count,
+              .destination_count = plain ? 1 : step->destination_count,
+              .round = round,
+              .stride = tt_layout_stride(layout, round),
+              .tag = run->tag,
+              .spanning = spanning,
+              .premultiplied = !plain && signature->op == TT_OP_PREMUL_SUM,
+              .mixes_widths = !plain && run->mixes_widths};
+    w.count =
+        tt_layout_piece(layout, round, w.stride, step->measured, step->block, step->span).count;
+    if (w.count == 0 && round > 0)
+        return TT_MOVED;
+    w.copies = plain || (w.source_count == 1 && w.sources[0].form == w.destinations[0].form);
+    w.bytes = bytes_of(&w, w.destinations[0]);
+    if (signature->kind == TT_ALLTOALLV) {
+        run->stall.due_bytes = layout->parts[step->measured][step->block].count;
+        w.tag += run->stall.due_bytes;
+    }
+
+    if (!messages_have_come(&w) || !lanes_have_room(&w))
+        return TT_BLOCKED;
+    uint64_t began = TT_UNLIKELY(host->ledger->profiles) ? tt_cycles() : 0;
+    if (!move_data(&w))
+        return TT_FAILED;
+    post_and_consume(&w);
+    if (TT_UNLIKELY(began))
+        tt_ledger_profile(host->ledger, tt_step_primitive(step, operands), w.bytes, began);
+    return TT_MOVED;
+}
+
+/* Most steps are plain, and with all of the above inlined they get a version without its loops. */
+__attribute__((flatten)) tt_progress tt_step_try(tt_host *host, tt_run *run, const tt_step *step,
+                                                 uint64_t round)
+{
+    const tt_operand *operands = run->plan->operands + step->first_operand;
+    bool plain = step->source_count == 1 && step->destination_count == 1 && !run->mixes_widths &&
+                 run->call->signature.op != TT_OP_PREMUL_SUM &&
+                 operands[0].form == operands[1].form;
+    return plain ? try_step(host, run, step, round, true, false)
+                 : try_step(host, run, step, round, false, false);
+}
+
+__attribute__((flatten)) tt_progress tt_step_try_spanning(tt_host *host, tt_run *run,
+                                                          const tt_step *step, uint64_t round)
+{
+    return try_step(host, run, step, round, false, true);
+}

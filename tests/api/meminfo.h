@@ -1,0 +1,20 @@
+/* Reads the kernel's accounts of memory. */
+#ifndef TESTS_API_MEMINFO_H
+#define TESTS_API_MEMINFO_H
+
+#include "api/common.h"
+
+/* The bytes in a line such as "Pss: 12 kB". */
+static inline size_t meminfo_bytes(const char *path, const char *label)
+{
+    FILE *file = fopen(path, "r");
+    CHECK(file);
+    char line[256];
+    do
+        CHECK(fgets(line, sizeof line, file));
+    while (strncmp(line, label, strlen(label)) != 0);
+    CHECK(fclose(file) == 0);
+    return strtoull(line + strlen(label), NULL, 10) * KIB;
+}
+
+#endif

@@ -1,0 +1,45 @@
+tutti_test(launch_init_with SOURCES init_with.c LIBRARIES test_support)
+tutti_test(launch_pmi SOURCES pmi.c LIBRARIES test_support)
+tutti_test(launch_variables SOURCES variables.c ../support/ranks.c LIBRARIES tutti_static)
+tutti_test(launch_pmix_api SOURCES pmix_api.c)
+foreach(target test_launch_variables test_launch_pmix_api)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                               ${PROJECT_SOURCE_DIR}/src)
+endforeach()
+
+find_package(PkgConfig QUIET)
+if(PkgConfig_FOUND)
+  pkg_check_modules(PMIX QUIET pmix)
+endif()
+if(PMIX_FOUND)
+  target_include_directories(test_launch_pmix_api SYSTEM PRIVATE ${PMIX_INCLUDE_DIRS})
+  target_compile_definitions(test_launch_pmix_api PRIVATE HAVE_PMIX)
+endif()
+
+add_executable(launch_rank rank.c)
+target_include_directories(launch_rank PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(launch_rank PRIVATE tutti)
+add_dependencies(launch_rank tutti_cli with_hosts)
+
+function(launcher_test name script)
+  add_test(NAME launch_${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(launch_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                       ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR};SOURCE=${PROJECT_SOURCE_DIR}")
+endfunction()
+
+launcher_test(master_addr master_addr.sh)
+# A plain MPI program cannot link to a sanitized library, and PMIx itself leaks and is not
+# instrumented. The tests above cover the same code of ours, but for the calls to PMIx.
+if(NOT TUTTI_SANITIZE)
+  foreach(mpi openmpi mpich)
+    foreach(source debian conda)
+      foreach(place one_machine two_machines)
+        launcher_test(${mpi}_${source}_${place} mpirun.sh ${mpi} ${source} ${place})
+      endforeach()
+    endforeach()
+  endforeach()
+  launcher_test(srun srun.sh)
+  launcher_test(torchrun torchrun.sh)
+  launcher_test(srun_torchrun srun.sh torchrun)
+  set_tests_properties(launch_torchrun launch_srun_torchrun PROPERTIES LABELS torch)
+endif()
