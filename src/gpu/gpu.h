@@ -1,0 +1,106 @@
+/* The GPU executor, as the layers above see it. */
+#ifndef TT_GPU_GPU_H
+#define TT_GPU_GPU_H
+
+#include "host/host.h"
+#include "insight/account.h"
+
+/* One rank's GPU state in one communicator. */
+typedef struct tt_gpu tt_gpu;
+
+/* A GPU, chosen before or after the communicator exists. */
+typedef struct {
+    void *context; /* NULL: none is chosen yet */
+    unsigned char uuid[16];
+    char pci[16]; /* as in /sys/bus/pci/devices; empty if it is not known */
+} tt_gpu_device;
+
+/* Loads the driver. The error says why GPU buffers cannot work here. */
+tutti_status tt_gpu_support(void);
+
+/* The device with this index; for TUTTI_DEVICE_CURRENT, the calling thread's. If there is none, or
+ * the program has not loaded the driver, that succeeds quickly and leaves the context NULL. */
+tutti_status tt_gpu_choose_device(int index, tt_gpu_device *device);
+
+/* Takes no GPU memory and calls no driver function, and publishes the device if one is chosen;
+ * otherwise the first call chooses. `roster` may have a single rank, and outlives the result. */
+tutti_status tt_gpu_create(const tt_roster *roster, const tt_gpu_device *device,
+                           const tt_settings *settings, int max_blocks, tt_gpu **gpu);
+
+/* Follows tt_gpu_release, or finds tt_gpu_idle true. Needs no peer. */
+void tt_gpu_destroy(tt_gpu *gpu);
+
+/* Refuses a call that cannot run on this rank's device, such as one with no usable GPU or with
+ * buffers that the GPU cannot reach, before it gets a number. Chooses the device if need be. */
+tutti_status tt_gpu_admit(tt_gpu *gpu, const tt_call *call);
+
+/* ---- An admitted call's way: by kernels, or by the proxy (gpu/role.h) ---- */
+
+bool tt_gpu_knows_way(tt_gpu *gpu, const tt_call *call);
+
+/* Waits until the way is known. The call has the number that it would get. It is `alone` if the
+ * thread issues no other with it. A failure is raised on the roster. */
+tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone);
+
+/* Once the way is known. */
+bool tt_gpu_is_proxied(const tt_gpu *gpu, const tt_call *call);
+
+/* For a collective that is not proxied, before it is recorded. */
+void tt_gpu_note_collective(tt_gpu *gpu, uint64_t number);
+
+/* Whether a graph's launch may have the proxy use the host executor, at any time. */
+bool tt_gpu_has_proxied_graphs(const tt_gpu *gpu);
+
+/* After a fault: waits until the proxy has left the host executor, for good. */
+void tt_gpu_await_proxy(tt_gpu *gpu);
+
+/* The proxy numbers calls as it runs them, since a replay counts as making them again. */
+typedef struct {
+    /* Numbers the calls that have no number, once the host executor is free. */
+    void (*take_turn)(void *self, tt_call *calls, size_t count, bool replayed);
+    void *self;
+} tt_gpu_owner;
+
+/* One rank's calls, in issue order. All but proxied ones have their numbers. Where one is proxied,
+ * sends and receives of host memory may come along. */
+typedef struct {
+    tt_gpu *gpu;
+    const tt_call *calls;
+    size_t count;
+    tt_host *host;
+    tt_gpu_owner owner;
+} tt_gpu_batch;
+
+/* Enqueues a group, or a lone call; no rank appears twice. A rank's sends to itself and receives
+ * from itself have been checked to pair up in order. A failure is raised on the roster. */
+tutti_status tt_gpu_enqueue(const tt_gpu_batch *batches, size_t count);
+
+/* Any thread. Whether all enqueued work, graph launches included, has finished. */
+bool tt_gpu_idle(tt_gpu *gpu);
+
+/* Any thread. The number of the last collective that this rank finished on the GPU; 0 if none. */
+uint64_t tt_gpu_completed(tt_gpu *gpu);
+
+/* Any thread, without waiting. Adds what this rank's calls have counted, but for proxied ones and
+ * but for the operations' calls and bytes. */
+void tt_gpu_account(tt_gpu *gpu, tt_account *sum);
+
+/* For the control thread, about 20 times a second; it must not block. Publishes TT_STALL_GPU while
+ * a call that has started makes no progress, and returns whether one is in that state. */
+bool tt_gpu_watch(tt_gpu *gpu);
+
+/* A fault alone leaves a waiting stream held. Then, from any thread and without waiting: */
+
+/* Lets all enqueued work, and any later graph launch, fall through. The context stays usable. */
+void tt_gpu_release(tt_gpu *gpu);
+
+/* Makes the held stream fail, so that synchronising it returns an error. */
+void tt_gpu_fail_stream(tt_gpu *gpu);
+
+/* GPU memory for tutti_alloc, tutti_free, tutti_register and tutti_deregister. */
+tutti_status tt_gpu_alloc(const tt_gpu *on, size_t bytes, void **buffer); /* NULL: current device */
+tutti_status tt_gpu_free(void *buffer);
+tutti_status tt_gpu_register(const void *buffer, size_t bytes);
+tutti_status tt_gpu_deregister(const void *buffer);
+
+#endif

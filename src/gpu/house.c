@@ -1,0 +1,125 @@
+#include "gpu/house.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#define LOCK_SPINS 4096
+
+_Static_assert(sizeof(tt_gpu_page) <= TT_PAGE, "a rank's page fits the roster's");
+_Static_assert(TT_GPU_MAX_RANKS == TT_MAX_LOCAL_RANKS,
+               "kernels serve as many ranks as a machine holds");
+
+/* The slot is its own lock: it holds this marker while a thread changes the references. */
+static char slot_taken;
+
+static tt_gpu_house *take_slot(const tt_roster *roster)
+{
+    void *house;
+    /* Acquire: pairs with return_slot. */
+    while ((house = atomic_exchange_explicit(tt_roster_process_slot(roster), &slot_taken,
+                                             memory_order_acquire)) == &slot_taken)
+        sched_yield();
+    return house;
+}
+
+static void return_slot(const tt_roster *roster, tt_gpu_house *house)
+{
+    atomic_store_explicit(tt_roster_process_slot(roster), house, memory_order_release);
+}
+
+tutti_status tt_gpu_house_join(const tt_roster *roster, tt_gpu_house **house)
+{
+    tt_gpu_house *found = take_slot(roster);
+    if (!found) {
+        size_t bytes = sizeof *found + (size_t)roster->local_size * sizeof(tt_gpu_resident);
+        found = aligned_alloc(alignof(tt_gpu_house), bytes);
+        if (found) {
+            memset(found, 0, bytes);
+            pthread_mutex_init(&found->lock, NULL);
+        }
+    }
+    if (found)
+        found->references++;
+    return_slot(roster, found);
+    *house = found;
+    return found ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a communicator's GPU state");
+}
+
+void tt_gpu_house_leave(const tt_roster *roster)
+{
+    tt_gpu_house *house = take_slot(roster);
+    bool last = --house->references == 0;
+    return_slot(roster, last ? NULL : house);
+    if (!last)
+        return;
+    bool used_gpu = house->pages;
+    tt_gpu_resource_retire(&house->resources);
+    pthread_mutex_destroy(&house->lock);
+    free(house);
+    if (used_gpu)
+        tt_gpu_resource_collect();
+}
+
+void tt_gpu_house_lock(tt_gpu_house *house)
+{
+    for (int spins = 0; spins < LOCK_SPINS; spins++) {
+        if (pthread_mutex_trylock(&house->lock) == 0)
+            return;
+        tt_gpu_relax();
+    }
+    pthread_mutex_lock(&house->lock);
+}
+
+void tt_gpu_house_unlock(tt_gpu_house *house)
+{
+    pthread_mutex_unlock(&house->lock);
+}
+
+tutti_status tt_gpu_house_keep(tt_gpu_house *house, void *context, tt_cuda_object kind,
+                               void *object)
+{
+    return tt_gpu_resource_keep(
+        &house->resources, (tt_gpu_resource){.object = object, .context = context, .kind = kind});
+}
+
+tutti_status tt_gpu_house_pin(tt_gpu_house *house, void *context, void *memory, size_t bytes,
+                              void **on_gpu)
+{
+    TT_TRY(tt_cuda_pin(memory, bytes, on_gpu));
+    return tt_gpu_house_keep(house, context, TT_CUDA_PIN, memory);
+}
+
+static void unmap(void *pages, size_t bytes)
+{
+    munmap(pages, bytes);
+}
+
+/* With an old size of 0, mremap maps the same shared pages again. A lone rank shares nothing. */
+static tutti_status map_again(tt_gpu_house *house, const tt_roster *roster, size_t bytes)
+{
+    void *first = tt_roster_gpu_page(roster, tt_roster_local_member(roster, 0));
+    void *pages = roster->local_size > 1 ? mremap(first, 0, bytes, MREMAP_MAYMOVE)
+                                         : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                                                MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return TT_FAIL_SYSTEM("cannot map the GPU's flags");
+    TT_TRY(tt_gpu_resource_keep(
+        &house->resources, (tt_gpu_resource){.object = pages, .bytes = bytes, .dispose = unmap}));
+    house->pages = pages;
+    return TUTTI_OK;
+}
+
+tutti_status tt_gpu_house_map_pages(tt_gpu_house *house, const tt_roster *roster, void *context)
+{
+    size_t bytes = (size_t)roster->local_size * TT_PAGE;
+    tt_gpu_house_lock(house);
+    tutti_status status = house->pages ? TUTTI_OK : map_again(house, roster, bytes);
+    if (status == TUTTI_OK && !house->pages_on_gpu) {
+        void *on_gpu = NULL;
+        status = tt_gpu_house_pin(house, context, house->pages, bytes, &on_gpu);
+        house->pages_on_gpu = status == TUTTI_OK ? on_gpu : NULL;
+    }
+    tt_gpu_house_unlock(house);
+    return status;
+}

@@ -1,0 +1,56 @@
+/* What one process's ranks of a communicator share. It lasts until the last of them is destroyed,
+ * so no rank's kernel ever touches memory that a rank of its own process has freed. */
+#ifndef TT_GPU_HOUSE_H
+#define TT_GPU_HOUSE_H
+
+#include <pthread.h>
+
+#include "boot/roster.h"
+#include "gpu/kernel/tables.h"
+#include "gpu/resource.h"
+
+/* A turn may come without the lock, but leaves under it. That and `present` are sequentially
+ * consistent, so the last to come sees all the others. */
+typedef struct {
+    alignas(TT_CACHE_LINE) void *context; /* set before its device is published */
+    alignas(TT_CACHE_LINE) struct tt_gpu_turn *_Atomic turn; /* while it waits for siblings */
+} tt_gpu_resident;
+
+typedef struct {
+    alignas(TT_CACHE_LINE) atomic_int present;   /* the residents that have a turn */
+    alignas(TT_CACHE_LINE) pthread_mutex_t lock; /* for the turns, and for mapping the pages */
+    alignas(TT_CACHE_LINE) int references;
+    tt_gpu_resources resources;
+    char *pages; /* the roster's GPU pages, in a mapping that may outlive it */
+    char *pages_on_gpu;
+    tt_gpu_resident
+        residents[]; /* by local rank; kernels serve only one machine, where that is the rank */
+} tt_gpu_house;
+
+/* Lets a moment pass in a spin, and leaves the core to its other hardware thread meanwhile. */
+static inline void tt_gpu_relax(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+}
+
+tutti_status tt_gpu_house_join(const tt_roster *roster, tt_gpu_house **house);
+void tt_gpu_house_leave(const tt_roster *roster);
+
+/* Spins for a moment first: a holder is done sooner than a sleeper could be woken. */
+void tt_gpu_house_lock(tt_gpu_house *house);
+void tt_gpu_house_unlock(tt_gpu_house *house);
+
+/* Lets kernels address the pages, unless they already can. `context` is entered. */
+tutti_status tt_gpu_house_map_pages(tt_gpu_house *house, const tt_roster *roster, void *context);
+
+/* Has the house give back one of the driver's objects. */
+tutti_status tt_gpu_house_keep(tt_gpu_house *house, void *context, tt_cuda_object kind,
+                               void *object);
+
+/* Pins host memory for as long as the house lasts. `context` is entered. */
+tutti_status tt_gpu_house_pin(tt_gpu_house *house, void *context, void *memory, size_t bytes,
+                              void **on_gpu);
+
+#endif

@@ -1,0 +1,34 @@
+/* The work on a range of one job. It has no barrier, so warps may work on different jobs. */
+#ifndef TT_GPU_KERNEL_COMBINE_H
+#define TT_GPU_KERNEL_COMBINE_H
+
+#include "gpu/kernel/general.h"
+#include "gpu/kernel/streaming.h"
+
+TT_DEVICE unsigned unit_of(const tt_gpu_job *job)
+{
+    return job->action == TT_GPU_REDUCE ? tt_dtype_size((tutti_dtype)job->type) : 1;
+}
+
+TT_DEVICE void combine_any(const work *w, uint64_t begin, uint64_t end)
+{
+    if (agreed(begin < end && w->job.action == TT_GPU_REDUCE))
+        reduce_any(*w, begin, end);
+    else if (agreed(begin < end))
+        move_any(*w, begin, end);
+}
+
+/* Units [begin, end). Whole packs start where the first destination is aligned, if it ever is. */
+TT_DEVICE void combine(const work *w, uint64_t begin, uint64_t end)
+{
+    unsigned unit = unit_of(&w->job);
+    unsigned lead = -((uintptr_t)destination_of(w, 0) + begin * unit) % PACK_BYTES;
+    uint64_t first = TT_MIN(begin + (lead % unit ? 0 : lead / unit), end);
+    uint64_t streamed = can_stream(w) ? (end - first) & ~(uint64_t)(PACK_BYTES / unit - 1) : 0;
+    combine_any(w, begin, first);
+    if (agreed(streamed > 0))
+        stream_packs(*w, first * unit, (first + streamed) * unit);
+    combine_any(w, first + streamed, end);
+}
+
+#endif

@@ -1,0 +1,73 @@
+/* The kernel for ranks whose buffers are all at hand: it works through jobs and never waits. */
+#ifndef TT_GPU_KERNEL_DIRECT_H
+#define TT_GPU_KERNEL_DIRECT_H
+
+#include "gpu/kernel/combine.h"
+#include "gpu/kernel/finish.h"
+#include "gpu/kernel/ledger.h"
+
+TT_DEVICE const tt_gpu_job *job_of_tile(const tt_gpu_job *jobs, uint32_t count, uint64_t tile)
+{
+    while (count > 1) {
+        uint32_t half = count / 2;
+        bool beyond = jobs[half].first_tile <= tile;
+        jobs += beyond ? half : 0;
+        count = beyond ? count - half : half;
+    }
+    return jobs;
+}
+
+TT_DEVICE void run_tile(const char *table, uint64_t tile)
+{
+    const tt_gpu_header *header = TT_GPU_AT(const tt_gpu_header, table, 0);
+    work w;
+    w.job =
+        *job_of_tile(TT_GPU_AT(const tt_gpu_job, table, header->items), header->item_count, tile);
+    w.operands = TT_GPU_AT(char *const, table, w.job.operands);
+    w.forms = w.job.forms ? TT_GPU_AT(const tt_gpu_form, table, w.job.forms) : NULL;
+    w.thread = thread_index();
+    w.threads = thread_count();
+    uint64_t units = header->tile_bytes / unit_of(&w.job);
+    uint64_t begin = (tile - w.job.first_tile) * units;
+    uint64_t end = TT_MIN(begin + units, w.job.count);
+    uint64_t start = header->profiled ? cycles() : 0;
+    combine(&w, begin, end);
+    if (agreed(header->profiled != NULL) && thread_index() == 0) {
+        tt_total tile_total = {1, (end - begin) * unit_of(&w.job), cycles() - start};
+        count_primitive(header->profiled,
+                        TT_COPIES | (w.job.action == TT_GPU_REDUCE ? TT_REDUCES : 0), tile_total);
+    }
+}
+
+/* If one rank's earlier call was cut short, what the others have just read from it is unfinished.
+ */
+TT_DEVICE void finish_ranks(const tt_gpu_rank *ranks, uint32_t count, const tt_gpu_tally *tally)
+{
+    bool tainted = false;
+    for (uint32_t i = thread_index(); i < count; i += thread_count()) {
+        tainted |= load_relaxed(&ranks[i].state->abandoned) != 0;
+        count_time(&ranks[i], tally);
+    }
+    tainted = block_any(tainted);
+    for (uint32_t i = thread_index(); i < count; i += thread_count()) {
+        if (tainted)
+            store_relaxed(&ranks[i].state->abandoned, 1);
+        finish_rank(&ranks[i]);
+    }
+}
+
+TT_DEVICE void run_direct(const tt_gpu_arguments *arguments)
+{
+    const char *table = arguments->uploaded ? arguments->uploaded : arguments->table;
+    const tt_gpu_header *header = TT_GPU_AT(const tt_gpu_header, table, 0);
+    if (block_index() == 0 && thread_index() == 0)
+        note_beginning(header->tally);
+    for (uint64_t tile = block_index(); tile < header->tiles; tile += block_count())
+        run_tile(table, tile);
+    block_sync();
+    if (block_any(thread_index() == 0 && leave(header->tally, false)))
+        finish_ranks(TT_GPU_AT(const tt_gpu_rank, table, header->ranks), header->rank_count,
+                     header->tally);
+}
+
+#endif

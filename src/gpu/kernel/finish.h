@@ -1,0 +1,51 @@
+/* How a launch ends: its last block tells the host, or holds the stream if a call was cut short. */
+#ifndef TT_GPU_KERNEL_FINISH_H
+#define TT_GPU_KERNEL_FINISH_H
+
+#include "gpu/kernel/tables.h"
+
+#define LEFT_WORK (1ULL << 32)
+
+TT_DEVICE void await_release(tt_gpu_page *page)
+{
+    store_relaxed(&page->held, 1);
+    uint64_t verdict;
+    while ((verdict = load_relaxed(&page->verdict)) != TT_GPU_RELEASE) {
+        if (verdict == TT_GPU_FAIL)
+            trap();
+        relax();
+    }
+    store_relaxed(&page->held, 0);
+}
+
+/* One thread's part, once all of the rank's work is done or abandoned. */
+TT_DEVICE void finish_rank(const tt_gpu_rank *rank)
+{
+    if (rank->receipt == 0)
+        return;
+    if (load_relaxed(&rank->state->abandoned))
+        await_release(rank->page);
+    /* Release: whoever sees the receipt may use the results. */
+    store_release(&rank->page->receipt, rank->receipt, TT_GPU_EVERYWHERE);
+}
+
+/* Counts this block out. In the last one, gives all blocks' count; in the others, 0. */
+TT_DEVICE uint64_t leave(tt_gpu_tally *tally, bool left_work)
+{
+    uint64_t own = 1 + (left_work ? LEFT_WORK : 0);
+    /* Acquire and release: the last block answers for the writes of all. */
+    uint64_t exits = block_count() == 1 ? own : add_acquire_release(&tally->exits, own) + own;
+    if (exits % LEFT_WORK != block_count())
+        return 0;
+    store_relaxed(&tally->exits, 0);
+    return exits;
+}
+
+TT_DEVICE void run_upload(const tt_gpu_upload *upload)
+{
+    for (uint64_t at = thread_index() * sizeof(pack); at < upload->bytes;
+         at += thread_count() * sizeof(pack))
+        store_aligned(upload->to + at, load_aligned(upload->data + at));
+}
+
+#endif

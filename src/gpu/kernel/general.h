@@ -1,0 +1,179 @@
+/* Any job, with every type, operator and form, and any number of sources. */
+#ifndef TT_GPU_KERNEL_GENERAL_H
+#define TT_GPU_KERNEL_GENERAL_H
+
+#include "gpu/kernel/element.h"
+#include "gpu/kernel/work.h"
+
+#define TREE_DEPTH 11 /* enough for TT_GPU_MAX_RANKS sources */
+
+TT_DEVICE uint64_t apply_lanes(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
+{
+    uint64_t result = 0;
+    TT_UNROLL
+    for (unsigned shift = 0; shift < 64; shift += 8 * tt_dtype_size(type))
+        result |= apply(type, op, a >> shift & all_bits(type), b >> shift & all_bits(type))
+                  << shift;
+    return result;
+}
+
+TT_DEVICE uint64_t apply_integer_lanes(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
+{
+    if (op == TUTTI_MIN || op == TUTTI_MAX) {
+        uint64_t least = apply_lanes(type, TUTTI_MIN, a, b);
+        return op == TUTTI_MIN ? least : least ^ a ^ b;
+    }
+    return op == TUTTI_PROD ? apply_lanes(type, TUTTI_PROD, a, b)
+                            : apply_lanes(type, TUTTI_SUM, a, b);
+}
+
+/* One 64-bit word of each operand, in the accumulator's type. */
+TT_DEVICE_APART uint64_t apply_word(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
+{
+    if (type == TUTTI_F64)
+        return apply_lanes(TUTTI_F64, op, a, b);
+    if (tt_dtype_is_float(type))
+        return apply_lanes(TUTTI_F32, op, a, b);
+    if (op >= TUTTI_BAND && op <= TUTTI_BXOR)
+        return op == TUTTI_BAND ? a & b : op == TUTTI_BOR ? a | b : a ^ b;
+    /* With their sign bits flipped, signed numbers order as unsigned ones do. */
+    bool flips = is_signed_integer(type) && (op == TUTTI_MIN || op == TUTTI_MAX);
+    uint64_t signs = flips ? in_every_lane(type, sign_bit(type)) : 0;
+    switch (tt_dtype_size(type)) {
+    case 1:
+        return signs ^ apply_integer_lanes(TUTTI_U8, op, a ^ signs, b ^ signs);
+    case 2:
+        return signs ^ apply_integer_lanes(TUTTI_U16, op, a ^ signs, b ^ signs);
+    case 4:
+        return signs ^ apply_integer_lanes(TUTTI_U32, op, a ^ signs, b ^ signs);
+    default:
+        return signs ^ apply_integer_lanes(TUTTI_U64, op, a ^ signs, b ^ signs);
+    }
+}
+
+TT_DEVICE pack apply_pack(tutti_dtype type, tutti_op op, pack a, pack b)
+{
+    pack result = {apply_word(type, op, a.lower, b.lower), apply_word(type, op, a.upper, b.upper)};
+    return result;
+}
+
+/* A pack of accumulators from as many elements. */
+TT_DEVICE pack widen_pack(tutti_dtype type, pack elements)
+{
+    if (type == tt_dtype_accumulator(type))
+        return elements;
+    uint64_t wide[4];
+    TT_UNROLL
+    for (unsigned i = 0; i < 4; i++)
+        wide[i] = widen(type, elements.lower >> (i * 8 * tt_dtype_size(type)) & all_bits(type));
+    pack result = {wide[0] | wide[1] << 32, wide[2] | wide[3] << 32};
+    return result;
+}
+
+/* One word of accumulators as finished elements, side by side. */
+TT_DEVICE uint64_t finish_word(const tt_gpu_job *job, uint64_t word)
+{
+    tutti_dtype type = (tutti_dtype)job->type;
+    tutti_dtype wide = tt_dtype_accumulator(type);
+    if (job->op != TUTTI_AVG && !tt_dtype_is_float(type))
+        return word;
+    uint64_t result = 0;
+    TT_NO_UNROLL
+    for (unsigned i = 0; i * tt_dtype_size(wide) < 8; i++) {
+        uint64_t value = word >> (i * 8 * tt_dtype_size(wide)) & all_bits(wide);
+        if (job->op == TUTTI_AVG)
+            value = divide(type, value, job->ranks);
+        result |= narrow(type, value) << (i * 8 * tt_dtype_size(type));
+    }
+    return result;
+}
+
+TT_DEVICE pack finish_pack(const tt_gpu_job *job, pack value)
+{
+    tutti_dtype type = (tutti_dtype)job->type;
+    pack result = {finish_word(job, value.lower), finish_word(job, value.upper)};
+    if (type != tt_dtype_accumulator(type))
+        result.lower |= result.upper << (16 * tt_dtype_size(type));
+    return result;
+}
+
+TT_DEVICE tutti_dtype stored_type(const work *w, uint32_t source)
+{
+    tutti_dtype type = (tutti_dtype)w->job.type;
+    return w->forms && w->forms[source].wide ? tt_dtype_accumulator(type) : type;
+}
+
+TT_DEVICE pack load_source(const work *w, uint32_t source, uint64_t index, unsigned count)
+{
+    unsigned size = tt_dtype_size(stored_type(w, source));
+    return load_some(w->operands[source] + index * size, count * size);
+}
+
+TT_DEVICE pack scale_pack(tutti_dtype type, const tt_gpu_form *form, pack value)
+{
+    uint64_t scalar = form->scalar & all_bits(type);
+    if (form->scalar_on_gpu)
+        scalar = load_some((const char *)form->scalar, tt_dtype_size(type)).lower;
+    scalar = in_every_lane(tt_dtype_accumulator(type), widen(type, scalar));
+    pack scalars = {scalar, scalar};
+    return apply_pack(type, TUTTI_PROD, value, scalars);
+}
+
+/* The canonical tree over `count` elements of every source; they fit one pack of accumulators. */
+TT_DEVICE pack reduce_pack(const work *w, uint64_t index, unsigned count)
+{
+    tutti_dtype type = (tutti_dtype)w->job.type;
+    pack subtrees[TREE_DEPTH];
+    uint32_t depth = 0;
+    pack value = {0, 0};
+    pack next = load_source(w, 0, index, count);
+    for (uint32_t i = 0; i < w->job.sources; i++) {
+        bool last = i + 1 == w->job.sources;
+        value = next;
+        if (!last)
+            next = load_source(w, i + 1, index, count);
+        value = widen_pack(stored_type(w, i), value);
+        if (w->forms && w->forms[i].scaled)
+            value = scale_pack(type, &w->forms[i], value);
+        /* Each low one bit of i closes a subtree, and the last source closes them all. */
+        for (uint32_t ones = last ? ~0U : i; ones % 2 && depth > 0; ones /= 2)
+            value = apply_pack(type, (tutti_op)w->job.op, subtrees[--depth], value);
+        if (!last)
+            subtrees[depth++] = value;
+    }
+    return value;
+}
+
+/* Elements [begin, end) of a reduction. */
+TT_DEVICE_APART void reduce_any(work w, uint64_t begin, uint64_t end)
+{
+    tutti_dtype wide = tt_dtype_accumulator((tutti_dtype)w.job.type);
+    unsigned per_pack = PACK_BYTES / tt_dtype_size(wide);
+    unsigned size = tt_dtype_size(w.job.final ? (tutti_dtype)w.job.type : wide);
+    for (uint64_t at = begin + w.thread * per_pack; at < end; at += w.threads * per_pack) {
+        unsigned count = (unsigned)TT_MIN(per_pack, end - at);
+        pack value = reduce_pack(&w, at, count);
+        if (w.job.final)
+            value = finish_pack(&w.job, value);
+        TT_NO_UNROLL
+        for (uint32_t i = 0; i < w.job.destinations; i++)
+            if (destination_of(&w, i))
+                store_some(destination_of(&w, i) + at * size, count * size, value);
+    }
+}
+
+/* Bytes [begin, end) of a copy or an exchange. */
+TT_DEVICE_APART void move_any(work w, uint64_t begin, uint64_t end)
+{
+    for (uint64_t at = begin + w.thread * PACK_BYTES; at < end; at += w.threads * PACK_BYTES) {
+        unsigned bytes = (unsigned)TT_MIN(PACK_BYTES, end - at);
+        pack first = load_some(w.operands[0] + at, bytes);
+        pack second = w.job.sources > 1 ? load_some(w.operands[1] + at, bytes) : first;
+        TT_NO_UNROLL
+        for (uint32_t i = 0; i < w.job.destinations; i++)
+            if (destination_of(&w, i))
+                store_some(destination_of(&w, i) + at, bytes, i == 0 ? first : second);
+    }
+}
+
+#endif

@@ -1,0 +1,36 @@
+/* The kernels' entry points. */
+#include "gpu/kernel/primitives.cuh"
+
+#include "gpu/kernel/courier.h"
+#include "gpu/kernel/direct.h"
+#include "gpu/kernel/staged.h"
+
+extern "C" __global__ void __launch_bounds__(TT_GPU_DIRECT_THREADS, TT_GPU_DIRECT_BLOCKS_PER_SM)
+    tutti_direct(const __grid_constant__ tt_gpu_arguments arguments)
+{
+    run_direct(&arguments);
+}
+
+extern "C" __global__ void __launch_bounds__(TT_GPU_STAGED_THREADS, 1)
+    tutti_staged(const __grid_constant__ tt_gpu_arguments arguments)
+{
+    __shared__ block_memory shared;
+    run_staged(&arguments, &shared);
+}
+
+extern "C" __global__ void tutti_upload(const __grid_constant__ tt_gpu_upload upload)
+{
+    run_upload(&upload);
+}
+
+extern "C" __global__ void tutti_finish(const __grid_constant__ tt_gpu_rank rank)
+{
+    finish_rank(&rank);
+}
+
+extern "C" __global__ void __launch_bounds__(TT_GPU_COURIER_THREADS)
+    tutti_courier(const __grid_constant__ tt_gpu_courier courier)
+{
+    __shared__ courier_memory shared;
+    run_courier(&courier, &shared);
+}

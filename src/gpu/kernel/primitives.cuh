@@ -1,0 +1,181 @@
+/* All that the kernels ask of the GPU. The rest of them is plain C, which the tests also run on the
+ * CPU. The words that order memory are 64 bits wide. They order it for the whole system or, at far
+ * less cost, for those `nearby`: on this GPU. */
+#ifndef TT_GPU_KERNEL_PRIMITIVES_CUH
+#define TT_GPU_KERNEL_PRIMITIVES_CUH
+
+#include <stdint.h>
+#include <string.h>
+
+#define TT_DEVICE static __device__ __forceinline__
+#define TT_DEVICE_APART static __device__ __noinline__
+#define TT_UNROLL _Pragma("unroll")
+#define TT_NO_UNROLL _Pragma("unroll 1")
+
+#define thread_index() threadIdx.x
+#define thread_count() blockDim.x
+#define block_index() blockIdx.x
+#define block_count() gridDim.x
+#define WARP_THREADS 32U
+
+/* Marks a condition on which the whole warp agrees. A warp has a few registers for rejoining after
+ * branches that may split it, and this branch then needs none. They must suffice: where nvcc 13.0
+ * spills them (BMOV in the machine code), a warp can reach a barrier in parts, which is fatal. */
+#define agreed(condition) __any_sync(~0U, condition)
+
+/* Each is a barrier, which orders the memory accesses of the block's threads. */
+#define block_sync __syncthreads
+#define block_all(condition) agreed(__syncthreads_and(condition))
+#define block_any(condition) agreed(__syncthreads_or(condition))
+
+#define relax() __nanosleep(20)
+#define trap __trap
+
+/* Each multiprocessor counts its own cycles. The nanoseconds are the whole GPU's, and coarser. */
+#define cycles() ((uint64_t)clock64())
+
+TT_DEVICE uint64_t nanoseconds(void)
+{
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
+}
+
+#define f32_of_bits __uint_as_float
+#define bits_of_f32 __float_as_uint
+#define f64_of_bits(bits) __longlong_as_double((long long)(bits))
+#define bits_of_f64(value) ((uint64_t)__double_as_longlong(value))
+
+TT_DEVICE uint32_t f32_of_half(uint32_t half)
+{
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((uint16_t)half));
+    return bits_of_f32(value);
+}
+
+TT_DEVICE uint32_t half_of_f32(uint32_t bits)
+{
+    uint16_t half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(f32_of_bits(bits)));
+    return half;
+}
+
+TT_DEVICE uint64_t load_relaxed(const uint64_t *word)
+{
+    uint64_t value;
+    asm volatile("ld.relaxed.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+TT_DEVICE uint64_t load_acquire(const uint64_t *word, bool nearby)
+{
+    uint64_t value;
+    if (nearby)
+        asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    else
+        asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+TT_DEVICE void store_relaxed(uint64_t *word, uint64_t value)
+{
+    asm volatile("st.relaxed.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+TT_DEVICE void store_release(uint64_t *word, uint64_t value, bool nearby)
+{
+    if (nearby)
+        asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+    else
+        asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+/* For a word of shared memory that several threads may set at once. */
+TT_DEVICE void store_shared(uint64_t *word, uint64_t value)
+{
+    *(volatile uint64_t *)word = value;
+}
+
+/* Sequentially consistent. */
+#define fence(nearby) ((nearby) ? __threadfence() : __threadfence_system())
+
+/* These three are atomic only among this GPU's threads. */
+TT_DEVICE uint64_t add_relaxed(uint64_t *word, uint64_t value)
+{
+    return atomicAdd((unsigned long long *)word, value);
+}
+
+TT_DEVICE uint64_t add_acquire_release(uint64_t *word, uint64_t value)
+{
+    uint64_t old;
+    asm volatile("atom.acq_rel.gpu.add.u64 %0, [%1], %2;"
+                 : "=l"(old)
+                 : "l"(word), "l"(value)
+                 : "memory");
+    return old;
+}
+
+TT_DEVICE bool try_lock(uint64_t *word)
+{
+    uint64_t old;
+    asm volatile("atom.acquire.gpu.exch.b64 %0, [%1], 1;" : "=l"(old) : "l"(word) : "memory");
+    return old == 0;
+}
+
+typedef struct __align__(16)
+{
+    uint64_t lower;
+    uint64_t upper;
+}
+pack;
+
+TT_DEVICE pack pack_of(uint32_t a, uint32_t b, uint32_t c, uint32_t d)
+{
+    pack value = {a | (uint64_t)b << 32, c | (uint64_t)d << 32};
+    return value;
+}
+
+TT_DEVICE pack load_aligned(const char *at)
+{
+    return *(const pack *)at;
+}
+
+TT_DEVICE void store_aligned(char *at, pack value)
+{
+    *(pack *)at = value;
+}
+
+/* The pack is cut out of the words that hold it, which never reach into another page. */
+TT_DEVICE pack load_misaligned(const char *at)
+{
+    const uint32_t *word = (const uint32_t *)((uintptr_t)at & ~(uintptr_t)3);
+    unsigned shift = (uintptr_t)at % 4 * 8;
+    uint32_t a = word[0], b = word[1], c = word[2], d = word[3], e = shift ? word[4] : 0;
+    return pack_of(__funnelshift_r(a, b, shift), __funnelshift_r(b, c, shift),
+                   __funnelshift_r(c, d, shift), __funnelshift_r(d, e, shift));
+}
+
+TT_DEVICE void store_misaligned(char *at, pack value)
+{
+    uint32_t a = (uint32_t)value.lower, b = (uint32_t)(value.lower >> 32);
+    uint32_t c = (uint32_t)value.upper, d = (uint32_t)(value.upper >> 32);
+    unsigned lead = -(uintptr_t)at % 4; /* the bytes before the first whole word */
+    uint32_t *word = (uint32_t *)(at + lead);
+    word[0] = __funnelshift_r(a, b, 8 * lead);
+    word[1] = __funnelshift_r(b, c, 8 * lead);
+    word[2] = __funnelshift_r(c, d, 8 * lead);
+    if (lead == 0) {
+        word[3] = d;
+        return;
+    }
+    if (lead % 2) {
+        at[0] = (char)a;
+        at[15] = (char)(d >> 24);
+    }
+    if (lead >= 2)
+        *(uint16_t *)(at + lead - 2) = (uint16_t)(a >> 8 * (lead - 2));
+    if (lead <= 2)
+        *(uint16_t *)(at + lead + 12) = (uint16_t)(d >> 8 * lead);
+}
+
+#endif

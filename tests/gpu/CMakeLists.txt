@@ -1,0 +1,46 @@
+# Each test runs twice: on a GPU (label gpu), and on a simulated driver that runs the same kernels.
+set(simulated ${CMAKE_CURRENT_BINARY_DIR}/simulated)
+
+add_library(simulated_cuda SHARED simulator/device.c simulator/graph.c simulator/kernels.c
+                                  simulator/memory.c simulator/stream.c)
+target_include_directories(simulated_cuda PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                                  ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+target_compile_options(simulated_cuda PRIVATE -fno-strict-aliasing)
+target_link_libraries(simulated_cuda PRIVATE Threads::Threads m)
+set_target_properties(simulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                                                LIBRARY_OUTPUT_DIRECTORY ${simulated})
+
+# Without nvcc the library has no GPU layer, so the simulator gets a library that has.
+if(NOT TUTTI_NVCC)
+  include(${PROJECT_SOURCE_DIR}/src/gpu/sources.cmake)
+  get_target_property(objects tutti SOURCES)
+  get_target_property(libraries tutti LINK_LIBRARIES)
+  get_target_property(link_options tutti LINK_OPTIONS)
+  list(REMOVE_ITEM objects $<TARGET_OBJECTS:tt_gpu>)
+  add_library(simulated_tutti SHARED ${objects} ${TUTTI_GPU_SOURCES} simulator/no_image.c)
+  target_include_directories(simulated_tutti PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                                     ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(simulated_tutti PRIVATE ${libraries})
+  target_link_options(simulated_tutti PRIVATE ${link_options})
+  set_target_properties(simulated_tutti PROPERTIES OUTPUT_NAME tutti SOVERSION 0
+                                                   LIBRARY_OUTPUT_DIRECTORY ${simulated})
+  add_dependencies(simulated_cuda simulated_tutti)
+endif()
+
+add_library(test_gpu_job STATIC job.c)
+target_include_directories(test_gpu_job PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_gpu_job PUBLIC test_support ${CMAKE_DL_LIBS})
+add_dependencies(test_gpu_job simulated_cuda)
+
+foreach(name collectives faults memory proxy statistics streams)
+  tutti_test(gpu_${name} SOURCES ${name}.c LIBRARIES test_gpu_job LABELS gpu)
+  # The memory budget is read off the whole GPU.
+  set_tests_properties(gpu_${name} PROPERTIES RUN_SERIAL ON)
+  add_test(NAME simulated_${name} COMMAND test_gpu_${name})
+  set_tests_properties(simulated_${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
+    "LD_LIBRARY_PATH=${simulated};TESTS_GPU_SIMULATED=1;TUTTI_IFACE=lo")
+endforeach()
+if(TUTTI_SANITIZE STREQUAL thread)
+  # TSan sees no race between processes, and simulated_proxy has the proxy's thread.
+  set_property(TEST simulated_collectives APPEND PROPERTY ENVIRONMENT TESTS_GPU_ONLY=threads)
+endif()

@@ -1,0 +1,177 @@
+/* Every operation, type and operator, bit for bit against the reference, however ranks are placed.
+ */
+#include "gpu/job.h"
+
+#define GROUP_CASES 12
+
+static void run(gpu_rank *self, case_spec spec)
+{
+    spec.seed = spec.count + spec.kind * 1000 + spec.type * 100 + spec.op;
+    gpu_run_case(self, spec);
+}
+
+static void every_type_and_operator(gpu_rank *self)
+{
+    for (tutti_dtype type = 0; tutti_dtype_name(type); type++) {
+        case_spec spec = {CASE_ALLREDUCE, type, .count = 2503};
+        for (spec.op = 0; spec.op <= (type_is_float(type) ? TUTTI_AVG : TUTTI_BXOR); spec.op++) {
+            spec.misaligned = (type + spec.op) % 3 == 0;
+            run(self, spec);
+        }
+        spec.premul = type % 2 ? PREMUL_HOST_SCALAR : PREMUL_GPU_SCALAR;
+        run(self, spec);
+    }
+}
+
+/* The loops that run at full speed differ by type, number of ranks and alignment. */
+static void fast_sums(gpu_rank *self)
+{
+    const tutti_dtype types[] = {TUTTI_F32, TUTTI_BF16, TUTTI_F16};
+    for (size_t i = 0; i < 4 * COUNT_OF(types); i++)
+        run(self, (case_spec){CASE_ALLREDUCE, types[i / 4], i % 2 ? TUTTI_AVG : TUTTI_SUM,
+                              gpu_scale(1000003, 10007), .misaligned = i & 2});
+}
+
+/* Sends to other processes run in their stream's order, so ranks that share one could block each
+ * other's. */
+static case_kind kinds_below(const gpu_rank *self, case_kind limit)
+{
+    bool blocking = self->place->streams == SHARED_STREAM && self->place->processes > 1;
+    return blocking ? CASE_SHIFT : limit;
+}
+
+static void every_kind(gpu_rank *self)
+{
+    const size_t counts[] = {1, 1031, gpu_scale(4 * MIB, 192 * KIB) / (size_t)self->size + 1};
+    for (case_kind kind = 0; kind < kinds_below(self, CASE_KIND_COUNT); kind++)
+        for (size_t i = 0; i < 2 * COUNT_OF(counts); i++)
+            run(self, (case_spec){kind, TUTTI_F32, TUTTI_SUM, counts[i / 2],
+                                  .root = (int)(i + 1) % self->size, .in_place = i % 2,
+                                  .gaps = i % 3 == 0});
+}
+
+static void drawn_cases(gpu_rank *self)
+{
+    uint64_t random = (uint64_t)self->size;
+    for (size_t i = 0; i < gpu_scale(40, 16); i++) {
+        case_spec spec = case_draw(&random, kinds_below(self, CASE_KIND_COUNT), self->size,
+                                   gpu_scale(MIB, 64 * KIB));
+        gpu_run_case(self, spec);
+    }
+}
+
+/* Odd ranks make the same calls one by one. */
+static void drawn_groups(gpu_rank *self)
+{
+    uint64_t random = 100 + (uint64_t)self->size;
+    for (int round = 0; round < 4; round++) {
+        op_case *cases[GROUP_CASES];
+        bool grouped = round % 2 == 0 || self->rank % 2 == 0;
+        for (int i = 0; i < GROUP_CASES; i++) {
+            case_spec spec =
+                case_draw(&random, kinds_below(self, CASE_ALLGATHER_ALLOC), self->size, 32 * KIB);
+            cases[i] = gpu_prepare(self, spec);
+        }
+        CHECK_OK(grouped ? tutti_group_begin() : TUTTI_OK);
+        for (int i = 0; i < GROUP_CASES; i++)
+            CHECK_OK(case_issue(cases[i]));
+        CHECK_OK(grouped ? tutti_group_end() : TUTTI_OK);
+        for (int i = 0; i < GROUP_CASES; i++)
+            case_finish(cases[i]);
+    }
+}
+
+static void operations(gpu_rank *self)
+{
+    every_kind(self);
+    drawn_cases(self);
+    drawn_groups(self);
+}
+
+static void everything(gpu_rank *self)
+{
+    every_type_and_operator(self);
+    fast_sums(self);
+    operations(self);
+}
+
+/* Several passes over every channel of the long lanes. */
+static void long_calls(gpu_rank *self)
+{
+    size_t count = gpu_scale(50, 7) * MIB / 2 + 3;
+    run(self, (case_spec){CASE_ALLREDUCE, TUTTI_F32, TUTTI_SUM, count, .in_place = true});
+    run(self, (case_spec){CASE_ALLREDUCE, TUTTI_BF16, TUTTI_AVG, count});
+    run(self, (case_spec){CASE_SHIFT, TUTTI_F32, .count = count, .root = 1});
+    run(self, (case_spec){CASE_ALLTOALLV, TUTTI_F32, .count = count / (size_t)self->size});
+}
+
+static void what_the_algorithm_serves(gpu_rank *self)
+{
+    int served = 0;
+    for (int i = 0; i < 4 * CASE_SHIFT; i++) {
+        case_spec spec = {(case_kind)(i / 4),
+                          i % 2 ? TUTTI_BF16 : TUTTI_I32,
+                          i % 2 && i % 3 ? TUTTI_SUM : TUTTI_MAX,
+                          i & 2 ? gpu_scale(600001, 20011) : 77,
+                          .root = i % self->size,
+                          .premul = i % 8 == 1,
+                          .in_place = i % 3 == 0,
+                          .seed = (uint64_t)i};
+        op_case *test = case_prepare(self->comm, &spec, &self->memory);
+        tutti_status status = case_issue(test);
+        if (status != TUTTI_ERR_UNSUPPORTED) {
+            CHECK_OK(status);
+            case_verify(test);
+            served += spec.kind != CASE_BARRIER;
+        }
+        case_free(test);
+    }
+    CHECK(served > 0);
+}
+
+int main(void)
+{
+    const placement thorough[] = {
+        {"one rank", 1, 1},
+        {"2 threads", 1, 2},
+        {"3 threads on one stream", 1, 3, SHARED_STREAM},
+        {"7 threads on stream 0", 1, 7, LEGACY_STREAM},
+        {"4 threads, staged", 1, 4, .path = "staged", .max_blocks = 1},
+        {"2 processes", 2, 1},
+        {"proxy: a host rank between two GPU ranks", 3, 1, .machines = "aab", .host_ranks = 2},
+    };
+    GPU_RUN_EACH(thorough, everything);
+
+    const placement others[] = {
+        {"11 threads on their default streams", 1, 11, PER_THREAD_STREAMS, .late_device = true},
+        {"3 processes", 3, 1, .max_blocks = 3, .late_device = true},
+        {"2 processes of 2 threads", 2, 2},
+        {"2 processes of 2 threads on one stream", 2, 2, SHARED_STREAM},
+        {"2 processes, staged", 2, 1, .path = "staged"},
+        {"3 threads through host memory", 1, 3, .path = "host"},
+        {"2 processes through host memory", 2, 1, .path = "host"},
+        {"threads on 3 GPUs", 1, 4, .gpus = "0121"},
+        {"processes on 3 GPUs", 4, 1, .gpus = "0120"},
+        {"proxy: 2 processes over TCP", 2, 1, .transport = "tcp", .max_blocks = 1},
+        {"proxy: GPU and host ranks on 3 machines", 5, 1, .machines = "abaca", .host_ranks = 6},
+        {"proxy: 2 machines of 2 threads", 2, 2, .machines = "ab"},
+        {"proxy: 4 threads", 1, 4, PER_THREAD_STREAMS, "proxy", .late_device = true},
+    };
+    GPU_RUN_EACH(others, operations);
+
+    const placement long_ones[] = {
+        {"long calls, 3 threads", 1, 3},
+        {"long calls, 2 processes", 2, 1},
+        {"long calls, 3 threads, staged from a pool", 1, 3, .path = "staged", .memory = POOLED},
+        {"proxy: long calls over TCP, from a pool", 2, 1, .transport = "tcp", .memory = POOLED},
+        {"proxy: long calls on 2 machines", 3, 1, .machines = "aba", .host_ranks = 4},
+    };
+    GPU_RUN_EACH(long_ones, long_calls);
+
+    const char *algorithms[] = {"two-shot",    "halving-doubling", "ring",
+                                "double-tree", "binomial",         "bruck"};
+    for (size_t i = 0; i < COUNT_OF(algorithms); i++)
+        gpu_run(&(placement){algorithms[i], 1, 5, .path = "staged", .algorithm = algorithms[i]},
+                what_the_algorithm_serves);
+    return 0;
+}

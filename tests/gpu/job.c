@@ -1,0 +1,411 @@
+#include "gpu/job.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#define ARENA_ALIGNMENT 256
+#define MAX_THREADS 16
+#define WATCHDOG_SECONDS 40
+
+struct cuda_driver cuda;
+
+typedef struct {
+    const placement *place;
+    gpu_body *body;
+} job;
+
+typedef struct {
+    gpu_rank self;
+    gpu_body *body;
+    pthread_t thread;
+} rank_thread;
+
+size_t gpu_scale(size_t real, size_t simulated)
+{
+    return getenv("TESTS_GPU_SIMULATED") ? simulated : real;
+}
+
+static bool spans_machines(const placement *place)
+{
+    const char *transport = place->transport ? place->transport : getenv("TUTTI_TRANSPORT");
+    return place->machines ||
+           (transport && (strcmp(transport, "tcp") == 0 || strcmp(transport, "fabric") == 0));
+}
+
+bool gpu_is_proxied(const placement *place)
+{
+    return spans_machines(place) || place->host_ranks ||
+           (place->path && strcmp(place->path, "proxy") == 0);
+}
+
+op_case *gpu_prepare(gpu_rank *self, case_spec spec)
+{
+    if (gpu_is_host_rank(self) && spec.premul)
+        spec.premul = PREMUL_HOST_SCALAR;
+    return case_prepare(self->comm, &spec, &self->memory);
+}
+
+void gpu_run_case(gpu_rank *self, case_spec spec)
+{
+    op_case *test = gpu_prepare(self, spec);
+    CHECK_OK(case_issue(test));
+    case_finish(test);
+}
+
+static void load_driver(void)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    CHECK(library);
+#define FIND(name, ...) CHECK((*(void **)&cuda.name = dlsym(library, #name)));
+    TEST_CUDA_FUNCTIONS(FIND)
+    CUDA(cuInit, 0);
+}
+
+/* In a child, since a process that has started CUDA cannot fork ranks. */
+static int count_gpus(void)
+{
+    static int count;
+    if (count)
+        return count;
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
+        if (tutti_gpu_support() != TUTTI_OK)
+            SKIP(tutti_last_error());
+        load_driver();
+        CUDA(cuDeviceGetCount, &count);
+        _exit(count);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
+    if (WEXITSTATUS(status) == 77)
+        _exit(77);
+    return count = WEXITSTATUS(status);
+}
+
+static void select_gpu(const placement *place, int rank)
+{
+    void *context;
+    CUDA(cuDevicePrimaryCtxRetain, &context, place->gpus ? place->gpus[rank] - '0' : 0);
+    CUDA(cuCtxSetCurrent, context);
+}
+
+void *gpu_new_stream(void)
+{
+    void *stream;
+    CUDA(cuStreamCreate, &stream, TT_CUDA_STREAM_NON_BLOCKING);
+    return stream;
+}
+
+void gpu_meet(const gpu_rank *self)
+{
+    pthread_barrier_wait(self->barrier);
+}
+
+/* ---- Memory ---- */
+
+static size_t arena_bytes(const placement *place)
+{
+    return place->arena_bytes ? place->arena_bytes : gpu_scale(256 * MIB, 64 * MIB);
+}
+
+static void *pinned_memory(size_t bytes)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(memory != MAP_FAILED);
+    CUDA(cuMemHostRegister_v2, memory, bytes, TT_CUDA_HOST_PORTABLE_MAPPED);
+    return memory;
+}
+
+static void *make_arena(const gpu_rank *self)
+{
+    size_t bytes = arena_bytes(self->place);
+    memory_use use = self->place->memory;
+    void *arena;
+    if (use == LIBRARY)
+        CHECK_OK(tutti_alloc(&arena, bytes, TUTTI_MEMORY_GPU));
+    else if (use == POOLED)
+        CUDA(cuMemAllocAsync, &arena, bytes, self->stream);
+    else if (use == MANAGED)
+        CUDA(cuMemAllocManaged, &arena, bytes, CUDA_MANAGED_GLOBAL);
+    else if (use == PINNED)
+        arena = pinned_memory(bytes);
+    else
+        CUDA(cuMemAlloc_v2, &arena, bytes);
+    if (use != PLAIN && use != LIBRARY)
+        CHECK_OK(tutti_register(arena, bytes));
+    return arena;
+}
+
+static void *arena_take(const test_memory *memory, size_t bytes)
+{
+    gpu_rank *self = memory->context;
+    char *buffer = self->arena + self->arena_used;
+    self->arena_used += (bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT;
+    self->arena_buffers++;
+    CHECK(self->arena_used <= arena_bytes(self->place));
+    return buffer;
+}
+
+static void arena_return(const test_memory *memory, void *buffer, size_t bytes)
+{
+    (void)buffer, (void)bytes;
+    gpu_rank *self = memory->context;
+    if (--self->arena_buffers == 0)
+        self->arena_used = 0;
+}
+
+/* The wait comes first, as a copy of pageable memory may hold up other threads while it waits. */
+static void copy(const test_memory *memory, void *to, const void *from, size_t bytes)
+{
+    if (memory->stream == TUTTI_HOST) {
+        memcpy(to, from, bytes);
+        return;
+    }
+    CUDA(cuStreamSynchronize, memory->stream);
+    CUDA(cuMemcpyAsync, to, from, bytes, memory->stream);
+    CUDA(cuStreamSynchronize, memory->stream);
+}
+
+void gpu_set_ints(gpu_rank *self, int32_t *ints, size_t count, int32_t value)
+{
+    int32_t *values = malloc(count * sizeof *values);
+    CHECK(values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = value;
+    copy(&self->memory, ints, values, count * sizeof *values);
+    free(values);
+}
+
+int32_t *gpu_ints(gpu_rank *self, size_t count, int32_t value)
+{
+    int32_t *ints = arena_take(&self->memory, count * sizeof *ints);
+    gpu_set_ints(self, ints, count, value);
+    return ints;
+}
+
+void gpu_expect_ints(gpu_rank *self, const int32_t *ints, size_t count, int32_t value)
+{
+    int32_t *values = malloc(count * sizeof *values);
+    CHECK(values);
+    copy(&self->memory, values, ints, count * sizeof *values);
+    for (size_t i = 0; i < count; i++)
+        if (values[i] != value)
+            FAIL("rank %d: element %zu of %zu is %d, not %d", self->rank, i, count, values[i],
+                 value);
+    free(values);
+}
+
+/* ---- Streams ---- */
+
+void *gpu_end_capture(void *stream)
+{
+    void *graph;
+    void *runnable;
+    CUDA(cuStreamEndCapture, stream, &graph);
+    /* Other threads may still be capturing. */
+    int mode = TT_CUDA_CAPTURE_RELAXED;
+    CUDA(cuThreadExchangeStreamCaptureMode, &mode);
+    CUDA(cuGraphInstantiateWithFlags, &runnable, graph, 0);
+    CUDA(cuThreadExchangeStreamCaptureMode, &mode);
+    return runnable;
+}
+
+gpu_gate gpu_gate_close(void *stream)
+{
+    gpu_gate gate = {pinned_memory(sizeof *gate.word)};
+    tt_cuda_memory_operation wait = {TT_CUDA_WAIT_32, gate.word, 1, TT_CUDA_EQUAL};
+    CUDA(cuStreamBatchMemOp_v2, stream, 1, &wait, 0);
+    return gate;
+}
+
+void gpu_gate_open(gpu_gate gate)
+{
+    __atomic_store_n(gate.word, 1, __ATOMIC_RELEASE);
+}
+
+static void *open_later(void *word)
+{
+    sleep_microseconds(100000);
+    gpu_gate_open((gpu_gate){word});
+    return NULL;
+}
+
+pthread_t gpu_gate_open_later(gpu_gate gate)
+{
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, open_later, gate.word) == 0);
+    return thread;
+}
+
+/* ---- Ranks ---- */
+
+static void *rank_main(void *argument)
+{
+    rank_thread *thread = argument;
+    gpu_rank *self = &thread->self;
+    const placement *place = self->place;
+    tutti_config config = TUTTI_CONFIG_INIT;
+    config.max_blocks = self->rank % 2 ? place->max_blocks : 0;
+    config.timeout = place->timeout;
+    config.peer_timeout = place->peer_timeout;
+    if (!place->late_device)
+        select_gpu(place, self->rank);
+    if (!place->unjoined)
+        CHECK_OK(tutti_init_rank(&self->comm, self->id, self->rank, self->size, &config));
+    select_gpu(place, self->rank);
+    if (place->streams == OWN_STREAMS)
+        self->stream = gpu_new_stream();
+    self->memory =
+        (test_memory){place->name, self->stream, arena_take, arena_return, copy, copy, false, self};
+    self->arena = make_arena(self);
+    gpu_meet(self);
+    thread->body(self);
+    CHECK_OK(tutti_destroy(self->comm));
+    if (place->memory == LIBRARY)
+        CHECK_OK(tutti_free(self->arena));
+    else if (place->memory != PLAIN)
+        CHECK_OK(tutti_deregister(self->arena));
+    return NULL;
+}
+
+static void host_rank_main(const rank_context *process)
+{
+    const job *work = process->argument;
+    const placement *place = work->place;
+    gpu_rank self = {process->rank,
+                     process->size,
+                     place,
+                     process->id,
+                     NULL,
+                     TUTTI_HOST,
+                     .arena = malloc(arena_bytes(place)),
+                     .barrier = process->shared};
+    CHECK(place->threads == 1 && self.arena);
+    CHECK(!place->hides_gpus || setenv("CUDA_VISIBLE_DEVICES", "", 1) == 0);
+    tutti_config config = TUTTI_CONFIG_INIT;
+    config.timeout = place->timeout;
+    config.peer_timeout = place->peer_timeout;
+    CHECK_OK(tutti_init_rank(&self.comm, self.id, self.rank, self.size, &config));
+    self.memory =
+        (test_memory){place->name, TUTTI_HOST, arena_take, arena_return, copy, copy, false, &self};
+    gpu_meet(&self);
+    work->body(&self);
+    CHECK_OK(tutti_destroy(self.comm));
+    free(self.arena);
+}
+
+static void make_barrier(const rank_context *process, int ranks)
+{
+    pthread_barrierattr_t attributes;
+    CHECK(pthread_barrierattr_init(&attributes) == 0);
+    CHECK(pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED) == 0);
+    if (process->rank == 0)
+        CHECK(pthread_barrier_init(process->shared, &attributes, (unsigned)ranks) == 0);
+    ranks_meet(process);
+}
+
+static void process_main(const rank_context *process)
+{
+    const job *work = process->argument;
+    const placement *place = work->place;
+    int size = place->processes * place->threads;
+    make_barrier(process, size);
+    if (place->transport)
+        CHECK(setenv("TUTTI_TRANSPORT", place->transport, 1) == 0);
+    if (place->machines)
+        CHECK(setenv("TUTTI_MACHINE", (char[]){place->machines[process->rank], 0}, 1) == 0);
+    if (place->host_ranks >> process->rank & 1) {
+        host_rank_main(process);
+        return;
+    }
+    load_driver();
+    void *stream = place->streams == PER_THREAD_STREAMS ? TT_CUDA_PER_THREAD_STREAM : NULL;
+    if (place->streams == SHARED_STREAM) {
+        select_gpu(place, process->rank * place->threads);
+        stream = gpu_new_stream();
+    }
+    rank_thread threads[MAX_THREADS];
+    CHECK(place->threads <= MAX_THREADS);
+    for (int i = 0; i < place->threads; i++) {
+        threads[i] = (rank_thread){{.rank = process->rank * place->threads + i,
+                                    .size = size,
+                                    .place = place,
+                                    .id = process->id,
+                                    .stream = stream,
+                                    .barrier = process->shared},
+                                   work->body};
+        CHECK(pthread_create(&threads[i].thread, NULL, rank_main, &threads[i]) == 0);
+    }
+    for (int i = 0; i < place->threads; i++)
+        CHECK(pthread_join(threads[i].thread, NULL) == 0);
+}
+
+static void set_variable(const char *name, const char *value)
+{
+    CHECK((value ? setenv(name, value, 1) : unsetenv(name)) == 0);
+}
+
+void gpu_run(const placement *place, gpu_body *body)
+{
+    int gpus = count_gpus();
+    const char *only = getenv("TESTS_GPU_ONLY");
+    if (only && !strstr(place->name, only))
+        return;
+    for (const char *gpu = place->gpus; gpu && *gpu; gpu++) {
+        if (*gpu - '0' >= gpus) {
+            fprintf(stderr, "left out, as it needs more GPUs: %s\n", place->name);
+            return;
+        }
+    }
+    bool proxied = gpu_is_proxied(place);
+    if (proxied && (place->streams == SHARED_STREAM || place->streams == LEGACY_STREAM)) {
+        fprintf(stderr, "left out, as proxied threads need a stream each: %s\n", place->name);
+        return;
+    }
+    fprintf(stderr, "%s\n", place->name);
+    set_variable("TUTTI_GPU_PATH", place->path);
+    set_variable("TUTTI_ALGO", place->algorithm);
+    set_variable("TUTTI_LOG", place->logs ? NULL : "off");
+    /* Threads whose kernels wait for each other need a hardware queue each. */
+    set_variable("CUDA_DEVICE_MAX_CONNECTIONS", place->one_queue         ? "1"
+                                                : place->path || proxied ? "32"
+                                                                         : NULL);
+    rank_options options = {.size = place->processes,
+                            .mode = AS_PROCESSES,
+                            .argument = &(job){place, body},
+                            .unjoined = true,
+                            .doomed_ranks = place->doomed_ranks,
+                            .watchdog_seconds = (int)gpu_scale(WATCHDOG_SECONDS, 0)};
+    ranks_run_with(&options, process_main);
+}
+
+void gpu_run_each(const placement *places, size_t count, gpu_body *body)
+{
+    for (size_t i = 0; i < count; i++)
+        gpu_run(&places[i], body);
+}
+
+void gpu_run_afresh(gpu_rank *self, gpu_body *const *bodies, size_t count)
+{
+    tutti_comm *whole = self->comm;
+    for (size_t i = 0; i < count; i++) {
+        CHECK_OK(tutti_split(whole, 0, 0, &self->comm, NULL));
+        bodies[i](self);
+        CHECK_OK(tutti_destroy(self->comm));
+        gpu_meet(self);
+        self->arena_used = self->arena_buffers = 0;
+    }
+    self->comm = whole;
+}
+
+/* The loader frees an ended thread's variables of the simulated driver under a lock that
+ * ThreadSanitizer cannot see. */
+const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void)
+{
+    return "race:_dl_deallocate_tls\n";
+}

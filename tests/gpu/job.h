@@ -1,0 +1,122 @@
+/* Runs a function as ranks that are placed on GPUs, real or simulated, in a given way. */
+#ifndef TESTS_GPU_JOB_H
+#define TESTS_GPU_JOB_H
+
+#include <pthread.h>
+
+#include "gpu/cuda_api.h"
+#include "support/case.h"
+#include "support/check.h"
+#include "support/ranks.h"
+
+#define CUDA_MEMBER(name, ...) int (*(name))(__VA_ARGS__);
+extern struct cuda_driver {
+    TEST_CUDA_FUNCTIONS(CUDA_MEMBER)
+} cuda;
+
+#define CUDA(name, ...)                                                                            \
+    do {                                                                                           \
+        int result_ = cuda.name(__VA_ARGS__);                                                      \
+        if (result_ != 0)                                                                          \
+            FAIL("%s failed with CUDA error %d", #name, result_);                                  \
+    } while (0)
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+typedef enum { OWN_STREAMS, SHARED_STREAM, LEGACY_STREAM, PER_THREAD_STREAMS } stream_use;
+typedef enum { PLAIN, REGISTERED, LIBRARY, POOLED, MANAGED, PINNED } memory_use;
+
+typedef struct {
+    const char *name;
+    int processes;
+    int threads; /* in each */
+    stream_use streams;
+    const char *path;      /* TUTTI_GPU_PATH */
+    const char *algorithm; /* TUTTI_ALGO */
+    const char *transport; /* TUTTI_TRANSPORT; NULL leaves it as the environment has it */
+    const char *machines;  /* a letter per process; NULL puts all on one */
+    const char *gpus;      /* a digit per rank; NULL puts all on the first */
+    memory_use memory;
+    size_t arena_bytes; /* 0 for the default */
+    int max_blocks;     /* of odd ranks */
+    double timeout;     /* each is 0 for the default */
+    double peer_timeout;
+    bool late_device; /* it is selected after init */
+    bool unjoined;    /* the body makes its own communicator */
+    bool logs;
+    bool one_queue;        /* all of a process's streams share a hardware queue */
+    uint64_t host_ranks;   /* bit r: process r has host memory, and never loads the driver */
+    bool hides_gpus;       /* from those processes */
+    uint64_t doomed_ranks; /* as in rank_options */
+} placement;
+
+typedef struct {
+    int rank;
+    int size;
+    const placement *place;
+    const tutti_id *id;
+    tutti_comm *comm;
+    void *stream;
+    /* Buffers come from one allocation: freeing GPU memory would wait for other ranks' kernels. */
+    test_memory memory;
+    char *arena;
+    size_t arena_used;
+    size_t arena_buffers;
+    void *barrier;
+} gpu_rank;
+
+typedef void gpu_body(gpu_rank *self);
+
+/* Skips the test if there is no GPU. A placement that needs more GPUs than exist is left out,
+ * and so is one whose name lacks the text in TESTS_GPU_ONLY, if that is set. */
+void gpu_run(const placement *place, gpu_body *body);
+void gpu_run_each(const placement *places, size_t count, gpu_body *body);
+
+#define GPU_RUN_EACH(places, body) gpu_run_each(places, COUNT_OF(places), body)
+
+/* Gives each body a fresh communicator and an empty arena, so that they share one process start. */
+void gpu_run_afresh(gpu_rank *self, gpu_body *const *bodies, size_t count);
+
+#define GPU_RUN_AFRESH(self, bodies) gpu_run_afresh(self, bodies, COUNT_OF(bodies))
+
+/* `real` on a GPU, and `simulated` on the far slower simulator. */
+size_t gpu_scale(size_t real, size_t simulated);
+
+/* Whether the placement's GPU collectives go through the proxy. With TUTTI_TRANSPORT=tcp all do. */
+bool gpu_is_proxied(const placement *place);
+
+static inline bool gpu_is_host_rank(const gpu_rank *self)
+{
+    return self->stream == TUTTI_HOST;
+}
+
+/* As case_prepare and case_run. A host rank has a host scalar where the others have a GPU's. */
+op_case *gpu_prepare(gpu_rank *self, case_spec spec);
+void gpu_run_case(gpu_rank *self, case_spec spec);
+
+/* A barrier that does not use the library. */
+void gpu_meet(const gpu_rank *self);
+
+void *gpu_new_stream(void);
+
+/* `count` 32-bit integers from the arena, each set to `value`. */
+int32_t *gpu_ints(gpu_rank *self, size_t count, int32_t value);
+void gpu_set_ints(gpu_rank *self, int32_t *ints, size_t count, int32_t value);
+void gpu_expect_ints(gpu_rank *self, const int32_t *ints, size_t count, int32_t value);
+
+/* Ends the stream's capture, and makes its graph runnable. */
+void *gpu_end_capture(void *stream);
+
+/* Holds a stream until it is opened. */
+typedef struct {
+    uint64_t *word;
+} gpu_gate;
+
+gpu_gate gpu_gate_close(void *stream);
+void gpu_gate_open(gpu_gate gate);
+
+/* In a moment, by a thread that the caller joins. */
+pthread_t gpu_gate_open_later(gpu_gate gate);
+
+#endif

@@ -1,0 +1,428 @@
+/* What is particular to the proxy: its rings and its pack, host ranks, and what could deadlock it.
+ */
+#include <glob.h>
+#include <stdlib.h>
+
+#include "gpu/job.h"
+
+#define SHORT 1001
+#define LONG (5 * MIB / sizeof(int32_t) + 3) /* too long for the pack */
+#define MOMENT_MICROSECONDS 100000
+
+static void sum(tutti_comm *comm, const int32_t *in, int32_t *out, size_t count, void *stream)
+{
+    CHECK_OK(tutti_allreduce(comm, in, out, count, TUTTI_I32, TUTTI_SUM, stream));
+}
+
+static void send_ints(gpu_rank *self, const int32_t *ints, size_t count, int peer)
+{
+    CHECK_OK(tutti_send(self->comm, ints, count, TUTTI_I32, peer, self->stream));
+}
+
+static void receive_ints(gpu_rank *self, int32_t *ints, size_t count, int peer)
+{
+    CHECK_OK(tutti_recv(self->comm, ints, count, TUTTI_I32, peer, self->stream));
+}
+
+static bool has_proxy_thread(void)
+{
+    glob_t names;
+    bool found = false;
+    CHECK(glob("/proc/self/task/*/comm", 0, NULL, &names) == 0);
+    for (size_t i = 0; i < names.gl_pathc; i++) {
+        char name[32] = "";
+        FILE *file = fopen(names.gl_pathv[i], "r");
+        found |= file && fgets(name, sizeof name, file) && strcmp(name, "tutti-proxy\n") == 0;
+        CHECK(!file || fclose(file) == 0);
+    }
+    globfree(&names);
+    return found;
+}
+
+/* ---- Rings ---- */
+
+static case_spec long_case(const gpu_rank *self, case_kind kind, int variant)
+{
+    bool per_rank = kind > CASE_REDUCE && kind != CASE_BROADCAST && kind != CASE_SHIFT;
+    bool uneven = kind == CASE_REDUCE_SCATTERV || kind == CASE_ALLGATHERV || kind == CASE_ALLTOALLV;
+    size_t count = (uneven ? 4 : 2) * LONG / (per_rank ? (size_t)self->size : 1) + 1;
+    return (case_spec){kind,
+                       TUTTI_BF16,
+                       TUTTI_SUM,
+                       count,
+                       .root = (variant + 1) % self->size,
+                       .premul = variant % 2 ? PREMUL_GPU_SCALAR : PREMUL_NONE,
+                       .in_place = variant % 2 == 0,
+                       .misaligned = (kind + variant) % 2,
+                       .gaps = true,
+                       .seed = 2 * kind + variant};
+}
+
+static void every_kind_through_rings(gpu_rank *self)
+{
+    for (int i = 0; i < 2 * CASE_KIND_COUNT; i++)
+        gpu_run_case(self, long_case(self, (case_kind)(i / 2), i % 2));
+}
+
+/* Some of these plans keep several rounds open, or read their own output. */
+static void what_the_algorithm_serves(gpu_rank *self)
+{
+    int served = 0;
+    for (case_kind kind = 0; kind < CASE_BARRIER; kind++) {
+        case_spec spec = long_case(self, kind, 2 * (int)kind);
+        spec.op = TUTTI_MAX;
+        spec.in_place = kind % 2;
+        op_case *test = gpu_prepare(self, spec);
+        tutti_status status = case_issue(test);
+        if (status != TUTTI_ERR_UNSUPPORTED) {
+            CHECK_OK(status);
+            case_verify(test);
+            served++;
+        }
+        case_free(test);
+        if (served == (int)gpu_scale(CASE_BARRIER, 2))
+            break;
+    }
+    CHECK(served > 0);
+}
+
+/* Each reads what the one before it wrote. The last is scaled by a word of that output. */
+static void dependent_long_calls(gpu_rank *self)
+{
+    int32_t *first = gpu_ints(self, LONG, 1);
+    int32_t *second = gpu_ints(self, LONG, 0);
+    int32_t *tail = gpu_ints(self, SHORT, 0);
+    int32_t squared = self->size * self->size;
+    tutti_op scaled;
+    CHECK_OK(gpu_is_host_rank(self)
+                 ? tutti_op_create_premul_sum(&scaled, &squared, TUTTI_I32, TUTTI_MEMORY_HOST)
+                 : tutti_op_create_premul_sum(&scaled, first + 77, TUTTI_I32, TUTTI_MEMORY_GPU));
+    CHECK_OK(tutti_group_begin());
+    sum(self->comm, first, second, LONG, self->stream);
+    sum(self->comm, second + 1, first, LONG - 1, self->stream);
+    CHECK_OK(tutti_allreduce(self->comm, first + LONG - 1 - SHORT, tail, SHORT, TUTTI_I32, scaled,
+                             self->stream));
+    CHECK_OK(tutti_group_end());
+    CHECK_OK(tutti_op_destroy(scaled));
+    gpu_expect_ints(self, first, LONG - 1, squared);
+    gpu_expect_ints(self, tail, SHORT, squared * squared * self->size);
+}
+
+/* More bytes than the pack holds, and more separate buffers than the mailbox does. */
+static void a_group_that_overflows(gpu_rank *self)
+{
+    enum { MEDIUM_CALLS = 7, TINY_CALLS = 5000 };
+    size_t medium = 3 * MIB / sizeof(int32_t);
+    int32_t *tiny = gpu_ints(self, 2 * (size_t)TINY_CALLS, 1);
+    int32_t *values = gpu_ints(self, MEDIUM_CALLS * medium, 1);
+    for (size_t half = 0; half < 2; half++) {
+        CHECK_OK(tutti_group_begin());
+        for (size_t i = 0; i < TINY_CALLS; i++)
+            sum(self->comm, tiny + 2 * i + half, tiny + 2 * i + half, 1, self->stream);
+        for (size_t i = 0; i < MEDIUM_CALLS && half == 0; i++)
+            sum(self->comm, values + i * medium, values + i * medium, medium, self->stream);
+        CHECK_OK(tutti_group_end());
+    }
+    gpu_expect_ints(self, tiny, 2 * (size_t)TINY_CALLS, self->size);
+    gpu_expect_ints(self, values, MEDIUM_CALLS * medium, self->size);
+}
+
+/* Rank 1 takes nothing of rank 0's first send before all of the second has been through rank 2. */
+static void peers_choose_the_order(gpu_rank *self)
+{
+    int32_t *first = gpu_ints(self, 3 * LONG, self->rank == 0 ? 5 : 0);
+    int32_t *second = gpu_ints(self, 3 * LONG, self->rank == 0 ? 6 : 0);
+    if (self->rank == 0) {
+        int32_t *own = gpu_ints(self, LONG, 0);
+        CHECK_OK(tutti_group_begin());
+        send_ints(self, first, 3 * LONG, 1);
+        send_ints(self, second, 3 * LONG, 2);
+        send_ints(self, first + 1, LONG, 0);
+        receive_ints(self, own, LONG, 0);
+        CHECK_OK(tutti_group_end());
+        gpu_expect_ints(self, own, LONG, 5);
+    } else if (self->rank == 1) {
+        receive_ints(self, second, 3 * LONG, 2);
+        receive_ints(self, first, 3 * LONG, 0);
+        gpu_expect_ints(self, first, 3 * LONG, 5);
+    } else {
+        receive_ints(self, second, 3 * LONG, 0);
+        send_ints(self, second, 3 * LONG, 1);
+    }
+    gpu_expect_ints(self, second, 3 * LONG, 6);
+}
+
+static void transfers_of_both_kinds(gpu_rank *self)
+{
+    int next = (self->rank + 1) % self->size;
+    int previous = (self->rank + self->size - 1) % self->size;
+    int32_t *out = gpu_ints(self, LONG, self->rank);
+    int32_t *in = gpu_ints(self, LONG, -1);
+    int32_t *on_host = calloc(2 * LONG, sizeof *on_host);
+    CHECK(on_host);
+    on_host[LONG - 1] = 100 + self->rank;
+    CHECK_OK(tutti_group_begin());
+    CHECK_OK(tutti_send(self->comm, on_host, LONG, TUTTI_I32, next, TUTTI_HOST));
+    send_ints(self, out, LONG, next);
+    CHECK_OK(tutti_recv(self->comm, on_host + LONG, LONG, TUTTI_I32, previous, TUTTI_HOST));
+    receive_ints(self, in, LONG, previous);
+    CHECK_OK(tutti_group_end());
+    CHECK(on_host[2 * LONG - 1] == 100 + previous);
+    gpu_expect_ints(self, in, LONG, previous);
+    free(on_host);
+}
+
+/* ---- Graphs ---- */
+
+static void issue_pair(op_case *const cases[2])
+{
+    CHECK_OK(case_issue(cases[0]));
+    CHECK_OK(case_issue(cases[1]));
+}
+
+/* A host rank repeats the calls for each launch. Other calls come between, and during the capture.
+ */
+static void replays_beside_plain_calls(gpu_rank *self)
+{
+    op_case *cases[] = {
+        gpu_prepare(self, (case_spec){CASE_ALLREDUCE, TUTTI_F32, .count = SHORT}),
+        gpu_prepare(self, long_case(self, CASE_ALLREDUCE, 1)),
+    };
+    void *graph = NULL;
+    if (!gpu_is_host_rank(self)) {
+        CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_GLOBAL);
+        issue_pair(cases);
+        graph = gpu_end_capture(self->stream);
+    }
+    CHECK_OK(tutti_barrier(self->comm, TUTTI_HOST));
+    for (uint64_t replay = 1; replay <= 3; replay++) {
+        case_refill(cases[0], replay);
+        case_refill(cases[1], replay);
+        int32_t on_host = 1;
+        tutti_request *request;
+        CHECK_OK(tutti_group_begin());
+        sum(self->comm, &on_host, &on_host, 1, TUTTI_HOST);
+        sleep_microseconds(self->rank == 1 ? MOMENT_MICROSECONDS / 4 : 0);
+        CHECK_OK(tutti_group_end_async(&request));
+        if (graph)
+            CUDA(cuGraphLaunch, graph, self->stream);
+        else
+            issue_pair(cases);
+        gpu_run_case(self, (case_spec){CASE_ALLGATHER, .count = replay, .seed = replay});
+        case_verify(cases[0]);
+        case_verify(cases[1]);
+        CHECK_OK(tutti_wait(request));
+        CHECK(on_host == self->size);
+    }
+    case_free(cases[0]);
+    case_free(cases[1]);
+}
+
+/* ---- Deadlocks ---- */
+
+/* Freeing locks the driver until the stream ends, as loading a kernel does. */
+static void the_driver_is_locked(gpu_rank *self)
+{
+    for (size_t count = SHORT; count > 0; count = count == SHORT ? LONG : 0) {
+        int32_t *values = gpu_ints(self, count, 1);
+        void *spare = NULL;
+        if (!gpu_is_host_rank(self))
+            CUDA(cuMemAlloc_v2, &spare, MIB);
+        gpu_meet(self);
+        sleep_microseconds(self->rank == 1 ? MOMENT_MICROSECONDS : 0);
+        sum(self->comm, values, values, count, self->stream);
+        if (spare)
+            CUDA(cuMemFree_v2, spare);
+        gpu_expect_ints(self, values, count, self->size);
+    }
+}
+
+/* Ranks 0 and 2 use kernels between themselves and the proxy for rank 1, which has rank 0's receive
+ * wait for its send, and rank 2's send for its receive. */
+static void kernels_and_proxy_in_one_group(gpu_rank *self)
+{
+    int32_t *out = gpu_ints(self, LONG, self->rank);
+    int32_t *in = gpu_ints(self, LONG, -1);
+    for (int step = 1; step <= 2; step++) {
+        int previous = (self->rank + self->size - step) % self->size;
+        CHECK_OK(tutti_group_begin());
+        receive_ints(self, in, LONG, previous);
+        if (self->rank == 1) {
+            CHECK_OK(tutti_group_end());
+            CHECK_OK(tutti_group_begin());
+        }
+        send_ints(self, out, LONG, (self->rank + step) % self->size);
+        CHECK_OK(tutti_group_end());
+        gpu_expect_ints(self, in, LONG, previous);
+    }
+}
+
+/* ---- Roles ---- */
+
+static void gpu_ranks_keep_their_kernels(gpu_rank *self)
+{
+    int32_t *values = gpu_ints(self, SHORT, self->rank);
+    CHECK_OK(tutti_barrier(self->comm, TUTTI_HOST));
+    if (self->rank == 0)
+        send_ints(self, values, SHORT, 2);
+    else if (self->rank == 2)
+        receive_ints(self, values, SHORT, 0);
+    gpu_expect_ints(self, values, SHORT, self->rank == 1);
+    CHECK(!has_proxy_thread());
+    sum(self->comm, values, values, SHORT, self->stream);
+    gpu_expect_ints(self, values, SHORT, 1);
+    CHECK(has_proxy_thread() == !gpu_is_host_rank(self));
+}
+
+/* Rank 2 answers only after rank 0's send has come round. */
+static void a_relay_through_host_ranks(gpu_rank *self)
+{
+    int32_t *baton = gpu_ints(self, SHORT, self->rank == 0 ? 77 : 0);
+    int32_t *back = gpu_ints(self, SHORT, 0);
+    CHECK_OK(self->rank == 0 ? tutti_group_begin() : TUTTI_OK);
+    receive_ints(self, back, SHORT, (self->rank + 2) % 3);
+    send_ints(self, self->rank == 0 ? baton : back, SHORT, (self->rank + 1) % 3);
+    CHECK_OK(self->rank == 0 ? tutti_group_end() : TUTTI_OK);
+    gpu_expect_ints(self, back, SHORT, 77);
+}
+
+static void a_rank_without_gpus_need_not_answer(gpu_rank *self)
+{
+    int32_t *values = gpu_ints(self, SHORT, 1);
+    if (gpu_is_host_rank(self))
+        gpu_meet(self);
+    sum(self->comm, values, values, SHORT, self->stream);
+    if (!gpu_is_host_rank(self))
+        gpu_meet(self);
+    gpu_expect_ints(self, values, SHORT, self->size);
+}
+
+/* Rank 1 has a GPU, but answers with host memory; later the two swap. */
+static void a_host_rank_by_choice(gpu_rank *self)
+{
+    for (int on_host = 1; on_host >= -1; on_host--) {
+        case_spec spec = {CASE_ALLREDUCE, TUTTI_F16, .count = SHORT};
+        case_run(self->comm, &spec, self->rank == on_host ? &memory_heap : &self->memory);
+    }
+}
+
+static void a_gpu_rank_keeps_to_its_gpu(gpu_rank *self)
+{
+    int32_t on_host = 1;
+    int32_t *values = gpu_ints(self, 1, 1);
+    sum(self->comm, values, values, 1, self->stream);
+    int32_t *mine = self->rank == 1 ? &on_host : values;
+    tutti_allreduce(self->comm, mine, mine, 1, TUTTI_I32, TUTTI_SUM,
+                    self->rank == 1 ? TUTTI_HOST : self->stream);
+    CHECK_STATUS(tutti_sync(self->comm), TUTTI_ERR_MISMATCH);
+    CHECK_CONTAINS(tutti_last_error(), "rank 1, which used its GPU before, passed TUTTI_HOST");
+    CHECK(!has_proxy_thread());
+}
+
+/* ---- Faults ---- */
+
+static void expect_held(const gpu_rank *self)
+{
+    sleep_microseconds(MOMENT_MICROSECONDS);
+    CHECK(cuda.cuStreamQuery(self->stream) == TT_CUDA_NOT_READY);
+}
+
+/* The stream has not reached the calls when their proxy ends. */
+static void destroyed_with_calls_to_come(gpu_rank *self)
+{
+    int32_t *values = gpu_ints(self, LONG, 1);
+    sum(self->comm, values, values, LONG, self->stream);
+    gpu_expect_ints(self, values, LONG, self->size);
+    gpu_gate gate = gpu_gate_close(self->stream);
+    for (int i = 0; i < 4; i++)
+        sum(self->comm, values, values, i % 2 ? LONG : SHORT, self->stream);
+    gpu_meet(self);
+    CHECK_OK(tutti_abort(self->comm));
+    pthread_t opener = gpu_gate_open_later(gate);
+    CHECK_OK(tutti_destroy(self->comm));
+    self->comm = NULL;
+    CUDA(cuStreamSynchronize, self->stream);
+    CHECK(pthread_join(opener, NULL) == 0);
+    gpu_expect_ints(self, gpu_ints(self, SHORT, 5), SHORT, 5);
+}
+
+/* Rank 1 makes only the first call. Its result lands, though the group fails in mid-ring. */
+static void a_group_fails_as_one(gpu_rank *self)
+{
+    tutti_comm *other;
+    CHECK_OK(tutti_split(self->comm, 0, 0, &other, NULL));
+    int32_t *done = gpu_ints(self, SHORT, 1);
+    int32_t *undone = gpu_ints(self, 2 * LONG, 1);
+    CHECK_OK(tutti_group_begin());
+    sum(self->comm, done, done, SHORT, self->stream);
+    if (self->rank == 0) {
+        sum(self->comm, undone, undone, LONG, self->stream);
+        sum(other, undone + LONG, undone + LONG, LONG, self->stream);
+    }
+    CHECK_OK(tutti_group_end());
+    if (self->rank == 1) {
+        CHECK_OK(tutti_sync(self->comm));
+        sleep_microseconds(MOMENT_MICROSECONDS);
+        CHECK_OK(tutti_abort(other));
+    } else {
+        CHECK_STATUS(tutti_sync(self->comm), TUTTI_ERR_ABORTED);
+        CHECK_CONTAINS(tutti_last_error(), "another communicator");
+        CHECK_OK(tutti_destroy(other));
+        other = NULL;
+        expect_held(self);
+        CHECK_OK(tutti_abort(self->comm));
+    }
+    gpu_expect_ints(self, done, SHORT, self->size);
+    gpu_meet(self);
+    CHECK_OK(tutti_destroy(other));
+}
+
+static void groups(gpu_rank *self)
+{
+    gpu_body *const bodies[] = {dependent_long_calls,       a_group_that_overflows,
+                                peers_choose_the_order,     transfers_of_both_kinds,
+                                replays_beside_plain_calls, the_driver_is_locked};
+    GPU_RUN_AFRESH(self, bodies);
+}
+
+static void beside_a_host_rank(gpu_rank *self)
+{
+    gpu_body *const bodies[] = {gpu_ranks_keep_their_kernels, kernels_and_proxy_in_one_group,
+                                every_kind_through_rings};
+    GPU_RUN_AFRESH(self, bodies);
+    groups(self);
+}
+
+static void changing_sides(gpu_rank *self)
+{
+    gpu_body *const bodies[] = {a_gpu_rank_keeps_to_its_gpu, a_host_rank_by_choice};
+    GPU_RUN_AFRESH(self, bodies);
+}
+
+static void faults(gpu_rank *self)
+{
+    gpu_body *const bodies[] = {destroyed_with_calls_to_come, a_group_fails_as_one};
+    GPU_RUN_AFRESH(self, bodies);
+}
+
+int main(void)
+{
+    gpu_run(&(placement){"proxy: beside a host rank", 3, 1, .transport = "shm", .host_ranks = 2},
+            beside_a_host_rank);
+    gpu_run(&(placement){"proxy: groups over TCP, with one hardware queue", 3, 1,
+                         .transport = "tcp", .one_queue = true},
+            groups);
+    gpu_run(&(placement){"proxy: rings over TCP", 2, 1, .transport = "tcp", .host_ranks = 1},
+            every_kind_through_rings);
+    const char *algorithms[] = {"halving-doubling", "ring", "double-tree", "binomial", "bruck"};
+    for (size_t i = 0; i < COUNT_OF(algorithms); i++)
+        gpu_run(&(placement){algorithms[i], 4, 1, .algorithm = algorithms[i], .host_ranks = 11},
+                what_the_algorithm_serves);
+
+    gpu_run(&(placement){"proxy: a relay", 3, 1, .host_ranks = 6}, a_relay_through_host_ranks);
+    gpu_run(&(placement){"proxy: hidden GPUs", 2, 1, .host_ranks = 1, .hides_gpus = true},
+            a_rank_without_gpus_need_not_answer);
+    gpu_run(&(placement){"proxy: changing sides", 1, 2, .transport = "shm"}, changing_sides);
+    gpu_run(&(placement){"proxy: faults", 2, 1, .path = "proxy"}, faults);
+    return 0;
+}

@@ -1,0 +1,267 @@
+#include "gpu/simulator/stream.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define POLL_MICROSECONDS 20
+
+sim_stream *sim_streams;
+
+static _Thread_local sim_stream *per_thread_streams[SIM_GPUS];
+
+/* Tutti's words are 64 bits wide, and sanitizers follow accesses of one width best. */
+static void write_word(const tt_cuda_memory_operation *operation)
+{
+    uint64_t *word = operation->address;
+    uint64_t kept = operation->operation == TT_CUDA_WRITE_32 ? ~(uint64_t)UINT32_MAX : 0;
+    uint64_t old = __atomic_load_n(word, __ATOMIC_SEQ_CST);
+    while (!__atomic_compare_exchange_n(word, &old, (old & kept) | operation->value, true,
+                                        __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+        continue;
+}
+
+static void act_on_memory(const sim_context *context, const tt_cuda_memory_operation *operation)
+{
+    if (operation->operation == TT_CUDA_WRITE_32 || operation->operation == TT_CUDA_WRITE_64) {
+        write_word(operation);
+        return;
+    }
+    while (!context->crashed) {
+        uint64_t word = __atomic_load_n((uint64_t *)operation->address, __ATOMIC_SEQ_CST);
+        int64_t ahead = (int64_t)(word - operation->value);
+        if (operation->operation == TT_CUDA_WAIT_32)
+            ahead = (int32_t)ahead;
+        if (operation->flags == TT_CUDA_EQUAL ? ahead == 0 : ahead >= 0)
+            return;
+        usleep(POLL_MICROSECONDS);
+    }
+}
+
+static void carry_out(sim_context *context, const sim_operation *operation)
+{
+    if (operation->action == LAUNCH)
+        sim_run_kernel(context, operation->kernel, operation->blocks, operation->argument);
+    else if (operation->action == FILL)
+        memset(operation->to, operation->argument[0], operation->bytes);
+    else if (operation->action == COPY)
+        memcpy(operation->to, operation->from, operation->bytes);
+    else if (operation->action == MEMORY_OPERATION)
+        act_on_memory(context, &operation->on_memory);
+}
+
+static bool has_one_queue(void)
+{
+    const char *queues = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    return queues && strcmp(queues, "1") == 0;
+}
+
+static bool can_start(const sim_context *context, const sim_operation *operation)
+{
+    if (operation && operation->ticket > context->passed + 1)
+        return false;
+    return operation && (operation->action != AWAIT || !operation->point.stream ||
+                         operation->point.stream->done >= operation->point.position);
+}
+
+static void *run_stream(void *handle)
+{
+    sim_stream *stream = handle;
+    pthread_mutex_lock(&sim_lock);
+    while (stream->operations.first || !stream->destroyed) {
+        sim_operation *operation = stream->operations.first;
+        if (!can_start(stream->context, operation)) {
+            pthread_cond_wait(&sim_changed, &sim_lock);
+            continue;
+        }
+        bool holds_queue = operation->action == MEMORY_OPERATION;
+        if (operation->ticket && !holds_queue) {
+            stream->context->passed++;
+            pthread_cond_broadcast(&sim_changed);
+        }
+        pthread_mutex_unlock(&sim_lock);
+        if (!stream->context->crashed)
+            carry_out(stream->context, operation);
+        pthread_mutex_lock(&sim_lock);
+        stream->operations.first = operation->next;
+        stream->done++;
+        stream->context->passed += operation->ticket && holds_queue;
+        free(operation);
+        pthread_cond_broadcast(&sim_changed);
+    }
+    pthread_mutex_unlock(&sim_lock);
+    return NULL;
+}
+
+static sim_stream *new_stream(void)
+{
+    sim_stream *stream = sim_allocate(sizeof *stream);
+    *stream = (sim_stream){sim_streams, sim_current(), sim_streams ? sim_streams->id + 1 : 1};
+    return sim_streams = stream;
+}
+
+sim_stream *sim_stream_of(void *handle)
+{
+    if ((uintptr_t)handle > (uintptr_t)TT_CUDA_PER_THREAD_STREAM)
+        return handle;
+    sim_stream **stream = handle == TT_CUDA_PER_THREAD_STREAM
+                              ? &per_thread_streams[sim_current()->index]
+                              : &sim_current()->legacy_stream;
+    return *stream ? *stream : (*stream = new_stream());
+}
+
+int sim_enqueue(sim_stream *stream, const sim_operation *model, const void *argument)
+{
+    while (stream->context->freeing)
+        pthread_cond_wait(&sim_changed, &sim_lock);
+    if (stream->context->crashed)
+        return SIM_LAUNCH_FAILED;
+    sim_operation *operation = sim_allocate(sizeof *operation + model->argument_bytes);
+    *operation = *model;
+    operation->next = NULL;
+    operation->ticket = !stream->capture && has_one_queue() ? ++stream->context->queued : 0;
+    if (model->argument_bytes)
+        memcpy(operation->argument, argument, model->argument_bytes);
+    sim_queue *queue = stream->capture ? &stream->capture->operations : &stream->operations;
+    *(queue->first ? &queue->last->next : &queue->first) = operation;
+    queue->last = operation;
+    stream->enqueued += !stream->capture;
+
+    pthread_t thread;
+    if (!stream->has_thread &&
+        (pthread_create(&thread, NULL, run_stream, stream) != 0 || pthread_detach(thread) != 0))
+        abort();
+    stream->has_thread = true;
+    pthread_cond_broadcast(&sim_changed);
+    return 0;
+}
+
+static int submit(void *stream, const sim_operation *model, const void *argument)
+{
+    pthread_mutex_lock(&sim_lock);
+    sim_stream *found = sim_stream_of(stream);
+    int result =
+        found->context == sim_current() ? sim_enqueue(found, model, argument) : SIM_INVALID_HANDLE;
+    pthread_mutex_unlock(&sim_lock);
+    return result;
+}
+
+void sim_drain(sim_context *context)
+{
+    pthread_mutex_lock(&sim_lock);
+    context->freeing++;
+    for (const sim_stream *stream = sim_streams; stream; stream = stream->next)
+        while (stream->context == context && stream->done < stream->enqueued)
+            pthread_cond_wait(&sim_changed, &sim_lock);
+    context->freeing--;
+    pthread_cond_broadcast(&sim_changed);
+    pthread_mutex_unlock(&sim_lock);
+}
+
+/* A copy of the stream's fields. */
+static sim_stream look_at(void *handle)
+{
+    pthread_mutex_lock(&sim_lock);
+    sim_stream copy = *sim_stream_of(handle);
+    pthread_mutex_unlock(&sim_lock);
+    return copy;
+}
+
+int cuStreamCreate(void **stream, unsigned flags)
+{
+    (void)flags;
+    pthread_mutex_lock(&sim_lock);
+    *stream = new_stream();
+    pthread_mutex_unlock(&sim_lock);
+    return 0;
+}
+
+int cuStreamDestroy_v2(void *stream)
+{
+    pthread_mutex_lock(&sim_lock);
+    sim_stream_of(stream)->destroyed = true;
+    pthread_cond_broadcast(&sim_changed);
+    pthread_mutex_unlock(&sim_lock);
+    return 0;
+}
+
+int cuStreamQuery(void *stream)
+{
+    sim_stream seen = look_at(stream);
+    if (seen.capture || sim_capture_forbids())
+        return SIM_CAPTURE_FORBIDS;
+    if (seen.context->crashed)
+        return SIM_LAUNCH_FAILED;
+    return seen.done < seen.enqueued ? TT_CUDA_NOT_READY : 0;
+}
+
+int cuStreamSynchronize(void *stream)
+{
+    pthread_mutex_lock(&sim_lock);
+    const sim_stream *found = sim_stream_of(stream);
+    for (uint64_t due = found->enqueued; found->done < due;)
+        pthread_cond_wait(&sim_changed, &sim_lock);
+    pthread_mutex_unlock(&sim_lock);
+    int result = cuStreamQuery(stream);
+    return result == TT_CUDA_NOT_READY ? 0 : result;
+}
+
+int cuStreamGetId(void *stream, uint64_t *id)
+{
+    *id = look_at(stream).id;
+    return 0;
+}
+
+int cuStreamGetCtx(void *stream, void **context)
+{
+    *context = look_at(stream).context;
+    return 0;
+}
+
+int cuLaunchKernel(void *function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
+                   unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared,
+                   void *stream, void **arguments, void **extra)
+{
+    if (blocks == 0 || threads == 0 || blocks_y * blocks_z * threads_y * threads_z != 1 || shared ||
+        extra)
+        return SIM_INVALID_VALUE;
+    const sim_kernel *kernel = function;
+    sim_operation launch = {.action = LAUNCH,
+                            .kernel = kernel,
+                            .blocks = blocks,
+                            .argument_bytes = kernel->argument_bytes};
+    return submit(stream, &launch, arguments[0]);
+}
+
+int cuMemsetD8Async(void *memory, unsigned char value, size_t bytes, void *stream)
+{
+    sim_operation fill = {.action = FILL, .to = memory, .bytes = bytes, .argument_bytes = 1};
+    return submit(stream, &fill, &value);
+}
+
+/* As CUDA's, a copy waits for the stream unless it is between GPU memory and pinned memory. */
+int cuMemcpyAsync(void *to, const void *from, size_t bytes, void *stream)
+{
+    sim_memory target = sim_memory_of(to, bytes);
+    sim_memory source = sim_memory_of(from, bytes);
+    if (target == SIM_TORN || source == SIM_TORN)
+        return SIM_INVALID_VALUE;
+    int result = submit(
+        stream, &(sim_operation){.action = COPY, .to = to, .from = from, .bytes = bytes}, NULL);
+    bool waits = target == SIM_PAGEABLE || source == SIM_PAGEABLE ||
+                 (target == SIM_PINNED && source == SIM_PINNED);
+    return result == 0 && waits ? cuStreamSynchronize(stream) : result;
+}
+
+int cuStreamBatchMemOp_v2(void *stream, unsigned count, tt_cuda_memory_operation *operations,
+                          unsigned flags)
+{
+    int result = flags ? SIM_INVALID_VALUE : 0;
+    for (unsigned i = 0; i < count; i++)
+        if (sim_memory_of(operations[i].address, sizeof(uint64_t)) != SIM_PINNED)
+            result = SIM_INVALID_VALUE;
+    for (unsigned i = 0; i < count && result == 0; i++)
+        result = submit(
+            stream, &(sim_operation){.action = MEMORY_OPERATION, .on_memory = operations[i]}, NULL);
+    return result;
+}

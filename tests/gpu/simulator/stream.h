@@ -1,0 +1,67 @@
+/* Streams, and the operations that they carry out. Callers hold sim_lock. */
+#ifndef TESTS_GPU_SIMULATOR_STREAM_H
+#define TESTS_GPU_SIMULATOR_STREAM_H
+
+#include "gpu/simulator/simulator.h"
+
+typedef struct sim_stream sim_stream;
+typedef struct sim_graph sim_graph;
+
+/* A point in a stream, or in a capture. */
+typedef struct {
+    sim_stream *stream;
+    uint64_t position;
+    sim_graph *graph;
+} sim_event;
+
+typedef enum { LAUNCH, FILL, COPY, MEMORY_OPERATION, AWAIT, RECORD } sim_action;
+
+typedef struct sim_operation {
+    struct sim_operation *next;
+    sim_action action;
+    const sim_kernel *kernel;
+    unsigned blocks;
+    void *to;
+    const void *from;
+    size_t bytes;
+    tt_cuda_memory_operation on_memory;
+    sim_event *event; /* in a graph */
+    sim_event point;  /* in a stream */
+    uint64_t ticket;  /* in the hardware queue */
+    size_t argument_bytes;
+    _Alignas(16) char argument[];
+} sim_operation;
+
+typedef struct {
+    sim_operation *first;
+    sim_operation *last;
+} sim_queue;
+
+/* Its operations replay one after another, in the order of their capture. */
+struct sim_graph {
+    sim_graph *next;
+    uint64_t id;
+    sim_queue operations;
+};
+
+struct sim_stream {
+    sim_stream *next;
+    sim_context *context;
+    uint64_t id;
+    sim_queue operations;
+    uint64_t enqueued;
+    uint64_t done;
+    sim_graph *capture;
+    bool has_thread;
+    bool destroyed;
+};
+
+extern sim_stream *sim_streams;
+
+/* The stream that a handle stands for in this thread. */
+sim_stream *sim_stream_of(void *handle);
+
+/* Copies the operation and its argument to the stream, or to its capture. */
+int sim_enqueue(sim_stream *stream, const sim_operation *model, const void *argument);
+
+#endif

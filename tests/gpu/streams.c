@@ -1,0 +1,285 @@
+/* The order of calls across streams, groups, graphs and communicators. */
+#include "gpu/job.h"
+
+#define COUNT 3001
+#define MOMENT_MICROSECONDS 20000
+
+static int32_t power(int32_t base, int exponent)
+{
+    return exponent == 0 ? 1 : base * power(base, exponent - 1);
+}
+
+static void sum_in_place(tutti_comm *comm, int32_t *values, size_t count, void *stream)
+{
+    CHECK_OK(tutti_allreduce(comm, values, values, count, TUTTI_I32, TUTTI_SUM, stream));
+}
+
+/* The first call's stream is held back, so a later one that overtook it would read stale data. */
+static void issue_order_across_streams(gpu_rank *self)
+{
+    int32_t *first = gpu_ints(self, COUNT, 1);
+    int32_t *second = gpu_ints(self, COUNT, 0);
+    void *streams[] = {gpu_new_stream(), gpu_new_stream()};
+    sum_in_place(self->comm, first, COUNT, streams[0]);
+    CHECK_OK(tutti_sync(self->comm));
+    gpu_meet(self);
+
+    gpu_gate gate = gpu_gate_close(streams[0]);
+    sum_in_place(self->comm, first, COUNT, streams[0]);
+    CHECK_OK(tutti_allreduce(self->comm, first, second, COUNT, TUTTI_I32, TUTTI_SUM, streams[1]));
+    sleep_microseconds(MOMENT_MICROSECONDS);
+    CHECK_STATUS(tutti_poll(self->comm), TUTTI_IN_PROGRESS);
+    gpu_gate_open(gate);
+    CUDA(cuStreamSynchronize, streams[1]);
+    gpu_expect_ints(self, second, COUNT, power(self->size, 3));
+    CHECK_OK(tutti_poll(self->comm));
+}
+
+/* Each call reads what the one before it wrote, at another offset and so on other channels. */
+static void dependent_calls_in_a_group(gpu_rank *self)
+{
+    enum { LINKS = 6 };
+    size_t count = gpu_scale(300007, 20011);
+    int32_t *chain[LINKS + 1];
+    for (int i = 0; i <= LINKS; i++)
+        chain[i] = gpu_ints(self, count, i == 0);
+    void *other_stream = gpu_new_stream();
+    CHECK_OK(tutti_group_begin());
+    for (int i = 0; i < LINKS; i++)
+        CHECK_OK(tutti_allreduce(self->comm, chain[i], chain[i + 1], count, TUTTI_I32, TUTTI_SUM,
+                                 i % 2 ? self->stream : other_stream));
+    CHECK_OK(tutti_group_end());
+    gpu_expect_ints(self, chain[LINKS], count, power(self->size, LINKS));
+}
+
+static void a_very_long_group(gpu_rank *self)
+{
+    size_t calls = gpu_scale(65536, 3000);
+    int32_t *values = gpu_ints(self, calls, 3);
+    CHECK_OK(tutti_group_begin());
+    for (size_t i = 0; i < calls; i++)
+        sum_in_place(self->comm, values + i, 1, self->stream);
+    CHECK_OK(tutti_group_end());
+    gpu_expect_ints(self, values, calls, 3 * self->size);
+}
+
+/* Longer than any FIFO, receives last, and with a collective in the middle. */
+static void sends_progress_together(gpu_rank *self)
+{
+    size_t count = gpu_scale(5 * MIB, 100003);
+    int32_t *out = gpu_ints(self, count, self->rank + 1);
+    int32_t *in = gpu_ints(self, count * (size_t)self->size, 0);
+    int32_t *total = gpu_ints(self, COUNT, 1);
+    CHECK_OK(tutti_group_begin());
+    for (int peer = 0; peer < self->size; peer++)
+        CHECK_OK(tutti_send(self->comm, out, count, TUTTI_I32, peer, self->stream));
+    sum_in_place(self->comm, total, COUNT, self->stream);
+    for (int peer = self->size; peer-- > 0;)
+        CHECK_OK(tutti_recv(self->comm, in + count * peer, count, TUTTI_I32, peer, self->stream));
+    CHECK_OK(tutti_group_end());
+    for (int peer = 0; peer < self->size; peer++)
+        gpu_expect_ints(self, in + count * peer, count, peer + 1);
+    gpu_expect_ints(self, total, COUNT, self->size);
+}
+
+/* Rank 0's receive is grouped with the send that leads to it, and these are the first sends. */
+static void a_relay(gpu_rank *self)
+{
+    int32_t *baton = gpu_ints(self, COUNT, self->rank == 0 ? 77 : 0);
+    int32_t *back = gpu_ints(self, COUNT, 0);
+    int next = (self->rank + 1) % self->size;
+    int previous = (self->rank + self->size - 1) % self->size;
+    if (self->rank == 0) {
+        CHECK_OK(tutti_group_begin());
+        CHECK_OK(tutti_recv(self->comm, back, COUNT, TUTTI_I32, previous, self->stream));
+        CHECK_OK(tutti_send(self->comm, baton, COUNT, TUTTI_I32, next, self->stream));
+        CHECK_OK(tutti_group_end());
+    } else {
+        CHECK_OK(tutti_recv(self->comm, back, COUNT, TUTTI_I32, previous, self->stream));
+        if (self->place->streams == OWN_STREAMS)
+            CUDA(cuStreamSynchronize, self->stream);
+        CHECK_OK(tutti_send(self->comm, back, COUNT, TUTTI_I32, next, self->stream));
+    }
+    gpu_expect_ints(self, back, COUNT, 77);
+}
+
+static void sub_communicators(gpu_rank *self)
+{
+    tutti_comm *half;
+    CHECK_OK(tutti_split(self->comm, self->rank % 2, -self->rank, &half, NULL));
+    int32_t *in_half = gpu_ints(self, COUNT, 1);
+    int32_t *in_all = gpu_ints(self, COUNT, 1);
+    sum_in_place(half, in_half, COUNT, self->stream);
+    CHECK_OK(tutti_group_begin());
+    for (int i = 0; i < 2; i++) {
+        bool whole = (i + self->rank) % 2;
+        sum_in_place(whole ? self->comm : half, whole ? in_all : in_half, COUNT, self->stream);
+    }
+    CHECK_OK(tutti_group_end());
+    gpu_expect_ints(self, in_half, COUNT, power(tutti_size(half), 2));
+
+    /* Others may already wait in the next call, so freeing memory here would deadlock. */
+    sleep_microseconds(self->rank == 0 ? MOMENT_MICROSECONDS : 0);
+    CHECK_OK(tutti_destroy(half));
+    sum_in_place(self->comm, in_all, COUNT, self->stream);
+    gpu_expect_ints(self, in_all, COUNT, power(self->size, 2));
+}
+
+static void between_host_calls(gpu_rank *self)
+{
+    case_spec spec = {CASE_ALLREDUCE, TUTTI_F32, TUTTI_SUM, COUNT, .seed = 1};
+    op_case *on_gpu = case_start(self->comm, &spec, &self->memory);
+    case_run(self->comm, &spec, &memory_heap);
+    CHECK_OK(tutti_poll(self->comm));
+    case_finish(on_gpu);
+}
+
+static void eager_calls(gpu_rank *self)
+{
+    a_relay(self);
+    sends_progress_together(self);
+    issue_order_across_streams(self);
+    dependent_calls_in_a_group(self);
+    a_very_long_group(self);
+    between_host_calls(self);
+    sub_communicators(self);
+}
+
+/* ---- Graphs ---- */
+
+static void replays_with_new_data(gpu_rank *self)
+{
+    const case_spec specs[] = {
+        {CASE_ALLREDUCE, TUTTI_BF16, .count = gpu_scale(MIB, 70001), .premul = PREMUL_GPU_SCALAR},
+        {CASE_ALLTOALLV, TUTTI_U8, .count = 5000, .gaps = true, .seed = 4},
+        {CASE_SHIFT, TUTTI_F32, .count = 999, .root = 1},
+        {CASE_REDUCE_SCATTER, TUTTI_F32, TUTTI_AVG, 77, .in_place = true},
+        {CASE_SHIFT, TUTTI_F32, .count = 5}};
+    op_case *cases[COUNT_OF(specs)];
+    for (size_t i = 0; i < COUNT_OF(specs); i++)
+        cases[i] = case_prepare(self->comm, &specs[i], &self->memory);
+    gpu_meet(self);
+    CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_GLOBAL);
+    CHECK_OK(case_issue(cases[0]));
+    CHECK_OK(tutti_group_begin());
+    for (size_t i = 1; i < COUNT_OF(specs); i++)
+        CHECK_OK(case_issue(cases[i]));
+    CHECK_OK(tutti_group_end());
+    CHECK_OK(tutti_poll(self->comm));
+    gpu_meet(self);
+    void *graph = gpu_end_capture(self->stream);
+    gpu_meet(self);
+
+    for (uint64_t replay = 1; replay <= 4; replay++) {
+        for (size_t i = 0; i < COUNT_OF(specs); i++)
+            case_refill(cases[i], replay);
+        gpu_meet(self);
+        CUDA(cuGraphLaunch, graph, self->stream);
+        for (size_t i = 0; i < COUNT_OF(specs); i++)
+            case_verify(cases[i]);
+        case_run(self->comm, &specs[replay], &self->memory);
+    }
+    for (size_t i = 0; i < COUNT_OF(specs); i++)
+        case_free(cases[i]);
+}
+
+static void replays_keep_their_place(gpu_rank *self)
+{
+    int32_t *first = gpu_ints(self, COUNT, 1);
+    int32_t *second = gpu_ints(self, COUNT, 0);
+    void *other = gpu_new_stream();
+    CUDA(cuStreamBeginCapture_v2, other, CUDA_CAPTURE_THREAD_LOCAL);
+    sum_in_place(self->comm, first, COUNT, other);
+    void *graph = gpu_end_capture(other);
+    gpu_meet(self);
+
+    gpu_gate gate = gpu_gate_close(other);
+    CUDA(cuGraphLaunch, graph, other);
+    CHECK_STATUS(tutti_poll(self->comm), TUTTI_IN_PROGRESS);
+    gpu_meet(self);
+    CHECK_OK(tutti_allreduce(self->comm, first, second, COUNT, TUTTI_I32, TUTTI_SUM, self->stream));
+    sleep_microseconds(MOMENT_MICROSECONDS);
+    gpu_gate_open(gate);
+    CHECK_OK(tutti_sync(self->comm));
+    gpu_expect_ints(self, second, COUNT, power(self->size, 2));
+}
+
+static void graphs(gpu_rank *self)
+{
+    replays_with_new_data(self);
+    replays_keep_their_place(self);
+}
+
+/* ---- One thread for all ranks ---- */
+
+enum { DRIVEN_RANKS = 3 };
+
+static void drive_all(tutti_comm **comms, int32_t **values, void **streams)
+{
+    CHECK_OK(tutti_group_begin());
+    for (int rank = 0; rank < DRIVEN_RANKS; rank++)
+        sum_in_place(comms[rank], values[rank], COUNT, streams[rank]);
+    CHECK_OK(tutti_group_end());
+}
+
+static void one_thread_drives_all(gpu_rank *self)
+{
+    tutti_comm *comms[DRIVEN_RANKS];
+    int32_t *values[DRIVEN_RANKS];
+    void *own[DRIVEN_RANKS];
+    void *shared[DRIVEN_RANKS];
+    CHECK_OK(tutti_group_begin());
+    for (int rank = 0; rank < DRIVEN_RANKS; rank++) {
+        CHECK_OK(tutti_init_rank(&comms[rank], self->id, rank, DRIVEN_RANKS, NULL));
+        values[rank] = gpu_ints(self, COUNT, 1);
+        own[rank] = gpu_new_stream();
+        shared[rank] = self->stream;
+    }
+    CHECK_OK(tutti_group_end());
+    drive_all(comms, values, own);
+    drive_all(comms, values, shared);
+
+    CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_GLOBAL);
+    drive_all(comms, values, shared);
+    void *graph = gpu_end_capture(self->stream);
+    for (int replay = 0; replay < 2; replay++)
+        CUDA(cuGraphLaunch, graph, self->stream);
+    drive_all(comms, values, own);
+    for (int rank = 0; rank < DRIVEN_RANKS; rank++) {
+        CHECK_OK(tutti_destroy(comms[rank]));
+        gpu_expect_ints(self, values[rank], COUNT, power(DRIVEN_RANKS, 5));
+    }
+}
+
+int main(void)
+{
+    const placement eager[] = {
+        {"4 threads", 1, 4},
+        {"3 threads on their default streams", 1, 3, PER_THREAD_STREAMS},
+        {"3 threads, staged", 1, 3, .path = "staged"},
+        {"3 processes", 3, 1},
+        {"2 processes of 2 threads", 2, 2},
+        {"2 processes of 2 threads on 2 GPUs", 2, 2, .gpus = "0101"},
+        {"proxy: 3 processes over TCP", 3, 1, .transport = "tcp"},
+        {"proxy: 2 processes with one hardware queue", 2, 1, .path = "proxy", .one_queue = true},
+    };
+    GPU_RUN_EACH(eager, eager_calls);
+
+    const placement captured[] = {
+        {"graphs, 3 threads", 1, 3},
+        {"graphs, 2 processes", 2, 1},
+        {"graphs, 2 processes of 2 threads", 2, 2},
+        {"proxy: graphs over TCP", 2, 1, .transport = "tcp"},
+    };
+    GPU_RUN_EACH(captured, graphs);
+    gpu_run(&(placement){"graphs, one rank", 1, 1}, replays_with_new_data);
+
+    const placement driven[] = {
+        {"one thread for 3 ranks", 1, 1, .unjoined = true},
+        {"one thread for 3 ranks, staged", 1, 1, .path = "staged", .unjoined = true},
+        {"proxy: one thread for 3 ranks", 1, 1, .path = "proxy", .unjoined = true,
+         .one_queue = true},
+    };
+    GPU_RUN_EACH(driven, one_thread_drives_all);
+    return 0;
+}
