@@ -1,0 +1,27 @@
+/* The little of CUDA that the benchmark and the examples need. The driver is loaded at run time,
+ * so the programs also start where there is none. Any failure ends the program. */
+#ifndef COMMON_CUDA_H
+#define COMMON_CUDA_H
+
+#include <stddef.h>
+
+/* Makes GPU `local_rank % count` current in this thread, and returns its index. Call it first. */
+int cuda_select(int local_rank);
+
+void *cuda_alloc(size_t bytes);
+void cuda_free(void *buffer);
+
+void *cuda_stream_create(void);
+void cuda_stream_wait(void *stream);
+void cuda_stream_destroy(void *stream);
+
+/* Copies in either direction, after the stream's earlier work, and waits for the copy. */
+void cuda_copy(void *to, const void *from, size_t bytes, void *stream);
+
+/* Loads a fat binary, and finds one of its kernels. */
+void *cuda_kernel(const void *image, const char *name);
+
+/* Runs at least `threads` threads. */
+void cuda_launch(void *kernel, int threads, void **arguments, void *stream);
+
+#endif

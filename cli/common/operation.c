@@ -1,0 +1,114 @@
+#include "common/operation.h"
+
+#include "common/fail.h"
+#include "common/parse.h"
+
+static tutti_status allreduce(const call *c)
+{
+    return tutti_allreduce(c->comm, c->in, c->out, c->count, c->type, c->op, c->stream);
+}
+
+static tutti_status reduce(const call *c)
+{
+    return tutti_reduce(c->comm, c->in, c->out, c->count, c->type, c->op, 0, c->stream);
+}
+
+static tutti_status reduce_scatter(const call *c)
+{
+    return tutti_reduce_scatter(c->comm, c->in, c->out, c->count, c->type, c->op, c->stream);
+}
+
+static tutti_status allgather(const call *c)
+{
+    return tutti_allgather(c->comm, c->in, c->out, c->count, c->type, c->stream);
+}
+
+static tutti_status alltoall(const call *c)
+{
+    return tutti_alltoall(c->comm, c->in, c->out, c->count, c->type, c->stream);
+}
+
+static tutti_status broadcast(const call *c)
+{
+    return tutti_broadcast(c->comm, c->in, c->out, c->count, c->type, 0, c->stream);
+}
+
+static tutti_status gather(const call *c)
+{
+    return tutti_gather(c->comm, c->in, c->out, c->count, c->type, 0, c->stream);
+}
+
+static tutti_status scatter(const call *c)
+{
+    return tutti_scatter(c->comm, c->in, c->out, c->count, c->type, 0, c->stream);
+}
+
+static tutti_status allgatherv(const call *c)
+{
+    return tutti_allgatherv(c->comm, c->in, c->out, c->counts, NULL, c->type, c->stream);
+}
+
+static tutti_status reduce_scatterv(const call *c)
+{
+    return tutti_reduce_scatterv(c->comm, c->in, c->out, c->counts, NULL, c->type, c->op,
+                                 c->stream);
+}
+
+static tutti_status alltoallv(const call *c)
+{
+    return tutti_alltoallv(c->comm, c->in, c->counts, NULL, c->out, c->counts, NULL, c->type,
+                           c->stream);
+}
+
+static tutti_status pass_around_ring(const call *c)
+{
+    int next = (c->rank + 1) % c->ranks;
+    int previous = (c->rank + c->ranks - 1) % c->ranks;
+    require_ok(tutti_group_begin());
+    require_ok(tutti_send(c->comm, c->in, c->count, c->type, next, c->stream));
+    require_ok(tutti_recv(c->comm, c->out, c->count, c->type, previous, c->stream));
+    return tutti_group_end();
+}
+
+static tutti_status barrier(const call *c)
+{
+    return tutti_barrier(c->comm, c->stream);
+}
+
+static const operation operations[] = {
+    {"allreduce", allreduce, FROM_ALL_REDUCED, 0, 2},
+    {"reduce", reduce, FROM_ALL_REDUCED, ONLY_ROOT_RECEIVES, 0},
+    {"reduce_scatter", reduce_scatter, FROM_ALL_REDUCED, WIDE_IN, 1},
+    {"allgather", allgather, FROM_EACH, WIDE_OUT, 1},
+    {"alltoall", alltoall, FROM_EACH, WIDE_IN | WIDE_OUT, 1},
+    {"broadcast", broadcast, FROM_ROOT, 0, 0},
+    {"gather", gather, FROM_EACH, WIDE_OUT | ONLY_ROOT_RECEIVES, 1},
+    {"scatter", scatter, FROM_ROOT, WIDE_IN, 1},
+    {"allgatherv", allgatherv, FROM_EACH, WIDE_OUT, 1},
+    {"reduce_scatterv", reduce_scatterv, FROM_ALL_REDUCED, WIDE_IN, 1},
+    {"alltoallv", alltoallv, FROM_EACH, WIDE_IN | WIDE_OUT, 1},
+    {"sendrecv", pass_around_ring, FROM_PREVIOUS, 0, 0},
+    {"barrier", barrier, FROM_NOBODY, 0, 0},
+};
+
+const char *operation_name(int index)
+{
+    return (size_t)index < COUNT_OF(operations) ? operations[index].name : NULL;
+}
+
+const operation *operation_parse(const char *name)
+{
+    return &operations[parse_choice("the operation", name, operation_name)];
+}
+
+void operation_take(const char *word, const operation **taken)
+{
+    if (*taken)
+        FAIL_USAGE("unexpected \"%s\" after the operation %s", word, (*taken)->name);
+    *taken = operation_parse(word);
+}
+
+double operation_bus_factor(const operation *self, int ranks)
+{
+    return self->laps ? (double)self->laps * (ranks - 1) / ranks : 1;
+}

@@ -1,0 +1,47 @@
+/* The operations that can be timed: their buffers' shapes, their results and how to call them. */
+#ifndef COMMON_OPERATION_H
+#define COMMON_OPERATION_H
+
+#include <stdbool.h>
+
+#include "tutti.h"
+
+/* Where it matters, the root is rank 0. */
+typedef struct {
+    tutti_comm *comm;
+    int rank, ranks;
+    void *in, *out;
+    size_t count;         /* the elements in one part */
+    const size_t *counts; /* `count`, once per rank */
+    tutti_dtype type;
+    tutti_op op;
+    void *stream;
+} call;
+
+/* Whose input an output part holds. */
+typedef enum { FROM_NOBODY, FROM_ALL_REDUCED, FROM_EACH, FROM_ROOT, FROM_PREVIOUS } origin;
+
+enum {
+    WIDE_IN = 1,  /* the input has a part for each rank, not one part */
+    WIDE_OUT = 2, /* the output likewise */
+    ONLY_ROOT_RECEIVES = 4
+};
+
+typedef struct {
+    const char *name;
+    tutti_status (*issue)(const call *);
+    origin origin;
+    unsigned shape;
+    int laps; /* each rank moves laps * (ranks - 1) / ranks of the size; all of it if 0 */
+} operation;
+
+const char *operation_name(int index);
+const operation *operation_parse(const char *name);
+
+/* For a word of a command line, which may name one operation. */
+void operation_take(const char *word, const operation **taken);
+
+/* Bus bandwidth over algorithm bandwidth. */
+double operation_bus_factor(const operation *self, int ranks);
+
+#endif

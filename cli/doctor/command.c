@@ -1,0 +1,76 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "commands.h"
+#include "common/fail.h"
+#include "common/parse.h"
+#include "doctor/cluster.h"
+#include "doctor/sheet.h"
+#include "doctor/trials.h"
+
+const char doctor_usage[] =
+    "Usage: tutti doctor [OPTION...]\n"
+    "Reports this machine's processors, GPUs, networks and limits, and runs a self-test.\n"
+    "Under a launcher, it also measures the job's links and names the slow ones.\n"
+    "The exit status is 1 if it finds a problem.\n"
+    "\n"
+    "  --json      print JSON, not tables\n"
+    "  -h, --help  show this text\n";
+
+static sheet_style parse_options(int argc, char **argv)
+{
+    static const struct option known[] = {
+        {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
+    sheet_style style = SHEET_COLUMNS;
+    for (int option; (option = next_option(argc, argv, "h", known)) != -1; style = SHEET_JSON)
+        if (option == 'h') {
+            fputs(doctor_usage, stdout);
+            exit_now(0);
+        }
+    if (optind < argc)
+        FAIL_USAGE("unexpected \"%s\"; tutti doctor takes only options", argv[optind]);
+    return style;
+}
+
+static void examine_alone(void)
+{
+    machine here = {0};
+    machine_survey(&here);
+    tutti_comm *comm;
+    if (tutti_init(&comm, NULL) == TUTTI_OK)
+        trials_run_alone(&here);
+    else
+        findings_add(FINDING_PROBLEM, "%s", tutti_last_error());
+    tutti_destroy(comm);
+}
+
+static void examine_job(tutti_comm *comm, bool every_link)
+{
+    machine here = {0};
+    if (tutti_local_rank(comm) == 0)
+        machine_survey(&here);
+    if (trials_run_together(comm))
+        cluster_examine(comm, &here, every_link);
+}
+
+int doctor_command(int argc, char **argv)
+{
+    sheet_style style = parse_options(argc, argv);
+    /* A doctor must not hang with its patient. */
+    setenv("TUTTI_TIMEOUT", "60", 0);
+    int size = 1;
+    tutti_comm *comm = NULL;
+    if (tutti_launcher(&size, NULL) && size > 1)
+        require_ok(tutti_init(&comm, NULL));
+    /* Others do not even fail, since their launcher might then end rank 0 before it has spoken. */
+    bool speaks = tutti_rank(comm) <= 0;
+    sheet_open(speaks ? style : SHEET_SILENT);
+    if (comm)
+        examine_job(comm, style == SHEET_JSON);
+    else
+        examine_alone();
+    bool problems = findings_print();
+    sheet_close();
+    tutti_destroy(comm);
+    return speaks && problems;
+}

@@ -1,0 +1,116 @@
+#include "doctor/trials.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/fail.h"
+#include "common/timing.h"
+#include "doctor/sheet.h"
+
+#define COLUMNS "name ranks result seconds"
+#define LONG_COUNT 262147 /* no block size divides it */
+
+typedef struct {
+    const char *name;
+    int ranks;
+    const char *transport;
+    const char *tls;
+    const char *memory;
+} trial;
+
+static void add_row(const char *name, int ranks, bool passed, double seconds)
+{
+    sheet_text("%s", name);
+    sheet_number(ranks, 0);
+    sheet_text("%s", passed ? "ok" : "failed");
+    sheet_number(seconds, 2);
+}
+
+/* The benchmark checks its results. As a job of its own, it may also crash or hang. */
+static _Noreturn void become_job(const trial *self, int complaints)
+{
+    char ranks[16];
+    snprintf(ranks, sizeof ranks, "%d", self->ranks);
+    dup2(complaints, STDERR_FILENO);
+    dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
+    setenv("TUTTI_TRANSPORT", self->transport, 1);
+    setenv("TUTTI_TLS", self->tls, 1);
+    setenv("TUTTI_LOG", "off", 1);
+    unsetenv("TUTTI_TRACE");
+    char *program = realpath("/proc/self/exe", NULL);
+    if (program)
+        execl(program, program, "run", "-n", ranks, program, "bench", "--sizes", "8,4M", "--time",
+              "1ms", "--memory", self->memory, (char *)NULL);
+    FAIL_RUN("cannot run this program again: %s", strerror(errno));
+}
+
+static void run_job(const trial *self)
+{
+    int64_t start = clock_now();
+    int complaints = memfd_create("complaints", MFD_CLOEXEC);
+    pid_t child = complaints < 0 ? -1 : fork();
+    if (child == 0)
+        become_job(self, complaints);
+    int status = -1;
+    char cause[FINDING_BYTES] = "";
+    if (child < 0 || waitpid(child, &status, 0) != child ||
+        pread(complaints, cause, sizeof cause - 1, 0) < 0)
+        snprintf(cause, sizeof cause, "%s", strerror(errno));
+    if (complaints >= 0)
+        close(complaints);
+    add_row(self->name, self->ranks, status == 0, seconds_since(start));
+    if (status != 0)
+        findings_add(FINDING_PROBLEM, "the %s test failed: %.*s", self->name,
+                     (int)strcspn(cause, "\n"), cause);
+}
+
+void trials_run_alone(const machine *here)
+{
+    sheet_begin("tests", COLUMNS);
+    run_job(&(trial){"shm", 2, "shm", "0", "host"});
+    run_job(&(trial){"tcp", 2, "tcp", "0", "host"});
+    run_job(&(trial){"tls", 2, "tcp", "1", "host"});
+    if (here->usable_gpus > 0)
+        run_job(&(trial){"gpu", here->gpus > 1 ? here->gpus : 2, "auto", "0", "gpu"});
+    sheet_end();
+}
+
+static tutti_status sum_and_compare(tutti_comm *comm, uint64_t *values, size_t count, int *wrong)
+{
+    uint64_t ranks = (uint64_t)tutti_size(comm);
+    for (size_t i = 0; i < count; i++)
+        values[i] = (i + 1) * ((uint64_t)tutti_rank(comm) + 1);
+    tutti_status status =
+        tutti_allreduce(comm, values, values, count, TUTTI_U64, TUTTI_SUM, TUTTI_HOST);
+    for (size_t i = 0; i < count; i++)
+        if (values[i] != (i + 1) * (ranks * (ranks + 1) / 2))
+            *wrong = tutti_rank(comm);
+    return status;
+}
+
+bool trials_run_together(tutti_comm *comm)
+{
+    /* The others have been waiting for each machine's survey. */
+    bool works = tutti_barrier(comm, TUTTI_HOST) == TUTTI_OK;
+    int64_t start = clock_now();
+    uint64_t *values = allocate(LONG_COUNT, sizeof *values);
+    int wrong = -1;
+    works = works && sum_and_compare(comm, values, 1, &wrong) == TUTTI_OK &&
+            sum_and_compare(comm, values, LONG_COUNT, &wrong) == TUTTI_OK &&
+            tutti_allreduce(comm, &wrong, &wrong, 1, TUTTI_I32, TUTTI_MAX, TUTTI_HOST) == TUTTI_OK;
+    free(values);
+    if (!works)
+        findings_add(FINDING_PROBLEM, "the job's test failed: %s", tutti_last_error());
+    else if (wrong >= 0)
+        findings_add(FINDING_PROBLEM, "rank %d got a wrong sum", wrong);
+    sheet_begin("tests", COLUMNS);
+    add_row("job", tutti_size(comm), works && wrong < 0, seconds_since(start));
+    sheet_end();
+    return works;
+}

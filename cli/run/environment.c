@@ -1,0 +1,154 @@
+#include "run/environment.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/fail.h"
+
+#define NCCL_FOLDER "../lib/tutti" /* from this program's */
+#define NCCL_LIBRARY "libnccl.so.2"
+#define MAX_GPUS 255 /* the count travels as an exit status */
+
+static void export_text(const char *name, const char *value)
+{
+    if (setenv(name, value, 1) != 0)
+        FAIL_RUN("cannot set the ranks' environment: %s", strerror(errno));
+}
+
+static bool set_number(const char *name, int value)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%d", value);
+    return setenv(name, text, 1) == 0;
+}
+
+static void export_number(const char *name, int value)
+{
+    if (!set_number(name, value))
+        FAIL_RUN("cannot set the ranks' environment: %s", strerror(errno));
+}
+
+static void export_id(void)
+{
+    tutti_id id;
+    char text[2 * sizeof id.bytes + 1];
+    require_ok(tutti_id_create(&id));
+    for (size_t i = 0; i < sizeof id.bytes; i++)
+        snprintf(text + 2 * i, 3, "%02x", id.bytes[i]);
+    export_text("TUTTI_ID", text);
+}
+
+/* The socket stays bound, so that no other job is given the port. It never listens, so the server
+ * of rank 0 can still take the port, with SO_REUSEADDR. A job of Tutti's own needs no port. */
+static void export_free_port(void)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET};
+    socklen_t length = sizeof address;
+    int holder = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (holder >= 0 && setsockopt(holder, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+        bind(holder, (struct sockaddr *)&address, length) == 0 &&
+        getsockname(holder, (struct sockaddr *)&address, &length) == 0)
+        export_number("MASTER_PORT", ntohs(address.sin_port));
+    else
+        unsetenv("MASTER_PORT");
+}
+
+static void export_torchrun(int ranks)
+{
+    export_number("WORLD_SIZE", ranks);
+    export_number("LOCAL_WORLD_SIZE", ranks);
+    export_number("ROLE_WORLD_SIZE", ranks);
+    export_number("GROUP_WORLD_SIZE", 1);
+    export_number("GROUP_RANK", 0);
+    export_text("MASTER_ADDR", "127.0.0.1");
+    export_free_port();
+    /* Frameworks that find a run's id do not start processes of their own. */
+    export_number("TORCHELASTIC_RUN_ID", getpid());
+    export_number("TORCHELASTIC_RESTART_COUNT", 0);
+    export_text("TORCHELASTIC_USE_AGENT_STORE", "False");
+    export_text("GLOO_SOCKET_IFNAME", "lo");
+}
+
+static void find_nccl(char library[PATH_MAX])
+{
+    char program[PATH_MAX];
+    char folder[PATH_MAX + sizeof NCCL_FOLDER];
+    if (!realpath("/proc/self/exe", program))
+        FAIL_RUN("cannot find this program's folder: %s", strerror(errno));
+    *strrchr(program, '/') = '\0';
+    snprintf(folder, sizeof folder, "%s/" NCCL_FOLDER, program);
+    int descriptor = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0 || faccessat(descriptor, NCCL_LIBRARY, R_OK, 0) != 0 ||
+        !realpath(folder, program))
+        FAIL_RUN("--nccl needs %s/" NCCL_LIBRARY ": %s", folder, strerror(errno));
+    /* LD_PRELOAD has no way to quote a path, so an awkward one goes by way of the descriptor. */
+    if (strpbrk(program, " :$") ||
+        snprintf(library, PATH_MAX, "%s/" NCCL_LIBRARY, program) >= PATH_MAX)
+        snprintf(library, PATH_MAX, "/proc/%d/fd/%d/" NCCL_LIBRARY, getpid(), descriptor);
+}
+
+static void preload_nccl(void)
+{
+    char library[PATH_MAX];
+    find_nccl(library);
+    /* Last: a sanitizer's runtime must come first, and a profiler must come before it. */
+    const char *others = getenv("LD_PRELOAD");
+    char *list;
+    if (asprintf(&list, "%s%s%s", others ? others : "", others && *others ? ":" : "", library) < 0)
+        FAIL_RUN("out of memory");
+    export_text("LD_PRELOAD", list);
+    free(list);
+}
+
+void environment_set_job(const job_spec *job)
+{
+    /* The job is all on this machine, so neither its id nor its ranks need an outside port. */
+    export_text("TUTTI_IFACE", "lo");
+    export_id();
+    export_number("TUTTI_SIZE", job->ranks);
+    export_torchrun(job->ranks);
+    if (job->nccl)
+        preload_nccl();
+}
+
+/* Scripts select a GPU by LOCAL_RANK, and CUDA refuses to list one GPU twice. */
+bool environment_set_rank(int rank, int gpus)
+{
+    return set_number("TUTTI_RANK", rank) && set_number("RANK", rank) &&
+           set_number("ROLE_RANK", rank) && set_number("LOCAL_RANK", gpus > 0 ? rank % gpus : rank);
+}
+
+static int ask_driver(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    if (!driver)
+        return 0;
+    void *addresses[] = {dlsym(driver, "cuInit"), dlsym(driver, "cuDeviceGetCount")};
+    int (*start)(unsigned flags);
+    int (*get_count)(int *count);
+    memcpy(&start, &addresses[0], sizeof start);
+    memcpy(&get_count, &addresses[1], sizeof get_count);
+    int count = 0;
+    return start && get_count && start(0) == 0 && get_count(&count) == 0 ? count : 0;
+}
+
+/* In a child, since the driver starts threads. */
+int environment_count_gpus(void)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        int count = ask_driver();
+        _exit(count < MAX_GPUS ? count : MAX_GPUS);
+    }
+    int status;
+    bool answered = child > 0 && waitpid(child, &status, 0) == child && WIFEXITED(status);
+    return answered ? WEXITSTATUS(status) : 0;
+}

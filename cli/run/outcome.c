@@ -1,0 +1,69 @@
+#include "run/outcome.h"
+
+#include <string.h>
+#include <sys/wait.h>
+
+#include "common/fail.h"
+
+int exit_status_of(int status)
+{
+    return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+static void describe(int rank, int status)
+{
+    if (WIFSIGNALED(status))
+        report("rank %d was killed by signal %d (%s)", rank, WTERMSIG(status),
+               strsignal(WTERMSIG(status)));
+    else
+        report("rank %d exited with status %d", rank, WEXITSTATUS(status));
+}
+
+/* An error exit or an abort can be a reaction to another rank's end; a crash hardly is. */
+static bool crashed(int status)
+{
+    return WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT;
+}
+
+bool outcome_has_failure(const outcome *self)
+{
+    return self->failed + self->killed > 0;
+}
+
+void outcome_add(outcome *self, int rank, int status)
+{
+    if (exit_status_of(status) == 0) {
+        self->succeeded++;
+        return;
+    }
+    /* A dying rank's peers may notice, and exit, before the kernel has reported its death. */
+    bool likelier_cause = !self->settled && crashed(status) && !crashed(self->first_status);
+    if (!outcome_has_failure(self) || likelier_cause) {
+        self->first_rank = rank;
+        self->first_status = status;
+    }
+    ++*(WIFSIGNALED(status) ? &self->killed : &self->failed);
+    if (self->job->keep_going)
+        describe(rank, status);
+}
+
+void outcome_settle(outcome *self)
+{
+    if (self->settled || !outcome_has_failure(self))
+        return;
+    self->settled = true;
+    if (!self->job->keep_going)
+        describe(self->first_rank, self->first_status);
+}
+
+int outcome_conclude(outcome *self)
+{
+    if (!outcome_has_failure(self))
+        return 0;
+    outcome_settle(self);
+    if (self->job->keep_going && self->succeeded > 0 && self->failed == 0 && !self->interrupted) {
+        report("the job finished with %d of its %d ranks", self->succeeded, self->job->ranks);
+        return 0;
+    }
+    return exit_status_of(self->first_status);
+}

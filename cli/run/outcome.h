@@ -1,0 +1,31 @@
+/* Decides, from how the ranks ended, what the launcher says and returns. */
+#ifndef CLI_RUN_OUTCOME_H
+#define CLI_RUN_OUTCOME_H
+
+#include <stdbool.h>
+
+#include "run/job.h"
+
+typedef struct {
+    const job_spec *job;
+    int succeeded; /* exited with 0 */
+    int failed;    /* exited with another status */
+    int killed;
+    int first_rank, first_status; /* the first failure, and its wait status */
+    bool settled;                 /* the first failure is final */
+    bool interrupted;             /* the user asked the job to end */
+} outcome;
+
+/* A wait status as a shell would give it. */
+int exit_status_of(int status);
+
+void outcome_add(outcome *self, int rank, int status);
+bool outcome_has_failure(const outcome *self);
+
+/* Fixes the first failure, if there is one, and reports it once. */
+void outcome_settle(outcome *self);
+
+/* Returns the launcher's exit status. */
+int outcome_conclude(outcome *self);
+
+#endif

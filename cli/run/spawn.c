@@ -1,0 +1,105 @@
+#include "run/spawn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/binding.h"
+#include "common/fail.h"
+#include "run/environment.h"
+
+/* A shell's statuses for the same failures. */
+#define EXIT_NOT_EXECUTABLE 126
+#define EXIT_NOT_FOUND 127
+
+typedef struct {
+    const job_spec *job;
+    const sigset_t *mask;
+    pid_t parent;
+    int gpus;
+    cpu_list cpus;
+} launch;
+
+/* Returns only if it failed, with errno set. */
+static void become_rank(const launch *plan, int rank)
+{
+    /* The last resort, for when both of the launcher's processes are killed at once. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != plan->parent)
+        _exit(1);
+    if (plan->job->bind)
+        binding_apply(&plan->cpus, rank, plan->job->ranks);
+    if (rank > 0) {
+        /* open takes the lowest free descriptor. */
+        close(STDIN_FILENO);
+        if (open("/dev/null", O_RDONLY) != STDIN_FILENO)
+            return;
+    }
+    sigprocmask(SIG_SETMASK, plan->mask, NULL);
+    if (environment_set_rank(rank, plan->gpus))
+        execvp(plan->job->command[0], plan->job->command);
+}
+
+/* NULL if the system's own words are the best. */
+static const char *likely_mistake(const char *program, int code)
+{
+    struct stat file;
+    bool exists = stat(program, &file) == 0;
+    const char *ending = strrchr(program, '.');
+    if (exists && S_ISDIR(file.st_mode))
+        return "it is a folder";
+    if (exists && ending && strcmp(ending, ".py") == 0 && access(program, X_OK) != 0)
+        return "put python3 before it";
+    if (code != ENOENT)
+        return NULL;
+    if (exists)
+        return strchr(program, '/') ? "its interpreter or loader is missing"
+                                    : "it is not in PATH; put ./ before it";
+    if (program[strcspn(program, "=/ ")] == '=')
+        return "to set a variable, put it before tutti run";
+    return strchr(program, ' ')
+               ? "there is no such file; leave out any quotes around the whole command"
+               : NULL;
+}
+
+static int explain_exec_failure(const char *program, int code)
+{
+    const char *mistake = likely_mistake(program, code);
+    report("cannot run \"%s\": %s", program, mistake ? mistake : strerror(code));
+    return code == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+}
+
+static int spawn_rank(const launch *plan, int rank, pid_t *pid)
+{
+    /* A successful exec closes the pipe; a failed one sends its errno through it. */
+    int news[2];
+    *pid = pipe2(news, O_CLOEXEC) == 0 ? fork() : -1;
+    if (*pid < 0) {
+        report("cannot start rank %d: %s; see the limits in ulimit -a", rank, strerror(errno));
+        return 1;
+    }
+    if (*pid == 0) {
+        become_rank(plan, rank);
+        _exit(write(news[1], &errno, sizeof errno) > 0 ? EXIT_NOT_FOUND : 1);
+    }
+    close(news[1]);
+    int code;
+    bool failed = read(news[0], &code, sizeof code) == sizeof code;
+    close(news[0]);
+    return failed ? explain_exec_failure(plan->job->command[0], code) : 0;
+}
+
+int spawn_ranks(const job_spec *job, const sigset_t *mask, pid_t *pids)
+{
+    environment_set_job(job);
+    launch plan = {.job = job, .mask = mask, .parent = getpid()};
+    plan.gpus = job->ranks > 1 ? environment_count_gpus() : 0;
+    binding_read_cpus(&plan.cpus);
+    int status = 0;
+    for (int rank = 0; rank < job->ranks && status == 0; rank++)
+        status = spawn_rank(&plan, rank, &pids[rank]);
+    return status;
+}

@@ -1,0 +1,147 @@
+#include "run/supervisor.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/fail.h"
+#include "common/parse.h"
+#include "common/timing.h"
+#include "run/children.h"
+#include "run/outcome.h"
+#include "run/spawn.h"
+
+#define SETTLE_SECONDS 0.05 /* failures this close together count as simultaneous */
+#define DIAGNOSIS_SECONDS 2 /* for the other ranks to say what they saw */
+#define TERM_SECONDS 1
+
+typedef struct {
+    pid_t pids[MAX_RANKS]; /* 0 once reaped */
+    int running;
+    int channel;
+    int child_signals;
+    bool abandoned; /* the launcher is gone */
+    outcome outcome;
+} supervisor;
+
+static void signal_ranks(const supervisor *self, int number)
+{
+    for (int rank = 0; rank < self->outcome.job->ranks; rank++)
+        if (self->pids[rank] > 0)
+            kill(self->pids[rank], number);
+}
+
+static bool reap(supervisor *self, pid_t which)
+{
+    int status;
+    pid_t pid = waitpid(which, &status, WNOHANG);
+    for (int rank = 0; pid > 0 && rank < self->outcome.job->ranks; rank++) {
+        if (self->pids[rank] == pid) {
+            self->pids[rank] = 0;
+            self->running--;
+            outcome_add(&self->outcome, rank, status);
+        }
+    }
+    return pid > 0;
+}
+
+static void reap_ended(supervisor *self)
+{
+    /* The pending signal names the child that ended first; waitpid goes by age. */
+    struct signalfd_siginfo info;
+    if (read(self->child_signals, &info, sizeof info) == sizeof info)
+        reap(self, (pid_t)info.ssi_pid);
+    while (reap(self, -1))
+        continue;
+}
+
+static void take_notice(supervisor *self)
+{
+    signal_notice notice;
+    self->abandoned = recv(self->channel, &notice, sizeof notice, MSG_WAITALL) != sizeof notice;
+    if (self->abandoned)
+        return;
+    if (notice.number != SIGUSR1 && notice.number != SIGUSR2)
+        self->outcome.interrupted = true;
+    if (!notice.typed)
+        signal_ranks(self, notice.number);
+}
+
+static bool is_active(const supervisor *self)
+{
+    return self->running > 0 && !self->abandoned;
+}
+
+static void handle_events(supervisor *self, int milliseconds)
+{
+    struct pollfd sources[] = {{self->channel, POLLIN, 0}, {self->child_signals, POLLIN, 0}};
+    if (poll(sources, COUNT_OF(sources), milliseconds) <= 0)
+        return;
+    if (sources[0].revents)
+        take_notice(self);
+    if (sources[1].revents)
+        reap_ended(self);
+}
+
+static void watch_for(supervisor *self, double seconds)
+{
+    int64_t start = clock_now();
+    double left = seconds;
+    while (left > 0 && is_active(self)) {
+        handle_events(self, (int)(left * 1000) + 1);
+        left = seconds - seconds_since(start);
+    }
+}
+
+static void watch(supervisor *self)
+{
+    while (is_active(self) && !outcome_has_failure(&self->outcome))
+        handle_events(self, -1);
+    watch_for(self, SETTLE_SECONDS);
+    outcome_settle(&self->outcome);
+    while (is_active(self) && self->outcome.job->keep_going)
+        handle_events(self, -1);
+    watch_for(self, DIAGNOSIS_SECONDS);
+    if (is_active(self))
+        report("ending the %d %s still running", self->running,
+               self->running == 1 ? "rank that is" : "ranks that are");
+}
+
+static int open_child_signals(void)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    int descriptor = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (descriptor < 0)
+        FAIL_RUN("cannot watch the ranks: %s", strerror(errno));
+    return descriptor;
+}
+
+int supervise(const job_spec *job, int channel, const sigset_t *mask)
+{
+    /* Neither a closed stderr nor a signal meant for the job may end or stop this process. */
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    children_adopt_orphans();
+    supervisor self = {.running = job->ranks,
+                       .channel = channel,
+                       .child_signals = open_child_signals(),
+                       .outcome = {.job = job}};
+    int status = spawn_ranks(job, mask, self.pids);
+    if (status != 0) {
+        children_end_all(0);
+        return status;
+    }
+    /* The ranks stay in the launcher's process group, and so keep its terminal and job control.
+     * Leaving it lets this process outlive a SIGKILL to the whole group. */
+    setsid();
+    watch(&self);
+    children_end_all(self.abandoned ? 0 : TERM_SECONDS);
+    return outcome_conclude(&self.outcome);
+}

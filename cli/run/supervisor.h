@@ -1,0 +1,17 @@
+#ifndef CLI_RUN_SUPERVISOR_H
+#define CLI_RUN_SUPERVISOR_H
+
+#include <signal.h>
+
+#include "run/job.h"
+
+typedef struct {
+    unsigned char number;
+    bool typed; /* at the terminal, which has sent it to the ranks too */
+} signal_notice;
+
+/* Starts the ranks and sees them all end. The channel brings notices; its closing kills the job.
+ * SIGCHLD must be blocked, and `mask` is the ranks' signal mask. Returns the exit status. */
+int supervise(const job_spec *job, int channel, const sigset_t *mask);
+
+#endif

@@ -1,0 +1,76 @@
+"""Starts actor.c's ranks as processes, in a scratch folder, and ends whatever is left of them."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+TUTTI, ACTOR = sys.argv[1:3]
+PATIENCE = 120
+
+started = []
+
+
+def skip(why):
+    print("skipped:", why)
+    sys.exit(77)
+
+
+def start(ranks, script, env=None, program=ACTOR, prefix=lambda rank: [], only=None, **options):
+    """One process per rank. With no launcher above them, none is ended for another's failure."""
+    # Ranks that share no memory meet at a port of the id's maker, so that stays alive.
+    launched = [TUTTI, "run", "-n", "1", "sh", "-c", "printenv TUTTI_ID; exec sleep 600"]
+    started.append(subprocess.Popen(launched, stdout=subprocess.PIPE, text=True))
+    job = {"TUTTI_ID": started[-1].stdout.readline().strip()}
+    job |= {"TUTTI_SIZE": str(ranks), **(env or {})}
+    processes = [
+        subprocess.Popen(
+            [*prefix(rank), program, *script.split()],
+            env={**os.environ, **job, "TUTTI_RANK": str(rank)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            **options,
+        )
+        for rank in only or range(ranks)
+    ]
+    started.extend(processes)
+    return processes
+
+
+def finish(processes, statuses=None):
+    output = "".join(process.communicate(timeout=PATIENCE)[0] for process in processes)
+    actual = [process.returncode for process in processes]
+    assert actual == (statuses or [0] * len(processes)), (actual, output)
+    return output
+
+
+def kill(processes):
+    for process in processes:
+        process.kill()
+    for process in processes:
+        process.wait()
+        process.stdout.close()
+
+
+def eventually(look, holds):
+    deadline = time.monotonic() + PATIENCE
+    while not holds(seen := look()):
+        assert time.monotonic() < deadline, seen
+        time.sleep(0.02)
+    return seen
+
+
+def run_tests(namespace):
+    for name, test in list(namespace.items()):
+        if not name.startswith("test_"):
+            continue
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            try:
+                test()
+            finally:
+                kill(started)
+                started.clear()

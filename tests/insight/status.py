@@ -1,0 +1,157 @@
+"""It runs in a PID namespace of its own, where `tutti status` can find only this test's jobs."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from stage import ACTOR, TUTTI, eventually, finish, kill, run_tests, skip, start
+
+NOBODY = 65534
+
+
+def table(tutti=TUTTI, **options):
+    return subprocess.check_output([tutti, "status"], text=True, **options)
+
+
+def survey():
+    return json.loads(subprocess.check_output([TUTTI, "status", "--json"]))["communicators"]
+
+
+def column(comm, key):
+    return [rank[key] for rank in comm["ranks"]]
+
+
+def await_one(**columns):
+    def holds(comms):
+        return len(comms) == 1 and all(column(comms[0], k) == v for k, v in columns.items())
+
+    return eventually(survey, holds)[0]
+
+
+def test_no_job():
+    assert survey() == []
+    assert "no Tutti job" in table()
+    refusal = subprocess.run([TUTTI, "status", "12"], capture_output=True, text=True)
+    assert refusal.returncode == 2 and "no arguments" in refusal.stderr
+
+
+def test_a_hung_job_goes_on_after_being_asked():
+    job = start(3, "sums:4 fork 1@await sum:77")
+    comm = await_one(number=[5, 4, 5], state=["waiting", "idle", "waiting"], waits_for=[1, None, 1])
+    assert column(comm, "pid") == [process.pid for process in job]
+    assert comm["ranks"][0]["call"] == "allreduce(count=77, f32, sum)"
+    assert comm["held_up_by"] == [1] and not comm["circular_wait"]
+    eventually(survey, lambda comms: comms[0]["ranks"][0]["waiting_seconds"] > 0.1)
+    text = table()
+    assert "#5 allreduce(count=77, f32, sum)" in text and "after #4 allreduce(count=2" in text
+    assert "Held up by rank 1, which is in no call" in text
+    Path("go").touch()
+    finish(job)
+    assert survey() == []
+
+
+def test_ranks_that_meet_over_tcp():
+    start(3, "sums:4 1@await barrier", {"TUTTI_TRANSPORT": "tcp"})
+    comm = await_one(number=[5, 4, 5], state=["waiting", "idle", "waiting"])
+    assert comm["held_up_by"] == [1]
+
+
+def test_stopped_ranks():
+    job = start(2, f"sums:2 1@signal:{signal.SIGSTOP} barrier")
+    await_one(stopped=[False, True], waits_for=[1, None], number=[3, 2])
+    assert "Held up by rank 1, which is stopped" in table()
+    job[0].send_signal(signal.SIGSTOP)
+    assert await_one(stopped=[True, True])["ranks"][0]["call"] == "barrier()"
+    for process in job:
+        process.send_signal(signal.SIGCONT)
+    finish(job)
+
+
+def test_a_rank_that_never_comes_to_init():
+    start(4, "barrier", only=[0, 3])
+    assert column(await_one(state=["joining"] * 2), "rank") == [0, 3]
+    assert "Not running on this machine: ranks 1-2\n" in table()
+
+
+def test_a_failed_job():
+    job = start(2, "barrier 1@await doomed:2 await")
+    await_one(waits_for=[1, None], number=[2, 1])
+    kill(job[1:])
+    assert "rank 1" in await_one(state=["failed"])["ranks"][0]["error"]
+    assert "Failed: " in table()
+
+
+def test_threads_and_a_split():
+    def has_come_to_the_receive(comms):
+        waits = [r for comm in comms for r in comm["ranks"] if r["waits_for"] == 0]
+        return len(comms) == 3 and any(r["call"] == "recv(count=1, u8, from=0)" for r in waits)
+
+    start(1, "threads:4 split 0@recv:0 await")
+    comms = eventually(survey, has_come_to_the_receive)
+    (first,) = (comm for comm in comms if comm["size"] == 4)
+    assert [comm["parent"] for comm in comms if comm is not first] == [first["id"]] * 2
+
+
+def test_the_late_rank_is_named_and_not_its_neighbours():
+    for algorithm in "one-shot", "ring", "binomial":
+        job = start(
+            4, "2@nap:60 sum:64 " * 12 + "await", {"TUTTI_ALGO": algorithm, "TUTTI_ORDER": "any"}
+        )
+        comm = await_one(number=[12] * 4, state=["idle"] * 4)
+        assert comm["usually_last"] == 2, comm
+        assert "Usually last: rank 2, in " in table()
+        kill(job)
+
+
+def test_ranks_that_take_turns_are_not_blamed():
+    start(3, "0@nap:40 sum:2 1@nap:40 sum:2 2@nap:40 sum:2 " * 4 + "await")
+    comm = await_one(number=[12] * 3, state=["idle"] * 3)
+    assert comm["usually_last"] is None and comm["delayed_calls"] >= 6
+
+
+def test_a_busy_job_is_read_whole():
+    start(2, "sum:1 sums:2000000000")
+    eventually(survey, lambda comms: comms and min(column(comms[0], "number")) > 1)
+    for _ in range(20):
+        assert set(column(survey()[0], "call")) <= {"allreduce(count=2, f32, sum)", None}
+
+
+def copy_programs(name):
+    """To where another user can run them."""
+    Path().chmod(0o777)
+    shutil.copy(Path(ACTOR).parents[1] / "lib/libtutti.so.0", ".")
+    return shutil.copy(TUTTI, "./tutti"), shutil.copy(ACTOR, name)
+
+
+def test_a_programs_name_stays_text():
+    _, actor = copy_programs(os.fsdecode(b'./a) T "\x1b[2J\xff'))
+    start(2, "await", {"LD_LIBRARY_PATH": "."}, program=actor)
+    await_one(program=['a) T "?[2J?'] * 2, stopped=[False] * 2)
+    assert "\x1b" not in table()
+
+
+def test_users_see_only_their_own():
+    if Path("/proc/self/uid_map").read_text().split()[2] == "1":
+        print("  not run: it needs a second user")
+        return
+    tutti, actor = copy_programs("./theirs")
+    library = {"LD_LIBRARY_PATH": "."}
+    other = {"user": NOBODY, "group": NOBODY}
+    start(2, "await")
+    start(3, "await", library, program=actor, **other)
+    text = eventually(lambda: table(tutti, env=library, **other), lambda t: t.count("idle") == 3)
+    assert await_one(state=["idle"] * 2)["size"] == 2
+    assert table(tutti, env=library, **other) == text and text.count("communicator") == 1
+
+
+if os.getpid() != 1:
+    unshare = ["unshare", "--pid", "--kill-child", "--mount-proc"]
+    unshare += ["--map-root-user"] if os.geteuid() else []
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode != 0:
+        skip("cannot make a PID namespace")
+    sys.exit(subprocess.run([*unshare, sys.executable, "-B", *sys.argv]).returncode)
+run_tests(globals())
