@@ -1,0 +1,21 @@
+# The stand-in for NCCL. It has a folder of its own, so that no program finds it unasked.
+add_library(tutti_nccl SHARED buffers.c call.c collectives.c comm.c device.c environment.c errors.c
+                              group.c handle.c init.c offspring.c operators.c unsupported.c)
+target_link_libraries(tutti_nccl PRIVATE tutti Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_options(tutti_nccl PRIVATE -fno-semantic-interposition -fno-plt)
+
+# Each export but one has a twin with a leading p, through which profilers pass calls on.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS exports.txt)
+file(STRINGS exports.txt twinned)
+list(REMOVE_ITEM twinned ncclResetDebugInitInternal)
+foreach(name ${twinned})
+  target_link_options(tutti_nccl PRIVATE LINKER:--defsym=p${name}=${name})
+endforeach()
+
+set(symbol_map ${CMAKE_CURRENT_SOURCE_DIR}/nccl.map)
+target_link_options(tutti_nccl PRIVATE LINKER:--version-script=${symbol_map} LINKER:-z,nodelete
+                                       LINKER:-Bsymbolic-functions)
+set_target_properties(tutti_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2 LINK_DEPENDS ${symbol_map}
+                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/tutti
+                                            INSTALL_RPATH "$ORIGIN/..")
+install(TARGETS tutti_nccl LIBRARY DESTINATION lib/tutti NAMELINK_SKIP)

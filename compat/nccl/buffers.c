@@ -1,0 +1,135 @@
+#include "buffers.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "device.h"
+
+/* The caller's handle for it, and a window, is its address. */
+typedef struct {
+    void *buffer;
+    bool on_gpu;
+} record;
+
+ncclResult_t ncclMemAlloc(void **buffer, size_t bytes)
+{
+    tutti_memory where = device_count() > 0 ? TUTTI_MEMORY_GPU : TUTTI_MEMORY_HOST;
+    return result_of(tutti_alloc(buffer, bytes, where), __func__);
+}
+
+ncclResult_t ncclMemFree(void *buffer)
+{
+    return result_of(tutti_free(buffer), __func__);
+}
+
+static int by_address(const void *left, const void *right)
+{
+    return ((uintptr_t)left > (uintptr_t)right) - ((uintptr_t)left < (uintptr_t)right);
+}
+
+static void drop(void *registration)
+{
+    record *entry = registration;
+    if (entry->on_gpu)
+        tutti_deregister(entry->buffer);
+    free(entry);
+}
+
+void buffers_drop_registrations(handle *comm)
+{
+    tdestroy(comm->registrations, drop);
+    comm->registrations = NULL;
+}
+
+static ncclResult_t add(const char *function, handle *self, void *buffer, size_t bytes,
+                        void **registration)
+{
+    bool on_gpu = self->settings.device != NO_DEVICE && buffer && bytes > 0;
+    record *entry = calloc(1, sizeof *entry);
+    if (!entry)
+        return OUT_OF_MEMORY(function);
+    ncclResult_t result = on_gpu ? result_of(tutti_register(buffer, bytes), function) : ncclSuccess;
+    if (result != ncclSuccess) {
+        free(entry);
+        return result;
+    }
+    *entry = (record){buffer, on_gpu};
+    handles_lock();
+    bool listed = tsearch(entry, &self->registrations, by_address) != NULL;
+    handles_unlock();
+    if (!listed) {
+        drop(entry);
+        return OUT_OF_MEMORY(function);
+    }
+    *registration = entry;
+    return ncclSuccess;
+}
+
+static ncclResult_t enter(const char *function, ncclComm_t comm, void *buffer, size_t bytes,
+                          void **registration)
+{
+    handle *self;
+    TRY(handle_acquire(function, comm, &self));
+    ncclResult_t result = add(function, self, buffer, bytes, registration);
+    handle_release(self);
+    return result;
+}
+
+/* Gives a registration's buffer; or, with NULL for that, ends the registration. */
+static ncclResult_t consult(const char *function, ncclComm_t comm, void *registration,
+                            void **buffer)
+{
+    handle *self;
+    TRY(handle_acquire(function, comm, &self));
+    handles_lock();
+    bool listed = registration && tfind(registration, &self->registrations, by_address);
+    if (listed && buffer)
+        *buffer = ((record *)registration)->buffer;
+    else if (listed)
+        tdelete(registration, &self->registrations, by_address);
+    handles_unlock();
+    if (listed && !buffer)
+        drop(registration);
+    handle_release(self);
+    if (listed || (!registration && !buffer))
+        return ncclSuccess;
+    return REFUSE(ncclInvalidUsage, function, "%p is not a registration of this communicator",
+                  registration);
+}
+
+ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t bytes, void **registration)
+{
+    REQUIRE(registration);
+    return enter(__func__, comm, buffer, bytes, registration);
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void *registration)
+{
+    return consult(__func__, comm, registration, NULL);
+}
+
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes,
+                                    ncclWindow_t *window, int flags)
+{
+    (void)flags;
+    REQUIRE(window);
+    *window = NULL;
+    if (!buffer || bytes == 0)
+        return REFUSE(ncclInvalidArgument, __func__, "the buffer is %s", buffer ? "empty" : "NULL");
+    void *registration;
+    TRY(enter(__func__, comm, buffer, bytes, &registration));
+    *window = registration;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window)
+{
+    return consult(__func__, comm, window, NULL);
+}
+
+ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void **buffer)
+{
+    REQUIRE(window);
+    REQUIRE(buffer);
+    return consult(__func__, comm, window, buffer);
+}

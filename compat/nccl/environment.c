@@ -1,0 +1,139 @@
+#include "environment.h"
+
+#include <ctype.h>
+#include <ifaddrs.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "errors.h"
+
+#define SEPARATORS ", \t"
+#define INTERFACE_LIST_BYTES 1024
+
+typedef struct {
+    const char *name;
+    const char *tutti_log; /* NULL keeps Tutti's default */
+} debug_level;
+
+static const debug_level levels[] = {
+    {"VERSION", NULL}, {"WARN", "warn"}, {"INFO", "info"}, {"ABORT", "info"}, {"TRACE", "debug"}};
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static bool no_interface_matches;
+
+/* NULL if it is unset or blank. */
+static const char *variable(const char *name)
+{
+    const char *text = getenv(name);
+    while (text && isspace((unsigned char)*text))
+        text++;
+    return text && *text ? text : NULL;
+}
+
+static const debug_level *read_level(void)
+{
+    const char *text = variable("NCCL_DEBUG");
+    for (size_t i = 0; text && i < COUNT_OF(levels); i++)
+        if (strncasecmp(text, levels[i].name, strlen(levels[i].name)) == 0)
+            return &levels[i];
+    return NULL;
+}
+
+bool environment_logs_refusals(void)
+{
+    const debug_level *level = read_level();
+    return level && level->tutti_log;
+}
+
+static bool is_listed(const char *name, const char *list, bool exact)
+{
+    for (size_t length; *(list += strspn(list, SEPARATORS)); list += length) {
+        length = strcspn(list, SEPARATORS);
+        if (strncmp(name, list, length) == 0 && (!exact || name[length] == '\0'))
+            return true;
+    }
+    return false;
+}
+
+/* NCCL's filter lists the names' beginnings. After = they are whole names, and ^ inverts it. */
+static bool passes(const char *name, const char *filter)
+{
+    bool inverted = *filter == '^';
+    bool exact = filter[inverted] == '=';
+    return is_listed(name, filter + inverted + exact, exact) != inverted;
+}
+
+static void select_interfaces(const char *filter)
+{
+    char list[INTERFACE_LIST_BYTES] = "";
+    size_t length = 0;
+    struct ifaddrs *all = NULL;
+    getifaddrs(&all);
+    for (const struct ifaddrs *one = all; one; one = one->ifa_next) {
+        int family = one->ifa_addr ? one->ifa_addr->sa_family : AF_UNSPEC;
+        if ((family == AF_INET || family == AF_INET6) && passes(one->ifa_name, filter) &&
+            !is_listed(one->ifa_name, list, true) &&
+            length + strlen(one->ifa_name) + 1 < sizeof list)
+            length += (size_t)sprintf(list + length, "%s%s", length ? "," : "", one->ifa_name);
+    }
+    freeifaddrs(all);
+    no_interface_matches = length == 0;
+    if (length > 0)
+        setenv("TUTTI_IFACE", list, 1);
+}
+
+/* Not at load time: scripts set these variables after their imports. */
+static void hand_on(void)
+{
+    const debug_level *level = read_level();
+    if (level)
+        fprintf(stderr, "tutti: version %d.%d.%d stands in for NCCL %d.%d.%d\n",
+                tutti_version() / 10000, tutti_version() / 100 % 100, tutti_version() % 100,
+                NCCL_VERSION_CODE / 10000, NCCL_VERSION_CODE / 100 % 100, NCCL_VERSION_CODE % 100);
+    if (level && level->tutti_log && !variable("TUTTI_LOG"))
+        setenv("TUTTI_LOG", level->tutti_log, 1);
+    const char *filter = variable("NCCL_SOCKET_IFNAME");
+    if (filter && !variable("TUTTI_IFACE"))
+        select_interfaces(filter);
+}
+
+ncclResult_t environment_apply(const char *function)
+{
+    pthread_once(&once, hand_on);
+    if (no_interface_matches)
+        return REFUSE(ncclInvalidUsage, function,
+                      "NCCL_SOCKET_IFNAME selects no interface that has an address");
+    return ncclSuccess;
+}
+
+ncclResult_t environment_max_blocks(const char *function, int *max_blocks)
+{
+    const char *text = variable("NCCL_MAX_CTAS");
+    if (!text)
+        return ncclSuccess;
+    char *end;
+    long value = strtol(text, &end, 10);
+    if (value < 1 || value > INT_MAX || end[strspn(end, " \t")])
+        return REFUSE(ncclInvalidArgument, function,
+                      "NCCL_MAX_CTAS is \"%.40s\", but must be a whole number from 1 up", text);
+    *max_blocks = (int)value;
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGetVersion(int *version)
+{
+    REQUIRE(version);
+    *version = NCCL_VERSION_CODE;
+    return ncclSuccess;
+}
+
+void ncclResetDebugInit(void)
+{
+}
+
+void ncclResetDebugInitInternal(void)
+{
+}

@@ -1,0 +1,243 @@
+/* The atomics here are sequentially consistent: a thread that revokes sets a condition and then
+ * counts the users, while a user counts itself in and then reads the conditions. */
+#include "handle.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "buffers.h"
+
+#define MAX_HANDLES 65536
+#define GENERATION (UINT64_C(1) << 32)
+#define OPEN (UINT64_C(1) << 31)
+#define USERS (OPEN - 1)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t job_ended = PTHREAD_COND_INITIALIZER;
+static handle slots[MAX_HANDLES]; /* pages that were never used cost nothing */
+static unsigned slots_used;
+static unsigned first_free; /* an index plus 1 */
+
+void handles_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void handles_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void start_afresh_in_child(void)
+{
+    pthread_cond_init(&job_ended, NULL);
+    handles_unlock();
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(handles_lock, handles_unlock, start_afresh_in_child);
+}
+
+ncclResult_t handle_create(const char *function, comm_settings settings, handle **made)
+{
+    handle *self = NULL;
+    handles_lock();
+    if (first_free) {
+        self = &slots[first_free - 1];
+        first_free = self->next_free;
+    } else if (slots_used < MAX_HANDLES) {
+        self = &slots[slots_used++];
+    }
+    handles_unlock();
+    if (!self)
+        return REFUSE(ncclInvalidUsage, function,
+                      "this process has %d communicators, which is the most", MAX_HANDLES);
+    self->settings = settings;
+    self->conditions = JOINING;
+    self->state += GENERATION + OPEN + 1;
+    *made = self;
+    return ncclSuccess;
+}
+
+ncclComm_t handle_name(const handle *self)
+{
+    return (ncclComm_t)(uintptr_t)(self->state / GENERATION * GENERATION +
+                                   (uint64_t)(self - slots));
+}
+
+static handle *slot_of(ncclComm_t comm)
+{
+    uint64_t index = (uintptr_t)comm % GENERATION;
+    return index < MAX_HANDLES && (uintptr_t)comm >= GENERATION ? &slots[index] : NULL;
+}
+
+handle *handle_find(ncclComm_t comm)
+{
+    handle *self = slot_of(comm);
+    uint64_t state = self ? self->state : 0;
+    while (state & OPEN && state / GENERATION == (uintptr_t)comm / GENERATION)
+        if (atomic_compare_exchange_weak(&self->state, &state, state + 1))
+            return self;
+    return NULL;
+}
+
+bool handle_was_issued(ncclComm_t comm)
+{
+    const handle *self = slot_of(comm);
+    return self && (uintptr_t)comm / GENERATION <= self->state / GENERATION;
+}
+
+ncclResult_t handle_acquire(const char *function, ncclComm_t comm, handle **self)
+{
+    *self = handle_find(comm);
+    if (*self)
+        return ncclSuccess;
+    if (handle_was_issued(comm))
+        return REFUSE(ncclInvalidArgument, function, "the communicator was aborted or destroyed");
+    return REFUSE(ncclInvalidArgument, function, "comm is %s",
+                  comm ? "not a communicator of Tutti's libnccl" : "NULL");
+}
+
+void handle_hold(handle *self)
+{
+    self->state++;
+}
+
+/* True for the last user of a closed handle. */
+static bool let_go(handle *self)
+{
+    return --self->state % GENERATION == 0;
+}
+
+static void dismantle(handle *self)
+{
+    tutti_destroy(atomic_exchange(&self->revived, NULL));
+    tutti_destroy(atomic_exchange(&self->inner, NULL));
+    buffers_drop_registrations(self);
+    free(self->multipliers);
+    self->multipliers = NULL;
+    self->multiplier_count = self->free_multiplier = 0;
+    handles_lock();
+    free(self->failure_text);
+    self->failure_text = NULL;
+    self->next_free = first_free;
+    first_free = (unsigned)(self - slots) + 1;
+    handles_unlock();
+}
+
+void handle_release(handle *self)
+{
+    if (let_go(self))
+        dismantle(self);
+}
+
+void handle_close(handle *self)
+{
+    self->state &= ~OPEN;
+}
+
+/* Tutti's abort fails every rank, and NCCL's only the caller. Programs abort to shut down, while a
+ * slower rank may still be finishing the last call, so an idle communicator is spared. */
+void handle_interrupt(handle *self)
+{
+    tutti_comm *inner = self->inner;
+    tutti_comm *revived = self->revived;
+    if (!inner || ((self->state & USERS) == 1 && tutti_poll(inner) == TUTTI_OK))
+        return;
+    tutti_abort(inner);
+    if (revived)
+        tutti_abort(revived);
+}
+
+void handle_fail(handle *self, ncclResult_t result)
+{
+    self->failure = result;
+    self->failure_text = strdup(error_text());
+    self->conditions |= FAILED;
+}
+
+ncclResult_t handle_failure(handle *self)
+{
+    if (!(self->conditions & FAILED))
+        return ncclSuccess;
+    error_keep(self->failure_text ? self->failure_text : "the communicator could not be made");
+    return self->failure;
+}
+
+ncclResult_t handle_await_jobs(const char *function, handle *self)
+{
+    handles_lock();
+    while (self->conditions & BUSY)
+        pthread_cond_wait(&job_ended, &lock);
+    handles_unlock();
+    TRY(handle_failure(self));
+    if (!self->inner && self->conditions & JOINING)
+        return REFUSE(ncclInvalidUsage, function,
+                      "the communicator does not exist until the group that makes it has ended");
+    return ncclSuccess;
+}
+
+ncclResult_t handle_settle(const char *function, handle *self, unsigned forbidden)
+{
+    TRY(handle_await_jobs(function, self));
+    if (self->conditions & JOINING) {
+        TRY(result_of(tutti_sync(self->inner), function));
+        self->conditions &= ~JOINING;
+    }
+    unsigned found = self->conditions & forbidden;
+    if (!found)
+        return ncclSuccess;
+    return REFUSE(ncclInvalidUsage, function, "the communicator has been %s",
+                  found & SHRUNK    ? "shrunk, and can only be destroyed"
+                  : found & REVOKED ? "revoked"
+                                    : "finalized");
+}
+
+static unsigned count_job_in(handle *self)
+{
+    handle_hold(self);
+    self->conditions |= BUSY;
+    return self->jobs_started++;
+}
+
+unsigned handle_begin_job(handle *parent, handle *child)
+{
+    handles_lock();
+    count_job_in(child);
+    unsigned turn = count_job_in(parent);
+    handles_unlock();
+    return turn;
+}
+
+void handle_await_turn(handle *parent, unsigned turn)
+{
+    handles_lock();
+    while (parent->jobs_ended != turn)
+        pthread_cond_wait(&job_ended, &lock);
+    handles_unlock();
+}
+
+/* The hold goes first, so that whoever sees the job done can destroy the communicator at once. The
+ * lock keeps the slot from being reused meanwhile. */
+static bool count_job_out(handle *self)
+{
+    bool last = let_go(self);
+    if (++self->jobs_ended == self->jobs_started)
+        self->conditions &= ~BUSY;
+    return last;
+}
+
+void handle_end_job(handle *parent, handle *child)
+{
+    handles_lock();
+    bool child_is_orphan = count_job_out(child);
+    bool parent_is_orphan = count_job_out(parent);
+    pthread_cond_broadcast(&job_ended);
+    handles_unlock();
+    if (child_is_orphan)
+        dismantle(child);
+    if (parent_is_orphan)
+        dismantle(parent);
+}

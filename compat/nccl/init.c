@@ -1,0 +1,149 @@
+#include "init.h"
+
+#include <string.h>
+
+#include "device.h"
+#include "environment.h"
+#include "group.h"
+
+_Static_assert(sizeof(ncclUniqueId) == sizeof(tutti_id), "one id holds the other");
+
+ncclResult_t init_read_config(const char *function, const ncclConfig_t *config, int device,
+                              comm_settings *settings)
+{
+    enum { UNSET = NCCL_CONFIG_UNDEF_INT };
+    ncclConfig_t known = {.blocking = UNSET, .minCTAs = UNSET, .maxCTAs = UNSET};
+    if (config)
+        memcpy(&known, config, config->size < sizeof known ? config->size : sizeof known);
+    if (config && known.magic != NCCL_API_MAGIC)
+        return REFUSE(ncclInvalidArgument, function,
+                      "the config must start from NCCL_CONFIG_INITIALIZER");
+    if (known.blocking != UNSET && known.blocking != 0 && known.blocking != 1)
+        return REFUSE(ncclInvalidArgument, function, "config.blocking is %d, but must be 0 or 1",
+                      known.blocking);
+    if (known.maxCTAs != UNSET && (known.maxCTAs < 1 || known.maxCTAs < known.minCTAs))
+        return REFUSE(ncclInvalidArgument, function,
+                      "config.maxCTAs is %d, but must be at least 1, and at least minCTAs",
+                      known.maxCTAs);
+    *settings = (comm_settings){.device = device,
+                                .max_blocks = known.maxCTAs == UNSET ? 0 : known.maxCTAs,
+                                .blocking = known.blocking != 0};
+    return environment_max_blocks(function, &settings->max_blocks);
+}
+
+tutti_config init_tutti_config(comm_settings settings)
+{
+    tutti_config config = TUTTI_CONFIG_INIT;
+    config.device = settings.device == NO_DEVICE ? TUTTI_DEVICE_CURRENT : settings.device;
+    config.max_blocks = settings.max_blocks;
+    return config;
+}
+
+static ncclResult_t create_id(const char *function, ncclUniqueId *id)
+{
+    TRY(environment_apply(function));
+    tutti_id fresh;
+    TRY(result_of(tutti_id_create(&fresh), function));
+    memcpy(id, &fresh, sizeof fresh);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
+{
+    REQUIRE(id);
+    return create_id(__func__, id);
+}
+
+/* Always in the background, so that the handle can be aborted from the moment that it is known. */
+static ncclResult_t start_joining(const char *function, handle *self, const ncclUniqueId *id,
+                                  int rank, int size)
+{
+    tutti_config config = init_tutti_config(self->settings);
+    config.nonblocking = 1;
+    tutti_id same_id;
+    memcpy(&same_id, id, sizeof same_id);
+    tutti_comm *inner;
+    tutti_status status = tutti_init_rank(&inner, &same_id, rank, size, &config);
+    self->inner = inner;
+    return status == TUTTI_IN_PROGRESS ? ncclSuccess : result_of(status, function);
+}
+
+static ncclResult_t init(const char *function, ncclComm_t *made, const ncclUniqueId *id, int rank,
+                         int size, int device, const ncclConfig_t *config)
+{
+    if (!made)
+        return REFUSE(ncclInvalidArgument, function, "the place for the communicator is NULL");
+    /* Atomic: another thread may be watching for the handle, to abort it. */
+    __atomic_store_n(made, NULL, __ATOMIC_RELAXED);
+    comm_settings settings;
+    handle *self;
+    TRY(environment_apply(function));
+    TRY(init_read_config(function, config, device, &settings));
+    TRY(handle_create(function, settings, &self));
+    ncclResult_t result = start_joining(function, self, id, rank, size);
+    if (result != ncclSuccess) {
+        handle_close(self);
+        handle_release(self);
+        return result;
+    }
+    /* Release: for that same thread. */
+    __atomic_store_n(made, handle_name(self), __ATOMIC_RELEASE);
+    return group_add_birth(function, self, NULL, made);
+}
+
+ncclResult_t ncclCommInitRank(ncclComm_t *made, int size, ncclUniqueId id, int rank)
+{
+    return group_note(init(__func__, made, &id, rank, size, device_current(), NULL));
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t *config)
+{
+    return group_note(init(__func__, made, &id, rank, size, device_current(), config));
+}
+
+/* Every rank has the same ids in the same order, and Tutti needs only one. */
+ncclResult_t ncclCommInitRankScalable(ncclComm_t *made, int size, int rank, int id_count,
+                                      ncclUniqueId *ids, ncclConfig_t *config)
+{
+    if (!ids || id_count < 1 || id_count > size)
+        return group_note(REFUSE(ncclInvalidArgument, __func__,
+                                 "it takes from 1 to %d ids, but got %d", size,
+                                 ids ? id_count : 0));
+    return group_note(init(__func__, made, ids, rank, size, device_current(), config));
+}
+
+static ncclResult_t init_on_listed_device(const char *function, ncclComm_t *made,
+                                          const ncclUniqueId *id, int rank, int size, int device)
+{
+    if (device_count() == 0)
+        device = NO_DEVICE;
+    else if (device < 0 || device >= device_count())
+        return REFUSE(ncclInvalidArgument, function,
+                      "rank %d is to use GPU %d, but this process sees %d", rank, device,
+                      device_count());
+    return init(function, made, id, rank, size, device, NULL);
+}
+
+ncclResult_t ncclCommInitAll(ncclComm_t *made, int size, const int *devices)
+{
+    REQUIRE(made);
+    if (size < 0)
+        return REFUSE(ncclInvalidArgument, __func__, "the number of ranks is %d", size);
+    ncclUniqueId id;
+    TRY(create_id(__func__, &id));
+    TRY(ncclGroupStart());
+    ncclResult_t result = ncclSuccess;
+    int started = 0;
+    while (started < size && result == ncclSuccess) {
+        result = group_note(init_on_listed_device(__func__, &made[started], &id, started, size,
+                                                  devices ? devices[started] : started));
+        started += result == ncclSuccess;
+    }
+    result = first_failure(result, ncclGroupEnd());
+    for (int rank = 0; result != ncclSuccess && rank < started; rank++) {
+        ncclCommAbort(made[rank]);
+        made[rank] = NULL;
+    }
+    return result;
+}

@@ -1,0 +1,19 @@
+/* An NCCL program for command.c, which is linked with another libnccl than Tutti's. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "abi.h"
+
+int main(void)
+{
+    ncclComm_t comm;
+    int value = 0;
+    if (ncclCommInitAll(&comm, 1, NULL) != ncclSuccess) {
+        puts(ncclGetLastError(NULL));
+        return 1;
+    }
+    const char *interfaces = getenv("TUTTI_IFACE");
+    printf("joined on [%s]\n", interfaces ? interfaces : "");
+    ncclBcast(&value, 1, ncclInt32, 5, comm, NULL);
+    return ncclCommDestroy(comm);
+}

@@ -1,0 +1,60 @@
+/* `tutti run --nccl`, and NCCL's environment variables. */
+#include "cli/shell.h"
+
+#define ON_TUTTI "env -u TUTTI_IFACE LD_PRELOAD=$BUILD/lib/tutti/libnccl.so.2 "
+
+/* As PyTorch's, its search path outranks LD_LIBRARY_PATH. */
+static void build_client(void)
+{
+    shell(0, "mkdir other && echo 'int ncclCommInitAll() {return 3;} void ncclBcast() {}"
+             "void ncclCommDestroy() {} char *ncclGetLastError() {return \"the other one\";}' |"
+             "cc -xc - -shared -fPIC -Wl,-soname,libnccl.so.2 -o other/libnccl.so.2 &&"
+             "cc -I\"$SOURCE\"/compat/nccl \"$SOURCE\"/tests/nccl/client.c other/libnccl.so.2 "
+             "-Wl,--disable-new-dtags,-rpath,\"$PWD/other\" -o client");
+}
+
+static void test_preloading(void)
+{
+    shell_expect(1, "the other one", "tutti run -n 2 ./client");
+    CHECK(occurrences(shell(0, "tutti run --nccl -n 2 ./client"), "joined") == 2);
+    shell_expect(0, "libm.so.6:/",
+                 "LD_PRELOAD=libm.so.6 tutti run --nccl -n 1 printenv LD_PRELOAD");
+    shell_expect(0, "joined",
+                 "cmake --install \"$BUILD\" --prefix \"$PWD/my tools: new\" >/dev/null &&"
+                 "'my tools: new/bin/tutti' run --nccl -n 1 sh -c 'cd / && \"$OLDPWD/client\"'");
+    shell_expect(1, "--nccl needs",
+                 "rm my*/lib/tutti/libnccl.so.2 && my*/bin/tutti run --nccl -n 1 ./client");
+}
+
+static void test_debug(void)
+{
+    CHECK(occurrences(shell(0, ON_TUTTI "./client"), "tutti") == 0);
+    const char *text = shell(0, ON_TUTTI "NCCL_DEBUG=VERSION ./client");
+    CHECK(occurrences(text, "stands in for NCCL 2.32") == 1 && occurrences(text, "root") == 0);
+    text = shell(0, ON_TUTTI "NCCL_DEBUG=' warn' ./client");
+    CHECK(occurrences(text, "ncclBcast: root is 5") == 1 && occurrences(text, "info") == 0);
+    shell_expect(0, "tutti[0] info", ON_TUTTI "NCCL_DEBUG=INFO ./client");
+    CHECK(occurrences(shell(0, ON_TUTTI "NCCL_DEBUG=INFO TUTTI_LOG=warn ./client"), "info") == 0);
+    shell_expect(1, "NCCL_MAX_CTAS is \"many\"", ON_TUTTI "NCCL_MAX_CTAS=many ./client");
+}
+
+static void test_interfaces(void)
+{
+    shell_expect(0, "[lo]", ON_TUTTI "NCCL_SOCKET_IFNAME='absent, lo' ./client");
+    shell_expect(0, "[lo]", ON_TUTTI "NCCL_SOCKET_IFNAME==lo ./client");
+    shell_expect(1, "selects no interface", ON_TUTTI "NCCL_SOCKET_IFNAME==l ./client");
+    shell_expect(0, "[lo]",
+                 ON_TUTTI "NCCL_SOCKET_IFNAME=^=$(sed -n 's/ *\\(.*\\):.*/\\1/p' /proc/net/dev |"
+                          "grep -vx lo | tr '\\n' ,) ./client");
+    shell_expect(0, "[lo]", ON_TUTTI "NCCL_SOCKET_IFNAME=absent TUTTI_IFACE=lo ./client");
+}
+
+int main(void)
+{
+    shell_skip_if_sanitized();
+    build_client();
+    test_preloading();
+    test_debug();
+    test_interfaces();
+    return 0;
+}

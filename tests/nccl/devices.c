@@ -1,0 +1,114 @@
+/* What depends on the GPU that a rank has. It runs on the simulated driver, which has three. */
+#include <dlfcn.h>
+
+#include "common/cuda.h"
+#include "nccl/common.h"
+
+#define GPUS 3
+#define COUNT 50000
+
+static int device_of(ncclComm_t comm)
+{
+    int device;
+    CHECK_SUCCESS(ncclCommCuDevice(comm, &device));
+    return device;
+}
+
+static void one_thread_drives_all(const rank_context *self)
+{
+    (void)self;
+    static int values[COUNT];
+    int devices[] = {2, 0, 0};
+    ncclComm_t comms[3], parts[3];
+    void *buffers[3], *streams[3], *registration;
+    CHECK_REFUSED(ncclCommInitAll(comms, 2, (int[]){0, GPUS}), ncclInvalidArgument, "GPU 3");
+    CHECK(comms[0] == NULL);
+    CHECK_SUCCESS(ncclCommInitAll(comms, 3, devices));
+    cuda_select(1);
+    ncclConfig_t config = config_with(1);
+    config.maxCTAs = 1;
+    CHECK_SUCCESS(ncclGroupStart());
+    for (int rank = 0; rank < 3; rank++)
+        CHECK_SUCCESS(ncclCommSplit(comms[rank], 0, 0, &parts[rank], &config));
+    CHECK_SUCCESS(ncclGroupEnd());
+
+    CHECK_SUCCESS(ncclGroupStart());
+    for (int rank = 0; rank < 3; rank++) {
+        CHECK(device_of(parts[rank]) == cuda_select(devices[rank]));
+        streams[rank] = cuda_stream_create();
+        CHECK_SUCCESS(ncclMemAlloc(&buffers[rank], sizeof values));
+        CHECK_SUCCESS(ncclCommRegister(parts[rank], buffers[rank], sizeof values, &registration));
+        values[COUNT - 1] = rank + 1;
+        cuda_copy(buffers[rank], values, sizeof values, streams[rank]);
+        CHECK_SUCCESS(ncclAllReduce(buffers[rank], buffers[rank], COUNT, ncclInt32, ncclSum,
+                                    parts[rank], streams[rank]));
+    }
+    CHECK_SUCCESS(ncclGroupEnd());
+    for (int rank = 0; rank < 3; rank++) {
+        cuda_select(devices[rank]);
+        cuda_copy(values, buffers[rank], sizeof values, streams[rank]);
+        CHECK(values[COUNT - 1] == 6);
+        CHECK_SUCCESS(ncclCommDestroy(parts[rank]));
+        CHECK_SUCCESS(ncclCommDestroy(comms[rank]));
+        CHECK(tutti_deregister(buffers[rank]) == TUTTI_ERR_ARGUMENT);
+        CHECK_SUCCESS(ncclMemFree(buffers[rank]));
+    }
+}
+
+static cudaEvent_t new_event(void)
+{
+    int (*create)(cudaEvent_t *, unsigned);
+    *(void **)&create = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuEventCreate");
+    cudaEvent_t event;
+    CHECK(create && create(&event, 2) == 0);
+    return event;
+}
+
+static void destroy_event(cudaEvent_t event)
+{
+    int (*destroy)(cudaEvent_t);
+    *(void **)&destroy = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuEventDestroy_v2");
+    CHECK(destroy && destroy(event) == 0);
+}
+
+/* Rank 0's second call stays on its stream, since rank 1 never makes one. */
+static void abort_frees_the_stream(const rank_context *self)
+{
+    cuda_select(1);
+    ncclConfig_t config = config_with(0);
+    ncclComm_t comm;
+    CHECK_RESULT(ncclCommInitRankConfig(&comm, 2, shared_id(self), self->rank, &config),
+                 ncclInProgress);
+    CHECK(device_of(comm) == 1);
+    void *stream = cuda_stream_create();
+    void *buffer = cuda_alloc(4);
+    ncclCollConfig_t with_event = {sizeof with_event, NCCL_API_MAGIC,
+                                   .launchCompletionEvent = new_event()};
+    CHECK_SUCCESS(
+        ncclAllReduceConfig(buffer, buffer, 1, ncclInt32, ncclSum, comm, stream, &with_event));
+    cuda_stream_wait(stream);
+    destroy_event(with_event.launchCompletionEvent);
+    CHECK_REFUSED(ncclBcast(&config, 1, ncclInt8, 0, comm, stream), ncclInvalidArgument,
+                  "not memory that GPU 1 can address");
+    ranks_meet(self);
+    if (self->rank == 0) {
+        CHECK_SUCCESS(ncclAllReduce(buffer, buffer, 1, ncclInt32, ncclSum, comm, stream));
+        CHECK(state_of(comm) == ncclSuccess);
+        CHECK_RESULT(ncclCommFinalize(comm), ncclInProgress);
+        CHECK(state_of(comm) == ncclInProgress);
+        CHECK_SUCCESS(ncclCommAbort(comm));
+        cuda_stream_wait(stream);
+    }
+    ranks_meet(self);
+    if (self->rank == 1) {
+        CHECK_REFUSED(state_of(comm), ncclRemoteError, "rank 0 aborted");
+        CHECK_SUCCESS(ncclCommDestroy(comm));
+    }
+}
+
+int main(void)
+{
+    run_ranks(1, AS_THREADS, one_thread_drives_all);
+    run_ranks(2, AS_PROCESSES, abort_frees_the_stream);
+    return 0;
+}
