@@ -1,0 +1,135 @@
+/* tutti._core: what Python cannot do by itself. It finds an array's memory, and makes the library's
+ * calls without the GIL. Shapes, types and streams are the Python side's concern. */
+#ifndef PYTHON_CORE_H
+#define PYTHON_CORE_H
+
+#define PY_SSIZE_T_CLEAN
+#define Py_LIMITED_API 0x030b0000
+#include <Python.h>
+
+#include <errno.h>
+#include <stdbool.h>
+#include <string.h>
+#include <tutti.h>
+
+/* ---- view.c ---- */
+
+/* An array's memory, which stays where it is while the view lives. */
+typedef struct {
+    PyObject_HEAD Py_buffer buffer;
+    PyObject *capsule; /* instead of the buffer */
+    const int64_t *capsule_shape;
+    int dimensions;
+    void *address;
+    Py_ssize_t bytes;
+    int element; /* an index into ELEMENTS of _elements.py */
+    long long stream;
+    char needs_wait;
+} view;
+
+extern PyType_Spec view_spec;
+extern PyTypeObject *view_type;
+PyObject *view_create(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* As a view's, or -1 for a type that the library lacks. */
+int element_of(const Py_buffer *buffer);
+
+/* ---- handle.c ---- */
+
+typedef struct {
+    PyObject_HEAD tutti_comm *comm; /* NULL before init and after close */
+    int waits;                      /* how many threads use it without the GIL */
+    bool issuing;
+} handle;
+
+extern PyType_Spec handle_spec;
+extern PyTypeObject *handle_type;
+
+/* Raises and gives NULL if the object is no handle, or one that is closed. */
+handle *handle_of(PyObject *object);
+
+/* ---- wait.c ---- */
+
+/* A stretch without the GIL. It keeps its handles from being closed, and Ctrl-C aborts them. */
+typedef struct wait {
+    handle **handles;
+    size_t count;
+    bool issues; /* no other thread may issue calls on the handles meanwhile */
+    bool watched;
+    bool trusts_hook;
+    unsigned interrupts;
+    struct wait *outer;
+    PyThreadState *thread;
+} unlocked_wait;
+
+int wait_setup(void);
+
+/* False, with an exception and with the GIL, if the wait must not start. */
+bool wait_begin(unlocked_wait *wait);
+
+/* Takes the GIL again. Gives None, or raises what `status` stands for. */
+PyObject *wait_end(unlocked_wait *wait, tutti_status status);
+
+/* ---- issue.c ---- */
+
+#define KINDS(X)                                                                                   \
+    X(ALLREDUCE)                                                                                   \
+    X(REDUCE)                                                                                      \
+    X(REDUCE_SCATTER)                                                                              \
+    X(ALLGATHER)                                                                                   \
+    X(ALLTOALL)                                                                                    \
+    X(BROADCAST)                                                                                   \
+    X(GATHER)                                                                                      \
+    X(SCATTER)                                                                                     \
+    X(BARRIER)                                                                                     \
+    X(ALLGATHERV)                                                                                  \
+    X(REDUCE_SCATTERV)                                                                             \
+    X(ALLTOALLV)                                                                                   \
+    X(ALLREDUCE_LIST)                                                                              \
+    X(SEND)                                                                                        \
+    X(RECV)
+
+#define ENUMERATOR(name) name,
+enum { KINDS(ENUMERATOR) };
+
+typedef struct {
+    tutti_comm *comm;
+    int kind;
+    const void *in;
+    void *out;
+    size_t count;
+    tutti_dtype type;
+    tutti_op op;
+    int root;
+    void *stream;
+    const void *table; /* counts, or tutti_tensors */
+} call;
+
+tutti_status issue_call(const call *c);
+
+extern PyType_Spec request_spec;
+extern PyTypeObject *request_type;
+int issue_add_kinds(PyObject *module);
+PyObject *issue_one(PyObject *module, PyObject *tuple);
+PyObject *issue_group(PyObject *module, PyObject *arguments);
+
+/* ---- shortcut.c ---- */
+
+PyObject *shortcut(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* ---- module.c ---- */
+
+/* A module's attribute, or NULL with an exception. */
+PyObject *imported(const char *module_name, const char *name);
+
+/* Raises the exception class of `status`, and returns NULL. */
+PyObject *raise_error(tutti_status status, const char *format, ...);
+
+/* None for TUTTI_OK and TUTTI_IN_PROGRESS. Otherwise raises this thread's last error, with the
+ * ranks at fault from the first of the handles that has some. */
+PyObject *result_of(tutti_status status, handle *const *handles, size_t count);
+
+/* The end of every type's deallocator. */
+void free_object(PyObject *self);
+
+#endif

@@ -1,0 +1,193 @@
+/* A call of fixed size on plain NumPy arrays, from end to end without Python code. It only accepts:
+ * whatever is unusual or wrong is left to _operations.py, which has the rules and the messages. */
+#include "core.h"
+
+enum { HANDLE, KIND, DATA, OUT, STREAM, OP, ROOT, ARGUMENT_COUNT };
+enum { ELEMENT_NATIVE = 1, ELEMENT_NATIVE_SIZE, ELEMENT_OPS }; /* in _elements.Element */
+enum { MOST_AXES = 64 };                                       /* NumPy's own limit */
+
+static PyObject *ndarray;
+static PyObject *empty; /* numpy.empty */
+static PyObject *elements;
+static PyObject *this_thread;
+static PyObject *group_name;
+static PyObject *dtype_name;
+
+typedef struct {
+    Py_buffer data;
+    Py_buffer out;
+    int element;
+    call call;
+} attempt;
+
+typedef struct {
+    int axes;
+    Py_ssize_t lengths[MOST_AXES + 1];
+} shape;
+
+/* NumPy is never imported for this. */
+static bool find_numpy(void)
+{
+    PyObject *numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
+    if (numpy && (empty = PyObject_GetAttrString(numpy, "empty")) &&
+        (elements = imported("tutti._elements", "ELEMENTS")) &&
+        (this_thread = imported("tutti._groups", "this_thread")) &&
+        (group_name = PyUnicode_InternFromString("group")) &&
+        (dtype_name = PyUnicode_InternFromString("dtype")))
+        ndarray = PyObject_GetAttrString(numpy, "ndarray");
+    return ndarray != NULL;
+}
+
+static bool is_in_group(void)
+{
+    PyObject *group = PyObject_GetAttr(this_thread, group_name);
+    Py_XDECREF(group);
+    return group != Py_None;
+}
+
+/* Gives the array's element, or -1. */
+static int take(PyObject *array, Py_buffer *buffer, bool written)
+{
+    int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (written ? PyBUF_WRITABLE : 0);
+    if ((PyObject *)Py_TYPE(array) != ndarray || PyObject_GetBuffer(array, buffer, flags) < 0)
+        return -1;
+    return element_of(buffer);
+}
+
+/* Gives the bytes that the call counts, or -1 if the first axis does not divide. */
+static Py_ssize_t find_result(int kind, const Py_buffer *data, int ranks, shape *result)
+{
+    bool stacks = kind == ALLGATHER || kind == GATHER;
+    result->axes = data->ndim + stacks;
+    result->lengths[0] = ranks;
+    for (int axis = 0; axis < data->ndim; axis++)
+        result->lengths[axis + stacks] = data->shape[axis];
+    if (kind != ALLTOALL && kind != REDUCE_SCATTER && kind != SCATTER)
+        return data->len;
+    if (data->ndim == 0 || data->shape[0] % ranks != 0)
+        return -1;
+    if (kind != ALLTOALL)
+        result->lengths[0] /= ranks;
+    return data->len / ranks;
+}
+
+static bool has_lengths(const Py_buffer *buffer, const Py_ssize_t *lengths, int axes)
+{
+    bool equal = buffer->ndim == axes;
+    for (int axis = 0; equal && axis < axes; axis++)
+        equal = buffer->shape[axis] == lengths[axis];
+    return equal;
+}
+
+/* A result that stacks or divides may also have its first two axes joined. */
+static bool fits(const Py_buffer *out, int kind, shape *result)
+{
+    if (has_lengths(out, result->lengths, result->axes))
+        return true;
+    bool stacks = kind == ALLGATHER || kind == GATHER;
+    bool divides = kind == REDUCE_SCATTER || kind == SCATTER;
+    if (stacks && result->axes > 1)
+        result->lengths[1] *= result->lengths[0];
+    else if (!divides || result->lengths[0] != 1)
+        return false;
+    return has_lengths(out, result->lengths + 1, result->axes - 1);
+}
+
+static PyObject *new_array(PyObject *like, const shape *result)
+{
+    PyObject *lengths = PyTuple_New(result->axes);
+    for (int axis = 0; lengths && axis < result->axes; axis++) {
+        PyObject *length = PyLong_FromSsize_t(result->lengths[axis]);
+        if (!length || PyTuple_SetItem(lengths, axis, length) < 0)
+            Py_CLEAR(lengths);
+    }
+    PyObject *dtype = lengths ? PyObject_GetAttr(like, dtype_name) : NULL;
+    PyObject *array = dtype ? PyObject_CallFunctionObjArgs(empty, lengths, dtype, NULL) : NULL;
+    Py_XDECREF(lengths);
+    Py_XDECREF(dtype);
+    return array;
+}
+
+static bool take_out(attempt *a, PyObject *data, PyObject *out, shape *result)
+{
+    if (out != Py_None)
+        return take(out, &a->out, true) == a->element && fits(&a->out, a->call.kind, result);
+    PyObject *array = new_array(data, result);
+    bool taken = array && PyObject_GetBuffer(array, &a->out, PyBUF_WRITABLE) == 0;
+    Py_XDECREF(array);
+    return taken;
+}
+
+static bool set_arithmetic(attempt *a, PyObject *op, Py_ssize_t bytes)
+{
+    PyObject *element = PyTuple_GetItem(elements, a->element);
+    PyObject *code = PyDict_GetItem(PyTuple_GetItem(element, ELEMENT_OPS), op);
+    if (!code)
+        return false;
+    a->call.op = (tutti_op)PyLong_AsLong(code);
+    a->call.type = (tutti_dtype)PyLong_AsLong(PyTuple_GetItem(element, ELEMENT_NATIVE));
+    a->call.count = (size_t)bytes / PyLong_AsSize_t(PyTuple_GetItem(element, ELEMENT_NATIVE_SIZE));
+    return true;
+}
+
+static bool prepare(attempt *a, const handle *owner, PyObject *const *arguments)
+{
+    long root = PyLong_AsLong(arguments[ROOT]);
+    int kind = (int)PyLong_AsLong(arguments[KIND]);
+    int ranks = tutti_size(owner->comm);
+    if (root < 0 || root >= ranks)
+        return false;
+    a->call = (call){.comm = owner->comm, .kind = kind, .root = (int)root, .stream = TUTTI_HOST};
+    bool is_root = tutti_rank(owner->comm) == root;
+    bool has_result = kind != SEND && (is_root || (kind != REDUCE && kind != GATHER));
+    bool has_data = kind != RECV && (kind != SCATTER || is_root || arguments[OUT] == Py_None);
+    PyObject *data = arguments[has_data ? DATA : OUT];
+    bool in_place = has_result && data == arguments[OUT];
+    if ((a->element = take(data, &a->data, in_place)) < 0)
+        return false;
+    a->call.in = a->call.out = a->data.buf;
+    if (!has_data)
+        return set_arithmetic(a, arguments[OP], a->data.len);
+
+    shape result;
+    Py_ssize_t bytes = find_result(kind, &a->data, ranks, &result);
+    if (bytes < 0 || !set_arithmetic(a, arguments[OP], bytes))
+        return false;
+    if (in_place)
+        return fits(&a->data, kind, &result);
+    if (has_result && !take_out(a, data, arguments[OUT], &result))
+        return false;
+    a->call.out = has_result ? a->out.buf : NULL;
+    return true;
+}
+
+static PyObject *run(attempt *a, handle *owner)
+{
+    unlocked_wait wait = {&owner, 1, true};
+    PyObject *none = wait_begin(&wait) ? wait_end(&wait, issue_call(&a->call)) : NULL;
+    Py_XDECREF(none);
+    return none ? Py_NewRef(a->out.obj ? a->out.obj : a->data.obj) : NULL;
+}
+
+PyObject *shortcut(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+{
+    (void)module;
+    if (count != ARGUMENT_COUNT)
+        return PyErr_Format(PyExc_TypeError, "shortcut takes %d arguments", ARGUMENT_COUNT);
+    handle *owner = handle_of(arguments[HANDLE]);
+    if (!owner)
+        return NULL;
+    attempt a;
+    a.data.obj = a.out.obj = NULL;
+    /* Making an array may let another thread run, which must not close the handle. */
+    owner->waits++;
+    bool accepted = arguments[STREAM] == Py_None && (ndarray || find_numpy()) && !is_in_group() &&
+                    prepare(&a, owner, arguments);
+    owner->waits--;
+    if (!accepted)
+        PyErr_Clear();
+    PyObject *result = accepted ? run(&a, owner) : Py_NewRef(Py_None);
+    PyBuffer_Release(&a.data);
+    PyBuffer_Release(&a.out);
+    return result;
+}

@@ -1,0 +1,66 @@
+"""Collective communication for NumPy, PyTorch, CuPy and JAX arrays.
+
+import numpy, tutti
+
+with tutti.init() as comm:
+    total = comm.allreduce(numpy.ones(3))
+"""
+
+from tutti import _core
+from tutti._communicator import (
+    Communicator,
+    Config,
+    Launcher,
+    create_id,
+    gpu_problem,
+    init,
+    init_rank,
+    init_with,
+    launcher,
+)
+from tutti._errors import (
+    AbortedError,
+    ArgumentError,
+    DeviceError,
+    Error,
+    MismatchError,
+    PeerLostError,
+    ResourceError,
+    TimedOutError,
+    UnsupportedError,
+)
+from tutti._groups import Group, group
+from tutti._memory import GpuMemory, PremulSum, alloc, registered
+from tutti._operations import Op
+from tutti._spawn import spawn
+
+__version__ = f"{_core.VERSION // 10000}.{_core.VERSION // 100 % 100}.{_core.VERSION % 100}"
+
+__all__ = [
+    "AbortedError",
+    "ArgumentError",
+    "Communicator",
+    "Config",
+    "DeviceError",
+    "Error",
+    "GpuMemory",
+    "Group",
+    "Launcher",
+    "MismatchError",
+    "Op",
+    "PeerLostError",
+    "PremulSum",
+    "ResourceError",
+    "TimedOutError",
+    "UnsupportedError",
+    "alloc",
+    "create_id",
+    "gpu_problem",
+    "group",
+    "init",
+    "init_rank",
+    "init_with",
+    "launcher",
+    "registered",
+    "spawn",
+]

@@ -1,0 +1,203 @@
+"""Making, asking about and ending communicators."""
+
+from __future__ import annotations
+
+import contextlib
+import uuid
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from types import TracebackType
+from typing import TypedDict, Unpack
+
+from tutti import _core
+from tutti._errors import ArgumentError, Error
+from tutti._groups import refuse_in_group
+from tutti._operations import Operations
+
+
+class Config(TypedDict, total=False):
+    """The keywords that making a communicator takes. None is the default of each."""
+
+    device: int | None  # a CUDA device's index
+    max_blocks: int | None  # the most thread blocks in one of this rank's kernels
+    timeout: float | None  # seconds to wait for a live rank
+    peer_timeout: float | None  # seconds until a silent rank is lost
+    nonblocking: bool | None  # return at once; `poll` tells when the ranks have met
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """What started this process. A number that it does not tell is None."""
+
+    name: str | None  # such as "srun", or None for a process that runs alone
+    size: int | None
+    local_rank: int | None
+
+
+def _native(config: Config) -> _core._Config:
+    for name in config.keys() - Config.__annotations__.keys():
+        raise TypeError(f"{name!r} is not one of the keywords {', '.join(Config.__annotations__)}")
+    device = config.get("device")
+    return (
+        -1 if device is None else device,
+        config.get("max_blocks") or 0,
+        config.get("timeout") or 0,
+        config.get("peer_timeout") or 0,
+        bool(config.get("nonblocking")),
+    )
+
+
+@contextlib.contextmanager
+def _new_handle(function: str) -> Iterator[_core.Handle]:
+    refuse_in_group(function)
+    handle = _core.Handle()
+    try:
+        yield handle
+    except BaseException:
+        handle.close()
+        raise
+
+
+class Communicator(Operations):
+    """Some ranks, as one of them sees them. It comes from `init`, `init_rank` or `init_with`.
+
+    One thread at a time makes its calls; `poll`, `abort` and the queries work from any.
+    """
+
+    __module__ = "tutti"
+
+    def __init__(self, handle: _core.Handle) -> None:
+        self._handle = handle
+        self.rank, self.size = handle.place()[:2]
+
+    def __repr__(self) -> str:
+        state = "" if self._handle.is_open() else ", closed"
+        return f"<tutti.Communicator: rank {self.rank} of {self.size}{state}>"
+
+    def __enter__(self) -> Communicator:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        """An exception aborts the communicator, so that nobody goes on waiting."""
+        if error is not None and not isinstance(error, SystemExit):
+            self.abort()
+        self.close()
+
+    @property
+    def local_rank(self) -> int:
+        """This rank's number among those on its machine."""
+        return self._handle.place()[2]
+
+    @property
+    def parent_calls(self) -> int:
+        """After a shrink, how many of the parent's collectives all members had completed."""
+        return self._handle.place()[3]
+
+    def _checked(self, rank: int) -> int:
+        if not 0 <= rank < self.size:
+            raise ArgumentError(f"rank is {rank}, but the ranks are 0 to {self.size - 1}")
+        return rank
+
+    def parent_rank(self, rank: int) -> int | None:
+        """The number that `rank` had before a split or a shrink."""
+        before = self._handle.parent_rank(self._checked(rank))
+        return None if before < 0 else before
+
+    def device_uuid(self, rank: int) -> uuid.UUID:
+        """A rank's GPU. Raises DeviceError if it has not chosen one."""
+        return uuid.UUID(bytes=self._handle.device_uuid(rank))
+
+    def recent_calls(self, rank: int) -> list[str]:
+        """A rank's last calls, the oldest first."""
+        return [line for line in self._handle.recent_calls(self._checked(rank)).split("\n") if line]
+
+    def split(
+        self, color: int | None, key: int = 0, **config: Unpack[Config]
+    ) -> Communicator | None:
+        """Ranks of one colour form a new communicator, ordered by key and then by rank.
+
+        All ranks call it. No colour gives None, and no keyword keeps this one's settings.
+        """
+        if color is not None and color < 0:
+            raise ArgumentError(f"color is {color}, but must be 0 or more, or None")
+        with _new_handle("split") as part:
+            given = (_native(config),) if config else ()
+            self._handle.split(part, -1 if color is None else color, key, *given)
+        return None if color is None else Communicator(part)
+
+    def shrink(self, exclude: Iterable[int] = ()) -> Communicator:
+        """A communicator without the lost and the excluded ranks. All the others call it."""
+        with _new_handle("shrink") as survivors:
+            self._handle.shrink(survivors, array("i", exclude).tobytes())
+        return Communicator(survivors)
+
+    def poll(self) -> bool:
+        """Whether init and all issued work have ended. Raises any lasting error."""
+        return self._handle.poll()
+
+    def sync(self) -> None:
+        """Waits for init and for all issued work."""
+        self._handle.sync()
+
+    def abort(self) -> None:
+        """Ends every rank's waits with AbortedError."""
+        self._handle.abort()
+
+    def close(self) -> None:
+        """Waits for init and for issued work, whose errors only `sync` raises, and leaves."""
+        # Unlike the library's own wait in closing, this one can be interrupted.
+        with contextlib.suppress(Error):
+            self.sync()
+        self._handle.close()
+
+
+def init(**config: Unpack[Config]) -> Communicator:
+    """Joins the job that a launcher started, or makes a communicator of one rank if none did."""
+    with _new_handle("init") as handle:
+        handle.init(_native(config))
+    return Communicator(handle)
+
+
+def launcher() -> Launcher:
+    """The job that `init` would join. Its `local_rank` serves to choose a GPU beforehand."""
+    name, size, local_rank = _core.launcher()
+    return Launcher(name, None if size < 0 else size, None if local_rank < 0 else local_rank)
+
+
+def create_id() -> bytes:
+    """A name for one communicator-to-be. Send it to its ranks, and keep it from strangers.
+
+    For ranks on several machines, this process must live until they have joined.
+    """
+    return _core.create_id()
+
+
+def init_rank(comm_id: bytes, rank: int, size: int, **config: Unpack[Config]) -> Communicator:
+    """Joins `size` threads or processes that pass the same id, in any order."""
+    with _new_handle("init_rank") as handle:
+        handle.init_rank(bytes(memoryview(comm_id)), rank, size, _native(config))
+    return Communicator(handle)
+
+
+def init_with(
+    allgather: Callable[[bytes], Iterable[bytes]], rank: int, size: int, **config: Unpack[Config]
+) -> Communicator:
+    """Joins ranks that already have an all-gather of bytes, such as mpi4py's `comm.allgather`."""
+    with _new_handle("init_with") as handle:
+        handle.init_with(lambda mine: b"".join(allgather(mine)), rank, size, _native(config))
+    return Communicator(handle)
+
+
+def gpu_problem() -> str | None:
+    """Why GPU arrays do not work in this process, or None if they do."""
+    try:
+        _core.check_gpu()
+    except Error as error:
+        return str(error)
+    return None

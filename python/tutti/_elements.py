@@ -1,0 +1,57 @@
+"""Element types and operators, and the native ones that stand for them."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from tutti._errors import ArgumentError
+
+OpName: TypeAlias = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor"]
+
+_OPS = {"sum": 0, "prod": 1, "min": 2, "max": 3, "avg": 4, "band": 5, "bor": 6, "bxor": 7}
+_FLOAT_OPS = {name: _OPS[name] for name in ("sum", "prod", "min", "max", "avg")}
+_COMPLEX_OPS = {name: _OPS[name] for name in ("sum", "avg")}
+# As in NumPy, a sum of truth values is their "or", and a product their "and".
+_BOOL_OPS = {name: code for name, code in _OPS.items() if name != "avg"} | {
+    "sum": _OPS["max"],
+    "prod": _OPS["min"],
+}
+
+
+class Element(NamedTuple):
+    name: str
+    native: int  # the tutti_dtype that it travels as
+    native_size: int
+    ops: dict[str, int]
+
+
+# In the order of the table in view.c.
+ELEMENTS = (
+    Element("int8", 0, 1, _OPS),
+    Element("uint8", 1, 1, _OPS),
+    Element("int16", 2, 2, _OPS),
+    Element("uint16", 3, 2, _OPS),
+    Element("int32", 4, 4, _OPS),
+    Element("uint32", 5, 4, _OPS),
+    Element("int64", 6, 8, _OPS),
+    Element("uint64", 7, 8, _OPS),
+    Element("float16", 8, 2, _FLOAT_OPS),
+    Element("bfloat16", 9, 2, _FLOAT_OPS),
+    Element("float32", 10, 4, _FLOAT_OPS),
+    Element("float64", 11, 8, _FLOAT_OPS),
+    Element("float8_e4m3fn", 12, 1, _FLOAT_OPS),
+    Element("float8_e5m2", 13, 1, _FLOAT_OPS),
+    Element("bool", 1, 1, _BOOL_OPS),
+    Element("complex32", 8, 2, _COMPLEX_OPS),
+    Element("complex64", 10, 4, _COMPLEX_OPS),
+    Element("complex128", 11, 8, _COMPLEX_OPS),
+)
+
+INDEX_BY_NAME = {element.name: index for index, element in enumerate(ELEMENTS)}
+
+
+def named_operator(op: object, element: Element) -> int:
+    name = op.strip().lower() if isinstance(op, str) else None
+    if name not in _OPS:
+        raise ArgumentError(f"op is {op!r}, but must be a PremulSum or one of {', '.join(_OPS)}")
+    if name not in element.ops:
+        raise ArgumentError(f"op is {op!r}, but {element.name} has only {', '.join(element.ops)}")
+    return element.ops[name]

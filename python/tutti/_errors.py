@@ -1,0 +1,66 @@
+"""An exception class for each status of the library."""
+
+from collections.abc import Iterable
+
+
+class Error(RuntimeError):
+    """A failure in Tutti. `ranks` has the ranks at fault, if any are."""
+
+    __module__ = "tutti"
+
+    def __init__(self, message: str, ranks: Iterable[int] = ()) -> None:
+        super().__init__(message)
+        self.ranks: tuple[int, ...] = tuple(ranks)
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:
+            cls.__module__ = "tutti"
+
+
+class ArgumentError(Error, ValueError):
+    """A bad argument or setting. Nothing was sent, and the communicator still works."""
+
+
+class MismatchError(Error):
+    """The ranks' calls or settings disagree."""
+
+
+class PeerLostError(Error):
+    """A rank died, fell silent or left too early."""
+
+
+class TimedOutError(Error):
+    """A live rank did not come in time."""
+
+
+class AbortedError(Error):
+    """Some rank aborted or shrank the communicator."""
+
+
+class ResourceError(Error):
+    """The operating system refused a resource."""
+
+
+class DeviceError(Error):
+    """The GPU or its driver is missing or failed."""
+
+
+class UnsupportedError(Error):
+    """Valid, but beyond this build or a stated limit. The communicator still works."""
+
+
+_BY_STATUS: dict[int, type[Error]] = {
+    2: ArgumentError,
+    3: MismatchError,
+    4: PeerLostError,
+    5: TimedOutError,
+    6: AbortedError,
+    7: ResourceError,
+    8: DeviceError,
+    9: UnsupportedError,
+}
+
+
+def from_status(status: int, message: str, ranks: bytes) -> Error:
+    """The extension makes its exceptions with this."""
+    return _BY_STATUS[status](message, memoryview(ranks).cast("i"))

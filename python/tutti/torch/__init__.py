@@ -1,0 +1,13 @@
+"""Importing this registers the backend "tutti" of torch.distributed, for CPU and CUDA tensors."""
+
+import torch.distributed as dist
+
+from tutti.torch._registration import create_backend
+
+
+def register() -> None:
+    """Importing does this. PyTorch's newer releases also call it, as an entry point."""
+    dist.Backend.register_backend("tutti", create_backend, devices=["cpu", "cuda"])
+
+
+register()

@@ -1,0 +1,75 @@
+"""Copies between PyTorch's tensors, of any layout, and the packed ones that the library takes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from tutti import ArgumentError
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def _is_packed(tensor: Tensor) -> bool:
+    if tensor.layout is not torch.strided:
+        raise ArgumentError(f"tutti takes dense tensors, not {tensor.layout}")
+    return (
+        type(tensor) in _PLAIN
+        and tensor.is_contiguous()
+        and not tensor.is_conj()
+        and not tensor.is_neg()
+    )
+
+
+def room_for(tensor: Tensor) -> Tensor:
+    """The tensor itself if it is packed, else an empty one that is."""
+    if _is_packed(tensor):
+        return tensor
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+
+
+def packed(tensor: Tensor) -> Tensor:
+    """The tensor itself if it is packed, else a copy that is."""
+    if _is_packed(tensor):
+        return tensor
+    buffer = room_for(tensor)
+    fill(buffer, tensor)
+    return buffer
+
+
+def flat(buffer: Tensor) -> Tensor:
+    return buffer if buffer.dim() == 1 else buffer.detach().view(-1)
+
+
+def fill(tensor: Tensor, source: Tensor) -> None:
+    """Unseen by autograd, as the library's own writes are."""
+    if tensor is source:
+        return
+    if tensor.is_inference():
+        with torch.inference_mode():
+            tensor.copy_(source)
+    else:
+        tensor.data.copy_(source.detach() if source.requires_grad else source)
+
+
+def room_for_all(parts: Sequence[Tensor]) -> Tensor:
+    for part in parts:
+        if part.dtype != parts[0].dtype:
+            raise ArgumentError(f"a list has tensors of both {parts[0].dtype} and {part.dtype}")
+    return torch.empty(sum(lengths(parts)), dtype=parts[0].dtype, device=parts[0].device)
+
+
+def lengths(parts: Sequence[Tensor]) -> list[int]:
+    return [part.numel() for part in parts]
+
+
+def joined(parts: Sequence[Tensor]) -> Tensor:
+    whole = room_for_all(parts)
+    for piece, part in zip(whole.split_with_sizes(lengths(parts)), parts, strict=True):
+        fill(piece.view_as(part), part)
+    return whole
+
+
+def fill_all(parts: Sequence[Tensor], whole: Tensor) -> None:
+    for piece, part in zip(whole.split_with_sizes(lengths(parts)), parts, strict=True):
+        fill(part, piece.view_as(part))

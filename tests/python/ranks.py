@@ -1,0 +1,32 @@
+"""Ranks as threads, which start far faster than processes, and the order of their sums."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import tutti
+
+TIMEOUT = 60
+
+
+def in_threads(function, size=3, **config):
+    """Runs function(comm) on each rank, and returns the results."""
+    comm_id = tutti.create_id()
+
+    def run(rank):
+        with tutti.init_rank(comm_id, rank, size, **{"timeout": TIMEOUT} | config) as comm:
+            return function(comm)
+
+    with ThreadPoolExecutor(size) as pool:
+        futures = [pool.submit(run, rank) for rank in range(size)]
+    errors = [future.exception() for future in futures if future.exception()]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, tutti.AbortedError))
+    return [future.result() for future in futures]
+
+
+def on_ranks(test):
+    """Makes a test of a function of a communicator."""
+
+    def run():
+        in_threads(test)
+
+    return run

@@ -1,0 +1,39 @@
+"""JAX's arrays, on the host and on a GPU."""
+
+import jax
+import jax.numpy as jnp
+import pytest
+from ranks import in_threads
+
+import tutti
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    if request.param == "gpu":
+        request.getfixturevalue("gpu")
+        if jax.default_backend() != "gpu":
+            pytest.skip("this JAX has no CUDA plugin")
+    return jax.devices(request.param)[0]
+
+
+def test_results_are_new_arrays(device):
+    def run(comm):
+        for dtype in (jnp.float32, jnp.bfloat16, jnp.int32):
+            data = jnp.full((3, 1000), comm.rank, dtype, device=device) + 1
+            total = comm.allreduce(data)
+            assert isinstance(total, jax.Array) and (total.dtype, total.device) == (dtype, device)
+            assert (total == 6).all() and (data == comm.rank + 1).all()
+            with tutti.group():
+                scalar = comm.allreduce(data[0, 0])
+                rows = comm.alltoall(data * 2)
+            assert scalar == 6 and rows[:, -1].tolist() == [2, 4, 6]
+            assert jnp.zeros((), dtype, device=device) == 0
+
+    in_threads(run, device=0 if device.platform == "gpu" else None)
+
+
+def test_never_written(alone, device):
+    data = jnp.ones(2, device=device)
+    with pytest.raises(tutti.ArgumentError, match="JAX array, which is read-only"):
+        alone.allreduce(data, out=data)
