@@ -1,0 +1,8 @@
+# race_mpi.c is built by race_mpi.py, once for each MPI that it races.
+include(${CMAKE_CURRENT_SOURCE_DIR}/race_nccl.cmake OPTIONAL)
+
+add_executable(nccl_overhead nccl_overhead.c)
+target_include_directories(nccl_overhead PRIVATE ${PROJECT_SOURCE_DIR}/compat/nccl)
+target_link_libraries(nccl_overhead PRIVATE tutti_nccl tutti_common)
+add_executable(plot_race plot_race.c)
+target_link_libraries(plot_race PRIVATE tutti_common)

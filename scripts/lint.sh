@@ -1,0 +1,38 @@
+#!/bin/sh
+# Usage: lint.sh JOBS BUILD_FOLDER...
+# Runs every linter, even after a failure. clang-tidy reads each C file with the flags of the
+# first folder that compiles it; a file that none compiles borrows its neighbours' flags.
+set -u
+jobs=$1
+shift
+
+sources() { find include src compat python cli examples bench tests -type f \( "$@" \) | sort; }
+
+folder_of() {
+    file=$1
+    shift
+    for folder; do
+        grep -qF "/$file\"" "$folder/compile_commands.json" && echo "$folder" && return
+    done
+    echo "$1"
+}
+
+# MPI's headers, for the race; as system headers, since they are not ours to lint.
+mpi_flags=$(mpicc -show | tr ' ' '\n' | sed -n 's/^-I/--extra-arg=-isystem/p')
+
+status=0
+sources -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' |
+    xargs clang-format --dry-run --Werror || status=1
+# shellcheck disable=SC2086 # a list of words
+for file in $(sources -name '*.c'); do
+    case $file in
+    */neon.c) echo "-p $1 --extra-arg=--target=aarch64-linux-gnu $file" ;;
+    *) echo "-p $(folder_of "$file" "$@") $file" ;;
+    esac
+done | xargs -P "$jobs" -L 1 clang-tidy --quiet --extra-arg=-fno-caret-diagnostics \
+    --extra-arg=-Wno-unknown-warning-option --extra-arg=-Qunused-arguments --extra-arg=-Icli \
+    "--extra-arg=-I$PWD/include" $mpi_flags || status=1
+ruff check --quiet || status=1
+ruff format --check --quiet || status=1
+mypy || status=1
+exit $status
