@@ -174,6 +174,7 @@ static void recent_calls(const rank_context *self)
     CHECK_OK(self->rank == 0 ? tutti_send(comm, "abc", 3, TUTTI_I8, 1, TUTTI_HOST)
                              : tutti_recv(comm, text, 3, TUTTI_I8, 0, TUTTI_HOST));
     CHECK_OK(checked_sum(comm, 9));
+    ranks_meet(self); /* a short call sends first, and is noted while its message travels */
     CHECK(tutti_recent_calls(comm, 0, text, sizeof text) == strlen(expected));
     CHECK(strcmp(text, expected) == 0);
     CHECK(tutti_recent_calls(comm, 0, text, 7) == strlen(expected) && strcmp(text, "call 1") == 0);
@@ -184,6 +185,7 @@ static void recent_calls(const rank_context *self)
 
     for (int i = 0; i < 998; i++)
         CHECK_OK(tutti_barrier(comm, TUTTI_HOST));
+    ranks_meet(self);
     CHECK(tutti_recent_calls(comm, 1, text, sizeof text) < sizeof text);
     CHECK(strstr(text, "call 874: barrier()\n") == text);
     CHECK_CONTAINS(text, "call 1000: barrier()\n");
