@@ -48,6 +48,16 @@ static int call_own_ports(const char *words, int callers[MAX_DESCRIPTOR])
     return count;
 }
 
+/* Waits for the provider's own hang-up: 1.17 leaks a caller that it still holds at the end. */
+static void hang_up(int caller)
+{
+    char answer[256];
+    shutdown(caller, SHUT_WR);
+    while (recv(caller, answer, sizeof answer, 0) > 0)
+        continue;
+    close(caller);
+}
+
 static void stray_clients_do_no_harm(const rank_context *self)
 {
     static const char *const openings[] = {"", "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"};
@@ -57,7 +67,7 @@ static void stray_clients_do_no_harm(const rank_context *self)
         CHECK(count > 0);
         traffic_random(self->comm, 4, 64 * KIB);
         while (count > 0)
-            close(callers[--count]);
+            hang_up(callers[--count]);
     }
     check_usable(self->comm);
 }
