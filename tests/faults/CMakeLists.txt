@@ -10,6 +10,13 @@ foreach(name abort allocations dead dev_shm family fork init machine mismatch mi
   tutti_test_over_networks(faults_${name})
 endforeach()
 
+# glibc counts the free blocks in a thread's cache as used, which would look like a leak.
+if(NOT TUTTI_SANITIZE)
+  list(TRANSFORM networks PREPEND faults_machine_over_ OUTPUT_VARIABLE over_networks)
+  set_property(TEST faults_machine ${over_networks}
+               APPEND PROPERTY ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
+endif()
+
 # With the static library, whose calls the linker can redirect.
 tutti_test(faults_allocations SOURCES allocations.c LIBRARIES tutti_static test_faults LABELS faults)
 foreach(function malloc calloc realloc aligned_alloc memfd_create mmap pthread_create)

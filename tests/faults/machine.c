@@ -81,16 +81,23 @@ static void create_and_destroy(const rank_context *self, int cycles)
     }
 }
 
+/* A leak grows the heap in stretch after stretch. A set-up does so once, but at any time: OpenSSL's
+ * comes with the first init that is slow enough to ask the network. A sanitizer has its own heap,
+ * and its own check. */
 static void cycles_leak_nothing(const rank_context *self)
 {
+    enum { STRETCHES = 10, HALF_THE_SMALLEST_ALLOCATION = 16 };
+    int cycles = UNDER_SANITIZER && ranks_use_network() ? 10 : 100;
     census before = census_take();
     create_and_destroy(self, 20);
-    size_t heap = mallinfo2().uordblks;
-    create_and_destroy(self, UNDER_SANITIZER && ranks_use_network() ? 100 : 1000);
+    int grown = 0;
+    for (int i = 0; i < STRETCHES; i++) {
+        size_t heap = mallinfo2().uordblks;
+        create_and_destroy(self, cycles);
+        grown += mallinfo2().uordblks >= heap + (size_t)cycles * HALF_THE_SMALLEST_ALLOCATION;
+    }
     CHECK(census_returns_to(before));
-    /* Less than the smallest allocation per cycle. A sanitizer has its own heap, and its own check.
-     */
-    CHECK(mallinfo2().uordblks < heap + 16000);
+    CHECK(grown <= STRETCHES / 2);
 }
 
 static rlim_t limit_descriptors(rlim_t most)
