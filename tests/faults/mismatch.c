@@ -189,6 +189,7 @@ static void recent_calls(const rank_context *self)
     CHECK(tutti_recent_calls(comm, 1, text, sizeof text) < sizeof text);
     CHECK(strstr(text, "call 874: barrier()\n") == text);
     CHECK_CONTAINS(text, "call 1000: barrier()\n");
+    ranks_meet(self); /* a rank on another machine must be there to answer */
 }
 
 int main(void)
