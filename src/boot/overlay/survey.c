@@ -88,9 +88,16 @@ static void end_turn(tt_seat *seat)
     atomic_store_explicit(&seat->mirroring, 0, memory_order_release);
 }
 
+/* It was asked for, and comes to one rank alone, by a wire of its own that pulses may overtake. */
+static bool is_whole_history(const tt_digest *digest)
+{
+    return !digest->is_answer &&
+           TT_MAX(digest->collectives.count, digest->transfers.count) > CALLS_IN_A_PULSE;
+}
+
 static void mirror(tt_seat *seat, const tt_digest *digest)
 {
-    if (!take_turn(seat, 0))
+    if (!take_turn(seat, is_whole_history(digest) ? MIRROR_PATIENCE : 0))
         return;
     tt_history_mirror(&seat->collectives, digest->collectives.newest, digest->collectives.calls,
                       digest->collectives.count);
@@ -122,7 +129,8 @@ void tt_digest_hear(tt_overlay *overlay, const tt_note *note, int from)
     const tt_digest *digest = &note->digest;
     tt_peer *peer = &overlay->peers[note->rank];
     bool new_answer = digest->is_answer && digest->survey > peer->survey;
-    if (note->rank == roster->rank || (digest->pulse <= peer->pulse && !new_answer))
+    bool has_news = digest->pulse > peer->pulse || new_answer || is_whole_history(digest);
+    if (note->rank == roster->rank || !has_news)
         return;
     if (digest->pulse > peer->pulse) {
         peer->pulse = digest->pulse;
