@@ -1,11 +1,12 @@
 /* The loop that takes a call through its plan, round by round. */
-#include "host/state.h"
+#include "host/duet.h"
 
 /* When the ranks' outputs add up to this, they would push each other out of the cache unread. */
 #define STREAMING_BYTES ((size_t)16 << 20)
 #define MAX_STREAMING_RANKS 8 /* each has some cache of its own */
 
-#define ONE_WAY_PIECES 8
+#define LONG_CALL_BYTES ((size_t)1 << 20)
+#define NETWORK_PIECES 8
 #define MIN_NETWORK_PIECE ((size_t)64 << 10)
 
 static bool wants_streaming(const tt_host *host, const tt_call *call, const tt_plan *plan)
@@ -24,17 +25,30 @@ static bool wants_streaming(const tt_host *host, const tt_call *call, const tt_p
 
 /* Where data flows one way, the receiver is idle until the first message comes. So a short call is
  * cut into a few, and its two copies overlap. */
+static size_t one_way_piece(size_t bytes, bool remote)
+{
+    if (remote)
+        return TT_MAX(TT_ROUND_UP(bytes / NETWORK_PIECES, TT_PAGE), MIN_NETWORK_PIECE);
+    /* That idle time and the messages' fixed costs add up to least near this square root. */
+    size_t piece = TT_MIN_ONE_WAY_PIECE;
+    for (size_t pieces = bytes / piece; pieces >= 4; pieces /= 4)
+        piece *= 2;
+    return piece;
+}
+
 static size_t message_bytes_for(const tt_host *host, const tt_call *call, const tt_plan *plan)
 {
     tt_kind kind = call->signature.kind;
-    size_t most = host->links.message_bytes;
-    if ((kind != TT_BROADCAST && tt_kind_is_collective(kind)) || plan->blocks > 1)
+    bool collective = tt_kind_is_collective(kind);
+    /* Ranks may differ in their largest part. */
+    bool is_long = collective && !call->parts && call->count * call->unit >= LONG_CALL_BYTES;
+    size_t most = is_long ? host->links.long_message_bytes : host->links.message_bytes;
+    if ((kind != TT_BROADCAST && collective) || plan->blocks > 1)
         return most;
-    bool remote = kind == TT_BROADCAST ? host->remote != NULL
-                                       : !tt_roster_is_local(host->roster, call->signature.root);
-    size_t least = remote ? MIN_NETWORK_PIECE : TT_MIN_ONE_WAY_PIECE;
-    size_t piece = TT_ROUND_UP(call->count / ONE_WAY_PIECES, TT_MIN_ONE_WAY_PIECE);
-    return TT_MIN(TT_MAX(piece, least), most);
+    bool remote =
+        collective ? host->remote != NULL : !tt_roster_is_local(host->roster, call->signature.root);
+    size_t piece = one_way_piece(call->count, remote);
+    return TT_MIN(piece, most);
 }
 
 tt_layout tt_run_layout(const tt_host *host, const tt_call *call, const tt_plan *plan)
@@ -74,6 +88,7 @@ tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const
         (signature->op == TT_OP_PREMUL_SUM || plan->partials || plan->scratch_blocks > 0);
     run->lends_pieces = run->rounds > 1 && call->count * call->unit >= TT_MIN_LOAN;
     run->lent = false;
+    run->duet_end = run->rounds > 1 ? tt_duet_end(host, run) : 0;
     run->stall.seen_tag = run->stall.due_tag = run->stall.due_bytes = 0;
 
     if (plan->scratch_blocks == 0 && signature->op != TT_OP_PREMUL_SUM)
@@ -132,6 +147,15 @@ tt_progress tt_run_advance(tt_host *host, tt_run *run)
     const tt_plan *plan = run->plan;
     tt_progress so_far = TT_BLOCKED;
     for (; run->tick < run->rounds + plan->max_lag; run->tick++, run->step = 0) {
+        if (run->tick < run->duet_end && run->step == 0) {
+            tt_duet_outcome outcome = tt_duet_try(host, run);
+            if (outcome == TT_DUET_WAITING)
+                return so_far;
+            if (outcome == TT_DUET_PLAYED) {
+                run->step = plan->step_count;
+                so_far = TT_MOVED;
+            }
+        }
         for (; run->step < plan->step_count; run->step++) {
             const tt_step *step = &plan->steps[run->step];
             /* Before its first round, this wraps around and is skipped too. */

@@ -13,7 +13,7 @@
 #define TT_MIN_LOAN ((size_t)8 << 10)
 
 /* A broadcast or a send that is longer than this is cut into several messages. */
-#define TT_MIN_ONE_WAY_PIECE ((size_t)2 << 10)
+#define TT_MIN_ONE_WAY_PIECE ((size_t)4 << 10)
 
 typedef enum { TT_BLOCKED, TT_MOVED, TT_DONE, TT_FAILED } tt_progress;
 
@@ -26,6 +26,7 @@ typedef struct {
     uint64_t tag;
     uint64_t rounds;
     uint64_t tick;
+    uint64_t duet_end; /* see host/duet.h */
     uint32_t step;
     uint32_t offer;    /* cleared as soon as a message carries another */
     tt_lane_kind lane; /* of its TT_PEER messages */

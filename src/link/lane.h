@@ -86,6 +86,15 @@ static inline bool tt_sender_has_room(tt_sender *sender, size_t bytes)
     return true;
 }
 
+/* For a sender that will bring the slots of these messages itself. */
+static inline bool tt_sender_has_cells(tt_sender *sender, uint32_t count)
+{
+    while (sender->sent - sender->freed + count > TT_LANE_CELLS)
+        if (!tt_sender_reclaim(sender))
+            return false;
+    return true;
+}
+
 static inline tt_cell *tt_sender_cell(const tt_sender *sender)
 {
     return &sender->cells[sender->sent % TT_LANE_CELLS];

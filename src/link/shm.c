@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #define MAX_MESSAGE ((size_t)32 << 10)
+/* Two ranks advance in step, and wait for a flag to cross between their cores at each message. */
+#define LONG_MESSAGE_OF_A_PAIR ((size_t)64 << 10)
 #define MIN_MESSAGE ((size_t)4 << 10)
 /* What one message to every peer should add up to, for a rank's slots to stay in its cache. */
 #define MESSAGES_TOGETHER ((size_t)256 << 10)
@@ -56,6 +58,11 @@ static size_t message_bytes_of(const tt_roster *roster)
     return tt_links_message_bytes(roster->topology.machines, fullest);
 }
 
+static size_t long_message(int ranks, size_t message_bytes)
+{
+    return ranks == 2 ? TT_MAX(message_bytes, LONG_MESSAGE_OF_A_PAIR) : message_bytes;
+}
+
 static geometry geometry_for(int ranks, size_t message_bytes)
 {
     geometry g = {.ranks = (size_t)ranks};
@@ -72,7 +79,8 @@ static geometry geometry_for(int ranks, size_t message_bytes)
 
 size_t tt_links_bytes(int ranks)
 {
-    size_t most = ranks == 1 ? 0 : geometry_for(ranks, one_machine_message(ranks)).end;
+    size_t longest = long_message(ranks, one_machine_message(ranks));
+    size_t most = ranks == 1 ? 0 : geometry_for(ranks, longest).end;
     for (int here = 2; here < ranks; here++) {
         size_t bytes = geometry_for(here, network_message(here)).end;
         most = TT_MAX(most, bytes);
@@ -117,7 +125,7 @@ static tt_sender sender_to(char *base, const geometry *g, tt_lane_kind kind, siz
 
 static void open_lanes(tt_links *links, const tt_roster *roster, tt_lane_kind kind)
 {
-    geometry g = geometry_for(roster->local_size, links->message_bytes);
+    geometry g = geometry_for(roster->local_size, links->long_message_bytes);
     char *base = roster->segment->links;
     size_t own = (size_t)roster->local_rank;
     if (kind == TT_LANE_MULTICAST)
@@ -135,6 +143,7 @@ tutti_status tt_links_open(tt_links *links, const tt_roster *roster)
 {
     size_t ranks = (size_t)roster->size;
     *links = (tt_links){.message_bytes = message_bytes_of(roster)};
+    links->long_message_bytes = long_message(roster->size, links->message_bytes);
     for (tt_lane_kind kind = 0; kind < TT_LANE_KINDS && roster->local_size > 1; kind++) {
         links->senders[kind] = calloc(kind == TT_LANE_MULTICAST ? 1 : ranks, sizeof(tt_sender));
         links->receivers[kind] = calloc(ranks, sizeof(tt_receiver));

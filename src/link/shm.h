@@ -8,7 +8,8 @@
 typedef struct {
     tt_sender *senders[TT_LANE_KINDS];     /* by rank; there is only one multicast sender */
     tt_receiver *receivers[TT_LANE_KINDS]; /* by rank */
-    size_t message_bytes;                  /* the largest message, also between machines */
+    size_t message_bytes;                  /* the largest message, also between machines ... */
+    size_t long_message_bytes;             /* ... and the largest of a long collective */
 } tt_links;
 
 /* The room that the lanes need in the segment, however the ranks are placed. */

@@ -6,6 +6,7 @@
 #include "reduce/fp_mode.h"
 #include "reduce/isa.h"
 #include "reduce/loop.h"
+#include "reduce/weave.h"
 
 #define OUT_OF_LINE static __attribute__((noinline))
 
@@ -193,7 +194,7 @@ INLINE void copy_lines(char *to, const char *from, size_t bytes, bool streaming)
     if (at > 0)
         memcpy(to, from, at);
     for (; bytes - at >= TT_CACHE_LINE; at += TT_CACHE_LINE) {
-        prefetch_ahead(from, at, bytes);
+        prefetch_ahead(from, at, PREFETCH_DISTANCE, bytes);
         UNROLLED
         for (size_t part = 0; part < TT_CACHE_LINE; part += VECTOR_BYTES) {
             if (streaming)
@@ -230,8 +231,35 @@ static void copy_streaming(void *to, const void *from, size_t bytes)
     fence();
 }
 
+static void weave_edge(const tt_weave *work, size_t at, size_t end)
+{
+    if (at == end)
+        return;
+    if (work->sum)
+        pair_kernels[work->sum->type][work->sum->op].edge(work->sum, at, end);
+    for (const tt_copy *copy = work->copies; copy < work->copies + work->copy_count; copy++)
+        memcpy((char *)copy->to + at, (const char *)copy->from + at, end - at);
+}
+
+static void weave(const tt_weave *work, size_t bytes)
+{
+    const tt_combination *sum = work->sum;
+    size_t head = bytes_to_cache_line(sum ? sum->destinations[0] : work->copies[0].to);
+    head = sum && head % tt_dtype_size(sum->type) != 0 ? 0 : TT_MIN(head, bytes);
+    size_t tail = bytes - (bytes - head) % BLOCK_BYTES;
+    tt_fp_mode callers = tt_fp_mode_get();
+    bool switches = !tt_fp_mode_is_default(callers);
+    if (switches)
+        tt_fp_mode_set(TT_FP_MODE_DEFAULT);
+    weave_edge(work, 0, head);
+    weave_middle(work, head, tail);
+    weave_edge(work, tail, bytes);
+    if (switches)
+        tt_fp_mode_set(callers);
+}
+
 const tt_isa_functions ISA = {
-    .arithmetic = {ISA_NAME, combine, scale, copy_remote, copy_streaming},
+    .arithmetic = {ISA_NAME, combine, scale, copy_remote, copy_streaming, weave},
     .widen = widen,
     .narrow = narrow,
     .stream = stream,

@@ -16,9 +16,9 @@
 
 /* The processor's own prefetcher stops at each page, and runs too close for another core's cache.
  * Lines past `end` are left alone: their owner may be writing them. */
-INLINE void prefetch_ahead(const void *source, size_t at, size_t end)
+INLINE void prefetch_ahead(const void *source, size_t at, size_t distance, size_t end)
 {
-    __builtin_prefetch((const char *)source + TT_MIN(at + PREFETCH_DISTANCE, end - 1));
+    __builtin_prefetch((const char *)source + TT_MIN(at + distance, end - 1));
 }
 
 /* The first four are constants in each kernel. */
@@ -183,33 +183,51 @@ INLINE void loop_tree(tutti_dtype type, tutti_op op, stretch kind, const tt_comb
     }
 }
 
-/* For a final result of two sources in one or two destinations, where a block is so little work
- * that the tree's bookkeeping would show. */
+/* A final result of two sources in one or two destinations, where a block is so little work that
+ * the tree's bookkeeping would show. It is a copy, which no store can alias. */
+typedef struct {
+    tt_combination combination;
+    const void *sources[2];
+    void *first;
+    void *second; /* or NULL */
+} pair;
+
+INLINE pair pair_of(const tt_combination *given)
+{
+    return (pair){{.op = given->op, .ranks = given->ranks, .final = true},
+                  {given->sources[0], given->sources[1]},
+                  given->destinations[0],
+                  given->destination_count == 2 ? given->destinations[1] : NULL};
+}
+
+INLINE void block_pair(block b, stretch kind, const pair *p, size_t distance, size_t end,
+                       bool streaming)
+{
+    vec values[MAX_ACCUMULATORS];
+    size_t prefetched = kind == MIDDLE ? b.vectors * (size_t)VECTOR_BYTES : 0;
+    UNROLLED
+    for (size_t line = 0; line < prefetched; line += TT_CACHE_LINE) {
+        prefetch_ahead(p->sources[0], b.at + line, distance, end);
+        prefetch_ahead(p->sources[1], b.at + line, distance, end);
+    }
+    block_take(b, values, p->sources, true, true);
+    block_finish(b, values, &p->combination);
+    if (TT_UNLIKELY(streaming))
+        block_store(b, values, p->first, true);
+    else
+        block_store(b, values, p->first, false);
+    if (p->second)
+        block_store(b, values, p->second, false);
+}
+
 INLINE void loop_pair(tutti_dtype type, tutti_op op, stretch kind, const tt_combination *given,
                       size_t at, size_t end, bool streaming)
 {
-    tt_combination combination = {.op = given->op, .ranks = given->ranks, .final = true};
-    const void *sources[] = {given->sources[0], given->sources[1]};
-    void *first = given->destinations[0];
-    void *second = given->destination_count == 2 ? given->destinations[1] : NULL;
+    pair p = pair_of(given);
     for (block b = block_first(type, op, kind, given, at); b.at < end;
          b.at += b.vectors * b.bytes) {
-        vec values[MAX_ACCUMULATORS];
         b.bytes = piece_bytes(kind, end - b.at);
-        size_t prefetched = kind == MIDDLE ? b.vectors * (size_t)VECTOR_BYTES : 0;
-        UNROLLED
-        for (size_t line = 0; line < prefetched; line += TT_CACHE_LINE) {
-            prefetch_ahead(sources[0], b.at + line, end);
-            prefetch_ahead(sources[1], b.at + line, end);
-        }
-        block_take(b, values, sources, true, true);
-        block_finish(b, values, &combination);
-        if (TT_UNLIKELY(streaming))
-            block_store(b, values, first, true);
-        else
-            block_store(b, values, first, false);
-        if (second)
-            block_store(b, values, second, false);
+        block_pair(b, kind, &p, PREFETCH_DISTANCE, end, streaming);
     }
 }
 

@@ -22,6 +22,28 @@ typedef struct {
     bool streaming;   /* destinations[0] will not be read soon: keep it out of the caches */
 } tt_combination;
 
+typedef struct {
+    void *to;
+    const void *from;
+    bool streaming; /* a wish, which is met if `to` is aligned like the weave's first destination */
+} tt_copy;
+
+#define TT_MAX_WOVEN_COPIES 3
+
+/* A sum and copies of one length, in a single pass. Any two buffers are the very same or apart, and
+ * the result is that of the sum followed by the copies in order. */
+typedef struct {
+    const tt_combination *sum; /* final, of two narrow sources, in one or two places; or NULL */
+    int copy_count;            /* 1 or more */
+    tt_copy copies[TT_MAX_WOVEN_COPIES];
+} tt_weave;
+
+static inline bool tt_weave_can_sum(tutti_dtype type, tutti_op op)
+{
+    return (op == TUTTI_SUM || op == TUTTI_AVG) &&
+           (type == TUTTI_F16 || type == TUTTI_BF16 || type == TUTTI_F32 || type == TUTTI_F64);
+}
+
 /* One instruction set's arithmetic. Streaming stores are fenced before a function returns. */
 typedef struct {
     const char *name;
@@ -33,6 +55,7 @@ typedef struct {
     void (*copy_remote)(void *to, const void *from, size_t bytes);
     /* memcpy whose stores bypass the caches. */
     void (*copy_streaming)(void *to, const void *from, size_t bytes);
+    void (*weave)(const tt_weave *weave, size_t bytes);
 } tt_arithmetic;
 
 /* TT_ISA_AUTO gives the best one; one that this processor lacks is TUTTI_ERR_UNSUPPORTED. */

@@ -3,6 +3,7 @@ foreach(name algorithms arguments collectives footprint groups init large proper
   tutti_test(api_${name} SOURCES ${name}.c LIBRARIES test_support)
   tutti_test_over_networks(api_${name})
 endforeach()
+tutti_test(api_duets SOURCES duets.c LIBRARIES test_support)
 set_tests_properties(api_large PROPERTIES LABELS large)
 get_directory_property(large TESTS)
 list(FILTER large INCLUDE REGEX ^api_large)

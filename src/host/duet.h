@@ -1,0 +1,21 @@
+/* The middle of a long collective between two ranks, with all of a tick's steps in one pass. Apart,
+ * each step is bound by one thing: reads from memory, reads from the peer's cache, or writes.
+ * Together they overlap. Its messages are the plan's, so a peer may run either. */
+#ifndef TT_HOST_DUET_H
+#define TT_HOST_DUET_H
+
+#include "host/state.h"
+
+typedef enum {
+    TT_DUET_PLAYED,
+    TT_DUET_WAITING, /* run->stall says why */
+    TT_DUET_DECLINED /* the steps must run one by one */
+} tt_duet_outcome;
+
+/* The tick before which a run's pieces are all whole, if it suits a duet; otherwise 0. */
+uint64_t tt_duet_end(const tt_host *host, const tt_run *run);
+
+/* All of a tick before that one, or nothing. None of its steps has run. */
+tt_duet_outcome tt_duet_try(tt_host *host, tt_run *run);
+
+#endif
