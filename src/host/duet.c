@@ -1,11 +1,17 @@
 #include "host/duet.h"
 
+#include "host/loan.h"
+
 #define MAX_MESSAGES 2
 #define FIRST_BYTES 512 /* of a message, which the pass does not fetch ahead */
 
-/* A tick receives as many messages as it sends, and sends them in the slots that it was given. */
 typedef struct {
-    const tt_run *run;
+    tt_host *host;
+    tt_run *run;
+    tt_sender *outgoing;
+    tt_receiver *incoming;
+    uint32_t messages; /* that a tick receives */
+    size_t bytes;      /* of each */
     int rank;
     int peer;
     const tt_cell *cells[MAX_MESSAGES];
@@ -54,19 +60,19 @@ static void add_copy(duet *d, void *to, const void *from, bool is_output)
             (tt_copy){to, from, is_output && d->run->streaming};
 }
 
-/* Of the first message and this rank's own piece. An answer takes that message's place. */
-static void add_sum(duet *d, int out_block, bool answers)
+/* Of the peer's piece and this rank's own. `answer` may be NULL. */
+static void add_sum(duet *d, const void *peers, int out_block, void *answer)
 {
     const tt_signature *signature = &d->run->call->signature;
     d->terms[d->rank] = piece(d, TT_IN, d->rank, 1);
-    d->terms[d->peer] = d->slots[0];
+    d->terms[d->peer] = peers;
     d->totals[0] = piece(d, TT_OUT, out_block, 1);
-    d->totals[1] = d->slots[0];
+    d->totals[1] = answer;
     d->sum = (tt_combination){.type = signature->type,
                               .op = signature->op,
                               .ranks = 2,
                               .source_count = 2,
-                              .destination_count = 1 + answers,
+                              .destination_count = answer ? 2 : 1,
                               .sources = d->terms,
                               .destinations = d->totals,
                               .final = true,
@@ -75,15 +81,15 @@ static void add_sum(duet *d, int out_block, bool answers)
 }
 
 /* The steps of plan/two_shot.c and plan/one_shot.c, with their lags. */
-static void compose(duet *d)
+static void compose_whole_tick(duet *d)
 {
     tt_kind kind = d->run->plan->key.kind;
     if (kind == TT_ALLREDUCE) {
-        add_sum(d, d->rank, true);
+        add_sum(d, d->slots[0], d->rank, d->slots[0]);
         add_copy(d, piece(d, TT_OUT, d->peer, 2), d->slots[1], true);
         add_copy(d, d->slots[1], piece(d, TT_IN, d->peer, 0), false);
     } else if (kind == TT_REDUCE_SCATTER) {
-        add_sum(d, 0, false);
+        add_sum(d, d->slots[0], 0, NULL);
         add_copy(d, d->slots[0], piece(d, TT_IN, d->peer, 0), false);
     } else {
         bool deals = kind == TT_ALLTOALL;
@@ -93,48 +99,105 @@ static void compose(duet *d)
     }
 }
 
-tt_duet_outcome tt_duet_try(tt_host *host, tt_run *run)
+/* The peer sends them in its previous tick, which needs nothing from this one. */
+static bool messages_have_come(duet *d)
 {
-    const tt_roster *roster = host->roster;
-    duet d = {.run = run, .rank = roster->rank, .peer = 1 - roster->rank};
-    tt_sender *outgoing = &host->links.senders[run->lane][d.peer];
-    tt_receiver *incoming = &host->links.receivers[run->lane][d.peer];
-    /* One for each stage after the first. */
-    uint32_t messages = run->plan->max_lag;
-    /* Loans save whole copies. */
-    if (run->tick < messages || run->lent || run->window ||
-        !tt_sender_has_cells(outgoing, messages))
-        return TT_DUET_DECLINED;
-
-    /* The peer sends these in its previous tick, which needs nothing from this one. */
-    tt_receiver ahead = *incoming;
-    for (uint32_t i = 0; i < messages; i++, ahead.received++) {
-        if (!tt_host_expect(&ahead, run->tag, d.peer, &run->stall))
-            return TT_DUET_WAITING;
-        d.cells[i] = tt_receiver_cell(&ahead);
-        if (d.cells[i]->carriage != TT_GIVEN)
-            return TT_DUET_DECLINED;
-        d.slots[i] = (char *)tt_receiver_data(&ahead);
+    tt_receiver ahead = *d->incoming;
+    for (uint32_t i = 0; i < d->messages; i++, ahead.received++) {
+        if (!tt_host_expect(&ahead, d->run->tag, d->peer, &d->run->stall))
+            return false;
+        d->cells[i] = tt_receiver_cell(&ahead);
+        if (d->cells[i]->offer != d->run->offer)
+            d->run->offer = 0;
+        if (d->cells[i]->carriage == TT_LENT)
+            continue;
+        d->slots[i] = (char *)tt_receiver_data(&ahead);
         tt_receiver_prefetch(&ahead, FIRST_BYTES);
     }
-    size_t bytes = run->layout.chunk * run->call->unit;
-    compose(&d);
-    host->arithmetic->weave(&d.weave, bytes);
+    return true;
+}
 
-    for (uint32_t i = 0; i < messages; i++) {
-        if (d.cells[i]->offer != run->offer)
-            run->offer = 0;
-        tt_sender_adopt(outgoing, d.cells[i]);
+static void post(const duet *d)
+{
+    tt_sender_post(d->outgoing, d->run->tag, d->run->offer);
+    tt_counter_add(&d->host->ledger->sent[TT_VIA_SHM], d->bytes);
+}
+
+static void consume(const duet *d)
+{
+    for (uint32_t i = 0; i < d->messages; i++)
+        tt_receiver_consume(d->incoming);
+    tt_counter_add(&d->host->ledger->received[TT_VIA_SHM], d->messages * d->bytes);
+    tt_wake(d->host->roster, d->peer);
+}
+
+/* The tick sends as many messages as it receives, in the slots that it was given. */
+static tt_duet_outcome play_whole_tick(duet *d)
+{
+    if (!tt_sender_has_cells(d->outgoing, d->messages))
+        return TT_DUET_DECLINED;
+    if (!messages_have_come(d))
+        return TT_DUET_WAITING;
+    for (uint32_t i = 0; i < d->messages; i++)
+        if (d->cells[i]->carriage != TT_GIVEN)
+            return TT_DUET_DECLINED;
+    compose_whole_tick(d);
+    d->host->arithmetic->weave(&d->weave, d->bytes);
+    for (uint32_t i = 0; i < d->messages; i++)
+        tt_sender_adopt(d->outgoing, d->cells[i]);
+    /* The slot that was adopted last goes first. */
+    for (uint32_t i = 0; i < d->messages; i++) {
+        tt_sender_begin(d->outgoing, d->bytes);
+        post(d);
     }
-    /* The last slot that was adopted goes first. */
-    for (uint32_t i = 0; i < messages; i++) {
-        tt_sender_begin(outgoing, bytes);
-        tt_sender_post(outgoing, run->tag, run->offer);
-    }
-    for (uint32_t i = 0; i < messages; i++)
-        tt_receiver_consume(incoming);
-    tt_wake(roster, d.peer);
-    tt_counter_add(&host->ledger->sent[TT_VIA_SHM], messages * bytes);
-    tt_counter_add(&host->ledger->received[TT_VIA_SHM], messages * bytes);
+    consume(d);
     return TT_DUET_PLAYED;
+}
+
+/* An all-reduce's tick after its first step, where that only lends the input. */
+static tt_duet_outcome play_after_loan(duet *d)
+{
+    const tt_roster *roster = d->host->roster;
+    if (!tt_sender_has_room(d->outgoing, d->bytes))
+        return TT_DUET_DECLINED;
+    if (!messages_have_come(d))
+        return TT_DUET_WAITING;
+    if (d->cells[0]->carriage != TT_LENT || d->cells[1]->carriage == TT_LENT)
+        return TT_DUET_DECLINED;
+    struct tt_import *pin;
+    uint32_t pinned = 0;
+    const void *lent = tt_loan_borrow(roster, &d->cells[0]->loan, d->peer, &pin, &pinned);
+    if (tt_loan_begin_reading(roster)) {
+        add_sum(d, lent, d->rank, tt_sender_begin(d->outgoing, d->bytes));
+        add_copy(d, piece(d, TT_OUT, d->peer, 2), d->slots[1], true);
+        d->host->arithmetic->weave(&d->weave, d->bytes);
+    }
+    bool intact = tt_loan_end_reading(roster);
+    if (pinned)
+        tt_import_unpin(pin);
+    if (!intact)
+        return TT_DUET_FAILED;
+    post(d);
+    if (d->cells[1]->carriage == TT_GIVEN)
+        tt_sender_adopt(d->outgoing, d->cells[1]);
+    consume(d);
+    return TT_DUET_PLAYED;
+}
+
+tt_duet_outcome tt_duet_try(tt_host *host, tt_run *run)
+{
+    bool after_loan = run->lent && run->step == 1 && run->plan->key.kind == TT_ALLREDUCE;
+    bool whole = !run->lent && run->step == 0;
+    if (run->tick < run->plan->max_lag || run->window || !(whole || after_loan))
+        return TT_DUET_DECLINED;
+    int peer = 1 - host->roster->rank;
+    duet d = {.host = host,
+              .run = run,
+              .outgoing = &host->links.senders[run->lane][peer],
+              .incoming = &host->links.receivers[run->lane][peer],
+              .messages = run->plan->max_lag, /* one for each stage after the first */
+              .bytes = run->layout.chunk * run->call->unit,
+              .rank = host->roster->rank,
+              .peer = peer};
+    return whole ? play_whole_tick(&d) : play_after_loan(&d);
 }

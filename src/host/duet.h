@@ -8,14 +8,15 @@
 
 typedef enum {
     TT_DUET_PLAYED,
-    TT_DUET_WAITING, /* run->stall says why */
-    TT_DUET_DECLINED /* the steps must run one by one */
+    TT_DUET_WAITING,  /* run->stall says why */
+    TT_DUET_DECLINED, /* the next step must run by itself */
+    TT_DUET_FAILED
 } tt_duet_outcome;
 
 /* The tick before which a run's pieces are all whole, if it suits a duet; otherwise 0. */
 uint64_t tt_duet_end(const tt_host *host, const tt_run *run);
 
-/* All of a tick before that one, or nothing. None of its steps has run. */
+/* All the remaining steps of a tick before that one, or none. */
 tt_duet_outcome tt_duet_try(tt_host *host, tt_run *run);
 
 #endif

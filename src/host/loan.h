@@ -5,7 +5,30 @@
 #ifndef TT_HOST_LOAN_H
 #define TT_HOST_LOAN_H
 
+#include "boot/import.h"
 #include "boot/roster.h"
+#include "link/lane.h"
+
+/* Where this process sees a lent buffer. Another process's adds to `pins`, for tt_import_unpin.
+ * NULL after raising a fault. */
+static inline const void *tt_loan_borrow(const tt_roster *roster, const tt_loan *loan, int lender,
+                                         struct tt_import **pins, uint32_t *pinned)
+{
+    if (tt_roster_same_process(roster, lender, roster->rank))
+        return loan->address;
+    const void *address =
+        tt_import_pin(tt_seat_process(&roster->seats[lender]), loan->place, &pins[*pinned]);
+    if (address) {
+        ++*pinned;
+        return address;
+    }
+    tt_fault fault =
+        tt_fault_from_error(TT_FAIL(TUTTI_ERR_PEER_LOST,
+                                    "rank %d was lost: its buffer went away during a call", lender),
+                            lender);
+    tt_roster_raise(roster, &fault);
+    return NULL;
+}
 
 /* False if the buffer must not be read. tt_loan_end_reading follows either way. */
 static inline bool tt_loan_begin_reading(const tt_roster *roster)

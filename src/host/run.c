@@ -147,16 +147,15 @@ tt_progress tt_run_advance(tt_host *host, tt_run *run)
     const tt_plan *plan = run->plan;
     tt_progress so_far = TT_BLOCKED;
     for (; run->tick < run->rounds + plan->max_lag; run->tick++, run->step = 0) {
-        if (run->tick < run->duet_end && run->step == 0) {
-            tt_duet_outcome outcome = tt_duet_try(host, run);
-            if (outcome == TT_DUET_WAITING)
-                return so_far;
-            if (outcome == TT_DUET_PLAYED) {
-                run->step = plan->step_count;
-                so_far = TT_MOVED;
-            }
-        }
         for (; run->step < plan->step_count; run->step++) {
+            tt_duet_outcome duet =
+                run->tick < run->duet_end ? tt_duet_try(host, run) : TT_DUET_DECLINED;
+            if (duet == TT_DUET_PLAYED) {
+                so_far = TT_MOVED;
+                break;
+            }
+            if (duet != TT_DUET_DECLINED)
+                return duet == TT_DUET_FAILED ? TT_FAILED : so_far;
             const tt_step *step = &plan->steps[run->step];
             /* Before its first round, this wraps around and is skipped too. */
             uint64_t round = run->tick - step->lag;

@@ -1,5 +1,4 @@
 /* Carries out one step of a plan over the lanes. */
-#include "boot/import.h"
 #include "host/loan.h"
 #include "host/state.h"
 #include "link/pace.h"
@@ -145,25 +144,6 @@ static bool lanes_have_room(const work *w)
     return true;
 }
 
-static const void *borrow(work *w, const tt_cell *cell, int lender)
-{
-    const tt_roster *roster = w->host->roster;
-    if (tt_roster_same_process(roster, lender, roster->rank))
-        return cell->loan.address;
-    const void *address = tt_import_pin(tt_seat_process(&roster->seats[lender]), cell->loan.place,
-                                        &w->host->pins[w->pinned]);
-    if (address) {
-        w->pinned++;
-        return address;
-    }
-    tt_fault fault =
-        tt_fault_from_error(TT_FAIL(TUTTI_ERR_PEER_LOST,
-                                    "rank %d was lost: its buffer went away during a call", lender),
-                            lender);
-    tt_roster_raise(roster, &fault);
-    return NULL;
-}
-
 static const void *message_data(work *w, tt_operand source)
 {
     if (is_remote(w, source)) {
@@ -177,7 +157,8 @@ static const void *message_data(work *w, tt_operand source)
     if (cell->offer != w->run->offer)
         w->run->offer = 0;
     if (cell->carriage == TT_LENT)
-        return borrow(w, cell, (int)source.index);
+        return tt_loan_borrow(w->host->roster, &cell->loan, (int)source.index, w->host->pins,
+                              &w->pinned);
     /* Adopted now, the slot takes this step's own message to that rank: an answer in place. */
     if (cell->carriage == TT_GIVEN && !w->mixes_widths)
         tt_sender_adopt(sender_of(w, source), cell);
@@ -215,8 +196,10 @@ static const void *lendable_buffer(const work *w)
     tt_operand first = w->sources[0];
     if (w->source_count == 1 && first.space <= TT_OUT)
         return is_wide(w, first) ? NULL : w->host->sources[0];
-    /* A streamed result would have to be fetched back from memory. */
-    return w->run->streaming ? NULL : local_address(w, w->destinations[0]);
+    /* A streamed result would have to be fetched back from memory. And a lent one's lines must be
+     * won back before the next call writes them, which costs a pair more than a given slot. */
+    bool is_pair = !w->spanning && w->host->roster->size == 2;
+    return w->run->streaming || is_pair ? NULL : local_address(w, w->destinations[0]);
 }
 
 static bool can_address(const work *w, int reader, tt_region_place *place)

@@ -41,6 +41,11 @@ static void alike(const rank_context *self)
     sweep(self->comm, 1 + self->mode, &memory_guarded);
 }
 
+static void both_lend(const rank_context *self)
+{
+    sweep(self->comm, 6, &memory_library);
+}
+
 static void one_lends(const rank_context *self)
 {
     sweep(self->comm, 3, self->rank == 0 ? &memory_library : &memory_heap);
@@ -84,9 +89,10 @@ static void streamed(const rank_context *self)
 int main(void)
 {
     ranks_run_both(2, alike, NULL);
+    ranks_run(2, AS_PROCESSES, both_lend, NULL);
     ranks_run(2, AS_PROCESSES, one_lends, NULL);
     ranks_run_with(&(rank_options){2, AS_PROCESSES, .unjoined = true}, one_goes_step_by_step);
     ranks_run(2, AS_PROCESSES, grouped_with_sends, NULL);
-    ranks_run(2, AS_PROCESSES, streamed, NULL);
+    ranks_run_both(2, streamed, NULL);
     return 0;
 }
