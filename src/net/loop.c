@@ -15,7 +15,7 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static TAILQ_HEAD(timer_list, tt_watch) timers = TAILQ_HEAD_INITIALIZER(timers); /* soonest first */
 
 static struct {
-    enum { ABSENT, RUNNING, BEING_JOINED } state;
+    enum { ABSENT, STARTING, RUNNING, BEING_JOINED } state;
     pthread_t thread;
     tt_descriptor events;
     tt_descriptor bell;
@@ -109,6 +109,8 @@ static void dismantle(void)
 static void *run(void *unused)
 {
     tt_loop_lock();
+    loop.state = RUNNING;
+    pthread_cond_broadcast(&changed);
     while (loop.holders > 0) {
         serve_event();
         serve_timer();
@@ -136,9 +138,13 @@ tutti_status tt_loop_hold(void)
             dismantle();
             return status;
         }
-        loop.state = RUNNING;
+        loop.state = STARTING;
     }
     loop.holders++;
+    /* Whoever makes an id often forks next. A thread that is still starting may then be inside the
+     * allocator, and AddressSanitizer's would stay locked in the child. */
+    while (loop.state == STARTING)
+        pthread_cond_wait(&changed, &lock);
     return TUTTI_OK;
 }
 

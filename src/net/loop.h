@@ -13,7 +13,7 @@ void tt_loop_unlock(void);
 /* Changes in a forked child, where what the parent began is dead but can still be freed. */
 unsigned tt_loop_epoch(void);
 
-/* The thread runs while anybody holds it. */
+/* The thread runs while anybody holds it. This may unlock for a while. */
 tutti_status tt_loop_hold(void);
 void tt_loop_release_and_unlock(unsigned epoch_of_hold);
 
