@@ -6,7 +6,7 @@
 #define MAX_STREAMING_RANKS 8 /* each has some cache of its own */
 
 #define LONG_CALL_BYTES ((size_t)1 << 20)
-#define NETWORK_PIECES 8
+#define ONE_WAY_PIECES 8 /* a lane of sends holds this many, so they need not wait */
 #define MIN_NETWORK_PIECE ((size_t)64 << 10)
 
 static bool wants_streaming(const tt_host *host, const tt_call *call, const tt_plan *plan)
@@ -27,13 +27,11 @@ static bool wants_streaming(const tt_host *host, const tt_call *call, const tt_p
  * cut into a few, and its two copies overlap. */
 static size_t one_way_piece(size_t bytes, bool remote)
 {
-    if (remote)
-        return TT_MAX(TT_ROUND_UP(bytes / NETWORK_PIECES, TT_PAGE), MIN_NETWORK_PIECE);
     /* That idle time and the messages' fixed costs add up to least near this square root. */
-    size_t piece = TT_MIN_ONE_WAY_PIECE;
-    for (size_t pieces = bytes / piece; pieces >= 4; pieces /= 4)
-        piece *= 2;
-    return piece;
+    size_t least = remote ? MIN_NETWORK_PIECE : TT_MIN_ONE_WAY_PIECE;
+    for (size_t pieces = bytes / least; !remote && pieces >= 4; pieces /= 4)
+        least *= 2;
+    return TT_MAX(TT_DIVIDE_UP(bytes, (size_t)ONE_WAY_PIECES * TT_PAGE) * TT_PAGE, least);
 }
 
 static size_t message_bytes_for(const tt_host *host, const tt_call *call, const tt_plan *plan)
