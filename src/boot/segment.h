@@ -96,7 +96,8 @@ typedef struct {
 #define TT_MEETING_FAILED UINT32_C(0x80000000)
 
 typedef struct {
-    /* These two keep their place in every version, so that unlike versions can tell each other. */
+    /* These two keep their place in every version, so that unlike versions can tell each other.
+     * A release that changes the segment's layout, or how calls are cut, needs a new version. */
     uint64_t version;
     _Atomic uint64_t other_version; /* a refused process's version << 32 | its rank */
 

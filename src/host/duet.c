@@ -186,7 +186,8 @@ static tt_duet_outcome play_after_loan(duet *d)
 
 tt_duet_outcome tt_duet_try(tt_host *host, tt_run *run)
 {
-    bool after_loan = run->lent && run->step == 1 && run->plan->key.kind == TT_ALLREDUCE;
+    bool has_answers = run->plan->key.kind == TT_ALLREDUCE;
+    bool after_loan = run->lent && run->step == 1 && has_answers;
     bool whole = !run->lent && run->step == 0;
     if (run->tick < run->plan->max_lag || run->window || !(whole || after_loan))
         return TT_DUET_DECLINED;
@@ -195,7 +196,7 @@ tt_duet_outcome tt_duet_try(tt_host *host, tt_run *run)
               .run = run,
               .outgoing = &host->links.senders[run->lane][peer],
               .incoming = &host->links.receivers[run->lane][peer],
-              .messages = run->plan->max_lag, /* one for each stage after the first */
+              .messages = has_answers ? 2 : 1,
               .bytes = run->layout.chunk * run->call->unit,
               .rank = host->roster->rank,
               .peer = peer};

@@ -140,33 +140,41 @@ static bool leave_window(const tt_host *host, tt_run *run)
     return true;
 }
 
+/* A duet takes the tick's other steps along. */
+static tt_progress try_step(tt_host *host, tt_run *run, const tt_step *step, uint64_t round)
+{
+    switch (run->tick < run->duet_end ? tt_duet_try(host, run) : TT_DUET_DECLINED) {
+    case TT_DUET_PLAYED:
+        run->step = run->plan->step_count - 1;
+        return TT_MOVED;
+    case TT_DUET_WAITING:
+        return TT_BLOCKED;
+    case TT_DUET_FAILED:
+        return TT_FAILED;
+    case TT_DUET_DECLINED:
+        break;
+    }
+    if (TT_UNLIKELY(run->window) && !run->window->enter(run->window, round)) {
+        run->stall.peer = -1;
+        run->stall.refused = 0;
+        return TT_BLOCKED;
+    }
+    return TT_UNLIKELY(host->remote) ? tt_step_try_spanning(host, run, step, round)
+                                     : tt_step_try(host, run, step, round);
+}
+
 tt_progress tt_run_advance(tt_host *host, tt_run *run)
 {
     const tt_plan *plan = run->plan;
     tt_progress so_far = TT_BLOCKED;
     for (; run->tick < run->rounds + plan->max_lag; run->tick++, run->step = 0) {
         for (; run->step < plan->step_count; run->step++) {
-            tt_duet_outcome duet =
-                run->tick < run->duet_end ? tt_duet_try(host, run) : TT_DUET_DECLINED;
-            if (duet == TT_DUET_PLAYED) {
-                so_far = TT_MOVED;
-                break;
-            }
-            if (duet != TT_DUET_DECLINED)
-                return duet == TT_DUET_FAILED ? TT_FAILED : so_far;
             const tt_step *step = &plan->steps[run->step];
             /* Before its first round, this wraps around and is skipped too. */
             uint64_t round = run->tick - step->lag;
             if (round >= run->rounds)
                 continue;
-            if (TT_UNLIKELY(run->window) && !run->window->enter(run->window, round)) {
-                run->stall.peer = -1;
-                run->stall.refused = 0;
-                return so_far;
-            }
-            tt_progress progress = TT_UNLIKELY(host->remote)
-                                       ? tt_step_try_spanning(host, run, step, round)
-                                       : tt_step_try(host, run, step, round);
+            tt_progress progress = try_step(host, run, step, round);
             if (progress != TT_MOVED)
                 return progress == TT_FAILED ? TT_FAILED : so_far;
             so_far = TT_MOVED;

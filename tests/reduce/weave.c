@@ -41,14 +41,15 @@ static void fill(buffers *b, tutti_dtype type, size_t count)
     }
 }
 
-static void expect_sum(buffers *b, const tt_combination *sum, const size_t *totals)
+static void expect_sum(buffers *b, const tt_combination *sum, const size_t totals[2])
 {
     for (size_t at = 0; at < b->bytes / facts_of(sum->type)->size; at++) {
         uint64_t terms[] = {element_get(sum->sources[0], at, sum->type),
                             element_get(sum->sources[1], at, sum->type)};
         uint64_t total = reference_reduce(sum->type, sum->op, terms, NULL, 2);
-        for (int d = 0; d < sum->destination_count; d++)
-            element_set(wanted_of(b, totals[d]), at, sum->type, total);
+        element_set(wanted_of(b, totals[0]), at, sum->type, total);
+        if (sum->destination_count == 2)
+            element_set(wanted_of(b, totals[1]), at, sum->type, total);
     }
 }
 
