@@ -30,7 +30,8 @@ typedef struct {
     uint64_t due_tag;   /* ... in place of this one ... */
     uint64_t due_bytes; /* ... which includes this size */
     int32_t peer;       /* whom it waits for, or -1 if that is not known */
-    uint32_t refused;   /* it met a message of another call, and will not go on */
+    uint16_t refused;   /* it met a message of another call, and will not go on */
+    uint16_t sending;   /* what it has sent may still be crossing the network */
 } tt_stall;
 
 typedef enum { TT_STALL_HOST, TT_STALL_GPU, TT_STALL_SOURCES } tt_stall_source;

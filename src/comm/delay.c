@@ -9,6 +9,8 @@
 
 /* One block reports a kernel's wait, while another may have work and be kept from running. */
 #define TICKS_FOR_A_BUSY_GPU (5 * TT_SECOND / TT_CONTROL_TICK)
+/* Data that has reached a machine may still be with one of its threads. Looks are 20 ms apart. */
+#define LOOKS_FOR_A_NETWORK 10
 
 static bool is_waiting(const tutti_comm *comm, int rank, tt_wait *wait)
 {
@@ -42,17 +44,19 @@ static int next_in_chain(const tutti_comm *comm, const tt_wait *wait, tt_wait *n
 }
 
 /* Whether a stall is the one that was noted, and has been confirmed since. If not, notes it. */
-static bool has_persisted(tt_wait *noted, const tt_wait *wait)
+static bool has_persisted(const tt_roster *roster, tt_wait *noted, const tt_wait *wait)
 {
     uint64_t grace = wait->source == TT_STALL_GPU ? TICKS_FOR_A_BUSY_GPU : 0;
+    grace += roster->overlay ? LOOKS_FOR_A_NETWORK : 0;
     if (noted->stall.since == wait->stall.since && noted->source == wait->source)
         return tt_wait_confirmed(wait, noted->stall.reports + grace);
     *noted = *wait;
     return false;
 }
 
-/* A circle is real only if all its members were in their stalls at one moment, and every one has
- * looked again since; so any change starts the count afresh for all. */
+/* A circle is real only if all its members were in their stalls at one moment, with nothing on its
+ * way to each other, and every one has looked again since; so any change starts the count afresh
+ * for all. */
 static void check_for_deadlock(tutti_comm *comm, const tt_wait *own)
 {
     tt_peer_watch *peers = comm->monitor.peers;
@@ -67,8 +71,9 @@ static void check_for_deadlock(tutti_comm *comm, const tt_wait *own)
     int rank = comm->rank;
     for (int links = 0; rank >= 0 && !tt_rank_set_has(circle, rank); links++) {
         tt_rank_set_add(circle, rank);
-        unchanged &= peers[rank].in_cycle.stall.since == wait.stall.since;
-        confirmed &= has_persisted(&peers[rank].in_cycle, &wait);
+        const tt_stall *noted = &peers[rank].in_cycle.stall;
+        unchanged &= noted->since == wait.stall.since && !noted->sending && !wait.stall.sending;
+        confirmed &= has_persisted(&comm->roster, &peers[rank].in_cycle, &wait);
         tt_wait current = wait;
         rank = next_in_chain(comm, &current, &wait);
         if (links < MAX_LINKS_SHOWN) {
@@ -79,7 +84,7 @@ static void check_for_deadlock(tutti_comm *comm, const tt_wait *own)
             tt_text_add(&verdict.text, ", and so on");
         }
     }
-    if (rank == comm->rank && confirmed)
+    if (rank == comm->rank && unchanged && confirmed)
         tt_verdict_raise(&verdict, &comm->roster);
     if (rank != comm->rank || !unchanged) {
         TT_EACH_RANK (member, circle)

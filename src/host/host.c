@@ -1,7 +1,11 @@
+#include "base/clock.h"
 #include "boot/history.h"
 #include "host/costs.h"
 #include "host/loan.h"
 #include "host/small.h"
+
+/* Asking whether data has arrived costs system calls or messages, and most waits end sooner. */
+#define ASK_NETWORK_AFTER (100 * TT_MILLISECOND)
 
 size_t tt_host_link_bytes(int ranks)
 {
@@ -111,6 +115,8 @@ tutti_status tt_host_fail(const tt_host *host)
 void tt_host_report(tt_host *host, const tt_span *span, tt_work work, tt_stall *stall)
 {
     stall->call = work.calls->signature;
+    stall->sending = host->remote && (tt_now() - host->waiter.since < ASK_NETWORK_AFTER ||
+                                      tt_remote_is_sending(host->remote));
     tt_waiter_report(&host->waiter, stall);
     tt_ledger_publish_wait(host->ledger, span, work, stall->peer);
 }

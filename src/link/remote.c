@@ -114,6 +114,14 @@ bool tt_remote_may_sleep(tt_remote *remote)
     return true;
 }
 
+bool tt_remote_is_sending(tt_remote *remote)
+{
+    for (tt_lane_kind kind = 0; kind < TT_REMOTE_LANES; kind++)
+        if (remote->unsent[kind] > 0)
+            return true;
+    return !remote->halted && remote->type->undelivered(remote->carrier) >= 0;
+}
+
 /* ---- The keeper's side. `attended` is only a hint, so it is relaxed; the lock orders. ---- */
 
 static bool is_attended(tt_remote *remote)

@@ -34,6 +34,9 @@ bool tt_remote_progress(tt_remote *remote, int awaited);
 /* True if the thread may sleep on its bell, which the network will then ring. */
 bool tt_remote_may_sleep(tt_remote *remote);
 
+/* Whether anything that was sent, credits included, may not have reached its peer yet. */
+bool tt_remote_is_sending(tt_remote *remote);
+
 /* ---- Lanes. A failure is raised on the roster, and looks like a lane that is not ready. ---- */
 
 /* Made on first use. NULL if memory is short. */

@@ -6,7 +6,7 @@
 #define PATIENCE_TEXT "3"
 #define PATIENCE 3.0
 
-enum { BUSY, MENDED };
+enum { BUSY, MENDED, LOSSY };
 
 static int host_count;
 
@@ -78,6 +78,32 @@ static void a_short_cut_does_no_harm(const rank_context *self)
     job_finish(comm);
 }
 
+/* While long packets are lost, each rank waits for the other, and their pulses say so. */
+static void data_on_its_way_is_no_deadlock(const rank_context *self)
+{
+    if (self->rank == 2) {
+        scene_await(self, BUSY, 2);
+        hosts_shell(HOSTS_SWITCH, "ip link set port1 mtu 1000");
+        scene_raise(self, LOSSY);
+        sleep_ms(2500);
+        hosts_shell(HOSTS_SWITCH, "ip link set port1 mtu 1500");
+        return;
+    }
+    tutti_comm *comm = job_join_by_id(self, self->rank, 2);
+    CHECK_OK(job_exchange(comm));
+    scene_raise(self, BUSY);
+    scene_await(self, LOSSY, 1);
+    char question[1100] = {0}; /* one packet, since a batch of them passes any port */
+    if (self->rank == 0) {
+        CHECK_OK(tutti_send(comm, question, sizeof question, TUTTI_U8, 1, TUTTI_HOST));
+        CHECK_OK(tutti_recv(comm, question, 1, TUTTI_U8, 1, TUTTI_HOST));
+    } else {
+        CHECK_OK(tutti_recv(comm, question, sizeof question, TUTTI_U8, 0, TUTTI_HOST));
+        CHECK_OK(tutti_send(comm, question, 1, TUTTI_U8, 0, TUTTI_HOST));
+    }
+    job_finish(comm);
+}
+
 static void only_a_majority_goes_on(const rank_context *self)
 {
     set_setting("TUTTI_PEER_TIMEOUT", PATIENCE_TEXT);
@@ -134,6 +160,7 @@ int main(void)
         {the_other_side_is_named, 4, 4, RANK(0)},
         {the_other_side_is_named, 3, 6, RANK(1)},
         {a_short_cut_does_no_harm, 3, 4, RANK(0)},
+        {data_on_its_way_is_no_deadlock, 2, 2, 0},
         {only_a_majority_goes_on, 5, 5, RANK(0) | RANK(3)},
         {only_a_majority_goes_on, 3, 6, RANK(2)},
         {only_a_majority_goes_on, 4, 4, RANK(1) | RANK(2)},
