@@ -51,6 +51,7 @@ static void killed_at_end_of_chain(const rank_context *self)
 static void poll_finds_a_death(const rank_context *self)
 {
     CHECK_OK(checked_sum(self->comm, 7));
+    ranks_meet(self); /* a death that is found also ends the sum of a slower rank */
     if (self->rank == 0)
         raise(SIGKILL);
     CHECK_FAULT(self->comm, poll_until_failure(self->comm), TUTTI_ERR_PEER_LOST, RANK(0), KILLED);
