@@ -252,15 +252,24 @@ static const tt_run *first_run(const tt_host *host)
     return &((const tt_track *)host->tracks.data)->run;
 }
 
+/* As tt_host_pause. A provider can forbid sleep for ever, so such a wait is still reported: only
+ * that lets the monitor end it. */
+static bool pause_with_network(tt_host *sleeper)
+{
+    if (sleeper->remote) {
+        tt_waiter_count_poll(&sleeper->waiter);
+        if (sleeper->waiter.sleepy && !tt_remote_may_sleep(sleeper->remote)) {
+            sched_yield();
+            return true;
+        }
+    }
+    return tt_host_pause(sleeper, first_run(sleeper)->call, &first_run(sleeper)->stall);
+}
+
 static void pause_all(const tt_host_batch *batches, size_t count, tt_host *sleeper)
 {
     sleeper->waiter.max_nap = count > 1 ? NAP_BETWEEN_COMMUNICATORS : 0;
-    if (sleeper->remote) {
-        tt_waiter_count_poll(&sleeper->waiter);
-        if (sleeper->waiter.sleepy && !tt_remote_may_sleep(sleeper->remote))
-            return;
-    }
-    bool is_long = tt_host_pause(sleeper, first_run(sleeper)->call, &first_run(sleeper)->stall);
+    bool is_long = pause_with_network(sleeper);
     int64_t since = sleeper->waiter.since;
     for (size_t i = 0; i < count; i++) {
         tt_host *host = batches[i].host;

@@ -150,8 +150,9 @@ static void be_the_peer(const rank_context *self)
             CHECK_STATUS(status, TUTTI_ERR_PEER_LOST);
         /* The other may say that what it could not allocate was for its link to this one. */
         const char *text = tutti_last_error();
-        CHECK(!(ranks_named_in(text) & RANK(self->rank)) ||
-              (ranks_use_network() && strstr(text, "rank 0 failed: cannot ")));
+        if ((ranks_named_in(text) & RANK(self->rank)) &&
+            !(ranks_use_network() && strstr(text, "rank 0 failed: cannot ")))
+            FAIL("the wrong rank is named in \"%s\"", text);
     }
     let_go(&waiting.own);
 }

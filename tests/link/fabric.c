@@ -97,6 +97,21 @@ static void locked_memory_runs_out(const rank_context *self)
     tutti_destroy(comm);
 }
 
+/* libfabric 1.17 can get into this state when a peer goes while a connection is half made. */
+static void a_sleepless_wait_ends(const rank_context *self)
+{
+    const char *words = self->argument;
+    bool leaves = strstr(words, "lost") != NULL;
+    strict->forbids_sleep = true;
+    tutti_comm *comm = join(self);
+    if (self->rank == 0)
+        CHECK_REFUSED(tutti_barrier(comm, TUTTI_HOST),
+                      leaves ? TUTTI_ERR_PEER_LOST : TUTTI_ERR_TIMEOUT, words);
+    if (!leaves)
+        ranks_meet(self);
+    tutti_destroy(comm);
+}
+
 static void with_libfabric(void)
 {
     traffic_check_lanes();
@@ -120,6 +135,9 @@ static void with_strict_provider(void)
     traffic_run_unjoined(2, meets_all_demands, NULL);
     traffic_run_unjoined(5, meets_all_demands, NULL);
     traffic_run_unjoined(2, locked_memory_runs_out, NULL);
+    traffic_run_unjoined(2, a_sleepless_wait_ends, "rank 1 was lost");
+    set_variable("TUTTI_TIMEOUT", "3");
+    traffic_run_unjoined(2, a_sleepless_wait_ends, "for rank 1");
 }
 
 int main(void)

@@ -202,7 +202,7 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
 static int open_completions(struct fid_domain *domain, struct fi_cq_attr *wanted,
                             struct fid_cq **result, void *context)
 {
-    if (wanted->wait_obj != FI_WAIT_NONE)
+    if (wanted->wait_obj != FI_WAIT_NONE && !strict_provider_counts.forbids_sleep)
         return -FI_ENOSYS;
     CHECK(wanted->format == FI_CQ_FORMAT_MSG && wanted->size >= 2 * (size_t)QUEUE_ENTRIES);
     CHECK(real_domain.cq_open(domain, wanted, result, context) == 0);
@@ -221,11 +221,19 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
     return 0;
 }
 
+static int try_wait(struct fid_fabric *fabric, struct fid **queues, int count)
+{
+    (void)fabric, (void)queues, (void)count;
+    CHECK(strict_provider_counts.forbids_sleep);
+    return -FI_EAGAIN;
+}
+
 int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
     (void)attr;
     CHECK(REAL(fi_fabric)(real_offers->fabric_attr, fabric, context) == 0);
     OVERRIDE((*fabric)->ops, fabric, domain, open_domain);
+    (*fabric)->ops->trywait = try_wait;
     return 0;
 }
 

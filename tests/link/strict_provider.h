@@ -9,7 +9,10 @@ typedef struct {
     _Atomic int open_regions;
     _Atomic long refusals;
     _Atomic long forgeries;
-    _Atomic bool out_of_locked_memory; /* the test's switch */
+
+    /* The test's switches. */
+    _Atomic bool out_of_locked_memory;
+    _Atomic bool forbids_sleep; /* it has a descriptor, but fi_trywait always says "again" */
 } strict_counts;
 
 extern strict_counts strict_provider_counts;
