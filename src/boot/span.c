@@ -217,6 +217,12 @@ static void write_off_the_lost(const tt_attendance *self)
     }
 }
 
+static tutti_status give_up_linking(const tt_attendance *self)
+{
+    tt_roster_raise(self->roster, self->fault);
+    return tt_roster_error(self->roster);
+}
+
 tutti_status tt_span_link(tt_attendance *self)
 {
     const tt_invitation *invitation = self->invitation;
@@ -229,14 +235,16 @@ tutti_status tt_span_link(tt_attendance *self)
          * knows more of the trouble, and speaks first. */
         bool reached = tt_overlay_next_unreached(roster->overlay, 0) < 0;
         if (invitation->hopeless(invitation->context, reached, self->fault) ||
-            tt_attendance_is_overdue(self, reached ? TT_SECOND : 0)) {
-            tt_roster_raise(roster, self->fault);
-            return tt_roster_error(roster);
-        }
+            tt_attendance_is_overdue(self, reached ? TT_SECOND : 0))
+            return give_up_linking(self);
         failed_at = tt_roster_failed(roster) ? (failed_at ? failed_at : self->waited) : 0;
         if (failed_at && self->waited - failed_at >= FAULT_GRACE)
             return invitation->fate_elsewhere ? TUTTI_OK : tt_roster_error(roster);
     }
+    /* One that gave up before it reached anybody could not say why, and is not the cause. */
+    if (tt_overlay_has_dropout(roster->overlay) &&
+        invitation->hopeless(invitation->context, false, self->fault))
+        return give_up_linking(self);
     return TUTTI_OK;
 }
 

@@ -22,6 +22,8 @@ tutti_test(faults_allocations SOURCES allocations.c LIBRARIES tutti_static test_
 foreach(function malloc calloc realloc aligned_alloc memfd_create mmap pthread_create)
   target_link_options(test_faults_allocations PRIVATE LINKER:--wrap=${function})
 endforeach()
+tutti_test(faults_unreached SOURCES unreached.c LIBRARIES tutti_static test_faults LABELS faults)
+target_link_options(test_faults_unreached PRIVATE LINKER:--wrap=accept4)
 
 # The library again, with another version number in the one file that compares them.
 set(segment_source ${PROJECT_SOURCE_DIR}/src/boot/segment.c)

@@ -177,6 +177,18 @@ int tt_overlay_next_unreached(tt_overlay *overlay, int from)
     return next;
 }
 
+bool tt_overlay_has_dropout(tt_overlay *overlay)
+{
+    bool found = false;
+    tt_switchboard_lock();
+    for (int i = 0; i < overlay->neighbour_count; i++) {
+        const tt_peer *peer = &overlay->peers[overlay->neighbours[i]];
+        found |= peer->state == TT_SEAT_VANISHED && peer->level == 0;
+    }
+    tt_switchboard_unlock();
+    return found;
+}
+
 void tt_overlay_describe_tries(tt_overlay *overlay, int rank, tt_text *text)
 {
     char tries[TT_ERROR_BYTES / 2] = "";

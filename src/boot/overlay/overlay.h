@@ -33,7 +33,10 @@ bool tt_overlay_await_links(tt_overlay *overlay);
 /* A neighbour that this rank has yet to reach, from rank `from` on; or -1. */
 int tt_overlay_next_unreached(tt_overlay *overlay, int from);
 
-/* Appends the addresses that were tried for such a neighbour. */
+/* Whether a neighbour has vanished without saying that it had reached its own. */
+bool tt_overlay_has_dropout(tt_overlay *overlay);
+
+/* Appends the addresses that were tried for an unreached neighbour. */
 void tt_overlay_describe_tries(tt_overlay *overlay, int rank, tt_text *text);
 
 /* Tells everybody that the rank will never come. `state` is TT_SEAT_DEAD or TT_SEAT_VANISHED. */
