@@ -216,7 +216,8 @@ static void *open_message(const work *w, tt_operand destination)
 {
     if (is_remote(w, destination)) {
         w->run->lent |= w->loan != NULL;
-        return tt_remote_begin(remote_lane_of(w, destination), w->bytes, w->loan, w->round);
+        return tt_remote_begin(remote_lane_of(w, destination), w->bytes, w->loan, w->round,
+                               w->run->rounds);
     }
     tt_sender *lane = sender_of(w, destination);
     tt_loan loan = {w->loan};

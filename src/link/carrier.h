@@ -27,6 +27,7 @@ typedef struct tt_parcel {
     int peer;
     uint8_t memory; /* tutti_memory: where `data` is; the host, unless `moves_gpu_memory` */
     bool lent;      /* the caller's buffer; other data is in memory that lasts until `close` */
+    bool whole;     /* its call has a single round */
     bool finished;  /* see tt_remote_finish */
 } tt_parcel;
 

@@ -62,7 +62,8 @@ bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes);
 
 /* After tt_remote_has_room: starts a message, and returns where to write it. With a `loan`, which
  * is then sent as it is, that is NULL. */
-void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *loan, uint64_t round);
+void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *loan, uint64_t round,
+                      uint64_t rounds);
 void tt_remote_post(tt_remote_lane *lane, uint64_t tag, uint32_t offer);
 
 /* Those of this round, and of earlier ones. */

@@ -76,7 +76,8 @@ bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes)
     return departure->slot != NULL;
 }
 
-void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *loan, uint64_t round)
+void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *loan, uint64_t round,
+                      uint64_t rounds)
 {
     tt_departure *departure = next_departure(lane);
     if (loan)
@@ -90,7 +91,8 @@ void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *loan, uint
                                     .data = loan ? loan : place,
                                     .peer = lane->link->peer,
                                     .memory = TUTTI_MEMORY_HOST,
-                                    .lent = loan != NULL};
+                                    .lent = loan != NULL,
+                                    .whole = rounds == 1};
     return place;
 }
 

@@ -34,6 +34,7 @@ static void post(tt_carrier *carrier, tt_parcel *parcel)
 static bool flush(tt_carrier *carrier)
 {
     bool moved = false;
+    carrier->in_burst = false;
     for (tt_line *line; (line = carrier->dirty);) {
         carrier->dirty = line->next_dirty;
         line->dirty = false;

@@ -112,6 +112,7 @@ struct tt_carrier {
     int favourite_count;
     int full_lines;
     bool has_dead_lines;
+    bool in_burst;          /* a long message has been posted since the last flush */
     unsigned hinted_passes; /* since the poller was last asked */
     uint64_t uses;
     uint64_t uses_at_tick;

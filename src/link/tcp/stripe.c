@@ -139,7 +139,10 @@ tt_parcel *tt_stripe_post(tt_carrier *carrier, tt_route *route, tt_parcel *parce
         return parcel;
     if (!route->has_dialled_stripes && ++route->long_messages >= STRIPES_AFTER)
         dial_stripes(carrier, route);
-    int index = pick_stripe(carrier, route);
+    /* It may be the only one, which this thread would just wait for: porters add only delay. */
+    bool is_alone = parcel->whole && !carrier->in_burst;
+    carrier->in_burst = true;
+    int index = is_alone ? -1 : pick_stripe(carrier, route);
     if (index < 0)
         return parcel;
     tt_stripe *stripe = route->stripes[true][index];
