@@ -8,6 +8,7 @@
 
 #define DRIVER_LIBRARY "libcuda.so.1"
 #define OLDEST_MAJOR 8
+#define MAX_EMBEDDED_COPY 1024
 
 #define DECLARE(name, ...) static int (*(name))(__VA_ARGS__);
 TT_CUDA_FUNCTIONS(DECLARE)
@@ -222,6 +223,24 @@ bool tt_cuda_copies_in_order(const void *start, size_t bytes)
 tutti_status tt_cuda_copy(void *to, const void *from, size_t bytes, void *stream)
 {
     return checked(cuMemcpyAsync(to, from, bytes, stream), "copy memory");
+}
+
+/* The driver hands a short copy to the compute engine, unless it has several rows. */
+tutti_status tt_cuda_copy_out_of_turn(void *to, const void *from, size_t bytes, void *stream)
+{
+    if (bytes < 2 || bytes > MAX_EMBEDDED_COPY)
+        return tt_cuda_copy(to, from, bytes, stream);
+    size_t half = bytes / 2;
+    /* An odd length takes two copies, a byte apart. */
+    for (size_t start = 0; start <= bytes % 2; start++) {
+        tt_cuda_row_copy copy = {
+            {.memory = TT_CUDA_ANY_MEMORY, .address = (const char *)from + start, .pitch = half},
+            {.memory = TT_CUDA_ANY_MEMORY, .address = (char *)to + start, .pitch = half},
+            half,
+            2};
+        TT_TRY(checked(cuMemcpy2DAsync_v2(&copy, stream), "copy memory"));
+    }
+    return TUTTI_OK;
 }
 
 bool tt_cuda_is_exportable(const void *address)

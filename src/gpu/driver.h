@@ -63,6 +63,9 @@ bool tt_cuda_can_address(const void *address);
 bool tt_cuda_copies_in_order(const void *start, size_t bytes);
 tutti_status tt_cuda_copy(void *to, const void *from, size_t bytes, void *stream);
 
+/* From pinned memory to the GPU's, without the turn on a shared GPU that a short copy takes. */
+tutti_status tt_cuda_copy_out_of_turn(void *to, const void *from, size_t bytes, void *stream);
+
 /* Whether other processes and peer devices could map the allocation. */
 bool tt_cuda_is_exportable(const void *address);
 

@@ -18,6 +18,22 @@ typedef struct {
     uint64_t unused[2];
 } tt_cuda_memory_operation;
 
+typedef struct {
+    size_t unused_origin[2];
+    int memory;
+    const void *unused_host;
+    const void *address;
+    void *unused_array;
+    size_t pitch;
+} tt_cuda_rows;
+
+typedef struct {
+    tt_cuda_rows from;
+    tt_cuda_rows to;
+    size_t row_bytes;
+    size_t rows;
+} tt_cuda_row_copy;
+
 enum {
     TT_CUDA_OUT_OF_MEMORY = 2,
     TT_CUDA_NOT_READY = 600,
@@ -34,6 +50,7 @@ enum {
     TT_CUDA_POINTER_EXPORTABLE = 10,
     TT_CUDA_HOST_MEMORY = 1,
     TT_CUDA_DEVICE_MEMORY = 2,
+    TT_CUDA_ANY_MEMORY = 4,
 
     TT_CUDA_WAIT_32 = 1,
     TT_CUDA_WRITE_32 = 2,
@@ -77,6 +94,7 @@ enum {
     X(cuMemFree_v2, void *memory)                                                                  \
     X(cuMemsetD8Async, void *memory, unsigned char value, size_t bytes, void *stream)              \
     X(cuMemcpyAsync, void *to, const void *from, size_t bytes, void *stream)                       \
+    X(cuMemcpy2DAsync_v2, const tt_cuda_row_copy *copy, void *stream)                              \
     X(cuMemGetAddressRange_v2, void **base, size_t *bytes, const void *address)                    \
     X(cuMemHostRegister_v2, void *memory, size_t bytes, unsigned flags)                            \
     X(cuMemHostUnregister, void *memory)                                                           \

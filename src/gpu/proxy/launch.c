@@ -131,13 +131,6 @@ static size_t list_copies(const tt_job *job, tt_space space, tt_gpu_errand *copi
     return count;
 }
 
-static tutti_status enqueue_copies(const tt_gpu_errand *copies, size_t count, void *stream)
-{
-    for (size_t i = 0; i < count; i++)
-        TT_TRY(tt_cuda_copy(copies[i].to, copies[i].from, copies[i].bytes, stream));
-    return TUTTI_OK;
-}
-
 static tutti_status submit_with_copies(tt_proxy *proxy, tt_job *job, const outline *plan)
 {
     tt_gpu_errand before[MAX_STREAM_COPIES + 1];
@@ -146,10 +139,13 @@ static tutti_status submit_with_copies(tt_proxy *proxy, tt_job *job, const outli
     size_t after_count = list_copies(job, TT_OUT, after);
     bool guarded = job->guarded;
     tt_proxy_submit(proxy, job);
-    TT_TRY(enqueue_copies(before, before_count, plan->stream));
+    for (const tt_gpu_errand *copy = before; copy < before + before_count; copy++)
+        TT_TRY(tt_cuda_copy(copy->to, copy->from, copy->bytes, plan->stream));
     TT_TRY(tt_cuda_hand_over(&plan->mailbox->arrival, plan->job, &plan->mailbox->go,
                              TT_GPU_JOB_OVER, plan->stream));
-    TT_TRY(enqueue_copies(after, after_count, plan->stream));
+    for (const tt_gpu_errand *copy = after; copy < after + after_count; copy++)
+        TT_TRY((guarded ? tt_cuda_copy : tt_cuda_copy_out_of_turn)(copy->to, copy->from,
+                                                                   copy->bytes, plan->stream));
     return guarded ? run_courier(plan, 1, false) : TUTTI_OK;
 }
 

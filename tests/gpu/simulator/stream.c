@@ -253,6 +253,17 @@ int cuMemcpyAsync(void *to, const void *from, size_t bytes, void *stream)
     return result == 0 && waits ? cuStreamSynchronize(stream) : result;
 }
 
+int cuMemcpy2DAsync_v2(const tt_cuda_row_copy *copy, void *stream)
+{
+    bool fits = copy->row_bytes <= copy->from.pitch && copy->row_bytes <= copy->to.pitch;
+    int result = fits ? 0 : SIM_INVALID_VALUE;
+    for (size_t row = 0; row < copy->rows && result == 0; row++)
+        result = cuMemcpyAsync((char *)copy->to.address + row * copy->to.pitch,
+                               (const char *)copy->from.address + row * copy->from.pitch,
+                               copy->row_bytes, stream);
+    return result;
+}
+
 int cuStreamBatchMemOp_v2(void *stream, unsigned count, tt_cuda_memory_operation *operations,
                           unsigned flags)
 {
