@@ -18,8 +18,9 @@ others="broadcast allgather alltoall reduce_scatter"
     NCCL_MAX_CTAS=32 "$race" --nccl "$nccl" --threads 4
     NCCL_MAX_CTAS=16 "$race" --nccl "$nccl" --threads 8 allreduce $others
 }
+# In short batches the threads' copies overlap only in part, which overstates their speed.
 for ranks in 2 4 8; do
-    "$race" --copy --threads $ranks --sizes 128M --time 0.5
+    "$race" --copy --threads $ranks --sizes 128M --time 1.5
     TUTTI_GPU_PATH=staged NCCL_MAX_CTAS=$((128 / ranks)) "$race" --nccl "$nccl" --threads $ranks
 done
 for ranks in 2 4; do

@@ -20,7 +20,8 @@ static tutti_status describe(void *handle, tt_cuda_device *device)
 static tutti_status load(tt_gpu_context *context)
 {
     static const char *const names[TT_KERNEL_COUNT] = {
-        "tutti_direct", "tutti_staged", "tutti_upload", "tutti_finish", "tutti_courier"};
+        "tutti_direct", "tutti_narrow", "tutti_wide",   "tutti_staged",
+        "tutti_upload", "tutti_finish", "tutti_courier"};
     TT_TRY(describe(context->handle, &context->device));
     tt_cuda_scope scope;
     TT_TRY(tt_cuda_enter(context->handle, &scope));

@@ -1,20 +1,16 @@
 #include "gpu/direct.h"
 
 #include "gpu/buffers.h"
+#include "gpu/bulk.h"
 #include "gpu/rank.h"
 
 #define LEAST_TILE ((uint64_t)TT_GPU_DIRECT_THREADS * 16)
-#define LARGEST_TILE ((uint64_t)32 << 10)
+#define LARGEST_TILE ((uint64_t)128 << 10)
 #define LARGEST_TABLE ((size_t)256 << 10) /* a longer group takes several launches */
 
 static tt_gpu *leader_of(const tt_gpu_crew *crew)
 {
     return crew->turns[0]->gpu;
-}
-
-static uint64_t bytes_of(const tt_gpu_job *job)
-{
-    return job->count * (job->action == TT_GPU_REDUCE ? tt_dtype_size(job->type) : 1);
 }
 
 /* Small tiles spread a small call over the GPU, and large ones cost less each. */
@@ -24,7 +20,7 @@ static void cut_into_tiles(tt_gpu *gpu, uint64_t blocks)
     size_t count = gpu->items.used / sizeof *jobs;
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++)
-        total += bytes_of(&jobs[i]);
+        total += tt_gpu_job_bytes(&jobs[i]);
     uint64_t tile = LEAST_TILE;
     while (tile < LARGEST_TILE && tile * blocks < total / 2)
         tile *= 2;
@@ -33,19 +29,17 @@ static void cut_into_tiles(tt_gpu *gpu, uint64_t blocks)
     header->tile_bytes = (uint32_t)tile;
     for (size_t i = 0; i < count; i++) {
         jobs[i].first_tile = header->tiles;
-        header->tiles += TT_DIVIDE_UP(bytes_of(&jobs[i]), tile);
+        header->tiles += TT_DIVIDE_UP(tt_gpu_job_bytes(&jobs[i]), tile);
     }
 }
 
 static tutti_status launch(const tt_gpu_crew *crew)
 {
     tt_gpu *gpu = leader_of(crew);
-    uint64_t blocks = (uint64_t)gpu->context->device.sms * TT_GPU_DIRECT_BLOCKS_PER_SM;
-    for (size_t i = 0; i < crew->count; i++) {
-        tt_gpu_turn *turn = crew->turns[i];
-        blocks = TT_MIN(blocks, turn->gpu->max_blocks);
-        turn->launched = true;
-    }
+    uint64_t blocks =
+        tt_gpu_crew_blocks(crew, (uint64_t)gpu->context->device.sms * TT_GPU_DIRECT_BLOCKS_PER_SM);
+    for (size_t i = 0; i < crew->count; i++)
+        crew->turns[i]->launched = true;
     cut_into_tiles(gpu, blocks);
     blocks = TT_MAX(1, TT_MIN(blocks, tt_gpu_table_header(&gpu->table)->tiles));
     tt_gpu_arguments arguments;
@@ -81,32 +75,34 @@ static tutti_status make_way(const tt_gpu_crew *crew, bool depends)
     return tt_gpu_table_start(gpu);
 }
 
-static tutti_status add_job(tt_gpu *gpu, tt_gpu_job job, char *const *operands)
+static tutti_status add_job(const tt_gpu_crew *crew, tt_gpu_job job, char **operands)
 {
     if (job.count == 0 || job.destinations == 0)
         return TUTTI_OK;
+    TT_TRY(tt_gpu_bulk_take(crew, &job, operands));
+    tt_gpu *gpu = leader_of(crew);
     uint32_t at;
     size_t bytes = ((size_t)job.sources + job.destinations) * sizeof *operands;
     TT_TRY(tt_gpu_table_add(&gpu->table, operands, bytes, &job.operands));
     return tt_gpu_table_add(&gpu->items, &job, sizeof job, &at);
 }
 
-static tutti_status add_copy(tt_gpu *gpu, tt_gpu_range from, char *to)
+static tutti_status add_copy(const tt_gpu_crew *crew, tt_gpu_range from, char *to)
 {
     tt_gpu_job job = {from.bytes, .sources = 1, .destinations = to != from.start};
-    return add_job(gpu, job, (char *[]){from.start, to});
+    return add_job(crew, job, (char *[]){from.start, to});
 }
 
 tutti_status tt_gpu_direct_add_transfer(const tt_gpu_crew *crew, const tt_gpu_entry *send,
                                         const tt_gpu_entry *receive)
 {
     TT_TRY(make_way(crew, send->depends || receive->depends));
-    return add_copy(leader_of(crew), tt_gpu_block_of(send->call, 1, TT_IN, 0), receive->call->out);
+    return add_copy(crew, tt_gpu_block_of(send->call, 1, TT_IN, 0), receive->call->out);
 }
 
 /* One collective, as all ranks called it. */
 typedef struct {
-    tt_gpu *gpu;
+    const tt_gpu_crew *crew;
     const tt_gpu_entry *const *entries;
     const tt_signature *signature;
     int ranks;
@@ -125,21 +121,22 @@ static tutti_status add_pair(const collective *c, int a, int b)
     char *to_a = block_at(c, a, TT_OUT, b).start;
     char *to_b = block_at(c, b, TT_OUT, a).start;
     if (a == b)
-        return add_copy(c->gpu, from_a, to_a);
+        return add_copy(c->crew, from_a, to_a);
     if (c->entries[a]->call->in_place || c->entries[b]->call->in_place) {
         tt_gpu_job job = {from_a.bytes, .sources = 2, .destinations = 2, .action = TT_GPU_EXCHANGE};
-        return add_job(c->gpu, job, (char *[]){from_a.start, from_b.start, to_b, to_a});
+        return add_job(c->crew, job, (char *[]){from_a.start, from_b.start, to_b, to_a});
     }
-    TT_TRY(add_copy(c->gpu, from_a, to_b));
-    return add_copy(c->gpu, from_b, to_a);
+    TT_TRY(add_copy(c->crew, from_a, to_b));
+    return add_copy(c->crew, from_b, to_a);
 }
 
 static tutti_status add_scalars(const collective *c, uint32_t *at)
 {
-    TT_TRY(tt_gpu_table_add(&c->gpu->table, NULL, (size_t)c->ranks * sizeof(tt_gpu_form), at));
+    tt_gpu_table *table = &leader_of(c->crew)->table;
+    TT_TRY(tt_gpu_table_add(table, NULL, (size_t)c->ranks * sizeof(tt_gpu_form), at));
     for (int rank = 0; rank < c->ranks; rank++) {
         const tt_call *call = c->entries[rank]->call;
-        TT_GPU_AT(tt_gpu_form, c->gpu->table.bytes, *at)
+        TT_GPU_AT(tt_gpu_form, table->bytes, *at)
         [rank] = (tt_gpu_form){call->scalar, call->scalar_on_gpu, .scaled = true};
     }
     return TUTTI_OK;
@@ -174,7 +171,7 @@ static tutti_status add_block(const collective *c, int block, tt_gpu_job job)
     rank_range givers = givers_of(c, block);
     rank_range takers = takers_of(c, block);
     tt_gpu_range first = block_at(c, givers.first, TT_IN, block);
-    job.count = first.bytes / (job.action == TT_GPU_REDUCE ? tt_dtype_size(job.type) : 1);
+    job.count = first.bytes / tt_gpu_job_unit(&job);
     for (int rank = givers.first; rank < givers.end; rank++)
         operands[job.sources++] = block_at(c, rank, TT_IN, block).start;
     for (int rank = takers.first; rank < takers.end; rank++) {
@@ -182,7 +179,7 @@ static tutti_status add_block(const collective *c, int block, tt_gpu_job job)
         if (job.action == TT_GPU_REDUCE || to != first.start)
             operands[job.sources + job.destinations++] = to;
     }
-    return add_job(c->gpu, job, operands);
+    return add_job(c->crew, job, operands);
 }
 
 static tutti_status add_blocks(const collective *c)
@@ -206,8 +203,7 @@ static tutti_status add_blocks(const collective *c)
 tutti_status tt_gpu_direct_add_collective(const tt_gpu_crew *crew,
                                           const tt_gpu_entry *const *entries)
 {
-    collective c = {leader_of(crew), entries, &entries[0]->call->signature,
-                    leader_of(crew)->roster->size};
+    collective c = {crew, entries, &entries[0]->call->signature, leader_of(crew)->roster->size};
     bool depends = false;
     for (int rank = 0; rank < c.ranks; rank++)
         depends |= entries[rank]->depends;

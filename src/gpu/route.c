@@ -9,7 +9,8 @@ _Static_assert(TT_GPU_DEPTH >= TT_LANE_DEPTH, "plans rely on this many slots");
 _Static_assert((sizeof(tt_gpu_route) | sizeof(tt_gpu_step) | sizeof(tt_operand)) % 8 == 0,
                "a route's links are aligned");
 
-#define LEAST_SPREAD_BYTES 8192 /* a shorter message is not worth a channel of its own */
+#define LEAST_SPREAD_BYTES 8192 /* a shorter round is not worth a channel of its own, */
+#define LEAST_SPREAD_PIECE 2048 /* nor is one with shorter messages */
 #define SCRATCH_PER_MESSAGE 4   /* no plan's scratch blocks outgrow this many of its messages */
 #define SPINNING_BLOCKS 64      /* about half a GPU; all ranks must assume the same */
 
@@ -55,8 +56,10 @@ static size_t message_bytes_for(const tt_plan *plan, const tt_gpu_lane_shape *sh
 static void spread(tt_layout *layout, uint32_t channels, unsigned unit)
 {
     uint64_t pieces = TT_ROUND_UP(tt_layout_rounds(layout), channels);
-    uint64_t even = TT_DIVIDE_UP(layout->count, pieces * (layout->split ? layout->blocks : 1));
-    even = TT_ROUND_UP(TT_MAX(even, LEAST_SPREAD_BYTES / unit), layout->grain);
+    uint32_t blocks = layout->split ? layout->blocks : 1;
+    uint64_t least = TT_MAX(LEAST_SPREAD_BYTES / blocks, LEAST_SPREAD_PIECE) / unit;
+    uint64_t even = TT_DIVIDE_UP(layout->count, pieces * blocks);
+    even = TT_ROUND_UP(TT_MAX(even, least), layout->grain);
     layout->chunk = TT_MIN(layout->chunk, even);
 }
 

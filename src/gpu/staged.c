@@ -8,6 +8,9 @@
 #define LEAST_LOAN ((size_t)64 << 10)
 #define LEAST_LOAN_IN_TURNS ((size_t)256 << 20)
 
+/* Of one round. Past this, the general loops' loads in flight make up for their slow start. */
+#define MOST_SPRINT_BYTES ((size_t)64 << 10)
+
 /* An attempt that is not needed costs microseconds; one too few costs a time slice of spinning. */
 #define SPARE_ATTEMPTS_FOR_PEERS 6
 #define MOST_ATTEMPTS 512
@@ -174,6 +177,7 @@ tutti_status tt_gpu_staged_add(tt_gpu_staging *staging, const tt_gpu_turn *turn,
         cover(staging, &described, entries[i].route->shape.channels);
     }
     order_runs(staging, TT_GPU_AT(tt_gpu_call, leader->table.bytes, track.calls), entries, count);
+    staging->lone = count == 1 && leader->items.used == 0 ? entries : NULL;
     staging->parks &= may_park(staging, turn, entries->route);
     uint32_t at;
     return tt_gpu_table_add(&leader->items, &track, sizeof track, &at);
@@ -187,9 +191,7 @@ static unsigned blocks_for(const tt_gpu_staging *staging, bool spins)
     size_t sharers = (size_t)TT_MAX(gpu->census.sharers, 1);
     if (spins)
         blocks = (unsigned)(blocks / 2 * TT_MIN(staging->crew->count, sharers) / sharers);
-    for (size_t i = 0; i < staging->crew->count; i++)
-        blocks = TT_MIN(blocks, staging->crew->turns[i]->gpu->max_blocks);
-    return TT_MAX(1, TT_MIN(blocks, staging->channels));
+    return tt_gpu_crew_blocks(staging->crew, TT_MIN(blocks, staging->channels));
 }
 
 static uint16_t attempts_for(const tt_gpu_staging *staging)
@@ -199,6 +201,22 @@ static uint16_t attempts_for(const tt_gpu_staging *staging)
     uint64_t spare =
         (uint64_t)TT_MIN(leader_of(staging)->roster->size - 2, SPARE_ATTEMPTS_FOR_PEERS);
     return (uint16_t)TT_MIN(2 + staging->wakes + staging->wakes / 2 + spare, MOST_ATTEMPTS);
+}
+
+/* These two algorithms need no scratch memory, and combine all ranks' inputs in one step. */
+static bool can_sprint(const tt_gpu_staging *staging)
+{
+    const tt_gpu_entry *entry = staging->lone;
+    if (!entry || entry->route->shape.rings || leader_of(staging)->settings.profile)
+        return false;
+    const tt_call *call = entry->call;
+    const tt_plan *plan = entry->route->plan;
+    bool is_few =
+        plan->key.ranks <= TT_GPU_SPRINT_SOURCES || !tt_kind_is_collective(call->signature.kind);
+    return (plan->key.algorithm == TT_ALGO_ONE_SHOT || plan->key.algorithm == TT_ALGO_TWO_SHOT) &&
+           is_few && !call->parts && call->signature.op != TT_OP_PREMUL_SUM &&
+           entry->rounds == blocks_for(staging, true) &&
+           (size_t)entry->chunk * call->unit * plan->blocks <= MOST_SPRINT_BYTES;
 }
 
 tutti_status tt_gpu_staged_finish(tt_gpu_staging *staging)
@@ -213,6 +231,7 @@ tutti_status tt_gpu_staged_finish(tt_gpu_staging *staging)
     header->channels = staging->channels;
     header->first_channel = staging->first_channel;
     header->all_channels = staging->all_channels;
+    header->sprints = can_sprint(staging);
     tt_gpu_arguments arguments;
     TT_TRY(tt_gpu_table_seal(crew, needs, &arguments));
 

@@ -14,6 +14,7 @@ typedef struct {
     uint64_t wakes; /* how often it may have to wait for another process's turn */
     bool parks;
     bool counts_pieces;
+    const tt_gpu_entry *lone; /* its call, if it has only one */
 } tt_gpu_staging;
 
 tutti_status tt_gpu_staged_start(tt_gpu_staging *staging, const tt_gpu_crew *crew);

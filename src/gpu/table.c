@@ -44,6 +44,13 @@ tutti_status tt_gpu_table_start(tt_gpu *gpu)
     return tt_gpu_table_add(&gpu->table, NULL, sizeof(tt_gpu_header), &at);
 }
 
+unsigned tt_gpu_crew_blocks(const tt_gpu_crew *crew, uint64_t wanted)
+{
+    for (size_t i = 0; i < crew->count; i++)
+        wanted = TT_MIN(wanted, crew->turns[i]->gpu->max_blocks);
+    return (unsigned)TT_MAX(1, TT_MIN(wanted, INT32_MAX));
+}
+
 static tutti_status add_ranks(tt_gpu_table *table, const tt_gpu_crew *crew, uint32_t *at)
 {
     TT_TRY(tt_gpu_table_add(table, NULL, crew->count * sizeof(tt_gpu_rank), at));

@@ -37,6 +37,9 @@ typedef struct {
     bool final; /* it leaves receipts: all of a solo launch's, and otherwise those that are due */
 } tt_gpu_crew;
 
+/* As many of the wanted blocks as all of its ranks allow, and at least one. */
+unsigned tt_gpu_crew_blocks(const tt_gpu_crew *crew, uint64_t wanted);
+
 typedef struct {
     size_t item_bytes;   /* of one */
     size_t cursor_bytes; /* of all */

@@ -105,6 +105,47 @@ static void long_calls(gpu_rank *self)
     run(self, (case_spec){CASE_ALLTOALLV, TUTTI_F32, .count = count / (size_t)self->size});
 }
 
+/* Siblings' calls that are long enough for the bulk kernels, alone and beside a short one. */
+static void bulk_calls(gpu_rank *self)
+{
+    size_t bytes = gpu_scale(18 * MIB, 520 * KIB) / (size_t)self->size;
+    const tutti_dtype types[] = {TUTTI_F32, TUTTI_BF16, TUTTI_F16};
+    for (size_t i = 0; i < 2 * COUNT_OF(types); i++)
+        run(self, (case_spec){CASE_ALLREDUCE, types[i / 2], i % 2 ? TUTTI_AVG : TUTTI_SUM,
+                              bytes / tutti_dtype_size(types[i / 2]) + i, .in_place = i % 3 == 0});
+    const case_spec specs[] = {{CASE_ALLREDUCE, TUTTI_F32, .count = 77},
+                               {CASE_BROADCAST, TUTTI_U8, .count = 2 * bytes + 5, .root = 1},
+                               {CASE_REDUCE, TUTTI_F32, .count = bytes / 2}};
+    op_case *cases[COUNT_OF(specs)];
+    CHECK_OK(tutti_group_begin());
+    for (size_t i = 0; i < COUNT_OF(specs); i++)
+        cases[i] = case_start(self->comm, &specs[i], &self->memory);
+    CHECK_OK(tutti_group_end());
+    for (size_t i = 0; i < COUNT_OF(specs); i++)
+        case_finish(cases[i]);
+}
+
+/* Lone calls, which kernels sprint through until a rank is late. The proxy has a copy of its own
+ * for the shortest. */
+static void short_calls(gpu_rank *self)
+{
+    const size_t counts[] = {2, 3, 1023, 1024, gpu_scale(40001, 2049)};
+    const tutti_dtype types[] = {TUTTI_U8, TUTTI_F32, TUTTI_BF16, TUTTI_F16};
+    for (size_t i = 0; i < CASE_SHIFT * COUNT_OF(counts) * 2; i++) {
+        size_t variant = i / CASE_SHIFT;
+        op_case *test = gpu_prepare(
+            self, (case_spec){(case_kind)(i % CASE_SHIFT), types[variant % 2 ? 1 + i % 3 : 0],
+                              i % 5 ? TUTTI_SUM : TUTTI_AVG, counts[variant / 2],
+                              .root = (int)variant % self->size, .in_place = i % 7 < 3,
+                              .misaligned = i % 11 == 0, .seed = i});
+        gpu_meet(self);
+        if (i % 5 == 1 && (size_t)self->rank == variant % (size_t)self->size)
+            sleep_microseconds((long)gpu_scale(1000, 5000));
+        CHECK_OK(case_issue(test));
+        case_finish(test);
+    }
+}
+
 static void what_the_algorithm_serves(gpu_rank *self)
 {
     int served = 0;
@@ -167,6 +208,22 @@ int main(void)
         {"proxy: long calls on 2 machines", 3, 1, .machines = "aba", .host_ranks = 4},
     };
     GPU_RUN_EACH(long_ones, long_calls);
+
+    const placement bulky[] = {
+        {"bulk, 2 threads", 1, 2},
+        {"bulk, 3 threads", 1, 3, .max_blocks = 5},
+        {"bulk, 8 threads", 1, 8},
+    };
+    GPU_RUN_EACH(bulky, bulk_calls);
+
+    const placement short_ones[] = {
+        {"short calls, 2 threads", 1, 2, .path = "staged"},
+        {"short calls, 8 threads", 1, 8, .path = "staged"},
+        {"short calls, 5 threads through host memory", 1, 5, .path = "host"},
+        {"short calls, threads on 2 GPUs", 1, 2, .gpus = "01"},
+        {"proxy: short calls over TCP", 2, 1, .transport = "tcp"},
+    };
+    GPU_RUN_EACH(short_ones, short_calls);
 
     const char *algorithms[] = {"two-shot",    "halving-doubling", "ring",
                                 "double-tree", "binomial",         "bruck"};

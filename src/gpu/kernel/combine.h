@@ -5,11 +5,6 @@
 #include "gpu/kernel/general.h"
 #include "gpu/kernel/streaming.h"
 
-TT_DEVICE unsigned unit_of(const tt_gpu_job *job)
-{
-    return job->action == TT_GPU_REDUCE ? tt_dtype_size((tutti_dtype)job->type) : 1;
-}
-
 TT_DEVICE void combine_any(const work *w, uint64_t begin, uint64_t end)
 {
     if (agreed(begin < end && w->job.action == TT_GPU_REDUCE))
@@ -21,7 +16,7 @@ TT_DEVICE void combine_any(const work *w, uint64_t begin, uint64_t end)
 /* Units [begin, end). Whole packs start where the first destination is aligned, if it ever is. */
 TT_DEVICE void combine(const work *w, uint64_t begin, uint64_t end)
 {
-    unsigned unit = unit_of(&w->job);
+    unsigned unit = tt_gpu_job_unit(&w->job);
     unsigned lead = -((uintptr_t)destination_of(w, 0) + begin * unit) % PACK_BYTES;
     uint64_t first = TT_MIN(begin + (lead % unit ? 0 : lead / unit), end);
     uint64_t streamed = can_stream(w) ? (end - first) & ~(uint64_t)(PACK_BYTES / unit - 1) : 0;

@@ -27,13 +27,13 @@ TT_DEVICE void run_tile(const char *table, uint64_t tile)
     w.forms = w.job.forms ? TT_GPU_AT(const tt_gpu_form, table, w.job.forms) : NULL;
     w.thread = thread_index();
     w.threads = thread_count();
-    uint64_t units = header->tile_bytes / unit_of(&w.job);
+    uint64_t units = header->tile_bytes / tt_gpu_job_unit(&w.job);
     uint64_t begin = (tile - w.job.first_tile) * units;
     uint64_t end = TT_MIN(begin + units, w.job.count);
     uint64_t start = header->profiled ? cycles() : 0;
     combine(&w, begin, end);
     if (agreed(header->profiled != NULL) && thread_index() == 0) {
-        tt_total tile_total = {1, (end - begin) * unit_of(&w.job), cycles() - start};
+        tt_total tile_total = {1, (end - begin) * tt_gpu_job_unit(&w.job), cycles() - start};
         count_primitive(header->profiled,
                         TT_COPIES | (w.job.action == TT_GPU_REDUCE ? TT_REDUCES : 0), tile_total);
     }
@@ -60,7 +60,7 @@ TT_DEVICE void run_direct(const tt_gpu_arguments *arguments)
 {
     const char *table = arguments->uploaded ? arguments->uploaded : arguments->table;
     const tt_gpu_header *header = TT_GPU_AT(const tt_gpu_header, table, 0);
-    if (block_index() == 0 && thread_index() == 0)
+    if (!header->begun && block_index() == 0 && thread_index() == 0)
         note_beginning(header->tally);
     for (uint64_t tile = block_index(); tile < header->tiles; tile += block_count())
         run_tile(table, tile);

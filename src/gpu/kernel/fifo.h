@@ -12,6 +12,7 @@ typedef struct {
     char *slot;     /* of the next message */
     tt_gpu_envelope *envelope;
     bool nearby;
+    bool sends;
 } port;
 
 /* For an end whose count is known. */
@@ -28,6 +29,7 @@ TT_DEVICE port port_at(const tt_gpu_route *route, const tt_gpu_link *link, uint3
              (channel * TT_GPU_DEPTH + p.count % TT_GPU_DEPTH) * route->slot_bytes;
     p.envelope = &p.channel->envelopes[p.count % TT_GPU_DEPTH];
     p.nearby = route->nearby;
+    p.sends = sends;
     return p;
 }
 
@@ -36,6 +38,12 @@ TT_DEVICE port port_open(const tt_gpu_route *route, const tt_gpu_link *link, uin
 {
     const tt_gpu_end *own = sends ? &link->out[channel].sender : &link->in[channel].receiver;
     return port_at(route, link, channel, sends, (uint32_t)load_relaxed(&own->count));
+}
+
+/* The other end's count once the next message, or room for it, is there. */
+TT_DEVICE uint32_t port_due(const port *p)
+{
+    return p->count + 1 - (p->sends ? TT_GPU_DEPTH : 0);
 }
 
 /* Acquire: pairs with port_advance, for the data or for the room. */
@@ -69,7 +77,10 @@ TT_DEVICE tt_gpu_page *page_of(char *pages, uint64_t rank)
 TT_DEVICE void port_advance(const port *p, char *pages)
 {
     /* Release: the whole block's accesses to the slot come first, through its barrier. */
-    store_release(&p->own->count, p->count + 1, p->nearby);
+    if (p->sends)
+        store_release(&p->own->count, p->count + 1, p->nearby);
+    else
+        store_after_loads(&p->own->count, p->count + 1);
     if (!pages)
         return;
     store_relaxed(&p->own->wanted, 0);

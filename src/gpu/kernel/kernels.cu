@@ -1,6 +1,7 @@
 /* The kernels' entry points. */
 #include "gpu/kernel/primitives.cuh"
 
+#include "gpu/kernel/bulk.h"
 #include "gpu/kernel/courier.h"
 #include "gpu/kernel/direct.h"
 #include "gpu/kernel/staged.h"
@@ -9,6 +10,18 @@ extern "C" __global__ void __launch_bounds__(TT_GPU_DIRECT_THREADS, TT_GPU_DIREC
     tutti_direct(const __grid_constant__ tt_gpu_arguments arguments)
 {
     run_direct(&arguments);
+}
+
+extern "C" __global__ void __launch_bounds__(TT_GPU_DIRECT_THREADS, 6)
+    tutti_narrow(const __grid_constant__ tt_gpu_bulk bulk)
+{
+    run_bulk(&bulk, TT_GPU_BULK_NARROW);
+}
+
+extern "C" __global__ void __launch_bounds__(TT_GPU_DIRECT_THREADS, 4)
+    tutti_wide(const __grid_constant__ tt_gpu_bulk bulk)
+{
+    run_bulk(&bulk, TT_GPU_BULK_WIDE);
 }
 
 extern "C" __global__ void __launch_bounds__(TT_GPU_STAGED_THREADS, 1)

@@ -90,6 +90,9 @@ TT_DEVICE void store_release(uint64_t *word, uint64_t value, bool nearby)
         asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
+/* Releases only loads whose values have been used. Those are over, so it needs no fence. */
+#define store_after_loads store_relaxed
+
 /* For a word of shared memory that several threads may set at once. */
 TT_DEVICE void store_shared(uint64_t *word, uint64_t value)
 {

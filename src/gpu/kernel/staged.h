@@ -5,7 +5,7 @@
 #define TT_GPU_KERNEL_STAGED_H
 
 #include "gpu/kernel/finish.h"
-#include "gpu/kernel/wave.h"
+#include "gpu/kernel/sprint.h"
 
 /* A prime, so that the reports rotate over a block's tracks. */
 #define VISITS_BETWEEN_REPORTS 257
@@ -247,6 +247,21 @@ TT_DEVICE char *fetch_table(const tt_gpu_arguments *arguments, block_memory *sha
     return shared->table;
 }
 
+/* True if the block's work is done. Otherwise it may leave a cursor, and is then not `fresh`. */
+TT_DEVICE bool try_sprint(block_memory *shared, bool *fresh)
+{
+    const tt_gpu_header *header = TT_GPU_AT(const tt_gpu_header, shared->table, 0);
+    bool finished;
+    tt_gpu_cursor cursor = {0, 0, run_sprint(shared, &finished), 0, 0};
+    if (agreed(finished))
+        return true;
+    *fresh = cursor.step == 0;
+    if (thread_index() == 0)
+        header->cursors[block_index()] = cursor;
+    block_sync();
+    return false;
+}
+
 TT_DEVICE void run_staged(const tt_gpu_arguments *arguments, block_memory *shared)
 {
     char *table = fetch_table(arguments, shared);
@@ -269,8 +284,10 @@ TT_DEVICE void run_staged(const tt_gpu_arguments *arguments, block_memory *share
         store_shared(&shared->lacking, NO_PEER);
     }
     block_sync();
-    bool was_complete = agreed(!fresh && load_relaxed(&header->tally->complete));
-    bool done = was_complete || visit_all(&at, table, fresh);
+    bool done = agreed(!fresh && load_relaxed(&header->tally->complete));
+    if (agreed(header->sprints))
+        done = try_sprint(shared, &fresh);
+    done = agreed(done) || visit_all(&at, table, fresh);
     block_sync();
     uint64_t exits = thread_index() == 0 ? leave(header->tally, !done) : 0;
     if (exits == 0)

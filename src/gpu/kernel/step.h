@@ -68,10 +68,10 @@ TT_DEVICE bool is_wide(const place *at, tt_operand operand)
 }
 
 /* The bytes of one unit in the caller's buffers, or in scratch memory. */
-TT_DEVICE unsigned unit_in(const place *at, tt_space space)
+TT_DEVICE unsigned unit_of(const tt_gpu_call *call, tt_space space)
 {
-    tutti_dtype type = (tutti_dtype)at->call->signature.type;
-    if (!tt_kind_reduces((tt_kind)at->call->signature.kind))
+    tutti_dtype type = (tutti_dtype)call->signature.type;
+    if (!tt_kind_reduces((tt_kind)call->signature.kind))
         return 1;
     return tt_dtype_size(space == TT_SCRATCH ? tt_dtype_accumulator(type) : type);
 }
@@ -101,6 +101,14 @@ TT_DEVICE tt_extent piece_of(const step_view *v, unsigned space, uint32_t block)
     return tt_layout_piece(&v->layout, v->round, v->stride, TT_OUT, block, v->step->span);
 }
 
+/* But for any parts. */
+TT_DEVICE tt_layout layout_of(const tt_gpu_call *call, const tt_gpu_route *route)
+{
+    tt_layout layout = {call->count,   call->chunk, {NULL, NULL},
+                        route->blocks, call->grain, route->split != 0};
+    return layout;
+}
+
 TT_DEVICE step_view view_step(const place *at, uint64_t round, uint32_t index)
 {
     const tt_gpu_call *call = at->call;
@@ -109,13 +117,9 @@ TT_DEVICE step_view view_step(const place *at, uint64_t round, uint32_t index)
     step_view v;
     v.step = &steps_of(at->route)[index].step;
     v.operands = operands_of(at->route) + v.step->first_operand;
-    v.layout.count = call->count;
-    v.layout.chunk = call->chunk;
+    v.layout = layout_of(call, at->route);
     v.layout.parts[TT_IN] = parts;
     v.layout.parts[TT_OUT] = parts ? parts + at->track->ranks : NULL;
-    v.layout.blocks = at->route->blocks;
-    v.layout.grain = call->grain;
-    v.layout.split = at->route->split;
     v.round = round;
     v.stride = tt_layout_stride(&v.layout, round);
     v.count = piece_of(&v, v.step->measured, v.step->block).count;
@@ -127,7 +131,7 @@ TT_DEVICE step_view view_step(const place *at, uint64_t round, uint32_t index)
 /* The offset of a block of the caller's input or output. */
 TT_DEVICE uint64_t offset_of(const place *at, const step_view *v, tt_operand operand)
 {
-    return piece_of(v, operand.space, operand.index).offset * unit_in(at, TT_IN);
+    return piece_of(v, operand.space, operand.index).offset * unit_of(at->call, TT_IN);
 }
 
 TT_DEVICE char *local_address(const place *at, const step_view *v, tt_operand operand)
@@ -137,7 +141,7 @@ TT_DEVICE char *local_address(const place *at, const step_view *v, tt_operand op
     if (operand.space != TT_SCRATCH)
         return at->call->buffers[operand.space] + offset_of(at, v, operand);
     return at->track->scratch + (uint64_t)at->channel * at->track->scratch_bytes +
-           operand.index * v->stride * unit_in(at, TT_SCRATCH);
+           operand.index * v->stride * unit_of(at->call, TT_SCRATCH);
 }
 
 TT_DEVICE char *loan_for(const place *at, const step_view *v, uint32_t link)
@@ -194,7 +198,7 @@ TT_DEVICE bool find_operand(const place *at, const step_view *v, uint32_t i, uin
     port p = port_open(at->route, link, at->channel, sends);
     at->shared->counts[spot] = p.count;
     uint64_t extra = part_bytes(at, v, link->peer, sends);
-    if (!port_reached(&p, p.count + 1 - (sends ? TT_GPU_DEPTH : 0), at->looks, at->bell) ||
+    if (!port_reached(&p, port_due(&p), at->looks, at->bell) ||
         (!sends && !accept(at, &p, link->peer, extra))) {
         store_shared(&at->shared->lacking, link->peer);
         return false;

@@ -14,7 +14,10 @@
 #define TT_GPU_MAX_WAVE (TT_GPU_MAX_RANKS / 2)
 #define TT_GPU_DIRECT_THREADS 256
 #define TT_GPU_DIRECT_BLOCKS_PER_SM 3
+#define TT_GPU_BULK_NARROW 2 /* the sources that its two kernels take */
+#define TT_GPU_BULK_WIDE 8
 #define TT_GPU_STAGED_THREADS 512
+#define TT_GPU_SPRINT_SOURCES 8
 #define TT_GPU_INLINE_BYTES 3968  /* a table up to this size travels in the launch itself */
 #define TT_GPU_UPLOAD_BYTES 32000 /* a longer one is first copied by launches of this size */
 
@@ -156,6 +159,16 @@ typedef struct {
     bool final; /* as in tt_combination */
 } tt_gpu_job;
 
+TT_SHARED_INLINE unsigned tt_gpu_job_unit(const tt_gpu_job *job)
+{
+    return job->action == TT_GPU_REDUCE ? tt_dtype_size((tutti_dtype)job->type) : 1;
+}
+
+TT_SHARED_INLINE uint64_t tt_gpu_job_bytes(const tt_gpu_job *job)
+{
+    return job->count * tt_gpu_job_unit(job);
+}
+
 typedef struct {
     tt_gpu_channel *in; /* the FIFOs from and to the peer, where the plan uses them */
     tt_gpu_channel *out;
@@ -236,6 +249,7 @@ typedef struct {
 
     uint64_t tiles; /* jobs only */
     uint32_t tile_bytes;
+    bool begun; /* a bulk launch has gone ahead, and noted the time */
 
     /* Tracks only. They use `channels` of `all_channels`, counting round from `first_channel`. */
     uint32_t channels;
@@ -243,6 +257,7 @@ typedef struct {
     uint32_t all_channels;
     tt_gpu_cursor *cursors;
     uint32_t bell_rank;
+    bool sprints; /* see kernel/sprint.h */
 } tt_gpu_header;
 
 /* ---- The kernels' parameters ---- */
@@ -255,6 +270,18 @@ typedef struct {
     uint16_t attempts;
     alignas(16) char table[TT_GPU_INLINE_BYTES];
 } tt_gpu_arguments;
+
+/* A copy if it has one source, and otherwise a sum. All is aligned to whole packs. */
+typedef struct {
+    const char *sources[TT_GPU_BULK_WIDE];
+    char *destinations[TT_GPU_BULK_WIDE];
+    tt_gpu_tally *tally; /* NULL if an earlier launch has noted the time */
+    uint64_t bytes;
+    uint32_t source_count;
+    uint32_t destination_count;
+    uint32_t divisor;
+    uint32_t type;
+} tt_gpu_bulk;
 
 typedef struct {
     char *to;

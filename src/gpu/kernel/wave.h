@@ -17,6 +17,24 @@ typedef struct {
     uint32_t width; /* the operands of one step */
 } wave;
 
+TT_DEVICE wave wave_at(const tt_gpu_route *route, uint64_t round, uint32_t index)
+{
+    const tt_gpu_step *first = steps_of(route) + index;
+    wave w = {&first->step,
+              operands_of(route) + first->step.first_operand,
+              round,
+              index,
+              (uint32_t)first->wave,
+              first->step.source_count + first->step.destination_count};
+    return w;
+}
+
+/* Steps that share a wave have two operands each. */
+TT_DEVICE uint32_t step_of(const wave *w, uint32_t spot)
+{
+    return w->steps > 1 ? spot / 2 : 0;
+}
+
 /* After the first round, both ends of a message leave out an empty step. */
 TT_DEVICE bool is_left_out(const wave *w, uint32_t length)
 {
@@ -34,8 +52,8 @@ TT_DEVICE findings find_operands(const place *at, const wave *w)
 {
     findings found = {true, false, false};
     for (uint32_t spot = thread_index(); spot < w->steps * w->width; spot += thread_count()) {
-        uint32_t step = spot / w->width;
-        uint32_t i = spot % w->width;
+        uint32_t step = step_of(w, spot);
+        uint32_t i = spot - step * w->width;
         step_view v = view_step(at, w->round, w->index + step);
         if (i == 0)
             at->shared->lengths[step] = (uint32_t)v.count;
@@ -50,30 +68,54 @@ TT_DEVICE findings find_operands(const place *at, const wave *w)
 /* The bytes of one unit of a destination. */
 TT_DEVICE unsigned result_unit(const place *at, const wave *w)
 {
-    return unit_in(at, is_wide(at, w->operands[w->first->source_count]) ? TT_SCRATCH : TT_IN);
+    return unit_of(at->call, is_wide(at, w->operands[w->first->source_count]) ? TT_SCRATCH : TT_IN);
+}
+
+/* For the whole block, and as yet without its action and operands. */
+TT_DEVICE work work_of(const tt_gpu_call *call, const tt_gpu_track *track, const wave *w)
+{
+    work part;
+    part.job.sources = (uint16_t)w->first->source_count;
+    part.job.destinations = (uint16_t)w->first->destination_count;
+    part.job.ranks = track->ranks;
+    part.job.type = call->signature.type;
+    part.job.op = call->signature.op;
+    part.job.final = w->operands[part.job.sources].form == TT_FINAL;
+    part.threads = thread_count();
+    part.thread = thread_index();
+    return part;
+}
+
+/* Warps that take a wave's steps in turn. Those left over start beyond the last step. */
+typedef struct {
+    uint32_t step;
+    uint32_t count; /* of teams */
+} team;
+
+/* Narrows the work to this thread's team. */
+TT_DEVICE team team_of(work *part, const wave *w)
+{
+    team own = {0, 1};
+    if (agreed(w->steps > 1)) {
+        part->threads = TT_MAX(thread_count() / WARP_THREADS / w->steps, 1U) * WARP_THREADS;
+        part->thread = thread_index() % part->threads;
+        own.step = thread_index() / part->threads;
+        own.count = thread_count() / part->threads;
+    }
+    return own;
 }
 
 TT_DEVICE void move_data(const place *at, const wave *w)
 {
     bool copies = only_copies(at, w->first);
-    work part;
-    part.job.sources = (uint16_t)w->first->source_count;
-    part.job.destinations = (uint16_t)w->first->destination_count;
-    part.job.ranks = at->track->ranks;
+    work part = work_of(at->call, at->track, w);
     part.job.action = copies ? TT_GPU_COPY : TT_GPU_REDUCE;
-    part.job.type = at->call->signature.type;
-    part.job.op = at->call->signature.op;
-    part.job.final = w->operands[part.job.sources].form == TT_FINAL;
-    part.threads = TT_MAX(thread_count() / WARP_THREADS / w->steps, 1U) * WARP_THREADS;
-    part.thread = thread_index() % part.threads;
     uint64_t scale = copies ? result_unit(at, w) : 1;
-    uint32_t teams = thread_count() / part.threads;
-    /* Warps that are left over start beyond the last step. */
-    for (uint32_t step = thread_index() / part.threads; agreed(step < w->steps); step += teams) {
-        part.operands = at->shared->operands + step * w->width;
-        part.forms = at->shared->forms + step * w->width;
+    for (team t = team_of(&part, w); agreed(t.step < w->steps); t.step += t.count) {
+        part.operands = at->shared->operands + t.step * w->width;
+        part.forms = at->shared->forms + t.step * w->width;
         if (agreed(w->steps == 1 || destination_of(&part, 0)))
-            combine(&part, 0, at->shared->lengths[step] * scale);
+            combine(&part, 0, at->shared->lengths[t.step] * scale);
     }
 }
 
@@ -91,15 +133,17 @@ TT_DEVICE bool loans_held(const place *at, const wave *w)
     return block_all(held);
 }
 
-TT_DEVICE void commit_operands(const place *at, const wave *w)
+/* `pages` as for port_advance. */
+TT_DEVICE void commit_operands(const block_memory *shared, const tt_gpu_route *route,
+                               uint32_t channel, const wave *w, char *pages)
 {
     for (uint32_t spot = thread_index(); spot < w->steps * w->width; spot += thread_count()) {
-        if (w->operands[spot].space != TT_PEER ||
-            is_left_out(w, at->shared->lengths[spot / w->width]))
+        uint32_t step = step_of(w, spot);
+        if (w->operands[spot].space != TT_PEER || is_left_out(w, shared->lengths[step]))
             continue;
-        port p = port_at(at->route, links_of(at->route) + w->operands[spot].index, at->channel,
-                         spot % w->width >= w->first->source_count, at->shared->counts[spot]);
-        port_advance(&p, at->route->rings ? at->track->pages : NULL);
+        port p = port_at(route, links_of(route) + w->operands[spot].index, channel,
+                         spot - step * w->width >= w->first->source_count, shared->counts[spot]);
+        port_advance(&p, pages);
     }
 }
 
@@ -132,13 +176,7 @@ TT_DEVICE void profile_wave(const place *at, const wave *w)
 /* Returns how many steps it took: none if they have to wait, and they can then be tried again. */
 TT_DEVICE uint32_t run_wave(const place *at, uint64_t round, uint32_t index)
 {
-    const tt_gpu_step *first = steps_of(at->route) + index;
-    wave w = {&first->step,
-              operands_of(at->route) + first->step.first_operand,
-              round,
-              index,
-              (uint32_t)first->wave,
-              first->step.source_count + first->step.destination_count};
+    wave w = wave_at(at->route, round, index);
     findings found = find_operands(at, &w);
     if (!block_all(found.ready))
         return 0;
@@ -148,7 +186,8 @@ TT_DEVICE uint32_t run_wave(const place *at, uint64_t round, uint32_t index)
         move_data(at, &w);
     if (block_any(found.borrowed) && !loans_held(at, &w))
         return 0;
-    commit_operands(at, &w);
+    commit_operands(at->shared, at->route, at->channel, &w,
+                    at->route->rings ? at->track->pages : NULL);
     if (thread_index() == 0)
         add_relaxed(&at->track->state->progress, 1);
     if (keeps_profile(at))

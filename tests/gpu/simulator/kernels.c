@@ -3,6 +3,7 @@
 
 #include "gpu/simulator/primitives.h"
 
+#include "gpu/kernel/bulk.h"
 #include "gpu/kernel/courier.h"
 #include "gpu/kernel/direct.h"
 #include "gpu/kernel/staged.h"
@@ -10,6 +11,16 @@
 static void direct_block(const void *argument)
 {
     run_direct(argument);
+}
+
+static void narrow_block(const void *argument)
+{
+    run_bulk(argument, TT_GPU_BULK_NARROW);
+}
+
+static void wide_block(const void *argument)
+{
+    run_bulk(argument, TT_GPU_BULK_WIDE);
 }
 
 static void staged_block(const void *argument)
@@ -47,6 +58,8 @@ static bool courier_waits(const void *argument)
 
 static const sim_kernel kernels[] = {
     {"tutti_direct", sizeof(tt_gpu_arguments), direct_block},
+    {"tutti_narrow", sizeof(tt_gpu_bulk), narrow_block},
+    {"tutti_wide", sizeof(tt_gpu_bulk), wide_block},
     {"tutti_staged", sizeof(tt_gpu_arguments), staged_block, staged_waits},
     {"tutti_upload", sizeof(tt_gpu_upload), upload_block},
     {"tutti_finish", sizeof(tt_gpu_rank), finish_block},
@@ -83,15 +96,16 @@ void sim_run_kernel(sim_context *context, const sim_kernel *kernel, unsigned blo
                     const void *argument)
 {
     unsigned threads = kernel->blocks_wait && kernel->blocks_wait(argument) ? blocks : 0;
-    sim_block states[SIM_SMS * TT_GPU_DIRECT_BLOCKS_PER_SM];
+    sim_block states[SIM_SMS];
     pthread_t others[SIM_SMS];
-    if (blocks > TT_COUNT_OF(states) || threads > SIM_SMS)
+    if (threads > SIM_SMS)
         abort();
     for (unsigned i = blocks; i-- > 0;) {
-        states[i] = (sim_block){context, kernel, argument, i, blocks};
+        sim_block *state = &states[i < threads ? i : 0];
+        *state = (sim_block){context, kernel, argument, i, blocks};
         if (i == 0 || i >= threads)
-            run_block(&states[i]);
-        else if (pthread_create(&others[i], NULL, run_block, &states[i]) != 0)
+            run_block(state);
+        else if (pthread_create(&others[i], NULL, run_block, state) != 0)
             abort();
     }
     for (unsigned i = 1; i < threads; i++)

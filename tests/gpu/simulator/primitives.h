@@ -40,6 +40,7 @@ static _Thread_local sim_block *this_block;
 #define load_acquire(word, nearby) __atomic_load_n(word, __ATOMIC_ACQUIRE)
 #define store_relaxed(word, value) __atomic_store_n(word, value, __ATOMIC_RELAXED)
 #define store_release(word, value, nearby) __atomic_store_n(word, value, __ATOMIC_RELEASE)
+#define store_after_loads(word, value) __atomic_store_n(word, value, __ATOMIC_RELEASE)
 #define store_shared store_relaxed
 #define add_relaxed(word, value) __atomic_fetch_add(word, value, __ATOMIC_RELAXED)
 #define try_lock(word) (__atomic_exchange_n(word, 1, __ATOMIC_ACQUIRE) == 0)
