@@ -1,16 +1,19 @@
 #include "host/costs.h"
 
-/* With more ranks than cores, a hop takes a round of the scheduler. */
+/* With more ranks than cores, a hop takes a switch. A rank that waits for an answer also lets the
+ * others on its core take their turns, while one that waits for room is taking turns anyway. */
 #define HOP_NS 250
 #define CROWDED_HOP_NS 2000
-#define MESSAGE_NS 130
+#define CROWDED_QUEUEING_NS 8000
+#define MESSAGE_NS 105
 #define SEND_PS 70
-#define RECEIVE_PS 110
+#define RECEIVE_PS 125
 #define LOCAL_PS 20
 
 tt_link_costs tt_host_costs(tt_topology topology, size_t message_bytes, bool crowded)
 {
     return (tt_link_costs){.hop_ns = crowded ? CROWDED_HOP_NS : HOP_NS,
+                           .queueing_ns = crowded ? CROWDED_QUEUEING_NS : 0,
                            .message_ns = MESSAGE_NS,
                            .send_ps_byte = SEND_PS,
                            .receive_ps_byte = RECEIVE_PS,

@@ -89,6 +89,7 @@ static uint64_t path_time(const tt_load *load, tt_reach reach, const job *j)
 static uint64_t idle_time(const tt_load *load, const job *j)
 {
     uint64_t path = plus(path_time(load, TT_NEAR, j), path_time(load, TT_FAR, j));
+    path = plus(path, times(j->links[TT_NEAR].hops, (uint64_t)j->costs->queueing_ns * PS_PER_NS));
     /* A rank that only sends makes its own copies while its messages travel. */
     if (load->traffic[TT_NEAR].receiving_steps + load->traffic[TT_FAR].receiving_steps > 0)
         return path;

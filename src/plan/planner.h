@@ -26,6 +26,7 @@ typedef struct {
     bool pipelined;
     tt_topology topology; /* zeroed for one machine; its table outlives the planner */
     tt_network_costs network;
+    uint32_t queueing_ns; /* added to each hop within a machine that is on the critical path */
 } tt_link_costs;
 
 typedef struct tt_planner tt_planner;
