@@ -2,7 +2,7 @@
 
 /* With more ranks than cores, a hop takes a switch. A rank that waits for an answer also lets the
  * others on its core take their turns, while one that waits for room is taking turns anyway. */
-#define HOP_NS 250
+#define HOP_NS 300
 #define CROWDED_HOP_NS 2000
 #define CROWDED_QUEUEING_NS 8000
 #define MESSAGE_NS 105
