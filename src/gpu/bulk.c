@@ -28,11 +28,15 @@ static bool suits(const tt_gpu *gpu, const tt_gpu_job *job, char *const *operand
 tutti_status tt_gpu_bulk_take(const tt_gpu_crew *crew, tt_gpu_job *job, char **operands)
 {
     tt_gpu *gpu = crew->turns[0]->gpu;
-    if (!suits(gpu, job, operands))
+    uint64_t bytes = (tt_gpu_job_bytes(job) - 1) / PACK_BYTES * PACK_BYTES;
+    uint64_t blocks = TT_DIVIDE_UP(bytes, (uint64_t)TT_GPU_DIRECT_THREADS * PACK_BYTES);
+    /* Where blocks are capped, the other kernel's loads in flight count for more. */
+    if (!suits(gpu, job, operands) || tt_gpu_crew_blocks(crew, blocks) < blocks)
         return TUTTI_OK;
+    crew->turns[0]->launched = true;
     tt_gpu_header *header = tt_gpu_table_header(&gpu->table);
     tt_gpu_bulk bulk = {.tally = header->begun ? NULL : &gpu->state->tallies[crew->kind],
-                        .bytes = (tt_gpu_job_bytes(job) - 1) / PACK_BYTES * PACK_BYTES,
+                        .bytes = bytes,
                         .source_count = job->sources,
                         .destination_count = job->destinations,
                         .divisor = job->op == TUTTI_AVG ? job->ranks : 1,
@@ -44,8 +48,7 @@ tutti_status tt_gpu_bulk_take(const tt_gpu_crew *crew, tt_gpu_job *job, char **o
     for (int i = 0; i < job->sources + job->destinations; i++)
         operands[i] += bulk.bytes;
 
-    uint64_t blocks = TT_DIVIDE_UP(bulk.bytes, (uint64_t)TT_GPU_DIRECT_THREADS * PACK_BYTES);
     tt_kernel kernel = job->sources > TT_GPU_BULK_NARROW ? TT_KERNEL_WIDE : TT_KERNEL_NARROW;
-    return tt_cuda_launch(gpu->context->kernels[kernel], tt_gpu_crew_blocks(crew, blocks),
-                          TT_GPU_DIRECT_THREADS, &bulk, crew->turns[0]->streams[crew->kind]);
+    return tt_cuda_launch(gpu->context->kernels[kernel], (unsigned)blocks, TT_GPU_DIRECT_THREADS,
+                          &bulk, crew->turns[0]->streams[crew->kind]);
 }

@@ -109,6 +109,7 @@ tutti_status tt_gpu_table_seal(const tt_gpu_crew *crew, tt_gpu_needs needs,
     tt_gpu_header *header = tt_gpu_table_header(table);
     header->tally = &gpu->state->tallies[crew->kind];
     header->profiled = gpu->settings.profile ? gpu->books.ledger_on_gpu : NULL;
+    header->sprints &= !uploads; /* a sprint reads the table in shared memory */
     header->ranks = ranks;
     header->rank_count = (uint32_t)crew->count;
     header->items = items;

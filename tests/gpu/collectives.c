@@ -211,7 +211,7 @@ int main(void)
 
     const placement bulky[] = {
         {"bulk, 2 threads", 1, 2},
-        {"bulk, 3 threads", 1, 3, .max_blocks = 5},
+        {"bulk, 3 threads", 1, 3},
         {"bulk, 8 threads", 1, 8},
     };
     GPU_RUN_EACH(bulky, bulk_calls);

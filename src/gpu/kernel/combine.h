@@ -17,9 +17,10 @@ TT_DEVICE void combine_any(const work *w, uint64_t begin, uint64_t end)
 TT_DEVICE void combine(const work *w, uint64_t begin, uint64_t end)
 {
     unsigned unit = tt_gpu_job_unit(&w->job);
+    unsigned shift = unit / 2 - unit / 8; /* its logarithm: a division would be a further call */
     unsigned lead = -((uintptr_t)destination_of(w, 0) + begin * unit) % PACK_BYTES;
-    uint64_t first = TT_MIN(begin + (lead % unit ? 0 : lead / unit), end);
-    uint64_t streamed = can_stream(w) ? (end - first) & ~(uint64_t)(PACK_BYTES / unit - 1) : 0;
+    uint64_t first = TT_MIN(begin + (lead & (unit - 1) ? 0 : lead >> shift), end);
+    uint64_t streamed = can_stream(w) ? (end - first) & ~(uint64_t)((PACK_BYTES >> shift) - 1) : 0;
     combine_any(w, begin, first);
     if (agreed(streamed > 0))
         stream_packs(*w, first * unit, (first + streamed) * unit);

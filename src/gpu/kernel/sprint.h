@@ -106,9 +106,10 @@ TT_DEVICE bool await_wave(const sprint *s, const wave *w)
         ready = block_all(own == READY);
         if (agreed(ready))
             break;
-        awaited = s->shared->lacking;
+        uint64_t lacking = s->shared->lacking;
         if (block_any(own == UNUSUAL))
-            return false;
+            break;
+        awaited = lacking;
         since = since ? since : nanoseconds();
     }
     if (since && block_index() == 0 && thread_index() == 0)

@@ -105,17 +105,18 @@ TT_DEVICE team team_of(work *part, const wave *w)
     return own;
 }
 
-TT_DEVICE void move_data(const place *at, const wave *w)
+/* The conditions are not branches, which would nest too deeply: see `agreed`. */
+TT_DEVICE void move_data(const place *at, const wave *w, bool written)
 {
     bool copies = only_copies(at, w->first);
     work part = work_of(at->call, at->track, w);
     part.job.action = copies ? TT_GPU_COPY : TT_GPU_REDUCE;
     uint64_t scale = copies ? result_unit(at, w) : 1;
-    for (team t = team_of(&part, w); agreed(t.step < w->steps); t.step += t.count) {
+    for (team t = team_of(&part, w); agreed(written && t.step < w->steps); t.step += t.count) {
         part.operands = at->shared->operands + t.step * w->width;
         part.forms = at->shared->forms + t.step * w->width;
-        if (agreed(w->steps == 1 || destination_of(&part, 0)))
-            combine(&part, 0, at->shared->lengths[t.step] * scale);
+        bool is_wanted = w->steps == 1 || destination_of(&part, 0);
+        combine(&part, 0, is_wanted ? at->shared->lengths[t.step] * scale : 0);
     }
 }
 
@@ -182,8 +183,7 @@ TT_DEVICE uint32_t run_wave(const place *at, uint64_t round, uint32_t index)
         return 0;
     if (keeps_profile(at))
         count_channel_wait(at->track->ledger, at->channel, cycles_since_mark(at->shared));
-    if (block_any(found.written))
-        move_data(at, &w);
+    move_data(at, &w, block_any(found.written));
     if (block_any(found.borrowed) && !loans_held(at, &w))
         return 0;
     commit_operands(at->shared, at->route, at->channel, &w,
