@@ -6,7 +6,7 @@
 #define BUDGET (128 * MIB)
 #define SHORT_CALL_BUDGET (4 * MIB)
 
-/* Long enough to be lent. */
+/* Long enough to be lent by a rank that has too few blocks to sprint. */
 static void every_kind(gpu_rank *self)
 {
     for (int i = 0; i < 2 * CASE_KIND_COUNT; i++) {
@@ -20,7 +20,7 @@ static void every_kind(gpu_rank *self)
 /* Rank 1 comes late, so a send that copies is done at once, and one that lends is not. */
 static void registered_memory_is_lent(gpu_rank *self)
 {
-    size_t count = 100 * KIB;
+    size_t count = gpu_scale(MIB, 100 * KIB); /* too long for a sprint */
     int32_t *values = gpu_ints(self, count, self->rank);
     for (int round = 0; round < 2; round++) {
         gpu_gate gate = {NULL};
@@ -147,7 +147,8 @@ static void past_four_gibibytes(gpu_rank *self)
 int main(void)
 {
     const placement kinds[] = {
-        {"tutti_alloc, 3 processes, staged", 3, 1, .path = "staged", .memory = LIBRARY},
+        {"tutti_alloc, 3 processes, staged", 3, 1, .path = "staged", .memory = LIBRARY,
+         .max_blocks = 2},
         {"a registered pool, 2 processes", 2, 1, .memory = POOLED},
         {"managed memory, 2 threads", 1, 2, .memory = MANAGED, .arena_bytes = 16 * MIB},
         {"pinned host memory, 2 processes", 2, 1, .memory = PINNED, .arena_bytes = 16 * MIB},
@@ -159,7 +160,7 @@ int main(void)
     };
     GPU_RUN_EACH(kinds, every_kind);
     gpu_run(&(placement){"registered, 2 processes", 2, 1, .path = "staged", .transport = "shm",
-                         .memory = REGISTERED},
+                         .memory = REGISTERED, .max_blocks = 2},
             registered);
     gpu_run(&(placement){"bad buffers", 1, 2}, bad_buffers);
 
