@@ -40,7 +40,6 @@ static _Thread_local sim_block *this_block;
 #define load_acquire(word, nearby) __atomic_load_n(word, __ATOMIC_ACQUIRE)
 #define store_relaxed(word, value) __atomic_store_n(word, value, __ATOMIC_RELAXED)
 #define store_release(word, value, nearby) __atomic_store_n(word, value, __ATOMIC_RELEASE)
-#define store_after_loads(word, value) __atomic_store_n(word, value, __ATOMIC_RELEASE)
 #define store_shared store_relaxed
 #define add_relaxed(word, value) __atomic_fetch_add(word, value, __ATOMIC_RELAXED)
 #define try_lock(word) (__atomic_exchange_n(word, 1, __ATOMIC_ACQUIRE) == 0)
@@ -50,6 +49,12 @@ static _Thread_local sim_block *this_block;
 static __attribute__((noinline)) uint64_t add_acquire_release(uint64_t *word, uint64_t value)
 {
     return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
+}
+
+/* A CPU, and ThreadSanitizer, need the release. */
+static inline void store_after_loads(uint64_t *word, uint64_t value)
+{
+    __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
 #define cycles() nanoseconds()
