@@ -4,7 +4,6 @@
 
 /* Of reads and writes together, for each multiprocessor. Less does not pay for a further launch. */
 #define LEAST_TRAFFIC ((uint64_t)256 << 10)
-#define PACK_BYTES 16
 
 static bool is_plain_sum(const tt_gpu_job *job)
 {
@@ -20,7 +19,7 @@ static bool suits(const tt_gpu *gpu, const tt_gpu_job *job, char *const *operand
         TT_MAX(job->sources, job->destinations) > TT_GPU_BULK_WIDE || gpu->settings.profile)
         return false;
     for (unsigned i = 0; i < count; i++)
-        if ((uintptr_t)operands[i] % PACK_BYTES != 0)
+        if ((uintptr_t)operands[i] % TT_GPU_PACK_BYTES != 0)
             return false;
     return job->action == TT_GPU_COPY || is_plain_sum(job);
 }
@@ -28,8 +27,8 @@ static bool suits(const tt_gpu *gpu, const tt_gpu_job *job, char *const *operand
 tutti_status tt_gpu_bulk_take(const tt_gpu_crew *crew, tt_gpu_job *job, char **operands)
 {
     tt_gpu *gpu = crew->turns[0]->gpu;
-    uint64_t bytes = (tt_gpu_job_bytes(job) - 1) / PACK_BYTES * PACK_BYTES;
-    uint64_t blocks = TT_DIVIDE_UP(bytes, (uint64_t)TT_GPU_DIRECT_THREADS * PACK_BYTES);
+    uint64_t bytes = (tt_gpu_job_bytes(job) - 1) / TT_GPU_PACK_BYTES * TT_GPU_PACK_BYTES;
+    uint64_t blocks = TT_DIVIDE_UP(bytes, (uint64_t)TT_GPU_DIRECT_THREADS * TT_GPU_PACK_BYTES);
     /* Where blocks are capped, the other kernel's loads in flight count for more. */
     if (!suits(gpu, job, operands) || tt_gpu_crew_blocks(crew, blocks) < blocks)
         return TUTTI_OK;

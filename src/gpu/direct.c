@@ -4,7 +4,7 @@
 #include "gpu/bulk.h"
 #include "gpu/rank.h"
 
-#define LEAST_TILE ((uint64_t)TT_GPU_DIRECT_THREADS * 16)
+#define LEAST_TILE ((uint64_t)TT_GPU_DIRECT_THREADS * TT_GPU_PACK_BYTES)
 #define LARGEST_TILE ((uint64_t)128 << 10)
 #define LARGEST_TABLE ((size_t)256 << 10) /* a longer group takes several launches */
 

@@ -6,7 +6,7 @@
 
 #include "gpu/rank.h"
 
-#define VECTOR_BYTES 16 /* kernels copy tables in whole vectors */
+#define VECTOR_BYTES TT_GPU_PACK_BYTES /* kernels copy tables in whole vectors */
 #define LEAST_WORKSPACE ((size_t)64 << 10)
 
 tutti_status tt_gpu_table_add(tt_gpu_table *table, const void *data, size_t bytes, uint32_t *at)

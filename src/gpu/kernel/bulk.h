@@ -1,5 +1,5 @@
-/* The kernel for the middle of a very long direct job. A thread handles one pack, so blocks are
- * small and many, and they sweep memory in order. That is as fast as the GPU's own copies. */
+/* The kernel for all but the end of a very long direct job. A thread handles one pack, so blocks
+ * are small and many, and they sweep memory in order. That is as fast as the GPU's own copies. */
 #ifndef TT_GPU_KERNEL_BULK_H
 #define TT_GPU_KERNEL_BULK_H
 

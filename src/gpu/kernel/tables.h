@@ -12,6 +12,7 @@
 #define TT_GPU_MAX_RANKS 1024
 #define TT_GPU_DEPTH 2 /* the slots of one channel of a FIFO */
 #define TT_GPU_MAX_WAVE (TT_GPU_MAX_RANKS / 2)
+#define TT_GPU_PACK_BYTES 16 /* what a thread loads or stores at once */
 #define TT_GPU_DIRECT_THREADS 256
 #define TT_GPU_DIRECT_BLOCKS_PER_SM 3
 #define TT_GPU_BULK_NARROW 2 /* the sources that its two kernels take */

@@ -5,7 +5,7 @@
 
 #include "gpu/kernel/tables.h"
 
-#define PACK_BYTES 16
+#define PACK_BYTES TT_GPU_PACK_BYTES
 
 typedef struct {
     tt_gpu_job job;
