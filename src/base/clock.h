@@ -1,4 +1,4 @@
-/* Monotonic time in nanoseconds. */
+/* Monotonic time in nanoseconds, and the shortest way to pass some. */
 #ifndef TT_BASE_CLOCK_H
 #define TT_BASE_CLOCK_H
 
@@ -14,6 +14,14 @@ static inline int64_t tt_now(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * TT_SECOND + now.tv_nsec;
+}
+
+/* Lets a moment pass in a spin, and leaves the core to its other hardware thread meanwhile. */
+static inline void tt_relax(void)
+{
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
 }
 
 #endif

@@ -10,6 +10,7 @@
 #ifndef TT_BOOT_WAITER_H
 #define TT_BOOT_WAITER_H
 
+#include "base/clock.h"
 #include "boot/roster.h"
 
 typedef struct {
@@ -39,9 +40,7 @@ static inline bool tt_waiter_pause(tt_waiter *waiter)
     if (TT_UNLIKELY(waiter->spins >= TT_WAITER_SPINS || waiter->roster->crowded))
         return tt_waiter_rest(waiter);
     waiter->spins++;
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#endif
+    tt_relax();
     return false;
 }
 

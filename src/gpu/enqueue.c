@@ -272,7 +272,7 @@ static void wait_a_moment(tt_gpu_turn *turn, int64_t since)
     bool patient = !turn->insisted && tt_now() - since < PATIENCE;
     if (patient && !turn->gpu->roster->crowded) {
         for (int spins = 0; spins < SPINS_PER_LOOK && !tt_gpu_meeting_is_over(turn); spins++)
-            tt_gpu_relax();
+            tt_relax();
         return;
     }
     if (!patient && !turn->insisted) {

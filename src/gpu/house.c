@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/clock.h"
+
 #define LOCK_SPINS 4096
 
 _Static_assert(sizeof(tt_gpu_page) <= TT_PAGE, "a rank's page fits the roster's");
@@ -66,7 +68,7 @@ void tt_gpu_house_lock(tt_gpu_house *house)
     for (int spins = 0; spins < LOCK_SPINS; spins++) {
         if (pthread_mutex_trylock(&house->lock) == 0)
             return;
-        tt_gpu_relax();
+        tt_relax();
     }
     pthread_mutex_lock(&house->lock);
 }

@@ -27,14 +27,6 @@ typedef struct {
         residents[]; /* by local rank; kernels serve only one machine, where that is the rank */
 } tt_gpu_house;
 
-/* Lets a moment pass in a spin, and leaves the core to its other hardware thread meanwhile. */
-static inline void tt_gpu_relax(void)
-{
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#endif
-}
-
 tutti_status tt_gpu_house_join(const tt_roster *roster, tt_gpu_house **house);
 void tt_gpu_house_leave(const tt_roster *roster);
 

@@ -2,8 +2,9 @@
 
 #include "boot/history.h"
 
-/* Longer messages are still being written while their reader pulls at them. */
-#define MAX_ANTICIPATED 1024
+/* Longer messages are still being written while their reader pulls at them, and their lines then
+ * cross between the cores several times. */
+#define MAX_ANTICIPATED 512
 
 void tt_small_prepare(tt_host *host)
 {
@@ -193,8 +194,12 @@ TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *ca
 
     /* All else that can be done is done while the messages travel. */
     tt_receiver *incoming = host->small.incoming;
-    for (int i = 0; i < ranks - 1; i++)
-        __builtin_prefetch(tt_receiver_cell(&incoming[peer_at(i, rank)]));
+    /* One of two ranks that looked at once would take the cell from a peer about to write it. */
+    if (ranks == 2)
+        tt_relax();
+    else
+        for (int i = 0; i < ranks - 1; i++)
+            __builtin_prefetch(tt_receiver_cell(&incoming[peer_at(i, rank)]));
     record(host, &x, 1, (size_t)ranks - 1);
     const void **sources = host->sources;
     sources[rank] = deals && rank == 1 ? in + x.bytes : in;
