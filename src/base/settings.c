@@ -36,7 +36,7 @@ static const char *const algorithms[] = {
     "auto",     "one-shot", "two-shot",      "halving-doubling", "ring", "double-tree",
     "binomial", "bruck",    "node-two-shot", "node-tree",        NULL};
 
-static const char *const isas[] = {"auto", "portable", "avx2", "avx512", "neon", NULL};
+static const char *const isas[] = {"auto", "portable", "avx2", "avx512", "zen5", "neon", NULL};
 
 /* `tutti --help` and the man page print this, and a test compares it with docs/settings.md. */
 static const setting table[] = {

@@ -38,6 +38,7 @@ typedef enum {
     TT_ISA_PORTABLE,
     TT_ISA_AVX2,
     TT_ISA_AVX512,
+    TT_ISA_ZEN5,
     TT_ISA_NEON,
     TT_ISA_COUNT
 } tt_isa;

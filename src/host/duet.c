@@ -36,7 +36,7 @@ uint64_t tt_duet_end(const tt_host *host, const tt_run *run)
     const tt_signature *signature = &run->call->signature;
     const tt_layout *layout = &run->layout;
     if (host->roster->size != 2 || host->remote || host->ledger->profiles ||
-        !run->plan->key.pipelined || !has_written_form(run->plan))
+        !host->arithmetic->weave || !run->plan->key.pipelined || !has_written_form(run->plan))
         return 0;
     bool suits = tt_kind_reduces(signature->kind)
                      ? tt_weave_can_sum(signature->type, signature->op)

@@ -266,7 +266,7 @@ static void copy_source(const work *w)
         else if (tt_plan_is_message(w->sources[0]))
             host->arithmetic->copy_remote(host->destinations[i], data, w->bytes);
         else
-            memcpy(host->destinations[i], data, w->bytes);
+            host->arithmetic->copy_local(host->destinations[i], data, w->bytes);
     }
 }
 

@@ -43,3 +43,27 @@ INLINE vec_u16 vec_narrow_f16(const vec wide[2])
     __m256i second = _mm512_cvtps_ph((__m512)wide[1], _MM_FROUND_TO_NEAREST_INT);
     return (vec_u16)_mm512_inserti64x4(_mm512_castsi256_si512(first), second, 1);
 }
+
+/* Sanitizers see memcpy's accesses, but not an instruction's. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define MIN_STRING_BYTES SIZE_MAX
+#else
+#define MIN_STRING_BYTES 2048
+#endif
+
+/* Zen 5 runs this up to three times as fast as vector stores to lines that another core holds.
+ * Whether memcpy uses it there depends on the C library's version. */
+static void copy_string(void *to, const void *from, size_t bytes)
+{
+    if (bytes < MIN_STRING_BYTES)
+        memcpy(to, from, bytes);
+    else
+        __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+}
+
+const tt_arithmetic tt_arithmetic_zen5 = {.name = "zen5",
+                                          .combine = combine,
+                                          .scale = scale,
+                                          .copy_local = copy_string,
+                                          .copy_remote = copy_string,
+                                          .copy_streaming = copy_streaming};

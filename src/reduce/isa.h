@@ -15,6 +15,7 @@ typedef struct {
 } tt_isa_functions;
 
 extern const tt_isa_functions tt_isa_portable, tt_isa_avx2, tt_isa_avx512, tt_isa_neon;
+extern const tt_arithmetic tt_arithmetic_zen5;
 
 static inline bool tt_is_signed_integer(tutti_dtype type)
 {

@@ -207,6 +207,11 @@ INLINE void copy_lines(char *to, const char *from, size_t bytes, bool streaming)
         memcpy(to + at, from + at, bytes - at);
 }
 
+static void copy_local(void *to, const void *from, size_t bytes)
+{
+    memcpy(to, from, bytes);
+}
+
 static void copy_remote(void *to, const void *from, size_t bytes)
 {
     if (bytes < ALIGN_FROM_BYTES)
@@ -259,7 +264,7 @@ static void weave(const tt_weave *work, size_t bytes)
 }
 
 const tt_isa_functions ISA = {
-    .arithmetic = {ISA_NAME, combine, scale, copy_remote, copy_streaming, weave},
+    .arithmetic = {ISA_NAME, combine, scale, copy_local, copy_remote, copy_streaming, weave},
     .widen = widen,
     .narrow = narrow,
     .stream = stream,

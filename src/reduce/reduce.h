@@ -51,10 +51,13 @@ typedef struct {
     /* wide[i] = in[i] * *scalar, in the accumulator's type; `in` and `scalar` hold `type`.
      * `wide` may be `in` if both have one width. */
     void (*scale)(void *wide, const void *in, const void *scalar, tutti_dtype type, size_t count);
+    /* memcpy to memory that another core may hold in its cache. */
+    void (*copy_local)(void *to, const void *from, size_t bytes);
     /* memcpy from memory that another core has just written. */
     void (*copy_remote)(void *to, const void *from, size_t bytes);
     /* memcpy whose stores bypass the caches. */
     void (*copy_streaming)(void *to, const void *from, size_t bytes);
+    /* NULL where the sum and the copies are faster one after another. */
     void (*weave)(const tt_weave *weave, size_t bytes);
 } tt_arithmetic;
 

@@ -4,6 +4,10 @@ foreach(name algorithms arguments collectives footprint groups init large proper
   tutti_test_over_networks(api_${name})
 endforeach()
 tutti_test(api_duets SOURCES duets.c LIBRARIES test_support)
+# Not every processor's best instruction set plays duets.
+add_test(NAME api_duets_portable COMMAND test_api_duets)
+set_tests_properties(api_duets_portable PROPERTIES TIMEOUT 600 ENVIRONMENT
+                                                   "TUTTI_IFACE=lo;TUTTI_ISA=portable")
 set_tests_properties(api_large PROPERTIES LABELS large)
 get_directory_property(large TESTS)
 list(FILTER large INCLUDE REGEX ^api_large)

@@ -126,7 +126,7 @@ static void test_algorithms(void)
 /* Each rank asks for another one, and takes the best if this processor lacks that. */
 static void mixed_instruction_sets(const rank_context *self)
 {
-    static const char *const names[] = {"portable", "avx2", "avx512"};
+    static const char *const names[] = {"portable", "avx2", "avx512", "zen5"};
     tutti_comm *comm = NULL;
     set_variable("TUTTI_ISA", names[self->rank]);
     tutti_status status = tutti_init(&comm, NULL);
@@ -162,6 +162,6 @@ int main(void)
     if (!ranks_use_network())
         ranks_run(34, AS_THREADS, one_shot_of_two_messages, NULL);
     set_variable("TUTTI_ALGO", NULL);
-    ranks_run_with(&(rank_options){3, AS_PROCESSES, .unjoined = true}, mixed_instruction_sets);
+    ranks_run_with(&(rank_options){4, AS_PROCESSES, .unjoined = true}, mixed_instruction_sets);
     return 0;
 }

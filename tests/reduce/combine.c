@@ -84,6 +84,7 @@ int main(void)
         test_scale(type);
     }
     for (const tt_arithmetic *const *isa = available_isas(); *isa; isa++) {
+        test_copy((*isa)->copy_local);
         test_copy((*isa)->copy_remote);
         test_copy((*isa)->copy_streaming);
     }
