@@ -61,6 +61,7 @@ typedef struct {
     uint8_t carriage;    /* of the message that has been begun ... */
     uint8_t slot;        /* ... and its slot */
     uint8_t slow_writes; /* see link/pace.h */
+    uint8_t untimed_writes_left;
     uint16_t streamed_writes_left;
     uint8_t spare[TT_MAX_SLOTS];      /* a stack: the warmest is on top */
     uint8_t returning[TT_LANE_CELLS]; /* per message in flight: the slot that it frees */
