@@ -36,6 +36,7 @@ static tutti_status connect_to_peers(tt_host *host, const tt_settings *settings,
     host->track_heads = calloc(2 * (size_t)roster->size, sizeof *host->track_heads);
     if (!host->sources || !host->destinations || !host->wide || !host->pins || !host->track_heads)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
+    host->min_loan = roster->size == 2 && !host->remote ? TT_MIN_LOAN_OF_A_PAIR : TT_MIN_LOAN;
     if (host->remote)
         return TUTTI_OK;
     tt_small_prepare(host);

@@ -28,7 +28,7 @@ bool tt_small_admit(tt_host *host, const tt_call *call, const tt_plan *plan)
                        kind == TT_BROADCAST || (deals_parts(kind) && host->roster->size == 2);
     /* A peer that runs the plan must neither lend nor cut its message. */
     size_t most = kind == TT_BROADCAST ? TT_MIN_ONE_WAY_PIECE
-                                       : TT_MIN(TT_MIN_LOAN - 1, host->links.message_bytes);
+                                       : TT_MIN(host->min_loan - 1, host->links.message_bytes);
     if (!one_message || plan->key.algorithm != TT_ALGO_ONE_SHOT ||
         signature->op == TT_OP_PREMUL_SUM || call->count * call->unit > most)
         return false;

@@ -11,6 +11,8 @@
 
 /* A shorter message is copied sooner than its loan could be returned. */
 #define TT_MIN_LOAN ((size_t)8 << 10)
+/* Two ranks answer in the slots that they are given, which makes their copies cheaper still. */
+#define TT_MIN_LOAN_OF_A_PAIR (((size_t)16 << 10) + 1)
 
 /* A broadcast or a send that is longer than this is cut into several messages. */
 #define TT_MIN_ONE_WAY_PIECE ((size_t)4 << 10)
@@ -32,7 +34,7 @@ typedef struct {
     tt_lane_kind lane; /* of its TT_PEER messages */
     uint8_t wide_unit;
     bool mixes_widths; /* some of its data is wider than the caller's */
-    bool lends_pieces; /* even those shorter than TT_MIN_LOAN */
+    bool lends_pieces; /* even those shorter than the host's min_loan */
     bool streaming;
     bool lent;
     tt_stall stall; /* after TT_BLOCKED: why, apart from `call` */
@@ -86,6 +88,7 @@ struct tt_host {
     tt_remote *remote; /* NULL with one machine */
     uint64_t digest;   /* of every collective so far */
     tt_via network;    /* what `remote` uses */
+    size_t min_loan;
     bool all_threads;
     tt_small small;
 

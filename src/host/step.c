@@ -188,7 +188,7 @@ static const void *lendable_buffer(const work *w)
 {
     unsigned allowed = TT_STEP_LEND | (w->run->call->in_place ? 0 : TT_STEP_LEND_APART);
     bool long_enough =
-        w->bytes >= TT_MIN_LOAN || (w->run->lends_pieces && w->bytes > TT_INLINE_BYTES);
+        w->bytes >= w->host->min_loan || (w->run->lends_pieces && w->bytes > TT_INLINE_BYTES);
     /* A window's round cannot be left before its loans are back, so they need a tick to spare. */
     bool lasts = !w->run->window || (w->spanning && w->step->lag < w->run->plan->max_lag);
     if (!long_enough || !(w->step->flags & allowed) || !lasts)

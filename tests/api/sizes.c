@@ -41,6 +41,29 @@ static void every_small_size(const rank_context *self)
                      &memory_guarded);
 }
 
+static void run_grouped_on_rank_1(const rank_context *self, const case_spec *spec)
+{
+    if (self->rank == 1)
+        CHECK_OK(tutti_group_begin());
+    op_case *started = case_start(self->comm, spec, &memory_heap);
+    CHECK_OK(tutti_barrier(self->comm, TUTTI_HOST));
+    if (self->rank == 1)
+        CHECK_OK(tutti_group_end());
+    case_finish(started);
+}
+
+/* A group runs the plan, and between threads it lends. Lone calls of these sizes may do neither. */
+static void lone_calls_meet_plans(const rank_context *self)
+{
+    static const case_kind kinds[] = {CASE_ALLREDUCE, CASE_REDUCE_SCATTER, CASE_ALLGATHER,
+                                      CASE_ALLTOALL, CASE_BROADCAST};
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        for (size_t middle = 4 * KIB; middle <= 32 * KIB; middle *= 2)
+            for (size_t count = middle - 1; count <= middle + 1; count++)
+                run_grouped_on_rank_1(
+                    self, &(case_spec){kinds[i], TUTTI_F8E4M3, TUTTI_SUM, count, 1, .seed = count});
+}
+
 static void beyond_the_caches(const rank_context *self)
 {
     static const case_spec specs[] = {
@@ -70,8 +93,10 @@ int main(void)
         ranks_run_both(size, small_and_medium, NULL);
     ranks_run(8, AS_THREADS, small_and_medium, NULL);
     ranks_run(16, AS_PROCESSES, small_and_medium, NULL);
-    for (int size = 2; size <= 3; size++)
+    for (int size = 2; size <= 3; size++) {
         ranks_run_both(size, every_small_size, NULL);
+        ranks_run(size, AS_THREADS, lone_calls_meet_plans, NULL);
+    }
     ranks_run_both(2, beyond_the_caches, NULL);
     ranks_run(3, AS_PROCESSES, beyond_the_caches, "all-reduce only");
     return 0;
