@@ -98,11 +98,17 @@ int main(void)
     static buffers b;
     for (size_t i = 0; i < BUFFERS; i++)
         b.whole[i] = guarded_allocate(BUFFER_BYTES);
-    for (const tt_arithmetic *const *isa = available_isas(); *isa; isa++)
-        for (size_t t = 0; t < COUNT_OF(types) && (*isa)->weave; t++)
+    for (const tt_arithmetic *const *isa = available_isas(); *isa; isa++) {
+        if (!(*isa)->weave) {
+            CHECK(strcmp((*isa)->name, "zen5") == 0);
+            printf("skipped: zen5 does not weave\n");
+            continue;
+        }
+        for (size_t t = 0; t < COUNT_OF(types); t++)
             for (size_t count = 0; count * facts_of(types[t])->size <= BUFFER_BYTES - MAX_OFFSET;
                  count += 1 + count / 50)
                 try_weave(*isa, &b, types[t], count);
+    }
     for (size_t i = 0; i < BUFFERS; i++)
         guarded_release(b.whole[i], BUFFER_BYTES);
     return 0;
