@@ -7,7 +7,9 @@ from tutti.torch._registration import create_backend
 
 def register() -> None:
     """Importing does this. PyTorch's newer releases also call it, as an entry point."""
-    dist.Backend.register_backend("tutti", create_backend, devices=["cpu", "cuda"])
+    dist.Backend.register_backend(
+        "tutti", create_backend, extended_api=True, devices=["cpu", "cuda"]
+    )
 
 
 register()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 import tutti
 from tutti import ArgumentError, Communicator
+from tutti.torch._meeting import GroupOptions
 from tutti.torch._runner import Runner
 from tutti.torch._tensors import (
     fill,
@@ -92,10 +93,10 @@ def _rows(tensor: Tensor, splits: Sequence[int], size: int) -> list[int]:
 
 
 class Collectives:
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        self._runner = Runner(store, rank, size, timeout)
-        self._rank = rank
-        self._size = size
+    def __init__(self, group: GroupOptions) -> None:
+        self._runner = Runner(group)
+        self._rank = group.group_rank
+        self._size = group.group_size
         self._monitored = itertools.count()
 
     def _one_for_each_rank(self, tensors: list[Tensor]) -> list[Tensor]:

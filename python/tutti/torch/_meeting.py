@@ -1,16 +1,80 @@
-"""Makes communicators through PyTorch's store."""
+"""Makes communicators through PyTorch's store, which strangers may be able to read and write."""
 
+import contextlib
+import hashlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
+from typing import ClassVar, TypeAlias
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import _DistributedBackendOptions
 
 import tutti
 
+GroupOptions: TypeAlias = _DistributedBackendOptions
+
 _NEVER = 1e9
 _LONGEST_NAP = 0.02
+_CHECK_EVERY = 1.0  # seconds between a waiting rank's questions to the store
+
+
+class GroupStore(dist.PrefixStore):
+    """A part of the store that no other group uses, or has used."""
+
+    def __init__(self, name: str, store: dist.Store) -> None:
+        super().__init__(f"tutti/{name}", store)
+        self.name = name
+
+
+class _Members:
+    """The ranks that this process named in `new_group`, compared with those that others named.
+
+    PyTorch numbers groups by counting calls, so groups of different ranks can get the same keys.
+    """
+
+    # The default group's random name. It keeps out what a store holds from before a restart.
+    world: ClassVar[str] = ""
+
+    def __init__(self, group: GroupOptions) -> None:
+        ranks = group.global_ranks_in_group
+        self._store = group.store
+        self._own = str(ranks)
+        self._size = group.group_size
+        self._world = self.world if ranks and "tutti" in dist.get_backend() else ""
+        self._next_check = _CHECK_EVERY
+        self.name = f"{self._world}/{group.group_id}/{self._own}"
+
+    def id_keys(self, members: str | None = None) -> list[str]:
+        """Where each rank finds the id. Groups of other members never read these."""
+        digest = hashlib.sha256((members or self._own).encode()).hexdigest()[:16]
+        size = members.count(",") + 1 if members else self._size
+        return [f"tutti/id/{digest}/{rank}" for rank in range(size)]
+
+    def declare(self) -> None:
+        if not self._world:
+            return
+        first = self._store.compare_set(f"tutti/members/{self._world}", "", self._own).decode()
+        if first != self._own:
+            self._store.set(f"tutti/conflict/{self._world}", f"{first:.200} and {self._own:.200}")
+            for key in self.id_keys(first):
+                self._store.set(key, "")  # wakes the rank, which then finds the conflict
+            self.check()
+
+    def check(self) -> None:
+        key = f"tutti/conflict/{self._world}"
+        if self._world and self._store.check([key]):
+            raise tutti.MismatchError(
+                f"new_group was given different ranks, {self._store.get(key).decode()}; all "
+                "processes must make the same calls of it, also for groups that they are not in, "
+                "or else pass use_local_synchronization=True"
+            )
+
+    def check_now_and_then(self, waited: float) -> None:
+        if waited >= self._next_check:
+            self._next_check = waited + _CHECK_EVERY
+            self.check()
 
 
 def seconds(timeout: timedelta) -> float:
@@ -18,57 +82,84 @@ def seconds(timeout: timedelta) -> float:
     return min(timeout.total_seconds(), _NEVER) if timeout > timedelta(0) else _NEVER
 
 
-def _await_init(comm: tutti.Communicator, meanwhile: Callable[[float], None]) -> None:
-    start = time.monotonic()
+@contextlib.contextmanager
+def _joining(comm_id: bytes, rank: int, size: int, timeout: float) -> Iterator[tutti.Communicator]:
+    comm = tutti.init_rank(comm_id, rank, size, timeout=timeout, nonblocking=True)
     try:
-        while not comm.poll():
-            waited = time.monotonic() - start
-            meanwhile(waited)
-            time.sleep(min(waited / 4, _LONGEST_NAP))
+        yield comm
     except BaseException:
         comm.abort()
         comm.close()
         raise
 
 
-def meet_all(
-    store: dist.Store, rank: int, size: int, timeout: timedelta
-) -> tuple[tutti.Communicator, dist.Store]:
-    """A group's communicator, and a part of the store that no earlier group has used.
+def _await_init(comm: tutti.Communicator, meanwhile: Callable[[float], None]) -> None:
+    start = time.monotonic()
+    while not comm.poll():
+        waited = time.monotonic() - start
+        meanwhile(waited)
+        time.sleep(min(waited / 4, _LONGEST_NAP))
+
+
+def _confirm(comm: tutti.Communicator, name: str) -> None:
+    """All ranks meant this communicator: nobody has exchanged the store's ids."""
+    own = hashlib.sha256(name.encode()).digest()
+    theirs = bytearray(len(own) * comm.size)
+    comm.allgather(own, out=theirs)
+    if theirs != own * comm.size:
+        raise tutti.MismatchError("PyTorch's store gave a rank the id of another group")
+
+
+def meet_all(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore]:
+    """A group's communicator, and its part of the store.
 
     A store can outlive a group, even torchrun's restarts, with the same keys. So a rank deletes its
     key before it reads it, and rank 0 writes the id again until all have come.
     """
-    keys = [f"tutti/id/{other}" for other in range(size)]
+    store, rank = group.store, group.group_rank
+    members = _Members(group)
+    keys = members.id_keys()
+    members.declare()
     if rank == 0:
         comm_id = tutti.create_id()
-
-        def offer_id(_: float) -> None:
-            if not store.check(keys):
-                for key in keys:
-                    store.set(key, comm_id)
-
-        comm = tutti.init_rank(comm_id, 0, size, timeout=seconds(timeout), nonblocking=True)
-        _await_init(comm, offer_id)
     else:
         store.delete_key(keys[rank])
-        store.wait([keys[rank]], timeout)
-        comm = tutti.init_rank(store.get(keys[rank]), rank, size, timeout=seconds(timeout))
-    prefix = bytearray(os.urandom(8))
-    comm.broadcast(prefix, out=prefix)
-    return comm, dist.PrefixStore(f"tutti/{prefix.hex()}", store)
+        members.check()
+        store.wait([keys[rank]], group.timeout)
+        comm_id = store.get(keys[rank])
+        members.check()
+
+    def meanwhile(waited: float) -> None:
+        members.check_now_and_then(waited)
+        if rank == 0 and not store.check(keys):
+            for key in keys:
+                store.set(key, comm_id)
+
+    with _joining(comm_id, rank, group.group_size, seconds(group.timeout)) as comm:
+        try:
+            _await_init(comm, meanwhile)
+            members.check()
+            _confirm(comm, members.name)
+            name = bytearray(os.urandom(8))
+            comm.broadcast(name, out=name)
+        except tutti.AbortedError:
+            members.check()  # a peer may have found a conflict first
+            raise
+    if not group.global_ranks_in_group:
+        _Members.world = name.hex()
+    return comm, GroupStore(name.hex(), store)
 
 
 def meet_peer(
-    store: dist.Store, key: str, side: int, meanwhile: Callable[[float], None]
+    store: GroupStore, key: str, side: int, meanwhile: Callable[[float], None]
 ) -> tutti.Communicator:
     """A communicator of two, without a timeout, under the id of whichever side came first."""
     if store.check([key]):
         comm_id = store.get(key)
     else:
         comm_id = store.compare_set(key, "", tutti.create_id())
-    comm = tutti.init_rank(comm_id, side, 2, timeout=_NEVER, nonblocking=True)
-    _await_init(comm, meanwhile)
-    # To a side that still polls, one that has sent its messages and left would count as lost.
-    comm.barrier()
+    with _joining(comm_id, side, 2, _NEVER) as comm:
+        _await_init(comm, meanwhile)
+        # Also a barrier: to a side that still polls, one that has sent and left counts as lost.
+        _confirm(comm, f"{store.name}/{key}")
     return comm

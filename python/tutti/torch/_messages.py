@@ -15,11 +15,10 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 import tutti
-from tutti.torch._meeting import meet_peer
+from tutti.torch._meeting import GroupStore, meet_peer
 from tutti.torch._tensors import fill, flat, packed, room_for
 from tutti.torch._work import Pending, Queue
 
@@ -128,7 +127,7 @@ class _Link:
 
 
 class Messages:
-    def __init__(self, store: dist.Store, group: tutti.Communicator, patience: float) -> None:
+    def __init__(self, store: GroupStore, group: tutti.Communicator, patience: float) -> None:
         self.store = store
         self.group = group
         self.rank = group.rank

@@ -1,20 +1,19 @@
 """The two forms in which PyTorch takes a backend that is written in Python."""
 
-from datetime import timedelta
-
 import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 from tutti.torch._collectives import Collectives
+from tutti.torch._meeting import GroupOptions
 
 
 class Backend(Collectives, c10d.Backend):
     """Sits in one of PyTorch's own process groups, behind its dispatcher."""
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        c10d.Backend.__init__(self, rank, size)
-        Collectives.__init__(self, store, rank, size, timeout)
+    def __init__(self, group: GroupOptions) -> None:
+        c10d.Backend.__init__(self, group.group_rank, group.group_size)
+        Collectives.__init__(self, group)
 
 
 class ProcessGroup(Collectives, dist.ProcessGroup):
@@ -23,10 +22,10 @@ class ProcessGroup(Collectives, dist.ProcessGroup):
     supports_splitting = False
     supports_coalescing = False
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        dist.ProcessGroup.__init__(self, rank, size)
-        Collectives.__init__(self, store, rank, size, timeout)
-        self._store = store
+    def __init__(self, group: GroupOptions) -> None:
+        dist.ProcessGroup.__init__(self, group.group_rank, group.group_size)
+        Collectives.__init__(self, group)
+        self._store = group.store
         self._name = self._description = ""
 
     @property
@@ -57,7 +56,7 @@ class ProcessGroup(Collectives, dist.ProcessGroup):
         return self._description
 
 
-def create_backend(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Collectives:
+def create_backend(group: GroupOptions, _pg_options: object) -> Collectives:
     # Older releases cannot call a backend's Python methods, or only some of them.
     form = Backend if torch.__version__ >= (2, 16) else ProcessGroup
-    return form(store, rank, size, timeout)
+    return form(group)

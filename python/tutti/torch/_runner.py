@@ -8,11 +8,10 @@ from datetime import timedelta
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 import tutti
-from tutti.torch._meeting import meet_all, seconds
+from tutti.torch._meeting import GroupOptions, meet_all, seconds
 from tutti.torch._messages import Messages
 from tutti.torch._work import NO_TIMEOUT, Finished, OnStream, Pending, Queue
 
@@ -50,9 +49,9 @@ class _Gpu:
 
 
 class Runner:
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        self._host, self.store = meet_all(store, rank, size, timeout)
-        self._messages = Messages(self.store, self._host, seconds(timeout))
+    def __init__(self, group: GroupOptions) -> None:
+        self._host, self.store = meet_all(group)
+        self._messages = Messages(self.store, self._host, seconds(group.timeout))
         self._queue = Queue("tutti-collectives")
         self._gpu: _Gpu | None = None
         self._gpu_lock = threading.Lock()
