@@ -5,6 +5,7 @@
 
 #include "base/system.h"
 #include "boot/import.h"
+#include "boot/snapshot.h"
 #include "boot/socket.h"
 
 static struct {
@@ -55,6 +56,7 @@ static void serve_one_message(void)
 
 static void *run(void *unused)
 {
+    tt_snapshot_set_caching(true);
     int64_t last_tick = tt_now();
     for (bool stopping = false; !stopping;) {
         int64_t until_tick = TT_MAX(last_tick + TT_CONTROL_TICK - tt_now(), 0);
@@ -72,10 +74,12 @@ static void *run(void *unused)
         if (due) {
             tt_import_tidy();
             tt_region_resend();
+            tt_snapshot_tidy();
             last_tick += elapsed;
         }
     }
     tt_import_drop_all();
+    tt_snapshot_set_caching(false);
     return unused;
 }
 

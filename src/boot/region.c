@@ -8,6 +8,7 @@
 #include "base/system.h"
 #include "boot/control.h"
 #include "boot/import.h"
+#include "boot/snapshot.h"
 
 #define MIN_SHARED_BUFFER ((size_t)16 << 10)
 /* A request is repeated after 1 ms, 2 ms and so on, up to this. */
@@ -30,6 +31,8 @@ typedef struct {
     uint64_t serial;
     tutti_memory where;
     int file; /* host memory that can be shared, else -1 */
+    bool on_heap;
+    tt_snapshot *snapshot; /* a caller's buffer that has a file, else NULL */
     int offers;
     unsigned char handle[TT_REGION_HANDLE_BYTES];
     share *shares;
@@ -65,8 +68,32 @@ static void unlock_regions(void)
     pthread_mutex_unlock(&lock);
 }
 
-static void forget_other_threads(void)
+static void free_shares(share **list)
 {
+    while (*list) {
+        share *holder = *list;
+        *list = holder->next;
+        free(holder);
+    }
+}
+
+/* Peers map the parent's memory, and must hear nothing of what becomes of the child's copy. */
+static void disown(const void *node, VISIT visit, int depth)
+{
+    (void)visit;
+    (void)depth;
+    region *inherited = *(region *const *)node;
+    free_shares(&inherited->shares);
+    inherited->shared_with_all = 0;
+    if (inherited->snapshot)
+        inherited->file = -1;
+    inherited->snapshot = NULL;
+}
+
+static void forget_in_child(void)
+{
+    twalk(regions, disown);
+    free_shares(&undismissed);
     pthread_cond_init(&answers, NULL);
     inquiries = NULL;
     unlock_regions();
@@ -75,7 +102,7 @@ static void forget_other_threads(void)
 /* After the sockets' handlers, so that a fork takes the two locks in the order that a send does. */
 __attribute__((constructor)) static void watch_forks(void)
 {
-    pthread_atfork(lock_regions, unlock_regions, forget_other_threads);
+    pthread_atfork(lock_regions, unlock_regions, forget_in_child);
 }
 
 static int compare_ranges(const void *left, const void *right)
@@ -218,13 +245,13 @@ static void withdraw(region *gone)
 
 static void release_host_memory(const region *memory)
 {
-    if (memory->file < 0) {
+    tt_snapshot_deregister(memory->snapshot);
+    if (memory->on_heap)
         free(memory->base);
-        return;
-    }
-    if (memory->base)
+    else if (memory->base)
         munmap(memory->base, memory->bytes);
-    close(memory->file);
+    if (memory->file >= 0)
+        close(memory->file);
 }
 
 static tutti_status add_host(const region *model, tutti_status status, void **base)
@@ -241,7 +268,7 @@ static tutti_status add_host(const region *model, tutti_status status, void **ba
     return status;
 }
 
-tutti_status tt_region_alloc_host(size_t bytes, void **base)
+static tutti_status alloc_shared(size_t bytes, bool copy_on_fork, void **base)
 {
     /* The kernel would accept any size, and kill the process once it touched too much. */
     size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
@@ -253,15 +280,24 @@ tutti_status tt_region_alloc_host(size_t bytes, void **base)
     void *mapped = NULL;
     tutti_status status = tt_memory_file_map(model.file, &mapped, &model.bytes);
     model.base = mapped;
+    if (status == TUTTI_OK && copy_on_fork)
+        status = tt_snapshot_register(mapped, model.bytes, model.file, &model.snapshot);
     return add_host(&model, status, base);
+}
+
+tutti_status tt_region_alloc_host(size_t bytes, void **base)
+{
+    return alloc_shared(bytes, false, base);
 }
 
 tutti_status tt_region_alloc_buffer(size_t bytes, void **base)
 {
     if (bytes >= MIN_SHARED_BUFFER)
-        return tt_region_alloc_host(bytes, base);
-    region model = {
-        .bytes = TT_ROUND_UP(bytes, TT_CACHE_LINE), .where = TUTTI_MEMORY_HOST, .file = -1};
+        return alloc_shared(bytes, true, base);
+    region model = {.bytes = TT_ROUND_UP(bytes, TT_CACHE_LINE),
+                    .where = TUTTI_MEMORY_HOST,
+                    .file = -1,
+                    .on_heap = true};
     model.base = aligned_alloc(TT_CACHE_LINE, model.bytes);
     return add_host(&model, model.base ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a buffer"),
                     base);

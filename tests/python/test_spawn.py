@@ -44,6 +44,20 @@ def test_the_cause_is_raised_and_no_rank_is_left():
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_rank_that_ends_before_init_is_named(tmp_path, rank):
+    script = tmp_path / "script.py"
+    script.write_text(f"""
+import multiprocessing, os, tutti
+if multiprocessing.current_process().name.endswith("-{rank + 1}"):
+    os._exit(0)
+if __name__ == "__main__":
+    tutti.spawn(print, 2)
+""")
+    job = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert f"PeerLostError: rank {rank} exited with status 0" in job.stderr
+
+
 def outlive(comm):
     assert tutti.launcher() == tutti.Launcher("tutti run", 3, comm.rank)
     comm.barrier()
@@ -105,3 +119,21 @@ def test_a_forked_child_cannot_use_its_parents_communicator():
         assert process.exitcode == 0
         second.barrier()
         running.wait()
+
+
+def test_a_forked_child_has_its_own_copy_of_allocated_memory():
+    data = np.frombuffer(tutti.alloc(1 << 20), np.uint8)
+    data[:] = 1
+    context = multiprocessing.get_context("fork")
+    changed = context.Event()
+
+    def child():
+        assert changed.wait(60) and (data == 1).all()
+        data[:] = 2
+
+    process = context.Process(target=child)
+    process.start()
+    data[:] = 3
+    changed.set()
+    process.join(60)
+    assert process.exitcode == 0 and (data == 3).all()
