@@ -32,13 +32,18 @@ bool tt_srun_first_host(const char *list, char host[TT_HOST_BYTES])
     }
 }
 
+/* The first host need not have rank 0, nor be node 0: srun sorts the list of a heterogeneous step,
+ * but numbers its nodes component by component. */
+static bool runs_on(const char *first_host)
+{
+    const char *node = tt_variable("SLURMD_NODENAME");
+    return node ? strcmp(node, first_host) == 0 : tt_variable_hint("SLURM_NODEID") == 0;
+}
+
 static tutti_status read_job(const tt_launch *launch, tt_entry *entry)
 {
     TT_TRY(tt_variable_place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", entry));
-    /* The first host need not have rank 0. */
     tt_agreement agreement = {.host_variable = "SLURM_STEP_NODELIST",
-                              .opens_desk = tt_variable_hint("SLURM_NODEID") == 0 &&
-                                            tt_variable_hint("SLURM_LOCALID") == 0,
                               .one_machine = tt_variable_hint("SLURM_STEP_NUM_NODES") == 1};
     const char *list = tt_variable("SLURM_STEP_NODELIST");
     if (!tt_srun_first_host(list, agreement.host))
@@ -46,6 +51,7 @@ static tutti_status read_job(const tt_launch *launch, tt_entry *entry)
                        "SLURM_STEP_NODELIST is \"%.100s\", but must be a list of hosts such as "
                        "gpu[08-11,20],cpu1",
                        list);
+    agreement.opens_desk = runs_on(agreement.host) && tt_variable_hint("SLURM_LOCALID") == 0;
     snprintf(agreement.job, sizeof agreement.job, "slurm %.20s.%.20s %s",
              tt_variable("SLURM_JOB_ID"), tt_variable("SLURM_STEP_ID"), agreement.host);
     return tt_agreed_at_host(launch, &agreement, entry);

@@ -23,7 +23,7 @@ TaskPlugin=task/none
 MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
-SchedulerParameters=batch_sched_delay=0
+SchedulerParameters=batch_sched_delay=0,bf_interval=1
 SlurmdParameters=config_overrides
 NodeName=node[1-2] CPUs=8
 PartitionName=all Nodes=ALL Default=YES
@@ -64,6 +64,15 @@ said 0 TUTTI_SECRET
 printf '%s\n' node2 node1 node2 >placement
 SLURM_HOSTFILE=placement run srun -n 3 --distribution arbitrary rank init init-two-at-once
 joined 3 2 3
+
+# Heterogeneous steps, of one job and of two, whose node 0 is not the first host.
+run salloc -N 2 -n 4 srun -w node2 -n 1 rank init : -w node1 -n 2 rank init
+joined 3 2
+run srun -w node2 -n 2 rank init : -w node1 -n 1 rank init
+joined 3 2
+# Slurm 22.05's PMIx plugin mixes up the nodes of such a step, so this one's are in order.
+run salloc -N 2 -n 4 srun --mpi=pmix -w node1 -n 1 rank init : -w node2 -n 2 rank init
+joined 3 2
 
 # Two steps of one job at once; and the allocation's own shell, which is alone.
 step="srun --overlap sh -c '[ \$SLURM_PROCID != 0 ] || sleep 0.3; exec rank init'"
