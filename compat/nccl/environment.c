@@ -10,7 +10,8 @@
 
 #include "errors.h"
 
-#define SEPARATORS ", \t"
+#define SPACES " \t\r\n"
+#define SEPARATORS "," SPACES
 #define INTERFACE_LIST_BYTES 1024
 
 typedef struct {
@@ -116,7 +117,7 @@ ncclResult_t environment_max_blocks(const char *function, int *max_blocks)
         return ncclSuccess;
     char *end;
     long value = strtol(text, &end, 10);
-    if (value < 1 || value > INT_MAX || end[strspn(end, " \t")])
+    if (value < 1 || value > INT_MAX || end[strspn(end, SPACES)])
         return REFUSE(ncclInvalidArgument, function,
                       "NCCL_MAX_CTAS is \"%.40s\", but must be a whole number from 1 up", text);
     *max_blocks = (int)value;

@@ -49,8 +49,9 @@ def _portable(error: BaseException) -> BaseException:
 
 def _join(pipe: Connection, rank: int, size: int) -> Communicator:
     """Over loopback alone. Communicators that the function makes itself may reach further."""
-    is_chosen = "TUTTI_IFACE" in os.environ
-    os.environ.setdefault("TUTTI_IFACE", "lo")
+    is_chosen = bool(os.environ.get("TUTTI_IFACE", "").strip())
+    if not is_chosen:
+        os.environ["TUTTI_IFACE"] = "lo"
     if rank == 0:
         pipe.send(create_id())
     comm = init_rank(pipe.recv(), rank, size)

@@ -16,8 +16,10 @@
 
 #define WORD_BYTES 64
 #define MAX_SECONDS INT64_C(1000000000)
+#define PREFIX "TUTTI_"
+#define DEFAULT_TRACE "tutti-trace.json"
 
-typedef enum { CHOICE, DURATION, INTEGER, PATH, READ_ELSEWHERE } setting_type;
+typedef enum { CHOICE, DURATION, INTEGER, STREAMS, PATH, READ_ELSEWHERE } setting_type;
 
 typedef struct {
     setting_type type;
@@ -57,7 +59,8 @@ static const setting table[] = {
      ABOUT("TUTTI_PROFILE", "0", "whether the statistics count cycles per primitive and channel",
            CHOICES("0", "1"))},
     {PATH, FIELD(trace),
-     ABOUT("TUTTI_TRACE", NULL, "a file for a trace of all calls, which Perfetto opens",
+     ABOUT("TUTTI_TRACE", NULL,
+           "a file for a trace of all calls, which Perfetto opens; 1 is " DEFAULT_TRACE,
            .shared = 1)},
     {CHOICE, FIELD(algorithm),
      ABOUT("TUTTI_ALGO", "auto", "forces an algorithm", algorithms, .shared = 1)},
@@ -78,8 +81,8 @@ static const setting table[] = {
     {READ_ELSEWHERE, 0,
      ABOUT("TUTTI_IFACE", NULL,
            "the network interfaces to use: names, prefixes and subnets, or ^ to exclude")},
-    {INTEGER, FIELD(streams),
-     ABOUT("TUTTI_STREAMS", "0", "the TCP connections to each peer; 0 lets Tutti choose")},
+    {STREAMS, FIELD(streams),
+     ABOUT("TUTTI_STREAMS", "0", "the TCP connections to each peer, up to 9; 0 lets Tutti choose")},
     {CHOICE, FIELD(tls),
      ABOUT("TUTTI_TLS", "0", "whether TCP links are encrypted", CHOICES("0", "1"), .shared = 1)},
     {READ_ELSEWHERE, 0,
@@ -124,26 +127,33 @@ static const char *skip_spaces(const char *text)
     return text;
 }
 
-static bool means(const char *given, const char *choice)
+static const char *usual_spelling(const char *word)
 {
-    static const char *const synonyms[][2] = {{"warning", "warn"}, {"true", "1"},  {"on", "1"},
-                                              {"yes", "1"},        {"false", "0"}, {"off", "0"},
-                                              {"no", "0"}};
+    static const char *const synonyms[][2] = {
+        {"warning", "warn"}, {"true", "1"}, {"on", "1"}, {"yes", "1"},  {"enabled", "1"},
+        {"false", "0"},      {"off", "0"},  {"no", "0"}, {"none", "0"}, {"disabled", "0"}};
     for (size_t i = 0; i < TT_COUNT_OF(synonyms); i++)
-        if (strcmp(given, synonyms[i][0]) == 0 && strcmp(choice, synonyms[i][1]) == 0)
-            return true;
-    return strcmp(given, choice) == 0;
+        if (strcmp(word, synonyms[i][0]) == 0)
+            return synonyms[i][1];
+    return word;
+}
+
+static bool is_word(const char *text, const char *choice)
+{
+    text = skip_spaces(text);
+    if (text[0] == '-' && isdigit((unsigned char)text[1]))
+        return false; /* that dash is a sign */
+    char given[WORD_BYTES];
+    char wanted[WORD_BYTES];
+    return squeeze(text, given) && squeeze(choice, wanted) &&
+           strcmp(usual_spelling(given), usual_spelling(wanted)) == 0;
 }
 
 static tutti_status parse_choice(const setting *entry, const char *text, int64_t *value)
 {
-    char given[WORD_BYTES];
-    bool fits = squeeze(text, given);
     char list[256] = "";
     for (int i = 0; entry->about.choices[i]; i++) {
-        char choice[WORD_BYTES];
-        squeeze(entry->about.choices[i], choice);
-        if (fits && means(given, choice)) {
+        if (is_word(text, entry->about.choices[i])) {
             *value = i;
             return TUTTI_OK;
         }
@@ -159,19 +169,11 @@ static int64_t nanoseconds_per(const char *unit)
     static const struct {
         const char *name;
         int64_t nanoseconds;
-    } units[] = {{"", TT_SECOND},
-                 {"s", TT_SECOND},
-                 {"sec", TT_SECOND},
-                 {"second", TT_SECOND},
-                 {"seconds", TT_SECOND},
-                 {"ms", TT_MILLISECOND},
-                 {"m", 60 * TT_SECOND},
-                 {"min", 60 * TT_SECOND},
-                 {"minute", 60 * TT_SECOND},
-                 {"minutes", 60 * TT_SECOND},
-                 {"h", 3600 * TT_SECOND},
-                 {"hour", 3600 * TT_SECOND},
-                 {"hours", 3600 * TT_SECOND}};
+    } units[] = {{"", TT_SECOND},          {"s", TT_SECOND},           {"sec", TT_SECOND},
+                 {"secs", TT_SECOND},      {"second", TT_SECOND},      {"seconds", TT_SECOND},
+                 {"ms", TT_MILLISECOND},   {"m", 60 * TT_SECOND},      {"min", 60 * TT_SECOND},
+                 {"mins", 60 * TT_SECOND}, {"minute", 60 * TT_SECOND}, {"minutes", 60 * TT_SECOND},
+                 {"h", 3600 * TT_SECOND},  {"hour", 3600 * TT_SECOND}, {"hours", 3600 * TT_SECOND}};
     char word[WORD_BYTES];
     squeeze(unit, word);
     for (size_t i = 0; i < TT_COUNT_OF(units); i++)
@@ -180,17 +182,29 @@ static int64_t nanoseconds_per(const char *unit)
     return 0;
 }
 
+/* "3_600" becomes "3600". Text that does not fit becomes "", which is no number. */
+static void drop_underscores(const char *text, char number[WORD_BYTES])
+{
+    size_t length = 0;
+    for (text = skip_spaces(text); *text && length < WORD_BYTES - 1; text++)
+        if (*text != '_')
+            number[length++] = *text;
+    number[*skip_spaces(text) ? 0 : length] = '\0';
+}
+
 static tutti_status parse_duration(const setting *entry, const char *text, int64_t *value)
 {
+    char digits[WORD_BYTES];
+    drop_underscores(is_word(text, "0") || is_word(text, "never") ? "0" : text, digits);
     /* The program's locale may want a decimal comma. */
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain)
         return TT_FAIL_SYSTEM("cannot read %s", entry->about.name);
     char *unit;
-    double number = strtod_l(text, &unit, plain);
+    double number = strtod_l(digits, &unit, plain);
     freelocale(plain);
     double nanoseconds = number * (double)nanoseconds_per(unit);
-    if (unit == text || nanoseconds_per(unit) == 0 || !(nanoseconds >= 0) ||
+    if (unit == digits || nanoseconds_per(unit) == 0 || !(nanoseconds >= 0) ||
         nanoseconds > (double)(MAX_SECONDS * TT_SECOND))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "%s is \"%.100s\", but must be a time such as 30, 2.5s, 500ms, 10min or 1h, "
@@ -200,51 +214,65 @@ static tutti_status parse_duration(const setting *entry, const char *text, int64
     return TUTTI_OK;
 }
 
-static tutti_status parse_integer(const setting *entry, const char *text, int64_t *value)
+static tutti_status parse_integer(const setting *entry, const char *text, int most, int64_t *value)
 {
+    char digits[WORD_BYTES];
+    drop_underscores(text, digits);
     char *end;
-    long long number = strtoll(text, &end, 10);
-    if (end == text || *skip_spaces(end) || number < 0 || number > INT_MAX)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s is \"%.100s\", but must be a whole number from 0",
-                       entry->about.name, text);
+    long long number = strtoll(digits, &end, 10);
+    if (end == digits || *skip_spaces(end) || number < 0 || number > most)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "%s is \"%.100s\", but must be a whole number from 0 to %d",
+                       entry->about.name, text, most);
     *value = number;
     return TUTTI_OK;
 }
 
+/* Two neighbouring letters that are swapped count as one edit. */
 static size_t edit_distance(const char *a, const char *b)
 {
-    size_t row[WORD_BYTES];
-    size_t length = strlen(b);
-    for (size_t j = 0; j <= length; j++)
-        row[j] = j;
-    for (; *a; a++) {
-        size_t diagonal = row[0]++;
-        for (size_t j = 1; j <= length; j++) {
-            size_t replace = diagonal + (toupper((unsigned char)*a) != b[j - 1]);
-            diagonal = row[j];
-            row[j] = TT_MIN(replace, TT_MIN(row[j], row[j - 1]) + 1);
+    unsigned char cost[WORD_BYTES][WORD_BYTES];
+    size_t rows = strlen(a);
+    size_t columns = strlen(b);
+    for (size_t i = 0; i <= rows; i++) {
+        for (size_t j = 0; j <= columns; j++) {
+            size_t least = TT_MAX(i, j);
+            if (i > 0 && j > 0)
+                least = TT_MIN(cost[i - 1][j - 1] + (a[i - 1] != b[j - 1]),
+                               TT_MIN(cost[i - 1][j], cost[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                least = TT_MIN(least, cost[i - 2][j - 2] + 1U);
+            cost[i][j] = (unsigned char)least;
         }
     }
-    return row[length];
+    return cost[rows][columns];
 }
 
-static void warn_if_unknown(const char *name)
+static size_t name_distance(const char *typed, const char *name)
 {
-    const char *nearest = NULL;
-    size_t least = SIZE_MAX;
-    for (size_t i = 0; i < TT_COUNT_OF(table); i++) {
-        if (strcmp(name, table[i].about.name) == 0)
-            return;
-        /* TUTTI_ALGORITHM is nearer to TUTTI_ALGO than its five extra letters suggest. */
-        bool extends = strncasecmp(name, table[i].about.name, strlen(table[i].about.name)) == 0;
-        size_t distance = extends ? 1 : edit_distance(name, table[i].about.name);
-        if (distance < least) {
-            least = distance;
+    char a[WORD_BYTES];
+    char b[WORD_BYTES];
+    squeeze(typed + strlen(PREFIX), a);
+    squeeze(name + strlen(PREFIX), b);
+    /* ALGORITHM is nearer to ALGO, and PEER to PEER_TIMEOUT, than their lengths suggest. */
+    bool extends = strncmp(a, b, TT_MIN(strlen(a), strlen(b))) == 0;
+    size_t distance = 2 * edit_distance(a, b);
+    return extends ? TT_MIN(distance, 3) : distance;
+}
+
+static const char *nearest_setting(const char *name)
+{
+    static const char *const nccl_names[][2] = {{"TUTTI_DEBUG", "TUTTI_LOG"},
+                                                {"TUTTI_SOCKET_IFNAME", "TUTTI_IFACE"},
+                                                {"TUTTI_HOSTID", "TUTTI_MACHINE"}};
+    for (size_t i = 0; i < TT_COUNT_OF(nccl_names); i++)
+        if (strcasecmp(name, nccl_names[i][0]) == 0)
+            return nccl_names[i][1];
+    const char *nearest = table[0].about.name;
+    for (size_t i = 1; i < TT_COUNT_OF(table); i++)
+        if (name_distance(name, table[i].about.name) < name_distance(name, nearest))
             nearest = table[i].about.name;
-        }
-    }
-    tt_log(TT_LOG_WARN, -1, "%s is not a setting, and is ignored; the nearest is %s", name,
-           nearest);
+    return nearest;
 }
 
 static void warn_about_unknown_variables(void)
@@ -254,11 +282,14 @@ static void warn_about_unknown_variables(void)
     if (atomic_flag_test_and_set_explicit(&warned, memory_order_relaxed))
         return;
     for (char **variable = environ; variable && *variable; variable++) {
-        if (strncasecmp(*variable, "TUTTI_", strlen("TUTTI_")) != 0)
+        if (strncasecmp(*variable, PREFIX, strlen(PREFIX)) != 0)
             continue;
         char name[WORD_BYTES];
         snprintf(name, sizeof name, "%.*s", (int)strcspn(*variable, "="), *variable);
-        warn_if_unknown(name);
+        const char *nearest = nearest_setting(name);
+        if (strcmp(name, nearest) != 0)
+            tt_log(TT_LOG_WARN, -1, "%s is not a setting, and is ignored; the nearest is %s", name,
+                   nearest);
     }
 }
 
@@ -270,13 +301,27 @@ static tutti_status read_one(const setting *entry, tt_settings *settings)
     const char *text = getenv(entry->about.name);
     if (!text || !*skip_spaces(text))
         text = entry->about.initial;
-    *value = entry->type == PATH ? text != NULL : -1;
+    *value = entry->type == PATH ? text && !is_word(text, "0") : -1;
     if (!text || entry->type == PATH)
         return TUTTI_OK;
     if (entry->type == CHOICE)
         return parse_choice(entry, text, value);
-    return entry->type == DURATION ? parse_duration(entry, text, value)
-                                   : parse_integer(entry, text, value);
+    if (entry->type == DURATION)
+        return parse_duration(entry, text, value);
+    if (entry->type == INTEGER)
+        return parse_integer(entry, text, INT_MAX, value);
+    bool automatic = is_word(text, "0") || is_word(text, "auto");
+    return parse_integer(entry, automatic ? "0" : text, TT_MAX_STREAMS, value);
+}
+
+char *tt_settings_trace_path(void)
+{
+    const char *text = getenv("TUTTI_TRACE");
+    text = skip_spaces(text ? text : "");
+    size_t length = strlen(text);
+    while (length > 0 && isspace((unsigned char)text[length - 1]))
+        length--;
+    return is_word(text, "1") ? strdup(DEFAULT_TRACE) : strndup(text, length);
 }
 
 tutti_status tt_settings_read(tt_settings *settings)

@@ -50,6 +50,8 @@ typedef enum {
     TT_GPU_PATH_PROXY   /* what several machines use: a thread that runs the host executor */
 } tt_gpu_path;
 
+#define TT_MAX_STREAMS 9
+
 /* Plain data of one width, so that a table can fill it and ranks can compare it. */
 typedef struct {
     int64_t transport;    /* tt_transport */
@@ -73,6 +75,9 @@ typedef struct {
 
 /* Also applies TUTTI_LOG, and warns once per process about unknown TUTTI_* variables. */
 tutti_status tt_settings_read(tt_settings *settings);
+
+/* The file that TUTTI_TRACE names, which the caller frees; NULL if memory has run out. */
+char *tt_settings_trace_path(void);
 
 /* TUTTI_ERR_MISMATCH, naming the setting, if two ranks differ in one that all must share. */
 tutti_status tt_settings_compare(const tt_settings *a, int rank_a, const tt_settings *b,

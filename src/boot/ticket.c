@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "boot/desk/desk.h"
+#include "net/filter.h"
 
 static const char magic[8] = "tutti id";
 
@@ -25,7 +26,9 @@ _Static_assert(sizeof(id_fields) == sizeof(tutti_id), "an id is its fields");
 static bool is_confined_to_loopback(void)
 {
     const char *interfaces = getenv("TUTTI_IFACE");
-    return interfaces && strcmp(interfaces, "lo") == 0;
+    tt_filter filter;
+    return interfaces && tt_filter_parse(interfaces, &filter) == TUTTI_OK &&
+           tt_filter_is_loopback(&filter);
 }
 
 tutti_status tt_ticket_create(bool loopback_only, tt_ticket *ticket)

@@ -42,9 +42,13 @@ tutti_status tt_insight_open(tutti_comm *comm)
     if (!settings->trace || insight->trace_file)
         return TUTTI_OK;
     insight->trace_file = parent ? parent->trace_file : NULL;
-    const char *path = getenv("TUTTI_TRACE");
-    return insight->trace_file ? TUTTI_OK
-                               : tt_trace_file_open(path ? path : "", &insight->trace_file);
+    if (insight->trace_file)
+        return TUTTI_OK;
+    char *path = tt_settings_trace_path();
+    tutti_status status = path ? tt_trace_file_open(path, &insight->trace_file)
+                               : TT_FAIL_SYSTEM("cannot allocate a trace");
+    free(path);
+    return status;
 }
 
 /* A process that is one rank stays under the number that it first had, however it comes by further

@@ -57,7 +57,7 @@ tutti_status tt_variable_place(const char *rank_name, const char *size_name, tt_
 
 bool tt_id_parse(const char *text, tutti_id *id)
 {
-    if (strlen(text) != TT_ID_DIGITS || strspn(text, "0123456789abcdefABCDEF") != TT_ID_DIGITS)
+    if (strspn(text, "0123456789abcdefABCDEF") != TT_ID_DIGITS || *skip_spaces(text + TT_ID_DIGITS))
         return false;
     for (size_t i = 0; i < sizeof id->bytes; i++)
         id->bytes[i] =

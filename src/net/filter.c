@@ -7,7 +7,7 @@
 
 #include "net/ip.h"
 
-#define SEPARATORS ", \t\n"
+#define SEPARATORS ", \t\r\n"
 
 static bool parse_subnet(char *item, tt_filter_rule *rule)
 {
@@ -86,4 +86,10 @@ bool tt_filter_admits(const tt_filter *filter, const char *name, const tt_ip *ad
         if (matches(&filter->rules[i], name, address))
             admitted = !filter->rules[i].excludes;
     return admitted;
+}
+
+bool tt_filter_is_loopback(const tt_filter *filter)
+{
+    return filter->count == 1 && !filter->rules[0].excludes &&
+           strcasecmp(filter->rules[0].name, "lo") == 0;
 }

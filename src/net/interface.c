@@ -106,8 +106,7 @@ static tutti_status gather(const request *wanted, tt_interfaces *list)
     const char *setting = wanted->loopback_only ? "lo" : getenv("TUTTI_IFACE");
     tt_filter filter;
     TT_TRY(tt_filter_parse(setting ? setting : "", &filter));
-    bool only_lo = filter.count == 1 && !filter.rules[0].excludes &&
-                   strcasecmp(filter.rules[0].name, "lo") == 0;
+    bool only_lo = tt_filter_is_loopback(&filter);
     struct ifaddrs *all;
     if (getifaddrs(&all) != 0)
         return TT_FAIL_SYSTEM("cannot list the network interfaces");

@@ -32,6 +32,19 @@ static const attempt attempts[] = {
     {"TUTTI_TIMEOUT", "2,5", "seconds"},
     {"TUTTI_TIMEOUT", "nan", "seconds"},
     {"TUTTI_TIMEOUT", "1e300", "seconds"},
+    {"TUTTI_TIMEOUT", "off"},
+    {"TUTTI_TIMEOUT", "3_600\r\n"},
+    {"TUTTI_TIMEOUT", "on", "seconds"},
+    {"TUTTI_WARN_AFTER", "Never"},
+    {"TUTTI_LOG", "0"},
+    {"TUTTI_LOG", "False"},
+    {"TUTTI_STATS", "none"},
+    {"TUTTI_TLS", "-1", "0, 1"},
+    {"TUTTI_STREAMS", "9"},
+    {"TUTTI_STREAMS", "auto"},
+    {"TUTTI_STREAMS", "off"},
+    {"TUTTI_STREAMS", "10", "from 0 to 9"},
+    {"TUTTI_PEER_TIMEOUT", " No "},
     {"TUTTI_PEER_TIMEOUT", "30S"},
     {"TUTTI_PEER_TIMEOUT", "soon", "seconds"},
 };
@@ -102,9 +115,10 @@ static void run_alone(rank_body *body, const void *argument)
 
 int main(void)
 {
-    static const attempt typos[] = {{"TUTTI_TIMOUT", "5", "TUTTI_TIMEOUT"},
-                                    {"TUTTI_ALGORITHM", "ring", "TUTTI_ALGO"},
-                                    {"tutti_order", "any", "TUTTI_ORDER"}};
+    static const attempt typos[] = {
+        {"TUTTI_TIMOUT", "5", "TUTTI_TIMEOUT"}, {"TUTTI_ALGORITHM", "ring", "TUTTI_ALGO"},
+        {"TUTTI_TSL", "1", "TUTTI_TLS"},        {"TUTTI_PEER", "5", "TUTTI_PEER_TIMEOUT"},
+        {"TUTTI_DEBUG", "info", "TUTTI_LOG"},   {"tutti_order", "any", "TUTTI_ORDER"}};
     CHECK(clearenv() == 0);
     run_alone(each_attempt, NULL);
     for (size_t i = 0; i < COUNT_OF(typos); i++)

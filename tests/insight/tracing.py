@@ -119,6 +119,16 @@ def test_a_full_disk_ends_the_trace_and_not_the_job():
     assert 100 < len(calls(load())) < 5000
 
 
+def test_a_switch_is_not_a_files_name():
+    before = set(os.listdir())
+    for value in "off", "0", " False\n":
+        finish(start(1, "barrier", {"TUTTI_TRACE": value}))
+    assert set(os.listdir()) == before
+    for value, name in ("ON", "tutti-trace.json"), (" My trace.json\r\n", "My trace.json"):
+        finish(start(1, "barrier", {"TUTTI_TRACE": value}))
+        assert len(calls(load(name))) == 1
+
+
 def test_a_bad_path_is_a_clear_error():
     os.mkfifo("pipe")
     for path, cause in [

@@ -70,14 +70,6 @@ static void all_to_all_with_few_descriptors(const rank_context *self)
     CHECK_OK(tutti_destroy(comm));
 }
 
-static void too_many_streams(const rank_context *self)
-{
-    tutti_comm *comm;
-    CHECK(tutti_init_rank(&comm, self->id, self->rank, self->size, NULL) != TUTTI_OK);
-    CHECK_CONTAINS(tutti_last_error(), "TUTTI_STREAMS is 10, but must be from 1 to 9");
-    tutti_destroy(comm);
-}
-
 int main(void)
 {
     set_variable("TUTTI_TRANSPORT", "tcp");
@@ -90,7 +82,5 @@ int main(void)
     set_variable("TUTTI_STREAMS", "3");
     traffic_check_lanes();
     ranks_run(2, AS_PROCESSES, long_messages_take_further_streams, NULL);
-    set_variable("TUTTI_STREAMS", "10");
-    traffic_run_unjoined(2, too_many_streams, NULL);
     return 0;
 }

@@ -36,12 +36,14 @@ static void test_debug(void)
     shell_expect(0, "tutti[0] info", ON_TUTTI "NCCL_DEBUG=INFO ./client");
     CHECK(occurrences(shell(0, ON_TUTTI "NCCL_DEBUG=INFO TUTTI_LOG=warn ./client"), "info") == 0);
     shell_expect(1, "NCCL_MAX_CTAS is \"many\"", ON_TUTTI "NCCL_MAX_CTAS=many ./client");
+    shell(0, ON_TUTTI "NCCL_MAX_CTAS='4\r\n' ./client");
 }
 
 static void test_interfaces(void)
 {
     shell_expect(0, "[lo]", ON_TUTTI "NCCL_SOCKET_IFNAME='absent, lo' ./client");
     shell_expect(0, "[lo]", ON_TUTTI "NCCL_SOCKET_IFNAME==lo ./client");
+    shell_expect(0, "[lo]", ON_TUTTI "NCCL_SOCKET_IFNAME='lo\r\n' ./client");
     shell_expect(1, "selects no interface", ON_TUTTI "NCCL_SOCKET_IFNAME==l ./client");
     shell_expect(0, "[lo]",
                  ON_TUTTI "NCCL_SOCKET_IFNAME=^=$(sed -n 's/ *\\(.*\\):.*/\\1/p' /proc/net/dev |"

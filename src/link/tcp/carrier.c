@@ -171,8 +171,6 @@ static tutti_status open_carrier(const tt_carrier_options *options, tt_carrier *
                                  unsigned char address[TT_CARRIER_ADDRESS_BYTES])
 {
     const tt_roster *roster = options->roster;
-    int stripe_count;
-    TT_TRY(tt_stripes_choose(roster, options->settings, &stripe_count));
     tt_carrier *carrier = calloc(1, sizeof *carrier);
     tt_route **routes = calloc((size_t)roster->size, sizeof(tt_route *));
     if (!carrier || !routes) {
@@ -189,7 +187,7 @@ static tutti_status open_carrier(const tt_carrier_options *options, tt_carrier *
     carrier->patience = peer_timeout ? peer_timeout + PATIENCE_MARGIN : 0;
     carrier->poller = carrier->doorbell = -1;
     carrier->routes = routes;
-    carrier->stripe_count = stripe_count;
+    carrier->stripe_count = tt_stripes_choose(roster, options->settings);
     pthread_mutex_init(&carrier->mailbox_lock, NULL);
     tt_budget_measure();
     tt_contact contact;

@@ -16,7 +16,7 @@
 #include "net/dial.h"
 
 #define TT_TCP_STAGING_BYTES ((size_t)16 << 10)
-#define TT_MAX_STRIPES 8
+#define TT_MAX_STRIPES (TT_MAX_STREAMS - 1)
 #define TT_MAX_FAVOURITES 4
 #define TT_TCP_CAUSE_BYTES 600
 
@@ -168,7 +168,7 @@ void tt_line_release(tt_line *line); /* after tt_route_ended: its stream lives o
 void tt_line_free(tt_line *line);
 
 /* stripe.c */
-tutti_status tt_stripes_choose(const tt_roster *roster, const tt_settings *settings, int *count);
+int tt_stripes_choose(const tt_roster *roster, const tt_settings *settings);
 bool tt_stripe_afford(tt_carrier *carrier, bool sends); /* takes a descriptor from the budget */
 void tt_stripe_open(tt_line *line);
 /* Returns what is left for the line: the parcel, or only its header. */

@@ -47,15 +47,11 @@ static int cores_per_rank(const tt_roster *roster)
     return CPU_COUNT(&cores) / (roster->loopback_only ? roster->size : roster->local_size);
 }
 
-tutti_status tt_stripes_choose(const tt_roster *roster, const tt_settings *settings, int *count)
+int tt_stripes_choose(const tt_roster *roster, const tt_settings *settings)
 {
-    if (settings->streams > 1 + TT_MAX_STRIPES)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "TUTTI_STREAMS is %d, but must be from 1 to %d",
-                       (int)settings->streams, 1 + TT_MAX_STRIPES);
     int affordable = TT_MAX(cores_per_rank(roster) - CORES_KEPT, 0) / 2;
-    *count = settings->streams > 0 ? (int)settings->streams - 1
-                                   : TT_MIN(affordable, MAX_DEFAULT_STRIPES);
-    return TUTTI_OK;
+    return settings->streams > 0 ? (int)settings->streams - 1
+                                 : TT_MIN(affordable, MAX_DEFAULT_STRIPES);
 }
 
 bool tt_stripe_afford(tt_carrier *carrier, bool sends)
