@@ -71,7 +71,7 @@ joined 3 2
 run srun -w node2 -n 2 rank init : -w node1 -n 1 rank init
 joined 3 2
 # Slurm 22.05's PMIx plugin mixes up the nodes of such a step, so this one's are in order.
-run salloc -N 2 -n 4 srun --mpi=pmix -w node1 -n 1 rank init : -w node2 -n 2 rank init
+run srun --mpi=pmix -w node1 -n 1 rank init : -w node2 -n 2 rank init
 joined 3 2
 
 # Two steps of one job at once; and the allocation's own shell, which is alone.
