@@ -4,7 +4,7 @@ function(tutti_test name)
   cmake_parse_arguments(test "" "" "SOURCES;LIBRARIES;LABELS" ${ARGN})
   add_executable(test_${name} ${test_SOURCES})
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-  target_link_libraries(test_${name} PRIVATE ${test_LIBRARIES} Threads::Threads m)
+  target_link_libraries(test_${name} PRIVATE ${test_LIBRARIES} test_stacks Threads::Threads m)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${test_LABELS}"
                                           ENVIRONMENT TUTTI_IFACE=lo)

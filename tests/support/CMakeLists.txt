@@ -9,3 +9,11 @@ target_compile_options(test_reference PRIVATE -fno-sanitize=thread)
 # What tests of the public API share.
 add_library(test_support STATIC case.c case_layout.c memory.c ranks.c)
 target_link_libraries(test_support PUBLIC test_reference tutti Threads::Threads ${CMAKE_DL_LIBS})
+
+# Every test program has this. Its signal handlers run behind the sanitizers' backs.
+add_library(test_stacks OBJECT timeout.c)
+target_include_directories(test_stacks PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                               ${PROJECT_SOURCE_DIR}/tests)
+target_compile_options(test_stacks PRIVATE -fno-sanitize=all)
+target_link_libraries(test_stacks PUBLIC ${CMAKE_DL_LIBS} rt)
+tutti_test(support_timeout SOURCES timeout_test.c LIBRARIES test_support)

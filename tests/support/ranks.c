@@ -204,8 +204,10 @@ static void children_await(const rank_options *options, pid_t *children, int cou
             }
         }
         if (time(NULL) > deadline) {
-            children_kill(children, count);
-            FAIL("%d ranks as %s: still running after %d s", options->size, mode, seconds);
+            fprintf(stderr, "%d ranks as %s: still running after %d s\n", options->size, mode,
+                    seconds);
+            raise(SIGQUIT); /* prints all stacks, and fails: see timeout.c */
+            _exit(1);
         }
     }
 }
