@@ -341,6 +341,8 @@ typedef struct tutti_sighting {
     int delayed_calls;
     int most_often_last; /* ... the rank that was last in the most, or -1, ... */
     int times_last;      /* ... and in how many */
+
+    const char *circle; /* describes the circle through communicators that it waits in, or "" */
 } tutti_sighting;
 
 typedef void tutti_sighting_fn(void *context, const tutti_sighting *sighting);

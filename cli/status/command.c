@@ -44,6 +44,7 @@ static void print_communicator(listing *list)
         free((void *)rank->state);
         free((void *)rank->error);
         free((void *)rank->call);
+        free((void *)rank->circle);
     }
 }
 
@@ -65,6 +66,7 @@ static void keep(void *context, const tutti_sighting *sighting)
     kept->state = copy_of(sighting->state);
     kept->error = copy_of(sighting->error);
     kept->call = copy_of(sighting->call);
+    kept->circle = copy_of(sighting->circle);
 }
 
 int status_command(int argc, char **argv)

@@ -49,6 +49,14 @@ bool waits_in_a_circle(const communicator *comm)
     return any;
 }
 
+const char *circle_through(const communicator *comm)
+{
+    for (const tutti_sighting *rank = comm->ranks; rank < comm->ranks + comm->count; rank++)
+        if (*rank->circle && !rank->stopped)
+            return rank->circle;
+    return "";
+}
+
 int usually_last(const communicator *comm)
 {
     const tutti_sighting *any = comm->ranks;

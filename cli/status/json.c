@@ -55,7 +55,9 @@ void print_json(const communicator *comm)
         if (culprits[rank])
             printf("%d%s", rank, --left ? ", " : "");
     free(culprits);
-    printf("], \"circular_wait\": %s", waits_in_a_circle(comm) ? "true" : "false");
+    const char *circle = circle_through(comm);
+    printf("], \"circular_wait\": %s", *circle || waits_in_a_circle(comm) ? "true" : "false");
+    print_text("circle", circle);
     print_rank_number("usually_last", usually_last(comm));
     printf(", \"times_last\": %d, \"delayed_calls\": %d, \"ranks\": [", first->times_last,
            first->delayed_calls);

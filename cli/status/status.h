@@ -24,6 +24,9 @@ int find_culprits(const communicator *comm, bool *culprits);
 /* Whether ranks wait, and only for ranks that wait too. */
 bool waits_in_a_circle(const communicator *comm);
 
+/* Describes a circle through several communicators that one of the ranks waits in; or "". */
+const char *circle_through(const communicator *comm);
+
 /* The rank that was last in most of the delayed calls, or -1. */
 int usually_last(const communicator *comm);
 

@@ -64,7 +64,10 @@ static void print_findings(const communicator *comm)
         if (culprits[rank])
             printf("Held up by rank %d, which is %s\n", rank, explain(rank_in(comm, rank)));
     free(culprits);
-    if (waits_in_a_circle(comm))
+    if (*circle_through(comm))
+        printf("Ranks wait for each other in different communicators, in a circle: %s\n",
+               circle_through(comm));
+    else if (waits_in_a_circle(comm))
         puts("The waiting ranks wait for each other");
     if (usually_last(comm) >= 0)
         printf("Usually last: rank %d, in %d of %d delayed calls\n", usually_last(comm),

@@ -1,6 +1,7 @@
 #include "api/group.h"
 
 #include "base/outcome.h"
+#include "base/system.h"
 #include "comm/worker.h"
 
 #define MAX_DEPTH 65536
@@ -18,6 +19,7 @@ typedef struct {
     tutti_comm *first;
     tutti_comm *last;
     birth *births;
+    uint64_t thread; /* its tt_thread_id or 0, here so that a call looks up one thread-local only */
 } group;
 
 static _Thread_local group open_group;
@@ -52,6 +54,12 @@ void tt_group_note_failure(tutti_comm *comm)
         enlist(&open_group, comm);
 }
 
+TT_COLD static void note_user(group *mine, tutti_comm *comm)
+{
+    mine->thread = tt_thread_id();
+    tt_users_add(&comm->users, mine->thread);
+}
+
 tutti_status tt_group_submit(tutti_comm *comm, tt_call *call)
 {
     group *mine = &open_group;
@@ -59,6 +67,8 @@ tutti_status tt_group_submit(tutti_comm *comm, tt_call *call)
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "%s: another thread has a group open on this communicator",
                        tt_kind_name(call->signature.kind));
+    if (TT_UNLIKELY(comm->users.latest != mine->thread))
+        note_user(mine, comm);
     if (mine->depth == 0)
         return tt_comm_issue(comm, call);
     if (comm->queued == TT_MAX_GROUP_CALLS)
@@ -162,7 +172,7 @@ static bool finish_births(birth *births, tt_outcome *outcome)
 static tutti_status end_outermost(tutti_request *request)
 {
     group ended = open_group;
-    open_group = (group){0};
+    open_group = (group){.thread = ended.thread};
     /* A split needs its ballots now. */
     tutti_status status =
         ended.first ? tt_comm_flush(ended.first, ended.births ? NULL : request) : TUTTI_OK;

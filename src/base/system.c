@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -26,6 +27,16 @@ tutti_status tt_thread_start(pthread_t *thread, const char *name, void *(*run)(v
     }
     pthread_setname_np(*thread, name);
     return TUTTI_OK;
+}
+
+uint64_t tt_thread_id(void)
+{
+    static _Atomic uint64_t threads;
+    static _Thread_local uint64_t id;
+    /* Relaxed: it need only be unique. */
+    if (id == 0)
+        id = 1 + atomic_fetch_add_explicit(&threads, 1, memory_order_relaxed);
+    return id;
 }
 
 tutti_status tt_random_fill(void *bytes, size_t count)

@@ -11,6 +11,9 @@
 tutti_status tt_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                              void *argument);
 
+/* Never 0, and unlike a pthread_t never given to a later thread of this process. */
+uint64_t tt_thread_id(void);
+
 /* Up to 256 bytes. */
 tutti_status tt_random_fill(void *bytes, size_t count);
 

@@ -90,6 +90,30 @@ bool tt_roster_read_stall(const tt_roster *roster, int rank, tt_stall_source sou
     return false;
 }
 
+void tt_roster_write_chain(const tt_roster *roster, int rank, const tt_chain *chain)
+{
+    if (chain->count > 0)
+        atomic_store_explicit(&roster->header->has_chains, 1, memory_order_relaxed);
+    if (tt_roster_has_chains(roster))
+        tt_seqlock_write(roster->seats[rank].chain.words, chain,
+                         chain->count ? tt_chain_bytes(chain->count) : sizeof chain->count);
+}
+
+bool tt_roster_read_chain(const tt_roster *roster, int rank, tt_chain *chain)
+{
+    const _Atomic uint64_t *words = roster->seats[rank].chain.words;
+    for (int attempt = 0; attempt < 100 && tt_roster_has_chains(roster); attempt++) {
+        uint64_t count;
+        if (!tt_seqlock_read(words, &count, sizeof count))
+            continue;
+        if (count == 0 || count > TT_CHAIN_ENTRIES)
+            return false;
+        if (tt_seqlock_read(words, chain, tt_chain_bytes(count)) && chain->count == count)
+            return true;
+    }
+    return false;
+}
+
 void tt_roster_mark_gone(const tt_roster *roster, int rank, tt_seat_state state)
 {
     _Atomic uint32_t *word = &roster->seats[rank].state;

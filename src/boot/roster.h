@@ -83,6 +83,18 @@ void tt_roster_report_stall(const tt_roster *roster, tt_stall_source source, con
 bool tt_roster_read_stall(const tt_roster *roster, int rank, tt_stall_source source,
                           tt_stall *stall);
 
+/* One thread at a time for each seat. */
+void tt_roster_write_chain(const tt_roster *roster, int rank, const tt_chain *chain);
+/* False if it has none. */
+bool tt_roster_read_chain(const tt_roster *roster, int rank, tt_chain *chain);
+
+/* If not, the seats need not be read, which would take a page for each. */
+static inline bool tt_roster_has_chains(const tt_roster *roster)
+{
+    /* Relaxed: chains are read again and again. */
+    return atomic_load_explicit(&roster->header->has_chains, memory_order_relaxed) != 0;
+}
+
 /* Any thread. Moves a rank to `state`, unless more than its vanishing is known already. */
 void tt_roster_mark_gone(const tt_roster *roster, int rank, tt_seat_state state);
 

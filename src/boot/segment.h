@@ -10,6 +10,7 @@
 #include "base/seqlock.h"
 #include "base/settings.h"
 #include "base/signature.h"
+#include "boot/chain.h"
 
 #define TT_RECENT_CALLS 128
 #define TT_GPU_PAIR_BYTES 1024
@@ -29,6 +30,7 @@ typedef struct {
     uint64_t seen_tag;  /* if `refused`: the tag that came ... */
     uint64_t due_tag;   /* ... in place of this one ... */
     uint64_t due_bytes; /* ... which includes this size */
+    uint64_t thread;    /* the tt_thread_id that runs it in the host executor, or 0 */
     int32_t peer;       /* whom it waits for, or -1 if that is not known */
     uint16_t refused;   /* it met a message of another call, and will not go on */
     uint16_t sending;   /* what it has sent may still be crossing the network */
@@ -89,6 +91,8 @@ typedef struct {
     tt_call_ring collectives;
     tt_call_ring transfers;
 
+    alignas(TT_CACHE_LINE) TT_SEQLOCK(tt_chain) chain;
+
     tt_fault fault;
     tt_survivors proposal;
 } tt_seat;
@@ -110,6 +114,7 @@ typedef struct {
     _Atomic uint32_t arrivals;
     _Atomic uint32_t seated;
     _Atomic uint32_t spans;           /* the meeting is over, with ranks on other machines */
+    _Atomic uint32_t has_chains;      /* some seat has had one */
     _Atomic uint64_t shrink_decision; /* the round << 32 | the rank whose proposal holds */
 
     /* Read by every message and every wait, and seldom written. */

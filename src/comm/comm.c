@@ -2,6 +2,7 @@
 #include "comm/comm.h"
 
 #include "base/log.h"
+#include "base/system.h"
 #include "boot/waiter.h"
 #include "comm/worker.h"
 
@@ -27,8 +28,10 @@ void tt_comm_note_fault(tutti_comm *comm)
         return;
     bool met = tt_comm_phase(comm) != TT_NEVER_MET;
     const tt_fault *fault = met ? tt_roster_fault(&comm->roster) : &comm->join_fault;
-    if (met)
+    if (met) {
         note_loss(comm, fault);
+        tt_circle_pass_fault_on(comm, fault);
+    }
     if (atomic_exchange_explicit(&comm->fault_noted, true, memory_order_release))
         return;
     if (comm->insight.ledger)
@@ -83,8 +86,11 @@ void tt_comm_await_gpu(tutti_comm *comm)
 {
     tt_waiter waiter = tt_waiter_start(&comm->roster);
     waiter.max_nap = GPU_NAP;
+    /* Relaxed: a lone word for the control thread. */
     while (!gpu_idle(comm) && !tt_roster_failed(&comm->roster))
-        tt_waiter_pause(&waiter);
+        if (tt_waiter_pause(&waiter))
+            atomic_store_explicit(&comm->gpu_waiter, tt_thread_id(), memory_order_relaxed);
+    atomic_store_explicit(&comm->gpu_waiter, 0, memory_order_relaxed);
     tt_waiter_finish(&waiter);
 }
 

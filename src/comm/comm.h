@@ -9,6 +9,7 @@
 #include "comm/family.h"
 #include "comm/insight.h"
 #include "comm/monitor.h"
+#include "comm/users.h"
 #include "gpu/gpu.h"
 #include "host/host.h"
 
@@ -48,11 +49,12 @@ struct tutti_comm {
     tt_insight insight;
     tt_options options;
 
-    /* For the thread that issues calls. */
-    uint64_t collectives;
-    uint64_t *transfers; /* sends to each peer, then receives from each */
-    bool gpu_busy;       /* work may have been enqueued or captured */
-    tt_buffer parts;     /* a variable-size call's, while it is made */
+    /* For the thread that issues calls. The control thread reads the users and the counters. */
+    tt_users users;
+    tt_counter collectives;
+    tt_counter *transfers; /* sends to each peer, then receives from each */
+    bool gpu_busy;         /* work may have been enqueued or captured */
+    tt_buffer parts;       /* a variable-size call's, while it is made */
 
     /* Its share of an open group. */
     const void *group;
@@ -65,7 +67,8 @@ struct tutti_comm {
     tt_buffer batches;
 
     tt_worker *_Atomic worker;
-    _Atomic bool aborted; /* sequentially consistent, since it is never hot */
+    _Atomic uint64_t gpu_waiter; /* the tt_thread_id in tt_comm_await_gpu, or 0 */
+    _Atomic bool aborted;        /* sequentially consistent, since it is never hot */
     _Atomic bool fault_noted;
     _Atomic bool fault_heard; /* the caller has been told, or has let the stream go */
     tt_monitor monitor;
@@ -91,6 +94,15 @@ static inline tt_phase tt_comm_phase(const tutti_comm *comm)
 {
     /* Acquire: pairs with the end of the join. */
     return atomic_load_explicit(&comm->phase, memory_order_acquire);
+}
+
+/* Counts the calls that are numbered along with this one. Whoever runs those has it to itself: a
+ * proxy for its own, or the worker while it has any. */
+static inline tt_counter *tt_comm_counter(tutti_comm *comm, const tt_signature *call)
+{
+    return tt_kind_is_collective(call->kind)
+               ? &comm->collectives
+               : &comm->transfers[(call->kind == TT_RECV ? comm->size : 0) + call->root];
 }
 
 /* options.c: from the environment and `given`, which may be NULL. */

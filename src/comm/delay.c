@@ -1,10 +1,9 @@
-/* Follows who waits for whom, to find the rank that is really late, or a circle. */
+/* Follows who waits for whom, to find the rank that is really late, or a circle within one
+ * communicator. */
 #include "base/log.h"
 #include "boot/history.h"
 #include "comm/comm.h"
 
-/* A rank whose heartbeat has missed this much may be stopped, so its last stall means nothing. */
-#define STALE_AFTER (400 * TT_MILLISECOND)
 #define MAX_LINKS_SHOWN 8
 
 /* One block reports a kernel's wait, while another may have work and be kept from running. */
@@ -14,8 +13,7 @@
 
 static bool is_waiting(const tutti_comm *comm, int rank, tt_wait *wait)
 {
-    return !tt_roster_gone(&comm->roster, rank) && tt_liveness_silence(comm, rank) < STALE_AFTER &&
-           tt_wait_read(&comm->roster, rank, wait);
+    return tt_liveness_is_current(comm, rank) && tt_wait_read(&comm->roster, rank, wait);
 }
 
 /* The ranks that must make a further call before this stall can end. */
@@ -138,7 +136,6 @@ typedef struct {
     tt_rank_set here;      /* causes, as ranks of this communicator */
     tt_rank_set elsewhere; /* causes that are not members, as family ranks */
     tt_rank_set proxies;   /* the members that those hold up */
-    bool circular;         /* a straggler is held up, elsewhere, by itself or by this rank */
     int32_t blame;         /* one of the causes, to pass on */
     int32_t loss;          /* what one of the stragglers has lost elsewhere, or 0 */
 } causes;
@@ -150,7 +147,7 @@ static causes find_causes(const tutti_comm *comm, const tt_wait *wait)
     causes found = {0};
     TT_EACH_RANK (rank, &stragglers) {
         const tt_seat *seat = &roster->seats[rank];
-        int32_t blame = tt_liveness_silence(comm, rank) < STALE_AFTER ? tt_seat_blame(seat) : 0;
+        int32_t blame = tt_liveness_silence(comm, rank) < TT_STALE_AFTER ? tt_seat_blame(seat) : 0;
         /* A loss stays noted while the rank goes on without the lost one, so it is only a hint. */
         if (blame < 0) {
             found.loss = blame;
@@ -158,7 +155,6 @@ static causes find_causes(const tutti_comm *comm, const tt_wait *wait)
         }
         int cause = blame ? tt_blame_rank(blame) : tt_roster_family_rank(roster, rank);
         int member = blame ? member_with_family_rank(roster, cause) : rank;
-        found.circular |= blame && (member == rank || member == comm->rank);
         found.blame = 1 + cause;
         if (member >= 0) {
             tt_rank_set_add(&found.here, member == comm->rank ? rank : member);
@@ -184,9 +180,9 @@ static void describe_delay(const tutti_comm *comm, const tt_wait *wait, const ca
         int family_rank = tt_roster_family_rank(&comm->roster, first);
         if (family_rank != first && tt_rank_set_count(&found->here) == 1)
             tt_text_add(text, " (" TT_FAMILY_RANK ")", family_rank);
-        if (found->circular)
-            tt_text_add(text, ": ranks wait for each other in different communicators");
-        else if (tt_liveness_silence(comm, first) >= STALE_AFTER)
+        if (tt_circle_includes(comm))
+            tt_text_add(text, ": " TT_CIRCLE_WORDS);
+        else if (tt_liveness_silence(comm, first) >= TT_STALE_AFTER)
             tt_text_add(text, ": stopped or frozen%s",
                         tt_roster_is_local(&comm->roster, first) ? "" : ", or cut off");
         else
@@ -213,7 +209,7 @@ void tt_delay_check(tutti_comm *comm, const tt_wait *wait)
     /* A short timeout is stretched until stopped ranks stand out and blame has had time to travel.
      */
     bool overdue =
-        timeout != 0 && monitor->stalled_for >= TT_MAX(timeout, STALE_AFTER + TT_CONTROL_TICK);
+        timeout != 0 && monitor->stalled_for >= TT_MAX(timeout, TT_STALE_AFTER + TT_CONTROL_TICK);
     bool notable = monitor->next_warning != 0 && monitor->stalled_for >= monitor->next_warning;
     if (!overdue && !notable)
         return;

@@ -14,18 +14,11 @@ static bool is_host_call(const tt_call *call)
     return call->stream == TUTTI_HOST;
 }
 
-/* Whoever runs the calls that a counter counts has it to itself: a proxy for its own, or the
- * worker while it has any. */
-static uint64_t *counter_of(tutti_comm *comm, const tt_signature *call)
-{
-    return tt_kind_is_collective(call->kind)
-               ? &comm->collectives
-               : &comm->transfers[(call->kind == TT_RECV ? comm->size : 0) + call->root];
-}
-
 static void give_number(tutti_comm *comm, tt_signature *call)
 {
-    call->number = ++*counter_of(comm, call);
+    tt_counter *counter = tt_comm_counter(comm, call);
+    call->number = tt_counter_read(counter) + 1;
+    tt_counter_set(counter, call->number);
 }
 
 void tt_comm_number(tutti_comm *comm, tt_call *calls, size_t count)
@@ -54,7 +47,7 @@ static tutti_status find_ways(tutti_comm *comm, const tt_call *calls, size_t cou
         if (is_host_call(call) || TT_LIKELY(tt_gpu_knows_way(comm->gpu, call)))
             continue;
         tt_call next = *call;
-        next.signature.number = *counter_of(comm, &call->signature) + 1;
+        next.signature.number = tt_counter_read(tt_comm_counter(comm, &call->signature)) + 1;
         TT_TRY(tt_gpu_find_way(comm->gpu, &next, alone));
     }
     return TUTTI_OK;

@@ -68,6 +68,7 @@ tutti_status tt_comm_create(const tt_options *options, const tt_entry *entry, tu
     /* Relaxed: the parent's reference keeps it alive meanwhile. */
     atomic_fetch_add_explicit(&family->references, 1, memory_order_relaxed);
     comm->family = family;
+    tt_users_init(&comm->users, tt_thread_id());
     comm->rank = entry->rank;
     comm->size = entry->size;
     comm->options = *options;

@@ -33,6 +33,11 @@ bool tt_liveness_is_silent(const tutti_comm *comm, int rank)
            !tt_roster_gone(&comm->roster, rank);
 }
 
+bool tt_liveness_is_current(const tutti_comm *comm, int rank)
+{
+    return !tt_roster_gone(&comm->roster, rank) && tt_liveness_silence(comm, rank) < TT_STALE_AFTER;
+}
+
 bool tt_liveness_is_out(const tutti_comm *comm, int rank)
 {
     /* Sequentially consistent, as all of shrink.c. */

@@ -91,6 +91,7 @@ static void tick(tt_watcher *watcher, int64_t elapsed)
     atomic_fetch_add_explicit(&roster->own->heartbeat, 1, memory_order_relaxed);
     tt_gpu_watch(comm->gpu);
     tt_family_publish(comm->family, roster->own);
+    tt_circle_tick(comm, elapsed);
 
     tt_wait wait;
     bool stalled = tt_wait_read(roster, roster->rank, &wait);
@@ -121,6 +122,7 @@ tutti_status tt_monitor_start(tutti_comm *comm)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     monitor->queue = (int *)(monitor->peers + comm->size);
     monitor->watcher.tick = tick;
+    tt_circle_add_handle(comm);
     tt_control_add_watcher(&monitor->watcher);
     return TUTTI_OK;
 }
@@ -130,5 +132,6 @@ void tt_monitor_stop(tutti_comm *comm)
     if (!comm->monitor.peers)
         return;
     tt_control_remove_watcher(&comm->monitor.watcher);
+    tt_circle_remove_handle(comm);
     free(comm->monitor.peers);
 }

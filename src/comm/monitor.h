@@ -4,6 +4,10 @@
 #define TT_COMM_MONITOR_H
 
 #include "boot/control.h"
+#include "comm/circle.h"
+
+/* A rank whose heartbeat has missed this much may be stopped, so its last stall means nothing. */
+#define TT_STALE_AFTER (400 * TT_MILLISECOND)
 
 /* A stall, and what tells its source from the other. */
 typedef struct {
@@ -34,6 +38,8 @@ typedef struct {
 
     int64_t unheard_for; /* how long a fault has held the stream without anybody asking */
     bool stream_failed;
+
+    tt_circle_watch circle;
 } tt_monitor;
 
 tutti_status tt_monitor_start(tutti_comm *comm);
@@ -69,6 +75,8 @@ bool tt_agreement_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed);
 void tt_liveness_scan(tutti_comm *comm, int64_t elapsed);
 int64_t tt_liveness_silence(const tutti_comm *comm, int rank);
 bool tt_liveness_is_silent(const tutti_comm *comm, int rank);
+/* Neither gone nor so silent that what it has published may be out of date. */
+bool tt_liveness_is_current(const tutti_comm *comm, int rank);
 /* Dead or silent. */
 bool tt_liveness_has_crashed(const tutti_comm *comm, int rank);
 /* Gone, silent, or excluded from a shrink. */

@@ -13,6 +13,7 @@ struct tutti_request {
     pthread_mutex_t lock;
     pthread_cond_t finished;
     int jobs;
+    uint64_t waiter; /* the tt_thread_id in tutti_wait, or 0 */
     tt_outcome outcome;
 };
 
@@ -31,6 +32,7 @@ struct tt_worker {
     job *first; /* stays listed while it runs */
     job *last;
     bool stopping;
+    uint64_t drainer; /* the tt_thread_id that waits for all jobs, or 0 */
     tutti_comm *comm;
 };
 
@@ -67,8 +69,10 @@ tutti_status tt_request_test(tutti_request *request)
 tutti_status tt_request_wait(tutti_request *request)
 {
     pthread_mutex_lock(&request->lock);
-    while (request->jobs > 0)
+    while (request->jobs > 0) {
+        request->waiter = tt_thread_id();
         pthread_cond_wait(&request->finished, &request->lock);
+    }
     pthread_mutex_unlock(&request->lock);
     tutti_status status = tt_outcome_end(&request->outcome);
     pthread_mutex_destroy(&request->lock);
@@ -183,26 +187,55 @@ bool tt_worker_idle(tutti_comm *comm)
     return idle;
 }
 
+bool tt_worker_idle_or_stopped(tutti_comm *comm)
+{
+    pthread_mutex_lock(&lifetime);
+    bool idle = tt_worker_idle(comm);
+    pthread_mutex_unlock(&lifetime);
+    return idle;
+}
+
+static bool blocks(tt_worker *worker, uint64_t thread)
+{
+    pthread_mutex_lock(&worker->lock);
+    bool blocked = worker->first && worker->drainer == thread;
+    /* Jobs run in order, and a request lives as long as one of its jobs is listed. */
+    for (const job *work = worker->first; work && !blocked; work = work->next) {
+        pthread_mutex_lock(&work->request->lock);
+        blocked = work->request->waiter == thread;
+        pthread_mutex_unlock(&work->request->lock);
+    }
+    pthread_mutex_unlock(&worker->lock);
+    return blocked;
+}
+
+bool tt_worker_blocks(tutti_comm *comm, uint64_t thread)
+{
+    pthread_mutex_lock(&lifetime);
+    tt_worker *worker = worker_of(comm);
+    bool blocked = worker && blocks(worker, thread);
+    pthread_mutex_unlock(&lifetime);
+    return blocked;
+}
+
 void tt_worker_drain(tutti_comm *comm)
 {
     tt_worker *worker = worker_of(comm);
     if (!worker)
         return;
     pthread_mutex_lock(&worker->lock);
-    while (worker->first)
+    while (worker->first) {
+        worker->drainer = tt_thread_id();
         pthread_cond_wait(&worker->changed, &worker->lock);
+        worker->drainer = 0;
+    }
     pthread_mutex_unlock(&worker->lock);
 }
 
 void tt_worker_await_from_proxy(tutti_comm *comm)
 {
-    for (bool idle = false; !idle;) {
-        pthread_mutex_lock(&lifetime);
-        idle = tt_worker_idle(comm);
-        pthread_mutex_unlock(&lifetime);
-        if (!idle)
-            nanosleep(&(struct timespec){0, PROXY_NAP}, NULL);
-    }
+    while (!tt_worker_idle_or_stopped(comm))
+        nanosleep(&(struct timespec){0, PROXY_NAP}, NULL);
 }
 
 void tt_worker_stop(tutti_comm *comm)
@@ -210,13 +243,14 @@ void tt_worker_stop(tutti_comm *comm)
     tt_worker *worker = worker_of(comm);
     if (!worker)
         return;
+    tt_worker_drain(comm); /* which, unlike the join, shows this thread as blocked */
     pthread_mutex_lock(&worker->lock);
     worker->stopping = true;
     pthread_cond_broadcast(&worker->changed);
     pthread_mutex_unlock(&worker->lock);
     pthread_join(worker->thread, NULL);
     pthread_mutex_lock(&lifetime);
-    /* Relaxed: only a proxy uses a handle that is being destroyed, and it takes the lock. */
+    /* Relaxed: the other threads that use a handle which is being destroyed take the lock. */
     atomic_store_explicit(&comm->worker, NULL, memory_order_relaxed);
     pthread_mutex_unlock(&lifetime);
     free_worker(worker);

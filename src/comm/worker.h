@@ -15,8 +15,13 @@ tutti_status tt_request_wait(tutti_request *request);
 /* Takes over the communicator's queue of host calls, unless it fails. */
 tutti_status tt_worker_submit(tutti_comm *comm, tutti_request *request);
 
-/* Any thread. */
+/* Any thread. The second also while another may stop the worker. */
 bool tt_worker_idle(tutti_comm *comm);
+bool tt_worker_idle_or_stopped(tutti_comm *comm);
+
+/* Any thread, while another may stop the worker: whether `thread` is blocked until the worker's
+ * present job has ended. */
+bool tt_worker_blocks(tutti_comm *comm, uint64_t thread);
 
 void tt_worker_drain(tutti_comm *comm);
 void tt_worker_stop(tutti_comm *comm);

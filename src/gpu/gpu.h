@@ -51,6 +51,9 @@ void tt_gpu_note_collective(tt_gpu *gpu, uint64_t number);
 /* Whether a graph's launch may have the proxy use the host executor, at any time. */
 bool tt_gpu_has_proxied_graphs(const tt_gpu *gpu);
 
+/* Any thread: that, or the proxy has calls left to run. It does not call the driver. */
+bool tt_gpu_has_proxied_work(const tt_gpu *gpu);
+
 /* After a fault: waits until the proxy has left the host executor, for good. */
 void tt_gpu_await_proxy(tt_gpu *gpu);
 

@@ -167,6 +167,11 @@ bool tt_gpu_has_proxied_graphs(const tt_gpu *gpu)
     return tt_gpu_proxy(gpu) && gpu->order.captured;
 }
 
+bool tt_gpu_has_proxied_work(const tt_gpu *gpu)
+{
+    return tt_gpu_has_proxied_graphs(gpu) || tt_proxy_has_work(tt_gpu_proxy(gpu));
+}
+
 void tt_gpu_await_proxy(tt_gpu *gpu)
 {
     tt_proxy_await_pause(tt_gpu_proxy(gpu));

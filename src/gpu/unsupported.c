@@ -69,6 +69,12 @@ bool tt_gpu_has_proxied_graphs(const tt_gpu *gpu)
     return false;
 }
 
+bool tt_gpu_has_proxied_work(const tt_gpu *gpu)
+{
+    (void)gpu;
+    return false;
+}
+
 void tt_gpu_await_proxy(tt_gpu *gpu)
 {
     (void)gpu;

@@ -1,4 +1,5 @@
 #include "base/clock.h"
+#include "base/system.h"
 #include "boot/history.h"
 #include "host/costs.h"
 #include "host/loan.h"
@@ -116,6 +117,7 @@ tutti_status tt_host_fail(const tt_host *host)
 void tt_host_report(tt_host *host, const tt_span *span, tt_work work, tt_stall *stall)
 {
     stall->call = work.calls->signature;
+    stall->thread = tt_thread_id();
     stall->sending = host->remote && (tt_now() - host->waiter.since < ASK_NETWORK_AFTER ||
                                       tt_remote_is_sending(host->remote));
     tt_waiter_report(&host->waiter, stall);

@@ -159,6 +159,13 @@ void tt_ledger_clear(tt_ledger *ledger)
     tt_seqlock_write(ledger->current.words, &(tt_signature){0}, sizeof(tt_signature));
 }
 
+void tt_ledger_show_circle(tt_ledger *ledger, const char *description)
+{
+    tt_circle_text circle = {{0}};
+    snprintf(circle.text, sizeof circle.text, "%s", description);
+    tt_seqlock_write(ledger->circle.words, &circle, sizeof circle);
+}
+
 void tt_ledger_fail(tt_ledger *ledger, const char *error)
 {
     snprintf(ledger->error, sizeof ledger->error, "%.*s", (int)strcspn(error, "\n"), error);

@@ -57,6 +57,10 @@ typedef struct {
 } tt_holdup;
 
 typedef struct {
+    char text[TT_ERROR_BYTES];
+} tt_circle_text;
+
+typedef struct {
     tt_signature call;
     uint64_t executor_version; /* of `current` then, which tells the later of the two */
 } tt_enqueued;
@@ -111,9 +115,10 @@ typedef struct tt_ledger {
     tt_sum primitives[TT_PRIMITIVES];
     tt_sum channels[TT_HOST_CHANNELS];
 
-    TT_SEQLOCK(tt_enqueued) enqueued; /* by the issuing thread */
-    TT_SEQLOCK(tt_holdup) gpu_holdup; /* by the control thread */
-    tt_counter gpu_waited;            /* likewise */
+    TT_SEQLOCK(tt_enqueued) enqueued;  /* by the issuing thread */
+    TT_SEQLOCK(tt_holdup) gpu_holdup;  /* by the control thread */
+    tt_counter gpu_waited;             /* likewise */
+    TT_SEQLOCK(tt_circle_text) circle; /* likewise */
 
     tt_delays delays[2]; /* per tutti_memory; the control thread writes the GPU's */
     tt_counter waited[]; /* per rank, by the executor */
@@ -277,6 +282,9 @@ void tt_delays_add(tt_delays *delays, tt_delay delay);
 
 /* Forgets the executor's calls so far. */
 void tt_ledger_clear(tt_ledger *ledger);
+
+/* Describes the circle through communicators that this rank waits in; "" if there is none. */
+void tt_ledger_show_circle(tt_ledger *ledger, const char *description);
 
 /* Once. */
 void tt_ledger_fail(tt_ledger *ledger, const char *error);

@@ -12,6 +12,7 @@ typedef struct {
     tt_process process;
     char call[TT_SIGNATURE_TEXT_BYTES];
     char error[sizeof(((tt_ledger *)0)->error)];
+    tt_circle_text circle;
     tt_delay_list delays[2];
 } copy;
 
@@ -85,6 +86,12 @@ static tutti_status keep(void *context, const tt_process *process, const tt_ledg
         kept->error[sizeof kept->error - 1] = '\0';
         tt_make_printable(kept->error);
     }
+    read_record(ledger->circle.words, &kept->circle, sizeof kept->circle);
+    kept->circle.text[sizeof kept->circle.text - 1] = '\0';
+    /* The control thread takes a tick to notice that a wait has ended. */
+    if (strcmp(sighting->state, "waiting") != 0)
+        kept->circle.text[0] = '\0';
+    tt_make_printable(kept->circle.text);
     for (size_t i = 0; i < TT_COUNT_OF(kept->delays); i++)
         tt_delays_copy(&ledger->delays[i], sighting->rank, &kept->delays[i]);
     all->count++;
@@ -141,6 +148,7 @@ static tutti_status visit_all(copy *copies, size_t count, tutti_sighting_fn *vis
             sighting->program = first->process.program;
             sighting->error = first->error;
             sighting->call = first->call;
+            sighting->circle = first->circle.text;
             sighting->delayed_calls = shared.delayed_calls;
             sighting->most_often_last = shared.most_often_last;
             sighting->times_last = shared.times_last;

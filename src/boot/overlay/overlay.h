@@ -50,6 +50,9 @@ void tt_overlay_kick(tt_overlay *overlay);
 /* Has all mirrors brought up to date soon. Unless it is urgent, that happens at the job's pace. */
 void tt_overlay_survey(tt_overlay *overlay, bool urgent);
 
+/* Sends the neighbours a digest of this rank's seat now. */
+void tt_overlay_pulse(tt_overlay *overlay);
+
 /* The time between two surveys. It grows with the job, so that they stay cheap. */
 int64_t tt_overlay_pace(const tt_overlay *overlay);
 

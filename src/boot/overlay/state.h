@@ -70,7 +70,12 @@ struct tt_overlay {
     int queries;
 };
 
-typedef enum { TT_WISH_SURVEY = 1, TT_WISH_URGENT_SURVEY = 2, TT_WISH_CARDS = 4 } tt_wish;
+typedef enum {
+    TT_WISH_SURVEY = 1,
+    TT_WISH_URGENT_SURVEY = 2,
+    TT_WISH_CARDS = 4,
+    TT_WISH_PULSE = 8
+} tt_wish;
 
 static inline tt_peer *tt_overlay_own(const tt_overlay *overlay)
 {

@@ -30,6 +30,8 @@ static void describe_self(tt_overlay *overlay, tt_note *note)
     for (tt_stall_source source = 0; source < TT_STALL_SOURCES; source++)
         if (!tt_roster_read_stall(roster, roster->rank, source, &digest->stalls[source]))
             digest->stalls[source] = (tt_stall){0};
+    if (!tt_roster_read_chain(roster, roster->rank, &digest->chain))
+        digest->chain.count = 0;
 }
 
 void tt_digest_own(tt_overlay *overlay, bool whole_history, tt_note *note)
@@ -95,8 +97,9 @@ static bool is_whole_history(const tt_digest *digest)
            TT_MAX(digest->collectives.count, digest->transfers.count) > CALLS_IN_A_PULSE;
 }
 
-static void mirror(tt_seat *seat, const tt_digest *digest)
+static void mirror(const tt_roster *roster, int rank, const tt_digest *digest)
 {
+    tt_seat *seat = &roster->seats[rank];
     if (!take_turn(seat, is_whole_history(digest) ? MIRROR_PATIENCE : 0))
         return;
     tt_history_mirror(&seat->collectives, digest->collectives.newest, digest->collectives.calls,
@@ -110,6 +113,7 @@ static void mirror(tt_seat *seat, const tt_digest *digest)
         atomic_store_explicit(&seat->blame, digest->blame, memory_order_relaxed);
         for (int source = 0; source < TT_STALL_SOURCES; source++)
             tt_seqlock_write(seat->stalls[source].words, &digest->stalls[source], sizeof(tt_stall));
+        tt_roster_write_chain(roster, rank, &digest->chain);
     }
     end_turn(seat);
 }
@@ -139,7 +143,7 @@ void tt_digest_hear(tt_overlay *overlay, const tt_note *note, int from)
         atomic_store_explicit(&peer->silence, 0, memory_order_relaxed);
     }
     if (!tt_roster_is_local(roster, note->rank))
-        mirror(&roster->seats[note->rank], digest);
+        mirror(roster, note->rank, digest);
     if (new_answer) {
         peer->survey = digest->survey;
         spread(overlay, note, from);
@@ -186,7 +190,7 @@ void tt_survey_tend(tt_overlay *overlay, unsigned wishes, int64_t elapsed)
     if (tt_overlay_own(overlay)->survey < overlay->survey) {
         answer_survey(overlay);
         overlay->since_pulse = 0;
-    } else if (overlay->since_pulse >= overlay->pulse_interval) {
+    } else if (wishes & TT_WISH_PULSE || overlay->since_pulse >= overlay->pulse_interval) {
         tt_note note;
         tt_digest_own(overlay, false, &note);
         spread(overlay, &note, -1);
@@ -197,6 +201,11 @@ void tt_survey_tend(tt_overlay *overlay, unsigned wishes, int64_t elapsed)
 void tt_overlay_survey(tt_overlay *overlay, bool urgent)
 {
     tt_overlay_wish(overlay, urgent ? TT_WISH_URGENT_SURVEY : TT_WISH_SURVEY);
+}
+
+void tt_overlay_pulse(tt_overlay *overlay)
+{
+    tt_overlay_wish(overlay, TT_WISH_PULSE);
 }
 
 int64_t tt_overlay_pace(const tt_overlay *overlay)

@@ -82,6 +82,23 @@ static void code_stall(codec *coder, tt_stall *stall)
     require(coder, is_call(&stall->call) && stall->peer >= -1 && stall->peer < coder->ranks);
 }
 
+static void code_chain(codec *coder, tt_chain *chain)
+{
+    size_t count = code_count(coder, coder->from ? 0 : chain->count, TT_CHAIN_ENTRIES);
+    if (coder->from)
+        chain->count = count;
+    if (count == 0)
+        return;
+    CODE(coder, chain->length);
+    CODE(coder, chain->checkpoint);
+    for (tt_chain_entry *entry = chain->entries; entry < chain->entries + count; entry++) {
+        CODE(coder, *entry);
+        /* Their ranks are those of other communicators, which may be larger. */
+        require(coder, is_call(&entry->call) && entry->rank >= 0 && entry->rank < TT_MAX_RANKS &&
+                           entry->peer >= -1 && entry->peer < TT_MAX_RANKS);
+    }
+}
+
 static void code_excerpt(codec *coder, tt_excerpt *excerpt)
 {
     CODE(coder, excerpt->newest);
@@ -100,6 +117,7 @@ static void code_digest(codec *coder, tt_digest *digest)
     require(coder, is_blame(digest->blame));
     for (int source = 0; source < TT_STALL_SOURCES; source++)
         code_stall(coder, &digest->stalls[source]);
+    code_chain(coder, &digest->chain);
     code_excerpt(coder, &digest->collectives);
     code_excerpt(coder, &digest->transfers);
 }

@@ -53,6 +53,7 @@ typedef struct {
     int32_t blame;
     uint32_t is_answer; /* to that survey, and so for all ranks */
     tt_stall stalls[TT_STALL_SOURCES];
+    tt_chain chain;
     tt_excerpt collectives;
     tt_excerpt transfers;
 } tt_digest;

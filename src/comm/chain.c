@@ -1,0 +1,120 @@
+#include "comm/chain.h"
+
+#include <inttypes.h>
+
+#include "boot/history.h"
+
+/* Leaves room in an error for one more wait, the closing words and a rank's last calls. */
+#define MAX_DESCRIPTION (TT_ERROR_BYTES * 2 / 3)
+/* The shortest timeout, which changes no other that it is joined with. */
+#define ANY_TIMEOUT 1
+
+int64_t tt_circle_join_timeouts(int64_t a, int64_t b)
+{
+    return a > 0 && b > 0 ? TT_MAX(a, b) : TT_MIN(a, b);
+}
+
+bool tt_circle_is_better(tt_circle circle, const tt_chain *chain, tt_circle other,
+                         const tt_chain *other_chain)
+{
+    if (!circle.length || !other.length)
+        return !other.length && (circle.length || chain->length > other_chain->length);
+    if ((circle.timeout > 0) != (other.timeout > 0))
+        return circle.timeout > 0;
+    return circle.length < other.length;
+}
+
+static void drop_oldest(tt_chain *chain, uint64_t count)
+{
+    chain->count -= count;
+    memmove(chain->entries, chain->entries + count, chain->count * sizeof *chain->entries);
+}
+
+tt_circle tt_chain_close(tt_chain *chain, const tt_chain_entry *own)
+{
+    const tt_chain_entry *newest = &chain->entries[chain->count - 1];
+    tt_checkpoint *checkpoint = &chain->checkpoint;
+    checkpoint->distance++;
+    checkpoint->timeout = tt_circle_join_timeouts(checkpoint->timeout, newest->timeout);
+    checkpoint->crossings += newest->communicator != own->communicator;
+
+    int64_t timeout = ANY_TIMEOUT;
+    bool crosses = false;
+    for (uint64_t i = chain->count; i-- > 0;) {
+        timeout = tt_circle_join_timeouts(timeout, chain->entries[i].timeout);
+        crosses |= chain->entries[i].communicator != own->communicator;
+        if (chain->entries[i].id != own->id)
+            continue;
+        drop_oldest(chain, i);
+        chain->length = chain->count;
+        /* A deadlock within one communicator is delay.c's. */
+        return (tt_circle){crosses ? chain->count : 0, timeout};
+    }
+    bool closed = checkpoint->id == own->id && checkpoint->crossings > 0;
+    return (tt_circle){closed ? checkpoint->distance : 0, checkpoint->timeout};
+}
+
+/* The highest id wins, so that all of a circle's chains come to have the same checkpoint. One that
+ * lies before the circle never comes round, and is given up. */
+static void move_checkpoint(tt_checkpoint *checkpoint, uint64_t id)
+{
+    bool expired = checkpoint->distance >= checkpoint->max_distance;
+    if (expired || id >= checkpoint->id)
+        *checkpoint = (tt_checkpoint){.id = id,
+                                      .max_distance = checkpoint->max_distance * (expired ? 2 : 1),
+                                      .timeout = ANY_TIMEOUT};
+}
+
+void tt_chain_append(tt_chain *chain, const tt_chain_entry *own)
+{
+    if (chain->count == 0) {
+        chain->length = 0;
+        chain->checkpoint = (tt_checkpoint){.max_distance = (uint64_t)4 * TT_CHAIN_ENTRIES};
+    } else if (chain->count == TT_CHAIN_ENTRIES || chain->entries[0].id == own->id) {
+        drop_oldest(chain, 1);
+    }
+    chain->entries[chain->count++] = *own;
+    chain->length++;
+    move_checkpoint(&chain->checkpoint, own->id);
+}
+
+/* So that all of a circle's ranks describe it alike. */
+static uint64_t first_to_describe(const tt_chain *chain)
+{
+    const tt_chain_entry *first = chain->entries;
+    for (const tt_chain_entry *entry = first; entry < chain->entries + chain->count; entry++)
+        if (entry->rank != first->rank ? entry->rank < first->rank : entry->id < first->id)
+            first = entry;
+    return (uint64_t)(first - chain->entries);
+}
+
+void tt_text_add_circle(tt_text *text, const tt_chain *chain, tt_circle circle)
+{
+    uint64_t first = circle.length == chain->count ? first_to_describe(chain) : 0;
+    size_t end = text->length + MAX_DESCRIPTION;
+    uint64_t shown = 0;
+    for (; shown < chain->count && text->length < end; shown++) {
+        const tt_chain_entry *entry = &chain->entries[(first + shown) % chain->count];
+        tt_text_add(text, "%srank %d (pid %d) waits in ", shown ? ", which as " : "", entry->rank,
+                    entry->pid);
+        tt_text_add_call(text, &entry->call);
+        tt_text_add(text, " on communicator %08" PRIx32 " for rank %d", entry->communicator,
+                    entry->peer);
+    }
+    if (shown == circle.length)
+        tt_text_add(text, ", which is the first");
+    else
+        tt_text_add(text, ", and so on, through %" PRIu64 " waits in all", circle.length);
+}
+
+void tt_chain_add_ranks(const tt_chain *chain, uint32_t communicator, int size, tt_rank_set *ranks)
+{
+    for (const tt_chain_entry *entry = chain->entries; entry < chain->entries + chain->count;
+         entry++) {
+        if (entry->communicator != communicator || entry->rank >= size || entry->peer < 0 ||
+            entry->peer >= size)
+            continue;
+        tt_rank_set_add(ranks, entry->rank);
+        tt_rank_set_add(ranks, entry->peer);
+    }
+}

@@ -1,0 +1,48 @@
+/* Finds ranks that wait for each other in different communicators, and ends their waits.
+ *
+ * A wait chain (comm/chain.h) passes from one handle of this process to another only where a thread
+ * is blocked on the second, and is expected to make the call that the first is missing. */
+#ifndef TT_COMM_CIRCLE_H
+#define TT_COMM_CIRCLE_H
+
+#include "boot/segment.h"
+#include "comm/chain.h"
+
+#define TT_CIRCLE_WORDS "ranks wait for each other in different communicators"
+
+/* What is known about one stall. */
+typedef struct {
+    tt_stall stall;
+    int64_t stalled_for;
+    int64_t unconfirmed_for; /* since the rank last looked for its message */
+    tt_circle circle;        /* that it is in now */
+    int64_t circle_for;      /* without a break */
+    int64_t expiring_for;    /* in all, in a circle that has a timeout */
+    bool logged[2];          /* a circle without a timeout, and one with */
+
+    /* The handle in which the circle last waited for this one, and the chain that came from it. */
+    tutti_comm *source;
+    tt_chain incoming;
+} tt_stall_watch;
+
+/* All under a lock of circle.c. */
+typedef struct {
+    tutti_comm *next;   /* among this process's monitored handles */
+    uint64_t published; /* a digest of the chain in its seat, or 0 */
+    bool shown;         /* to `tutti status` */
+    tt_stall_watch current;
+} tt_circle_watch;
+
+void tt_circle_add_handle(tutti_comm *comm);
+void tt_circle_remove_handle(tutti_comm *comm);
+
+/* The control thread calls these for each handle. */
+void tt_circle_tick(tutti_comm *comm, int64_t elapsed);
+bool tt_circle_includes(const tutti_comm *comm);
+
+/* Any thread, before a fault of `comm` is reported to its caller. If the fault is a circle, the
+ * communicator before this one in the circle fails too, and so on all round. Otherwise the caller
+ * might go on to shrink, and leave the rank that waits for it there waiting. */
+void tt_circle_pass_fault_on(tutti_comm *comm, const tt_fault *fault);
+
+#endif
