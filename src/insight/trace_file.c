@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,6 +34,9 @@ enum { GROWTH_LOCK, PRESENCE_LOCK };
 /* Whoever holds the lock for longer has been stopped. */
 #define LOCK_PATIENCE (10 * TT_SECOND)
 #define LOCK_NAP (200 * TT_MICROSECOND)
+
+/* Two are enough, unless other runs keep renaming the file. */
+#define MAX_OPENS 16
 
 typedef struct {
     int64_t start;
@@ -219,24 +223,58 @@ static bool start_afresh(int descriptor)
            write_at(descriptor, 0, head, sizeof head - 1);
 }
 
-static bool enter(tt_trace_file *file)
-{
-    int descriptor = file->descriptor;
-    bool alone = set_lock(descriptor, PRESENCE_LOCK, F_WRLCK);
-    char head[sizeof HEAD_START + 20] = "";
-    if ((alone && !start_afresh(descriptor)) || !set_lock(descriptor, PRESENCE_LOCK, F_RDLCK) ||
-        pread(descriptor, head, sizeof head - 1, 0) < 0)
-        return false;
-    atomic_init(&file->clock, clock_from(strtoll(head + strlen(HEAD_START), NULL, 10)));
-    return extend(descriptor, TT_PAGE, &file->kept);
-}
-
 static tutti_status refuse(const char *path)
 {
     return TT_FAIL_SYSTEM("cannot write TUTTI_TRACE's file \"%.1000s\"", path);
 }
 
-/* Takes over the descriptor if it returns a file that has it. */
+static bool path_leads_to(const tt_trace_file *file, int flags)
+{
+    struct stat facts;
+    return fstatat(AT_FDCWD, file->path, &facts, flags) == 0 && facts.st_dev == file->device &&
+           facts.st_ino == file->inode;
+}
+
+/* A launcher that restarts a failed job would otherwise destroy the trace of the failure. */
+static bool rename_to_old(const tt_trace_file *file)
+{
+    char old[PATH_MAX];
+    return path_leads_to(file, AT_SYMLINK_NOFOLLOW) &&
+           (size_t)snprintf(old, sizeof old, "%s.old", file->path) < sizeof old &&
+           rename(file->path, old) == 0;
+}
+
+static tutti_status start_run(const tt_trace_file *file)
+{
+    char head[TT_PAGE] = "";
+    ssize_t bytes = pread(file->descriptor, head, sizeof head - 1, 0);
+    if (bytes > 0 && !strstr(head, "\"traceEvents\""))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "TUTTI_TRACE is \"%.1000s\", which holds something other than a trace; name "
+                       "another file, or remove that one",
+                       file->path);
+    if (bytes > 0 && rename_to_old(file))
+        return TUTTI_IN_PROGRESS;
+    return bytes >= 0 && start_afresh(file->descriptor) ? TUTTI_OK : refuse(file->path);
+}
+
+/* Under the growth lock. TUTTI_IN_PROGRESS if this process or another has renamed the file. */
+static tutti_status enter(tt_trace_file *file)
+{
+    int descriptor = file->descriptor;
+    if (!path_leads_to(file, 0))
+        return TUTTI_IN_PROGRESS;
+    if (set_lock(descriptor, PRESENCE_LOCK, F_WRLCK))
+        TT_TRY(start_run(file));
+    char head[sizeof HEAD_START + 20] = "";
+    if (!set_lock(descriptor, PRESENCE_LOCK, F_RDLCK) ||
+        pread(descriptor, head, sizeof head - 1, 0) < 0)
+        return refuse(file->path);
+    atomic_init(&file->clock, clock_from(strtoll(head + strlen(HEAD_START), NULL, 10)));
+    return extend(descriptor, TT_PAGE, &file->kept) ? TUTTI_OK : refuse(file->path);
+}
+
+/* Takes over the descriptor if it returns a file that has it. Otherwise, closing it unlocks it. */
 static tutti_status adopt(const char *path, int descriptor, tt_trace_file **result)
 {
     struct stat facts;
@@ -254,25 +292,37 @@ static tutti_status adopt(const char *path, int descriptor, tt_trace_file **resu
         return refuse(path);
     *file = (tt_trace_file){files, descriptor, facts.st_dev, facts.st_ino};
     memcpy(file->path, path, path_bytes);
-    if (!lock_growth(descriptor) || !unlock_growth(descriptor, enter(file))) {
-        tutti_status status = refuse(path);
+    tutti_status status = lock_growth(descriptor) ? enter(file) : refuse(path);
+    if (status != TUTTI_OK) {
         free(file);
         return status;
     }
+    unlock_growth(descriptor, true);
     *result = files = file;
     return TUTTI_OK;
 }
 
-tutti_status tt_trace_file_open(const char *path, tt_trace_file **result)
+static tutti_status try_to_open(const char *path, tt_trace_file **result)
 {
-    lock_files();
     int descriptor =
         tt_descriptor_set_aside(open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666));
     tutti_status status = descriptor < 0 ? refuse(path) : adopt(path, descriptor, result);
     if (descriptor >= 0 && (status != TUTTI_OK || (*result)->descriptor != descriptor))
         close(descriptor);
-    unlock_files();
     return status;
+}
+
+tutti_status tt_trace_file_open(const char *path, tt_trace_file **result)
+{
+    lock_files();
+    tutti_status status = TUTTI_IN_PROGRESS;
+    for (int tries = 0; status == TUTTI_IN_PROGRESS && tries < MAX_OPENS; tries++)
+        status = try_to_open(path, result);
+    unlock_files();
+    if (status != TUTTI_IN_PROGRESS)
+        return status;
+    errno = ESTALE;
+    return refuse(path);
 }
 
 int64_t tt_trace_file_clock(const tt_trace_file *file)

@@ -12,7 +12,8 @@
 
 typedef struct tt_trace_file tt_trace_file;
 
-/* A process keeps each file until it ends. One that no living process has is started afresh. */
+/* A process keeps each file until it ends. One that no living process has is renamed to NAME.old if
+ * possible, and started afresh. */
 tutti_status tt_trace_file_open(const char *path, tt_trace_file **result);
 
 /* The rest is for any thread. A failure is logged, and ends this process's writing. */

@@ -63,11 +63,26 @@ def test_a_rank_keeps_its_pid_in_other_communicators():
         assert all(len({e["tid"] for e in calls(events, pid=rank)}) == 2 for rank in range(4))
 
 
-def test_a_second_run_replaces_the_first():
-    Path("trace.json").write_text("x" * 1000000)
+def test_a_second_run_keeps_the_first_as_old():
+    Path("trace.json").touch()
     finish(start(4, "sums:1000", TRACED))
-    finish(start(1, "barrier", TRACED))
-    assert [(e["pid"], e["name"]) for e in calls(load())] == [(0, "barrier")]
+    finish(start(4, "barrier", TRACED))
+    assert sorted((e["pid"], e["name"]) for e in calls(load())) == [*product(range(4), ["barrier"])]
+    assert len(calls(load("trace.json.old"))) == 4000
+
+
+def test_a_link_stays_a_link():
+    Path("joined.json").write_text('{\n  "traceEvents": []\n}' + " " * 1000000)
+    Path("link.json").symlink_to("joined.json")
+    finish(start(2, "barrier", {"TUTTI_TRACE": "link.json"}))
+    assert len(calls(load("joined.json"))) == 2
+
+
+def test_other_files_are_not_overwritten():
+    Path("config.json").write_text('{"layers": 12}')
+    output = finish(start(2, "barrier", {"TUTTI_TRACE": "config.json"}), [1, 1])
+    assert "something other than a trace" in output
+    assert Path("config.json").read_text() == '{"layers": 12}'
 
 
 def test_a_forked_child_does_not_keep_the_run_going():
@@ -120,10 +135,10 @@ def test_a_full_disk_ends_the_trace_and_not_the_job():
 
 
 def test_a_switch_is_not_a_files_name():
-    before = set(os.listdir())
+    before = set(Path().iterdir())
     for value in "off", "0", " False\n":
         finish(start(1, "barrier", {"TUTTI_TRACE": value}))
-    assert set(os.listdir()) == before
+    assert set(Path().iterdir()) == before
     for value, name in ("ON", "tutti-trace.json"), (" My trace.json\r\n", "My trace.json"):
         finish(start(1, "barrier", {"TUTTI_TRACE": value}))
         assert len(calls(load(name))) == 1
