@@ -13,7 +13,7 @@ typedef enum {
     TT_DIAL_SILENT,   /* no answer in time, or no route; the service may well be alive */
     TT_DIAL_DENIED,   /* the service has another secret */
     TT_DIAL_MISMATCH, /* it has another version or TUTTI_TLS */
-    TT_DIAL_FAILED    /* this process ran out of something */
+    TT_DIAL_FAILED    /* this process ran out of something, or OpenSSL failed */
 } tt_dial_verdict;
 
 typedef struct {

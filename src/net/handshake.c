@@ -18,8 +18,9 @@ _Static_assert(TT_TLS_KEY_BYTES == TT_SIGNATURE_BYTES, "the key is a signature")
 
 static tt_shake fail_in_openssl(const char *task)
 {
-    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
-    tt_error_set("OpenSSL cannot %s: %s", task, reason ? reason : "out of memory");
+    const char *reason = ERR_reason_error_string(ERR_peek_error());
+    tt_error_set("OpenSSL cannot %s: %s%s", task, reason ? reason : "out of memory",
+                 reason ? "; see openssl.cnf, or OPENSSL_CONF, at both ends" : "");
     ERR_clear_error();
     return TT_SHAKE_FAILED;
 }
@@ -178,6 +179,8 @@ static tt_shake negotiate(tt_handshake *shake, bool *stuck)
     shake->negotiating = result == 0;
     if (result >= 0)
         return result == 0 ? TT_SHAKE_WAITING : greet(shake);
+    if (ERR_peek_last_error() != 0)
+        return fail_in_openssl("negotiate TLS 1.3");
     errno = EPROTO;
     return TT_SHAKE_DROPPED;
 }

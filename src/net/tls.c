@@ -87,14 +87,24 @@ static int offer_key(SSL *ssl, const EVP_MD *digest, const unsigned char **ident
     return find_key(ssl, *identity, *length, offered);
 }
 
+/* The system's openssl.cnf has been applied. Its choice of providers and groups holds, but not what
+ * it says of versions and certificates, which is meant for talking to other programs. */
+static bool choose_protocol(SSL_CTX *made)
+{
+    SSL_CTX_set_verify(made, SSL_VERIFY_NONE, NULL);
+    SSL_CTX_clear_options(made, SSL_OP_NO_TLSv1_3 | SSL_OP_ALLOW_NO_DHE_KEX);
+    return SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) &&
+           SSL_CTX_set_max_proto_version(made, TLS1_3_VERSION) &&
+           SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256");
+}
+
 static bool prepare_context(void)
 {
     if (context)
         return true;
     SSL_CTX *made = SSL_CTX_new(TLS_method());
     transport = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "tutti");
-    if (!made || !transport || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
-        !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256")) {
+    if (!made || !transport || !choose_protocol(made)) {
         SSL_CTX_free(made);
         BIO_meth_free(transport);
         return false;
@@ -160,8 +170,10 @@ static int flush(tt_tls *tls)
 
 int tt_tls_negotiate(tt_tls *tls)
 {
-    int result = SSL_do_handshake(tls->session);
     ERR_clear_error();
+    int result = SSL_do_handshake(tls->session);
+    if (result == 1 || tls->at_end || tls->read_cause)
+        ERR_clear_error();
     /* A new socket always has room for these few hundred bytes. */
     if (flush(tls) != 1)
         return -1;

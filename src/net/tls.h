@@ -15,7 +15,8 @@ tt_tls *tt_tls_create(const tt_descriptor *socket, bool as_caller,
                       const unsigned char key[TT_TLS_KEY_BYTES]);
 void tt_tls_destroy(tt_tls *tls);
 
-/* 1 when done, 0 until there is more to read, -1 if it failed. */
+/* 1 when done, 0 until there is more to read, -1 if it failed. OpenSSL's error queue then holds the
+ * reason, unless it is only that the connection has ended. */
 int tt_tls_negotiate(tt_tls *tls);
 
 /* As in stream.h. */
