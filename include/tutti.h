@@ -74,7 +74,8 @@ typedef enum tutti_memory { TUTTI_MEMORY_HOST = 0, TUTTI_MEMORY_GPU = 1 } tutti_
 typedef struct tutti_comm tutti_comm;
 typedef struct tutti_request tutti_request;
 
-/* Names one communicator-to-be. Plain bytes: send it any way, and keep it from strangers. */
+/* Names one communicator-to-be. Plain bytes: send it any way, and keep it from strangers, or else
+ * see tutti_id_require_key. */
 typedef struct tutti_id {
     unsigned char bytes[128];
 } tutti_id;
@@ -115,6 +116,11 @@ const char *tutti_launcher(int *size, int *local_rank);
 /* Makes a fresh id. Any process may do so, and it need not become a rank; but ranks on several
  * machines meet at a port of this process, so it must then live until they have joined. */
 tutti_status tutti_id_create(tutti_id *id);
+
+/* For an id that travels where strangers can read or replace it. Its maker calls this before
+ * sending it, and every rank before init. Ranks on several machines must then also prove the user's
+ * key, which is a file that init makes on first need, or TUTTI_SECRET in its place. */
+tutti_status tutti_id_require_key(tutti_id *id);
 
 /* Joins `size` threads or processes that pass the same id, in any order. `config` may be NULL.
  * *comm is stored before the wait, so that another thread can abort it. After an error *comm is
@@ -374,7 +380,8 @@ size_t tutti_dtype_size(tutti_dtype type);
 typedef enum tutti_resource {
     TUTTI_RESOURCE_INSTRUCTIONS = 0, /* a value of TUTTI_ISA, the best first; no detail */
     TUTTI_RESOURCE_INTERFACES = 1,   /* one that TUTTI_IFACE selects, the best first; an address */
-    TUTTI_RESOURCE_FABRICS = 2       /* a libfabric provider; a domain */
+    TUTTI_RESOURCE_FABRICS = 2,      /* a libfabric provider; a domain */
+    TUTTI_RESOURCE_SECRET = 3 /* "TUTTI_SECRET"; or "key" and its file, which may not exist yet */
 } tutti_resource;
 
 typedef void tutti_resource_fn(void *context, const char *name, const char *detail);

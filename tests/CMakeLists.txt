@@ -40,6 +40,11 @@ function(tutti_test_over_networks name)
   endforeach()
 endfunction()
 
+# ctest reads this before it starts any test, so that none touches the user's own key.
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/environment.cmake
+     "set(ENV{XDG_CONFIG_HOME} [[${CMAKE_CURRENT_BINARY_DIR}/config]])\n")
+set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/environment.cmake)
+
 set(networks machines)
 if(NOT TUTTI_SANITIZE)
   list(APPEND networks tcp)

@@ -1,6 +1,7 @@
 #include "link/fabric/fabric.h"
 #include "net/interface.h"
 #include "net/ip.h"
+#include "net/key.h"
 #include "reduce/reduce.h"
 
 static tutti_status list_instruction_sets(tutti_resource_fn *visit, void *context)
@@ -22,6 +23,19 @@ static tutti_status list_interfaces(tutti_resource_fn *visit, void *context)
     return TUTTI_OK;
 }
 
+static tutti_status name_secret(tutti_resource_fn *visit, void *context)
+{
+    if (tt_secret_from_environment(&(tt_secret){{0}})) {
+        visit(context, "TUTTI_SECRET", "");
+        return TUTTI_OK;
+    }
+    char path[PATH_MAX];
+    TT_TRY(tt_key_path(path));
+    TT_TRY(tt_key_check(path));
+    visit(context, "key", path);
+    return TUTTI_OK;
+}
+
 tutti_status tutti_inventory(tutti_resource kind, tutti_resource_fn *visit, void *context)
 {
     if (!visit)
@@ -33,6 +47,8 @@ tutti_status tutti_inventory(tutti_resource kind, tutti_resource_fn *visit, void
         return list_interfaces(visit, context);
     case TUTTI_RESOURCE_FABRICS:
         return tt_fabric_list(visit, context);
+    case TUTTI_RESOURCE_SECRET:
+        return name_secret(visit, context);
     }
     return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_inventory: %d is no kind of resource", (int)kind);
 }

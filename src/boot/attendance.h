@@ -20,6 +20,15 @@ typedef struct {
     int64_t waited;
     int64_t last_look;
     bool warned;
+    bool warned_of_refusal;
+
+    /* A job on one machine needs no key. So ranks on the desk's machine put off checking in until a
+     * rank of another machine has. */
+    bool defers_check_in;
+    /* Ranks that are to share no memory meanwhile meet in it all the same. If all come, they start
+     * again, under an id that the first has made and that no stranger can know. */
+    bool is_preliminary;
+    tt_desk *private_desk; /* that id's, in the first rank */
 
     tt_desk *desk;
     tt_checkin *checkin;
@@ -38,10 +47,19 @@ static inline bool tt_attendance_fail(tt_attendance *self, tutti_status status, 
     return true;
 }
 
+/* A preliminary meeting cannot become complete, as there are ranks on other machines. */
+static inline bool tt_attendance_must_start_again(const tt_attendance *self)
+{
+    return self->is_preliminary && !self->defers_check_in;
+}
+
 /* meeting.c: true, with the fault filled in, once the deadline and `extra` have passed. */
 bool tt_attendance_is_overdue(tt_attendance *self, int64_t extra);
 
 /* span.c */
+
+/* Once the ticket is known. */
+void tt_span_prepare(tt_attendance *self);
 
 /* Says which segment to look for, and where. */
 tutti_status tt_span_begin(tt_attendance *self, tt_venue *venue, tt_segment_shape *shape);

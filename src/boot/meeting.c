@@ -277,6 +277,60 @@ static bool is_over(const tt_header *header)
            atomic_load_explicit(&header->spans, memory_order_relaxed);
 }
 
+static uint64_t secret_digest(const tt_ticket *ticket)
+{
+    uint64_t digest = 0;
+    if (ticket->secret_source == TT_SECRET_OF_VARIABLE)
+        memcpy(&digest, tt_secret_derive(&ticket->secret, "digest", NULL, 0).bytes, sizeof digest);
+    return digest;
+}
+
+/* A rank with another TUTTI_SECRET leaves alone, and the meeting goes on. Relaxed: the founder
+ * stores the digest before it hands the segment to anybody, and the refusal is a lone flag. */
+static tutti_status compare_secrets(meeting *m)
+{
+    tt_header *header = m->visit.segment->header;
+    uint64_t own = secret_digest(&m->ticket);
+    if (m->visit.founder)
+        atomic_store_explicit(&header->secret_digest, own, memory_order_relaxed);
+    if (atomic_load_explicit(&header->secret_digest, memory_order_relaxed) == own)
+        return TUTTI_OK;
+    atomic_store_explicit(&header->has_refused, 1, memory_order_relaxed);
+    return TT_FAIL(TUTTI_ERR_MISMATCH,
+                   "this rank's secret is not that of rank %d, which came first; TUTTI_SECRET is "
+                   "%s here, and must be the same on all ranks",
+                   header->creator, own ? "set" : "not set");
+}
+
+static void warn_of_refusal(meeting *m)
+{
+    /* Relaxed: a lone flag. */
+    if (m->warned_of_refusal ||
+        !atomic_load_explicit(&m->roster->header->has_refused, memory_order_relaxed))
+        return;
+    tt_log(TT_LOG_WARN, m->invitation->rank,
+           "turned away a process of this machine: its TUTTI_SECRET is another");
+    m->warned_of_refusal = true;
+}
+
+/* The others read it once the meeting is complete. */
+static tutti_status offer_private_id(meeting *m)
+{
+    tutti_id *id = &m->roster->header->private_id;
+    tt_ticket ticket;
+    TT_TRY(tt_id_create(m->ticket.loopback_only, id));
+    TT_TRY(tt_ticket_from_id(id, &ticket));
+    m->private_desk = tt_desk_hold(&ticket);
+    return TUTTI_OK;
+}
+
+static void leave_segment(meeting *m)
+{
+    tt_segment_release(m->visit.segment);
+    m->visit.segment = NULL;
+    tt_visit_end(&m->visit);
+}
+
 /* False if it gave up. */
 static bool enter(meeting *m, const tt_segment_shape *shape)
 {
@@ -286,14 +340,15 @@ static bool enter(meeting *m, const tt_segment_shape *shape)
         tutti_status status = tt_visit_enter(visit, invitation->rank, shape);
         if (status != TUTTI_OK)
             return !tt_attendance_fail(m, status, invitation->rank);
-        if (visit->segment && is_over(visit->segment->header)) {
-            /* An earlier communicator of this id, whose ranks are still on their way out. */
-            tt_segment_release(visit->segment);
-            visit->segment = NULL;
-            tt_visit_end(visit);
-        }
+        /* An earlier communicator of this id, whose ranks are still on their way out. */
+        if (visit->segment && is_over(visit->segment->header))
+            leave_segment(m);
         if (!visit->segment && must_give_up(m))
             return false;
+    }
+    if (compare_secrets(m) != TUTTI_OK) {
+        leave_segment(m);
+        return !tt_attendance_fail(m, TUTTI_ERR_MISMATCH, invitation->rank);
     }
     view_segment(m->roster, visit->segment, invitation->rank);
     if (compare_sizes(invitation, m->roster) != TUTTI_OK)
@@ -301,6 +356,8 @@ static bool enter(meeting *m, const tt_segment_shape *shape)
     tutti_status status = take_seat(invitation, m->process, m->roster);
     if (status == TUTTI_OK)
         status = sign_in(m);
+    if (status == TUTTI_OK && m->is_preliminary && visit->founder)
+        status = offer_private_id(m);
     if (status != TUTTI_OK)
         return !tt_attendance_fail(m, status, invitation->rank);
     return compare_settings(m->roster) == TUTTI_OK || !differs_from_creator(m, invitation->rank);
@@ -312,9 +369,14 @@ static bool has_met(const meeting *m)
            (tt_header_has_quorum(m->roster->header) || (m->checkin && m->members));
 }
 
+static bool has_failed(const meeting *m)
+{
+    return tt_header_seated(m->roster->header) & TT_MEETING_FAILED;
+}
+
 static bool is_waiting(const meeting *m)
 {
-    return !has_met(m) && !(tt_header_seated(m->roster->header) & TT_MEETING_FAILED);
+    return !has_met(m) && !has_failed(m) && !tt_attendance_must_start_again(m);
 }
 
 static void await_others(meeting *m)
@@ -322,6 +384,7 @@ static void await_others(meeting *m)
     bool tolerant = m->invitation->fate_elsewhere != NULL;
     count_seat(m);
     while (is_waiting(m)) {
+        warn_of_refusal(m);
         if (tolerant)
             write_off_the_lost(m);
         if (tt_span_has_failed(m) ||
@@ -384,11 +447,9 @@ static bool fetch_ticket(meeting *m)
     return m->has_ticket || !tt_attendance_fail(m, status, m->invitation->rank);
 }
 
-static bool attend_with_others(meeting *m)
+/* False if it gave up. */
+static bool meet(meeting *m)
 {
-    if (!fetch_ticket(m))
-        return false;
-    m->desk = tt_desk_hold(&m->ticket);
     tt_venue venue;
     tt_segment_shape shape;
     tutti_status status = tt_span_begin(m, &venue, &shape);
@@ -399,11 +460,34 @@ static bool attend_with_others(meeting *m)
         await_others(m);
     else
         call_off(m);
-    bool met = has_met(m);
-    if (!met && m->visit.segment)
+    bool goes_on = has_met(m) || (tt_attendance_must_start_again(m) && !has_failed(m));
+    if (!goes_on && m->visit.segment)
         wind_up(m);
     tt_visit_end(&m->visit);
-    return met;
+    return goes_on;
+}
+
+/* False if it gave up. */
+static bool end_preliminary_meeting(meeting *m)
+{
+    const tt_header *header = m->roster->header;
+    tutti_status status = tt_header_has_quorum(header)
+                              ? tt_ticket_from_id(&header->private_id, &m->ticket)
+                              : TUTTI_OK;
+    leave_segment(m);
+    *m->roster = (tt_roster){0};
+    m->is_preliminary = m->defers_check_in = false;
+    return status == TUTTI_OK || !tt_attendance_fail(m, status, m->invitation->rank);
+}
+
+static bool attend_with_others(meeting *m)
+{
+    if (!fetch_ticket(m))
+        return false;
+    tt_span_prepare(m);
+    if (m->is_preliminary && !(meet(m) && end_preliminary_meeting(m)))
+        return false;
+    return meet(m);
 }
 
 /* False if it gave up. */

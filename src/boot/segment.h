@@ -125,6 +125,10 @@ typedef struct {
     alignas(TT_CACHE_LINE) _Atomic uint32_t outsider_reporting;
     tt_fault outsider_fault;
 
+    _Atomic uint64_t secret_digest; /* of the creator's TUTTI_SECRET, or 0 without one */
+    _Atomic uint32_t has_refused;   /* a process with another has come and gone */
+    tutti_id private_id;            /* for the meeting that follows a preliminary one */
+
     /* 1 + each rank that has taken a seat, by `arrivals`. Looking at every seat of a large job
      * would take a page for each. */
     _Atomic int32_t arrived[TT_MAX_LOCAL_RANKS];

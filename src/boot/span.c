@@ -5,7 +5,10 @@
 
 #include "base/clock.h"
 #include "boot/attendance.h"
+#include "boot/desk/register.h"
 #include "net/interface.h"
+#include "net/key.h"
+#include "net/route.h"
 
 /* While ranks keep arriving here, they may all be on this machine, and need no network. */
 #define STILLNESS (100 * TT_MILLISECOND)
@@ -20,7 +23,7 @@ static const tt_member *member_in_parent(const tt_invitation *invitation, int ra
 
 static bool is_solitary(const tt_attendance *self)
 {
-    return self->invitation->settings->transport >= TT_TRANSPORT_TCP;
+    return self->invitation->settings->transport >= TT_TRANSPORT_TCP && !self->is_preliminary;
 }
 
 bool tt_span_may_be_here(const tt_attendance *self, int rank)
@@ -77,6 +80,25 @@ static tutti_status inherit_members(tt_attendance *self)
     return TUTTI_OK;
 }
 
+static bool has_desk(const tt_attendance *self)
+{
+    return !self->invitation->parent && self->ticket.desk.port != 0;
+}
+
+/* Nor does a job on one machine need the TUTTI_SECRET of the process that made its id. */
+void tt_span_prepare(tt_attendance *self)
+{
+    const tt_ticket *ticket = &self->ticket;
+    self->desk = tt_desk_hold(ticket);
+    bool is_bound = ticket->secret_source == TT_SECRET_NEEDS_KEY ||
+                    (ticket->secret_source == TT_SECRET_OF_VARIABLE && ticket->from_id);
+    self->defers_check_in =
+        is_bound && has_desk(self) && salt_from_environment() == 0 &&
+        self->invitation->size <= TT_MAX_LOCAL_RANKS &&
+        (self->desk || ticket->opens_desk || tt_contact_is_local(&ticket->desk));
+    self->is_preliminary = self->defers_check_in && is_solitary(self);
+}
+
 tutti_status tt_span_begin(tt_attendance *self, tt_venue *venue, tt_segment_shape *shape)
 {
     const tt_invitation *invitation = self->invitation;
@@ -110,11 +132,32 @@ tutti_status tt_span_begin(tt_attendance *self, tt_venue *venue, tt_segment_shap
     return TUTTI_OK;
 }
 
+static void notice_other_machines(tt_attendance *self)
+{
+    if (!self->defers_check_in || !tt_register_has_callers(&self->ticket))
+        return;
+    self->defers_check_in = false;
+    self->expects_others = true;
+    self->check_in_at = 0;
+}
+
+static tutti_status bind_key(tt_ticket *ticket)
+{
+    if (ticket->secret_source != TT_SECRET_NEEDS_KEY)
+        return TUTTI_OK;
+    TT_TRY(tt_key_bind(&ticket->secret));
+    ticket->secret_source = TT_SECRET_OF_KEY;
+    return TUTTI_OK;
+}
+
 static tutti_status check_in(tt_attendance *self)
 {
     const tt_invitation *invitation = self->invitation;
     if (!self->desk)
         TT_TRY(tt_desk_provide(&self->ticket, invitation->settings->tls, &self->desk));
+    if (self->defers_check_in)
+        return TUTTI_OK;
+    TT_TRY(bind_key(&self->ticket));
     tt_contact contact;
     TT_TRY(open_overlay(self, 0, &contact));
     tt_checkin_options options = {
@@ -135,14 +178,12 @@ static tutti_status check_in(tt_attendance *self)
     return status;
 }
 
-static bool has_desk(const tt_attendance *self)
-{
-    return !self->invitation->parent && self->ticket.desk.port != 0;
-}
-
 bool tt_span_has_failed(tt_attendance *self)
 {
     if (!has_desk(self))
+        return false;
+    notice_other_machines(self);
+    if (tt_attendance_must_start_again(self))
         return false;
     uint32_t count = tt_header_seated(self->roster->header);
     if (count != self->last_count && !self->expects_others)
@@ -150,7 +191,10 @@ bool tt_span_has_failed(tt_attendance *self)
     self->last_count = count;
     if (!self->checkin && self->waited >= self->check_in_at) {
         tutti_status status = check_in(self);
-        if (status != TUTTI_OK && (self->expects_others || status == TUTTI_ERR_ARGUMENT))
+        bool lacks_key =
+            self->ticket.secret_source == TT_SECRET_NEEDS_KEY && !self->defers_check_in;
+        if (status != TUTTI_OK &&
+            (self->expects_others || lacks_key || status == TUTTI_ERR_ARGUMENT))
             return tt_attendance_fail(self, status, self->invitation->rank);
         snprintf(self->trouble, sizeof self->trouble, "%s",
                  status == TUTTI_OK ? "" : tutti_last_error());
@@ -162,6 +206,7 @@ bool tt_span_has_failed(tt_attendance *self)
 
 void tt_span_call_off(tt_attendance *self, bool may_linger)
 {
+    notice_other_machines(self);
     if (may_linger && has_desk(self) && !self->checkin && self->roster->own)
         check_in(self);
     if (self->checkin)
@@ -253,5 +298,6 @@ void tt_span_end(tt_attendance *self)
     tt_checkin_end(self->checkin);
     tt_overlay_close(self->overlay);
     tt_desk_release(self->desk);
+    tt_desk_release(self->private_desk);
     free(self->members);
 }

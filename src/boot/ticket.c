@@ -16,7 +16,7 @@ typedef struct {
     tt_secret secret;
     uint8_t spare_ports;
     uint8_t loopback_only;
-    uint8_t secret_is_guessable;
+    uint8_t needs_key;
     unsigned char desk[85];
 } id_fields;
 
@@ -31,11 +31,8 @@ static bool is_confined_to_loopback(void)
            tt_filter_is_loopback(&filter);
 }
 
-tutti_status tt_ticket_create(bool loopback_only, tt_ticket *ticket)
+static tutti_status open_desk_if_possible(tt_ticket *ticket)
 {
-    *ticket = (tt_ticket){.loopback_only = loopback_only};
-    TT_TRY(tt_random_fill(&ticket->venue, sizeof ticket->venue));
-    TT_TRY(tt_secret_random(&ticket->secret));
     tt_settings settings;
     TT_TRY(tt_settings_read(&settings));
     if (settings.transport == TT_TRANSPORT_SHM)
@@ -48,16 +45,40 @@ tutti_status tt_ticket_create(bool loopback_only, tt_ticket *ticket)
     return TUTTI_OK;
 }
 
-void tt_ticket_to_id(const tt_ticket *ticket, tutti_id *id)
+/* The id keeps as many of the desk's addresses as fit. */
+static tutti_status create(bool loopback_only, bool with_desk, tutti_id *id)
 {
-    id_fields fields = {.venue = ticket->venue,
-                        .secret = ticket->secret,
-                        .spare_ports = ticket->spare_ports,
-                        .loopback_only = ticket->loopback_only,
-                        .secret_is_guessable = ticket->secret_is_guessable};
+    tt_ticket ticket = {.loopback_only = loopback_only};
+    TT_TRY(tt_random_fill(&ticket.venue, sizeof ticket.venue));
+    TT_TRY(tt_secret_random(&ticket.secret));
+    if (with_desk)
+        TT_TRY(open_desk_if_possible(&ticket));
+    id_fields fields = {
+        .venue = ticket.venue, .secret = ticket.secret, .loopback_only = loopback_only};
     memcpy(fields.magic, magic, sizeof magic);
-    tt_contact_pack(&ticket->desk, fields.desk, sizeof fields.desk);
+    tt_contact_pack(&ticket.desk, fields.desk, sizeof fields.desk);
     memcpy(id, &fields, sizeof fields);
+    TT_TRY(tt_ticket_from_id(id, &ticket));
+    tt_desk_bind(&ticket);
+    return TUTTI_OK;
+}
+
+tutti_status tt_id_create(bool loopback_only, tutti_id *id)
+{
+    return create(loopback_only, true, id);
+}
+
+tutti_status tt_id_create_in_memory(tutti_id *id)
+{
+    return create(true, false, id);
+}
+
+void tt_ticket_require_key(tt_ticket *ticket, const tt_secret *job)
+{
+    tt_secret user;
+    bool is_set = tt_secret_from_environment(&user);
+    ticket->secret = is_set ? tt_secret_bind(job, &user) : *job;
+    ticket->secret_source = is_set ? TT_SECRET_OF_VARIABLE : TT_SECRET_NEEDS_KEY;
 }
 
 tutti_status tt_ticket_from_id(const tutti_id *id, tt_ticket *ticket)
@@ -68,11 +89,18 @@ tutti_status tt_ticket_from_id(const tutti_id *id, tt_ticket *ticket)
                           .secret = fields.secret,
                           .spare_ports = fields.spare_ports,
                           .loopback_only = fields.loopback_only,
-                          .secret_is_guessable = fields.secret_is_guessable};
+                          .from_id = true};
     if (memcmp(fields.magic, magic, sizeof magic) != 0 || fields.spare_ports > TT_MAX_SPARE_PORTS ||
         !tt_contact_unpack(fields.desk, sizeof fields.desk, &ticket->desk))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "the id did not come from tutti_id_create, or was damaged on its way");
+    if (fields.needs_key || tt_secret_from_environment(&(tt_secret){{0}})) {
+        /* The addresses count, so that nobody can put a relay of their own in the desk's place.
+         * The flag does not, as it makes no difference with TUTTI_SECRET. */
+        fields.needs_key = 0;
+        tt_secret job = tt_secret_derive(&fields.secret, "id", &fields, sizeof fields);
+        tt_ticket_require_key(ticket, &job);
+    }
     return TUTTI_OK;
 }
 
@@ -80,8 +108,18 @@ tutti_status tutti_id_create(tutti_id *id)
 {
     if (!id)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_id_create: id is NULL");
+    return tt_id_create(false, id);
+}
+
+tutti_status tutti_id_require_key(tutti_id *id)
+{
+    if (!id)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_id_require_key: id is NULL");
+    tutti_id marked = *id;
+    marked.bytes[offsetof(id_fields, needs_key)] = 1;
     tt_ticket ticket;
-    TT_TRY(tt_ticket_create(false, &ticket));
-    tt_ticket_to_id(&ticket, id);
+    TT_TRY(tt_ticket_from_id(&marked, &ticket));
+    tt_desk_bind(&ticket);
+    *id = marked;
     return TUTTI_OK;
 }

@@ -14,16 +14,24 @@ typedef struct {
     uint64_t low;
 } tt_venue;
 
+typedef enum {
+    TT_SECRET_OF_ID,       /* random, and as private as the id */
+    TT_SECRET_OF_VARIABLE, /* bound to TUTTI_SECRET */
+    TT_SECRET_NEEDS_KEY,   /* strangers may know it, so it must be bound to the key before use */
+    TT_SECRET_OF_KEY
+} tt_secret_source;
+
 typedef struct {
     tt_venue venue; /* one desk serves any number of venues */
     /* Keeps jobs whose venues are alike apart on one machine. Machines need not agree on it. */
     uint64_t local_salt;
     tt_secret secret;
+    tt_secret_source secret_source;
     tt_contact desk;     /* where machines check in; with port 0, all ranks must be on one */
     uint8_t spare_ports; /* the desk may be at any of this many ports after its own instead */
     bool opens_desk;     /* this rank's init must, at the contact's port and under its name */
     bool loopback_only;  /* nothing listens beyond loopback */
-    bool secret_is_guessable;
+    bool from_id;        /* and not from a job's name */
 } tt_ticket;
 
 #define TT_MAX_SPARE_PORTS 3
@@ -31,22 +39,28 @@ typedef struct {
 /* What a service or a dial between ranks is made with. */
 typedef struct {
     tt_secret secret;
-    bool secret_is_guessable;
+    bool needs_key;
     bool loopback_only;
     bool tls;
 } tt_credentials;
 
 static inline tt_credentials tt_ticket_credentials(const tt_ticket *ticket, bool tls)
 {
-    return (tt_credentials){ticket->secret, ticket->secret_is_guessable, ticket->loopback_only,
-                            tls};
+    return (tt_credentials){ticket->secret, ticket->secret_source == TT_SECRET_NEEDS_KEY,
+                            ticket->loopback_only, tls};
 }
 
-/* A random ticket, whose desk this process keeps open until one of its own ranks has met there. */
-tutti_status tt_ticket_create(bool loopback_only, tt_ticket *ticket);
+/* Gives it a secret that takes TUTTI_SECRET, or else the key, besides `job`, which may be public.
+ */
+void tt_ticket_require_key(tt_ticket *ticket, const tt_secret *job);
 
-/* An id keeps all but `local_salt` and `opens_desk`, and as many of the desk's addresses as fit. */
-void tt_ticket_to_id(const tt_ticket *ticket, tutti_id *id);
+/* A random id, whose desk this process keeps open until one of its own ranks has met there. */
+tutti_status tt_id_create(bool loopback_only, tutti_id *id);
+
+/* A random id without a desk, for ranks that share memory. */
+tutti_status tt_id_create_in_memory(tutti_id *id);
+
+/* Applies TUTTI_SECRET, which is never part of an id. */
 tutti_status tt_ticket_from_id(const tutti_id *id, tt_ticket *ticket);
 
 /* A ticket that is still on its way. A communicator's join asks for it about once a millisecond,

@@ -30,9 +30,7 @@ static tt_ticket derive(const tt_launch *launch, const char *job, const char *ho
     tt_ticket ticket = {.venue = {digest(&name, "venue high", call, sizeof *call),
                                   digest(&name, "venue low", call, sizeof *call)},
                         .loopback_only = reach != TT_REACH_NETWORK};
-    tt_secret root = name;
-    ticket.secret_is_guessable = !tt_secret_from_environment(&root);
-    ticket.secret = tt_secret_derive(&root, "job", &name, sizeof name);
+    tt_ticket_require_key(&ticket, &name);
     ticket.local_salt = digest(&ticket.secret, "salt", host, strlen(host)) + geteuid();
     if (reach == TT_REACH_MEMORY)
         return ticket;

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "base/system.h"
 #include "launch/ancestry.h"
 #include "launch/launcher.h"
 
@@ -107,13 +106,6 @@ tt_reach tt_reach_of(const tt_settings *settings, bool one_machine)
 
 tutti_status tt_reach_create_id(tt_reach reach, tutti_id *id)
 {
-    tt_ticket ticket = {.loopback_only = true};
-    if (reach == TT_REACH_MEMORY) {
-        TT_TRY(tt_random_fill(&ticket.venue, sizeof ticket.venue));
-        TT_TRY(tt_secret_random(&ticket.secret));
-    } else {
-        TT_TRY(tt_ticket_create(reach == TT_REACH_LOOPBACK, &ticket));
-    }
-    tt_ticket_to_id(&ticket, id);
-    return TUTTI_OK;
+    return reach == TT_REACH_MEMORY ? tt_id_create_in_memory(id)
+                                    : tt_id_create(reach == TT_REACH_LOOPBACK, id);
 }

@@ -110,14 +110,25 @@ static void consider_on_each_link(planner *plan, const tt_ip *address)
         consider(plan, address, 0);
 }
 
-static bool names_this_host(const tt_contact *contact)
+static int count_own_addresses(const tt_contact *contact)
 {
+    int own = 0;
     for (int i = 0; i < contact->count; i++) {
         tt_endpoint endpoint = tt_endpoint_of(&contact->addresses[i], 0, contact->port);
-        if (tt_ip_is_loopback(&contact->addresses[i]) || is_own(&endpoint))
-            return true;
+        own += tt_ip_is_loopback(&contact->addresses[i]) || is_own(&endpoint);
     }
-    return false;
+    return own;
+}
+
+/* Link-local addresses, which a host's own name often has too, show nothing either way. */
+bool tt_contact_is_local(const tt_contact *contact)
+{
+    if (contact->home != 0)
+        return contact->home == tt_interfaces_home();
+    int telling = 0;
+    for (int i = 0; i < contact->count; i++)
+        telling += !tt_ip_is_link_local(&contact->addresses[i]);
+    return telling > 0 && count_own_addresses(contact) == telling;
 }
 
 /* A name may give an address of this host, such as 127.0.1.1, where TUTTI_IFACE lets nothing
@@ -143,7 +154,8 @@ tutti_status tt_routes_plan(const tt_contact *contact, bool loopback_only, tt_ro
     routes->count = 0;
     if (contact->port == 0)
         return TUTTI_OK;
-    if (contact->home == 0 ? names_this_host(contact) : !plan.elsewhere && plan.loopback_only)
+    if (contact->home == 0 ? count_own_addresses(contact) > 0
+                           : !plan.elsewhere && plan.loopback_only)
         consider_own_addresses(&plan);
     for (int i = 0; i < TT_MIN(contact->count, TT_CONTACT_ADDRESSES); i++) {
         if (tt_ip_is_link_local(&contact->addresses[i]))

@@ -17,6 +17,9 @@ typedef struct {
     tt_route items[TT_MAX_ROUTES];
 } tt_routes;
 
+/* Whether the service is known to be in this network namespace. Sends nothing. */
+bool tt_contact_is_local(const tt_contact *contact);
+
 /* Both need the network thread's lock. */
 tutti_status tt_routes_plan(const tt_contact *contact, bool loopback_only, tt_routes *routes);
 void tt_routes_remember(const tt_contact *contact, const tt_route *route);

@@ -34,8 +34,16 @@ tt_secret tt_secret_derive(const tt_secret *from, const char *label, const void 
     return derived;
 }
 
-static size_t trim(const char **text)
+tt_secret tt_secret_bind(const tt_secret *job, const tt_secret *user)
 {
+    return tt_secret_derive(user, "job", job, sizeof *job);
+}
+
+size_t tt_secret_trim(const char **text)
+{
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    if (strncmp(*text, byte_order_mark, strlen(byte_order_mark)) == 0)
+        *text += strlen(byte_order_mark);
     while (isspace((unsigned char)**text))
         ++*text;
     size_t length = strlen(*text);
@@ -46,14 +54,14 @@ static size_t trim(const char **text)
 
 tt_secret tt_secret_from_text(const char *text)
 {
-    size_t length = trim(&text);
+    size_t length = tt_secret_trim(&text);
     return tt_secret_derive(&(tt_secret){{0}}, "text", text, length);
 }
 
 bool tt_secret_from_environment(tt_secret *secret)
 {
     const char *text = getenv("TUTTI_SECRET");
-    if (!text || trim(&text) == 0)
+    if (!text || tt_secret_trim(&text) == 0)
         return false;
     *secret = tt_secret_from_text(text);
     return true;

@@ -16,7 +16,14 @@ tutti_status tt_secret_random(tt_secret *secret);
 tt_secret tt_secret_derive(const tt_secret *from, const char *label, const void *context,
                            size_t context_bytes);
 
-/* Spaces around the text do not count. */
+/* A secret that takes both a job's, which strangers may know, and the user's own. */
+tt_secret tt_secret_bind(const tt_secret *job, const tt_secret *user);
+
+/* Skips what editors and shells put around a text: white space, and a byte order mark. Returns the
+ * length of the rest. */
+size_t tt_secret_trim(const char **text);
+
+/* Of the trimmed text. */
 tt_secret tt_secret_from_text(const char *text);
 
 /* False, leaving `secret` alone, if TUTTI_SECRET is unset or blank. */

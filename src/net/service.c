@@ -1,6 +1,7 @@
 #include "net/service.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -10,6 +11,7 @@
 #include "base/system.h"
 #include "net/connection.h"
 #include "net/handshake.h"
+#include "net/key.h"
 #include "net/port.h"
 
 /* How far a caller has got. Those who have proved nothing are limited in number and in time. */
@@ -23,6 +25,8 @@ typedef enum { UNNAMED, NAMED, PROVEN, STAGE_COUNT } caller_stage;
 #define ACCEPT_PAUSE (20 * TT_MILLISECOND)
 /* A crowd of callers is slowed down before it takes those that this process's own dials need. */
 #define SPARE_DESCRIPTORS 32
+/* A service warns once of each host that it turns away, and of no more hosts than this. */
+#define MAX_WARNINGS 8
 
 typedef struct caller {
     struct lobby *lobby;
@@ -52,6 +56,8 @@ struct tt_service {
     tt_service_options options;
     lobby *lobby;
     bool closing;
+    int warnings;
+    char warned_of[MAX_WARNINGS][TT_ENDPOINT_TEXT_BYTES];
     LIST_ENTRY(tt_service) link;
 };
 
@@ -93,13 +99,16 @@ static tt_service *find_service(const lobby *place, uint64_t name)
     return service;
 }
 
-static void deliver(caller *self, bool mismatched)
+static void deliver(caller *self, tt_shake state)
 {
     const tt_service *service = self->service;
     _Alignas(max_align_t) unsigned char greeting[TT_GREETING_BYTES];
     memcpy(greeting, self->shake.greeting, sizeof greeting);
+    bool mismatched = state != TT_SHAKE_DONE;
     char message[256];
-    if (mismatched)
+    if (state == TT_SHAKE_FAILED)
+        snprintf(message, sizeof message, "%s", tutti_last_error());
+    else if (mismatched)
         tt_handshake_describe_mismatch(&self->shake, message, sizeof message);
     tt_stream *stream = release(self);
     tt_loop_begin_callback(service);
@@ -113,6 +122,27 @@ static void deliver(caller *self, bool mismatched)
     tt_loop_end_callback();
 }
 
+static bool deserves_warning(tt_service *service, const char *peer)
+{
+    size_t host_length = (size_t)(strrchr(peer, ':') + 1 - peer);
+    for (int i = 0; i < service->warnings; i++)
+        if (strncmp(service->warned_of[i], peer, host_length) == 0)
+            return false;
+    if (service->warnings == MAX_WARNINGS)
+        return false;
+    snprintf(service->warned_of[service->warnings++], TT_ENDPOINT_TEXT_BYTES, "%s", peer);
+    return true;
+}
+
+static void log_refusal(const caller *self, const char *why)
+{
+    const char *peer = tt_stream_peer(self->shake.stream);
+    bool warns = why && self->service && deserves_warning(self->service, peer);
+    tt_log(warns ? TT_LOG_WARN : TT_LOG_DEBUG, -1, "turned away %s: %s", peer,
+           why ? why : "it is no caller of a service here");
+}
+
+/* Without its key, a service denies everybody, so that a rank need not wait for the deadline. */
 static tt_shake answer(caller *self)
 {
     self->service = find_service(self->lobby, tt_handshake_name(&self->shake));
@@ -120,8 +150,16 @@ static tt_shake answer(caller *self)
         return tt_handshake_answer(&self->shake, NULL, false);
     leave_stage(self);
     enter_stage(self, NAMED);
-    return tt_handshake_answer(&self->shake, &self->service->options.secret,
-                               self->service->options.tls);
+    tt_service_options *options = &self->service->options;
+    if (options->needs_key)
+        options->needs_key = tt_key_bind(&options->secret) != TUTTI_OK;
+    tt_secret secret = options->secret;
+    if (options->needs_key) {
+        log_refusal(self, tutti_last_error());
+        if (tt_secret_random(&secret) != TUTTI_OK)
+            return TT_SHAKE_FAILED;
+    }
+    return tt_handshake_answer(&self->shake, &secret, options->tls);
 }
 
 static void hear(void *owner)
@@ -130,14 +168,17 @@ static void hear(void *owner)
     tt_shake state = tt_handshake_continue(&self->shake);
     if (state == TT_SHAKE_NAMED)
         state = answer(self);
-    if (state == TT_SHAKE_DONE || state == TT_SHAKE_MISMATCH) {
-        deliver(self, state == TT_SHAKE_MISMATCH);
+    if (state == TT_SHAKE_FAILED)
+        log_refusal(self, tutti_last_error());
+    if (state == TT_SHAKE_DONE || state == TT_SHAKE_MISMATCH ||
+        (state == TT_SHAKE_FAILED && self->shake.proven)) {
+        deliver(self, state);
     } else if (state != TT_SHAKE_WAITING) {
-        tt_log(state == TT_SHAKE_FAILED ? TT_LOG_WARN : TT_LOG_DEBUG, -1, "turned away %s: %s",
-               tt_stream_peer(self->shake.stream),
-               state == TT_SHAKE_FAILED   ? tutti_last_error()
-               : state == TT_SHAKE_DENIED ? "its secret is wrong"
-                                          : "it is no caller of a service here");
+        if (state == TT_SHAKE_DENIED)
+            log_refusal(self, "its secret is wrong; if it is a rank of this job, it needs the same "
+                              "TUTTI_SECRET, or else the same key file");
+        else if (state != TT_SHAKE_FAILED)
+            log_refusal(self, NULL);
         dismiss(self);
     } else if (self->shake.proven && self->stage != PROVEN) {
         /* It may already count itself connected, so it must not be dropped for being slow. */
@@ -287,20 +328,8 @@ static tt_contact contact_of(const tt_service *service, const tt_interfaces *int
     return contact;
 }
 
-static void warn_of_guessable_secret(void)
-{
-    static bool warned;
-    if (!warned)
-        tt_log(TT_LOG_WARN, -1,
-               "listening beyond loopback without a private secret, so others on the network could "
-               "join this job; set TUTTI_SECRET to one long random text on all ranks");
-    warned = true;
-}
-
 static tutti_status enlist(tt_service *service, const tt_interfaces *interfaces)
 {
-    if (service->options.secret_is_guessable && !interfaces->loopback_only)
-        warn_of_guessable_secret();
     TT_TRY(find_lobby(interfaces, service->options.port, &service->lobby));
     if (find_service(service->lobby, service->options.name)) {
         tt_error_set("port %d already has this service", service->lobby->port.number);
@@ -344,6 +373,14 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
     free(self);
     errno = cause;
     return status;
+}
+
+void tt_service_set_secret(tt_service *service, const tt_secret *secret, bool needs_key)
+{
+    tt_loop_lock();
+    service->options.secret = *secret;
+    service->options.needs_key = needs_key;
+    tt_loop_unlock();
 }
 
 void tt_service_close(tt_service *service)

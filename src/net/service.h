@@ -16,7 +16,7 @@ typedef struct tt_service tt_service;
 typedef struct {
     uint64_t name; /* 0 for a random one */
     tt_secret secret;
-    bool secret_is_guessable; /* warns, once per process, before listening beyond loopback */
+    bool needs_key; /* the first caller has `secret` bound to the user's key, as by tt_key_bind */
     bool tls;
     bool loopback_only; /* whatever TUTTI_IFACE says */
     int port;           /* 0 for the one that this process's services share */
@@ -24,7 +24,8 @@ typedef struct {
 
     /* The stream is the callee's. The greeting is padded with zeros to TT_GREETING_BYTES. */
     void (*accepted)(void *context, tt_stream *stream, const void *greeting);
-    /* Optional: a caller knew the secret, but differs in its version or in TUTTI_TLS. */
+    /* Optional: a caller knew the secret, but differs in its version or in TUTTI_TLS; or OpenSSL
+     * failed with it, and the greeting is all zeros. */
     void (*mismatched)(void *context, const char *message, const void *greeting);
     void *context;
 } tt_service_options;
@@ -33,6 +34,9 @@ typedef struct {
  * With errno EADDRINUSE, TUTTI_ERR_SYSTEM means that the fixed port or the name is taken. */
 tutti_status tt_service_open(const tt_service_options *options, tt_service **service,
                              tt_contact *contact);
+
+/* For callers from now on. */
+void tt_service_set_secret(tt_service *service, const tt_secret *secret, bool needs_key);
 
 /* No callback runs once this returns. It waits for one that is running, unless called from it, so
  * hold no lock that the callbacks take. Streams live on. Takes NULL; in a forked child, only frees.

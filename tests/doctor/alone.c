@@ -59,7 +59,7 @@ static void the_query_checks_its_arguments(void)
 {
     int total = 0;
     CHECK_STATUS(tutti_inventory(TUTTI_RESOURCE_INTERFACES, NULL, NULL), TUTTI_ERR_ARGUMENT);
-    CHECK_STATUS(tutti_inventory((tutti_resource)3, count, &total), TUTTI_ERR_ARGUMENT);
+    CHECK_STATUS(tutti_inventory((tutti_resource)99, count, &total), TUTTI_ERR_ARGUMENT);
     CHECK(total == 0);
     CHECK_OK(tutti_inventory(TUTTI_RESOURCE_INSTRUCTIONS, count, &total));
     CHECK(total > 0);

@@ -252,19 +252,6 @@ static void tls_on_one_side(const rank_context *self)
     CHECK_OK(tutti_destroy(comm));
 }
 
-static void one_warning_without_a_secret(const rank_context *self)
-{
-    bool has_secret = scene_argument(self);
-    set_setting("TUTTI_SECRET", has_secret ? SECRET : NULL);
-    set_setting("TUTTI_LOG", "warn");
-    log_capture();
-    for (int i = 0; i < 2; i++)
-        job_finish(job_join_by_name(self->rank, self->rank, 2, hosts_address(0)));
-    const char *log = log_release();
-    if (has_secret ? *log != '\0' : !strstr(log, "TUTTI_SECRET") || strchr(log, '\n')[1] != '\0')
-        FAIL("the log is \"%s\"", log);
-}
-
 int main(void)
 {
     hosts_create(3);
@@ -276,7 +263,6 @@ int main(void)
     for (int variant = 0; variant < 2; variant++) {
         JOB(wire_and_log, 3, .argument = variant);
         JOB(tls_on_one_side, 2, .argument = variant);
-        JOB(one_warning_without_a_secret, 2, .argument = variant);
     }
     return 0;
 }

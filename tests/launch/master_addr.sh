@@ -6,7 +6,8 @@ export WORLD_SIZE=2 MASTER_PORT=23456 MASTER_ADDR=node1
 
 together {'RANK=0 on node1','RANK=1 on node2'}' rank init init-two-at-once'
 joined 2 2 3
-said 2 TUTTI_SECRET
+said 0 warning
+[ -s config/tutti/key ] || fail "there is no key"
 
 export TUTTI_SECRET="for this test only"
 KUBERNETES_SERVICE_HOST=head together 'sleep 0.5; RANK=0 MASTER_ADDR=localhost on node1 rank init' \

@@ -49,11 +49,11 @@ for kind in none pmi2 cray_shasta pmix; do
     joined 3 1 3
     TUTTI_TRANSPORT=tcp run "${srun[@]}" -N 1 rank init no-outside-port
     joined 3 3
-    said 0 TUTTI_SECRET
+    [ ! -e config ] || fail "a job on one machine made a key"
     run "${srun[@]}" -N 2 rank init init-two-at-once
     joined 3 2 3
-    # Only PMIx carries a secret. Otherwise each process warns, once.
-    said "$([ $kind = pmix ] && echo 0 || echo 3)" TUTTI_SECRET
+    # Only PMIx carries a secret.
+    if [ $kind = pmix ]; then [ ! -e config ]; else rm -r config; fi || fail "a key, or none"
 done
 
 export TUTTI_SECRET="for this test only"

@@ -175,24 +175,6 @@ static void selections(void)
     CHECK(unsetenv("TUTTI_IFACE") == 0);
 }
 
-static void open_guessable(void)
-{
-    for (int i = 0; i < 2; i++) {
-        server_open(&host, (tt_service_options){.secret_is_guessable = true});
-        server_close(&host);
-    }
-}
-
-static void a_guessable_secret_warns_once(void)
-{
-    hosts_enter(1);
-    const char *warning = strstr(stderr_of(open_guessable), "TUTTI_SECRET");
-    CHECK(warning && !strstr(warning + 1, "TUTTI_SECRET"));
-    CHECK(setenv("TUTTI_IFACE", "lo", 1) == 0);
-    CHECK(stderr_of(open_guessable)[0] == '\0');
-    CHECK(unsetenv("TUTTI_IFACE") == 0);
-}
-
 static void check_order(const char *near, const char *expected)
 {
     tt_interfaces found;
@@ -254,7 +236,6 @@ int main(void)
     misleading_addresses();
     names();
     selections();
-    a_guessable_secret_warns_once();
     cards_are_ranked();
     many_addresses();
     return 0;

@@ -8,13 +8,16 @@
 #include "boot/objection.h"
 #include "boot/socket.h"
 #include "boot/wire/wire.h"
+#include "net/key.h"
+#include "net/route.h"
 
 #define DIAL_TIMEOUT (20 * TT_SECOND)
 #define MAX_PAUSE TT_SECOND
 #define SURVEY_TIME (300 * TT_MILLISECOND)
 #define HANG_UP_TIME (100 * TT_MILLISECOND)
 #define TABLE_TIME_PER_RANK (100 * TT_MICROSECOND)
-/* How long a desk's refusal is ignored, in case all ranks turn up on this machine. */
+/* How long a desk's refusal is ignored, in case all ranks turn up on this machine, or the true desk
+ * at another port. */
 #define REFUSAL_GRACE (2 * TT_SECOND)
 
 typedef enum { TO_DESK, TO_ASK, TO_PARENT, PARENT, TO_CHILD, CHILD, READY_CHILD } wire_stage;
@@ -34,6 +37,7 @@ struct tt_checkin {
     int64_t pause;
     int64_t next_pause;
     int64_t refused_for;
+    tutti_status refusal;
 
     tutti_status status;
     tt_member *members;
@@ -144,6 +148,19 @@ static void dial(tt_checkin *self, const tt_contact *contact, wire_stage stage, 
     }
 }
 
+static int port_of(const tt_wire *wire)
+{
+    return (int)(uintptr_t)wire->subject;
+}
+
+static bool is_dialling_desk(const tt_checkin *self, int port)
+{
+    bool found = false;
+    TT_EACH_WIRE(wire, &self->party)
+    found |= wire->stage == TO_DESK && port_of(wire) == port;
+    return found;
+}
+
 static void dial_next(tt_checkin *self)
 {
     const tt_ticket *ticket = self->options.ticket;
@@ -153,9 +170,11 @@ static void dial_next(tt_checkin *self)
         dial(self, &parent, TO_PARENT, DIAL_TIMEOUT);
         return;
     }
-    tt_contact desk = ticket->desk;
-    for (int spare = 0; spare <= ticket->spare_ports; spare++, desk.port++)
-        dial(self, &desk, TO_DESK, 0);
+    for (int spare = 0; spare <= ticket->spare_ports; spare++) {
+        tt_contact desk = tt_desk_contact(ticket, spare);
+        if (!is_dialling_desk(self, desk.port))
+            dial(self, &desk, TO_DESK, 0);
+    }
 }
 
 /* A table that lists a rank which has since met all the others locally would be wrong. */
@@ -191,7 +210,9 @@ static void connected(tt_party *party, tt_wire *wire)
         TT_EACH_WIRE(other, party)
         if (other != wire && other->stage == TO_DESK)
             tt_wire_close(other);
-        self->desk.port = (uint16_t)(uintptr_t)wire->subject;
+        const tt_ticket *ticket = self->options.ticket;
+        self->desk = tt_desk_contact(ticket, port_of(wire) - ticket->desk.port);
+        self->has_wires = true;
         self->refused_for = -1;
         self->trouble[0] = '\0';
         tt_wire_send(wire, &(tt_note){.type = TT_NOTE_CHECK_IN,
@@ -292,20 +313,55 @@ static void heard(tt_party *party, tt_wire *wire, const tt_note *note)
     report_if_ready(self);
 }
 
+static void note_denial(tt_checkin *self, const char *tried)
+{
+    const tt_secret_source source = self->options.ticket->secret_source;
+    tt_text text = tt_text_start(self->trouble, sizeof self->trouble);
+    tt_text_add(&text, "this rank cannot check in with other machines: ");
+    char path[PATH_MAX];
+    if (source == TT_SECRET_OF_KEY && tt_key_path(path) == TUTTI_OK)
+        tt_text_add(&text,
+                    "its key is not the job's; set TUTTI_SECRET to one long random text on all "
+                    "ranks, or copy the file %.300s from the job's first machine to the others",
+                    path);
+    else
+        tt_text_add(&text,
+                    "its secret is not the job's; TUTTI_SECRET is %s here, and must be the same "
+                    "on all ranks%s",
+                    source == TT_SECRET_OF_VARIABLE ? "set" : "not set",
+                    self->options.ticket->from_id ? " and in the process that made the id" : "");
+    tt_text_add(&text, "; %s", tried);
+}
+
+/* Other failures may pass, or may not matter if all ranks turn up on this machine. */
+static bool is_refusal(const tt_checkin *self, tt_dial_verdict verdict)
+{
+    if (verdict == TT_DIAL_FAILED)
+        return self->party.credentials.tls || !tt_contact_is_local(&self->desk);
+    return verdict == TT_DIAL_DENIED || verdict == TT_DIAL_MISMATCH;
+}
+
 static void lose_desk(tt_checkin *self, const tt_wire *wire, tt_dial_verdict verdict,
                       const char *why)
 {
-    bool refuses = verdict == TT_DIAL_DENIED || verdict == TT_DIAL_MISMATCH;
     if (wire->connected && self->placed) {
         /* The tree stays, so that a death is still named. */
         note_trouble(self, "the process where machines check in has gone",
                      "it made the id, and must live until all ranks have joined");
     } else if (self->options.needed && verdict == TT_DIAL_FAILED) {
         fail(self, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why), self->options.rank);
+    } else if (is_refusal(self, verdict)) {
+        note_unreached(self, wire, why);
+        if (verdict == TT_DIAL_DENIED)
+            note_denial(self, why);
+        self->refusal = verdict == TT_DIAL_FAILED ? TUTTI_ERR_SYSTEM : TUTTI_ERR_MISMATCH;
+        /* A stranger may hold one of several ports, so the calls to the others go on. */
+        bool is_final = self->options.needed && self->options.ticket->spare_ports == 0;
+        if (self->refused_for < 0)
+            self->refused_for = is_final ? REFUSAL_GRACE : 0;
+        try_later(self);
     } else {
         note_unreached(self, wire, why);
-        if (refuses && self->refused_for < 0)
-            self->refused_for = self->options.needed ? REFUSAL_GRACE : 0;
         start_over(self);
     }
 }
@@ -335,7 +391,7 @@ static void tend(tt_party *party, int64_t elapsed)
         fail(self, tt_party_report_starving(party), self->options.rank);
     self->refused_for += self->refused_for < 0 ? 0 : elapsed;
     if (self->refused_for >= REFUSAL_GRACE)
-        fail(self, TT_FAIL(TUTTI_ERR_MISMATCH, "%s", self->trouble), self->options.rank);
+        fail(self, TT_FAIL(self->refusal, "%s", self->trouble), self->options.rank);
     self->pause -= elapsed;
     if (self->status == TUTTI_IN_PROGRESS && !self->has_wires && self->pause <= 0)
         dial_next(self);

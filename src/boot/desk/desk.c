@@ -6,6 +6,7 @@
 #include "base/system.h"
 #include "boot/desk/register.h"
 #include "boot/socket.h"
+#include "net/ip.h"
 
 /* Nothing says when an id that is used only by other processes has served its purpose. */
 #define MAX_DESKS 4096
@@ -13,6 +14,7 @@
 struct tt_desk {
     tt_register book;
     uint64_t name;
+    bool is_bound; /* to TUTTI_SECRET or the key */
     int holders;
     tt_desk *next;
 };
@@ -63,18 +65,17 @@ static void close_oldest_idle_desk(void)
         close_desk(oldest);
 }
 
-/* The new desk is the first of the list. */
-static tutti_status open_desk(const tt_ticket *ticket, bool tls, uint64_t name, int port,
-                              tt_contact *contact)
+/* The new desk is the first of the list. `contact` gives its name and port, and gets the rest. */
+static tutti_status open_desk(const tt_ticket *ticket, bool tls, tt_contact *contact)
 {
     tt_desk *desk = calloc(1, sizeof *desk);
     if (!desk)
         return TT_FAIL_SYSTEM("cannot allocate an id");
-    desk->name = name;
-    desk->book.party = (tt_party){.role = &tt_register_role,
-                                  .credentials = tt_ticket_credentials(ticket, tls),
-                                  .ranks = TT_MAX_RANKS};
-    tutti_status status = tt_party_listen(&desk->book.party, name, port, contact);
+    desk->name = ticket->desk.service;
+    desk->is_bound = ticket->secret_source != TT_SECRET_OF_ID;
+    tt_register_start(&desk->book, ticket, tls);
+    tutti_status status =
+        tt_party_listen(&desk->book.party, contact->service, contact->port, contact);
     if (status != TUTTI_OK) {
         int cause = errno;
         free(desk);
@@ -93,17 +94,49 @@ tutti_status tt_desk_open(tt_ticket *ticket, bool tls)
 {
     tt_switchboard_lock();
     tutti_status status = token ? TUTTI_OK : tt_random_fill(&token, sizeof token);
+    ticket->desk = (tt_contact){.service = name_for(ticket)};
     if (status == TUTTI_OK)
-        status = open_desk(ticket, tls, name_for(ticket), 0, &ticket->desk);
+        status = open_desk(ticket, tls, &ticket->desk);
     tt_switchboard_unlock();
+    if (status != TUTTI_OK)
+        ticket->desk = (tt_contact){0};
     return status;
 }
 
-static tt_desk *hold(const tt_ticket *ticket)
+static tt_desk *find(const tt_ticket *ticket)
 {
     tt_desk *desk = desks;
     while (desk && desk->name != ticket->desk.service)
         desk = desk->next;
+    return desk;
+}
+
+/* Only once: a later ticket may come from an id that a stranger has altered. */
+void tt_desk_bind(const tt_ticket *ticket)
+{
+    if (ticket->secret_source == TT_SECRET_OF_ID)
+        return;
+    tt_switchboard_lock();
+    tt_desk *desk = find(ticket);
+    if (desk && !desk->is_bound) {
+        tt_service_set_secret(desk->book.party.service, &ticket->secret,
+                              ticket->secret_source == TT_SECRET_NEEDS_KEY);
+        desk->is_bound = true;
+    }
+    tt_switchboard_unlock();
+}
+
+tt_contact tt_desk_contact(const tt_ticket *ticket, int spare)
+{
+    tt_contact contact = ticket->desk;
+    contact.port = (uint16_t)(contact.port + spare);
+    contact.service += 2 * (uint64_t)spare; /* names are odd */
+    return contact;
+}
+
+static tt_desk *hold(const tt_ticket *ticket)
+{
+    tt_desk *desk = find(ticket);
     if (desk)
         desk->holders++;
     return desk;
@@ -129,23 +162,38 @@ void tt_desk_release(tt_desk *desk)
 
 static tutti_status open_at_fixed_port(const tt_ticket *ticket, bool tls)
 {
-    tt_contact contact;
     for (int spare = 0;; spare++) {
-        tutti_status status =
-            open_desk(ticket, tls, ticket->desk.service, ticket->desk.port + spare, &contact);
+        tt_contact contact = tt_desk_contact(ticket, spare);
+        tutti_status status = open_desk(ticket, tls, &contact);
         if (status != TUTTI_ERR_SYSTEM || errno != EADDRINUSE || spare == ticket->spare_ports)
             return status;
     }
 }
 
+static bool leads_only_to(const tt_contact *given, const tt_contact *own)
+{
+    bool all = given->home == own->home;
+    for (int i = 0; i < given->count && all; i++) {
+        all = false;
+        for (int j = 0; j < own->count; j++)
+            all |= tt_ip_equal(&given->addresses[i], &own->addresses[j]);
+    }
+    return all;
+}
+
 /* An id is being used again. Its port is free, or is still the one that services here share. */
 static tutti_status reopen(const tt_ticket *ticket, bool tls)
 {
-    tt_contact contact;
-    TT_TRY(open_desk(ticket, tls, ticket->desk.service, 0, &contact));
-    if (contact.port == ticket->desk.port)
+    tt_contact contact = {.service = ticket->desk.service};
+    TT_TRY(open_desk(ticket, tls, &contact));
+    /* A stranger may have written the addresses of a relay into an old id. */
+    bool is_altered = desks->is_bound && !leads_only_to(&ticket->desk, &contact);
+    if (contact.port == ticket->desk.port && !is_altered)
         return TUTTI_OK;
     close_desk(desks);
+    if (is_altered)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "the id has addresses that the process which made it "
+                                           "does not have; make a new one");
     return open_at_fixed_port(ticket, tls);
 }
 

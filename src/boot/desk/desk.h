@@ -18,6 +18,14 @@
 /* For a new ticket, whose `desk` it fills in. */
 tutti_status tt_desk_open(tt_ticket *ticket, bool tls);
 
+/* If this process has the ticket's desk, and that takes the id's secret alone, it takes the
+ * ticket's from now on. */
+void tt_desk_bind(const tt_ticket *ticket);
+
+/* Where the desk is if it took one of its spare ports. Its name differs too, or whoever holds
+ * another of the ports could relay calls to it. */
+tt_contact tt_desk_contact(const tt_ticket *ticket, int spare);
+
 typedef struct tt_desk tt_desk;
 
 /* Keeps the ticket's desk open if this process has it, or else gives NULL. The desk closes with the

@@ -1,5 +1,7 @@
 #include "boot/desk/register.h"
 
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "base/system.h"
 #include "boot/desk/desk.h"
@@ -34,6 +36,30 @@ typedef struct tt_session {
 static tt_register *register_of(tt_party *party)
 {
     return (tt_register *)party;
+}
+
+static tt_address beacon_address(const tt_ticket *ticket)
+{
+    return tt_address_of("desk", ticket->desk.service, geteuid());
+}
+
+/* If this fails, the next tick tries again. */
+static void bind_beacon(tt_register *book)
+{
+    const tt_address *address = &book->beacon_address;
+    if (book->beacon.descriptor < 0 && tt_socket_open(&book->beacon, SOCK_DGRAM) == TUTTI_OK &&
+        bind(book->beacon.descriptor, (const struct sockaddr *)&address->un, address->length) != 0)
+        tt_socket_close(&book->beacon);
+}
+
+bool tt_register_has_callers(const tt_ticket *ticket)
+{
+    tt_address address = beacon_address(ticket);
+    tt_socket probe = TT_SOCKET_CLOSED;
+    bool bound = tt_socket_open(&probe, SOCK_DGRAM) == TUTTI_OK &&
+                 connect(probe.descriptor, (struct sockaddr *)&address.un, address.length) == 0;
+    tt_socket_close(&probe);
+    return bound;
 }
 
 static session *find_session(const tt_register *book, tt_venue venue)
@@ -73,6 +99,7 @@ void tt_register_clear(tt_register *book)
 {
     while (book->sessions)
         forget(book, book->sessions);
+    tt_socket_close(&book->beacon);
 }
 
 static void settle(tt_register *book, session *meeting, const tt_fault *fault)
@@ -93,7 +120,8 @@ static void object(const session *meeting, tutti_status status, int culprit, int
     tt_wire_send(meeting->root, &note);
 }
 
-static session *begin(tt_register *book, tt_wire *wire, const tt_application *application)
+static session *begin(tt_register *book, tt_venue venue, tt_wire *root,
+                      const tt_application *application)
 {
     session *meeting = calloc(1, sizeof *meeting);
     position *tree = calloc(application->size, sizeof *tree);
@@ -105,10 +133,10 @@ static session *begin(tt_register *book, tt_wire *wire, const tt_application *ap
         free(members);
         return NULL;
     }
-    meeting->venue = wire->greeting.venue;
+    meeting->venue = venue;
     meeting->first = *application;
     meeting->size = (int)application->size;
-    meeting->root = wire;
+    meeting->root = root;
     meeting->tree = tree;
     meeting->members = members;
     meeting->next = book->sessions;
@@ -170,21 +198,20 @@ static void check_in(tt_register *book, tt_wire *wire, const tt_note *note)
     if (meeting && meeting->verdict.type)
         dismiss(wire, &meeting->verdict);
     else if (meeting ? is_admissible(meeting, wire->rank, application)
-                     : (meeting = begin(book, wire, application)) != NULL)
+                     : (meeting = begin(book, wire->greeting.venue, wire, application)) != NULL)
         give_place(meeting, wire, application);
     else
         dismiss(wire, &(tt_note){.type = TT_NOTE_AGAIN});
 }
 
-/* From a rank whose meeting failed on its own machine, before it had checked in. */
-static void hear_of_failure(tt_register *book, tt_wire *wire, const tt_note *note)
+/* For a rank that fails before it has checked in. */
+static void hear_of_failure(tt_register *book, tt_venue venue, const tt_fault *fault)
 {
-    session *meeting = find_session(book, wire->greeting.venue);
+    session *meeting = find_session(book, venue);
     if (!meeting)
-        meeting = begin(book, wire, &(tt_application){.size = 1});
+        meeting = begin(book, venue, NULL, &(tt_application){.size = 1});
     if (meeting && !meeting->verdict.type)
-        settle(book, meeting, &note->fault);
-    tt_wire_close(wire);
+        settle(book, meeting, fault);
 }
 
 static void say_who_has_come(const tt_register *book, tt_wire *wire)
@@ -210,12 +237,14 @@ static void heard(tt_party *party, tt_wire *wire, const tt_note *note)
     tt_register *book = register_of(party);
     session *meeting = wire->subject;
     if (!meeting) {
-        if (note->type == TT_NOTE_CHECK_IN)
+        if (note->type == TT_NOTE_CHECK_IN) {
             check_in(book, wire, note);
-        else if (note->type == TT_NOTE_FAULT)
-            hear_of_failure(book, wire, note);
-        else
+        } else if (note->type == TT_NOTE_FAULT) {
+            hear_of_failure(book, wire->greeting.venue, &note->fault);
+            tt_wire_close(wire);
+        } else {
             say_who_has_come(book, wire);
+        }
     } else if (note->type == TT_NOTE_ATTACHED && wire != meeting->root) {
         meeting->unattached--;
         tt_wire_close(wire);
@@ -239,17 +268,29 @@ static void ended(tt_party *party, tt_wire *wire, tt_dial_verdict verdict, const
 
 static void connected(tt_party *party, tt_wire *wire)
 {
-    if (tt_party_activate(party) != TUTTI_OK)
+    if (tt_party_activate(party) == TUTTI_OK)
+        bind_beacon(register_of(party));
+    else
         tt_wire_close(wire);
 }
 
 static void mismatched(tt_party *party, const tt_greeting *greeting, const char *message)
 {
-    const session *meeting = find_session(register_of(party), greeting->venue);
-    int rank = (int)greeting->rank;
-    if (meeting && !meeting->verdict.type)
-        object(meeting, TT_FAIL(TUTTI_ERR_MISMATCH, "rank %d cannot join: %s", rank, message), rank,
-               rank);
+    tt_register *book = register_of(party);
+    bool greeted = (greeting->venue.high | greeting->venue.low) != 0;
+    tt_venue venue = greeted ? greeting->venue : book->venue;
+    tutti_status status = greeted ? TT_FAIL(TUTTI_ERR_MISMATCH, "rank %d cannot join: %s",
+                                            (int)greeting->rank, message)
+                                  : TT_FAIL(TUTTI_ERR_SYSTEM, "a rank cannot join: %s", message);
+    tt_note note = {.type = TT_NOTE_FAULT,
+                    .fault = tt_fault_from_error(status, greeted ? (int)greeting->rank : -1)};
+    const session *meeting = find_session(book, venue);
+    if (meeting && !meeting->verdict.type) {
+        tt_wire_send(meeting->root, &note);
+    } else if (tt_party_activate(party) == TUTTI_OK) {
+        hear_of_failure(book, venue, &note.fault);
+        bind_beacon(book);
+    }
 }
 
 static void tend(tt_party *party, int64_t elapsed)
@@ -267,8 +308,22 @@ static void tend(tt_party *party, int64_t elapsed)
         if (meeting->verdict.type && meeting->forget_in <= 0)
             forget(book, meeting);
     }
-    if (!book->sessions && !party->wires)
+    if (book->sessions || party->wires) {
+        bind_beacon(book);
+    } else {
+        tt_socket_close(&book->beacon);
         tt_party_deactivate(party);
+    }
 }
 
-const tt_role tt_register_role = {connected, heard, ended, tend, mismatched};
+static const tt_role role = {connected, heard, ended, tend, mismatched};
+
+void tt_register_start(tt_register *book, const tt_ticket *ticket, bool tls)
+{
+    *book = (tt_register){.party = {.role = &role,
+                                    .credentials = tt_ticket_credentials(ticket, tls),
+                                    .ranks = TT_MAX_RANKS},
+                          .venue = ticket->venue,
+                          .beacon_address = beacon_address(ticket),
+                          .beacon = TT_SOCKET_CLOSED};
+}

@@ -269,7 +269,7 @@ tutti_status tt_party_listen(tt_party *party, uint64_t name, int port, tt_contac
     const tt_credentials *credentials = &party->credentials;
     tt_service_options options = {.name = name,
                                   .secret = credentials->secret,
-                                  .secret_is_guessable = credentials->secret_is_guessable,
+                                  .needs_key = credentials->needs_key,
                                   .tls = credentials->tls,
                                   .loopback_only = credentials->loopback_only,
                                   .port = port,
