@@ -274,6 +274,8 @@ static void report(tutti_comm *comm, int64_t elapsed)
 {
     tt_stall_watch *watch = watch_of(comm);
     tt_circle circle = watch->circle;
+    /* The time before the first sighting does not count. */
+    elapsed = watch->circle_for > 0 ? elapsed : 1;
     watch->circle_for = circle.length ? watch->circle_for + elapsed : 0;
     watch->expiring_for += circle.length && circle.timeout > 0 ? elapsed : 0;
     bool confirmed = watch->circle_for >= CONFIRM_AFTER;
@@ -290,9 +292,12 @@ static void report(tutti_comm *comm, int64_t elapsed)
     tt_text_add_circle(&text, &watch->incoming, circle);
     tt_ledger_show_circle(comm->insight.ledger, description);
     bool expires = circle.timeout > 0;
-    if (!watch->logged[expires])
+    /* By the call, since anything that comes over the network begins a new stall. */
+    uint64_t warning =
+        tt_mix(tt_signature_tag(&watch->stall.call) + (uint64_t)watch->stall.call.root) + expires;
+    if (warning != comm->monitor.circle.warned)
         warn(comm, message, circle.timeout);
-    watch->logged[expires] = true;
+    comm->monitor.circle.warned = warning;
     if (expires && watch->expiring_for >= circle.timeout && watch->source) {
         raise_circle(watch->source, &watch->incoming, message);
         /* The fault of a longer circle comes round, from a rank that knows its culprits. */

@@ -16,9 +16,8 @@ typedef struct {
     int64_t stalled_for;
     int64_t unconfirmed_for; /* since the rank last looked for its message */
     tt_circle circle;        /* that it is in now */
-    int64_t circle_for;      /* without a break */
+    int64_t circle_for;      /* since it was first seen, without a break; 0 if it is not */
     int64_t expiring_for;    /* in all, in a circle that has a timeout */
-    bool logged[2];          /* a circle without a timeout, and one with */
 
     /* The handle in which the circle last waited for this one, and the chain that came from it. */
     tutti_comm *source;
@@ -30,6 +29,7 @@ typedef struct {
     tutti_comm *next;   /* among this process's monitored handles */
     uint64_t published; /* a digest of the chain in its seat, or 0 */
     bool shown;         /* to `tutti status` */
+    uint64_t warned;    /* a digest of the call, and of the kind of circle, that were last logged */
     tt_stall_watch current;
 } tt_circle_watch;
 

@@ -1,12 +1,12 @@
 add_library(test_faults STATIC census.c expect.c isolation.c scene.c)
 target_link_libraries(test_faults PUBLIC test_support)
 
-foreach(name abort dead dev_shm family fork fork_memory init machine mismatch mismatch_groups overlay
-             shrink slow transfers version)
+foreach(name abort circle dead dev_shm family fork fork_memory init machine mismatch mismatch_groups
+             overlay shrink slow transfers version)
   tutti_test(faults_${name} SOURCES ${name}.c LIBRARIES test_faults LABELS faults)
 endforeach()
-foreach(name abort allocations dead dev_shm family fork init machine mismatch mismatch_groups shrink
-             slow transfers version)
+foreach(name abort allocations circle dead dev_shm family fork init machine mismatch mismatch_groups
+             shrink slow transfers version)
   tutti_test_over_networks(faults_${name})
 endforeach()
 

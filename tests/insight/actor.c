@@ -94,6 +94,8 @@ static bool take_call(actor *self, const char *step, long number)
         CHECK(sum(comm, (size_t)number) != TUTTI_OK);
     else if (strcmp(step, "barrier") == 0)
         CHECK_OK(tutti_barrier(comm, TUTTI_HOST));
+    else if (strcmp(step, "first_barrier") == 0)
+        CHECK_OK(tutti_barrier(self->first, TUTTI_HOST));
     else if (strcmp(step, "recv") == 0)
         tutti_recv(comm, &(char){0}, 1, TUTTI_U8, (int)number, TUTTI_HOST);
     else if (strcmp(step, "group") == 0)

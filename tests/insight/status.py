@@ -44,7 +44,7 @@ def test_a_hung_job_goes_on_after_being_asked():
     comm = await_one(number=[5, 4, 5], state=["waiting", "idle", "waiting"], waits_for=[1, None, 1])
     assert column(comm, "pid") == [process.pid for process in job]
     assert comm["ranks"][0]["call"] == "allreduce(count=77, f32, sum)"
-    assert comm["held_up_by"] == [1] and not comm["circular_wait"]
+    assert comm["held_up_by"] == [1] and not comm["circular_wait"] and comm["circle"] is None
     eventually(survey, lambda comms: comms[0]["ranks"][0]["waiting_seconds"] > 0.1)
     text = table()
     assert "#5 allreduce(count=77, f32, sum)" in text and "after #4 allreduce(count=2" in text
@@ -94,6 +94,22 @@ def test_threads_and_a_split():
     comms = eventually(survey, has_come_to_the_receive)
     (first,) = (comm for comm in comms if comm["size"] == 4)
     assert [comm["parent"] for comm in comms if comm is not first] == [first["id"]] * 2
+
+
+def test_a_circle_through_two_communicators():
+    for settings in {}, {"TUTTI_TRANSPORT": "tcp"}:
+        job = start(2, "rejoin 0@first_barrier 1@sum:3", settings)
+        comms = eventually(survey, lambda comms: [c["circular_wait"] for c in comms] == [True] * 2)
+        circle = comms[0]["circle"]
+        assert circle == comms[1]["circle"] and circle.endswith(", which is the first")
+        # Both wait as rank 0, since the second communicator has the ranks in reverse.
+        calls = ["call 2: barrier()", "call 1: allreduce(count=3, f32, sum)"]
+        for process, call in zip(job, calls, strict=True):
+            (name,) = (comm["id"] for comm in comms if comm["ranks"][0]["pid"] == process.pid)
+            wait = f"rank 0 (pid {process.pid}) waits in {call} on communicator {name} for rank 1"
+            assert wait in circle
+        assert table().count(f"in different communicators, in a circle: {circle}\n") == 2
+        kill(job)
 
 
 def test_the_late_rank_is_named_and_not_its_neighbours():
