@@ -22,24 +22,57 @@ static const char *first_unset(const tt_launcher *launcher)
     return *variable;
 }
 
-static const tt_launcher *choose(pid_t *process)
+typedef struct {
+    const tt_launcher *launcher; /* NULL if there is none */
+    int distance;                /* in generations of processes; INT_MAX for none */
+    pid_t process;
+} candidate;
+
+static candidate locate(const tt_launcher *launcher)
 {
-    const tt_launcher *chosen = NULL;
-    int least = INT_MAX;
-    for (size_t i = 0; i < TT_COUNT_OF(launchers); i++) {
-        const tt_launcher *launcher = launchers[i];
-        if (first_unset(launcher) || (launcher->applies && !launcher->applies()))
-            continue;
-        pid_t setter;
-        int distance = tt_ancestry_generations(launcher->variables, &setter);
-        /* An MPI that no mpirun started sets PMIx's variables for itself. */
-        if (distance == 0 && !launcher->set_by_programs)
-            distance = INT_MAX - 1;
-        if (distance < least) {
-            least = distance;
-            chosen = launcher;
-            *process = setter;
-        }
+    if (first_unset(launcher) || (launcher->applies && !launcher->applies()))
+        return (candidate){.distance = INT_MAX};
+    candidate found = {launcher};
+    found.distance = tt_ancestry_generations(launcher->variables, &found.process);
+    /* An MPI that no mpirun started sets PMIx's variables for itself. */
+    if (found.distance == 0 && !launcher->set_by_programs)
+        found.distance = INT_MAX - 1;
+    return found;
+}
+
+static candidate nearer(candidate first, candidate second)
+{
+    return second.distance < first.distance ? second : first;
+}
+
+/* -1 if it is not known. Several unsupported launchers may or may not set PMI_SIZE, so theirs can
+ * be left over from an outer job. */
+static int size_of(const candidate *found)
+{
+    const tt_launcher *launcher = found->launcher;
+    if (!launcher)
+        return 1;
+    pid_t setter;
+    if (!launcher->read && launcher->size &&
+        tt_ancestry_generations((const char *[]){launcher->size, NULL}, &setter) > found->distance)
+        return -1;
+    return tt_variable_hint(launcher->size);
+}
+
+static candidate choose(void)
+{
+    candidate chosen = {.distance = INT_MAX};
+    for (size_t i = 0; i < TT_COUNT_OF(launchers); i++)
+        chosen = nearer(chosen, locate(launchers[i]));
+    /* Scripts imitate the unsupported launchers' variables, so these count only if the process
+     * would otherwise run alone. */
+    if (size_of(&chosen) != 1)
+        return chosen;
+    const tt_launcher *other;
+    for (size_t i = 0; (other = tt_unsupported_launcher(i)); i++) {
+        candidate found = locate(other);
+        if (size_of(&found) != 1)
+            chosen = nearer(chosen, found);
     }
     return chosen;
 }
@@ -55,13 +88,9 @@ static tutti_status refuse_remnants(void)
         if (tt_variable(size) && unset && tt_variable_hint(size) != 1)
             return TT_FAIL(TUTTI_ERR_ARGUMENT,
                            "%s is %.20s, but %s is not set, so tutti_init cannot find the other "
-                           "ranks; to run alone, unset %s",
+                           "ranks; " TT_WAYS_TO_START "; to run alone, unset %s",
                            size, tt_variable(size), unset, size);
     }
-    if (tt_variable("PMI_PORT") && tt_variable("PMI_ID"))
-        return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
-                       "the launcher offers PMI_PORT, but tutti_init needs PMI_FD; leave out "
-                       "-pmi-port, or use tutti_mpi.h");
     return TUTTI_OK;
 }
 
@@ -73,10 +102,13 @@ tutti_status tt_launcher_read(const tt_settings *settings, tt_entry *entry)
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "TUTTI_RANK, TUTTI_SIZE and TUTTI_ID go together, as `tutti run` sets them, "
                        "but not all three are set");
-    tt_launch launch = {.settings = settings};
-    const tt_launcher *launcher = choose(&launch.launcher);
+    candidate chosen = choose();
+    const tt_launcher *launcher = chosen.launcher;
     if (!launcher)
         return refuse_remnants();
+    if (!launcher->read)
+        return tt_unsupported_refuse(launcher);
+    tt_launch launch = {.settings = settings, .launcher = chosen.process};
     /* Relaxed: it only has to count. */
     static _Atomic uint64_t calls;
     launch.earlier_calls = atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed);
@@ -85,14 +117,34 @@ tutti_status tt_launcher_read(const tt_settings *settings, tt_entry *entry)
     return TUTTI_OK;
 }
 
+/* Flux, say, speaks PMI-1, but has variables of its own for the rest. */
+static void add_native_variables(const candidate *chosen, int *size, int *local_rank)
+{
+    int rank = tt_variable_hint(chosen->launcher->rank);
+    const tt_launcher *other;
+    for (size_t i = 0; (other = tt_unsupported_launcher(i)); i++) {
+        candidate found = locate(other);
+        if (found.distance != chosen->distance || tt_variable_hint(other->rank) != rank)
+            continue;
+        *size = *size < 0 ? size_of(&found) : *size;
+        *local_rank = *local_rank < 0 ? tt_variable_hint(other->local_rank) : *local_rank;
+    }
+}
+
 const char *tutti_launcher(int *size, int *local_rank)
 {
-    pid_t process;
-    const tt_launcher *launcher = choose(&process);
+    candidate chosen = choose();
+    const tt_launcher *launcher = chosen.launcher;
+    int ranks = size_of(&chosen);
+    int local = launcher ? tt_variable_hint(launcher->local_rank) : 0;
+    if (launcher && (ranks < 0 || local < 0))
+        add_native_variables(&chosen, &ranks, &local);
+    if (launcher && launcher->query && ((size && ranks < 0) || (local_rank && local < 0)))
+        launcher->query(chosen.process, &ranks, &local);
     if (size)
-        *size = launcher ? tt_variable_hint(launcher->size) : 1;
+        *size = ranks;
     if (local_rank)
-        *local_rank = launcher ? tt_variable_hint(launcher->local_rank) : 0;
+        *local_rank = local;
     return launcher ? launcher->name : NULL;
 }
 

@@ -20,13 +20,24 @@ typedef struct {
     /* It is a candidate if all of these are set, and `applies` is NULL or agrees. */
     const char *variables[TT_LAUNCHER_VARIABLES + 1];
     bool (*applies)(void);
-    bool set_by_programs;          /* a program may choose it by setting the variables for itself */
-    const char *size, *local_rank; /* the variables that may tell them */
-    tutti_status (*read)(const tt_launch *launch, tt_entry *entry);
+    bool set_by_programs; /* a program may choose it by setting the variables for itself */
+    const char *rank, *size, *local_rank; /* the variables that may tell them, or NULL */
+    /* Optional: asks the launcher for what they do not tell. It leaves alone what it cannot get. */
+    void (*query)(pid_t launcher, int *size, int *local_rank);
+    tutti_status (*read)(const tt_launch *launch, tt_entry *entry); /* NULL if it is unsupported */
+    const char *remedy; /* then: what makes it offer PMIx or PMI_FD, or NULL */
 } tt_launcher;
 
 extern const tt_launcher tt_launcher_tutti_run, tt_launcher_torchrun, tt_launcher_master_addr,
     tt_launcher_pmix, tt_launcher_srun_pmix, tt_launcher_pmi, tt_launcher_srun;
+
+/* ---- unsupported.c ---- */
+
+#define TT_WAYS_TO_START "set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or use tutti_mpi.h"
+
+/* From index 0; NULL past the last. */
+const tt_launcher *tt_unsupported_launcher(size_t index);
+tutti_status tt_unsupported_refuse(const tt_launcher *launcher);
 
 /* ---- variable.c ---- */
 
@@ -35,7 +46,7 @@ const char *tt_variable(const char *name);
 
 tutti_status tt_variable_number(const char *name, int least, int most, int *value);
 
-/* -1 unless it is set to a whole number. */
+/* -1 unless it is set to a whole number. `name` may be NULL. */
 int tt_variable_hint(const char *name);
 
 tutti_status tt_variable_place(const char *rank_name, const char *size_name, tt_entry *entry);

@@ -1,5 +1,6 @@
-/* MPICH's mpiexec, and others that speak PMI-1: lines of key=value words, on the socket PMI_FD. An
- * MPI in this process shares that socket, so every request is followed to the end of its reply. */
+/* MPICH's mpiexec, Flux, and others that speak PMI-1: lines of key=value words, on the socket
+ * PMI_FD. An MPI in this process shares that socket, so every request is followed to the end of its
+ * reply. */
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
@@ -190,6 +191,7 @@ static bool is_not_from_srun(void)
 const tt_launcher tt_launcher_pmi = {.name = "a PMI-1 launcher",
                                      .variables = {"PMI_RANK", "PMI_SIZE", "PMI_FD"},
                                      .applies = is_not_from_srun,
+                                     .rank = "PMI_RANK",
                                      .size = "PMI_SIZE",
                                      .local_rank = "MPI_LOCALRANKID",
                                      .read = read_job};

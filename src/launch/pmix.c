@@ -148,6 +148,19 @@ static tutti_status read_srun(const tt_launch *launch, tt_entry *entry)
     return read_job(launch, one_machine ? tt_launcher_srun_pmix.size : NULL, entry);
 }
 
+/* prterun puts neither number in the environment. */
+static void query(pid_t launcher, int *size, int *local_rank)
+{
+    if (enter(launcher) != TUTTI_OK)
+        return;
+    tt_pmix_value value;
+    if (get(TT_PMIX_ALL_RANKS, TT_PMIX_JOB_SIZE, TT_PMIX_UINT32, &value) == TUTTI_OK)
+        *size = (int)value.number;
+    if (get(self.rank, TT_PMIX_LOCAL_RANK, TT_PMIX_UINT16, &value) == TUTTI_OK)
+        *local_rank = value.short_number;
+    leave();
+}
+
 static bool is_from_srun(void)
 {
     return strncmp(tt_variable("PMIX_NAMESPACE"), SLURM_PREFIX, strlen(SLURM_PREFIX)) == 0;
@@ -156,12 +169,15 @@ static bool is_from_srun(void)
 const tt_launcher tt_launcher_srun_pmix = {.name = "srun --mpi=pmix",
                                            .variables = {"PMIX_NAMESPACE", "PMIX_RANK"},
                                            .applies = is_from_srun,
+                                           .rank = "PMIX_RANK",
                                            .size = "SLURM_STEP_NUM_TASKS",
                                            .local_rank = "SLURM_LOCALID",
                                            .read = read_srun};
 
 const tt_launcher tt_launcher_pmix = {.name = "a PMIx launcher",
                                       .variables = {"PMIX_NAMESPACE", "PMIX_RANK"},
+                                      .rank = "PMIX_RANK",
                                       .size = "OMPI_COMM_WORLD_SIZE",
                                       .local_rank = "OMPI_COMM_WORLD_LOCAL_RANK",
+                                      .query = query,
                                       .read = read_mpirun};

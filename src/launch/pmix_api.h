@@ -13,9 +13,10 @@
 #define TT_PMIX_GLOBAL 3
 #define TT_PMIX_JOB_SIZE "pmix.job.size"
 #define TT_PMIX_LOCAL_SIZE "pmix.local.size"
+#define TT_PMIX_LOCAL_RANK "pmix.lrank"
 #define TT_PMIX_COLLECT "pmix.collect"
 
-enum { TT_PMIX_BOOL = 1, TT_PMIX_STRING = 3, TT_PMIX_UINT32 = 14 };
+enum { TT_PMIX_BOOL = 1, TT_PMIX_STRING = 3, TT_PMIX_UINT16 = 13, TT_PMIX_UINT32 = 14 };
 
 typedef struct {
     char job[256];
@@ -27,6 +28,7 @@ typedef struct {
     union {
         bool flag;
         char *string;
+        uint16_t short_number;
         uint32_t number;
         void *largest[3];
     };

@@ -61,6 +61,7 @@ const tt_launcher tt_launcher_srun = {.name = "srun",
                                       .variables = {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID",
                                                     "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST"},
                                       .applies = is_ordinary_step,
+                                      .rank = "SLURM_PROCID",
                                       .size = "SLURM_STEP_NUM_TASKS",
                                       .local_rank = "SLURM_LOCALID",
                                       .read = read_job};

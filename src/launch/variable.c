@@ -43,7 +43,7 @@ tutti_status tt_variable_number(const char *name, int least, int most, int *valu
 
 int tt_variable_hint(const char *name)
 {
-    const char *text = tt_variable(name);
+    const char *text = name ? tt_variable(name) : NULL;
     long long number;
     return text && parse_number(text, &number) && number >= 0 && number <= INT_MAX ? (int)number
                                                                                    : -1;

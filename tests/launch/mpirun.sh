@@ -56,6 +56,10 @@ one_machine() {
     joined 3 1 2
     run tutti run -n 1 "${here[@]}" rank init
     joined 3 1
+    # An unsupported launcher counts only where the program would run alone.
+    refused "Cray PALS started" "${mpirun[@]}" -n 1 sh -c 'PALS_RANKID=0 rank init; exit'
+    run "${here[@]}" sh -c 'PALS_RANKID=0 rank init; exit'
+    joined 3 1
     run tutti run -n 2 sh -c 'TMPDIR=$(mktemp -d) exec mpi-rank mpi-start init mpi-end'
     joined 2 1
 }
@@ -66,6 +70,14 @@ two_machines() {
     run "${spread[@]}" rank init init-two-at-once
     joined 3 2 3
     said 0 TUTTI_SECRET
+    run "${spread[@]}" rank init-after-asking
+    joined 3 2
+    # PRRTE's own launcher sets none of Open MPI's variables.
+    if [ -x "${prefix:-}/bin/prterun" ]; then
+        run "$prefix/bin/prterun" --allow-run-as-root --bind-to none -n 3 --host node1:2,node2:1 \
+            --prtemca plm_ssh_agent remote-shell rank init-after-asking init-after-asking
+        joined 3 2 2
+    fi
     benches 2 3 env RANK=0 WORLD_SIZE=5 MASTER_ADDR=head MASTER_PORT=1234 "${spread[@]}"
 
     # PMIx 5 loses a rank that reconnects if its server's threads preempt each other.

@@ -20,11 +20,13 @@ int main(void)
                                    {TT_PMIX_GLOBAL, PMIX_GLOBAL},
                                    {TT_PMIX_BOOL, PMIX_BOOL},
                                    {TT_PMIX_STRING, PMIX_STRING},
+                                   {TT_PMIX_UINT16, PMIX_UINT16},
                                    {TT_PMIX_UINT32, PMIX_UINT32}};
     for (size_t i = 0; i < TT_COUNT_OF(numbers); i++)
         CHECK(numbers[i][0] == numbers[i][1]);
     CHECK(strcmp(TT_PMIX_JOB_SIZE, PMIX_JOB_SIZE) == 0);
     CHECK(strcmp(TT_PMIX_LOCAL_SIZE, PMIX_LOCAL_SIZE) == 0);
+    CHECK(strcmp(TT_PMIX_LOCAL_RANK, PMIX_LOCAL_RANK) == 0);
     CHECK(strcmp(TT_PMIX_COLLECT, PMIX_COLLECT_DATA) == 0);
     return 0;
 }

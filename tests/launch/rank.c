@@ -63,6 +63,17 @@ static void init_two_at_once(void)
         use(comms[i]);
 }
 
+static void init_after_asking(void)
+{
+    int size;
+    int local_rank;
+    CHECK(tutti_launcher(&size, &local_rank));
+    tutti_comm *comm;
+    CHECK_OK(tutti_init(&comm, NULL));
+    CHECK(size == tutti_size(comm) && local_rank == tutti_local_rank(comm));
+    use(comm);
+}
+
 static void check_ports(void)
 {
     CHECK(!listened_outside);
@@ -121,6 +132,7 @@ static const struct {
     void (*run)(void);
 } steps[] = {{"init", init},
              {"init-two-at-once", init_two_at_once},
+             {"init-after-asking", init_after_asking},
              {"no-outside-port", check_ports},
 #ifdef WITH_MPI
              {"mpi-start", mpi_start},

@@ -34,6 +34,8 @@ static void test_host_lists(void)
     "SLURM_JOB_ID=5;SLURM_STEP_ID=0;SLURM_PROCID=1;SLURM_STEP_NUM_TASKS=3;"                        \
     "SLURM_STEP_NUM_NODES=1;SLURM_STEP_NODELIST=localhost;"
 #define OPEN_MPI "PMIX_NAMESPACE=7;PMIX_RANK=1;OMPI_COMM_WORLD_SIZE=4;OMPI_COMM_WORLD_LOCAL_SIZE=4;"
+#define PALS "PALS_APID=7;PALS_NODEID=0;PALS_RANKID=1;PALS_LOCAL_RANKID=1;PALS_LOCAL_SIZE=2;"
+#define FLUX "FLUX_TASK_RANK=5;FLUX_JOB_SIZE=8;FLUX_TASK_LOCAL_ID=1;"
 
 typedef struct {
     const char *assignments;
@@ -66,7 +68,22 @@ static const environment environments[] = {
     {SRUN "SLURM_PROCID=-1", 0, "SLURM_PROCID is"},
     {OPEN_MPI "PMIX_RANK=4", 0, "PMIX_RANK is"},
     {"OMPI_COMM_WORLD_SIZE=2", 0, "PMIX_NAMESPACE is not set"},
-    {"PMI_RANK=0;PMI_SIZE=2", 0, "PMI_FD is not set"},
+    {"PMI_SIZE=2", 0, "PMI_RANK is not set"},
+    {"PMI_RANK=0;PMI_SIZE=2", 0, "let PMI_FD and PMI_SIZE reach"},
+    {"PMI_RANK=1", 0, "to run alone, unset PMI_RANK"},
+    {"PMIX_RANK=1", 0, "to run alone, unset PMIX_RANK"},
+    {PALS, 0, "Cray PALS started this process"},
+    {PALS "PMI_RANK=1;PMI_SIZE=2", 0, "--pmi=pmix, or set RANK"},
+    {PALS "PMI_RANK=0;PMI_SIZE=1", 1},
+    {PALS TORCH, 2},
+    {PALS SRUN, 3},
+    {"ALPS_APP_PE=0", 0, "aprun started"},
+    {FLUX, 0, "-o pmi=simple"},
+    {FLUX "FLUX_JOB_SIZE=1", 1},
+    {"JSM_NAMESPACE_RANK=0;JSM_NAMESPACE_SIZE=2", 0, "jsrun started"},
+    {"MV2_COMM_WORLD_RANK=0;MV2_COMM_WORLD_SIZE=2", 0, "MVAPICH"},
+    {"HOROVOD_RANK=0;HOROVOD_SIZE=2", 0, "horovodrun started"},
+    {"OMPI_COMM_WORLD_RANK=0;OMPI_COMM_WORLD_SIZE=2", 0, "Open MPI started"},
     {"PMI_RANK=0;PMI_SIZE=2;PMI_FD=x", 0, "PMI_FD is \"x\""},
     {"PMI_RANK=0;PMI_SIZE=2;PMI_FD=99", 0, "PMI_FD is 99, but"},
     {"PMI_ID=0;PMI_PORT=localhost:1", 0, "leave out -pmi-port"},
@@ -121,8 +138,24 @@ static void tells_the_local_rank(const rank_context *self)
     CHECK(strcmp(tutti_launcher(NULL, &rank), "torchrun") == 0 && rank == 1);
 }
 
+static void finds_the_native_local_rank(const rank_context *self)
+{
+    clearenv();
+    static char assignments[256];
+    snprintf(assignments, sizeof assignments, "%s", (const char *)self->argument);
+    put_all(assignments);
+    int rank;
+    CHECK(tutti_launcher(NULL, &rank) && rank == 1);
+}
+
 int main(void)
 {
+    static const char *const natives[] = {
+        FLUX "PMI_RANK=5;PMI_SIZE=8;PMI_FD=99", PALS, PALS "PMIX_NAMESPACE=7;PMIX_RANK=1",
+        "JSM_NAMESPACE_RANK=3;JSM_NAMESPACE_LOCAL_RANK=1;PMIX_NAMESPACE=7;PMIX_RANK=3"};
+    for (size_t i = 0; i < TT_COUNT_OF(natives); i++)
+        ranks_run_with(&(rank_options){1, AS_PROCESSES, natives[i], .unjoined = true},
+                       finds_the_native_local_rank);
     ranks_run_with(&(rank_options){1, AS_PROCESSES, .unjoined = true}, tells_the_local_rank);
     test_host_lists();
     for (size_t i = 0; i < TT_COUNT_OF(environments); i++)
