@@ -6,7 +6,7 @@ target_include_directories(tutti_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tutti_common PUBLIC tutti Threads::Threads ${CMAKE_DL_LIBS} m)
 
 add_executable(tutti_cli main.c)
-target_sources(tutti_cli PRIVATE run/children.c run/command.c run/environment.c run/job.c
+target_sources(tutti_cli PRIVATE run/children.c run/command.c run/environment.c run/events.c run/job.c
                                  run/outcome.c run/spawn.c run/supervisor.c)
 target_sources(tutti_cli PRIVATE bench/command.c bench/memory.c bench/options.c bench/output.c
                                  bench/progress.c bench/sweep.c)

@@ -94,7 +94,6 @@ static int spawn_rank(const launch *plan, int rank, pid_t *pid)
 
 int spawn_ranks(const job_spec *job, const sigset_t *mask, pid_t *pids)
 {
-    environment_set_job(job);
     launch plan = {.job = job, .mask = mask, .parent = getpid()};
     plan.gpus = job->ranks > 1 ? environment_count_gpus() : 0;
     binding_read_cpus(&plan.cpus);

@@ -12,6 +12,8 @@
 #include "common/parse.h"
 #include "common/timing.h"
 #include "run/children.h"
+#include "run/environment.h"
+#include "run/events.h"
 #include "run/outcome.h"
 #include "run/spawn.h"
 
@@ -24,6 +26,7 @@ typedef struct {
     int running;
     int channel;
     int child_signals;
+    int events;
     bool abandoned; /* the launcher is gone */
     outcome outcome;
 } supervisor;
@@ -43,6 +46,7 @@ static bool reap(supervisor *self, pid_t which)
         if (self->pids[rank] == pid) {
             self->pids[rank] = 0;
             self->running--;
+            events_report_end(self->events, rank, status);
             outcome_add(&self->outcome, rank, status);
         }
     }
@@ -133,6 +137,8 @@ int supervise(const job_spec *job, int channel, const sigset_t *mask)
                        .channel = channel,
                        .child_signals = open_child_signals(),
                        .outcome = {.job = job}};
+    environment_set_job(job);
+    self.events = events_create();
     int status = spawn_ranks(job, mask, self.pids);
     if (status != 0) {
         children_end_all(0);

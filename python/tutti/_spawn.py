@@ -62,6 +62,8 @@ def _join(pipe: Connection, rank: int, size: int) -> Communicator:
 
 def _run_rank(pipe: Connection, rank: int, size: int, job: bytes) -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    # These ranks are not those of a `tutti run` that may have started the parent.
+    os.environ.pop("TUTTI_EVENTS", None)
     try:
         function, args = pickle.loads(job)
         with _join(pipe, rank, size) as comm:

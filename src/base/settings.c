@@ -92,6 +92,8 @@ static const setting table[] = {
     {INTEGER, FIELD(rank), ABOUT("TUTTI_RANK", NULL, "this process's rank; tutti run sets it")},
     {INTEGER, FIELD(size), ABOUT("TUTTI_SIZE", NULL, "the number of ranks; tutti run sets it")},
     {READ_ELSEWHERE, 0, ABOUT("TUTTI_ID", NULL, "the job's id; tutti run sets it", .secret = 1)},
+    {READ_ELSEWHERE, 0,
+     ABOUT("TUTTI_EVENTS", NULL, "a file that tells which ranks have ended; tutti run sets it")},
 };
 
 const tutti_setting *tutti_setting_info(int index)

@@ -81,6 +81,7 @@ typedef struct {
     int size;
     tt_ticket ticket;        /* unless there is a source; one rank alone needs neither */
     tt_ticket_source source; /* all NULL if there is none */
+    bool from_tutti_run;     /* this is tutti_init under `tutti run` */
 } tt_entry;
 
 static inline void tt_entry_release(const tt_entry *entry)

@@ -8,6 +8,7 @@
 #include "boot/meeting.h"
 #include "comm/family.h"
 #include "comm/insight.h"
+#include "comm/job_events.h"
 #include "comm/monitor.h"
 #include "comm/users.h"
 #include "gpu/gpu.h"
@@ -74,8 +75,9 @@ struct tutti_comm {
     tt_monitor monitor;
 
     tt_entry entry;
-    tutti_comm *parent;    /* only while joining */
-    uint32_t shrink_round; /* the round of the parent's shrink that it came from, or 0 */
+    tt_job_events job_events; /* only while joining */
+    tutti_comm *parent;       /* only while joining */
+    uint32_t shrink_round;    /* the round of the parent's shrink that it came from, or 0 */
     pthread_mutex_t join_lock;
     pthread_cond_t joined;
     pthread_t joiner;

@@ -94,7 +94,10 @@ static bool is_hopeless(void *context, bool others_may_have_met, tt_fault *fault
         *fault = tt_fault_from_error(TUTTI_ERR_ABORTED, comm->rank);
         return true;
     }
-    return comm->parent && !others_may_have_met && tt_parent_rules_out(comm, fault);
+    if (others_may_have_met)
+        return false;
+    return comm->parent ? tt_parent_rules_out(comm, fault)
+                        : tt_job_events_rule_out(&comm->job_events, fault);
 }
 
 static tt_seat_state fate_in_parent(void *context, int rank)
@@ -146,20 +149,23 @@ static void *attend(void *context)
 {
     tutti_comm *comm = context;
     tt_insight_open(comm); /* if it fails, it does so again where all ranks hear of it */
+    comm->job_events =
+        tt_job_events_open(comm->parent ? NULL : &comm->entry, &comm->options.settings);
     const tt_gpu_device *device = &comm->options.device;
-    tt_invitation invitation = {.ticket = comm->entry.ticket,
-                                .source = comm->entry.source.fetch ? &comm->entry.source : NULL,
-                                .rank = comm->rank,
-                                .size = comm->size,
-                                .family_rank = comm->family->rank,
-                                .link_bytes =
-                                    tt_host_link_bytes(TT_MIN(comm->size, TT_MAX_LOCAL_RANKS + 1)),
-                                .settings = &comm->options.settings,
-                                .device = device->context ? device->uuid : NULL,
-                                .sees_rdma = tt_carrier_sees_rdma,
-                                .losses_show_elsewhere = comm->parent != NULL,
-                                .hopeless = is_hopeless,
-                                .context = comm};
+    tt_invitation invitation = {
+        .ticket = comm->entry.ticket,
+        .source = comm->entry.source.fetch ? &comm->entry.source : NULL,
+        .rank = comm->rank,
+        .size = comm->size,
+        .family_rank = comm->family->rank,
+        .link_bytes = tt_host_link_bytes(TT_MIN(comm->size, TT_MAX_LOCAL_RANKS + 1)),
+        .settings = &comm->options.settings,
+        .device = device->context ? device->uuid : NULL,
+        .sees_rdma = tt_carrier_sees_rdma,
+        .losses_show_elsewhere =
+            comm->parent || (comm->entry.from_tutti_run && comm->job_events.file >= 0),
+        .hopeless = is_hopeless,
+        .context = comm};
     if (comm->parent && comm->parent->roster.overlay) {
         invitation.parent = &comm->parent->roster;
         invitation.parent_ranks = comm->parent_ranks;
@@ -167,6 +173,7 @@ static void *attend(void *context)
     }
     tutti_status status = tt_meeting_attend(&invitation, &comm->roster, &comm->join_fault);
     bool met = comm->roster.own != NULL;
+    tt_job_events_close(&comm->job_events, met ? NULL : &comm->join_fault);
     if (status == TUTTI_OK)
         status = equip(comm);
     if (met && status != TUTTI_OK)

@@ -5,6 +5,7 @@ static tutti_status read_job(const tt_launch *launch, tt_entry *entry)
 {
     entry->rank = (int)launch->settings->rank;
     entry->size = (int)launch->settings->size;
+    entry->from_tutti_run = true;
     tutti_id id;
     if (!tt_id_parse(tt_variable("TUTTI_ID"), &id))
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "TUTTI_ID must be an id as %zu hex digits",

@@ -1,0 +1,12 @@
+/* Tells the ranks which of them have ended, so that no init waits for those. The library reads the
+ * file that TUTTI_EVENTS names, and describes its lines in src/comm/job_events.h. */
+#ifndef CLI_RUN_EVENTS_H
+#define CLI_RUN_EVENTS_H
+
+/* Makes the file and sets the variable, or fails. TUTTI_ID must be set. */
+int events_create(void);
+
+/* `status` is a wait status. */
+void events_report_end(int file, int rank, int status);
+
+#endif
