@@ -62,10 +62,11 @@ typedef enum tutti_op {
     TUTTI_PROD = 1,
     TUTTI_MIN = 2,
     TUTTI_MAX = 3,
-    TUTTI_AVG = 4,
+    TUTTI_AVG = 4,  /* of integers: the true mean, rounded toward zero */
     TUTTI_BAND = 5, /* the bitwise operators take integers only */
     TUTTI_BOR = 6,
     TUTTI_BXOR = 7,
+    TUTTI_WRAPPING_AVG = 8, /* integers only: divides a sum that wraps, as NCCL's average does */
     TUTTI_OP_LIMIT = 0x7fffffff /* not an operator: keeps created ones in the enum's range */
 } tutti_op;
 

@@ -23,7 +23,7 @@ static uint64_t scramble(size_t index)
     return bits ^ bits >> 29;
 }
 
-/* ---- Integers: any bits will do, since they wrap ---- */
+/* ---- Integers: any bits will do, since their arithmetic is exact ---- */
 
 static bool is_signed(tutti_dtype type)
 {
@@ -64,12 +64,24 @@ static uint64_t integer_input(size_t index, tutti_dtype type, tutti_op op)
     return wrap(scramble(index) | (op == TUTTI_PROD), type);
 }
 
+static uint64_t average_integers(size_t index, tutti_dtype type, int ranks)
+{
+    __int128 sum = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        uint64_t input = integer_input(start_of(rank, index), type, TUTTI_AVG);
+        sum += is_signed(type) ? (__int128)(int64_t)input : (__int128)input;
+    }
+    return (uint64_t)(sum / ranks);
+}
+
 static uint64_t reduce_integers(size_t index, tutti_dtype type, tutti_op op, int ranks)
 {
+    if (op == TUTTI_AVG)
+        return average_integers(index, type, ranks);
     uint64_t result = integer_input(index, type, op);
     for (int rank = 1; rank < ranks; rank++)
         result = combine_integers(result, integer_input(start_of(rank, index), type, op), type, op);
-    if (op != TUTTI_AVG)
+    if (op != TUTTI_WRAPPING_AVG)
         return result;
     result = wrap(result, type);
     return is_signed(type) ? (uint64_t)((int64_t)result / ranks) : result / (uint64_t)ranks;

@@ -64,18 +64,25 @@ static tutti_status forward_premultiplied(const call *self, void *stream)
     return status;
 }
 
-ncclResult_t call_issue(const call *self)
+static tutti_op built_in_operator(const call *self)
 {
     static const tutti_op operators[ncclNumOps] = {[ncclSum] = TUTTI_SUM,
                                                    [ncclProd] = TUTTI_PROD,
                                                    [ncclMax] = TUTTI_MAX,
                                                    [ncclMin] = TUTTI_MIN,
                                                    [ncclAvg] = TUTTI_AVG};
+    /* NCCL divides an integer sum that has wrapped, and nccl-tests demand those very bits. */
+    return self->op == ncclAvg && self->type <= TUTTI_U64 ? TUTTI_WRAPPING_AVG
+                                                          : operators[self->op];
+}
+
+ncclResult_t call_issue(const call *self)
+{
     void *stream = self->comm->settings.device == NO_DEVICE ? TUTTI_HOST : self->stream;
     if (self->launch_event && stream != TUTTI_HOST)
         TRY(device_record(self->function, self->launch_event, stream));
     return result_of(self->factor.live ? forward_premultiplied(self, stream)
-                                       : forward(self, operators[self->op], stream),
+                                       : forward(self, built_in_operator(self), stream),
                      self->function);
 }
 

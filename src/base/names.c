@@ -20,7 +20,8 @@ const char *tutti_dtype_name(tutti_dtype type)
 
 const char *tutti_op_name(tutti_op op)
 {
-    static const char *const names[] = {"sum", "prod", "min", "max", "avg", "band", "bor", "bxor"};
+    static const char *const names[] = {"sum",  "prod", "min",  "max",         "avg",
+                                        "band", "bor",  "bxor", "wrapping_avg"};
     return NAME_OF(names, op);
 }
 

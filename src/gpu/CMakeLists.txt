@@ -12,7 +12,7 @@ add_custom_command(
           -fmad=false -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
           ${CMAKE_CURRENT_SOURCE_DIR}/kernel/kernels.cu -o ${image}
   DEPENDS ${kernel_sources} ../base/signature.h ../base/types.h ../insight/account.h
-          ../plan/layout.h ../plan/step.h
+          ../plan/layout.h ../plan/step.h ../reduce/integers.h
   COMMENT "Compiling the GPU kernels"
   VERBATIM)
 set_source_files_properties(image.c PROPERTIES OBJECT_DEPENDS ${image}

@@ -271,7 +271,7 @@ static tutti_status provide_scratch(tt_gpu *gpu, const tt_gpu_entry *entry)
 {
     const tt_plan *plan = entry->route->plan;
     const tt_signature *call = &entry->call->signature;
-    size_t unit = tt_kind_reduces(call->kind) ? tt_dtype_size(tt_dtype_accumulator(call->type)) : 1;
+    size_t unit = tt_call_wide_unit(entry->call);
     if ((size_t)plan->scratch_blocks * entry->chunk * unit * entry->route->shape.most_channels >
         TT_GPU_SCRATCH_BYTES)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "the %s algorithm needs too much GPU memory for %s",

@@ -89,6 +89,8 @@ static tutti_status describe_call(const tt_gpu_staging *staging, const tt_gpu *g
                                .route = route->table_offset,
                                .first_channel = first_channel_of(gpu, entry),
                                .grain = (uint8_t)entry->grain,
+                               .wide_unit = (uint8_t)tt_call_wide_unit(call),
+                               .unit = call->unit,
                                .scalar_on_gpu = call->scalar_on_gpu,
                                .in_place = call->in_place};
     if (call->parts)

@@ -19,6 +19,7 @@ tt_builder tt_builder_start(const tt_plan_key *key, const tt_placement *placemen
                                  .blocks = split ? 1 : (uint32_t)key->ranks,
                                  .scratch_rounds = 1,
                                  .max_span = 1,
+                                 .max_partial_span = 1,
                                  .hops = 1,
                                  .split = split},
                         .ranks = key->ranks,

@@ -10,7 +10,8 @@
 #include "plan/plan.h"
 
 typedef struct {
-    /* An algorithm sets `blocks`, `max_span`, `hops` and `partials` unless 1, 1, 1 and false. */
+    /* An algorithm sets `blocks`, the two spans and `hops` unless 1, and `partials` unless false.
+     */
     tt_plan plan;
     int ranks;
     int rank;

@@ -20,4 +20,12 @@ typedef struct {
     uint8_t unit; /* bytes: the element's size for a reduction, otherwise 1 */
 } tt_call;
 
+/* The bytes of one unit in scratch memory and in partial results. */
+static inline unsigned tt_call_wide_unit(const tt_call *call)
+{
+    const tt_signature *signature = &call->signature;
+    return tt_kind_reduces(signature->kind) ? tt_accumulator_size(signature->type, signature->op)
+                                            : 1;
+}
+
 #endif

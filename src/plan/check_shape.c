@@ -62,7 +62,8 @@ static tutti_status check_message(const tt_plan *plan, const tt_step *step, tt_o
                                                         operand.index != (uint32_t)key->rank),
                   "rank %u is no peer", operand.index);
     TT_CHECK_THAT(step->span <= plan->max_span, "its message is longer than the longest span");
-    TT_CHECK_THAT(operand.form != TT_PARTIAL || plan->partials,
+    TT_CHECK_THAT(operand.form != TT_PARTIAL ||
+                      (plan->partials && step->span <= plan->max_partial_span),
                   "a partial travels, but the plan leaves no room for one");
     return TUTTI_OK;
 }
@@ -175,6 +176,7 @@ static tutti_status check_agreement(const tt_plan *first, const tt_plan *plan, i
                   "rank %d has a plan for another call", rank);
     TT_CHECK_THAT(first->blocks == plan->blocks && first->split == plan->split &&
                       first->max_span == plan->max_span && first->partials == plan->partials &&
+                      first->max_partial_span == plan->max_partial_span &&
                       first->hops == plan->hops && first->far_hops == plan->far_hops,
                   "rank %d and rank 0 would get different layouts or costs", rank);
     TT_CHECK_THAT(plan->split ? plan->blocks > 0 : plan->blocks == (uint32_t)ranks,

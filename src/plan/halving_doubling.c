@@ -111,6 +111,7 @@ static void allreduce(tt_builder *builder)
     int levels = tt_log2_down(builder->ranks);
     builder->plan.blocks = 1U << levels;
     builder->plan.max_span = builder->plan.blocks / 2;
+    builder->plan.max_partial_span = builder->plan.blocks / 4; /* the first halving sends inputs */
     builder->plan.hops = 2 * (uint32_t)levels;
     builder->far_hops = 2 * tt_builder_far_levels(builder);
     builder->plan.partials = levels > 1;

@@ -358,12 +358,13 @@ static tree set_up(tt_builder *builder)
     bool both_ways = t.kind == TT_ALLREDUCE || t.kind == TT_BROADCAST;
     t.halvings = both_ways ? TT_MIN(first->top->height, MOST_HALVINGS) : 0;
     t.blocks = t.parts ? builder->ranks : first->largest_crew << t.halvings;
-    t.span = t.parts ? TT_MIN(TT_DIVIDE_UP(first->top->crews, 2), TT_MOST_SPAN) : 1 << t.halvings;
+    int most_span = reduces ? TT_MOST_PARTIAL_SPAN : TT_MOST_SPAN;
+    t.span = t.parts ? TT_MIN(TT_DIVIDE_UP(first->top->crews, 2), most_span) : 1 << t.halvings;
     t.up = seat_in(first, builder->rank, t.blocks);
     t.down = seat_in(machines, builder->rank, t.blocks);
 
     plan->blocks = (uint32_t)t.blocks;
-    plan->max_span = (uint32_t)t.span;
+    plan->max_span = plan->max_partial_span = (uint32_t)t.span;
     plan->partials = reduces;
     builder->far_hops = (uint32_t)first->top->height;
     if (both_ways)

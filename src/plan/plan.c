@@ -95,10 +95,11 @@ tt_layout tt_plan_layout(const tt_plan *plan, const tt_call *call, size_t messag
     unsigned width = call->unit;
     if (tt_kind_reduces(plan->key.kind) &&
         (plan->partials || call->signature.op == TT_OP_PREMUL_SUM))
-        width = tt_dtype_size(tt_dtype_accumulator(call->signature.type));
+        width = tt_call_wide_unit(call);
     uint64_t chunk = message_bytes >> __builtin_ctz(width);
+    /* One element a block always fits, since only messages of fewer blocks hold the widest. */
     if (plan->max_span > 1)
-        chunk /= plan->max_span;
+        chunk = TT_MAX(chunk / plan->max_span, 1);
     uint32_t grain = TT_CACHE_LINE >> __builtin_ctz(call->unit);
     while (grain > chunk)
         grain /= 2;

@@ -12,6 +12,7 @@
 
 /* The blocks in one message of a plan for very many ranks. It then fits in 4 KiB. */
 #define TT_MOST_SPAN 512
+#define TT_MOST_PARTIAL_SPAN 256
 
 typedef struct {
     tt_kind kind;
@@ -34,8 +35,9 @@ typedef struct {
     uint32_t operand_count;
     uint32_t blocks;
     uint32_t scratch_blocks;
-    uint32_t scratch_rounds; /* that have scratch in use at once; 1 unless pipelined */
-    uint32_t max_span;       /* of any rank's message */
+    uint32_t scratch_rounds;   /* that have scratch in use at once; 1 unless pipelined */
+    uint32_t max_span;         /* of any rank's message */
+    uint32_t max_partial_span; /* of those that are TT_PARTIAL; the same on all ranks */
     uint32_t max_lag;
     uint32_t hops;     /* no data passes through more messages; the same on all ranks */
     uint32_t far_hops; /* about how many of them are between machines; likewise */
@@ -55,7 +57,7 @@ bool tt_plan_is_node_aware(tt_algorithm algorithm);
 tutti_status tt_plan_build(const tt_plan_key *key, tt_plan **plan);
 void tt_plan_free(tt_plan *plan);
 
-/* Cuts a call so that no message exceeds `message_bytes`, which is at least 8 * max_span. */
+/* Cuts a call so that no message exceeds `message_bytes`, which the plan must fit. */
 tt_layout tt_plan_layout(const tt_plan *plan, const tt_call *call, size_t message_bytes);
 
 /* The scratch memory that a call needs, in the plan's widest unit. */
@@ -89,9 +91,16 @@ static inline bool tt_plan_is_message(tt_operand operand)
     return operand.space == TT_PEER || operand.space == TT_ALL;
 }
 
+/* The bytes of its longest message with one element a block, whatever the type and operator. */
+static inline size_t tt_plan_least_message(const tt_plan *plan)
+{
+    size_t partial = plan->partials ? (size_t)plan->max_partial_span * TT_MAX_ACCUMULATOR_SIZE : 0;
+    return TT_MAX(plan->max_span * sizeof(uint64_t), partial);
+}
+
 static inline bool tt_plan_fits(const tt_plan *plan, size_t message_bytes)
 {
-    return message_bytes / sizeof(uint64_t) >= plan->max_span;
+    return message_bytes >= tt_plan_least_message(plan);
 }
 
 /* Whether the plan depends on the key's root. */

@@ -117,8 +117,7 @@ static call_class classify(const tt_call *call)
     call_class found = {size_class_of(call->count * call->unit), 0};
     if (tt_kind_reduces(call->signature.kind))
         found.widening_log2 =
-            (unsigned)(__builtin_ctz(tt_dtype_size(tt_dtype_accumulator(call->signature.type))) -
-                       __builtin_ctz(call->unit));
+            (unsigned)(__builtin_ctz(tt_call_wide_unit(call)) - __builtin_ctz(call->unit));
     return found;
 }
 
@@ -276,7 +275,7 @@ static tutti_status build_plan(const tt_link_costs *costs, tt_plan_key key, tt_p
     tt_plan *built;
     TT_TRY(tt_plan_build(&key, &built));
     if (!tt_plan_fits(built, costs->message_bytes)) {
-        size_t needed = built->max_span * sizeof(uint64_t);
+        size_t needed = tt_plan_least_message(built);
         tt_plan_free(built);
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                        "TUTTI_ALGO=%s cannot serve %s on %d ranks: it needs messages of %zu bytes, "

@@ -81,7 +81,7 @@ INLINE vec_u16 bf16_round(vec_u16 high, vec_u16 low)
 /* How many vectors of accumulators one vector of `type` fills. */
 INLINE int format_spread(tutti_dtype type)
 {
-    return (int)(tt_dtype_size(tt_dtype_accumulator(type)) / tt_dtype_size(type));
+    return (int)(tt_accumulator_size(type, TUTTI_SUM) / tt_dtype_size(type));
 }
 
 #define MAX_SPREAD 4

@@ -17,11 +17,6 @@ typedef struct {
 extern const tt_isa_functions tt_isa_portable, tt_isa_avx2, tt_isa_avx512, tt_isa_neon;
 extern const tt_arithmetic tt_arithmetic_zen5;
 
-static inline bool tt_is_signed_integer(tutti_dtype type)
-{
-    return type == TUTTI_I8 || type == TUTTI_I16 || type == TUTTI_I32 || type == TUTTI_I64;
-}
-
 /* For what no kernel does in one pass: narrow floats other than in a plain final sum, and integer
  * averages. The thread must be in the default floating-point mode. */
 void tt_tiled_combine(const tt_isa_functions *isa, const tt_combination *combination, size_t count);

@@ -111,7 +111,7 @@ OUT_OF_LINE void run_blocks(const kernel *loops, const tt_combination *combinati
 INLINE bool needs_conversion(const tt_combination *combination)
 {
     if (TT_LIKELY(combination->final && !combination->wide) ||
-        tt_dtype_accumulator(combination->type) == combination->type)
+        tt_dtype_accumulator(combination->type, combination->op) == combination->type)
         return false;
     for (int s = 0; combination->wide && s < combination->source_count; s++)
         if (combination->wide[s])

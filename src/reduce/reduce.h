@@ -10,13 +10,13 @@
  * destination. A destination may be the very same memory as a source of the same width. */
 typedef struct {
     tutti_dtype type;
-    tutti_op op; /* built in; TUTTI_AVG sums, and divides a final result by `ranks` */
+    tutti_op op; /* built in; an average sums, and divides a final result by `ranks` */
     int ranks;
     int source_count;      /* 1 or more */
     int destination_count; /* 1 or more */
     const void *const *sources;
     void *const *destinations;
-    const bool *wide; /* per source: it holds the accumulator's type; NULL if none does */
+    const bool *wide; /* per source: it holds accumulators; NULL if none does */
     bool final;       /* divide, round to `type` and make NaNs canonical; otherwise the result
                        * stays in the accumulator's type */
     bool streaming;   /* destinations[0] will not be read soon: keep it out of the caches */

@@ -86,6 +86,18 @@ static void check_ranks_agree(const rank_context *self)
     CHECK(memcmp(self->shared, values, sizeof values) == 0);
 }
 
+/* Their partial sums are 2 or 4 times as wide as the inputs. Types take turns over the jobs. */
+static void integer_averages(const rank_context *self)
+{
+    for (case_kind kind = 0; case_kind_reduces(kind); kind++) {
+        for (tutti_dtype type = (kind + self->size) % 3; !type_is_float(type); type += 3) {
+            size_t count = type >= TUTTI_I64 ? SCALED(40000) / (size_t)self->size : 301;
+            run_or_refuse(self, (case_spec){kind, type, TUTTI_AVG, count, .root = 1,
+                                            .in_place = type % 2, .seed = kind + type});
+        }
+    }
+}
+
 static void forced_algorithm(const rank_context *self)
 {
     const choice *forced = self->argument;
@@ -102,6 +114,7 @@ static void forced_algorithm(const rank_context *self)
     run_or_refuse(self, (case_spec){CASE_ALLREDUCE, TUTTI_BF16, TUTTI_AVG, SCALED(200000) + 1,
                                     .in_place = true});
     run_or_refuse(self, (case_spec){CASE_ALLREDUCE, TUTTI_F32, TUTTI_PROD, 100});
+    integer_averages(self);
     if (forced->any_order)
         check_ranks_agree(self);
 }

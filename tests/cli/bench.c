@@ -23,7 +23,7 @@ static void test_every_operation(void)
 static void test_every_type_and_operator(void)
 {
     for (tutti_dtype type = 0; tutti_dtype_name(type); type++)
-        for (tutti_op op = 0; op <= (is_integer_type(type) ? TUTTI_BXOR : TUTTI_AVG); op++)
+        for (tutti_op op = 0; op <= (is_integer_type(type) ? TUTTI_WRAPPING_AVG : TUTTI_AVG); op++)
             CHECK_CONTAINS(shell(0, BENCH "-n 5 --threads --sizes 16K --type %s --op %s",
                                  tutti_dtype_name(type), tutti_op_name(op)),
                            " ok\n");

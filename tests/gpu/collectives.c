@@ -14,7 +14,7 @@ static void every_type_and_operator(gpu_rank *self)
 {
     for (tutti_dtype type = 0; tutti_dtype_name(type); type++) {
         case_spec spec = {CASE_ALLREDUCE, type, .count = 2503};
-        for (spec.op = 0; spec.op <= (type_is_float(type) ? TUTTI_AVG : TUTTI_BXOR); spec.op++) {
+        for (spec.op = 0; spec.op < OP_COUNT && type_takes_op(type, spec.op); spec.op++) {
             spec.misaligned = (type + spec.op) % 3 == 0;
             run(self, spec);
         }
@@ -170,6 +170,18 @@ static void what_the_algorithm_serves(gpu_rank *self)
     CHECK(served > 0);
 }
 
+/* Partial sums are 2 or 4 times as wide as the inputs, in messages and in scratch memory. */
+static void integer_averages(gpu_rank *self)
+{
+    const char *algorithm = self->place->algorithm;
+    bool serves_all = !algorithm || strcmp(algorithm, "ring") == 0;
+    for (tutti_dtype type = 0; !type_is_float(type); type++)
+        for (case_kind kind = 0; serves_all ? case_kind_reduces(kind) : kind == 0; kind++)
+            run(self,
+                (case_spec){kind, type, TUTTI_AVG, (type + kind) % 3 ? 77 : gpu_scale(600001, 5003),
+                            .root = 1, .in_place = (type + kind) % 2, .misaligned = type % 3 == 1});
+}
+
 int main(void)
 {
     const placement thorough[] = {
@@ -230,5 +242,17 @@ int main(void)
     for (size_t i = 0; i < COUNT_OF(algorithms); i++)
         gpu_run(&(placement){algorithms[i], 1, 5, .path = "staged", .algorithm = algorithms[i]},
                 what_the_algorithm_serves);
+
+    const placement averaging[] = {
+        {"averages, 3 threads", 1, 3},
+        {"averages, 3 threads, staged", 1, 3, .path = "staged"},
+        {"averages by halving", 1, 5, .path = "staged", .algorithm = "halving-doubling"},
+        {"averages on a ring", 1, 5, .path = "staged", .algorithm = "ring"},
+        {"averages on a double tree", 1, 5, .path = "staged", .algorithm = "double-tree"},
+        {"averages on a binomial tree", 1, 5, .path = "staged", .algorithm = "binomial"},
+        {"proxy: averages on a ring of 2 machines", 4, 1, .algorithm = "ring", .machines = "aabb",
+         .host_ranks = 2},
+    };
+    GPU_RUN_EACH(averaging, integer_averages);
     return 0;
 }

@@ -30,6 +30,18 @@ static void groups_nest_and_span(const rank_context *self)
     CHECK_SUCCESS(ncclCommDestroy(comms[1]));
 }
 
+/* nccl-tests average integers of any bits, and expect the wrapped sum over the number of ranks. */
+static void integer_averages_wrap(const rank_context *self)
+{
+    ncclComm_t comm = join(self);
+    uint8_t byte = 200;
+    int32_t word = 2000000000;
+    CHECK_SUCCESS(ncclAllReduce(&byte, &byte, 1, ncclUint8, ncclAvg, comm, NULL));
+    CHECK_SUCCESS(ncclAllReduce(&word, &word, 1, ncclInt32, ncclAvg, comm, NULL));
+    CHECK(byte == 72 && word == -147483648);
+    CHECK_SUCCESS(ncclCommDestroy(comm));
+}
+
 static void operators_belong_to_a_communicator(const rank_context *self)
 {
     enum { OPERATORS = 70000 }; /* more than Tutti has at once */
@@ -91,6 +103,7 @@ static void the_rest_says_so(const rank_context *self)
 int main(void)
 {
     run_ranks(3, AS_THREADS, groups_nest_and_span);
+    run_ranks(2, AS_THREADS, integer_averages_wrap);
     run_ranks(1, AS_THREADS, operators_belong_to_a_communicator);
     run_ranks(1, AS_THREADS, registrations_are_checked);
     run_ranks(1, AS_THREADS, the_rest_says_so);

@@ -105,6 +105,11 @@ static void test_messages(void)
         set.plans[rank]->partials = false;
     CHECK_REJECTED(set, 0, "a partial travels");
 
+    set = sound(TT_ALGO_HALVING_DOUBLING, TT_ALLREDUCE, 8, PLAIN);
+    for (int rank = 0; rank < set.ranks; rank++)
+        set.plans[rank]->max_partial_span = 1;
+    CHECK_REJECTED(set, 0, "a partial travels");
+
     set = sound(TT_ALGO_HALVING_DOUBLING, TT_ALLREDUCE, 4, PLAIN);
     step_of(set, 1, 0)->span = 1;
     CHECK_REJECTED(set, 0, "has length 1, not 2");

@@ -191,9 +191,16 @@ static void test_spans_must_fit(void)
     CHECK(choice(1024, &narrow, forced, f32_sum(KIB)) == TT_ALGO_HALVING_DOUBLING);
     CHECK(choice(2048, &narrow, defaults, call_of(TT_ALLGATHER, 1, TUTTI_U8, 0)) == TT_ALGO_BRUCK);
 
-    tt_planner *planner = planner_for(0, 2048, &narrow, &forced);
-    tt_call call = f32_sum(KIB);
+    /* The widest partial sums cost halving-doubling none of its range. */
+    tt_planner *planner = planner_for(0, 2047, &narrow, &forced);
+    tt_call call = call_of(TT_ALLREDUCE, MIB, TUTTI_I64, TUTTI_AVG);
     const tt_plan *plan;
+    CHECK_OK(tt_planner_get(planner, &call, &plan));
+    CHECK(tt_plan_layout(plan, &call, narrow.message_bytes).chunk == 1);
+    tt_planner_destroy(planner);
+
+    planner = planner_for(0, 2048, &narrow, &forced);
+    call = f32_sum(KIB);
     for (int attempt = 0; attempt < 2; attempt++) {
         CHECK_STATUS(tt_planner_get(planner, &call, &plan), TUTTI_ERR_UNSUPPORTED);
         CHECK_CONTAINS(tutti_last_error(), "needs messages of 8192 bytes");
@@ -220,7 +227,7 @@ static void check_layout(const tt_plan *plan, tutti_dtype type, int op, size_t m
     tt_layout layout = tt_plan_layout(plan, &call, message_bytes);
     bool wide = tt_kind_reduces(plan->key.kind) && (plan->partials || op == TT_OP_PREMUL_SUM);
     uint64_t per_unit =
-        (uint64_t)plan->max_span * (wide ? tt_dtype_size(tt_dtype_accumulator(type)) : call.unit);
+        (uint64_t)plan->max_span * (wide ? tt_accumulator_size(type, op) : call.unit);
     CHECK(layout.chunk > 0 && layout.chunk % layout.grain == 0);
     CHECK(layout.chunk * per_unit <= message_bytes);
     CHECK((layout.chunk + layout.grain) * per_unit > message_bytes);
@@ -243,6 +250,7 @@ static void test_layouts(tt_algorithm algorithm, tt_kind kind)
         for (size_t bytes = plan->max_span * sizeof(uint64_t); bytes < MIB; bytes = bytes * 3 + 1) {
             check_layout(plan, type, TUTTI_SUM, bytes);
             check_layout(plan, type, TT_OP_PREMUL_SUM, bytes);
+            check_layout(plan, type, TUTTI_AVG, 2 * bytes);
         }
     }
     tt_plan_free(plan);

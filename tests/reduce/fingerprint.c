@@ -26,7 +26,7 @@ static uint64_t hash_of_result(const rank_context *self, tutti_dtype type, tutti
 static void print_hashes(const rank_context *self)
 {
     for (tutti_dtype type = 0; tutti_dtype_name(type); type++) {
-        for (tutti_op op = 0; op <= (type_is_float(type) ? TUTTI_AVG : TUTTI_BXOR); op++) {
+        for (tutti_op op = 0; op < OP_COUNT && type_takes_op(type, op); op++) {
             uint64_t hash = hash_of_result(self, type, op);
             if (self->rank == 0)
                 printf("%d %s %s %016" PRIx64 "\n", self->size, tutti_dtype_name(type),

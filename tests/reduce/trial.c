@@ -92,8 +92,10 @@ static uint64_t expected_element(const trial *self, size_t index)
     for (int s = 0; s < self->sources; s++)
         accumulators[s] =
             reference_widen(inputs[s].type, element_get(inputs[s].data, index, inputs[s].type));
-    uint64_t combined = reference_tree(self->type, self->op, accumulators, self->sources);
     int ranks = self->sources + self->other_ranks;
+    if (is_integer_average(self->type, self->op))
+        return reference_mean(self->type, accumulators, self->sources, ranks);
+    uint64_t combined = reference_tree(self->type, self->op, accumulators, self->sources);
     return self->partial ? combined : reference_finish(self->type, self->op, combined, ranks);
 }
 
@@ -188,8 +190,9 @@ trial trial_draw(uint64_t *random, tutti_dtype type, tutti_op op, int sources, s
     trial drawn = {type, op, sources, count, .seed = random_next(random)};
     drawn.other_destinations = (int)random_below(random, TRIAL_MAX_DESTINATIONS);
     drawn.other_ranks = random_one_in(random, 2) ? (int)random_below(random, 300) : 0;
-    drawn.partial = random_one_in(random, 5);
-    drawn.mixed = random_one_in(random, 5);
+    /* The partial sums of an integer average fit no type here: averages.c tests them. */
+    drawn.partial = random_one_in(random, 5) && !is_integer_average(type, op);
+    drawn.mixed = random_one_in(random, 5) && !is_integer_average(type, op);
     drawn.streaming = random_one_in(random, 2);
     drawn.in_place = random_one_in(random, 2);
     drawn.place = random_below(random, PLACE_COUNT);

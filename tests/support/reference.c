@@ -147,6 +147,20 @@ static uint64_t apply(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
                             float_apply(op, reference_decode(wide, a), reference_decode(wide, b)));
 }
 
+bool is_integer_average(tutti_dtype type, tutti_op op)
+{
+    return op == TUTTI_AVG && !type_is_float(type);
+}
+
+uint64_t reference_mean(tutti_dtype type, const uint64_t *inputs, int count, int ranks)
+{
+    __int128 sum = 0;
+    for (int i = 0; i < count; i++)
+        sum +=
+            facts_of(type)->is_signed ? (__int128)as_signed(type, inputs[i]) : (__int128)inputs[i];
+    return wrap(type, (uint64_t)(sum / ranks));
+}
+
 uint64_t reference_widen(tutti_dtype type, uint64_t bits)
 {
     tutti_dtype wide = facts_of(type)->accumulator;
@@ -166,7 +180,7 @@ uint64_t reference_tree(tutti_dtype type, tutti_op op, const uint64_t *accumulat
 
 uint64_t reference_finish(tutti_dtype type, tutti_op op, uint64_t accumulator, int ranks)
 {
-    int divisor = op == TUTTI_AVG ? ranks : 1;
+    int divisor = op == TUTTI_AVG || op == TUTTI_WRAPPING_AVG ? ranks : 1;
     if (facts_of(type)->is_signed)
         return wrap(type, (uint64_t)(as_signed(type, accumulator) / divisor));
     if (!type_is_float(type))
@@ -186,6 +200,8 @@ uint64_t reference_reduce(tutti_dtype type, tutti_op op, const uint64_t *inputs,
 {
     if (ranks == 1 && !scalars)
         return inputs[0];
+    if (!scalars && is_integer_average(type, op))
+        return reference_mean(type, inputs, ranks, ranks);
     uint64_t *accumulators = calloc((size_t)ranks, sizeof *accumulators);
     CHECK(accumulators);
     for (int rank = 0; rank < ranks; rank++)

@@ -8,7 +8,7 @@
 #include "tutti.h"
 
 #define TYPE_COUNT (TUTTI_F8E5M2 + 1)
-#define OP_COUNT (TUTTI_BXOR + 1)
+#define OP_COUNT (TUTTI_WRAPPING_AVG + 1)
 
 typedef struct {
     const char *name;
@@ -32,7 +32,11 @@ void element_set(void *array, size_t index, tutti_dtype type, uint64_t bits);
 double reference_decode(tutti_dtype type, uint64_t bits);
 uint64_t reference_encode(tutti_dtype type, double value);
 
-/* The steps of a reduction: inputs to accumulators, those to one, and that one to a result. */
+/* The true mean of integers, toward zero, as if the ranks beyond `count` gave 0. */
+bool is_integer_average(tutti_dtype type, tutti_op op);
+uint64_t reference_mean(tutti_dtype type, const uint64_t *inputs, int count, int ranks);
+
+/* The steps of any other reduction: inputs to accumulators, those to one, and that to a result. */
 uint64_t reference_widen(tutti_dtype type, uint64_t bits);
 uint64_t reference_tree(tutti_dtype type, tutti_op op, const uint64_t *accumulators, int count);
 uint64_t reference_finish(tutti_dtype type, tutti_op op, uint64_t accumulator, int ranks);

@@ -4,6 +4,7 @@
 #define TT_GPU_KERNEL_ELEMENT_H
 
 #include "gpu/kernel/tables.h"
+#include "reduce/integers.h"
 
 #define F32_SIGN 0x80000000U
 #define F32_INFINITY 0x7f800000U
@@ -46,7 +47,7 @@ TT_DEVICE uint32_t narrow_f32(tutti_dtype type, uint32_t bits)
     }
 }
 
-/* From `type` to its accumulator. */
+/* From a float to its accumulator. Integers stay as they are. */
 TT_DEVICE uint64_t widen(tutti_dtype type, uint64_t element)
 {
     uint32_t bits = (uint32_t)element;
@@ -74,11 +75,6 @@ TT_DEVICE uint64_t sign_bit(tutti_dtype type)
 TT_DEVICE uint64_t all_bits(tutti_dtype type)
 {
     return sign_bit(type) | (sign_bit(type) - 1);
-}
-
-TT_DEVICE bool is_signed_integer(tutti_dtype type)
-{
-    return !tt_dtype_is_float(type) && type % 2 == TUTTI_I8;
 }
 
 TT_DEVICE uint64_t in_every_lane(tutti_dtype type, uint64_t element)
@@ -123,15 +119,19 @@ TT_DEVICE uint64_t apply(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
     return bits_of_f32(op == TUTTI_PROD ? x * y : x + y);
 }
 
+/* On an accumulator's type. */
 TT_DEVICE_APART uint64_t divide(tutti_dtype type, uint64_t sum, uint32_t ranks)
 {
     if (type == TUTTI_F64)
         return bits_of_f64(f64_of_bits(sum) / ranks);
     if (tt_dtype_is_float(type))
         return bits_of_f32(f32_of_bits((uint32_t)sum) / (float)ranks);
-    if (is_signed_integer(type) && (sum & sign_bit(type)))
-        return -((-sum & all_bits(type)) / ranks) & all_bits(type);
-    return sum / ranks;
+    return tt_integer_divide(type, sum, ranks);
+}
+
+TT_DEVICE_APART uint64_t divide_halves(pack sums, uint32_t ranks)
+{
+    return tt_halves_divide(sums.lower, sums.upper, ranks);
 }
 
 /* From the accumulator to `type`. */
@@ -139,7 +139,7 @@ TT_DEVICE uint64_t narrow(tutti_dtype type, uint64_t value)
 {
     if (type == TUTTI_F64)
         return value << 1 > 0x7ff0000000000000ULL << 1 ? F64_NAN : value;
-    return tt_dtype_is_float(type) ? narrow_f32(type, (uint32_t)value) : value;
+    return tt_dtype_is_float(type) ? narrow_f32(type, (uint32_t)value) : value & all_bits(type);
 }
 
 #endif

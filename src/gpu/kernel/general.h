@@ -37,7 +37,7 @@ TT_DEVICE_APART uint64_t apply_word(tutti_dtype type, tutti_op op, uint64_t a, u
     if (op >= TUTTI_BAND && op <= TUTTI_BXOR)
         return op == TUTTI_BAND ? a & b : op == TUTTI_BOR ? a | b : a ^ b;
     /* With their sign bits flipped, signed numbers order as unsigned ones do. */
-    bool flips = is_signed_integer(type) && (op == TUTTI_MIN || op == TUTTI_MAX);
+    bool flips = tt_is_signed_integer(type) && (op == TUTTI_MIN || op == TUTTI_MAX);
     uint64_t signs = flips ? in_every_lane(type, sign_bit(type)) : 0;
     switch (tt_dtype_size(type)) {
     case 1:
@@ -57,15 +57,34 @@ TT_DEVICE pack apply_pack(tutti_dtype type, tutti_op op, pack a, pack b)
     return result;
 }
 
-/* A pack of accumulators from as many elements. */
-TT_DEVICE pack widen_pack(tutti_dtype type, pack elements)
+TT_DEVICE tutti_dtype accumulator_of(const tt_gpu_job *job)
 {
-    if (type == tt_dtype_accumulator(type))
-        return elements;
+    return tt_dtype_accumulator((tutti_dtype)job->type, (tutti_op)job->op);
+}
+
+/* The bytes of one of the job's elements, or of its accumulators. */
+TT_DEVICE unsigned element_size(const tt_gpu_job *job, bool wide)
+{
+    tutti_dtype type = (tutti_dtype)job->type;
+    return wide ? tt_accumulator_size(type, (tutti_op)job->op) : tt_dtype_size(type);
+}
+
+/* A pack of accumulators from as many elements, which are narrower. */
+TT_DEVICE pack widen_pack(tutti_dtype type, uint64_t elements)
+{
+    unsigned size = tt_dtype_size(type);
+    if (size >= 4) {
+        pack result = {size == 8 ? tt_low_half(elements) : tt_integer_extend(type, elements),
+                       tt_high_half(type, elements)};
+        return result;
+    }
     uint64_t wide[4];
     TT_UNROLL
-    for (unsigned i = 0; i < 4; i++)
-        wide[i] = widen(type, elements.lower >> (i * 8 * tt_dtype_size(type)) & all_bits(type));
+    for (unsigned i = 0; i < 4; i++) {
+        uint64_t element = elements >> (i * 8 * size) & all_bits(type);
+        wide[i] = tt_dtype_is_float(type) ? widen(type, element)
+                                          : (uint32_t)tt_integer_extend(type, element);
+    }
     pack result = {wide[0] | wide[1] << 32, wide[2] | wide[3] << 32};
     return result;
 }
@@ -74,15 +93,16 @@ TT_DEVICE pack widen_pack(tutti_dtype type, pack elements)
 TT_DEVICE uint64_t finish_word(const tt_gpu_job *job, uint64_t word)
 {
     tutti_dtype type = (tutti_dtype)job->type;
-    tutti_dtype wide = tt_dtype_accumulator(type);
-    if (job->op != TUTTI_AVG && !tt_dtype_is_float(type))
+    tutti_dtype wide = accumulator_of(job);
+    bool divides = job->op == TUTTI_AVG || job->op == TUTTI_WRAPPING_AVG;
+    if (!divides && !tt_dtype_is_float(type))
         return word;
     uint64_t result = 0;
     TT_NO_UNROLL
     for (unsigned i = 0; i * tt_dtype_size(wide) < 8; i++) {
         uint64_t value = word >> (i * 8 * tt_dtype_size(wide)) & all_bits(wide);
-        if (job->op == TUTTI_AVG)
-            value = divide(type, value, job->ranks);
+        if (divides)
+            value = divide(wide, value, job->ranks);
         result |= narrow(type, value) << (i * 8 * tt_dtype_size(type));
     }
     return result;
@@ -91,21 +111,25 @@ TT_DEVICE uint64_t finish_word(const tt_gpu_job *job, uint64_t word)
 TT_DEVICE pack finish_pack(const tt_gpu_job *job, pack value)
 {
     tutti_dtype type = (tutti_dtype)job->type;
+    if (tt_sums_halves(type, (tutti_op)job->op)) {
+        pack result = {divide_halves(value, job->ranks), 0};
+        return result;
+    }
     pack result = {finish_word(job, value.lower), finish_word(job, value.upper)};
-    if (type != tt_dtype_accumulator(type))
-        result.lower |= result.upper << (16 * tt_dtype_size(type));
+    /* Narrower elements close up: a word has given two of 8 or 16 bits, or one of 32. */
+    if (type != accumulator_of(job))
+        result.lower |= result.upper << TT_MIN(16 * tt_dtype_size(type), 32U);
     return result;
 }
 
-TT_DEVICE tutti_dtype stored_type(const work *w, uint32_t source)
+TT_DEVICE unsigned stored_size(const work *w, uint32_t source)
 {
-    tutti_dtype type = (tutti_dtype)w->job.type;
-    return w->forms && w->forms[source].wide ? tt_dtype_accumulator(type) : type;
+    return element_size(&w->job, w->forms && w->forms[source].wide);
 }
 
 TT_DEVICE pack load_source(const work *w, uint32_t source, uint64_t index, unsigned count)
 {
-    unsigned size = tt_dtype_size(stored_type(w, source));
+    unsigned size = stored_size(w, source);
     return load_some(w->operands[source] + index * size, count * size);
 }
 
@@ -114,7 +138,7 @@ TT_DEVICE pack scale_pack(tutti_dtype type, const tt_gpu_form *form, pack value)
     uint64_t scalar = form->scalar & all_bits(type);
     if (form->scalar_on_gpu)
         scalar = load_some((const char *)form->scalar, tt_dtype_size(type)).lower;
-    scalar = in_every_lane(tt_dtype_accumulator(type), widen(type, scalar));
+    scalar = in_every_lane(tt_dtype_accumulator(type, TUTTI_PROD), widen(type, scalar));
     pack scalars = {scalar, scalar};
     return apply_pack(type, TUTTI_PROD, value, scalars);
 }
@@ -132,12 +156,14 @@ TT_DEVICE pack reduce_pack(const work *w, uint64_t index, unsigned count)
         value = next;
         if (!last)
             next = load_source(w, i + 1, index, count);
-        value = widen_pack(stored_type(w, i), value);
+        if (stored_size(w, i) < element_size(&w->job, true))
+            value = widen_pack(type, value.lower);
         if (w->forms && w->forms[i].scaled)
             value = scale_pack(type, &w->forms[i], value);
         /* Each low one bit of i closes a subtree, and the last source closes them all. */
         for (uint32_t ones = last ? ~0U : i; ones % 2 && depth > 0; ones /= 2)
-            value = apply_pack(type, (tutti_op)w->job.op, subtrees[--depth], value);
+            value =
+                apply_pack(accumulator_of(&w->job), (tutti_op)w->job.op, subtrees[--depth], value);
         if (!last)
             subtrees[depth++] = value;
     }
@@ -147,9 +173,8 @@ TT_DEVICE pack reduce_pack(const work *w, uint64_t index, unsigned count)
 /* Elements [begin, end) of a reduction. */
 TT_DEVICE_APART void reduce_any(work w, uint64_t begin, uint64_t end)
 {
-    tutti_dtype wide = tt_dtype_accumulator((tutti_dtype)w.job.type);
-    unsigned per_pack = PACK_BYTES / tt_dtype_size(wide);
-    unsigned size = tt_dtype_size(w.job.final ? (tutti_dtype)w.job.type : wide);
+    unsigned per_pack = PACK_BYTES / element_size(&w.job, true);
+    unsigned size = element_size(&w.job, !w.job.final);
     for (uint64_t at = begin + w.thread * per_pack; at < end; at += w.threads * per_pack) {
         unsigned count = (unsigned)TT_MIN(per_pack, end - at);
         pack value = reduce_pack(&w, at, count);

@@ -70,10 +70,7 @@ TT_DEVICE bool is_wide(const place *at, tt_operand operand)
 /* The bytes of one unit in the caller's buffers, or in scratch memory. */
 TT_DEVICE unsigned unit_of(const tt_gpu_call *call, tt_space space)
 {
-    tutti_dtype type = (tutti_dtype)call->signature.type;
-    if (!tt_kind_reduces((tt_kind)call->signature.kind))
-        return 1;
-    return tt_dtype_size(space == TT_SCRATCH ? tt_dtype_accumulator(type) : type);
+    return space == TT_SCRATCH ? call->wide_unit : call->unit;
 }
 
 TT_DEVICE bool only_copies(const place *at, const tt_step *step)

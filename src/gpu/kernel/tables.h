@@ -212,8 +212,10 @@ typedef struct {
     uint32_t until;
     uint8_t first_channel;
     uint8_t grain;
-    bool scalar_on_gpu;
-    bool in_place;
+    uint8_t wide_unit; /* the bytes of one unit in scratch memory and in partial results */
+    uint8_t unit : 4;  /* and in the caller's buffers */
+    bool scalar_on_gpu : 1;
+    bool in_place : 1;
 } tt_gpu_call;
 
 /* Calls that run in order: a rank's collectives, or its sends to, or receives from, one peer. */
