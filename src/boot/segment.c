@@ -26,13 +26,15 @@ typedef struct {
     size_t seats, gpu_pages, gpu_pairs, links;
 } offsets;
 
+/* mremap and madvise take the two GPU sections, which must start on one of the system's pages. */
 static offsets offsets_for(const tt_segment_shape *shape)
 {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size_t ranks = (size_t)shape->room;
     offsets at;
     at.seats = TT_ROUND_UP(sizeof(tt_header), TT_PAGE);
-    at.gpu_pages = at.seats + TT_ROUND_UP((size_t)shape->size * sizeof(tt_seat), TT_PAGE);
-    at.gpu_pairs = at.gpu_pages + ranks * TT_PAGE;
+    at.gpu_pages = TT_ROUND_UP(at.seats + (size_t)shape->size * sizeof(tt_seat), page);
+    at.gpu_pairs = at.gpu_pages + TT_ROUND_UP(ranks * TT_PAGE, page);
     at.links = at.gpu_pairs + TT_ROUND_UP(ranks * ranks * TT_GPU_PAIR_BYTES, TT_PAGE);
     return at;
 }

@@ -17,3 +17,12 @@ target_include_directories(test_stacks PRIVATE ${PROJECT_SOURCE_DIR}/include
 target_compile_options(test_stacks PRIVATE -fno-sanitize=all)
 target_link_libraries(test_stacks PUBLIC ${CMAKE_DL_LIBS} rt)
 tutti_test(support_timeout SOURCES timeout_test.c LIBRARIES test_support)
+
+# A sanitizer must be the first to see a process's mappings.
+if(NOT TUTTI_SANITIZE)
+  add_library(large_pages MODULE large_pages.c)
+  target_include_directories(large_pages PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                                 ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(large_pages PRIVATE ${CMAKE_DL_LIBS})
+  set(with_large_pages LD_PRELOAD=$<TARGET_FILE:large_pages> PARENT_SCOPE)
+endif()
