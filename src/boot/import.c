@@ -14,16 +14,14 @@ struct tt_import {
     uint64_t owner;
     uint64_t region;
     char *base;
-    size_t bytes; /* 0 for GPU memory */
-    unsigned char device[16];
+    size_t bytes;
     int pins;
     bool withdrawn;
 };
 
-/* Only the control thread adds and removes imports, so it may hold on to one without the lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tt_import *imports;
-static const tt_region_mapper *_Atomic gpu_mapper;
+static tt_import_gpu_handler *_Atomic gpu_handler; /* sequentially consistent: it is seldom used */
 
 static void forget_in_child(void)
 {
@@ -36,10 +34,9 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-void tt_region_set_gpu_mapper(const tt_region_mapper *mapper)
+void tt_import_set_gpu_handler(tt_import_gpu_handler *handler)
 {
-    /* Sequentially consistent, like its loads: it publishes the loaded driver, and is rare. */
-    atomic_store(&gpu_mapper, mapper);
+    atomic_store(&gpu_handler, handler);
 }
 
 const void *tt_import_pin(uint64_t owner, tt_region_place place, tt_import **pin)
@@ -61,19 +58,8 @@ const void *tt_import_pin(uint64_t owner, tt_region_place place, tt_import **pin
     return found ? found->base + place.offset : NULL;
 }
 
-void tt_import_unpin(tt_import *pin)
+static void *map(int file, size_t *bytes)
 {
-    pthread_mutex_lock(&lock);
-    pin->pins--;
-    pthread_mutex_unlock(&lock);
-}
-
-static void *map(const tt_message *request, int file, size_t *bytes)
-{
-    if (request->type == TT_MESSAGE_MAP_GPU) {
-        const tt_region_mapper *mapper = atomic_load(&gpu_mapper);
-        return mapper ? mapper->open(request->handle, request->device) : NULL;
-    }
     void *base;
     if (tt_memory_file_map(file, &base, bytes) != TUTTI_OK) {
         tt_log(TT_LOG_INFO, -1, "a peer's buffer will be staged: %s", tutti_last_error());
@@ -85,8 +71,7 @@ static void *map(const tt_message *request, int file, size_t *bytes)
 
 static bool is_named(const tt_import *import, const tt_message *request)
 {
-    return !request || (import->owner == request->sender && import->region == request->region &&
-                        memcmp(import->device, request->device, sizeof import->device) == 0);
+    return !request || (import->owner == request->sender && import->region == request->region);
 }
 
 static uintptr_t add(const tt_message *request, int file)
@@ -96,18 +81,18 @@ static uintptr_t add(const tt_message *request, int file)
     tt_import *import = imports;
     while (import && !is_named(import, request))
         import = import->next;
+    char *base = import ? import->base : NULL;
     pthread_mutex_unlock(&lock);
-    if (import)
-        return (uintptr_t)import->base;
+    if (base)
+        return (uintptr_t)base;
 
     import = calloc(1, sizeof *import);
-    if (!import || !(import->base = map(request, file, &import->bytes))) {
+    if (!import || !(import->base = map(file, &import->bytes))) {
         free(import);
         return 0;
     }
     import->owner = request->sender;
     import->region = request->region;
-    memcpy(import->device, request->device, sizeof import->device);
     pthread_mutex_lock(&lock);
     import->next = imports;
     imports = import;
@@ -133,12 +118,19 @@ static void sweep(void)
     while (doomed) {
         tt_import *import = doomed;
         doomed = import->next;
-        if (import->bytes)
-            munmap(import->base, import->bytes);
-        else
-            atomic_load(&gpu_mapper)->close(import->base, import->device);
+        munmap(import->base, import->bytes);
         free(import);
     }
+}
+
+/* A FIFO's pin may outlast the control thread. */
+void tt_import_unpin(tt_import *pin)
+{
+    pthread_mutex_lock(&lock);
+    bool unused = --pin->pins == 0 && pin->withdrawn;
+    pthread_mutex_unlock(&lock);
+    if (unused)
+        sweep();
 }
 
 static void withdraw_where(bool (*chosen)(const tt_import *, const tt_message *),
@@ -157,14 +149,27 @@ static bool is_orphaned(const tt_import *import, const tt_message *unused)
     return tt_control_has_ended(import->owner);
 }
 
+static bool is_about_gpu(const tt_message *request)
+{
+    static const unsigned char no_device[sizeof request->device];
+    return request->type == TT_MESSAGE_MAP_GPU ||
+           (request->type == TT_MESSAGE_UNMAP &&
+            memcmp(request->device, no_device, sizeof no_device) != 0);
+}
+
 void tt_import_serve(const tt_message *request, int file)
 {
+    tt_import_gpu_handler *handler = atomic_load(&gpu_handler);
+    if (handler && is_about_gpu(request)) {
+        handler(request);
+        return;
+    }
     tt_message answer = *request;
     if (request->type == TT_MESSAGE_UNMAP) {
         withdraw_where(is_named, request);
         answer.type = TT_MESSAGE_UNMAPPED;
     } else if (request->type == TT_MESSAGE_MAP_HOST || request->type == TT_MESSAGE_MAP_GPU) {
-        answer.address = add(request, file);
+        answer.address = request->type == TT_MESSAGE_MAP_HOST ? add(request, file) : 0;
         answer.type = TT_MESSAGE_MAPPED;
     } else {
         return;
@@ -182,4 +187,7 @@ void tt_import_tidy(void)
 void tt_import_drop_all(void)
 {
     withdraw_where(is_named, NULL);
+    tt_import_gpu_handler *handler = atomic_load(&gpu_handler);
+    if (handler)
+        handler(NULL);
 }

@@ -25,7 +25,7 @@ typedef struct share {
     bool answered;
 } share;
 
-typedef struct {
+typedef struct tt_region {
     char *base;
     size_t bytes;
     uint64_t serial;
@@ -33,7 +33,8 @@ typedef struct {
     int file; /* host memory that can be shared, else -1 */
     bool on_heap;
     tt_snapshot *snapshot; /* a caller's buffer that has a file, else NULL */
-    int offers;
+    int offers;            /* these two are for GPU memory; ... */
+    int references;        /* ... all offers together hold one */
     unsigned char handle[TT_REGION_HANDLE_BYTES];
     share *shares;
     uint64_t shared_with_all; /* the serial of a segment whose ranks have all mapped it */
@@ -182,8 +183,9 @@ static void send_until_answered(inquiry *open, int file, const tt_roster *roster
     }
 }
 
-/* Drops the lock while it waits, which a fault on `roster`, if there is one, cuts short. */
-static void ask(const region *about, share *holder, tt_message_type type, const tt_roster *roster)
+/* Drops the lock while it waits, which a fault on `roster`, if there is one, cuts short. True if
+ * the answer came. */
+static bool ask(const region *about, share *holder, tt_message_type type, const tt_roster *roster)
 {
     inquiry open = {inquiries, holder->process, {.type = type, .region = about->serial}};
     memcpy(open.message.device, holder->device, sizeof holder->device);
@@ -200,12 +202,14 @@ static void ask(const region *about, share *holder, tt_message_type type, const 
     while (*link != &open)
         link = &(*link)->next;
     *link = open.next;
+    return open.answered;
 }
 
-/* Host memory lives on for as long as a peer maps it, so nothing waits for that to end. */
+/* Memory lives on for as long as a peer maps it, so nothing needs to wait for that to end. */
 static void dismiss(share *holder)
 {
     tt_message unmap = {.type = TT_MESSAGE_UNMAP, .region = holder->region};
+    memcpy(unmap.device, holder->device, sizeof unmap.device);
     if (tt_control_send(holder->process, unmap, -1) == TT_CONGESTED) {
         holder->next = undismissed;
         undismissed = holder;
@@ -227,19 +231,21 @@ void tt_region_resend(void)
     unlock_regions();
 }
 
-static void withdraw(region *gone)
+static void unlist(region *gone)
 {
     tdelete(gone, &regions, compare_ranges);
     atomic_fetch_sub_explicit(&region_count, 1, memory_order_relaxed);
+}
+
+static void end_shares(region *gone, bool waits)
+{
     while (gone->shares) {
         share *holder = gone->shares;
         gone->shares = holder->next;
-        if (gone->where == TUTTI_MEMORY_HOST) {
-            dismiss(holder);
-        } else {
-            ask(gone, holder, TT_MESSAGE_UNMAP, NULL);
+        if (waits && ask(gone, holder, TT_MESSAGE_UNMAP, NULL))
             free(holder);
-        }
+        else
+            dismiss(holder);
     }
 }
 
@@ -308,8 +314,10 @@ bool tt_region_free_host(void *base)
     lock_regions();
     region *found = find(base, 1, TUTTI_MEMORY_HOST);
     bool known = found && found->base == base;
-    if (known)
-        withdraw(found);
+    if (known) {
+        unlist(found);
+        end_shares(found, false);
+    }
     unlock_regions();
     if (known) {
         release_host_memory(found);
@@ -321,7 +329,8 @@ bool tt_region_free_host(void *base)
 tutti_status tt_region_offer_gpu(void *base, size_t bytes,
                                  const unsigned char handle[TT_REGION_HANDLE_BYTES])
 {
-    region model = {base, bytes, .where = TUTTI_MEMORY_GPU, .file = -1, .offers = 1};
+    region model = {base,       bytes,       .where = TUTTI_MEMORY_GPU,
+                    .file = -1, .offers = 1, .references = 1};
     memcpy(model.handle, handle, sizeof model.handle);
     lock_regions();
     region *found = find(base, bytes, TUTTI_MEMORY_GPU);
@@ -332,13 +341,33 @@ tutti_status tt_region_offer_gpu(void *base, size_t bytes,
     return status;
 }
 
-void tt_region_withdraw_gpu(void *base)
+tt_region *tt_region_withdraw_gpu(void *base)
 {
     lock_regions();
     region *found = find(base, 1, TUTTI_MEMORY_GPU);
-    if (found && --found->offers == 0) {
-        withdraw(found);
-        free(found);
+    bool last = found && --found->offers == 0;
+    if (last)
+        unlist(found);
+    unlock_regions();
+    return last ? found : NULL;
+}
+
+tt_region *tt_region_retain_gpu(const void *address)
+{
+    lock_regions();
+    region *found = find(address, 1, TUTTI_MEMORY_GPU);
+    if (found)
+        found->references++;
+    unlock_regions();
+    return found;
+}
+
+void tt_region_release_gpu(tt_region *released, bool waits)
+{
+    lock_regions();
+    if (--released->references == 0) {
+        end_shares(released, waits);
+        free(released);
     }
     unlock_regions();
 }

@@ -1,5 +1,5 @@
 /* Memory of this process that other processes can map: what tutti_alloc and tutti_register make.
- * A peer's control thread maps a region on first use, and unmaps it when it is withdrawn. */
+ * A peer maps a region on first use, and unmaps it when it is withdrawn. */
 #ifndef TT_BOOT_REGION_H
 #define TT_BOOT_REGION_H
 
@@ -7,15 +7,7 @@
 
 #define TT_REGION_HANDLE_BYTES 96
 
-/* How this process maps other processes' GPU regions. Runs on the control thread, so neither
- * function may wait for the device. `open` returns NULL if it cannot map the region. */
-typedef struct {
-    void *(*open)(const unsigned char handle[TT_REGION_HANDLE_BYTES],
-                  const unsigned char device[16]);
-    void (*close)(void *base, const unsigned char device[16]);
-} tt_region_mapper;
-
-void tt_region_set_gpu_mapper(const tt_region_mapper *mapper);
+typedef struct tt_region tt_region;
 
 /* Page-aligned, zeroed host memory that is a region. */
 tutti_status tt_region_alloc_host(size_t bytes, void **base);
@@ -31,8 +23,16 @@ bool tt_region_free_host(void *base);
 tutti_status tt_region_offer_gpu(void *base, size_t bytes,
                                  const unsigned char handle[TT_REGION_HANDLE_BYTES]);
 
-/* Undoes one offer. After the last, waits a bounded time for peers to unmap the allocation. */
-void tt_region_withdraw_gpu(void *base);
+/* Undoes one offer. After the last, the region is lent no more, and the caller gets a reference to
+ * it; otherwise NULL. Peers keep it mapped while there is a reference. */
+tt_region *tt_region_withdraw_gpu(void *base);
+
+/* Another reference, or NULL if the address is in no GPU region. */
+tt_region *tt_region_retain_gpu(const void *address);
+
+/* After the last reference, tells peers to unmap the region, and may wait a bounded time for that.
+ */
+void tt_region_release_gpu(tt_region *released, bool waits);
 
 /* Where rank `peer`, in another process, sees [address, address + bytes); 0 if that is in no region
  * of this kind, or the peer cannot map it. The first use waits a bounded time for the peer's

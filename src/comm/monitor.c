@@ -41,7 +41,8 @@ static void fail_stream_if_unheard(tutti_comm *comm, int64_t elapsed)
     int64_t patience = comm->options.settings.peer_timeout;
     /* Relaxed: a lone flag. */
     if (monitor->stream_failed || patience == 0 ||
-        atomic_load_explicit(&comm->fault_heard, memory_order_relaxed) || tt_gpu_idle(comm->gpu))
+        atomic_load_explicit(&comm->fault_heard, memory_order_relaxed) ||
+        !tt_gpu_holds_stream(comm->gpu))
         return;
     monitor->unheard_for += elapsed;
     if (monitor->unheard_for < patience)

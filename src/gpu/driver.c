@@ -266,11 +266,6 @@ tutti_status tt_cuda_stream_create(void **stream)
     return checked(cuStreamCreate(stream, TT_CUDA_STREAM_NON_BLOCKING), "create a stream");
 }
 
-tutti_status tt_cuda_stream_wait(void *stream)
-{
-    return checked(cuStreamSynchronize(stream), "finish a stream's work");
-}
-
 tutti_status tt_cuda_stream_context(void *stream, void **context)
 {
     return checked(cuStreamGetCtx(stream, context), "use the stream");
@@ -291,9 +286,29 @@ tutti_status tt_cuda_stream_capture(void *stream, uint64_t *capture)
     return TUTTI_OK;
 }
 
+tutti_status tt_cuda_retain_in_graph(void *stream, void (*release)(void *), void *argument)
+{
+    int capturing;
+    void *graph = NULL;
+    void *object = NULL;
+    int result = cuStreamGetCaptureInfo_v2(stream, &capturing, NULL, &graph, NULL, NULL);
+    if (result == 0)
+        result = cuUserObjectCreate(&object, argument, release, 1, TT_CUDA_USER_OBJECT_NO_SYNC);
+    if (result != 0)
+        release(argument);
+    else if ((result = cuGraphRetainUserObject(graph, object, 1, TT_CUDA_USER_OBJECT_MOVE)) != 0)
+        cuUserObjectRelease(object, 1);
+    return checked(result, "tie memory to a graph");
+}
+
 tutti_status tt_cuda_event_create(void **event)
 {
     return checked(cuEventCreate(event, TT_CUDA_EVENT_NO_TIMING), "create an event");
+}
+
+tutti_status tt_cuda_event_wait(void *event)
+{
+    return checked(cuEventSynchronize(event), "finish a stream's work");
 }
 
 tutti_status tt_cuda_record(void *event, void *stream, bool external)

@@ -50,6 +50,10 @@ tutti_status tt_cuda_launch(void *kernel, unsigned blocks, unsigned threads, con
 
 /* ---- Memory ---- */
 
+/* The driver packs smaller allocations into blocks of this size, and a process that maps one of
+ * them can write to the whole block. */
+#define TT_CUDA_BLOCK_BYTES ((size_t)2 << 20)
+
 tutti_status tt_cuda_alloc(size_t bytes, void **memory);
 tutti_status tt_cuda_zero(void *memory, size_t bytes, void *stream);
 tutti_status tt_cuda_pin(void *memory, size_t bytes, void **on_device);
@@ -76,7 +80,6 @@ bool tt_cuda_allocation_of(const void *address, void **base, size_t *bytes);
 /* ---- Streams and events ---- */
 
 tutti_status tt_cuda_stream_create(void **stream);
-tutti_status tt_cuda_stream_wait(void *stream);
 tutti_status tt_cuda_stream_context(void *stream, void **context);
 
 /* Unlike the handle, this differs between threads' default streams and is never used again. */
@@ -85,7 +88,12 @@ tutti_status tt_cuda_stream_id(void *stream, uint64_t *id);
 /* 0 if the stream is not being captured. */
 tutti_status tt_cuda_stream_capture(void *stream, uint64_t *capture);
 
+/* Has `release` called once the graph that the stream captures, its copies and their launches are
+ * all gone; or soon, if this fails. It runs on any thread, and must not call the driver. */
+tutti_status tt_cuda_retain_in_graph(void *stream, void (*release)(void *), void *argument);
+
 tutti_status tt_cuda_event_create(void **event);
+tutti_status tt_cuda_event_wait(void *event);
 
 /* In a capture, an external record or wait acts on the event itself at every replay. */
 tutti_status tt_cuda_record(void *event, void *stream, bool external);

@@ -64,7 +64,9 @@ enum {
     TT_CUDA_EVENT_EXTERNAL = 1,
     TT_CUDA_CAPTURE_RELAXED = 2,
     TT_CUDA_HOST_PORTABLE_MAPPED = 3,
-    TT_CUDA_IPC_ENABLE_PEER = 1
+    TT_CUDA_IPC_ENABLE_PEER = 1,
+    TT_CUDA_USER_OBJECT_NO_SYNC = 1,
+    TT_CUDA_USER_OBJECT_MOVE = 1
 };
 
 #define TT_CUDA_LEGACY_STREAM ((void *)1)
@@ -106,7 +108,6 @@ enum {
     X(cuStreamCreate, void **stream, unsigned flags)                                               \
     X(cuStreamDestroy_v2, void *stream)                                                            \
     X(cuStreamQuery, void *stream)                                                                 \
-    X(cuStreamSynchronize, void *stream)                                                           \
     X(cuStreamGetId, void *stream, uint64_t *id)                                                   \
     X(cuStreamGetCtx, void *stream, void **context)                                                \
     X(cuStreamGetCaptureInfo_v2, void *stream, int *status, uint64_t *id, void **graph,            \
@@ -114,9 +115,14 @@ enum {
     X(cuStreamWaitEvent, void *stream, void *event, unsigned flags)                                \
     X(cuStreamBatchMemOp_v2, void *stream, unsigned count, tt_cuda_memory_operation *operations,   \
       unsigned flags)                                                                              \
+    X(cuUserObjectCreate, void **object, void *argument, void (*destroy)(void *),                  \
+      unsigned references, unsigned flags)                                                         \
+    X(cuUserObjectRelease, void *object, unsigned references)                                      \
+    X(cuGraphRetainUserObject, void *graph, void *object, unsigned references, unsigned flags)     \
     X(cuEventCreate, void **event, unsigned flags)                                                 \
     X(cuEventDestroy_v2, void *event)                                                              \
     X(cuEventRecordWithFlags, void *event, void *stream, unsigned flags)                           \
+    X(cuEventSynchronize, void *event)                                                             \
     X(cuEventQuery, void *event)
 
 #endif

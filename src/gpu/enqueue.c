@@ -135,7 +135,8 @@ static bool is_quiet(void *owner)
         return false;
     /* A replay needs no call, and may wait for another thread's. */
     const tt_roster *roster = gpu->roster;
-    for (int i = 0; gpu->order.captured && i < roster->local_size; i++)
+    bool replays = gpu->order.captured && tt_gpu_house_has_graphs(gpu->house);
+    for (int i = 0; replays && i < roster->local_size; i++)
         if (i != roster->local_rank &&
             tt_roster_same_process(roster, roster->rank, tt_roster_local_member(roster, i)))
             return false;

@@ -27,7 +27,8 @@ tutti_status tt_gpu_choose_device(int index, tt_gpu_device *device);
 tutti_status tt_gpu_create(const tt_roster *roster, const tt_gpu_device *device,
                            const tt_settings *settings, int max_blocks, tt_gpu **gpu);
 
-/* Follows tt_gpu_release, or finds tt_gpu_idle true. Needs no peer. */
+/* Follows tt_gpu_release, or finds tt_gpu_idle true. Needs no peer. What the rank's enqueued work
+ * and graphs use is freed after them. */
 void tt_gpu_destroy(tt_gpu *gpu);
 
 /* Refuses a call that cannot run on this rank's device, such as one with no usable GPU or with
@@ -78,7 +79,8 @@ typedef struct {
  * from itself have been checked to pair up in order. A failure is raised on the roster. */
 tutti_status tt_gpu_enqueue(const tt_gpu_batch *batches, size_t count);
 
-/* Any thread. Whether all enqueued work, graph launches included, has finished. */
+/* Any thread. Whether all enqueued work, graph launches included, has finished. It may call
+ * the driver, so it is not for the control thread. */
 bool tt_gpu_idle(tt_gpu *gpu);
 
 /* Any thread. The number of the last collective that this rank finished on the GPU; 0 if none. */
@@ -88,9 +90,13 @@ uint64_t tt_gpu_completed(tt_gpu *gpu);
  * but for the operations' calls and bytes. */
 void tt_gpu_account(tt_gpu *gpu, tt_account *sum);
 
-/* For the control thread, about 20 times a second; it must not block. Publishes TT_STALL_GPU while
- * a call that has started makes no progress, and returns whether one is in that state. */
+/* For the control thread, about 20 times a second; it does not call the driver. Publishes
+ * TT_STALL_GPU while a call that has started makes no progress, and returns whether there is one.
+ */
 bool tt_gpu_watch(tt_gpu *gpu);
+
+/* Any thread, without calling the driver: a kernel or the proxy keeps the stream waiting. */
+bool tt_gpu_holds_stream(tt_gpu *gpu);
 
 /* A fault alone leaves a waiting stream held. Then, from any thread and without waiting: */
 

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
+#include "gpu/service.h"
 
 #define LOCK_SPINS 4096
 
@@ -39,6 +40,7 @@ tutti_status tt_gpu_house_join(const tt_roster *roster, tt_gpu_house **house)
         if (found) {
             memset(found, 0, bytes);
             pthread_mutex_init(&found->lock, NULL);
+            atomic_init(&found->holders, 1);
         }
     }
     if (found)
@@ -46,6 +48,15 @@ tutti_status tt_gpu_house_join(const tt_roster *roster, tt_gpu_house **house)
     return_slot(roster, found);
     *house = found;
     return found ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a communicator's GPU state");
+}
+
+static void let_go(tt_gpu_house *house)
+{
+    if (atomic_fetch_sub(&house->holders, 1) > 1)
+        return;
+    tt_gpu_resource_retire(&house->resources);
+    pthread_mutex_destroy(&house->lock);
+    free(house);
 }
 
 void tt_gpu_house_leave(const tt_roster *roster)
@@ -56,11 +67,21 @@ void tt_gpu_house_leave(const tt_roster *roster)
     if (!last)
         return;
     bool used_gpu = house->pages;
-    tt_gpu_resource_retire(&house->resources);
-    pthread_mutex_destroy(&house->lock);
-    free(house);
+    let_go(house);
     if (used_gpu)
-        tt_gpu_resource_collect();
+        tt_gpu_service_collect();
+}
+
+static void release_from_graph(void *house)
+{
+    let_go(house);
+    tt_gpu_service_wake();
+}
+
+tutti_status tt_gpu_house_retain_in_graph(tt_gpu_house *house, void *stream)
+{
+    atomic_fetch_add(&house->holders, 1);
+    return tt_cuda_retain_in_graph(stream, release_from_graph, house);
 }
 
 void tt_gpu_house_lock(tt_gpu_house *house)

@@ -1,5 +1,6 @@
-/* What one process's ranks of a communicator share. It lasts until the last of them is destroyed,
- * so no rank's kernel ever touches memory that a rank of its own process has freed. */
+/* What one process's ranks of a communicator share. It lasts until the last of them, and the last
+ * graph that captured a call of theirs, is destroyed. So no kernel of this process ever touches
+ * memory that one of those ranks has freed. */
 #ifndef TT_GPU_HOUSE_H
 #define TT_GPU_HOUSE_H
 
@@ -20,6 +21,7 @@ typedef struct {
     alignas(TT_CACHE_LINE) atomic_int present;   /* the residents that have a turn */
     alignas(TT_CACHE_LINE) pthread_mutex_t lock; /* for the turns, and for mapping the pages */
     alignas(TT_CACHE_LINE) int references;
+    atomic_int holders; /* each graph, and all ranks as one; sequentially consistent, and cold */
     tt_gpu_resources resources;
     char *pages; /* the roster's GPU pages, in a mapping that may outlive it */
     char *pages_on_gpu;
@@ -29,6 +31,15 @@ typedef struct {
 
 tutti_status tt_gpu_house_join(const tt_roster *roster, tt_gpu_house **house);
 void tt_gpu_house_leave(const tt_roster *roster);
+
+/* Keeps the house for as long as the graph that the stream captures. The context is entered. */
+tutti_status tt_gpu_house_retain_in_graph(tt_gpu_house *house, void *stream);
+
+/* While it has a rank. */
+static inline bool tt_gpu_house_has_graphs(tt_gpu_house *house)
+{
+    return atomic_load(&house->holders) > 1;
+}
 
 /* Spins for a moment first: a holder is done sooner than a sleeper could be woken. */
 void tt_gpu_house_lock(tt_gpu_house *house);

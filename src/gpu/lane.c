@@ -4,7 +4,6 @@
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
-#define ALLOCATION_GRAIN (2 * MIB)
 
 /* A rank whose turn it is has the whole GPU. Otherwise it leaves most of it to the program. */
 #define CHANNELS_IN_TURNS 128
@@ -22,11 +21,11 @@ static const struct {
     [TT_GPU_LONG_TRANSFERS] = {16 * MIB, 16 * MIB, 16 * KIB},
 };
 
-/* The driver rounds large allocations up to its grain, and packs small ones into one. */
+/* Whole blocks, or a size of which several fill one. */
 static size_t without_waste(size_t bytes)
 {
-    if (bytes >= ALLOCATION_GRAIN)
-        return bytes / ALLOCATION_GRAIN * ALLOCATION_GRAIN;
+    if (bytes >= TT_CUDA_BLOCK_BYTES)
+        return bytes / TT_CUDA_BLOCK_BYTES * TT_CUDA_BLOCK_BYTES;
     return (size_t)1 << (63 - __builtin_clzll(bytes));
 }
 

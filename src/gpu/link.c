@@ -14,11 +14,12 @@ typedef enum { NO_REPLY, WANTED, ACCEPTED, DECLINED } reply;
 
 /* Stores to the two words release what goes with them, and loads acquire it. */
 typedef struct {
-    _Atomic uint32_t offer; /* the receiver's, like the rest */
-    _Atomic uint32_t reply; /* the sender's ... */
-    uint32_t shared;        /* ... like this: it tells the shape to a rank that has no census */
-    void *address;          /* for a sender in the same process */
-    tt_cuda_ipc_handle handle;
+    _Atomic uint32_t offer;    /* the receiver's, like the rest */
+    _Atomic uint32_t reply;    /* the sender's ... */
+    uint32_t shared;           /* ... like this: it tells the shape to a rank that has no census */
+    void *address;             /* for a sender in the same process */
+    tt_cuda_ipc_handle handle; /* for another process, like the FIFO's offset in that memory */
+    size_t offset;
     tt_region_place place;
 } handshake;
 
@@ -31,7 +32,7 @@ typedef struct {
     tt_gpu_link_state *state;
     handshake *shake;
     tt_gpu_lane_shape shape;
-    bool may_wait; /* for the peer's control thread, which one's own must not */
+    bool may_wait; /* for the peer's control thread, which the service thread must not */
 } fifo_end;
 
 static void knock(const tt_gpu *gpu, int at, int from)
@@ -114,12 +115,33 @@ static tutti_status offer_host_memory(const fifo_end *end)
                    end->peer);
 }
 
+/* A peer's kernel may write to a FIFO after this rank has freed it. Where another process maps it,
+ * it therefore lies in blocks that hold nothing else: the mapping keeps a whole block alive, but
+ * the driver would hand a part of one to the program. */
+static tutti_status allocate_fifo(const fifo_end *end)
+{
+    tt_gpu_links *links = &end->gpu->links;
+    size_t bytes = end->shape.bytes;
+    if (is_in_process(end) || bytes % TT_CUDA_BLOCK_BYTES == 0)
+        return tt_gpu_new_memory(end->gpu, bytes, &end->state->offered);
+    if (!links->block || links->block_used + bytes > TT_CUDA_BLOCK_BYTES) {
+        void *block;
+        TT_TRY(tt_gpu_new_memory(end->gpu, TT_CUDA_BLOCK_BYTES, &block));
+        links->block = block;
+        links->block_used = 0;
+    }
+    end->shake->offset = links->block_used;
+    end->state->offered = links->block + links->block_used;
+    links->block_used += bytes;
+    return TUTTI_OK;
+}
+
 /* The clearing is polled for: its stream may share a hardware queue with one that waits. */
 static tutti_status offer_gpu_memory(const fifo_end *end)
 {
     tt_gpu *gpu = end->gpu;
     if (!end->state->offered) {
-        TT_TRY(tt_gpu_new_memory(gpu, end->shape.bytes, &end->state->offered));
+        TT_TRY(allocate_fifo(end));
         TT_TRY(tt_cuda_zero(end->state->offered, end->shape.channels * sizeof(tt_gpu_channel),
                             gpu->setup_stream));
     }
@@ -132,7 +154,7 @@ static tutti_status offer_gpu_memory(const fifo_end *end)
     end->shake->address = end->state->offered;
     /* If this fails, the sender will decline the empty handle. */
     if (!is_in_process(end))
-        tt_cuda_export(end->state->offered, &end->shake->handle);
+        tt_cuda_export((char *)end->state->offered - end->shake->offset, &end->shake->handle);
     say(end, &end->shake->offer, OFFER_GPU);
     return TUTTI_OK;
 }
@@ -161,7 +183,10 @@ static tutti_status map_gpu_memory(const fifo_end *end, void **memory)
     void *mapped;
     if (!tt_cuda_import(&end->shake->handle, &mapped))
         return TUTTI_OK;
-    *memory = mapped;
+    /* Otherwise the receiver may have freed the memory first, and the handle could be any's.
+     * Sequentially consistent: pairs with tt_gpu_link_close. */
+    if (atomic_load(&end->shake->offer) == OFFER_GPU)
+        *memory = (char *)mapped + end->shake->offset;
     return tt_gpu_house_keep(gpu->house, gpu->context->handle, TT_CUDA_IMPORT, mapped);
 }
 
@@ -277,4 +302,17 @@ tutti_status tt_gpu_link_serve(tt_gpu *gpu)
             status = serve_knocks(gpu, &page->knocks[first / 64], first);
     pthread_mutex_unlock(&gpu->links.lock);
     return status;
+}
+
+void tt_gpu_link_close(tt_gpu *gpu)
+{
+    for (int i = 0; gpu->links.states && i < gpu->roster->size * TT_GPU_LANES; i++) {
+        const tt_gpu_link_state *state = &gpu->links.states[i];
+        if (!state->offered || state->in)
+            continue;
+        handshake *shakes = tt_roster_gpu_pair(gpu->roster, i / TT_GPU_LANES, gpu->roster->rank);
+        atomic_store(&shakes[i % TT_GPU_LANES].offer, NO_OFFER);
+    }
+    free(gpu->links.states);
+    pthread_mutex_destroy(&gpu->links.lock);
 }

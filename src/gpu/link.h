@@ -1,5 +1,5 @@
 /* The FIFOs between two ranks, each made on first use in the receiver's memory. The ends agree on
- * one through the roster. Either end's control thread answers for it, so a call need not wait for
+ * one through the roster. Either end's service thread answers for it, so a call need not wait for
  * its peer's matching call. */
 #ifndef TT_GPU_LINK_H
 #define TT_GPU_LINK_H
@@ -20,6 +20,8 @@ typedef struct {
 typedef struct {
     pthread_mutex_t lock;
     tt_gpu_link_state *states; /* by peer and then by lane; NULL until one is needed */
+    char *block;               /* the last that small FIFOs were cut from */
+    size_t block_used;
 } tt_gpu_links;
 
 /* Takes the set-up of one FIFO as far as it goes without waiting for the peer's calls. Gives NULL
@@ -27,7 +29,10 @@ typedef struct {
 tutti_status tt_gpu_link_connect(tt_gpu *gpu, int peer, tt_gpu_lane lane, bool sends,
                                  tt_gpu_channel **fifo, bool *on_host);
 
-/* For the control thread: answers the peers that wait for this rank. */
+/* For the service thread: answers the peers that wait for this rank. */
 tutti_status tt_gpu_link_serve(tt_gpu *gpu);
+
+/* Takes back the offers that are still open, before their memory is freed, and ends the links. */
+void tt_gpu_link_close(tt_gpu *gpu);
 
 #endif

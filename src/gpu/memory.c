@@ -5,6 +5,7 @@
 
 #include "boot/region.h"
 #include "gpu/rank.h"
+#include "gpu/service.h"
 
 _Static_assert(sizeof(tt_cuda_ipc_handle) <= TT_REGION_HANDLE_BYTES, "a region holds a handle");
 
@@ -20,32 +21,15 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *holdings; /* a search tree */
 
-static void *open_region(const unsigned char handle[TT_REGION_HANDLE_BYTES],
-                         const unsigned char device[16])
+static void release_from_graph(void *region)
 {
-    const tt_gpu_context *context = tt_gpu_context_find(device);
-    tt_cuda_scope scope;
-    if (!context || tt_cuda_enter(context->handle, &scope) != TUTTI_OK)
-        return NULL;
-    void *base;
-    bool mapped = tt_cuda_import((const tt_cuda_ipc_handle *)handle, &base);
-    tt_cuda_leave(&scope);
-    return mapped ? base : NULL;
+    tt_region_release_gpu(region, false);
 }
 
-static void close_region(void *base, const unsigned char device[16])
+tutti_status tt_gpu_memory_retain_in_graph(const void *address, void *stream)
 {
-    tt_gpu_resources closed = NULL;
-    tt_gpu_resource import = {
-        .object = base, .context = tt_gpu_context_find(device)->handle, .kind = TT_CUDA_IMPORT};
-    tt_gpu_resource_keep(&closed, import);
-    tt_gpu_resource_retire(&closed);
-}
-
-void tt_gpu_memory_accept_regions(void)
-{
-    static const tt_region_mapper mapper = {open_region, close_region};
-    tt_region_set_gpu_mapper(&mapper);
+    tt_region *region = tt_region_retain_gpu(address);
+    return region ? tt_cuda_retain_in_graph(stream, release_from_graph, region) : TUTTI_OK;
 }
 
 static int compare_holdings(const void *left, const void *right)
@@ -74,10 +58,24 @@ static tutti_status offer(holding *held)
     return TUTTI_OK;
 }
 
+static void release_retired(void *region, size_t bytes)
+{
+    (void)bytes;
+    tt_region_release_gpu(region, false);
+}
+
+/* Peers unmap the allocation only once no call in flight here can have lent it to them. */
 static void drop(holding *held)
 {
-    if (held->offered)
-        tt_region_withdraw_gpu(held->offered);
+    tt_region *region = held->offered ? tt_region_withdraw_gpu(held->offered) : NULL;
+    if (region && tt_gpu_resource_all_quiet()) {
+        tt_region_release_gpu(region, true);
+    } else if (region) {
+        tt_gpu_resources lent = NULL;
+        tt_gpu_resource_keep(&lent,
+                             (tt_gpu_resource){.object = region, .dispose = release_retired});
+        tt_gpu_resource_retire(&lent);
+    }
     free(held);
 }
 
@@ -144,7 +142,7 @@ tutti_status tt_gpu_alloc(const tt_gpu *on, size_t bytes, void **buffer)
     void *context = on ? on->house->residents[on->roster->local_rank].context : NULL;
     if (!context)
         TT_TRY(tt_gpu_context_guess(NULL, &context));
-    tt_gpu_resource_collect();
+    tt_gpu_service_collect();
     tt_cuda_scope scope;
     TT_TRY(tt_cuda_enter(context, &scope));
     tutti_status status = allocate(context, bytes, buffer);
@@ -161,7 +159,7 @@ tutti_status tt_gpu_free(void *buffer)
     tutti_status status = tt_gpu_resource_keep(
         &freed, (tt_gpu_resource){.object = buffer, .context = context, .kind = TT_CUDA_MEMORY});
     tt_gpu_resource_retire(&freed);
-    tt_gpu_resource_collect();
+    tt_gpu_service_collect();
     return status;
 }
 
@@ -181,6 +179,6 @@ tutti_status tt_gpu_deregister(const void *buffer)
 {
     if (!let_go(buffer, false))
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%p is not registered", buffer);
-    tt_gpu_resource_collect();
+    tt_gpu_service_collect();
     return TUTTI_OK;
 }

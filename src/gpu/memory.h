@@ -2,7 +2,10 @@
 #ifndef TT_GPU_MEMORY_H
 #define TT_GPU_MEMORY_H
 
-/* From now on the control thread maps other processes' GPU regions when they ask. */
-void tt_gpu_memory_accept_regions(void);
+#include "gpu/gpu.h"
+
+/* A replay lends a buffer at the address that a peer mapped it at for the capture. This keeps those
+ * mappings for as long as the graph that the stream captures. The context is entered. */
+tutti_status tt_gpu_memory_retain_in_graph(const void *address, void *stream);
 
 #endif

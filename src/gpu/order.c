@@ -11,6 +11,8 @@ tutti_status tt_gpu_order_prepare(tt_gpu *gpu)
 {
     gpu->order.ticket = FIRST_TICKET;
     gpu->page->receipt = FIRST_TICKET;
+    TT_TRY(tt_gpu_new_event(gpu, &gpu->order.cleared));
+    TT_TRY(tt_cuda_record(gpu->order.cleared, gpu->setup_stream, false));
     return tt_gpu_new_event(gpu, &gpu->order.tie);
 }
 
@@ -116,6 +118,8 @@ static tutti_status follow_earlier_work(const tt_gpu_turn *turn, void *stream)
     tt_gpu_order *order = &gpu->order;
     if (turn->capture && !order->captured)
         TT_TRY(switch_to_events(gpu));
+    if (turn->capture && turn->capture != order->last_capture)
+        TT_TRY(tt_gpu_house_retain_in_graph(gpu->house, stream));
     if (turn->capture && turn->capture == order->last_capture)
         return tt_cuda_await(order->last_in_graph, stream, false);
     if (order->captured)
@@ -143,9 +147,21 @@ static bool has_way(const tt_gpu_turn *turn, tt_gpu_launch_kind way)
     return way == TT_GPU_PROXIED && turn->proxied;
 }
 
+/* Only for calls that use the state. The clearing may share a hardware queue with the stream of
+ * another thread's proxied call, which waits for this rank's first call to be enqueued. */
+static tutti_status await_cleared_state(tt_gpu *gpu)
+{
+    if (!gpu->order.state_is_clear)
+        TT_TRY(tt_cuda_event_wait(gpu->order.cleared));
+    gpu->order.state_is_clear = true;
+    return TUTTI_OK;
+}
+
 tutti_status tt_gpu_order_begin(tt_gpu_turn *turn)
 {
     tt_gpu_order *order = &turn->gpu->order;
+    if (turn->queue_count > 0)
+        TT_TRY(await_cleared_state(turn->gpu));
     const tt_gpu_queue *collectives = tt_gpu_turn_queue(turn, TT_GPU_COLLECTIVES, false);
     if (collectives)
         order->numbered = collectives->entries[collectives->count - 1].call->signature.number;

@@ -20,6 +20,8 @@ typedef struct {
     uint64_t last_stream;     /* the ids of the main stream of the last turn, and of this one */
     uint64_t stream;
     uint64_t last_capture;
+    bool state_is_clear;
+    void *cleared;                  /* follows the clearing of the rank's state */
     void *tie;                      /* recorded and awaited at once, by this rank's thread alone */
     void *last_work;                /* follows the last call, in graphs too */
     void *last_in_graph;            /* follows the last call of `last_capture` */
@@ -32,6 +34,7 @@ typedef struct {
 
 /* All of these run in the rank's entered context. */
 
+/* After the clearing of the state is enqueued on the set-up stream. */
 tutti_status tt_gpu_order_prepare(tt_gpu *gpu);
 
 /* Lists the caller's streams, and finds whether they are being captured. */

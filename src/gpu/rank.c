@@ -4,7 +4,13 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "gpu/memory.h"
+#include "base/clock.h"
+#include "gpu/import.h"
+#include "gpu/service.h"
+
+/* Released calls take a moment to fall through, unless other work is ahead of them. */
+#define FALL_THROUGH_PATIENCE (100 * TT_MILLISECOND)
+#define FALL_THROUGH_NAP (100 * TT_MICROSECOND)
 
 static void publish_device(tt_gpu *gpu, void *context, const unsigned char uuid[16])
 {
@@ -45,25 +51,58 @@ tutti_status tt_gpu_create(const tt_roster *roster, const tt_gpu_device *device,
     return TUTTI_OK;
 }
 
+/* Whether the rank's work has ended, or its context has. It needs no roster. */
+static bool has_finished(void *owner)
+{
+    const tt_gpu *gpu = owner;
+    tt_cuda_scope scope;
+    if (!tt_gpu_is_bound(gpu) || tt_gpu_order_state(gpu) != TUTTI_IN_PROGRESS ||
+        tt_cuda_enter(gpu->context->handle, &scope) != TUTTI_OK)
+        return true;
+    tutti_status state = tt_cuda_stream_state(gpu->setup_stream);
+    tt_cuda_leave(&scope);
+    return state != TUTTI_OK && state != TUTTI_IN_PROGRESS;
+}
+
+/* Work that has yet to start will use the house's memory, on other GPUs too. Waiting for it could
+ * deadlock, as it may be behind another communicator's, so the rank stays to hold back the freeing.
+ */
+static void free_once_finished(tt_gpu *gpu)
+{
+    int64_t deadline = tt_now() + FALL_THROUGH_PATIENCE;
+    while (!has_finished(gpu)) {
+        if (tt_now() > deadline) {
+            tt_gpu_spinner_orphan(&gpu->spinner, has_finished, gpu);
+            return;
+        }
+        nanosleep(&(struct timespec){0, FALL_THROUGH_NAP}, NULL);
+    }
+    if (gpu->spinner.owner)
+        tt_gpu_spinner_remove(&gpu->spinner);
+    free(gpu);
+}
+
 void tt_gpu_destroy(tt_gpu *gpu)
 {
     if (!gpu)
         return;
+    const tt_roster *roster = gpu->roster;
+    tt_gpu_service_remove(gpu);
+    /* Nobody would watch a later replay, or be told that it fell through. */
+    if (gpu->order.captured && !gpu->watcher.released)
+        tt_gpu_fail_stream(gpu);
     tt_proxy *proxy = tt_gpu_proxy(gpu);
-    bool unfinished = proxy && tt_roster_failed(gpu->roster) && !tt_gpu_idle(gpu);
+    bool unfinished = proxy && tt_roster_failed(roster) && !tt_gpu_idle(gpu);
     tt_proxy_destroy(proxy, unfinished);
-    if (gpu->spinner.owner)
-        tt_gpu_spinner_remove(&gpu->spinner);
     tt_gpu_turn_free(&gpu->turn);
     tt_gpu_routes_free(&gpu->routes);
     tt_gpu_table_free(&gpu->table);
     tt_gpu_table_free(&gpu->items);
     free(gpu->books.waited);
     free(gpu->order.streams);
-    free(gpu->links.states);
-    pthread_mutex_destroy(&gpu->links.lock);
-    tt_gpu_house_leave(gpu->roster);
-    free(gpu);
+    tt_gpu_link_close(gpu);
+    free_once_finished(gpu);
+    tt_gpu_house_leave(roster);
 }
 
 static tutti_status keep(tt_gpu *gpu, tt_cuda_object kind, void *made, void **object)
@@ -122,7 +161,6 @@ static tutti_status furnish(tt_gpu *gpu)
     TT_TRY(tt_gpu_new_stream(gpu, &gpu->setup_stream));
     TT_TRY(tt_gpu_new_memory(gpu, sizeof *gpu->state, &state));
     TT_TRY(tt_cuda_zero(state, sizeof *gpu->state, gpu->setup_stream));
-    TT_TRY(tt_cuda_stream_wait(gpu->setup_stream));
     gpu->state = state;
     gpu->page = (tt_gpu_page *)(gpu->house->pages + (size_t)gpu->roster->local_rank * TT_PAGE);
     TT_TRY(tt_gpu_books_open(gpu));
@@ -136,7 +174,7 @@ static tutti_status bind(tt_gpu *gpu, const tt_call *call)
     if (!chosen)
         TT_TRY(tt_gpu_context_guess(call->out ? call->out : call->in, &handle));
     TT_TRY(tt_gpu_context_get(handle, &gpu->context));
-    tt_gpu_memory_accept_regions();
+    tt_gpu_import_accept_requests();
     if (!chosen)
         publish_device(gpu, handle, gpu->context->device.uuid);
 
@@ -144,6 +182,8 @@ static tutti_status bind(tt_gpu *gpu, const tt_call *call)
     TT_TRY(tt_cuda_enter(handle, &scope));
     tutti_status status = furnish(gpu);
     tt_cuda_leave(&scope);
+    if (status == TUTTI_OK && gpu->roster->size > 1)
+        status = tt_gpu_service_add(gpu);
     if (status == TUTTI_OK)
         tt_gpu_role_claim(gpu);
     /* Release: pairs with tt_gpu_is_bound. */

@@ -45,6 +45,7 @@ struct tt_gpu {
     tt_gpu_links links;
     tt_gpu_watcher watcher;
     tt_gpu_books books;
+    tt_gpu *next_in_service;
 };
 
 static inline bool tt_gpu_is_bound(const tt_gpu *gpu)

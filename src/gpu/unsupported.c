@@ -109,6 +109,12 @@ bool tt_gpu_watch(tt_gpu *gpu)
     return false;
 }
 
+bool tt_gpu_holds_stream(tt_gpu *gpu)
+{
+    (void)gpu;
+    return false;
+}
+
 void tt_gpu_release(tt_gpu *gpu)
 {
     (void)gpu;

@@ -13,7 +13,7 @@ static uint64_t read_word(const uint64_t *word)
 }
 
 /* A kernel that crashes leaves no receipt, and takes the whole context with it. */
-static tutti_status check_device(tt_gpu *gpu)
+static tutti_status ask_driver(tt_gpu *gpu)
 {
     int64_t now = tt_now();
     if (now - gpu->watcher.last_checkup < CHECKUP_INTERVAL)
@@ -34,7 +34,7 @@ bool tt_gpu_idle(tt_gpu *gpu)
         return false;
     tutti_status state = tt_gpu_order_state(gpu);
     if (state == TUTTI_IN_PROGRESS)
-        state = check_device(gpu);
+        state = ask_driver(gpu);
     if (state != TUTTI_OK && state != TUTTI_IN_PROGRESS) {
         tt_roster_raise_own(gpu->roster, state);
         gpu->watcher.broken = true;
@@ -107,22 +107,33 @@ static bool watch_waits(tt_gpu *gpu)
     return stalled;
 }
 
+bool tt_gpu_is_watched(const tt_gpu *gpu)
+{
+    return tt_gpu_is_bound(gpu) && !gpu->watcher.released && !gpu->watcher.broken;
+}
+
 bool tt_gpu_watch(tt_gpu *gpu)
 {
-    if (!tt_gpu_is_bound(gpu) || gpu->watcher.released || gpu->watcher.broken)
+    if (!tt_gpu_is_watched(gpu))
         return false;
-    if (!tt_roster_failed(gpu->roster) && gpu->roster->topology.machines == 1) {
+    if (!tt_roster_failed(gpu->roster) && gpu->roster->topology.machines == 1)
         tt_gpu_role_check(gpu);
-        tutti_status status = tt_gpu_link_serve(gpu);
-        if (status != TUTTI_OK)
-            tt_roster_raise_own(gpu->roster, status);
-    }
-    /* The driver is left alone during a stall: a thread that frees memory then blocks all others.
-     * A proxy may stall at any time, and only this thread would find out why. */
-    bool stalled = watch_waits(gpu) || read_word(&gpu->page->held);
-    if (!stalled && gpu->watcher.progress == 0 && !tt_gpu_proxy(gpu))
+    return watch_waits(gpu) || read_word(&gpu->page->held);
+}
+
+bool tt_gpu_holds_stream(tt_gpu *gpu)
+{
+    return tt_gpu_is_watched(gpu) &&
+           (read_word(&gpu->page->waiting) || read_word(&gpu->page->held) ||
+            tt_proxy_is_holding(tt_gpu_proxy(gpu)));
+}
+
+/* A thread that frees memory during a stall blocks all others in the driver, and with this one the
+ * set-up of FIFOs that may end the stall. A proxy may stall at any time. */
+void tt_gpu_check_device(tt_gpu *gpu)
+{
+    if (!tt_gpu_proxy(gpu) && !tt_gpu_holds_stream(gpu))
         tt_gpu_idle(gpu);
-    return stalled;
 }
 
 /* A graver verdict replaces a milder one. The bell comes second, so a kernel that it wakes sees the

@@ -16,4 +16,11 @@ typedef struct {
     int64_t since;     /* of the stall that is being reported, or 0 */
 } tt_gpu_watcher;
 
+/* Any thread. Whether the rank has used its GPU, and neither is released nor has lost its context.
+ */
+bool tt_gpu_is_watched(const tt_gpu *gpu);
+
+/* For the service thread: raises the error of a context that has ended with work in flight. */
+void tt_gpu_check_device(tt_gpu *gpu);
+
 #endif

@@ -210,6 +210,7 @@ void *gpu_end_capture(void *stream)
     int mode = TT_CUDA_CAPTURE_RELAXED;
     CUDA(cuThreadExchangeStreamCaptureMode, &mode);
     CUDA(cuGraphInstantiateWithFlags, &runnable, graph, 0);
+    CUDA(cuGraphDestroy, graph);
     CUDA(cuThreadExchangeStreamCaptureMode, &mode);
     return runnable;
 }

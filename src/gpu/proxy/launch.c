@@ -158,7 +158,8 @@ static tutti_status submit(const tt_gpu_turn *leader, tt_proxy *proxy, tt_job *j
                     (uintptr_t)job, proxy->courier.blocks};
     job->captured = leader->capture != 0;
     job->by_courier = leader->forked || !suits_copy_engines(job);
-    job->guarded = job->by_courier || !proxy->shares_gpu;
+    /* A graph may outlive the thread, which could otherwise make the stream fail. */
+    job->guarded = job->by_courier || job->captured || !proxy->shares_gpu;
     if (!job->by_courier)
         return submit_with_copies(proxy, job, &plan);
     unsigned couriers = leader->forked ? 1 : couriers_for(job);

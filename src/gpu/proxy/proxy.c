@@ -63,13 +63,18 @@ static size_t enlist(tt_job *job)
     return running;
 }
 
-static tt_gpu_verdict verdict_on(const tt_proxy *proxy)
+static tt_gpu_verdict read_verdict(const tt_proxy *proxy)
 {
-    if (proxy->gone || !tt_roster_failed(proxy->roster))
-        return TT_GPU_RELEASE;
     const tt_gpu_page *page = tt_roster_gpu_page(proxy->roster, proxy->roster->rank);
     /* Relaxed: a lone word. */
     return (tt_gpu_verdict)__atomic_load_n(&page->verdict, __ATOMIC_RELAXED);
+}
+
+static tt_gpu_verdict verdict_on(const tt_proxy *proxy)
+{
+    if (proxy->gone)
+        return proxy->failing ? TT_GPU_FAIL : TT_GPU_RELEASE;
+    return tt_roster_failed(proxy->roster) ? read_verdict(proxy) : TT_GPU_RELEASE;
 }
 
 /* Where a job is not guarded, the stream has no kernel left that could fail in its place. */
@@ -361,6 +366,7 @@ void tt_proxy_destroy(tt_proxy *proxy, bool unfinished)
         return;
     pthread_mutex_lock(&lock);
     proxy->gone = true;
+    proxy->failing = read_verdict(proxy) == TT_GPU_FAIL;
     tell(proxy);
     pthread_mutex_unlock(&lock);
     tt_proxy_await_pause(proxy);
@@ -370,6 +376,8 @@ void tt_proxy_destroy(tt_proxy *proxy, bool unfinished)
     pthread_mutex_lock(&lock);
     drop_jobs(proxy->first, true);
     drop_jobs(proxy->captured, unfinished);
+    if (proxy->has_thread && proxy->failing)
+        tt_courier_doom(&proxy->courier);
     /* Release: those faults are raised before any stream goes on. */
     if (proxy->has_thread)
         __atomic_store_n(&proxy->courier.mailbox->go, TT_GPU_ALL_JOBS_OVER, __ATOMIC_RELEASE);

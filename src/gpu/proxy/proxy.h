@@ -40,7 +40,8 @@ struct tt_proxy {
     size_t eager_jobs;
     bool running; /* some thread is using its executor */
     bool holding; /* its stream, after a fault */
-    bool gone;    /* its rank is destroyed */
+    bool gone;    /* its rank is destroyed ... */
+    bool failing; /* ... and a graph that still has its calls is to make the stream fail */
 
     /* Changed under the lock, and polled without. Relaxed: they only say when to take it. */
     _Atomic uint64_t news;
@@ -60,7 +61,8 @@ bool tt_proxy_has_work(tt_proxy *proxy);
 bool tt_proxy_is_holding(tt_proxy *proxy);
 void tt_proxy_await_pause(tt_proxy *proxy);
 
-/* If the rank's work is `unfinished`, it has failed. Its streams then fall through for good. */
+/* If the rank's work is `unfinished`, it has failed. From now on its calls fall through, or make
+ * their stream fail if that is the rank's verdict. */
 void tt_proxy_destroy(tt_proxy *proxy, bool unfinished);
 
 #endif

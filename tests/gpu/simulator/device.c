@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "gpu/simulator/simulator.h"
 
@@ -23,8 +24,19 @@ void *sim_allocate(size_t bytes)
     return memory;
 }
 
+/* Any call may block on a real driver, and that thread's heartbeat must not. */
+static void refuse_control_thread(void)
+{
+    static _Thread_local char name[16];
+    if (!name[0] && prctl(PR_GET_NAME, name) == 0 && strcmp(name, "tutti-control") == 0) {
+        fputs("the control thread has called the driver\n", stderr);
+        abort();
+    }
+}
+
 sim_context *sim_current(void)
 {
+    refuse_control_thread();
     return stack[depth];
 }
 
@@ -121,6 +133,7 @@ int cuCtxGetDevice(int *device)
 
 int cuCtxGetId(void *context, uint64_t *id)
 {
+    refuse_control_thread();
     *id = 1ULL + (unsigned)((sim_context *)context)->index;
     return 0;
 }

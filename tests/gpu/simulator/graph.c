@@ -72,8 +72,19 @@ int cuStreamWaitEvent(void *stream, void *event, unsigned flags)
     return result;
 }
 
+int cuEventSynchronize(void *event)
+{
+    pthread_mutex_lock(&sim_lock);
+    sim_event point = *(sim_event *)event;
+    while (point.stream && point.stream->done < point.position)
+        pthread_cond_wait(&sim_changed, &sim_lock);
+    pthread_mutex_unlock(&sim_lock);
+    return cuEventQuery(event);
+}
+
 int cuEventQuery(void *event)
 {
+    sim_await_frees();
     pthread_mutex_lock(&sim_lock);
     sim_event point = *(sim_event *)event;
     bool pending = point.stream && point.stream->done < point.position;
@@ -88,7 +99,7 @@ int cuStreamBeginCapture_v2(void *stream, int mode)
     (void)mode;
     sim_graph *graph = sim_allocate(sizeof *graph);
     pthread_mutex_lock(&sim_lock);
-    *graph = (sim_graph){graphs, graphs ? graphs->id + 1 : 1};
+    *graph = (sim_graph){graphs, graphs ? graphs->id + 1 : 1, .references = 1};
     sim_stream_of(stream)->capture = graphs = graph;
     pthread_mutex_unlock(&sim_lock);
     captures++;
@@ -111,16 +122,20 @@ int cuStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, void **gr
                               const void **nodes, size_t *node_count)
 {
     pthread_mutex_lock(&sim_lock);
-    const sim_graph *capture = sim_stream_of(stream)->capture;
+    sim_graph *capture = sim_stream_of(stream)->capture;
     *status = capture != NULL;
-    *id = capture ? capture->id : 0;
+    if (id)
+        *id = capture ? capture->id : 0;
+    if (graph)
+        *graph = capture;
     pthread_mutex_unlock(&sim_lock);
-    return graph || nodes || node_count ? SIM_INVALID_VALUE : 0;
+    return nodes || node_count ? SIM_INVALID_VALUE : 0;
 }
 
 int cuGraphInstantiateWithFlags(void **runnable, void *graph, unsigned long long flags)
 {
     *runnable = graph;
+    ((sim_graph *)graph)->references++;
     return flags ? SIM_INVALID_VALUE : 0;
 }
 
@@ -138,6 +153,61 @@ int cuGraphLaunch(void *runnable, void *stream)
         else
             result = sim_enqueue(found, operation, operation->argument);
     }
+    sim_operation end = {.action = END_OF_GRAPH, .point.graph = runnable};
+    if (result == 0 && sim_enqueue(found, &end, NULL) == 0)
+        ((sim_graph *)runnable)->references++;
     pthread_mutex_unlock(&sim_lock);
     return result;
+}
+
+int cuUserObjectCreate(void **object, void *argument, void (*destroy)(void *), unsigned references,
+                       unsigned flags)
+{
+    if (references != 1 || flags != TT_CUDA_USER_OBJECT_NO_SYNC)
+        return SIM_INVALID_VALUE;
+    sim_user_object *made = sim_allocate(sizeof *made);
+    *made = (sim_user_object){NULL, destroy, argument};
+    *object = made;
+    return 0;
+}
+
+int cuUserObjectRelease(void *object, unsigned references)
+{
+    (void)references;
+    sim_user_object *released = object;
+    released->destroy(released->argument);
+    free(released);
+    return 0;
+}
+
+int cuGraphRetainUserObject(void *graph, void *object, unsigned references, unsigned flags)
+{
+    if (!graph || references != 1 || flags != TT_CUDA_USER_OBJECT_MOVE)
+        return SIM_INVALID_VALUE;
+    pthread_mutex_lock(&sim_lock);
+    ((sim_user_object *)object)->next = ((sim_graph *)graph)->objects;
+    ((sim_graph *)graph)->objects = object;
+    pthread_mutex_unlock(&sim_lock);
+    return 0;
+}
+
+void sim_graph_release(sim_graph *graph)
+{
+    if (--graph->references > 0)
+        return;
+    for (sim_user_object *object; (object = graph->objects);) {
+        graph->objects = object->next;
+        cuUserObjectRelease(object, 1);
+    }
+}
+
+int cuGraphDestroy(void *graph)
+{
+    sim_graph_release(graph);
+    return 0;
+}
+
+int cuGraphExecDestroy(void *runnable)
+{
+    return cuGraphDestroy(runnable);
 }

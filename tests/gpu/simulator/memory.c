@@ -1,4 +1,5 @@
-/* GPU memory is a memory file, which other processes open through /proc. */
+/* GPU memory is a memory file, which other processes open through /proc. As with CUDA, small
+ * allocations share a file, and a peer's mapping keeps its file alive. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,8 @@
 
 #define TOTAL_BYTES ((size_t)64 << 30)
 #define DIRTY_BYTES ((size_t)64 << 10) /* fresh GPU memory is not zero */
+#define POOL_BYTES ((size_t)2 << 20)
+#define POOL_GRAIN ((size_t)64 << 10)
 
 typedef enum { PLAIN, POOLED, MANAGED, IMPORTED, PINNED } block_kind;
 
@@ -21,6 +24,8 @@ typedef struct block {
     block_kind kind;
     int gpu;
     int file;
+    size_t offset; /* in the file */
+    size_t pool;   /* small allocations with the same number share a file; 0 for others */
 } block;
 
 typedef struct {
@@ -28,9 +33,11 @@ typedef struct {
     int file;
     int gpu;
     size_t bytes;
+    size_t offset;
 } exported;
 
 static block *blocks;
+static pthread_mutex_t allocating = PTHREAD_MUTEX_INITIALIZER; /* taken before sim_lock */
 
 static block **link_to(const void *address)
 {
@@ -75,7 +82,7 @@ static void add(block model)
 static int map(block model, void **memory)
 {
     model.base = (char *)syscall(SYS_mmap, NULL, model.bytes, (long)(PROT_READ | PROT_WRITE),
-                                 (long)MAP_SHARED, (long)model.file, 0L);
+                                 (long)MAP_SHARED, (long)model.file, model.offset);
     if (model.base == MAP_FAILED) {
         close(model.file);
         return TT_CUDA_OUT_OF_MEMORY;
@@ -85,18 +92,57 @@ static int map(block model, void **memory)
     return 0;
 }
 
+static bool has_room(const block *wanted)
+{
+    for (const block *held = blocks; held; held = held->next)
+        if (held->pool == wanted->pool && held->offset < wanted->offset + wanted->bytes &&
+            wanted->offset < held->offset + held->bytes)
+            return false;
+    return true;
+}
+
+/* Finds a place beside other small allocations, or else starts a new pool. */
+static void place_in_pool(block *model)
+{
+    static size_t pools;
+    pthread_mutex_lock(&sim_lock);
+    for (const block *held = blocks; held && model->file < 0; held = held->next) {
+        if (!held->pool || held->gpu != model->gpu)
+            continue;
+        block wanted = *model;
+        wanted.pool = held->pool;
+        while (!has_room(&wanted))
+            wanted.offset += POOL_GRAIN;
+        if (wanted.offset + wanted.bytes <= POOL_BYTES) {
+            *model = wanted;
+            model->file = fcntl(held->file, F_DUPFD_CLOEXEC, 0);
+        }
+    }
+    if (model->file < 0)
+        model->pool = ++pools;
+    pthread_mutex_unlock(&sim_lock);
+}
+
 static int allocate(void **memory, size_t bytes, block_kind kind)
 {
+    sim_await_frees();
     if (!sim_current())
         return SIM_INVALID_CONTEXT;
     if (sim_capture_forbids())
         return SIM_CAPTURE_FORBIDS;
     if (sim_current()->crashed)
         return SIM_LAUNCH_FAILED;
-    int file = bytes <= TOTAL_BYTES ? memfd_create("simulated GPU", MFD_CLOEXEC) : -1;
-    if (file < 0 || ftruncate(file, (off_t)bytes) != 0)
+    if (bytes > TOTAL_BYTES)
         return TT_CUDA_OUT_OF_MEMORY;
-    int result = map((block){NULL, NULL, bytes, kind, sim_current()->index, file}, memory);
+    block model = {NULL, NULL, bytes, kind, sim_current()->index, -1};
+    pthread_mutex_lock(&allocating);
+    if (kind == PLAIN && bytes <= POOL_BYTES / 2)
+        place_in_pool(&model);
+    if (model.file < 0)
+        model.file = memfd_create("simulated GPU", MFD_CLOEXEC);
+    bool made = ftruncate(model.file, (off_t)(model.pool ? POOL_BYTES : bytes)) == 0;
+    int result = made ? map(model, memory) : TT_CUDA_OUT_OF_MEMORY;
+    pthread_mutex_unlock(&allocating);
     if (result == 0)
         memset(*memory, 0xcd, bytes < DIRTY_BYTES ? bytes : DIRTY_BYTES);
     return result;
@@ -115,7 +161,7 @@ static int release(void *memory, block_kind kind)
     pthread_mutex_unlock(&sim_lock);
     free(gone);
     if (kind != PINNED) {
-        munmap(found.base, found.bytes);
+        syscall(SYS_munmap, found.base, found.bytes);
         close(found.file);
     }
     return 0;
@@ -144,12 +190,13 @@ int cuMemFree_v2(void *memory)
     return release(memory, kind <= MANAGED ? kind : PLAIN);
 }
 
+/* It sees only this process, and so counts what that keeps alive for others. */
 int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
 {
     *free_bytes = *total_bytes = TOTAL_BYTES;
     pthread_mutex_lock(&sim_lock);
     for (const block *held = blocks; held; held = held->next)
-        *free_bytes -= held->kind <= MANAGED ? held->bytes : 0;
+        *free_bytes -= held->kind != PINNED ? held->bytes : 0;
     pthread_mutex_unlock(&sim_lock);
     return 0;
 }
@@ -205,7 +252,7 @@ int cuIpcGetMemHandle(tt_cuda_ipc_handle *handle, void *memory)
     block found = block_at(memory);
     if (!found.base || found.kind != PLAIN)
         return SIM_INVALID_VALUE;
-    memcpy(handle->bytes, &(exported){getpid(), found.file, found.gpu, found.bytes},
+    memcpy(handle->bytes, &(exported){getpid(), found.file, found.gpu, found.bytes, found.offset},
            sizeof(exported));
     return 0;
 }
@@ -213,6 +260,7 @@ int cuIpcGetMemHandle(tt_cuda_ipc_handle *handle, void *memory)
 int cuIpcOpenMemHandle_v2(void **memory, tt_cuda_ipc_handle handle, unsigned flags)
 {
     (void)flags;
+    sim_await_frees();
     exported source;
     memcpy(&source, handle.bytes, sizeof source);
     if (source.owner == getpid() || !sim_can_map(sim_current()->index, source.gpu))
@@ -222,7 +270,8 @@ int cuIpcOpenMemHandle_v2(void **memory, tt_cuda_ipc_handle handle, unsigned fla
     int file = open(path, O_RDWR | O_CLOEXEC);
     if (file < 0)
         return SIM_INVALID_HANDLE;
-    return map((block){NULL, NULL, source.bytes, IMPORTED, source.gpu, file}, memory);
+    return map((block){NULL, NULL, source.bytes, IMPORTED, source.gpu, file, source.offset},
+               memory);
 }
 
 int cuIpcCloseMemHandle(void *memory)

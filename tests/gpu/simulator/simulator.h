@@ -1,7 +1,8 @@
 /* A stand-in for libcuda.so.1 that runs Tutti's own kernel source on the CPU, so that the GPU layer
  * is tested where there is no GPU. A stream is a thread, a block has one thread, and GPU memory is
  * shared host memory. It has three GPUs: the first two can map each other, and the third neither.
- * With CUDA_DEVICE_MAX_CONNECTIONS=1, whatever waits in one stream holds up all that came later. */
+ * With CUDA_DEVICE_MAX_CONNECTIONS=1, whatever waits in one stream holds up all that came later.
+ * A call from the library's control thread ends the process. */
 #ifndef TESTS_GPU_SIMULATOR_H
 #define TESTS_GPU_SIMULATOR_H
 
@@ -30,7 +31,7 @@ enum {
 typedef struct {
     int index;
     atomic_bool crashed;
-    int freeing; /* threads that wait for all its work; nothing can be enqueued meanwhile */
+    int freeing; /* threads that wait for all its work; queries and launches wait meanwhile */
     struct sim_stream *legacy_stream;
     uint64_t queued; /* operations that have entered its only hardware queue ... */
     uint64_t passed; /* ... and those that no longer hold it up */
@@ -45,6 +46,9 @@ bool sim_can_map(int gpu, int other);
 
 /* Whether this thread captures a graph in a mode that forbids allocating and waiting. */
 bool sim_capture_forbids(void);
+
+/* Waits while a free has the current context locked. The caller does not hold sim_lock. */
+void sim_await_frees(void);
 
 /* Waits for all of the context's work, as freeing memory does. */
 void sim_drain(sim_context *context);

@@ -80,7 +80,9 @@ static void *run_stream(void *handle)
             pthread_cond_broadcast(&sim_changed);
         }
         pthread_mutex_unlock(&sim_lock);
-        if (!stream->context->crashed)
+        if (operation->action == END_OF_GRAPH)
+            sim_graph_release(operation->point.graph);
+        else if (!stream->context->crashed)
             carry_out(stream->context, operation);
         pthread_mutex_lock(&sim_lock);
         stream->operations.first = operation->next;
@@ -146,6 +148,14 @@ static int submit(void *stream, const sim_operation *model, const void *argument
     return result;
 }
 
+void sim_await_frees(void)
+{
+    pthread_mutex_lock(&sim_lock);
+    while (sim_current() && sim_current()->freeing)
+        pthread_cond_wait(&sim_changed, &sim_lock);
+    pthread_mutex_unlock(&sim_lock);
+}
+
 void sim_drain(sim_context *context)
 {
     pthread_mutex_lock(&sim_lock);
@@ -187,6 +197,7 @@ int cuStreamDestroy_v2(void *stream)
 
 int cuStreamQuery(void *stream)
 {
+    sim_await_frees();
     sim_stream seen = look_at(stream);
     if (seen.capture || sim_capture_forbids())
         return SIM_CAPTURE_FORBIDS;

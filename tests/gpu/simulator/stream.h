@@ -14,7 +14,7 @@ typedef struct {
     sim_graph *graph;
 } sim_event;
 
-typedef enum { LAUNCH, FILL, COPY, MEMORY_OPERATION, AWAIT, RECORD } sim_action;
+typedef enum { LAUNCH, FILL, COPY, MEMORY_OPERATION, AWAIT, RECORD, END_OF_GRAPH } sim_action;
 
 typedef struct sim_operation {
     struct sim_operation *next;
@@ -37,12 +37,23 @@ typedef struct {
     sim_operation *last;
 } sim_queue;
 
+typedef struct sim_user_object {
+    struct sim_user_object *next;
+    void (*destroy)(void *argument);
+    void *argument;
+} sim_user_object;
+
 /* Its operations replay one after another, in the order of their capture. */
 struct sim_graph {
     sim_graph *next;
     uint64_t id;
     sim_queue operations;
+    sim_user_object *objects;
+    atomic_int references; /* its own, its runnable copies', and its launches' */
 };
+
+/* Without sim_lock. */
+void sim_graph_release(sim_graph *graph);
 
 struct sim_stream {
     sim_stream *next;

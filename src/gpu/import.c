@@ -1,0 +1,177 @@
+#include "gpu/import.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "boot/control.h"
+#include "boot/import.h"
+#include "gpu/context.h"
+#include "gpu/resource.h"
+#include "gpu/service.h"
+
+#define PROBE_INTERVAL TT_SECOND
+
+/* A request in the queue. One to map then becomes the record of its mapping. */
+typedef struct import {
+    struct import *next;
+    tt_message request;
+    tt_gpu_resources mapping;
+} import;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* never held across a driver call */
+static import *queue;
+static bool dropping_all;
+
+/* The service thread's. */
+static import *imports;
+static int64_t last_probe;
+
+static void forget_in_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    queue = imports = NULL;
+    tt_import_set_gpu_handler(NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static bool is_same_region(const tt_message *a, const tt_message *b)
+{
+    return a->sender == b->sender && a->region == b->region &&
+           memcmp(a->device, b->device, sizeof a->device) == 0;
+}
+
+/* ---- The control thread ---- */
+
+/* A sender repeats a request that is not answered, so one that finds no memory may be dropped. */
+static void enqueue(const tt_message *request)
+{
+    import **link = &queue;
+    for (; *link; link = &(*link)->next)
+        if ((*link)->request.type == request->type && is_same_region(&(*link)->request, request))
+            return;
+    *link = calloc(1, sizeof **link);
+    if (*link)
+        (*link)->request = *request;
+}
+
+static void take_request(const tt_message *request)
+{
+    pthread_mutex_lock(&lock);
+    if (request)
+        enqueue(request);
+    else
+        dropping_all = true;
+    while (!request && queue) {
+        import *stale = queue;
+        queue = stale->next;
+        free(stale);
+    }
+    pthread_mutex_unlock(&lock);
+    tt_gpu_service_wake();
+}
+
+void tt_gpu_import_accept_requests(void)
+{
+    tt_import_set_gpu_handler(take_request);
+}
+
+/* ---- The service thread ---- */
+
+static void unmap_where(bool (*chosen)(const tt_message *, const tt_message *),
+                        const tt_message *request)
+{
+    for (import **link = &imports; *link;) {
+        import *found = *link;
+        if (chosen && !chosen(&found->request, request)) {
+            link = &found->next;
+            continue;
+        }
+        *link = found->next;
+        tt_gpu_resource_retire(&found->mapping);
+        free(found);
+    }
+}
+
+static bool is_orphaned(const tt_message *mapped, const tt_message *unused)
+{
+    (void)unused;
+    return tt_control_has_ended(mapped->sender);
+}
+
+static uintptr_t open_handle(import *added)
+{
+    const tt_gpu_context *context = tt_gpu_context_find(added->request.device);
+    tt_cuda_scope scope;
+    if (!context || tt_cuda_enter(context->handle, &scope) != TUTTI_OK)
+        return 0;
+    tt_gpu_resource mapping = {.context = context->handle, .kind = TT_CUDA_IMPORT};
+    bool mapped =
+        tt_cuda_import((const tt_cuda_ipc_handle *)added->request.handle, &mapping.object) &&
+        tt_gpu_resource_keep(&added->mapping, mapping) == TUTTI_OK;
+    tt_cuda_leave(&scope);
+    return mapped ? (uintptr_t)mapping.object : 0;
+}
+
+/* Takes over the request. Gives 0 if the region cannot be mapped. */
+static uintptr_t map(import *added)
+{
+    const import *known = imports;
+    while (known && !is_same_region(&known->request, &added->request))
+        known = known->next;
+    uintptr_t address = known ? known->request.address : open_handle(added);
+    if (known || !address) {
+        free(added);
+        return address;
+    }
+    added->request.address = address;
+    added->next = imports;
+    imports = added;
+    return address;
+}
+
+/* The owner is about to free the region, so it is unmapped before the answer if that is safe now.
+ * Waiting until it is could deadlock: a kernel here may need the owner's next call. */
+static tt_message carry_out(import *taken)
+{
+    tt_message answer = taken->request;
+    if (answer.type == TT_MESSAGE_MAP_GPU) {
+        answer.address = map(taken);
+        answer.type = TT_MESSAGE_MAPPED;
+    } else {
+        unmap_where(is_same_region, &answer);
+        free(taken);
+        tt_gpu_resource_collect();
+        answer.type = TT_MESSAGE_UNMAPPED;
+    }
+    return answer;
+}
+
+bool tt_gpu_import_serve(void)
+{
+    pthread_mutex_lock(&lock);
+    while (dropping_all || queue) {
+        if (dropping_all) {
+            unmap_where(NULL, NULL);
+            dropping_all = false;
+            continue;
+        }
+        import *taken = queue;
+        queue = taken->next;
+        pthread_mutex_unlock(&lock);
+        tt_message answer = carry_out(taken);
+        pthread_mutex_lock(&lock);
+        /* Otherwise the request was for a name that this process no longer has. */
+        if (!dropping_all)
+            tt_control_send(answer.sender, answer, -1);
+    }
+    pthread_mutex_unlock(&lock);
+    if (imports && tt_now() - last_probe >= PROBE_INTERVAL) {
+        last_probe = tt_now();
+        unmap_where(is_orphaned, NULL);
+    }
+    return imports;
+}

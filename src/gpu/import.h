@@ -1,0 +1,15 @@
+/* Other processes' GPU regions, mapped into this one. The control thread queues their requests, and
+ * the service thread carries them out. */
+#ifndef TT_GPU_IMPORT_H
+#define TT_GPU_IMPORT_H
+
+#include <stdbool.h>
+
+/* Until this is called, the control thread refuses such requests. */
+void tt_gpu_import_accept_requests(void);
+
+/* For the service thread. Answers the requests, and unmaps what belonged to processes that have
+ * ended. True if any region stays mapped. */
+bool tt_gpu_import_serve(void);
+
+#endif
