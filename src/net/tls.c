@@ -180,7 +180,9 @@ int tt_tls_negotiate(tt_tls *tls)
     /* "Reused" means by the key: a certificate proves nothing here. */
     if (result == 1)
         return SSL_session_reused(tls->session) ? 1 : -1;
-    return SSL_want_read(tls->session) && !tls->at_end && !tls->read_cause ? 0 : -1;
+    /* SSL_want_read stays true after the other end's alert. */
+    bool waits = SSL_get_error(tls->session, result) == SSL_ERROR_WANT_READ;
+    return waits && !tls->at_end && !tls->read_cause ? 0 : -1;
 }
 
 typedef struct {
