@@ -158,6 +158,24 @@ static void survey_settings(void)
     sheet_end();
 }
 
+static void add_secret(void *context, const char *source, const char *file)
+{
+    (void)context;
+    sheet_text("%s", source);
+    sheet_text("%s", *file ? file : "(none)");
+    sheet_text("%s", !*file || access(file, F_OK) == 0 ? "ready" : "made on first need");
+    sheet_text("%s", *file ? "jobs on several machines, under torchrun, plain srun or PyTorch"
+                           : "every job");
+}
+
+static void survey_secret(void)
+{
+    sheet_begin("secret", "source file state binds");
+    if (tutti_inventory(TUTTI_RESOURCE_SECRET, add_secret, NULL) != TUTTI_OK)
+        findings_add(FINDING_WARNING, "a job that needs the key will fail: %s", tutti_last_error());
+    sheet_end();
+}
+
 void machine_survey(machine *self)
 {
     survey_processors(self);
@@ -165,4 +183,5 @@ void machine_survey(machine *self)
     survey_networks(self);
     survey_limits();
     survey_settings();
+    survey_secret();
 }

@@ -49,6 +49,15 @@ bool environment_logs_refusals(void)
     return level && level->tutti_log;
 }
 
+/* Any program with MASTER_ADDR may use PyTorch's store, whichever launcher started it. */
+bool environment_exposes_ids(void)
+{
+    if (variable("MASTER_ADDR"))
+        return true;
+    const char *launcher = tutti_launcher(NULL, NULL);
+    return launcher && strcmp(launcher, "srun") == 0;
+}
+
 static bool is_listed(const char *name, const char *list, bool exact)
 {
     for (size_t length; *(list += strspn(list, SEPARATORS)); list += length) {

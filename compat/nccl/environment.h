@@ -14,4 +14,7 @@ ncclResult_t environment_max_blocks(const char *function, int *max_blocks);
 
 bool environment_logs_refusals(void);
 
+/* Whether the launcher's variables suggest that ids travel where strangers can read them. */
+bool environment_exposes_ids(void);
+
 #endif

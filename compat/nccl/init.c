@@ -39,11 +39,18 @@ tutti_config init_tutti_config(comm_settings settings)
     return config;
 }
 
+/* For the id's maker, and for each rank, since a stranger may have replaced it on its way. */
+static ncclResult_t protect_id(const char *function, tutti_id *id)
+{
+    return environment_exposes_ids() ? result_of(tutti_id_require_key(id), function) : ncclSuccess;
+}
+
 static ncclResult_t create_id(const char *function, ncclUniqueId *id)
 {
     TRY(environment_apply(function));
     tutti_id fresh;
     TRY(result_of(tutti_id_create(&fresh), function));
+    TRY(protect_id(function, &fresh));
     memcpy(id, &fresh, sizeof fresh);
     return ncclSuccess;
 }
@@ -62,6 +69,7 @@ static ncclResult_t start_joining(const char *function, handle *self, const nccl
     config.nonblocking = 1;
     tutti_id same_id;
     memcpy(&same_id, id, sizeof same_id);
+    TRY(protect_id(function, &same_id));
     tutti_comm *inner;
     tutti_status status = tutti_init_rank(&inner, &same_id, rank, size, &config);
     self->inner = inner;

@@ -384,13 +384,13 @@ static void await_others(meeting *m)
     bool tolerant = m->invitation->fate_elsewhere != NULL;
     count_seat(m);
     while (is_waiting(m)) {
-        warn_of_refusal(m);
         if (tolerant)
             write_off_the_lost(m);
         if (tt_span_has_failed(m) ||
             (is_waiting(m) && (must_give_up(m) || stranger_has_come(m) ||
                                (!tolerant && neighbour_has_died(m)) || cannot_serve(m))))
             call_off(m);
+        warn_of_refusal(m);
     }
 }
 

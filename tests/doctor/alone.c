@@ -31,6 +31,19 @@ static void problems_are_named(void)
     shell_expect(2, "unexpected \"now\"", "tutti doctor now");
 }
 
+static void the_secret_in_use(void)
+{
+    check_json(0, "TUTTI_SECRET=hush tutti doctor",
+               "[row[\"source\"] for row in report[\"secret\"]] == [\"TUTTI_SECRET\"]");
+    const char *doctor = "TUTTI_SECRET= XDG_CONFIG_HOME=\"$PWD\" tutti doctor";
+    check_json(0, doctor,
+               "list(report[\"secret\"][0].values())[:3] == [\"key\", os.getcwd() + "
+               "\"/tutti/key\", \"made on first need\"] and not os.path.exists(\"tutti\")");
+    const char *text = shell(0, "mkdir tutti; (umask 77; echo hush >tutti/key); %s", doctor);
+    CHECK(strstr(text, "ready") && !strstr(text, "hush"));
+    CHECK_CONTAINS(shell(0, "chmod 644 tutti/key; %s; rm -r tutti", doctor), "chmod 600");
+}
+
 static void gpus_that_cannot_be_used(void)
 {
     check_json(0, "LD_LIBRARY_PATH=\"$BUILD/tests/doctor/driver\" tutti run -n 2 tutti doctor",
@@ -70,6 +83,7 @@ int main(void)
     the_query_checks_its_arguments();
     a_healthy_machine();
     problems_are_named();
+    the_secret_in_use();
     gpus_that_cannot_be_used();
     ranks_meet_each_other();
     return 0;

@@ -8,7 +8,7 @@ target_link_libraries(with_hosts PRIVATE test_hosts)
 add_library(test_jobs STATIC capture.c jobs.c)
 target_link_libraries(test_jobs PUBLIC test_hosts test_faults)
 
-foreach(name addresses confined cuts identity)
+foreach(name addresses confined cuts identity keys openssl)
   tutti_test(hosts_${name} SOURCES ${name}.c LIBRARIES test_jobs LABELS hosts)
 endforeach()
 target_compile_definitions(test_hosts_confined PRIVATE TUTTI_PROGRAM="$<TARGET_FILE:tutti_cli>")

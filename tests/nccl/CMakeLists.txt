@@ -13,6 +13,8 @@ foreach(name calls communicators faults devices)
 endforeach()
 add_dependencies(test_nccl_devices simulated_cuda)
 
+tutti_test(nccl_outsiders SOURCES outsiders.c LIBRARIES nccl_client test_jobs LABELS hosts)
+
 tutti_test(nccl_loading SOURCES loading.c LIBRARIES test_support ${CMAKE_DL_LIBS})
 target_include_directories(test_nccl_loading PRIVATE ${abi_folder})
 target_compile_definitions(test_nccl_loading PRIVATE LIBRARY="$<TARGET_FILE:tutti_nccl>"

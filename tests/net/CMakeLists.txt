@@ -2,7 +2,7 @@ add_library(test_calls STATIC calls.c tap.c $<TARGET_OBJECTS:tt_net> $<TARGET_OB
 target_link_libraries(test_calls PUBLIC test_reference OpenSSL::SSL Threads::Threads)
 target_include_directories(test_calls PUBLIC ${PROJECT_SOURCE_DIR}/src)
 
-foreach(name dials interfaces outsiders streams values)
+foreach(name dials interfaces key outsiders streams values)
   tutti_test(net_${name} SOURCES ${name}.c LIBRARIES test_calls test_hosts LABELS net)
 endforeach()
 

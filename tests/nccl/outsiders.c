@@ -1,0 +1,71 @@
+/* The drop-in proves the user's key where the launcher's variables suggest that strangers can read
+ * its id. Ranks 0 and 1 are on hosts of their own, and so is the stranger. */
+#include <unistd.h>
+
+#include "hosts/jobs.h"
+#include "nccl/common.h"
+
+#define STRANGER 2
+
+enum { UNDER_TORCHRUN, UNDER_SRUN, WITH_SECRET };
+enum { REFUSED };
+
+static void set_variables(const rank_context *self)
+{
+    static const char *const srun[] = {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID",
+                                       "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST"};
+    if (scene_argument(self) == UNDER_TORCHRUN)
+        job_set_place(self->rank > 0, 2, hosts_address(0));
+    for (size_t i = 0; scene_argument(self) == UNDER_SRUN && i < COUNT_OF(srun); i++)
+        set_setting(srun[i], "2");
+    if (scene_argument(self) == WITH_SECRET && self->rank != STRANGER)
+        set_setting("TUTTI_SECRET", "what only the ranks of this job know");
+}
+
+static void a_stranger_reads_the_id(const rank_context *self)
+{
+    hosts_enter(self->rank);
+    set_variables(self);
+    set_setting("XDG_CONFIG_HOME", self->rank == STRANGER ? "/tmp/stranger" : "/tmp/user");
+    ncclUniqueId id = shared_id(self);
+    ncclComm_t comm;
+    if (self->rank == STRANGER) {
+        CHECK(ncclCommInitRank(&comm, 2, id, 1) != ncclSuccess);
+        CHECK_CONTAINS(ncclGetLastError(NULL), "TUTTI_SECRET");
+        scene_raise(self, REFUSED);
+        return;
+    }
+    if (self->rank == 1)
+        scene_await(self, REFUSED, 1);
+    CHECK_SUCCESS(ncclCommInitRank(&comm, 2, id, self->rank));
+    CHECK_SUCCESS(ncclCommDestroy(comm));
+}
+
+/* On one machine under torchrun, or on two without a launcher. */
+static void no_key_is_needed(const rank_context *self)
+{
+    bool one_machine = scene_argument(self);
+    hosts_enter(one_machine ? 0 : self->rank);
+    if (one_machine)
+        job_set_place(self->rank, 2, hosts_address(0));
+    set_setting("XDG_CONFIG_HOME", "/tmp/untouched");
+    ncclUniqueId id = shared_id(self);
+    sleep_ms(self->rank * 250L); /* for rank 0 to wonder about other machines */
+    ncclComm_t comm;
+    CHECK_SUCCESS(ncclCommInitRank(&comm, 2, id, self->rank));
+    CHECK_SUCCESS(ncclCommDestroy(comm));
+    CHECK(access("/tmp/untouched", F_OK) != 0);
+}
+
+int main(void)
+{
+    hosts_create(3);
+    hosts_shell(0, "mount -t tmpfs none /tmp");
+    set_setting("CUDA_VISIBLE_DEVICES", "");
+    set_setting("TUTTI_TIMEOUT", "60");
+    for (long way = UNDER_TORCHRUN; way <= WITH_SECRET; way++)
+        JOB(a_stranger_reads_the_id, 3, .argument = way);
+    JOB(no_key_is_needed, 2, .argument = true);
+    JOB(no_key_is_needed, 2, .argument = false);
+    return 0;
+}
