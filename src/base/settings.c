@@ -86,7 +86,7 @@ static const setting table[] = {
     {CHOICE, FIELD(tls),
      ABOUT("TUTTI_TLS", "0", "whether TCP links are encrypted", CHOICES("0", "1"), .shared = 1)},
     {READ_ELSEWHERE, 0,
-     ABOUT("TUTTI_SECRET", NULL, "the job's secret, under torchrun and plain srun", .secret = 1)},
+     ABOUT("TUTTI_SECRET", NULL, "a secret for all ranks, in place of the user's key", .secret = 1)},
     {READ_ELSEWHERE, 0,
      ABOUT("TUTTI_MACHINE", NULL, "ranks with different names here never share memory")},
     {INTEGER, FIELD(rank), ABOUT("TUTTI_RANK", NULL, "this process's rank; tutti run sets it")},
