@@ -133,8 +133,9 @@ static bool needs_this_rank(tutti_comm *comm, const tt_chain_entry *wait, const 
                               .root = wait->rank};
         return is_peer && tt_counter_read(tt_comm_counter(comm, &match)) < call->number;
     }
+    /* Within one call, a wait for every rank leads straight to those that are missing. */
     if (own && tt_kind_is_collective(own->call.kind) && own->call.number == call->number)
-        return is_peer;
+        return is_peer && !needs_every_rank(call->kind);
     bool is_behind = own && tt_kind_is_collective(own->call.kind)
                          ? own->call.number < call->number
                          : tt_counter_read(&comm->collectives) < call->number;
@@ -154,6 +155,7 @@ static void consider_waiters(tutti_comm *source, const tt_stall *stall, int64_t 
                              best_chain *best)
 {
     const tt_roster *roster = &source->roster;
+    bool uses_mirror = false;
     for (int rank = 0; rank < source->size; rank++) {
         tt_chain chain;
         if (rank == source->rank || !tt_roster_read_chain(roster, rank, &chain))
@@ -162,9 +164,7 @@ static void consider_waiters(tutti_comm *source, const tt_stall *stall, int64_t 
         if (wait->rank != rank || !needs_this_rank(source, wait, stall) ||
             !tt_liveness_is_current(source, rank))
             continue;
-        /* Without surveys, a mirror would keep the chain of a stall that has ended. */
-        if (!tt_roster_is_local(roster, rank))
-            tt_overlay_survey(roster->overlay, false);
+        uses_mirror |= !tt_roster_is_local(roster, rank);
         wait->peer = source->rank;
         wait->timeout = tt_circle_join_timeouts(wait->timeout, timeout);
         tt_circle circle = tt_chain_close(&chain, &best->own);
@@ -174,6 +174,9 @@ static void consider_waiters(tutti_comm *source, const tt_stall *stall, int64_t 
         best->circle = circle;
         memcpy(&best->chain, &chain, tt_chain_bytes(chain.count));
     }
+    /* Without surveys, a mirror would keep the chain of a stall that has ended. */
+    if (uses_mirror)
+        tt_overlay_survey(roster->overlay, false);
 }
 
 static tt_chain_entry entry_of(tutti_comm *comm)

@@ -552,7 +552,9 @@ int main(void)
                                 SYNC | BARRIER | UNRELATED,
                                 LATER_CALL | RECEIVE};
     set_setting("TUTTI_PEER_TIMEOUT", PEER_TIMEOUT_TEXT);
-    scenes_at_once(MAX_SCENES_AT_ONCE);
+    /* A sanitizer makes so many jobs start slowly enough for a rank to count as frozen. */
+    if (!UNDER_SANITIZER)
+        scenes_at_once(MAX_SCENES_AT_ONCE);
     /* More waits than a chain has entries. As threads, the ranks pass it on several times a tick.
      */
     if (!ranks_use_network())
