@@ -6,6 +6,7 @@
 
 #define COUNT 1000
 #define MOMENT_MICROSECONDS 200000
+#define PAST_PEER_TIMEOUT_MICROSECONDS 2300000
 
 static tutti_status sum(tutti_comm *comm, int32_t *values, size_t count, void *stream)
 {
@@ -234,6 +235,65 @@ static void both_receive_first(gpu_rank *self)
     expect_usable_after_abort(self);
 }
 
+static tutti_comm *warm_copy(gpu_rank *self)
+{
+    tutti_comm *copy;
+    CHECK_OK(tutti_split(self->comm, 0, 0, &copy, NULL));
+    int32_t *values = gpu_ints(self, COUNT, 1);
+    CHECK_OK(sum(copy, values, COUNT, self->stream));
+    gpu_expect_ints(self, values, COUNT, self->size);
+    return copy;
+}
+
+static void circle_through_communicators(gpu_rank *self)
+{
+    tutti_comm *copy = warm_copy(self);
+    int32_t *values = warm_up(self, COUNT);
+    tutti_comm *own = self->rank == 0 ? self->comm : copy;
+    CHECK_OK(sum(own, values, COUNT, self->stream));
+    CHECK_STATUS(tutti_sync(own), TUTTI_ERR_MISMATCH);
+    CHECK_CONTAINS(tutti_last_error(), "in different communicators, in a circle");
+    CHECK_OK(tutti_abort(copy));
+    expect_usable_after_abort(self);
+    CHECK_OK(tutti_destroy(copy));
+}
+
+static void *open_after_the_timeout(void *gate)
+{
+    sleep_microseconds(PAST_PEER_TIMEOUT_MICROSECONDS);
+    gpu_gate_open(*(gpu_gate *)gate);
+    return NULL;
+}
+
+/* First rank 0's enqueued call waits for rank 1, and then rank 1 for one that has yet to start. */
+static void enqueued_calls_are_no_circle(gpu_rank *self)
+{
+    tutti_comm *copy = warm_copy(self);
+    int32_t *values = warm_up(self, COUNT);
+    if (self->rank == 0) {
+        CHECK_OK(sum(self->comm, values, COUNT, self->stream));
+        sleep_microseconds(PAST_PEER_TIMEOUT_MICROSECONDS);
+    }
+    CHECK_OK(tutti_barrier(copy, TUTTI_HOST));
+    if (self->rank == 1)
+        CHECK_OK(sum(self->comm, values, COUNT, self->stream));
+    CHECK_OK(tutti_sync(self->comm));
+
+    gpu_gate gate = {0};
+    pthread_t opener;
+    if (self->rank == 0) {
+        gate = gpu_gate_close(self->stream);
+        CHECK(pthread_create(&opener, NULL, open_after_the_timeout, &gate) == 0);
+    }
+    CHECK_OK(sum(self->comm, values, COUNT, self->stream));
+    if (self->rank == 1)
+        CHECK_OK(tutti_sync(self->comm));
+    CHECK_OK(tutti_barrier(copy, TUTTI_HOST));
+    CHECK(!gate.word || pthread_join(opener, NULL) == 0);
+    gpu_expect_ints(self, values, COUNT, 8);
+    CHECK_OK(tutti_destroy(copy));
+}
+
 /* Failing the stream ends the context, which a bystander with work on it learns from the driver. */
 static void nobody_asks(gpu_rank *self)
 {
@@ -310,6 +370,13 @@ int main(void)
     gpu_run(&(placement){"a FIFO in host memory", 2, 1, .path = "host", .transport = "shm"},
             left_before_a_fifo);
     gpu_run(&(placement){"a deadlock", 2, 1, .transport = "shm"}, both_receive_first);
+
+    const placement circles[] = {
+        {"a circle", 2, 1, .transport = "shm", .peer_timeout = 1.5},
+        {"proxy: a circle, over TCP", 2, 1, .transport = "tcp", .peer_timeout = 1.5},
+    };
+    GPU_RUN_EACH(circles, circle_through_communicators);
+    GPU_RUN_EACH(circles, enqueued_calls_are_no_circle);
 
     const placement killed[] = {
         {"a killed process", 3, 1, .doomed_ranks = 2},
