@@ -10,6 +10,8 @@
  * - Buffers need no alignment. They are either apart or in place as each function describes.
  * - TUTTI_ERR_ARGUMENT and TUTTI_ERR_UNSUPPORTED send nothing and leave the communicator usable.
  *   Any other error lasts: shrink the communicator or destroy it.
+ * - A collective that is empty or refused waits for nobody, but counts as a call: unless all ranks
+ *   leave that call out, they get TUTTI_ERR_MISMATCH.
  */
 #ifndef TUTTI_H
 #define TUTTI_H
@@ -247,9 +249,21 @@ typedef struct tutti_tensor {
     tutti_dtype type;
 } tutti_tensor;
 
-/* All-reduces each tensor that is present, as one group. */
+/* All-reduces each tensor that is present, as one group. One that is listed twice is reduced once;
+ * otherwise no output may overlap another tensor. */
 tutti_status tutti_allreduce_list(tutti_comm *comm, const tutti_tensor *tensors, size_t count,
                                   tutti_op op, void *stream);
+
+/* Counts a collective that the caller itself refuses or leaves out, as an empty one counts.
+ * `operation` names it in messages: a function's name without "tutti_", or NULL. */
+tutti_status tutti_skip(tutti_comm *comm, const char *operation);
+
+/* Tells what the data of the next operation on `comm` is, a send or a receive too. Ranks that say
+ * different things get TUTTI_ERR_MISMATCH; nothing more is sent for that. `type` is any name, or
+ * NULL to match all. A shape of fewer than 2 dimensions matches all, as does a call that is not
+ * described. Before tutti_allreduce_list, call it once for each entry, in order. */
+tutti_status tutti_describe(tutti_comm *comm, const char *type, const size_t *shape,
+                            int dimensions);
 
 /* An operator that multiplies this rank's input by `scalar`, one value of `type`, and sums. A host
  * scalar is read now; a GPU scalar is read when each call runs, and serves GPU calls only. */
@@ -281,7 +295,8 @@ tutti_status tutti_group_end_async(tutti_request **request);
 /* TUTTI_IN_PROGRESS, or the status that tutti_wait will now return at once. */
 tutti_status tutti_test(tutti_request *request);
 
-/* Waits for the request and frees it. Every request needs exactly one wait. */
+/* Waits for the request and frees it. Every request needs exactly one wait. In a forked child,
+ * testing or waiting for the parent's request is TUTTI_ERR_ARGUMENT. */
 tutti_status tutti_wait(tutti_request *request);
 
 /* ---- Memory that peers can address ---- */

@@ -20,6 +20,16 @@ ncclResult_t call_read_type(const char *function, ncclDataType_t given, tutti_dt
     return ncclSuccess;
 }
 
+void call_skip(const call *self)
+{
+    static const char *const names[SEND] = {
+        [ALLREDUCE] = "allreduce", [REDUCE] = "reduce",       [REDUCE_SCATTER] = "reduce_scatter",
+        [BROADCAST] = "broadcast", [ALLGATHER] = "allgather", [ALLTOALL] = "alltoall",
+        [GATHER] = "gather",       [SCATTER] = "scatter"};
+    if (self->kind < SEND)
+        handle_skip(self->comm, names[self->kind]);
+}
+
 static tutti_status forward(const call *self, tutti_op op, void *stream)
 {
     tutti_comm *comm = self->comm->inner;
@@ -57,8 +67,10 @@ static tutti_status forward_premultiplied(const call *self, void *stream)
     tutti_op op;
     tutti_status status = tutti_op_create_premul_sum(&op, scalar, self->type,
                                                      on_gpu ? TUTTI_MEMORY_GPU : TUTTI_MEMORY_HOST);
-    if (status != TUTTI_OK)
+    if (status != TUTTI_OK) {
+        call_skip(self);
         return status;
+    }
     status = forward(self, op, stream);
     tutti_op_destroy(op);
     return status;
@@ -79,8 +91,13 @@ static tutti_op built_in_operator(const call *self)
 ncclResult_t call_issue(const call *self)
 {
     void *stream = self->comm->settings.device == NO_DEVICE ? TUTTI_HOST : self->stream;
-    if (self->launch_event && stream != TUTTI_HOST)
-        TRY(device_record(self->function, self->launch_event, stream));
+    if (self->launch_event && stream != TUTTI_HOST) {
+        ncclResult_t recorded = device_record(self->function, self->launch_event, stream);
+        if (recorded != ncclSuccess) {
+            call_skip(self);
+            return recorded;
+        }
+    }
     return result_of(self->factor.live ? forward_premultiplied(self, stream)
                                        : forward(self, built_in_operator(self), stream),
                      self->function);
@@ -122,6 +139,8 @@ ncclResult_t call_submit(ncclComm_t comm, ncclDataType_t type, const ncclCollCon
         return group_add_call(self);
     if (result == ncclSuccess)
         result = call_issue(self);
+    else
+        call_skip(self);
     handle_release(self->comm);
     return result == ncclSuccess ? result : group_note(result);
 }

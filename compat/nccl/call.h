@@ -40,6 +40,9 @@ ncclResult_t call_submit(ncclComm_t comm, ncclDataType_t type, const ncclCollCon
 
 ncclResult_t call_issue(const call *self);
 
+/* For a call that will never reach Tutti, so that ranks which do make it are told. */
+void call_skip(const call *self);
+
 ncclResult_t call_read_type(const char *function, ncclDataType_t given, tutti_dtype *type);
 
 #endif

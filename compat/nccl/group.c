@@ -42,6 +42,7 @@ ncclResult_t group_add_call(const call *checked)
         size_t capacity = mine->capacity ? 2 * mine->capacity : FIRST_CAPACITY;
         call *grown = realloc(mine->calls, capacity * sizeof *grown);
         if (!grown) {
+            call_skip(checked);
             handle_release(checked->comm);
             return group_note(OUT_OF_MEMORY(checked->function));
         }
@@ -108,10 +109,15 @@ static ncclResult_t end(const char *function, bool simulated)
     if (simulated)
         result = REFUSE(ncclInvalidUsage, function,
                         "Tutti does not support time estimates; the group's calls were dropped");
+    /* As in NCCL, one refused call stops its whole group. A simulated one was never to be made. */
+    bool skips = result != ncclSuccess && !simulated;
     if (result == ncclSuccess)
         result = issue_together(ended.calls, ended.count);
-    for (size_t i = 0; i < ended.count; i++)
+    for (size_t i = 0; i < ended.count; i++) {
+        if (skips)
+            call_skip(&ended.calls[i]);
         handle_release(ended.calls[i].comm);
+    }
     free(ended.calls);
     return ended.births ? finish_births(ended.births, result) : result;
 }

@@ -195,6 +195,12 @@ ncclResult_t handle_settle(const char *function, handle *self, unsigned forbidde
                                     : "finalized");
 }
 
+void handle_skip(handle *self, const char *operation)
+{
+    if (self->conditions == 0)
+        tutti_skip(self->inner, operation);
+}
+
 static unsigned count_job_in(handle *self)
 {
     handle_hold(self);

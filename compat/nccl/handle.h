@@ -86,6 +86,9 @@ ncclResult_t handle_await_jobs(const char *function, handle *self);
 /* Likewise, and for its init; then fails if it has one of the `forbidden` conditions. */
 ncclResult_t handle_settle(const char *function, handle *self, unsigned forbidden);
 
+/* Counts a collective that was refused, if the handle is one that takes calls. */
+void handle_skip(handle *self, const char *operation);
+
 /* A job makes `child` from `parent`, and holds both. One parent's jobs take turns. */
 unsigned handle_begin_job(handle *parent, handle *child);
 void handle_await_turn(handle *parent, unsigned turn);

@@ -111,6 +111,8 @@ void offspring_start(offspring *job)
 
 void offspring_free(offspring *job)
 {
+    if (job->exclude_count == 0)
+        handle_skip(job->parent, "allgather");
     handle_release(job->parent);
     free(job);
 }

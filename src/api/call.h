@@ -16,6 +16,32 @@
 /* operators.c: fills in a created operator, or says why `op` is none. */
 tutti_status tt_operator_apply(tutti_op op, tt_call *call);
 
+/* skip.c: counts a collective of which only the kind, type, operator and root are of use. */
+TT_COLD tutti_status tt_call_skip(tutti_comm *comm, tt_signature call, tt_skip reason);
+
+/* Counts the call if it is a collective that was refused. Returns `status`, with its message. */
+TT_COLD tutti_status tt_call_failed(tutti_comm *comm, tt_kind kind, tutti_status status);
+
+/* collectives.c: adds tensor `index` of a list to the open group, unless it is empty. */
+tutti_status tt_queue_tensor(tutti_comm *comm, const tutti_tensor *tensor, tutti_op op,
+                             void *stream, uint32_t index, uint32_t description);
+
+/* Every operation's status passes through this once. */
+TT_ALWAYS_INLINE tutti_status tt_call_end(tutti_comm *comm, tt_kind kind, tutti_status status)
+{
+    return TT_LIKELY(status == TUTTI_OK) ? TUTTI_OK : tt_call_failed(comm, kind, status);
+}
+
+/* The latest of tutti_describe's, or 0. They hold for one call. */
+TT_ALWAYS_INLINE uint32_t tt_call_take_description(tutti_comm *comm)
+{
+    size_t count = comm->described;
+    if (TT_LIKELY(count == 0))
+        return 0;
+    comm->described = 0;
+    return ((const uint32_t *)comm->descriptions.data)[count - 1];
+}
+
 TT_ALWAYS_INLINE tutti_status tt_call_begin(tt_call *call, tutti_comm *comm, tt_kind kind,
                                             tutti_dtype type, void *stream)
 {
@@ -27,6 +53,7 @@ TT_ALWAYS_INLINE tutti_status tt_call_begin(tt_call *call, tutti_comm *comm, tt_
         return TT_BAD_CALL(call, "type %d is not a tutti_dtype", (int)type);
     if (tt_kind_reduces(kind))
         call->unit = (uint8_t)tt_dtype_size(type);
+    call->signature.description = tt_call_take_description(comm);
     return tt_group_admit(comm);
 }
 

@@ -80,17 +80,19 @@ TT_ALWAYS_INLINE tutti_status check(tt_call *call, tutti_comm *comm, tt_kind kin
                       : set_buffers(call, comm, parts_of(comm, kind, root), in, out, bytes);
 }
 
-TT_ALWAYS_INLINE tutti_status perform_detailed(tutti_comm *comm, tt_kind kind, const void *in,
-                                               void *out, size_t count, tutti_dtype type,
-                                               tutti_op op, int root, void *stream, uint32_t detail)
+/* `detail` and `description` are for a tensor of a list, and otherwise 0. */
+TT_ALWAYS_INLINE tutti_status submit(tutti_comm *comm, tt_kind kind, const void *in, void *out,
+                                     size_t count, tutti_dtype type, tutti_op op, int root,
+                                     void *stream, uint32_t detail, uint32_t description)
 {
     tt_call lone;
     tt_call *vacancy = tt_group_vacancy(comm);
     tt_call *call = vacancy ? vacancy : &lone;
     TT_TRY(check(call, comm, kind, in, out, count, type, op, root, stream));
     if (count == 0 && kind != TT_BARRIER && tt_kind_is_collective(kind))
-        return TUTTI_OK;
+        return detail ? TUTTI_OK : tt_call_skip(comm, call->signature, TT_SKIP_EMPTY);
     call->signature.detail = detail;
+    call->signature.description |= description;
     if (!vacancy)
         return tt_call_submit(comm, call);
     TT_TRY(tt_call_admit(comm, call));
@@ -102,7 +104,8 @@ TT_ALWAYS_INLINE tutti_status perform(tutti_comm *comm, tt_kind kind, const void
                                       size_t count, tutti_dtype type, tutti_op op, int root,
                                       void *stream)
 {
-    return perform_detailed(comm, kind, in, out, count, type, op, root, stream, 0);
+    return tt_call_end(comm, kind,
+                       submit(comm, kind, in, out, count, type, op, root, stream, 0, 0));
 }
 
 tutti_status tutti_allreduce(tutti_comm *comm, const void *in, void *out, size_t count,
@@ -171,44 +174,9 @@ tutti_status tutti_recv(tutti_comm *comm, void *out, size_t count, tutti_dtype t
     return perform(comm, TT_RECV, NULL, out, count, type, TUTTI_SUM, peer, stream);
 }
 
-static tutti_status queue_tensor(tutti_comm *comm, const tutti_tensor *tensor, size_t index,
-                                 tutti_op op, void *stream)
+tutti_status tt_queue_tensor(tutti_comm *comm, const tutti_tensor *tensor, tutti_op op,
+                             void *stream, uint32_t index, uint32_t description)
 {
-    /* With its index in the signature, a tensor that only some ranks have cannot be summed with its
-     * neighbour. */
-    return perform_detailed(comm, TT_ALLREDUCE, tensor->in, tensor->out, tensor->count,
-                            tensor->type, op, 0, stream, (uint32_t)index + 1);
-}
-
-static tutti_status queue_tensors(tutti_comm *comm, const tutti_tensor *tensors, size_t count,
-                                  tutti_op op, void *stream)
-{
-    size_t queued_before = comm->queued;
-    for (size_t i = 0; i < count; i++) {
-        tutti_status status =
-            tensors[i].in ? queue_tensor(comm, &tensors[i], i, op, stream) : TUTTI_OK;
-        if (status == TUTTI_OK)
-            continue;
-        comm->queued = queued_before; /* all of the list, or none */
-        return tt_roster_failed(&comm->roster)
-                   ? status
-                   : TT_FAIL(status, "tutti_allreduce_list: tensor %zu: %s", i, tutti_last_error());
-    }
-    return TUTTI_OK;
-}
-
-tutti_status tutti_allreduce_list(tutti_comm *comm, const tutti_tensor *tensors, size_t count,
-                                  tutti_op op, void *stream)
-{
-    if (!comm || (count > 0 && !tensors))
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_allreduce_list: %s is NULL",
-                       comm ? "tensors" : "comm");
-    if (count > TT_MAX_GROUP_CALLS)
-        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "tutti_allreduce_list: %zu tensors are more than %zu",
-                       count, TT_MAX_GROUP_CALLS);
-    TT_TRY(tt_group_admit(comm));
-    TT_TRY(tutti_group_begin());
-    tutti_status status = queue_tensors(comm, tensors, count, op, stream);
-    tutti_status ended = tutti_group_end();
-    return status == TUTTI_OK ? ended : status;
+    return submit(comm, TT_ALLREDUCE, tensor->in, tensor->out, tensor->count, tensor->type, op, 0,
+                  stream, index + 1, description);
 }

@@ -1,5 +1,5 @@
 /* Making, asking about and ending communicators. */
-#include "api/group.h"
+#include "api/call.h"
 #include "boot/history.h"
 #include "launch/launch.h"
 
@@ -66,16 +66,22 @@ tutti_status tutti_init_rank(tutti_comm **comm, const tutti_id *id, int rank, in
     return init(comm, &options, &entry);
 }
 
-tutti_status tutti_split(tutti_comm *comm, int color, int key, tutti_comm **part,
-                         const tutti_config *config)
+static tutti_status check_split(tutti_comm *comm, int color, tutti_comm **part)
 {
-    REQUIRE(part);
-    clear(part);
-    REQUIRE(comm);
+    if (part)
+        clear(part);
+    if (!part || !comm)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_split: %s is NULL", part ? "comm" : "part");
     if (color < TUTTI_NO_COLOR)
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "tutti_split: color is %d, but must be 0 or more, or TUTTI_NO_COLOR", color);
-    TT_TRY(tt_group_admit(comm));
+    return tt_group_admit(comm);
+}
+
+tutti_status tutti_split(tutti_comm *comm, int color, int key, tutti_comm **part,
+                         const tutti_config *config)
+{
+    TT_TRY(tt_call_end(comm, TT_ALLGATHER, check_split(comm, color, part)));
     return tt_group_split(comm, color, key, config, part);
 }
 

@@ -1,5 +1,6 @@
 #include "api/group.h"
 
+#include "api/call.h"
 #include "base/outcome.h"
 #include "base/system.h"
 #include "comm/worker.h"
@@ -60,13 +61,36 @@ TT_COLD static void note_user(group *mine, tutti_comm *comm)
     tt_users_add(&comm->users, mine->thread);
 }
 
+static bool is_in_another_group(const tutti_comm *comm)
+{
+    return comm->group && comm->group != &open_group;
+}
+
+tutti_status tt_group_check_thread(const tutti_comm *comm, tt_kind kind)
+{
+    if (TT_LIKELY(!is_in_another_group(comm)))
+        return TUTTI_OK;
+    return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: another thread has a group open on this communicator",
+                   tt_kind_name(kind));
+}
+
+tutti_status tt_group_skip(tutti_comm *comm, const tt_call *skip)
+{
+    if (is_in_another_group(comm) || comm->queued == TT_MAX_GROUP_CALLS) {
+        /* Relaxed: a lone count, which the group's end reads. */
+        atomic_fetch_add_explicit(&comm->unqueued_skips, 1, memory_order_relaxed);
+        return TUTTI_OK;
+    }
+    if (!tt_group_is_open())
+        return tt_comm_issue_skip(comm, *skip);
+    enlist(&open_group, comm);
+    return tt_comm_queue(comm, skip);
+}
+
 tutti_status tt_group_submit(tutti_comm *comm, tt_call *call)
 {
     group *mine = &open_group;
-    if (TT_UNLIKELY(comm->group && comm->group != mine))
-        return TT_FAIL(TUTTI_ERR_ARGUMENT,
-                       "%s: another thread has a group open on this communicator",
-                       tt_kind_name(call->signature.kind));
+    TT_TRY(tt_group_check_thread(comm, call->signature.kind));
     if (TT_UNLIKELY(comm->users.latest != mine->thread))
         note_user(mine, comm);
     if (mine->depth == 0)
@@ -125,8 +149,9 @@ static tutti_status queue_split(tutti_comm *parent, int color, int key, const tu
 tutti_status tt_group_split(tutti_comm *parent, int color, int key, const tutti_config *config,
                             tutti_comm **part)
 {
-    TT_TRY(tutti_group_begin());
-    tutti_status status = queue_split(parent, color, key, config, part);
+    TT_TRY(tt_call_end(parent, TT_ALLGATHER, tutti_group_begin()));
+    tutti_status status =
+        tt_call_end(parent, TT_ALLGATHER, queue_split(parent, color, key, config, part));
     tutti_status ended = tutti_group_end();
     return status == TUTTI_OK ? ended : status;
 }

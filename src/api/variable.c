@@ -1,11 +1,6 @@
 /* The collectives whose parts differ in size. */
 #include "api/call.h"
-
-typedef struct {
-    uintptr_t start;
-    uintptr_t end;
-    bool written;
-} span;
+#include "api/overlap.h"
 
 /* The call's parts, and behind them room to sort their addresses. */
 static tutti_status begin(tt_call *call, tutti_comm *comm, tt_kind kind, const void *in, void *out,
@@ -13,7 +8,7 @@ static tutti_status begin(tt_call *call, tutti_comm *comm, tt_kind kind, const v
 {
     TT_TRY(tt_call_begin(call, comm, kind, type, stream));
     size_t count = 2 * (size_t)comm->size;
-    size_t bytes = count * (sizeof(tt_extent) + sizeof(span));
+    size_t bytes = count * (sizeof(tt_extent) + sizeof(tt_range));
     if (tt_buffer_reserve(&comm->parts, bytes, "a call") != TUTTI_OK)
         return tt_roster_raise_own(&comm->roster, TUTTI_ERR_SYSTEM);
     call->parts = memset(comm->parts.data, 0, count * sizeof(tt_extent));
@@ -50,38 +45,15 @@ static tutti_status read_parts(const tutti_comm *comm, tt_call *call, tt_space s
     return TUTTI_OK;
 }
 
-static span span_of(const tt_call *call, tt_space space, tt_extent part)
+static tt_range range_of(const tt_call *call, tt_space space, tt_extent part)
 {
     uintptr_t start = (uintptr_t)(space == TT_IN ? call->in : call->out) + part.offset * call->unit;
-    return (span){start, start + part.count * call->unit, space == TT_OUT};
-}
-
-static int by_start(const void *left, const void *right)
-{
-    uintptr_t a = ((const span *)left)->start;
-    uintptr_t b = ((const span *)right)->start;
-    return (a > b) - (a < b);
-}
-
-/* Parts that are read may overlap each other, but nothing may overlap a part that is written. */
-static bool spans_collide(span *spans, size_t count)
-{
-    qsort(spans, count, sizeof *spans, by_start);
-    uintptr_t any_end = 0;
-    uintptr_t written_end = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (spans[i].start < (spans[i].written ? any_end : written_end))
-            return true;
-        any_end = TT_MAX(any_end, spans[i].end);
-        if (spans[i].written)
-            written_end = spans[i].end;
-    }
-    return false;
+    return (tt_range){start, start + part.count * call->unit, .written = space == TT_OUT};
 }
 
 static tutti_status check_buffers(const tutti_comm *comm, const tt_call *call)
 {
-    span *spans = (span *)(call->parts + 2 * (size_t)comm->size);
+    tt_range *ranges = (tt_range *)(call->parts + 2 * (size_t)comm->size);
     size_t count = 0;
     for (tt_space space = TT_IN; space <= TT_OUT; space++) {
         for (int rank = 0; rank < comm->size; rank++) {
@@ -91,10 +63,12 @@ static tutti_status check_buffers(const tutti_comm *comm, const tt_call *call)
             bool is_an_output = call->in_place && space == TT_IN &&
                                 (call->signature.kind != TT_REDUCE_SCATTERV || rank == comm->rank);
             if (part.count > 0 && !is_an_output)
-                spans[count++] = span_of(call, space, part);
+                ranges[count++] = range_of(call, space, part);
         }
     }
-    return spans_collide(spans, count)
+    tt_ranges_sort(ranges, count);
+    uint32_t unused[2];
+    return tt_ranges_collide(ranges, count, unused)
                ? TT_BAD_CALL(call, "%s", "a part of out overlaps another part, and is not in place")
                : TUTTI_OK;
 }
@@ -115,18 +89,28 @@ static tutti_status submit_shared_counts(tutti_comm *comm, tt_call *call, tt_spa
         digest = tt_mix(digest + parts[rank].count + 1);
     }
     call->signature.detail = (uint32_t)digest;
-    call->in_place = own.count > 0 && span_of(call, single, own).start ==
-                                          span_of(call, whole, parts[comm->rank]).start;
+    call->in_place = own.count > 0 && range_of(call, single, own).start ==
+                                          range_of(call, whole, parts[comm->rank]).start;
     TT_TRY(check_buffers(comm, call));
-    return call->count == 0 ? TUTTI_OK : tt_call_submit(comm, call);
+    return call->count == 0 ? tt_call_skip(comm, call->signature, TT_SKIP_EMPTY)
+                            : tt_call_submit(comm, call);
+}
+
+static tutti_status allgatherv(tutti_comm *comm, const void *in, void *out, const size_t *counts,
+                               const size_t *offsets, tutti_dtype type, void *stream,
+                               uint32_t description)
+{
+    tt_call call;
+    TT_TRY(begin(&call, comm, TT_ALLGATHERV, in, out, type, stream));
+    call.signature.description |= description;
+    return submit_shared_counts(comm, &call, TT_OUT, counts, offsets);
 }
 
 tutti_status tutti_allgatherv(tutti_comm *comm, const void *in, void *out, const size_t *counts,
                               const size_t *offsets, tutti_dtype type, void *stream)
 {
-    tt_call call;
-    TT_TRY(begin(&call, comm, TT_ALLGATHERV, in, out, type, stream));
-    return submit_shared_counts(comm, &call, TT_OUT, counts, offsets);
+    return tt_call_end(comm, TT_ALLGATHERV,
+                       allgatherv(comm, in, out, counts, offsets, type, stream, 0));
 }
 
 tutti_status tutti_reduce_scatterv(tutti_comm *comm, const void *in, void *out,
@@ -134,9 +118,29 @@ tutti_status tutti_reduce_scatterv(tutti_comm *comm, const void *in, void *out,
                                    tutti_op op, void *stream)
 {
     tt_call call;
-    TT_TRY(begin(&call, comm, TT_REDUCE_SCATTERV, in, out, type, stream));
-    TT_TRY(tt_call_set_operator(&call, op));
-    return submit_shared_counts(comm, &call, TT_IN, counts, offsets);
+    tutti_status status = begin(&call, comm, TT_REDUCE_SCATTERV, in, out, type, stream);
+    if (status == TUTTI_OK)
+        status = tt_call_set_operator(&call, op);
+    if (status == TUTTI_OK)
+        status = submit_shared_counts(comm, &call, TT_IN, counts, offsets);
+    return tt_call_end(comm, TT_REDUCE_SCATTERV, status);
+}
+
+static tutti_status submit_alltoallv(tutti_comm *comm, tt_call *call, const size_t *in_counts,
+                                     const size_t *in_offsets, const size_t *out_counts,
+                                     const size_t *out_offsets)
+{
+    TT_TRY(read_parts(comm, call, TT_IN, in_counts, in_offsets));
+    TT_TRY(read_parts(comm, call, TT_OUT, out_counts, out_offsets));
+    if (in_counts[comm->rank] != out_counts[comm->rank])
+        return TT_BAD_CALL(call, "rank %d sends itself count %zu, but receives count %zu",
+                           comm->rank, in_counts[comm->rank], out_counts[comm->rank]);
+    call->in_place =
+        call->in == call->out && memcmp(parts_of(comm, call, TT_IN), parts_of(comm, call, TT_OUT),
+                                        (size_t)comm->size * sizeof(tt_extent)) == 0;
+    TT_TRY(check_buffers(comm, call));
+    /* Never skipped: a rank with nothing to move cannot know that the others have nothing. */
+    return tt_call_submit(comm, call);
 }
 
 tutti_status tutti_alltoallv(tutti_comm *comm, const void *in, const size_t *in_counts,
@@ -144,17 +148,10 @@ tutti_status tutti_alltoallv(tutti_comm *comm, const void *in, const size_t *in_
                              const size_t *out_offsets, tutti_dtype type, void *stream)
 {
     tt_call call;
-    TT_TRY(begin(&call, comm, TT_ALLTOALLV, in, out, type, stream));
-    TT_TRY(read_parts(comm, &call, TT_IN, in_counts, in_offsets));
-    TT_TRY(read_parts(comm, &call, TT_OUT, out_counts, out_offsets));
-    if (in_counts[comm->rank] != out_counts[comm->rank])
-        return TT_BAD_CALL(&call, "rank %d sends itself count %zu, but receives count %zu",
-                           comm->rank, in_counts[comm->rank], out_counts[comm->rank]);
-    call.in_place = in == out && memcmp(parts_of(comm, &call, TT_IN), parts_of(comm, &call, TT_OUT),
-                                        (size_t)comm->size * sizeof(tt_extent)) == 0;
-    TT_TRY(check_buffers(comm, &call));
-    /* Never dropped: a rank with nothing to move cannot know that the others have nothing. */
-    return tt_call_submit(comm, &call);
+    tutti_status status = begin(&call, comm, TT_ALLTOALLV, in, out, type, stream);
+    if (status == TUTTI_OK)
+        status = submit_alltoallv(comm, &call, in_counts, in_offsets, out_counts, out_offsets);
+    return tt_call_end(comm, TT_ALLTOALLV, status);
 }
 
 static tutti_status gather_counts(tutti_comm *comm, size_t count, size_t *counts)
@@ -170,7 +167,8 @@ static tutti_status gather_counts(tutti_comm *comm, size_t count, size_t *counts
 
 /* The peers are already in the all-gather, so a failure here must reach them. */
 static tutti_status gather_into_new_buffer(tutti_comm *comm, const void *in, void **out,
-                                           const size_t *counts, tutti_dtype type, void *stream)
+                                           const size_t *counts, tutti_dtype type, void *stream,
+                                           uint32_t description)
 {
     size_t bytes = 0;
     for (int rank = 0; rank < comm->size; rank++)
@@ -181,7 +179,7 @@ static tutti_status gather_into_new_buffer(tutti_comm *comm, const void *in, voi
     tutti_status status = stream == TUTTI_HOST ? tutti_alloc(&buffer, bytes, TUTTI_MEMORY_HOST)
                                                : tt_gpu_alloc(comm->gpu, bytes, &buffer);
     if (status == TUTTI_OK)
-        status = tutti_allgatherv(comm, in, buffer, counts, NULL, type, stream);
+        status = allgatherv(comm, in, buffer, counts, NULL, type, stream, description);
     if (status == TUTTI_OK) {
         *out = buffer;
         return TUTTI_OK;
@@ -194,8 +192,8 @@ static tutti_status gather_into_new_buffer(tutti_comm *comm, const void *in, voi
     return tt_comm_report(comm);
 }
 
-tutti_status tutti_allgather_alloc(tutti_comm *comm, const void *in, size_t count, void **out,
-                                   size_t *counts, tutti_dtype type, void *stream)
+static tutti_status allgather_alloc(tutti_comm *comm, const void *in, size_t count, void **out,
+                                    size_t *counts, tutti_dtype type, void *stream)
 {
     if (!out || !counts || (count > 0 && !in))
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_allgather_alloc: %s is NULL",
@@ -221,5 +219,12 @@ tutti_status tutti_allgather_alloc(tutti_comm *comm, const void *in, size_t coun
         TT_TRY(tt_gpu_admit(comm->gpu, &part));
     }
     TT_TRY(gather_counts(comm, count, counts));
-    return gather_into_new_buffer(comm, in, out, counts, type, stream);
+    return gather_into_new_buffer(comm, in, out, counts, type, stream, part.signature.description);
+}
+
+tutti_status tutti_allgather_alloc(tutti_comm *comm, const void *in, size_t count, void **out,
+                                   size_t *counts, tutti_dtype type, void *stream)
+{
+    return tt_call_end(comm, TT_ALLGATHERV,
+                       allgather_alloc(comm, in, count, out, counts, type, stream));
 }

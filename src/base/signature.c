@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 const char *tt_kind_name(tt_kind kind)
 {
@@ -12,12 +13,35 @@ const char *tt_kind_name(tt_kind kind)
     return kind < TT_KIND_COUNT ? names[kind] : "unknown";
 }
 
+tt_kind tt_kind_named(const char *name)
+{
+    tt_kind kind = name ? 0 : TT_KIND_COUNT;
+    while (kind < TT_KIND_COUNT && strcmp(name, tt_kind_name(kind)) != 0)
+        kind++;
+    return kind;
+}
+
+static const char *describe_skip(const tt_signature *skip, char text[TT_SIGNATURE_TEXT_BYTES])
+{
+    static const char *const reasons[] = {[TT_SKIP_ABSENT] = "no tensors",
+                                          [TT_SKIP_REFUSED] = "refused",
+                                          [TT_SKIP_ASKED] = "skipped",
+                                          [TT_SKIP_UNNAMED] = "skipped"};
+    snprintf(text, TT_SIGNATURE_TEXT_BYTES, "%s(%s)",
+             skip->skip == TT_SKIP_UNNAMED ? "collective" : tt_kind_name(skip->kind),
+             reasons[skip->skip]);
+    return text;
+}
+
 const char *tt_signature_describe(const tt_signature *signature, char text[TT_SIGNATURE_TEXT_BYTES])
 {
+    if (signature->skip > TT_SKIP_EMPTY && signature->skip <= TT_SKIP_UNNAMED)
+        return describe_skip(signature, text);
     tt_kind kind = signature->kind;
+    uint32_t detail = signature->skip ? 0 : signature->detail;
     const char *name = tt_kind_name(kind);
     const char *type = tutti_dtype_name(signature->type);
-    bool split = kind == TT_ALLGATHER && signature->detail == TT_DETAIL_SPLIT;
+    bool split = kind == TT_ALLGATHER && detail == TT_DETAIL_SPLIT;
     if (kind == TT_BARRIER || kind == TT_ALLTOALLV || split) {
         snprintf(text, TT_SIGNATURE_TEXT_BYTES, "%s(%s)", split ? "split" : name,
                  kind == TT_ALLTOALLV ? type : "");
@@ -36,9 +60,10 @@ const char *tt_signature_describe(const tt_signature *signature, char text[TT_SI
     else if (!tt_kind_is_collective(kind))
         snprintf(last, sizeof last, ", %s=%d", kind == TT_SEND ? "to" : "from", signature->root);
     else if (variable)
-        snprintf(last, sizeof last, ", digest of counts=%08" PRIx32, signature->detail);
-    else if (signature->detail)
-        snprintf(last, sizeof last, ", tensor=%" PRIu32, signature->detail - 1);
+        snprintf(last, sizeof last, ", digest of counts=%08" PRIx32, detail);
+    else if (detail)
+        snprintf(last, sizeof last, ", tensor=%" PRIu32 "%s", (detail & ~TT_DETAIL_LAST) - 1,
+                 detail & TT_DETAIL_LAST ? ", the last" : "");
 
     snprintf(text, TT_SIGNATURE_TEXT_BYTES, "%s(%s=%" PRIu64 ", %s%s%s)", name,
              variable ? "total" : "count", signature->count, type, op, last);

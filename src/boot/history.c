@@ -2,11 +2,9 @@
 
 #include <inttypes.h>
 
-#define FOLLOWS_BITS 40
+#include "boot/description.h"
 
-/* `follows` gets the low bits of the number of the collective that a transfer came after. */
-static bool read_record(const tt_call_ring *ring, uint64_t index, tt_signature *call,
-                        uint64_t *follows)
+static bool read_record(const tt_call_ring *ring, uint64_t index, tt_signature *call)
 {
     /* Acquire throughout: pairs with tt_history_record. */
     if (index == 0 || index > atomic_load_explicit(&ring->count, memory_order_acquire))
@@ -16,8 +14,6 @@ static bool read_record(const tt_call_ring *ring, uint64_t index, tt_signature *
     for (size_t i = 0; i < TT_COUNT_OF(words); i++)
         words[i] = atomic_load_explicit(&record->words[i], memory_order_acquire);
     memcpy(call, words, sizeof words);
-    if (follows)
-        *follows = words[3] >> (64 - FOLLOWS_BITS);
     /* The record after the newest may be half written. */
     return call->number != 0 &&
            atomic_load_explicit(&ring->count, memory_order_acquire) + 1 - index < TT_RECENT_CALLS;
@@ -29,7 +25,7 @@ void tt_history_excerpt(const tt_call_ring *ring, uint64_t after, size_t most, t
     uint64_t newest = atomic_load_explicit(&ring->count, memory_order_relaxed);
     size_t count = 0;
     while (count < TT_MIN(most, TT_COUNT_OF(excerpt->calls)) && newest - count > after &&
-           read_record(ring, newest - count, &excerpt->calls[count], NULL))
+           read_record(ring, newest - count, &excerpt->calls[count]))
         count++;
     excerpt->newest = newest;
     excerpt->count = count;
@@ -65,15 +61,52 @@ static uint64_t newest_transfer(const tt_seat *seat)
     return atomic_load_explicit(&seat->transfers.count, memory_order_relaxed);
 }
 
+void tt_history_record_skip(tt_seat *seat, const tt_signature *skip)
+{
+    tt_signature before;
+    bool follows_skip = read_record(&seat->collectives, skip->number - 1, &before) && before.skip;
+    tt_signature record = *skip;
+    record.detail = follows_skip ? before.detail + (before.detail < UINT32_MAX) : 1;
+    tt_history_record_collective(seat, &record);
+}
+
+/* Whether the record of call `later` shows that call `number` was a skip. */
+static bool infer_skip(const tt_seat *seat, uint64_t later, uint64_t number, tt_signature *call)
+{
+    tt_signature record;
+    if (later <= number || !read_record(&seat->collectives, later, &record) || !record.skip ||
+        later - number >= record.detail)
+        return false;
+    *call = (tt_signature){.number = number,
+                           .detail = record.detail - (uint32_t)(later - number),
+                           .skip = TT_SKIP_UNNAMED};
+    return true;
+}
+
 bool tt_history_collective(const tt_seat *seat, uint64_t number, tt_signature *call)
 {
-    return read_record(&seat->collectives, number, call, NULL);
+    if (read_record(&seat->collectives, number, call))
+        return true;
+    /* A mirror may have only the newest records, of which the last may be a call that waits. */
+    uint64_t newest = tt_history_started(seat);
+    return number < newest &&
+           (infer_skip(seat, newest, number, call) || infer_skip(seat, newest - 1, number, call) ||
+            infer_skip(seat, newest - TT_MIN(newest, TT_RECENT_CALLS - 2), number, call));
+}
+
+tt_signature tt_history_last(const tt_seat *seat)
+{
+    uint64_t number = tt_history_started(seat);
+    tt_signature last;
+    return read_record(&seat->collectives, number, &last) && last.skip
+               ? last
+               : (tt_signature){.number = number};
 }
 
 bool tt_history_transfer(const tt_seat *seat, tt_kind kind, int peer, uint64_t number,
                          tt_signature *call)
 {
-    for (uint64_t i = newest_transfer(seat); read_record(&seat->transfers, i, call, NULL); i--)
+    for (uint64_t i = newest_transfer(seat); read_record(&seat->transfers, i, call); i--)
         if (call->kind == kind && call->root == peer && call->number == number)
             return true;
     return false;
@@ -94,9 +127,8 @@ void tt_history_describe(const tt_seat *seat, int most, const char *before, cons
     uint64_t transfer = newest_transfer(seat);
     int count = 0;
     for (; count < TT_MIN(most, TT_RECENT_CALLS - 1); count++) {
-        uint64_t follows;
-        if (read_record(&seat->transfers, transfer, &newest_first[count], &follows) &&
-            follows >= collective % (UINT64_C(1) << FOLLOWS_BITS))
+        if (read_record(&seat->transfers, transfer, &newest_first[count]) &&
+            (int32_t)(newest_first[count].detail - (uint32_t)collective) >= 0)
             transfer--;
         else if (tt_history_collective(seat, collective, &newest_first[count]))
             collective--;
@@ -106,6 +138,7 @@ void tt_history_describe(const tt_seat *seat, int most, const char *before, cons
     while (count-- > 0) {
         tt_text_add(text, "%s", before);
         tt_text_add_call(text, &newest_first[count]);
+        tt_text_add_description(text, seat, newest_first[count].description);
         tt_text_add(text, "%s", after);
     }
 }

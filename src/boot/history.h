@@ -4,9 +4,8 @@
 
 #include "boot/roster.h"
 
-/* Makes `call` the ring's record number `count`, and its newest. `extra` goes into unused bytes. */
-static inline void tt_history_put(tt_call_ring *ring, uint64_t count, const tt_signature *call,
-                                  uint64_t extra)
+/* Makes `call` the ring's record number `count`, and its newest. */
+static inline void tt_history_put(tt_call_ring *ring, uint64_t count, const tt_signature *call)
 {
     tt_call_record *record = &ring->records[count % TT_RECENT_CALLS];
 #pragma GCC unroll 4
@@ -14,16 +13,19 @@ static inline void tt_history_put(tt_call_ring *ring, uint64_t count, const tt_s
         uint64_t word;
         memcpy(&word, (const char *)call + i * sizeof word, sizeof word);
         /* Release: a reader that sees an overwritten word also sees the count that warns of it. */
-        atomic_store_explicit(&record->words[i], i == 3 ? word | extra : word,
-                              memory_order_release);
+        atomic_store_explicit(&record->words[i], word, memory_order_release);
     }
     atomic_store_explicit(&ring->count, count, memory_order_release);
 }
 
 static inline void tt_history_record_collective(tt_seat *seat, const tt_signature *call)
 {
-    tt_history_put(&seat->collectives, call->number, call, 0);
+    tt_history_put(&seat->collectives, call->number, call);
 }
+
+/* A record also stands for the skips just before it, since any number of them may pass without a
+ * wait for other ranks, and push each other out of the ring. */
+void tt_history_record_skip(tt_seat *seat, const tt_signature *skip);
 
 /* Call as the operation starts. One thread at a time, so its own counts can be read relaxed. */
 static inline void tt_history_record(tt_seat *seat, const tt_signature *call)
@@ -33,9 +35,10 @@ static inline void tt_history_record(tt_seat *seat, const tt_signature *call)
         return;
     }
     /* A transfer notes the collective before it, which puts the two rings in one order. */
-    uint64_t follows = atomic_load_explicit(&seat->collectives.count, memory_order_relaxed);
+    tt_signature record = *call;
+    record.detail = (uint32_t)atomic_load_explicit(&seat->collectives.count, memory_order_relaxed);
     uint64_t count = atomic_load_explicit(&seat->transfers.count, memory_order_relaxed);
-    tt_history_put(&seat->transfers, count + 1, call, follows << 24);
+    tt_history_put(&seat->transfers, count + 1, &record);
 }
 
 /* The number of the last collective that a rank has started. */
@@ -47,6 +50,10 @@ static inline uint64_t tt_history_started(const tt_seat *seat)
 
 /* False if the rank has not started that collective, or no longer remembers it. */
 bool tt_history_collective(const tt_seat *seat, uint64_t number, tt_signature *call);
+
+/* The last collective that a rank has started, of which only the number is given unless it is a
+ * skip. */
+tt_signature tt_history_last(const tt_seat *seat);
 
 /* Finds a rank's send to, or receive from, `peer` with this number. */
 bool tt_history_transfer(const tt_seat *seat, tt_kind kind, int peer, uint64_t number,

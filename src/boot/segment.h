@@ -13,6 +13,7 @@
 #include "boot/chain.h"
 
 #define TT_RECENT_CALLS 128
+#define TT_RECENT_DESCRIPTIONS 64
 #define TT_GPU_PAIR_BYTES 1024
 
 /* A communicator's lasting error. */
@@ -57,6 +58,17 @@ typedef struct {
     tt_call_record records[TT_RECENT_CALLS];
 } tt_call_ring;
 
+typedef struct {
+    uint64_t digest; /* a signature's `description` */
+    char text[88];   /* such as "float32 of shape (2, 3)" */
+} tt_description;
+
+/* The most recent ones that differ. */
+typedef struct {
+    _Atomic uint64_t count;
+    TT_SEQLOCK(tt_description) entries[TT_RECENT_DESCRIPTIONS];
+} tt_descriptions;
+
 /* The outcome of a shrink. */
 typedef struct {
     tt_rank_set members;
@@ -90,6 +102,7 @@ typedef struct {
     _Atomic uint32_t borrowing; /* it may be reading another thread's buffer */
     tt_call_ring collectives;
     tt_call_ring transfers;
+    tt_descriptions descriptions;
 
     alignas(TT_CACHE_LINE) TT_SEQLOCK(tt_chain) chain;
 

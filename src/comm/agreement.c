@@ -2,6 +2,7 @@
  * is wrong, and ranks that chose different algorithms may never exchange one. */
 #include <inttypes.h>
 
+#include "boot/description.h"
 #include "boot/history.h"
 #include "boot/overlay/overlay.h"
 #include "comm/comm.h"
@@ -26,60 +27,93 @@ static bool call_of(const tt_roster *roster, int rank, uint64_t number, tt_signa
     return true;
 }
 
-static bool same_call(const tt_signature *a, const tt_signature *b)
+static bool calls_match(const tt_signature *a, const tt_signature *b)
 {
+    if (a->skip || b->skip)
+        return a->skip && b->skip;
+    return tt_tags_match(tt_signature_tag(a), tt_signature_tag(b));
+}
+
+/* Whether one text serves for both. */
+static bool same_version(const tt_signature *a, const tt_signature *b)
+{
+    if (a->skip || b->skip)
+        return a->skip == b->skip && a->kind == b->kind;
     return tt_signature_tag(a) == tt_signature_tag(b);
 }
 
+/* The ranks that made a call in one way. */
 typedef struct {
-    int made;     /* ranks that are known to have made the call ... */
-    int agreeing; /* ... and those that made it as `model` */
+    tt_signature call;
+    int count;
     tt_rank_set ranks;
-} tally;
+} version;
 
-static tally count_agreeing(const tt_roster *roster, const tt_signature *model)
+static version version_of(const tt_roster *roster, const tt_signature *model)
 {
-    tally result = {0};
+    version result = {*model};
     for (int rank = 0; rank < roster->size; rank++) {
         tt_signature call;
-        if (!call_of(roster, rank, model->number, &call))
-            continue;
-        result.made++;
-        if (same_call(&call, model)) {
-            result.agreeing++;
+        if (call_of(roster, rank, model->number, &call) && same_version(&call, model)) {
+            result.count++;
             tt_rank_set_add(&result.ranks, rank);
         }
     }
     return result;
 }
 
-static void add_version(tt_text *text, const char *before, const tt_rank_set *ranks,
-                        const tt_signature *call)
+static void add_call(tt_text *text, const tt_roster *roster, int rank, const tt_signature *call)
 {
     char described[TT_SIGNATURE_TEXT_BYTES];
-    tt_text_add(text, "%s", before);
-    tt_text_add_ranks(text, ranks);
     tt_text_add(text, " called %s", tt_signature_describe(call, described));
+    tt_text_add_description(text, &roster->seats[rank], call->description);
 }
 
-/* The commonest version of the call. Its `agreeing` is 0 if another is as common. */
-static tally find_majority(const tt_roster *roster, uint64_t number, tt_signature *model)
+static void add_version(tt_text *text, const char *before, const tt_roster *roster,
+                        const version *made)
 {
-    tally best = {0};
+    tt_text_add(text, "%s", before);
+    tt_text_add_ranks(text, &made->ranks);
+    add_call(text, roster, TT_MAX(tt_rank_set_next(&made->ranks, 0), 0), &made->call);
+}
+
+/* The commonest version of the call that is not a skip. Its count is 0 if another that it does not
+ * match is as common. */
+static version find_majority(const tt_roster *roster, uint64_t number)
+{
+    version best = {0};
     bool tied = false;
-    for (int rank = 0; rank < roster->size && 2 * best.agreeing <= best.made; rank++) {
+    for (int rank = 0; rank < roster->size && 2 * best.count <= roster->size; rank++) {
         tt_signature call;
-        if (tt_rank_set_has(&best.ranks, rank) || !call_of(roster, rank, number, &call))
+        if (tt_rank_set_has(&best.ranks, rank) || !call_of(roster, rank, number, &call) ||
+            call.skip)
             continue;
-        tally version = count_agreeing(roster, &call);
-        tied |= version.agreeing == best.agreeing;
-        if (version.agreeing > best.agreeing) {
-            best = version;
-            *model = call;
+        version other = version_of(roster, &call);
+        tied |= other.count == best.count && !calls_match(&call, &best.call);
+        if (other.count > best.count) {
+            best = other;
             tied = false;
         }
     }
-    return tied ? (tally){0} : best;
+    return tied ? (version){0} : best;
+}
+
+/* The ranks whose call does not match the majority's. With no majority, or with one that matches
+ * any type or shape and so takes no side, all that differ from it. */
+static tt_rank_set find_culprits(const tt_roster *roster, uint64_t number, const version *majority)
+{
+    tt_rank_set mismatched = {{0}};
+    tt_rank_set different = {{0}};
+    for (int rank = 0; rank < roster->size; rank++) {
+        tt_signature call;
+        if (!call_of(roster, rank, number, &call) ||
+            (majority->count > 0 && same_version(&call, &majority->call)))
+            continue;
+        tt_rank_set_add(&different, rank);
+        if (majority->count == 0 || !calls_match(&call, &majority->call))
+            tt_rank_set_add(&mismatched, rank);
+    }
+    return tt_rank_set_count(&mismatched) > 0 ? mismatched : different;
 }
 
 static void raise_collective_mismatch(const tt_roster *roster, uint64_t number)
@@ -87,31 +121,45 @@ static void raise_collective_mismatch(const tt_roster *roster, uint64_t number)
     tt_verdict verdict;
     tt_verdict_start(&verdict, TUTTI_ERR_MISMATCH);
     tt_text_add(&verdict.text, "call %" PRIu64 " does not match", number);
-    tt_signature usual;
-    tally majority = find_majority(roster, number, &usual);
-    tt_rank_set shown = majority.ranks;
+    version majority = find_majority(roster, number);
+    verdict.fault.culprits = find_culprits(roster, number, &majority);
+    tt_rank_set shown = {{0}};
     int versions = 0;
-    for (int rank = 0; rank < roster->size; rank++) {
+    TT_EACH_RANK (rank, &verdict.fault.culprits) {
         tt_signature call;
-        if (tt_rank_set_has(&majority.ranks, rank) || !call_of(roster, rank, number, &call) ||
-            (majority.agreeing > 0 && same_call(&call, &usual)))
+        if (tt_rank_set_has(&shown, rank) || !call_of(roster, rank, number, &call) ||
+            ++versions > MAX_VERSIONS_SHOWN)
             continue;
-        tt_rank_set_add(&verdict.fault.culprits, rank);
-        if (tt_rank_set_has(&shown, rank) || ++versions > MAX_VERSIONS_SHOWN)
-            continue;
-        tally version = count_agreeing(roster, &call);
-        add_version(&verdict.text, versions == 1 ? ": " : "; ", &version.ranks, &call);
-        TT_EACH_RANK (alike, &version.ranks)
+        version made = version_of(roster, &call);
+        add_version(&verdict.text, versions == 1 ? ": " : "; ", roster, &made);
+        TT_EACH_RANK (alike, &made.ranks)
             tt_rank_set_add(&shown, alike);
     }
     if (versions > MAX_VERSIONS_SHOWN)
         tt_text_add(&verdict.text, "; more ranks differ in other ways");
-    if (majority.agreeing > 0)
-        add_version(&verdict.text, "; ", &majority.ranks, &usual);
+    if (majority.count > 0)
+        add_version(&verdict.text, "; ", roster, &majority);
     tt_verdict_raise(&verdict, roster);
 }
 
-/* The first collective up to `last` that some rank made differently from this one, or 0. */
+/* Whether all ranks that are known to have made this call match it, and each other. */
+static bool all_match(const tt_roster *roster, tt_signature model, bool *everyone_has_made_it)
+{
+    bool match = true;
+    int made = 0;
+    for (int rank = 0; rank < roster->size; rank++) {
+        tt_signature call;
+        if (!call_of(roster, rank, model.number, &call))
+            continue;
+        made++;
+        match &= calls_match(&call, &model);
+        model.description |= call.description;
+    }
+    *everyone_has_made_it = made == roster->size;
+    return match;
+}
+
+/* The first collective up to `last` on which some ranks differ, or 0. */
 static uint64_t find_disagreement(tutti_comm *comm, uint64_t last, bool *everyone_has_made_it)
 {
     const tt_roster *roster = &comm->roster;
@@ -121,9 +169,7 @@ static uint64_t find_disagreement(tutti_comm *comm, uint64_t last, bool *everyon
         tt_signature own;
         if (!call_of(roster, roster->rank, number, &own))
             continue;
-        tally version = count_agreeing(roster, &own);
-        *everyone_has_made_it = version.made == roster->size;
-        if (version.agreeing < version.made)
+        if (!all_match(roster, own, everyone_has_made_it))
             return number;
         if (*everyone_has_made_it && number == TT_MAX(*agreed, oldest) + 1)
             *agreed = number;
@@ -131,8 +177,9 @@ static uint64_t find_disagreement(tutti_comm *comm, uint64_t last, bool *everyon
     return 0;
 }
 
-/* Catches calls that differ without stalling anybody, such as a broadcast with two roots. */
-static bool differs_from_neighbour(const tt_roster *roster)
+/* Catches calls that differ without stalling anybody, such as a broadcast with two roots, or one
+ * that only its root makes. Gives the number of such a call, or 0. */
+static uint64_t compare_with_neighbour(const tt_roster *roster)
 {
     const tt_seat *neighbour = &roster->seats[(roster->rank + 1) % roster->size];
     uint64_t own_last = tt_history_started(roster->own);
@@ -140,51 +187,58 @@ static bool differs_from_neighbour(const tt_roster *roster)
     uint64_t number = TT_MIN(own_last, other_last);
     tt_signature own;
     tt_signature other;
-    return tt_history_collective(roster->own, number, &own) &&
-           tt_history_collective(neighbour, number, &other) && !same_call(&own, &other);
+    while (tt_history_collective(roster->own, number, &own) &&
+           tt_history_collective(neighbour, number, &other)) {
+        /* Descriptions that match without being equal may still differ from a third rank's. */
+        if (!own.skip || !other.skip)
+            return same_version(&own, &other) ? 0 : number;
+        number -= TT_MIN(number, TT_MAX(TT_MIN(own.detail, other.detail), 1));
+    }
+    return 0;
 }
 
-static void add_transfer(tt_text *text, const char *before, int rank, const tt_signature *call,
-                         uint64_t bytes)
+static void add_transfer(tt_text *text, const char *before, const tt_roster *roster, int rank,
+                         const tt_signature *call)
 {
-    char described[TT_SIGNATURE_TEXT_BYTES];
-    if (call)
-        tt_text_add(text, "%srank %d called %s, %" PRIu64 " bytes", before, rank,
-                    tt_signature_describe(call, described), bytes);
-    else
-        tt_text_add(text, "%srank %d gave %" PRIu64 " bytes", before, rank, bytes);
+    tt_text_add(text, "%srank %d", before, rank);
+    add_call(text, roster, rank, call);
+    tt_text_add(text, ", %" PRIu64 " bytes", tt_signature_bytes(call));
 }
 
 static void describe_transfer(const tt_roster *roster, const tt_stall *stall, tt_text *text)
 {
     const tt_signature *own = &stall->call;
-    uint64_t bytes = tt_signature_bytes(own);
-    tt_signature other;
-    bool known =
-        tt_history_transfer(&roster->seats[stall->peer], own->kind == TT_SEND ? TT_RECV : TT_SEND,
-                            roster->rank, own->number, &other);
-    uint64_t other_bytes =
-        known ? tt_signature_bytes(&other) : bytes + stall->seen_tag - stall->due_tag;
+    const tt_seat *peer = &roster->seats[stall->peer];
+    uint64_t sent = tt_tag_bytes(stall->seen_tag, stall->due_tag, tt_signature_bytes(own));
     tt_text_add(text, "message %" PRIu64 " does not match", own->number);
-    if (other_bytes < MAX_PLAUSIBLE_BYTES)
-        add_transfer(text, ": ", stall->peer, known ? &other : NULL, other_bytes);
-    else
+    tt_signature other;
+    if (tt_history_transfer(peer, own->kind == TT_SEND ? TT_RECV : TT_SEND, roster->rank,
+                            own->number, &other)) {
+        add_transfer(text, ": ", roster, stall->peer, &other);
+    } else if (sent < MAX_PLAUSIBLE_BYTES) {
+        tt_text_add(text, ": rank %d gave %" PRIu64 " bytes", stall->peer, sent);
+        tt_text_add_description(text, peer, tt_tag_description(stall->seen_tag));
+    } else {
         tt_text_add(text, ": rank %d is at another message", stall->peer);
-    add_transfer(text, "; ", roster->rank, own, bytes);
+    }
+    add_transfer(text, "; ", roster, roster->rank, own);
 }
 
 static void describe_collective(const tt_roster *roster, const tt_stall *stall, tt_text *text)
 {
-    char described[TT_SIGNATURE_TEXT_BYTES];
-    uint64_t sent = stall->due_bytes + stall->seen_tag - stall->due_tag;
-    tt_text_add(text, "call %" PRIu64 " does not match: rank %d called %s", stall->call.number,
-                roster->rank, tt_signature_describe(&stall->call, described));
+    uint64_t sent = tt_tag_bytes(stall->seen_tag, stall->due_tag, stall->due_bytes);
+    tt_text_add(text, "call %" PRIu64 " does not match: rank %d", stall->call.number, roster->rank);
+    add_call(text, roster, roster->rank, &stall->call);
     tt_wait other;
-    if (stall->call.kind == TT_ALLTOALLV && sent < MAX_PLAUSIBLE_BYTES) {
+    if (sent == stall->due_bytes) {
+        tt_text_add(text, "; rank %d sent it the same call", stall->peer);
+        tt_text_add_description(text, &roster->seats[stall->peer],
+                                tt_tag_description(stall->seen_tag));
+    } else if (stall->call.kind == TT_ALLTOALLV && sent < MAX_PLAUSIBLE_BYTES) {
         tt_text_add(text, " for %" PRIu64 " bytes from rank %d, which sends it %" PRIu64 " bytes",
                     stall->due_bytes, stall->peer, sent);
     } else if (tt_wait_read(roster, stall->peer, &other) &&
-               !same_call(&other.stall.call, &stall->call)) {
+               !calls_match(&other.stall.call, &stall->call)) {
         tt_text_add(text, "; rank %d is in ", stall->peer);
         tt_text_add_call(text, &other.stall.call);
     } else {
@@ -214,11 +268,10 @@ bool tt_agreement_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
     bool in_collective = wait && tt_kind_is_collective(wait->stall.call.kind);
     bool refused = wait && wait->stall.refused && wait->stall.peer >= 0;
     bool complete = false;
-    uint64_t number = 0;
-    if (wait || differs_from_neighbour(roster))
-        number = find_disagreement(
-            comm, in_collective ? wait->stall.call.number : tt_history_started(roster->own),
-            &complete);
+    uint64_t last = in_collective ? wait->stall.call.number
+                    : wait        ? tt_history_started(roster->own)
+                                  : compare_with_neighbour(roster);
+    uint64_t number = find_disagreement(comm, last, &complete);
     if (number == 0 && !refused) {
         monitor->disagreed_for = 0;
         return false;

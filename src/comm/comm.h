@@ -35,7 +35,8 @@ typedef enum {
     TT_GPU_CALLS = 2,
     TT_COLLECTIVES = 4,
     TT_TRANSFERS = 8,
-    TT_PARTS = 16
+    TT_PARTS = 16,
+    TT_SKIPS = 32 /* which count as none of the others */
 } tt_queue_content;
 
 typedef struct tt_worker tt_worker;
@@ -53,9 +54,11 @@ struct tutti_comm {
     /* For the thread that issues calls. The control thread reads the users and the counters. */
     tt_users users;
     tt_counter collectives;
-    tt_counter *transfers; /* sends to each peer, then receives from each */
-    bool gpu_busy;         /* work may have been enqueued or captured */
-    tt_buffer parts;       /* a variable-size call's, while it is made */
+    tt_counter *transfers;  /* sends to each peer, then receives from each */
+    bool gpu_busy;          /* work may have been enqueued or captured */
+    tt_buffer parts;        /* a variable-size call's, or a list's, while it is made */
+    tt_buffer descriptions; /* a uint32_t for each tutti_describe since the last call */
+    size_t described;
 
     /* Its share of an open group. */
     const void *group;
@@ -66,6 +69,7 @@ struct tutti_comm {
     size_t flushed;
     unsigned queue_contents; /* tt_queue_content */
     tt_buffer batches;
+    _Atomic uint64_t unqueued_skips; /* the group was full, or another thread made them */
 
     tt_worker *_Atomic worker;
     _Atomic uint64_t gpu_waiter; /* the tt_thread_id in tt_comm_await_gpu, or 0 */
@@ -187,6 +191,38 @@ static inline void tt_comm_count_queued(tutti_comm *comm, tt_kind kind, const vo
 tutti_status tt_comm_flush(tutti_comm *first, tutti_request *request);
 
 void tt_calls_free_parts(const tt_call *calls, size_t count);
+
+/* To a place that is free, or its own. The parts go along. */
+static inline void tt_calls_move(tt_call *calls, size_t from, size_t to)
+{
+    if (from == to)
+        return;
+    calls[to] = calls[from];
+    calls[from].parts = NULL;
+}
+
+/* For GPU calls whose ways are known. Numbers those for kernels, and leaves out their skips. */
+tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count);
+
+/* skip.c. Failures are raised on the roster. */
+
+tutti_status tt_comm_issue_skip(tutti_comm *comm, tt_call skip);
+
+/* For the thread that numbers the collectives at this moment. */
+void tt_comm_record_skip(tutti_comm *comm, tt_call *skip);
+
+/* Issues the skips before the first collective, or `all`, and closes the gaps that they leave. */
+tutti_status tt_comm_extract_skips(tutti_comm *comm, tt_call *calls, size_t *count, bool all);
+
+/* Before a flush: issues the skips that need not wait for a collective of the queue, and has each
+ * other one go wherever the call before it goes. */
+tutti_status tt_comm_place_skips(tutti_comm *comm);
+
+/* For a queue that is refused as a whole. */
+tutti_status tt_comm_skip_queue(tutti_comm *comm);
+
+/* After a flush. */
+tutti_status tt_comm_issue_unqueued_skips(tutti_comm *comm);
 
 /* shrink.c */
 tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count,

@@ -2,12 +2,13 @@
 #include <inttypes.h>
 
 #include "base/outcome.h"
+#include "boot/description.h"
 #include "boot/history.h"
 #include "comm/worker.h"
 #include "insight/nvtx.h"
 
 /* In `queue_contents`, in place of TT_HOST_CALLS. */
-#define HOST_CALLS_BY_PROXY (TT_PARTS << 1)
+#define HOST_CALLS_BY_PROXY (TT_SKIPS << 1)
 
 static bool is_host_call(const tt_call *call)
 {
@@ -44,7 +45,8 @@ static tutti_status settle(tutti_comm *comm, bool for_host)
 static tutti_status find_ways(tutti_comm *comm, const tt_call *calls, size_t count, bool alone)
 {
     for (const tt_call *call = calls; call < calls + count; call++) {
-        if (is_host_call(call) || TT_LIKELY(tt_gpu_knows_way(comm->gpu, call)))
+        if (is_host_call(call) || call->signature.skip ||
+            TT_LIKELY(tt_gpu_knows_way(comm->gpu, call)))
             continue;
         tt_call next = *call;
         next.signature.number = tt_counter_read(tt_comm_counter(comm, &call->signature)) + 1;
@@ -61,32 +63,78 @@ static void take_turn(void *self, tt_call *calls, size_t count, bool replayed)
     tt_comm_number(self, calls, count);
 }
 
-/* Their ways are known. */
-static tt_gpu_batch gpu_batch_of(tutti_comm *comm, tt_call *calls, size_t count)
+static void number_for_kernels(tutti_comm *comm, tt_call *call)
+{
+    tt_comm_number(comm, call, 1);
+    if (tt_kind_is_collective(call->signature.kind))
+        tt_gpu_note_collective(comm->gpu, call->signature.number);
+    tt_history_record(comm->roster.own, &call->signature);
+    tt_ledger_enqueue(comm->insight.ledger, call);
+}
+
+tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count)
 {
     comm->gpu_busy = true;
-    for (tt_call *call = calls; call < calls + count; call++) {
-        if (tt_gpu_is_proxied(comm->gpu, call))
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        bool proxied = tt_gpu_is_proxied(comm->gpu, &calls[i]);
+        if (!proxied && calls[i].signature.skip) {
+            tt_comm_record_skip(comm, &calls[i]);
             continue;
-        tt_comm_number(comm, call, 1);
-        if (tt_kind_is_collective(call->signature.kind))
-            tt_gpu_note_collective(comm->gpu, call->signature.number);
-        tt_history_record(comm->roster.own, &call->signature);
-        tt_ledger_enqueue(comm->insight.ledger, call);
+        }
+        if (!proxied)
+            number_for_kernels(comm, &calls[i]);
+        tt_calls_move(calls, i, kept++);
     }
-    return (tt_gpu_batch){comm->gpu, calls, count, comm->host, {take_turn, comm}};
+    return (tt_gpu_batch){comm->gpu, calls, kept, comm->host, {take_turn, comm}};
 }
 
 static tutti_status enqueue_alone(tutti_comm *comm, tt_call *call)
 {
     TT_TRY(find_ways(comm, call, 1, true));
-    tt_gpu_batch batch = gpu_batch_of(comm, call, 1);
+    tt_gpu_batch batch = tt_comm_gpu_batch(comm, call, 1);
     return tt_gpu_enqueue(&batch, 1);
+}
+
+/* Takes out the skips that cannot go with these GPU calls: those before their first collective,
+ * whose number find_ways must know, and those that the proxy would count again at each replay. */
+static tutti_status prepare_gpu_calls(tutti_comm *comm, tt_call *calls, size_t *count, bool alone)
+{
+    if (TT_LIKELY(!(comm->queue_contents & TT_SKIPS)))
+        return find_ways(comm, calls, *count, alone && *count == 1);
+    TT_TRY(tt_comm_extract_skips(comm, calls, count, false));
+    TT_TRY(find_ways(comm, calls, *count, false));
+    bool captured;
+    TT_TRY(tt_gpu_is_captured(comm->gpu, calls, &captured));
+    const tt_call collective = {.signature.kind = TT_BARRIER};
+    return captured && tt_gpu_is_proxied(comm->gpu, &collective)
+               ? tt_comm_extract_skips(comm, calls, count, true)
+               : TUTTI_OK;
 }
 
 static bool is_to_self(const tutti_comm *comm, const tt_call *call, tt_kind kind)
 {
     return call->signature.kind == kind && call->signature.root == comm->rank;
+}
+
+static void add_own_transfer(tt_text *text, const tutti_comm *comm, const tt_call *call)
+{
+    char described[TT_SIGNATURE_TEXT_BYTES];
+    tt_text_add(text, "%s", tt_signature_describe(&call->signature, described));
+    tt_text_add_description(text, comm->roster.own, call->signature.description);
+    tt_text_add(text, " is %" PRIu64, call->count);
+}
+
+TT_COLD static tutti_status raise_mismatch_with_self(const tutti_comm *comm, const tt_call *send,
+                                                     const tt_call *receive)
+{
+    char both[TT_ERROR_BYTES / 2];
+    tt_text text = tt_text_start(both, sizeof both);
+    add_own_transfer(&text, comm, send);
+    tt_text_add(&text, " bytes, but ");
+    add_own_transfer(&text, comm, receive);
+    tt_error_set("its message to itself does not match: %s", both);
+    return tt_roster_raise_own(&comm->roster, TUTTI_ERR_MISMATCH);
 }
 
 static tutti_status check_transfers_to_self(const tutti_comm *comm, const tt_call *calls,
@@ -106,15 +154,9 @@ static tutti_status check_transfers_to_self(const tutti_comm *comm, const tt_cal
                            "of memory, in the same group",
                            comm->rank, send == end ? "receive from" : "send to",
                            send == end ? "send" : "receive");
-        if (send->count != receive->count) {
-            char sent[TT_SIGNATURE_TEXT_BYTES];
-            char received[TT_SIGNATURE_TEXT_BYTES];
-            tt_error_set("its message to itself does not match: %s is %" PRIu64
-                         " bytes, but %s is %" PRIu64,
-                         tt_signature_describe(&send->signature, sent), send->count,
-                         tt_signature_describe(&receive->signature, received), receive->count);
-            return tt_roster_raise_own(&comm->roster, TUTTI_ERR_MISMATCH);
-        }
+        if (send->count != receive->count ||
+            !tt_descriptions_match(send->signature.description, receive->signature.description))
+            return raise_mismatch_with_self(comm, send, receive);
     }
 }
 
@@ -169,6 +211,11 @@ tutti_status tt_comm_queue(tutti_comm *comm, const tt_call *call)
     tutti_status status = keep_copy(comm, call);
     if (TT_UNLIKELY(status != TUTTI_OK))
         return tt_roster_raise_own(&comm->roster, status);
+    if (call->signature.skip) {
+        comm->queued++;
+        comm->queue_contents |= TT_SKIPS;
+        return TUTTI_OK;
+    }
     tt_comm_count_queued(comm, call->signature.kind, call->stream);
     comm->queue_contents |= call->parts ? TT_PARTS : 0;
     return TUTTI_OK;
@@ -223,11 +270,17 @@ static tutti_status await_host_calls_by_proxy(tutti_comm *comm)
 static tutti_status prepare(tutti_comm *comm, tutti_request *request)
 {
     TT_TRY(tt_comm_usable(comm));
-    if (comm->queue_contents & TT_TRANSFERS)
-        TT_TRY(check_transfers_to_self(comm, comm->queue.data, comm->queued));
+    if (comm->queue_contents & TT_TRANSFERS) {
+        tutti_status status = check_transfers_to_self(comm, comm->queue.data, comm->queued);
+        if (status == TUTTI_ERR_ARGUMENT)
+            TT_TRY(tt_comm_skip_queue(comm));
+        TT_TRY(status);
+    }
+    if (comm->queue_contents & TT_SKIPS)
+        TT_TRY(tt_comm_place_skips(comm));
     if (mixes_transfers_only(comm))
         return prepare_mixed_transfers(comm);
-    if (!request || comm->queue_contents & TT_GPU_CALLS)
+    if (!request || comm->queued == 0 || comm->queue_contents & TT_GPU_CALLS)
         return TUTTI_OK;
     tutti_status status = tt_worker_submit(comm, request);
     return status == TUTTI_OK ? status : tt_roster_raise_own(&comm->roster, status);
@@ -264,9 +317,8 @@ static bool issue_next_calls(tutti_comm *first, tt_outcome *outcome)
         size_t count = take_calls(comm, false, &calls, outcome);
         if (count == 0)
             continue;
-        if (tt_outcome_add(outcome,
-                           find_ways(comm, calls, count, count == 1 && !first->next_in_group)))
-            on_gpu[gpu_count++] = gpu_batch_of(comm, calls, count);
+        if (tt_outcome_add(outcome, prepare_gpu_calls(comm, calls, &count, !first->next_in_group)))
+            on_gpu[gpu_count++] = tt_comm_gpu_batch(comm, calls, count);
         else
             comm->flushed = comm->queued;
     }
@@ -316,6 +368,9 @@ static tutti_status flush(tutti_comm *first, tutti_request *request)
         comm->queued = comm->flushed = 0;
         comm->queue_contents = 0;
         comm->group = NULL;
+        /* Relaxed: a lone count. */
+        if (TT_UNLIKELY(atomic_load_explicit(&comm->unqueued_skips, memory_order_relaxed)))
+            tt_outcome_add(&outcome, tt_comm_issue_unqueued_skips(comm));
         if (outcome.status != TUTTI_OK)
             tt_comm_report(comm);
     }

@@ -257,6 +257,7 @@ void tt_comm_free(tutti_comm *comm)
     pthread_cond_destroy(&comm->joined);
     free(comm->transfers);
     free(comm->parts.data);
+    free(comm->descriptions.data);
     free(comm->queue.data);
     free(comm->batches.data);
     free(comm->parent_ranks);

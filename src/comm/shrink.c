@@ -2,6 +2,7 @@
 #include "comm/shrink.h"
 
 #include "base/log.h"
+#include "boot/history.h"
 #include "boot/overlay/overlay.h"
 #include "comm/worker.h"
 
@@ -35,7 +36,11 @@ static void end_own_work(tutti_comm *comm, bool excluding)
     /* Read before the release, which lets unfinished calls fall through. */
     uint64_t on_gpu = comm->gpu ? tt_gpu_completed(comm->gpu) : 0;
     uint64_t on_host = atomic_load(&roster->own->completed);
-    atomic_store(&roster->own->finished, TT_MAX(on_gpu, on_host));
+    uint64_t finished = TT_MAX(on_gpu, on_host);
+    /* A skip is complete as soon as the calls before it are. */
+    for (tt_signature next; tt_history_collective(roster->own, finished + 1, &next) && next.skip;)
+        finished++;
+    atomic_store(&roster->own->finished, finished);
     if (tt_roster_failed(roster))
         tt_comm_note_fault(comm);
     tt_comm_release_gpu(comm);

@@ -9,7 +9,22 @@
 
 static pthread_mutex_t lifetime = PTHREAD_MUTEX_INITIALIZER; /* of every worker */
 
+/* Grows in a forked child, which has none of its parent's workers, and only one thread then. */
+static unsigned fork_count;
+
+static void note_fork(void)
+{
+    fork_count++;
+    pthread_mutex_init(&lifetime, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
 struct tutti_request {
+    unsigned fork_count;
     pthread_mutex_t lock;
     pthread_cond_t finished;
     int jobs;
@@ -21,7 +36,7 @@ typedef struct job {
     struct job *next;
     tt_call *calls;
     size_t count;
-    tutti_request *request;
+    tutti_request *request; /* NULL for a skip */
     bool awaits_gpu;
 } job;
 
@@ -41,6 +56,7 @@ tutti_status tt_request_create(tutti_request **request)
     *request = calloc(1, sizeof **request);
     if (!*request)
         return TT_FAIL_SYSTEM("cannot allocate a request");
+    (*request)->fork_count = fork_count;
     pthread_mutex_init(&(*request)->lock, NULL);
     pthread_cond_init(&(*request)->finished, NULL);
     return TUTTI_OK;
@@ -55,8 +71,17 @@ static void count_job(tutti_request *request, int change, tutti_status status)
     pthread_mutex_unlock(&request->lock);
 }
 
+static tutti_status check_process(const tutti_request *request)
+{
+    return request->fork_count == fork_count
+               ? TUTTI_OK
+               : TT_FAIL(TUTTI_ERR_ARGUMENT,
+                         "this request belongs to the process that this one was forked from");
+}
+
 tutti_status tt_request_test(tutti_request *request)
 {
+    TT_TRY(check_process(request));
     pthread_mutex_lock(&request->lock);
     bool running = request->jobs > 0;
     pthread_mutex_unlock(&request->lock);
@@ -68,6 +93,7 @@ tutti_status tt_request_test(tutti_request *request)
 
 tutti_status tt_request_wait(tutti_request *request)
 {
+    TT_TRY(check_process(request));
     pthread_mutex_lock(&request->lock);
     while (request->jobs > 0) {
         request->waiter = tt_thread_id();
@@ -114,7 +140,8 @@ static void *run(void *context)
         pthread_mutex_lock(&worker->lock);
         /* Together, so that tutti_poll and tutti_test never contradict each other. */
         worker->first = work->next;
-        count_job(work->request, -1, status);
+        if (work->request)
+            count_job(work->request, -1, status);
         free(work);
         pthread_cond_broadcast(&worker->changed);
     }
@@ -151,6 +178,15 @@ static tutti_status start(tutti_comm *comm)
     return status;
 }
 
+static void append(tt_worker *worker, job *work)
+{
+    pthread_mutex_lock(&worker->lock);
+    *(worker->first ? &worker->last->next : &worker->first) = work;
+    worker->last = work;
+    pthread_cond_broadcast(&worker->changed);
+    pthread_mutex_unlock(&worker->lock);
+}
+
 tutti_status tt_worker_submit(tutti_comm *comm, tutti_request *request)
 {
     if (!worker_of(comm))
@@ -166,13 +202,23 @@ tutti_status tt_worker_submit(tutti_comm *comm, tutti_request *request)
     comm->queue = (tt_buffer){0};
     comm->queued = 0;
     count_job(request, 1, TUTTI_OK);
+    append(worker_of(comm), work);
+    return TUTTI_OK;
+}
 
-    tt_worker *worker = worker_of(comm);
-    pthread_mutex_lock(&worker->lock);
-    *(worker->first ? &worker->last->next : &worker->first) = work;
-    worker->last = work;
-    pthread_cond_broadcast(&worker->changed);
-    pthread_mutex_unlock(&worker->lock);
+tutti_status tt_worker_submit_skip(tutti_comm *comm, const tt_call *skip)
+{
+    job *work = malloc(sizeof *work);
+    tt_call *copy = malloc(sizeof *copy);
+    if (!work || !copy) {
+        tutti_status status = TT_FAIL_SYSTEM("cannot allocate a call");
+        free(work);
+        free(copy);
+        return status;
+    }
+    *copy = *skip;
+    *work = (job){.calls = copy, .count = 1};
+    append(worker_of(comm), work);
     return TUTTI_OK;
 }
 
@@ -201,6 +247,8 @@ static bool blocks(tt_worker *worker, uint64_t thread)
     bool blocked = worker->first && worker->drainer == thread;
     /* Jobs run in order, and a request lives as long as one of its jobs is listed. */
     for (const job *work = worker->first; work && !blocked; work = work->next) {
+        if (!work->request)
+            continue;
         pthread_mutex_lock(&work->request->lock);
         blocked = work->request->waiter == thread;
         pthread_mutex_unlock(&work->request->lock);

@@ -49,6 +49,15 @@ bool tt_gpu_is_proxied(const tt_gpu *gpu, const tt_call *call);
 /* For a collective that is not proxied, before it is recorded. */
 void tt_gpu_note_collective(tt_gpu *gpu, uint64_t number);
 
+/* Whether a call's stream is being captured. A failure is raised on the roster. */
+tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *captured);
+
+/* Whether the proxy has had any call, and so has all collectives from then on. */
+bool tt_gpu_has_proxy(const tt_gpu *gpu);
+
+/* After a GPU call: a stream of the library's, which is never captured. */
+tutti_status tt_gpu_private_stream(tt_gpu *gpu, void **stream);
+
 /* Whether a graph's launch may have the proxy use the host executor, at any time. */
 bool tt_gpu_has_proxied_graphs(const tt_gpu *gpu);
 
@@ -66,7 +75,7 @@ typedef struct {
 } tt_gpu_owner;
 
 /* One rank's calls, in issue order. All but proxied ones have their numbers. Where one is proxied,
- * sends and receives of host memory may come along. */
+ * sends and receives of host memory may come along. Only the proxy takes skips. */
 typedef struct {
     tt_gpu *gpu;
     const tt_call *calls;

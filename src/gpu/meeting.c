@@ -124,9 +124,9 @@ static bool accepts(tt_gpu_turn *turn, tt_gpu_queue *queue, size_t ahead, int pe
     bool uneven = own->signature.kind == TT_ALLTOALLV && theirs->signature.kind == TT_ALLTOALLV;
     uint64_t expected = uneven ? tt_gpu_block_of(own, ranks, TT_OUT, peer).bytes : 0;
     uint64_t given = uneven ? tt_gpu_block_of(theirs, ranks, TT_IN, turn->rank).bytes : 0;
-    uint64_t due = tt_signature_tag(&own->signature) + expected;
-    uint64_t seen = tt_signature_tag(&theirs->signature) + given;
-    if (seen == due)
+    uint64_t due = tt_tag_add_bytes(tt_signature_tag(&own->signature), expected);
+    uint64_t seen = tt_tag_add_bytes(tt_signature_tag(&theirs->signature), given);
+    if (tt_tags_match(seen, due))
         return true;
     queue->refused = true;
     turn->refusal = (tt_stall){.call = own->signature,
@@ -140,9 +140,13 @@ static bool accepts(tt_gpu_turn *turn, tt_gpu_queue *queue, size_t ahead, int pe
 
 static bool collective_matches(const gathering *met, size_t ahead)
 {
-    bool uneven = next_call(collectives_of(met->turns[0]), ahead)->signature.kind == TT_ALLTOALLV;
-    for (size_t i = 0; i < (uneven ? met->crew.count : 1); i++) {
+    const tt_signature *first = &next_call(collectives_of(met->turns[0]), ahead)->signature;
+    for (size_t i = 0; i < met->crew.count; i++) {
         const tt_call *theirs = next_call(collectives_of(met->turns[i]), ahead);
+        /* All match the first by now, and so any call whose tags are the same. */
+        if (i > 0 && first->kind != TT_ALLTOALLV &&
+            theirs->signature.description == first->description)
+            continue;
         for (size_t j = 0; j < met->crew.count; j++)
             if (!accepts(met->turns[j], collectives_of(met->turns[j]), ahead, met->turns[i]->rank,
                          theirs))

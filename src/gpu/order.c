@@ -91,6 +91,17 @@ static tutti_status use_own_stream(tt_gpu_turn *turn, tt_gpu_launch_kind kind)
     return TUTTI_OK;
 }
 
+tutti_status tt_gpu_private_stream(tt_gpu *gpu, void **stream)
+{
+    void **own = &gpu->order.own[TT_GPU_DIRECT];
+    tt_cuda_scope scope;
+    TT_TRY(tt_cuda_enter(gpu->context->handle, &scope));
+    tutti_status status = *own ? TUTTI_OK : tt_gpu_new_stream(gpu, own);
+    tt_cuda_leave(&scope);
+    *stream = *own;
+    return status;
+}
+
 static tutti_status await_ticket(const tt_gpu *gpu, void *stream)
 {
     if (ticket_is_back(gpu))

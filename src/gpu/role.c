@@ -107,13 +107,22 @@ static void find_host_ranks(const tt_gpu *gpu, const tt_signature *call, bool im
             assign(gpu, rank, TT_GPU_HOST_RANK);
 }
 
-static tutti_status is_captured(const tt_gpu *gpu, const tt_call *call, uint64_t *capture)
+bool tt_gpu_has_proxy(const tt_gpu *gpu)
+{
+    return tt_gpu_proxy(gpu) != NULL;
+}
+
+tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *captured)
 {
     tt_cuda_scope scope;
-    TT_TRY(tt_cuda_enter(gpu->context->handle, &scope));
-    tutti_status status = tt_cuda_stream_capture(call->stream, capture);
-    tt_cuda_leave(&scope);
-    return status;
+    uint64_t capture = 0;
+    tutti_status status = tt_cuda_enter(gpu->context->handle, &scope);
+    if (status == TUTTI_OK) {
+        status = tt_cuda_stream_capture(call->stream, &capture);
+        tt_cuda_leave(&scope);
+    }
+    *captured = capture != 0;
+    return status == TUTTI_OK ? status : tt_roster_raise_own(gpu->roster, status);
 }
 
 /* A captured collective may never take this number, so other ranks must not compare theirs with it.
@@ -132,10 +141,8 @@ tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone)
 {
     const tt_roster *roster = gpu->roster;
     const tt_signature *signature = &call->signature;
-    uint64_t capture;
-    tutti_status status = is_captured(gpu, call, &capture);
-    if (status != TUTTI_OK)
-        return tt_roster_raise_own(roster, status);
+    bool captured;
+    TT_TRY(tt_gpu_is_captured(gpu, call, &captured));
     bool may_guess = !alone || !tt_kind_is_collective(signature->kind);
     tt_waiter waiter = tt_waiter_start(roster);
     waiter.max_nap = NAP;
@@ -148,7 +155,7 @@ tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone)
         /* A wait that patience will end must not be taken for a deadlock. */
         if (tt_waiter_pause(&waiter) && tt_gpu_may_report(gpu) &&
             !(may_guess && seems_stuck_on_host(roster, rank)))
-            report(&waiter, signature, rank, capture != 0);
+            report(&waiter, signature, rank, captured);
     }
     tt_waiter_finish(&waiter);
     return rank < 0 ? TUTTI_OK : tt_roster_error(roster);
@@ -169,8 +176,8 @@ static uint64_t last_collective_of(const tt_gpu *gpu, int rank)
 static bool made_on_host(const tt_gpu *gpu, int rank, const tt_signature *call)
 {
     tt_signature theirs;
-    if (!tt_history_collective(&gpu->roster->seats[rank], call->number, &theirs) ||
-        tt_signature_tag(&theirs) != tt_signature_tag(call))
+    if (!tt_history_collective(&gpu->roster->seats[rank], call->number, &theirs) || theirs.skip ||
+        tt_signature_digest(&theirs) != tt_signature_digest(call))
         return false;
     uint64_t last = last_collective_of(gpu, rank);
     return last > 0 && last < call->number;

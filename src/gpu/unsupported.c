@@ -63,6 +63,25 @@ void tt_gpu_note_collective(tt_gpu *gpu, uint64_t number)
     (void)gpu, (void)number;
 }
 
+tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *captured)
+{
+    (void)gpu, (void)call;
+    *captured = false;
+    return tt_gpu_support();
+}
+
+bool tt_gpu_has_proxy(const tt_gpu *gpu)
+{
+    (void)gpu;
+    return false;
+}
+
+tutti_status tt_gpu_private_stream(tt_gpu *gpu, void **stream)
+{
+    (void)gpu, (void)stream;
+    return tt_gpu_support();
+}
+
 bool tt_gpu_has_proxied_graphs(const tt_gpu *gpu)
 {
     (void)gpu;

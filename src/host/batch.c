@@ -32,6 +32,15 @@ static void add_transfer_tracks(const tt_host_batch *batch, tt_kind kind)
     }
 }
 
+/* Records the skips from collective `at` on, and returns the first call after them. */
+static size_t pass_skips(const tt_host_batch *batch, size_t at)
+{
+    const size_t *next = batch->host->next_calls.data;
+    for (; at != TT_NO_CALL && batch->calls[at].signature.skip; at = next[at])
+        tt_history_record_skip(batch->host->roster->own, &batch->calls[at].signature);
+    return at;
+}
+
 static tutti_status lay_tracks(const tt_host_batch *batch)
 {
     tt_host *host = batch->host;
@@ -58,6 +67,7 @@ static tutti_status lay_tracks(const tt_host_batch *batch)
         next[i] = *head ? *head - 1 : TT_NO_CALL;
         *head = 1 + i;
     }
+    collectives = pass_skips(batch, collectives);
     if (collectives != TT_NO_CALL)
         add_track(host, collectives);
     if (transfers) {
@@ -80,9 +90,12 @@ static tutti_status begin_batch(const tt_host_batch *batch)
         tutti_status status = lay_tracks(batch);
         return status == TUTTI_OK ? status : tt_roster_raise_own(host->roster, status);
     }
-    for (size_t i = 0; i < batch->count; i++)
-        if (tt_kind_is_collective(batch->calls[i].signature.kind))
-            TT_TRY(tt_host_call(host, &batch->calls[i]));
+    for (const tt_call *call = batch->calls; call < batch->calls + batch->count; call++) {
+        if (call->signature.skip)
+            tt_history_record_skip(host->roster->own, &call->signature);
+        else if (tt_kind_is_collective(call->signature.kind))
+            TT_TRY(tt_host_call(host, call));
+    }
     tt_local_transfers(host, batch->calls, batch->count);
     return TUTTI_OK;
 }
@@ -91,8 +104,6 @@ static tutti_status start_run(tt_host *host, tt_track *track, const tt_call *cal
 {
     const tt_plan *plan;
     TT_TRY(tt_planner_get(host->planner, call, &plan));
-    if (tt_kind_is_collective(call->signature.kind))
-        tag = tt_host_next_tag(host, tag);
     track->started = true;
     return tt_run_start(host, &track->run, call, plan, tag);
 }
@@ -127,11 +138,12 @@ static tutti_status start_next(const tt_host_batch *batch, tt_track *track)
     if (runs_fused(host, call)) {
         track->span = tt_ledger_open_fused(host->ledger, call, host->fusion.end - track->at);
         tt_fusion_pack(host, batch->calls);
-        return start_run(host, track, &host->fusion.call, host->fusion.digest);
+        return start_run(host, track, &host->fusion.call,
+                         tt_host_next_tag(host, host->fusion.digest, 0));
     }
     tt_history_record(host->roster->own, &call->signature);
     track->span = tt_ledger_open(host->ledger, call);
-    TT_TRY(start_run(host, track, call, tt_signature_tag(&call->signature)));
+    TT_TRY(start_run(host, track, call, tt_host_tag(host, &call->signature)));
     tt_run *run = &track->run;
     run->offer = tt_fusion_offer(batch, track->at);
     run->window = batch->windows ? batch->windows[track->at] : NULL;
@@ -150,7 +162,7 @@ static void finish_run(const tt_host_batch *batch, tt_track *track)
         host->fusion.running = track->run.offer != 0;
         track->finished = batch->calls[track->at].signature.number;
     }
-    track->at = ((const size_t *)host->next_calls.data)[track->at];
+    track->at = pass_skips(batch, ((const size_t *)host->next_calls.data)[track->at]);
     track->started = false;
     /* The last call can still fail while its messages leave. */
     if (track->run.lane == TT_LANE_COLLECTIVE && track->at != TT_NO_CALL)

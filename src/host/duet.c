@@ -104,7 +104,7 @@ static bool messages_have_come(duet *d)
 {
     tt_receiver ahead = *d->incoming;
     for (uint32_t i = 0; i < d->messages; i++, ahead.received++) {
-        if (!tt_host_expect(&ahead, d->run->tag, d->peer, &d->run->stall))
+        if (!tt_host_expect(&ahead, &d->run->tag, d->peer, &d->run->stall))
             return false;
         d->cells[i] = tt_receiver_cell(&ahead);
         if (d->cells[i]->offer != d->run->offer)

@@ -84,7 +84,7 @@ static bool can_follow(const tt_call *leader, const tt_call *call)
 {
     const tt_signature *a = &leader->signature;
     const tt_signature *b = &call->signature;
-    return a->kind == b->kind && a->op == b->op && leader->scalar == call->scalar &&
+    return a->kind == b->kind && !b->skip && a->op == b->op && leader->scalar == call->scalar &&
            (a->type == b->type || !tt_kind_reduces(a->kind)) &&
            call->count * call->unit <= MAX_CALL_BYTES;
 }
@@ -118,6 +118,9 @@ uint32_t tt_fusion_offer(const tt_host_batch *batch, size_t first)
             break;
         total += bytes;
         digest = tt_mix(digest + (bytes | (uint64_t)call->signature.detail << 32));
+        /* Descriptions that match without being equal are compared call by call. */
+        if (call->signature.description)
+            digest = tt_mix(digest + call->signature.description);
     }
     if (end - first < MIN_CALLS ||
         tt_buffer_reserve(&fusion->packed, total * (ins + outs), "fusion") != TUTTI_OK)

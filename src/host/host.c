@@ -161,11 +161,9 @@ static tutti_status call_with_peers(tt_host *host, const tt_call *call)
     if (tt_small_admit(host, call, plan))
         return tt_small_run(host, call);
     tt_history_record(host->roster->own, signature);
-    uint64_t tag = tt_signature_tag(signature);
-    bool collective = tt_kind_is_collective(signature->kind);
-    if (TT_UNLIKELY(!run_to_end(host, call, plan, collective ? tt_host_next_tag(host, tag) : tag)))
+    if (TT_UNLIKELY(!run_to_end(host, call, plan, tt_host_tag(host, signature))))
         return tt_host_fail(host);
-    if (collective)
+    if (tt_kind_is_collective(signature->kind))
         tt_host_complete(host, signature->number);
     return TUTTI_OK;
 }

@@ -57,7 +57,8 @@ TT_ALWAYS_INLINE exchange begin(tt_host *host, const tt_call *call, bool profile
                       .ledger = host->ledger,
                       .span = tt_ledger_begin(host->ledger, call),
                       .profiled = profiled,
-                      .tag = tt_host_next_tag(host, tt_signature_tag(&call->signature)),
+                      .tag = tt_host_next_tag(host, tt_signature_digest(&call->signature),
+                                              call->signature.description),
                       .bytes = call->count * call->unit};
 }
 
@@ -111,7 +112,7 @@ TT_ALWAYS_INLINE void post(tt_host *host, exchange *x, const void *data)
     end_step(x, TT_SENDS);
 }
 
-TT_ALWAYS_INLINE bool await_message(tt_host *host, const exchange *x, int peer)
+TT_ALWAYS_INLINE bool await_message(tt_host *host, exchange *x, int peer)
 {
     const tt_receiver *lane = &host->small.incoming[peer];
     tt_stall *stall = &host->small.stall;
@@ -120,7 +121,7 @@ TT_ALWAYS_INLINE bool await_message(tt_host *host, const exchange *x, int peer)
         /* Read first: what a peer sent before it aborted still counts. */
         bool failed = tt_roster_failed(host->roster);
         tt_prefetch_for_writing(x->anticipated, x->anticipated_bytes);
-        arrived = tt_host_expect(lane, x->tag, peer, stall);
+        arrived = tt_host_expect(lane, &x->tag, peer, stall);
         if (arrived || failed)
             break;
         if (tt_host_pause(host, x->call, stall)) {
@@ -133,7 +134,7 @@ TT_ALWAYS_INLINE bool await_message(tt_host *host, const exchange *x, int peer)
 }
 
 /* NULL if the communicator fails first. */
-TT_ALWAYS_INLINE const void *receive(tt_host *host, const exchange *x, int peer)
+TT_ALWAYS_INLINE const void *receive(tt_host *host, exchange *x, int peer)
 {
     if (!await_message(host, x, peer))
         return NULL;

@@ -111,10 +111,18 @@ struct tt_host {
 
 /* A collective's tag includes all earlier ones, so that a mismatch which no message happened to
  * expose stops the next one. */
-static inline uint64_t tt_host_next_tag(tt_host *host, uint64_t signature_tag)
+static inline uint64_t tt_host_next_tag(tt_host *host, uint64_t digest, uint32_t description)
 {
-    host->digest = host->digest * UINT64_C(0x2545f4914f6cdd1d) + signature_tag;
-    return host->digest;
+    host->digest = host->digest * UINT64_C(0x2545f4914f6cdd1d) + digest;
+    return tt_tag(host->digest, description);
+}
+
+/* For a call that is about to run. */
+static inline uint64_t tt_host_tag(tt_host *host, const tt_signature *call)
+{
+    return tt_kind_is_collective(call->kind)
+               ? tt_host_next_tag(host, tt_signature_digest(call), call->description)
+               : tt_signature_tag(call);
 }
 
 static inline void tt_host_complete(const tt_host *host, uint64_t number)
@@ -123,26 +131,33 @@ static inline void tt_host_complete(const tt_host *host, uint64_t number)
     atomic_store_explicit(&host->roster->own->completed, number, memory_order_release);
 }
 
-/* Notes that a message is missing; `seen_tag` is that of another call's, or NULL. Such a one is
- * left where it is, for good: the monitor reads the stall and tells the ranks what went wrong. */
-static inline void tt_host_miss(const uint64_t *seen_tag, uint64_t tag, int peer, tt_stall *stall)
+/* Whether to use a message whose tag is `seen`, or NULL if none has come. The call's own tag takes
+ * on the sender's type and shape, so that a rank which matches any cannot pass data between two
+ * that differ. A message of another call is left where it is, for good: the monitor reads the
+ * stall and tells the ranks what went wrong. */
+TT_ALWAYS_INLINE bool tt_host_accept(const uint64_t *seen, uint64_t *tag, int peer, tt_stall *stall)
 {
-    stall->peer = peer;
-    stall->refused = seen_tag != NULL;
-    if (seen_tag) {
-        stall->seen_tag = *seen_tag;
-        stall->due_tag = tag;
+    if (TT_LIKELY(seen && *seen == *tag))
+        return true;
+    if (seen && tt_tags_match(*seen, *tag)) {
+        *tag = tt_tags_merge(*tag, *seen);
+        return true;
     }
+    stall->peer = peer;
+    stall->refused = seen != NULL;
+    if (seen) {
+        stall->seen_tag = *seen;
+        stall->due_tag = *tag;
+    }
+    return false;
 }
 
 /* Whether a message of this call has come. */
-static inline bool tt_host_expect(const tt_receiver *lane, uint64_t tag, int peer, tt_stall *stall)
+TT_ALWAYS_INLINE bool tt_host_expect(const tt_receiver *lane, uint64_t *tag, int peer,
+                                     tt_stall *stall)
 {
-    bool arrived = tt_receiver_has_message(lane);
-    if (TT_LIKELY(arrived && tt_receiver_cell(lane)->tag == tag))
-        return true;
-    tt_host_miss(arrived ? &tt_receiver_cell(lane)->tag : NULL, tag, peer, stall);
-    return false;
+    return tt_host_accept(tt_receiver_has_message(lane) ? &tt_receiver_cell(lane)->tag : NULL, tag,
+                          peer, stall);
 }
 
 /* The profile's channels are the lanes of collectives and of sends. */

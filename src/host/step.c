@@ -86,7 +86,7 @@ static char *local_address(const work *w, tt_operand operand)
 }
 
 /* A message that is only to be copied can be received in its place. */
-static bool remote_message_has_come(const work *w, tt_operand source)
+static bool remote_message_has_come(work *w, tt_operand source)
 {
     tt_operand first = w->destinations[0];
     void *place =
@@ -94,10 +94,8 @@ static bool remote_message_has_come(const work *w, tt_operand source)
     tt_remote_lane *lane = remote_lane_of(w, source);
     const tt_message_in *message =
         lane ? tt_remote_expect(lane, w->tag, bytes_of(w, source), place) : NULL;
-    if (message && message->tag == w->tag)
-        return true;
-    tt_host_miss(message ? &message->tag : NULL, w->tag, (int)source.index, &w->run->stall);
-    return false;
+    return tt_host_accept(message ? &message->tag : NULL, &w->tag, (int)source.index,
+                          &w->run->stall);
 }
 
 static bool messages_have_come(work *w)
@@ -112,7 +110,7 @@ static bool messages_have_come(work *w)
             continue;
         }
         const tt_receiver *lane = receiver_of(w, source);
-        if (!tt_host_expect(lane, w->tag, (int)source.index, &w->run->stall))
+        if (!tt_host_expect(lane, &w->tag, (int)source.index, &w->run->stall))
             return false;
         w->borrows |= tt_receiver_cell(lane)->carriage == TT_LENT;
     }
@@ -376,11 +374,13 @@ static tt_progress try_step(tt_host *host, tt_run *run, const tt_step *step, uin
     w.bytes = bytes_of(&w, w.destinations[0]);
     if (signature->kind == TT_ALLTOALLV) {
         run->stall.due_bytes = layout->parts[step->measured][step->block].count;
-        w.tag += run->stall.due_bytes;
+        w.tag = tt_tag_add_bytes(w.tag, run->stall.due_bytes);
     }
 
     if (!messages_have_come(&w) || !lanes_have_room(&w))
         return TT_BLOCKED;
+    if (signature->kind != TT_ALLTOALLV)
+        run->tag = w.tag;
     uint64_t began = TT_UNLIKELY(host->ledger->profiles) ? tt_cycles() : 0;
     if (!move_data(&w))
         return TT_FAILED;

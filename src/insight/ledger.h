@@ -143,7 +143,7 @@ static inline void tt_counter_add(tt_counter *counter, uint64_t amount)
  */
 static inline uint64_t tt_call_bytes(const tt_call *call, int ranks)
 {
-    if (TT_LIKELY(call->signature.kind != TT_ALLTOALLV))
+    if (TT_LIKELY(call->signature.kind != TT_ALLTOALLV || call->signature.skip))
         return tt_signature_bytes(&call->signature);
     uint64_t bytes = 0;
     for (int rank = 0; rank < ranks; rank++)

@@ -49,8 +49,9 @@ typedef struct {
     uint32_t bytes;
 } tt_message_in;
 
-/* The next message, or NULL until it has come. One with this tag is sure to have this size, and if
- * it has not begun to arrive, goes straight to `place`, unless that is NULL. */
+/* The next message, or NULL until it has come. One whose tag matches is sure to have this size.
+ * One with this very tag that has not begun to arrive goes straight to `place`, unless that is
+ * NULL. */
 const tt_message_in *tt_remote_expect(tt_remote_lane *lane, uint64_t tag, size_t bytes,
                                       void *place);
 

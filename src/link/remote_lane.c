@@ -193,7 +193,7 @@ const tt_message_in *tt_remote_expect(tt_remote_lane *lane, uint64_t tag, size_t
     tt_arrival *arrival = arrival_of(lane, lane->consumed);
     const tt_message_in *message = &arrival->message;
     lane->awaited = arrival->state != TT_ARRIVED;
-    if (!lane->awaited && (message->tag != tag || message->bytes == bytes))
+    if (!lane->awaited && (!tt_tags_match(message->tag, tag) || message->bytes == bytes))
         return message;
     if (!lane->awaited)
         tt_remote_break(lane->link->remote, lane->link->peer,

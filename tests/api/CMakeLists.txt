@@ -1,4 +1,4 @@
-foreach(name algorithms arguments collectives footprint groups init large property requests
+foreach(name algorithms arguments collectives footprint groups init large lists property requests
              send_recv settings shared_memory sizes split wrap_around)
   tutti_test(api_${name} SOURCES ${name}.c LIBRARIES test_support)
   tutti_test_over_networks(api_${name})

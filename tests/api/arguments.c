@@ -1,5 +1,5 @@
-/* A bad argument is refused with its cause, and nothing is sent: only rank 1 makes these calls, so
- * anything that one left behind would put the ranks out of step. */
+/* A bad argument is refused with its cause, and nothing is sent. Only rank 1 makes these calls, and
+ * the others skip as many collectives, so anything left behind would put the ranks out of step. */
 #include "api/common.h"
 
 #define RANKS 3
@@ -103,16 +103,21 @@ static void calls_that_could_never_finish(tutti_comm *comm)
 
 static void refusals(const rank_context *self)
 {
-    static void (*const batches[])(tutti_comm *) = {missing_buffers,
-                                                    overlaps,
-                                                    ranks_out_of_range,
-                                                    overflows,
-                                                    types_and_operators,
-                                                    a_list_with_one_bad_tensor,
-                                                    calls_that_could_never_finish};
+    static const struct {
+        void (*make)(tutti_comm *comm);
+        int collectives;
+    } batches[] = {{missing_buffers, 10},
+                   {overlaps, 8},
+                   {ranks_out_of_range, 4},
+                   {overflows, 4},
+                   {types_and_operators, 6},
+                   {a_list_with_one_bad_tensor, 1},
+                   {calls_that_could_never_finish, 1}};
     for (size_t i = 0; i < COUNT_OF(batches); i++) {
         if (self->rank == 1)
-            batches[i](self->comm);
+            batches[i].make(self->comm);
+        for (int skips = 0; self->rank != 1 && skips < batches[i].collectives; skips++)
+            CHECK_OK(tutti_skip(self->comm, NULL));
         check_usable(self->comm);
     }
     /* The last error belongs to a thread. */

@@ -25,7 +25,7 @@ static void only_the_outermost_end_runs(const rank_context *self)
     CHECK_REFUSED(tutti_group_end(), TUTTI_ERR_ARGUMENT, "group");
 }
 
-static void empty_calls_leave_no_trace(const rank_context *self)
+static void empty_calls_are_harmless(const rank_context *self)
 {
     CHECK_OK(tutti_group_begin());
     op_case *cases[CASE_ALLGATHER_ALLOC];
@@ -34,8 +34,7 @@ static void empty_calls_leave_no_trace(const rank_context *self)
     CHECK_OK(tutti_group_end());
     for (case_kind kind = 0; kind < CASE_ALLGATHER_ALLOC; kind++)
         case_finish(cases[kind]);
-    if (self->rank == 0)
-        CHECK_OK(sum(self->comm, NULL, NULL, 0));
+    CHECK_OK(sum(self->comm, NULL, NULL, 0));
     check_usable(self->comm);
 }
 
@@ -196,7 +195,7 @@ static void tensor_lists(const rank_context *self)
 
 int main(void)
 {
-    static rank_body *const bodies[] = {only_the_outermost_end_runs, empty_calls_leave_no_trace,
+    static rank_body *const bodies[] = {only_the_outermost_end_runs, empty_calls_are_harmless,
                                         fused_like_unfused,          calls_see_earlier_results,
                                         across_communicators,        tensor_lists};
     for (int size = 1; size <= 5; size = size < 3 ? size + 1 : size + 2) {

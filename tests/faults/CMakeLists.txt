@@ -10,6 +10,11 @@ foreach(name abort allocations circle dead dev_shm family fork init machine mism
   tutti_test_over_networks(faults_${name})
 endforeach()
 
+foreach(name descriptions skips)
+  tutti_test(faults_${name} SOURCES ${name}.c LIBRARIES test_faults LABELS faults)
+  tutti_test_over_networks(faults_${name})
+endforeach()
+
 # glibc counts the free blocks in a thread's cache as used, which would look like a leak.
 if(NOT TUTTI_SANITIZE)
   list(TRANSFORM networks PREPEND faults_machine_over_ OUTPUT_VARIABLE over_networks)

@@ -70,8 +70,33 @@ static void child_outlives_its_parent(const rank_context *self)
     scene_await(self, CHILD_ENDS, 1);
 }
 
+/* The request cannot end before the child does, and its thread stayed with the parent. */
+static void child_waits_for_a_request(const rank_context *self)
+{
+    scene_await(self, CHILD_ENDS, self->rank);
+    tutti_request *request;
+    CHECK_OK(tutti_group_begin());
+    CHECK_OK(tutti_barrier(self->comm, TUTTI_HOST));
+    CHECK_OK(tutti_group_end_async(&request));
+    if (self->rank == 0) {
+        pid_t child = fork();
+        CHECK(child >= 0);
+        if (child == 0) {
+            CHECK_STATUS(tutti_test(request), TUTTI_ERR_ARGUMENT);
+            CHECK_STATUS(tutti_wait(request), TUTTI_ERR_ARGUMENT);
+            CHECK_CONTAINS(tutti_last_error(), "forked");
+            _exit(0);
+        }
+        int status;
+        CHECK(waitpid(child, &status, 0) == child && status == 0);
+        scene_raise(self, CHILD_ENDS);
+    }
+    CHECK_OK(tutti_wait(request));
+}
+
 int main(void)
 {
+    SCENE(child_waits_for_a_request, 2);
     for (long kind = 0; kind < CHILD_KINDS; kind++)
         SCENE(child_comes_and_goes, 2, .argument = kind);
     SCENE(child_outlives_its_parent, 2, .doomed = RANK(0));

@@ -26,6 +26,37 @@ static void mismatch_names_the_rank(const rank_context *self)
     CHECK_SUCCESS(ncclCommAbort(comm));
 }
 
+typedef enum { EMPTY, BAD_TYPE, BAD_BUFFER, IN_A_BAD_GROUP, WAYS_TO_DROP } way_to_drop;
+
+static void drop_a_sum(ncclComm_t comm, way_to_drop way)
+{
+    int value = 0;
+    if (way == IN_A_BAD_GROUP)
+        CHECK_SUCCESS(ncclGroupStart());
+    CHECK_RESULT(ncclAllReduce(way == BAD_BUFFER ? NULL : &value, &value, way != EMPTY,
+                               way == BAD_TYPE ? ncclNumTypes : ncclInt32, ncclSum, comm, NULL),
+                 way == EMPTY || way == IN_A_BAD_GROUP ? ncclSuccess : ncclInvalidArgument);
+    if (way == IN_A_BAD_GROUP) {
+        CHECK_RESULT(ncclSend(&value, 1, ncclInt32, 9, comm, NULL), ncclInvalidArgument);
+        CHECK_RESULT(ncclGroupEnd(), ncclInvalidArgument);
+    }
+}
+
+static void dropped_calls_count(const rank_context *self)
+{
+    for (way_to_drop way = 0; way < WAYS_TO_DROP; way++) {
+        ncclComm_t comm = join(self);
+        drop_a_sum(comm, (way + self->rank) % WAYS_TO_DROP);
+        CHECK(sum_of(1, comm) == self->size);
+        if (self->rank == 1)
+            drop_a_sum(comm, way);
+        int value = 0;
+        CHECK_REFUSED(ncclAllReduce(&value, &value, 1, ncclInt32, ncclSum, comm, NULL),
+                      ncclInvalidUsage, "call 3 does not match: rank 1 called allreduce(");
+        CHECK_SUCCESS(ncclCommAbort(comm));
+    }
+}
+
 static ncclComm_t join_and_lose_rank_1(const rank_context *self)
 {
     ncclComm_t comm = join(self);
@@ -140,6 +171,7 @@ int main(void)
 {
     setenv("TUTTI_LOG", "off", 1);
     run_ranks(3, AS_PROCESSES, mismatch_names_the_rank);
+    run_ranks(2, AS_PROCESSES, dropped_calls_count);
     rank_options lose_one = {
         .size = 4, .mode = AS_PROCESSES, .unjoined = true, .doomed_ranks = 1 << 1};
     ranks_run_with(&lose_one, survivors_shrink);

@@ -46,7 +46,7 @@ static void cast(tt_overlay *overlay, tt_vote_stage stage, int size, uint64_t di
 {
     const tt_roster *roster = overlay->roster;
     tt_vote vote = {.serial = tt_overlay_own(overlay)->vote.serial + 1,
-                    .started = tt_history_started(roster->own),
+                    .last = tt_history_last(roster->own),
                     .finished = atomic_load(&roster->own->finished),
                     .digest = digest,
                     .size = size,

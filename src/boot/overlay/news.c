@@ -68,7 +68,7 @@ void tt_news_fate(tt_overlay *overlay, const tt_note *note, int from)
     if (state != TT_SEAT_VANISHED)
         hang_up_on(overlay, rank);
     if (!tt_roster_is_local(roster, rank) && in_good_order) {
-        tt_mirror_last_call(roster, rank, note->fate.started);
+        tt_mirror_last_call(roster, rank, &note->fate.last);
         /* Relaxed: the state releases it. */
         atomic_store_explicit(&roster->seats[rank].blame, note->fate.blame, memory_order_relaxed);
     }
@@ -111,7 +111,7 @@ void tt_news_vote(tt_overlay *overlay, int rank, const tt_vote *vote, int from)
     if (vote->serial <= peer->vote.serial)
         return;
     if (peer->vote.serial == 0 && !tt_roster_is_local(roster, rank)) {
-        tt_mirror_last_call(roster, rank, vote->started);
+        tt_mirror_last_call(roster, rank, &vote->last);
         atomic_store(&roster->seats[rank].shrink_round, 1);
     }
     peer->vote = *vote;
@@ -136,7 +136,7 @@ static void retell(const tt_overlay *overlay, tt_wire *wire, tt_note *note)
                 note->vote = peer->vote;
             } else if (pass == 3 && peer->state >= TT_SEAT_LEFT) {
                 note->type = TT_NOTE_FATE;
-                note->fate = (tt_fate){tt_history_started(seat), seat->blame, peer->state};
+                note->fate = (tt_fate){tt_history_last(seat), seat->blame, peer->state};
             } else {
                 continue;
             }

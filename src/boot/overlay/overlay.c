@@ -138,7 +138,7 @@ void tt_overlay_depart(tt_overlay *overlay, tt_seat_state state)
         tt_note note;
         tt_digest_own(overlay, true, &note);
         tt_news_flood(overlay, &note, -1, true);
-        tt_fate fate = {tt_history_started(roster->own), note.digest.blame, state};
+        tt_fate fate = {tt_history_last(roster->own), note.digest.blame, state};
         note = (tt_note){.type = TT_NOTE_FATE, .rank = roster->rank, .fate = fate};
         tt_news_flood(overlay, &note, -1, true);
         overlay->departed = true;

@@ -122,7 +122,7 @@ void tt_digest_own(tt_overlay *overlay, bool whole_history, tt_note *note);
 void tt_digest_hear(tt_overlay *overlay, const tt_note *note, int from);
 void tt_survey_tend(tt_overlay *overlay, unsigned wishes, int64_t elapsed);
 /* Notes in a remote rank's seat the last call that it will ever start. */
-void tt_mirror_last_call(const tt_roster *roster, int rank, uint64_t started);
+void tt_mirror_last_call(const tt_roster *roster, int rank, const tt_signature *last);
 
 /* query.c */
 void tt_query_answer(tt_overlay *overlay, tt_wire *wire);

@@ -1,6 +1,7 @@
 /* A digest is what the monitor reads of a seat. Neighbours get one as a pulse. When anybody wants
  * to know more, it begins a survey, by flooding a digest with the next survey's number; whoever
  * sees that floods its own. A rank is silent while a pulse or an answer is overdue. */
+#include "boot/description.h"
 #include "boot/overlay/state.h"
 
 #define URGENT_PACE (200 * TT_MILLISECOND)
@@ -34,6 +35,31 @@ static void describe_self(tt_overlay *overlay, tt_note *note)
         digest->chain.count = 0;
 }
 
+static void add_description(const tt_seat *seat, const tt_signature *call, tt_digest *digest)
+{
+    uint64_t count = digest->description_count;
+    if (call->description == 0 || count == TT_COUNT_OF(digest->descriptions))
+        return;
+    for (uint64_t i = 0; i < count; i++)
+        if (digest->descriptions[i].digest == call->description)
+            return;
+    digest->description_count +=
+        tt_description_find(seat, call->description, &digest->descriptions[count]);
+}
+
+static void add_descriptions(const tt_seat *seat, tt_digest *digest)
+{
+    digest->description_count = 0;
+    for (tt_stall_source source = 0; source < TT_STALL_SOURCES; source++)
+        add_description(seat, &digest->stalls[source].call, digest);
+    for (size_t i = 0; i < TT_MAX(digest->collectives.count, digest->transfers.count); i++) {
+        if (i < digest->collectives.count)
+            add_description(seat, &digest->collectives.calls[i], digest);
+        if (i < digest->transfers.count)
+            add_description(seat, &digest->transfers.calls[i], digest);
+    }
+}
+
 void tt_digest_own(tt_overlay *overlay, bool whole_history, tt_note *note)
 {
     const tt_seat *seat = overlay->roster->own;
@@ -41,6 +67,7 @@ void tt_digest_own(tt_overlay *overlay, bool whole_history, tt_note *note)
     describe_self(overlay, note);
     tt_history_excerpt(&seat->collectives, 0, most, &note->digest.collectives);
     tt_history_excerpt(&seat->transfers, 0, most, &note->digest.transfers);
+    add_descriptions(seat, &note->digest);
 }
 
 static void spread(tt_overlay *overlay, const tt_note *note, int from)
@@ -65,6 +92,7 @@ static void answer_survey(tt_overlay *overlay)
     tt_history_excerpt(&seat->collectives, overlay->surveyed_collectives, most,
                        &digest->collectives);
     tt_history_excerpt(&seat->transfers, overlay->surveyed_transfers, most, &digest->transfers);
+    add_descriptions(seat, digest);
     overlay->surveyed_collectives = TT_MAX(digest->collectives.newest, 2) - 2;
     overlay->surveyed_transfers = TT_MAX(digest->transfers.newest, 2) - 2;
     spread(overlay, &note, -1);
@@ -102,6 +130,9 @@ static void mirror(const tt_roster *roster, int rank, const tt_digest *digest)
     tt_seat *seat = &roster->seats[rank];
     if (!take_turn(seat, is_whole_history(digest) ? MIRROR_PATIENCE : 0))
         return;
+    for (uint64_t i = 0; i < digest->description_count; i++)
+        if (!tt_description_is_known(seat, (uint32_t)digest->descriptions[i].digest))
+            tt_description_add(seat, &digest->descriptions[i]);
     tt_history_mirror(&seat->collectives, digest->collectives.newest, digest->collectives.calls,
                       digest->collectives.count);
     tt_history_mirror(&seat->transfers, digest->transfers.newest, digest->transfers.calls,
@@ -118,12 +149,12 @@ static void mirror(const tt_roster *roster, int rank, const tt_digest *digest)
     end_turn(seat);
 }
 
-void tt_mirror_last_call(const tt_roster *roster, int rank, uint64_t started)
+void tt_mirror_last_call(const tt_roster *roster, int rank, const tt_signature *last)
 {
     tt_seat *seat = &roster->seats[rank];
-    if (tt_history_started(seat) >= started || !take_turn(seat, MIRROR_PATIENCE))
+    if (tt_history_started(seat) >= last->number || !take_turn(seat, MIRROR_PATIENCE))
         return;
-    tt_history_mirror(&seat->collectives, started, NULL, 0);
+    tt_history_mirror(&seat->collectives, last->number, last, last->skip ? 1 : 0);
     end_turn(seat);
 }
 

@@ -64,7 +64,7 @@ static void code_fault(codec *coder, tt_fault *fault)
 static bool is_call(const tt_signature *call)
 {
     return call->kind < TT_KIND_COUNT && call->type < TT_DTYPE_COUNT &&
-           call->op <= TT_OP_PREMUL_SUM;
+           call->op <= TT_OP_PREMUL_SUM && call->skip <= TT_SKIP_UNNAMED;
 }
 
 /* A blame names a rank of the first communicator, which may be larger. */
@@ -120,6 +120,11 @@ static void code_digest(codec *coder, tt_digest *digest)
     code_chain(coder, &digest->chain);
     code_excerpt(coder, &digest->collectives);
     code_excerpt(coder, &digest->transfers);
+    size_t count = code_count(coder, coder->from ? 0 : digest->description_count,
+                              TT_COUNT_OF(digest->descriptions));
+    if (coder->from)
+        digest->description_count = count;
+    code_bytes(coder, digest->descriptions, count * sizeof *digest->descriptions);
 }
 
 static bool is_member(const tt_member *member)
@@ -184,7 +189,8 @@ static void code_body(codec *coder, tt_note *note)
         break;
     case TT_NOTE_FATE:
         CODE(coder, note->fate);
-        require(coder, is_blame(note->fate.blame) && note->fate.state >= TT_SEAT_LEFT &&
+        require(coder, is_call(&note->fate.last) && is_blame(note->fate.blame) &&
+                           note->fate.state >= TT_SEAT_LEFT &&
                            note->fate.state <= TT_SEAT_VANISHED);
         break;
     case TT_NOTE_MARKS:
@@ -192,8 +198,9 @@ static void code_body(codec *coder, tt_note *note)
         break;
     case TT_NOTE_VOTE:
         CODE(coder, note->vote);
-        require(coder, note->vote.stage >= TT_VOTE_OFFER && note->vote.stage <= TT_VOTE_FINAL &&
-                           note->vote.size >= 0 && note->vote.size <= coder->ranks);
+        require(coder, is_call(&note->vote.last) && note->vote.stage >= TT_VOTE_OFFER &&
+                           note->vote.stage <= TT_VOTE_FINAL && note->vote.size >= 0 &&
+                           note->vote.size <= coder->ranks);
         break;
     default:
         break;

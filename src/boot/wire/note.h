@@ -56,10 +56,12 @@ typedef struct {
     tt_chain chain;
     tt_excerpt collectives;
     tt_excerpt transfers;
+    uint64_t description_count;
+    tt_description descriptions[16]; /* of the stalled and the newest calls */
 } tt_digest;
 
 typedef struct {
-    uint64_t started; /* this and the blame only if it went in good order */
+    tt_signature last; /* tt_history_last; this and the blame only if it went in good order */
     int32_t blame;
     uint32_t state; /* tt_seat_state */
 } tt_fate;
@@ -70,8 +72,8 @@ typedef enum { TT_MARK_NAMED = 1, TT_MARK_SILENT = 2, TT_MARK_RESIGNED = 4 } tt_
 typedef enum { TT_VOTE_OFFER = 1, TT_VOTE_CAST, TT_VOTE_SURE, TT_VOTE_FINAL } tt_vote_stage;
 
 typedef struct {
-    uint64_t serial; /* counts the rank's votes */
-    uint64_t started;
+    uint64_t serial;   /* counts the rank's votes */
+    tt_signature last; /* tt_history_last */
     uint64_t finished;
     uint64_t digest; /* of its view ... */
     int32_t size;    /* ... which has so many ranks */

@@ -161,8 +161,8 @@ TT_DEVICE uint64_t part_bytes(const place *at, const step_view *v, uint64_t peer
 TT_DEVICE bool accept(const place *at, const port *p, uint64_t peer, uint64_t extra)
 {
     const tt_signature *call = &at->call->signature;
-    uint64_t due = tt_signature_tag(call) + extra;
-    if (p->envelope->tag == due)
+    uint64_t due = tt_tag_add_bytes(tt_signature_tag(call), extra);
+    if (tt_tags_match(p->envelope->tag, due))
         return !p->envelope->loan || !load_relaxed(&p->channel->revoked);
     tt_gpu_stall refusal = {*call, p->envelope->tag, due, tt_signature_bytes(call) + extra, peer,
                             0};
@@ -201,7 +201,7 @@ TT_DEVICE bool find_operand(const place *at, const step_view *v, uint32_t i, uin
         return false;
     }
     if (sends) {
-        p.envelope->tag = tt_signature_tag(&at->call->signature) + extra;
+        p.envelope->tag = tt_tag_add_bytes(tt_signature_tag(&at->call->signature), extra);
         p.envelope->loan = loan_for(at, v, operand.index);
     }
     char *loan = p.envelope->loan;

@@ -1,0 +1,95 @@
+/* Numbers skips, the collectives that this rank does not make, in their turn and without waiting.
+ *
+ * Whoever runs a communicator's collectives also numbers them, so a skip goes to the worker or the
+ * proxy while earlier calls may be there. Among a group's collectives it stays where it is. */
+#include "boot/history.h"
+#include "comm/worker.h"
+
+void tt_comm_record_skip(tutti_comm *comm, tt_call *skip)
+{
+    tt_comm_number(comm, skip, 1);
+    tt_history_record_skip(comm->roster.own, &skip->signature);
+}
+
+/* A stream of the library's keeps it out of any graph that the caller is capturing. So a skip
+ * counts once, whichever stream the call had, and on ranks that have no proxy yet as well. */
+static tutti_status skip_by_proxy(tutti_comm *comm, tt_call *skip)
+{
+    tutti_status status = tt_gpu_private_stream(comm->gpu, &skip->stream);
+    if (status != TUTTI_OK)
+        return tt_roster_raise_own(&comm->roster, status);
+    tt_gpu_batch batch = tt_comm_gpu_batch(comm, skip, 1);
+    return tt_gpu_enqueue(&batch, 1);
+}
+
+tutti_status tt_comm_issue_skip(tutti_comm *comm, tt_call skip)
+{
+    skip.stream = TUTTI_HOST;
+    /* A replay waits until the worker is idle, and so would be overtaken by a skip given to it. */
+    if (!tt_worker_idle(comm) && !tt_gpu_has_proxied_graphs(comm->gpu)) {
+        tutti_status status = tt_worker_submit_skip(comm, &skip);
+        return status == TUTTI_OK ? status : tt_roster_raise_own(&comm->roster, status);
+    }
+    tt_worker_drain(comm);
+    if (tt_gpu_has_proxy(comm->gpu))
+        return skip_by_proxy(comm, &skip);
+    tt_comm_record_skip(comm, &skip);
+    return TUTTI_OK;
+}
+
+tutti_status tt_comm_extract_skips(tutti_comm *comm, tt_call *calls, size_t *count, bool all)
+{
+    tutti_status status = TUTTI_OK;
+    size_t kept = 0;
+    bool extracts = true;
+    for (size_t i = 0; i < *count; i++) {
+        if (!calls[i].signature.skip || !extracts) {
+            extracts &= all || !tt_kind_is_collective(calls[i].signature.kind);
+            tt_calls_move(calls, i, kept++);
+        } else if (status == TUTTI_OK) {
+            status = tt_comm_issue_skip(comm, calls[i]);
+        }
+    }
+    *count = kept;
+    return status;
+}
+
+tutti_status tt_comm_place_skips(tutti_comm *comm)
+{
+    tt_call *calls = comm->queue.data;
+    TT_TRY(tt_comm_extract_skips(comm, calls, &comm->queued, false));
+    comm->queue_contents &= ~(unsigned)TT_SKIPS;
+    for (size_t i = 1; i < comm->queued; i++) {
+        if (calls[i].signature.skip) {
+            calls[i].stream = calls[i - 1].stream;
+            comm->queue_contents |= TT_SKIPS;
+        }
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status issue_new_skip(tutti_comm *comm, tt_kind kind, tt_skip reason)
+{
+    return tt_comm_issue_skip(
+        comm, (tt_call){.signature = {.kind = (uint8_t)kind, .skip = (uint8_t)reason}, .unit = 1});
+}
+
+tutti_status tt_comm_skip_queue(tutti_comm *comm)
+{
+    const tt_call *calls = comm->queue.data;
+    for (size_t i = 0; i < comm->queued; i++)
+        if (tt_kind_is_collective(calls[i].signature.kind))
+            TT_TRY(issue_new_skip(comm, calls[i].signature.kind, TT_SKIP_REFUSED));
+    return TUTTI_OK;
+}
+
+tutti_status tt_comm_issue_unqueued_skips(tutti_comm *comm)
+{
+    /* Relaxed: a lone count. */
+    uint64_t count = atomic_exchange_explicit(&comm->unqueued_skips, 0, memory_order_relaxed);
+    for (; count > 0; count--) {
+        TT_TRY(tt_comm_usable(comm));
+        TT_TRY(issue_new_skip(comm, TT_BARRIER, TT_SKIP_UNNAMED));
+    }
+    return TUTTI_OK;
+}
