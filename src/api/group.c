@@ -81,6 +81,7 @@ tutti_status tt_group_skip(tutti_comm *comm, const tt_call *skip)
         atomic_fetch_add_explicit(&comm->unqueued_skips, 1, memory_order_relaxed);
         return TUTTI_OK;
     }
+    note_user(&open_group, comm);
     if (!tt_group_is_open())
         return tt_comm_issue_skip(comm, *skip);
     enlist(&open_group, comm);

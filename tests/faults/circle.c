@@ -13,7 +13,7 @@ enum { FAILED };
 /* Bits of a scene's argument. */
 enum { CALL, GROUP, WAIT, SYNC, LATER_CALL, BLOCKING = 7 };
 enum { BARRIER = 0, SUM = 8, RECEIVE = 16, SEND = 24, OPERATION = 24 };
-enum { UNRELATED = 32, USED_BEFORE = 64 };
+enum { UNRELATED = 32, USED_BEFORE = 64, SKIPPED_BEFORE = 128 };
 
 static tutti_comm *split(const rank_context *self, bool is_member)
 {
@@ -218,6 +218,12 @@ static void *barrier_in(void *comm)
     return NULL;
 }
 
+static void *skip_in(void *comm)
+{
+    CHECK_OK(tutti_skip(comm, NULL));
+    return NULL;
+}
+
 static void in_a_thread(void *(*run)(void *), void *argument)
 {
     pthread_t thread;
@@ -279,10 +285,11 @@ static void another_thread_has_used_one(const rank_context *self)
 {
     tutti_comm *first = split(self, true);
     tutti_comm *second = split(self, true);
+    void *(*use)(void *) = scene_argument(self) & SKIPPED_BEFORE ? skip_in : barrier_in;
     if (self->rank == 0)
-        in_a_thread(barrier_in, second);
+        in_a_thread(use, second);
     else
-        barrier_in(second);
+        use(second);
     if (scene_argument(self) & USED_BEFORE)
         barrier_in(second);
     log_capture();
@@ -572,6 +579,7 @@ int main(void)
     SCENE(is_logged_first, 2);
     SCENE(another_thread_has_used_one, 2);
     SCENE(another_thread_has_used_one, 2, .argument = USED_BEFORE);
+    SCENE(another_thread_has_used_one, 2, .argument = SKIPPED_BEFORE);
     for (size_t i = 0; i < COUNT_OF(healthy_jobs); i++)
         SCENE(healthy_job, healthy_jobs[i].ranks, .argument = (long)i);
     SCENE(creator_is_one_of_the_ranks, 1, .unjoined = true);
