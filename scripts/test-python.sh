@@ -46,7 +46,7 @@ wait $downloads
 for name in oldest newest; do
     add $name --reinstall build/dist/*.whl
 done
-check oldest tests/python/test_tensors.py tests/python/test_backend.py tests/python/test_jobs.py &
+check oldest tests/python/test_tensors.py tests/python/test_lifetime.py tests/python/test_backend.py tests/python/test_jobs.py &
 oldest=$!
 check newest tests/python || status=1
 wait $oldest || status=1

@@ -25,6 +25,7 @@ typedef struct {
     int element; /* an index into ELEMENTS of _elements.py */
     long long stream;
     char needs_wait;
+    PyObject *record_event;
 } view;
 
 extern PyType_Spec view_spec;

@@ -105,6 +105,8 @@ static bool read_tensor(view *self, const dlpack_tensor *tensor, PyObject *name)
     int64_t count = packed_count(tensor);
     if (count < 0)
         return refuse(STRIDED, name);
+    if (count > 0 && !tensor->data)
+        return refuse("%S has no memory behind it", name);
     self->address = count > 0 ? tensor->data + tensor->byte_offset : NULL;
     self->bytes = count * (tensor->bits / 8);
     self->dimensions = tensor->dimensions;
@@ -155,6 +157,7 @@ static void view_free(PyObject *object)
     PyErr_Fetch(&type, &error, &trace);
     PyBuffer_Release(&self->buffer);
     Py_XDECREF(self->capsule);
+    Py_XDECREF(self->record_event);
     PyErr_Restore(type, error, trace);
     free_object(object);
 }
@@ -179,6 +182,7 @@ static PyMemberDef members[] = {
     {"element", T_INT, offsetof(view, element)},
     {"stream", T_LONGLONG, offsetof(view, stream)},
     {"needs_wait", T_BOOL, offsetof(view, needs_wait)},
+    {"record_event", T_OBJECT, offsetof(view, record_event)},
     {NULL},
 };
 

@@ -3,7 +3,10 @@
 None of them is imported here: whoever passes an array has done that.
 """
 
+import functools
 import sys
+import weakref
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 from tutti import _core
@@ -11,6 +14,8 @@ from tutti._core import View
 from tutti._elements import ELEMENTS, INDEX_BY_NAME
 from tutti._errors import ArgumentError
 from tutti._groups import this_thread
+from tutti._lifetime import IsDone, Release
+from tutti._storage import HeldTensor, check_storage
 
 HOST = -1
 _LEGACY_STREAM = 1  # DLPack's name for stream 0
@@ -39,6 +44,9 @@ def stream_handle(stream: Any) -> int:
 class Library:
     """Any array with the buffer protocol or DLPack."""
 
+    def for_subclass(self, kind: Any) -> "Library":
+        return self
+
     def view(self, array: Any, name: str, written: bool, stream: int | None) -> View:
         """On a GPU, `stream` is made to wait for the array. None stands for the library's own."""
         if not hasattr(array, "__dlpack__"):
@@ -54,6 +62,8 @@ class Library:
         memory = _core.view(self.export(array, ordering), name, written)
         memory.stream = chosen
         memory.needs_wait = own is None
+        if own is not None and chosen != own:
+            memory.record_event = functools.partial(self.record_event, array.device, chosen)
         return memory
 
     def export(self, array: Any, stream: int | None) -> object:
@@ -63,6 +73,14 @@ class Library:
             return array.__dlpack__(stream=stream)
 
     def current_stream(self, array: Any) -> int | None:
+        return None
+
+    def record_event(self, device: Any, stream: int) -> IsDone | None:
+        """Tells when a stream has done its work so far. None while it is captured in a graph."""
+        return None
+
+    def hold(self, array: Any) -> Release | None:
+        """Keeps the array's memory in place, where a view alone does not."""
         return None
 
     def is_strided(self, array: Any) -> bool:
@@ -97,11 +115,29 @@ class _NumPy(Library):
         memory.element = INDEX_BY_NAME[dtype.name]
         return memory
 
+    def hold(self, array: Any) -> Release | None:
+        """NumPy refuses to resize an array that has a weak reference, even with refcheck=False."""
+        ndarray, owners = sys.modules["numpy"].ndarray, []
+        while isinstance(array, ndarray):
+            owners.append(weakref.ref(array))
+            array = array.base
+        return owners.clear
+
     def is_strided(self, array: Any) -> bool:
         return not array.flags.c_contiguous
 
     def empty(self, like: Any, shape: Shape) -> Any:
         return sys.modules["numpy"].empty(shape, like.dtype)
+
+
+class _Masked(_NumPy):
+    def view(self, array: Any, name: str, written: bool, stream: int | None) -> View:
+        memory = super().view(array, name, written, stream)
+        if sys.modules["numpy.ma"].is_masked(array):
+            raise ArgumentError(
+                f"{name} has masked elements, but a mask is not sent; pass {name}.filled(value)"
+            )
+        return memory
 
 
 class _NumPyScalar(_NumPy):
@@ -114,33 +150,82 @@ class _NumPyScalar(_NumPy):
 
 
 class _Torch(Library):
+    def for_subclass(self, kind: Any) -> Library:
+        exports_itself = kind.__dlpack__ is not sys.modules["torch"].Tensor.__dlpack__
+        return _TorchExporter() if exports_itself else self
+
     def view(self, array: Any, name: str, written: bool, stream: int | None) -> View:
+        check_storage(array, name)
         if array.is_conj() or array.is_neg():
             raise ArgumentError(f"{name} is a lazy view; pass {name}.resolve_conj().resolve_neg()")
-        torch = sys.modules["torch"]
-        if array.layout is not torch.strided or array.is_meta:
-            raise ArgumentError(f"{name} is not a dense tensor with data")
-        memory = _core.view(torch.utils.dlpack.to_dlpack(array), name, written)
-        if memory.stream != HOST:
-            own = torch.cuda.current_stream(array.device)
-            memory.stream = own.cuda_stream if stream is None else stream
-            if memory.stream != own.cuda_stream:
-                torch.cuda.get_stream_from_external(stream, array.device).wait_stream(own)
+        if not array.is_cuda:
+            return _core.view(self.export(array, None), name, written)
+        cuda = sys.modules["torch"].cuda
+        own = cuda.current_stream(array.device)
+        memory = _core.view(self.export(array, _NO_ORDERING), name, written)
+        memory.stream = own.cuda_stream if stream is None else stream
+        if memory.stream != own.cuda_stream:
+            cuda.get_stream_from_external(stream, array.device).wait_stream(own)
+            memory.record_event = functools.partial(self.record_event, array.device, memory.stream)
         return memory
 
+    def export(self, array: Any, stream: int | None) -> object:
+        """A GPU call outlasts its function, and an alias keeps the storage through `set_`."""
+        alias = array.detach() if array.is_cuda else array
+        return sys.modules["torch"].utils.dlpack.to_dlpack(alias)
+
+    def record_event(self, device: Any, stream: int) -> IsDone | None:
+        cuda = sys.modules["torch"].cuda
+        other = cuda.get_stream_from_external(stream, device)
+        with cuda.stream(other):
+            return None if cuda.is_current_stream_capturing() else other.record_event().query
+
+    def hold(self, array: Any) -> Release | None:
+        return HeldTensor(array).release
+
     def is_strided(self, array: Any) -> bool:
-        return array.layout is sys.modules["torch"].strided and not array.is_contiguous()
+        dense = array.layout is sys.modules["torch"].strided
+        return dense and (not array.is_contiguous() or array.is_conj() or array.is_neg())
 
     def packed_copy(self, array: Any) -> Any:
-        return array.detach().contiguous()
+        check_storage(array, "data")
+        return array.detach().contiguous().resolve_conj().resolve_neg()
 
     def empty(self, like: Any, shape: Shape) -> Any:
         return like.new_empty(shape)
 
 
+def _as_plain_tensor(method: Callable[..., Any]) -> Any:
+    def call(*arguments: Any) -> Any:
+        with sys.modules["torch"]._C.DisableTorchFunctionSubclass():
+            return method(*arguments)
+
+    return call
+
+
+class _TorchExporter(_Torch):
+    """A subclass with a `__dlpack__` of its own, which may be read-only and forbid all else."""
+
+    view = _as_plain_tensor(_Torch.view)
+    hold = _as_plain_tensor(_Torch.hold)
+    is_strided = _as_plain_tensor(_Torch.is_strided)
+    packed_copy = _as_plain_tensor(_Torch.packed_copy)
+    empty = _as_plain_tensor(_Torch.empty)
+    export = Library.export
+
+
 class _CuPy(Library):
     def current_stream(self, array: Any) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr)
+
+    def record_event(self, device: Any, stream: int) -> IsDone | None:
+        cuda = sys.modules["cupy"].cuda
+        with device:
+            if cuda.runtime.streamIsCapturing(stream):
+                return None
+            event = cuda.Event(disable_timing=True)
+            cuda.runtime.eventRecord(event.ptr, stream)
+        return lambda: bool(event.done)
 
     def is_strided(self, array: Any) -> bool:
         return not array.flags.c_contiguous
@@ -168,6 +253,7 @@ class _Jax(Library):
 
 _BY_BASE_CLASS = {
     ("numpy", "ndarray"): _NumPy(),
+    ("numpy.ma", "MaskedArray"): _Masked(),
     ("numpy", "generic"): _NumPyScalar(),
     ("torch", "Tensor"): _Torch(),
     ("cupy", "ndarray"): _CuPy(),
@@ -180,11 +266,18 @@ class _Libraries(dict[type, Library]):
         self[kind] = Library()
         for (package, name), library in _BY_BASE_CLASS.items():
             if issubclass(kind, getattr(sys.modules.get(package), name, ())):
-                self[kind] = library
+                self[kind] = library.for_subclass(kind)
         return self[kind]
 
 
 LIBRARIES = _Libraries()
+
+
+def _held(memory: View, array: object) -> View:
+    """A group's calls run later, when their caller may have tried to move the array's memory."""
+    if (group := this_thread.group) and (release := LIBRARIES[type(array)].hold(array)):
+        group._hold(release, memory.stream == HOST)
+    return memory
 
 
 def view(array: object, name: str, written: bool, stream: Stream | None) -> View:
@@ -194,11 +287,11 @@ def view(array: object, name: str, written: bool, stream: Stream | None) -> View
         # memory could be reused too soon.
         if not written and library.is_strided(array) and not this_thread.group:
             array = library.packed_copy(array)
-        return library.view(array, name, written, None)
+        return _held(library.view(array, name, written, None), array)
     memory = library.view(array, name, written, stream_handle(stream))
     if memory.stream == HOST:
         raise ArgumentError(f"{name} is in host memory, so it takes no stream")
-    return memory
+    return _held(memory, array)
 
 
 def view_beside(first: View, array: object, name: str, written: bool) -> View:
@@ -208,7 +301,8 @@ def view_beside(first: View, array: object, name: str, written: bool) -> View:
     if on_host != (memory.stream == HOST):
         raise ArgumentError(f"{name} and the call's other arrays must all be on the GPU, or none")
     first.needs_wait |= memory.needs_wait
-    return memory
+    first.record_event = first.record_event or memory.record_event
+    return _held(memory, array)
 
 
 def result(
@@ -221,7 +315,8 @@ def result(
     library = LIBRARIES[type(data)]
     if out is None:
         out = library.empty(data, shape)
-        return out, library.view_new(out, None if source.stream == HOST else source.stream)
+        target = library.view_new(out, None if source.stream == HOST else source.stream)
+        return out, _held(target, out)
     target = view_beside(source, out, "out", True)
     if target.element != source.element:
         mine, wanted = ELEMENTS[target.element].name, ELEMENTS[source.element].name

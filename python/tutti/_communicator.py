@@ -13,6 +13,7 @@ from typing import TypedDict, Unpack
 from tutti import _core
 from tutti._errors import ArgumentError, Error
 from tutti._groups import refuse_in_group
+from tutti._lifetime import release_finished
 from tutti._operations import Operations
 
 
@@ -143,7 +144,10 @@ class Communicator(Operations):
 
     def sync(self) -> None:
         """Waits for init and for all issued work."""
-        self._handle.sync()
+        try:
+            self._handle.sync()
+        finally:
+            release_finished()
 
     def abort(self) -> None:
         """Ends every rank's waits with AbortedError."""

@@ -32,6 +32,8 @@ class View:
     element: int
     stream: int  # HOST for host memory
     needs_wait: bool  # the stream does not order the call with the array's other uses
+    # Set if the stream is not the array's own. See Library.record_event.
+    record_event: Callable[[], Callable[[], bool] | None] | None
     @property
     def address(self) -> int: ...
     @property

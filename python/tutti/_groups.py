@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from types import TracebackType
 
 from tutti import _core
 from tutti._errors import ArgumentError, Error
+from tutti._lifetime import Release, forget_request, keep_request, keep_until, release_all
 
 _LONGEST_NAP = 0.001
 
@@ -21,20 +20,6 @@ class _Thread(threading.local):
 
 
 this_thread = _Thread()
-
-# Keeps the arrays of groups that run in the background, even if their caller lets go of them.
-_running: OrderedDict[_core.Request, None] = OrderedDict()
-os.register_at_fork(after_in_child=_running.clear)
-
-
-def _keep(request: _core.Request) -> None:
-    """Also looks at two others, so that those which nobody waits for cannot pile up."""
-    with contextlib.suppress(KeyError):
-        for _ in range(2):
-            oldest = _running.popitem(last=False)[0]
-            if not oldest.test():
-                _running[oldest] = None
-    _running[request] = None
 
 
 def poll_until(condition: Callable[[], bool], timeout: float) -> bool:
@@ -47,6 +32,12 @@ def poll_until(condition: Callable[[], bool], timeout: float) -> bool:
     return True
 
 
+def keep_arrays(call: _core._Call, first: _core.View) -> None:
+    """For a call that has been enqueued, if that was on another stream than its arrays' own."""
+    if first.record_event and (is_done := first.record_event()):
+        keep_until(is_done, call[1:])
+
+
 class Group:
     """What `tutti.group` gives. With `wait=False` it stands for the running calls afterwards."""
 
@@ -54,6 +45,10 @@ class Group:
         self._in_background = not wait
         self._calls: list[_core._Call] = []
         self._to_sync: set[_core.Handle] = set()
+        self._on_other_streams: list[tuple[_core._Call, _core.View]] = []
+        self._until_start: list[Release] = []  # GPU arrays, which their stream protects after that
+        self._until_end: list[Release] = []
+        self._process = os.getpid()
         self._outer: Group | None = None
         self._started = False
         self._request: _core.Request | None = None
@@ -75,29 +70,57 @@ class Group:
         trace: TracebackType | None,
     ) -> None:
         this_thread.group = self._outer
-        calls, self._calls = self._calls, []
-        if error is not None:
-            return
-        if self._outer:
-            self._outer._calls += calls
-            self._outer._to_sync |= self._to_sync
-            return
-        self._request = _core.issue_group(tuple(calls), self._in_background)
-        self._started = True
-        if self._in_background:
-            _keep(self._request)
-        else:
+        try:
+            if error is None and self._outer:
+                self._outer._adopt(self)
+            elif error is None:
+                self._start()
+        finally:
+            self._calls, self._on_other_streams = [], []
+            release_all(self._until_start)
+            if not (self._started and self._in_background):
+                release_all(self._until_end)
+        if self._started and not self._in_background:
             self.wait()
 
-    def _add(self, call: _core._Call, needs_wait: bool) -> None:
+    def _adopt(self, inner: Group) -> None:
+        self._calls += inner._calls
+        self._to_sync |= inner._to_sync
+        self._on_other_streams += inner._on_other_streams
+        self._until_start += inner._until_start
+        self._until_end += inner._until_end
+        inner._until_start, inner._until_end = [], []
+
+    def _start(self) -> None:
+        try:
+            self._request = _core.issue_group(tuple(self._calls), self._in_background)
+            self._started = True
+            if self._in_background:
+                keep_request(self._request, self._until_end)
+        finally:
+            # The others start even if one is refused.
+            for call, first in self._on_other_streams:
+                keep_arrays(call, first)
+
+    def _add(self, call: _core._Call, first: _core.View | None) -> None:
         self._calls.append(call)
-        if needs_wait:
+        if first and first.needs_wait:
             self._to_sync.add(call[0])
+        if first and first.record_event:
+            self._on_other_streams.append((call, first))
+
+    def _hold(self, release: Release, on_host: bool) -> None:
+        (self._until_end if on_host else self._until_start).append(release)
+
+    def _check_process(self) -> None:
+        if self._request and self._process != os.getpid():
+            raise ArgumentError("the group's calls belong to the parent of this process")
 
     def done(self) -> bool:
         """Whether `wait` would return, or raise, at once."""
         if not self._started:
             raise ArgumentError("the group has not started, or is part of another")
+        self._check_process()
         request = self._request
         if request is None:
             return True
@@ -105,12 +128,16 @@ class Group:
             idle = all(handle.poll() for handle in self._to_sync)
         except Error:
             idle = True
-        return idle and not self._waiting.locked() and request.test()
+        if not idle or self._waiting.locked() or not request.test():
+            return False
+        release_all(self._until_end)
+        return True
 
     def wait(self, timeout: float | None = None) -> bool:
         """Waits for the calls and raises their error. False if they outlast `timeout` seconds."""
         if (timeout is not None or not self._started) and not poll_until(self.done, timeout or 0):
             return False
+        self._check_process()
         with self._waiting:
             if self._request:
                 try:
@@ -119,7 +146,8 @@ class Group:
                         handle.sync()
                 except Error as error:
                     self._error = error
-                _running.pop(self._request, None)
+                forget_request(self._request)
+                release_all(self._until_end)
                 self._request = None
         if self._error:
             raise self._error

@@ -57,18 +57,19 @@ def registered(array: object) -> Iterator[None]:
     memory = _arrays.view(array, "array", False, None)
     if memory.stream == _arrays.HOST:
         raise ArgumentError("only GPU arrays can be registered; on the host, use tutti.alloc")
-    _core.register(memory)
-    try:
+    with contextlib.ExitStack() as undo:
+        if release := _arrays.LIBRARIES[type(array)].hold(array):
+            undo.callback(release)
+        _core.register(memory)
+        undo.callback(_core.deregister, memory.address)
         yield
-    finally:
-        _core.deregister(memory.address)
 
 
 class PremulSum:
     """An operator that multiplies this rank's data by a scalar, and then sums.
 
     `scalar` is an array of one element, of the data's dtype. One on the GPU is read when each call
-    runs, so keep the operator until then.
+    runs.
     """
 
     def __init__(self, scalar: object) -> None:
@@ -80,6 +81,9 @@ class PremulSum:
             raise ArgumentError(f"scalar has shape {self._scalar.shape}, but must have one element")
         self._code = _core.create_premul_sum(self._scalar)
         _release_with(self, _core.destroy_operator, self._code)
+        on_gpu = self._scalar.stream != _arrays.HOST
+        if on_gpu and (release := _arrays.LIBRARIES[type(scalar)].hold(scalar)):
+            weakref.finalize(self, release).atexit = False
 
     def __index__(self) -> int:
         return self._code

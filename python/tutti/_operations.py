@@ -14,7 +14,7 @@ from tutti._arrays import HOST, Shape, Stream, result, stream_handle, view, view
 from tutti._core import View, shortcut
 from tutti._elements import ELEMENTS, Element, OpName, named_operator
 from tutti._errors import ArgumentError
-from tutti._groups import refuse_in_group, this_thread
+from tutti._groups import keep_arrays, refuse_in_group, this_thread
 from tutti._memory import PremulSum
 
 Array = TypeVar("Array")
@@ -24,7 +24,11 @@ _TENSOR = struct.Struct("PPNi0P")  # a tutti_tensor
 
 
 def _operator(op: Op, element: Element) -> int | PremulSum:
-    return op if isinstance(op, PremulSum) else named_operator(op, element)
+    if not isinstance(op, PremulSum):
+        return named_operator(op, element)
+    if element.name == "bool":
+        raise ArgumentError("op is a PremulSum, whose result does not fit bool")
+    return op
 
 
 def _rows(memory: View) -> int:
@@ -74,16 +78,19 @@ class Operations:
             source.stream,
             counts,
         )
-        self._submit(call, source.needs_wait)
+        self._submit(call, source)
 
-    def _submit(self, call: _core._Call, needs_wait: bool) -> None:
+    def _submit(self, call: _core._Call, first: View | None) -> None:
+        """`first` is the view that chose the call's stream."""
         group = this_thread.group
         if group is not None:
-            group._add(call, needs_wait)
+            group._add(call, first)
             return
         _core.issue(call)
-        if needs_wait:
-            self._handle.sync()
+        if first:
+            keep_arrays(call, first)
+            if first.needs_wait:
+                self._handle.sync()
 
     def _alike(
         self, data: Array, out: Array | None, stream: Stream | None
@@ -253,7 +260,7 @@ class Operations:
     def barrier(self, *, stream: Stream | None = None) -> None:
         """Waits for all ranks. With a stream, that stream does so instead."""
         where = HOST if stream is None else stream_handle(stream)
-        self._submit((self._handle, _core.BARRIER, None, None, 0, 0, 0, 0, where, b""), False)
+        self._submit((self._handle, _core.BARRIER, None, None, 0, 0, 0, 0, where, b""), None)
 
     def allgatherv(
         self,
@@ -347,7 +354,7 @@ class Operations:
         if present:
             first, count = present[0], len(table) // _TENSOR.size
             call = (self._handle, _core.ALLREDUCE_LIST, present, None, count, 0, codes.pop(), 0)
-            self._submit((*call, first.stream, bytes(table)), first.needs_wait)
+            self._submit((*call, first.stream, bytes(table)), first)
 
     def send(self, data: object, peer: int, *, stream: Stream | None = None) -> None:
         """It may wait for its receive, so group the calls that depend on each other."""

@@ -18,3 +18,16 @@ def alone():
 def gpu():
     if problem := tutti.gpu_problem():
         pytest.skip(problem)
+
+
+@pytest.fixture
+def pair():
+    """Two ranks for one thread, which must put the first one's calls in the background."""
+    comm_id = tutti.create_id()
+    first, second = (
+        tutti.init_rank(comm_id, rank, 2, nonblocking=True, timeout=60) for rank in range(2)
+    )
+    with first, second:
+        first.sync()
+        second.sync()
+        yield first, second

@@ -1,5 +1,7 @@
 """Ranks as threads, which start far faster than processes, and the order of their sums."""
 
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import tutti
@@ -30,3 +32,21 @@ def on_ranks(test):
         in_threads(test)
 
     return run
+
+
+def in_a_forked_child(function):
+    """The text of the error that function() raises there, or "" if it hangs or raises none."""
+    reader, writer = os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            signal.alarm(20)
+            function()
+        except Exception as error:
+            os.write(writer, str(error).encode())
+        finally:
+            os._exit(0)
+    os.close(writer)
+    os.waitpid(child, 0)
+    with os.fdopen(reader) as pipe:
+        return pipe.read()

@@ -16,6 +16,7 @@ import tutti
 
 ONES = np.ones((4, 3), np.float32)
 FROZEN = np.broadcast_to(ONES, ONES.shape)
+MASKED = np.ma.masked_equal([1.0, 2.0, -9999.0], -9999.0)
 
 
 class OnlyDlpack:
@@ -59,6 +60,12 @@ REFUSED = [
     ("complex128 has only", lambda c: c.allreduce(np.ones(1, complex), "prod")),
     ("bool has only", lambda c: c.allreduce(np.ones(1, bool), "avg")),
     ("created for type", lambda c: c.allreduce(ONES, tutti.PremulSum(np.float64(2)))),
+    ("not fit bool", lambda c: c.allreduce(np.ones(1, bool), tutti.PremulSum(np.uint8(2)))),
+    ("created for type", lambda c: c.allreduce(np.ones(1, int), tutti.PremulSum(np.float64(0.5)))),
+    ("data has masked elements", lambda c: c.allreduce(MASKED)),
+    ("data has masked elements", lambda c: c.allreduce(MASKED[::2])),
+    ("out has masked elements", lambda c: c.allreduce(np.ones(3), out=MASKED)),
+    (r"arrays\[0\] has masked elements", lambda c: c.allreduce_list([MASKED])),
     ("one element", lambda c: tutti.PremulSum(ONES)),
     ("root is 5", lambda c: c.broadcast(ONES, 5)),
     ("4294967296 is not a rank", lambda c: c.broadcast(ONES, 1 << 32)),
@@ -153,18 +160,6 @@ def test_timeout_in_the_background():
         return caught.value.ranks
 
     assert in_threads(run, 2, timeout=2)[0] == (1,)
-
-
-@pytest.fixture
-def pair():
-    comm_id = tutti.create_id()
-    first, second = (
-        tutti.init_rank(comm_id, rank, 2, nonblocking=True, timeout=60) for rank in range(2)
-    )
-    with first, second:
-        first.sync()
-        second.sync()
-        yield first, second
 
 
 def test_other_threads_run_and_may_only_abort(pair):

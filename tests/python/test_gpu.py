@@ -87,3 +87,32 @@ def test_host_and_gpu_do_not_mix(alone):
     assert alone.allreduce(pinned).tolist() == [1, 1]
     with pytest.raises(tutti.ArgumentError, match="all be on the GPU, or none"):
         alone.allreduce(pinned, out=torch.ones(2, device="cuda"))
+
+
+def test_storage_that_is_dropped_in_an_open_group():
+    def run(comm):
+        data = delayed(comm.rank + 1)
+        with tutti.group(wait=False):
+            total = comm.allreduce(data)
+            with pytest.raises(RuntimeError, match="not resizable"):
+                data.untyped_storage().resize_(0)
+            storage, data.data = data.untyped_storage(), data.new_empty(0)
+        storage.resize_(0)  # the stream orders it from here on, as FSDP expects
+        other = torch.full_like(total, 7)
+        assert (total == 6).all() and (other == 7).all()
+
+    in_threads(run, device=0)
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_arrays_on_a_given_stream_are_kept(alone, library):
+    arrays, where = pytest.importorskip(library), {"device": "cuda"} if library == "torch" else {}
+    other = torch.cuda.Stream()
+    out = alone.allreduce(arrays.zeros(1 << 20, **where))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(other):
+        torch.cuda._sleep(1_000_000_000)
+    alone.allreduce(arrays.ones(1 << 20, **where), out=out, stream=other.cuda_stream)
+    reused = arrays.zeros(1 << 20, **where)
+    alone.sync()
+    assert (out == 1).all() and (reused == 0).all()

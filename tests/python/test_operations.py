@@ -107,6 +107,7 @@ def test_scalars_empty_arrays_and_plain_buffers(comm):
     same(comm.allgather(np.int16(comm.rank)), np.arange(3, dtype=np.int16))
     same(comm.allgather(np.ones((0, 4))), np.ones((3, 0, 4)))
     assert comm.allgather(b"%d" % comm.rank, out=bytearray(3)) == b"012"
+    same(comm.allreduce(np.ma.masked_equal([1, 2], 0)), np.array([3, 6]))
     numbers = array.array("i", [comm.rank, 1])
     assert comm.allreduce(numbers, out=numbers).tolist() == [3, 3]
 

@@ -2,7 +2,10 @@
 
 import pytest
 import torch
+import torch.distributed as dist
 from ranks import on_ranks
+from torch._subclasses import FakeTensorMode
+from torch.distributed.tensor import DTensor
 
 import tutti
 
@@ -45,9 +48,67 @@ def test_libraries_mix(comm):
         ("lazy view", torch.tensor([1j]).conj().imag),
         ("not a dense tensor", torch.ones(2).to_sparse()),
         ("not a dense tensor", torch.ones(2, device="meta")),
+        ("not a dense tensor", torch.nested.nested_tensor([torch.ones(2)], layout=torch.jagged)),
         ("unsupported dtype", torch.ones(2).to(torch.float8_e4m3fnuz)),
     ],
 )
 def test_refused(alone, message, tensor):
     with pytest.raises(tutti.ArgumentError, match=message):
         alone.allreduce(tensor, out=tensor)
+
+
+@on_ranks
+def test_lazy_views_as_data(comm):
+    data = torch.tensor([1 + 2j]).conj()
+    assert comm.allreduce(data).tolist() == [3 - 6j]
+    assert comm.allreduce(data.imag).tolist() == [-6]
+
+
+@pytest.fixture
+def spread():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield DTensor.from_local(torch.ones(4, 4), dist.init_device_mesh("cpu", (1,)))
+    dist.destroy_process_group()
+
+
+def test_tensors_without_storage(alone, spread):
+    freed = torch.ones(4, 4)
+    parts = [freed, freed[1:], freed[:, 1]]
+    freed.untyped_storage().resize_(8)
+    for message, tensor in [
+        *[
+            (r"DTensor without storage.*to_local", part)
+            for part in (spread, spread[1:], spread.t())
+        ],
+        ("FakeTensor without storage", FakeTensorMode().from_tensor(torch.ones(4))),
+        ("Tensor without storage", torch._efficientzerotensor(4)),
+        *[("storage was resized to 8", part) for part in parts],
+    ]:
+        with pytest.raises(tutti.ArgumentError, match=message):
+            alone.allreduce(tensor)
+        with pytest.raises(tutti.ArgumentError, match=message):
+            alone.allreduce(torch.ones(tensor.shape), out=tensor)
+    with pytest.raises(tutti.ArgumentError, match="without storage"):
+        torch.vmap(alone.allreduce)(torch.ones(2, 2))
+
+
+def test_a_subclass_with_storage(alone):
+    class Tagged(torch.Tensor):
+        pass
+
+    total = alone.allreduce(torch.ones(2).as_subclass(Tagged))
+    assert type(total) is Tagged and total.tolist() == [1, 1]
+
+
+def test_a_tensor_that_only_exports(alone):
+    read_only = getattr(torch.utils.dlpack, "ReadOnlyTensorWrapper", None)
+    if not read_only:
+        pytest.skip("this PyTorch has no ReadOnlyTensorWrapper")
+    data = torch.arange(6.0).view(2, 3)
+    for tensor in (data, data.t(), (data * 1j).conj()):
+        assert torch.equal(alone.allreduce(read_only(tensor)), tensor)
+    with tutti.group():
+        total = alone.allreduce(read_only(data), out=torch.empty(2, 3))
+    assert torch.equal(total, data)
+    with pytest.raises(tutti.ArgumentError, match="out is read-only"):
+        alone.allreduce(data, out=read_only(total))
