@@ -186,18 +186,23 @@ def timeouts(device):
 
 
 @check
-def a_new_timeout_and_a_monitored_barrier(device):
+def a_monitored_barrier(device):
     needs_newer_pytorch()
     dist.monitored_barrier()
+    store = dist.group.WORLD.get_group_store()
     if dist.get_rank() == 0:
         with pytest.raises(tutti.TimedOutError) as caught:
             dist.monitored_barrier(timeout=BRIEF)
         assert caught.value.ranks == (1, 2)
-        for other in (1, 2):
-            dist.send(torch.ones(1), other)
-    else:
-        dist.recv(torch.ones(1), 0)
-        dist.monitored_barrier()
+        store.set("done", "")
+    store.wait(["done"])
+    with pytest.raises(tutti.AbortedError, match="rank 0"):
+        dist.barrier()
+
+
+@check
+def a_new_timeout(device):
+    needs_newer_pytorch()
     dist.set_timeout(timedelta(seconds=3))
     start = time.monotonic()
     if dist.get_rank() == 0:

@@ -9,6 +9,7 @@ import traceback
 from datetime import timedelta
 from pathlib import Path
 
+import faults  # noqa: F401, it adds to CHECKS
 import pytest
 import torch
 import torch.distributed as dist

@@ -1,18 +1,20 @@
 """The methods that PyTorch calls on a backend, under the names of both older and newer releases."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
 import tutti
 from tutti import ArgumentError, Communicator
 from tutti.torch._meeting import GroupOptions
-from tutti.torch._runner import Runner
+from tutti.torch._overlap import repeats
+from tutti.torch._reductions import Operator, operator_for
+from tutti.torch._runner import Call, Runner
 from tutti.torch._tensors import (
     fill,
     fill_all,
@@ -26,25 +28,27 @@ from tutti.torch._tensors import (
 from tutti.torch._work import Finished
 
 Item = TypeVar("Item")
+Arguments = ParamSpec("Arguments")
 Options = Any  # one of PyTorch's classes of options, or None
-
-Operand = Callable[[Tensor], tuple[Tensor, tutti.Op]]  # what is to be reduced of an input, and how
-
-
-def _plain(op: tutti.Op) -> Operand:
-    return lambda tensor: (packed(tensor), op)
+Tensors = list[Tensor]
 
 
-_OPERANDS = {
-    dist.ReduceOp.SUM: _plain("sum"),
-    dist.ReduceOp.PRODUCT: _plain("prod"),
-    dist.ReduceOp.MIN: _plain("min"),
-    dist.ReduceOp.MAX: _plain("max"),
-    dist.ReduceOp.AVG: _plain("avg"),
-    dist.ReduceOp.BAND: _plain("band"),
-    dist.ReduceOp.BOR: _plain("bor"),
-    dist.ReduceOp.BXOR: _plain("bxor"),
-}
+def _collective(
+    operation: str,
+) -> Callable[
+    [Callable[Concatenate["Collectives", Arguments], Call]],
+    Callable[Concatenate["Collectives", Arguments], Finished],
+]:
+    """Makes a method that runs a collective of one that checks its arguments and describes it."""
+
+    def decorate(describe: Callable[..., Call]) -> Callable[..., Finished]:
+        @functools.wraps(describe)
+        def method(self: "Collectives", *arguments: object, **keywords: object) -> Finished:
+            return self._runner.run(operation, describe(self, *arguments, **keywords))
+
+        return method
+
+    return decorate
 
 
 def _only(items: Sequence[Item]) -> Item:
@@ -53,32 +57,26 @@ def _only(items: Sequence[Item]) -> Item:
     return items[0]
 
 
-def _operator(options: Options) -> Operand:
-    if operand := _OPERANDS.get(dist.ReduceOp.SUM if options is None else options.reduceOp.op):
-        return operand
-    factor = options.reduceOp.__getstate__()[1]
-    if isinstance(factor, Tensor) and factor.is_cuda:
-        factor = factor.clone()
-        return lambda tensor: (packed(tensor.detach() * factor.to(tensor.dtype).view(())), "sum")
-    value = float(factor)
-    return lambda tensor: (
-        packed(tensor),
-        tutti.PremulSum(torch.tensor(value, dtype=tensor.dtype, device="cpu")),
-    )
+def _operator(options: Options) -> Operator:
+    return operator_for(None if options is None else options.reduceOp)
 
 
-def _pairwise(
-    outputs: Sequence[Tensor], inputs: Sequence[Tensor], call: Callable[[Tensor, Tensor], object]
-) -> None:
-    """Calls `call(buffer, input)` for each pair, as one group, and fills the outputs."""
-    buffers = [room_for(output) for output in outputs]
+def _pairwise(outputs: Tensors, inputs: Tensors, call: Callable[[Tensor, Tensor], Tensor]) -> None:
+    """Calls `call(output, input)` once for each distinct pair, as one group.
+
+    Each output is then filled from the buffer that its call returned.
+    """
+    if len(outputs) != len(inputs):
+        raise ArgumentError(f"a call has {len(inputs)} inputs, but {len(outputs)} outputs")
     if len(inputs) == 1:
-        call(buffers[0], inputs[0])
-    else:
-        with tutti.group():
-            for buffer, tensor in zip(buffers, inputs, strict=True):
-                call(buffer, tensor)
-    for output, buffer in zip(outputs, buffers, strict=True):
+        fill(outputs[0], call(outputs[0], inputs[0]))
+        return
+    results = []
+    with tutti.group():
+        for output, tensor, repeated in zip(outputs, inputs, repeats(outputs, inputs), strict=True):
+            if not repeated:
+                results.append((output, call(output, tensor)))
+    for output, buffer in results:
         fill(output, buffer)
 
 
@@ -111,173 +109,186 @@ class Collectives:
             )
         return tensors
 
-    def allreduce(self, tensors: list[Tensor], opts: Options = None) -> Finished:
-        tensor, operand = _only(tensors), _operator(opts)
+    # The jobs pass flat tensors, so that the ranks compare types but not shapes, as PyTorch asks.
 
-        def job(comm: Communicator) -> None:
-            data, op = operand(tensor)
-            fill(tensor, comm.allreduce(data, op, out=data))
+    def allreduce(self, tensors: Tensors, opts: Options = None) -> Finished:
+        return self._allreduce(tensors, opts, coalesced=False)
 
-        return self._runner.run(job, [], tensors, opts)
+    def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> Finished:
+        return self._allreduce(tensors, opts, coalesced=True)
 
-    def allreduce_coalesced(self, tensors: list[Tensor], opts: Options = None) -> Finished:
-        operand = _operator(opts)
+    @_collective("allreduce")
+    def _allreduce(self, tensors: Tensors, opts: Options, coalesced: bool) -> Call:
+        operator = _operator(opts)
 
-        def job(comm: Communicator) -> None:
-            with tutti.group():
-                sums = [comm.allreduce(data, op, out=data) for data, op in map(operand, tensors)]
-            for tensor, data in zip(tensors, sums, strict=True):
-                fill(tensor, data)
+        def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
+            def call(tensor: Tensor, _: Tensor) -> Tensor:
+                buffer = packed(tensor)
+                data = flat(buffer)
+                comm.allreduce(data, operator(data), out=data)
+                return buffer
 
-        return self._runner.run(job, [], tensors, opts)
+            _pairwise(tensors, tensors, call)
 
-    def reduce(self, tensors: list[Tensor], opts: Options) -> Finished:
-        tensor, operand, root = _only(tensors), _operator(opts), opts.rootRank
+        return Call(job, [], tensors if coalesced else [_only(tensors)], opts)
 
-        def job(comm: Communicator) -> None:
-            data, op = operand(tensor)
-            if comm.reduce(data, op, root, out=data) is not None:
-                fill(tensor, data)
+    @_collective("reduce")
+    def reduce(self, tensors: Tensors, opts: Options) -> Call:
+        operator, root = _operator(opts), opts.rootRank
 
-        return self._runner.run(job, [], tensors, opts)
+        def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
+            buffer = packed(tensors[0])
+            data = flat(buffer)
+            if comm.reduce(data, operator(data), root, out=data) is not None:
+                fill(tensors[0], buffer)
 
-    def broadcast(self, tensors: list[Tensor], opts: Options) -> Finished:
-        tensor, root = _only(tensors), opts.rootRank
+        return Call(job, [], [_only(tensors)], opts)
 
-        def job(comm: Communicator) -> None:
-            data = packed(tensor) if comm.rank == root else room_for(tensor)
+    @_collective("broadcast")
+    def broadcast(self, tensors: Tensors, opts: Options) -> Call:
+        root = opts.rootRank
+
+        def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
+            buffer = packed(tensors[0]) if comm.rank == root else room_for(tensors[0])
+            data = flat(buffer)
             comm.broadcast(data, root, out=data)
             if comm.rank != root:
-                fill(tensor, data)
+                fill(tensors[0], buffer)
 
-        return self._runner.run(job, [], tensors, opts)
+        return Call(job, [], [_only(tensors)], opts)
 
+    @_collective("allgather")
     def allgather(
-        self, output_tensors: list[list[Tensor]], input_tensors: list[Tensor], opts: Options = None
-    ) -> Finished:
-        outputs, tensor = self._one_for_each_rank(_only(output_tensors)), _only(input_tensors)
-
-        def job(comm: Communicator) -> None:
-            data, whole, counts = flat(packed(tensor)), room_for_all(outputs), lengths(outputs)
+        self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Options = None
+    ) -> Call:
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+            data, whole, counts = flat(packed(inputs[0])), room_for_all(outputs), lengths(outputs)
             if len(set(counts)) == 1:
                 comm.allgather(data, out=whole)
             else:
                 comm.allgatherv(data, counts, out=whole)
             fill_all(outputs, whole)
 
-        return self._runner.run(job, input_tensors, outputs, opts)
+        outputs = self._one_for_each_rank(_only(output_tensors))
+        return Call(job, [_only(input_tensors)], outputs, opts)
 
+    @_collective("allgather")
     def allgather_coalesced(
-        self, output_lists: list[list[Tensor]], input_list: list[Tensor], opts: Options = None
-    ) -> Finished:
+        self, output_lists: list[Tensors], input_list: Tensors, opts: Options = None
+    ) -> Call:
         if [lengths(outputs) for outputs in output_lists] != [lengths(input_list)] * self._size:
             raise ArgumentError("each rank needs a list of outputs with the sizes of the inputs")
-        outputs = [output for outputs in output_lists for output in outputs]
 
-        def job(comm: Communicator) -> None:
-            fill_all(outputs, comm.allgather(joined(input_list), out=room_for_all(outputs)))
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+            fill_all(outputs, comm.allgather(joined(inputs), out=room_for_all(outputs)))
 
-        return self._runner.run(job, input_list, outputs, opts)
+        return Call(job, input_list, list(itertools.chain(*output_lists)), opts)
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Finished:
         return self.all_gather_single_coalesced([output], [tensor], opts)
 
+    @_collective("allgather")
     def all_gather_single_coalesced(
-        self, outputs: list[Tensor], inputs: list[Tensor], opts: Options = None
-    ) -> Finished:
-        def job(comm: Communicator) -> None:
-            _pairwise(
-                outputs, inputs, lambda out, data: comm.allgather(flat(packed(data)), out=flat(out))
-            )
+        self, outputs: Tensors, inputs: Tensors, opts: Options = None
+    ) -> Call:
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+            def call(output: Tensor, tensor: Tensor) -> Tensor:
+                buffer = room_for(output)
+                comm.allgather(flat(packed(tensor)), out=flat(buffer))
+                return buffer
 
-        return self._runner.run(job, inputs, outputs, opts)
+            _pairwise(outputs, inputs, call)
 
+        return Call(job, inputs, outputs, opts)
+
+    @_collective("reduce_scatterv")
     def reduce_scatter(
-        self, output_tensors: list[Tensor], input_tensors: list[list[Tensor]], opts: Options = None
-    ) -> Finished:
-        output, inputs = _only(output_tensors), self._one_for_each_rank(_only(input_tensors))
-        operand = _operator(opts)
+        self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Options = None
+    ) -> Call:
+        operator = _operator(opts)
 
-        def job(comm: Communicator) -> None:
-            (data, op), buffer = operand(joined(inputs)), room_for(output)
-            comm.reduce_scatterv(data, lengths(inputs), op, out=flat(buffer))
-            fill(output, buffer)
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+            data, buffer = joined(inputs), room_for(outputs[0])
+            comm.reduce_scatterv(data, lengths(inputs), operator(data), out=flat(buffer))
+            fill(outputs[0], buffer)
 
-        return self._runner.run(job, inputs, output_tensors, opts)
+        inputs = self._one_for_each_rank(_only(input_tensors))
+        return Call(job, inputs, [_only(output_tensors)], opts)
 
     def reduce_scatter_single(
         self, output: Tensor, tensor: Tensor, opts: Options = None
     ) -> Finished:
         return self.reduce_scatter_single_coalesced([output], [tensor], opts)
 
+    @_collective("reduce_scatter")
     def reduce_scatter_single_coalesced(
-        self, outputs: list[Tensor], inputs: list[Tensor], opts: Options = None
-    ) -> Finished:
-        operand = _operator(opts)
+        self, outputs: Tensors, inputs: Tensors, opts: Options = None
+    ) -> Call:
+        operator = _operator(opts)
 
-        def job(comm: Communicator) -> None:
-            def call(out: Tensor, tensor: Tensor) -> None:
-                data, op = operand(tensor)
-                comm.reduce_scatter(flat(data), op, out=flat(out))
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+            def call(output: Tensor, tensor: Tensor) -> Tensor:
+                buffer = room_for(output)
+                comm.reduce_scatter(flat(packed(tensor)), operator(tensor), out=flat(buffer))
+                return buffer
 
             _pairwise(outputs, inputs, call)
 
-        return self._runner.run(job, inputs, outputs, opts)
+        return Call(job, inputs, outputs, opts)
 
-    def gather(
-        self, output_tensors: list[list[Tensor]], input_tensors: list[Tensor], opts: Options
-    ) -> Finished:
+    @_collective("gather")
+    def gather(self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Options) -> Call:
         tensor, root = _only(input_tensors), opts.rootRank
         outputs = (
             self._alike_for_each_rank(_only(output_tensors), tensor) if self._rank == root else []
         )
 
-        def job(comm: Communicator) -> None:
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
             whole = room_for_all(outputs) if outputs else None
-            comm.gather(flat(packed(tensor)), root, out=whole)
+            comm.gather(flat(packed(inputs[0])), root, out=whole)
             if whole is not None:
                 fill_all(outputs, whole)
 
-        return self._runner.run(job, input_tensors, outputs, opts)
+        return Call(job, [tensor], outputs, opts)
 
-    def gather_single(self, output: Tensor, tensor: Tensor, opts: Options) -> Finished:
+    @_collective("gather")
+    def gather_single(self, output: Tensor, tensor: Tensor, opts: Options) -> Call:
         root = opts.rootRank
 
-        def job(comm: Communicator) -> None:
-            buffer = room_for(output)
-            if comm.gather(flat(packed(tensor)), root, out=flat(buffer)) is not None:
-                fill(output, buffer)
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+            buffer = room_for(outputs[0])
+            if comm.gather(flat(packed(inputs[0])), root, out=flat(buffer)) is not None:
+                fill(outputs[0], buffer)
 
-        return self._runner.run(job, [tensor], [output], opts)
+        return Call(job, [tensor], [output], opts)
 
-    def scatter(
-        self, output_tensors: list[Tensor], input_tensors: list[list[Tensor]], opts: Options
-    ) -> Finished:
+    @_collective("scatter")
+    def scatter(self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Options) -> Call:
         output, root = _only(output_tensors), opts.rootRank
         inputs = (
             self._alike_for_each_rank(_only(input_tensors), output) if self._rank == root else []
         )
 
-        def job(comm: Communicator) -> None:
-            buffer = room_for(output)
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+            buffer = room_for(outputs[0])
             comm.scatter(joined(inputs) if inputs else None, root, out=flat(buffer))
-            fill(output, buffer)
+            fill(outputs[0], buffer)
 
-        return self._runner.run(job, inputs, output_tensors, opts)
+        return Call(job, inputs, [output], opts)
 
-    def alltoall(
-        self, outputs: list[Tensor], inputs: list[Tensor], opts: Options = None
-    ) -> Finished:
+    @_collective("alltoallv")
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options = None) -> Call:
         sent = lengths(self._one_for_each_rank(inputs))
         received = lengths(self._one_for_each_rank(outputs))
 
-        def job(comm: Communicator) -> None:
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
             fill_all(
                 outputs, comm.alltoallv(joined(inputs), sent, received, out=room_for_all(outputs))
             )
 
-        return self._runner.run(job, inputs, outputs, opts)
+        return Call(job, inputs, outputs, opts)
 
+    @_collective("alltoallv")
     def all_to_all_single(
         self,
         output: Tensor,
@@ -285,17 +296,17 @@ class Collectives:
         output_splits: list[int],
         input_splits: list[int],
         opts: Options = None,
-    ) -> Finished:
+    ) -> Call:
         sent = _rows(tensor, input_splits, self._size)
         received = _rows(output, output_splits, self._size)
 
-        def job(comm: Communicator) -> None:
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
             # The variable form, since other ranks may give split sizes where this one does not.
-            buffer = room_for(output)
-            comm.alltoallv(flat(packed(tensor)), sent, received, out=flat(buffer))
-            fill(output, buffer)
+            buffer = room_for(outputs[0])
+            comm.alltoallv(flat(packed(inputs[0])), sent, received, out=flat(buffer))
+            fill(outputs[0], buffer)
 
-        return self._runner.run(job, [tensor], [output], opts)
+        return Call(job, [tensor], [output], opts)
 
     _allgather_base = all_gather_single
     _reduce_scatter_base = reduce_scatter_single
@@ -303,19 +314,27 @@ class Collectives:
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
-    def barrier(self, opts: Options = None) -> Finished:
-        return self._runner.barrier(opts)
+    @_collective("barrier")
+    def barrier(self, opts: Options = None) -> Call:
+        """As with Gloo, it also waits for the group's earlier collectives, on the GPU too."""
+        self._runner.await_gpu()
+        return Call(lambda comm, *_: comm.barrier(), [], [], opts)
 
     def monitored_barrier(self, opts: Options, wait_all_ranks: bool = False) -> None:
         """Each rank names all those that did not come in time."""
+        self._runner.check_usable()
         store, number = self._runner.store, next(self._monitored)
         keys = [f"monitored/{rank}" for rank in range(self._size)]
         store.add(keys[self._rank], 1)
-        timeout = opts if isinstance(opts, timedelta) else opts.timeout
+        options = dist.BarrierOptions()
+        options.timeout = opts if isinstance(opts, timedelta) else opts.timeout
         try:
-            self.barrier().wait(timeout)
-        except tutti.TimedOutError as error:
+            self.barrier(options).wait()
+        except (tutti.TimedOutError, tutti.AbortedError) as error:
+            # The first rank to time out aborts the others.
             absent = [rank for rank, key in enumerate(keys) if store.add(key, 0) <= number]
+            if not absent:
+                raise
             message = f"monitored_barrier: ranks {absent} did not come, and {error}"
             raise tutti.TimedOutError(message, absent) from None
 

@@ -1,11 +1,13 @@
 """A process group's communicators, and where its collectives run."""
 
 import atexit
+import contextlib
 import os
+import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,9 +15,23 @@ from torch import Tensor
 import tutti
 from tutti.torch._meeting import GroupOptions, meet_all, seconds
 from tutti.torch._messages import Messages
-from tutti.torch._work import NO_TIMEOUT, Finished, OnStream, Pending, Queue
+from tutti.torch._tensors import checked, lengths
+from tutti.torch._work import NO_TIMEOUT, Finished, OnStream, Overdue, Pending, Queue
 
-Job = Callable[[tutti.Communicator], object]
+Job = Callable[[tutti.Communicator, list[Tensor], list[Tensor]], object]
+
+
+class Call(NamedTuple):
+    """A collective whose arguments are in order."""
+
+    job: Job  # is given the inputs and the outputs, or aliases of them if it runs later
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    options: Any  # any of PyTorch's for a collective, or None
+
+
+def _signature(operation: str, outputs: list[Tensor]) -> Hashable:
+    return operation, *lengths(outputs)
 
 
 def _gpu_of(tensors: Sequence[Tensor]) -> torch.device:
@@ -34,18 +50,13 @@ class _Gpu:
         self.device = device
         self.stream = torch.cuda.Stream(device)
 
-    def run(
-        self, job: Job, tensors: Sequence[Tensor], results: list[Tensor], asynchronous: bool
-    ) -> Finished:
-        if not asynchronous:
-            job(self.comm)
-            return Finished(results)
+    @contextlib.contextmanager
+    def own_stream(self, tensors: Sequence[Tensor]) -> Iterator[None]:
         self.stream.wait_stream(torch.cuda.current_stream(self.device))
         with torch.cuda.stream(self.stream):
-            job(self.comm)
+            yield
         for tensor in tensors:
             tensor.record_stream(self.stream)
-        return OnStream(results, self.comm, self.stream)
 
 
 class Runner:
@@ -53,13 +64,14 @@ class Runner:
         self._host, self.store = meet_all(group)
         self._messages = Messages(self.store, self._host, seconds(group.timeout))
         self._queue = Queue("tutti-collectives")
+        self._overdue = Overdue()
         self._gpu: _Gpu | None = None
         self._gpu_lock = threading.Lock()
         self._process = os.getpid()
         self._closed = False
         atexit.register(self._close_at_exit)
 
-    def _check_usable(self) -> None:
+    def check_usable(self) -> None:
         if self._closed:
             raise tutti.ArgumentError("the process group has been destroyed")
         if self._process != os.getpid():
@@ -67,41 +79,56 @@ class Runner:
 
     @property
     def messages(self) -> Messages:
-        self._check_usable()
+        self.check_usable()
         return self._messages
 
-    def run(
-        self, job: Job, inputs: Sequence[Tensor], results: list[Tensor], options: Any
-    ) -> Finished:
-        """`options` are any of PyTorch's for a collective, or None."""
-        self._check_usable()
-        tensors = [*inputs, *results]
-        asynchronous = options is None or options.asyncOp
-        for tensor in tensors:
-            if not tensor.is_cpu:
-                with self._gpu_lock:
-                    return self._gpu_for(_gpu_of(tensors)).run(job, tensors, results, asynchronous)
-        timeout = NO_TIMEOUT if options is None else options.timeout
-        return self._on_host(job, results, asynchronous, timeout)
+    def run(self, operation: str, call: Call) -> Finished:
+        self.check_usable()
+        if self._overdue:
+            signature = _signature(operation, call.outputs)
+            self._overdue.refuse_retry(operation, lambda other: other == signature)
+        results = call.outputs
+        call = Call(
+            call.job, list(map(checked, call.inputs)), list(map(checked, results)), call.options
+        )
+        tensors = call.inputs + call.outputs
+        if all(tensor.is_cpu for tensor in tensors):
+            return self._on_host(operation, call, results)
+        with self._gpu_lock:
+            gpu = self._gpu_for(_gpu_of(tensors))
+            if call.options is not None and not call.options.asyncOp:
+                call.job(gpu.comm, call.inputs, call.outputs)
+                return Finished(results)
+            with gpu.own_stream(tensors):
+                call.job(gpu.comm, call.inputs, call.outputs)
+            signature = _signature(operation, results)
+            return OnStream(results, self._overdue, signature, gpu.comm, gpu.stream)
 
-    def _on_host(
-        self, job: Job, results: list[Tensor], asynchronous: bool, timeout: timedelta = NO_TIMEOUT
-    ) -> Finished:
+    def _on_host(self, operation: str, call: Call, results: list[Tensor]) -> Finished:
+        job, inputs, outputs, options = call
+
         def bound_job() -> None:
-            job(self._host)
+            job(self._host, inputs, outputs)
 
-        if not asynchronous and timeout <= NO_TIMEOUT and self._queue.try_now(bound_job):
+        timeout = NO_TIMEOUT if options is None else options.timeout
+        blocks = options is not None and not options.asyncOp and timeout <= NO_TIMEOUT
+        if blocks and self._queue.try_now(bound_job):
             return Finished(results)
-        work = Pending(results, timeout.total_seconds() if timeout > NO_TIMEOUT else None)
+        patience = timeout.total_seconds() if timeout > NO_TIMEOUT else None
+        signature = _signature(operation, results)
+        work = Pending(results, self._overdue, signature, patience, self._host.abort)
+        inputs, outputs = list(map(work.hold, inputs)), list(map(work.hold, outputs))
         self._queue.add(bound_job, work)
         return work
 
     def _copy_of_host(self, device: int | None) -> tutti.Communicator:
         copies = []
         timeout = self._messages.patience
-        self._on_host(
-            lambda host: copies.append(host.split(0, device=device, timeout=timeout)), [], False
-        ).wait()
+
+        def job(host: tutti.Communicator, *_: object) -> None:
+            copies.append(host.split(0, device=device, timeout=timeout))
+
+        self._on_host("split", Call(job, [], [], None), []).wait()
         assert copies[0] is not None
         return copies[0]
 
@@ -114,17 +141,11 @@ class Runner:
             )
         return self._gpu
 
-    def barrier(self, options: Any) -> Finished:
-        """As with Gloo, it also waits for the group's earlier collectives, on the GPU too."""
-
-        def job(host: tutti.Communicator) -> None:
-            host.barrier()
-
-        self._check_usable()
+    def await_gpu(self) -> None:
+        self.check_usable()
         if gpu := self._gpu:
             with self._gpu_lock:
                 gpu.comm.sync()
-        return self.run(job, [], [], options)
 
     def set_timeout(self, timeout: timedelta) -> None:
         """A communicator's timeout is fixed, so the ranks make new ones."""
@@ -138,8 +159,11 @@ class Runner:
                 self._gpu = None
 
     def abort(self) -> None:
-        self._host.abort()
+        self._abort_collectives()
         self._messages.abort()
+
+    def _abort_collectives(self) -> None:
+        self._host.abort()
         if self._gpu:
             self._gpu.comm.abort()
 
@@ -148,14 +172,19 @@ class Runner:
             return
         self._closed = True
         self._queue.close()
-        self._messages.close()
         self._host.close()
         if self._gpu:
             self._gpu.comm.close()
+        # Last, since it may wait for a receiver, which must not be left waiting in a collective.
+        self._messages.close()
         atexit.unregister(self._close_at_exit)
 
     def _close_at_exit(self) -> None:
         """No thread may be left in the library while Python shuts down."""
-        if self._process == os.getpid() and not self._queue.is_idle():
-            self.abort()
+        if self._process != os.getpid():
+            return
+        if not self._queue.is_idle():
+            self._abort_collectives()
+        if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):  # an exception ended the program
+            self._messages.abort()
         self.close()

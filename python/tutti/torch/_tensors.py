@@ -6,13 +6,22 @@ import torch
 from torch import Tensor
 
 from tutti import ArgumentError
+from tutti._storage import check_storage
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
-def _is_packed(tensor: Tensor) -> bool:
+def checked(tensor: Tensor) -> Tensor:
+    """The tensor if it has memory, or the one that a functional collective's result wraps."""
+    if type(tensor) not in _PLAIN and hasattr(tensor, "trigger_wait"):
+        tensor = tensor.trigger_wait()
     if tensor.layout is not torch.strided:
         raise ArgumentError(f"tutti takes dense tensors, not {tensor.layout}")
+    check_storage(tensor, "tensor")
+    return tensor
+
+
+def _is_packed(tensor: Tensor) -> bool:
     return (
         type(tensor) in _PLAIN
         and tensor.is_contiguous()

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -15,6 +17,8 @@ from torch.futures import Future
 
 import tutti
 from tutti._groups import poll_until
+from tutti._lifetime import Release, release_all
+from tutti._storage import HeldTensor
 
 NO_TIMEOUT = timedelta(0)
 
@@ -63,13 +67,62 @@ class Finished(dist.Work):
         return future
 
 
-class OnStream(Finished):
+class Overdue(dict["Running", Hashable]):
+    """Work whose wait timed out or was interrupted, with its call, until a program sees its end.
+
+    Such work goes on, so it can be waited for again. To repeat the call instead would send a
+    message twice, lose one, or add a collective that the other ranks do not make.
+    """
+
+    def refuse_retry(self, name: str, is_same: Callable[[Any], bool]) -> None:
+        if any(map(is_same, list(self.values()))):
+            raise tutti.ArgumentError(
+                f"the wait for an earlier {name} like this one timed out or was interrupted, and "
+                "that call went on; wait for its work again instead of repeating the call"
+            )
+
+
+class Running(Finished):
+    """Work that may not have ended. `call` is what a retry would have in common with it."""
+
+    def __init__(self, results: list[Tensor], overdue: Overdue, call: Hashable) -> None:
+        super().__init__(results)
+        self._overdue = overdue
+        self._call = call
+        self._process = os.getpid()
+
+    def has_ended(self) -> bool:
+        raise NotImplementedError
+
+    def is_completed(self) -> bool:
+        self._check_process()
+        if ended := self.has_ended():
+            self._note_seen()
+        return ended
+
+    def _check_process(self) -> None:
+        if self._process != os.getpid():
+            raise tutti.ArgumentError("the work belongs to the parent of this process")
+
+    def _note_overdue(self) -> None:
+        self._overdue[self] = self._call
+
+    def _note_seen(self) -> None:
+        self._overdue.pop(self, None)
+
+
+class OnStream(Running):
     """Work on another stream, which a wait ties to the current one."""
 
     def __init__(
-        self, results: list[Tensor], comm: tutti.Communicator, stream: torch.cuda.Stream
+        self,
+        results: list[Tensor],
+        overdue: Overdue,
+        call: Hashable,
+        comm: tutti.Communicator,
+        stream: torch.cuda.Stream,
     ) -> None:
-        super().__init__(results)
+        super().__init__(results, overdue, call)
         self._comm = comm
         self._stream = stream
         self._event = stream.record_event()
@@ -78,6 +131,7 @@ class OnStream(Finished):
         """Only with a timeout does the host wait too."""
         if timeout > NO_TIMEOUT:
             if not poll_until(self.is_completed, timeout.total_seconds()):
+                self._note_overdue()
                 raise _timed_out(timeout.total_seconds(), [])
             if error := self.exception():
                 raise error
@@ -85,15 +139,19 @@ class OnStream(Finished):
         return True
 
     def synchronize(self) -> None:
+        self._check_process()
+        self._note_seen()
         torch.cuda.current_stream(self._stream.device).wait_event(self._event)
 
     block_current_stream = synchronize
 
     def get_future(self) -> Future[list[Tensor]]:
+        self._check_process()
+        self._note_seen()
         with torch.cuda.stream(self._stream):
             return super().get_future()
 
-    def is_completed(self) -> bool:
+    def has_ended(self) -> bool:
         return self._event.query() or not self.is_success()
 
     def exception(self) -> BaseException | None:
@@ -105,17 +163,29 @@ class OnStream(Finished):
         return None
 
 
-class Pending(Finished):
+class Pending(Running):
     """Work that some thread will finish."""
 
     def __init__(
-        self, results: list[Tensor], patience: float | None = None, peer: int | None = None
+        self,
+        results: list[Tensor],
+        overdue: Overdue,
+        call: Hashable,
+        patience: float | None,
+        cancel: Callable[[], None],
+        peer: int | None = None,
     ) -> None:
-        """`patience` is the timeout of waits that name none."""
-        super().__init__(results)
+        """`patience` is the timeout of waits that name none.
+
+        Such a wait is final, as a blocking call leaves no work to wait for again. So it calls
+        `cancel`, which makes the work fail, and all calls that would otherwise overtake it.
+        """
+        super().__init__(results, overdue, call)
         self.peer = peer
         self.queue: Queue | None = None  # if set, a waiter may run it
+        self.releases: list[Release] = []  # run when it finishes
         self._patience = patience
+        self._cancel = cancel
         self._error: BaseException | None = None
         self._completed = False
         self._running = threading.Lock()  # a latch, at a fraction of an Event's cost
@@ -123,8 +193,18 @@ class Pending(Finished):
         self._lock = threading.Lock()
         self._futures: list[Future[list[Tensor]]] = []
 
+    def hold(self, tensor: Tensor) -> Tensor:
+        """An alias, which has the tensor's present memory until the work has finished."""
+        held = HeldTensor(tensor)
+        self.releases.append(held.release)
+        return held.alias
+
     def finish(self, error: BaseException | None) -> None:
+        """Only the first call counts."""
         with self._lock:
+            if self._completed:
+                return
+            release_all(self.releases)
             self._error = error
             self._completed = True
             self._running.release()
@@ -136,20 +216,41 @@ class Pending(Finished):
             finally:
                 _this_thread.in_callback = outer
 
-    def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
-        limit = timeout.total_seconds() if timeout > NO_TIMEOUT else self._patience
+    def _await(self, limit: float | None) -> bool:
         if self.queue and limit is None:
             self.queue.help_with(self)
-        if not self._completed:
-            if self._running.acquire(timeout=min(limit or -1, threading.TIMEOUT_MAX)):
-                self._running.release()
-            elif not self._completed:
-                raise _timed_out(limit or 0, [] if self.peer is None else [self.peer])
-        self._checked_results()
-        return True
-
-    def is_completed(self) -> bool:
+        if not self._completed and self._running.acquire(
+            timeout=min(limit or -1, threading.TIMEOUT_MAX)
+        ):
+            self._running.release()
         return self._completed
+
+    def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
+        self._check_process()
+        is_final = timeout <= NO_TIMEOUT
+        limit = self._patience if is_final else timeout.total_seconds()
+        try:
+            ended = self._await(limit)
+        except BaseException:
+            self._note_overdue()
+            raise
+        if ended:
+            self._note_seen()
+            self._checked_results()
+            return True
+        if is_final:
+            self._cancel()
+            self._await(limit)  # until nothing uses the tensors
+        else:
+            self._note_overdue()
+        raise _timed_out(limit or 0, [] if self.peer is None else [self.peer])
+
+    def has_ended(self) -> bool:
+        return self._completed
+
+    def _check_process(self) -> None:
+        if not self._completed:
+            super()._check_process()
 
     def exception(self) -> BaseException | None:
         return self._error
@@ -167,11 +268,13 @@ class Pending(Finished):
         return self.results
 
     def get_future(self) -> Future[list[Tensor]]:
+        self._check_process()
+        self._note_seen()
         future = _future(self.results)
         # Only an exception in a callback makes a future fail for C++ too, as DDP needs.
         checked = future.then(self._checked_results)
         with self._lock:
-            if not self.is_completed():
+            if not self._completed:
                 self._futures.append(future)
                 return checked
         future.set_result(self.results)
@@ -206,13 +309,13 @@ class Queue:
         if work:
             work.queue = self
         # A future's callback may wait for this job, while it holds up the queue's thread.
-        while work and work.peer is None and _this_thread.in_callback and not work.is_completed():
+        while work and work.peer is None and _this_thread.in_callback and not work.has_ended():
             if not self._run_next(blocking=True):
                 break
         self._bell.put(True)
 
     def help_with(self, work: Pending) -> None:
-        while not work.is_completed() and self._run_next(blocking=False):
+        while not work.has_ended() and self._run_next(blocking=False):
             pass
 
     def _run_next(self, blocking: bool) -> bool:

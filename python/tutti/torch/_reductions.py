@@ -1,0 +1,64 @@
+"""From PyTorch's reduce operations to the package's operators."""
+
+import math
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+import tutti
+
+Operator = Callable[[Tensor], tutti.Op]  # a factor must be given the type of its tensor
+
+_NAMES: dict[object, tutti.Op] = {
+    dist.ReduceOp.SUM: "sum",
+    dist.ReduceOp.PRODUCT: "prod",
+    dist.ReduceOp.MIN: "min",
+    dist.ReduceOp.MAX: "max",
+    dist.ReduceOp.AVG: "avg",
+    dist.ReduceOp.BAND: "band",
+    dist.ReduceOp.BOR: "bor",
+    dist.ReduceOp.BXOR: "bxor",
+}
+
+
+def _scalar(factor: float, dtype: torch.dtype) -> Tensor:
+    """The factor may be rounded, but must not be cut off, or underflow or overflow."""
+    if dtype.is_complex or dtype is torch.bool:
+        raise tutti.ArgumentError(f"PREMUL_SUM takes real numbers, not {dtype}")
+    if dtype.is_floating_point:
+        scalar = torch.tensor(factor, dtype=torch.float64, device="cpu").to(dtype)
+        rounded, precision = scalar.item(), torch.finfo(dtype).eps
+        if math.isnan(factor) or math.isclose(rounded, factor, rel_tol=precision):
+            return scalar
+    elif torch.iinfo(dtype).min <= factor <= torch.iinfo(dtype).max and factor == int(factor):
+        return torch.tensor(int(factor), dtype=dtype, device="cpu")
+    raise tutti.ArgumentError(
+        f"PREMUL_SUM's factor {factor} does not fit {dtype}; reduce a tensor of a wider float type"
+    )
+
+
+def _always_fits(source: torch.dtype, target: torch.dtype) -> bool:
+    if source.is_floating_point and target.is_floating_point:
+        return torch.finfo(target).tiny <= torch.finfo(source).tiny
+    return source is target
+
+
+def _premul_sum(factor: float | Tensor, tensor: Tensor) -> tutti.PremulSum:
+    if not isinstance(factor, Tensor):
+        return tutti.PremulSum(_scalar(factor, tensor.dtype))
+    factor.record_stream(torch.cuda.current_stream(factor.device))
+    if factor.device == tensor.device and _always_fits(factor.dtype, tensor.dtype):
+        return tutti.PremulSum(factor.to(tensor.dtype))
+    return tutti.PremulSum(_scalar(factor.item(), tensor.dtype))
+
+
+def operator_for(op: dist.ReduceOp | None) -> Operator:
+    if name := _NAMES.get(dist.ReduceOp.SUM if op is None else op.op):
+        return lambda _: name
+    assert op is not None
+    factor = op.__getstate__()[1]
+    if isinstance(factor, Tensor):
+        factor = factor.detach().clone() if factor.is_cuda else factor.item()
+    return lambda tensor: _premul_sum(factor, tensor)

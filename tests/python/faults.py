@@ -1,0 +1,299 @@
+"""More of checks.py's programs: what must end in the right value or an error, never a wrong one."""
+
+import time
+import weakref
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+from checks import BRIEF, check, everyone, same
+from programs import SIZE, values
+from ranks import in_a_forked_child
+from torch._subclasses import FakeTensorMode
+
+import tutti
+
+premul_sum = dist._make_nccl_premul_sum
+
+
+def tell(event):
+    dist.group.WORLD.get_group_store().set(event, "")
+
+
+def await_told(event):
+    dist.group.WORLD.get_group_store().wait([event])
+
+
+def impatient_group():
+    """A group whose sends and receives time out soon, but whose start may take long."""
+    group = dist.new_group()
+    group._get_backend(torch.device("cpu"))._runner.messages.patience = BRIEF.total_seconds()
+    return group
+
+
+@check
+def factors_that_do_not_fit(device):
+    for dtype, factor in [
+        (torch.int64, 0.5),
+        (torch.int64, 2.5),
+        (torch.int8, 200.0),
+        (torch.uint8, -1.0),
+        (torch.float16, 1e-8),
+        (torch.float16, 1e-7),
+        (torch.float16, 1e5),
+    ]:
+        for given in (factor, torch.tensor([factor], device=device)):
+            tensor = torch.ones(SIZE, dtype=dtype, device=device)
+            with pytest.raises(tutti.ArgumentError, match=f"does not fit {dtype}"):
+                dist.all_reduce(tensor, premul_sum(given))
+            with pytest.raises(tutti.ArgumentError, match=f"does not fit {dtype}"):
+                dist.reduce_scatter_tensor(tensor[:1].clone(), tensor, premul_sum(given))
+            assert (tensor == 1).all()
+
+
+@check
+def factors_that_fit(device):
+    for dtype, factor, parts, wanted in [
+        (torch.int64, -2.0, [1, 2, 3], -12),
+        (torch.bfloat16, 1 / 3, [3, 3, 3], 3),
+        (torch.float16, 2.0**-20, [1024, 1024, 2048], 2.0**-8),
+        (torch.float16, 2.0, [60000, -60000, 1], 2),
+        (torch.float16, 0.0, [1, 2, 3], 0),
+    ]:
+        for given in (factor, torch.tensor([factor], device=device)):
+            tensor = torch.tensor(parts[dist.get_rank()], dtype=dtype, device=device)
+            dist.all_reduce(tensor, premul_sum(given), async_op=True).wait()
+            assert tensor.item() == wanted
+
+
+@check
+def a_tensor_listed_twice(device):
+    rank, total = dist.get_rank(), everyone(device, 6, 2).sum(0)
+    for entries in [
+        lambda x: [x, x],
+        lambda x: [x, x.new_ones(1), x.view(-1)],
+        lambda x: [x.t(), x.t()],
+        lambda x: [x[:, 0], x[:, 1], x[:, 0]],
+    ]:
+        tensor = values(device, 6, 2)
+        dist.all_reduce_coalesced(entries(tensor))
+        same(tensor, total)
+    tensor = values(device, 6, 2)
+    with dist._coalescing_manager():
+        for _ in range(2):
+            dist.reduce_scatter_tensor(tensor.chunk(SIZE)[rank], tensor)
+    same(tensor.chunk(SIZE)[rank], total.chunk(SIZE)[rank])
+
+
+@check
+def tensors_of_a_list_that_overlap(device):
+    x = values(device, 6, 2)
+    for entries in [[x[:4], x[2:]], [x, x[:, 1]], [x[::2], x[::3]]]:
+        with pytest.raises(tutti.ArgumentError, match="entries 0 and 1 overlap"):
+            dist.all_reduce_coalesced(entries)
+    with pytest.raises(tutti.ArgumentError, match="overlap"), dist._coalescing_manager():
+        dist.all_gather_into_tensor(x, x.new_ones(2, 2))
+        dist.all_gather_into_tensor(x, x.new_ones(2, 2))
+    same(x, values(device, 6, 2))
+
+
+@check
+def tensors_without_storage(device):
+    freed = values(device, 4, 4)
+    parts = [freed[1:], freed[:, 1]]
+    freed.untyped_storage().resize_(0)
+    peer = (dist.get_rank() + 1) % SIZE
+    for call in (dist.all_reduce, lambda x: dist.isend(x, peer), lambda x: dist.irecv(x, peer)):
+        for part in parts:
+            with pytest.raises(tutti.ArgumentError, match="storage was resized to 0"):
+                call(part)
+    # Newer releases hand a subclass to its own dispatch first.
+    backend = dist.group.WORLD._get_backend(torch.device(device))
+    with pytest.raises(tutti.ArgumentError, match="FakeTensor without storage"):
+        backend.allreduce([FakeTensorMode().from_tensor(torch.ones(4))])
+
+
+@check
+def storage_that_changes_during_work(device):
+    """A GPU collective is enqueued at once, and PyTorch's allocator then protects its memory."""
+    rank, length = dist.get_rank(), 1 << 18
+    tensors = [torch.ones(length, device=where) for where in ("cpu", "cpu", device, device)]
+    aliases = [tensor.detach() for tensor in tensors]
+    if rank != 0:
+        await_told("changed")
+    works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors[:2]]
+    works += [dist.isend(tensors[2].add_(rank), (rank + 1) % SIZE)]
+    works += [dist.irecv(tensors[3], (rank - 1) % SIZE)]
+    if rank == 0:
+        for tensor in tensors:
+            with pytest.raises(RuntimeError, match="not resizable"):
+                tensor.untyped_storage().resize_(0)
+            tensor.data = torch.full_like(tensor, 7)
+        tell("changed")
+    for work in works:
+        work.wait()
+    for alias, wanted in zip(aliases, [SIZE, SIZE, 1 + rank, 1 + (rank - 1) % SIZE], strict=True):
+        assert (alias == wanted).all()
+        alias.untyped_storage().resize_(0)
+    assert rank != 0 or all((tensor == 7).all() for tensor in tensors)
+
+
+@check
+def finished_work_keeps_no_storage(device):
+    tensor = torch.ones(4)
+    storage = weakref.ref(tensor.untyped_storage())
+    dist.all_reduce(tensor, async_op=True).wait()
+    dist.barrier(async_op=True).wait()
+    tensor.set_()
+    assert storage() is None
+
+
+def retry_of_a_message(group, late, call):
+    """Rank 0 sends to rank 1. Whichever is not `late` times out, and then both must fail."""
+    rank = dist.get_rank()
+    if rank == 1 - late:
+        with pytest.raises(tutti.TimedOutError):
+            call()
+        with pytest.raises(tutti.AbortedError, match="from rank 0 to rank 1 has ended"):
+            call()
+        tell(f"failed {group.group_name}")
+    elif rank == late:
+        await_told(f"failed {group.group_name}")
+        with pytest.raises(tutti.Error):
+            call()
+    dist.barrier()
+
+
+@check
+def a_message_after_the_groups_timeout(device):
+    def transfer(tensor, group, source):
+        if dist.get_rank() == 0:
+            return dist.isend(tensor, 1, group)
+        return dist.irecv(tensor, source, group)
+
+    for late, source, has_link in [(0, 0, False), (0, None, True), (1, 0, False), (1, 0, True)]:
+        group = impatient_group()
+        tensor = torch.full((1 << 21,), dist.get_rank(), device=device)
+        if has_link and dist.get_rank() < 2:
+            transfer(tensor[:1].clone(), group, 0).wait(timedelta(seconds=60))
+        retry_of_a_message(group, late, lambda: transfer(tensor, group, source).wait())  # noqa: B023
+        assert (tensor == dist.get_rank()).all()
+
+
+@check
+def a_wait_with_its_own_timeout_can_be_repeated_but_not_its_call(device):
+    rank, tensors = dist.get_rank(), [torch.full((4,), n, device=device) for n in range(4)]
+    if rank == 0:
+        works = [dist.irecv(tensors[0]), dist.isend(tensors[1], 2)]
+        for work in works:
+            with pytest.raises(tutti.TimedOutError):
+                work.wait(BRIEF)
+        for retry in (lambda: dist.recv(tensors[2], 1), lambda: dist.send(tensors[1], 2)):
+            with pytest.raises(tutti.ArgumentError, match="wait for its work again"):
+                retry()
+        tell("timed out")
+        assert all(work.wait() for work in works)
+        dist.recv(tensors[1], 1)
+        dist.send(tensors[2], 2)
+        assert (tensors[0] == 2).all() and (tensors[1] == 3).all()
+        return
+    await_told("timed out")
+    for number in (1, 2):
+        if rank == 1:
+            dist.send(tensors[number + 1], 0)
+        else:
+            dist.recv(tensors[0], 0)
+            assert (tensors[0] == number).all()
+
+
+@check
+def a_collective_after_its_own_timeout(device):
+    tensor, options = torch.ones(4), dist.AllreduceOptions()
+    options.timeout = BRIEF
+    if dist.get_rank() == 0:
+        with pytest.raises(tutti.TimedOutError):
+            dist.group.WORLD.allreduce([tensor], options).wait()
+        tell("timed out")
+    await_told("timed out")
+    with pytest.raises(tutti.AbortedError, match="rank 0"):
+        dist.all_reduce(torch.ones(4))
+    assert (tensor == 1).all()
+
+
+@check
+def a_collective_is_not_repeated_after_a_wait_timed_out(device):
+    if dist.get_rank() != 0:
+        await_told("refused")
+        return
+    with pytest.raises(tutti.TimedOutError):
+        dist.all_reduce(torch.ones(4), async_op=True).wait(BRIEF)
+    with pytest.raises(tutti.ArgumentError, match="earlier allreduce like this one timed out"):
+        dist.all_reduce(torch.ones(4), async_op=True)
+    dist.group.WORLD.abort()
+    tell("refused")
+
+
+@check
+def a_message_of_another_type(device):
+    ones = torch.ones(2, 3, device=device)
+    if dist.get_rank() == 0:
+        for tag in range(3):
+            dist.send(ones, 1, tag=tag)
+    elif dist.get_rank() == 1:
+        # The message with tag 0 comes before its receive, and the one with tag 1 after it.
+        for tag in (1, 0):
+            with pytest.raises(tutti.MismatchError, match="sent float32, but rank 1 wants int32"):
+                dist.recv(ones.int(), 0, tag=tag)
+        raw = ones.new_zeros(24, dtype=torch.uint8)
+        dist.recv(raw, 0, tag=2)
+        same(raw.view(torch.float32), ones.flatten())
+
+
+@check
+def a_send_that_nobody_waits_for(device):
+    group, rank = dist.new_group(), dist.get_rank()
+    tensors = [values(device, length, rank=0) for length in (1, 1 << 20)]
+    if rank == 0:
+        for tensor in tensors:
+            dist.isend(tensor, 1, group)
+    dist.barrier(group)
+    if rank == 1:
+        time.sleep(0.2)
+        for tensor in tensors:
+            received = torch.empty_like(tensor)
+            dist.irecv(received, 0, group).wait(timedelta(seconds=20))
+            same(received, tensor)
+    dist.destroy_process_group(group)
+
+
+@check
+def a_send_that_nobody_receives(device):
+    group, rank = dist.new_group(), dist.get_rank()
+    tensor = torch.ones(1 << 21, device=device)
+    if rank == 0:
+        dist.send(tensor[:1], 1, group)
+        dist.isend(tensor, 1, group)
+        tell("sent")
+        with pytest.warns(RuntimeWarning, match="to rank 1 was not delivered"):
+            dist.destroy_process_group(group)
+    elif rank == 1:
+        dist.recv(tensor[:1], 0, group)
+        await_told("sent")
+        time.sleep(0.2)
+        dist.destroy_process_group(group)
+
+
+@check
+def a_forked_child_cannot_wait(device):
+    rank, tensors = dist.get_rank(), [torch.ones(4), torch.ones(4)]
+    if rank != 0:
+        await_told("forked")
+    works = [dist.all_reduce(tensors[0], async_op=True)]
+    works += [dist.irecv(tensors[1], 1)] if rank == 0 else []
+    works += [dist.isend(tensors[1], 0)] if rank == 1 else []
+    if rank == 0:
+        for call in (works[0].wait, works[0].is_completed, works[0].get_future, works[1].wait):
+            assert "belongs to the parent" in in_a_forked_child(call)
+        tell("forked")
+    assert all(work.wait() for work in works) and (tensors[0] == SIZE).all()
