@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "boot/attendance.h"
-#include "boot/desk/register.h"
+#include "boot/desk/beacon.h"
 #include "net/interface.h"
 #include "net/key.h"
 #include "net/route.h"
@@ -134,7 +134,7 @@ tutti_status tt_span_begin(tt_attendance *self, tt_venue *venue, tt_segment_shap
 
 static void notice_other_machines(tt_attendance *self)
 {
-    if (!self->defers_check_in || !tt_register_has_callers(&self->ticket))
+    if (!self->defers_check_in || !tt_beacons_show_others(self->ticket.desk.service))
         return;
     self->defers_check_in = false;
     self->expects_others = true;

@@ -103,16 +103,20 @@ static void a_stranger_takes_a_late_ranks_place(const rank_context *self)
         be_refused(self, "copy the file /tmp/stranger/tutti/key");
 }
 
-/* It cannot have the ranks' shared memory, and so calls as another machine would. */
-static void another_user_calls_over_loopback(const rank_context *self)
+/* Without real root there is no other user to become, but a machine's name keeps it apart too. */
+static void another_user_of_the_same_machine(const rank_context *self)
 {
     prepare(self, 0);
     if (self->rank != STRANGER) {
         outwait_the_stranger(self);
         return;
     }
-    set_setting("TUTTI_MACHINE", "apart");
+    if ((scene_argument(self) & WAYS) == BY_TORCHRUN && seteuid(65534) == 0)
+        use_config("nobody");
+    else
+        set_setting("TUTTI_MACHINE", "apart");
     be_refused(self, "its key is not the job's");
+    CHECK(seteuid(0) == 0);
 }
 
 static void another_secret_on_the_same_machine(const rank_context *self)
@@ -260,7 +264,8 @@ int main(void)
         JOB(a_job_on_one_machine, 2, .argument = way);
         JOB(a_job_on_one_machine, 2, .argument = way | WITH_TCP);
     }
-    JOB(another_user_calls_over_loopback, 3, .argument = BY_PUBLIC_ID | WITH_TCP);
+    JOB(another_user_of_the_same_machine, 3, .argument = BY_TORCHRUN);
+    JOB(another_user_of_the_same_machine, 3, .argument = BY_PUBLIC_ID | WITH_TCP);
     JOB(another_secret_on_the_same_machine, 3, .argument = BY_ID | WITH_SECRET);
     JOB(a_stranger_replaces_the_id, 3);
     JOB(a_stranger_poses_as_rank_0, 3);

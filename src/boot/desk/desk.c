@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "base/system.h"
+#include "boot/desk/beacon.h"
 #include "boot/desk/register.h"
 #include "boot/socket.h"
 #include "net/ip.h"
@@ -13,8 +14,8 @@
 
 struct tt_desk {
     tt_register book;
-    uint64_t name;
-    bool is_bound; /* to TUTTI_SECRET or the key */
+    bool is_bound;                    /* to TUTTI_SECRET or the key */
+    tt_socket own_beacon, any_beacon; /* for a launcher's desk */
     int holders;
     tt_desk *next;
 };
@@ -50,6 +51,8 @@ static void close_desk(tt_desk *desk)
         link = &(*link)->next;
     *link = desk->next;
     desk_count--;
+    tt_socket_close(&desk->any_beacon);
+    tt_socket_close(&desk->own_beacon);
     tt_register_clear(&desk->book);
     tt_party_end(&desk->book.party);
     free(desk);
@@ -71,7 +74,7 @@ static tutti_status open_desk(const tt_ticket *ticket, bool tls, tt_contact *con
     tt_desk *desk = calloc(1, sizeof *desk);
     if (!desk)
         return TT_FAIL_SYSTEM("cannot allocate an id");
-    desk->name = ticket->desk.service;
+    desk->own_beacon = desk->any_beacon = TT_SOCKET_CLOSED;
     desk->is_bound = ticket->secret_source != TT_SECRET_OF_ID;
     tt_register_start(&desk->book, ticket, tls);
     tutti_status status =
@@ -82,6 +85,10 @@ static tutti_status open_desk(const tt_ticket *ticket, bool tls, tt_contact *con
         errno = cause;
         return status;
     }
+    if (ticket->opens_desk)
+        tt_beacon_bind(&desk->own_beacon, TT_BEACON_OWN_DESK, desk->book.name);
+    if (desk->own_beacon.descriptor >= 0)
+        tt_beacon_bind(&desk->any_beacon, TT_BEACON_ANY_DESK, desk->book.name);
     if (desk_count >= MAX_DESKS)
         close_oldest_idle_desk();
     desk->next = desks;
@@ -106,7 +113,7 @@ tutti_status tt_desk_open(tt_ticket *ticket, bool tls)
 static tt_desk *find(const tt_ticket *ticket)
 {
     tt_desk *desk = desks;
-    while (desk && desk->name != ticket->desk.service)
+    while (desk && desk->book.name != ticket->desk.service)
         desk = desk->next;
     return desk;
 }

@@ -1,9 +1,8 @@
 #include "boot/desk/register.h"
 
-#include <unistd.h>
-
 #include "base/clock.h"
 #include "base/system.h"
+#include "boot/desk/beacon.h"
 #include "boot/desk/desk.h"
 #include "boot/objection.h"
 
@@ -38,28 +37,10 @@ static tt_register *register_of(tt_party *party)
     return (tt_register *)party;
 }
 
-static tt_address beacon_address(const tt_ticket *ticket)
-{
-    return tt_address_of("desk", ticket->desk.service, geteuid());
-}
-
 /* If this fails, the next tick tries again. */
 static void bind_beacon(tt_register *book)
 {
-    const tt_address *address = &book->beacon_address;
-    if (book->beacon.descriptor < 0 && tt_socket_open(&book->beacon, SOCK_DGRAM) == TUTTI_OK &&
-        bind(book->beacon.descriptor, (const struct sockaddr *)&address->un, address->length) != 0)
-        tt_socket_close(&book->beacon);
-}
-
-bool tt_register_has_callers(const tt_ticket *ticket)
-{
-    tt_address address = beacon_address(ticket);
-    tt_socket probe = TT_SOCKET_CLOSED;
-    bool bound = tt_socket_open(&probe, SOCK_DGRAM) == TUTTI_OK &&
-                 connect(probe.descriptor, (struct sockaddr *)&address.un, address.length) == 0;
-    tt_socket_close(&probe);
-    return bound;
+    tt_beacon_bind(&book->beacon, TT_BEACON_CALLERS, book->name);
 }
 
 static session *find_session(const tt_register *book, tt_venue venue)
@@ -324,6 +305,6 @@ void tt_register_start(tt_register *book, const tt_ticket *ticket, bool tls)
                                     .credentials = tt_ticket_credentials(ticket, tls),
                                     .ranks = TT_MAX_RANKS},
                           .venue = ticket->venue,
-                          .beacon_address = beacon_address(ticket),
+                          .name = ticket->desk.service,
                           .beacon = TT_SOCKET_CLOSED};
 }

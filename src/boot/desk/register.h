@@ -8,16 +8,12 @@
 typedef struct {
     tt_party party;
     struct tt_session *sessions;
-    tt_venue venue; /* its ticket's, for callers who could not name one */
-    tt_address beacon_address;
-    tt_socket beacon; /* bound while it has callers */
+    tt_venue venue;   /* its ticket's, for callers who could not name one */
+    uint64_t name;    /* the desk's, whichever port it has */
+    tt_socket beacon; /* TT_BEACON_CALLERS */
 } tt_register;
 
 void tt_register_start(tt_register *book, const tt_ticket *ticket, bool tls);
-
-/* For any process on the desk's machine, without the lock: whether a caller has proved the secret
- * there, and is waiting or has just failed. */
-bool tt_register_has_callers(const tt_ticket *ticket);
 
 /* Tells all who are waiting to check in again. */
 void tt_register_clear(tt_register *book);
