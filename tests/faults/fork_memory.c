@@ -9,9 +9,10 @@
 
 static unsigned char *allocate(size_t bytes, int value)
 {
-    void *buffer;
+    void *buffer = NULL;
     CHECK_OK(tutti_alloc(&buffer, bytes, TUTTI_MEMORY_HOST));
-    return memset(buffer, value, bytes);
+    memset(buffer, value, bytes);
+    return buffer;
 }
 
 static bool is_all(const unsigned char *buffer, size_t bytes, int value)
