@@ -36,7 +36,7 @@ bool tt_span_may_be_here(const tt_attendance *self, int rank)
 static uint64_t salt_from_environment(void)
 {
     const char *name = getenv("TUTTI_MACHINE");
-    if (!name || name[strspn(name, " \t")] == '\0')
+    if (!name || name[strspn(name, " \t\r\n")] == '\0')
         return 0;
     uint64_t salt;
     memcpy(&salt, tt_secret_from_text(name).bytes, sizeof salt);
