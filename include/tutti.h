@@ -301,7 +301,8 @@ tutti_status tutti_wait(tutti_request *request);
 
 /* ---- Memory that peers can address ---- */
 
-/* Operations on this memory skip staging. GPU memory is on the calling thread's current device. */
+/* Operations on this memory skip staging. GPU memory is on the calling thread's current device.
+ * A forked child gets its own copy of host memory. */
 tutti_status tutti_alloc(void **buffer, size_t bytes, tutti_memory where);
 
 /* No issued call may still use the buffer. NULL is allowed. */
