@@ -85,6 +85,22 @@ static PyObject *create_id(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none
     return PyBytes_FromStringAndSize((char *)id.bytes, sizeof id.bytes);
 }
 
+static PyObject *require_key(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *given;
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(arguments, "y#", &given, &bytes))
+        return NULL;
+    tutti_id id;
+    if (bytes != sizeof id)
+        return raise_error(TUTTI_ERR_ARGUMENT, "an id has %zu bytes, but this one has %zd",
+                           sizeof id, bytes);
+    memcpy(&id, given, sizeof id);
+    tutti_status status;
+    WITHOUT_GIL(status, tutti_id_require_key(&id));
+    return PyBytes_FromStringAndSize((char *)id.bytes, sizeof id.bytes);
+}
+
 static PyObject *launcher(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none))
 {
     int size, local_rank;
@@ -174,6 +190,7 @@ static PyMethodDef functions[] = {
     {"issue", issue_one, METH_O},
     {"issue_group", issue_group, METH_VARARGS},
     {"create_id", create_id, METH_NOARGS},
+    {"require_key", require_key, METH_VARARGS},
     {"launcher", launcher, METH_NOARGS},
     {"check_gpu", check_gpu, METH_NOARGS},
     {"allocate", allocate, METH_VARARGS},

@@ -17,6 +17,7 @@ from tutti._communicator import (
     init_rank,
     init_with,
     launcher,
+    require_key,
 )
 from tutti._errors import (
     AbortedError,
@@ -62,5 +63,6 @@ __all__ = [
     "init_with",
     "launcher",
     "registered",
+    "require_key",
     "spawn",
 ]

@@ -182,6 +182,15 @@ def create_id() -> bytes:
     return _core.create_id()
 
 
+def require_key(comm_id: bytes) -> bytes:
+    """The id in a form that may travel where strangers can read or replace it.
+
+    Its maker calls this before sending it, and every rank before `init_rank`. Ranks on several
+    machines must then also prove the user's key, or `TUTTI_SECRET` in its place.
+    """
+    return _core.require_key(bytes(memoryview(comm_id)))
+
+
 def init_rank(comm_id: bytes, rank: int, size: int, **config: Unpack[Config]) -> Communicator:
     """Joins `size` threads or processes that pass the same id, in any order."""
     with _new_handle("init_rank") as handle:

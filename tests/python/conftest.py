@@ -1,10 +1,14 @@
 import os
+import tempfile
 
 import pytest
 
 import tutti
 
 os.environ.update(TUTTI_IFACE="lo", GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+# No test may touch the user's own key.
+CONFIG = tempfile.TemporaryDirectory()
+os.environ["XDG_CONFIG_HOME"] = CONFIG.name
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 

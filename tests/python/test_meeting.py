@@ -1,7 +1,14 @@
 """How the backend's ranks find each other through PyTorch's store."""
 
+import os
+import shutil
+import subprocess
+import sys
+import time
 from datetime import timedelta
+from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
 
@@ -60,3 +67,87 @@ def test_groups_that_name_other_partners(tmp_path):
     errors = [error for error in errors if isinstance(error, str)]
     assert len(errors) >= 2
     assert all("[0, 1]" in error and "[2, 3]" in error for error in errors)
+
+
+def without_a_home(comm, folder):
+    """Rank 1 is late for the group and for the pair, so rank 0 wonders about other machines."""
+    os.environ["XDG_CONFIG_HOME"] = str(folder / "config")
+    if comm.rank == 1:
+        del os.environ["XDG_CONFIG_HOME"]
+        os.environ.pop("HOME", None)
+    for transport in ("auto", "tcp"):
+        os.environ["TUTTI_TRANSPORT"] = transport
+        time.sleep(0.25 * comm.rank)
+        start(comm, folder / transport, "tutti")
+        time.sleep(0.25 * comm.rank)
+        tensor = torch.tensor([comm.rank + 7])
+        (dist.recv if comm.rank else dist.send)(tensor, 1 - comm.rank)
+        assert tensor.item() == 7
+        dist.destroy_process_group()
+
+
+def test_one_machine_needs_no_key(tmp_path):
+    tutti.spawn(without_a_home, 2, tmp_path)
+    assert not (tmp_path / "config").exists()
+
+
+def with_exchanged_ids(comm, folder):
+    """Somebody has copied the id of the link from rank 0 to rank 1 to that from 0 to 2."""
+    store = dist.FileStore(str(folder / "store"), comm.size)
+    dist.init_process_group("tutti", store=store, rank=comm.rank, world_size=3, timeout=TIMEOUT)
+    tensor = torch.tensor([comm.rank])
+    if comm.rank == 0:
+        with pytest.raises(tutti.MismatchError, match="another group"):
+            dist.send(tensor, 1)
+    if comm.rank == 2:
+        while not (keys := [key for key in store.list_keys() if key.endswith("link/0/1")]):
+            time.sleep(0.01)
+        store.set(keys[0].removesuffix("1") + "2", store.get(keys[0]))
+        with pytest.raises(tutti.MismatchError, match="another group"):
+            dist.recv(tensor, 0)
+    comm.barrier()
+    dist.destroy_process_group()
+
+
+def test_ids_that_were_exchanged_in_the_store(tmp_path):
+    tutti.spawn(with_exchanged_ids, 3, tmp_path)
+
+
+def join_beside_a_stranger(host, folder):
+    """Host 2 is the stranger's, who asks for rank 1's place before rank 1 does."""
+    os.environ["XDG_CONFIG_HOME"] = str(folder / ("stranger" if host == 2 else "user"))
+    for secret in ("", "what only the ranks of this job know"):
+        os.environ["TUTTI_SECRET"] = "" if host == 2 else secret
+        store = dist.FileStore(str(folder / f"store{len(secret)}"))
+        place = {"store": store, "rank": min(host, 1), "world_size": 2, "timeout": TIMEOUT}
+        if host == 2:
+            with pytest.raises(tutti.MismatchError, match=r"set TUTTI_SECRET .* or copy the file"):
+                dist.init_process_group("tutti", **place)
+            dist.distributed_c10d._world.group_count = 0
+            store.set("refused", "")
+            continue
+        if host == 1:
+            store.wait(["refused"])
+        dist.init_process_group("tutti", **place)
+        tensor = torch.tensor([host + 7])
+        (dist.recv if host else dist.send)(tensor, 1 - host)
+        assert tensor.item() == 7
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+def test_a_stranger_who_reads_the_store_is_refused(tmp_path):
+    if not (with_hosts := shutil.which("with_hosts")):
+        pytest.skip("the build's with_hosts is not in PATH")
+    on = f'nsenter --net=$HOST_{{0}} "$0" "$1" {{0}} {tmp_path}'.format
+    script = f"{on(0)} & first=$!; {on(1)} & {on(2)} && wait $! && wait $first"
+    command = [with_hosts, "3", "0", "sh", "-c", script, sys.executable, __file__]
+    job = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    if job.returncode == 77:
+        pytest.skip(job.stderr)
+    assert job.returncode == 0, job.stderr
+    assert job.stderr.count("turned away 10.77.0.3") == 2
+
+
+if __name__ == "__main__":
+    join_beside_a_stranger(int(sys.argv[1]), Path(sys.argv[2]))

@@ -82,8 +82,13 @@ def seconds(timeout: timedelta) -> float:
     return min(timeout.total_seconds(), _NEVER) if timeout > timedelta(0) else _NEVER
 
 
+def _create_id() -> bytes:
+    return tutti.require_key(tutti.create_id())
+
+
 @contextlib.contextmanager
 def _joining(comm_id: bytes, rank: int, size: int, timeout: float) -> Iterator[tutti.Communicator]:
+    comm_id = tutti.require_key(comm_id)  # again, since the store may hold a stranger's id
     comm = tutti.init_rank(comm_id, rank, size, timeout=timeout, nonblocking=True)
     try:
         yield comm
@@ -121,7 +126,7 @@ def meet_all(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore]:
     keys = members.id_keys()
     members.declare()
     if rank == 0:
-        comm_id = tutti.create_id()
+        comm_id = _create_id()
     else:
         store.delete_key(keys[rank])
         members.check()
@@ -154,10 +159,7 @@ def meet_peer(
     store: GroupStore, key: str, side: int, meanwhile: Callable[[float], None]
 ) -> tutti.Communicator:
     """A communicator of two, without a timeout, under the id of whichever side came first."""
-    if store.check([key]):
-        comm_id = store.get(key)
-    else:
-        comm_id = store.compare_set(key, "", tutti.create_id())
+    comm_id = store.get(key) if store.check([key]) else store.compare_set(key, "", _create_id())
     with _joining(comm_id, side, 2, _NEVER) as comm:
         _await_init(comm, meanwhile)
         # Also a barrier: to a side that still polls, one that has sent and left counts as lost.
