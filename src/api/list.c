@@ -49,8 +49,10 @@ static void drop_repeats(list *self)
 static tutti_status find_ranges(tutti_comm *comm, list *self)
 {
     size_t bytes = self->count * (2 * sizeof *self->ranges + sizeof *self->repeats);
-    if (tt_buffer_reserve(&comm->parts, bytes, "a list") != TUTTI_OK)
-        return tt_roster_raise_own(&comm->roster, TUTTI_ERR_SYSTEM);
+    if (tt_buffer_reserve(&comm->parts, bytes, "a list") != TUTTI_OK) {
+        tt_roster_raise_own(&comm->roster, TUTTI_ERR_SYSTEM);
+        return TUTTI_ERR_SYSTEM;
+    }
     self->ranges = comm->parts.data;
     self->repeats = memset(self->ranges + 2 * self->count, 0, self->count * sizeof *self->repeats);
     for (uint32_t i = 0; i < self->count; i++)

@@ -1,6 +1,5 @@
 /* Asks a planner about a job that does not exist. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "api/call.h"
 #include "host/costs.h"
@@ -42,11 +41,8 @@ static tutti_status check_cluster(const tutti_scenario *s)
 
 static tutti_status describe_call(const tutti_scenario *s, tt_call *call)
 {
-    tt_kind kind = 0;
-    while (s->operation && tt_kind_is_collective(kind) &&
-           strcmp(s->operation, tt_kind_name(kind)) != 0)
-        kind++;
-    if (!s->operation || !tt_kind_is_collective(kind))
+    tt_kind kind = tt_kind_named(s->operation);
+    if (!tt_kind_is_collective(kind))
         return BAD_SCENARIO("\"%.40s\" is not a collective, as \"allreduce\" is",
                             s->operation ? s->operation : "NULL");
     size_t width = tutti_dtype_size(s->type);

@@ -179,21 +179,27 @@ static uint64_t find_disagreement(tutti_comm *comm, uint64_t last, bool *everyon
 
 /* Catches calls that differ without stalling anybody, such as a broadcast with two roots, or one
  * that only its root makes. Gives the number of such a call, or 0. */
-static uint64_t compare_with_neighbour(const tt_roster *roster)
+static uint64_t compare_with_neighbour(tutti_comm *comm)
 {
+    const tt_roster *roster = &comm->roster;
     const tt_seat *neighbour = &roster->seats[(roster->rank + 1) % roster->size];
     uint64_t own_last = tt_history_started(roster->own);
     uint64_t other_last = tt_history_started(neighbour);
-    uint64_t number = TT_MIN(own_last, other_last);
+    uint64_t last = TT_MIN(own_last, other_last);
+    uint64_t number = last;
     tt_signature own;
     tt_signature other;
-    while (tt_history_collective(roster->own, number, &own) &&
+    while (number > comm->monitor.compared_through &&
+           tt_history_collective(roster->own, number, &own) &&
            tt_history_collective(neighbour, number, &other)) {
+        bool both_skip = own.skip && other.skip;
         /* Descriptions that match without being equal may still differ from a third rank's. */
-        if (!own.skip || !other.skip)
-            return same_version(&own, &other) ? 0 : number;
-        number -= TT_MIN(number, TT_MAX(TT_MIN(own.detail, other.detail), 1));
+        if (!both_skip && !same_version(&own, &other))
+            return number;
+        number -= both_skip ? TT_MIN(number, TT_MAX(TT_MIN(own.detail, other.detail), 1)) : 1;
     }
+    if (number < last)
+        comm->monitor.compared_through = last;
     return 0;
 }
 
@@ -270,7 +276,7 @@ bool tt_agreement_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
     bool complete = false;
     uint64_t last = in_collective ? wait->stall.call.number
                     : wait        ? tt_history_started(roster->own)
-                                  : compare_with_neighbour(roster);
+                                  : compare_with_neighbour(comm);
     uint64_t number = find_disagreement(comm, last, &complete);
     if (number == 0 && !refused) {
         monitor->disagreed_for = 0;

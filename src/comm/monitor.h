@@ -33,7 +33,8 @@ typedef struct {
     uint64_t doubt_reports; /* the stall's reports when a loss was first suspected; 0: none is */
     int64_t doubt_began;    /* `stalled_for` then */
 
-    uint64_t agreed_through; /* no earlier collective needs comparing again */
+    uint64_t agreed_through;   /* no earlier collective needs comparing again */
+    uint64_t compared_through; /* likewise, with the next rank's alone */
     int64_t disagreed_for;
 
     int64_t unheard_for; /* how long a fault has held the stream without anybody asking */

@@ -50,6 +50,19 @@ static void last_call_is_refused(gpu_rank *self)
                     "call 2 does not match: rank 1 called allreduce(refused)");
 }
 
+/* The root needs nobody, and the later calls are long enough to take other FIFOs. */
+static void only_the_root_broadcasts(gpu_rank *self)
+{
+    int32_t *values = gpu_ints(self, MIB, 0);
+    CHECK_OK(sum(self, values, MIB));
+    warm_up(self);
+    tutti_status issued = tutti_broadcast(self->comm, values, values, self->rank == 0 ? COUNT : 0,
+                                          TUTTI_I32, 0, self->stream);
+    for (int call = 0; call < 2 && issued == TUTTI_OK; call++)
+        issued = sum(self, values, MIB);
+    expect_mismatch(self, issued, "call 3 does not match");
+}
+
 /* Two sums, with skips around them. Rank 0 groups them. */
 static void sums_among_skips(const gpu_rank *self, int32_t *values)
 {
@@ -121,8 +134,9 @@ static void shapes_differ(gpu_rank *self)
 
 static void all(gpu_rank *self)
 {
-    static gpu_body *const bodies[] = {first_call_is_empty, last_call_is_refused, harmless_on_all,
-                                       harmless_in_a_graph, empty_in_one_graph,   shapes_differ};
+    static gpu_body *const bodies[] = {
+        first_call_is_empty, only_the_root_broadcasts, last_call_is_refused, harmless_on_all,
+        harmless_in_a_graph, empty_in_one_graph,       shapes_differ};
     GPU_RUN_AFRESH(self, bodies);
 }
 
