@@ -2,6 +2,7 @@
 
 #include "boot/region.h"
 #include "gpu/buffers.h"
+#include "gpu/memory.h"
 #include "gpu/rank.h"
 
 /* A loan saves a copy but makes its sender wait, for a whole turn where processes take turns. */
@@ -52,14 +53,20 @@ static tutti_status add_loans(tt_gpu_table *table, const tt_gpu *gpu, const tt_g
         return TUTTI_OK;
     char *addresses[2 * TT_MAX_LOCAL_RANKS];
     size_t count = 2 * (size_t)route->image->link_count;
-    bool any = false;
+    bool lends[2] = {false, false};
     for (size_t i = 0; i < count; i++) {
         const tt_gpu_link_use *use = &route->uses[i / 2];
         addresses[i] = use->sends && !use->on_host[true]
                            ? address_at(gpu, (int)route->links[i / 2].peer, entry->call, i % 2)
                            : NULL;
-        any |= addresses[i] != NULL;
+        lends[i % 2] |= addresses[i] != NULL;
     }
+    for (tt_space space = TT_IN; gpu->turn.capture && space <= TT_OUT; space++)
+        if (lends[space])
+            TT_TRY(tt_gpu_memory_retain_in_graph(
+                tt_gpu_span_of(entry->call, gpu->roster->size, space).start,
+                gpu->turn.streams[TT_GPU_DIRECT]));
+    bool any = lends[TT_IN] || lends[TT_OUT];
     return any ? tt_gpu_table_add(table, addresses, count * sizeof *addresses, at) : TUTTI_OK;
 }
 

@@ -32,7 +32,7 @@ target_include_directories(test_gpu_job PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_gpu_job PUBLIC test_support ${CMAKE_DL_LIBS})
 add_dependencies(test_gpu_job simulated_cuda)
 
-foreach(name collectives faults memory proxy statistics streams)
+foreach(name collectives faults lifetimes memory proxy statistics streams)
   tutti_test(gpu_${name} SOURCES ${name}.c LIBRARIES test_gpu_job LABELS gpu)
   # The memory budget is read off the whole GPU.
   set_tests_properties(gpu_${name} PROPERTIES RUN_SERIAL ON)
@@ -43,4 +43,10 @@ endforeach()
 if(TUTTI_SANITIZE STREQUAL thread)
   # TSan sees no race between processes, and simulated_proxy has the proxy's thread.
   set_property(TEST simulated_collectives APPEND PROPERTY ENVIRONMENT TESTS_GPU_ONLY=threads)
+endif()
+if(TARGET large_pages)
+  add_test(NAME simulated_large_pages COMMAND test_gpu_lifetimes)
+  set_tests_properties(simulated_large_pages PROPERTIES TIMEOUT 600 ENVIRONMENT
+    "LD_LIBRARY_PATH=${simulated};TESTS_GPU_SIMULATED=1;TUTTI_IFACE=lo;${with_large_pages}")
+  set_property(TEST simulated_large_pages APPEND PROPERTY ENVIRONMENT TESTS_GPU_ONLY=outlived)
 endif()
