@@ -42,8 +42,9 @@ target_compile_definitions(test_faults_version PRIVATE OTHER_LIBRARY="$<TARGET_F
 target_link_libraries(test_faults_version PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(test_faults_version other_version)
 
-add_executable(chaos chaos.c chaos_director.c chaos_rank.c chaos_script.c)
-target_link_libraries(chaos PRIVATE test_faults)
+add_executable(chaos chaos.c chaos_calls.c chaos_director.c chaos_placement.c chaos_rank.c
+                     chaos_script.c)
+target_link_libraries(chaos PRIVATE test_faults test_hosts)
 add_test(NAME faults_chaos COMMAND chaos 40)
 set_tests_properties(faults_chaos PROPERTIES TIMEOUT 600 LABELS faults)
 tutti_test_over_networks(faults_chaos chaos 40)

@@ -1,6 +1,7 @@
 /* Usage: chaos FAULTS [SEED [JOBS_AT_ONCE]]
  * Runs jobs with random faults. The first hang, wrong result, wrong name, false alarm or leftover
  * ends the run, and prints the job's seed as its "argument": given as SEED, that job comes first.
+ * The seed also places a job's ranks on machines, unless TEST_MACHINES or TUTTI_TRANSPORT does.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -36,13 +37,21 @@ static long parse_number(const char *text, long least, long most)
 
 static void print_tally(void)
 {
-    printf("%-24s %6s %16s %13s\n", "fault", "count", "worst detection", "worst shrink");
+    printf("%-28s %6s %16s %13s\n", "fault", "count", "worst detection", "worst shrink");
     for (fault_kind kind = 0; kind < FAULT_KINDS; kind++) {
-        printf("%-24s %6ld", traits_of[kind].name, totals->faults[kind]);
+        printf("%-28s %6ld", traits_of[kind].name, totals->faults[kind]);
         if (traits_of[kind].status != TUTTI_OK && totals->faults[kind] > 0)
             printf(" %14.3f s %11.3f s", totals->worst_detection[kind], totals->worst_shrink[kind]);
+        else if (traits_of[kind].shrinks_anyway && totals->faults[kind] > 0)
+            printf(" %16s %11.3f s", "harmless", totals->worst_shrink[kind]);
         putchar('\n');
     }
+    static const char *const placements[PLACEMENTS] = {"placed by the environment",
+                                                       "on one machine", "on played machines",
+                                                       "in network namespaces"};
+    for (placement where = 0; where < PLACEMENTS; where++)
+        if (totals->placed[where] > 0)
+            printf("%ld faults %s\n", totals->placed[where], placements[where]);
     printf("worst of %ld shrinks from %d ranks: %.3f s\n", totals->large_shrinks, MOST_RANKS,
            totals->worst_large_shrink);
     printf("checked %ld results and %ld reports\n", totals->results, totals->reports);
@@ -52,8 +61,7 @@ static void check_nothing_is_left(bool isolated)
 {
     CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
     if (isolated)
-        CHECK(count_lines_with("/proc/self/net/unix", "@tutti-") == 0 &&
-              count_entries("/dev/shm") == 0);
+        CHECK(placement_count_sockets() == 0 && count_entries("/dev/shm") == 0);
     printf("no hang, wrong result, wrong name or false alarm; no process, thread, mapping or "
            "descriptor left%s\n",
            isolated ? ", nor socket or file"
@@ -73,9 +81,11 @@ int main(int argc, char **argv)
     /* A process that outlives its job becomes a child of this one. */
     CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
     bool isolated = isolate();
+    placement best = placement_prepare(isolated);
 
     for (long left = faults; left > 0; left -= current.episode_count, seed++) {
-        current = script_draw((uint64_t)seed, left < MAX_EPISODES ? (int)left : MAX_EPISODES);
+        current = script_draw((uint64_t)seed, left < MAX_EPISODES ? (int)left : MAX_EPISODES, best);
+        placement_begin_job(&current);
         SCENE(chaos_job, current.size + 1, .unjoined = true, .argument = seed,
               .doomed = current.doomed);
     }

@@ -11,6 +11,7 @@
 
 #define MAX_EPISODES 8
 #define MOST_RANKS 16
+#define MOST_MACHINES 4
 #define PEER_TIMEOUT_SECONDS 1.5
 #define TIMEOUT_SECONDS 3.0
 #define NOBODY (-1)
@@ -19,15 +20,30 @@ typedef enum {
     FAULT_PAUSE,
     FAULT_BRIEF_STOP,
     FAULT_JOB_STOP, /* all ranks, for longer than the peer timeout */
-    FAULT_KILL,     /* from here on, the communicator fails */
+    FAULT_STRANGER, /* during init, so only in a job's first episode */
+    FAULT_SKIPS_EVERYWHERE,
+    FAULT_WILDCARDS,
+    FAULT_LISTED_TWICE,
+    FAULT_LARGE_AVERAGE,
+    FAULT_FORK,
+    FAULT_KILL, /* from here on, the communicator fails */
     FAULT_DOUBLE_KILL,
     FAULT_LASTING_STOP,
     FAULT_EARLY_EXIT,
     FAULT_ABORT,
     FAULT_WRONG_CALL,
     FAULT_LATENESS,
+    FAULT_CIRCLE,
+    FAULT_EMPTY_CALL,
+    FAULT_REFUSED_CALL,
+    FAULT_SKIPPED_CALL,
+    FAULT_ABSENT_TENSORS,
+    FAULT_TYPES_DIFFER,
+    FAULT_SHAPES_DIFFER,
     FAULT_KINDS
 } fault_kind;
+
+typedef struct player player;
 
 typedef struct {
     const char *name;
@@ -35,6 +51,9 @@ typedef struct {
     int fewest_ranks;
     tutti_status status;
     const char *words;
+    const char *more_words;                /* or NULL */
+    tutti_status (*calls)(const player *); /* what every rank does at the episode's step, or NULL */
+    bool shrinks_anyway;                   /* although it is harmless */
     bool removes_victim;
     bool victim_acts;   /* it brings the fault about itself, between two steps of its work */
     double due_seconds; /* how long the library is to wait before it reports the fault */
@@ -47,6 +66,7 @@ typedef struct {
     fault_kind kind;
     int victim;
     int second_victim;   /* killed once it has begun to shrink, or NOBODY */
+    int partner;         /* with whom the victim waits in a circle, or NOBODY */
     bool victim_returns; /* after a lasting stop, once the others have gone on without it */
     int step;
     long delay_microseconds;
@@ -56,17 +76,43 @@ typedef struct {
     uint64_t seed;
 } episode;
 
+typedef enum {
+    PLACED_AS_SET, /* by TEST_MACHINES or TUTTI_TRANSPORT */
+    PLACED_TOGETHER,
+    PLACED_ON_PLAYED_MACHINES,
+    PLACED_IN_NAMESPACES, /* the hosts of tests/hosts */
+    PLACEMENTS
+} placement;
+
 typedef struct {
     int size;
+    placement placement;
+    int machines[MOST_RANKS];
     int episode_count;
     uint64_t doomed;
     episode episodes[MAX_EPISODES];
 } script;
 
-script script_draw(uint64_t seed, int most_episodes);
+/* `best` is the last placement that can be used. Namespaces give way to played machines. */
+script script_draw(uint64_t seed, int most_episodes, placement best);
+
+/* ---- chaos_placement.c ---- */
+
+/* Before any job. Returns the last placement that can be used. */
+placement placement_prepare(bool isolated);
+
+/* The first for the process that then starts the job; the others for that job's processes. */
+void placement_begin_job(const script *job);
+void placement_take(const script *job, int rank);
+void placement_take_as_stranger(const script *job);
+
+int placement_count_sockets(void);
+
+/* ---- A job ---- */
 
 /* What a job's processes tell each other about one episode. Times are from seconds_now. */
 typedef struct {
+    _Atomic int stranger_refused;
     _Atomic int ready;
     _Atomic int told;
     _Atomic int recovered;
@@ -79,6 +125,7 @@ typedef struct {
 
 typedef struct {
     _Atomic long faults[FAULT_KINDS];
+    _Atomic long placed[PLACEMENTS]; /* faults */
     _Atomic double worst_detection[FAULT_KINDS];
     _Atomic double worst_shrink[FAULT_KINDS];
     _Atomic double worst_large_shrink;
@@ -86,6 +133,32 @@ typedef struct {
     _Atomic long results;
     _Atomic long reports;
 } tally;
+
+/* One rank. */
+struct player {
+    const rank_context *context;
+    tally *totals;
+    tutti_comm *comm;
+    int first_ranks[MOST_RANKS]; /* of the communicator's ranks */
+    const episode *plan;
+    progress *state;
+};
+
+static inline bool is_victim(const player *self)
+{
+    return self->plan->victim == self->context->rank;
+}
+
+/* chaos_calls.c: the `calls` of the traits. */
+tutti_status make_wrong_call(const player *self);
+tutti_status wait_in_a_circle(const player *self);
+tutti_status skip_on_one_rank(const player *self);
+tutti_status skip_on_all_ranks(const player *self);
+tutti_status describe_differently(const player *self);
+tutti_status describe_with_wildcards(const player *self);
+tutti_status list_buffer_twice(const player *self);
+tutti_status average_large_integers(const player *self);
+tutti_status fork_during_request(const player *self);
 
 void chaos_direct(const rank_context *self, const script *job, tally *totals);
 void chaos_take_part(const rank_context *context, const script *job, tally *totals);

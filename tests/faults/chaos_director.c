@@ -1,4 +1,4 @@
-/* The process that signals a job's ranks, and adds the job to the tally. */
+/* The process that signals a job's ranks, plays the stranger, and adds the job to the tally. */
 #include <signal.h>
 
 #include "faults/chaos.h"
@@ -35,14 +35,30 @@ static void send_signals(const rank_context *self, const episode *plan, progress
     }
 }
 
+static void try_to_join(const rank_context *self, const script *job, tally *totals)
+{
+    const episode *plan = &job->episodes[0];
+    placement_take_as_stranger(job);
+    sleep_microseconds(plan->delay_microseconds);
+    tutti_comm *comm;
+    CHECK_STATUS(tutti_init_rank(&comm, self->id, plan->victim, job->size, NULL),
+                 TUTTI_ERR_MISMATCH);
+    CHECK_CONTAINS(tutti_last_error(), "TUTTI_SECRET");
+    CHECK(faulty_ranks(comm) == RANK(plan->victim));
+    CHECK_OK(tutti_destroy(comm));
+    totals->reports++;
+    progress_of(self, 0)->stranger_refused = 1;
+}
+
 static void add_to_tally(const episode *plan, const progress *state, tally *totals)
 {
     const fault_traits *traits = &traits_of[plan->kind];
     totals->faults[plan->kind]++;
-    if (traits->status == TUTTI_OK)
+    if (traits->status == TUTTI_OK && !traits->shrinks_anyway)
         return;
-    raise_to(&totals->worst_detection[plan->kind],
-             state->last_told_at - state->inflicted_at - traits->due_seconds);
+    if (traits->status != TUTTI_OK)
+        raise_to(&totals->worst_detection[plan->kind],
+                 state->last_told_at - state->inflicted_at - traits->due_seconds);
     double shrink = state->last_shrink_return_at - state->last_shrink_call_at;
     raise_to(&totals->worst_shrink[plan->kind], shrink);
     if (count_of(plan->members) == MOST_RANKS) {
@@ -53,6 +69,8 @@ static void add_to_tally(const episode *plan, const progress *state, tally *tota
 
 void chaos_direct(const rank_context *self, const script *job, tally *totals)
 {
+    if (job->episodes[0].kind == FAULT_STRANGER)
+        try_to_join(self, job, totals);
     for (int index = 0; index < job->episode_count; index++) {
         const episode *plan = &job->episodes[index];
         progress *state = progress_of(self, index);
@@ -62,6 +80,7 @@ void chaos_direct(const rank_context *self, const script *job, tally *totals)
         if (plan->kind == FAULT_LASTING_STOP)
             scene_signal(self, plan->victim, plan->victim_returns ? SIGCONT : SIGKILL);
         add_to_tally(plan, state, totals);
+        totals->placed[job->placement]++;
         /* The ranks wait for this, so that the next fault does not come while a signal is due. */
         state->recovered++;
     }

@@ -8,20 +8,6 @@
 #define HARMLESS_STEPS 12
 #define MOST_GROUPED 6
 
-typedef struct {
-    const rank_context *context;
-    tally *totals;
-    tutti_comm *comm;
-    int first_ranks[MOST_RANKS]; /* of the communicator's ranks */
-    const episode *plan;
-    progress *state;
-} player;
-
-static bool is_victim(const player *self)
-{
-    return self->plan->victim == self->context->rank;
-}
-
 static uint64_t members_of(const player *self)
 {
     uint64_t members = 0;
@@ -67,19 +53,6 @@ static tutti_status take_step(const player *self, uint64_t *random)
     return status;
 }
 
-static tutti_status make_wrong_call(const player *self)
-{
-    static const size_t counts[] = {1, 12, 13, 2000, 2001, 100000};
-    uint64_t random = self->plan->seed;
-    size_t usual = random_below(&random, COUNT_OF(counts));
-    size_t odd = (usual + 1 + random_below(&random, COUNT_OF(counts) - 1)) % COUNT_OF(counts);
-    /* The fault exists from the moment that the last rank has made its call. */
-    raise_to(&self->state->inflicted_at, seconds_now());
-    tutti_status status = checked_sum(self->comm, counts[is_victim(self) ? odd : usual]);
-    CHECK(status != TUTTI_OK);
-    return status;
-}
-
 /* False if this rank has left the job. */
 static bool misbehave(player *self)
 {
@@ -102,8 +75,14 @@ static tutti_status work(player *self)
     for (int step = 0; status == TUTTI_OK; step++) {
         if (step == HARMLESS_STEPS && traits->status == TUTTI_OK)
             break;
-        if (step == plan->step && plan->kind == FAULT_WRONG_CALL)
-            return make_wrong_call(self);
+        if (step == plan->step && traits->calls) {
+            /* The fault exists from the moment that the last rank has made its call. */
+            raise_to(&self->state->inflicted_at, seconds_now());
+            status = traits->calls(self);
+            CHECK(status != TUTTI_OK || traits->status == TUTTI_OK);
+            self->totals->results += status == TUTTI_OK;
+            continue;
+        }
         if (step == plan->step && traits->victim_acts && is_victim(self) && !misbehave(self))
             break;
         status = take_step(self, &random);
@@ -131,13 +110,23 @@ static tutti_status work_and_maybe_abort(player *self)
     return status;
 }
 
+/* Its number in the present communicator. */
+static int rank_of(const player *self, int first_rank)
+{
+    return count_of(members_of(self) & (RANK(first_rank) - 1));
+}
+
 static void check_report(const player *self, tutti_status status, int victim)
 {
     const fault_traits *traits = &traits_of[self->plan->kind];
-    int culprit = count_of(members_of(self) & (RANK(victim) - 1));
-    const char *flaw = status == traits->status
-                           ? fault_flaw(self->comm, status, RANK(culprit), traits->words)
-                           : "the status is wrong";
+    int culprit = rank_of(self, victim);
+    int partner = self->plan->partner == NOBODY ? culprit : rank_of(self, self->plan->partner);
+    const char *flaw =
+        status == traits->status
+            ? fault_flaw(self->comm, status, RANK(culprit) | RANK(partner), traits->words)
+            : "the status is wrong";
+    if (!flaw && traits->more_words && !strstr(tutti_last_error(), traits->more_words))
+        flaw = "some of the expected words are missing";
     if (flaw)
         FAIL("%s of rank %d: %s: %s: %s", traits->name, culprit, flaw, tutti_status_name(status),
              tutti_last_error());
@@ -169,6 +158,8 @@ static void recover(player *self)
         shrink(self);
     }
     CHECK(members_of(self) == plan->survivors);
+    CHECK_OK(checked_sum(self->comm, 1000));
+    self->totals->results++;
 }
 
 /* False if this rank is no longer a member. */
@@ -182,6 +173,8 @@ static bool play_episode(player *self)
     double ended_at = seconds_now();
     if (traits_of[plan->kind].status == TUTTI_OK) {
         CHECK_OK(status);
+        if (traits_of[plan->kind].shrinks_anyway)
+            recover(self);
     } else if (is_victim(self) && plan->kind == FAULT_EARLY_EXIT) {
         CHECK_OK(status);
         return false;
@@ -202,6 +195,7 @@ static bool play_episode(player *self)
 
 void chaos_take_part(const rank_context *context, const script *job, tally *totals)
 {
+    placement_take(job, context->rank);
     census before = census_take();
     player self = {.context = context, .totals = totals};
     for (int rank = 0; rank < job->size; rank++)
@@ -209,6 +203,9 @@ void chaos_take_part(const rank_context *context, const script *job, tally *tota
     tutti_config config = TUTTI_CONFIG_INIT;
     config.peer_timeout = PEER_TIMEOUT_SECONDS;
     config.timeout = TIMEOUT_SECONDS;
+    /* The stranger asks for the place of a rank that is late. */
+    if (job->episodes[0].kind == FAULT_STRANGER && job->episodes[0].victim == context->rank)
+        await_count(&progress_of(context, 0)->stranger_refused, 1);
     CHECK_OK(tutti_init_rank(&self.comm, context->id, context->rank, job->size, &config));
     bool member = true;
     for (int index = 0; member && index < job->episode_count; index++) {

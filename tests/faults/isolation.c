@@ -28,7 +28,7 @@ static bool become_root_of_own_namespace(void)
            write_file("/proc/self/setgroups", "deny") && write_file("/proc/self/gid_map", group);
 }
 
-static bool raise_loopback(void)
+bool raise_loopback(void)
 {
     struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP};
     int handle = socket(AF_INET, SOCK_DGRAM, 0);

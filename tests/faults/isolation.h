@@ -8,6 +8,8 @@
  * stays down, unless the test runs over the network. */
 bool isolate(void);
 
+bool raise_loopback(void);
+
 bool write_file(const char *path, const char *text);
 
 #endif
