@@ -32,7 +32,7 @@ target_include_directories(test_gpu_job PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_gpu_job PUBLIC test_support ${CMAKE_DL_LIBS})
 add_dependencies(test_gpu_job simulated_cuda)
 
-foreach(name collectives faults lifetimes memory proxy statistics streams)
+foreach(name collectives faults lifetimes memory proxy skips statistics streams)
   tutti_test(gpu_${name} SOURCES ${name}.c LIBRARIES test_gpu_job LABELS gpu)
   # The memory budget is read off the whole GPU.
   set_tests_properties(gpu_${name} PROPERTIES RUN_SERIAL ON)
