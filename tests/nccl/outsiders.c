@@ -8,7 +8,18 @@
 #define STRANGER 2
 
 enum { UNDER_TORCHRUN, UNDER_SRUN, WITH_SECRET };
-enum { REFUSED };
+enum { MADE, REFUSED };
+
+static ncclUniqueId id_of_rank_0(const rank_context *self)
+{
+    ncclUniqueId *id = scene_shared(self);
+    if (self->rank == 0) {
+        CHECK_SUCCESS(ncclGetUniqueId(id));
+        scene_raise(self, MADE);
+    }
+    scene_await(self, MADE, 1);
+    return *id;
+}
 
 static void set_variables(const rank_context *self)
 {
@@ -27,7 +38,7 @@ static void a_stranger_reads_the_id(const rank_context *self)
     hosts_enter(self->rank);
     set_variables(self);
     set_setting("XDG_CONFIG_HOME", self->rank == STRANGER ? "/tmp/stranger" : "/tmp/user");
-    ncclUniqueId id = shared_id(self);
+    ncclUniqueId id = id_of_rank_0(self);
     ncclComm_t comm;
     if (self->rank == STRANGER) {
         CHECK(ncclCommInitRank(&comm, 2, id, 1) != ncclSuccess);
@@ -49,7 +60,7 @@ static void no_key_is_needed(const rank_context *self)
     if (one_machine)
         job_set_place(self->rank, 2, hosts_address(0));
     set_setting("XDG_CONFIG_HOME", "/tmp/untouched");
-    ncclUniqueId id = shared_id(self);
+    ncclUniqueId id = id_of_rank_0(self);
     sleep_ms(self->rank * 250L); /* for rank 0 to wonder about other machines */
     ncclComm_t comm;
     CHECK_SUCCESS(ncclCommInitRank(&comm, 2, id, self->rank));
