@@ -15,8 +15,7 @@ endfunction()
 # the first, whose code the last also runs, and keeps the second for the tests that stress a link.
 function(tutti_test_over_networks name)
   set(over_tcp TUTTI_TRANSPORT=tcp)
-  # As docs/network.md advises for a libfabric whose tcp provider needs rxm.
-  set(over_fabric TUTTI_TRANSPORT=fabric FI_PROVIDER=tcp FI_OFI_RXM_ENABLE_PASSTHRU=1)
+  set(over_fabric TUTTI_TRANSPORT=fabric FI_PROVIDER=tcp)
   set(over_machines TEST_MACHINES=abaac)
   set(command ${ARGN})
   if(NOT command)

@@ -1,10 +1,8 @@
 #include "faults/census.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <glob.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "support/check.h"
@@ -34,31 +32,9 @@ int count_lines_with(const char *path, const char *word)
     return count;
 }
 
-/* libfabric 1.17's tcp provider forgets a connection that it had accepted but not yet answered when
- * its endpoint closed. Unlike Tutti's sockets, libfabric's stay open across exec. */
-static int count_libfabric_leftovers(void)
-{
-    const char *transport = getenv("TUTTI_TRANSPORT");
-    if (!transport || strcmp(transport, "fabric") != 0)
-        return 0;
-    glob_t names;
-    CHECK(glob("/proc/self/fd/*", GLOB_NOSORT, NULL, &names) == 0);
-    int count = 0;
-    for (size_t i = 0; i < names.gl_pathc; i++) {
-        int descriptor = (int)strtol(strrchr(names.gl_pathv[i], '/') + 1, NULL, 10);
-        int listens = 1;
-        getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
-        int family = AF_UNIX;
-        getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
-        count += !listens && family != AF_UNIX && fcntl(descriptor, F_GETFD) == 0;
-    }
-    globfree(&names);
-    return count;
-}
-
 census census_take(void)
 {
-    census now = {.descriptors = count_entries("/proc/self/fd") - count_libfabric_leftovers(),
+    census now = {.descriptors = count_entries("/proc/self/fd"),
                   .mappings = count_lines_with("/proc/self/maps", "memfd:tutti")};
     glob_t names;
     CHECK(now.descriptors > 0 && glob("/proc/self/task/*/comm", 0, NULL, &names) == 0);

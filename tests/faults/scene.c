@@ -194,7 +194,7 @@ const char *log_release(void)
     return text;
 }
 
-/* libfabric 1.17 forgets a connection that is half made when a fault closes its endpoint. */
+/* libfabric never frees its record of a connection that is half made when its endpoint closes. */
 const char *__lsan_default_suppressions(void);
 const char *__lsan_default_suppressions(void)
 {

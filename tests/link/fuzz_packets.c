@@ -79,7 +79,8 @@ static void receive_packet(tt_carrier *carrier, const uint8_t *bytes, size_t len
     tt_operation *bulk = STAILQ_FIRST(&carrier->bulk_to_post);
     if (bulk) {
         memset(bulk->data, 1, bulk->frame.bytes);
-        complete(carrier, bulk, bulk->frame.bytes);
+        tt_operation piece = {.kind = TT_BULK_IN, .whole = bulk, .bytes = bulk->frame.bytes};
+        complete(carrier, &piece, piece.bytes);
     }
 }
 

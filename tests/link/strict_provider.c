@@ -2,7 +2,8 @@
  * verbs, and demands at once all that the manuals let verbs, efa and cxi demand: registered memory
  * that is bound to the endpoint, contexts of its own, tiny queues, retries after reading the
  * completions, and no descriptor to sleep on. It also reorders completions, and sends a forgery
- * ahead of short messages. */
+ * ahead of short messages. As rxm, it takes only eager messages: the real one may crash on others.
+ */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <rdma/fi_domain.h>
@@ -16,6 +17,7 @@
 #define QUEUE_ENTRIES 8
 #define MR_MODE (FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_ENDPOINT)
 #define FORGED_BYTES 128
+#define RXM_EAGER_BYTES 16384
 
 #define REAL(function) ((__typeof__(function) *)(uintptr_t)dlsym(library, #function))
 
@@ -116,6 +118,8 @@ static bool admit(const char *data, size_t bytes, const region *memory, uint64_t
     CHECK(memory && memory->enabled && !memory->closed && (memory->access & access));
     CHECK(data >= memory->start && data + bytes <= memory->start + memory->bytes);
     CHECK(*queue < QUEUE_ENTRIES);
+    CHECK(bytes <= RXM_EAGER_BYTES || strict_provider_counts.without_rxm);
+    strict_provider_counts.long_messages += bytes > RXM_EAGER_BYTES;
     wants_progress |= ++calls * 2654435761U >> 29 == 0;
     strict_provider_counts.refusals += wants_progress;
     memset(context, 0xa5, sizeof(struct fi_context2));
@@ -141,7 +145,9 @@ static ssize_t send_tagged(struct fid_ep *endpoint, const void *data, size_t byt
 {
     if (!admit(data, bytes, memory, FI_SEND, &sends, context))
         return -FI_EAGAIN;
-    forge(endpoint, data, bytes, to, tag);
+    /* Only packets have a proof, and only their region serves both ways. */
+    if (((const region *)memory)->access & FI_RECV)
+        forge(endpoint, data, bytes, to, tag);
     ssize_t code = real_tagged.send(endpoint, data, bytes, NULL, to, tag, context);
     sends += code == 0;
     return code;
@@ -252,6 +258,7 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
     struct fi_info *offer = *info = fi_dupinfo(real_offers);
     free(offer->fabric_attr->prov_name);
     offer->fabric_attr->prov_name = strdup("verbs;ofi_rxm");
+    offer->ep_attr->protocol = strict_provider_counts.without_rxm ? FI_PROTO_UNSPEC : FI_PROTO_RXM;
     offer->mode = FI_CONTEXT2;
     offer->domain_attr->mr_mode = MR_MODE;
     offer->tx_attr->size = offer->rx_attr->size = QUEUE_ENTRIES;

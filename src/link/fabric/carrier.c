@@ -9,6 +9,7 @@
 #include "link/fabric/state.h"
 
 #define MOST_PACKETS 64 /* each way */
+#define MOST_ANNOUNCEMENTS 128
 
 void tt_fabric_fail(tt_carrier *carrier, tutti_status status)
 {
@@ -80,7 +81,19 @@ tt_operation *tt_fabric_bulk(tt_carrier *carrier, tt_operation_kind kind, tt_fab
     }
     operation->kind = kind;
     operation->peer = peer;
+    operation->handed = operation->completed = 0;
     return operation;
+}
+
+tt_operation *tt_fabric_next_piece(tt_carrier *carrier, tt_operation *bulk)
+{
+    tt_operation *piece = tt_fabric_bulk(carrier, bulk->kind, bulk->peer);
+    if (piece) {
+        piece->whole = bulk;
+        piece->data = (char *)bulk->data + bulk->handed;
+        piece->bytes = TT_MIN(bulk->frame.bytes - bulk->handed, carrier->piece_bytes);
+    }
+    return piece;
 }
 
 static void post(tt_carrier *carrier, tt_parcel *parcel)
@@ -167,6 +180,8 @@ static tutti_status make_packets(tt_carrier *carrier)
     const struct fi_info *info = carrier->endpoint.info;
     carrier->bulk_sends_left = info->tx_attr->size / 2;
     carrier->bulk_receives_left = info->rx_attr->size / 2;
+    carrier->announcements_left = TT_MIN(carrier->bulk_sends_left, MOST_ANNOUNCEMENTS);
+    carrier->piece_bytes = tt_fabric_piece_bytes(info);
     size_t sends = TT_MIN(carrier->bulk_sends_left, MOST_PACKETS);
     size_t count = sends + TT_MIN(carrier->bulk_receives_left, MOST_PACKETS);
     carrier->packets = aligned_alloc(TT_PAGE, count * sizeof(tt_packet));

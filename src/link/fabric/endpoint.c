@@ -42,6 +42,7 @@ static tutti_status open_objects(tt_fabric_endpoint *endpoint, const tt_carrier_
     TT_FI_TRY(fi_ep_bind, endpoint->handle, &endpoint->addresses->fid, 0);
     TT_FI_TRY(fi_ep_bind, endpoint->handle, &endpoint->completions->fid, FI_TRANSMIT | FI_RECV);
     TT_FI_TRY(fi_enable, endpoint->handle);
+    endpoint->enabled = true;
     return TUTTI_OK;
 }
 
@@ -60,16 +61,20 @@ tutti_status tt_fabric_endpoint_open(tt_fabric_endpoint *endpoint,
 
 void tt_fabric_endpoint_halt(tt_fabric_endpoint *endpoint)
 {
+    if (endpoint->enabled)
+        tt_leftovers_note(&endpoint->leftovers, endpoint->info, &endpoint->handle->fid);
+    endpoint->enabled = false;
     CLOSE(endpoint->handle);
 }
 
 void tt_fabric_endpoint_close(tt_fabric_endpoint *endpoint)
 {
-    CLOSE(endpoint->handle);
+    tt_fabric_endpoint_halt(endpoint);
     CLOSE(endpoint->completions);
     CLOSE(endpoint->addresses);
     CLOSE(endpoint->domain);
     CLOSE(endpoint->fabric);
+    tt_leftovers_close(&endpoint->leftovers);
     tt_libfabric.freeinfo(endpoint->info);
 }
 

@@ -5,6 +5,7 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 
+#include "link/fabric/leftovers.h"
 #include "link/fabric/provider.h"
 
 typedef struct {
@@ -16,6 +17,8 @@ typedef struct {
     struct fid_ep *handle; /* NULL once it is halted */
     int wait_descriptor;   /* -1 if the provider has none */
     uint64_t next_key;
+    bool enabled;
+    tt_leftover *leftovers;
 } tt_fabric_endpoint;
 
 /* `endpoint` starts zeroed, and must be closed even if this fails. */

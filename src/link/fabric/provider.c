@@ -11,6 +11,9 @@
 #include "net/ip.h"
 
 #define QUEUE_ENTRIES 256
+#define RXM_QUEUE_ENTRIES 2048 /* its messages are shorter, so more are under way */
+#define RXM_EAGER_BYTES 16384
+#define RXM_HEADER_BYTES 64
 #define LEAST_QUEUE_ENTRIES 4
 #define LEAST_TAG_BITS 48
 #define UNFIT INT64_MIN
@@ -60,6 +63,18 @@ uint64_t tt_fabric_tag_mask(const struct fi_info *info)
 {
     uint64_t format = info->ep_attr->mem_tag_format;
     return format ? UINT64_MAX >> __builtin_clzll(format) : UINT64_MAX;
+}
+
+/* rxm sends a longer message in segments or by rendezvous, and a connection that closes in the
+ * middle of either can crash the process. rxm_close_conn takes the list of half-received segmented
+ * messages apart by the wrong link (1.17, 2.6). It also acknowledges a finished rendezvous on the
+ * endpoint that it has just freed, and 1.17's tcp reports an unfinished one twice. */
+size_t tt_fabric_piece_bytes(const struct fi_info *info)
+{
+    if (info->ep_attr->protocol != FI_PROTO_RXM)
+        return SIZE_MAX;
+    /* Old versions count the header too. rxm does not connect ends whose limits differ. */
+    return RXM_EAGER_BYTES - (tt_libfabric.version() < FI_VERSION(1, 12) ? RXM_HEADER_BYTES : 0);
 }
 
 static int nearness_of(const struct fi_info *info, const char *near)
@@ -153,8 +168,9 @@ static tutti_status fail_listing(const jury *judges, const struct fi_info *offer
 
 static void adjust(struct fi_info *info)
 {
-    info->tx_attr->size = TT_MIN(info->tx_attr->size, QUEUE_ENTRIES);
-    info->rx_attr->size = TT_MIN(info->rx_attr->size, QUEUE_ENTRIES);
+    size_t entries = info->ep_attr->protocol == FI_PROTO_RXM ? RXM_QUEUE_ENTRIES : QUEUE_ENTRIES;
+    info->tx_attr->size = TT_MIN(info->tx_attr->size, entries);
+    info->rx_attr->size = TT_MIN(info->rx_attr->size, entries);
     /* EFA accepts registrations without needing them, and then turns its own cache of them off. */
     if (strcmp(info->fabric_attr->prov_name, "efa") == 0)
         info->domain_attr->mr_mode &= ~FI_MR_LOCAL;

@@ -15,4 +15,7 @@ uint32_t tt_fabric_dialect(const struct fi_info *info);
 /* The bits of a tag that the provider compares. */
 uint64_t tt_fabric_tag_mask(const struct fi_info *info);
 
+/* The longest message that is safe to hand to the provider. */
+size_t tt_fabric_piece_bytes(const struct fi_info *info);
+
 #endif

@@ -7,53 +7,66 @@
 
 #define COMPLETIONS_AT_ONCE 16
 
-/* Takes the receive out of its queue, unless the provider refuses it. */
-static bool post_first(tt_carrier *carrier, tt_operations *queue, size_t bytes,
-                       struct fid_mr *region, uint64_t tag)
+static bool hand_over(tt_carrier *carrier, tt_operation *receive, size_t bytes,
+                      struct fid_mr *region, uint64_t tag)
 {
-    tt_operation *receive = STAILQ_FIRST(queue);
     ssize_t code =
         fi_trecv(carrier->endpoint.handle, receive->data, bytes, tt_fabric_descriptor_of(region),
                  FI_ADDR_UNSPEC, tag, 0, &receive->context);
-    if (code == 0)
-        STAILQ_REMOVE_HEAD(queue, link);
-    else if (code == -FI_EAGAIN || code == -FI_EINTR)
+    if (code == -FI_EAGAIN || code == -FI_EINTR)
         carrier->refused = true;
-    else
+    else if (code != 0)
         tt_fabric_fail(carrier, tt_libfabric_check("fi_trecv", code));
     return code == 0;
 }
 
-static bool post_bulk(tt_carrier *carrier)
+static bool post_piece(tt_carrier *carrier)
 {
-    tt_operation *receive = STAILQ_FIRST(&carrier->bulk_to_post);
-    if (!receive || carrier->bulk_receives_left == 0)
+    tt_operation *bulk = STAILQ_FIRST(&carrier->bulk_to_post);
+    if (!bulk || carrier->bulk_receives_left == 0)
         return false;
-    const tt_frame *frame = &receive->frame;
-    tutti_status status = receive->region
-                              ? TUTTI_OK
-                              : tt_fabric_register(&carrier->endpoint, receive->data, frame->bytes,
-                                                   FI_RECV, &receive->region);
+    const tt_frame *frame = &bulk->frame;
+    tutti_status status = bulk->region ? TUTTI_OK
+                                       : tt_fabric_register(&carrier->endpoint, bulk->data,
+                                                            frame->bytes, FI_RECV, &bulk->region);
     if (status != TUTTI_OK)
         tt_fabric_fail(carrier, status);
-    if (carrier->stopped ||
-        !post_first(carrier, &carrier->bulk_to_post, frame->bytes, receive->region,
-                    tt_bulk_tag(carrier->key, receive->peer->rank, frame)))
+    tt_operation *piece = carrier->stopped ? NULL : tt_fabric_next_piece(carrier, bulk);
+    if (!piece)
         return false;
+    if (!hand_over(carrier, piece, piece->bytes, bulk->region,
+                   tt_bulk_tag(carrier->key, bulk->peer->rank, bulk))) {
+        tt_bulk_recycle(carrier, piece);
+        return false;
+    }
     carrier->bulk_receives_left--;
-    receive->peer->posted |= UINT64_C(1) << tt_bulk_place(frame);
-    tt_fabric_wake(carrier, receive->peer);
+    /* Not after the last piece: a small queue could never hold them all. */
+    if (bulk->handed == 0) {
+        bulk->peer->posted |= UINT64_C(1) << tt_bulk_place(frame);
+        tt_fabric_wake(carrier, bulk->peer);
+    }
+    bulk->handed += piece->bytes;
+    if (bulk->handed == frame->bytes)
+        STAILQ_REMOVE_HEAD(&carrier->bulk_to_post, link);
+    return true;
+}
+
+static bool post_packet(tt_carrier *carrier)
+{
+    tt_operation *receive = STAILQ_FIRST(&carrier->packets_to_post);
+    if (!receive ||
+        !hand_over(carrier, receive, TT_PACKET_BYTES, carrier->packet_region, carrier->key))
+        return false;
+    STAILQ_REMOVE_HEAD(&carrier->packets_to_post, link);
     return true;
 }
 
 bool tt_fabric_post_receives(tt_carrier *carrier)
 {
     bool moved = false;
-    while (!carrier->stopped && post_bulk(carrier))
+    while (!carrier->stopped && post_piece(carrier))
         moved = true;
-    while (!carrier->stopped && !STAILQ_EMPTY(&carrier->packets_to_post) &&
-           post_first(carrier, &carrier->packets_to_post, TT_PACKET_BYTES, carrier->packet_region,
-                      carrier->key))
+    while (!carrier->stopped && post_packet(carrier))
         moved = true;
     return moved;
 }
@@ -146,20 +159,36 @@ static void retire(tt_carrier *carrier, tt_operation *done)
         STAILQ_INSERT_HEAD(&carrier->spare_packets, done, link);
     } else {
         ++*(done->kind == TT_BULK_OUT ? &carrier->bulk_sends_left : &carrier->bulk_receives_left);
-        tt_fabric_release(&done->region);
-        STAILQ_INSERT_HEAD(&carrier->spare_bulk, done, link);
+        tt_bulk_recycle(carrier, done);
     }
+}
+
+/* A bulk message that has lost a piece never ends; its region stays until the carrier stops. */
+static void count_piece(tt_carrier *carrier, const tt_operation *piece)
+{
+    tt_operation *bulk = piece->whole;
+    bulk->completed += piece->bytes;
+    if (bulk->completed < bulk->frame.bytes)
+        return;
+    if (bulk->kind == TT_BULK_IN) {
+        deliver(carrier, bulk->peer, &bulk->frame);
+    } else {
+        tt_remote_finish(carrier->remote, bulk->parcel);
+        carrier->announcements_left++;
+    }
+    tt_fabric_release(&bulk->region);
+    tt_bulk_recycle(carrier, bulk);
 }
 
 static void succeed(tt_carrier *carrier, tt_operation *done, size_t bytes)
 {
     if (done->kind == TT_PACKET_IN) {
         take_packet(carrier, done->data, bytes);
-    } else if (done->kind == TT_BULK_IN && bytes != done->frame.bytes) {
-        tt_error_set("%zu bytes came for a frame of %u", bytes, done->frame.bytes);
+    } else if (done->kind == TT_BULK_IN && bytes != done->bytes) {
+        tt_error_set("%zu bytes came for a receive of %zu", bytes, done->bytes);
         tt_fabric_break(carrier, done->peer);
-    } else if (done->kind == TT_BULK_IN) {
-        deliver(carrier, done->peer, &done->frame);
+    } else if (done->kind != TT_PACKET_OUT) {
+        count_piece(carrier, done);
     } else if (done->parcel) {
         tt_remote_finish(carrier->remote, done->parcel);
     }

@@ -85,11 +85,19 @@ static bool send_packet(tt_carrier *carrier, tt_fabric_peer *peer, const tt_fram
 static bool send_cleared(tt_carrier *carrier, tt_fabric_peer *peer)
 {
     int place = __builtin_ctzll(peer->cleared);
-    tt_operation *send = peer->announced[place];
-    const tt_frame *frame = &send->parcel->frame;
-    if (!hand_over(carrier, send, frame->bytes, send->region,
-                   tt_bulk_tag(peer->key, carrier->roster->rank, frame)))
+    tt_operation *bulk = peer->announced[place];
+    tt_operation *piece = tt_fabric_next_piece(carrier, bulk);
+    if (!piece)
         return false;
+    if (!hand_over(carrier, piece, piece->bytes, bulk->region,
+                   tt_bulk_tag(peer->key, carrier->roster->rank, bulk))) {
+        tt_bulk_recycle(carrier, piece);
+        return false;
+    }
+    carrier->bulk_sends_left--;
+    bulk->handed += piece->bytes;
+    if (bulk->handed < bulk->frame.bytes)
+        return true;
     peer->announced[place] = NULL;
     peer->cleared &= peer->cleared - 1;
     return true;
@@ -105,14 +113,15 @@ static bool send_ready(tt_carrier *carrier, tt_fabric_peer *peer)
 
 static bool announce(tt_carrier *carrier, tt_fabric_peer *peer, tt_parcel *parcel)
 {
-    if (carrier->bulk_sends_left == 0 || !send_packet(carrier, peer, &parcel->frame, NULL, NULL))
+    if (carrier->announcements_left == 0 || !send_packet(carrier, peer, &parcel->frame, NULL, NULL))
         return false;
-    carrier->bulk_sends_left--;
+    carrier->announcements_left--;
     tt_operation *send = tt_fabric_bulk(carrier, TT_BULK_OUT, peer);
     if (!send)
         return false;
     peer->announced[tt_bulk_place(&parcel->frame)] = send;
     send->parcel = parcel;
+    send->frame = parcel->frame;
     send->data = (void *)parcel->data;
     tutti_status status = tt_fabric_register(&carrier->endpoint, parcel->data, parcel->frame.bytes,
                                              FI_SEND, &send->region);
@@ -167,13 +176,15 @@ static bool send_next(tt_carrier *carrier, tt_fabric_peer *peer)
             tt_fabric_learn_address(carrier, peer, address);
         return address != NULL;
     }
-    if (peer->cleared)
+    if (peer->cleared && carrier->bulk_sends_left > 0)
         return send_cleared(carrier, peer);
     if (peer->posted)
         return send_ready(carrier, peer);
     if (answer_is_due(peer))
         return send_answer(carrier, peer);
-    return peer->must_ask ? send_question(carrier, peer) : send_parcel(carrier, peer);
+    if (peer->must_ask)
+        return send_question(carrier, peer);
+    return peer->first && send_parcel(carrier, peer);
 }
 
 bool tt_fabric_send(tt_carrier *carrier)

@@ -3,7 +3,7 @@ find_path(TUTTI_FABRIC_HEADERS rdma/fabric.h)
 
 set(sources absent.c)
 if(TUTTI_FABRIC AND TUTTI_FABRIC_HEADERS)
-  set(sources carrier.c endpoint.c library.c provider.c receive.c send.c watch.c)
+  set(sources carrier.c endpoint.c leftovers.c library.c provider.c receive.c send.c watch.c)
   target_include_directories(tt_link SYSTEM PRIVATE ${TUTTI_FABRIC_HEADERS})
 else()
   message(STATUS "Building without libfabric: machines will be linked by TCP only")

@@ -2,12 +2,12 @@
  *
  * Everything that a rank sends starts with a packet, which lands in one of a ring of receives. A
  * short message's data is in its packet. A long one's follows as a bulk message, straight from and
- * to where it lives, under a tag that only that frame has.
+ * to where it lives, under a tag that only that frame has. The provider gets it in pieces: just
+ * one, unless tt_fabric_piece_bytes says otherwise.
  *
- * A bulk message leaves only once its receive is posted: rxm crashes if a receive matches one that
- * came earlier over a connection which has ended since. Packets and bulk messages each get half of
- * the provider's queues, and a packet announces a bulk message only once there is room to send it.
- * So every receive that is posted will be served. */
+ * A bulk message leaves only once the receive of its first piece is posted, so that the provider
+ * need not store it. Packets and pieces each get half of the provider's queues. A piece's send
+ * waits for nothing but room there, so every receive that is posted will be served. */
 #ifndef TT_LINK_FABRIC_STATE_H
 #define TT_LINK_FABRIC_STATE_H
 
@@ -50,11 +50,13 @@ typedef struct {
 #define TT_BULK_PLACES (TT_REMOTE_LANES * TT_REMOTE_WINDOW)
 _Static_assert(TT_BULK_PLACES <= 64, "a set of places is one word");
 
+#define TT_BULK_TAG_BITS 24 /* for the sender and the place; a piece's offset lies above them */
+
 typedef struct tt_fabric_peer tt_fabric_peer;
 
 typedef enum { TT_PACKET_OUT, TT_PACKET_IN, TT_BULK_OUT, TT_BULK_IN } tt_operation_kind;
 
-/* One send or receive of the provider's. */
+/* One send or receive of the provider's, or a bulk message, whose pieces are those. */
 typedef struct tt_operation {
     struct fi_context2 context; /* first, so that a completion leads back here */
     STAILQ_ENTRY(tt_operation) link;
@@ -63,8 +65,12 @@ typedef struct tt_operation {
     tt_fabric_peer *peer;
     tt_parcel *parcel; /* finished by its completion, or NULL */
     void *data;
-    struct fid_mr *region; /* a bulk message's */
-    tt_frame frame;        /* of TT_BULK_IN */
+    struct fid_mr *region;      /* a bulk message's */
+    tt_frame frame;             /* likewise */
+    size_t handed;              /* the bytes of a bulk message that the provider has been given, */
+    size_t completed;           /* and those that it has moved */
+    struct tt_operation *whole; /* a piece's bulk message */
+    size_t bytes;               /* of a piece */
 } tt_operation;
 
 typedef STAILQ_HEAD(tt_operations, tt_operation) tt_operations;
@@ -118,7 +124,9 @@ struct tt_carrier {
     tt_operations spare_bulk;
     tt_operations packets_to_post; /* receives that the provider has yet to take */
     tt_operations bulk_to_post;
-    size_t bulk_sends_left;
+    size_t piece_bytes;
+    size_t announcements_left; /* bounds the memory that is registered for sends */
+    size_t bulk_sends_left;    /* both count pieces */
     size_t bulk_receives_left;
     bool refused; /* the provider said "again", and may not tell when */
     bool unseen;  /* there is something to send that `progress` has not tried yet */
@@ -145,10 +153,16 @@ static inline unsigned tt_bulk_place(const tt_frame *frame)
     return frame->lane * TT_REMOTE_WINDOW + frame->number % TT_REMOTE_WINDOW;
 }
 
-/* A packet's tag is its receiver's key. */
-static inline uint64_t tt_bulk_tag(uint64_t key, int sender, const tt_frame *frame)
+/* Of a bulk message's next piece. A packet's tag is its receiver's key. */
+static inline uint64_t tt_bulk_tag(uint64_t key, int sender, const tt_operation *bulk)
 {
-    return key ^ ((uint64_t)(sender + 1) * TT_BULK_PLACES + tt_bulk_place(frame));
+    uint64_t message = (uint64_t)(sender + 1) * TT_BULK_PLACES + tt_bulk_place(&bulk->frame);
+    return key ^ message ^ (uint64_t)bulk->handed << TT_BULK_TAG_BITS;
+}
+
+static inline void tt_bulk_recycle(tt_carrier *carrier, tt_operation *operation)
+{
+    STAILQ_INSERT_HEAD(&carrier->spare_bulk, operation, link);
 }
 
 /* ---- carrier.c. Those that give NULL have failed the communicator. ---- */
@@ -157,6 +171,10 @@ tt_secret tt_fabric_proof(const tt_carrier *carrier, int sender, const tt_fabric
 uint64_t tt_fabric_key(const tt_carrier *carrier, const tt_fabric_address *receiver);
 tt_fabric_peer *tt_fabric_peer_of(tt_carrier *carrier, int rank);
 tt_operation *tt_fabric_bulk(tt_carrier *carrier, tt_operation_kind kind, tt_fabric_peer *peer);
+
+/* It starts at bulk->handed, which the caller advances once the provider has taken the piece. */
+tt_operation *tt_fabric_next_piece(tt_carrier *carrier, tt_operation *bulk);
+
 TT_COLD void tt_fabric_fail(tt_carrier *carrier, tutti_status status);
 
 /* The thread's last error is the cause. */
