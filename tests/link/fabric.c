@@ -197,6 +197,15 @@ static void a_sleepless_wait_ends(const rank_context *self)
     tutti_destroy(comm);
 }
 
+/* rxm over tcp clears about 100 MB as it opens, which takes seconds on a busy machine. */
+static void a_slow_start_is_no_silence(const rank_context *self)
+{
+    strict->seconds_to_open = self->rank == 1 ? 4 : 0;
+    tutti_comm *comm = join(self);
+    check_usable(comm);
+    CHECK_OK(tutti_destroy(comm));
+}
+
 static void with_libfabric(void)
 {
     traffic_check_lanes();
@@ -230,6 +239,9 @@ static void with_strict_provider(void)
     strict->without_rxm = false;
     traffic_run_unjoined(2, locked_memory_runs_out, NULL);
     traffic_run_unjoined(2, a_sleepless_wait_ends, "rank 1 was lost");
+    set_variable("TUTTI_PEER_TIMEOUT", "2");
+    traffic_run_unjoined(2, a_slow_start_is_no_silence, NULL);
+    set_variable("TUTTI_PEER_TIMEOUT", NULL);
     set_variable("TUTTI_TIMEOUT", "3");
     traffic_run_unjoined(2, a_sleepless_wait_ends, "for rank 1");
 }

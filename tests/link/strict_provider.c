@@ -10,6 +10,7 @@
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "link/strict_provider.h"
 #include "support/check.h"
@@ -197,6 +198,7 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
                          void *context)
 {
     (void)info;
+    sleep(strict_provider_counts.seconds_to_open);
     CHECK(real_domain.endpoint(domain, real_offers, result, context) == 0);
     OVERRIDE((*result)->tagged, tagged, send, send_tagged);
     (*result)->tagged->recv = receive_tagged;

@@ -15,6 +15,7 @@ typedef struct {
     _Atomic bool out_of_locked_memory;
     _Atomic bool forbids_sleep; /* it has a descriptor, but fi_trywait always says "again" */
     _Atomic bool without_rxm;   /* as efa and cxi */
+    _Atomic unsigned seconds_to_open;
 } strict_counts;
 
 extern strict_counts strict_provider_counts;

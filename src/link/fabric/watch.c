@@ -5,6 +5,7 @@
 #include <sys/timerfd.h>
 
 #include "base/clock.h"
+#include "boot/control.h"
 #include "link/fabric/state.h"
 
 #define SHORTEST_NAP (20 * TT_MICROSECOND)
@@ -61,13 +62,17 @@ bool tt_fabric_may_sleep(tt_carrier *carrier)
     return true;
 }
 
+/* A peer without an address is still opening its endpoint, and has been asked nothing. */
 static bool owes_a_sign(const tt_fabric_peer *peer)
 {
-    return !peer->broken && (peer->acknowledged != peer->sent || peer->first || peer->asked);
+    return !peer->broken && peer->address != FI_ADDR_NOTAVAIL &&
+           (peer->acknowledged != peer->sent || peer->first || peer->asked);
 }
 
 void tt_fabric_tick(tt_carrier *carrier, int64_t elapsed)
 {
+    /* Ticks add up while this rank is held inside the provider, where it could hear no answer. */
+    elapsed = TT_MIN(elapsed, TT_MAX_ELAPSED);
     for (tt_fabric_peer *peer = carrier->used; peer; peer = peer->next_used) {
         peer->silent = owes_a_sign(peer) ? peer->silent + elapsed : 0;
         if (!peer->broken && tt_roster_gone(carrier->roster, peer->rank)) {
