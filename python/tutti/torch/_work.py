@@ -126,6 +126,7 @@ class OnStream(Running):
         self._comm = comm
         self._stream = stream
         self._event = stream.record_event()
+        self._succeeded = False
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         """Only with a timeout does the host wait too."""
@@ -155,11 +156,17 @@ class OnStream(Running):
         return self._event.query() or not self.is_success()
 
     def exception(self) -> BaseException | None:
+        """An abort lets the stream pass a failed call, so the event alone proves no success."""
+        if self._succeeded:
+            return None
+        passed = self._event.query()
         try:
-            if not self._event.query():
-                self._comm.poll()
+            self._comm.poll()
+        except tutti.ArgumentError:
+            pass  # the group has been destroyed, which waits for its work
         except tutti.Error as error:
             return error
+        self._succeeded = passed
         return None
 
 
