@@ -41,6 +41,7 @@ typedef struct {
     PyObject_HEAD tutti_comm *comm; /* NULL before init and after close */
     int waits;                      /* how many threads use it without the GIL */
     bool issuing;
+    size_t owed_skips; /* of collectives that were refused because another thread was issuing */
 } handle;
 
 extern PyType_Spec handle_spec;
@@ -73,24 +74,26 @@ PyObject *wait_end(unlocked_wait *wait, tutti_status status);
 
 /* ---- issue.c ---- */
 
+/* Each with its name for tutti_skip. */
 #define KINDS(X)                                                                                   \
-    X(ALLREDUCE)                                                                                   \
-    X(REDUCE)                                                                                      \
-    X(REDUCE_SCATTER)                                                                              \
-    X(ALLGATHER)                                                                                   \
-    X(ALLTOALL)                                                                                    \
-    X(BROADCAST)                                                                                   \
-    X(GATHER)                                                                                      \
-    X(SCATTER)                                                                                     \
-    X(BARRIER)                                                                                     \
-    X(ALLGATHERV)                                                                                  \
-    X(REDUCE_SCATTERV)                                                                             \
-    X(ALLTOALLV)                                                                                   \
-    X(ALLREDUCE_LIST)                                                                              \
-    X(SEND)                                                                                        \
-    X(RECV)
+    X(ALLREDUCE, "allreduce")                                                                      \
+    X(REDUCE, "reduce")                                                                            \
+    X(REDUCE_SCATTER, "reduce_scatter")                                                            \
+    X(ALLGATHER, "allgather")                                                                      \
+    X(ALLTOALL, "alltoall")                                                                        \
+    X(BROADCAST, "broadcast")                                                                      \
+    X(GATHER, "gather")                                                                            \
+    X(SCATTER, "scatter")                                                                          \
+    X(BARRIER, "barrier")                                                                          \
+    X(ALLGATHERV, "allgatherv")                                                                    \
+    X(REDUCE_SCATTERV, "reduce_scatterv")                                                          \
+    X(ALLTOALLV, "alltoallv")                                                                      \
+    X(ALLREDUCE_LIST, "allreduce")                                                                 \
+    X(SEND, "send")                                                                                \
+    X(RECV, "recv")                                                                                \
+    X(SKIP, NULL)
 
-#define ENUMERATOR(name) name,
+#define ENUMERATOR(name, operation) name,
 enum { KINDS(ENUMERATOR) };
 
 typedef struct {
@@ -98,21 +101,38 @@ typedef struct {
     int kind;
     const void *in;
     void *out;
-    size_t count;
+    size_t count; /* SKIP: the kind that is skipped */
     tutti_dtype type;
     tutti_op op;
     int root;
     void *stream;
-    const void *table; /* counts, or tutti_tensors */
+    const void *table;        /* counts, or tutti_tensors */
+    const char *descriptions; /* one after another */
+    size_t description_bytes;
 } call;
 
+/* What the ranks compare of a call's array, or of each array of a list. */
+typedef struct {
+    char type[16]; /* empty to match any */
+    size_t dimensions;
+    size_t shape[];
+} description;
+
+/* Its errors are left to the call that follows, which meets them too. */
+void describe(tutti_comm *comm, const char *type, const size_t *shape, size_t dimensions);
+
 tutti_status issue_call(const call *c);
+
+/* Counts a call that will not reach the library, if it is a collective. A pending exception stays,
+ * unless Ctrl-C comes meanwhile. */
+void skip_call(handle *owner, int kind);
 
 extern PyType_Spec request_spec;
 extern PyTypeObject *request_type;
 int issue_add_kinds(PyObject *module);
 PyObject *issue_one(PyObject *module, PyObject *tuple);
 PyObject *issue_group(PyObject *module, PyObject *arguments);
+PyObject *skip_calls(PyObject *module, PyObject *tuples);
 
 /* ---- shortcut.c ---- */
 

@@ -93,17 +93,20 @@ static PyObject *init_with(PyObject *object, PyObject *arguments)
 
 static PyObject *split(PyObject *object, PyObject *arguments)
 {
-    handle *part;
+    handle *part = NULL;
     int color, key;
     tutti_config config = TUTTI_CONFIG_INIT;
     bool inherits = PyTuple_Size(arguments) == 3;
     handle *self = handle_of(object);
-    if (!self || !PyArg_ParseTuple(arguments, "O!ii|" CONFIG, handle_type, &part, &color, &key,
-                                   CONFIG_FIELDS(config)))
+    if (!self)
         return NULL;
+    bool parsed = PyArg_ParseTuple(arguments, "O!ii|" CONFIG, handle_type, &part, &color, &key,
+                                   CONFIG_FIELDS(config));
     unlocked_wait wait = ISSUING(self, part);
-    if (!wait_begin(&wait))
+    if (!parsed || !wait_begin(&wait)) {
+        skip_call(self, ALLGATHER); /* which a split begins with */
         return NULL;
+    }
     return wait_end(&wait,
                     tutti_split(self->comm, color, key, &part->comm, inherits ? NULL : &config));
 }

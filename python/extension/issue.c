@@ -1,7 +1,10 @@
 /* Issues operations, alone or as a group. _core.pyi describes a call's fields. */
 #include "core.h"
 
-enum { HANDLE, KIND, IN, OUT, COUNT, TYPE, OP, ROOT, STREAM, TABLE, FIELD_COUNT };
+enum { HANDLE, KIND, IN, OUT, COUNT, TYPE, OP, ROOT, STREAM, TABLE, DESCRIPTIONS, FIELD_COUNT };
+
+#define OPERATION(name, operation) operation,
+static const char *const operations[] = {KINDS(OPERATION)};
 
 typedef struct {
     PyObject_HEAD tutti_request *request; /* NULL once it has been waited for */
@@ -14,12 +17,22 @@ typedef struct {
 
 int issue_add_kinds(PyObject *module)
 {
-#define ADD_FAILS(name) PyModule_AddIntMacro(module, name) < 0 ||
+#define ADD_FAILS(name, operation) PyModule_AddIntMacro(module, name) < 0 ||
     return KINDS(ADD_FAILS) false ? -1 : 0;
+}
+
+void describe(tutti_comm *comm, const char *type, const size_t *shape, size_t dimensions)
+{
+    tutti_describe(comm, *type ? type : NULL, shape, (int)dimensions);
 }
 
 tutti_status issue_call(const call *c)
 {
+    for (size_t at = 0; at < c->description_bytes;) {
+        const description *next = (const description *)(c->descriptions + at);
+        describe(c->comm, next->type, next->shape, next->dimensions);
+        at += sizeof *next + next->dimensions * sizeof *next->shape;
+    }
     const size_t *counts = c->table;
     switch (c->kind) {
     case ALLREDUCE:
@@ -52,9 +65,52 @@ tutti_status issue_call(const call *c)
         return tutti_send(c->comm, c->in, c->count, c->type, c->root, c->stream);
     case RECV:
         return tutti_recv(c->comm, c->out, c->count, c->type, c->root, c->stream);
+    case SKIP:
+        return tutti_skip(c->comm, operations[c->count]);
     default:
         return tutti_barrier(c->comm, c->stream);
     }
+}
+
+void skip_call(handle *owner, int kind)
+{
+    if (kind == SEND || kind == RECV || !owner->comm)
+        return;
+    if (owner->issuing) {
+        owner->owed_skips++;
+        return;
+    }
+    PyObject *type, *error, *trace;
+    PyErr_Fetch(&type, &error, &trace);
+    /* It waits for a non-blocking init. */
+    unlocked_wait wait = {&owner, 1, true};
+    if (wait_begin(&wait))
+        Py_XDECREF(wait_end(&wait, tutti_skip(owner->comm, operations[kind])));
+    else
+        tutti_skip(owner->comm, operations[kind]);
+    if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception)) {
+        PyErr_Restore(type, error, trace);
+        return;
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(trace);
+}
+
+static void skip_tuple(PyObject *tuple)
+{
+    long kind = PyLong_AsLong(PyTuple_GetItem(tuple, KIND));
+    if (kind == SKIP)
+        kind = PyLong_AsLong(PyTuple_GetItem(tuple, COUNT));
+    skip_call((handle *)PyTuple_GetItem(tuple, HANDLE), (int)kind);
+}
+
+PyObject *skip_calls(PyObject *module, PyObject *tuples)
+{
+    (void)module;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(tuples); i++)
+        skip_tuple(PyTuple_GetItem(tuples, i));
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 /* Anything but a view is only there to be kept alive. */
@@ -88,8 +144,10 @@ static handle *parse(PyObject *tuple, call *c)
                 (tutti_op)numbers[OP],
                 (int)numbers[ROOT],
                 (void *)(intptr_t)numbers[STREAM],
-                PyBytes_AsString(fields[TABLE])};
-    return c->table ? owner : NULL;
+                PyBytes_AsString(fields[TABLE]),
+                PyBytes_AsString(fields[DESCRIPTIONS]),
+                (size_t)PyBytes_Size(fields[DESCRIPTIONS])};
+    return c->table && c->descriptions ? owner : NULL;
 }
 
 PyObject *issue_one(PyObject *module, PyObject *tuple)
@@ -98,7 +156,10 @@ PyObject *issue_one(PyObject *module, PyObject *tuple)
     call c;
     handle *owner = parse(tuple, &c);
     unlocked_wait wait = {&owner, 1, true};
-    return owner && wait_begin(&wait) ? wait_end(&wait, issue_call(&c)) : NULL;
+    if (owner && wait_begin(&wait))
+        return wait_end(&wait, issue_call(&c));
+    skip_tuple(tuple);
+    return NULL;
 }
 
 /* A refused call is left out, as in C. A later failure takes its place, as the last error does. */
@@ -116,14 +177,21 @@ static tutti_status run_group(const call *calls, size_t count, tutti_request **s
     return ended == TUTTI_OK ? status : ended;
 }
 
-static PyObject *start(request *self, call *calls, bool in_background)
+static bool parse_all(request *self, call *calls)
 {
+    if (!self->handles || !calls)
+        return PyErr_NoMemory() != NULL;
     for (size_t i = 0; i < self->count; i++)
         if (!(self->handles[i] = parse(PyTuple_GetItem(self->calls, (Py_ssize_t)i), &calls[i])))
-            return NULL;
+            return false;
+    return true;
+}
+
+static PyObject *start(request *self, call *calls, bool in_background)
+{
     unlocked_wait wait = {self->handles, self->count, true};
-    if (!wait_begin(&wait))
-        return NULL;
+    if (!parse_all(self, calls) || !wait_begin(&wait))
+        return skip_calls(NULL, self->calls);
     return wait_end(&wait, run_group(calls, self->count, in_background ? &self->request : NULL));
 }
 
@@ -142,7 +210,7 @@ PyObject *issue_group(PyObject *module, PyObject *arguments)
     self->count = (size_t)PyTuple_Size(tuples);
     self->handles = PyMem_Calloc(self->count, sizeof(handle *));
     call *calls = PyMem_Calloc(self->count, sizeof *calls);
-    PyObject *none = self->handles && calls ? start(self, calls, in_background) : PyErr_NoMemory();
+    PyObject *none = start(self, calls, in_background);
     PyMem_Free(calls);
     if (!none)
         Py_CLEAR(self);

@@ -189,6 +189,7 @@ static PyMethodDef functions[] = {
     {"shortcut", (PyCFunction)(void (*)(void))shortcut, METH_FASTCALL},
     {"issue", issue_one, METH_O},
     {"issue_group", issue_group, METH_VARARGS},
+    {"skip_calls", skip_calls, METH_O},
     {"create_id", create_id, METH_NOARGS},
     {"require_key", require_key, METH_VARARGS},
     {"launcher", launcher, METH_NOARGS},

@@ -3,8 +3,13 @@
 #include "core.h"
 
 enum { HANDLE, KIND, DATA, OUT, STREAM, OP, ROOT, ARGUMENT_COUNT };
-enum { ELEMENT_NATIVE = 1, ELEMENT_NATIVE_SIZE, ELEMENT_OPS }; /* in _elements.Element */
-enum { MOST_AXES = 64 };                                       /* NumPy's own limit */
+enum {
+    ELEMENT_NATIVE = 1,
+    ELEMENT_NATIVE_SIZE,
+    ELEMENT_OPS,
+    ELEMENT_COMPARED
+};                       /* in _elements.Element */
+enum { MOST_AXES = 64 }; /* NumPy's own limit */
 
 static PyObject *ndarray;
 static PyObject *empty; /* numpy.empty */
@@ -17,6 +22,7 @@ typedef struct {
     Py_buffer data;
     Py_buffer out;
     int element;
+    const char *type_name; /* as the ranks compare it */
     call call;
 } attempt;
 
@@ -113,7 +119,7 @@ static bool take_out(attempt *a, PyObject *data, PyObject *out, shape *result)
     if (out != Py_None)
         return take(out, &a->out, true) == a->element && fits(&a->out, a->call.kind, result);
     PyObject *array = new_array(data, result);
-    bool taken = array && PyObject_GetBuffer(array, &a->out, PyBUF_WRITABLE) == 0;
+    bool taken = array && PyObject_GetBuffer(array, &a->out, PyBUF_CONTIG) == 0;
     Py_XDECREF(array);
     return taken;
 }
@@ -124,6 +130,7 @@ static bool set_arithmetic(attempt *a, PyObject *op, Py_ssize_t bytes)
     PyObject *code = PyDict_GetItem(PyTuple_GetItem(element, ELEMENT_OPS), op);
     if (!code)
         return false;
+    a->type_name = PyBytes_AsString(PyTuple_GetItem(element, ELEMENT_COMPARED));
     a->call.op = (tutti_op)PyLong_AsLong(code);
     a->call.type = (tutti_dtype)PyLong_AsLong(PyTuple_GetItem(element, ELEMENT_NATIVE));
     a->call.count = (size_t)bytes / PyLong_AsSize_t(PyTuple_GetItem(element, ELEMENT_NATIVE_SIZE));
@@ -161,10 +168,27 @@ static bool prepare(attempt *a, const handle *owner, PyObject *const *arguments)
     return true;
 }
 
+/* A scatter's ranks have only their share in common, with or without first axes of length 1. */
+static void describe_array(const attempt *a)
+{
+    bool scatters = a->call.kind == SCATTER;
+    const Py_buffer *array = scatters && a->out.obj ? &a->out : &a->data;
+    const size_t *lengths = (const size_t *)array->shape;
+    size_t axes = (size_t)array->ndim;
+    for (; scatters && axes > 0 && *lengths == 1; axes--)
+        lengths++;
+    describe(a->call.comm, a->type_name, lengths, axes);
+}
+
 static PyObject *run(attempt *a, handle *owner)
 {
     unlocked_wait wait = {&owner, 1, true};
-    PyObject *none = wait_begin(&wait) ? wait_end(&wait, issue_call(&a->call)) : NULL;
+    if (!wait_begin(&wait)) {
+        skip_call(owner, a->call.kind);
+        return NULL;
+    }
+    describe_array(a);
+    PyObject *none = wait_end(&wait, issue_call(&a->call));
     Py_XDECREF(none);
     return none ? Py_NewRef(a->out.obj ? a->out.obj : a->data.obj) : NULL;
 }

@@ -168,6 +168,13 @@ static void claim_handles(const unlocked_wait *wait, int change)
     }
 }
 
+static void settle_skips(const unlocked_wait *wait)
+{
+    for (size_t i = 0; wait->issues && i < wait->count; i++)
+        for (handle *owner = wait->handles[i]; owner->owed_skips > 0; owner->owed_skips--)
+            tutti_skip(owner->comm, NULL);
+}
+
 static bool start_watching(unlocked_wait *wait)
 {
     if (!install_hook(wait))
@@ -190,6 +197,7 @@ bool wait_begin(unlocked_wait *wait)
     claim_handles(wait, 1);
     wait->watched = pthread_equal(pthread_self(), main_thread);
     if (wait->watched && !start_watching(wait)) {
+        settle_skips(wait);
         claim_handles(wait, -1);
         return false;
     }
@@ -202,11 +210,13 @@ PyObject *wait_end(unlocked_wait *wait, tutti_status status)
     if (wait->watched)
         set_main_wait(wait->outer);
     PyEval_RestoreThread(wait->thread);
-    claim_handles(wait, -1);
     /* An exception from a callback, or KeyboardInterrupt, says more than the status it led to. */
-    if (status > TUTTI_IN_PROGRESS && (PyErr_Occurred() || PyErr_CheckSignals() < 0))
-        return NULL;
-    return result_of(status, wait->handles, wait->count);
+    bool raised = status > TUTTI_IN_PROGRESS && (PyErr_Occurred() || PyErr_CheckSignals() < 0);
+    PyObject *result = raised ? NULL : result_of(status, wait->handles, wait->count);
+    /* Only now, since a skip may replace the last error. */
+    settle_skips(wait);
+    claim_handles(wait, -1);
+    return result;
 }
 
 static void reset_in_child(void)

@@ -12,7 +12,7 @@ from typing import TypedDict, Unpack
 
 from tutti import _core
 from tutti._errors import ArgumentError, Error
-from tutti._groups import refuse_in_group
+from tutti._groups import Counted, refuse_in_group
 from tutti._lifetime import release_finished
 from tutti._operations import Operations
 
@@ -125,10 +125,12 @@ class Communicator(Operations):
 
         All ranks call it. No colour gives None, and no keyword keeps this one's settings.
         """
-        if color is not None and color < 0:
-            raise ArgumentError(f"color is {color}, but must be 0 or more, or None")
-        with _new_handle("split") as part:
+        with Counted(self._handle, _core.ALLGATHER):  # which a split begins with
+            refuse_in_group("split")
+            if color is not None and color < 0:
+                raise ArgumentError(f"color is {color}, but must be 0 or more, or None")
             given = (_native(config),) if config else ()
+        with _new_handle("split") as part:
             self._handle.split(part, -1 if color is None else color, key, *given)
         return None if color is None else Communicator(part)
 

@@ -19,13 +19,17 @@ ALLTOALLV: int
 ALLREDUCE_LIST: int
 SEND: int
 RECV: int
+SKIP: int
 
 # device, max_blocks, timeout, peer_timeout, nonblocking
 _Config: TypeAlias = tuple[int, int, float, float, bool]
 
-# handle, kind, in, out, count, type, op, root or peer, stream, table. `in` and `out` are views, or
-# else only kept alive. The table has a variable call's counts, or a list's tutti_tensors.
-_Call: TypeAlias = tuple[Handle, int, object, object, int, int, SupportsIndex, int, int, bytes]
+# handle, kind, in, out, count, type, op, root or peer, stream, table, descriptions. `in` and `out`
+# are views, or else only kept alive. The table has a variable call's counts, or a list's
+# tutti_tensors. core.h has the form of a description. A SKIP's count is the kind that it skips.
+_Call: TypeAlias = tuple[
+    Handle, int, object, object, int, int, SupportsIndex, int, int, bytes, bytes
+]
 
 @final
 class View:
@@ -78,8 +82,11 @@ def shortcut(
     root: int,
     /,
 ) -> _Array | None: ...
+
+# These three count each collective that they are given, even if they raise.
 def issue(call: _Call, /) -> None: ...
 def issue_group(calls: tuple[_Call, ...], in_background: bool, /) -> Request: ...
+def skip_calls(calls: tuple[_Call, ...], /) -> None: ...
 def create_id() -> bytes: ...
 def require_key(comm_id: bytes, /) -> bytes: ...
 def launcher() -> tuple[str | None, int, int]: ...  # name, size, local rank

@@ -21,28 +21,34 @@ class Element(NamedTuple):
     native: int  # the tutti_dtype that it travels as
     native_size: int
     ops: dict[str, int]
+    compared: bytes  # the name that the ranks must agree on, or empty to match any
+
+
+def _element(name: str, native: int, native_size: int, ops: dict[str, int]) -> Element:
+    is_bytes = name in ("int8", "uint8")
+    return Element(name, native, native_size, ops, b"" if is_bytes else name.encode())
 
 
 # In the order of the table in view.c.
 ELEMENTS = (
-    Element("int8", 0, 1, _OPS),
-    Element("uint8", 1, 1, _OPS),
-    Element("int16", 2, 2, _OPS),
-    Element("uint16", 3, 2, _OPS),
-    Element("int32", 4, 4, _OPS),
-    Element("uint32", 5, 4, _OPS),
-    Element("int64", 6, 8, _OPS),
-    Element("uint64", 7, 8, _OPS),
-    Element("float16", 8, 2, _FLOAT_OPS),
-    Element("bfloat16", 9, 2, _FLOAT_OPS),
-    Element("float32", 10, 4, _FLOAT_OPS),
-    Element("float64", 11, 8, _FLOAT_OPS),
-    Element("float8_e4m3fn", 12, 1, _FLOAT_OPS),
-    Element("float8_e5m2", 13, 1, _FLOAT_OPS),
-    Element("bool", 1, 1, _BOOL_OPS),
-    Element("complex32", 8, 2, _COMPLEX_OPS),
-    Element("complex64", 10, 4, _COMPLEX_OPS),
-    Element("complex128", 11, 8, _COMPLEX_OPS),
+    _element("int8", 0, 1, _OPS),
+    _element("uint8", 1, 1, _OPS),
+    _element("int16", 2, 2, _OPS),
+    _element("uint16", 3, 2, _OPS),
+    _element("int32", 4, 4, _OPS),
+    _element("uint32", 5, 4, _OPS),
+    _element("int64", 6, 8, _OPS),
+    _element("uint64", 7, 8, _OPS),
+    _element("float16", 8, 2, _FLOAT_OPS),
+    _element("bfloat16", 9, 2, _FLOAT_OPS),
+    _element("float32", 10, 4, _FLOAT_OPS),
+    _element("float64", 11, 8, _FLOAT_OPS),
+    _element("float8_e4m3fn", 12, 1, _FLOAT_OPS),
+    _element("float8_e5m2", 13, 1, _FLOAT_OPS),
+    _element("bool", 1, 1, _BOOL_OPS),
+    _element("complex32", 8, 2, _COMPLEX_OPS),
+    _element("complex64", 10, 4, _COMPLEX_OPS),
+    _element("complex128", 11, 8, _COMPLEX_OPS),
 )
 
 INDEX_BY_NAME = {element.name: index for index, element in enumerate(ELEMENTS)}

@@ -18,7 +18,10 @@ class Error(RuntimeError):
 
 
 class ArgumentError(Error, ValueError):
-    """A bad argument or setting. Nothing was sent, and the communicator still works."""
+    """A bad argument or setting. Nothing was sent, and the communicator still works.
+
+    A refused collective counts as a call, so ranks that did make it get a MismatchError.
+    """
 
 
 class MismatchError(Error):

@@ -17,6 +17,7 @@ _LONGEST_NAP = 0.001
 
 class _Thread(threading.local):
     group: Group | None = None
+    submitted = 0  # calls that a group or the library has taken, and so will count
 
 
 this_thread = _Thread()
@@ -32,10 +33,56 @@ def poll_until(condition: Callable[[], bool], timeout: float) -> bool:
     return True
 
 
-def keep_arrays(call: _core._Call, first: _core.View) -> None:
+def _keep_arrays(call: _core._Call, first: _core.View) -> None:
     """For a call that has been enqueued, if that was on another stream than its arrays' own."""
     if first.record_event and (is_done := first.record_event()):
         keep_until(is_done, call[1:])
+
+
+def submit(call: _core._Call, first: _core.View | None = None) -> None:
+    """Issues a call, or adds it to the open group. `first` is the view that chose its stream."""
+    this_thread.submitted += 1
+    if group := this_thread.group:
+        group._add(call, first)
+        return
+    _core.issue(call)
+    if first:
+        _keep_arrays(call, first)
+        if first.needs_wait:
+            call[0].sync()
+
+
+def _skip_of(handle: _core.Handle, kind: int) -> _core._Call:
+    return (handle, _core.SKIP, None, None, kind, 0, 0, 0, 0, b"", b"")
+
+
+def skip(handle: _core.Handle, kind: int, count: int = 1) -> None:
+    """Counts collectives that this rank leaves out, so that others who make them get a mismatch.
+
+    Otherwise they would be combined with this rank's next ones.
+    """
+    this_thread.submitted += count
+    skips = (_skip_of(handle, kind),) * count
+    if group := this_thread.group:
+        group._calls += skips
+    else:
+        _core.skip_calls(skips)
+
+
+class Counted:
+    """A block that submits `count` collectives. If it raises, the rest of them are skipped."""
+
+    def __init__(self, handle: _core.Handle, kind: int, count: int = 1) -> None:
+        self._handle = handle
+        self._kind = kind
+        self._due = this_thread.submitted + count
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and this_thread.submitted < self._due:
+            skip(self._handle, self._kind, self._due - this_thread.submitted)
 
 
 class Group:
@@ -71,9 +118,11 @@ class Group:
     ) -> None:
         this_thread.group = self._outer
         try:
-            if error is None and self._outer:
+            if error is not None:
+                self._drop()
+            elif self._outer:
                 self._outer._adopt(self)
-            elif error is None:
+            else:
                 self._start()
         finally:
             self._calls, self._on_other_streams = [], []
@@ -82,6 +131,16 @@ class Group:
                 release_all(self._until_end)
         if self._started and not self._in_background:
             self.wait()
+
+    def _drop(self) -> None:
+        if not self._outer:
+            _core.skip_calls(tuple(self._calls))
+            return
+        for call in self._calls:
+            if call[1] not in (_core.SEND, _core.RECV):
+                self._outer._calls.append(
+                    call if call[1] == _core.SKIP else _skip_of(call[0], call[1])
+                )
 
     def _adopt(self, inner: Group) -> None:
         self._calls += inner._calls
@@ -100,7 +159,7 @@ class Group:
         finally:
             # The others start even if one is refused.
             for call, first in self._on_other_streams:
-                keep_arrays(call, first)
+                _keep_arrays(call, first)
 
     def _add(self, call: _core._Call, first: _core.View | None) -> None:
         self._calls.append(call)
@@ -158,7 +217,8 @@ def group(*, wait: bool = True) -> Group:
     """In `with tutti.group():`, this thread's calls start together at the end of the block.
 
     Sends and receives then progress together, and small collectives are fused. If the block raises,
-    none of them starts. With `wait=False` they go on in the background until `Group.wait`.
+    none of them starts, and ranks that did start them get a mismatch. With `wait=False` they go on
+    in the background until `Group.wait`.
     """
     return Group(wait)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import struct
@@ -14,13 +15,14 @@ from tutti._arrays import HOST, Shape, Stream, result, stream_handle, view, view
 from tutti._core import View, shortcut
 from tutti._elements import ELEMENTS, Element, OpName, named_operator
 from tutti._errors import ArgumentError
-from tutti._groups import keep_arrays, refuse_in_group, this_thread
+from tutti._groups import Counted, refuse_in_group, submit
 from tutti._memory import PremulSum
 
 Array = TypeVar("Array")
 Op: TypeAlias = OpName | PremulSum
 
 _TENSOR = struct.Struct("PPNi0P")  # a tutti_tensor
+_MATCHES_ANY = struct.pack("16sN", b"", 0)  # a description
 
 
 def _operator(op: Op, element: Element) -> int | PremulSum:
@@ -29,6 +31,13 @@ def _operator(op: Op, element: Element) -> int | PremulSum:
     if element.name == "bool":
         raise ArgumentError("op is a PremulSum, whose result does not fit bool")
     return op
+
+
+def _description(memory: View, shape: Shape) -> bytes:
+    """A `description` of core.h."""
+    return struct.pack(
+        f"16s{1 + len(shape)}N", ELEMENTS[memory.element].compared, len(shape), *shape
+    )
 
 
 def _rows(memory: View) -> int:
@@ -62,9 +71,10 @@ class Operations:
         op: Op = "sum",
         root: int = 0,
         counts: bytes = b"",
+        shape: Shape | None = None,
     ) -> None:
-        """`size` is the native count in bytes."""
-        _, native, native_size, ops = element = ELEMENTS[source.element]
+        """`size` is the native count in bytes. All ranks share `shape`, by default the source's."""
+        _, native, native_size, ops, _ = element = ELEMENTS[source.element]
         code = ops.get(op) if type(op) is str else None
         call = (
             self._handle,
@@ -77,20 +87,9 @@ class Operations:
             root,
             source.stream,
             counts,
+            _description(source, source.shape if shape is None else shape),
         )
-        self._submit(call, source)
-
-    def _submit(self, call: _core._Call, first: View | None) -> None:
-        """`first` is the view that chose the call's stream."""
-        group = this_thread.group
-        if group is not None:
-            group._add(call, first)
-            return
-        _core.issue(call)
-        if first:
-            keep_arrays(call, first)
-            if first.needs_wait:
-                self._handle.sync()
+        submit(call, source)
 
     def _alike(
         self, data: Array, out: Array | None, stream: Stream | None
@@ -132,11 +131,39 @@ class Operations:
         return rows
 
     def _issue_parts(
-        self, kind: int, source: View, target: View, rows: list[int], op: Op = "sum"
+        self, kind: int, source: View, target: View, rows: list[int], shape: Shape, op: Op = "sum"
     ) -> None:
         each = _row_count(source)
         counts = array("Q", [count * each for count in rows]).tobytes()
-        self._issue(kind, source, target, 0, op, counts=counts)
+        self._issue(kind, source, target, 0, op, counts=counts, shape=shape)
+
+    def _issue_list(self, arrays: Sequence[Any], op: Op, stream: Stream | None) -> None:
+        present: list[View] = []
+        table, descriptions = bytearray(), bytearray()
+        codes: set[int | PremulSum] = set()
+        for index, data in enumerate(arrays):
+            if data is None:
+                table += _TENSOR.pack(0, 0, 0, 0)
+                descriptions += _MATCHES_ANY
+                continue
+            name = f"arrays[{index}]"
+            memory = (
+                view_beside(present[0], data, name, True)
+                if present
+                else view(data, name, True, stream)
+            )
+            present.append(memory)
+            element = ELEMENTS[memory.element]
+            codes.add(_operator(op, element))
+            count = memory.bytes // element.native_size
+            table += _TENSOR.pack(memory.address, memory.address, count, element.native)
+            descriptions += _description(memory, memory.shape)
+        if len(codes) > 1:
+            raise ArgumentError(f"op {op!r} cannot serve bool arrays and numbers in one list")
+        first, count = present[0] if present else None, len(table) // _TENSOR.size
+        code, where = (codes.pop(), first.stream) if first else (0, HOST)
+        call = (self._handle, _core.ALLREDUCE_LIST, present, None, count, 0, code, 0, where)
+        submit((*call, bytes(table), bytes(descriptions)), first)
 
     def allreduce(
         self, data: Array, op: Op = "sum", *, out: Array | None = None, stream: Stream | None = None
@@ -145,9 +172,10 @@ class Operations:
         quick = shortcut(self._handle, _core.ALLREDUCE, data, out, stream, op, 0)
         if quick is not None:
             return quick
-        made, source, target = self._alike(data, out, stream)
-        self._issue(_core.ALLREDUCE, source, target, source.bytes, op)
-        return made
+        with Counted(self._handle, _core.ALLREDUCE):
+            made, source, target = self._alike(data, out, stream)
+            self._issue(_core.ALLREDUCE, source, target, source.bytes, op)
+            return made
 
     def reduce(
         self,
@@ -162,13 +190,14 @@ class Operations:
         quick = shortcut(self._handle, _core.REDUCE, data, out, stream, op, root)
         if quick is not None:
             return quick if self.rank == root else None
-        if self.rank == root:
-            made, source, target = self._alike(data, out, stream)
-            self._issue(_core.REDUCE, source, target, source.bytes, op, root)
-            return made
-        source = view(data, "data", False, stream)
-        self._issue(_core.REDUCE, source, None, source.bytes, op, root)
-        return None
+        with Counted(self._handle, _core.REDUCE):
+            if self.rank == root:
+                made, source, target = self._alike(data, out, stream)
+                self._issue(_core.REDUCE, source, target, source.bytes, op, root)
+                return made
+            source = view(data, "data", False, stream)
+            self._issue(_core.REDUCE, source, None, source.bytes, op, root)
+            return None
 
     def reduce_scatter(
         self, data: Array, op: Op = "sum", *, out: Array | None = None, stream: Stream | None = None
@@ -177,10 +206,11 @@ class Operations:
         quick = shortcut(self._handle, _core.REDUCE_SCATTER, data, out, stream, op, 0)
         if quick is not None:
             return quick
-        source = view(data, "data", False, stream)
-        made, target = self._divided(data, source, out)
-        self._issue(_core.REDUCE_SCATTER, source, target, target.bytes, op)
-        return made
+        with Counted(self._handle, _core.REDUCE_SCATTER):
+            source = view(data, "data", False, stream)
+            made, target = self._divided(data, source, out)
+            self._issue(_core.REDUCE_SCATTER, source, target, target.bytes, op)
+            return made
 
     def allgather(
         self, data: Array, *, out: Array | None = None, stream: Stream | None = None
@@ -189,10 +219,11 @@ class Operations:
         quick = shortcut(self._handle, _core.ALLGATHER, data, out, stream, "sum", 0)
         if quick is not None:
             return quick
-        source = view(data, "data", False, stream)
-        made, target = self._stacked(data, source, out)
-        self._issue(_core.ALLGATHER, source, target, source.bytes)
-        return made
+        with Counted(self._handle, _core.ALLGATHER):
+            source = view(data, "data", False, stream)
+            made, target = self._stacked(data, source, out)
+            self._issue(_core.ALLGATHER, source, target, source.bytes)
+            return made
 
     def alltoall(
         self, data: Array, *, out: Array | None = None, stream: Stream | None = None
@@ -201,10 +232,11 @@ class Operations:
         quick = shortcut(self._handle, _core.ALLTOALL, data, out, stream, "sum", 0)
         if quick is not None:
             return quick
-        made, source, target = self._alike(data, out, stream)
-        self._share(source)
-        self._issue(_core.ALLTOALL, source, target, source.bytes // self.size)
-        return made
+        with Counted(self._handle, _core.ALLTOALL):
+            made, source, target = self._alike(data, out, stream)
+            self._share(source)
+            self._issue(_core.ALLTOALL, source, target, source.bytes // self.size)
+            return made
 
     def broadcast(
         self, data: Array, root: int = 0, *, out: Array | None = None, stream: Stream | None = None
@@ -213,13 +245,14 @@ class Operations:
         quick = shortcut(self._handle, _core.BROADCAST, data, out, stream, "sum", root)
         if quick is not None:
             return quick
-        if out is data and self.rank == root:
-            made = data
-            source = target = view(data, "data", False, stream)
-        else:
-            made, source, target = self._alike(data, out, stream)
-        self._issue(_core.BROADCAST, source, target, source.bytes, root=root)
-        return made
+        with Counted(self._handle, _core.BROADCAST):
+            if out is data and self.rank == root:
+                made = data
+                source = target = view(data, "data", False, stream)
+            else:
+                made, source, target = self._alike(data, out, stream)
+            self._issue(_core.BROADCAST, source, target, source.bytes, root=root)
+            return made
 
     def gather(
         self, data: Array, root: int = 0, *, out: Array | None = None, stream: Stream | None = None
@@ -228,10 +261,11 @@ class Operations:
         quick = shortcut(self._handle, _core.GATHER, data, out, stream, "sum", root)
         if quick is not None:
             return quick if self.rank == root else None
-        source = view(data, "data", False, stream)
-        made, target = self._stacked(data, source, out) if self.rank == root else (None, None)
-        self._issue(_core.GATHER, source, target, source.bytes, root=root)
-        return made
+        with Counted(self._handle, _core.GATHER):
+            source = view(data, "data", False, stream)
+            made, target = self._stacked(data, source, out) if self.rank == root else (None, None)
+            self._issue(_core.GATHER, source, target, source.bytes, root=root)
+            return made
 
     def scatter(
         self,
@@ -248,19 +282,23 @@ class Operations:
         quick = shortcut(self._handle, _core.SCATTER, data, out, stream, "sum", root)
         if quick is not None:
             return quick
-        if self.rank != root and out is not None:
-            made = out
-            source = target = view(out, "out", True, stream)
-        else:
-            source = view(data, "data", False, stream)
-            made, target = self._divided(cast(Array, data), source, out)
-        self._issue(_core.SCATTER, source, target, target.bytes, root=root)
-        return made
+        with Counted(self._handle, _core.SCATTER):
+            if self.rank != root and out is not None:
+                made = out
+                source = target = view(out, "out", True, stream)
+            else:
+                source = view(data, "data", False, stream)
+                made, target = self._divided(cast(Array, data), source, out)
+            # Only the share is common to all ranks, and `out` may lack its first axis of length 1.
+            shape = tuple(itertools.dropwhile(lambda length: length == 1, target.shape))
+            self._issue(_core.SCATTER, source, target, target.bytes, root=root, shape=shape)
+            return made
 
     def barrier(self, *, stream: Stream | None = None) -> None:
         """Waits for all ranks. With a stream, that stream does so instead."""
-        where = HOST if stream is None else stream_handle(stream)
-        self._submit((self._handle, _core.BARRIER, None, None, 0, 0, 0, 0, where, b""), None)
+        with Counted(self._handle, _core.BARRIER):
+            where = HOST if stream is None else stream_handle(stream)
+            submit((self._handle, _core.BARRIER, None, None, 0, 0, 0, 0, where, b"", b""))
 
     def allgatherv(
         self,
@@ -274,18 +312,21 @@ class Operations:
 
         Without `counts` the ranks exchange them first, which cannot be done in a group.
         """
-        source = view(data, "data", False, stream)
-        if counts is None:
-            refuse_in_group("allgatherv without counts")
-            counts = self.allgather(array("Q", [_rows(source)]), out=array("Q", [0]) * self.size)
-        rows = self._counts("counts", counts)
-        if rows[self.rank] != _rows(source):
-            raise ArgumentError(
-                f"counts[{self.rank}] is {rows[self.rank]}, but data has {_rows(source)} rows"
-            )
-        made, target = result(data, source, out, (sum(rows), *source.shape[1:]))
-        self._issue_parts(_core.ALLGATHERV, source, target, rows)
-        return cast(Array, made)
+        with Counted(self._handle, _core.ALLGATHERV):
+            source = view(data, "data", False, stream)
+            if counts is None:
+                refuse_in_group("allgatherv without counts")
+                mine = array("Q", [_rows(source)])
+                counts = self.allgather(mine, out=array("Q", [0]) * self.size)
+        with Counted(self._handle, _core.ALLGATHERV):  # anew, after an exchange of counts
+            rows = self._counts("counts", counts)
+            if rows[self.rank] != _rows(source):
+                raise ArgumentError(
+                    f"counts[{self.rank}] is {rows[self.rank]}, but data has {_rows(source)} rows"
+                )
+            made, target = result(data, source, out, (sum(rows), *source.shape[1:]))
+            self._issue_parts(_core.ALLGATHERV, source, target, rows, target.shape)
+            return cast(Array, made)
 
     def reduce_scatterv(
         self,
@@ -297,11 +338,12 @@ class Operations:
         stream: Stream | None = None,
     ) -> Array:
         """Combines all ranks' data, and gives rank r the next `counts[r]` rows."""
-        source = view(data, "data", False, stream)
-        rows = self._counts("counts", counts, _rows(source))
-        made, target = result(data, source, out, (rows[self.rank], *source.shape[1:]))
-        self._issue_parts(_core.REDUCE_SCATTERV, source, target, rows, op)
-        return cast(Array, made)
+        with Counted(self._handle, _core.REDUCE_SCATTERV):
+            source = view(data, "data", False, stream)
+            rows = self._counts("counts", counts, _rows(source))
+            made, target = result(data, source, out, (rows[self.rank], *source.shape[1:]))
+            self._issue_parts(_core.REDUCE_SCATTERV, source, target, rows, source.shape, op)
+            return cast(Array, made)
 
     def alltoallv(
         self,
@@ -316,45 +358,29 @@ class Operations:
 
         Without `recv_counts` the ranks exchange them first, which cannot be done in a group.
         """
-        source = view(data, "data", False, stream)
-        sent = self._counts("send_counts", send_counts, _rows(source))
-        if recv_counts is None:
-            refuse_in_group("alltoallv without recv_counts")
-            recv_counts = array("Q", sent)
-            self.alltoall(recv_counts, out=recv_counts)
-        received = self._counts("recv_counts", recv_counts)
-        made, target = result(data, source, out, (sum(received), *source.shape[1:]))
-        self._issue_parts(_core.ALLTOALLV, source, target, sent + received)
-        return cast(Array, made)
+        with Counted(self._handle, _core.ALLTOALLV):
+            source = view(data, "data", False, stream)
+            sent = self._counts("send_counts", send_counts, _rows(source))
+            if recv_counts is None:
+                refuse_in_group("alltoallv without recv_counts")
+                recv_counts = array("Q", sent)
+                self.alltoall(recv_counts, out=recv_counts)
+        with Counted(self._handle, _core.ALLTOALLV):  # anew, after an exchange of counts
+            received = self._counts("recv_counts", recv_counts)
+            made, target = result(data, source, out, (sum(received), *source.shape[1:]))
+            one_row = (1, *source.shape[1:])
+            self._issue_parts(_core.ALLTOALLV, source, target, sent + received, one_row)
+            return cast(Array, made)
 
     def allreduce_list(
         self, arrays: Sequence[Any], op: Op = "sum", *, stream: Stream | None = None
     ) -> None:
-        """All-reduces each array in place, as one group. A None must be one on every rank."""
-        present: list[View] = []
-        table = bytearray()
-        codes: set[int | PremulSum] = set()
-        for index, data in enumerate(arrays):
-            if data is None:
-                table += _TENSOR.pack(0, 0, 0, 0)
-                continue
-            name = f"arrays[{index}]"
-            memory = (
-                view_beside(present[0], data, name, True)
-                if present
-                else view(data, name, True, stream)
-            )
-            present.append(memory)
-            element = ELEMENTS[memory.element]
-            codes.add(_operator(op, element))
-            count = memory.bytes // element.native_size
-            table += _TENSOR.pack(memory.address, memory.address, count, element.native)
-        if len(codes) > 1:
-            raise ArgumentError(f"op {op!r} cannot serve bool arrays and numbers in one list")
-        if present:
-            first, count = present[0], len(table) // _TENSOR.size
-            call = (self._handle, _core.ALLREDUCE_LIST, present, None, count, 0, codes.pop(), 0)
-            self._submit((*call, first.stream, bytes(table)), first)
+        """All-reduces each array in place, as one group, and once even if it is listed twice.
+
+        A None must be one on every rank.
+        """
+        with Counted(self._handle, _core.ALLREDUCE):
+            self._issue_list(arrays, op, stream)
 
     def send(self, data: object, peer: int, *, stream: Stream | None = None) -> None:
         """It may wait for its receive, so group the calls that depend on each other."""

@@ -1,5 +1,6 @@
 """More of checks.py's programs: what must end in the right value or an error, never a wrong one."""
 
+import contextlib
 import time
 import weakref
 from datetime import timedelta
@@ -228,7 +229,7 @@ def a_collective_is_not_repeated_after_a_wait_timed_out(device):
         return
     with pytest.raises(tutti.TimedOutError):
         dist.all_reduce(torch.ones(4), async_op=True).wait(BRIEF)
-    with pytest.raises(tutti.ArgumentError, match="earlier allreduce like this one timed out"):
+    with pytest.raises(tutti.ArgumentError, match="earlier collective like this one timed out"):
         dist.all_reduce(torch.ones(4), async_op=True)
     dist.group.WORLD.abort()
     tell("refused")
@@ -297,3 +298,118 @@ def a_forked_child_cannot_wait(device):
             assert "belongs to the parent" in in_a_forked_child(call)
         tell("forked")
     assert all(work.wait() for work in works) and (tensors[0] == SIZE).all()
+
+
+def left_out_calls(device):
+    """Each leaves out one collective, at another stage of the backend."""
+    tensor = torch.ones(SIZE, device=device)
+    freed = tensor.clone()
+    freed.untyped_storage().resize_(0)
+    return [
+        lambda group: dist.all_reduce(tensor[:0], group=group),
+        lambda group: dist.all_gather([tensor], tensor, group),
+        lambda group: dist.all_reduce(freed, group=group),
+        lambda group: dist.all_reduce(tensor.long(), premul_sum(0.5), group),
+        lambda group: dist.all_reduce(tensor.long(), premul_sum(0.5), group, True).wait(),
+        lambda group: dist.all_reduce(tensor, dist.ReduceOp.BOR, group),
+        lambda group: dist.broadcast(tensor, group=group, group_src=7),
+        lambda group: dist.all_reduce_coalesced([tensor, tensor[1:]], group=group),
+        lambda group: group._get_backend(torch.device(device)).allreduce_coalesced([]),
+    ]
+
+
+@check
+def a_call_that_one_rank_leaves_out(device):
+    for call in left_out_calls(device):
+        group = dist.new_group()
+        dist.all_reduce(torch.ones(SIZE, device=device), group=group)
+        dist.barrier(group)
+        with pytest.raises(tutti.MismatchError, match="rank 1 called"):
+            if dist.get_rank() == 1:
+                with contextlib.suppress(tutti.ArgumentError):
+                    call(group)
+            dist.all_reduce(torch.ones(SIZE, device=device), group=group)
+            dist.barrier(group)
+        dist.barrier()
+        dist.destroy_process_group(group)
+
+
+@check
+def calls_that_all_ranks_leave_out(device):
+    """Each rank in another way, and behind work that has not begun."""
+    calls, rank = left_out_calls(device), dist.get_rank()
+    works = [dist.all_reduce(torch.ones(1, device=device), async_op=True)]
+    for step in range(len(calls) - 1):
+        works.append(dist.all_reduce(torch.ones(1, device=device), async_op=True))
+        with contextlib.suppress(tutti.ArgumentError):
+            calls[(step + rank) % (len(calls) - 1)](dist.group.WORLD)
+    calls[-1](dist.group.WORLD)
+    works.append(dist.all_reduce(torch.ones(1, device=device), async_op=True))
+    assert all(work.wait() and work.result()[0] == SIZE for work in works)
+    dist.barrier()
+
+
+@check
+def lists_of_different_lengths(device):
+    def reduce(group, tensors):
+        dist.all_reduce_coalesced(tensors, group=group)
+
+    def gather(group, tensors):
+        with dist._coalescing_manager(group):
+            for tensor in tensors:
+                dist.all_gather_into_tensor(tensor.new_empty(SIZE), tensor, group)
+
+    for call in (reduce, gather):
+        group = dist.new_group()
+        with pytest.raises(tutti.MismatchError):
+            for length in (1, 2) if dist.get_rank() == 1 else (2, 1):
+                call(group, [torch.ones(1, device=device) for _ in range(length)])
+            dist.barrier(group)
+        dist.barrier()
+        dist.destroy_process_group(group)
+
+
+@check
+def types_are_compared_but_not_shapes(device):
+    rank = dist.get_rank()
+    tensor = torch.ones((2, 3) if rank else (3, 2), device=device)
+    dist.all_reduce(tensor)
+    dist.all_reduce_coalesced([tensor])
+    dist.reduce(tensor.clone(), 0)
+    dist.broadcast(tensor.view(torch.uint8) if rank == 2 else tensor, 0)
+    assert (tensor == SIZE * SIZE).all()
+    with pytest.raises(tutti.MismatchError, match=r"(?s)(?=.*float32)(?=.*int32)"):
+        dist.broadcast(tensor.int() if rank == 1 else tensor, 0)
+        dist.barrier()
+
+
+@check
+def integer_average(device):
+    for dtype, value in [(torch.uint8, 200), (torch.int32, 1798711200)]:
+        tensor = torch.full((SIZE,), value, dtype=dtype, device=device)
+        share = tensor[:1].clone()
+        dist.reduce_scatter_tensor(share, tensor, dist.ReduceOp.AVG)
+        dist.all_reduce(tensor, dist.ReduceOp.AVG)
+        assert tensor.tolist() == [value] * SIZE and share.item() == value
+    with pytest.raises(tutti.ArgumentError, match="bool has only"):
+        dist.all_reduce(tensor.bool(), dist.ReduceOp.AVG)
+
+
+@check
+def aborted_work_is_no_success(device):
+    tensor = torch.ones(4, device=device)
+    dist.all_reduce(tensor)
+    dist.barrier()
+    tell(f"ready {dist.get_rank()}")
+    if dist.get_rank() != 0:
+        await_told("aborted")
+        return
+    for rank in range(SIZE):
+        await_told(f"ready {rank}")
+    work = dist.all_reduce(tensor, async_op=True)
+    dist.group.WORLD.abort()
+    tell("aborted")
+    if device == "cuda":
+        torch.cuda.synchronize()
+    with pytest.raises(tutti.AbortedError):
+        work.wait(timedelta(seconds=60))

@@ -114,5 +114,5 @@ def test_arrays_on_a_given_stream_are_kept(alone, library):
         torch.cuda._sleep(1_000_000_000)
     alone.allreduce(arrays.ones(1 << 20, **where), out=out, stream=other.cuda_stream)
     reused = arrays.zeros(1 << 20, **where)
-    alone.sync()
+    torch.cuda.synchronize()
     assert (out == 1).all() and (reused == 0).all()

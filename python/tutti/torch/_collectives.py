@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 import tutti
-from tutti import ArgumentError, Communicator
+from tutti import ArgumentError, Communicator, _core
+from tutti._groups import skip
 from tutti.torch._meeting import GroupOptions
 from tutti.torch._overlap import repeats
 from tutti.torch._reductions import Operator, operator_for
@@ -34,7 +37,7 @@ Tensors = list[Tensor]
 
 
 def _collective(
-    operation: str,
+    kind: int,
 ) -> Callable[
     [Callable[Concatenate["Collectives", Arguments], Call]],
     Callable[Concatenate["Collectives", Arguments], Finished],
@@ -44,7 +47,17 @@ def _collective(
     def decorate(describe: Callable[..., Call]) -> Callable[..., Finished]:
         @functools.wraps(describe)
         def method(self: "Collectives", *arguments: object, **keywords: object) -> Finished:
-            return self._runner.run(operation, describe(self, *arguments, **keywords))
+            try:
+                call = describe(self, *arguments, **keywords)
+            except BaseException:
+                leaves = tree_leaves((arguments, keywords))
+                self._runner.skip(kind, [leaf for leaf in leaves if isinstance(leaf, Tensor)])
+                raise
+            if call.inputs or call.outputs or kind == _core.BARRIER:
+                return self._runner.run(kind, call)
+            self._runner.check_usable()
+            self._runner.skip(kind, [])
+            return Finished([])
 
         return method
 
@@ -61,23 +74,53 @@ def _operator(options: Options) -> Operator:
     return operator_for(None if options is None else options.reduceOp)
 
 
-def _pairwise(outputs: Tensors, inputs: Tensors, call: Callable[[Tensor, Tensor], Tensor]) -> None:
-    """Calls `call(output, input)` once for each distinct pair, as one group.
+# Issues the call for an output and an input, and gives the buffer to fill the output from.
+Pair = Callable[[Communicator, Tensor, Tensor], Tensor]
 
-    Each output is then filled from the buffer that its call returned.
-    """
+
+def _single(pair: Pair, output: Tensor, tensor: Tensor, options: Options) -> Call:
+    def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+        fill(outputs[0], pair(comm, outputs[0], inputs[0]))
+
+    return Call(job, [tensor], [output], options)
+
+
+def _coalesced(kind: int, pair: Pair, outputs: Tensors, inputs: Tensors, options: Options) -> Call:
+    """One group, with a call for each distinct pair."""
     if len(outputs) != len(inputs):
         raise ArgumentError(f"a call has {len(inputs)} inputs, but {len(outputs)} outputs")
-    if len(inputs) == 1:
-        fill(outputs[0], call(outputs[0], inputs[0]))
-        return
-    results = []
-    with tutti.group():
-        for output, tensor, repeated in zip(outputs, inputs, repeats(outputs, inputs), strict=True):
-            if not repeated:
-                results.append((output, call(output, tensor)))
-    for output, buffer in results:
-        fill(output, buffer)
+
+    def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+        results = []
+        with tutti.group():
+            for output, tensor, again in zip(
+                outputs, inputs, repeats(outputs, inputs), strict=True
+            ):
+                if again:
+                    skip(comm._handle, kind)
+                else:
+                    results.append((output, pair(comm, output, tensor)))
+            # Marks the end, or a longer list on another rank would run into this rank's next call.
+            skip(comm._handle, kind)
+        for output, buffer in results:
+            fill(output, buffer)
+
+    return Call(job, inputs, outputs, options, len(inputs) + 1)
+
+
+def _gather_pair(comm: Communicator, output: Tensor, tensor: Tensor) -> Tensor:
+    buffer = room_for(output)
+    comm.allgather(flat(packed(tensor)), out=flat(buffer))
+    return buffer
+
+
+def _scatter_pair(operator: Operator) -> Pair:
+    def pair(comm: Communicator, output: Tensor, tensor: Tensor) -> Tensor:
+        buffer = room_for(output)
+        comm.reduce_scatter(flat(packed(tensor)), operator(tensor), out=flat(buffer))
+        return buffer
+
+    return pair
 
 
 def _rows(tensor: Tensor, splits: Sequence[int], size: int) -> list[int]:
@@ -111,28 +154,41 @@ class Collectives:
 
     # The jobs pass flat tensors, so that the ranks compare types but not shapes, as PyTorch asks.
 
-    def allreduce(self, tensors: Tensors, opts: Options = None) -> Finished:
-        return self._allreduce(tensors, opts, coalesced=False)
-
-    def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> Finished:
-        return self._allreduce(tensors, opts, coalesced=True)
-
-    @_collective("allreduce")
-    def _allreduce(self, tensors: Tensors, opts: Options, coalesced: bool) -> Call:
+    @_collective(_core.ALLREDUCE)
+    def allreduce(self, tensors: Tensors, opts: Options = None) -> Call:
         operator = _operator(opts)
 
         def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
-            def call(tensor: Tensor, _: Tensor) -> Tensor:
-                buffer = packed(tensor)
-                data = flat(buffer)
-                comm.allreduce(data, operator(data), out=data)
-                return buffer
+            buffer = packed(tensors[0])
+            data = flat(buffer)
+            comm.allreduce(data, operator(data), out=data)
+            fill(tensors[0], buffer)
 
-            _pairwise(tensors, tensors, call)
+        return Call(job, [], [_only(tensors)], opts)
 
-        return Call(job, [], tensors if coalesced else [_only(tensors)], opts)
+    @_collective(_core.ALLREDUCE)
+    def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> Call:
+        operator = _operator(opts)
+        # A list has one operator, and a factor or a sum of bools makes that depend on the type.
+        by_type = opts is not None and opts.reduceOp.op == dist.ReduceOp.PREMUL_SUM
+        keys = [t.dtype if by_type else t.dtype is torch.bool for t in tensors]
+        lists = dict.fromkeys(keys)
 
-    @_collective("reduce")
+        def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
+            repeated = repeats(tensors, tensors)
+            buffers = {i: packed(tensor) for i, tensor in enumerate(tensors) if not repeated[i]}
+            with tutti.group():
+                for key in lists:
+                    entries: list[Tensor | None] = [None] * len(tensors)
+                    for i, buffer in buffers.items():
+                        entries[i] = flat(buffer) if keys[i] == key else None
+                    comm.allreduce_list(entries, operator(tensors[keys.index(key)]))
+            for i, buffer in buffers.items():
+                fill(tensors[i], buffer)
+
+        return Call(job, [], tensors, opts, len(lists))
+
+    @_collective(_core.REDUCE)
     def reduce(self, tensors: Tensors, opts: Options) -> Call:
         operator, root = _operator(opts), opts.rootRank
 
@@ -144,7 +200,7 @@ class Collectives:
 
         return Call(job, [], [_only(tensors)], opts)
 
-    @_collective("broadcast")
+    @_collective(_core.BROADCAST)
     def broadcast(self, tensors: Tensors, opts: Options) -> Call:
         root = opts.rootRank
 
@@ -157,7 +213,7 @@ class Collectives:
 
         return Call(job, [], [_only(tensors)], opts)
 
-    @_collective("allgather")
+    @_collective(_core.ALLGATHER)
     def allgather(
         self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Options = None
     ) -> Call:
@@ -172,7 +228,7 @@ class Collectives:
         outputs = self._one_for_each_rank(_only(output_tensors))
         return Call(job, [_only(input_tensors)], outputs, opts)
 
-    @_collective("allgather")
+    @_collective(_core.ALLGATHER)
     def allgather_coalesced(
         self, output_lists: list[Tensors], input_list: Tensors, opts: Options = None
     ) -> Call:
@@ -184,24 +240,17 @@ class Collectives:
 
         return Call(job, input_list, list(itertools.chain(*output_lists)), opts)
 
-    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Finished:
-        return self.all_gather_single_coalesced([output], [tensor], opts)
+    @_collective(_core.ALLGATHER)
+    def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Call:
+        return _single(_gather_pair, output, tensor, opts)
 
-    @_collective("allgather")
+    @_collective(_core.ALLGATHER)
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Options = None
     ) -> Call:
-        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            def call(output: Tensor, tensor: Tensor) -> Tensor:
-                buffer = room_for(output)
-                comm.allgather(flat(packed(tensor)), out=flat(buffer))
-                return buffer
+        return _coalesced(_core.ALLGATHER, _gather_pair, outputs, inputs, opts)
 
-            _pairwise(outputs, inputs, call)
-
-        return Call(job, inputs, outputs, opts)
-
-    @_collective("reduce_scatterv")
+    @_collective(_core.REDUCE_SCATTERV)
     def reduce_scatter(
         self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Options = None
     ) -> Call:
@@ -215,28 +264,18 @@ class Collectives:
         inputs = self._one_for_each_rank(_only(input_tensors))
         return Call(job, inputs, [_only(output_tensors)], opts)
 
-    def reduce_scatter_single(
-        self, output: Tensor, tensor: Tensor, opts: Options = None
-    ) -> Finished:
-        return self.reduce_scatter_single_coalesced([output], [tensor], opts)
+    @_collective(_core.REDUCE_SCATTER)
+    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Call:
+        return _single(_scatter_pair(_operator(opts)), output, tensor, opts)
 
-    @_collective("reduce_scatter")
+    @_collective(_core.REDUCE_SCATTER)
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Options = None
     ) -> Call:
-        operator = _operator(opts)
+        pair = _scatter_pair(_operator(opts))
+        return _coalesced(_core.REDUCE_SCATTER, pair, outputs, inputs, opts)
 
-        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            def call(output: Tensor, tensor: Tensor) -> Tensor:
-                buffer = room_for(output)
-                comm.reduce_scatter(flat(packed(tensor)), operator(tensor), out=flat(buffer))
-                return buffer
-
-            _pairwise(outputs, inputs, call)
-
-        return Call(job, inputs, outputs, opts)
-
-    @_collective("gather")
+    @_collective(_core.GATHER)
     def gather(self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Options) -> Call:
         tensor, root = _only(input_tensors), opts.rootRank
         outputs = (
@@ -251,7 +290,7 @@ class Collectives:
 
         return Call(job, [tensor], outputs, opts)
 
-    @_collective("gather")
+    @_collective(_core.GATHER)
     def gather_single(self, output: Tensor, tensor: Tensor, opts: Options) -> Call:
         root = opts.rootRank
 
@@ -262,7 +301,7 @@ class Collectives:
 
         return Call(job, [tensor], [output], opts)
 
-    @_collective("scatter")
+    @_collective(_core.SCATTER)
     def scatter(self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Options) -> Call:
         output, root = _only(output_tensors), opts.rootRank
         inputs = (
@@ -276,7 +315,7 @@ class Collectives:
 
         return Call(job, inputs, [output], opts)
 
-    @_collective("alltoallv")
+    @_collective(_core.ALLTOALLV)
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options = None) -> Call:
         sent = lengths(self._one_for_each_rank(inputs))
         received = lengths(self._one_for_each_rank(outputs))
@@ -288,7 +327,7 @@ class Collectives:
 
         return Call(job, inputs, outputs, opts)
 
-    @_collective("alltoallv")
+    @_collective(_core.ALLTOALLV)
     def all_to_all_single(
         self,
         output: Tensor,
@@ -314,7 +353,7 @@ class Collectives:
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
-    @_collective("barrier")
+    @_collective(_core.BARRIER)
     def barrier(self, opts: Options = None) -> Call:
         """As with Gloo, it also waits for the group's earlier collectives, on the GPU too."""
         self._runner.await_gpu()

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 import tutti
+from tutti import _core
+from tutti._groups import Counted, skip
 from tutti.torch._meeting import GroupOptions, meet_all, seconds
 from tutti.torch._messages import Messages
 from tutti.torch._tensors import checked, lengths
@@ -28,10 +30,11 @@ class Call(NamedTuple):
     inputs: list[Tensor]
     outputs: list[Tensor]
     options: Any  # any of PyTorch's for a collective, or None
+    collectives: int = 1  # how many of the library's the job makes
 
 
-def _signature(operation: str, outputs: list[Tensor]) -> Hashable:
-    return operation, *lengths(outputs)
+def _signature(kind: int, outputs: list[Tensor]) -> Hashable:
+    return kind, *lengths(outputs)
 
 
 def _gpu_of(tensors: Sequence[Tensor]) -> torch.device:
@@ -82,30 +85,57 @@ class Runner:
         self.check_usable()
         return self._messages
 
-    def run(self, operation: str, call: Call) -> Finished:
+    def run(self, kind: int, call: Call) -> Finished:
+        """Whatever fails, the call is counted as a collective of this `kind` of `_core`."""
         self.check_usable()
-        if self._overdue:
-            signature = _signature(operation, call.outputs)
-            self._overdue.refuse_retry(operation, lambda other: other == signature)
         results = call.outputs
-        call = Call(
-            call.job, list(map(checked, call.inputs)), list(map(checked, results)), call.options
-        )
-        tensors = call.inputs + call.outputs
-        if all(tensor.is_cpu for tensor in tensors):
-            return self._on_host(operation, call, results)
+        try:
+            if self._overdue:
+                signature = _signature(kind, results)
+                self._overdue.refuse_retry("collective", lambda other: other == signature)
+            inputs, outputs = list(map(checked, call.inputs)), list(map(checked, results))
+            tensors = inputs + outputs
+            gpu = None if all(t.is_cpu for t in tensors) else self._gpu_for(_gpu_of(tensors))
+        except BaseException:
+            self.skip(kind, [*call.inputs, *results], call.collectives)
+            raise
+
+        def job(comm: tutti.Communicator, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+            with Counted(comm._handle, kind, call.collectives):
+                call.job(comm, inputs, outputs)
+
+        if gpu is None:
+            counted = Call(job, inputs, outputs, call.options, call.collectives)
+            return self._on_host(kind, counted, results)
         with self._gpu_lock:
-            gpu = self._gpu_for(_gpu_of(tensors))
             if call.options is not None and not call.options.asyncOp:
-                call.job(gpu.comm, call.inputs, call.outputs)
+                job(gpu.comm, inputs, outputs)
                 return Finished(results)
             with gpu.own_stream(tensors):
-                call.job(gpu.comm, call.inputs, call.outputs)
-            signature = _signature(operation, results)
+                job(gpu.comm, inputs, outputs)
+            signature = _signature(kind, results)
             return OnStream(results, self._overdue, signature, gpu.comm, gpu.stream)
 
-    def _on_host(self, operation: str, call: Call, results: list[Tensor]) -> Finished:
-        job, inputs, outputs, options = call
+    def skip(self, kind: int, tensors: list[Tensor], count: int = 1) -> None:
+        """Counts a call that is left out, on both communicators unless its tensors tell which."""
+        if self._closed or self._process != os.getpid():
+            return
+        with torch._C.DisableTorchFunctionSubclass():
+            devices = {tensor.device.type for tensor in tensors}
+        with self._gpu_lock:
+            if self._gpu and devices != {"cpu"}:
+                skip(self._gpu.comm._handle, kind, count)
+                if devices == {"cuda"}:
+                    return
+
+        def job() -> None:
+            skip(self._host._handle, kind, count)
+
+        if not self._queue.try_now(job):
+            self._queue.add(job)
+
+    def _on_host(self, kind: int, call: Call, results: list[Tensor]) -> Finished:
+        job, inputs, outputs, options, collectives = call
 
         def bound_job() -> None:
             job(self._host, inputs, outputs)
@@ -115,9 +145,15 @@ class Runner:
         if blocks and self._queue.try_now(bound_job):
             return Finished(results)
         patience = timeout.total_seconds() if timeout > NO_TIMEOUT else None
-        signature = _signature(operation, results)
-        work = Pending(results, self._overdue, signature, patience, self._host.abort)
-        inputs, outputs = list(map(work.hold, inputs)), list(map(work.hold, outputs))
+        work = Pending(
+            results, self._overdue, _signature(kind, results), patience, self._host.abort
+        )
+        try:
+            inputs, outputs = list(map(work.hold, inputs)), list(map(work.hold, outputs))
+        except BaseException as error:
+            work.finish(error)
+            self.skip(kind, inputs + outputs, collectives)
+            raise
         self._queue.add(bound_job, work)
         return work
 
@@ -128,18 +164,20 @@ class Runner:
         def job(host: tutti.Communicator, *_: object) -> None:
             copies.append(host.split(0, device=device, timeout=timeout))
 
-        self._on_host("split", Call(job, [], [], None), []).wait()
+        self._on_host(_core.ALLGATHER, Call(job, [], [], None), []).wait()
         assert copies[0] is not None
         return copies[0]
 
     def _gpu_for(self, device: torch.device) -> _Gpu:
-        if self._gpu is None:
-            self._gpu = _Gpu(self._copy_of_host(device.index), device)
-        if self._gpu.device != device:
+        with self._gpu_lock:
+            if self._gpu is None:
+                self._gpu = _Gpu(self._copy_of_host(device.index), device)
+            gpu = self._gpu
+        if gpu.device != device:
             raise tutti.ArgumentError(
-                f"a rank has one GPU in a process group: {self._gpu.device} here, not {device}"
+                f"a rank has one GPU in a process group: {gpu.device} here, not {device}"
             )
-        return self._gpu
+        return gpu
 
     def await_gpu(self) -> None:
         self.check_usable()
