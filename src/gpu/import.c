@@ -96,10 +96,11 @@ static void unmap_where(bool (*chosen)(const tt_message *, const tt_message *),
     }
 }
 
+/* A process that died may have left a loan in a FIFO, which a later call here would read. */
 static bool is_orphaned(const tt_message *mapped, const tt_message *unused)
 {
     (void)unused;
-    return tt_control_has_ended(mapped->sender);
+    return tt_control_has_ended(mapped->sender) && !tt_gpu_service_has_peer_in(mapped->sender);
 }
 
 static uintptr_t open_handle(import *added)

@@ -141,6 +141,21 @@ void tt_gpu_service_remove(tt_gpu *gpu)
     pthread_mutex_unlock(&service.lock);
 }
 
+bool tt_gpu_service_has_peer_in(uint64_t process)
+{
+    bool found = false;
+    pthread_mutex_lock(&service.lock);
+    for (const tt_gpu *gpu = service.ranks; gpu; gpu = gpu->next_in_service) {
+        for (int i = 0; i < gpu->roster->local_size; i++) {
+            int peer = tt_roster_local_member(gpu->roster, i);
+            found |= tt_seat_process(&gpu->roster->seats[peer]) == process &&
+                     tt_roster_state(gpu->roster, peer) != TT_SEAT_LEFT;
+        }
+    }
+    pthread_mutex_unlock(&service.lock);
+    return found;
+}
+
 void tt_gpu_service_wake(void)
 {
     pthread_mutex_lock(&service.lock);

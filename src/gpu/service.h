@@ -11,6 +11,9 @@
 tutti_status tt_gpu_service_add(tt_gpu *gpu);
 void tt_gpu_service_remove(tt_gpu *gpu);
 
+/* Whether a rank here has a peer in that process that has not left in good order. */
+bool tt_gpu_service_has_peer_in(uint64_t process);
+
 /* Has the thread look for work now. It neither calls the driver nor waits for a call to it. */
 void tt_gpu_service_wake(void);
 
