@@ -372,9 +372,10 @@ void gpu_run(const placement *place, gpu_body *body)
     set_variable("TUTTI_ALGO", place->algorithm);
     set_variable("TUTTI_LOG", place->logs ? NULL : "off");
     /* Threads whose kernels wait for each other need a hardware queue each. */
-    set_variable("CUDA_DEVICE_MAX_CONNECTIONS", place->one_queue         ? "1"
-                                                : place->path || proxied ? "32"
-                                                                         : NULL);
+    bool needs_queues = (place->path || proxied) && !place->default_queues;
+    set_variable("CUDA_DEVICE_MAX_CONNECTIONS", place->one_queue ? "1"
+                                                : needs_queues   ? "32"
+                                                                 : NULL);
     rank_options options = {.size = place->processes,
                             .mode = AS_PROCESSES,
                             .argument = &(job){place, body},

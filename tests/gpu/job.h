@@ -46,6 +46,7 @@ typedef struct {
     bool unjoined;    /* the body makes its own communicator */
     bool logs;
     bool one_queue;        /* all of a process's streams share a hardware queue */
+    bool default_queues;   /* as many as CUDA gives unasked, where there would be 32 */
     uint64_t host_ranks;   /* bit r: process r has host memory, and never loads the driver */
     bool hides_gpus;       /* from those processes */
     uint64_t doomed_ranks; /* as in rank_options */

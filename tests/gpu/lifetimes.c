@@ -1,4 +1,6 @@
-/* Memory lasts as long as some kernel or graph may use it, and then comes back by itself. */
+/* Memory lasts as long as some kernel or graph may use it, and then comes back by itself. A
+ * driver that blocks, or has few queues, holds up neither the heartbeat nor a call. */
+#include <signal.h>
 #include <stdlib.h>
 
 #include "gpu/job.h"
@@ -274,6 +276,30 @@ static void lent_memory_comes_back(gpu_rank *self)
     }
 }
 
+/* The receiver makes its call once it has noticed that the lender's process is gone. */
+static void loan_of_a_killed_rank(gpu_rank *self)
+{
+    int32_t *values = gpu_ints(self, LENT_COUNT, self->rank);
+    transfer(self, values);
+    gpu_set_ints(self, values, LENT_COUNT, 7 + self->rank);
+    if (self->rank == 0) {
+        transfer(self, values);
+        sleep_microseconds(200000);
+        gpu_meet(self);
+        raise(SIGKILL);
+    }
+    gpu_meet(self);
+    sleep_microseconds(1500000);
+    tutti_status status = tutti_recv(self->comm, values, LENT_COUNT, TUTTI_I32, 0, self->stream);
+    if (status == TUTTI_OK)
+        status = tutti_sync(self->comm);
+    CHECK(status == TUTTI_OK || status == TUTTI_ERR_PEER_LOST);
+    CHECK_OK(tutti_abort(self->comm));
+    CUDA(cuStreamSynchronize, self->stream);
+    if (status == TUTTI_OK)
+        gpu_expect_ints(self, values, LENT_COUNT, 7);
+}
+
 /* ---- A driver that blocks ---- */
 
 typedef struct {
@@ -333,6 +359,16 @@ static void first_call_behind_a_waiting_stream(gpu_rank *self)
     CHECK_OK(tutti_destroy(comm));
 }
 
+/* The first four would take all copy queues, and wait there for the others' inputs. */
+static void more_threads_than_copy_queues(gpu_rank *self)
+{
+    int32_t *values = gpu_ints(self, COUNT, 1);
+    gpu_meet(self);
+    sleep_microseconds(self->rank * 30000L);
+    CHECK_OK(sum(self->comm, values, COUNT, self->stream));
+    gpu_expect_ints(self, values, COUNT, self->size);
+}
+
 int main(void)
 {
     const placement waiting[] = {
@@ -347,10 +383,16 @@ int main(void)
     gpu_run(
         &(placement){"lent memory", 2, 1, .path = "staged", .transport = "shm", .max_blocks = 2},
         lent_memory_comes_back);
+    gpu_run(&(placement){"a killed lender", 2, 1, .path = "staged", .transport = "shm",
+                         .memory = REGISTERED, .max_blocks = 2, .doomed_ranks = 1},
+            loan_of_a_killed_rank);
     gpu_run(&(placement){"a locked driver", 2, 1, .path = "staged", .transport = "shm",
                          .memory = REGISTERED, .peer_timeout = PEER_TIMEOUT_SECONDS},
             heartbeat_outlasts_a_free);
     gpu_run(&(placement){"proxy: one hardware queue", 2, 1, .path = "proxy", .one_queue = true},
             first_call_behind_a_waiting_stream);
+    gpu_run(&(placement){"proxy: 8 threads", 1, 8, .path = "proxy", .arena_bytes = MIB,
+                         .default_queues = true},
+            more_threads_than_copy_queues);
     return 0;
 }

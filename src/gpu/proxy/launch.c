@@ -82,6 +82,22 @@ static bool suits_copy_engines(const tt_job *job)
     return suits;
 }
 
+/* Whether another thread's rank may use this context. A stream that waits after a copy blocks one
+ * of the context's copy queues, 4 by default, and that rank's input could be stuck behind them. */
+static bool shares_context(const tt_gpu *gpu)
+{
+    const tt_roster *roster = gpu->roster;
+    for (int i = 0; i < roster->local_size; i++) {
+        int rank = tt_roster_local_member(roster, i);
+        const unsigned char *device = tt_roster_device(roster, rank);
+        if (rank != roster->rank && tt_roster_same_process(roster, roster->rank, rank) &&
+            (!device ||
+             memcmp(device, gpu->context->device.uuid, sizeof gpu->context->device.uuid) == 0))
+            return true;
+    }
+    return false;
+}
+
 static unsigned couriers_for(const tt_job *job)
 {
     uint64_t opening = job->copies[TT_IN].count + job->loop_count;
@@ -157,7 +173,7 @@ static tutti_status submit(const tt_gpu_turn *leader, tt_proxy *proxy, tt_job *j
                     proxy->context->kernels[TT_KERNEL_COURIER], leader->streams[TT_GPU_PROXIED],
                     (uintptr_t)job, proxy->courier.blocks};
     job->captured = leader->capture != 0;
-    job->by_courier = leader->forked || !suits_copy_engines(job);
+    job->by_courier = leader->forked || shares_context(leader->gpu) || !suits_copy_engines(job);
     /* A graph may outlive the thread, which could otherwise make the stream fail. */
     job->guarded = job->by_courier || job->captured || !proxy->shares_gpu;
     if (!job->by_courier)

@@ -2,6 +2,7 @@
  * is tested where there is no GPU. A stream is a thread, a block has one thread, and GPU memory is
  * shared host memory. It has three GPUs: the first two can map each other, and the third neither.
  * With CUDA_DEVICE_MAX_CONNECTIONS=1, whatever waits in one stream holds up all that came later.
+ * Without that variable, four streams that wait after a copy hold up all other copies.
  * A call from the library's control thread ends the process. */
 #ifndef TESTS_GPU_SIMULATOR_H
 #define TESTS_GPU_SIMULATOR_H
@@ -18,6 +19,7 @@ TEST_CUDA_FUNCTIONS(DECLARE)
 #define SIM_GPUS 3
 #define SIM_ISOLATED_GPU 2
 #define SIM_SMS 4
+#define SIM_COPY_QUEUES 4
 
 enum {
     SIM_INVALID_VALUE = 1,
@@ -35,6 +37,7 @@ typedef struct {
     struct sim_stream *legacy_stream;
     uint64_t queued; /* operations that have entered its only hardware queue ... */
     uint64_t passed; /* ... and those that no longer hold it up */
+    int blocked_copy_queues;
 } sim_context;
 
 /* Guards all state but what kernels touch, and is broadcast on at every change. */

@@ -60,6 +60,8 @@ static bool can_start(const sim_context *context, const sim_operation *operation
 {
     if (operation && operation->ticket > context->passed + 1)
         return false;
+    if (operation && operation->action == COPY && context->blocked_copy_queues >= SIM_COPY_QUEUES)
+        return getenv("CUDA_DEVICE_MAX_CONNECTIONS") != NULL;
     return operation && (operation->action != AWAIT || !operation->point.stream ||
                          operation->point.stream->done >= operation->point.position);
 }
@@ -75,6 +77,9 @@ static void *run_stream(void *handle)
             continue;
         }
         bool holds_queue = operation->action == MEMORY_OPERATION;
+        if (!holds_queue)
+            stream->on_copy_queue = operation->action == COPY;
+        stream->context->blocked_copy_queues += holds_queue && stream->on_copy_queue;
         if (operation->ticket && !holds_queue) {
             stream->context->passed++;
             pthread_cond_broadcast(&sim_changed);
@@ -87,6 +92,7 @@ static void *run_stream(void *handle)
         pthread_mutex_lock(&sim_lock);
         stream->operations.first = operation->next;
         stream->done++;
+        stream->context->blocked_copy_queues -= holds_queue && stream->on_copy_queue;
         stream->context->passed += operation->ticket && holds_queue;
         free(operation);
         pthread_cond_broadcast(&sim_changed);

@@ -64,6 +64,7 @@ struct sim_stream {
     uint64_t done;
     sim_graph *capture;
     bool has_thread;
+    bool on_copy_queue; /* its last operation, but for those on memory words, was a copy */
     bool destroyed;
 };
 
