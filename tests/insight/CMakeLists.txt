@@ -18,6 +18,14 @@ insight_script(tracing)
 insight_script(status)
 if(NOT TUTTI_SANITIZE)
   insight_script(long_trace)
+  # These two map parts of files.
+  foreach(name tracing status)
+    add_test(NAME insight_${name}_large_pages
+             COMMAND ${TUTTI_PYTHON3} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py
+                     $<TARGET_FILE:tutti_cli> $<TARGET_FILE:insight_actor>)
+    set_tests_properties(insight_${name}_large_pages PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                         ENVIRONMENT "TUTTI_IFACE=lo;${with_large_pages}")
+  endforeach()
 endif()
 
 if(TUTTI_NVTX_INCLUDE)

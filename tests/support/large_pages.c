@@ -60,6 +60,11 @@ void *mmap(void *address, size_t bytes, int protection, int flags, int file, off
                            (long)(flags | MAP_FIXED), (long)file, offset);
 }
 
+void *mmap64(void *address, size_t bytes, int protection, int flags, int file, off_t offset)
+{
+    return mmap(address, bytes, protection, flags, file, offset);
+}
+
 void *mremap(void *address, size_t old_bytes, size_t bytes, int flags, ...)
 {
     va_list rest;
