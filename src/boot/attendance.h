@@ -56,6 +56,21 @@ static inline bool tt_attendance_must_start_again(const tt_attendance *self)
 /* meeting.c: true, with the fault filled in, once the deadline and `extra` have passed. */
 bool tt_attendance_is_overdue(tt_attendance *self, int64_t extra);
 
+/* secrets.c */
+
+/* Ends `defers_check_in` once the job is known to reach further. */
+void tt_secrets_notice_others(tt_attendance *self);
+
+/* Reads or makes the key, if the ticket has yet to be bound to it. */
+tutti_status tt_secrets_bind_key(tt_ticket *ticket);
+
+/* For a rank that has the segment. After an error it leaves alone, and the others go on. */
+tutti_status tt_secrets_compare(tt_attendance *self);
+void tt_secrets_warn_of_refusal(tt_attendance *self);
+
+/* For the founder of a preliminary meeting. The others read the id once that is complete. */
+tutti_status tt_secrets_offer_private_id(tt_attendance *self);
+
 /* span.c */
 
 /* Once the ticket is known. */

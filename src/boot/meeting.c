@@ -277,53 +277,6 @@ static bool is_over(const tt_header *header)
            atomic_load_explicit(&header->spans, memory_order_relaxed);
 }
 
-static uint64_t secret_digest(const tt_ticket *ticket)
-{
-    uint64_t digest = 0;
-    if (ticket->secret_source == TT_SECRET_OF_VARIABLE)
-        memcpy(&digest, tt_secret_derive(&ticket->secret, "digest", NULL, 0).bytes, sizeof digest);
-    return digest;
-}
-
-/* A rank with another TUTTI_SECRET leaves alone, and the meeting goes on. Relaxed: the founder
- * stores the digest before it hands the segment to anybody, and the refusal is a lone flag. */
-static tutti_status compare_secrets(meeting *m)
-{
-    tt_header *header = m->visit.segment->header;
-    uint64_t own = secret_digest(&m->ticket);
-    if (m->visit.founder)
-        atomic_store_explicit(&header->secret_digest, own, memory_order_relaxed);
-    if (atomic_load_explicit(&header->secret_digest, memory_order_relaxed) == own)
-        return TUTTI_OK;
-    atomic_store_explicit(&header->has_refused, 1, memory_order_relaxed);
-    return TT_FAIL(TUTTI_ERR_MISMATCH,
-                   "this rank's secret is not that of rank %d, which came first; TUTTI_SECRET is "
-                   "%s here, and must be the same on all ranks",
-                   header->creator, own ? "set" : "not set");
-}
-
-static void warn_of_refusal(meeting *m)
-{
-    /* Relaxed: a lone flag. */
-    if (m->warned_of_refusal ||
-        !atomic_load_explicit(&m->roster->header->has_refused, memory_order_relaxed))
-        return;
-    tt_log(TT_LOG_WARN, m->invitation->rank,
-           "turned away a process of this machine: its TUTTI_SECRET is another");
-    m->warned_of_refusal = true;
-}
-
-/* The others read it once the meeting is complete. */
-static tutti_status offer_private_id(meeting *m)
-{
-    tutti_id *id = &m->roster->header->private_id;
-    tt_ticket ticket;
-    TT_TRY(tt_id_create(m->ticket.loopback_only, id));
-    TT_TRY(tt_ticket_from_id(id, &ticket));
-    m->private_desk = tt_desk_hold(&ticket);
-    return TUTTI_OK;
-}
-
 static void leave_segment(meeting *m)
 {
     tt_segment_release(m->visit.segment);
@@ -346,7 +299,7 @@ static bool enter(meeting *m, const tt_segment_shape *shape)
         if (!visit->segment && must_give_up(m))
             return false;
     }
-    if (compare_secrets(m) != TUTTI_OK) {
+    if (tt_secrets_compare(m) != TUTTI_OK) {
         leave_segment(m);
         return !tt_attendance_fail(m, TUTTI_ERR_MISMATCH, invitation->rank);
     }
@@ -357,7 +310,7 @@ static bool enter(meeting *m, const tt_segment_shape *shape)
     if (status == TUTTI_OK)
         status = sign_in(m);
     if (status == TUTTI_OK && m->is_preliminary && visit->founder)
-        status = offer_private_id(m);
+        status = tt_secrets_offer_private_id(m);
     if (status != TUTTI_OK)
         return !tt_attendance_fail(m, status, invitation->rank);
     return compare_settings(m->roster) == TUTTI_OK || !differs_from_creator(m, invitation->rank);
@@ -390,7 +343,7 @@ static void await_others(meeting *m)
             (is_waiting(m) && (must_give_up(m) || stranger_has_come(m) ||
                                (!tolerant && neighbour_has_died(m)) || cannot_serve(m))))
             call_off(m);
-        warn_of_refusal(m);
+        tt_secrets_warn_of_refusal(m);
     }
 }
 

@@ -5,9 +5,7 @@
 
 #include "base/clock.h"
 #include "boot/attendance.h"
-#include "boot/desk/beacon.h"
 #include "net/interface.h"
-#include "net/key.h"
 #include "net/route.h"
 
 /* While ranks keep arriving here, they may all be on this machine, and need no network. */
@@ -85,7 +83,7 @@ static bool has_desk(const tt_attendance *self)
     return !self->invitation->parent && self->ticket.desk.port != 0;
 }
 
-/* Nor does a job on one machine need the TUTTI_SECRET of the process that made its id. */
+/* Ranks with TUTTI_SECRET defer too: on one machine, their id's maker need not have had it. */
 void tt_span_prepare(tt_attendance *self)
 {
     const tt_ticket *ticket = &self->ticket;
@@ -132,24 +130,6 @@ tutti_status tt_span_begin(tt_attendance *self, tt_venue *venue, tt_segment_shap
     return TUTTI_OK;
 }
 
-static void notice_other_machines(tt_attendance *self)
-{
-    if (!self->defers_check_in || !tt_beacons_show_others(self->ticket.desk.service))
-        return;
-    self->defers_check_in = false;
-    self->expects_others = true;
-    self->check_in_at = 0;
-}
-
-static tutti_status bind_key(tt_ticket *ticket)
-{
-    if (ticket->secret_source != TT_SECRET_NEEDS_KEY)
-        return TUTTI_OK;
-    TT_TRY(tt_key_bind(&ticket->secret));
-    ticket->secret_source = TT_SECRET_OF_KEY;
-    return TUTTI_OK;
-}
-
 static tutti_status check_in(tt_attendance *self)
 {
     const tt_invitation *invitation = self->invitation;
@@ -157,7 +137,7 @@ static tutti_status check_in(tt_attendance *self)
         TT_TRY(tt_desk_provide(&self->ticket, invitation->settings->tls, &self->desk));
     if (self->defers_check_in)
         return TUTTI_OK;
-    TT_TRY(bind_key(&self->ticket));
+    TT_TRY(tt_secrets_bind_key(&self->ticket));
     tt_contact contact;
     TT_TRY(open_overlay(self, 0, &contact));
     tt_checkin_options options = {
@@ -182,7 +162,7 @@ bool tt_span_has_failed(tt_attendance *self)
 {
     if (!has_desk(self))
         return false;
-    notice_other_machines(self);
+    tt_secrets_notice_others(self);
     if (tt_attendance_must_start_again(self))
         return false;
     uint32_t count = tt_header_seated(self->roster->header);
@@ -206,7 +186,7 @@ bool tt_span_has_failed(tt_attendance *self)
 
 void tt_span_call_off(tt_attendance *self, bool may_linger)
 {
-    notice_other_machines(self);
+    tt_secrets_notice_others(self);
     if (may_linger && has_desk(self) && !self->checkin && self->roster->own)
         check_in(self);
     if (self->checkin)
