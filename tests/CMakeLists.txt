@@ -39,9 +39,10 @@ function(tutti_test_over_networks name)
   endforeach()
 endfunction()
 
-# ctest reads this before it starts any test, so that none touches the user's own key.
+# ctest reads this before it starts any test, so that none uses the user's own key or secret.
 file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/environment.cmake
-     "set(ENV{XDG_CONFIG_HOME} [[${CMAKE_CURRENT_BINARY_DIR}/config]])\n")
+     "set(ENV{XDG_CONFIG_HOME} [[${CMAKE_CURRENT_BINARY_DIR}/config]])\n"
+     "unset(ENV{TUTTI_SECRET})\n")
 set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/environment.cmake)
 
 set(networks machines)
