@@ -132,10 +132,12 @@ static ncclResult_t check_exclusions(const offspring *job)
     return ncclSuccess;
 }
 
-static ncclResult_t prepare(offspring *job, const ncclConfig_t *config)
+static ncclResult_t prepare(offspring *job, const ncclComm_t *made, const ncclConfig_t *config)
 {
     handle *parent = job->parent;
     TRY(handle_settle(job->function, parent, SHRUNK | FINALIZED));
+    if (!made)
+        return REFUSE(ncclInvalidArgument, job->function, "made is NULL");
     TRY(check_exclusions(job));
     comm_settings settings = parent->settings;
     if (config)
@@ -151,6 +153,8 @@ static ncclResult_t submit(const offspring *model, const int *exclude, bool inte
     size_t list_bytes = (size_t)model->exclude_count * sizeof *exclude;
     offspring *job = malloc(sizeof *job + list_bytes);
     if (!job) {
+        if (model->exclude_count == 0)
+            handle_skip(parent, "allgather");
         handle_release(parent);
         return OUT_OF_MEMORY(model->function);
     }
@@ -158,7 +162,7 @@ static ncclResult_t submit(const offspring *model, const int *exclude, bool inte
     job->parent = parent;
     if (exclude)
         memcpy(job->exclude, exclude, list_bytes);
-    ncclResult_t result = prepare(job, config);
+    ncclResult_t result = prepare(job, made, config);
     if (result != ncclSuccess) {
         offspring_free(job);
         return result;
@@ -176,8 +180,9 @@ static ncclResult_t submit(const offspring *model, const int *exclude, bool inte
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *made,
                            ncclConfig_t *config)
 {
-    REQUIRE(made);
-    *made = NULL;
+    /* NULL is refused later, where the split counts as a call. */
+    if (made)
+        *made = NULL;
     offspring model = {.function = __func__, .color = color, .key = key};
     return group_note(submit(&model, NULL, false, comm, made, config));
 }

@@ -57,6 +57,17 @@ static void dropped_calls_count(const rank_context *self)
     }
 }
 
+static void refused_split_counts(const rank_context *self)
+{
+    ncclComm_t comm = join(self);
+    if (self->rank == 1)
+        CHECK_REFUSED(ncclCommSplit(comm, 0, 0, NULL, NULL), ncclInvalidArgument, "is NULL");
+    ncclComm_t part;
+    CHECK_REFUSED(ncclCommSplit(comm, 0, 0, &part, NULL), ncclInvalidUsage,
+                  "call 1 does not match: rank 1 called allgather(");
+    CHECK_SUCCESS(ncclCommAbort(comm));
+}
+
 static ncclComm_t join_and_lose_rank_1(const rank_context *self)
 {
     ncclComm_t comm = join(self);
@@ -172,6 +183,7 @@ int main(void)
     setenv("TUTTI_LOG", "off", 1);
     run_ranks(3, AS_PROCESSES, mismatch_names_the_rank);
     run_ranks(2, AS_PROCESSES, dropped_calls_count);
+    run_ranks(2, AS_PROCESSES, refused_split_counts);
     rank_options lose_one = {
         .size = 4, .mode = AS_PROCESSES, .unjoined = true, .doomed_ranks = 1 << 1};
     ranks_run_with(&lose_one, survivors_shrink);
