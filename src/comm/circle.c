@@ -311,14 +311,26 @@ static void report(tutti_comm *comm, int64_t elapsed)
 
 /* ---- Ticks ---- */
 
+/* Gives `last` while a report is being written. Taking that for the end of the stall would restart
+ * the timeout, and forget the source. */
+static tt_stall read_own_stall(const tt_roster *roster, const tt_stall *last)
+{
+    static const tt_stall_source sources[] = {TT_STALL_HOST, TT_STALL_GPU};
+    for (size_t i = 0; i < TT_COUNT_OF(sources); i++) {
+        tt_stall stall;
+        if (!tt_seqlock_read(roster->own->stalls[sources[i]].words, &stall, sizeof stall))
+            return *last;
+        if (stall.call.number != 0)
+            return stall;
+    }
+    return (tt_stall){0};
+}
+
 static void time_stall(tutti_comm *comm, int64_t elapsed)
 {
     const tt_roster *roster = &comm->roster;
     tt_stall_watch *watch = watch_of(comm);
-    tt_stall stall;
-    if (!tt_roster_read_stall(roster, comm->rank, TT_STALL_HOST, &stall) &&
-        !tt_roster_read_stall(roster, comm->rank, TT_STALL_GPU, &stall))
-        stall = (tt_stall){0};
+    tt_stall stall = read_own_stall(roster, &watch->stall);
     /* The fault has yet to be passed on to the source. */
     if (tt_roster_failed(roster))
         return;

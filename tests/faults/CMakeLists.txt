@@ -9,6 +9,7 @@ foreach(name abort allocations circle dead dev_shm family fork init machine mism
              shrink slow transfers version)
   tutti_test_over_networks(faults_${name})
 endforeach()
+target_include_directories(test_faults_circle PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 foreach(name descriptions skips)
   tutti_test(faults_${name} SOURCES ${name}.c LIBRARIES test_faults LABELS faults)

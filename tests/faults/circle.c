@@ -1,7 +1,10 @@
 /* Ranks that wait for each other in different communicators, and ranks that only seem to. */
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/time.h>
 
+#include "comm/comm.h"
 #include "faults/scene.h"
 
 #define CIRCLE "ranks wait for each other in different communicators, in a circle: "
@@ -208,6 +211,37 @@ static void through_a_group(const rank_context *self)
     CHECK_OK(tutti_destroy(done));
     shrink_and_sum(stuck);
     shrink_and_sum(third);
+}
+
+#define MAX_PREEMPTIONS 30
+
+static _Atomic uint64_t *stall_version;
+
+/* As if the waiting thread lost its core halfway through a report of its stall. */
+static void preempt_report(int signal)
+{
+    (void)signal;
+    static int preemptions;
+    CHECK(++preemptions <= MAX_PREEMPTIONS);
+    uint64_t version = atomic_fetch_or(stall_version, 1);
+    sleep_ms(3 * TT_CONTROL_TICK / TT_MILLISECOND);
+    atomic_store(stall_version, version);
+}
+
+static void reports_are_preempted(const rank_context *self)
+{
+    tutti_comm *comms[2] = {split(self, true), split(self, true)};
+    tutti_comm *own = comms[self->rank];
+    stall_version = own->roster.own->stalls[TT_STALL_HOST].words;
+    CHECK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = preempt_report}, NULL) == 0);
+    struct timeval within_the_timeout = {.tv_sec = 1};
+    CHECK(setitimer(ITIMER_REAL, &(struct itimerval){within_the_timeout, within_the_timeout},
+                    NULL) == 0);
+    CHECK_FAULT(own, tutti_barrier(own, TUTTI_HOST), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CIRCLE);
+    CHECK(signal(SIGALRM, SIG_IGN) != SIG_ERR);
+    CHECK_STATUS(tutti_poll(comms[1 - self->rank]), TUTTI_ERR_MISMATCH);
+    shrink_and_sum(comms[0]);
+    shrink_and_sum(comms[1]);
 }
 
 /* ---- Circles that are named, and are no error ---- */
@@ -574,6 +608,7 @@ int main(void)
     SCENE(with_bystanders, 5);
     SCENE(two_waits_in_one_communicator, 3);
     SCENE(through_a_group, 2);
+    SCENE(reports_are_preempted, 2);
 
     set_setting("TUTTI_LOG", "warn");
     SCENE(is_logged_first, 2);
