@@ -309,7 +309,8 @@ tutti_status tutti_alloc(void **buffer, size_t bytes, tutti_memory where);
 tutti_status tutti_free(void *buffer);
 
 /* Lets peers address an existing GPU buffer; deregister it before freeing it. Registering is local
- * and cheap. Memory that cannot be shared is accepted, and stays staged. */
+ * and cheap. Memory that cannot be shared is accepted, and stays staged. Calls and graphs
+ * that were issued before a deregistration still work. */
 tutti_status tutti_register(const void *buffer, size_t bytes);
 tutti_status tutti_deregister(const void *buffer);
 
