@@ -174,11 +174,11 @@ static tutti_status start_part(birth *pending, bool only_birth)
 /* Returns whether a non-blocking one is still joining. */
 static bool finish_births(birth *births, tt_outcome *outcome)
 {
-    bool have_ballots = outcome->status == TUTTI_OK;
     for (birth *pending = births; pending; pending = pending->next) {
         if (!pending->part)
             continue;
-        if (have_ballots)
+        /* Whatever else the group met, the ranks that have this one's ballot wait for it. */
+        if (outcome->status == TUTTI_OK || tt_split_has_ballots(&pending->split))
             tt_outcome_add(outcome, start_part(pending, !births->next));
         tt_split_end(&pending->split);
     }

@@ -29,6 +29,16 @@ tutti_status tt_split_begin(tt_split *split, tutti_comm *parent, int color, int 
     return TUTTI_OK;
 }
 
+bool tt_split_has_ballots(const tt_split *split)
+{
+    const tutti_comm *parent = split->parent;
+    if (tt_comm_phase(parent) != TT_READY || tt_roster_failed(&parent->roster))
+        return false;
+    /* Venues are random, and the ballots start out as zeros. */
+    tt_venue venue = split->ballots[(parent->rank + 1) % parent->size].venue;
+    return (venue.high | venue.low) != 0;
+}
+
 static int by_key_then_rank(const void *left, const void *right, void *context)
 {
     const tt_ballot *ballots = context;

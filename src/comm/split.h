@@ -20,6 +20,9 @@ typedef struct {
 tutti_status tt_split_begin(tt_split *split, tutti_comm *parent, int color, int key,
                             const tutti_config *config, tt_call *gather);
 
+/* After a group that failed: whether the all-gather ran all the same. */
+bool tt_split_has_ballots(const tt_split *split);
+
 /* After the all-gather: a handle that has yet to join, or NULL for TUTTI_NO_COLOR. */
 tutti_status tt_split_create(const tt_split *split, tutti_comm **part);
 void tt_split_end(tt_split *split);

@@ -240,6 +240,22 @@ static void harmless_behind_a_request(const rank_context *self)
         CHECK(values[i] == (counts[i] ? (uint32_t)self->size : 1));
 }
 
+/* The other ranks have rank 1's ballot, and wait for it in the new communicator. */
+static void split_beside_a_refusal(const rank_context *self)
+{
+    tutti_comm *other;
+    tutti_comm *part;
+    CHECK_OK(tutti_split(self->comm, 0, 0, &other, NULL));
+    CHECK_OK(tutti_group_begin());
+    CHECK_OK(tutti_split(self->comm, 0, 0, &part, NULL));
+    if (self->rank == 1)
+        CHECK_OK(tutti_send(other, NULL, 0, TUTTI_U8, self->rank, TUTTI_HOST));
+    CHECK_STATUS(tutti_group_end(), self->rank == 1 ? TUTTI_ERR_ARGUMENT : TUTTI_OK);
+    CHECK_OK(checked_sum(part, 1));
+    CHECK_OK(tutti_destroy(part));
+    CHECK_OK(tutti_destroy(other));
+}
+
 static void own_part_is_empty(const rank_context *self)
 {
     size_t counts[MAX_RANKS] = {1};
@@ -271,6 +287,7 @@ int main(void)
     SCENE(harmless_on_all, 1);
     SCENE(harmless_on_all, 3);
     SCENE(harmless_behind_a_request, 3);
+    SCENE(split_beside_a_refusal, 3);
     SCENE(own_part_is_empty, 3);
     scenes_finish();
     return 0;
