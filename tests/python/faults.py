@@ -413,3 +413,28 @@ def aborted_work_is_no_success(device):
         torch.cuda.synchronize()
     with pytest.raises(tutti.AbortedError):
         work.wait(timedelta(seconds=60))
+
+
+@check
+def results_reach_lazy_views(device):
+    rank, parts = dist.get_rank(), everyone(device, 2, dtype=torch.complex64)
+    for asynchronous in (False, True):
+        tensor = parts[rank].clone()
+        work = dist.all_reduce(tensor.conj().imag, async_op=asynchronous)
+        assert not work or work.wait()
+        same(tensor.imag, parts.sum(0).imag)
+    tensor = parts[rank].clone()
+    dist.group.WORLD.broadcast([tensor.conj() if rank else tensor], dist.BroadcastOptions()).wait()
+    same(tensor, parts[0].conj().resolve_conj() if rank else parts[0])
+    tensor = parts[rank].clone()
+    for work in [
+        dist.irecv(tensor.conj().imag[:1], (rank + 1) % SIZE),
+        dist.isend(parts[rank].real[:1], (rank - 1) % SIZE),
+    ]:
+        work.wait()
+    same(tensor.imag[0], -parts[(rank + 1) % SIZE].real[0])
+    # Another backend still gets the view's values.
+    gathered = torch.zeros(SIZE)
+    negated = parts[rank].cpu().conj().imag[:1]
+    dist.all_gather_into_tensor(gathered, negated, dist.new_group(backend="gloo"))
+    same(gathered, -parts[:, 0].imag.cpu())

@@ -23,7 +23,7 @@ from torch import Tensor
 import tutti
 from tutti._groups import poll_until
 from tutti.torch._meeting import GroupStore, meet_peer
-from tutti.torch._tensors import checked, fill, flat, packed, room_for
+from tutti.torch._tensors import checked, fill, packed, room_for
 from tutti.torch._work import Overdue, Pending, Queue
 
 _SENDER, _RECEIVER = 0, 1
@@ -60,11 +60,8 @@ def _take(table: dict[Key, deque[Item]], *keys: Key) -> tuple[Key, Item] | None:
 
 
 def _as_bytes(buffer: Tensor) -> Tensor:
-    return (
-        flat(buffer).detach().view(torch.uint8)
-        if buffer.numel()
-        else buffer.new_empty(0, dtype=torch.uint8)
-    )
+    """A packed tensor of one element or none may have any strides."""
+    return buffer.detach().as_strided([buffer.numel()], [1]).view(torch.uint8)
 
 
 class _Transfer(Pending):

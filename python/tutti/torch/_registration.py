@@ -5,6 +5,7 @@ import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
 from tutti.torch._collectives import Collectives
+from tutti.torch._lazy_views import pass_lazy_views
 from tutti.torch._meeting import GroupOptions
 
 
@@ -13,6 +14,7 @@ class Backend(Collectives, c10d.Backend):
 
     def __init__(self, group: GroupOptions) -> None:
         c10d.Backend.__init__(self, group.group_rank, group.group_size)
+        pass_lazy_views(Backend)
         Collectives.__init__(self, group)
 
 

@@ -1,0 +1,44 @@
+"""Lets conjugate and negative views reach the backend through PyTorch's dispatcher.
+
+The dispatcher would pass a copy of such a view instead, so a result would never reach the view.
+Only calls that have one come here, and those of other backends take their usual way.
+"""
+
+import functools
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+
+def _reaches(backend: type, operator: Any, arguments: tuple[Any, ...]) -> bool:
+    names = [argument.name for argument in operator._schema.arguments]
+    group = dist.ProcessGroup.unbox(arguments[names.index("process_group")])
+    tensor = next(leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor))
+    return isinstance(group._get_backend(tensor.device), backend)
+
+
+def _intercept(library: torch.library.Library, backend: type, operator: Any, key: str) -> None:
+    usual = torch.library.get_kernel(operator, key)
+
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        if not _reaches(backend, operator, arguments):
+            return usual.call_boxed(keys, *arguments)
+        return operator.redispatch(keys.remove(getattr(torch.DispatchKey, key)), *arguments)
+
+    library.impl(operator, kernel, key, with_keyset=True)
+
+
+@functools.cache  # also keeps the library, whose end would undo it
+def pass_lazy_views(backend: type) -> torch.library.Library:
+    library = torch.library.Library("c10d", "IMPL")
+    for name in torch._C._dispatch_get_all_op_names():
+        if name.startswith("c10d::") and "." not in name:
+            operator = getattr(torch.ops.c10d, name.removeprefix("c10d::")).default
+            if any(argument.name == "process_group" for argument in operator._schema.arguments):
+                for key in ("Conjugate", "Negative"):
+                    if not torch._C._dispatch_has_kernel_for_dispatch_key(name, key):
+                        _intercept(library, backend, operator, key)
+    return library
