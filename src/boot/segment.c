@@ -26,7 +26,7 @@ typedef struct {
     size_t seats, gpu_pages, gpu_pairs, links;
 } offsets;
 
-/* mremap and madvise take the two GPU sections, which must start on one of the system's pages. */
+/* The driver pins the first GPU section, and madvise takes the second, by the system's pages. */
 static offsets offsets_for(const tt_segment_shape *shape)
 {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
@@ -139,6 +139,13 @@ tutti_status tt_segment_check_versions(const tt_segment *segment, int *stranger)
         return TUTTI_OK;
     *stranger = (int)(other % TT_MAX_RANKS);
     return tt_versions_differ((int)(uint32_t)other, other >> 32, header->creator, header->version);
+}
+
+void tt_segment_retain(tt_segment *segment)
+{
+    pthread_mutex_lock(&lock);
+    segment->references++;
+    pthread_mutex_unlock(&lock);
 }
 
 void tt_segment_release(tt_segment *segment)

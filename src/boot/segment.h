@@ -191,6 +191,7 @@ tutti_status tt_segment_create(const tt_segment_shape *shape, int creator, int *
 /* The ranks of one process get one mapping. A segment of another version is told so, in the name of
  * `rank`, and is TUTTI_ERR_MISMATCH. */
 tutti_status tt_segment_map(int descriptor, int rank, tt_segment **segment);
+void tt_segment_retain(tt_segment *segment);
 void tt_segment_release(tt_segment *segment);
 
 /* TUTTI_ERR_MISMATCH, with its rank, if a process of another version has tried to map it. */

@@ -2,7 +2,6 @@
 
 #include <sched.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "gpu/service.h"
@@ -113,23 +112,19 @@ tutti_status tt_gpu_house_pin(tt_gpu_house *house, void *context, void *memory, 
     return tt_gpu_house_keep(house, context, TT_CUDA_PIN, memory);
 }
 
-static void unmap(void *pages, size_t bytes)
+static void release_segment(void *segment, size_t bytes)
 {
-    munmap(pages, bytes);
+    (void)bytes;
+    tt_segment_release(segment);
 }
 
-/* With an old size of 0, mremap maps the same shared pages again. A lone rank shares nothing. */
-static tutti_status map_again(tt_gpu_house *house, const tt_roster *roster, size_t bytes)
+/* Kernels and graphs use the pages after the ranks are gone. */
+static tutti_status keep_pages(tt_gpu_house *house, const tt_roster *roster)
 {
-    void *first = tt_roster_gpu_page(roster, tt_roster_local_member(roster, 0));
-    void *pages = roster->local_size > 1 ? mremap(first, 0, bytes, MREMAP_MAYMOVE)
-                                         : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
-                                                MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED)
-        return TT_FAIL_SYSTEM("cannot map the GPU's flags");
-    TT_TRY(tt_gpu_resource_keep(
-        &house->resources, (tt_gpu_resource){.object = pages, .bytes = bytes, .dispose = unmap}));
-    house->pages = pages;
+    tt_segment_retain(roster->segment);
+    TT_TRY(tt_gpu_resource_keep(&house->resources, (tt_gpu_resource){.object = roster->segment,
+                                                                     .dispose = release_segment}));
+    house->pages = tt_roster_gpu_page(roster, tt_roster_local_member(roster, 0));
     return TUTTI_OK;
 }
 
@@ -137,7 +132,7 @@ tutti_status tt_gpu_house_map_pages(tt_gpu_house *house, const tt_roster *roster
 {
     size_t bytes = (size_t)roster->local_size * TT_PAGE;
     tt_gpu_house_lock(house);
-    tutti_status status = house->pages ? TUTTI_OK : map_again(house, roster, bytes);
+    tutti_status status = house->pages ? TUTTI_OK : keep_pages(house, roster);
     if (status == TUTTI_OK && !house->pages_on_gpu) {
         void *on_gpu = NULL;
         status = tt_gpu_house_pin(house, context, house->pages, bytes, &on_gpu);

@@ -23,7 +23,7 @@ typedef struct {
     alignas(TT_CACHE_LINE) int references;
     atomic_int holders; /* each graph, and all ranks as one; sequentially consistent, and cold */
     tt_gpu_resources resources;
-    char *pages; /* the roster's GPU pages, in a mapping that may outlive it */
+    char *pages; /* the roster's GPU pages, which the house keeps mapped */
     char *pages_on_gpu;
     tt_gpu_resident
         residents[]; /* by local rank; kernels serve only one machine, where that is the rank */

@@ -58,12 +58,12 @@ static bool has_one_queue(void)
 
 static bool can_start(const sim_context *context, const sim_operation *operation)
 {
-    if (operation && operation->ticket > context->passed + 1)
+    if (operation->ticket > context->passed + 1)
         return false;
-    if (operation && operation->action == COPY && context->blocked_copy_queues >= SIM_COPY_QUEUES)
+    if (operation->action == COPY && context->blocked_copy_queues >= SIM_COPY_QUEUES)
         return getenv("CUDA_DEVICE_MAX_CONNECTIONS") != NULL;
-    return operation && (operation->action != AWAIT || !operation->point.stream ||
-                         operation->point.stream->done >= operation->point.position);
+    return operation->action != AWAIT || !operation->point.stream ||
+           operation->point.stream->done >= operation->point.position;
 }
 
 static void *run_stream(void *handle)
@@ -72,7 +72,7 @@ static void *run_stream(void *handle)
     pthread_mutex_lock(&sim_lock);
     while (stream->operations.first || !stream->destroyed) {
         sim_operation *operation = stream->operations.first;
-        if (!can_start(stream->context, operation)) {
+        if (!operation || !can_start(stream->context, operation)) {
             pthread_cond_wait(&sim_changed, &sim_lock);
             continue;
         }
