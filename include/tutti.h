@@ -168,7 +168,8 @@ tutti_status tutti_sync(tutti_comm *comm);
  * It needs no peer. The handle lives until tutti_destroy. */
 tutti_status tutti_abort(tutti_comm *comm);
 
-/* Waits for this rank's issued work, unless it failed, and frees the handle. NULL is allowed. */
+/* Waits for this rank's issued work, unless it failed, and frees the handle. NULL is allowed. If
+ * GPU calls were cut short by an error that no call has returned yet, it returns that. */
 tutti_status tutti_destroy(tutti_comm *comm);
 
 /* Each gives -1 for NULL. The local rank counts among the ranks on this machine. */

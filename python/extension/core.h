@@ -41,6 +41,7 @@ typedef struct {
     PyObject_HEAD tutti_comm *comm; /* NULL before init and after close */
     int waits;                      /* how many threads use it without the GIL */
     bool issuing;
+    bool unchecked;    /* it has made GPU calls of which neither success nor failure was reported */
     size_t owed_skips; /* of collectives that were refused because another thread was issuing */
 } handle;
 

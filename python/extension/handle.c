@@ -122,6 +122,7 @@ static PyObject *shrink(PyObject *object, PyObject *arguments)
     unlocked_wait wait = ISSUING(self, survivors);
     if (!wait_begin(&wait))
         return NULL;
+    self->unchecked = false;
     int count = (int)((size_t)bytes / sizeof *exclude);
     return wait_end(&wait, tutti_shrink(self->comm, exclude, count, &survivors->comm));
 }
@@ -130,7 +131,11 @@ static PyObject *sync_work(PyObject *object, PyObject *Py_UNUSED(none))
 {
     handle *self = handle_of(object);
     unlocked_wait wait = ISSUING(self);
-    return self && wait_begin(&wait) ? wait_end(&wait, tutti_sync(self->comm)) : NULL;
+    if (!self || !wait_begin(&wait))
+        return NULL;
+    PyObject *none = wait_end(&wait, tutti_sync(self->comm));
+    self->unchecked = false;
+    return none;
 }
 
 static PyObject *poll_work(PyObject *object, PyObject *Py_UNUSED(none))
@@ -146,6 +151,7 @@ static PyObject *poll_work(PyObject *object, PyObject *Py_UNUSED(none))
 /* With the GIL, which keeps close out. */
 static PyObject *abort_work(PyObject *object, PyObject *Py_UNUSED(none))
 {
+    ((handle *)object)->unchecked = false;
     tutti_comm *comm = comm_of((handle *)object);
     return result_of(comm ? tutti_abort(comm) : TUTTI_OK, NULL, 0);
 }
@@ -179,6 +185,11 @@ static void handle_free(PyObject *object)
 static PyObject *is_open(PyObject *object, PyObject *Py_UNUSED(none))
 {
     return PyBool_FromLong(comm_of((handle *)object) != NULL);
+}
+
+static PyObject *is_unchecked(PyObject *object, PyObject *Py_UNUSED(none))
+{
+    return PyBool_FromLong(((handle *)object)->unchecked);
 }
 
 static PyObject *place(PyObject *object, PyObject *Py_UNUSED(none))
@@ -246,6 +257,7 @@ static PyMethodDef methods[] = {
     {"abort", abort_work, METH_NOARGS},
     {"close", close_handle, METH_NOARGS},
     {"is_open", is_open, METH_NOARGS},
+    {"is_unchecked", is_unchecked, METH_NOARGS},
     {"place", place, METH_NOARGS},
     {"parent_rank", parent_rank, METH_VARARGS},
     {"device_uuid", device_uuid, METH_VARARGS},

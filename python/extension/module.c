@@ -46,9 +46,11 @@ PyObject *result_of(tutti_status status, handle *const *handles, size_t count)
     PyObject *message = PyUnicode_FromFormat("%s", tutti_last_error());
     const tutti_comm *failed = NULL;
     bool lasts = status != TUTTI_ERR_ARGUMENT && status != TUTTI_ERR_UNSUPPORTED;
-    for (size_t i = 0; lasts && !failed && i < count; i++)
-        if (tutti_faulty_ranks(handles[i]->comm, NULL, 0) > 0)
+    for (size_t i = 0; lasts && i < count; i++) {
+        handles[i]->unchecked = false;
+        if (!failed && tutti_faulty_ranks(handles[i]->comm, NULL, 0) > 0)
             failed = handles[i]->comm;
+    }
     return raise_with_ranks(status, message, faulty_ranks(failed));
 }
 

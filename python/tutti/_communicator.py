@@ -156,11 +156,19 @@ class Communicator(Operations):
         self._handle.abort()
 
     def close(self) -> None:
-        """Waits for init and for issued work, whose errors only `sync` raises, and leaves."""
-        # Unlike the library's own wait in closing, this one can be interrupted.
-        with contextlib.suppress(Error):
-            self.sync()
+        """Waits for init and for issued work, and leaves.
+
+        It raises an error only if that may have cut GPU calls short, and was not raised before.
+        """
+        unchecked = self._handle.is_unchecked()
+        failure = None
+        try:
+            self.sync()  # unlike the library's own wait in closing, this one can be interrupted
+        except Error as error:
+            failure = error
         self._handle.close()
+        if failure and unchecked:
+            raise failure
 
 
 def init(**config: Unpack[Config]) -> Communicator:

@@ -150,14 +150,15 @@ void tt_comm_abort(tutti_comm *comm)
 static tutti_status finish_work(tutti_comm *comm)
 {
     tt_worker_stop(comm);
-    bool failed_before = tt_roster_failed(&comm->roster);
+    /* Relaxed: a lone flag. Otherwise this is the caller's last chance to hear of lost results. */
+    bool heard = atomic_load_explicit(&comm->fault_heard, memory_order_relaxed);
     tt_comm_await_gpu(comm);
     bool unfinished = !gpu_idle(comm);
     if (tt_roster_failed(&comm->roster)) {
         tt_comm_note_fault(comm);
         tt_comm_release_gpu(comm);
     }
-    return unfinished && !failed_before ? tt_comm_report(comm) : TUTTI_OK;
+    return unfinished && !heard ? tt_comm_report(comm) : TUTTI_OK;
 }
 
 tutti_status tt_comm_destroy(tutti_comm *comm)

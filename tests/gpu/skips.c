@@ -132,11 +132,30 @@ static void shapes_differ(gpu_rank *self)
     expect_mismatch(self, sum(self, values, COUNT), "on int32 of shape (3, 2)");
 }
 
+/* Destroying lets the stream go on, so it is the last chance to say that the sum is missing. */
+static void only_destroy_can_tell(gpu_rank *self)
+{
+    tutti_comm *other;
+    CHECK_OK(tutti_split(self->comm, 0, 0, &other, NULL));
+    gpu_rank on_other = *self;
+    on_other.comm = other;
+    int32_t *values = warm_up(&on_other);
+    tutti_status issued = sum(&on_other, values, self->rank == 1 ? 0 : COUNT);
+    if (self->rank == 1)
+        expect_mismatch(&on_other, issued, "rank 1 called allreduce(count=0");
+    gpu_meet(self);
+    sleep_microseconds(200000); /* for the fault to reach other machines first */
+    bool told = self->rank == 1 || issued != TUTTI_OK;
+    CHECK_STATUS(tutti_destroy(other), told ? TUTTI_OK : TUTTI_ERR_MISMATCH);
+    gpu_meet(self);
+    CUDA(cuStreamSynchronize, self->stream);
+}
+
 static void all(gpu_rank *self)
 {
     static gpu_body *const bodies[] = {
         first_call_is_empty, only_the_root_broadcasts, last_call_is_refused, harmless_on_all,
-        harmless_in_a_graph, empty_in_one_graph,       shapes_differ};
+        harmless_in_a_graph, empty_in_one_graph,       shapes_differ,        only_destroy_can_tell};
     GPU_RUN_AFRESH(self, bodies);
 }
 

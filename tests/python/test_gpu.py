@@ -116,3 +116,25 @@ def test_arrays_on_a_given_stream_are_kept(alone, library):
     reused = arrays.zeros(1 << 20, **where)
     torch.cuda.synchronize()
     assert (out == 1).all() and (reused == 0).all()
+
+
+def leave_out_the_second_sum(comm):
+    data = torch.ones(8, device="cuda")
+    comm.allreduce(data, out=data)
+    comm.sync()
+    with comm.split(0) as other:
+        other.allreduce(data, out=data)
+        other.sync()
+        other.allreduce(data[: 8 * comm.rank])
+        try:
+            if comm.rank == 1:
+                other.close()
+            while comm.rank == 0:
+                other.poll()
+        except tutti.MismatchError as error:
+            return str(error)
+
+
+def test_closing_raises_an_error_that_nobody_has_seen():
+    for message in tutti.spawn(leave_out_the_second_sum, 2):
+        assert "rank 0 called allreduce(" in message

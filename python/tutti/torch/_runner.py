@@ -211,10 +211,12 @@ class Runner:
         self._closed = True
         self._queue.close()
         self._host.close()
-        if self._gpu:
-            self._gpu.comm.close()
-        # Last, since it may wait for a receiver, which must not be left waiting in a collective.
-        self._messages.close()
+        try:
+            if self._gpu:
+                self._gpu.comm.close()
+        finally:
+            # Last, since it may wait for a receiver, which must not be left in a collective.
+            self._messages.close()
         atexit.unregister(self._close_at_exit)
 
     def _close_at_exit(self) -> None:
