@@ -63,7 +63,7 @@ TT_COLD static void note_user(group *mine, tutti_comm *comm)
 
 static bool is_in_another_group(const tutti_comm *comm)
 {
-    return comm->group && comm->group != &open_group;
+    return TT_UNLIKELY(comm->group) && !pthread_equal(comm->group_thread, pthread_self());
 }
 
 tutti_status tt_group_check_thread(const tutti_comm *comm, tt_kind kind)
@@ -91,6 +91,8 @@ tutti_status tt_group_skip(tutti_comm *comm, const tt_call *skip)
 tutti_status tt_group_submit(tutti_comm *comm, tt_call *call)
 {
     group *mine = &open_group;
+    /* Or the compiler looks the thread-local up again at each use, with a call every time. */
+    __asm__("" : "+r"(mine));
     TT_TRY(tt_group_check_thread(comm, call->signature.kind));
     if (TT_UNLIKELY(comm->users.latest != mine->thread))
         note_user(mine, comm);
