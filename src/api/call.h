@@ -45,8 +45,14 @@ TT_ALWAYS_INLINE uint32_t tt_call_take_description(tutti_comm *comm)
 TT_ALWAYS_INLINE tutti_status tt_call_begin(tt_call *call, tutti_comm *comm, tt_kind kind,
                                             tutti_dtype type, void *stream)
 {
-    *call = (tt_call){
-        .signature = {.kind = (uint8_t)kind, .type = (uint8_t)type}, .stream = stream, .unit = 1};
+    /* Field by field: the compiler would clear the whole with a string instruction, which is slow.
+     */
+    call->signature = (tt_signature){.kind = (uint8_t)kind, .type = (uint8_t)type};
+    call->in = call->out = call->parts = NULL;
+    call->stream = stream;
+    call->count = call->scalar = 0;
+    call->scalar_on_gpu = call->in_place = false;
+    call->unit = 1;
     if (TT_UNLIKELY(!comm))
         return TT_BAD_CALL(call, "%s is NULL", "comm");
     if (TT_UNLIKELY((unsigned)type >= TT_DTYPE_COUNT))
