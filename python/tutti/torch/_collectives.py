@@ -357,7 +357,16 @@ class Collectives:
     def barrier(self, opts: Options = None) -> Call:
         """As with Gloo, it also waits for the group's earlier collectives, on the GPU too."""
         self._runner.await_gpu()
-        return Call(lambda comm, *_: comm.barrier(), [], [], opts)
+
+        def job(comm: Communicator, *_: Tensors) -> None:
+            try:
+                comm.barrier()
+            except tutti.MismatchError:
+                # A rank whose GPU work has failed skips the barrier, and that failure is the cause.
+                self._runner.raise_gpu_error()
+                raise
+
+        return Call(job, [], [], opts)
 
     def monitored_barrier(self, opts: Options, wait_all_ranks: bool = False) -> None:
         """Each rank names all those that did not come in time."""

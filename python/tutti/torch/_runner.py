@@ -17,7 +17,7 @@ from tutti import _core
 from tutti._groups import Counted, skip
 from tutti.torch._meeting import GroupOptions, meet_all, seconds
 from tutti.torch._messages import Messages
-from tutti.torch._tensors import checked, lengths
+from tutti.torch._tensors import checked, lengths, record_stream
 from tutti.torch._work import NO_TIMEOUT, Finished, OnStream, Overdue, Pending, Queue
 
 Job = Callable[[tutti.Communicator, list[Tensor], list[Tensor]], object]
@@ -59,7 +59,7 @@ class _Gpu:
         with torch.cuda.stream(self.stream):
             yield
         for tensor in tensors:
-            tensor.record_stream(self.stream)
+            record_stream(tensor, self.stream)
 
 
 class Runner:
@@ -184,6 +184,10 @@ class Runner:
         if gpu := self._gpu:
             with self._gpu_lock:
                 gpu.comm.sync()
+
+    def raise_gpu_error(self) -> None:
+        if gpu := self._gpu:
+            gpu.comm.poll()
 
     def set_timeout(self, timeout: timedelta) -> None:
         """A communicator's timeout is fixed, so the ranks make new ones."""

@@ -50,6 +50,15 @@ def flat(buffer: Tensor) -> Tensor:
     return buffer if buffer.dim() == 1 else buffer.detach().view(-1)
 
 
+def record_stream(tensor: Tensor, stream: torch.cuda.Stream) -> None:
+    """On a conjugate or negative view, PyTorch would write the view's old values back into it."""
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(
+            tensor.untyped_storage()
+        )
+    tensor.record_stream(stream)
+
+
 def fill(tensor: Tensor, source: Tensor) -> None:
     """Unseen by autograd, as the library's own writes are."""
     if tensor is source:
