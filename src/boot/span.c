@@ -242,6 +242,17 @@ static void write_off_the_lost(const tt_attendance *self)
     }
 }
 
+/* A member that was reached, but died before it spoke, only seems to have vanished here. It would
+ * count against the majority of the next shrink. */
+static void confirm_deaths(const tt_attendance *self)
+{
+    const tt_invitation *invitation = self->invitation;
+    for (int rank = 0; rank < self->roster->size; rank++)
+        if (tt_roster_state(self->roster, rank) == TT_SEAT_VANISHED &&
+            invitation->fate_elsewhere(invitation->context, rank) == TT_SEAT_DEAD)
+            tt_overlay_write_off(self->roster->overlay, rank, TT_SEAT_DEAD);
+}
+
 static tutti_status give_up_linking(const tt_attendance *self)
 {
     tt_roster_raise(self->roster, self->fault);
@@ -266,6 +277,8 @@ tutti_status tt_span_link(tt_attendance *self)
         if (failed_at && self->waited - failed_at >= FAULT_GRACE)
             return invitation->fate_elsewhere ? TUTTI_OK : tt_roster_error(roster);
     }
+    if (invitation->fate_elsewhere)
+        confirm_deaths(self);
     /* One that gave up before it reached anybody could not say why, and is not the cause. */
     if (tt_overlay_has_dropout(roster->overlay) &&
         invitation->hopeless(invitation->context, false, self->fault))

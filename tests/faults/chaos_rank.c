@@ -121,13 +121,10 @@ static void check_report(const player *self, tutti_status status, int victim)
     const fault_traits *traits = &traits_of[self->plan->kind];
     int culprit = rank_of(self, victim);
     int partner = self->plan->partner == NOBODY ? culprit : rank_of(self, self->plan->partner);
-    /* Other machines may never have had a connection to it in the new communicator, and then know
-     * only that its port refuses calls. */
-    bool unseen = victim == self->plan->second_victim && strstr(tutti_last_error(), "has gone, or");
-    const char *words = unseen ? "has gone, or" : traits->words;
-    const char *flaw = status == traits->status
-                           ? fault_flaw(self->comm, status, RANK(culprit) | RANK(partner), words)
-                           : "the status is wrong";
+    const char *flaw =
+        status == traits->status
+            ? fault_flaw(self->comm, status, RANK(culprit) | RANK(partner), traits->words)
+            : "the status is wrong";
     if (!flaw && traits->more_words && !strstr(tutti_last_error(), traits->more_words))
         flaw = "some of the expected words are missing";
     if (flaw)
