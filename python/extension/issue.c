@@ -135,7 +135,7 @@ static handle *parse(PyObject *tuple, call *c)
     handle *owner = handle_of(fields[HANDLE]);
     if (!owner)
         return NULL;
-    owner->unchecked |= (void *)(intptr_t)numbers[STREAM] != TUTTI_HOST;
+    owner->unchecked |= numbers[KIND] != SKIP && (void *)(intptr_t)numbers[STREAM] != TUTTI_HOST;
     *c = (call){owner->comm,
                 (int)numbers[KIND],
                 address_of(fields[IN]),

@@ -125,6 +125,22 @@ def test_closed(alone):
         alone.allreduce(ONES)
 
 
+def test_closing_after_host_calls_raises_no_later_error():
+    steps = threading.Barrier(2, timeout=60)
+
+    def run(comm):
+        with tutti.group(), pytest.raises(tutti.ArgumentError):
+            comm.allreduce(ONES, out=FROZEN)
+        steps.wait()
+        if comm.rank == 1:
+            comm.abort()
+        steps.wait()
+        comm.close()
+        return repr(comm)
+
+    assert all("closed" in text for text in in_threads(run, 2))
+
+
 def test_an_exception_in_init_with_comes_through():
     def allgather(mine):
         raise KeyError("tracker")
