@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 
 #include "boot/control.h"
 #include "boot/import.h"
@@ -16,11 +17,20 @@ typedef struct import {
     struct import *next;
     tt_message request;
     tt_gpu_resources mapping;
+    bool dropped; /* it was made under a name that this process no longer has */
 } import;
+
+/* The processes whose loans one graph may read. */
+typedef struct lenders {
+    LIST_ENTRY(lenders) links;
+    int count;
+    uint64_t processes[];
+} lenders;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* never held across a driver call */
 static import *queue;
 static bool dropping_all;
+static LIST_HEAD(, lenders) graphs;
 
 /* The service thread's. */
 static import *imports;
@@ -30,6 +40,7 @@ static void forget_in_child(void)
 {
     pthread_mutex_init(&lock, NULL);
     queue = imports = NULL;
+    LIST_INIT(&graphs);
     tt_import_set_gpu_handler(NULL);
 }
 
@@ -79,14 +90,50 @@ void tt_gpu_import_accept_requests(void)
     tt_import_set_gpu_handler(take_request);
 }
 
+/* ---- Graphs ---- */
+
+static void release_from_graph(void *argument)
+{
+    lenders *ended = argument;
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(ended, links);
+    pthread_mutex_unlock(&lock);
+    free(ended);
+}
+
+tutti_status tt_gpu_import_retain_in_graph(const tt_roster *roster, void *stream)
+{
+    lenders *added = malloc(sizeof *added + (size_t)roster->local_size * sizeof *added->processes);
+    if (!added)
+        return TT_FAIL_SYSTEM("cannot keep track of a graph");
+    added->count = roster->local_size;
+    for (int i = 0; i < added->count; i++)
+        added->processes[i] = tt_seat_process(&roster->seats[tt_roster_local_member(roster, i)]);
+    pthread_mutex_lock(&lock);
+    LIST_INSERT_HEAD(&graphs, added, links);
+    pthread_mutex_unlock(&lock);
+    return tt_cuda_retain_in_graph(stream, release_from_graph, added);
+}
+
+static bool lends_to_a_graph(uint64_t process)
+{
+    bool found = false;
+    pthread_mutex_lock(&lock);
+    for (const lenders *each = LIST_FIRST(&graphs); each; each = LIST_NEXT(each, links))
+        for (int i = 0; i < each->count; i++)
+            found |= each->processes[i] == process;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
 /* ---- The service thread ---- */
 
-static void unmap_where(bool (*chosen)(const tt_message *, const tt_message *),
+static void unmap_where(bool (*chosen)(const import *, const tt_message *),
                         const tt_message *request)
 {
     for (import **link = &imports; *link;) {
         import *found = *link;
-        if (chosen && !chosen(&found->request, request)) {
+        if (!chosen(found, request)) {
             link = &found->next;
             continue;
         }
@@ -96,11 +143,20 @@ static void unmap_where(bool (*chosen)(const tt_message *, const tt_message *),
     }
 }
 
-/* A process that died may have left a loan in a FIFO, which a later call here would read. */
-static bool is_orphaned(const tt_message *mapped, const tt_message *unused)
+static bool is_named(const import *mapped, const tt_message *request)
+{
+    return is_same_region(&mapped->request, request);
+}
+
+/* A process that died may have left a loan in a FIFO, which a later call here would read. Graphs
+ * can lend and borrow after both processes have destroyed their communicators. */
+static bool is_orphaned(const import *mapped, const tt_message *unused)
 {
     (void)unused;
-    return tt_control_has_ended(mapped->sender) && !tt_gpu_service_has_peer_in(mapped->sender);
+    uint64_t owner = mapped->request.sender;
+    return (mapped->dropped ||
+            (tt_control_has_ended(owner) && !tt_gpu_service_has_peer_in(owner))) &&
+           !lends_to_a_graph(owner);
 }
 
 static uintptr_t open_handle(import *added)
@@ -120,9 +176,11 @@ static uintptr_t open_handle(import *added)
 /* Takes over the request. Gives 0 if the region cannot be mapped. */
 static uintptr_t map(import *added)
 {
-    const import *known = imports;
-    while (known && !is_same_region(&known->request, &added->request))
+    import *known = imports;
+    while (known && !is_named(known, &added->request))
         known = known->next;
+    if (known)
+        known->dropped = false;
     uintptr_t address = known ? known->request.address : open_handle(added);
     if (known || !address) {
         free(added);
@@ -143,7 +201,7 @@ static tt_message carry_out(import *taken)
         answer.address = map(taken);
         answer.type = TT_MESSAGE_MAPPED;
     } else {
-        unmap_where(is_same_region, &answer);
+        unmap_where(is_named, &answer);
         free(taken);
         tt_gpu_resource_collect();
         answer.type = TT_MESSAGE_UNMAPPED;
@@ -153,10 +211,13 @@ static tt_message carry_out(import *taken)
 
 bool tt_gpu_import_serve(void)
 {
+    bool any_dropped = false;
     pthread_mutex_lock(&lock);
     while (dropping_all || queue) {
         if (dropping_all) {
-            unmap_where(NULL, NULL);
+            for (import *each = imports; each; each = each->next)
+                each->dropped = true;
+            any_dropped = true;
             dropping_all = false;
             continue;
         }
@@ -170,7 +231,7 @@ bool tt_gpu_import_serve(void)
             tt_control_send(answer.sender, answer, -1);
     }
     pthread_mutex_unlock(&lock);
-    if (imports && tt_now() - last_probe >= PROBE_INTERVAL) {
+    if (imports && (any_dropped || tt_now() - last_probe >= PROBE_INTERVAL)) {
         last_probe = tt_now();
         unmap_where(is_orphaned, NULL);
     }

@@ -3,10 +3,14 @@
 #ifndef TT_GPU_IMPORT_H
 #define TT_GPU_IMPORT_H
 
-#include <stdbool.h>
+#include "boot/roster.h"
 
 /* Until this is called, the control thread refuses such requests. */
 void tt_gpu_import_accept_requests(void);
+
+/* For as long as the graph that the stream captures, what the roster's processes have lent stays
+ * mapped unless they withdraw it. The context is entered. */
+tutti_status tt_gpu_import_retain_in_graph(const tt_roster *roster, void *stream);
 
 /* For the service thread. Answers the requests, and unmaps what belonged to processes that have
  * ended. True if any region stays mapped. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "gpu/import.h"
 #include "gpu/rank.h"
 
 /* Just below the limit, so that every run goes through the wrap-around. */
@@ -129,8 +130,10 @@ static tutti_status follow_earlier_work(const tt_gpu_turn *turn, void *stream)
     tt_gpu_order *order = &gpu->order;
     if (turn->capture && !order->captured)
         TT_TRY(switch_to_events(gpu));
-    if (turn->capture && turn->capture != order->last_capture)
+    if (turn->capture && turn->capture != order->last_capture) {
         TT_TRY(tt_gpu_house_retain_in_graph(gpu->house, stream));
+        TT_TRY(tt_gpu_import_retain_in_graph(gpu->roster, stream));
+    }
     if (turn->capture && turn->capture == order->last_capture)
         return tt_cuda_await(order->last_in_graph, stream, false);
     if (order->captured)

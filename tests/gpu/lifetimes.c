@@ -300,6 +300,32 @@ static void loan_of_a_killed_rank(gpu_rank *self)
         gpu_expect_ints(self, values, LENT_COUNT, 7);
 }
 
+/* The loan is in the FIFO when the receiver's graph starts, so nothing makes that wait and fail.
+ * Neither process has a communicator left, and the receiver has allocated since. */
+static void loan_between_outliving_graphs(gpu_rank *self)
+{
+    int32_t *values = gpu_ints(self, LENT_COUNT, self->rank);
+    transfer(self, values);
+    gpu_set_ints(self, values, LENT_COUNT, 7 + self->rank);
+    CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_THREAD_LOCAL);
+    transfer(self, values);
+    void *graph = gpu_end_capture(self->stream);
+    gpu_meet(self);
+    CHECK_OK(tutti_destroy(self->comm));
+    self->comm = NULL;
+    sleep_microseconds(200000);
+    gpu_set_ints(self, allocate(LARGE_BYTES), LENT_COUNT, 0);
+    gpu_meet(self);
+    for (int turn = 0; turn < self->size; turn++) {
+        if (turn == self->rank) {
+            CUDA(cuGraphLaunch, graph, self->stream);
+            if (cuda.cuStreamSynchronize(self->stream) == 0)
+                gpu_expect_ints(self, values, LENT_COUNT, 7);
+        }
+        gpu_meet(self);
+    }
+}
+
 /* ---- A driver that blocks ---- */
 
 typedef struct {
@@ -386,6 +412,9 @@ int main(void)
     gpu_run(&(placement){"a killed lender", 2, 1, .path = "staged", .transport = "shm",
                          .memory = REGISTERED, .max_blocks = 2, .doomed_ranks = 1},
             loan_of_a_killed_rank);
+    gpu_run(&(placement){"a loan between graphs", 2, 1, .path = "staged", .transport = "shm",
+                         .memory = REGISTERED, .arena_bytes = LARGE_BYTES, .max_blocks = 2},
+            loan_between_outliving_graphs);
     gpu_run(&(placement){"a locked driver", 2, 1, .path = "staged", .transport = "shm",
                          .memory = REGISTERED, .peer_timeout = PEER_TIMEOUT_SECONDS},
             heartbeat_outlasts_a_free);
