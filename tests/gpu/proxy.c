@@ -367,7 +367,7 @@ static void a_group_fails_as_one(gpu_rank *self)
     } else {
         CHECK_STATUS(tutti_sync(self->comm), TUTTI_ERR_ABORTED);
         CHECK_CONTAINS(tutti_last_error(), "another communicator");
-        CHECK_OK(tutti_destroy(other));
+        CHECK_STATUS(tutti_destroy(other), TUTTI_ERR_ABORTED);
         other = NULL;
         expect_held(self);
         CHECK_OK(tutti_abort(self->comm));
