@@ -4,7 +4,7 @@
 
 #define MAX_DIMENSIONS 1024
 #define SHAPE_SHIFT 8
-/* With this one, the names of all types of NumPy, PyTorch and Tutti get different digests. */
+/* With this one, the names of Tutti's types and the Python package's get different digests. */
 #define TYPE_MULTIPLIER 149
 
 static uint32_t digest_of_type(const char *type)
