@@ -593,8 +593,9 @@ int main(void)
                                 SYNC | BARRIER | UNRELATED,
                                 LATER_CALL | RECEIVE};
     set_setting("TUTTI_PEER_TIMEOUT", PEER_TIMEOUT_TEXT);
-    /* A sanitizer makes so many jobs start slowly enough for a rank to count as frozen. */
-    if (!UNDER_SANITIZER)
+    /* Under a sanitizer, or with rxm clearing its buffers, so many jobs would keep each other's
+     * ranks from a core for longer than the timeout. */
+    if (!UNDER_SANITIZER && !ranks_use_network())
         scenes_at_once(MAX_SCENES_AT_ONCE);
     /* More waits than a chain has entries. As threads, the ranks pass it on several times a tick.
      */
