@@ -16,6 +16,13 @@ endfunction()
 function(tutti_test_over_networks name)
   set(over_tcp TUTTI_TRANSPORT=tcp)
   set(over_fabric TUTTI_TRANSPORT=fabric FI_PROVIDER=tcp)
+  # rxm clears 85 MiB for each communicator, which takes seconds under TSan, and minutes in a sweep
+  # that makes thousands. The other builds and tests leave its settings alone.
+  if(TUTTI_SANITIZE STREQUAL thread)
+    list(APPEND over_fabric FI_OFI_RXM_ENABLE_PASSTHRU=1)
+  elseif(name STREQUAL faults_allocations)
+    list(APPEND over_fabric FI_OFI_RXM_MSG_RX_SIZE=128)
+  endif()
   set(over_machines TEST_MACHINES=abaac)
   set(command ${ARGN})
   if(NOT command)

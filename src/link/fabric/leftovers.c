@@ -4,17 +4,30 @@
 #include <fcntl.h>
 #include <rdma/fi_cm.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 struct tt_leftover {
     tt_leftover *next;
     int descriptor;
-    struct stat identity; /* tells the socket from a later file with its number */
+    unsigned long inode; /* tells the socket from a later file with its number */
 };
+
+/* 0 for anything but a socket. Unlike fstat, this leaves the program's files alone. */
+static unsigned long socket_inode(int descriptor)
+{
+    static const char prefix[] = "socket:[";
+    char path[32];
+    char target[32] = {0};
+    snprintf(path, sizeof path, "/proc/self/fd/%d", descriptor);
+    if (readlink(path, target, sizeof target - 1) < 0 ||
+        strncmp(target, prefix, sizeof prefix - 1) != 0)
+        return 0;
+    return strtoul(target + sizeof prefix - 1, NULL, 10);
+}
 
 /* Unlike Tutti's own sockets, the provider's stay open across exec. */
 static bool is_providers(int descriptor, const struct sockaddr_storage *port)
@@ -24,18 +37,17 @@ static bool is_providers(int descriptor, const struct sockaddr_storage *port)
            memcmp(&local, port, sizeof local) == 0 && fcntl(descriptor, F_GETFD) == 0;
 }
 
-/* The identity is read first. If another thread reuses the number in between, it is that of a file
+/* The inode is read first. If another thread reuses the number in between, it is that of a file
  * which has been closed, and matches nothing later. */
 static void note(tt_leftover **list, int descriptor, const struct sockaddr_storage *port)
 {
-    struct stat identity;
-    if (fstat(descriptor, &identity) != 0 || !S_ISSOCK(identity.st_mode) ||
-        !is_providers(descriptor, port))
+    unsigned long inode = socket_inode(descriptor);
+    if (inode == 0 || !is_providers(descriptor, port))
         return;
     tt_leftover *noted = malloc(sizeof *noted);
     if (!noted)
         return;
-    *noted = (tt_leftover){*list, descriptor, identity};
+    *noted = (tt_leftover){*list, descriptor, inode};
     *list = noted;
 }
 
@@ -59,9 +71,7 @@ void tt_leftovers_note(tt_leftover **list, const struct fi_info *info, struct fi
 void tt_leftovers_close(tt_leftover **list)
 {
     for (tt_leftover *noted; (noted = *list); free(noted)) {
-        struct stat now;
-        if (fstat(noted->descriptor, &now) == 0 && now.st_dev == noted->identity.st_dev &&
-            now.st_ino == noted->identity.st_ino)
+        if (socket_inode(noted->descriptor) == noted->inode)
             close(noted->descriptor);
         *list = noted->next;
     }
