@@ -41,7 +41,12 @@ static void registered_memory_is_lent(gpu_rank *self)
             gpu_gate_open(gate);
         gpu_expect_ints(self, values, count, 0);
         gpu_set_ints(self, values, count, self->rank);
+        /* The peer unmaps the buffer, which waits for its streams. An idle peer does so at once,
+         * and not behind the next round's gate. */
+        CHECK_OK(tutti_sync(self->comm));
+        gpu_meet(self);
         CHECK_OK(round == 0 ? tutti_deregister(self->arena) : tutti_register(self->arena, 1));
+        gpu_meet(self);
     }
 }
 
