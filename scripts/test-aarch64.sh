@@ -29,8 +29,8 @@ cmake -S . -B "$build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch6
     -DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY -DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY \
     -DTUTTI_CUDA=OFF -DTUTTI_PYTHON=OFF ${CMAKE_OPTIONS-}
 cmake --build "$build" --parallel "$1" --target installable fingerprint test_api_collectives \
-    test_reduce_combine test_reduce_conversions test_reduce_fp_modes test_reduce_known_answers \
-    test_reduce_weave
+    test_reduce_averages test_reduce_combine test_reduce_conversions test_reduce_fp_modes \
+    test_reduce_known_answers test_reduce_weave
 ctest --test-dir "$build" --parallel "$1" --output-on-failure --no-tests=error \
     --tests-regex '^(reduce_.*|api_collectives)$'
 
