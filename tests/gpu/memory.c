@@ -17,12 +17,24 @@ static void every_kind(gpu_rank *self)
     }
 }
 
+/* Unmapping what the peer has freed waits for this rank's streams, so it must not meet a gate. Any
+ * free of an idle rank also does those that were put off. */
+static void finish_frees(gpu_rank *self)
+{
+    CHECK_OK(tutti_sync(self->comm));
+    gpu_meet(self);
+    void *any;
+    CHECK_OK(tutti_alloc(&any, 1, TUTTI_MEMORY_GPU));
+    CHECK_OK(tutti_free(any));
+}
+
 /* Rank 1 comes late, so a send that copies is done at once, and one that lends is not. */
 static void registered_memory_is_lent(gpu_rank *self)
 {
     size_t count = gpu_scale(MIB, 100 * KIB); /* too long for a sprint */
     int32_t *values = gpu_ints(self, count, self->rank);
     for (int round = 0; round < 2; round++) {
+        finish_frees(self);
         gpu_gate gate = {NULL};
         if (self->rank == 0) {
             CHECK_OK(tutti_send(self->comm, values, count, TUTTI_I32, 1, self->stream));
@@ -41,12 +53,7 @@ static void registered_memory_is_lent(gpu_rank *self)
             gpu_gate_open(gate);
         gpu_expect_ints(self, values, count, 0);
         gpu_set_ints(self, values, count, self->rank);
-        /* The peer unmaps the buffer, which waits for its streams. An idle peer does so at once,
-         * and not behind the next round's gate. */
-        CHECK_OK(tutti_sync(self->comm));
-        gpu_meet(self);
         CHECK_OK(round == 0 ? tutti_deregister(self->arena) : tutti_register(self->arena, 1));
-        gpu_meet(self);
     }
 }
 
