@@ -16,9 +16,9 @@ endfunction()
 function(tutti_test_over_networks name)
   set(over_tcp TUTTI_TRANSPORT=tcp)
   set(over_fabric TUTTI_TRANSPORT=fabric FI_PROVIDER=tcp)
-  # rxm clears 85 MiB for each communicator, which takes seconds under TSan, and minutes in a sweep
-  # that makes thousands. The other builds and tests leave its settings alone.
-  if(TUTTI_SANITIZE STREQUAL thread)
+  # rxm clears 85 MiB for each communicator, which is no part of Tutti's footprint, takes seconds
+  # under TSan, and adds up to minutes in a sweep. The other tests leave its settings alone.
+  if(TUTTI_SANITIZE STREQUAL thread OR name STREQUAL api_footprint)
     list(APPEND over_fabric FI_OFI_RXM_ENABLE_PASSTHRU=1)
   elseif(name STREQUAL faults_allocations)
     list(APPEND over_fabric FI_OFI_RXM_MSG_RX_SIZE=128)

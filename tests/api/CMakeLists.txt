@@ -3,11 +3,6 @@ foreach(name algorithms arguments collectives footprint groups init large lists 
   tutti_test(api_${name} SOURCES ${name}.c LIBRARIES test_support)
   tutti_test_over_networks(api_${name})
 endforeach()
-# The limit is on Tutti's memory. Unless it passes messages on, rxm adds 85 MiB of libfabric's.
-if(TEST api_footprint_over_fabric)
-  set_property(TEST api_footprint_over_fabric APPEND PROPERTY ENVIRONMENT
-                                                     FI_OFI_RXM_ENABLE_PASSTHRU=1)
-endif()
 tutti_test(api_duets SOURCES duets.c LIBRARIES test_support)
 # Not every processor's best instruction set plays duets.
 add_test(NAME api_duets_portable COMMAND test_api_duets)
