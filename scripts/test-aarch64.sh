@@ -28,11 +28,12 @@ cmake -S . -B "$build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch6
     -DCMAKE_C_FLAGS="-isystem $root/usr/include/aarch64-linux-gnu" -DCMAKE_FIND_ROOT_PATH="$root" \
     -DCMAKE_FIND_ROOT_PATH_MODE_INCLUDE=ONLY -DCMAKE_FIND_ROOT_PATH_MODE_LIBRARY=ONLY \
     -DTUTTI_CUDA=OFF -DTUTTI_PYTHON=OFF ${CMAKE_OPTIONS-}
-cmake --build "$build" --parallel "$1" --target installable fingerprint test_api_collectives \
-    test_reduce_averages test_reduce_combine test_reduce_conversions test_reduce_fp_modes \
-    test_reduce_known_answers test_reduce_weave
-ctest --test-dir "$build" --parallel "$1" --output-on-failure --no-tests=error \
-    --tests-regex '^(reduce_.*|api_collectives)$'
+tests='^(reduce_.*|api_collectives)$'
+programs=$(ctest --test-dir "$build" --show-only --tests-regex "$tests" |
+    sed -n 's/^ *Test *#[0-9]*: /test_/p')
+# shellcheck disable=SC2086 # a list of words
+cmake --build "$build" --parallel "$1" --target installable fingerprint $programs
+ctest --test-dir "$build" --parallel "$1" --output-on-failure --no-tests=error --tests-regex "$tests"
 
 "$2/bin/fingerprint" >"$build/native.txt"
 for isa in neon portable; do
