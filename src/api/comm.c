@@ -1,7 +1,7 @@
 /* Making, asking about and ending communicators. */
 #include "api/call.h"
-#include "boot/history.h"
-#include "launch/launch.h"
+#include "bootstrap/launch/launch.h"
+#include "control/history.h"
 
 #define REQUIRE(pointer)                                                                           \
     do {                                                                                           \

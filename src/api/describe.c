@@ -1,6 +1,6 @@
 /* What a caller says of a call's data beyond its arguments, for the ranks to compare. */
 #include "api/call.h"
-#include "boot/description.h"
+#include "control/description.h"
 
 #define MAX_DIMENSIONS 1024
 #define SHAPE_SHIFT 8

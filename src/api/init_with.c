@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "base/system.h"
-#include "boot/socket.h"
+#include "bootstrap/launch/launch.h"
 #include "comm/comm.h"
-#include "launch/launch.h"
+#include "shm/unix_socket.h"
 
 /* What each rank says. Once the arguments allow it, a rank takes part whatever else went wrong. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* Looking into a communicator, and into this machine's jobs. */
 #include "comm/comm.h"
-#include "insight/survey.h"
+#include "stats/survey.h"
 
 tutti_status tutti_stats(tutti_comm *comm, tutti_stat_fn *visit, void *context)
 {

@@ -1,8 +1,8 @@
-#include "link/fabric/fabric.h"
 #include "net/interface.h"
 #include "net/ip.h"
 #include "net/key.h"
 #include "reduce/reduce.h"
+#include "transport/fabric/fabric.h"
 
 static tutti_status list_instruction_sets(tutti_resource_fn *visit, void *context)
 {

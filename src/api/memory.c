@@ -1,6 +1,6 @@
 /* Memory that peers can address. */
 #include "api/call.h"
-#include "boot/region.h"
+#include "shm/region.h"
 
 tutti_status tutti_alloc(void **buffer, size_t bytes, tutti_memory where)
 {

@@ -3,8 +3,8 @@
 
 #include "api/call.h"
 #include "host/costs.h"
-#include "link/carrier.h"
-#include "link/shm.h"
+#include "transport/carrier.h"
+#include "transport/shm.h"
 
 #define MOST_LATENCY 1.0    /* seconds */
 #define LEAST_BANDWIDTH 1e3 /* bytes per second */

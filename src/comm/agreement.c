@@ -2,10 +2,10 @@
  * is wrong, and ranks that chose different algorithms may never exchange one. */
 #include <inttypes.h>
 
-#include "boot/description.h"
-#include "boot/history.h"
-#include "boot/overlay/overlay.h"
 #include "comm/comm.h"
+#include "control/description.h"
+#include "control/history.h"
+#include "control/mesh/mesh.h"
 
 /* How long to wait for more ranks to reach the call, so that the majority is known. */
 #define PATIENCE (450 * TT_MILLISECOND)

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "boot/history.h"
+#include "control/history.h"
 
 /* Leaves room in an error for one more wait, the closing words and a rank's last calls. */
 #define MAX_DESCRIPTION (TT_ERROR_BYTES * 2 / 3)

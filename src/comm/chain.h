@@ -1,4 +1,4 @@
-/* Extends wait chains (boot/chain.h), and describes those that have closed into a circle.
+/* Extends wait chains (control/chain.h), and describes those that have closed into a circle.
  *
  * This is deadlock detection by path pushing. A stalled rank takes the chain of one rank that waits
  * for it, adds its own wait, and publishes that. If its own wait was there already, it is in a
@@ -9,7 +9,7 @@
 #define TT_COMM_CHAIN_H
 
 #include "base/rank_set.h"
-#include "boot/chain.h"
+#include "control/chain.h"
 
 /* A circle through several communicators. */
 typedef struct {

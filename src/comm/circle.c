@@ -1,8 +1,8 @@
 #include "comm/circle.h"
 
 #include "base/log.h"
-#include "boot/overlay/overlay.h"
 #include "comm/worker.h"
+#include "control/mesh/mesh.h"
 
 /* Shorter stalls are common, and not worth a chain. */
 #define PUBLISH_AFTER (2 * TT_CONTROL_TICK)

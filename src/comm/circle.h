@@ -5,8 +5,8 @@
 #ifndef TT_COMM_CIRCLE_H
 #define TT_COMM_CIRCLE_H
 
-#include "boot/segment.h"
 #include "comm/chain.h"
+#include "shm/segment.h"
 
 #define TT_CIRCLE_WORDS "ranks wait for each other in different communicators"
 

@@ -3,8 +3,8 @@
 
 #include "base/log.h"
 #include "base/system.h"
-#include "boot/waiter.h"
 #include "comm/worker.h"
+#include "control/waiter.h"
 
 /* Nothing wakes a thread when the GPU finishes. */
 #define GPU_NAP TT_MILLISECOND

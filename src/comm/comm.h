@@ -5,10 +5,10 @@
 #include <pthread.h>
 
 #include "base/buffer.h"
-#include "boot/meeting.h"
+#include "bootstrap/bootstrap.h"
+#include "bootstrap/launch/job_events.h"
 #include "comm/family.h"
 #include "comm/insight.h"
-#include "comm/job_events.h"
 #include "comm/monitor.h"
 #include "comm/users.h"
 #include "gpu/gpu.h"

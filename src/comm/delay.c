@@ -1,8 +1,8 @@
 /* Follows who waits for whom, to find the rank that is really late, or a circle within one
  * communicator. */
 #include "base/log.h"
-#include "boot/history.h"
 #include "comm/comm.h"
+#include "control/history.h"
 
 #define MAX_LINKS_SHOWN 8
 

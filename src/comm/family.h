@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "boot/control.h"
+#include "shm/ipc.h"
 
 /* A blame is 0 for nobody, 1 + a family rank that is late, or minus that for one that is lost.
  * Relaxed throughout: each word stands alone, and only words an error message. */

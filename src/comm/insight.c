@@ -1,10 +1,10 @@
 #include <unistd.h>
 
 #include "comm/comm.h"
-#include "insight/board.h"
-#include "insight/nvtx.h"
-#include "insight/stats.h"
-#include "insight/trace.h"
+#include "stats/board.h"
+#include "stats/nvtx.h"
+#include "stats/stats.h"
+#include "stats/trace.h"
 
 /* Kernels' waits are known only as totals, so ranks compare them over stretches of this length. */
 #define GPU_OCCASION (200 * TT_MILLISECOND)

@@ -2,9 +2,9 @@
 #ifndef TT_COMM_INSIGHT_H
 #define TT_COMM_INSIGHT_H
 
-#include "boot/control.h"
-#include "insight/ledger.h"
-#include "insight/trace_file.h"
+#include "shm/ipc.h"
+#include "stats/counters.h"
+#include "stats/trace_file.h"
 
 typedef struct {
     tt_ledger *ledger; /* NULL only if init has failed */

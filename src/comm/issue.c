@@ -2,10 +2,10 @@
 #include <inttypes.h>
 
 #include "base/outcome.h"
-#include "boot/description.h"
-#include "boot/history.h"
 #include "comm/worker.h"
-#include "insight/nvtx.h"
+#include "control/description.h"
+#include "control/history.h"
+#include "stats/nvtx.h"
 
 /* In `queue_contents`, in place of TT_HOST_CALLS. */
 #define HOST_CALLS_BY_PROXY (TT_SKIPS << 1)

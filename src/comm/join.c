@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "comm/comm.h"
-#include "link/carrier.h"
+#include "transport/carrier.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t child_joined = PTHREAD_COND_INITIALIZER;

@@ -1,7 +1,7 @@
 /* Finds ranks that have died, fallen silent or left, and whether a stall is for one of them. */
-#include "boot/history.h"
-#include "boot/overlay/overlay.h"
 #include "comm/comm.h"
+#include "control/history.h"
+#include "control/mesh/mesh.h"
 
 /* A heartbeat that has missed this much is worth asking the kernel about. */
 #define PROBE_AFTER (2 * TT_CONTROL_TICK)

@@ -1,7 +1,7 @@
 #include "base/log.h"
-#include "boot/history.h"
-#include "boot/overlay/overlay.h"
 #include "comm/comm.h"
+#include "control/history.h"
+#include "control/mesh/mesh.h"
 
 /* A rank that waits for nobody is in no hurry to learn who has died. */
 #define IDLE_SCAN_INTERVAL (200 * TT_MILLISECOND)

@@ -3,8 +3,8 @@
 #ifndef TT_COMM_MONITOR_H
 #define TT_COMM_MONITOR_H
 
-#include "boot/control.h"
 #include "comm/circle.h"
+#include "shm/ipc.h"
 
 /* A rank whose heartbeat has missed this much may be stopped, so its last stall means nothing. */
 #define TT_STALE_AFTER (400 * TT_MILLISECOND)

@@ -2,9 +2,9 @@
 #include "comm/shrink.h"
 
 #include "base/log.h"
-#include "boot/history.h"
-#include "boot/overlay/overlay.h"
 #include "comm/worker.h"
+#include "control/history.h"
+#include "control/mesh/mesh.h"
 
 /* How long this rank's unfinished work may wait, when it may be waiting for an excluded rank. */
 #define PATIENCE_WITH_EXCLUDED (500 * TT_MILLISECOND)

@@ -3,8 +3,8 @@
 #ifndef TT_COMM_SHRINK_H
 #define TT_COMM_SHRINK_H
 
-#include "boot/waiter.h"
 #include "comm/comm.h"
+#include "control/waiter.h"
 
 /* A wait for other ranks to call tutti_shrink. */
 typedef struct {

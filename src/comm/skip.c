@@ -2,8 +2,8 @@
  *
  * Whoever runs a communicator's collectives also numbers them, so a skip goes to the worker or the
  * proxy while earlier calls may be there. Among a group's collectives it stays where it is. */
-#include "boot/history.h"
 #include "comm/worker.h"
+#include "control/history.h"
 
 void tt_comm_record_skip(tutti_comm *comm, tt_call *skip)
 {

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/outcome.h"
 #include "base/system.h"
-#include "insight/nvtx.h"
+#include "stats/nvtx.h"
 
 #define PROXY_NAP (50 * TT_MICROSECOND)
 

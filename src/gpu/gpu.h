@@ -3,7 +3,7 @@
 #define TT_GPU_GPU_H
 
 #include "host/host.h"
-#include "insight/account.h"
+#include "stats/account.h"
 
 /* One rank's GPU state in one communicator. */
 typedef struct tt_gpu tt_gpu;

@@ -6,7 +6,7 @@
 
 #include <pthread.h>
 
-#include "boot/roster.h"
+#include "control/team.h"
 #include "gpu/kernel/tables.h"
 #include "gpu/resource.h"
 

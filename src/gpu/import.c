@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-#include "boot/control.h"
-#include "boot/import.h"
 #include "gpu/context.h"
 #include "gpu/resource.h"
 #include "gpu/service.h"
+#include "shm/import.h"
+#include "shm/ipc.h"
 
 #define PROBE_INTERVAL TT_SECOND
 

@@ -3,7 +3,7 @@
 #ifndef TT_GPU_IMPORT_H
 #define TT_GPU_IMPORT_H
 
-#include "boot/roster.h"
+#include "control/team.h"
 
 /* Until this is called, the control thread refuses such requests. */
 void tt_gpu_import_accept_requests(void);

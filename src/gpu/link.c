@@ -5,9 +5,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "boot/import.h"
-#include "boot/region.h"
 #include "gpu/rank.h"
+#include "shm/import.h"
+#include "shm/region.h"
 
 typedef enum { NO_OFFER, OFFER_GPU, OFFER_HOST } offer;
 typedef enum { NO_REPLY, WANTED, ACCEPTED, DECLINED } reply;

@@ -3,9 +3,9 @@
 #include <search.h>
 #include <stdlib.h>
 
-#include "boot/region.h"
 #include "gpu/rank.h"
 #include "gpu/service.h"
+#include "shm/region.h"
 
 _Static_assert(sizeof(tt_cuda_ipc_handle) <= TT_REGION_HANDLE_BYTES, "a region holds a handle");
 

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "boot/history.h"
+#include "control/history.h"
 #include "gpu/rank.h"
 
 #define PATIENCE (500 * TT_MILLISECOND)

@@ -1,9 +1,9 @@
 #include "gpu/staged.h"
 
-#include "boot/region.h"
 #include "gpu/buffers.h"
 #include "gpu/memory.h"
 #include "gpu/rank.h"
+#include "shm/region.h"
 
 /* A loan saves a copy but makes its sender wait, for a whole turn where processes take turns. */
 #define LEAST_LOAN ((size_t)64 << 10)

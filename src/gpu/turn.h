@@ -2,7 +2,7 @@
 #ifndef TT_GPU_TURN_H
 #define TT_GPU_TURN_H
 
-#include "boot/waiter.h"
+#include "control/waiter.h"
 #include "gpu/gpu.h"
 #include "gpu/kernel/tables.h"
 

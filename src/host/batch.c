@@ -1,6 +1,6 @@
 /* Runs groups: sorts each rank's calls onto tracks, and advances all tracks in turn. */
 #include "base/clock.h"
-#include "boot/history.h"
+#include "control/history.h"
 #include "host/fusion.h"
 
 /* A thread sleeps on one communicator's bell, so it must look at the others by itself. */

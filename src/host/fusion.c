@@ -1,6 +1,6 @@
 #include "host/fusion.h"
 
-#include "boot/history.h"
+#include "control/history.h"
 
 /* Past this, the two extra copies cost more than a call's latency. */
 #define MAX_CALL_BYTES ((size_t)4 << 10)

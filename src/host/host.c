@@ -1,6 +1,6 @@
 #include "base/clock.h"
 #include "base/system.h"
-#include "boot/history.h"
+#include "control/history.h"
 #include "host/costs.h"
 #include "host/loan.h"
 #include "host/small.h"

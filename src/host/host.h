@@ -3,10 +3,10 @@
 #ifndef TT_HOST_HOST_H
 #define TT_HOST_HOST_H
 
-#include "boot/roster.h"
+#include "control/team.h"
 #include "host/window.h"
-#include "insight/ledger.h"
 #include "reduce/reduce.h"
+#include "stats/counters.h"
 
 typedef struct tt_host tt_host;
 

@@ -5,9 +5,9 @@
 #ifndef TT_HOST_LOAN_H
 #define TT_HOST_LOAN_H
 
-#include "boot/import.h"
-#include "boot/roster.h"
-#include "link/lane.h"
+#include "control/team.h"
+#include "shm/import.h"
+#include "transport/lane.h"
 
 /* Where this process sees a lent buffer. Another process's adds to `pins`, for tt_import_unpin.
  * NULL after raising a fault. */

@@ -1,5 +1,5 @@
 /* Calls that involve no other rank. */
-#include "boot/history.h"
+#include "control/history.h"
 #include "host/state.h"
 
 #define TILE_ELEMENTS 512

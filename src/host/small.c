@@ -1,6 +1,6 @@
 #include "host/small.h"
 
-#include "boot/history.h"
+#include "control/history.h"
 
 /* Longer messages are still being written while their reader pulls at them, and their lines then
  * cross between the cores several times. */

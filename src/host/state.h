@@ -3,11 +3,11 @@
 #define TT_HOST_STATE_H
 
 #include "base/buffer.h"
-#include "boot/waiter.h"
+#include "control/waiter.h"
 #include "host/host.h"
-#include "link/remote.h"
-#include "link/shm.h"
 #include "plan/planner.h"
+#include "transport/remote.h"
+#include "transport/shm.h"
 
 /* A shorter message is copied sooner than its loan could be returned. */
 #define TT_MIN_LOAN ((size_t)8 << 10)

@@ -1,7 +1,7 @@
 /* Carries out one step of a plan over the lanes. */
 #include "host/loan.h"
 #include "host/state.h"
-#include "link/pace.h"
+#include "transport/pace.h"
 
 /* One step in one round. */
 typedef struct {

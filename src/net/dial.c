@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/loop.h"
 #include "base/text.h"
 #include "net/connection.h"
 #include "net/handshake.h"
-#include "net/loop.h"
 #include "net/route.h"
 
 #define STAGGER (150 * TT_MILLISECOND)

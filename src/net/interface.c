@@ -10,9 +10,9 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "net/card.h"
 #include "net/filter.h"
 #include "net/ip.h"
+#include "net/nic.h"
 #include "net/secret.h"
 
 typedef struct {

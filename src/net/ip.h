@@ -5,7 +5,7 @@
 #include <netinet/in.h>
 
 #include "net/contact.h"
-#include "net/stream.h"
+#include "net/socket.h"
 
 #define TT_IPV4_OFFSET 12
 #define TT_IP_BITS 128

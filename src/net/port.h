@@ -2,8 +2,8 @@
 #ifndef TT_NET_PORT_H
 #define TT_NET_PORT_H
 
+#include "base/loop.h"
 #include "net/interface.h"
-#include "net/loop.h"
 
 typedef struct {
     tt_ip address;

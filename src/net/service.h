@@ -7,7 +7,7 @@
 
 #include "net/contact.h"
 #include "net/secret.h"
-#include "net/stream.h"
+#include "net/socket.h"
 
 #define TT_GREETING_BYTES 64
 

@@ -2,7 +2,7 @@
 #ifndef TT_NET_TLS_H
 #define TT_NET_TLS_H
 
-#include "net/descriptor.h"
+#include "base/descriptor.h"
 
 #define TT_TLS_KEY_BYTES 32
 /* Well within what RFC 8446, section 5.5, allows AES-GCM. */

@@ -32,7 +32,7 @@ tutti_test(faults_unreached SOURCES unreached.c LIBRARIES tutti_static test_faul
 target_link_options(test_faults_unreached PRIVATE LINKER:--wrap=accept4)
 
 # The library again, with another version number in the one file that compares them.
-set(segment_source ${PROJECT_SOURCE_DIR}/src/boot/segment.c)
+set(segment_source ${PROJECT_SOURCE_DIR}/src/shm/segment.c)
 add_library(other_version MODULE ${segment_source})
 target_include_directories(other_version PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(other_version PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/other_version.h)

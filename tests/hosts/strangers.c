@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "boot/ticket.h"
+#include "bootstrap/handle.h"
 #include "hosts/capture.h"
 #include "hosts/jobs.h"
 #include "net/frame.h"

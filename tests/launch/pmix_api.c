@@ -1,5 +1,5 @@
 /* Compares what the library declares of PMIx with PMIx's own header. */
-#include "launch/pmix_api.h"
+#include "bootstrap/launch/pmix_api.h"
 
 #include "support/check.h"
 

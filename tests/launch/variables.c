@@ -1,6 +1,6 @@
 /* What tutti_init makes of launchers' variables, good and bad. */
 #include "api/common.h"
-#include "launch/launcher.h"
+#include "bootstrap/launch/launcher.h"
 
 static void test_host_lists(void)
 {

@@ -33,7 +33,7 @@ endif()
 # Compiled with the rest, so that they are linted and cannot rot where clang is absent.
 list(TRANSFORM fuzz_targets REPLACE ".+" "fuzz_\\0.c" OUTPUT_VARIABLE fuzz_sources)
 add_library(fuzz_links OBJECT fuzz_lanes.c ${fuzz_sources})
-target_include_directories(fuzz_links PRIVATE .. $<TARGET_PROPERTY:tt_link,INCLUDE_DIRECTORIES>)
+target_include_directories(fuzz_links PRIVATE .. $<TARGET_PROPERTY:tt_transport,INCLUDE_DIRECTORIES>)
 
 # These use nothing that this build makes, so a sanitizer's build would only repeat them.
 if(TUTTI_SANITIZE)
@@ -49,10 +49,10 @@ endforeach()
 
 # What reading never reaches stays unresolved, and would crash if it did.
 foreach(name ${fuzz_targets})
-  list(TRANSFORM fuzzed_${name} PREPEND ${PROJECT_SOURCE_DIR}/src/link/)
+  list(TRANSFORM fuzzed_${name} PREPEND ${PROJECT_SOURCE_DIR}/src/transport/)
   add_test(NAME fuzz_${name}
            COMMAND ../support/fuzz.sh 100000 fuzz_${name}.seeds fuzz_${name}.c fuzz_lanes.c
-                   ${PROJECT_SOURCE_DIR}/src/link/remote_lane.c ${fuzzed_${name}} -I..
+                   ${PROJECT_SOURCE_DIR}/src/transport/remote_lane.c ${fuzzed_${name}} -I..
                    -idirafter${TUTTI_FABRIC_HEADERS} -no-pie -Wl,--unresolved-symbols=ignore-all
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(fuzz_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS link)

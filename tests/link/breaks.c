@@ -3,8 +3,8 @@
 #include <signal.h>
 #include <sys/mman.h>
 
-#include "link/frame.h"
 #include "link/sockets.h"
+#include "transport/frame.h"
 
 #define BYTES (8 * MIB)
 

@@ -1,4 +1,4 @@
-/* Flow control between machines (src/link/remote_lane.c), for one lane in one direction. Frames
+/* Flow control between machines (src/transport/remote_lane.c), for one lane in one direction. Frames
  * overtake each other. The reader also sends messages of its own, which carry its count. The sender
  * is never kept from having DEPTH messages unconsumed, and no message finds its place taken. */
 #define WINDOW 4

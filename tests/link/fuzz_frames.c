@@ -4,8 +4,8 @@
 #include <errno.h>
 
 #include "link/fuzz_lanes.h"
-#include "link/tcp/porter.h"
-#include "link/tcp/state.h"
+#include "transport/tcp/porter.h"
+#include "transport/tcp/state.h"
 
 struct tt_stream {
     const uint8_t *bytes;

@@ -3,7 +3,7 @@
 #ifndef TESTS_LINK_FUZZ_LANES_H
 #define TESTS_LINK_FUZZ_LANES_H
 
-#include "link/remote_state.h"
+#include "transport/remote_state.h"
 
 #define FUZZ_PEER 1
 #define FUZZ_DUE_BYTES 8

@@ -1,8 +1,8 @@
 /* The libFuzzer target for what comes over libfabric. The input is a series of packets, each after
  * two bytes of length. The receiving side and the lanes are real; the provider is not, and every
  * proof is zeros. */
-#include "link/fabric/state.h"
 #include "link/fuzz_lanes.h"
+#include "transport/fabric/state.h"
 
 typedef struct {
     struct fid_cq handle; /* first */

@@ -1,4 +1,4 @@
-/* The life of a TCP line (src/link/tcp/state.h). Closing a socket with unread data, or getting data
+/* The life of a TCP line (src/transport/tcp/state.h). Closing a socket with unread data, or getting data
  * for a closed one, resets the connection and loses what is in flight. No message may be lost so,
  * whoever retires the line, and even if the dialler gives up while the other end accepts. */
 #define MESSAGES 2

@@ -1,6 +1,6 @@
 # Compiled with the rest, so that it is linted and cannot rot where clang is absent.
 add_library(fuzz_message OBJECT fuzz_message.c)
-target_link_libraries(fuzz_message PRIVATE tt_boot)
+target_link_libraries(fuzz_message PRIVATE tt_control)
 
 # These use nothing that this build makes, so a sanitizer's build would only repeat them.
 if(TUTTI_SANITIZE)

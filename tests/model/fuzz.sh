@@ -11,7 +11,7 @@ folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 clang -g -O1 -D_GNU_SOURCE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -I"$root/include" -I"$root/src" -o "$folder/fuzz" \
-    "$root/tests/model/fuzz_message.c" "$root/src/boot/message.c"
+    "$root/tests/model/fuzz_message.c" "$root/src/shm/ipc_message.c"
 
 # One valid message of each length, so that even a short run gets past the checks.
 mkdir "$folder/corpus"

@@ -1,7 +1,7 @@
 /* The libFuzzer target for control messages: whatever decodes must encode to the same bytes. */
 #include <stdlib.h>
 
-#include "boot/message.h"
+#include "shm/ipc_message.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 

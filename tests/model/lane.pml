@@ -1,4 +1,4 @@
-/* A lane of src/link/lane.h with one sender and two readers: inline and staged messages, tails, and
+/* A lane of src/transport/lane.h with one sender and two readers: inline and staged messages, tails, and
  * flags that wrap around. A reader may die at any time, after which the communicator fails. */
 #define CELLS 3
 #define SLOTS 2

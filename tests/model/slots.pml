@@ -1,4 +1,4 @@
-/* The two lanes of a pair, which give their slots away with messages (src/link/lane.h), as
+/* The two lanes of a pair, which give their slots away with messages (src/transport/lane.h), as
  * src/host/step.c uses them: in every order of exchanges, one-way messages, and questions that are
  * answered in place. lane.pml covers the cells, so a lane is a queue here. */
 #define STOCK 2

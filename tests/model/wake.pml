@@ -1,4 +1,4 @@
-/* Sleeping and waking (src/boot/waiter.h). tt_wake has no fence, so its look at `sleepers` may
+/* Sleeping and waking (src/control/waiter.h). tt_wake has no fence, so its look at `sleepers` may
  * overtake the store before it. Only then may a nap end by its timer here, which shows that no other
  * wake-up is lost. */
 #define MESSAGES 2

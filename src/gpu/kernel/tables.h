@@ -6,8 +6,8 @@
 #include <stdalign.h>
 
 #include "base/signature.h"
-#include "insight/account.h"
 #include "plan/layout.h"
+#include "stats/account.h"
 
 #define TT_GPU_MAX_RANKS 1024
 #define TT_GPU_DEPTH 2 /* the slots of one channel of a FIFO */

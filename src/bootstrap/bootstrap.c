@@ -1,0 +1,510 @@
+#include "bootstrap/bootstrap.h"
+
+#include <unistd.h>
+
+#include "base/log.h"
+#include "bootstrap/errors.h"
+#include "bootstrap/state.h"
+#include "shm/ipc.h"
+
+#define DEFAULT_DEADLINE (600 * TT_SECOND)
+/* How long a failed meeting stays open, so that ranks still on their way learn why it failed. */
+#define LINGER (500 * TT_MILLISECOND)
+#define FETCH_MICROSECONDS 500
+/* Processes have odd names. */
+#define NO_PROCESS 2
+
+typedef tt_attendance meeting;
+
+/* Adds `change` unless the meeting has ended, one way or the other; returns the result. */
+static uint32_t update_seated(tt_header *header, uint32_t change)
+{
+    uint32_t count = tt_header_seated(header);
+    while (count < (uint32_t)header->quorum)
+        if (atomic_compare_exchange_weak_explicit(&header->seated, &count, count + change,
+                                                  memory_order_acq_rel, memory_order_acquire))
+            return count + change;
+    return count;
+}
+
+static void count_seat(meeting *m)
+{
+    if (update_seated(m->roster->header, 1) == (uint32_t)m->roster->header->quorum)
+        tt_visit_close_doors(&m->visit);
+}
+
+/* Fails the meeting for everybody, unless it has just become complete. */
+static void call_off(meeting *m)
+{
+    tt_segment *segment = m->visit.segment;
+    if (!segment || !(update_seated(segment->header, TT_MEETING_FAILED) & TT_MEETING_FAILED))
+        return;
+    if (m->roster->own)
+        tt_roster_raise(m->roster, m->fault);
+    else
+        tt_roster_raise_unseated(segment, m->fault);
+}
+
+static uint32_t count_arrivals(const tt_header *header)
+{
+    /* Relaxed: each entry speaks for itself. */
+    uint32_t count = atomic_load_explicit(&header->arrivals, memory_order_relaxed);
+    return TT_MIN(count, TT_MAX_LOCAL_RANKS);
+}
+
+/* -1 until it has written its rank. Acquire: its claim on the seat then shows. */
+static int rank_arrived(const tt_header *header, uint32_t arrival)
+{
+    return atomic_load_explicit(&header->arrived[arrival], memory_order_acquire) - 1;
+}
+
+static tt_rank_set absentees(const meeting *m)
+{
+    const tt_header *header = m->visit.segment->header;
+    tt_rank_set present = {{0}};
+    for (uint32_t arrival = 0; arrival < count_arrivals(header); arrival++)
+        if (rank_arrived(header, arrival) >= 0)
+            tt_rank_set_add(&present, rank_arrived(header, arrival));
+    tt_rank_set absent = {{0}};
+    for (int rank = 0; rank < header->size; rank++)
+        if (tt_span_may_be_here(m, rank) && !tt_rank_set_has(&present, rank))
+            tt_rank_set_add(&absent, rank);
+    return absent;
+}
+
+static void describe_absence(meeting *m, tt_rank_set *absent, tt_text *text)
+{
+    char trouble[TT_ERROR_BYTES];
+    tt_text troubles = tt_text_start(trouble, sizeof trouble);
+    *absent = absentees(m);
+    int unreached = tt_span_describe(m, absent, &troubles);
+    if (tt_rank_set_count(absent) > 0) {
+        tt_text_add_culprits(text, absent);
+        tt_text_add(text, " did not join; ");
+    }
+    if (troubles.length > 0)
+        tt_text_add(text, "%s", trouble);
+    else if (tt_rank_set_count(absent) > 0)
+        tt_text_add(text, "all %d ranks must start, with the same id", m->invitation->size);
+    else
+        tt_text_add(text, "a rank that has begun to join does not answer; it may be stopped");
+    if (unreached >= 0)
+        tt_rank_set_add(absent, unreached);
+}
+
+static void describe_links(const tt_roster *roster, tt_rank_set *culprits, tt_text *text)
+{
+    int rank = tt_overlay_next_unreached(roster->overlay, 0);
+    if (rank < 0) {
+        tt_text_add(text, "all ranks have come, but some cannot reach each other");
+        return;
+    }
+    tt_rank_set_add(culprits, rank);
+    tt_rank_set_add(culprits, roster->rank);
+    tt_text_add(text, "rank %d cannot reach rank %d (", roster->rank, rank);
+    tt_text_add_process(text, roster, rank);
+    tt_text_add(text, "): ");
+    tt_overlay_describe_tries(roster->overlay, rank, text);
+}
+
+static void describe_wait(meeting *m, tt_fault *report)
+{
+    *report = (tt_fault){.status = TUTTI_ERR_TIMEOUT};
+    tt_text text = tt_text_start(report->message, sizeof report->message);
+    tt_text_add(&text, "init has waited %.1f s: ", (double)m->waited / TT_SECOND);
+    if (!m->has_ticket)
+        m->invitation->source->describe(m->invitation->source->context, &text);
+    else if (!m->visit.segment)
+        tt_text_add(&text,
+                    "the process that came first (pid %d) does not answer; it may be stopped",
+                    m->visit.founder_pid);
+    else if (m->roster->overlay)
+        describe_links(m->roster, &report->culprits, &text);
+    else
+        describe_absence(m, &report->culprits, &text);
+}
+
+bool tt_attendance_is_overdue(meeting *m, int64_t extra)
+{
+    const tt_settings *settings = m->invitation->settings;
+    int64_t now = tt_now();
+    m->waited += TT_MIN(now - m->last_look, TT_MAX_ELAPSED);
+    m->last_look = now;
+    if (m->waited - extra >= (settings->timeout ? settings->timeout : DEFAULT_DEADLINE)) {
+        describe_wait(m, m->fault);
+        return true;
+    }
+    if (!m->warned && settings->warn_after && m->waited >= settings->warn_after) {
+        tt_fault report;
+        describe_wait(m, &report);
+        tt_log(TT_LOG_WARN, m->invitation->rank, "%s", report.message);
+        m->warned = true;
+    }
+    return false;
+}
+
+static bool must_give_up(meeting *m)
+{
+    return m->invitation->hopeless(m->invitation->context, false, m->fault) ||
+           tt_attendance_is_overdue(m, 0);
+}
+
+/* Each rank looks only at the next one that has come, so that a big meeting stays cheap. */
+static bool neighbour_has_died(meeting *m)
+{
+    const tt_roster *roster = m->roster;
+    uint32_t count = count_arrivals(roster->header);
+    for (uint32_t i = 1; i < count; i++) {
+        int rank = rank_arrived(roster->header, (m->arrival + i) % count);
+        if (rank < 0)
+            continue;
+        uint64_t process = tt_seat_process(&roster->seats[rank]);
+        if (process == m->process || !tt_control_has_ended(process))
+            return false;
+        return tt_attendance_fail(m, tt_rank_ended_in_init(rank), rank);
+    }
+    return false;
+}
+
+/* Takes the seats of ranks that will never come, so that the rest need not wait. */
+static void write_off_the_lost(meeting *m)
+{
+    const tt_invitation *invitation = m->invitation;
+    for (int rank = 0; rank < invitation->size; rank++) {
+        tt_seat *seat = &m->roster->seats[rank];
+        uint64_t unclaimed = 0;
+        /* Relaxed: the count of those seated publishes it. */
+        if (!tt_span_may_be_here(m, rank) ||
+            invitation->fate_elsewhere(invitation->context, rank) == TT_SEAT_TAKEN ||
+            !atomic_compare_exchange_strong_explicit(&seat->process, &unclaimed, NO_PROCESS,
+                                                     memory_order_relaxed, memory_order_relaxed))
+            continue;
+        const tt_member *member = &invitation->parent->members[invitation->parent_ranks[rank]];
+        seat->pid = member->pid;
+        seat->family_rank = member->family_rank;
+        tt_roster_mark_gone(m->roster, rank, TT_SEAT_DEAD);
+        count_seat(m);
+    }
+}
+
+/* Nothing says which of two ranks that differ is the wrong one. */
+static bool differs_from_creator(meeting *m, int rank)
+{
+    tt_attendance_fail(m, TUTTI_ERR_MISMATCH, rank);
+    tt_rank_set_add(&m->fault->culprits, m->visit.segment->header->creator);
+    return true;
+}
+
+static bool stranger_has_come(meeting *m)
+{
+    int stranger = -1;
+    return tt_segment_check_versions(m->visit.segment, &stranger) != TUTTI_OK &&
+           differs_from_creator(m, stranger);
+}
+
+static bool cannot_serve(meeting *m)
+{
+    int bell = m->checkin ? tt_checkin_descriptor(m->checkin) : -1;
+    tutti_status status = tt_visit_serve(&m->visit, m->visit.founder, bell);
+    return status != TUTTI_OK && tt_attendance_fail(m, status, m->invitation->rank);
+}
+
+static void view_segment(tt_roster *roster, tt_segment *segment, int rank)
+{
+    *roster = (tt_roster){.segment = segment,
+                          .header = segment->header,
+                          .seats = segment->seats,
+                          .rank = rank,
+                          .size = segment->header->size,
+                          .local_rank = rank,
+                          .local_size = segment->header->size,
+                          .topology = TT_ONE_MACHINE};
+}
+
+static tutti_status take_seat(const tt_invitation *invitation, uint64_t process, tt_roster *roster)
+{
+    tt_seat *seat = &roster->seats[roster->rank];
+    uint64_t unclaimed = 0;
+    /* Relaxed: `state` publishes the rest. */
+    if (!atomic_compare_exchange_strong_explicit(&seat->process, &unclaimed, process,
+                                                 memory_order_relaxed, memory_order_relaxed))
+        return tt_rank_is_taken(roster->rank);
+    roster->own = seat;
+    seat->pid = getpid();
+    seat->family_rank = invitation->family_rank;
+    seat->settings = *invitation->settings;
+    if (sched_getaffinity(0, sizeof seat->cores, &seat->cores) != 0)
+        memset(&seat->cores, 0xff, sizeof seat->cores);
+    if (invitation->device)
+        tt_roster_publish_device(roster, invitation->device);
+    atomic_store_explicit(&seat->state, TT_SEAT_TAKEN, memory_order_release);
+    return TUTTI_OK;
+}
+
+static tutti_status compare_sizes(const tt_invitation *invitation, const tt_roster *roster)
+{
+    if (invitation->size == roster->size)
+        return TUTTI_OK;
+    return tt_sizes_differ(roster->rank, invitation->size, roster->header->creator, roster->size);
+}
+
+static tutti_status compare_settings(const tt_roster *roster)
+{
+    /* The creator sat down before it let anybody in. Acquire: pairs with take_seat. */
+    const tt_seat *creator = &roster->seats[roster->header->creator];
+    (void)atomic_load_explicit(&creator->state, memory_order_acquire);
+    return tt_settings_compare(&roster->own->settings, roster->rank, &creator->settings,
+                               roster->header->creator);
+}
+
+static tutti_status sign_in(meeting *m)
+{
+    tt_header *header = m->roster->header;
+    /* Relaxed: it only has to count. */
+    m->arrival = atomic_fetch_add_explicit(&header->arrivals, 1, memory_order_relaxed);
+    if (m->arrival >= TT_MAX_LOCAL_RANKS)
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
+                       "rank %d is one too many on its machine; the most is %d ranks",
+                       m->roster->rank, TT_MAX_LOCAL_RANKS);
+    atomic_store_explicit(&header->arrived[m->arrival], 1 + m->roster->rank, memory_order_release);
+    return TUTTI_OK;
+}
+
+static bool is_over(const tt_header *header)
+{
+    /* Relaxed: a lone flag. */
+    return tt_header_has_quorum(header) ||
+           atomic_load_explicit(&header->spans, memory_order_relaxed);
+}
+
+static void leave_segment(meeting *m)
+{
+    tt_segment_release(m->visit.segment);
+    m->visit.segment = NULL;
+    tt_visit_end(&m->visit);
+}
+
+/* False if it gave up. */
+static bool enter(meeting *m, const tt_segment_shape *shape)
+{
+    const tt_invitation *invitation = m->invitation;
+    tt_visit *visit = &m->visit;
+    while (!visit->segment) {
+        tutti_status status = tt_visit_enter(visit, invitation->rank, shape);
+        if (status != TUTTI_OK)
+            return !tt_attendance_fail(m, status, invitation->rank);
+        /* An earlier communicator of this id, whose ranks are still on their way out. */
+        if (visit->segment && is_over(visit->segment->header))
+            leave_segment(m);
+        if (!visit->segment && must_give_up(m))
+            return false;
+    }
+    if (tt_secrets_compare(m) != TUTTI_OK) {
+        leave_segment(m);
+        return !tt_attendance_fail(m, TUTTI_ERR_MISMATCH, invitation->rank);
+    }
+    view_segment(m->roster, visit->segment, invitation->rank);
+    if (compare_sizes(invitation, m->roster) != TUTTI_OK)
+        return !differs_from_creator(m, invitation->rank);
+    tutti_status status = take_seat(invitation, m->process, m->roster);
+    if (status == TUTTI_OK)
+        status = sign_in(m);
+    if (status == TUTTI_OK && m->is_preliminary && visit->founder)
+        status = tt_secrets_offer_private_id(m);
+    if (status != TUTTI_OK)
+        return !tt_attendance_fail(m, status, invitation->rank);
+    return compare_settings(m->roster) == TUTTI_OK || !differs_from_creator(m, invitation->rank);
+}
+
+static bool has_met(const meeting *m)
+{
+    return m->roster->own &&
+           (tt_header_has_quorum(m->roster->header) || (m->checkin && m->members));
+}
+
+static bool has_failed(const meeting *m)
+{
+    return tt_header_seated(m->roster->header) & TT_MEETING_FAILED;
+}
+
+static bool is_waiting(const meeting *m)
+{
+    return !has_met(m) && !has_failed(m) && !tt_attendance_must_start_again(m);
+}
+
+static void await_others(meeting *m)
+{
+    bool tolerant = m->invitation->fate_elsewhere != NULL;
+    count_seat(m);
+    while (is_waiting(m)) {
+        if (tolerant)
+            write_off_the_lost(m);
+        if (tt_span_has_failed(m) ||
+            (is_waiting(m) && (must_give_up(m) || stranger_has_come(m) ||
+                               (!tolerant && neighbour_has_died(m)) || cannot_serve(m))))
+            call_off(m);
+        tt_secrets_warn_of_refusal(m);
+    }
+}
+
+static bool everybody_can_know(const meeting *m)
+{
+    const tt_fault *fault = tt_roster_fault(m->roster);
+    if (!fault)
+        return false;
+    tt_rank_set absent = absentees(m);
+    return tt_rank_set_count(&absent) == 0 ||
+           (fault->status == TUTTI_ERR_PEER_LOST && m->invitation->losses_show_elsewhere);
+}
+
+/* All ranks of a machine report the one fault that came first. */
+static void wind_up(meeting *m)
+{
+    tt_roster *roster = m->roster;
+    if (m->fault->status == TUTTI_OK)
+        tt_attendance_fail(
+            m, TT_FAIL(TUTTI_ERR_PEER_LOST, "a rank gave up during init, and then vanished"), -1);
+    bool aborted_here = m->fault->status == TUTTI_ERR_ABORTED;
+    int64_t deadline = tt_now() + LINGER;
+    for (bool lingers = true; lingers;) {
+        lingers = !aborted_here && !everybody_can_know(m) && tt_now() < deadline;
+        if (tt_roster_failed(roster)) {
+            *m->fault = *tt_roster_fault(roster);
+            tt_span_call_off(m, lingers);
+        }
+        lingers = lingers && tt_visit_serve(&m->visit, true, -1) == TUTTI_OK;
+    }
+}
+
+static bool is_crowded(const tt_roster *roster)
+{
+    cpu_set_t cores;
+    CPU_ZERO(&cores);
+    for (int rank = 0; rank < roster->size; rank++)
+        CPU_OR(&cores, &cores, &roster->seats[rank].cores);
+    return CPU_COUNT(&cores) < roster->size;
+}
+
+/* False if it gave up. */
+static bool fetch_ticket(meeting *m)
+{
+    const tt_ticket_source *source = m->invitation->source;
+    m->ticket = m->invitation->ticket;
+    tutti_status status = TUTTI_OK;
+    while (source && (status = source->fetch(source->context, &m->ticket)) == TUTTI_IN_PROGRESS) {
+        if (must_give_up(m))
+            return false;
+        usleep(FETCH_MICROSECONDS);
+    }
+    m->has_ticket = status == TUTTI_OK;
+    return m->has_ticket || !tt_attendance_fail(m, status, m->invitation->rank);
+}
+
+/* False if it gave up. */
+static bool meet(meeting *m)
+{
+    tt_venue venue;
+    tt_segment_shape shape;
+    tutti_status status = tt_span_begin(m, &venue, &shape);
+    if (status != TUTTI_OK)
+        return !tt_attendance_fail(m, status, m->invitation->rank);
+    tt_visit_start(&m->visit, venue);
+    if (enter(m, &shape))
+        await_others(m);
+    else
+        call_off(m);
+    bool goes_on = has_met(m) || (tt_attendance_must_start_again(m) && !has_failed(m));
+    if (!goes_on && m->visit.segment)
+        wind_up(m);
+    tt_visit_end(&m->visit);
+    return goes_on;
+}
+
+/* False if it gave up. */
+static bool end_preliminary_meeting(meeting *m)
+{
+    const tt_header *header = m->roster->header;
+    tutti_status status = tt_header_has_quorum(header)
+                              ? tt_ticket_from_id(&header->private_id, &m->ticket)
+                              : TUTTI_OK;
+    leave_segment(m);
+    *m->roster = (tt_roster){0};
+    m->is_preliminary = m->defers_check_in = false;
+    return status == TUTTI_OK || !tt_attendance_fail(m, status, m->invitation->rank);
+}
+
+static bool attend_with_others(meeting *m)
+{
+    if (!fetch_ticket(m))
+        return false;
+    tt_span_prepare(m);
+    if (m->is_preliminary && !(meet(m) && end_preliminary_meeting(m)))
+        return false;
+    return meet(m);
+}
+
+/* False if it gave up. */
+static bool survey_machines(meeting *m)
+{
+    if (!m->members) {
+        m->roster->crowded = is_crowded(m->roster);
+        return true;
+    }
+    tutti_status status = tt_span_adopt(m);
+    if (status != TUTTI_OK) {
+        tt_attendance_fail(m, status, m->invitation->rank);
+        tt_roster_raise(m->roster, m->fault);
+    }
+    return status == TUTTI_OK;
+}
+
+static tutti_status attend_alone(const tt_invitation *invitation, tt_roster *roster)
+{
+    tt_desk_release(tt_desk_hold(&invitation->ticket));
+    int no_file;
+    tt_segment *segment;
+    TT_TRY(tt_segment_create(&(tt_segment_shape){1, 1, 1}, 0, &no_file, &segment));
+    view_segment(roster, segment, 0);
+    return take_seat(invitation, 1, roster);
+}
+
+tutti_status tt_meeting_attend(const tt_invitation *invitation, tt_roster *roster, tt_fault *fault)
+{
+    *roster = (tt_roster){0};
+    fault->status = TUTTI_OK;
+    meeting m = {.invitation = invitation, .roster = roster, .fault = fault, .last_look = tt_now()};
+    tutti_status status =
+        invitation->size == 1 ? attend_alone(invitation, roster) : tt_control_acquire(&m.process);
+    if (status != TUTTI_OK)
+        tt_attendance_fail(&m, status, invitation->rank);
+    if (status != TUTTI_OK || invitation->size == 1)
+        return status;
+    bool met = attend_with_others(&m) && survey_machines(&m);
+    status = met && roster->overlay ? tt_span_link(&m) : TUTTI_OK;
+    tt_span_end(&m);
+    if (met)
+        return status;
+    tt_members_free(roster);
+    if (m.visit.segment)
+        tt_segment_release(m.visit.segment);
+    tt_control_release();
+    *roster = (tt_roster){0};
+    return TT_FAIL(fault->status, "%s", fault->message);
+}
+
+void tt_meeting_depart(const tt_roster *roster, tt_seat_state state)
+{
+    tt_roster_mark_gone(roster, roster->rank, state);
+    if (roster->overlay)
+        tt_overlay_depart(roster->overlay, state);
+}
+
+void tt_meeting_leave(tt_roster *roster)
+{
+    tt_meeting_depart(roster, TT_SEAT_LEFT);
+    tt_overlay_close(roster->overlay);
+    tt_members_free(roster);
+    tt_segment_release(roster->segment);
+    if (roster->size > 1)
+        tt_control_release();
+}

@@ -1,0 +1,14 @@
+/* Why a meeting fails, in the same words on one machine and between several. Each sets this
+ * thread's last error, and returns its status. */
+#ifndef TT_BOOTSTRAP_ERRORS_H
+#define TT_BOOTSTRAP_ERRORS_H
+
+#include "base/error.h"
+
+/* `other_rank` is -1 if it is not known. */
+tutti_status tt_versions_differ(int rank, uint64_t version, int other_rank, uint64_t other);
+tutti_status tt_sizes_differ(int rank, int size, int other_rank, int other);
+tutti_status tt_rank_is_taken(int rank);
+tutti_status tt_rank_ended_in_init(int rank);
+
+#endif

@@ -1,0 +1,125 @@
+#include "bootstrap/handle.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "bootstrap/root/root.h"
+#include "net/filter.h"
+
+static const char magic[8] = "tutti id";
+
+typedef struct {
+    char magic[8];
+    tt_venue venue;
+    tt_secret secret;
+    uint8_t spare_ports;
+    uint8_t loopback_only;
+    uint8_t needs_key;
+    unsigned char desk[85];
+} id_fields;
+
+_Static_assert(sizeof(id_fields) == sizeof(tutti_id), "an id is its fields");
+
+/* Such a job needs no network, and loopback may well be down. */
+static bool is_confined_to_loopback(void)
+{
+    const char *interfaces = getenv("TUTTI_IFACE");
+    tt_filter filter;
+    return interfaces && tt_filter_parse(interfaces, &filter) == TUTTI_OK &&
+           tt_filter_is_loopback(&filter);
+}
+
+static tutti_status open_desk_if_possible(tt_ticket *ticket)
+{
+    tt_settings settings;
+    TT_TRY(tt_settings_read(&settings));
+    if (settings.transport == TT_TRANSPORT_SHM)
+        return TUTTI_OK;
+    tutti_status status = tt_desk_open(ticket, settings.tls);
+    if (status == TUTTI_OK || settings.transport != TT_TRANSPORT_AUTO ||
+        (status == TUTTI_ERR_ARGUMENT && !is_confined_to_loopback()))
+        return status;
+    tt_log(TT_LOG_INFO, -1, "this id serves one machine only: %s", tutti_last_error());
+    return TUTTI_OK;
+}
+
+/* The id keeps as many of the desk's addresses as fit. */
+static tutti_status create(bool loopback_only, bool with_desk, tutti_id *id)
+{
+    tt_ticket ticket = {.loopback_only = loopback_only};
+    TT_TRY(tt_random_fill(&ticket.venue, sizeof ticket.venue));
+    TT_TRY(tt_secret_random(&ticket.secret));
+    if (with_desk)
+        TT_TRY(open_desk_if_possible(&ticket));
+    id_fields fields = {
+        .venue = ticket.venue, .secret = ticket.secret, .loopback_only = loopback_only};
+    memcpy(fields.magic, magic, sizeof magic);
+    tt_contact_pack(&ticket.desk, fields.desk, sizeof fields.desk);
+    memcpy(id, &fields, sizeof fields);
+    TT_TRY(tt_ticket_from_id(id, &ticket));
+    tt_desk_bind(&ticket);
+    return TUTTI_OK;
+}
+
+tutti_status tt_id_create(bool loopback_only, tutti_id *id)
+{
+    return create(loopback_only, true, id);
+}
+
+tutti_status tt_id_create_in_memory(tutti_id *id)
+{
+    return create(true, false, id);
+}
+
+void tt_ticket_require_key(tt_ticket *ticket, const tt_secret *job)
+{
+    tt_secret user;
+    bool is_set = tt_secret_from_environment(&user);
+    ticket->secret = is_set ? tt_secret_bind(job, &user) : *job;
+    ticket->secret_source = is_set ? TT_SECRET_OF_VARIABLE : TT_SECRET_NEEDS_KEY;
+}
+
+tutti_status tt_ticket_from_id(const tutti_id *id, tt_ticket *ticket)
+{
+    id_fields fields;
+    memcpy(&fields, id, sizeof fields);
+    *ticket = (tt_ticket){.venue = fields.venue,
+                          .secret = fields.secret,
+                          .spare_ports = fields.spare_ports,
+                          .loopback_only = fields.loopback_only,
+                          .from_id = true};
+    if (memcmp(fields.magic, magic, sizeof magic) != 0 || fields.spare_ports > TT_MAX_SPARE_PORTS ||
+        !tt_contact_unpack(fields.desk, sizeof fields.desk, &ticket->desk))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "the id did not come from tutti_id_create, or was damaged on its way");
+    if (fields.needs_key || tt_secret_from_environment(&(tt_secret){{0}})) {
+        /* The addresses count, so that nobody can put a relay of their own in the desk's place.
+         * The flag does not, as it makes no difference with TUTTI_SECRET. */
+        fields.needs_key = 0;
+        tt_secret job = tt_secret_derive(&fields.secret, "id", &fields, sizeof fields);
+        tt_ticket_require_key(ticket, &job);
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tutti_id_create(tutti_id *id)
+{
+    if (!id)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_id_create: id is NULL");
+    return tt_id_create(false, id);
+}
+
+tutti_status tutti_id_require_key(tutti_id *id)
+{
+    if (!id)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_id_require_key: id is NULL");
+    tutti_id marked = *id;
+    marked.bytes[offsetof(id_fields, needs_key)] = 1;
+    tt_ticket ticket;
+    TT_TRY(tt_ticket_from_id(&marked, &ticket));
+    tt_desk_bind(&ticket);
+    *id = marked;
+    return TUTTI_OK;
+}

@@ -1,0 +1,93 @@
+/* A ticket is all that a rank needs to find the others. An id holds one, and a launcher must come
+ * by one. */
+#ifndef TT_BOOTSTRAP_HANDLE_H
+#define TT_BOOTSTRAP_HANDLE_H
+
+#include "base/settings.h"
+#include "base/text.h"
+#include "net/contact.h"
+#include "net/secret.h"
+
+/* Where one communicator's ranks meet. */
+typedef struct {
+    uint64_t high;
+    uint64_t low;
+} tt_venue;
+
+typedef enum {
+    TT_SECRET_OF_ID,       /* random, and as private as the id */
+    TT_SECRET_OF_VARIABLE, /* bound to TUTTI_SECRET */
+    TT_SECRET_NEEDS_KEY,   /* strangers may know it, so it must be bound to the key before use */
+    TT_SECRET_OF_KEY
+} tt_secret_source;
+
+typedef struct {
+    tt_venue venue; /* one desk serves any number of venues */
+    /* Keeps jobs whose venues are alike apart on one machine. Machines need not agree on it. */
+    uint64_t local_salt;
+    tt_secret secret;
+    tt_secret_source secret_source;
+    tt_contact desk;     /* where machines check in; with port 0, all ranks must be on one */
+    uint8_t spare_ports; /* the desk may be at any of this many ports after its own instead */
+    bool opens_desk;     /* this rank's init must, at the contact's port and under its name */
+    bool loopback_only;  /* nothing listens beyond loopback */
+    bool from_id;        /* and not from a job's name */
+} tt_ticket;
+
+#define TT_MAX_SPARE_PORTS 3
+
+/* What a service or a dial between ranks is made with. */
+typedef struct {
+    tt_secret secret;
+    bool needs_key;
+    bool loopback_only;
+    bool tls;
+} tt_credentials;
+
+static inline tt_credentials tt_ticket_credentials(const tt_ticket *ticket, bool tls)
+{
+    return (tt_credentials){ticket->secret, ticket->secret_source == TT_SECRET_NEEDS_KEY,
+                            ticket->loopback_only, tls};
+}
+
+/* Gives it a secret that takes TUTTI_SECRET, or else the key, besides `job`, which may be public.
+ */
+void tt_ticket_require_key(tt_ticket *ticket, const tt_secret *job);
+
+/* A random id, whose desk this process keeps open until one of its own ranks has met there. */
+tutti_status tt_id_create(bool loopback_only, tutti_id *id);
+
+/* A random id without a desk, for ranks that share memory. */
+tutti_status tt_id_create_in_memory(tutti_id *id);
+
+/* Applies TUTTI_SECRET, which is never part of an id. */
+tutti_status tt_ticket_from_id(const tutti_id *id, tt_ticket *ticket);
+
+/* A ticket that is still on its way. A communicator's join asks for it about once a millisecond,
+ * from one thread, and can be aborted or run out of time meanwhile. */
+typedef struct {
+    /* TUTTI_IN_PROGRESS until it has it. It does not block. */
+    tutti_status (*fetch)(void *context, tt_ticket *ticket);
+    /* Appends what `fetch` is waiting for. */
+    void (*describe)(void *context, tt_text *text);
+    /* Called once, when the join has ended in any way, or could not begin. */
+    void (*release)(void *context);
+    void *context;
+} tt_ticket_source;
+
+/* What a rank starts from. */
+typedef struct {
+    int rank;
+    int size;
+    tt_ticket ticket;        /* unless there is a source; one rank alone needs neither */
+    tt_ticket_source source; /* all NULL if there is none */
+    bool from_tutti_run;     /* this is tutti_init under `tutti run` */
+} tt_entry;
+
+static inline void tt_entry_release(const tt_entry *entry)
+{
+    if (entry->source.release)
+        entry->source.release(entry->source.context);
+}
+
+#endif

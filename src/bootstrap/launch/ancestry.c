@@ -1,0 +1,108 @@
+#include "bootstrap/launch/ancestry.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MAX_GENERATIONS 64
+#define STARTED_FIELD 22
+
+static FILE *open_entry(pid_t pid, const char *entry)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", (int)pid, entry);
+    return fopen(path, "re");
+}
+
+bool tt_process_read(pid_t pid, tt_process *process)
+{
+    FILE *file = open_entry(pid, "stat");
+    if (!file)
+        return false;
+    char text[1024];
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    fclose(file);
+    /* The second field is the program's name, which may hold anything. */
+    const char *at = strrchr(text, ')');
+    for (int field = 3; at && field <= STARTED_FIELD; field++) {
+        at = strchr(at + 1, ' ');
+        if (at && field == 4)
+            process->parent = (pid_t)strtol(at, NULL, 10);
+    }
+    if (at)
+        process->started = strtoull(at, NULL, 10);
+    return at != NULL;
+}
+
+static bool is_current(const char *assignment, const char *name)
+{
+    size_t length = strlen(name);
+    if (strncmp(assignment, name, length) != 0 || assignment[length] != '=')
+        return false;
+    const char *value = getenv(name);
+    return value && strcmp(assignment + length + 1, value) == 0;
+}
+
+static bool was_started_with(pid_t pid, const char *const *variables)
+{
+    FILE *file = open_entry(pid, "environ");
+    if (!file)
+        return false;
+    unsigned missing = 0;
+    for (int i = 0; variables[i]; i++)
+        missing |= 1U << i;
+    char *assignment = NULL;
+    size_t capacity = 0;
+    while (missing && getdelim(&assignment, &capacity, '\0', file) > 0)
+        for (int i = 0; variables[i]; i++)
+            if (is_current(assignment, variables[i]))
+                missing &= ~(1U << i);
+    free(assignment);
+    fclose(file);
+    return !missing;
+}
+
+static pid_t parent_of(pid_t pid)
+{
+    tt_process process;
+    return tt_process_read(pid, &process) ? process.parent : 0;
+}
+
+int tt_ancestry_generations(const char *const *variables, pid_t *setter)
+{
+    int generations = 0;
+    pid_t pid = getpid();
+    for (; pid > 0 && generations < MAX_GENERATIONS && was_started_with(pid, variables);
+         generations++)
+        pid = parent_of(pid);
+    *setter = generations > 0 && generations < MAX_GENERATIONS ? pid : 0;
+    return generations;
+}
+
+bool tt_ancestry_includes(pid_t pid)
+{
+    pid_t ancestor = getppid();
+    for (int generation = 0; ancestor > 0 && ancestor != pid && generation < MAX_GENERATIONS;
+         generation++)
+        ancestor = parent_of(ancestor);
+    return ancestor == pid;
+}
+
+char *tt_process_find_library(pid_t pid, const char *name)
+{
+    FILE *file = open_entry(pid, "maps");
+    if (!file)
+        return NULL;
+    char *line = NULL;
+    size_t capacity = 0;
+    char *found = NULL;
+    while (!found && getline(&line, &capacity, file) > 0) {
+        const char *path = strchr(line, '/');
+        if (path && strncmp(strrchr(path, '/') + 1, name, strlen(name)) == 0)
+            found = strndup(path, strcspn(path, "\n"));
+    }
+    free(line);
+    fclose(file);
+    return found;
+}

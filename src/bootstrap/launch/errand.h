@@ -1,0 +1,18 @@
+/* Gets a ticket on a thread of its own. Resolvers and launchers block and cannot be cancelled, so a
+ * join that gives up leaves that thread behind to finish. */
+#ifndef TT_BOOTSTRAP_LAUNCH_ERRAND_H
+#define TT_BOOTSTRAP_LAUNCH_ERRAND_H
+
+#include "bootstrap/handle.h"
+
+typedef struct tt_errand tt_errand;
+
+typedef tutti_status tt_errand_task(const tt_errand *errand, void *context, tt_ticket *ticket);
+
+/* Copies the context. `awaited` says what is amiss if it takes too long. */
+tutti_status tt_errand_start(tt_errand_task *task, const void *context, size_t context_bytes,
+                             const char *awaited, tt_ticket_source *source);
+
+bool tt_errand_is_abandoned(const tt_errand *errand);
+
+#endif

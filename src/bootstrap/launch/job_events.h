@@ -1,0 +1,32 @@
+/* What `tutti run` and its ranks tell each other about ranks that will never join. They append
+ * lines to the file that TUTTI_EVENTS names, after a first line that repeats TUTTI_ID:
+ *
+ *     exited RANK STATUS        by the launcher
+ *     killed RANK SIGNAL        likewise
+ *     began RANK                by each process, at its first init
+ *     failed RANK PID INIT STATUS CULPRIT... :MESSAGE        when a tutti_init has failed
+ *
+ * Without the file, init waits for such ranks until its deadline. */
+#ifndef TT_BOOTSTRAP_LAUNCH_JOB_EVENTS_H
+#define TT_BOOTSTRAP_LAUNCH_JOB_EVENTS_H
+
+#include "bootstrap/bootstrap.h"
+
+/* One init's view of the file. */
+typedef struct {
+    int file; /* -1 if this init is not one of the whole job */
+    const tt_entry *entry;
+    int64_t ignored_until;
+    int64_t bytes_seen;
+} tt_job_events;
+
+/* `entry` is NULL for a split or a shrink, whose parent knows better. */
+tt_job_events tt_job_events_open(const tt_entry *entry, const tt_settings *settings);
+
+/* True, with the report filled in, if the init can no longer succeed. */
+bool tt_job_events_rule_out(tt_job_events *events, tt_fault *fault);
+
+/* Unless `failure` is NULL, ranks that come to this init later will get it too. */
+void tt_job_events_close(tt_job_events *events, const tt_fault *failure);
+
+#endif

@@ -1,0 +1,163 @@
+/* Picks the launcher. Launchers nest and each leaves its variables behind, so the one that counts
+ * is the one that set its own last. */
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "bootstrap/launch/ancestry.h"
+#include "bootstrap/launch/launcher.h"
+
+/* The order settles ties. They arise when a launcher forwards its own environment, or sets
+ * another's variables as well. */
+static const tt_launcher *const launchers[] = {
+    &tt_launcher_tutti_run, &tt_launcher_torchrun,    &tt_launcher_srun_pmix, &tt_launcher_pmix,
+    &tt_launcher_pmi,       &tt_launcher_master_addr, &tt_launcher_srun};
+
+static const char *first_unset(const tt_launcher *launcher)
+{
+    const char *const *variable = launcher->variables;
+    while (*variable && tt_variable(*variable))
+        variable++;
+    return *variable;
+}
+
+typedef struct {
+    const tt_launcher *launcher; /* NULL if there is none */
+    int distance;                /* in generations of processes; INT_MAX for none */
+    pid_t process;
+} candidate;
+
+static candidate locate(const tt_launcher *launcher)
+{
+    if (first_unset(launcher) || (launcher->applies && !launcher->applies()))
+        return (candidate){.distance = INT_MAX};
+    candidate found = {launcher};
+    found.distance = tt_ancestry_generations(launcher->variables, &found.process);
+    /* An MPI that no mpirun started sets PMIx's variables for itself. */
+    if (found.distance == 0 && !launcher->set_by_programs)
+        found.distance = INT_MAX - 1;
+    return found;
+}
+
+static candidate nearer(candidate first, candidate second)
+{
+    return second.distance < first.distance ? second : first;
+}
+
+/* -1 if it is not known. Several unsupported launchers may or may not set PMI_SIZE, so theirs can
+ * be left over from an outer job. */
+static int size_of(const candidate *found)
+{
+    const tt_launcher *launcher = found->launcher;
+    if (!launcher)
+        return 1;
+    pid_t setter;
+    if (!launcher->read && launcher->size &&
+        tt_ancestry_generations((const char *[]){launcher->size, NULL}, &setter) > found->distance)
+        return -1;
+    return tt_variable_hint(launcher->size);
+}
+
+static candidate choose(void)
+{
+    candidate chosen = {.distance = INT_MAX};
+    for (size_t i = 0; i < TT_COUNT_OF(launchers); i++)
+        chosen = nearer(chosen, locate(launchers[i]));
+    /* Scripts imitate the unsupported launchers' variables, so these count only if the process
+     * would otherwise run alone. */
+    if (size_of(&chosen) != 1)
+        return chosen;
+    const tt_launcher *other;
+    for (size_t i = 0; (other = tt_unsupported_launcher(i)); i++) {
+        candidate found = locate(other);
+        if (size_of(&found) != 1)
+            chosen = nearer(chosen, found);
+    }
+    return chosen;
+}
+
+/* Running alone under a launcher would train separate copies without a word. */
+static tutti_status refuse_remnants(void)
+{
+    static const tt_launcher *const suspects[] = {&tt_launcher_master_addr, &tt_launcher_pmix,
+                                                  &tt_launcher_pmi, &tt_launcher_srun};
+    for (size_t i = 0; i < TT_COUNT_OF(suspects); i++) {
+        const char *size = suspects[i]->size;
+        const char *unset = first_unset(suspects[i]);
+        if (tt_variable(size) && unset && tt_variable_hint(size) != 1)
+            return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                           "%s is %.20s, but %s is not set, so tutti_init cannot find the other "
+                           "ranks; " TT_WAYS_TO_START "; to run alone, unset %s",
+                           size, tt_variable(size), unset, size);
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tt_launcher_read(const tt_settings *settings, tt_entry *entry)
+{
+    *entry = (tt_entry){.rank = 0, .size = 1};
+    if (first_unset(&tt_launcher_tutti_run) &&
+        (tt_variable("TUTTI_ID") || settings->rank >= 0 || settings->size >= 0))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "TUTTI_RANK, TUTTI_SIZE and TUTTI_ID go together, as `tutti run` sets them, "
+                       "but not all three are set");
+    candidate chosen = choose();
+    const tt_launcher *launcher = chosen.launcher;
+    if (!launcher)
+        return refuse_remnants();
+    if (!launcher->read)
+        return tt_unsupported_refuse(launcher);
+    tt_launch launch = {.settings = settings, .launcher = chosen.process};
+    /* Relaxed: it only has to count. */
+    static _Atomic uint64_t calls;
+    launch.earlier_calls = atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed);
+    TT_TRY(launcher->read(&launch, entry));
+    tt_log(TT_LOG_INFO, entry->rank, "one of %d ranks started by %s", entry->size, launcher->name);
+    return TUTTI_OK;
+}
+
+/* Flux, say, speaks PMI-1, but has variables of its own for the rest. */
+static void add_native_variables(const candidate *chosen, int *size, int *local_rank)
+{
+    int rank = tt_variable_hint(chosen->launcher->rank);
+    const tt_launcher *other;
+    for (size_t i = 0; (other = tt_unsupported_launcher(i)); i++) {
+        candidate found = locate(other);
+        if (found.distance != chosen->distance || tt_variable_hint(other->rank) != rank)
+            continue;
+        *size = *size < 0 ? size_of(&found) : *size;
+        *local_rank = *local_rank < 0 ? tt_variable_hint(other->local_rank) : *local_rank;
+    }
+}
+
+const char *tutti_launcher(int *size, int *local_rank)
+{
+    candidate chosen = choose();
+    const tt_launcher *launcher = chosen.launcher;
+    int ranks = size_of(&chosen);
+    int local = launcher ? tt_variable_hint(launcher->local_rank) : 0;
+    if (launcher && (ranks < 0 || local < 0))
+        add_native_variables(&chosen, &ranks, &local);
+    if (launcher && launcher->query && ((size && ranks < 0) || (local_rank && local < 0)))
+        launcher->query(chosen.process, &ranks, &local);
+    if (size)
+        *size = ranks;
+    if (local_rank)
+        *local_rank = local;
+    return launcher ? launcher->name : NULL;
+}
+
+tt_reach tt_reach_of(const tt_settings *settings, bool one_machine)
+{
+    /* Named machines may be containers, of which a launcher knows nothing. */
+    if (!one_machine || tt_variable("TUTTI_MACHINE"))
+        return TT_REACH_NETWORK;
+    return settings->transport > TT_TRANSPORT_SHM ? TT_REACH_LOOPBACK : TT_REACH_MEMORY;
+}
+
+tutti_status tt_reach_create_id(tt_reach reach, tutti_id *id)
+{
+    return reach == TT_REACH_MEMORY ? tt_id_create_in_memory(id)
+                                    : tt_id_create(reach == TT_REACH_LOOPBACK, id);
+}

@@ -1,0 +1,84 @@
+/* What a launcher's file provides, and what it may use. */
+#ifndef TT_BOOTSTRAP_LAUNCH_LAUNCHER_H
+#define TT_BOOTSTRAP_LAUNCH_LAUNCHER_H
+
+#include <sys/types.h>
+
+#include "bootstrap/launch/launch.h"
+
+#define TT_LAUNCHER_VARIABLES 5
+
+/* One call of tutti_init. */
+typedef struct {
+    const tt_settings *settings;
+    uint64_t earlier_calls;
+    pid_t launcher; /* the ancestor that set the launcher's variables, or 0 */
+} tt_launch;
+
+typedef struct {
+    const char *name;
+    /* It is a candidate if all of these are set, and `applies` is NULL or agrees. */
+    const char *variables[TT_LAUNCHER_VARIABLES + 1];
+    bool (*applies)(void);
+    bool set_by_programs; /* a program may choose it by setting the variables for itself */
+    const char *rank, *size, *local_rank; /* the variables that may tell them, or NULL */
+    /* Optional: asks the launcher for what they do not tell. It leaves alone what it cannot get. */
+    void (*query)(pid_t launcher, int *size, int *local_rank);
+    tutti_status (*read)(const tt_launch *launch, tt_entry *entry); /* NULL if it is unsupported */
+    const char *remedy; /* then: what makes it offer PMIx or PMI_FD, or NULL */
+} tt_launcher;
+
+extern const tt_launcher tt_launcher_tutti_run, tt_launcher_torchrun, tt_launcher_master_addr,
+    tt_launcher_pmix, tt_launcher_srun_pmix, tt_launcher_pmi, tt_launcher_srun;
+
+/* ---- unsupported.c ---- */
+
+#define TT_WAYS_TO_START "set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or use tutti_mpi.h"
+
+/* From index 0; NULL past the last. */
+const tt_launcher *tt_unsupported_launcher(size_t index);
+tutti_status tt_unsupported_refuse(const tt_launcher *launcher);
+
+/* ---- variable.c ---- */
+
+/* NULL if it is unset or blank. */
+const char *tt_variable(const char *name);
+
+tutti_status tt_variable_number(const char *name, int least, int most, int *value);
+
+/* -1 unless it is set to a whole number. `name` may be NULL. */
+int tt_variable_hint(const char *name);
+
+tutti_status tt_variable_place(const char *rank_name, const char *size_name, tt_entry *entry);
+
+#define TT_ID_DIGITS (2 * sizeof(tutti_id))
+
+/* False unless `text` is just TT_ID_DIGITS hex digits. */
+bool tt_id_parse(const char *text, tutti_id *id);
+void tt_id_format(const tutti_id *id, char text[TT_ID_DIGITS + 1]);
+
+/* ---- agreed.c: tickets that every rank works out for itself from its job's name ---- */
+
+#define TT_JOB_NAME_BYTES 1024
+#define TT_HOST_BYTES 256
+
+/* For ranks that need only TT_REACH_MEMORY. */
+void tt_agreed_in_memory(const tt_launch *launch, const char *job, tt_entry *entry);
+
+typedef struct {
+    char job[TT_JOB_NAME_BYTES];
+    char host[TT_HOST_BYTES];
+    const char *host_variable;
+    bool opens_desk;
+    bool one_machine;
+} tt_agreement;
+
+tutti_status tt_agreed_at_host(const tt_launch *launch, const tt_agreement *agreement,
+                               tt_entry *entry);
+
+/* ---- srun.c ---- */
+
+/* The first name in a list such as "gpu[08-11,20],cpu1". False if the list is malformed. */
+bool tt_srun_first_host(const char *list, char host[TT_HOST_BYTES]);
+
+#endif

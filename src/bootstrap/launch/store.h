@@ -1,0 +1,24 @@
+/* Tickets that rank 0 makes and sends through a launcher's key-value store. */
+#ifndef TT_BOOTSTRAP_LAUNCH_STORE_H
+#define TT_BOOTSTRAP_LAUNCH_STORE_H
+
+#include "bootstrap/launch/launcher.h"
+
+#define TT_STORE_VALUE_BYTES (TT_ID_DIGITS + 1)
+
+typedef struct {
+    const char *name;
+    /* Collective, and blocks: every rank's `value` becomes rank 0's, a word of letters and digits.
+     * A process makes one such call at a time, in the order of its calls to tutti_init. */
+    tutti_status (*broadcast)(int rank, const char *key, char value[TT_STORE_VALUE_BYTES]);
+} tt_store;
+
+/* If this succeeds, `broadcast` is called once, whatever becomes of the join. */
+tutti_status tt_store_fetch(const tt_store *store, tt_reach reach, tt_entry *entry);
+
+/* Launchers fail a job whose process leaves without a farewell, but an MPI in the same process
+ * cannot start after one. So `farewell` runs last thing in this process, after the program's exit
+ * handlers, and only if it exits with status 0 and no broadcast is stuck. */
+void tt_store_at_exit(void (*farewell)(void));
+
+#endif

@@ -1,0 +1,296 @@
+/* The part of a meeting that reaches other machines. A first communicator's ranks check in at the
+ * desk; one that comes from a parent on several machines knows its members already. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "bootstrap/state.h"
+#include "net/interface.h"
+#include "net/route.h"
+
+/* While ranks keep arriving here, they may all be on this machine, and need no network. */
+#define STILLNESS (100 * TT_MILLISECOND)
+#define RETRY TT_SECOND
+/* A fault may come from a rank that has finished its init. This rank is then about to, as well. */
+#define FAULT_GRACE (500 * TT_MILLISECOND)
+
+static const tt_member *member_in_parent(const tt_invitation *invitation, int rank)
+{
+    return &invitation->parent->members[invitation->parent_ranks[rank]];
+}
+
+static bool is_solitary(const tt_attendance *self)
+{
+    return self->invitation->settings->transport >= TT_TRANSPORT_TCP && !self->is_preliminary;
+}
+
+bool tt_span_may_be_here(const tt_attendance *self, int rank)
+{
+    const tt_invitation *invitation = self->invitation;
+    return !invitation->parent ||
+           tt_roster_is_local(invitation->parent, invitation->parent_ranks[rank]);
+}
+
+static uint64_t salt_from_environment(void)
+{
+    const char *name = getenv("TUTTI_MACHINE");
+    if (!name || name[strspn(name, " \t\r\n")] == '\0')
+        return 0;
+    uint64_t salt;
+    memcpy(&salt, tt_secret_from_text(name).bytes, sizeof salt);
+    return salt | 1;
+}
+
+static tt_secret own_secret(const tt_attendance *self)
+{
+    const tt_ticket *ticket = &self->ticket;
+    return tt_secret_derive(&ticket->secret, "communicator", &ticket->venue, sizeof ticket->venue);
+}
+
+static tutti_status open_overlay(tt_attendance *self, uint64_t name, tt_contact *contact)
+{
+    tt_credentials credentials =
+        tt_ticket_credentials(&self->ticket, self->invitation->settings->tls);
+    credentials.secret = own_secret(self);
+    return tt_overlay_open(&credentials, name, &self->overlay, contact);
+}
+
+/* A process's services share a port, so each member answers where it does in the parent. */
+static tutti_status inherit_members(tt_attendance *self)
+{
+    const tt_invitation *invitation = self->invitation;
+    self->ticket.secret = invitation->parent->secret;
+    self->ticket.loopback_only = invitation->parent->loopback_only;
+    self->members = malloc((size_t)invitation->size * sizeof *self->members);
+    if (!self->members)
+        return TT_FAIL_SYSTEM("cannot allocate a communicator");
+    uint64_t salt = tt_mix(self->ticket.venue.high) + self->ticket.venue.low;
+    for (int rank = 0; rank < invitation->size; rank++) {
+        self->members[rank] = *member_in_parent(invitation, rank);
+        self->members[rank].service = tt_mix(self->members[rank].service + salt) | 1;
+    }
+    const tt_member *own = &self->members[invitation->rank];
+    tt_contact contact;
+    TT_TRY(open_overlay(self, own->service, &contact));
+    if (contact.port != tt_member_contact(own).port)
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "TUTTI_IFACE, or this host's addresses, have changed "
+                                              "since the parent communicator was made");
+    return TUTTI_OK;
+}
+
+static bool has_desk(const tt_attendance *self)
+{
+    return !self->invitation->parent && self->ticket.desk.port != 0;
+}
+
+/* Ranks with TUTTI_SECRET defer too: on one machine, their id's maker need not have had it. */
+void tt_span_prepare(tt_attendance *self)
+{
+    const tt_ticket *ticket = &self->ticket;
+    self->desk = tt_desk_hold(ticket);
+    bool is_bound = ticket->secret_source == TT_SECRET_NEEDS_KEY ||
+                    (ticket->secret_source == TT_SECRET_OF_VARIABLE && ticket->from_id);
+    self->defers_check_in =
+        is_bound && has_desk(self) && salt_from_environment() == 0 &&
+        self->invitation->size <= TT_MAX_LOCAL_RANKS &&
+        (self->desk || ticket->opens_desk || tt_contact_is_local(&ticket->desk));
+    self->is_preliminary = self->defers_check_in && is_solitary(self);
+}
+
+tutti_status tt_span_begin(tt_attendance *self, tt_venue *venue, tt_segment_shape *shape)
+{
+    const tt_invitation *invitation = self->invitation;
+    const tt_ticket *ticket = &self->ticket;
+    int here = 0;
+    for (int rank = 0; rank < invitation->size; rank++)
+        here += tt_span_may_be_here(self, rank);
+    *venue = ticket->venue;
+    *shape = (tt_segment_shape){invitation->size, TT_MIN(here, TT_MAX_LOCAL_RANKS), here,
+                                invitation->link_bytes};
+    if (invitation->parent) {
+        venue->high += invitation->parent->header->serial;
+        shape->link_bytes = here > 1 ? shape->link_bytes : 0;
+        return here < invitation->size ? inherit_members(self) : TUTTI_OK;
+    }
+
+    uint64_t salt = salt_from_environment();
+    venue->high += ticket->local_salt + salt;
+    if (is_solitary(self))
+        *shape = (tt_segment_shape){invitation->size, 1, invitation->size, 0};
+    if (ticket->desk.port == 0 && (is_solitary(self) || invitation->size > TT_MAX_LOCAL_RANKS))
+        return TT_FAIL(
+            TUTTI_ERR_UNSUPPORTED,
+            "the id has no network address, so it serves up to %d ranks in shared memory "
+            "only; make it where a network interface is up, without TUTTI_TRANSPORT=shm",
+            TT_MAX_LOCAL_RANKS);
+    self->expects_others = is_solitary(self) || salt != 0 ||
+                           invitation->size > TT_MAX_LOCAL_RANKS ||
+                           (ticket->desk.home != 0 && ticket->desk.home != tt_interfaces_home());
+    self->check_in_at = self->expects_others ? 0 : STILLNESS;
+    return TUTTI_OK;
+}
+
+static tutti_status check_in(tt_attendance *self)
+{
+    const tt_invitation *invitation = self->invitation;
+    if (!self->desk)
+        TT_TRY(tt_desk_provide(&self->ticket, invitation->settings->tls, &self->desk));
+    if (self->defers_check_in)
+        return TUTTI_OK;
+    TT_TRY(tt_secrets_bind_key(&self->ticket));
+    tt_contact contact;
+    TT_TRY(open_overlay(self, 0, &contact));
+    tt_checkin_options options = {
+        .ticket = &self->ticket,
+        .rank = invitation->rank,
+        .application = {.version = self->roster->header->version,
+                        .size = (uint64_t)invitation->size,
+                        .settings = *invitation->settings,
+                        .member = tt_member_from_seat(self->roster, &contact)},
+        .header = self->roster->header,
+        .needed = self->expects_others};
+    options.application.member.sees_rdma = invitation->sees_rdma && invitation->sees_rdma();
+    tutti_status status = tt_checkin_start(&options, &self->checkin);
+    if (status != TUTTI_OK) {
+        tt_overlay_close(self->overlay);
+        self->overlay = NULL;
+    }
+    return status;
+}
+
+bool tt_span_has_failed(tt_attendance *self)
+{
+    if (!has_desk(self))
+        return false;
+    tt_secrets_notice_others(self);
+    if (tt_attendance_must_start_again(self))
+        return false;
+    uint32_t count = tt_header_seated(self->roster->header);
+    if (count != self->last_count && !self->expects_others)
+        self->check_in_at = self->waited + STILLNESS;
+    self->last_count = count;
+    if (!self->checkin && self->waited >= self->check_in_at) {
+        tutti_status status = check_in(self);
+        bool lacks_key =
+            self->ticket.secret_source == TT_SECRET_NEEDS_KEY && !self->defers_check_in;
+        if (status != TUTTI_OK &&
+            (self->expects_others || lacks_key || status == TUTTI_ERR_ARGUMENT))
+            return tt_attendance_fail(self, status, self->invitation->rank);
+        snprintf(self->trouble, sizeof self->trouble, "%s",
+                 status == TUTTI_OK ? "" : tutti_last_error());
+        self->check_in_at = self->waited + RETRY;
+    }
+    return self->checkin &&
+           tt_checkin_result(self->checkin, &self->members, self->fault) > TUTTI_IN_PROGRESS;
+}
+
+void tt_span_call_off(tt_attendance *self, bool may_linger)
+{
+    tt_secrets_notice_others(self);
+    if (may_linger && has_desk(self) && !self->checkin && self->roster->own)
+        check_in(self);
+    if (self->checkin)
+        tt_checkin_fail(self->checkin, self->fault);
+}
+
+int tt_span_describe(tt_attendance *self, tt_rank_set *absent, tt_text *trouble)
+{
+    if (self->trouble[0])
+        tt_text_add(trouble, "this rank cannot check in with other machines: %s", self->trouble);
+    if (!self->checkin)
+        return -1;
+    tt_rank_set present;
+    int unreached;
+    if (tt_checkin_survey(self->checkin, &present, &unreached, trouble)) {
+        for (size_t i = 0; i < TT_COUNT_OF(present.words); i++)
+            absent->words[i] &= ~present.words[i];
+    } else if (self->expects_others || self->ticket.desk.home == 0) {
+        /* Nothing is known of the others, but a launcher's desk is rank 0's. */
+        bool desk_is_absent = self->ticket.desk.home == 0 && tt_rank_set_has(absent, 0);
+        if (desk_is_absent || self->expects_others)
+            *absent = (tt_rank_set){{desk_is_absent}};
+    }
+    return unreached;
+}
+
+tutti_status tt_span_adopt(tt_attendance *self)
+{
+    tt_roster *roster = self->roster;
+    /* Relaxed: a lone flag. */
+    atomic_store_explicit(&roster->header->spans, 1, memory_order_relaxed);
+    TT_TRY(tt_members_adopt(roster, self->members));
+    self->members = NULL;
+    roster->secret = own_secret(self);
+    roster->loopback_only = self->ticket.loopback_only;
+    roster->overlay = self->overlay;
+    tutti_status status = tt_overlay_start(self->overlay, roster, !self->invitation->parent);
+    if (status == TUTTI_OK)
+        self->overlay = NULL;
+    else
+        roster->overlay = NULL;
+    return status;
+}
+
+static void write_off_the_lost(const tt_attendance *self)
+{
+    const tt_invitation *invitation = self->invitation;
+    tt_overlay *overlay = self->roster->overlay;
+    for (int rank = -1; (rank = tt_overlay_next_unreached(overlay, rank + 1)) >= 0;) {
+        tt_seat_state state = invitation->fate_elsewhere(invitation->context, rank);
+        if (state != TT_SEAT_TAKEN)
+            tt_overlay_write_off(overlay, rank, state);
+    }
+}
+
+/* A member that was reached, but died before it spoke, only seems to have vanished here. It would
+ * count against the majority of the next shrink. */
+static void confirm_deaths(const tt_attendance *self)
+{
+    const tt_invitation *invitation = self->invitation;
+    for (int rank = 0; rank < self->roster->size; rank++)
+        if (tt_roster_state(self->roster, rank) == TT_SEAT_VANISHED &&
+            invitation->fate_elsewhere(invitation->context, rank) == TT_SEAT_DEAD)
+            tt_overlay_write_off(self->roster->overlay, rank, TT_SEAT_DEAD);
+}
+
+static tutti_status give_up_linking(const tt_attendance *self)
+{
+    tt_roster_raise(self->roster, self->fault);
+    return tt_roster_error(self->roster);
+}
+
+tutti_status tt_span_link(tt_attendance *self)
+{
+    const tt_invitation *invitation = self->invitation;
+    const tt_roster *roster = self->roster;
+    int64_t failed_at = 0;
+    while (!tt_overlay_await_links(roster->overlay)) {
+        if (invitation->fate_elsewhere)
+            write_off_the_lost(self);
+        /* No rank finishes before this one has reached its neighbours. After that, whoever has not
+         * knows more of the trouble, and speaks first. */
+        bool reached = tt_overlay_next_unreached(roster->overlay, 0) < 0;
+        if (invitation->hopeless(invitation->context, reached, self->fault) ||
+            tt_attendance_is_overdue(self, reached ? TT_SECOND : 0))
+            return give_up_linking(self);
+        failed_at = tt_roster_failed(roster) ? (failed_at ? failed_at : self->waited) : 0;
+        if (failed_at && self->waited - failed_at >= FAULT_GRACE)
+            return invitation->fate_elsewhere ? TUTTI_OK : tt_roster_error(roster);
+    }
+    if (invitation->fate_elsewhere)
+        confirm_deaths(self);
+    /* One that gave up before it reached anybody could not say why, and is not the cause. */
+    if (tt_overlay_has_dropout(roster->overlay) &&
+        invitation->hopeless(invitation->context, false, self->fault))
+        return give_up_linking(self);
+    return TUTTI_OK;
+}
+
+void tt_span_end(tt_attendance *self)
+{
+    tt_checkin_end(self->checkin);
+    tt_overlay_close(self->overlay);
+    tt_desk_release(self->desk);
+    tt_desk_release(self->private_desk);
+    free(self->members);
+}

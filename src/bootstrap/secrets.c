@@ -1,0 +1,70 @@
+/* The user's key and TUTTI_SECRET in a meeting: when the key is read, and how ranks of one machine,
+ * who prove nothing to each other, compare the variable. */
+#include "base/log.h"
+#include "bootstrap/root/beacon.h"
+#include "bootstrap/state.h"
+#include "net/key.h"
+
+void tt_secrets_notice_others(tt_attendance *self)
+{
+    if (!self->defers_check_in || !tt_beacons_show_others(self->ticket.desk.service))
+        return;
+    self->defers_check_in = false;
+    self->expects_others = true;
+    self->check_in_at = 0;
+}
+
+tutti_status tt_secrets_bind_key(tt_ticket *ticket)
+{
+    if (ticket->secret_source != TT_SECRET_NEEDS_KEY)
+        return TUTTI_OK;
+    TT_TRY(tt_key_bind(&ticket->secret));
+    ticket->secret_source = TT_SECRET_OF_KEY;
+    return TUTTI_OK;
+}
+
+static uint64_t secret_digest(const tt_ticket *ticket)
+{
+    uint64_t digest = 0;
+    if (ticket->secret_source == TT_SECRET_OF_VARIABLE)
+        memcpy(&digest, tt_secret_derive(&ticket->secret, "digest", NULL, 0).bytes, sizeof digest);
+    return digest;
+}
+
+/* Relaxed: the founder
+ * stores the digest before it hands the segment to anybody, and the refusal is a lone flag. */
+tutti_status tt_secrets_compare(tt_attendance *self)
+{
+    tt_header *header = self->visit.segment->header;
+    uint64_t own = secret_digest(&self->ticket);
+    if (self->visit.founder)
+        atomic_store_explicit(&header->secret_digest, own, memory_order_relaxed);
+    if (atomic_load_explicit(&header->secret_digest, memory_order_relaxed) == own)
+        return TUTTI_OK;
+    atomic_store_explicit(&header->has_refused, 1, memory_order_relaxed);
+    return TT_FAIL(TUTTI_ERR_MISMATCH,
+                   "this rank's secret is not that of rank %d, which came first; TUTTI_SECRET is "
+                   "%s here, and must be the same on all ranks",
+                   header->creator, own ? "set" : "not set");
+}
+
+void tt_secrets_warn_of_refusal(tt_attendance *self)
+{
+    /* Relaxed: a lone flag. */
+    if (self->warned_of_refusal ||
+        !atomic_load_explicit(&self->roster->header->has_refused, memory_order_relaxed))
+        return;
+    tt_log(TT_LOG_WARN, self->invitation->rank,
+           "turned away a process of this machine: its TUTTI_SECRET is another");
+    self->warned_of_refusal = true;
+}
+
+tutti_status tt_secrets_offer_private_id(tt_attendance *self)
+{
+    tutti_id *id = &self->roster->header->private_id;
+    tt_ticket ticket;
+    TT_TRY(tt_id_create(self->ticket.loopback_only, id));
+    TT_TRY(tt_ticket_from_id(id, &ticket));
+    self->private_desk = tt_desk_hold(&ticket);
+    return TUTTI_OK;
+}

@@ -1,0 +1,19 @@
+/* The text behind the descriptions in a rank's calls (base/tag.h), for messages about them. */
+#ifndef TT_CONTROL_DESCRIPTION_H
+#define TT_CONTROL_DESCRIPTION_H
+
+#include "shm/segment.h"
+
+/* Any thread. False if the rank has not used it, or no longer remembers it. */
+bool tt_description_find(const tt_seat *seat, uint32_t digest, tt_description *found);
+
+/* One thread at a time, as is adding. */
+bool tt_description_is_known(const tt_seat *seat, uint32_t digest);
+
+/* One that is not known. It takes the place of the oldest. */
+void tt_description_add(tt_seat *seat, const tt_description *description);
+
+/* Appends " on float32 of shape (2, 3)", or nothing for a digest of 0. */
+void tt_text_add_description(tt_text *text, const tt_seat *seat, uint32_t digest);
+
+#endif

@@ -1,0 +1,128 @@
+#include "control/peer_info.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Without /proc, each machine counts as having a kernel of its own. */
+static uint64_t kernel_name(uint64_t machine)
+{
+    uint64_t words[4];
+    int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    bool known = file >= 0 && read(file, words, sizeof words) == sizeof words;
+    if (file >= 0)
+        close(file);
+    return known ? tt_mix(tt_mix(tt_mix(words[0]) + words[1]) + words[2]) + words[3] : machine;
+}
+
+tt_member tt_member_from_seat(const tt_roster *roster, const tt_contact *contact)
+{
+    const tt_seat *seat = roster->own;
+    const unsigned char *device = tt_roster_device(roster, roster->rank);
+    tt_member member = {.machine = roster->header->serial,
+                        .kernel = kernel_name(roster->header->serial),
+                        .service = contact->service,
+                        .pid = seat->pid,
+                        .family_rank = seat->family_rank,
+                        .cores = (uint16_t)CPU_COUNT(&seat->cores),
+                        .has_device = device != NULL};
+    while (member.first_core < CPU_SETSIZE - 1 && !CPU_ISSET(member.first_core, &seat->cores))
+        member.first_core++;
+    if (device)
+        memcpy(member.device, device, sizeof member.device);
+    gethostname(member.host, sizeof member.host - 1);
+    tt_contact_pack(contact, member.contact, sizeof member.contact);
+    return member;
+}
+
+tt_contact tt_member_contact(const tt_member *member)
+{
+    tt_contact contact;
+    if (!tt_contact_unpack(member->contact, sizeof member->contact, &contact))
+        contact = (tt_contact){0};
+    contact.service = member->service;
+    return contact;
+}
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+static int by_machine(const void *left, const void *right, void *context)
+{
+    const tt_member *members = context;
+    int a = *(const int *)left;
+    int b = *(const int *)right;
+    int order = COMPARE(members[a].machine, members[b].machine);
+    return order ? order : a - b;
+}
+
+static int by_cores(const void *left, const void *right, void *context)
+{
+    const tt_member *a = (const tt_member *)context + *(const int *)left;
+    const tt_member *b = (const tt_member *)context + *(const int *)right;
+    int order = COMPARE(a->kernel, b->kernel);
+    return order ? order : a->first_core - b->first_core;
+}
+
+/* Ranks whose cores begin at the same one are taken to share them all. */
+static int most_ranks_per_core(tt_member *members, int *order, int size)
+{
+    qsort_r(order, (size_t)size, sizeof *order, by_cores, members);
+    int most = 1;
+    for (int first = 0, end; first < size; first = end) {
+        int cores = 1;
+        for (end = first; end < size && by_cores(&order[first], &order[end], members) == 0; end++)
+            cores = TT_MAX(cores, members[order[end]].cores);
+        most = TT_MAX(most, TT_DIVIDE_UP(end - first, cores));
+    }
+    return most;
+}
+
+/* Returns how many machines there are. */
+static int number_machines(tt_member *members, int *order, int size, int *machine_of, int *index_of)
+{
+    qsort_r(order, (size_t)size, sizeof *order, by_machine, members);
+    for (int at = 0, first = 0; at < size; at++) {
+        if (members[order[at]].machine != members[order[first]].machine)
+            first = at;
+        index_of[order[at]] = at - first;
+        machine_of[order[at]] = order[first]; /* its lowest rank, for now */
+    }
+    int machines = 0;
+    for (int rank = 0; rank < size; rank++)
+        machine_of[rank] = index_of[rank] == 0 ? machines++ : machine_of[machine_of[rank]];
+    return machines;
+}
+
+tutti_status tt_members_adopt(tt_roster *roster, tt_member *members)
+{
+    int size = roster->size;
+    int *machine_of = malloc(3 * (size_t)size * sizeof(int));
+    if (!machine_of)
+        return TT_FAIL_SYSTEM("cannot allocate a communicator");
+    int *index_of = machine_of + size;
+    int *ranks = index_of + size;
+    for (int rank = 0; rank < size; rank++)
+        ranks[rank] = rank;
+    roster->ranks_per_core = most_ranks_per_core(members, ranks, size);
+    roster->crowded = roster->ranks_per_core > 1;
+    roster->topology =
+        (tt_topology){number_machines(members, ranks, size, machine_of, index_of), machine_of};
+    roster->local_size = 0;
+    roster->all_see_rdma = true;
+    for (int rank = 0; rank < size; rank++) {
+        roster->all_see_rdma &= members[rank].sees_rdma != 0;
+        if (tt_roster_is_local(roster, rank))
+            ranks[roster->local_size++] = rank;
+    }
+    roster->local_rank = index_of[roster->rank];
+    roster->local_index_of = index_of;
+    roster->local_ranks = ranks;
+    roster->members = members;
+    return TUTTI_OK;
+}
+
+void tt_members_free(tt_roster *roster)
+{
+    free((void *)roster->topology.machine_of);
+    free((void *)roster->members);
+}

@@ -1,0 +1,74 @@
+/* How a thread waits for other ranks: it spins, then yields, then sleeps.
+ *
+ *     tt_waiter waiter = tt_waiter_start(roster);
+ *     while (!ready() && !tt_roster_failed(roster))
+ *         if (tt_waiter_pause(&waiter))
+ *             tt_waiter_report(&waiter, &(tt_stall){.call = ..., .peer = ...});
+ *     tt_waiter_finish(&waiter);
+ *
+ * and whoever makes ready() true calls tt_wake. */
+#ifndef TT_CONTROL_WAITER_H
+#define TT_CONTROL_WAITER_H
+
+#include "base/clock.h"
+#include "control/team.h"
+
+typedef struct {
+    const tt_roster *roster;
+    uint32_t spins;
+    uint32_t bell;   /* its value before the caller last looked at its condition */
+    int64_t since;   /* 0 while spinning */
+    int64_t max_nap; /* 0 for the default; lower it if progress may come without a tt_wake */
+    bool sleepy;     /* peers know that they must wake this rank */
+    bool reported;
+} tt_waiter;
+
+static inline tt_waiter tt_waiter_start(const tt_roster *roster)
+{
+    return (tt_waiter){.roster = roster};
+}
+
+bool tt_waiter_rest(tt_waiter *waiter);
+void tt_waiter_rouse(tt_waiter *waiter);
+void tt_wake_sleeper(const tt_roster *roster, int rank);
+
+#define TT_WAITER_SPINS 256
+
+/* Lets a moment pass. True once the wait is long enough to be worth reporting. */
+static inline bool tt_waiter_pause(tt_waiter *waiter)
+{
+    if (TT_UNLIKELY(waiter->spins >= TT_WAITER_SPINS || waiter->roster->crowded))
+        return tt_waiter_rest(waiter);
+    waiter->spins++;
+    tt_relax();
+    return false;
+}
+
+/* Counts a look at the network, which takes as long as several spins. */
+static inline void tt_waiter_count_poll(tt_waiter *waiter)
+{
+    if (waiter->spins < TT_WAITER_SPINS)
+        waiter->spins += TT_WAITER_SPINS / 32;
+}
+
+/* Publishes what the wait is for, as TT_STALL_HOST; `since` is filled in. */
+void tt_waiter_report(tt_waiter *waiter, const tt_stall *stall);
+
+/* Ends the wait, or starts it afresh after progress. */
+static inline void tt_waiter_finish(tt_waiter *waiter)
+{
+    if (TT_UNLIKELY(waiter->since != 0))
+        tt_waiter_rouse(waiter);
+    waiter->spins = 0;
+}
+
+/* Call after storing something that `rank`, or TT_EVERY_RANK, may wait for. */
+static inline void tt_wake(const tt_roster *roster, int rank)
+{
+    /* Relaxed and unfenced, since a fence here would slow every message. A rank that announces its
+     * sleep while that store is still in flight is missed, but its first naps are brief. */
+    if (TT_UNLIKELY(atomic_load_explicit(&roster->header->sleepers, memory_order_relaxed) != 0))
+        tt_wake_sleeper(roster, rank);
+}
+
+#endif

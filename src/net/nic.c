@@ -1,0 +1,97 @@
+#include "net/nic.h"
+
+#include <ctype.h>
+#include <glob.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/compiler.h"
+
+#define MAX_STACKING 3 /* a bridge on a VLAN on a bond */
+#define NEARNESS_LIMIT 256
+
+static long read_number(const char *folder, const char *file)
+{
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/%s", folder, file);
+    FILE *stream = fopen(path, "re");
+    if (!stream)
+        return -1;
+    char text[32];
+    long number = fgets(text, sizeof text, stream) ? strtol(text, NULL, 10) : -1;
+    fclose(stream);
+    return number;
+}
+
+static bool find_device(const char *folder, char device[PATH_MAX])
+{
+    static const char lower[] = "/lower_*/lower_*/lower_*";
+    bool found = false;
+    for (int depth = 0; depth <= MAX_STACKING && !found; depth++) {
+        char pattern[128];
+        snprintf(pattern, sizeof pattern, "%s%.*s/device", folder, depth * (int)strlen("/lower_*"),
+                 lower);
+        glob_t paths = {0};
+        found = glob(pattern, 0, NULL, &paths) == 0 && realpath(paths.gl_pathv[0], device);
+        globfree(&paths);
+    }
+    return found;
+}
+
+static bool find_pci_device(const char *id, char device[PATH_MAX])
+{
+    /* Some tools spell the domain with eight digits, or in capitals. */
+    size_t full = strlen("0000:00:00.0");
+    char path[64];
+    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s",
+             id + (strlen(id) > full ? strlen(id) - full : 0));
+    for (char *at = path; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return realpath(path, device) != NULL;
+}
+
+/* A virtio card is the child of its PCI device. */
+static long node_of(const char *device)
+{
+    long node = read_number(device, "numa_node");
+    return node >= 0 ? node : read_number(device, "../numa_node");
+}
+
+static int shared_folders(const char *a, const char *b)
+{
+    int count = 0;
+    for (; *a && *a == *b; a++, b++)
+        count += *a == '/';
+    return count;
+}
+
+static int nearness(const char *card, const char *near)
+{
+    char other[PATH_MAX];
+    if (near && find_pci_device(near, other))
+        return TT_MIN(2 * shared_folders(card, other) + (node_of(card) == node_of(other)),
+                      NEARNESS_LIMIT - 1);
+    unsigned node;
+    return getcpu(NULL, &node) == 0 && node_of(card) == (long)node;
+}
+
+int64_t tt_card_merit(const char *interface, const char *near)
+{
+    char folder[64];
+    snprintf(folder, sizeof folder, "/sys/class/net/%.*s", (int)strcspn(interface, ":"), interface);
+    char card[PATH_MAX];
+    if (!find_device(folder, card))
+        return 0;
+    long megabits = read_number(folder, "speed");
+    return TT_MAX(megabits, 1) * NEARNESS_LIMIT + nearness(card, near);
+}
+
+int tt_card_nearness(const char *card, const char *near)
+{
+    char device[PATH_MAX];
+    return find_pci_device(card, device) ? nearness(device, near) : 0;
+}

@@ -1,0 +1,174 @@
+#include "shm/unix_socket.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static tt_socket *open_sockets;
+
+static void lock_sockets(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_sockets(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void close_in_child(void)
+{
+    for (; open_sockets; open_sockets = open_sockets->next) {
+        close(open_sockets->descriptor);
+        open_sockets->descriptor = -1;
+    }
+    unlock_sockets();
+}
+
+__attribute__((constructor(TT_AFTER_SOCKETS - 1))) static void watch_forks(void)
+{
+    pthread_atfork(lock_sockets, unlock_sockets, close_in_child);
+}
+
+tt_address tt_address_of(const char *purpose, uint64_t high, uint64_t low)
+{
+    tt_address address = {.un.sun_family = AF_UNIX};
+    int length = snprintf(address.un.sun_path + 1, sizeof address.un.sun_path - 1,
+                          "tutti-%s-%016" PRIx64 "%016" PRIx64, purpose, high, low);
+    address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    return address;
+}
+
+static void enlist(tt_socket *endpoint, int descriptor)
+{
+    *endpoint = (tt_socket){open_sockets, descriptor};
+    open_sockets = endpoint;
+}
+
+tutti_status tt_socket_open(tt_socket *endpoint, int type)
+{
+    lock_sockets();
+    int descriptor = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    tutti_status status = descriptor < 0 ? TT_FAIL_SYSTEM("cannot open a Unix socket") : TUTTI_OK;
+    if (descriptor >= 0)
+        enlist(endpoint, descriptor);
+    unlock_sockets();
+    return status;
+}
+
+void tt_socket_adopt(tt_socket *endpoint, int descriptor)
+{
+    lock_sockets();
+    enlist(endpoint, descriptor);
+    unlock_sockets();
+}
+
+void tt_socket_close(tt_socket *endpoint)
+{
+    if (endpoint->descriptor < 0)
+        return;
+    lock_sockets();
+    tt_socket **link = &open_sockets;
+    while (*link != endpoint)
+        link = &(*link)->next;
+    *link = endpoint->next;
+    close(endpoint->descriptor);
+    *endpoint = TT_SOCKET_CLOSED;
+    unlock_sockets();
+}
+
+bool tt_socket_peer_is_trusted(int descriptor, pid_t *pid)
+{
+    struct ucred peer;
+    socklen_t length = sizeof peer;
+    if (getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0)
+        return false;
+    if (pid)
+        *pid = peer.pid;
+    return peer.uid == geteuid();
+}
+
+typedef union {
+    struct cmsghdr alignment;
+    char bytes[CMSG_SPACE(TT_MAX_PASSED_FILES * sizeof(int)) + CMSG_SPACE(sizeof(struct ucred))];
+} ancillary;
+
+bool tt_socket_send(int descriptor, const tt_address *to, const tt_message *message,
+                    const int *files, int file_count)
+{
+    unsigned char bytes[TT_MESSAGE_MAX_BYTES];
+    struct iovec body = {bytes, tt_message_encode(message, bytes)};
+    struct msghdr envelope = {.msg_iov = &body, .msg_iovlen = 1};
+    if (to) {
+        envelope.msg_name = (void *)&to->un;
+        envelope.msg_namelen = to->length;
+    }
+    ancillary extra = {.bytes = {0}};
+    if (file_count > 0) {
+        size_t file_bytes = (size_t)file_count * sizeof(int);
+        envelope.msg_control = extra.bytes;
+        envelope.msg_controllen = CMSG_SPACE(file_bytes);
+        extra.alignment.cmsg_level = SOL_SOCKET;
+        extra.alignment.cmsg_type = SCM_RIGHTS;
+        extra.alignment.cmsg_len = CMSG_LEN(file_bytes);
+        memcpy(extra.bytes + CMSG_LEN(0), files, file_bytes);
+    }
+    return sendmsg(descriptor, &envelope, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+}
+
+void tt_close_files(int files[TT_MAX_PASSED_FILES])
+{
+    for (int i = 0; i < TT_MAX_PASSED_FILES; i++) {
+        if (files[i] >= 0)
+            close(files[i]);
+        files[i] = -1;
+    }
+}
+
+/* False if the message carries another user's credentials. */
+static bool read_ancillary(struct msghdr *envelope, int files[TT_MAX_PASSED_FILES])
+{
+    bool trusted = true;
+    int kept = 0;
+    for (struct cmsghdr *item = CMSG_FIRSTHDR(envelope); item; item = CMSG_NXTHDR(envelope, item)) {
+        if (item->cmsg_type == SCM_CREDENTIALS) {
+            struct ucred sender;
+            memcpy(&sender, CMSG_DATA(item), sizeof sender);
+            trusted = sender.uid == getuid();
+        } else if (item->cmsg_type == SCM_RIGHTS) {
+            for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= item->cmsg_len; at += sizeof(int)) {
+                int file;
+                memcpy(&file, CMSG_DATA(item) + at, sizeof file);
+                if (kept < TT_MAX_PASSED_FILES)
+                    files[kept++] = file;
+                else
+                    close(file);
+            }
+        }
+    }
+    return trusted;
+}
+
+tt_receipt tt_socket_receive(int descriptor, tt_message *message, int files[TT_MAX_PASSED_FILES])
+{
+    for (int i = 0; i < TT_MAX_PASSED_FILES; i++)
+        files[i] = -1;
+    /* One byte more than any message, so that a longer one cannot pass for it. */
+    unsigned char bytes[TT_MESSAGE_MAX_BYTES + 1];
+    struct iovec body = {bytes, sizeof bytes};
+    ancillary extra;
+    struct msghdr envelope = {.msg_iov = &body,
+                              .msg_iovlen = 1,
+                              .msg_control = extra.bytes,
+                              .msg_controllen = sizeof extra.bytes};
+    ssize_t length = recvmsg(descriptor, &envelope, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    if (length < 0)
+        return errno == EAGAIN || errno == EINTR ? TT_RECEIVED_NOTHING : TT_RECEIVED_JUNK;
+    if (read_ancillary(&envelope, files) && tt_message_decode(bytes, (size_t)length, message))
+        return TT_RECEIVED;
+    tt_close_files(files);
+    return TT_RECEIVED_JUNK;
+}

@@ -1,0 +1,54 @@
+/* Unix sockets in the abstract namespace, which vanish with their last holder. They never block,
+ * talk only to this user's processes, and are closed in a forked child, which would otherwise keep
+ * a dead parent looking alive. */
+#ifndef TT_SHM_UNIX_SOCKET_H
+#define TT_SHM_UNIX_SOCKET_H
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "shm/ipc_message.h"
+
+typedef struct tt_socket {
+    struct tt_socket *next;
+    int descriptor; /* -1 when closed */
+} tt_socket;
+
+typedef struct {
+    struct sockaddr_un un;
+    socklen_t length;
+} tt_address;
+
+#define TT_SOCKET_CLOSED ((tt_socket){NULL, -1})
+#define TT_MAX_PASSED_FILES 2
+
+/* A constructor priority: fork handlers registered from here on run after the sockets are closed.
+ */
+#define TT_AFTER_SOCKETS 1000
+
+tt_address tt_address_of(const char *purpose, uint64_t high, uint64_t low);
+
+/* A tt_socket must stay where it is while it is open. */
+tutti_status tt_socket_open(tt_socket *endpoint, int type);
+void tt_socket_adopt(tt_socket *endpoint, int descriptor);
+void tt_socket_close(tt_socket *endpoint);
+
+/* Whether the other end of a connection is this user's. `pid` may be NULL. */
+bool tt_socket_peer_is_trusted(int descriptor, pid_t *pid);
+
+/* `to` is NULL on a connection. False, with errno set, if nothing was sent. */
+bool tt_socket_send(int descriptor, const tt_address *to, const tt_message *message,
+                    const int *files, int file_count);
+
+typedef enum {
+    TT_RECEIVED,
+    TT_RECEIVED_NOTHING, /* yet */
+    TT_RECEIVED_JUNK     /* a stranger's or malformed message, or the end of a connection */
+} tt_receipt;
+
+/* Files that did not come, as happens when descriptors run out, are -1. */
+tt_receipt tt_socket_receive(int descriptor, tt_message *message, int files[TT_MAX_PASSED_FILES]);
+
+void tt_close_files(int files[TT_MAX_PASSED_FILES]);
+
+#endif

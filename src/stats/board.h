@@ -1,0 +1,20 @@
+/* A process keeps all its ledgers in one anonymous file, which stays open while it has any. The
+ * kernel lets only the same user open it through /proc, and a reader needs nothing of the process,
+ * which may be hung or stopped. */
+#ifndef TT_STATS_BOARD_H
+#define TT_STATS_BOARD_H
+
+#include "stats/counters.h"
+
+#define TT_BOARD_NAME "tutti-status"
+#define TT_LEDGER_MAGIC UINT64_C(0x7265676465647474)
+#define TT_LEDGER_LAYOUT ((uint64_t)TUTTI_VERSION << 32 | sizeof(tt_ledger))
+
+tutti_status tt_board_add(int rank, int size, uint64_t communicator, uint64_t parent,
+                          tt_ledger **result);
+void tt_board_remove(tt_ledger *ledger);
+
+/* Whether another rank of its communicator has been added in this process. */
+bool tt_board_has_sibling(const tt_ledger *ledger);
+
+#endif

@@ -1,0 +1,292 @@
+/* One rank's record of its calls in one communicator. `tutti status` reads it from outside
+ * (stats/board.h), and tutti_stats from any thread.
+ *
+ * Every counter has one writer at a time and stands alone, so all of them are relaxed. */
+#ifndef TT_STATS_COUNTERS_H
+#define TT_STATS_COUNTERS_H
+
+#include <stdalign.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/seqlock.h"
+#include "base/settings.h"
+#include "plan/call.h"
+#include "stats/account.h"
+
+#define TT_RECENT_DELAYS 256
+#define TT_ALWAYS_TIMED_BYTES ((uint64_t)256 << 10)
+
+/* A wait reads the clock only after this many spins, which a prompt peer's message beats. */
+#define TT_SPINS_PER_LOOK 16
+
+typedef _Atomic uint64_t tt_counter;
+
+typedef struct {
+    tt_counter calls;
+    tt_counter bytes;
+    tt_counter time;
+} tt_sum;
+
+/* One kind of call. Where calls come fast, only some are timed, and stand for those in between. */
+typedef struct {
+    alignas(TT_CACHE_LINE) tt_sum sum;
+    uint64_t estimate; /* a call's time, without its measured waits */
+    int64_t skips_left;
+    int64_t skips;
+    int64_t timed_at;
+} tt_tally;
+
+/* A long wait in a collective, from which it follows who came last. */
+typedef struct {
+    uint64_t occasion; /* the call's number; for kernels, a stretch of time that ranks share */
+    uint64_t nanoseconds;
+    int64_t peer;
+} tt_delay;
+
+typedef struct {
+    tt_counter count;
+    TT_SEQLOCK(tt_delay) entries[TT_RECENT_DELAYS];
+} tt_delays;
+
+/* A wait that is going on. */
+typedef struct {
+    tt_signature call; /* number 0: there is none */
+    int64_t peer;      /* or -1 */
+    int64_t nanoseconds;
+} tt_holdup;
+
+typedef struct {
+    char text[TT_ERROR_BYTES];
+} tt_circle_text;
+
+typedef struct {
+    tt_signature call;
+    uint64_t executor_version; /* of `current` then, which tells the later of the two */
+} tt_enqueued;
+
+/* The executor's wait of the moment. */
+typedef struct {
+    uint32_t spins_left;
+    uint32_t spins_per_look;
+    int64_t mark; /* it is accounted for up to here; 0 before the first look */
+    int64_t began;
+    uint64_t mark_cycles;
+    tt_counter total; /* of all waits so far */
+    bool published;
+    int longest_peer;
+    uint64_t longest; /* since the last call ended */
+} tt_meter;
+
+typedef enum { TT_LEDGER_JOINING, TT_LEDGER_READY, TT_LEDGER_FAILED } tt_ledger_phase;
+
+enum { TT_ON_HOST, TT_BY_PROXY, TT_BY_KERNELS, TT_WAYS };
+
+#define TT_HOST_CHANNELS 2
+
+typedef struct tt_ledger {
+    /* These keep their place in every version. */
+    tt_counter magic; /* releases the fields up to `phase` */
+    uint64_t layout;
+
+    int32_t rank;
+    int32_t size;
+    tt_counter communicator;
+    uint64_t parent;
+    _Atomic uint32_t phase; /* tt_ledger_phase; releases `error` */
+    char error[512];
+
+    /* Of use only in its own process. */
+    struct tt_ledger *next;
+    uint64_t offset; /* in the board */
+    uint64_t bytes;
+    struct tt_trace *trace; /* or NULL */
+    bool has_sibling;
+    bool profiles;
+
+    /* Written by the thread that runs the host executor. */
+    alignas(TT_CACHE_LINE) TT_SEQLOCK(tt_signature) current;
+    tt_counter open_calls;
+    tt_counter sent[TT_VIA_COUNT];
+    tt_counter received[TT_VIA_COUNT];
+    tt_meter meter;
+    TT_SEQLOCK(tt_holdup) holdup;
+    tt_tally tallies[TT_WAYS][TT_KIND_COUNT]; /* the issuing thread writes TT_BY_KERNELS */
+    tt_sum primitives[TT_PRIMITIVES];
+    tt_sum channels[TT_HOST_CHANNELS];
+
+    TT_SEQLOCK(tt_enqueued) enqueued;  /* by the issuing thread */
+    TT_SEQLOCK(tt_holdup) gpu_holdup;  /* by the control thread */
+    tt_counter gpu_waited;             /* likewise */
+    TT_SEQLOCK(tt_circle_text) circle; /* likewise */
+
+    tt_delays delays[2]; /* per tutti_memory; the control thread writes the GPU's */
+    tt_counter waited[]; /* per rank, by the executor */
+} tt_ledger;
+
+static inline uint64_t tt_counter_read(const tt_counter *counter)
+{
+    return atomic_load_explicit(counter, memory_order_relaxed);
+}
+
+static inline void tt_counter_set(tt_counter *counter, uint64_t value)
+{
+    atomic_store_explicit(counter, value, memory_order_relaxed);
+}
+
+static inline void tt_counter_add(tt_counter *counter, uint64_t amount)
+{
+    tt_counter_set(counter, tt_counter_read(counter) + amount);
+}
+
+/* The size that the caller named: for an all-gather one rank's part, for variable sizes the total.
+ */
+static inline uint64_t tt_call_bytes(const tt_call *call, int ranks)
+{
+    if (TT_LIKELY(call->signature.kind != TT_ALLTOALLV || call->signature.skip))
+        return tt_signature_bytes(&call->signature);
+    uint64_t bytes = 0;
+    for (int rank = 0; rank < ranks; rank++)
+        bytes += call->parts[rank].count;
+    return bytes;
+}
+
+/* ---- Calls in the host executor: begin, count and end, in this order. Spans may overlap. ---- */
+
+typedef struct {
+    tt_tally *tally;
+    int64_t began; /* 0 if it is not timed */
+    uint64_t waited_before;
+} tt_span;
+
+static inline tt_tally *tt_ledger_tally(tt_ledger *ledger, const tt_call *call)
+{
+    return &ledger->tallies[call->stream == TUTTI_HOST ? TT_ON_HOST : TT_BY_PROXY]
+                           [call->signature.kind];
+}
+
+TT_ALWAYS_INLINE tt_span tt_ledger_begin(tt_ledger *ledger, const tt_call *call)
+{
+    tt_tally *tally = tt_ledger_tally(ledger, call);
+    bool timed = --tally->skips_left < 0 || call->count * call->unit >= TT_ALWAYS_TIMED_BYTES;
+    return (tt_span){tally, TT_UNLIKELY(timed) ? tt_now() : 0,
+                     tt_counter_read(&ledger->meter.total)};
+}
+
+/* Apart from the beginning, so that a short call can do it while its message travels. */
+TT_ALWAYS_INLINE void tt_ledger_count(tt_ledger *ledger, const tt_span *span, const tt_call *call,
+                                      uint64_t bytes)
+{
+    tt_sum *sum = &span->tally->sum;
+    tt_counter_add(&sum->calls, 1);
+    tt_counter_add(&sum->bytes, bytes);
+    tt_counter_add(&sum->time, span->began ? 0 : span->tally->estimate);
+    tt_seqlock_write(ledger->current.words, &call->signature, sizeof call->signature);
+    tt_counter_add(&ledger->open_calls, 1);
+}
+
+static inline tt_span tt_ledger_open(tt_ledger *ledger, const tt_call *call)
+{
+    tt_span span = tt_ledger_begin(ledger, call);
+    tt_ledger_count(ledger, &span, call, tt_call_bytes(call, ledger->size));
+    return span;
+}
+
+/* What a span was spent on. */
+typedef struct {
+    const tt_call *calls;
+    size_t count;           /* more than one if they were fused */
+    tt_algorithm algorithm; /* TT_ALGO_AUTO if there was none */
+    bool failed;
+} tt_work;
+
+void tt_ledger_measure(tt_ledger *ledger, tt_span span, tt_work work);
+
+TT_ALWAYS_INLINE void tt_ledger_end(tt_ledger *ledger, const tt_span *span, tt_work work)
+{
+    if (TT_UNLIKELY(span->began || span->waited_before != tt_counter_read(&ledger->meter.total)))
+        tt_ledger_measure(ledger, *span, work);
+    tt_counter_add(&ledger->open_calls, UINT64_MAX);
+}
+
+/* One span for calls of one kind that run as one. */
+tt_span tt_ledger_open_fused(tt_ledger *ledger, const tt_call *calls, size_t count);
+
+/* ---- Waits ---- */
+
+void tt_ledger_look(tt_ledger *ledger, int peer, int channel, int64_t since);
+void tt_ledger_settle(tt_ledger *ledger);
+
+/* Before each pause. A profile counts even the first. */
+TT_ALWAYS_INLINE void tt_ledger_pausing(tt_ledger *ledger, int channel)
+{
+    if (TT_UNLIKELY(ledger->profiles) && !ledger->meter.mark)
+        tt_ledger_look(ledger, -1, channel, 0);
+}
+
+/* After each pause. `peer` may be -1; `since` is the waiter's, and not 0 once it has stopped
+ * spinning. */
+TT_ALWAYS_INLINE void tt_ledger_paused(tt_ledger *ledger, int peer, int channel, int64_t since)
+{
+    if (TT_UNLIKELY(--ledger->meter.spins_left == 0 || since))
+        tt_ledger_look(ledger, peer, channel, since);
+}
+
+/* Ends a wait, if there is one. */
+TT_ALWAYS_INLINE void tt_ledger_resume(tt_ledger *ledger)
+{
+    tt_meter *meter = &ledger->meter;
+    if (TT_UNLIKELY(meter->mark))
+        tt_ledger_settle(ledger);
+    meter->spins_left = meter->spins_per_look;
+}
+
+/* Shows a long wait to `tutti status` and in the trace, until it ends. `span` may be NULL. */
+void tt_ledger_publish_wait(tt_ledger *ledger, const tt_span *span, tt_work work, int peer);
+
+/* ---- The profile ---- */
+
+static inline uint64_t tt_cycles(void)
+{
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+    uint64_t ticks;
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+    return ticks;
+#else
+    return (uint64_t)tt_now();
+#endif
+}
+
+static inline void tt_sum_add(tt_sum *sum, uint64_t bytes, uint64_t time)
+{
+    tt_counter_add(&sum->calls, 1);
+    tt_counter_add(&sum->bytes, bytes);
+    tt_counter_add(&sum->time, time);
+}
+
+/* Counts a primitive that has run since tt_cycles() was `began`. */
+static inline void tt_ledger_profile(tt_ledger *ledger, unsigned primitive, uint64_t bytes,
+                                     uint64_t began)
+{
+    tt_sum_add(&ledger->primitives[primitive], bytes, tt_cycles() - began);
+}
+
+/* ---- Others ---- */
+
+/* Counts a call that kernels will run. */
+void tt_ledger_enqueue(tt_ledger *ledger, const tt_call *call);
+
+void tt_delays_add(tt_delays *delays, tt_delay delay);
+
+/* Forgets the executor's calls so far. */
+void tt_ledger_clear(tt_ledger *ledger);
+
+/* Describes the circle through communicators that this rank waits in; "" if there is none. */
+void tt_ledger_show_circle(tt_ledger *ledger, const char *description);
+
+/* Once. */
+void tt_ledger_fail(tt_ledger *ledger, const char *error);
+
+#endif

@@ -1,0 +1,14 @@
+/* A rank's totals as the rows of tutti_stats. */
+#ifndef TT_STATS_STATS_H
+#define TT_STATS_STATS_H
+
+#include "stats/counters.h"
+
+/* `kernels` is what the GPU has counted. */
+void tt_stats_visit(const tt_ledger *ledger, const tt_account *kernels, tutti_stat_fn *visit,
+                    void *context);
+
+/* A tutti_stat_fn that writes a line to stderr. Its context points at the rank, an int. */
+void tt_stats_log(void *context, const tutti_stat *stat);
+
+#endif

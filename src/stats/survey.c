@@ -1,0 +1,169 @@
+#include "stats/survey.h"
+
+#include "base/buffer.h"
+#include "base/rank_set.h"
+#include "stats/printable.h"
+
+/* A busy rank rewrites its call millions of times a second, but takes nanoseconds over it. */
+#define READ_ATTEMPTS 1000
+
+typedef struct {
+    tutti_sighting sighting; /* without the strings below, since a copy moves */
+    tt_process process;
+    char call[TT_SIGNATURE_TEXT_BYTES];
+    char error[sizeof(((tt_ledger *)0)->error)];
+    tt_circle_text circle;
+    tt_delay_list delays[2];
+} copy;
+
+typedef struct {
+    tt_buffer copies;
+    size_t count;
+} collection;
+
+/* Zeros if the writer has been stopped halfway. */
+static void read_record(const _Atomic uint64_t *words, void *value, size_t bytes)
+{
+    for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++)
+        if (tt_seqlock_read(words, value, bytes))
+            return;
+    memset(value, 0, bytes);
+}
+
+static tt_signature read_activity(const tt_ledger *ledger, tutti_sighting *sighting)
+{
+    tt_holdup holdup;
+    read_record(ledger->holdup.words, &holdup, sizeof holdup);
+    if (holdup.call.number == 0)
+        read_record(ledger->gpu_holdup.words, &holdup, sizeof holdup);
+    if (holdup.call.number != 0) {
+        sighting->state = "waiting";
+        sighting->waits_for =
+            holdup.peer >= 0 && holdup.peer < sighting->ranks ? (int)holdup.peer : -1;
+        sighting->waiting_nanoseconds = (uint64_t)holdup.nanoseconds;
+        return holdup.call;
+    }
+    sighting->state = tt_counter_read(&ledger->open_calls) ? "calling" : "idle";
+    tt_enqueued enqueued;
+    read_record(ledger->enqueued.words, &enqueued, sizeof enqueued);
+    if (enqueued.call.number && enqueued.executor_version == tt_counter_read(ledger->current.words))
+        return enqueued.call;
+    tt_signature current;
+    read_record(ledger->current.words, &current, sizeof current);
+    return current;
+}
+
+static tutti_status keep(void *context, const tt_process *process, const tt_ledger *ledger)
+{
+    collection *all = context;
+    TT_TRY(tt_buffer_reserve(&all->copies, (all->count + 1) * sizeof(copy), "a survey"));
+    copy *kept = (copy *)all->copies.data + all->count;
+    tutti_sighting *sighting = &kept->sighting;
+    *sighting = (tutti_sighting){sizeof *sighting,
+                                 tt_counter_read(&ledger->communicator),
+                                 ledger->parent,
+                                 ledger->rank,
+                                 ledger->size,
+                                 process->pid,
+                                 process->stopped,
+                                 .waited_nanoseconds = tt_counter_read(&ledger->meter.total) +
+                                                       tt_counter_read(&ledger->gpu_waited),
+                                 .waits_for = -1};
+    if (sighting->rank < 0 || sighting->rank >= sighting->ranks || sighting->ranks > TT_MAX_RANKS)
+        return TUTTI_OK;
+    kept->process = *process;
+    kept->call[0] = kept->error[0] = '\0';
+    tt_signature call = read_activity(ledger, sighting);
+    sighting->number = call.number;
+    if (call.number && call.type < TT_DTYPE_COUNT && call.op <= TT_OP_PREMUL_SUM)
+        tt_signature_describe(&call, kept->call);
+    /* Acquire: pairs with tt_ledger_fail. */
+    uint32_t phase = atomic_load_explicit(&ledger->phase, memory_order_acquire);
+    if (phase != TT_LEDGER_READY)
+        sighting->state = phase == TT_LEDGER_JOINING ? "joining" : "failed";
+    if (phase == TT_LEDGER_FAILED) {
+        memcpy(kept->error, ledger->error, sizeof kept->error);
+        kept->error[sizeof kept->error - 1] = '\0';
+        tt_make_printable(kept->error);
+    }
+    read_record(ledger->circle.words, &kept->circle, sizeof kept->circle);
+    kept->circle.text[sizeof kept->circle.text - 1] = '\0';
+    /* The control thread takes a tick to notice that a wait has ended. */
+    if (strcmp(sighting->state, "waiting") != 0)
+        kept->circle.text[0] = '\0';
+    tt_make_printable(kept->circle.text);
+    for (size_t i = 0; i < TT_COUNT_OF(kept->delays); i++)
+        tt_delays_copy(&ledger->delays[i], sighting->rank, &kept->delays[i]);
+    all->count++;
+    return TUTTI_OK;
+}
+
+static int by_communicator_then_rank(const void *left, const void *right)
+{
+    const tutti_sighting *a = left;
+    const tutti_sighting *b = right;
+    if (a->communicator != b->communicator)
+        return a->communicator < b->communicator ? -1 : 1;
+    if (a->ranks != b->ranks)
+        return a->ranks - b->ranks;
+    return a->rank != b->rank ? a->rank - b->rank : a->pid - b->pid;
+}
+
+static tutti_status find_last(const copy *members, size_t count, tutti_sighting *shared)
+{
+    int ranks = members->sighting.ranks;
+    int *times_last = calloc((size_t)ranks, sizeof *times_last);
+    const tt_delay_list **lists = calloc(count, sizeof(const tt_delay_list *));
+    tutti_status status =
+        times_last && lists ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a survey");
+    for (size_t memory = 0; status == TUTTI_OK && memory < TT_COUNT_OF(members->delays); memory++) {
+        for (size_t i = 0; i < count; i++)
+            lists[i] = &members[i].delays[memory];
+        status = tt_count_lateness(lists, count, ranks, times_last);
+    }
+    *shared = (tutti_sighting){.most_often_last = -1};
+    for (int rank = 0; status == TUTTI_OK && rank < ranks; rank++) {
+        shared->delayed_calls += times_last[rank];
+        if (times_last[rank] > shared->times_last) {
+            shared->times_last = times_last[rank];
+            shared->most_often_last = rank;
+        }
+    }
+    free(lists);
+    free(times_last);
+    return status;
+}
+
+static tutti_status visit_all(copy *copies, size_t count, tutti_sighting_fn *visit, void *context)
+{
+    qsort(copies, count, sizeof *copies, by_communicator_then_rank);
+    for (copy *first = copies, *end = first; first < copies + count;) {
+        while (end < copies + count && end->sighting.communicator == first->sighting.communicator &&
+               end->sighting.ranks == first->sighting.ranks)
+            end++;
+        tutti_sighting shared;
+        TT_TRY(find_last(first, (size_t)(end - first), &shared));
+        for (; first < end; first++) {
+            tutti_sighting *sighting = &first->sighting;
+            sighting->program = first->process.program;
+            sighting->error = first->error;
+            sighting->call = first->call;
+            sighting->circle = first->circle.text;
+            sighting->delayed_calls = shared.delayed_calls;
+            sighting->most_often_last = shared.most_often_last;
+            sighting->times_last = shared.times_last;
+            visit(context, sighting);
+        }
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tt_survey(tutti_sighting_fn *visit, void *context)
+{
+    collection all = {0};
+    tutti_status status = tt_search_ledgers(keep, &all);
+    if (status == TUTTI_OK && all.count > 0)
+        status = visit_all(all.copies.data, all.count, visit, context);
+    free(all.copies.data);
+    return status;
+}

@@ -1,0 +1,39 @@
+/* Reads the ledgers of this user's processes, from outside. Nothing in them is trusted. */
+#ifndef TT_STATS_SURVEY_H
+#define TT_STATS_SURVEY_H
+
+#include "stats/counters.h"
+
+tutti_status tt_survey(tutti_sighting_fn *visit, void *context);
+
+/* search.c */
+
+typedef struct {
+    int pid;
+    bool stopped;
+    char program[64];
+} tt_process;
+
+/* The ledger is mapped only for the call, without `waited`. */
+typedef tutti_status tt_ledger_fn(void *context, const tt_process *process,
+                                  const tt_ledger *ledger);
+
+tutti_status tt_search_ledgers(tt_ledger_fn *found, void *context);
+
+/* lateness.c */
+
+/* A copy of one rank's recent delays. */
+typedef struct {
+    int rank;
+    int count;
+    bool overflowed;
+    tt_delay delays[TT_RECENT_DELAYS];
+} tt_delay_list;
+
+void tt_delays_copy(const tt_delays *delays, int rank, tt_delay_list *list);
+
+/* Adds one to times_last[r] for each occasion on which rank r held up these ranks. */
+tutti_status tt_count_lateness(const tt_delay_list *const *lists, size_t count, int ranks,
+                               int *times_last);
+
+#endif

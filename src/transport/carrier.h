@@ -1,0 +1,124 @@
+/* A carrier moves frames between this rank and ranks on other machines: TCP, or libfabric.
+ *
+ * It delivers each frame once, in any order. Order, matching and flow control are the lanes'
+ * (transport/remote.h): a frame that has been posted always finds room at its receiver, so a
+ * carrier never has to leave one unread. At most 2 * TT_REMOTE_WINDOW + 1 parcels to a peer are
+ * unfinished.
+ *
+ * One thread at a time is inside a carrier's functions, and calls back only from there. That is the
+ * rank's own thread during a call, and a background thread between calls, so progress never stops
+ * for long. No function blocks. */
+#ifndef TT_TRANSPORT_CARRIER_H
+#define TT_TRANSPORT_CARRIER_H
+
+#include "control/team.h"
+#include "plan/planner.h"
+#include "transport/frame.h"
+
+#define TT_REMOTE_WINDOW 32
+#define TT_CARRIER_ADDRESS_BYTES 120
+
+typedef struct tt_remote tt_remote;
+
+/* A frame on its way out. It and its data stay as they are until the carrier sets `finished`. */
+typedef struct tt_parcel {
+    struct tt_parcel *next; /* for the carrier's queues */
+    tt_frame frame;
+    const void *data; /* frame.bytes long */
+    int peer;
+    uint8_t memory; /* tutti_memory: where `data` is; the host, unless `moves_gpu_memory` */
+    bool lent;      /* the caller's buffer; other data is in memory that lasts until `close` */
+    bool whole;     /* its call has a single round */
+    bool finished;  /* see tt_remote_finish */
+} tt_parcel;
+
+/* Where a frame's data must go. */
+typedef struct {
+    void *data;
+    uint8_t memory; /* as in tt_parcel */
+    bool lent;
+} tt_berth;
+
+typedef struct tt_carrier tt_carrier;
+
+typedef struct {
+    tt_remote *remote; /* for the calls back */
+    const tt_roster *roster;
+    const tt_settings *settings; /* lasts only for `open` */
+    const char *near;            /* as in tt_service_options; likewise */
+    size_t message_bytes;        /* no frame has more data */
+} tt_carrier_options;
+
+typedef struct {
+    const char *name; /* as TUTTI_TRANSPORT spells it */
+    tt_network_costs costs;
+    bool moves_gpu_memory;
+
+    /* `address` is zeroed, and peers get it from tt_remote_address. */
+    tutti_status (*open)(const tt_carrier_options *options, tt_carrier **carrier,
+                         unsigned char address[TT_CARRIER_ADDRESS_BYTES]);
+
+    /* Connects on first use. It may hold the parcel back until `progress`, to send several at once.
+     */
+    void (*post)(tt_carrier *carrier, tt_parcel *parcel);
+
+    /* Sends and receives what it can. `awaited` is a hint: the peer whose message is needed next,
+     * or -1. Others may be put off for a few calls, but never with -1. True if anything moved. */
+    bool (*progress)(tt_carrier *carrier, int awaited);
+
+    /* Readable when `progress` has work, provided that `may_sleep` has just said true. Level-
+     * triggered, the same until `close`, and polled by another thread. */
+    int (*descriptor)(const tt_carrier *carrier);
+    bool (*may_sleep)(tt_carrier *carrier);
+
+    /* About every 50 ms, for retries and deadlines. `elapsed` leaves out time in which this process
+     * was stopped. */
+    void (*tick)(tt_carrier *carrier, int64_t elapsed);
+
+    /* A peer that might still miss a finished message if this process ended now, or -1. Peers that
+     * are gone or broken do not count. */
+    int (*undelivered)(tt_carrier *carrier);
+
+    /* The communicator has failed. No parcel or berth is touched after this; only `close` follows.
+     */
+    void (*halt)(tt_carrier *carrier);
+
+    /* With or without `halt` before. Credit frames may still be unfinished. */
+    void (*close)(tt_carrier *carrier);
+} tt_carrier_type;
+
+/* ---- What a carrier calls. ---- */
+
+/* NULL until the peer has opened its carrier; ask again in `progress`, and at least every tick. */
+const unsigned char *tt_remote_address(tt_remote *remote, int peer);
+
+/* The parcel and its data are no longer needed, and it will arrive without more calls of `progress`
+ * on this side. */
+void tt_remote_finish(tt_remote *remote, tt_parcel *parcel);
+
+/* A frame has come from a rank of the job, who has proved the secret. Checks all of it, and says
+ * where its data goes. False, with the link broken, if the frame is invalid or memory is short. */
+bool tt_remote_admit(tt_remote *remote, int peer, const tt_frame *frame, tt_berth *berth);
+
+/* Follows every admission, once the data is in its berth. True if the rank was waiting for just
+ * this; reading no further for now may then save the next message a copy. */
+bool tt_remote_deliver(tt_remote *remote, int peer, const tt_frame *frame);
+
+/* Frames to or from the peer are lost, or it cannot be reached. Unless the peer turns out to have
+ * died or left, the communicator fails with this cause. Unfinished parcels may stay so. */
+TT_COLD TT_PRINTF(3) void tt_remote_break(tt_remote *remote, int peer, const char *format, ...);
+
+/* This process has run out of something. The thread's last error says what. */
+TT_COLD void tt_remote_fail(tt_remote *remote, tutti_status status);
+
+/* ---- The carriers. transport/choice.c picks one. ---- */
+
+extern const tt_carrier_type tt_carrier_tcp;
+
+/* Whether this machine has a working card of a network that is made for RDMA. Cheap. */
+bool tt_carrier_sees_rdma(void);
+
+/* TUTTI_ERR_UNSUPPORTED if the settings ask for one that cannot be had. */
+tutti_status tt_carrier_choose(const tt_carrier_options *options, const tt_carrier_type **type);
+
+#endif

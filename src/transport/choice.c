@@ -1,0 +1,58 @@
+/* Which carrier a communicator uses. Ranks that choose differently find out from their cards. */
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "transport/fabric/fabric.h"
+
+static bool says(const char *folder, const char *file, const char *word)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, file);
+    FILE *stream = fopen(path, "re");
+    if (!stream)
+        return false;
+    char line[64];
+    bool found = fgets(line, sizeof line, stream) && strstr(line, word);
+    fclose(stream);
+    return found;
+}
+
+/* Many an Ethernet card could do RoCE, on switches that were never set up for it. */
+bool tt_carrier_sees_rdma(void)
+{
+    glob_t ports = {0};
+    bool sees = glob("/sys/class/cxi/*", 0, NULL, &ports) == 0;
+    globfree(&ports);
+    ports = (glob_t){0};
+    glob("/sys/class/infiniband/*/ports/*", 0, NULL, &ports);
+    for (size_t i = 0; i < ports.gl_pathc && !sees; i++)
+        sees = says(ports.gl_pathv[i], "state", "ACTIVE") &&
+               !says(ports.gl_pathv[i], "link_layer", "Ethernet");
+    globfree(&ports);
+    return sees;
+}
+
+static bool wants_fabric(const tt_carrier_options *options)
+{
+    const tt_settings *settings = options->settings;
+    if (settings->transport != TT_TRANSPORT_AUTO)
+        return settings->transport == TT_TRANSPORT_FABRIC;
+    if (settings->network != TT_NETWORK_AUTO)
+        return settings->network == TT_NETWORK_FABRIC;
+    return !settings->tls && options->roster->all_see_rdma && tt_fabric_offers_rdma(options);
+}
+
+tutti_status tt_carrier_choose(const tt_carrier_options *options, const tt_carrier_type **type)
+{
+    *type = &tt_carrier_tcp;
+    if (!wants_fabric(options))
+        return TUTTI_OK;
+    if (options->settings->tls)
+        return TT_FAIL(
+            TUTTI_ERR_UNSUPPORTED,
+            "TUTTI_TLS=1 cannot encrypt what travels over libfabric; unset it, or choose "
+            "tcp in place of fabric");
+    return tt_fabric_carrier(type);
+}

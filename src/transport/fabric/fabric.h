@@ -1,0 +1,18 @@
+/* The carrier over libfabric. */
+#ifndef TT_TRANSPORT_FABRIC_FABRIC_H
+#define TT_TRANSPORT_FABRIC_FABRIC_H
+
+#include "transport/carrier.h"
+
+/* Loads libfabric, or says why it cannot be had. */
+tutti_status tt_fabric_carrier(const tt_carrier_type **type);
+
+/* Whether libfabric can be loaded, and would use an RDMA card. */
+bool tt_fabric_offers_rdma(const tt_carrier_options *options);
+
+typedef void tt_fabric_visitor(void *context, const char *provider, const char *domain);
+
+/* The offers that the carrier could use, or why libfabric cannot be had. */
+tutti_status tt_fabric_list(tt_fabric_visitor *visit, void *context);
+
+#endif

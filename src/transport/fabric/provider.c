@@ -1,0 +1,232 @@
+#include "transport/fabric/provider.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "net/interface.h"
+#include "net/ip.h"
+#include "net/nic.h"
+#include "transport/fabric/fabric.h"
+
+#define QUEUE_ENTRIES 256
+#define RXM_QUEUE_ENTRIES 2048 /* its messages are shorter, so more are under way */
+#define RXM_EAGER_BYTES 16384
+#define RXM_HEADER_BYTES 64
+#define LEAST_QUEUE_ENTRIES 4
+#define LEAST_TAG_BITS 48
+#define UNFIT INT64_MIN
+
+/* The modes are all those that this carrier can serve; a provider keeps the ones that it needs. No
+ * order is asked for. */
+static tutti_status list_offers(struct fi_info **offers)
+{
+    struct fi_info *hints = tt_libfabric.dupinfo(NULL);
+    if (!hints)
+        return tt_libfabric_check("fi_allocinfo", -FI_ENOMEM);
+    /* Asking for FI_REMOTE_COMM would hide tcp's own endpoints, and leave only rxm's over it. */
+    hints->caps = FI_TAGGED;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+    hints->domain_attr->mr_mode =
+        FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    uint32_t version =
+        TT_MIN(tt_libfabric.version(), (uint32_t)FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+    *offers = NULL;
+    int code = tt_libfabric.getinfo(version, NULL, NULL, 0, hints, offers);
+    tt_libfabric.freeinfo(hints);
+    return tt_libfabric_check("fi_getinfo", code == -FI_ENODATA ? 0 : code);
+}
+
+static bool is_rdma(const struct fi_info *info)
+{
+    static const char *const providers[] = {"verbs;ofi_rxm", "efa", "cxi"};
+    for (size_t i = 0; i < TT_COUNT_OF(providers); i++)
+        if (strcmp(info->fabric_attr->prov_name, providers[i]) == 0)
+            return true;
+    return false;
+}
+
+uint32_t tt_fabric_dialect(const struct fi_info *info)
+{
+    tt_secret name = tt_secret_from_text(info->fabric_attr->prov_name);
+    uint32_t dialect;
+    memcpy(&dialect, name.bytes, sizeof dialect);
+    return (dialect + 2 * info->addr_format) | 1;
+}
+
+uint64_t tt_fabric_tag_mask(const struct fi_info *info)
+{
+    uint64_t format = info->ep_attr->mem_tag_format;
+    return format ? UINT64_MAX >> __builtin_clzll(format) : UINT64_MAX;
+}
+
+/* rxm sends a longer message in segments or by rendezvous, and a connection that closes in the
+ * middle of either can crash the process. rxm_close_conn takes the list of half-received segmented
+ * messages apart by the wrong link (1.17, 2.6). It also acknowledges a finished rendezvous on the
+ * endpoint that it has just freed, and 1.17's tcp reports an unfinished one twice. */
+size_t tt_fabric_piece_bytes(const struct fi_info *info)
+{
+    if (info->ep_attr->protocol != FI_PROTO_RXM)
+        return SIZE_MAX;
+    /* Old versions count the header too. rxm does not connect ends whose limits differ. */
+    return RXM_EAGER_BYTES - (tt_libfabric.version() < FI_VERSION(1, 12) ? RXM_HEADER_BYTES : 0);
+}
+
+static int nearness_of(const struct fi_info *info, const char *near)
+{
+    const struct fi_bus_attr *bus = info->nic ? info->nic->bus_attr : NULL;
+    if (!bus || bus->bus_type != FI_BUS_PCI)
+        return 0;
+    const struct fi_pci_attr *pci = &bus->attr.pci;
+    char card[32];
+    snprintf(card, sizeof card, "%04x:%02x:%02x.%x", pci->domain_id, pci->bus_id, pci->device_id,
+             pci->function_id);
+    return tt_card_nearness(card, near);
+}
+
+typedef struct {
+    const tt_carrier_options *options;
+    tt_interfaces interfaces;
+} jury;
+
+static int64_t merit_of(const jury *judges, const struct fi_info *info)
+{
+    uint64_t reach = (info->caps | info->domain_attr->caps) & (FI_LOCAL_COMM | FI_REMOTE_COMM);
+    if (reach == FI_LOCAL_COMM || info->ep_attr->max_msg_size < judges->options->message_bytes ||
+        tt_fabric_tag_mask(info) >> (LEAST_TAG_BITS - 1) == 0 ||
+        TT_MIN(info->tx_attr->size, info->rx_attr->size) < LEAST_QUEUE_ENTRIES)
+        return UNFIT;
+    const tt_interfaces *interfaces = &judges->interfaces;
+    if (info->addr_format != FI_SOCKADDR && info->addr_format != FI_SOCKADDR_IN &&
+        info->addr_format != FI_SOCKADDR_IN6)
+        return interfaces->loopback_only ? UNFIT : nearness_of(info, judges->options->near);
+    tt_ip address;
+    if (!tt_ip_from_socket(info->src_addr, &address) || tt_ip_is_link_local(&address))
+        return UNFIT;
+    for (int i = 0; i < interfaces->count; i++)
+        if (tt_ip_equal(&interfaces->items[i].address, &address))
+            return 2 * interfaces->items[i].merit + tt_ip_is_v4(&address);
+    return UNFIT;
+}
+
+static bool same_provider(const struct fi_info *a, const struct fi_info *b)
+{
+    return strcmp(a->fabric_attr->prov_name, b->fabric_attr->prov_name) == 0;
+}
+
+/* libfabric lists its best providers first, and for each card its best offer. */
+static const struct fi_info *find_best(const jury *judges, const struct fi_info *offers)
+{
+    const struct fi_info *best = NULL;
+    for (const struct fi_info *info = offers; info; info = info->next) {
+        int64_t merit = merit_of(judges, info);
+        if (merit != UNFIT && (!best || is_rdma(info) > is_rdma(best) ||
+                               (same_provider(info, best) && merit > merit_of(judges, best))))
+            best = info;
+    }
+    return best;
+}
+
+static const struct fi_info *share_out(const jury *judges, const struct fi_info *best)
+{
+    const struct fi_info *equals[TT_MAX_INTERFACES] = {best};
+    int count = 1;
+    for (const struct fi_info *info = best; info && count < TT_MAX_INTERFACES; info = info->next) {
+        bool equal = tt_fabric_dialect(info) == tt_fabric_dialect(best) &&
+                     merit_of(judges, info) == merit_of(judges, best);
+        for (int i = 0; equal && i < count; i++)
+            equal = strcmp(equals[i]->domain_attr->name, info->domain_attr->name) != 0;
+        if (equal)
+            equals[count++] = info;
+    }
+    return equals[judges->options->roster->local_rank % count];
+}
+
+static tutti_status fail_listing(const jury *judges, const struct fi_info *offers)
+{
+    char buffer[TT_ERROR_BYTES / 2];
+    tt_text text = tt_text_start(buffer, sizeof buffer);
+    for (const struct fi_info *info = offers; info; info = info->next) {
+        char item[128];
+        snprintf(item, sizeof item, " %s on %s,", info->fabric_attr->prov_name,
+                 info->domain_attr->name);
+        if (!strstr(buffer, item))
+            tt_text_add(&text, "%s", item);
+    }
+    const char *filter = getenv("FI_PROVIDER");
+    return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
+                   "libfabric has no provider of tagged messages of %zu bytes on an interface that "
+                   "TUTTI_IFACE allows; it offers%s and FI_PROVIDER is %.100s",
+                   judges->options->message_bytes, offers ? buffer : " none at all,",
+                   filter ? filter : "not set");
+}
+
+static void adjust(struct fi_info *info)
+{
+    size_t entries = info->ep_attr->protocol == FI_PROTO_RXM ? RXM_QUEUE_ENTRIES : QUEUE_ENTRIES;
+    info->tx_attr->size = TT_MIN(info->tx_attr->size, entries);
+    info->rx_attr->size = TT_MIN(info->rx_attr->size, entries);
+    /* EFA accepts registrations without needing them, and then turns its own cache of them off. */
+    if (strcmp(info->fabric_attr->prov_name, "efa") == 0)
+        info->domain_attr->mr_mode &= ~FI_MR_LOCAL;
+}
+
+tutti_status tt_fabric_choose(const tt_carrier_options *options, struct fi_info **chosen)
+{
+    jury judges = {options};
+    TT_TRY(tt_interfaces_select(options->roster->loopback_only, options->near, &judges.interfaces));
+    struct fi_info *offers;
+    TT_TRY(list_offers(&offers));
+    const struct fi_info *best = find_best(&judges, offers);
+    tutti_status status = best ? TUTTI_OK : fail_listing(&judges, offers);
+    *chosen = best ? tt_libfabric.dupinfo(is_rdma(best) ? share_out(&judges, best) : best) : NULL;
+    tt_libfabric.freeinfo(offers);
+    if (!*chosen)
+        return best ? tt_libfabric_check("fi_dupinfo", -FI_ENOMEM) : status;
+    adjust(*chosen);
+    return TUTTI_OK;
+}
+
+bool tt_fabric_offers_rdma(const tt_carrier_options *options)
+{
+    if (tt_libfabric_load() != TUTTI_OK || !tt_libfabric_enter())
+        return false;
+    struct fi_info *info = NULL;
+    tt_fabric_choose(options, &info);
+    bool offers = info && is_rdma(info);
+    tt_libfabric.freeinfo(info);
+    tt_libfabric_leave();
+    return offers;
+}
+
+/* The first fit offer with the same provider and domain, or NULL. */
+static const struct fi_info *first_alike(const jury *judges, const struct fi_info *offers,
+                                         const struct fi_info *model)
+{
+    while (offers && (merit_of(judges, offers) == UNFIT || !same_provider(offers, model) ||
+                      strcmp(offers->domain_attr->name, model->domain_attr->name) != 0))
+        offers = offers->next;
+    return offers;
+}
+
+tutti_status tt_fabric_list(tt_fabric_visitor *visit, void *context)
+{
+    jury judges = {&(tt_carrier_options){0}};
+    TT_TRY(tt_interfaces_select(false, NULL, &judges.interfaces));
+    TT_TRY(tt_libfabric_load());
+    if (!tt_libfabric_enter())
+        return TUTTI_OK;
+    struct fi_info *offers = NULL;
+    tutti_status status = list_offers(&offers);
+    for (const struct fi_info *info = offers; info; info = info->next)
+        if (first_alike(&judges, offers, info) == info)
+            visit(context, info->fabric_attr->prov_name, info->domain_attr->name);
+    tt_libfabric.freeinfo(offers);
+    tt_libfabric_leave();
+    return status;
+}

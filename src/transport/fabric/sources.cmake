@@ -1,0 +1,12 @@
+option(TUTTI_FABRIC "Build the libfabric transport, if its headers are found" ON)
+find_path(TUTTI_FABRIC_HEADERS rdma/fabric.h)
+
+set(sources absent.c)
+if(TUTTI_FABRIC AND TUTTI_FABRIC_HEADERS)
+  set(sources carrier.c endpoint.c leftovers.c library.c provider.c receive.c send.c watch.c)
+  target_include_directories(tt_transport SYSTEM PRIVATE ${TUTTI_FABRIC_HEADERS})
+else()
+  message(STATUS "Building without libfabric: machines will be linked by TCP only")
+endif()
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_LIST_DIR}/)
+target_sources(tt_transport PRIVATE ${sources})

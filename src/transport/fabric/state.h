@@ -1,0 +1,202 @@
+/* What the carrier's files share.
+ *
+ * Everything that a rank sends starts with a packet, which lands in one of a ring of receives. A
+ * short message's data is in its packet. A long one's follows as a bulk message, straight from and
+ * to where it lives, under a tag that only that frame has. The provider gets it in pieces: just
+ * one, unless tt_fabric_piece_bytes says otherwise.
+ *
+ * A bulk message leaves only once the receive of its first piece is posted, so that the provider
+ * need not store it. Packets and pieces each get half of the provider's queues. A piece's send
+ * waits for nothing but room there, so every receive that is posted will be served. */
+#ifndef TT_TRANSPORT_FABRIC_STATE_H
+#define TT_TRANSPORT_FABRIC_STATE_H
+
+#include <sys/queue.h>
+
+#include "transport/carrier.h"
+#include "transport/fabric/endpoint.h"
+
+#define TT_PACKET_BYTES 8192 /* within EFA's MTU, and rxm's eager limit */
+
+typedef enum {
+    TT_PACKET_HELLO = TT_FRAME_CARRIER_OWN, /* a question whose data is its sender's address */
+    TT_PACKET_QUESTION,                     /* wants an answer once `sent` messages have come */
+    TT_PACKET_ANSWER,
+    TT_PACKET_READY /* its tag is the set of bulk places whose receives have been posted */
+} tt_packet_type;
+
+typedef struct {
+    tt_secret proof; /* the sender's response to the receiver's challenge */
+    uint32_t sender;
+    uint32_t sent;     /* messages in all lanes; both counts wrap around */
+    uint32_t received; /* likewise, from the packet's receiver */
+    uint32_t unused;
+    tt_frame frame;
+} tt_packet_header;
+
+#define TT_SHORT_BYTES (TT_PACKET_BYTES - sizeof(tt_packet_header))
+
+typedef struct {
+    tt_packet_header header;
+    unsigned char data[TT_SHORT_BYTES];
+} tt_packet;
+
+typedef struct {
+    tt_secret challenge; /* random, so that no packet for another endpoint passes for one of its */
+    uint32_t dialect;
+    unsigned char name[TT_CARRIER_ADDRESS_BYTES - sizeof(tt_secret) - sizeof(uint32_t)];
+} tt_fabric_address;
+
+#define TT_BULK_PLACES (TT_REMOTE_LANES * TT_REMOTE_WINDOW)
+_Static_assert(TT_BULK_PLACES <= 64, "a set of places is one word");
+
+#define TT_BULK_TAG_BITS 24 /* for the sender and the place; a piece's offset lies above them */
+
+typedef struct tt_fabric_peer tt_fabric_peer;
+
+typedef enum { TT_PACKET_OUT, TT_PACKET_IN, TT_BULK_OUT, TT_BULK_IN } tt_operation_kind;
+
+/* One send or receive of the provider's, or a bulk message, whose pieces are those. */
+typedef struct tt_operation {
+    struct fi_context2 context; /* first, so that a completion leads back here */
+    STAILQ_ENTRY(tt_operation) link;
+    struct tt_operation *next_made;
+    tt_operation_kind kind;
+    tt_fabric_peer *peer;
+    tt_parcel *parcel; /* finished by its completion, or NULL */
+    void *data;
+    struct fid_mr *region;      /* a bulk message's */
+    tt_frame frame;             /* likewise */
+    size_t handed;              /* the bytes of a bulk message that the provider has been given, */
+    size_t completed;           /* and those that it has moved */
+    struct tt_operation *whole; /* a piece's bulk message */
+    size_t bytes;               /* of a piece */
+} tt_operation;
+
+typedef STAILQ_HEAD(tt_operations, tt_operation) tt_operations;
+
+struct tt_fabric_peer {
+    tt_fabric_peer *next_used;
+    tt_fabric_peer *next_busy;
+    int rank;
+    fi_addr_t address; /* FI_ADDR_NOTAVAIL until it is known, and with it the next two */
+    uint64_t key;      /* what the tags of its receives are made from */
+    tt_secret proof_out;
+    tt_secret proof_in;
+
+    bool busy;   /* it is in the list of peers with something to send */
+    bool proven; /* nothing but a hello goes to it before that */
+    bool broken;
+    bool asked;    /* a question to it is due or unanswered */
+    bool must_ask; /* it is due */
+    bool owed;     /* it wants an answer once `received` has reached `owed_at` */
+    uint32_t owed_at;
+    uint32_t sent;
+    uint32_t acknowledged;
+    uint32_t received;
+    int packets;    /* that the provider has */
+    int64_t silent; /* for so long it has owed a sign of life */
+
+    tt_parcel *first; /* those that wait */
+    tt_parcel *last;
+    tt_operation *announced[TT_BULK_PLACES]; /* bulk messages whose packets have gone ... */
+    uint64_t cleared;                        /* ... and those of them that may follow */
+    uint64_t posted;                         /* receives that it is yet to hear of */
+};
+
+struct tt_carrier {
+    tt_remote *remote;
+    const tt_roster *roster;
+    tt_fabric_endpoint endpoint;
+    tt_fabric_address address;
+    uint64_t key;
+    int64_t patience; /* with a silent peer; 0 has no end */
+    bool stopped;     /* it has failed or been halted */
+
+    tt_fabric_peer **peers; /* per rank */
+    tt_fabric_peer *used;
+    tt_fabric_peer *busy;
+
+    tt_packet *packets;
+    struct fid_mr *packet_region;
+    tt_operation *made;
+    tt_operations spare_packets;
+    tt_operations spare_bulk;
+    tt_operations packets_to_post; /* receives that the provider has yet to take */
+    tt_operations bulk_to_post;
+    size_t piece_bytes;
+    size_t announcements_left; /* bounds the memory that is registered for sends */
+    size_t bulk_sends_left;    /* both count pieces */
+    size_t bulk_receives_left;
+    bool refused; /* the provider said "again", and may not tell when */
+    bool unseen;  /* there is something to send that `progress` has not tried yet */
+
+    int poller; /* watches the provider's descriptor, and the timer */
+    int timer;
+    bool timer_set;
+    int64_t idle_since; /* 0 after something has moved */
+};
+
+static inline bool tt_count_reached(uint32_t count, uint32_t goal)
+{
+    return (int32_t)(count - goal) >= 0;
+}
+
+static inline bool tt_frame_is_bulk(const tt_frame *frame)
+{
+    return frame->bytes > TT_SHORT_BYTES;
+}
+
+/* No two frames in the lanes' windows have the same. */
+static inline unsigned tt_bulk_place(const tt_frame *frame)
+{
+    return frame->lane * TT_REMOTE_WINDOW + frame->number % TT_REMOTE_WINDOW;
+}
+
+/* Of a bulk message's next piece. A packet's tag is its receiver's key. */
+static inline uint64_t tt_bulk_tag(uint64_t key, int sender, const tt_operation *bulk)
+{
+    uint64_t message = (uint64_t)(sender + 1) * TT_BULK_PLACES + tt_bulk_place(&bulk->frame);
+    return key ^ message ^ (uint64_t)bulk->handed << TT_BULK_TAG_BITS;
+}
+
+static inline void tt_bulk_recycle(tt_carrier *carrier, tt_operation *operation)
+{
+    STAILQ_INSERT_HEAD(&carrier->spare_bulk, operation, link);
+}
+
+/* ---- carrier.c. Those that give NULL have failed the communicator. ---- */
+
+tt_secret tt_fabric_proof(const tt_carrier *carrier, int sender, const tt_fabric_address *receiver);
+uint64_t tt_fabric_key(const tt_carrier *carrier, const tt_fabric_address *receiver);
+tt_fabric_peer *tt_fabric_peer_of(tt_carrier *carrier, int rank);
+tt_operation *tt_fabric_bulk(tt_carrier *carrier, tt_operation_kind kind, tt_fabric_peer *peer);
+
+/* It starts at bulk->handed, which the caller advances once the provider has taken the piece. */
+tt_operation *tt_fabric_next_piece(tt_carrier *carrier, tt_operation *bulk);
+
+TT_COLD void tt_fabric_fail(tt_carrier *carrier, tutti_status status);
+
+/* The thread's last error is the cause. */
+TT_COLD void tt_fabric_break(tt_carrier *carrier, tt_fabric_peer *peer);
+
+/* ---- send.c ---- */
+
+void tt_fabric_learn_address(tt_carrier *carrier, tt_fabric_peer *peer, const void *address);
+void tt_fabric_wake(tt_carrier *carrier, tt_fabric_peer *peer);
+void tt_fabric_ask(tt_carrier *carrier, tt_fabric_peer *peer);
+bool tt_fabric_send(tt_carrier *carrier);
+
+/* ---- receive.c ---- */
+
+bool tt_fabric_post_receives(tt_carrier *carrier);
+bool tt_fabric_complete(tt_carrier *carrier);
+
+/* ---- watch.c: sleep, and silent peers ---- */
+
+tutti_status tt_fabric_watch_open(tt_carrier *carrier);
+bool tt_fabric_may_sleep(tt_carrier *carrier);
+void tt_fabric_tick(tt_carrier *carrier, int64_t elapsed);
+int tt_fabric_undelivered(tt_carrier *carrier);
+
+#endif

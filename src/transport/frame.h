@@ -1,0 +1,37 @@
+/* The header of everything that travels between machines. Plain bytes without padding, in the
+ * machines' own byte order, as the data is. */
+#ifndef TT_TRANSPORT_FRAME_H
+#define TT_TRANSPORT_FRAME_H
+
+#include <stdint.h>
+
+/* Sends and receives have their own lanes, since they are not ordered with collectives. */
+typedef enum {
+    TT_LANE_COLLECTIVE,
+    TT_LANE_TRANSFER,
+    TT_LANE_MULTICAST, /* only within a machine */
+    TT_LANE_KINDS
+} tt_lane_kind;
+
+#define TT_REMOTE_LANES TT_LANE_MULTICAST
+
+typedef enum {
+    TT_FRAME_MESSAGE = 1,
+    TT_FRAME_CREDIT,     /* only `consumed` counts */
+    TT_FRAME_CARRIER_OWN /* this and all above are a carrier's, which keeps them to itself */
+} tt_frame_type;
+
+typedef struct {
+    uint64_t tag;
+    uint32_t offer;                     /* see host/fusion.h */
+    uint32_t bytes;                     /* of the data that belongs to it */
+    uint32_t number;                    /* the message's place in its lane; it wraps around */
+    uint32_t consumed[TT_REMOTE_LANES]; /* the next message that the sender will read */
+    uint8_t type;                       /* tt_frame_type */
+    uint8_t lane;                       /* tt_lane_kind */
+    uint16_t route;                     /* for the carrier's own use */
+} tt_frame;
+
+_Static_assert(sizeof(tt_frame) == 32, "a frame has no padding");
+
+#endif

@@ -1,0 +1,50 @@
+/* Chooses how to write the slots of a lane whose data flows one way. Such a slot comes back in the
+ * reader's cache. Between cores that share no cache, taking its lines back is slower than writing
+ * past the caches, and elsewhere it is much faster. Threads move, so this is measured as it goes.
+ */
+#ifndef TT_TRANSPORT_PACE_H
+#define TT_TRANSPORT_PACE_H
+
+#include "base/clock.h"
+#include "reduce/reduce.h"
+#include "transport/lane.h"
+
+#define TT_PACE_MIN_BYTES 4096
+#define TT_PACE_SLOW_PS_BYTE 100
+/* More than a lap of the slots, whose lines are in no cache after streamed writes. */
+#define TT_PACE_SLOW_WRITES 12
+#define TT_PACE_STREAMED_WRITES 256
+/* After a fast one: reading the clock twice takes about as long as a short write. */
+#define TT_PACE_UNTIMED_WRITES 8
+
+static inline bool tt_pace_applies(const tt_sender *lane, size_t bytes)
+{
+    return bytes >= TT_PACE_MIN_BYTES && lane->carriage == TT_STAGED && lane->readers == 1;
+}
+
+/* Fills the slot of the message that has been begun. */
+static inline void tt_pace_write(tt_sender *lane, const tt_arithmetic *arithmetic, const void *data,
+                                 size_t bytes)
+{
+    if (lane->streamed_writes_left > 0) {
+        lane->streamed_writes_left--;
+        arithmetic->copy_streaming(tt_sender_slot(lane), data, bytes);
+        return;
+    }
+    if (lane->untimed_writes_left > 0) {
+        lane->untimed_writes_left--;
+        arithmetic->copy_local(tt_sender_slot(lane), data, bytes);
+        return;
+    }
+    int64_t start = tt_now();
+    arithmetic->copy_local(tt_sender_slot(lane), data, bytes);
+    bool slow = (tt_now() - start) * 1000 > (int64_t)bytes * TT_PACE_SLOW_PS_BYTE;
+    lane->slow_writes = slow ? lane->slow_writes + 1 : 0;
+    lane->untimed_writes_left = slow ? 0 : TT_PACE_UNTIMED_WRITES;
+    if (lane->slow_writes == TT_PACE_SLOW_WRITES) {
+        lane->slow_writes = 0;
+        lane->streamed_writes_left = TT_PACE_STREAMED_WRITES;
+    }
+}
+
+#endif

@@ -1,0 +1,77 @@
+/* One rank's lanes to the ranks of other machines, with the same rules as those in shared memory.
+ *
+ * A lane holds TT_REMOTE_WINDOW messages. Every frame says how many its sender has consumed, and a
+ * reader that has nothing to send says so in a frame of its own, once half a window is untold. So
+ * whatever is sent can be read off the network at once, and no lane holds up another.
+ * tests/link/credits.pml is a model of this. */
+#ifndef TT_TRANSPORT_REMOTE_H
+#define TT_TRANSPORT_REMOTE_H
+
+#include "transport/carrier.h"
+
+typedef struct tt_remote_lane tt_remote_lane; /* one kind of lane to one peer, in both directions */
+
+/* Publishes this rank's card. `near` is as in tt_service_options. */
+tutti_status tt_remote_open(const tt_roster *roster, const tt_settings *settings, const char *near,
+                            size_t message_bytes, tt_remote **result);
+void tt_remote_close(tt_remote *remote);
+
+tt_network_costs tt_remote_costs(const tt_remote *remote);
+const char *tt_remote_name(const tt_remote *remote); /* its carrier's */
+
+/* Any thread. Waits until this process could end without the loss of anything that it has sent,
+ * unless the communicator has failed or another thread is in a call. */
+void tt_remote_settle(tt_remote *remote);
+
+/* All that follows is used between these two. Once the communicator has failed, leaving ends all
+ * use of the caller's buffers. */
+void tt_remote_enter(tt_remote *remote);
+void tt_remote_leave(tt_remote *remote);
+
+/* As in tt_carrier_type. */
+bool tt_remote_progress(tt_remote *remote, int awaited);
+
+/* True if the thread may sleep on its bell, which the network will then ring. */
+bool tt_remote_may_sleep(tt_remote *remote);
+
+/* Whether anything that was sent, credits included, may not have reached its peer yet. */
+bool tt_remote_is_sending(tt_remote *remote);
+
+/* ---- Lanes. A failure is raised on the roster, and looks like a lane that is not ready. ---- */
+
+/* Made on first use. NULL if memory is short. */
+tt_remote_lane *tt_remote_lane_to(tt_remote *remote, tt_lane_kind kind, int peer);
+
+typedef struct {
+    const void *data;
+    uint64_t tag;
+    uint32_t offer;
+    uint32_t bytes;
+} tt_message_in;
+
+/* The next message, or NULL until it has come. One whose tag matches is sure to have this size.
+ * One with this very tag that has not begun to arrive goes straight to `place`, unless that is
+ * NULL. */
+const tt_message_in *tt_remote_expect(tt_remote_lane *lane, uint64_t tag, size_t bytes,
+                                      void *place);
+
+/* After tt_remote_expect has found it. */
+const tt_message_in *tt_remote_message(const tt_remote_lane *lane);
+void tt_remote_consume(tt_remote_lane *lane);
+
+bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes);
+
+/* After tt_remote_has_room: starts a message, and returns where to write it. With a `loan`, which
+ * is then sent as it is, that is NULL. */
+void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *loan, uint64_t round,
+                      uint64_t rounds);
+void tt_remote_post(tt_remote_lane *lane, uint64_t tag, uint32_t offer);
+
+/* Those of this round, and of earlier ones. */
+bool tt_remote_loans_returned(tt_remote_lane *lane, uint64_t round);
+
+/* A peer to which messages of this kind still need this rank's help, or -1. Only `peer` counts,
+ * unless it is TT_EVERY_RANK. */
+int tt_remote_unsent(tt_remote *remote, tt_lane_kind kind, int peer);
+
+#endif

@@ -1,0 +1,194 @@
+#include "transport/shm.h"
+
+#include <stdlib.h>
+
+#define MAX_MESSAGE ((size_t)32 << 10)
+/* Two ranks advance in step, and wait for a flag to cross between their cores at each message. */
+#define LONG_MESSAGE_OF_A_PAIR ((size_t)64 << 10)
+#define MIN_MESSAGE ((size_t)4 << 10)
+/* What one message to every peer should add up to, for a rank's slots to stay in its cache. */
+#define MESSAGES_TOGETHER ((size_t)256 << 10)
+/* Between machines, every message costs system calls, and a plan has only a few in flight. */
+#define MAX_NETWORK_MESSAGE ((size_t)256 << 10)
+#define NETWORK_MESSAGES_TOGETHER ((size_t)2 << 20)
+/* Between slots, so that a reduction's sources do not all fall into the same cache sets. */
+#define SLOT_GAP ((size_t)5 * TT_CACHE_LINE)
+
+/* The slots that a sender starts with. Sends get more, to run further ahead of their receives. */
+static const uint8_t stock[TT_LANE_KINDS] = {
+    [TT_LANE_COLLECTIVE] = 8, [TT_LANE_TRANSFER] = TT_MAX_SLOTS / 2, [TT_LANE_MULTICAST] = 8};
+
+/* The links' part of the segment holds cells, tails and slots for each kind of lane in turn. */
+typedef struct {
+    size_t ranks;
+    size_t slot_bytes;
+    struct {
+        size_t cells, tails, slots;
+    } start[TT_LANE_KINDS];
+    size_t end;
+} geometry;
+
+static size_t message_bytes_within(size_t most, size_t together, int local_ranks)
+{
+    while (most > MIN_MESSAGE && most * (size_t)(local_ranks - 1) > together)
+        most /= 2;
+    return most;
+}
+
+static size_t one_machine_message(int ranks)
+{
+    return message_bytes_within(MAX_MESSAGE, MESSAGES_TOGETHER, ranks);
+}
+
+static size_t network_message(int local_ranks)
+{
+    return message_bytes_within(MAX_NETWORK_MESSAGE, NETWORK_MESSAGES_TOGETHER, local_ranks);
+}
+
+size_t tt_links_message_bytes(int machines, int fullest)
+{
+    return machines > 1 ? network_message(fullest) : one_machine_message(fullest);
+}
+
+static size_t message_bytes_of(const tt_roster *roster)
+{
+    int fullest = 1;
+    for (int rank = 0; rank < roster->size; rank++)
+        fullest = TT_MAX(fullest, tt_roster_local_index(roster, rank) + 1);
+    return tt_links_message_bytes(roster->topology.machines, fullest);
+}
+
+static size_t long_message(int ranks, size_t message_bytes)
+{
+    return ranks == 2 ? TT_MAX(message_bytes, LONG_MESSAGE_OF_A_PAIR) : message_bytes;
+}
+
+static geometry geometry_for(int ranks, size_t message_bytes)
+{
+    geometry g = {.ranks = (size_t)ranks};
+    g.slot_bytes = message_bytes + SLOT_GAP;
+    for (tt_lane_kind kind = 0; kind < TT_LANE_KINDS; kind++) {
+        size_t lanes = kind == TT_LANE_MULTICAST ? g.ranks : g.ranks * g.ranks;
+        g.start[kind].cells = g.end;
+        g.start[kind].tails = g.start[kind].cells + lanes * TT_LANE_CELLS * sizeof(tt_cell);
+        g.start[kind].slots = g.start[kind].tails + g.ranks * g.ranks * sizeof(tt_tail);
+        g.end = TT_ROUND_UP(g.start[kind].slots + lanes * stock[kind] * g.slot_bytes, TT_PAGE);
+    }
+    return g;
+}
+
+size_t tt_links_bytes(int ranks)
+{
+    size_t longest = long_message(ranks, one_machine_message(ranks));
+    size_t most = ranks == 1 ? 0 : geometry_for(ranks, longest).end;
+    for (int here = 2; here < ranks; here++) {
+        size_t bytes = geometry_for(here, network_message(here)).end;
+        most = TT_MAX(most, bytes);
+    }
+    return most;
+}
+
+/* A lane as `to` reads it. */
+static tt_receiver lane_between(char *base, const geometry *g, tt_lane_kind kind, size_t from,
+                                size_t to)
+{
+    bool multicast = kind == TT_LANE_MULTICAST;
+    size_t lane = multicast ? from : from * g->ranks + to;
+    /* A pair has two stocks side by side, the lower rank's first. */
+    size_t high = TT_MAX(from, to);
+    size_t first_stock = multicast ? from : high * (high - 1) + 2 * TT_MIN(from, to);
+    /* A multicast lane's tails are adjacent, with none for its sender. */
+    size_t tail = from * g->ranks + (to - (to > from));
+    return (tt_receiver){.cells = (tt_cell *)(base + g->start[kind].cells) + lane * TT_LANE_CELLS,
+                         .slots = base + g->start[kind].slots +
+                                  first_stock * stock[kind] * g->slot_bytes,
+                         .slot_bytes = (uint32_t)g->slot_bytes,
+                         .tail = (tt_tail *)(base + g->start[kind].tails) + tail};
+}
+
+static tt_sender sender_to(char *base, const geometry *g, tt_lane_kind kind, size_t from, size_t to)
+{
+    bool multicast = kind == TT_LANE_MULTICAST;
+    tt_receiver lane = lane_between(base, g, kind, from, to);
+    tt_sender sender = {.cells = (tt_cell *)lane.cells,
+                        .slots = (char *)lane.slots,
+                        .slot_bytes = lane.slot_bytes,
+                        .readers = multicast ? (uint32_t)g->ranks - 1 : 1,
+                        .tails = lane.tail,
+                        .owned = stock[kind],
+                        .reserve = multicast ? stock[kind] : stock[kind] / 2};
+    int first_slot = !multicast && from > to ? stock[kind] : 0;
+    for (; sender.spare_count < stock[kind]; sender.spare_count++)
+        sender.spare[sender.spare_count] = (uint8_t)(first_slot + sender.spare_count);
+    return sender;
+}
+
+static void open_lanes(tt_links *links, const tt_roster *roster, tt_lane_kind kind)
+{
+    geometry g = geometry_for(roster->local_size, links->long_message_bytes);
+    char *base = roster->segment->links;
+    size_t own = (size_t)roster->local_rank;
+    if (kind == TT_LANE_MULTICAST)
+        links->senders[kind][0] = sender_to(base, &g, kind, own, 0);
+    for (size_t index = 0; index < g.ranks; index++) {
+        int peer = tt_roster_local_member(roster, (int)index);
+        if (index != own)
+            links->receivers[kind][peer] = lane_between(base, &g, kind, index, own);
+        if (index != own && kind != TT_LANE_MULTICAST)
+            links->senders[kind][peer] = sender_to(base, &g, kind, own, index);
+    }
+}
+
+tutti_status tt_links_open(tt_links *links, const tt_roster *roster)
+{
+    size_t ranks = (size_t)roster->size;
+    *links = (tt_links){.message_bytes = message_bytes_of(roster)};
+    links->long_message_bytes = long_message(roster->size, links->message_bytes);
+    for (tt_lane_kind kind = 0; kind < TT_LANE_KINDS && roster->local_size > 1; kind++) {
+        links->senders[kind] = calloc(kind == TT_LANE_MULTICAST ? 1 : ranks, sizeof(tt_sender));
+        links->receivers[kind] = calloc(ranks, sizeof(tt_receiver));
+        if (!links->senders[kind] || !links->receivers[kind])
+            return TT_FAIL_SYSTEM("cannot allocate the links to %zu ranks", ranks);
+        open_lanes(links, roster, kind);
+    }
+    return TUTTI_OK;
+}
+
+void tt_links_close(tt_links *links)
+{
+    for (tt_lane_kind kind = 0; kind < TT_LANE_KINDS; kind++) {
+        free(links->senders[kind]);
+        free(links->receivers[kind]);
+    }
+}
+
+static uint64_t consumed_by(const tt_sender *sender, uint32_t reader)
+{
+    /* Acquire: pairs with tt_receiver_consume. */
+    return atomic_load_explicit(&sender->tails[reader].count, memory_order_acquire);
+}
+
+bool tt_sender_reclaim(tt_sender *sender)
+{
+    uint64_t consumed = UINT64_MAX;
+    for (uint32_t reader = 0; reader < sender->readers; reader++) {
+        uint64_t count = consumed_by(sender, reader);
+        consumed = TT_MIN(consumed, count);
+    }
+    bool news = consumed > sender->freed;
+    for (; sender->freed < consumed; sender->freed++) {
+        uint8_t slot = sender->returning[sender->freed % TT_LANE_CELLS];
+        if (slot != TT_NO_SLOT)
+            sender->spare[sender->spare_count++] = slot;
+    }
+    return news;
+}
+
+int tt_links_slowest_reader(const tt_roster *roster, const tt_sender *multicast)
+{
+    uint32_t slowest = 0;
+    for (uint32_t reader = 1; reader < multicast->readers; reader++)
+        if (consumed_by(multicast, reader) < consumed_by(multicast, slowest))
+            slowest = reader;
+    return (int)slowest + ((int)slowest >= roster->rank);
+}

@@ -1,0 +1,33 @@
+/* The descriptors that all TCP links of this process may hold: about half of its limit. Past a
+ * mark, lines are retired; past a higher one, none is dialled; and at the budget, callers are
+ * turned away. So a process that dials as much as it may can still answer. Any thread. */
+#ifndef TT_TRANSPORT_TCP_BUDGET_H
+#define TT_TRANSPORT_TCP_BUDGET_H
+
+#include <stdbool.h>
+
+/* In eighths of the budget. */
+typedef enum {
+    TT_BUDGET_LUXURY = 3,
+    TT_BUDGET_KEEP = 6,
+    TT_BUDGET_DIAL = 7,
+    TT_BUDGET_ANSWER = 8,
+    TT_BUDGET_ANY = 64
+} tt_budget_mark;
+
+/* Reads the limit afresh. */
+void tt_budget_measure(void);
+
+/* One descriptor, if the process has fewer than `mark`. */
+bool tt_budget_take(tt_budget_mark mark);
+
+/* One that was taken will be returned soon. This comes before every return. */
+void tt_budget_promise(void);
+void tt_budget_return(void);
+
+bool tt_budget_has_reached(tt_budget_mark mark);
+
+/* Whether more should be promised. */
+bool tt_budget_is_exceeded(void);
+
+#endif
