@@ -22,11 +22,12 @@ static tutti_status check_place(int rank, int size)
     return TUTTI_OK;
 }
 
-static tutti_status init(tutti_comm **result, const tt_options *options, const tt_entry *entry)
+static tutti_status init(tutti_comm **result, const tt_options *options,
+                         const tt_bootstrap_args *entry)
 {
     tutti_status status = check_place(entry->rank, entry->size);
     if (status != TUTTI_OK) {
-        tt_entry_release(entry);
+        tt_bootstrap_args_release(entry);
         return status;
     }
     tutti_comm *comm;
@@ -48,7 +49,7 @@ tutti_status tutti_init(tutti_comm **comm, const tutti_config *config)
     clear(comm);
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
-    tt_entry entry;
+    tt_bootstrap_args entry;
     TT_TRY(tt_launcher_read(&options.settings, &entry));
     return init(comm, &options, &entry);
 }
@@ -59,8 +60,8 @@ tutti_status tutti_init_rank(tutti_comm **comm, const tutti_id *id, int rank, in
     REQUIRE(comm);
     clear(comm);
     REQUIRE(id);
-    tt_entry entry = {.rank = rank, .size = size};
-    TT_TRY(tt_ticket_from_id(id, &entry.ticket));
+    tt_bootstrap_args entry = {.rank = rank, .size = size};
+    TT_TRY(tt_handle_from_id(id, &entry.ticket));
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
     return init(comm, &options, &entry);
@@ -153,7 +154,7 @@ int tutti_size(const tutti_comm *comm)
 
 int tutti_local_rank(const tutti_comm *comm)
 {
-    return comm && tt_comm_phase(comm) == TT_READY ? comm->roster.local_rank : -1;
+    return comm && tt_comm_phase(comm) == TT_READY ? comm->team.local_rank : -1;
 }
 
 static bool has_rank(const tutti_comm *comm, int rank)
@@ -181,9 +182,9 @@ tutti_status tutti_device_uuid(const tutti_comm *comm, int rank, unsigned char u
                        comm->size - 1);
     if (tt_comm_phase(comm) != TT_READY)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_device_uuid: init has not succeeded");
-    if (!tt_roster_device(&comm->roster, rank))
-        tt_roster_refresh(&comm->roster, rank);
-    const unsigned char *device = tt_roster_device(&comm->roster, rank);
+    if (!tt_team_device(&comm->team, rank))
+        tt_team_refresh(&comm->team, rank);
+    const unsigned char *device = tt_team_device(&comm->team, rank);
     if (!device)
         return TT_FAIL(TUTTI_ERR_DEVICE, "rank %d has not chosen a GPU", rank);
     memcpy(uuid, device, 16);
@@ -195,7 +196,7 @@ int tutti_faulty_ranks(const tutti_comm *comm, int *ranks, int capacity)
     tt_phase phase = comm ? tt_comm_phase(comm) : TT_INHERITED;
     const tt_fault *fault = phase == TT_NEVER_MET ? &comm->join_fault : NULL;
     if (phase == TT_READY)
-        fault = tt_roster_fault(&comm->roster);
+        fault = tt_team_fault(&comm->team);
     if (!fault)
         return 0;
     int count = 0;
@@ -212,7 +213,7 @@ size_t tutti_recent_calls(const tutti_comm *comm, int rank, char *text, size_t c
     tt_text calls = tt_text_start(text, text ? capacity : 0);
     if (!has_rank(comm, rank) || tt_comm_phase(comm) != TT_READY)
         return 0;
-    tt_roster_refresh(&comm->roster, rank);
-    tt_history_describe(&comm->roster.seats[rank], TT_RECENT_CALLS, "", "\n", &calls);
+    tt_team_refresh(&comm->team, rank);
+    tt_history_describe(&comm->team.states[rank], TT_RECENT_CALLS, "", "\n", &calls);
     return calls.length;
 }

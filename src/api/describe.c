@@ -23,8 +23,8 @@ static uint32_t digest_of_shape(const size_t *shape, int dimensions)
     return (1 + (uint32_t)(tt_mix(digest) % (TT_DESCRIBED_SHAPE >> SHAPE_SHIFT))) << SHAPE_SHIFT;
 }
 
-TT_COLD static void publish(tt_seat *seat, uint32_t digest, const char *type, const size_t *shape,
-                            int dimensions)
+TT_COLD static void publish(tt_rank_state *seat, uint32_t digest, const char *type,
+                            const size_t *shape, int dimensions)
 {
     tt_description description = {digest};
     tt_text text = tt_text_start(description.text, sizeof description.text);
@@ -52,9 +52,9 @@ tutti_status tutti_describe(tutti_comm *comm, const char *type, const size_t *sh
                       (dimensions >= 2 ? digest_of_shape(shape, dimensions) : 0);
     if (tt_buffer_reserve(&comm->descriptions, (comm->described + 1) * sizeof digest,
                           "a description") != TUTTI_OK)
-        return tt_roster_raise_own(&comm->roster, TUTTI_ERR_SYSTEM);
+        return tt_team_raise_own(&comm->team, TUTTI_ERR_SYSTEM);
     ((uint32_t *)comm->descriptions.data)[comm->described++] = digest;
-    if (digest != 0 && !tt_description_is_known(comm->roster.own, digest))
-        publish(comm->roster.own, digest, type, shape, dimensions);
+    if (digest != 0 && !tt_description_is_known(comm->team.own, digest))
+        publish(comm->team.own, digest, type, shape, dimensions);
     return TUTTI_OK;
 }

@@ -134,7 +134,7 @@ static tutti_status queue_split(tutti_comm *parent, int color, int key, const tu
 {
     birth *pending = calloc(1, sizeof *pending);
     if (!pending)
-        return tt_roster_raise_own(&parent->roster, TT_FAIL_SYSTEM("cannot allocate a split"));
+        return tt_team_raise_own(&parent->team, TT_FAIL_SYSTEM("cannot allocate a split"));
     pending->part = part;
     tt_call gather;
     tutti_status status = tt_split_begin(&pending->split, parent, color, key, config, &gather);
@@ -163,7 +163,7 @@ static tutti_status start_part(birth *pending, bool only_birth)
 {
     tutti_status status = tt_split_create(&pending->split, &pending->comm);
     if (status != TUTTI_OK)
-        return tt_roster_raise_own(&pending->split.parent->roster, status);
+        return tt_team_raise_own(&pending->split.parent->team, status);
     tutti_comm *part = pending->comm;
     /* Release: as for init, another thread may pick it up to abort it. */
     __atomic_store_n(pending->part, part, __ATOMIC_RELEASE);

@@ -13,8 +13,8 @@ typedef struct {
     int32_t status;
     union {
         struct {
-            tt_venue beacon; /* names a socket that only this rank's machine can reach */
-            int32_t reach;   /* what it needs if that is everybody's machine */
+            tt_bootstrap_id beacon; /* names a socket that only this rank's machine can reach */
+            int32_t reach;          /* what it needs if that is everybody's machine */
         };
         tutti_id id;      /* from rank 0, in the second round */
         char reason[248]; /* from a rank that failed */
@@ -44,7 +44,7 @@ static tutti_status check_circle(const circle *ranks)
     return TUTTI_OK;
 }
 
-static tutti_status prepare(tutti_comm **comm, const tutti_config *config, tt_socket *beacon,
+static tutti_status prepare(tutti_comm **comm, const tutti_config *config, tt_unix_socket *beacon,
                             offer *own)
 {
     if (!comm)
@@ -53,19 +53,20 @@ static tutti_status prepare(tutti_comm **comm, const tutti_config *config, tt_so
     TT_TRY(tt_options_read(config, &options));
     own->reach = (int32_t)tt_reach_of(&options.settings, true);
     TT_TRY(tt_random_fill(&own->beacon, sizeof own->beacon));
-    TT_TRY(tt_socket_open(beacon, SOCK_DGRAM));
-    tt_address address = tt_address_of("beacon", own->beacon.high, own->beacon.low);
+    TT_TRY(tt_unix_open(beacon, SOCK_DGRAM));
+    tt_unix_address address = tt_unix_address_of("beacon", own->beacon.high, own->beacon.low);
     return bind(beacon->descriptor, (struct sockaddr *)&address.un, address.length) == 0
                ? TUTTI_OK
                : TT_FAIL_SYSTEM("cannot bind a socket to meet the other ranks");
 }
 
-static tt_reach survey(const circle *ranks, const tt_socket *probe)
+static tt_reach survey(const circle *ranks, const tt_unix_socket *probe)
 {
     tt_reach reach = TT_REACH_MEMORY;
     for (int rank = 0; rank < ranks->size && reach != TT_REACH_NETWORK; rank++) {
         const offer *theirs = &ranks->offers[rank];
-        tt_address address = tt_address_of("beacon", theirs->beacon.high, theirs->beacon.low);
+        tt_unix_address address =
+            tt_unix_address_of("beacon", theirs->beacon.high, theirs->beacon.low);
         bool near = connect(probe->descriptor, (struct sockaddr *)&address.un, address.length) == 0;
         reach = near ? TT_MAX(reach, (tt_reach)theirs->reach) : TT_REACH_NETWORK;
     }
@@ -101,7 +102,7 @@ static tutti_status confer(const circle *ranks, tutti_status status, offer *own)
 }
 
 static tutti_status agree(const circle *ranks, tutti_comm **comm, const tutti_config *config,
-                          tt_socket *beacon, tutti_id *id)
+                          tt_unix_socket *beacon, tutti_id *id)
 {
     offer own = {.rank = ranks->rank, .reason = ""};
     TT_TRY(confer(ranks, prepare(comm, config, beacon, &own), &own));
@@ -124,10 +125,10 @@ tutti_status tutti_init_with(tutti_comm **comm, tutti_allgather_fn *allgather, v
     ranks.offers = calloc((size_t)size, sizeof *ranks.offers);
     if (!ranks.offers)
         return TT_FAIL_SYSTEM("tutti_init_with: cannot allocate room for the all-gather");
-    tt_socket beacon = TT_SOCKET_CLOSED;
+    tt_unix_socket beacon = TT_UNIX_CLOSED;
     tutti_id id;
     tutti_status status = agree(&ranks, comm, config, &beacon, &id);
-    tt_socket_close(&beacon);
+    tt_unix_close(&beacon);
     free(ranks.offers);
     TT_TRY(status);
     return tutti_init_rank(comm, &id, rank, size, config);

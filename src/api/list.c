@@ -50,7 +50,7 @@ static tutti_status find_ranges(tutti_comm *comm, list *self)
 {
     size_t bytes = self->count * (2 * sizeof *self->ranges + sizeof *self->repeats);
     if (tt_buffer_reserve(&comm->parts, bytes, "a list") != TUTTI_OK) {
-        tt_roster_raise_own(&comm->roster, TUTTI_ERR_SYSTEM);
+        tt_team_raise_own(&comm->team, TUTTI_ERR_SYSTEM);
         return TUTTI_ERR_SYSTEM;
     }
     self->ranges = comm->parts.data;
@@ -73,7 +73,7 @@ static tutti_status queue_tensors(tutti_comm *comm, list *self, tutti_op op, voi
         uint32_t description = i < self->described ? ((uint32_t *)comm->descriptions.data)[i] : 0;
         tutti_status status = tt_queue_tensor(comm, &self->tensors[i], op, stream, i, description);
         if (status != TUTTI_OK)
-            return tt_roster_failed(&comm->roster)
+            return tt_team_failed(&comm->team)
                        ? status
                        : TT_FAIL(status, "tutti_allreduce_list: tensor %u: %s", i,
                                  tutti_last_error());

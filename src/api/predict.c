@@ -103,12 +103,12 @@ static tutti_status ask_planner(const tutti_scenario *s, const tt_call *call, in
 
     tt_planner *planner;
     TT_TRY(tt_planner_create(0, s->ranks, &costs, &settings, &planner));
-    tt_rival rivals[TT_ALGO_COUNT];
+    tt_candidate rivals[TT_ALGO_COUNT];
     tt_algorithm choice;
     tutti_status status = tt_planner_explain(planner, call, &actual, rivals, &choice);
     tt_planner_destroy(planner);
     for (tt_algorithm i = TT_ALGO_ONE_SHOT; status == TUTTI_OK && i < TT_ALGO_COUNT; i++) {
-        const tt_rival *rival = &rivals[i];
+        const tt_candidate *rival = &rivals[i];
         visit(context, &(tutti_prediction){
                            .size = sizeof(tutti_prediction),
                            .algorithm = tt_algorithm_name(i),

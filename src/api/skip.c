@@ -21,7 +21,7 @@ tutti_status tt_call_failed(tutti_comm *comm, tt_kind kind, tutti_status status)
     tt_outcome_add(&outcome, status);
     tt_call_take_description(comm);
     if (tt_kind_is_collective(kind) && tt_comm_await_join(comm) == TUTTI_OK &&
-        !tt_roster_failed(&comm->roster))
+        !tt_team_failed(&comm->team))
         tt_call_skip(comm, (tt_signature){.kind = (uint8_t)kind}, TT_SKIP_REFUSED);
     return tt_outcome_end(&outcome);
 }

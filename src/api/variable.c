@@ -10,7 +10,7 @@ static tutti_status begin(tt_call *call, tutti_comm *comm, tt_kind kind, const v
     size_t count = 2 * (size_t)comm->size;
     size_t bytes = count * (sizeof(tt_extent) + sizeof(tt_range));
     if (tt_buffer_reserve(&comm->parts, bytes, "a call") != TUTTI_OK)
-        return tt_roster_raise_own(&comm->roster, TUTTI_ERR_SYSTEM);
+        return tt_team_raise_own(&comm->team, TUTTI_ERR_SYSTEM);
     call->parts = memset(comm->parts.data, 0, count * sizeof(tt_extent));
     call->in = in;
     call->out = out;
@@ -184,7 +184,7 @@ static tutti_status gather_into_new_buffer(tutti_comm *comm, const void *in, voi
         *out = buffer;
         return TUTTI_OK;
     }
-    tt_roster_raise_own(&comm->roster, status);
+    tt_team_raise_own(&comm->team, status);
     /* Freeing GPU memory waits for the device. */
     if (buffer && stream != TUTTI_HOST)
         tt_comm_release_gpu(comm);

@@ -29,7 +29,7 @@ static uint32_t update_seated(tt_header *header, uint32_t change)
 
 static void count_seat(meeting *m)
 {
-    if (update_seated(m->roster->header, 1) == (uint32_t)m->roster->header->quorum)
+    if (update_seated(m->team->header, 1) == (uint32_t)m->team->header->quorum)
         tt_visit_close_doors(&m->visit);
 }
 
@@ -39,10 +39,10 @@ static void call_off(meeting *m)
     tt_segment *segment = m->visit.segment;
     if (!segment || !(update_seated(segment->header, TT_MEETING_FAILED) & TT_MEETING_FAILED))
         return;
-    if (m->roster->own)
-        tt_roster_raise(m->roster, m->fault);
+    if (m->team->own)
+        tt_team_raise(m->team, m->fault);
     else
-        tt_roster_raise_unseated(segment, m->fault);
+        tt_team_raise_unjoined(segment, m->fault);
 }
 
 static uint32_t count_arrivals(const tt_header *header)
@@ -92,19 +92,19 @@ static void describe_absence(meeting *m, tt_rank_set *absent, tt_text *text)
         tt_rank_set_add(absent, unreached);
 }
 
-static void describe_links(const tt_roster *roster, tt_rank_set *culprits, tt_text *text)
+static void describe_links(const tt_team *team, tt_rank_set *culprits, tt_text *text)
 {
-    int rank = tt_overlay_next_unreached(roster->overlay, 0);
+    int rank = tt_mesh_next_unreached(team->mesh, 0);
     if (rank < 0) {
         tt_text_add(text, "all ranks have come, but some cannot reach each other");
         return;
     }
     tt_rank_set_add(culprits, rank);
-    tt_rank_set_add(culprits, roster->rank);
-    tt_text_add(text, "rank %d cannot reach rank %d (", roster->rank, rank);
-    tt_text_add_process(text, roster, rank);
+    tt_rank_set_add(culprits, team->rank);
+    tt_text_add(text, "rank %d cannot reach rank %d (", team->rank, rank);
+    tt_text_add_process(text, team, rank);
     tt_text_add(text, "): ");
-    tt_overlay_describe_tries(roster->overlay, rank, text);
+    tt_mesh_describe_tries(team->mesh, rank, text);
 }
 
 static void describe_wait(meeting *m, tt_fault *report)
@@ -118,8 +118,8 @@ static void describe_wait(meeting *m, tt_fault *report)
         tt_text_add(&text,
                     "the process that came first (pid %d) does not answer; it may be stopped",
                     m->visit.founder_pid);
-    else if (m->roster->overlay)
-        describe_links(m->roster, &report->culprits, &text);
+    else if (m->team->mesh)
+        describe_links(m->team, &report->culprits, &text);
     else
         describe_absence(m, &report->culprits, &text);
 }
@@ -152,14 +152,14 @@ static bool must_give_up(meeting *m)
 /* Each rank looks only at the next one that has come, so that a big meeting stays cheap. */
 static bool neighbour_has_died(meeting *m)
 {
-    const tt_roster *roster = m->roster;
-    uint32_t count = count_arrivals(roster->header);
+    const tt_team *team = m->team;
+    uint32_t count = count_arrivals(team->header);
     for (uint32_t i = 1; i < count; i++) {
-        int rank = rank_arrived(roster->header, (m->arrival + i) % count);
+        int rank = rank_arrived(team->header, (m->arrival + i) % count);
         if (rank < 0)
             continue;
-        uint64_t process = tt_seat_process(&roster->seats[rank]);
-        if (process == m->process || !tt_control_has_ended(process))
+        uint64_t process = tt_rank_process(&team->states[rank]);
+        if (process == m->process || !tt_process_has_ended(process))
             return false;
         return tt_attendance_fail(m, tt_rank_ended_in_init(rank), rank);
     }
@@ -169,20 +169,20 @@ static bool neighbour_has_died(meeting *m)
 /* Takes the seats of ranks that will never come, so that the rest need not wait. */
 static void write_off_the_lost(meeting *m)
 {
-    const tt_invitation *invitation = m->invitation;
+    const tt_bootstrap_params *invitation = m->invitation;
     for (int rank = 0; rank < invitation->size; rank++) {
-        tt_seat *seat = &m->roster->seats[rank];
+        tt_rank_state *seat = &m->team->states[rank];
         uint64_t unclaimed = 0;
         /* Relaxed: the count of those seated publishes it. */
         if (!tt_span_may_be_here(m, rank) ||
-            invitation->fate_elsewhere(invitation->context, rank) == TT_SEAT_TAKEN ||
+            invitation->fate_elsewhere(invitation->context, rank) == TT_PEER_JOINED ||
             !atomic_compare_exchange_strong_explicit(&seat->process, &unclaimed, NO_PROCESS,
                                                      memory_order_relaxed, memory_order_relaxed))
             continue;
-        const tt_member *member = &invitation->parent->members[invitation->parent_ranks[rank]];
+        const tt_peer_info *member = &invitation->parent->peers[invitation->parent_ranks[rank]];
         seat->pid = member->pid;
-        seat->family_rank = member->family_rank;
-        tt_roster_mark_gone(m->roster, rank, TT_SEAT_DEAD);
+        seat->world_rank = member->world_rank;
+        tt_team_mark_gone(m->team, rank, TT_PEER_DEAD);
         count_seat(m);
     }
 }
@@ -209,64 +209,65 @@ static bool cannot_serve(meeting *m)
     return status != TUTTI_OK && tt_attendance_fail(m, status, m->invitation->rank);
 }
 
-static void view_segment(tt_roster *roster, tt_segment *segment, int rank)
+static void view_segment(tt_team *team, tt_segment *segment, int rank)
 {
-    *roster = (tt_roster){.segment = segment,
-                          .header = segment->header,
-                          .seats = segment->seats,
-                          .rank = rank,
-                          .size = segment->header->size,
-                          .local_rank = rank,
-                          .local_size = segment->header->size,
-                          .topology = TT_ONE_MACHINE};
+    *team = (tt_team){.segment = segment,
+                      .header = segment->header,
+                      .states = segment->states,
+                      .rank = rank,
+                      .size = segment->header->size,
+                      .local_rank = rank,
+                      .local_size = segment->header->size,
+                      .topology = TT_ONE_MACHINE};
 }
 
-static tutti_status take_seat(const tt_invitation *invitation, uint64_t process, tt_roster *roster)
+static tutti_status take_seat(const tt_bootstrap_params *invitation, uint64_t process,
+                              tt_team *team)
 {
-    tt_seat *seat = &roster->seats[roster->rank];
+    tt_rank_state *seat = &team->states[team->rank];
     uint64_t unclaimed = 0;
     /* Relaxed: `state` publishes the rest. */
     if (!atomic_compare_exchange_strong_explicit(&seat->process, &unclaimed, process,
                                                  memory_order_relaxed, memory_order_relaxed))
-        return tt_rank_is_taken(roster->rank);
-    roster->own = seat;
+        return tt_rank_is_taken(team->rank);
+    team->own = seat;
     seat->pid = getpid();
-    seat->family_rank = invitation->family_rank;
+    seat->world_rank = invitation->world_rank;
     seat->settings = *invitation->settings;
     if (sched_getaffinity(0, sizeof seat->cores, &seat->cores) != 0)
         memset(&seat->cores, 0xff, sizeof seat->cores);
     if (invitation->device)
-        tt_roster_publish_device(roster, invitation->device);
-    atomic_store_explicit(&seat->state, TT_SEAT_TAKEN, memory_order_release);
+        tt_team_publish_device(team, invitation->device);
+    atomic_store_explicit(&seat->state, TT_PEER_JOINED, memory_order_release);
     return TUTTI_OK;
 }
 
-static tutti_status compare_sizes(const tt_invitation *invitation, const tt_roster *roster)
+static tutti_status compare_sizes(const tt_bootstrap_params *invitation, const tt_team *team)
 {
-    if (invitation->size == roster->size)
+    if (invitation->size == team->size)
         return TUTTI_OK;
-    return tt_sizes_differ(roster->rank, invitation->size, roster->header->creator, roster->size);
+    return tt_sizes_differ(team->rank, invitation->size, team->header->creator, team->size);
 }
 
-static tutti_status compare_settings(const tt_roster *roster)
+static tutti_status compare_settings(const tt_team *team)
 {
     /* The creator sat down before it let anybody in. Acquire: pairs with take_seat. */
-    const tt_seat *creator = &roster->seats[roster->header->creator];
+    const tt_rank_state *creator = &team->states[team->header->creator];
     (void)atomic_load_explicit(&creator->state, memory_order_acquire);
-    return tt_settings_compare(&roster->own->settings, roster->rank, &creator->settings,
-                               roster->header->creator);
+    return tt_settings_compare(&team->own->settings, team->rank, &creator->settings,
+                               team->header->creator);
 }
 
 static tutti_status sign_in(meeting *m)
 {
-    tt_header *header = m->roster->header;
+    tt_header *header = m->team->header;
     /* Relaxed: it only has to count. */
     m->arrival = atomic_fetch_add_explicit(&header->arrivals, 1, memory_order_relaxed);
     if (m->arrival >= TT_MAX_LOCAL_RANKS)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                        "rank %d is one too many on its machine; the most is %d ranks",
-                       m->roster->rank, TT_MAX_LOCAL_RANKS);
-    atomic_store_explicit(&header->arrived[m->arrival], 1 + m->roster->rank, memory_order_release);
+                       m->team->rank, TT_MAX_LOCAL_RANKS);
+    atomic_store_explicit(&header->arrived[m->arrival], 1 + m->team->rank, memory_order_release);
     return TUTTI_OK;
 }
 
@@ -287,7 +288,7 @@ static void leave_segment(meeting *m)
 /* False if it gave up. */
 static bool enter(meeting *m, const tt_segment_shape *shape)
 {
-    const tt_invitation *invitation = m->invitation;
+    const tt_bootstrap_params *invitation = m->invitation;
     tt_visit *visit = &m->visit;
     while (!visit->segment) {
         tutti_status status = tt_visit_enter(visit, invitation->rank, shape);
@@ -303,28 +304,27 @@ static bool enter(meeting *m, const tt_segment_shape *shape)
         leave_segment(m);
         return !tt_attendance_fail(m, TUTTI_ERR_MISMATCH, invitation->rank);
     }
-    view_segment(m->roster, visit->segment, invitation->rank);
-    if (compare_sizes(invitation, m->roster) != TUTTI_OK)
+    view_segment(m->team, visit->segment, invitation->rank);
+    if (compare_sizes(invitation, m->team) != TUTTI_OK)
         return !differs_from_creator(m, invitation->rank);
-    tutti_status status = take_seat(invitation, m->process, m->roster);
+    tutti_status status = take_seat(invitation, m->process, m->team);
     if (status == TUTTI_OK)
         status = sign_in(m);
     if (status == TUTTI_OK && m->is_preliminary && visit->founder)
         status = tt_secrets_offer_private_id(m);
     if (status != TUTTI_OK)
         return !tt_attendance_fail(m, status, invitation->rank);
-    return compare_settings(m->roster) == TUTTI_OK || !differs_from_creator(m, invitation->rank);
+    return compare_settings(m->team) == TUTTI_OK || !differs_from_creator(m, invitation->rank);
 }
 
 static bool has_met(const meeting *m)
 {
-    return m->roster->own &&
-           (tt_header_has_quorum(m->roster->header) || (m->checkin && m->members));
+    return m->team->own && (tt_header_has_quorum(m->team->header) || (m->checkin && m->members));
 }
 
 static bool has_failed(const meeting *m)
 {
-    return tt_header_seated(m->roster->header) & TT_MEETING_FAILED;
+    return tt_header_seated(m->team->header) & TT_MEETING_FAILED;
 }
 
 static bool is_waiting(const meeting *m)
@@ -349,7 +349,7 @@ static void await_others(meeting *m)
 
 static bool everybody_can_know(const meeting *m)
 {
-    const tt_fault *fault = tt_roster_fault(m->roster);
+    const tt_fault *fault = tt_team_fault(m->team);
     if (!fault)
         return false;
     tt_rank_set absent = absentees(m);
@@ -360,7 +360,7 @@ static bool everybody_can_know(const meeting *m)
 /* All ranks of a machine report the one fault that came first. */
 static void wind_up(meeting *m)
 {
-    tt_roster *roster = m->roster;
+    tt_team *team = m->team;
     if (m->fault->status == TUTTI_OK)
         tt_attendance_fail(
             m, TT_FAIL(TUTTI_ERR_PEER_LOST, "a rank gave up during init, and then vanished"), -1);
@@ -368,27 +368,27 @@ static void wind_up(meeting *m)
     int64_t deadline = tt_now() + LINGER;
     for (bool lingers = true; lingers;) {
         lingers = !aborted_here && !everybody_can_know(m) && tt_now() < deadline;
-        if (tt_roster_failed(roster)) {
-            *m->fault = *tt_roster_fault(roster);
+        if (tt_team_failed(team)) {
+            *m->fault = *tt_team_fault(team);
             tt_span_call_off(m, lingers);
         }
         lingers = lingers && tt_visit_serve(&m->visit, true, -1) == TUTTI_OK;
     }
 }
 
-static bool is_crowded(const tt_roster *roster)
+static bool is_crowded(const tt_team *team)
 {
     cpu_set_t cores;
     CPU_ZERO(&cores);
-    for (int rank = 0; rank < roster->size; rank++)
-        CPU_OR(&cores, &cores, &roster->seats[rank].cores);
-    return CPU_COUNT(&cores) < roster->size;
+    for (int rank = 0; rank < team->size; rank++)
+        CPU_OR(&cores, &cores, &team->states[rank].cores);
+    return CPU_COUNT(&cores) < team->size;
 }
 
 /* False if it gave up. */
 static bool fetch_ticket(meeting *m)
 {
-    const tt_ticket_source *source = m->invitation->source;
+    const tt_handle_source *source = m->invitation->source;
     m->ticket = m->invitation->ticket;
     tutti_status status = TUTTI_OK;
     while (source && (status = source->fetch(source->context, &m->ticket)) == TUTTI_IN_PROGRESS) {
@@ -403,7 +403,7 @@ static bool fetch_ticket(meeting *m)
 /* False if it gave up. */
 static bool meet(meeting *m)
 {
-    tt_venue venue;
+    tt_bootstrap_id venue;
     tt_segment_shape shape;
     tutti_status status = tt_span_begin(m, &venue, &shape);
     if (status != TUTTI_OK)
@@ -423,12 +423,12 @@ static bool meet(meeting *m)
 /* False if it gave up. */
 static bool end_preliminary_meeting(meeting *m)
 {
-    const tt_header *header = m->roster->header;
+    const tt_header *header = m->team->header;
     tutti_status status = tt_header_has_quorum(header)
-                              ? tt_ticket_from_id(&header->private_id, &m->ticket)
+                              ? tt_handle_from_id(&header->private_id, &m->ticket)
                               : TUTTI_OK;
     leave_segment(m);
-    *m->roster = (tt_roster){0};
+    *m->team = (tt_team){0};
     m->is_preliminary = m->defers_check_in = false;
     return status == TUTTI_OK || !tt_attendance_fail(m, status, m->invitation->rank);
 }
@@ -447,64 +447,65 @@ static bool attend_with_others(meeting *m)
 static bool survey_machines(meeting *m)
 {
     if (!m->members) {
-        m->roster->crowded = is_crowded(m->roster);
+        m->team->crowded = is_crowded(m->team);
         return true;
     }
     tutti_status status = tt_span_adopt(m);
     if (status != TUTTI_OK) {
         tt_attendance_fail(m, status, m->invitation->rank);
-        tt_roster_raise(m->roster, m->fault);
+        tt_team_raise(m->team, m->fault);
     }
     return status == TUTTI_OK;
 }
 
-static tutti_status attend_alone(const tt_invitation *invitation, tt_roster *roster)
+static tutti_status attend_alone(const tt_bootstrap_params *invitation, tt_team *team)
 {
-    tt_desk_release(tt_desk_hold(&invitation->ticket));
+    tt_root_release(tt_root_hold(&invitation->ticket));
     int no_file;
     tt_segment *segment;
     TT_TRY(tt_segment_create(&(tt_segment_shape){1, 1, 1}, 0, &no_file, &segment));
-    view_segment(roster, segment, 0);
-    return take_seat(invitation, 1, roster);
+    view_segment(team, segment, 0);
+    return take_seat(invitation, 1, team);
 }
 
-tutti_status tt_meeting_attend(const tt_invitation *invitation, tt_roster *roster, tt_fault *fault)
+tutti_status tt_bootstrap_join(const tt_bootstrap_params *invitation, tt_team *team,
+                               tt_fault *fault)
 {
-    *roster = (tt_roster){0};
+    *team = (tt_team){0};
     fault->status = TUTTI_OK;
-    meeting m = {.invitation = invitation, .roster = roster, .fault = fault, .last_look = tt_now()};
+    meeting m = {.invitation = invitation, .team = team, .fault = fault, .last_look = tt_now()};
     tutti_status status =
-        invitation->size == 1 ? attend_alone(invitation, roster) : tt_control_acquire(&m.process);
+        invitation->size == 1 ? attend_alone(invitation, team) : tt_ipc_acquire(&m.process);
     if (status != TUTTI_OK)
         tt_attendance_fail(&m, status, invitation->rank);
     if (status != TUTTI_OK || invitation->size == 1)
         return status;
     bool met = attend_with_others(&m) && survey_machines(&m);
-    status = met && roster->overlay ? tt_span_link(&m) : TUTTI_OK;
+    status = met && team->mesh ? tt_span_link(&m) : TUTTI_OK;
     tt_span_end(&m);
     if (met)
         return status;
-    tt_members_free(roster);
+    tt_team_free_peers(team);
     if (m.visit.segment)
         tt_segment_release(m.visit.segment);
-    tt_control_release();
-    *roster = (tt_roster){0};
+    tt_ipc_release();
+    *team = (tt_team){0};
     return TT_FAIL(fault->status, "%s", fault->message);
 }
 
-void tt_meeting_depart(const tt_roster *roster, tt_seat_state state)
+void tt_team_depart(const tt_team *team, tt_peer_state state)
 {
-    tt_roster_mark_gone(roster, roster->rank, state);
-    if (roster->overlay)
-        tt_overlay_depart(roster->overlay, state);
+    tt_team_mark_gone(team, team->rank, state);
+    if (team->mesh)
+        tt_mesh_depart(team->mesh, state);
 }
 
-void tt_meeting_leave(tt_roster *roster)
+void tt_team_leave(tt_team *team)
 {
-    tt_meeting_depart(roster, TT_SEAT_LEFT);
-    tt_overlay_close(roster->overlay);
-    tt_members_free(roster);
-    tt_segment_release(roster->segment);
-    if (roster->size > 1)
-        tt_control_release();
+    tt_team_depart(team, TT_PEER_LEFT);
+    tt_mesh_close(team->mesh);
+    tt_team_free_peers(team);
+    tt_segment_release(team->segment);
+    if (team->size > 1)
+        tt_ipc_release();
 }

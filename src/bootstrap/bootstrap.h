@@ -1,4 +1,4 @@
-/* Turns a venue, a rank and a size into a full roster. On one machine, either all ranks succeed,
+/* Turns a venue, a rank and a size into a full team. On one machine, either all ranks succeed,
  * or none does. On several, a rank that fails at the last moment is lost to the others. */
 #ifndef TT_BOOTSTRAP_BOOTSTRAP_H
 #define TT_BOOTSTRAP_BOOTSTRAP_H
@@ -7,11 +7,11 @@
 #include "control/team.h"
 
 typedef struct {
-    tt_ticket ticket;
-    const tt_ticket_source *source; /* of the ticket, or NULL */
+    tt_bootstrap_handle ticket;
+    const tt_handle_source *source; /* of the ticket, or NULL */
     int rank;
     int size;
-    int family_rank;
+    int world_rank;
     size_t link_bytes;
     const tt_settings *settings;
     const unsigned char *device; /* a UUID, or NULL */
@@ -19,25 +19,26 @@ typedef struct {
     bool losses_show_elsewhere;  /* `hopeless` tells a latecomer of them */
 
     /* For a split or a shrink of a communicator on several machines; else NULL. */
-    const tt_roster *parent;
+    const tt_team *parent;
     const int *parent_ranks;
 
     /* Asked now and then; true, with the report filled in, to give up. */
     bool (*hopeless)(void *context, bool others_may_have_met, tt_fault *fault);
-    /* Optional. TT_SEAT_DEAD or TT_SEAT_VANISHED lets the meeting go on without that rank, which
-     * the new communicator then counts as lost; TT_SEAT_TAKEN waits for it. */
-    tt_seat_state (*fate_elsewhere)(void *context, int rank);
+    /* Optional. TT_PEER_DEAD or TT_PEER_UNREACHABLE lets the meeting go on without that rank, which
+     * the new communicator then counts as lost; TT_PEER_JOINED waits for it. */
+    tt_peer_state (*fate_elsewhere)(void *context, int rank);
     void *context;
-} tt_invitation;
+} tt_bootstrap_params;
 
-/* On failure, `fault` says why, and `roster->own` is NULL; or it is not, and the roster says why.
+/* On failure, `fault` says why, and `team->own` is NULL; or it is not, and the team says why.
  */
-tutti_status tt_meeting_attend(const tt_invitation *invitation, tt_roster *roster, tt_fault *fault);
+tutti_status tt_bootstrap_join(const tt_bootstrap_params *invitation, tt_team *team,
+                               tt_fault *fault);
 
 /* Tells the others that this rank has left, or that its process is exiting. */
-void tt_meeting_depart(const tt_roster *roster, tt_seat_state state);
+void tt_team_depart(const tt_team *team, tt_peer_state state);
 
 /* Gives up the seat and the segment. */
-void tt_meeting_leave(tt_roster *roster);
+void tt_team_leave(tt_team *team);
 
 #endif

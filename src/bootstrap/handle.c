@@ -12,7 +12,7 @@ static const char magic[8] = "tutti id";
 
 typedef struct {
     char magic[8];
-    tt_venue venue;
+    tt_bootstrap_id venue;
     tt_secret secret;
     uint8_t spare_ports;
     uint8_t loopback_only;
@@ -31,13 +31,13 @@ static bool is_confined_to_loopback(void)
            tt_filter_is_loopback(&filter);
 }
 
-static tutti_status open_desk_if_possible(tt_ticket *ticket)
+static tutti_status open_desk_if_possible(tt_bootstrap_handle *ticket)
 {
     tt_settings settings;
     TT_TRY(tt_settings_read(&settings));
     if (settings.transport == TT_TRANSPORT_SHM)
         return TUTTI_OK;
-    tutti_status status = tt_desk_open(ticket, settings.tls);
+    tutti_status status = tt_root_open(ticket, settings.tls);
     if (status == TUTTI_OK || settings.transport != TT_TRANSPORT_AUTO ||
         (status == TUTTI_ERR_ARGUMENT && !is_confined_to_loopback()))
         return status;
@@ -48,7 +48,7 @@ static tutti_status open_desk_if_possible(tt_ticket *ticket)
 /* The id keeps as many of the desk's addresses as fit. */
 static tutti_status create(bool loopback_only, bool with_desk, tutti_id *id)
 {
-    tt_ticket ticket = {.loopback_only = loopback_only};
+    tt_bootstrap_handle ticket = {.loopback_only = loopback_only};
     TT_TRY(tt_random_fill(&ticket.venue, sizeof ticket.venue));
     TT_TRY(tt_secret_random(&ticket.secret));
     if (with_desk)
@@ -58,8 +58,8 @@ static tutti_status create(bool loopback_only, bool with_desk, tutti_id *id)
     memcpy(fields.magic, magic, sizeof magic);
     tt_contact_pack(&ticket.desk, fields.desk, sizeof fields.desk);
     memcpy(id, &fields, sizeof fields);
-    TT_TRY(tt_ticket_from_id(id, &ticket));
-    tt_desk_bind(&ticket);
+    TT_TRY(tt_handle_from_id(id, &ticket));
+    tt_root_bind(&ticket);
     return TUTTI_OK;
 }
 
@@ -73,7 +73,7 @@ tutti_status tt_id_create_in_memory(tutti_id *id)
     return create(true, false, id);
 }
 
-void tt_ticket_require_key(tt_ticket *ticket, const tt_secret *job)
+void tt_handle_require_key(tt_bootstrap_handle *ticket, const tt_secret *job)
 {
     tt_secret user;
     bool is_set = tt_secret_from_environment(&user);
@@ -81,15 +81,15 @@ void tt_ticket_require_key(tt_ticket *ticket, const tt_secret *job)
     ticket->secret_source = is_set ? TT_SECRET_OF_VARIABLE : TT_SECRET_NEEDS_KEY;
 }
 
-tutti_status tt_ticket_from_id(const tutti_id *id, tt_ticket *ticket)
+tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *ticket)
 {
     id_fields fields;
     memcpy(&fields, id, sizeof fields);
-    *ticket = (tt_ticket){.venue = fields.venue,
-                          .secret = fields.secret,
-                          .spare_ports = fields.spare_ports,
-                          .loopback_only = fields.loopback_only,
-                          .from_id = true};
+    *ticket = (tt_bootstrap_handle){.venue = fields.venue,
+                                    .secret = fields.secret,
+                                    .spare_ports = fields.spare_ports,
+                                    .loopback_only = fields.loopback_only,
+                                    .from_id = true};
     if (memcmp(fields.magic, magic, sizeof magic) != 0 || fields.spare_ports > TT_MAX_SPARE_PORTS ||
         !tt_contact_unpack(fields.desk, sizeof fields.desk, &ticket->desk))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
@@ -99,7 +99,7 @@ tutti_status tt_ticket_from_id(const tutti_id *id, tt_ticket *ticket)
          * The flag does not, as it makes no difference with TUTTI_SECRET. */
         fields.needs_key = 0;
         tt_secret job = tt_secret_derive(&fields.secret, "id", &fields, sizeof fields);
-        tt_ticket_require_key(ticket, &job);
+        tt_handle_require_key(ticket, &job);
     }
     return TUTTI_OK;
 }
@@ -117,9 +117,9 @@ tutti_status tutti_id_require_key(tutti_id *id)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_id_require_key: id is NULL");
     tutti_id marked = *id;
     marked.bytes[offsetof(id_fields, needs_key)] = 1;
-    tt_ticket ticket;
-    TT_TRY(tt_ticket_from_id(&marked, &ticket));
-    tt_desk_bind(&ticket);
+    tt_bootstrap_handle ticket;
+    TT_TRY(tt_handle_from_id(&marked, &ticket));
+    tt_root_bind(&ticket);
     *id = marked;
     return TUTTI_OK;
 }

@@ -12,7 +12,7 @@
 typedef struct {
     uint64_t high;
     uint64_t low;
-} tt_venue;
+} tt_bootstrap_id;
 
 typedef enum {
     TT_SECRET_OF_ID,       /* random, and as private as the id */
@@ -22,7 +22,7 @@ typedef enum {
 } tt_secret_source;
 
 typedef struct {
-    tt_venue venue; /* one desk serves any number of venues */
+    tt_bootstrap_id venue; /* one desk serves any number of venues */
     /* Keeps jobs whose venues are alike apart on one machine. Machines need not agree on it. */
     uint64_t local_salt;
     tt_secret secret;
@@ -32,7 +32,7 @@ typedef struct {
     bool opens_desk;     /* this rank's init must, at the contact's port and under its name */
     bool loopback_only;  /* nothing listens beyond loopback */
     bool from_id;        /* and not from a job's name */
-} tt_ticket;
+} tt_bootstrap_handle;
 
 #define TT_MAX_SPARE_PORTS 3
 
@@ -44,7 +44,7 @@ typedef struct {
     bool tls;
 } tt_credentials;
 
-static inline tt_credentials tt_ticket_credentials(const tt_ticket *ticket, bool tls)
+static inline tt_credentials tt_handle_credentials(const tt_bootstrap_handle *ticket, bool tls)
 {
     return (tt_credentials){ticket->secret, ticket->secret_source == TT_SECRET_NEEDS_KEY,
                             ticket->loopback_only, tls};
@@ -52,7 +52,7 @@ static inline tt_credentials tt_ticket_credentials(const tt_ticket *ticket, bool
 
 /* Gives it a secret that takes TUTTI_SECRET, or else the key, besides `job`, which may be public.
  */
-void tt_ticket_require_key(tt_ticket *ticket, const tt_secret *job);
+void tt_handle_require_key(tt_bootstrap_handle *ticket, const tt_secret *job);
 
 /* A random id, whose desk this process keeps open until one of its own ranks has met there. */
 tutti_status tt_id_create(bool loopback_only, tutti_id *id);
@@ -61,30 +61,30 @@ tutti_status tt_id_create(bool loopback_only, tutti_id *id);
 tutti_status tt_id_create_in_memory(tutti_id *id);
 
 /* Applies TUTTI_SECRET, which is never part of an id. */
-tutti_status tt_ticket_from_id(const tutti_id *id, tt_ticket *ticket);
+tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *ticket);
 
 /* A ticket that is still on its way. A communicator's join asks for it about once a millisecond,
  * from one thread, and can be aborted or run out of time meanwhile. */
 typedef struct {
     /* TUTTI_IN_PROGRESS until it has it. It does not block. */
-    tutti_status (*fetch)(void *context, tt_ticket *ticket);
+    tutti_status (*fetch)(void *context, tt_bootstrap_handle *ticket);
     /* Appends what `fetch` is waiting for. */
     void (*describe)(void *context, tt_text *text);
     /* Called once, when the join has ended in any way, or could not begin. */
     void (*release)(void *context);
     void *context;
-} tt_ticket_source;
+} tt_handle_source;
 
 /* What a rank starts from. */
 typedef struct {
     int rank;
     int size;
-    tt_ticket ticket;        /* unless there is a source; one rank alone needs neither */
-    tt_ticket_source source; /* all NULL if there is none */
-    bool from_tutti_run;     /* this is tutti_init under `tutti run` */
-} tt_entry;
+    tt_bootstrap_handle ticket; /* unless there is a source; one rank alone needs neither */
+    tt_handle_source source;    /* all NULL if there is none */
+    bool from_tutti_run;        /* this is tutti_init under `tutti run` */
+} tt_bootstrap_args;
 
-static inline void tt_entry_release(const tt_entry *entry)
+static inline void tt_bootstrap_args_release(const tt_bootstrap_args *entry)
 {
     if (entry->source.release)
         entry->source.release(entry->source.context);

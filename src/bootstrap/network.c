@@ -14,9 +14,9 @@
 /* A fault may come from a rank that has finished its init. This rank is then about to, as well. */
 #define FAULT_GRACE (500 * TT_MILLISECOND)
 
-static const tt_member *member_in_parent(const tt_invitation *invitation, int rank)
+static const tt_peer_info *member_in_parent(const tt_bootstrap_params *invitation, int rank)
 {
-    return &invitation->parent->members[invitation->parent_ranks[rank]];
+    return &invitation->parent->peers[invitation->parent_ranks[rank]];
 }
 
 static bool is_solitary(const tt_attendance *self)
@@ -26,9 +26,9 @@ static bool is_solitary(const tt_attendance *self)
 
 bool tt_span_may_be_here(const tt_attendance *self, int rank)
 {
-    const tt_invitation *invitation = self->invitation;
+    const tt_bootstrap_params *invitation = self->invitation;
     return !invitation->parent ||
-           tt_roster_is_local(invitation->parent, invitation->parent_ranks[rank]);
+           tt_team_is_local(invitation->parent, invitation->parent_ranks[rank]);
 }
 
 static uint64_t salt_from_environment(void)
@@ -43,22 +43,22 @@ static uint64_t salt_from_environment(void)
 
 static tt_secret own_secret(const tt_attendance *self)
 {
-    const tt_ticket *ticket = &self->ticket;
+    const tt_bootstrap_handle *ticket = &self->ticket;
     return tt_secret_derive(&ticket->secret, "communicator", &ticket->venue, sizeof ticket->venue);
 }
 
 static tutti_status open_overlay(tt_attendance *self, uint64_t name, tt_contact *contact)
 {
     tt_credentials credentials =
-        tt_ticket_credentials(&self->ticket, self->invitation->settings->tls);
+        tt_handle_credentials(&self->ticket, self->invitation->settings->tls);
     credentials.secret = own_secret(self);
-    return tt_overlay_open(&credentials, name, &self->overlay, contact);
+    return tt_mesh_open(&credentials, name, &self->mesh, contact);
 }
 
 /* A process's services share a port, so each member answers where it does in the parent. */
 static tutti_status inherit_members(tt_attendance *self)
 {
-    const tt_invitation *invitation = self->invitation;
+    const tt_bootstrap_params *invitation = self->invitation;
     self->ticket.secret = invitation->parent->secret;
     self->ticket.loopback_only = invitation->parent->loopback_only;
     self->members = malloc((size_t)invitation->size * sizeof *self->members);
@@ -69,10 +69,10 @@ static tutti_status inherit_members(tt_attendance *self)
         self->members[rank] = *member_in_parent(invitation, rank);
         self->members[rank].service = tt_mix(self->members[rank].service + salt) | 1;
     }
-    const tt_member *own = &self->members[invitation->rank];
+    const tt_peer_info *own = &self->members[invitation->rank];
     tt_contact contact;
     TT_TRY(open_overlay(self, own->service, &contact));
-    if (contact.port != tt_member_contact(own).port)
+    if (contact.port != tt_peer_contact(own).port)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "TUTTI_IFACE, or this host's addresses, have changed "
                                               "since the parent communicator was made");
     return TUTTI_OK;
@@ -86,8 +86,8 @@ static bool has_desk(const tt_attendance *self)
 /* Ranks with TUTTI_SECRET defer too: on one machine, their id's maker need not have had it. */
 void tt_span_prepare(tt_attendance *self)
 {
-    const tt_ticket *ticket = &self->ticket;
-    self->desk = tt_desk_hold(ticket);
+    const tt_bootstrap_handle *ticket = &self->ticket;
+    self->desk = tt_root_hold(ticket);
     bool is_bound = ticket->secret_source == TT_SECRET_NEEDS_KEY ||
                     (ticket->secret_source == TT_SECRET_OF_VARIABLE && ticket->from_id);
     self->defers_check_in =
@@ -97,10 +97,10 @@ void tt_span_prepare(tt_attendance *self)
     self->is_preliminary = self->defers_check_in && is_solitary(self);
 }
 
-tutti_status tt_span_begin(tt_attendance *self, tt_venue *venue, tt_segment_shape *shape)
+tutti_status tt_span_begin(tt_attendance *self, tt_bootstrap_id *venue, tt_segment_shape *shape)
 {
-    const tt_invitation *invitation = self->invitation;
-    const tt_ticket *ticket = &self->ticket;
+    const tt_bootstrap_params *invitation = self->invitation;
+    const tt_bootstrap_handle *ticket = &self->ticket;
     int here = 0;
     for (int rank = 0; rank < invitation->size; rank++)
         here += tt_span_may_be_here(self, rank);
@@ -132,9 +132,9 @@ tutti_status tt_span_begin(tt_attendance *self, tt_venue *venue, tt_segment_shap
 
 static tutti_status check_in(tt_attendance *self)
 {
-    const tt_invitation *invitation = self->invitation;
+    const tt_bootstrap_params *invitation = self->invitation;
     if (!self->desk)
-        TT_TRY(tt_desk_provide(&self->ticket, invitation->settings->tls, &self->desk));
+        TT_TRY(tt_root_provide(&self->ticket, invitation->settings->tls, &self->desk));
     if (self->defers_check_in)
         return TUTTI_OK;
     TT_TRY(tt_secrets_bind_key(&self->ticket));
@@ -143,17 +143,17 @@ static tutti_status check_in(tt_attendance *self)
     tt_checkin_options options = {
         .ticket = &self->ticket,
         .rank = invitation->rank,
-        .application = {.version = self->roster->header->version,
+        .application = {.version = self->team->header->version,
                         .size = (uint64_t)invitation->size,
                         .settings = *invitation->settings,
-                        .member = tt_member_from_seat(self->roster, &contact)},
-        .header = self->roster->header,
+                        .member = tt_peer_info_of_self(self->team, &contact)},
+        .header = self->team->header,
         .needed = self->expects_others};
     options.application.member.sees_rdma = invitation->sees_rdma && invitation->sees_rdma();
     tutti_status status = tt_checkin_start(&options, &self->checkin);
     if (status != TUTTI_OK) {
-        tt_overlay_close(self->overlay);
-        self->overlay = NULL;
+        tt_mesh_close(self->mesh);
+        self->mesh = NULL;
     }
     return status;
 }
@@ -165,7 +165,7 @@ bool tt_span_has_failed(tt_attendance *self)
     tt_secrets_notice_others(self);
     if (tt_attendance_must_start_again(self))
         return false;
-    uint32_t count = tt_header_seated(self->roster->header);
+    uint32_t count = tt_header_seated(self->team->header);
     if (count != self->last_count && !self->expects_others)
         self->check_in_at = self->waited + STILLNESS;
     self->last_count = count;
@@ -187,7 +187,7 @@ bool tt_span_has_failed(tt_attendance *self)
 void tt_span_call_off(tt_attendance *self, bool may_linger)
 {
     tt_secrets_notice_others(self);
-    if (may_linger && has_desk(self) && !self->checkin && self->roster->own)
+    if (may_linger && has_desk(self) && !self->checkin && self->team->own)
         check_in(self);
     if (self->checkin)
         tt_checkin_fail(self->checkin, self->fault);
@@ -215,30 +215,30 @@ int tt_span_describe(tt_attendance *self, tt_rank_set *absent, tt_text *trouble)
 
 tutti_status tt_span_adopt(tt_attendance *self)
 {
-    tt_roster *roster = self->roster;
+    tt_team *team = self->team;
     /* Relaxed: a lone flag. */
-    atomic_store_explicit(&roster->header->spans, 1, memory_order_relaxed);
-    TT_TRY(tt_members_adopt(roster, self->members));
+    atomic_store_explicit(&team->header->spans, 1, memory_order_relaxed);
+    TT_TRY(tt_team_set_peers(team, self->members));
     self->members = NULL;
-    roster->secret = own_secret(self);
-    roster->loopback_only = self->ticket.loopback_only;
-    roster->overlay = self->overlay;
-    tutti_status status = tt_overlay_start(self->overlay, roster, !self->invitation->parent);
+    team->secret = own_secret(self);
+    team->loopback_only = self->ticket.loopback_only;
+    team->mesh = self->mesh;
+    tutti_status status = tt_mesh_start(self->mesh, team, !self->invitation->parent);
     if (status == TUTTI_OK)
-        self->overlay = NULL;
+        self->mesh = NULL;
     else
-        roster->overlay = NULL;
+        team->mesh = NULL;
     return status;
 }
 
 static void write_off_the_lost(const tt_attendance *self)
 {
-    const tt_invitation *invitation = self->invitation;
-    tt_overlay *overlay = self->roster->overlay;
-    for (int rank = -1; (rank = tt_overlay_next_unreached(overlay, rank + 1)) >= 0;) {
-        tt_seat_state state = invitation->fate_elsewhere(invitation->context, rank);
-        if (state != TT_SEAT_TAKEN)
-            tt_overlay_write_off(overlay, rank, state);
+    const tt_bootstrap_params *invitation = self->invitation;
+    tt_mesh *mesh = self->team->mesh;
+    for (int rank = -1; (rank = tt_mesh_next_unreached(mesh, rank + 1)) >= 0;) {
+        tt_peer_state state = invitation->fate_elsewhere(invitation->context, rank);
+        if (state != TT_PEER_JOINED)
+            tt_mesh_report_loss(mesh, rank, state);
     }
 }
 
@@ -246,41 +246,41 @@ static void write_off_the_lost(const tt_attendance *self)
  * count against the majority of the next shrink. */
 static void confirm_deaths(const tt_attendance *self)
 {
-    const tt_invitation *invitation = self->invitation;
-    for (int rank = 0; rank < self->roster->size; rank++)
-        if (tt_roster_state(self->roster, rank) == TT_SEAT_VANISHED &&
-            invitation->fate_elsewhere(invitation->context, rank) == TT_SEAT_DEAD)
-            tt_overlay_write_off(self->roster->overlay, rank, TT_SEAT_DEAD);
+    const tt_bootstrap_params *invitation = self->invitation;
+    for (int rank = 0; rank < self->team->size; rank++)
+        if (tt_team_state(self->team, rank) == TT_PEER_UNREACHABLE &&
+            invitation->fate_elsewhere(invitation->context, rank) == TT_PEER_DEAD)
+            tt_mesh_report_loss(self->team->mesh, rank, TT_PEER_DEAD);
 }
 
 static tutti_status give_up_linking(const tt_attendance *self)
 {
-    tt_roster_raise(self->roster, self->fault);
-    return tt_roster_error(self->roster);
+    tt_team_raise(self->team, self->fault);
+    return tt_team_error(self->team);
 }
 
 tutti_status tt_span_link(tt_attendance *self)
 {
-    const tt_invitation *invitation = self->invitation;
-    const tt_roster *roster = self->roster;
+    const tt_bootstrap_params *invitation = self->invitation;
+    const tt_team *team = self->team;
     int64_t failed_at = 0;
-    while (!tt_overlay_await_links(roster->overlay)) {
+    while (!tt_mesh_await_links(team->mesh)) {
         if (invitation->fate_elsewhere)
             write_off_the_lost(self);
         /* No rank finishes before this one has reached its neighbours. After that, whoever has not
          * knows more of the trouble, and speaks first. */
-        bool reached = tt_overlay_next_unreached(roster->overlay, 0) < 0;
+        bool reached = tt_mesh_next_unreached(team->mesh, 0) < 0;
         if (invitation->hopeless(invitation->context, reached, self->fault) ||
             tt_attendance_is_overdue(self, reached ? TT_SECOND : 0))
             return give_up_linking(self);
-        failed_at = tt_roster_failed(roster) ? (failed_at ? failed_at : self->waited) : 0;
+        failed_at = tt_team_failed(team) ? (failed_at ? failed_at : self->waited) : 0;
         if (failed_at && self->waited - failed_at >= FAULT_GRACE)
-            return invitation->fate_elsewhere ? TUTTI_OK : tt_roster_error(roster);
+            return invitation->fate_elsewhere ? TUTTI_OK : tt_team_error(team);
     }
     if (invitation->fate_elsewhere)
         confirm_deaths(self);
     /* One that gave up before it reached anybody could not say why, and is not the cause. */
-    if (tt_overlay_has_dropout(roster->overlay) &&
+    if (tt_mesh_has_dropout(team->mesh) &&
         invitation->hopeless(invitation->context, false, self->fault))
         return give_up_linking(self);
     return TUTTI_OK;
@@ -289,8 +289,8 @@ tutti_status tt_span_link(tt_attendance *self)
 void tt_span_end(tt_attendance *self)
 {
     tt_checkin_end(self->checkin);
-    tt_overlay_close(self->overlay);
-    tt_desk_release(self->desk);
-    tt_desk_release(self->private_desk);
+    tt_mesh_close(self->mesh);
+    tt_root_release(self->desk);
+    tt_root_release(self->private_desk);
     free(self->members);
 }

@@ -7,12 +7,12 @@
 #define MOMENT_MS 20
 #define RETRY_MICROSECONDS 100
 
-void tt_visit_start(tt_visit *visit, tt_venue venue)
+void tt_visit_start(tt_visit *visit, tt_bootstrap_id venue)
 {
-    *visit = (tt_visit){.address = tt_address_of("venue", venue.high, venue.low),
-                        .connection = TT_SOCKET_CLOSED,
-                        .listener = TT_SOCKET_CLOSED,
-                        .file = TT_SOCKET_CLOSED};
+    *visit = (tt_visit){.address = tt_unix_address_of("venue", venue.high, venue.low),
+                        .connection = TT_UNIX_CLOSED,
+                        .listener = TT_UNIX_CLOSED,
+                        .file = TT_UNIX_CLOSED};
 }
 
 static tutti_status found(tt_visit *visit, int rank, const tt_segment_shape *shape)
@@ -22,24 +22,24 @@ static tutti_status found(tt_visit *visit, int rank, const tt_segment_shape *sha
     int file;
     tutti_status status = tt_segment_create(shape, rank, &file, &visit->segment);
     if (file >= 0)
-        tt_socket_adopt(&visit->file, file);
+        tt_unix_adopt(&visit->file, file);
     visit->founder = true;
     return status;
 }
 
 static tutti_status knock(tt_visit *visit)
 {
-    TT_TRY(tt_socket_open(&visit->connection, SOCK_STREAM));
+    TT_TRY(tt_unix_open(&visit->connection, SOCK_STREAM));
     int descriptor = visit->connection.descriptor;
     if (connect(descriptor, (struct sockaddr *)&visit->address.un, visit->address.length) == 0)
-        return tt_socket_peer_is_trusted(descriptor, &visit->founder_pid)
+        return tt_unix_peer_is_trusted(descriptor, &visit->founder_pid)
                    ? TUTTI_OK
                    : TT_FAIL(TUTTI_ERR_SYSTEM, "another user's process is using this id; all ranks "
                                                "must run as one user");
     /* The socket is bound but not yet listening, is being given up, or has a full queue. */
     if (errno != ECONNREFUSED && errno != EAGAIN && errno != EINTR)
         return TT_FAIL_SYSTEM("cannot connect to the other ranks");
-    tt_socket_close(&visit->connection);
+    tt_unix_close(&visit->connection);
     usleep(RETRY_MICROSECONDS);
     return TUTTI_OK;
 }
@@ -47,12 +47,12 @@ static tutti_status knock(tt_visit *visit)
 static tutti_status await_welcome(tt_visit *visit, int rank)
 {
     poll(&(struct pollfd){visit->connection.descriptor, POLLIN, 0}, 1, MOMENT_MS);
-    tt_message message;
+    tt_ipc_message message;
     int files[TT_MAX_PASSED_FILES];
-    tt_receipt receipt = tt_socket_receive(visit->connection.descriptor, &message, files);
+    tt_receipt receipt = tt_unix_receive(visit->connection.descriptor, &message, files);
     if (receipt == TT_RECEIVED_NOTHING)
         return TUTTI_OK;
-    tt_socket_close(&visit->connection);
+    tt_unix_close(&visit->connection);
     if (receipt == TT_RECEIVED_JUNK)
         return TUTTI_OK;
     if (files[1] < 0) {
@@ -60,8 +60,8 @@ static tutti_status await_welcome(tt_visit *visit, int rank)
         errno = EMFILE;
         return TT_FAIL_SYSTEM("cannot receive the communicator's shared memory");
     }
-    tt_socket_adopt(&visit->file, files[0]);
-    tt_socket_adopt(&visit->listener, files[1]);
+    tt_unix_adopt(&visit->file, files[0]);
+    tt_unix_adopt(&visit->listener, files[1]);
     return tt_segment_map(files[0], rank, &visit->segment);
 }
 
@@ -71,14 +71,14 @@ tutti_status tt_visit_enter(tt_visit *visit, int rank, const tt_segment_shape *s
         return found(visit, rank, shape);
     if (visit->connection.descriptor >= 0)
         return await_welcome(visit, rank);
-    TT_TRY(tt_socket_open(&visit->listener, SOCK_STREAM));
-    const tt_address *address = &visit->address;
+    TT_TRY(tt_unix_open(&visit->listener, SOCK_STREAM));
+    const tt_unix_address *address = &visit->address;
     if (bind(visit->listener.descriptor, (const struct sockaddr *)&address->un, address->length) ==
         0)
         return found(visit, rank, shape);
     if (errno != EADDRINUSE)
         return TT_FAIL_SYSTEM("cannot bind a socket to meet the other ranks");
-    tt_socket_close(&visit->listener);
+    tt_unix_close(&visit->listener);
     return knock(visit);
 }
 
@@ -94,8 +94,8 @@ tutti_status tt_visit_serve(tt_visit *visit, bool eager, int bell)
         if (guest < 0)
             break;
         int files[] = {visit->file.descriptor, listener};
-        if (tt_socket_peer_is_trusted(guest, NULL))
-            tt_socket_send(guest, NULL, &(tt_message){.type = TT_MESSAGE_WELCOME}, files, 2);
+        if (tt_unix_peer_is_trusted(guest, NULL))
+            tt_unix_send(guest, NULL, &(tt_ipc_message){.type = TT_IPC_SEGMENT}, files, 2);
         close(guest);
     }
     return TUTTI_OK;
@@ -109,7 +109,7 @@ void tt_visit_close_doors(tt_visit *visit)
 
 void tt_visit_end(tt_visit *visit)
 {
-    tt_socket_close(&visit->connection);
-    tt_socket_close(&visit->listener);
-    tt_socket_close(&visit->file);
+    tt_unix_close(&visit->connection);
+    tt_unix_close(&visit->listener);
+    tt_unix_close(&visit->file);
 }

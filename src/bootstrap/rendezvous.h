@@ -8,16 +8,16 @@
 #include "shm/unix_socket.h"
 
 typedef struct {
-    tt_address address;
-    tt_socket connection;
-    tt_socket listener;
-    tt_socket file;      /* the segment's; kept as a socket is, so that a forked child closes it */
+    tt_unix_address address;
+    tt_unix_socket connection;
+    tt_unix_socket listener;
+    tt_unix_socket file; /* the segment's; kept as a socket is, so that a forked child closes it */
     tt_segment *segment; /* NULL until this rank is in */
     bool founder;        /* it made the segment */
     pid_t founder_pid;   /* once this rank has knocked */
 } tt_visit;
 
-void tt_visit_start(tt_visit *visit, tt_venue venue);
+void tt_visit_start(tt_visit *visit, tt_bootstrap_id venue);
 
 /* Tries for a moment to get the segment, or to make it. TUTTI_OK does not mean that it has. */
 tutti_status tt_visit_enter(tt_visit *visit, int rank, const tt_segment_shape *shape);

@@ -14,7 +14,7 @@ void tt_secrets_notice_others(tt_attendance *self)
     self->check_in_at = 0;
 }
 
-tutti_status tt_secrets_bind_key(tt_ticket *ticket)
+tutti_status tt_secrets_bind_key(tt_bootstrap_handle *ticket)
 {
     if (ticket->secret_source != TT_SECRET_NEEDS_KEY)
         return TUTTI_OK;
@@ -23,7 +23,7 @@ tutti_status tt_secrets_bind_key(tt_ticket *ticket)
     return TUTTI_OK;
 }
 
-static uint64_t secret_digest(const tt_ticket *ticket)
+static uint64_t secret_digest(const tt_bootstrap_handle *ticket)
 {
     uint64_t digest = 0;
     if (ticket->secret_source == TT_SECRET_OF_VARIABLE)
@@ -52,7 +52,7 @@ void tt_secrets_warn_of_refusal(tt_attendance *self)
 {
     /* Relaxed: a lone flag. */
     if (self->warned_of_refusal ||
-        !atomic_load_explicit(&self->roster->header->has_refused, memory_order_relaxed))
+        !atomic_load_explicit(&self->team->header->has_refused, memory_order_relaxed))
         return;
     tt_log(TT_LOG_WARN, self->invitation->rank,
            "turned away a process of this machine: its TUTTI_SECRET is another");
@@ -61,10 +61,10 @@ void tt_secrets_warn_of_refusal(tt_attendance *self)
 
 tutti_status tt_secrets_offer_private_id(tt_attendance *self)
 {
-    tutti_id *id = &self->roster->header->private_id;
-    tt_ticket ticket;
+    tutti_id *id = &self->team->header->private_id;
+    tt_bootstrap_handle ticket;
     TT_TRY(tt_id_create(self->ticket.loopback_only, id));
-    TT_TRY(tt_ticket_from_id(id, &ticket));
-    self->private_desk = tt_desk_hold(&ticket);
+    TT_TRY(tt_handle_from_id(id, &ticket));
+    self->private_desk = tt_root_hold(&ticket);
     return TUTTI_OK;
 }

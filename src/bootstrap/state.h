@@ -9,10 +9,10 @@
 #include "control/mesh/mesh.h"
 
 typedef struct {
-    const tt_invitation *invitation;
-    tt_roster *roster;
+    const tt_bootstrap_params *invitation;
+    tt_team *team;
     tt_fault *fault;
-    tt_ticket ticket;
+    tt_bootstrap_handle ticket;
     bool has_ticket;
     tt_visit visit;
     uint64_t process;
@@ -28,13 +28,13 @@ typedef struct {
     /* Ranks that are to share no memory meanwhile meet in it all the same. If all come, they start
      * again, under an id that the first has made and that no stranger can know. */
     bool is_preliminary;
-    tt_desk *private_desk; /* that id's, in the first rank */
+    tt_root *private_desk; /* that id's, in the first rank */
 
-    tt_desk *desk;
+    tt_root *desk;
     tt_checkin *checkin;
-    tt_overlay *overlay;
-    tt_member *members;  /* once they are known, if they are on several machines */
-    bool expects_others; /* on other machines, as far as this rank can tell */
+    tt_mesh *mesh;
+    tt_peer_info *members; /* once they are known, if they are on several machines */
+    bool expects_others;   /* on other machines, as far as this rank can tell */
     uint32_t last_count;
     int64_t check_in_at;              /* in `waited` */
     char trouble[TT_ERROR_BYTES / 2]; /* why it could not begin to check in */
@@ -62,7 +62,7 @@ bool tt_attendance_is_overdue(tt_attendance *self, int64_t extra);
 void tt_secrets_notice_others(tt_attendance *self);
 
 /* Reads or makes the key, if the ticket has yet to be bound to it. */
-tutti_status tt_secrets_bind_key(tt_ticket *ticket);
+tutti_status tt_secrets_bind_key(tt_bootstrap_handle *ticket);
 
 /* For a rank that has the segment. After an error it leaves alone, and the others go on. */
 tutti_status tt_secrets_compare(tt_attendance *self);
@@ -77,7 +77,7 @@ tutti_status tt_secrets_offer_private_id(tt_attendance *self);
 void tt_span_prepare(tt_attendance *self);
 
 /* Says which segment to look for, and where. */
-tutti_status tt_span_begin(tt_attendance *self, tt_venue *venue, tt_segment_shape *shape);
+tutti_status tt_span_begin(tt_attendance *self, tt_bootstrap_id *venue, tt_segment_shape *shape);
 
 /* False only for ranks that are known to be on other machines. */
 bool tt_span_may_be_here(const tt_attendance *self, int rank);
@@ -93,10 +93,10 @@ void tt_span_call_off(tt_attendance *self, bool may_linger);
  * Returns a rank that this one cannot reach, or -1. */
 int tt_span_describe(tt_attendance *self, tt_rank_set *absent, tt_text *trouble);
 
-/* Gives the roster its members and its overlay. */
+/* Gives the team its members and its mesh. */
 tutti_status tt_span_adopt(tt_attendance *self);
 
-/* Until the overlay stands. A failure is raised on the roster. */
+/* Until the mesh stands. A failure is raised on the team. */
 tutti_status tt_span_link(tt_attendance *self);
 
 void tt_span_end(tt_attendance *self);

@@ -15,12 +15,12 @@
 #define MAX_PLAUSIBLE_BYTES (UINT64_C(1) << 48)
 
 /* A GPU may be far behind its rank's ring, so the call that it is stalled in counts too. */
-static bool call_of(const tt_roster *roster, int rank, uint64_t number, tt_signature *call)
+static bool call_of(const tt_team *team, int rank, uint64_t number, tt_signature *call)
 {
-    if (tt_history_collective(&roster->seats[rank], number, call))
+    if (tt_history_collective(&team->states[rank], number, call))
         return true;
     tt_wait wait;
-    if (!tt_wait_read(roster, rank, &wait) || wait.stall.call.number != number ||
+    if (!tt_wait_read(team, rank, &wait) || wait.stall.call.number != number ||
         !tt_kind_is_collective(wait.stall.call.kind))
         return false;
     *call = wait.stall.call;
@@ -49,12 +49,12 @@ typedef struct {
     tt_rank_set ranks;
 } version;
 
-static version version_of(const tt_roster *roster, const tt_signature *model)
+static version version_of(const tt_team *team, const tt_signature *model)
 {
     version result = {*model};
-    for (int rank = 0; rank < roster->size; rank++) {
+    for (int rank = 0; rank < team->size; rank++) {
         tt_signature call;
-        if (call_of(roster, rank, model->number, &call) && same_version(&call, model)) {
+        if (call_of(team, rank, model->number, &call) && same_version(&call, model)) {
             result.count++;
             tt_rank_set_add(&result.ranks, rank);
         }
@@ -62,33 +62,31 @@ static version version_of(const tt_roster *roster, const tt_signature *model)
     return result;
 }
 
-static void add_call(tt_text *text, const tt_roster *roster, int rank, const tt_signature *call)
+static void add_call(tt_text *text, const tt_team *team, int rank, const tt_signature *call)
 {
     char described[TT_SIGNATURE_TEXT_BYTES];
     tt_text_add(text, " called %s", tt_signature_describe(call, described));
-    tt_text_add_description(text, &roster->seats[rank], call->description);
+    tt_text_add_description(text, &team->states[rank], call->description);
 }
 
-static void add_version(tt_text *text, const char *before, const tt_roster *roster,
-                        const version *made)
+static void add_version(tt_text *text, const char *before, const tt_team *team, const version *made)
 {
     tt_text_add(text, "%s", before);
     tt_text_add_ranks(text, &made->ranks);
-    add_call(text, roster, TT_MAX(tt_rank_set_next(&made->ranks, 0), 0), &made->call);
+    add_call(text, team, TT_MAX(tt_rank_set_next(&made->ranks, 0), 0), &made->call);
 }
 
 /* The commonest version of the call that is not a skip. Its count is 0 if another that it does not
  * match is as common. */
-static version find_majority(const tt_roster *roster, uint64_t number)
+static version find_majority(const tt_team *team, uint64_t number)
 {
     version best = {0};
     bool tied = false;
-    for (int rank = 0; rank < roster->size && 2 * best.count <= roster->size; rank++) {
+    for (int rank = 0; rank < team->size && 2 * best.count <= team->size; rank++) {
         tt_signature call;
-        if (tt_rank_set_has(&best.ranks, rank) || !call_of(roster, rank, number, &call) ||
-            call.skip)
+        if (tt_rank_set_has(&best.ranks, rank) || !call_of(team, rank, number, &call) || call.skip)
             continue;
-        version other = version_of(roster, &call);
+        version other = version_of(team, &call);
         tied |= other.count == best.count && !calls_match(&call, &best.call);
         if (other.count > best.count) {
             best = other;
@@ -100,13 +98,13 @@ static version find_majority(const tt_roster *roster, uint64_t number)
 
 /* The ranks whose call does not match the majority's. With no majority, or with one that matches
  * any type or shape and so takes no side, all that differ from it. */
-static tt_rank_set find_culprits(const tt_roster *roster, uint64_t number, const version *majority)
+static tt_rank_set find_culprits(const tt_team *team, uint64_t number, const version *majority)
 {
     tt_rank_set mismatched = {{0}};
     tt_rank_set different = {{0}};
-    for (int rank = 0; rank < roster->size; rank++) {
+    for (int rank = 0; rank < team->size; rank++) {
         tt_signature call;
-        if (!call_of(roster, rank, number, &call) ||
+        if (!call_of(team, rank, number, &call) ||
             (majority->count > 0 && same_version(&call, &majority->call)))
             continue;
         tt_rank_set_add(&different, rank);
@@ -116,60 +114,60 @@ static tt_rank_set find_culprits(const tt_roster *roster, uint64_t number, const
     return tt_rank_set_count(&mismatched) > 0 ? mismatched : different;
 }
 
-static void raise_collective_mismatch(const tt_roster *roster, uint64_t number)
+static void raise_collective_mismatch(const tt_team *team, uint64_t number)
 {
     tt_verdict verdict;
     tt_verdict_start(&verdict, TUTTI_ERR_MISMATCH);
     tt_text_add(&verdict.text, "call %" PRIu64 " does not match", number);
-    version majority = find_majority(roster, number);
-    verdict.fault.culprits = find_culprits(roster, number, &majority);
+    version majority = find_majority(team, number);
+    verdict.fault.culprits = find_culprits(team, number, &majority);
     tt_rank_set shown = {{0}};
     int versions = 0;
     TT_EACH_RANK (rank, &verdict.fault.culprits) {
         tt_signature call;
-        if (tt_rank_set_has(&shown, rank) || !call_of(roster, rank, number, &call) ||
+        if (tt_rank_set_has(&shown, rank) || !call_of(team, rank, number, &call) ||
             ++versions > MAX_VERSIONS_SHOWN)
             continue;
-        version made = version_of(roster, &call);
-        add_version(&verdict.text, versions == 1 ? ": " : "; ", roster, &made);
+        version made = version_of(team, &call);
+        add_version(&verdict.text, versions == 1 ? ": " : "; ", team, &made);
         TT_EACH_RANK (alike, &made.ranks)
             tt_rank_set_add(&shown, alike);
     }
     if (versions > MAX_VERSIONS_SHOWN)
         tt_text_add(&verdict.text, "; more ranks differ in other ways");
     if (majority.count > 0)
-        add_version(&verdict.text, "; ", roster, &majority);
-    tt_verdict_raise(&verdict, roster);
+        add_version(&verdict.text, "; ", team, &majority);
+    tt_verdict_raise(&verdict, team);
 }
 
 /* Whether all ranks that are known to have made this call match it, and each other. */
-static bool all_match(const tt_roster *roster, tt_signature model, bool *everyone_has_made_it)
+static bool all_match(const tt_team *team, tt_signature model, bool *everyone_has_made_it)
 {
     bool match = true;
     int made = 0;
-    for (int rank = 0; rank < roster->size; rank++) {
+    for (int rank = 0; rank < team->size; rank++) {
         tt_signature call;
-        if (!call_of(roster, rank, model.number, &call))
+        if (!call_of(team, rank, model.number, &call))
             continue;
         made++;
         match &= calls_match(&call, &model);
         model.description |= call.description;
     }
-    *everyone_has_made_it = made == roster->size;
+    *everyone_has_made_it = made == team->size;
     return match;
 }
 
 /* The first collective up to `last` on which some ranks differ, or 0. */
 static uint64_t find_disagreement(tutti_comm *comm, uint64_t last, bool *everyone_has_made_it)
 {
-    const tt_roster *roster = &comm->roster;
+    const tt_team *team = &comm->team;
     uint64_t *agreed = &comm->monitor.agreed_through;
     uint64_t oldest = last > TT_RECENT_CALLS ? last - TT_RECENT_CALLS : 0;
     for (uint64_t number = TT_MAX(*agreed, oldest) + 1; number <= last; number++) {
         tt_signature own;
-        if (!call_of(roster, roster->rank, number, &own))
+        if (!call_of(team, team->rank, number, &own))
             continue;
-        if (!all_match(roster, own, everyone_has_made_it))
+        if (!all_match(team, own, everyone_has_made_it))
             return number;
         if (*everyone_has_made_it && number == TT_MAX(*agreed, oldest) + 1)
             *agreed = number;
@@ -181,16 +179,16 @@ static uint64_t find_disagreement(tutti_comm *comm, uint64_t last, bool *everyon
  * that only its root makes. Gives the number of such a call, or 0. */
 static uint64_t compare_with_neighbour(tutti_comm *comm)
 {
-    const tt_roster *roster = &comm->roster;
-    const tt_seat *neighbour = &roster->seats[(roster->rank + 1) % roster->size];
-    uint64_t own_last = tt_history_started(roster->own);
+    const tt_team *team = &comm->team;
+    const tt_rank_state *neighbour = &team->states[(team->rank + 1) % team->size];
+    uint64_t own_last = tt_history_started(team->own);
     uint64_t other_last = tt_history_started(neighbour);
     uint64_t last = TT_MIN(own_last, other_last);
     uint64_t number = last;
     tt_signature own;
     tt_signature other;
     while (number > comm->monitor.compared_through &&
-           tt_history_collective(roster->own, number, &own) &&
+           tt_history_collective(team->own, number, &own) &&
            tt_history_collective(neighbour, number, &other)) {
         bool both_skip = own.skip && other.skip;
         /* Descriptions that match without being equal may still differ from a third rank's. */
@@ -203,47 +201,47 @@ static uint64_t compare_with_neighbour(tutti_comm *comm)
     return 0;
 }
 
-static void add_transfer(tt_text *text, const char *before, const tt_roster *roster, int rank,
+static void add_transfer(tt_text *text, const char *before, const tt_team *team, int rank,
                          const tt_signature *call)
 {
     tt_text_add(text, "%srank %d", before, rank);
-    add_call(text, roster, rank, call);
+    add_call(text, team, rank, call);
     tt_text_add(text, ", %" PRIu64 " bytes", tt_signature_bytes(call));
 }
 
-static void describe_transfer(const tt_roster *roster, const tt_stall *stall, tt_text *text)
+static void describe_transfer(const tt_team *team, const tt_stall *stall, tt_text *text)
 {
     const tt_signature *own = &stall->call;
-    const tt_seat *peer = &roster->seats[stall->peer];
+    const tt_rank_state *peer = &team->states[stall->peer];
     uint64_t sent = tt_tag_bytes(stall->seen_tag, stall->due_tag, tt_signature_bytes(own));
     tt_text_add(text, "message %" PRIu64 " does not match", own->number);
     tt_signature other;
-    if (tt_history_transfer(peer, own->kind == TT_SEND ? TT_RECV : TT_SEND, roster->rank,
-                            own->number, &other)) {
-        add_transfer(text, ": ", roster, stall->peer, &other);
+    if (tt_history_transfer(peer, own->kind == TT_SEND ? TT_RECV : TT_SEND, team->rank, own->number,
+                            &other)) {
+        add_transfer(text, ": ", team, stall->peer, &other);
     } else if (sent < MAX_PLAUSIBLE_BYTES) {
         tt_text_add(text, ": rank %d gave %" PRIu64 " bytes", stall->peer, sent);
         tt_text_add_description(text, peer, tt_tag_description(stall->seen_tag));
     } else {
         tt_text_add(text, ": rank %d is at another message", stall->peer);
     }
-    add_transfer(text, "; ", roster, roster->rank, own);
+    add_transfer(text, "; ", team, team->rank, own);
 }
 
-static void describe_collective(const tt_roster *roster, const tt_stall *stall, tt_text *text)
+static void describe_collective(const tt_team *team, const tt_stall *stall, tt_text *text)
 {
     uint64_t sent = tt_tag_bytes(stall->seen_tag, stall->due_tag, stall->due_bytes);
-    tt_text_add(text, "call %" PRIu64 " does not match: rank %d", stall->call.number, roster->rank);
-    add_call(text, roster, roster->rank, &stall->call);
+    tt_text_add(text, "call %" PRIu64 " does not match: rank %d", stall->call.number, team->rank);
+    add_call(text, team, team->rank, &stall->call);
     tt_wait other;
     if (sent == stall->due_bytes) {
         tt_text_add(text, "; rank %d sent it the same call", stall->peer);
-        tt_text_add_description(text, &roster->seats[stall->peer],
+        tt_text_add_description(text, &team->states[stall->peer],
                                 tt_tag_description(stall->seen_tag));
     } else if (stall->call.kind == TT_ALLTOALLV && sent < MAX_PLAUSIBLE_BYTES) {
         tt_text_add(text, " for %" PRIu64 " bytes from rank %d, which sends it %" PRIu64 " bytes",
                     stall->due_bytes, stall->peer, sent);
-    } else if (tt_wait_read(roster, stall->peer, &other) &&
+    } else if (tt_wait_read(team, stall->peer, &other) &&
                !calls_match(&other.stall.call, &stall->call)) {
         tt_text_add(text, "; rank %d is in ", stall->peer);
         tt_text_add_call(text, &other.stall.call);
@@ -254,28 +252,28 @@ static void describe_collective(const tt_roster *roster, const tt_stall *stall, 
 }
 
 /* What is left when the rings do not explain a refused message. */
-static void raise_refusal(const tt_roster *roster, const tt_stall *stall)
+static void raise_refusal(const tt_team *team, const tt_stall *stall)
 {
     tt_verdict verdict;
     tt_verdict_start(&verdict, TUTTI_ERR_MISMATCH);
-    tt_rank_set_add(&verdict.fault.culprits, roster->rank);
+    tt_rank_set_add(&verdict.fault.culprits, team->rank);
     tt_rank_set_add(&verdict.fault.culprits, stall->peer);
     if (tt_kind_is_collective(stall->call.kind))
-        describe_collective(roster, stall, &verdict.text);
+        describe_collective(team, stall, &verdict.text);
     else
-        describe_transfer(roster, stall, &verdict.text);
-    tt_verdict_raise(&verdict, roster);
+        describe_transfer(team, stall, &verdict.text);
+    tt_verdict_raise(&verdict, team);
 }
 
 bool tt_agreement_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
 {
-    const tt_roster *roster = &comm->roster;
+    const tt_team *team = &comm->team;
     tt_monitor *monitor = &comm->monitor;
     bool in_collective = wait && tt_kind_is_collective(wait->stall.call.kind);
     bool refused = wait && wait->stall.refused && wait->stall.peer >= 0;
     bool complete = false;
     uint64_t last = in_collective ? wait->stall.call.number
-                    : wait        ? tt_history_started(roster->own)
+                    : wait        ? tt_history_started(team->own)
                                   : compare_with_neighbour(comm);
     uint64_t number = find_disagreement(comm, last, &complete);
     if (number == 0 && !refused) {
@@ -283,14 +281,14 @@ bool tt_agreement_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
         return false;
     }
     monitor->disagreed_for += elapsed;
-    if (roster->overlay)
-        tt_overlay_survey(roster->overlay, true);
+    if (team->mesh)
+        tt_mesh_request_status(team->mesh, true);
     /* A collective's is later, so that a rank whose ring does explain it comes first. */
     int64_t refusal_after =
-        in_collective ? PATIENCE + 3 * TT_CONTROL_TICK : (roster->overlay ? SURVEY_TIME : 0);
+        in_collective ? PATIENCE + 3 * TT_CONTROL_TICK : (team->mesh ? SURVEY_TIME : 0);
     if (number != 0 && (complete || monitor->disagreed_for >= PATIENCE))
-        raise_collective_mismatch(roster, number);
+        raise_collective_mismatch(team, number);
     else if (number == 0 && monitor->disagreed_for >= refusal_after)
-        raise_refusal(roster, &wait->stall);
+        raise_refusal(team, &wait->stall);
     return true;
 }

@@ -37,7 +37,7 @@ static tt_stall_watch *watch_of(tutti_comm *comm)
 
 static uint64_t name_of(const tutti_comm *comm)
 {
-    return tt_counter_read(&comm->insight.ledger->communicator);
+    return tt_counter_read(&comm->insight.stats->communicator);
 }
 
 static uint32_t short_name_of(const tutti_comm *comm)
@@ -100,7 +100,7 @@ static bool creator_has_other_rank(const tutti_comm *comm)
 /* Whether `idle` gets no call until the stall ends, as far as its past tells. */
 static bool is_held_up(tutti_comm *idle, tutti_comm *stalled, int64_t *timeout)
 {
-    if (name_of(idle) == name_of(stalled) || tt_roster_failed(&idle->roster))
+    if (name_of(idle) == name_of(stalled) || tt_team_failed(&idle->team))
         return false;
     const tt_users *users = &idle->users;
     uint64_t thread = find_blocked_user(users, stalled);
@@ -154,17 +154,17 @@ typedef struct {
 static void consider_waiters(tutti_comm *source, const tt_stall *stall, int64_t timeout,
                              best_chain *best)
 {
-    const tt_roster *roster = &source->roster;
+    const tt_team *team = &source->team;
     bool uses_mirror = false;
     for (int rank = 0; rank < source->size; rank++) {
         tt_chain chain;
-        if (rank == source->rank || !tt_roster_read_chain(roster, rank, &chain))
+        if (rank == source->rank || !tt_team_read_chain(team, rank, &chain))
             continue;
         tt_chain_entry *wait = &chain.entries[chain.count - 1];
         if (wait->rank != rank || !needs_this_rank(source, wait, stall) ||
             !tt_liveness_is_current(source, rank))
             continue;
-        uses_mirror |= !tt_roster_is_local(roster, rank);
+        uses_mirror |= !tt_team_is_local(team, rank);
         wait->peer = source->rank;
         wait->timeout = tt_circle_join_timeouts(wait->timeout, timeout);
         tt_circle circle = tt_chain_close(&chain, &best->own);
@@ -176,7 +176,7 @@ static void consider_waiters(tutti_comm *source, const tt_stall *stall, int64_t 
     }
     /* Without surveys, a mirror would keep the chain of a stall that has ended. */
     if (uses_mirror)
-        tt_overlay_survey(roster->overlay, false);
+        tt_mesh_request_status(team->mesh, false);
 }
 
 static tt_chain_entry entry_of(tutti_comm *comm)
@@ -190,7 +190,7 @@ static tt_chain_entry entry_of(tutti_comm *comm)
         .timeout = tt_users_at(&comm->users, 1) ? TT_CIRCLE_OTHER_THREAD
                                                 : comm->options.settings.peer_timeout,
         .communicator = short_name_of(comm),
-        .pid = comm->roster.own->pid,
+        .pid = comm->team.own->pid,
         .rank = comm->rank,
         .peer = peer_is_certain ? stall->peer : -1};
 }
@@ -204,10 +204,10 @@ static bool publish(tutti_comm *comm, const tt_chain *chain)
     digest += chain->count ? chain->checkpoint.id : 0;
     bool changed = digest != comm->monitor.circle.published;
     if (changed || chain->count > 0)
-        tt_roster_write_chain(&comm->roster, comm->rank, chain);
+        tt_team_write_chain(&comm->team, comm->rank, chain);
     comm->monitor.circle.published = digest;
-    if (changed && comm->roster.overlay)
-        tt_overlay_pulse(comm->roster.overlay);
+    if (changed && comm->team.mesh)
+        tt_mesh_send_status(comm->team.mesh);
     return changed;
 }
 
@@ -219,14 +219,14 @@ static bool extend_chain(tutti_comm *comm)
     best.circle = watch->circle = (tt_circle){0};
     best.chain.count = 0;
     if (watch->stalled_for < PUBLISH_AFTER || watch->unconfirmed_for >= TT_STALE_AFTER ||
-        tt_roster_failed(&comm->roster))
+        tt_team_failed(&comm->team))
         return publish(comm, &best.chain);
 
     best.own = entry_of(comm);
     consider_waiters(comm, &watch->stall, best.own.timeout, &best);
     int64_t timeout;
     for (tutti_comm *idle = handles; idle; idle = next_of(idle))
-        if (tt_roster_has_chains(&idle->roster) && is_held_up(idle, comm, &timeout))
+        if (tt_team_has_chains(&idle->team) && is_held_up(idle, comm, &timeout))
             consider_waiters(idle, NULL, timeout, &best);
     watch->circle = best.circle;
     /* A full chain may be part of a circle that only one rank sees. The source is kept when the
@@ -247,7 +247,7 @@ static void raise_circle(tutti_comm *comm, const tt_chain *chain, const char *me
     tt_verdict_start(&verdict, TUTTI_ERR_MISMATCH);
     tt_chain_add_ranks(chain, short_name_of(comm), comm->size, &verdict.fault.culprits);
     tt_text_add(&verdict.text, "%.*s", (int)strcspn(message, "\n"), message);
-    tt_verdict_raise(&verdict, &comm->roster);
+    tt_verdict_raise(&verdict, &comm->team);
 }
 
 void tt_circle_pass_fault_on(tutti_comm *comm, const tt_fault *fault)
@@ -283,7 +283,7 @@ static void report(tutti_comm *comm, int64_t elapsed)
     watch->expiring_for += circle.length && circle.timeout > 0 ? elapsed : 0;
     bool confirmed = watch->circle_for >= CONFIRM_AFTER;
     if (!confirmed && comm->monitor.circle.shown)
-        tt_ledger_show_circle(comm->insight.ledger, "");
+        tt_stats_show_circle(comm->insight.stats, "");
     comm->monitor.circle.shown = confirmed;
     if (!confirmed)
         return;
@@ -293,7 +293,7 @@ static void report(tutti_comm *comm, int64_t elapsed)
     tt_text_add(&text, TT_CIRCLE_WORDS ", in a circle: ");
     const char *description = message + text.length;
     tt_text_add_circle(&text, &watch->incoming, circle);
-    tt_ledger_show_circle(comm->insight.ledger, description);
+    tt_stats_show_circle(comm->insight.stats, description);
     bool expires = circle.timeout > 0;
     /* By the call, since anything that comes over the network begins a new stall. */
     uint64_t warning =
@@ -313,12 +313,12 @@ static void report(tutti_comm *comm, int64_t elapsed)
 
 /* Gives `last` while a report is being written. Taking that for the end of the stall would restart
  * the timeout, and forget the source. */
-static tt_stall read_own_stall(const tt_roster *roster, const tt_stall *last)
+static tt_stall read_own_stall(const tt_team *team, const tt_stall *last)
 {
     static const tt_stall_source sources[] = {TT_STALL_HOST, TT_STALL_GPU};
     for (size_t i = 0; i < TT_COUNT_OF(sources); i++) {
         tt_stall stall;
-        if (!tt_seqlock_read(roster->own->stalls[sources[i]].words, &stall, sizeof stall))
+        if (!tt_seqlock_read(team->own->stalls[sources[i]].words, &stall, sizeof stall))
             return *last;
         if (stall.call.number != 0)
             return stall;
@@ -328,11 +328,11 @@ static tt_stall read_own_stall(const tt_roster *roster, const tt_stall *last)
 
 static void time_stall(tutti_comm *comm, int64_t elapsed)
 {
-    const tt_roster *roster = &comm->roster;
+    const tt_team *team = &comm->team;
     tt_stall_watch *watch = watch_of(comm);
-    tt_stall stall = read_own_stall(roster, &watch->stall);
+    tt_stall stall = read_own_stall(team, &watch->stall);
     /* The fault has yet to be passed on to the source. */
-    if (tt_roster_failed(roster))
+    if (tt_team_failed(team))
         return;
     if (stall.since != watch->stall.since) {
         memset(watch, 0, offsetof(tt_stall_watch, incoming));

@@ -56,10 +56,10 @@ static int first_rank_of(const tt_topology *topology, int machine)
 
 tutti_status tt_clocks_align(tutti_comm *comm)
 {
-    const tt_roster *roster = &comm->roster;
-    const tt_topology *topology = &roster->topology;
-    if (roster->local_rank > 0)
-        return ask(comm, tt_roster_local_member(roster, 0));
+    const tt_team *team = &comm->team;
+    const tt_topology *topology = &team->topology;
+    if (team->local_rank > 0)
+        return ask(comm, tt_team_local_peer(team, 0));
     int machine = topology->machine_of[comm->rank];
     int bit = 1;
     while (bit <= machine)
@@ -68,7 +68,7 @@ tutti_status tt_clocks_align(tutti_comm *comm)
         TT_TRY(ask(comm, first_rank_of(topology, machine - bit / 2)));
     for (; machine + bit < topology->machines; bit *= 2)
         TT_TRY(answer(comm, first_rank_of(topology, machine + bit)));
-    for (int index = 1; index < roster->local_size; index++)
-        TT_TRY(answer(comm, tt_roster_local_member(roster, index)));
+    for (int index = 1; index < team->local_size; index++)
+        TT_TRY(answer(comm, tt_team_local_peer(team, index)));
     return TUTTI_OK;
 }

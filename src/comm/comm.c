@@ -14,11 +14,11 @@ static void note_loss(tutti_comm *comm, const tt_fault *fault)
     int culprit = tt_rank_set_next(&fault->culprits, 0);
     if (fault->status != TUTTI_ERR_PEER_LOST || culprit < 0)
         return;
-    const tt_seat *seat = &comm->roster.seats[culprit];
+    const tt_rank_state *seat = &comm->team.states[culprit];
     /* A rank that left in good order may have done so because of a loss of its own. */
     int32_t earlier = tt_liveness_has_crashed(comm, culprit) ? 0 : tt_seat_blame(seat);
     tt_family_note(comm->family,
-                   earlier < 0 ? earlier : -1 - tt_roster_family_rank(&comm->roster, culprit));
+                   earlier < 0 ? earlier : -1 - tt_team_world_rank(&comm->team, culprit));
 }
 
 void tt_comm_note_fault(tutti_comm *comm)
@@ -27,15 +27,15 @@ void tt_comm_note_fault(tutti_comm *comm)
     if (atomic_load_explicit(&comm->fault_noted, memory_order_acquire))
         return;
     bool met = tt_comm_phase(comm) != TT_NEVER_MET;
-    const tt_fault *fault = met ? tt_roster_fault(&comm->roster) : &comm->join_fault;
+    const tt_fault *fault = met ? tt_team_fault(&comm->team) : &comm->join_fault;
     if (met) {
         note_loss(comm, fault);
         tt_circle_pass_fault_on(comm, fault);
     }
     if (atomic_exchange_explicit(&comm->fault_noted, true, memory_order_release))
         return;
-    if (comm->insight.ledger)
-        tt_ledger_fail(comm->insight.ledger, fault->message);
+    if (comm->insight.stats)
+        tt_stats_fail(comm->insight.stats, fault->message);
     /* An abort is somebody's decision, and the usual way to shut down. */
     tt_log(fault->status == TUTTI_ERR_ABORTED ? TT_LOG_INFO : TT_LOG_ERROR, comm->rank, "%s",
            fault->message);
@@ -47,14 +47,14 @@ tutti_status tt_comm_report(tutti_comm *comm)
     if (phase == TT_INHERITED)
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "this communicator belongs to the process that this one was forked from");
-    if (phase == TT_READY && !tt_roster_failed(&comm->roster))
+    if (phase == TT_READY && !tt_team_failed(&comm->team))
         return TUTTI_OK;
     tt_comm_note_fault(comm);
     /* Relaxed: a lone flag for the monitor. */
     atomic_store_explicit(&comm->fault_heard, true, memory_order_relaxed);
     if (phase == TT_NEVER_MET)
         return TT_FAIL(comm->join_fault.status, "%s", comm->join_fault.message);
-    return tt_roster_error(&comm->roster);
+    return tt_team_error(&comm->team);
 }
 
 tutti_status tt_comm_status(tutti_comm *comm)
@@ -84,10 +84,10 @@ bool tt_comm_idle(tutti_comm *comm)
 
 void tt_comm_await_gpu(tutti_comm *comm)
 {
-    tt_waiter waiter = tt_waiter_start(&comm->roster);
+    tt_waiter waiter = tt_waiter_start(&comm->team);
     waiter.max_nap = GPU_NAP;
     /* Relaxed: a lone word for the control thread. */
-    while (!gpu_idle(comm) && !tt_roster_failed(&comm->roster))
+    while (!gpu_idle(comm) && !tt_team_failed(&comm->team))
         if (tt_waiter_pause(&waiter))
             atomic_store_explicit(&comm->gpu_waiter, tt_thread_id(), memory_order_relaxed);
     atomic_store_explicit(&comm->gpu_waiter, 0, memory_order_relaxed);
@@ -131,7 +131,7 @@ void tt_comm_raise_abort(tutti_comm *comm)
     int32_t loss = tt_family_loss(comm->family);
     if (loss)
         tt_text_add(&verdict.text, ", after losing " TT_FAMILY_RANK, tt_blame_rank(loss));
-    tt_verdict_raise(&verdict, &comm->roster);
+    tt_verdict_raise(&verdict, &comm->team);
     tt_comm_release_gpu(comm);
 }
 
@@ -154,7 +154,7 @@ static tutti_status finish_work(tutti_comm *comm)
     bool heard = atomic_load_explicit(&comm->fault_heard, memory_order_relaxed);
     tt_comm_await_gpu(comm);
     bool unfinished = !gpu_idle(comm);
-    if (tt_roster_failed(&comm->roster)) {
+    if (tt_team_failed(&comm->team)) {
         tt_comm_note_fault(comm);
         tt_comm_release_gpu(comm);
     }

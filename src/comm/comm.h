@@ -45,7 +45,7 @@ struct tutti_comm {
     _Atomic tt_phase phase; /* all but the options and the ranks is valid only once it is ready */
     int rank;
     int size;
-    tt_roster roster;
+    tt_team team;
     tt_host *host;
     tt_gpu *gpu;
     tt_insight insight;
@@ -78,7 +78,7 @@ struct tutti_comm {
     _Atomic bool fault_heard; /* the caller has been told, or has let the stream go */
     tt_monitor monitor;
 
-    tt_entry entry;
+    tt_bootstrap_args entry;
     tt_job_events job_events; /* only while joining */
     tutti_comm *parent;       /* only while joining */
     uint32_t shrink_round;    /* the round of the parent's shrink that it came from, or 0 */
@@ -118,8 +118,8 @@ tutti_status tt_options_read(const tutti_config *given, tt_options *options);
 
 /* A handle that has yet to join. It takes over the entry's source and `parent_ranks`, even if it
  * fails. */
-tutti_status tt_comm_create(const tt_options *options, const tt_entry *entry, tutti_comm *parent,
-                            int *parent_ranks, tutti_comm **result);
+tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *entry,
+                            tutti_comm *parent, int *parent_ranks, tutti_comm **result);
 tutti_status tt_comm_join(tutti_comm *comm);
 tutti_status tt_comm_join_in_background(tutti_comm *comm);
 tutti_status tt_comm_await_join(tutti_comm *comm);
@@ -131,8 +131,8 @@ void tt_comm_free(tutti_comm *comm);
  */
 bool tt_parent_rules_out(const tutti_comm *comm, tt_fault *fault);
 
-/* As `fate_elsewhere` in tt_invitation. */
-tt_seat_state tt_parent_fate(const tutti_comm *comm, int rank);
+/* As `fate_elsewhere` in tt_bootstrap_params. */
+tt_peer_state tt_parent_fate(const tutti_comm *comm, int rank);
 
 /* comm.c */
 
@@ -144,7 +144,7 @@ tutti_status tt_comm_status(tutti_comm *comm);
 
 static inline tutti_status tt_comm_usable(tutti_comm *comm)
 {
-    if (TT_LIKELY(tt_comm_phase(comm) == TT_READY && !tt_roster_failed(&comm->roster)))
+    if (TT_LIKELY(tt_comm_phase(comm) == TT_READY && !tt_team_failed(&comm->team)))
         return TUTTI_OK;
     return tt_comm_status(comm);
 }
@@ -204,7 +204,7 @@ static inline void tt_calls_move(tt_call *calls, size_t from, size_t to)
 /* For GPU calls whose ways are known. Numbers those for kernels, and leaves out their skips. */
 tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count);
 
-/* skip.c. Failures are raised on the roster. */
+/* skip.c. Failures are raised on the team. */
 
 tutti_status tt_comm_issue_skip(tutti_comm *comm, tt_call skip);
 

@@ -13,16 +13,16 @@
 
 static bool is_waiting(const tutti_comm *comm, int rank, tt_wait *wait)
 {
-    return tt_liveness_is_current(comm, rank) && tt_wait_read(&comm->roster, rank, wait);
+    return tt_liveness_is_current(comm, rank) && tt_wait_read(&comm->team, rank, wait);
 }
 
 /* The ranks that must make a further call before this stall can end. */
-static tt_rank_set debtors_of(const tt_roster *roster, const tt_stall *stall)
+static tt_rank_set debtors_of(const tt_team *team, const tt_stall *stall)
 {
     tt_rank_set debtors = {{0}};
     if (tt_kind_is_collective(stall->call.kind)) {
-        for (int rank = 0; rank < roster->size; rank++)
-            if (tt_history_started(&roster->seats[rank]) < stall->call.number)
+        for (int rank = 0; rank < team->size; rank++)
+            if (tt_history_started(&team->states[rank]) < stall->call.number)
                 tt_rank_set_add(&debtors, rank);
     } else if (stall->peer >= 0) {
         tt_rank_set_add(&debtors, stall->peer);
@@ -34,7 +34,7 @@ static tt_rank_set debtors_of(const tt_roster *roster, const tt_stall *stall)
  * waits for nobody, and its own monitor says why. */
 static int next_in_chain(const tutti_comm *comm, const tt_wait *wait, tt_wait *next)
 {
-    tt_rank_set debtors = debtors_of(&comm->roster, &wait->stall);
+    tt_rank_set debtors = debtors_of(&comm->team, &wait->stall);
     TT_EACH_RANK (rank, &debtors)
         if (is_waiting(comm, rank, next) && !next->stall.refused)
             return rank;
@@ -42,10 +42,10 @@ static int next_in_chain(const tutti_comm *comm, const tt_wait *wait, tt_wait *n
 }
 
 /* Whether a stall is the one that was noted, and has been confirmed since. If not, notes it. */
-static bool has_persisted(const tt_roster *roster, tt_wait *noted, const tt_wait *wait)
+static bool has_persisted(const tt_team *team, tt_wait *noted, const tt_wait *wait)
 {
     uint64_t grace = wait->source == TT_STALL_GPU ? TICKS_FOR_A_BUSY_GPU : 0;
-    grace += roster->overlay ? LOOKS_FOR_A_NETWORK : 0;
+    grace += team->mesh ? LOOKS_FOR_A_NETWORK : 0;
     if (noted->stall.since == wait->stall.since && noted->source == wait->source)
         return tt_wait_confirmed(wait, noted->stall.reports + grace);
     *noted = *wait;
@@ -71,7 +71,7 @@ static void check_for_deadlock(tutti_comm *comm, const tt_wait *own)
         tt_rank_set_add(circle, rank);
         const tt_stall *noted = &peers[rank].in_cycle.stall;
         unchanged &= noted->since == wait.stall.since && !noted->sending && !wait.stall.sending;
-        confirmed &= has_persisted(&comm->roster, &peers[rank].in_cycle, &wait);
+        confirmed &= has_persisted(&comm->team, &peers[rank].in_cycle, &wait);
         tt_wait current = wait;
         rank = next_in_chain(comm, &current, &wait);
         if (links < MAX_LINKS_SHOWN) {
@@ -83,10 +83,10 @@ static void check_for_deadlock(tutti_comm *comm, const tt_wait *own)
         }
     }
     if (rank == comm->rank && unchanged && confirmed)
-        tt_verdict_raise(&verdict, &comm->roster);
+        tt_verdict_raise(&verdict, &comm->team);
     if (rank != comm->rank || !unchanged) {
         TT_EACH_RANK (member, circle)
-            if (!tt_wait_read(&comm->roster, member, &peers[member].in_cycle))
+            if (!tt_wait_read(&comm->team, member, &peers[member].in_cycle))
                 peers[member].in_cycle.stall.since = 0;
     }
 }
@@ -109,7 +109,7 @@ static tt_rank_set find_stragglers(const tutti_comm *comm, const tt_wait *own)
         bool collective = tt_kind_is_collective(wait.stall.call.kind);
         if (collective && wait.stall.call.number == expanded)
             continue;
-        tt_rank_set debtors = debtors_of(&comm->roster, &wait.stall);
+        tt_rank_set debtors = debtors_of(&comm->team, &wait.stall);
         if (collective && tt_rank_set_count(&debtors) > 0)
             expanded = wait.stall.call.number;
         else if (wait.stall.peer >= 0)
@@ -123,10 +123,10 @@ static tt_rank_set find_stragglers(const tutti_comm *comm, const tt_wait *own)
     return stragglers;
 }
 
-static int member_with_family_rank(const tt_roster *roster, int family_rank)
+static int member_with_family_rank(const tt_team *team, int world_rank)
 {
-    for (int rank = 0; rank < roster->size; rank++)
-        if (tt_roster_family_rank(roster, rank) == family_rank)
+    for (int rank = 0; rank < team->size; rank++)
+        if (tt_team_world_rank(team, rank) == world_rank)
             return rank;
     return -1;
 }
@@ -142,19 +142,19 @@ typedef struct {
 
 static causes find_causes(const tutti_comm *comm, const tt_wait *wait)
 {
-    const tt_roster *roster = &comm->roster;
+    const tt_team *team = &comm->team;
     tt_rank_set stragglers = find_stragglers(comm, wait);
     causes found = {0};
     TT_EACH_RANK (rank, &stragglers) {
-        const tt_seat *seat = &roster->seats[rank];
+        const tt_rank_state *seat = &team->states[rank];
         int32_t blame = tt_liveness_silence(comm, rank) < TT_STALE_AFTER ? tt_seat_blame(seat) : 0;
         /* A loss stays noted while the rank goes on without the lost one, so it is only a hint. */
         if (blame < 0) {
             found.loss = blame;
             blame = 0;
         }
-        int cause = blame ? tt_blame_rank(blame) : tt_roster_family_rank(roster, rank);
-        int member = blame ? member_with_family_rank(roster, cause) : rank;
+        int cause = blame ? tt_blame_rank(blame) : tt_team_world_rank(team, rank);
+        int member = blame ? member_with_family_rank(team, cause) : rank;
         found.blame = 1 + cause;
         if (member >= 0) {
             tt_rank_set_add(&found.here, member == comm->rank ? rank : member);
@@ -177,14 +177,14 @@ static void describe_delay(const tutti_comm *comm, const tt_wait *wait, const ca
     verdict->fault.culprits = first >= 0 ? found->here : found->proxies;
     if (first >= 0) {
         tt_text_add_culprits(text, &found->here);
-        int family_rank = tt_roster_family_rank(&comm->roster, first);
-        if (family_rank != first && tt_rank_set_count(&found->here) == 1)
-            tt_text_add(text, " (" TT_FAMILY_RANK ")", family_rank);
+        int world_rank = tt_team_world_rank(&comm->team, first);
+        if (world_rank != first && tt_rank_set_count(&found->here) == 1)
+            tt_text_add(text, " (" TT_FAMILY_RANK ")", world_rank);
         if (tt_circle_includes(comm))
             tt_text_add(text, ": " TT_CIRCLE_WORDS);
         else if (tt_liveness_silence(comm, first) >= TT_STALE_AFTER)
             tt_text_add(text, ": stopped or frozen%s",
-                        tt_roster_is_local(&comm->roster, first) ? "" : ", or cut off");
+                        tt_team_is_local(&comm->team, first) ? "" : ", or cut off");
         else
             tt_text_add(text, ": alive, but late");
         if (found->loss)
@@ -216,7 +216,7 @@ void tt_delay_check(tutti_comm *comm, const tt_wait *wait)
     tt_verdict verdict;
     describe_delay(comm, wait, &found, &verdict);
     if (overdue) {
-        tt_verdict_raise(&verdict, &comm->roster);
+        tt_verdict_raise(&verdict, &comm->team);
     } else {
         tt_log(TT_LOG_WARN, comm->rank, "%s", verdict.fault.message);
         monitor->next_warning *= 2;

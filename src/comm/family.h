@@ -45,7 +45,7 @@ static inline void tt_family_forget_loss(tt_family *family)
     atomic_store_explicit(&family->lost, 0, memory_order_relaxed);
 }
 
-static inline void tt_family_publish(const tt_family *family, tt_seat *seat)
+static inline void tt_family_publish(const tt_family *family, tt_rank_state *seat)
 {
     int64_t age = tt_now() - atomic_load_explicit(&family->late_at, memory_order_relaxed);
     int32_t blame = age < 3 * TT_CONTROL_TICK
@@ -54,7 +54,7 @@ static inline void tt_family_publish(const tt_family *family, tt_seat *seat)
     atomic_store_explicit(&seat->blame, blame, memory_order_relaxed);
 }
 
-static inline int32_t tt_seat_blame(const tt_seat *seat)
+static inline int32_t tt_seat_blame(const tt_rank_state *seat)
 {
     return atomic_load_explicit(&seat->blame, memory_order_relaxed);
 }

@@ -10,19 +10,18 @@
 #define GPU_OCCASION (200 * TT_MILLISECOND)
 
 /* It tells communicators apart, and gives away too little of the venue to find it. */
-static uint64_t name_of(tt_venue venue)
+static uint64_t name_of(tt_bootstrap_id venue)
 {
     return venue.high | venue.low ? tt_mix(tt_mix(venue.high) + venue.low) : 0;
 }
 
 /* For ranks that began without a ticket. */
-static uint64_t name_once_met(const tt_roster *roster)
+static uint64_t name_once_met(const tt_team *team)
 {
-    if (!roster->overlay)
-        return name_of((tt_venue){roster->header->serial});
+    if (!team->mesh)
+        return name_of((tt_bootstrap_id){team->header->serial});
     uint64_t name;
-    memcpy(&name,
-           tt_secret_derive(&roster->secret, "name", &roster->size, sizeof roster->size).bytes,
+    memcpy(&name, tt_secret_derive(&team->secret, "name", &team->size, sizeof team->size).bytes,
            sizeof name);
     return name;
 }
@@ -32,12 +31,12 @@ tutti_status tt_insight_open(tutti_comm *comm)
     tt_insight *insight = &comm->insight;
     const tt_settings *settings = &comm->options.settings;
     const tt_insight *parent = comm->parent ? &comm->parent->insight : NULL;
-    if (!insight->ledger) {
+    if (!insight->stats) {
         uint64_t origin =
-            parent && parent->ledger ? tt_counter_read(&parent->ledger->communicator) : 0;
-        TT_TRY(tt_board_add(comm->rank, comm->size, name_of(comm->entry.ticket.venue), origin,
-                            &insight->ledger));
-        insight->ledger->profiles = settings->profile;
+            parent && parent->stats ? tt_counter_read(&parent->stats->communicator) : 0;
+        TT_TRY(tt_stats_file_add(comm->rank, comm->size, name_of(comm->entry.ticket.venue), origin,
+                                 &insight->stats));
+        insight->stats->profiles = settings->profile;
     }
     if (!settings->trace || insight->trace_file)
         return TUTTI_OK;
@@ -57,7 +56,7 @@ static int trace_pid_of(const tutti_comm *comm)
 {
     if (comm->parent && comm->parent->insight.trace_file)
         return comm->parent->insight.trace_pid;
-    if (tt_board_has_sibling(comm->insight.ledger))
+    if (tt_stats_file_has_sibling(comm->insight.stats))
         return comm->rank;
     /* Relaxed: one word, with the process in it so that a forked child does not heed it. */
     static _Atomic uint64_t first;
@@ -74,31 +73,31 @@ static tutti_status start_trace(tutti_comm *comm)
 {
     tt_insight *insight = &comm->insight;
     insight->trace_pid = trace_pid_of(comm);
-    if (comm->roster.topology.machines > 1 && !comm->parent) {
+    if (comm->team.topology.machines > 1 && !comm->parent) {
         TT_TRY(tt_clocks_align(comm));
-        tt_ledger_clear(insight->ledger);
+        tt_stats_clear(insight->stats);
     }
-    return tt_trace_create(insight->trace_file, insight->ledger, insight->trace_pid,
-                           &insight->ledger->trace);
+    return tt_trace_create(insight->trace_file, insight->stats, insight->trace_pid,
+                           &insight->stats->trace);
 }
 
-static tutti_status read_kernels(tutti_comm *comm, tt_account *account)
+static tutti_status read_kernels(tutti_comm *comm, tt_totals *account)
 {
-    *account = (tt_account){.waited = calloc((size_t)comm->size, sizeof *account->waited)};
+    *account = (tt_totals){.waited = calloc((size_t)comm->size, sizeof *account->waited)};
     if (!account->waited)
         return TT_FAIL_SYSTEM("cannot allocate the statistics");
     if (comm->gpu)
-        tt_gpu_account(comm->gpu, account);
+        tt_gpu_read_totals(comm->gpu, account);
     return TUTTI_OK;
 }
 
 static void note_gpu_delay(tutti_comm *comm)
 {
     tt_insight *insight = &comm->insight;
-    tt_ledger *ledger = insight->ledger;
+    tt_stats *stats = insight->stats;
     int64_t occasion = tt_now() / GPU_OCCASION;
-    tt_account kernels;
-    if (occasion == insight->gpu_occasion || !tt_counter_read(ledger->enqueued.words) ||
+    tt_totals kernels;
+    if (occasion == insight->gpu_occasion || !tt_counter_read(stats->enqueued.words) ||
         read_kernels(comm, &kernels) != TUTTI_OK)
         return;
     tt_delay delay = {(uint64_t)occasion, 0, -1};
@@ -110,8 +109,8 @@ static void note_gpu_delay(tutti_comm *comm)
         delay.peer = waited > longest ? rank : delay.peer;
         longest = TT_MAX(longest, waited);
     }
-    tt_delays_add(&ledger->delays[TUTTI_MEMORY_GPU], delay);
-    tt_counter_add(&ledger->gpu_waited, delay.nanoseconds);
+    tt_delays_add(&stats->delays[TUTTI_MEMORY_GPU], delay);
+    tt_counter_add(&stats->gpu_waited, delay.nanoseconds);
     free(insight->gpu_waited);
     insight->gpu_waited = kernels.waited;
     insight->gpu_occasion = occasion;
@@ -123,21 +122,21 @@ static void tick(tt_watcher *watcher, int64_t elapsed)
     tutti_comm *comm = (tutti_comm *)((char *)watcher - offsetof(tutti_comm, insight.watcher));
     tt_stall stall;
     tt_holdup holdup = {0};
-    if (tt_roster_read_stall(&comm->roster, comm->rank, TT_STALL_GPU, &stall))
+    if (tt_team_read_stall(&comm->team, comm->rank, TT_STALL_GPU, &stall))
         holdup = (tt_holdup){stall.call, stall.peer, tt_now() - stall.since};
-    tt_seqlock_write(comm->insight.ledger->gpu_holdup.words, &holdup, sizeof holdup);
+    tt_seqlock_write(comm->insight.stats->gpu_holdup.words, &holdup, sizeof holdup);
     note_gpu_delay(comm);
 }
 
 tutti_status tt_insight_start(tutti_comm *comm)
 {
     tt_insight *insight = &comm->insight;
-    tt_ledger *ledger = insight->ledger;
-    if (!tt_counter_read(&ledger->communicator))
-        tt_counter_set(&ledger->communicator, name_once_met(&comm->roster));
+    tt_stats *stats = insight->stats;
+    if (!tt_counter_read(&stats->communicator))
+        tt_counter_set(&stats->communicator, name_once_met(&comm->team));
     /* Relaxed: this phase publishes nothing. The monitor may have noted a failure already. */
-    atomic_compare_exchange_strong_explicit(&ledger->phase, &(uint32_t){TT_LEDGER_JOINING},
-                                            TT_LEDGER_READY, memory_order_relaxed,
+    atomic_compare_exchange_strong_explicit(&stats->phase, &(uint32_t){TT_STATS_JOINING},
+                                            TT_STATS_READY, memory_order_relaxed,
                                             memory_order_relaxed);
     if (comm->size > 1) {
         insight->watcher.tick = tick;
@@ -149,11 +148,11 @@ tutti_status tt_insight_start(tutti_comm *comm)
 
 tutti_status tt_insight_visit(tutti_comm *comm, tutti_stat_fn *visit, void *context)
 {
-    if (!comm->insight.ledger)
+    if (!comm->insight.stats)
         return TUTTI_OK;
-    tt_account kernels;
+    tt_totals kernels;
     TT_TRY(read_kernels(comm, &kernels));
-    tt_stats_visit(comm->insight.ledger, &kernels, visit, context);
+    tt_stats_visit(comm->insight.stats, &kernels, visit, context);
     free(kernels.waited);
     return TUTTI_OK;
 }
@@ -168,13 +167,13 @@ void tt_insight_stop(tutti_comm *comm)
 
 void tt_insight_close(tutti_comm *comm)
 {
-    tt_ledger *ledger = comm->insight.ledger;
-    if (!ledger)
+    tt_stats *stats = comm->insight.stats;
+    if (!stats)
         return;
-    if (ledger->trace)
-        tt_trace_destroy(ledger->trace);
+    if (stats->trace)
+        tt_trace_destroy(stats->trace);
     free(comm->insight.gpu_waited);
-    tt_board_remove(ledger);
+    tt_stats_file_remove(stats);
 }
 
 void tt_insight_push_group(const tutti_comm *comm, const tt_call *calls, size_t count)

@@ -7,8 +7,8 @@
 #include "stats/trace_file.h"
 
 typedef struct {
-    tt_ledger *ledger; /* NULL only if init has failed */
-    bool annotates;    /* a profiler wants NVTX ranges */
+    tt_stats *stats; /* NULL only if init has failed */
+    bool annotates;  /* a profiler wants NVTX ranges */
     tt_trace_file *trace_file;
     int trace_pid;
 

@@ -68,8 +68,8 @@ static void number_for_kernels(tutti_comm *comm, tt_call *call)
     tt_comm_number(comm, call, 1);
     if (tt_kind_is_collective(call->signature.kind))
         tt_gpu_note_collective(comm->gpu, call->signature.number);
-    tt_history_record(comm->roster.own, &call->signature);
-    tt_ledger_enqueue(comm->insight.ledger, call);
+    tt_history_record(comm->team.own, &call->signature);
+    tt_stats_enqueue(comm->insight.stats, call);
 }
 
 tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count)
@@ -121,7 +121,7 @@ static void add_own_transfer(tt_text *text, const tutti_comm *comm, const tt_cal
 {
     char described[TT_SIGNATURE_TEXT_BYTES];
     tt_text_add(text, "%s", tt_signature_describe(&call->signature, described));
-    tt_text_add_description(text, comm->roster.own, call->signature.description);
+    tt_text_add_description(text, comm->team.own, call->signature.description);
     tt_text_add(text, " is %" PRIu64, call->count);
 }
 
@@ -134,7 +134,7 @@ TT_COLD static tutti_status raise_mismatch_with_self(const tutti_comm *comm, con
     tt_text_add(&text, " bytes, but ");
     add_own_transfer(&text, comm, receive);
     tt_error_set("its message to itself does not match: %s", both);
-    return tt_roster_raise_own(&comm->roster, TUTTI_ERR_MISMATCH);
+    return tt_team_raise_own(&comm->team, TUTTI_ERR_MISMATCH);
 }
 
 static tutti_status check_transfers_to_self(const tutti_comm *comm, const tt_call *calls,
@@ -210,7 +210,7 @@ tutti_status tt_comm_queue(tutti_comm *comm, const tt_call *call)
     /* Without this call, the group's later ones would pair up with the wrong ones of its peers. */
     tutti_status status = keep_copy(comm, call);
     if (TT_UNLIKELY(status != TUTTI_OK))
-        return tt_roster_raise_own(&comm->roster, status);
+        return tt_team_raise_own(&comm->team, status);
     if (call->signature.skip) {
         comm->queued++;
         comm->queue_contents |= TT_SKIPS;
@@ -283,7 +283,7 @@ static tutti_status prepare(tutti_comm *comm, tutti_request *request)
     if (!request || comm->queued == 0 || comm->queue_contents & TT_GPU_CALLS)
         return TUTTI_OK;
     tutti_status status = tt_worker_submit(comm, request);
-    return status == TUTTI_OK ? status : tt_roster_raise_own(&comm->roster, status);
+    return status == TUTTI_OK ? status : tt_team_raise_own(&comm->team, status);
 }
 
 /* Takes the communicator's next calls if they are of the wanted kind, and says how many. */
@@ -358,7 +358,7 @@ static tutti_status flush(tutti_comm *first, tutti_request *request)
     } else {
         for (tutti_comm *comm = first; comm; comm = comm->next_in_group)
             if (tt_comm_phase(comm) == TT_READY)
-                tt_roster_raise_own(&comm->roster, tt_outcome_end(&outcome));
+                tt_team_raise_own(&comm->team, tt_outcome_end(&outcome));
     }
     for (tutti_comm *comm = first; comm; comm = comm->next_in_group) {
         if (comm->queue_contents & HOST_CALLS_BY_PROXY)

@@ -43,20 +43,20 @@ __attribute__((destructor)) static void announce_exit(void)
             continue;
         if (comm->host)
             tt_host_settle(comm->host);
-        tt_family_publish(comm->family, comm->roster.own);
-        tt_meeting_depart(&comm->roster, TT_SEAT_EXITED);
+        tt_family_publish(comm->family, comm->team.own);
+        tt_team_depart(&comm->team, TT_PEER_EXITED);
     }
     unlock_list();
 }
 
-tutti_status tt_comm_create(const tt_options *options, const tt_entry *entry, tutti_comm *parent,
-                            int *parent_ranks, tutti_comm **result)
+tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *entry,
+                            tutti_comm *parent, int *parent_ranks, tutti_comm **result)
 {
     tutti_comm *comm = calloc(1, sizeof *comm);
     tt_family *family = parent ? parent->family : calloc(1, sizeof *family);
     if (!comm || !family) {
         tutti_status status = TT_FAIL_SYSTEM("cannot allocate a communicator");
-        tt_entry_release(entry);
+        tt_bootstrap_args_release(entry);
         free(comm);
         free(parent_ranks);
         if (!parent)
@@ -100,7 +100,7 @@ static bool is_hopeless(void *context, bool others_may_have_met, tt_fault *fault
                         : tt_job_events_rule_out(&comm->job_events, fault);
 }
 
-static tt_seat_state fate_in_parent(void *context, int rank)
+static tt_peer_state fate_in_parent(void *context, int rank)
 {
     return tt_parent_fate(context, rank);
 }
@@ -113,24 +113,24 @@ static tutti_status equip(tutti_comm *comm)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     TT_TRY(tt_insight_open(comm));
     const char *near = options->device.pci[0] ? options->device.pci : NULL;
-    TT_TRY(tt_host_create(&comm->roster, &options->settings, options->arithmetic, near,
-                          comm->insight.ledger, &comm->host));
-    TT_TRY(tt_gpu_create(&comm->roster, &options->device, &options->settings, options->max_blocks,
+    TT_TRY(tt_host_create(&comm->team, &options->settings, options->arithmetic, near,
+                          comm->insight.stats, &comm->host));
+    TT_TRY(tt_gpu_create(&comm->team, &options->device, &options->settings, options->max_blocks,
                          &comm->gpu));
     TT_TRY(tt_monitor_start(comm));
     TT_TRY(tt_insight_start(comm));
     char where[32] = "over shared memory";
-    if (comm->roster.overlay)
-        snprintf(where, sizeof where, "on %d machines", comm->roster.topology.machines);
+    if (comm->team.mesh)
+        snprintf(where, sizeof where, "on %d machines", comm->team.topology.machines);
     tt_log(TT_LOG_INFO, comm->rank, "joined %d ranks %s, with %s arithmetic%s", comm->size, where,
            options->arithmetic->name,
-           comm->roster.crowded ? "; there are more ranks than cores, so waits do not spin" : "");
+           comm->team.crowded ? "; there are more ranks than cores, so waits do not spin" : "");
     return TUTTI_OK;
 }
 
 static void end_join(tutti_comm *comm, tt_phase phase)
 {
-    tt_entry_release(&comm->entry);
+    tt_bootstrap_args_release(&comm->entry);
     lock_list();
     comm->parent = NULL;
     pthread_cond_broadcast(&child_joined);
@@ -152,32 +152,32 @@ static void *attend(void *context)
     comm->job_events =
         tt_job_events_open(comm->parent ? NULL : &comm->entry, &comm->options.settings);
     const tt_gpu_device *device = &comm->options.device;
-    tt_invitation invitation = {
+    tt_bootstrap_params invitation = {
         .ticket = comm->entry.ticket,
         .source = comm->entry.source.fetch ? &comm->entry.source : NULL,
         .rank = comm->rank,
         .size = comm->size,
-        .family_rank = comm->family->rank,
+        .world_rank = comm->family->rank,
         .link_bytes = tt_host_link_bytes(TT_MIN(comm->size, TT_MAX_LOCAL_RANKS + 1)),
         .settings = &comm->options.settings,
         .device = device->context ? device->uuid : NULL,
-        .sees_rdma = tt_carrier_sees_rdma,
+        .sees_rdma = tt_transport_sees_rdma,
         .losses_show_elsewhere =
             comm->parent || (comm->entry.from_tutti_run && comm->job_events.file >= 0),
         .hopeless = is_hopeless,
         .context = comm};
-    if (comm->parent && comm->parent->roster.overlay) {
-        invitation.parent = &comm->parent->roster;
+    if (comm->parent && comm->parent->team.mesh) {
+        invitation.parent = &comm->parent->team;
         invitation.parent_ranks = comm->parent_ranks;
         invitation.fate_elsewhere = comm->shrink_round != 0 ? fate_in_parent : NULL;
     }
-    tutti_status status = tt_meeting_attend(&invitation, &comm->roster, &comm->join_fault);
-    bool met = comm->roster.own != NULL;
+    tutti_status status = tt_bootstrap_join(&invitation, &comm->team, &comm->join_fault);
+    bool met = comm->team.own != NULL;
     tt_job_events_close(&comm->job_events, met ? NULL : &comm->join_fault);
     if (status == TUTTI_OK)
         status = equip(comm);
     if (met && status != TUTTI_OK)
-        tt_roster_raise_own(&comm->roster, status);
+        tt_team_raise_own(&comm->team, status);
     comm->join_failed = status != TUTTI_OK;
     end_join(comm, met ? TT_READY : TT_NEVER_MET);
     return NULL;
@@ -222,7 +222,7 @@ static bool has_joining_child(const tutti_comm *comm)
 static void unlist(tutti_comm *comm)
 {
     lock_list();
-    /* Such a child reads this roster. */
+    /* Such a child reads this team. */
     while (has_joining_child(comm))
         pthread_cond_wait(&child_joined, &lock);
     for (tutti_comm **link = &all; *link; link = &(*link)->next) {
@@ -246,8 +246,8 @@ void tt_comm_free(tutti_comm *comm)
             tt_gpu_destroy(comm->gpu);
         if (comm->host)
             tt_host_destroy(comm->host);
-        tt_family_publish(comm->family, comm->roster.own);
-        tt_meeting_leave(&comm->roster);
+        tt_family_publish(comm->family, comm->team.own);
+        tt_team_leave(&comm->team);
     }
     tt_insight_close(comm);
     /* Acquire and release: the last handle frees what the others wrote. */

@@ -11,16 +11,16 @@
 /* For what a remote rank sent before it went to be read. */
 #define DATA_IN_FLIGHT (250 * TT_MILLISECOND)
 
-static bool is_shrinking(const tt_roster *roster, int rank)
+static bool is_shrinking(const tt_team *team, int rank)
 {
     /* Acquire: it has then started all the calls that it ever will. */
-    return atomic_load_explicit(&roster->seats[rank].shrink_round, memory_order_acquire) != 0;
+    return atomic_load_explicit(&team->states[rank].shrink_round, memory_order_acquire) != 0;
 }
 
 int64_t tt_liveness_silence(const tutti_comm *comm, int rank)
 {
-    if (!tt_roster_is_local(&comm->roster, rank))
-        return tt_overlay_silence(comm->roster.overlay, rank);
+    if (!tt_team_is_local(&comm->team, rank))
+        return tt_mesh_silence(comm->team.mesh, rank);
     const tt_peer_watch *peers = comm->monitor.peers;
     return peers ? atomic_load_explicit(&peers[rank].silence, memory_order_relaxed) : 0;
 }
@@ -30,79 +30,77 @@ bool tt_liveness_is_silent(const tutti_comm *comm, int rank)
     int64_t limit = comm->options.settings.peer_timeout;
     /* Up to a tick of the silence is the normal gap between two heartbeats. */
     return limit != 0 && tt_liveness_silence(comm, rank) >= limit + TT_CONTROL_TICK &&
-           !tt_roster_gone(&comm->roster, rank);
+           !tt_team_gone(&comm->team, rank);
 }
 
 bool tt_liveness_is_current(const tutti_comm *comm, int rank)
 {
-    return !tt_roster_gone(&comm->roster, rank) && tt_liveness_silence(comm, rank) < TT_STALE_AFTER;
+    return !tt_team_gone(&comm->team, rank) && tt_liveness_silence(comm, rank) < TT_STALE_AFTER;
 }
 
 bool tt_liveness_is_out(const tutti_comm *comm, int rank)
 {
     /* Sequentially consistent, as all of shrink.c. */
-    return tt_roster_gone(&comm->roster, rank) || tt_liveness_is_silent(comm, rank) ||
-           atomic_load(&comm->roster.seats[rank].excluded);
+    return tt_team_gone(&comm->team, rank) || tt_liveness_is_silent(comm, rank) ||
+           atomic_load(&comm->team.states[rank].excluded);
 }
 
 void tt_liveness_scan(tutti_comm *comm, int64_t elapsed)
 {
-    const tt_roster *roster = &comm->roster;
-    for (int index = 0; index < roster->local_size; index++) {
-        int rank = tt_roster_local_member(roster, index);
-        if (tt_roster_same_process(roster, rank, roster->rank) || tt_roster_gone(roster, rank))
+    const tt_team *team = &comm->team;
+    for (int index = 0; index < team->local_size; index++) {
+        int rank = tt_team_local_peer(team, index);
+        if (tt_team_same_process(team, rank, team->rank) || tt_team_gone(team, rank))
             continue;
         tt_peer_watch *peer = &comm->monitor.peers[rank];
-        const tt_seat *seat = &roster->seats[rank];
+        const tt_rank_state *seat = &team->states[rank];
         uint64_t heartbeat = atomic_load_explicit(&seat->heartbeat, memory_order_relaxed);
         int64_t silence =
             heartbeat == peer->heartbeat ? tt_liveness_silence(comm, rank) + elapsed : 0;
         peer->heartbeat = heartbeat;
         atomic_store_explicit(&peer->silence, silence, memory_order_relaxed);
-        if (silence >= PROBE_AFTER && tt_control_has_ended(tt_seat_process(seat)))
-            tt_roster_mark_gone(roster, rank, TT_SEAT_DEAD);
+        if (silence >= PROBE_AFTER && tt_process_has_ended(tt_rank_process(seat)))
+            tt_team_mark_gone(team, rank, TT_PEER_DEAD);
     }
 }
 
 bool tt_liveness_has_crashed(const tutti_comm *comm, int rank)
 {
-    return tt_roster_state(&comm->roster, rank) == TT_SEAT_DEAD ||
-           tt_liveness_is_silent(comm, rank);
+    return tt_team_state(&comm->team, rank) == TT_PEER_DEAD || tt_liveness_is_silent(comm, rank);
 }
 
 /* A machine that is cut off takes all its ranks with it. */
 static bool is_falling_silent(const tutti_comm *comm, int rank)
 {
     int64_t limit = comm->options.settings.peer_timeout;
-    return limit != 0 && !tt_roster_is_local(&comm->roster, rank) &&
-           !tt_roster_gone(&comm->roster, rank) &&
+    return limit != 0 && !tt_team_is_local(&comm->team, rank) && !tt_team_gone(&comm->team, rank) &&
            tt_liveness_silence(comm, rank) >= TT_MAX(limit - SILENCE_SPREAD, limit / 2);
 }
 
 static void describe_one(const tutti_comm *comm, int rank, tt_text *text)
 {
-    const tt_roster *roster = &comm->roster;
-    const tt_seat *seat = &roster->seats[rank];
-    tt_seat_state state = tt_roster_state(roster, rank);
-    int family_rank = tt_roster_family_rank(roster, rank);
+    const tt_team *team = &comm->team;
+    const tt_rank_state *seat = &team->states[rank];
+    tt_peer_state state = tt_team_state(team, rank);
+    int world_rank = tt_team_world_rank(team, rank);
     char process[64];
-    tt_text_add_process(&(tt_text){process, sizeof process, 0}, roster, rank);
+    tt_text_add_process(&(tt_text){process, sizeof process, 0}, team, rank);
     tt_text_add(text, "rank %d ", rank);
-    if (family_rank != rank)
-        tt_text_add(text, "(" TT_FAMILY_RANK ") ", family_rank);
-    if (state == TT_SEAT_DEAD)
+    if (world_rank != rank)
+        tt_text_add(text, "(" TT_FAMILY_RANK ") ", world_rank);
+    if (state == TT_PEER_DEAD)
         tt_text_add(text, "was lost: its process (%s) was killed or crashed", process);
-    else if (state == TT_SEAT_EXITED)
+    else if (state == TT_PEER_EXITED)
         tt_text_add(text, "was lost: its process (%s) exited", process);
-    else if (state == TT_SEAT_LEFT)
+    else if (state == TT_PEER_LEFT)
         tt_text_add(text, "was lost: it destroyed its communicator");
-    else if (state == TT_SEAT_VANISHED)
+    else if (state == TT_PEER_UNREACHABLE)
         tt_text_add(text, "was lost: its process (%s) has gone, or a firewall rejects connections",
                     process);
     else if (tt_liveness_is_silent(comm, rank) || is_falling_silent(comm, rank))
         tt_text_add(text, "was lost: its process (%s) has been stopped or frozen for %.1f s%s",
                     process, (double)tt_liveness_silence(comm, rank) / TT_SECOND,
-                    tt_roster_is_local(roster, rank) ? "" : ", or is cut off from the network");
+                    tt_team_is_local(team, rank) ? "" : ", or is cut off from the network");
     else
         tt_text_add(text, "is shrinking the communicator");
     int32_t blame = tt_seat_blame(seat);
@@ -152,7 +150,7 @@ static void raise_loss(const tutti_comm *comm, const tt_rank_set *lost, tutti_st
         tt_text_add(&verdict.text, "; this stops ");
         tt_text_add_call(&verdict.text, &wait->stall.call);
     }
-    tt_verdict_raise(&verdict, &comm->roster);
+    tt_verdict_raise(&verdict, &comm->team);
 }
 
 void tt_liveness_raise_any(tutti_comm *comm)
@@ -166,8 +164,8 @@ void tt_liveness_raise_any(tutti_comm *comm)
  */
 static bool is_missed(const tutti_comm *comm, const tt_wait *wait, int rank)
 {
-    const tt_roster *roster = &comm->roster;
-    const tt_seat *seat = &roster->seats[rank];
+    const tt_team *team = &comm->team;
+    const tt_rank_state *seat = &team->states[rank];
     const tt_signature *call = &wait->stall.call;
     bool collective = tt_kind_is_collective(call->kind);
     bool awaited = wait->stall.peer == rank;
@@ -175,9 +173,9 @@ static bool is_missed(const tutti_comm *comm, const tt_wait *wait, int rank)
         return awaited || !collective || wait->source == TT_STALL_GPU ||
                atomic_load_explicit(&seat->completed, memory_order_acquire) < call->number;
     /* It may have left in good order, and what it had done by then is not known. */
-    if (tt_roster_state(roster, rank) == TT_SEAT_VANISHED)
+    if (tt_team_state(team, rank) == TT_PEER_UNREACHABLE)
         return awaited;
-    return (tt_roster_gone(roster, rank) || is_shrinking(roster, rank)) &&
+    return (tt_team_gone(team, rank) || is_shrinking(team, rank)) &&
            (awaited || (collective && tt_history_started(seat) < call->number));
 }
 
@@ -188,8 +186,7 @@ bool tt_liveness_check(tutti_comm *comm, const tt_wait *wait)
     tt_rank_set shrinking = {{0}};
     for (int rank = 0; rank < comm->size; rank++)
         if (rank != comm->rank && is_missed(comm, wait, rank))
-            tt_rank_set_add(tt_roster_gone(&comm->roster, rank) ||
-                                    tt_liveness_has_crashed(comm, rank)
+            tt_rank_set_add(tt_team_gone(&comm->team, rank) || tt_liveness_has_crashed(comm, rank)
                                 ? &gone
                                 : &shrinking,
                             rank);
@@ -209,7 +206,7 @@ bool tt_liveness_check(tutti_comm *comm, const tt_wait *wait)
     tt_rank_set crashed;
     if (gather_crashed(comm, &crashed))
         raise_loss(comm, &crashed, TUTTI_ERR_PEER_LOST, wait);
-    else if (!comm->roster.overlay || monitor->stalled_for - monitor->doubt_began >= DATA_IN_FLIGHT)
+    else if (!comm->team.mesh || monitor->stalled_for - monitor->doubt_began >= DATA_IN_FLIGHT)
         raise_loss(comm, lost ? &gone : &shrinking, lost ? TUTTI_ERR_PEER_LOST : TUTTI_ERR_ABORTED,
                    wait);
     return true;

@@ -7,13 +7,13 @@
 #define IDLE_SCAN_INTERVAL (200 * TT_MILLISECOND)
 #define CALLS_IN_A_REPORT 4
 
-bool tt_wait_read(const tt_roster *roster, int rank, tt_wait *wait)
+bool tt_wait_read(const tt_team *team, int rank, tt_wait *wait)
 {
     wait->source = TT_STALL_GPU;
-    if (tt_roster_read_stall(roster, rank, TT_STALL_GPU, &wait->stall))
+    if (tt_team_read_stall(team, rank, TT_STALL_GPU, &wait->stall))
         return true;
     wait->source = TT_STALL_HOST;
-    return tt_roster_read_stall(roster, rank, TT_STALL_HOST, &wait->stall);
+    return tt_team_read_stall(team, rank, TT_STALL_HOST, &wait->stall);
 }
 
 void tt_verdict_start(tt_verdict *verdict, tutti_status status)
@@ -22,16 +22,16 @@ void tt_verdict_start(tt_verdict *verdict, tutti_status status)
     verdict->text = tt_text_start(verdict->fault.message, sizeof verdict->fault.message);
 }
 
-void tt_verdict_raise(tt_verdict *verdict, const tt_roster *roster)
+void tt_verdict_raise(tt_verdict *verdict, const tt_team *team)
 {
     int culprit = tt_rank_set_next(&verdict->fault.culprits, 0);
     char calls[TT_ERROR_BYTES / 2];
     tt_text history = tt_text_start(calls, sizeof calls);
     if (culprit >= 0)
-        tt_history_describe(&roster->seats[culprit], CALLS_IN_A_REPORT, "\n    ", "", &history);
+        tt_history_describe(&team->states[culprit], CALLS_IN_A_REPORT, "\n    ", "", &history);
     if (history.length > 0)
         tt_text_add(&verdict->text, "\n  the last calls of rank %d:%s", culprit, calls);
-    tt_roster_raise(roster, &verdict->fault);
+    tt_team_raise(team, &verdict->fault);
 }
 
 /* A caller that only synchronises its stream would otherwise wait for ever. */
@@ -71,15 +71,15 @@ static void time_stall(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
 /* Who waits for whom on other machines is known only a while after asking. */
 static bool has_full_picture(tutti_comm *comm)
 {
-    tt_overlay *overlay = comm->roster.overlay;
-    if (!overlay)
+    tt_mesh *mesh = comm->team.mesh;
+    if (!mesh)
         return true;
     int64_t stalled_for = comm->monitor.stalled_for;
     int64_t timeout = comm->options.settings.timeout;
-    int64_t pace = tt_overlay_pace(overlay);
+    int64_t pace = tt_mesh_status_interval(mesh);
     bool nearly_overdue = timeout != 0 && stalled_for >= timeout - TT_SECOND;
     if (stalled_for >= pace || nearly_overdue)
-        tt_overlay_survey(overlay, nearly_overdue);
+        tt_mesh_request_status(mesh, nearly_overdue);
     return stalled_for >= 3 * pace || (timeout != 0 && stalled_for >= timeout);
 }
 
@@ -87,27 +87,27 @@ static void tick(tt_watcher *watcher, int64_t elapsed)
 {
     tutti_comm *comm = (tutti_comm *)((char *)watcher - offsetof(tutti_comm, monitor.watcher));
     tt_monitor *monitor = &comm->monitor;
-    const tt_roster *roster = &comm->roster;
+    const tt_team *team = &comm->team;
     /* Relaxed: only its changing matters. */
-    atomic_fetch_add_explicit(&roster->own->heartbeat, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&team->own->heartbeat, 1, memory_order_relaxed);
     tt_gpu_watch(comm->gpu);
-    tt_family_publish(comm->family, roster->own);
+    tt_family_publish(comm->family, team->own);
     tt_circle_tick(comm, elapsed);
 
     tt_wait wait;
-    bool stalled = tt_wait_read(roster, roster->rank, &wait);
+    bool stalled = tt_wait_read(team, team->rank, &wait);
     monitor->since_scan += elapsed;
-    if (stalled || tt_roster_failed(roster) || monitor->since_scan >= IDLE_SCAN_INTERVAL) {
+    if (stalled || tt_team_failed(team) || monitor->since_scan >= IDLE_SCAN_INTERVAL) {
         tt_liveness_scan(comm, monitor->since_scan);
         monitor->since_scan = 0;
     }
-    if (!tt_roster_failed(roster) && !tt_agreement_check(comm, stalled ? &wait : NULL, elapsed) &&
+    if (!tt_team_failed(team) && !tt_agreement_check(comm, stalled ? &wait : NULL, elapsed) &&
         stalled) {
         time_stall(comm, &wait, elapsed);
         if (!tt_liveness_check(comm, &wait) && has_full_picture(comm))
             tt_delay_check(comm, &wait);
     }
-    if (tt_roster_failed(roster)) {
+    if (tt_team_failed(team)) {
         tt_comm_note_fault(comm);
         fail_stream_if_unheard(comm, elapsed);
     }

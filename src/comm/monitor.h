@@ -1,4 +1,4 @@
-/* The monitor runs on the control thread. When its rank is stalled, it reads the roster to find out
+/* The monitor runs on the control thread. When its rank is stalled, it reads the team to find out
  * why, and raises what it finds for all ranks. Every rank has one, so none is indispensable. */
 #ifndef TT_COMM_MONITOR_H
 #define TT_COMM_MONITOR_H
@@ -47,7 +47,7 @@ tutti_status tt_monitor_start(tutti_comm *comm);
 void tt_monitor_stop(tutti_comm *comm);
 
 /* A rank's stall on the GPU, or else on the host. */
-bool tt_wait_read(const tt_roster *roster, int rank, tt_wait *wait);
+bool tt_wait_read(const tt_team *team, int rank, tt_wait *wait);
 
 /* Whether a rank has looked again, and again found nothing, since `reports`. A stall that was read
  * only once may be out of date. */
@@ -66,7 +66,7 @@ typedef struct {
 void tt_verdict_start(tt_verdict *verdict, tutti_status status);
 
 /* Adds the first culprit's last calls, and raises it. */
-void tt_verdict_raise(tt_verdict *verdict, const tt_roster *roster);
+void tt_verdict_raise(tt_verdict *verdict, const tt_team *team);
 
 /* agreement.c: compares calls. `wait` is NULL if the rank is not stalled. True while they disagree.
  */

@@ -29,7 +29,7 @@ static bool member_is_out(const tutti_comm *comm, tt_fault *fault)
 /* The fault may have reached a member before its ballots did, and then it never comes. */
 static bool split_has_failed(const tutti_comm *comm, tt_fault *fault)
 {
-    const tt_fault *cause = tt_roster_fault(&comm->parent->roster);
+    const tt_fault *cause = tt_team_fault(&comm->parent->team);
     return cause && inherit(comm, cause, fault);
 }
 
@@ -37,7 +37,7 @@ static bool round_has_passed(const tutti_comm *comm, tt_fault *fault)
 {
     /* Sequentially consistent, as all of shrink.c. */
     for (int rank = 0; rank < comm->size; rank++) {
-        const tt_seat *seat = &comm->parent->roster.seats[comm->parent_ranks[rank]];
+        const tt_rank_state *seat = &comm->parent->team.states[comm->parent_ranks[rank]];
         if (atomic_load(&seat->shrink_round) <= comm->shrink_round)
             continue;
         tt_error_set("rank %d has gone on to the shrink's next round", rank);
@@ -50,18 +50,18 @@ static bool round_has_passed(const tutti_comm *comm, tt_fault *fault)
 bool tt_parent_rules_out(const tutti_comm *comm, tt_fault *fault)
 {
     /* Across machines, a shrink's members are final before they meet. */
-    if (comm->shrink_round != 0 && comm->parent->roster.overlay)
+    if (comm->shrink_round != 0 && comm->parent->team.mesh)
         return false;
     if (comm->shrink_round != 0)
         return member_is_out(comm, fault) || round_has_passed(comm, fault);
     return split_has_failed(comm, fault) || member_is_out(comm, fault);
 }
 
-tt_seat_state tt_parent_fate(const tutti_comm *comm, int rank)
+tt_peer_state tt_parent_fate(const tutti_comm *comm, int rank)
 {
     int old = comm->parent_ranks[rank];
     if (rank == comm->rank || !tt_liveness_is_out(comm->parent, old))
-        return TT_SEAT_TAKEN;
-    tt_seat_state state = tt_roster_state(&comm->parent->roster, old);
-    return state == TT_SEAT_DEAD || state == TT_SEAT_EXITED ? TT_SEAT_DEAD : TT_SEAT_VANISHED;
+        return TT_PEER_JOINED;
+    tt_peer_state state = tt_team_state(&comm->parent->team, old);
+    return state == TT_PEER_DEAD || state == TT_PEER_EXITED ? TT_PEER_DEAD : TT_PEER_UNREACHABLE;
 }

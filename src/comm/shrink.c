@@ -14,17 +14,17 @@ static void retire(const tutti_comm *comm, const char *how)
     tt_verdict verdict;
     tt_verdict_start(&verdict, TUTTI_ERR_ABORTED);
     tt_text_add(&verdict.text, "the communicator %s, and can only be destroyed", how);
-    tt_verdict_raise(&verdict, &comm->roster);
+    tt_verdict_raise(&verdict, &comm->team);
 }
 
 static void end_own_work(tutti_comm *comm, bool excluding)
 {
-    const tt_roster *roster = &comm->roster;
-    tt_waiter waiter = tt_waiter_start(roster);
+    const tt_team *team = &comm->team;
+    tt_waiter waiter = tt_waiter_start(team);
     waiter.max_nap = TT_MILLISECOND;
-    while (!tt_comm_idle(comm) && !tt_roster_failed(roster)) {
+    while (!tt_comm_idle(comm) && !tt_team_failed(team)) {
         tt_wait wait;
-        if (tt_waiter_pause(&waiter) && excluding && tt_wait_read(roster, comm->rank, &wait) &&
+        if (tt_waiter_pause(&waiter) && excluding && tt_wait_read(team, comm->rank, &wait) &&
             tt_now() - wait.stall.since > PATIENCE_WITH_EXCLUDED)
             retire(comm, "is being shrunk");
     }
@@ -35,13 +35,13 @@ static void end_own_work(tutti_comm *comm, bool excluding)
 
     /* Read before the release, which lets unfinished calls fall through. */
     uint64_t on_gpu = comm->gpu ? tt_gpu_completed(comm->gpu) : 0;
-    uint64_t on_host = atomic_load(&roster->own->completed);
+    uint64_t on_host = atomic_load(&team->own->completed);
     uint64_t finished = TT_MAX(on_gpu, on_host);
     /* A skip is complete as soon as the calls before it are. */
-    for (tt_signature next; tt_history_collective(roster->own, finished + 1, &next) && next.skip;)
+    for (tt_signature next; tt_history_collective(team->own, finished + 1, &next) && next.skip;)
         finished++;
-    atomic_store(&roster->own->finished, finished);
-    if (tt_roster_failed(roster))
+    atomic_store(&team->own->finished, finished);
+    if (tt_team_failed(team))
         tt_comm_note_fault(comm);
     tt_comm_release_gpu(comm);
 }
@@ -63,7 +63,7 @@ static void describe_wait(const tt_rank_set *awaited, int64_t waited, tt_verdict
 
 static tutti_status give_up(const tutti_comm *comm, tt_verdict *verdict)
 {
-    tt_verdict_raise(verdict, &comm->roster);
+    tt_verdict_raise(verdict, &comm->team);
     return TT_FAIL(verdict->fault.status, "%s", verdict->fault.message);
 }
 
@@ -82,7 +82,7 @@ tutti_status tt_shrink_lack_majority(tutti_comm *comm, const tt_rank_set *rivals
 
 tt_vigil tt_vigil_start(const tutti_comm *comm)
 {
-    return (tt_vigil){.waiter = tt_waiter_start(&comm->roster),
+    return (tt_vigil){.waiter = tt_waiter_start(&comm->team),
                       .last_look = tt_now(),
                       .next_warning = comm->options.settings.warn_after};
 }
@@ -111,7 +111,7 @@ tutti_status tt_vigil_keep(tt_vigil *vigil, const tutti_comm *comm, const tt_ran
 static tutti_status agree_across_machines(tutti_comm *comm, tt_vigil *vigil, tt_survivors *outcome)
 {
     tt_election_state state;
-    while ((state = tt_election_advance(comm->roster.overlay, outcome)) == TT_ELECTION_OPEN)
+    while ((state = tt_election_advance(comm->team.mesh, outcome)) == TT_ELECTION_OPEN)
         TT_TRY(tt_vigil_keep(vigil, comm, &outcome->members));
     if (state == TT_ELECTION_HUNG)
         return tt_shrink_lack_majority(comm, &outcome->members);
@@ -121,35 +121,35 @@ static tutti_status agree_across_machines(tutti_comm *comm, tt_vigil *vigil, tt_
 
 static tutti_status agree(tutti_comm *comm, uint32_t round, tt_survivors *outcome)
 {
-    const tt_roster *roster = &comm->roster;
-    atomic_store(&roster->own->shrink_round, round);
+    const tt_team *team = &comm->team;
+    atomic_store(&team->own->shrink_round, round);
     tt_vigil vigil = tt_vigil_start(comm);
-    tutti_status status = roster->overlay ? agree_across_machines(comm, &vigil, outcome)
-                                          : tt_shrink_agree_here(comm, round, &vigil, outcome);
+    tutti_status status = team->mesh ? agree_across_machines(comm, &vigil, outcome)
+                                     : tt_shrink_agree_here(comm, round, &vigil, outcome);
     tt_waiter_finish(&vigil.waiter);
     TT_TRY(status);
     retire(comm, "has been shrunk");
     return tt_rank_set_has(&outcome->members, comm->rank)
                ? TUTTI_OK
-               : tt_shrink_left_out(comm, atomic_load(&roster->own->excluded));
+               : tt_shrink_left_out(comm, atomic_load(&team->own->excluded));
 }
 
-static void exclude_rank(const tt_roster *roster, int rank)
+static void exclude_rank(const tt_team *team, int rank)
 {
-    if (roster->overlay)
-        tt_election_exclude(roster->overlay, rank);
+    if (team->mesh)
+        tt_election_exclude(team->mesh, rank);
     else
-        atomic_store(&roster->seats[rank].excluded, 1);
-    tt_wake(roster, TT_EVERY_RANK);
+        atomic_store(&team->states[rank].excluded, 1);
+    tt_wake(team, TT_EVERY_RANK);
 }
 
 /* Machines have a segment each, but share the secret. */
-static tt_venue venue_of(const tt_roster *roster, uint32_t round, int size)
+static tt_bootstrap_id venue_of(const tt_team *team, uint32_t round, int size)
 {
-    if (!roster->overlay)
-        return (tt_venue){roster->header->serial, round};
-    tt_venue venue;
-    memcpy(&venue, tt_secret_derive(&roster->secret, "shrink", &size, sizeof size).bytes,
+    if (!team->mesh)
+        return (tt_bootstrap_id){team->header->serial, round};
+    tt_bootstrap_id venue;
+    memcpy(&venue, tt_secret_derive(&team->secret, "shrink", &size, sizeof size).bytes,
            sizeof venue);
     return venue;
 }
@@ -168,8 +168,8 @@ static tutti_status meet(tutti_comm *comm, uint32_t round, const tt_survivors *o
         members[size++] = old;
     }
     tutti_comm *shrunk;
-    tt_entry entry = {
-        .rank = rank, .size = size, .ticket.venue = venue_of(&comm->roster, round, size)};
+    tt_bootstrap_args entry = {
+        .rank = rank, .size = size, .ticket.venue = venue_of(&comm->team, round, size)};
     TT_TRY(tt_comm_create(&comm->options, &entry, comm, members, &shrunk));
     shrunk->parent_calls = outcome->calls;
     shrunk->shrink_round = round;
@@ -187,20 +187,20 @@ static tutti_status meet(tutti_comm *comm, uint32_t round, const tt_survivors *o
 
 static tutti_status run_rounds(tutti_comm *comm, tutti_comm **survivors)
 {
-    uint32_t offered = atomic_load(&comm->roster.own->shrink_round);
+    uint32_t offered = atomic_load(&comm->team.own->shrink_round);
     for (uint32_t round = TT_MAX(offered, 1);; round++) {
         tt_survivors outcome;
         TT_TRY(agree(comm, round, &outcome));
         tutti_status status = meet(comm, round, &outcome, survivors);
         bool peer_aborted = status == TUTTI_ERR_ABORTED && !atomic_load(&comm->aborted);
-        if ((status != TUTTI_ERR_PEER_LOST && !peer_aborted) || comm->roster.overlay)
+        if ((status != TUTTI_ERR_PEER_LOST && !peer_aborted) || comm->team.mesh)
             return status;
     }
 }
 
 tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count, tutti_comm **survivors)
 {
-    const tt_roster *roster = &comm->roster;
+    const tt_team *team = &comm->team;
     if (comm->shrink_is_over)
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "tutti_shrink: it was already called on this communicator");
@@ -208,8 +208,8 @@ tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count, tut
     /* Only an abort from now on is meant for the shrink. */
     atomic_store(&comm->aborted, false);
     for (int i = 0; i < count; i++)
-        exclude_rank(roster, exclude[i]);
-    if (atomic_load(&roster->own->shrink_round) == 0)
+        exclude_rank(team, exclude[i]);
+    if (atomic_load(&team->own->shrink_round) == 0)
         end_own_work(comm, count > 0);
     tutti_status status = run_rounds(comm, survivors);
     if (status == TUTTI_OK) {
@@ -221,7 +221,7 @@ tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count, tut
         return status;
     /* The others must not count on this rank. */
     tt_fault reason = tt_fault_from_error(status, comm->rank);
-    exclude_rank(roster, comm->rank);
-    tt_roster_raise(roster, &reason);
+    exclude_rank(team, comm->rank);
+    tt_team_raise(team, &reason);
     return TT_FAIL(status, "%s", reason.message);
 }

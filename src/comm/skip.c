@@ -8,7 +8,7 @@
 void tt_comm_record_skip(tutti_comm *comm, tt_call *skip)
 {
     tt_comm_number(comm, skip, 1);
-    tt_history_record_skip(comm->roster.own, &skip->signature);
+    tt_history_record_skip(comm->team.own, &skip->signature);
 }
 
 /* A stream of the library's keeps it out of any graph that the caller is capturing. So a skip
@@ -17,7 +17,7 @@ static tutti_status skip_by_proxy(tutti_comm *comm, tt_call *skip)
 {
     tutti_status status = tt_gpu_private_stream(comm->gpu, &skip->stream);
     if (status != TUTTI_OK)
-        return tt_roster_raise_own(&comm->roster, status);
+        return tt_team_raise_own(&comm->team, status);
     tt_gpu_batch batch = tt_comm_gpu_batch(comm, skip, 1);
     return tt_gpu_enqueue(&batch, 1);
 }
@@ -28,7 +28,7 @@ tutti_status tt_comm_issue_skip(tutti_comm *comm, tt_call skip)
     /* A replay waits until the worker is idle, and so would be overtaken by a skip given to it. */
     if (!tt_worker_idle(comm) && !tt_gpu_has_proxied_graphs(comm->gpu)) {
         tutti_status status = tt_worker_submit_skip(comm, &skip);
-        return status == TUTTI_OK ? status : tt_roster_raise_own(&comm->roster, status);
+        return status == TUTTI_OK ? status : tt_team_raise_own(&comm->team, status);
     }
     tt_worker_drain(comm);
     if (tt_gpu_has_proxy(comm->gpu))

@@ -14,7 +14,7 @@ tutti_status tt_split_begin(tt_split *split, tutti_comm *parent, int color, int 
     TT_TRY(tt_random_fill(&own.venue, sizeof own.venue));
     split->ballots = calloc((size_t)parent->size, sizeof own);
     if (!split->ballots)
-        return tt_roster_raise_own(&parent->roster, TT_FAIL_SYSTEM("cannot allocate a split"));
+        return tt_team_raise_own(&parent->team, TT_FAIL_SYSTEM("cannot allocate a split"));
     split->ballots[parent->rank] = own;
     *gather = (tt_call){.signature = {.count = sizeof own,
                                       .detail = TT_DETAIL_SPLIT,
@@ -32,10 +32,10 @@ tutti_status tt_split_begin(tt_split *split, tutti_comm *parent, int color, int 
 bool tt_split_has_ballots(const tt_split *split)
 {
     const tutti_comm *parent = split->parent;
-    if (tt_comm_phase(parent) != TT_READY || tt_roster_failed(&parent->roster))
+    if (tt_comm_phase(parent) != TT_READY || tt_team_failed(&parent->team))
         return false;
     /* Venues are random, and the ballots start out as zeros. */
-    tt_venue venue = split->ballots[(parent->rank + 1) % parent->size].venue;
+    tt_bootstrap_id venue = split->ballots[(parent->rank + 1) % parent->size].venue;
     return (venue.high | venue.low) != 0;
 }
 
@@ -63,12 +63,12 @@ tutti_status tt_split_create(const tt_split *split, tutti_comm **part)
     for (int rank = 0; rank < parent->size; rank++)
         if (split->ballots[rank].color == color)
             members[size++] = rank;
-    tt_venue venue = split->ballots[members[0]].venue;
+    tt_bootstrap_id venue = split->ballots[members[0]].venue;
     qsort_r(members, (size_t)size, sizeof *members, by_key_then_rank, split->ballots);
     int rank = 0;
     while (members[rank] != parent->rank)
         rank++;
-    tt_entry entry = {.rank = rank, .size = size, .ticket.venue = venue};
+    tt_bootstrap_args entry = {.rank = rank, .size = size, .ticket.venue = venue};
     return tt_comm_create(&split->options, &entry, parent, members, part);
 }
 

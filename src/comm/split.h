@@ -7,7 +7,7 @@
 typedef struct {
     int32_t color;
     int32_t key;
-    tt_venue venue; /* used if this is its colour's lowest rank */
+    tt_bootstrap_id venue; /* used if this is its colour's lowest rank */
 } tt_ballot;
 
 typedef struct {

@@ -111,7 +111,7 @@ static tutti_status run_job(tutti_comm *comm, const job *work)
 {
     if (work->awaits_gpu)
         tt_comm_await_gpu(comm);
-    TT_TRY(tt_roster_error(&comm->roster));
+    TT_TRY(tt_team_error(&comm->team));
     tt_comm_number(comm, work->calls, work->count);
     if (comm->insight.annotates)
         tt_insight_push_group(comm, work->calls, work->count);

@@ -21,14 +21,14 @@ void tt_wire_cut(tt_wire *wire)
 {
     if (wire->stream && wire->connected)
         tt_switchboard_watch(wire, EPOLL_CTL_DEL);
-    tt_stream_close(wire->stream);
+    tt_socket_close(wire->stream);
     wire->stream = NULL;
     tt_switchboard_notify();
 }
 
 void tt_wire_free(tt_wire *wire)
 {
-    tt_stream_close(wire->stream);
+    tt_socket_close(wire->stream);
     free(wire->message);
     free(wire->in.data);
     free(wire->out.data);
@@ -64,7 +64,7 @@ void tt_wire_close(tt_wire *wire)
     tt_switchboard_bury(wire);
 }
 
-static void end(tt_wire *wire, tt_dial_verdict verdict, const char *why)
+static void end(tt_wire *wire, tt_dial_outcome verdict, const char *why)
 {
     tt_party *party = wire->party;
     tt_wire_cut(wire);
@@ -81,7 +81,7 @@ void tt_wire_flush(tt_wire *wire)
     ssize_t moved = 1;
     while (tt_wire_backlog(wire) > 0 && moved > 0) {
         struct iovec rest = {(char *)wire->out.data + wire->sent, tt_wire_backlog(wire)};
-        moved = tt_stream_write(wire->stream, &rest, 1);
+        moved = tt_socket_write(wire->stream, &rest, 1);
         wire->sent += moved < 0 ? rest.iov_len : (size_t)moved;
     }
     bool blocked = tt_wire_backlog(wire) > 0;
@@ -95,7 +95,7 @@ void tt_wire_flush(tt_wire *wire)
     if (!wire->party && wire->needs_no_goodbye)
         tt_wire_cut(wire);
     else if (!wire->party)
-        shutdown(tt_stream_descriptor(wire->stream), SHUT_WR);
+        shutdown(tt_socket_descriptor(wire->stream), SHUT_WR);
 }
 
 void tt_wire_post(tt_wire *wire, const tt_note *note)
@@ -159,7 +159,7 @@ static bool read_some(tt_wire *wire)
     }
     struct iovec room = {(char *)wire->in.data + wire->received,
                          wire->in.capacity - wire->received};
-    ssize_t moved = tt_stream_read(wire->stream, &room, 1);
+    ssize_t moved = tt_socket_read(wire->stream, &room, 1);
     if (moved < 0) {
         wire->ended_in_order = errno == 0;
         bool hung_up = errno == 0 || errno == ECONNRESET || errno == EPIPE;
@@ -176,7 +176,7 @@ void tt_wire_read(tt_wire *wire)
 {
     for (int reads = 1; wire->stream; reads++) {
         bool more = read_some(wire) && reads < MAX_READS;
-        if (!more && !(wire->stream && tt_stream_has_buffered(wire->stream)))
+        if (!more && !(wire->stream && tt_socket_has_buffered(wire->stream)))
             return;
     }
 }
@@ -190,7 +190,7 @@ static void bring_up(tt_wire *wire)
     }
     wire->connected = true;
     wire->party->role->connected(wire->party, wire);
-    if (wire->stream && tt_stream_has_buffered(wire->stream))
+    if (wire->stream && tt_socket_has_buffered(wire->stream))
         tt_wire_read(wire);
 }
 
@@ -228,11 +228,11 @@ void tt_party_hold(tt_party *party, bool holding)
 }
 
 /* On src/net's thread, as are the next three. A caller that finds no memory here tries again. */
-static void announce(tt_party *party, tt_stream *stream, const void *greeting, const char *message)
+static void announce(tt_party *party, tt_socket *stream, const void *greeting, const char *message)
 {
     tt_wire *wire = calloc(1, sizeof *wire);
     if (!wire) {
-        tt_stream_close(stream);
+        tt_socket_close(stream);
         return;
     }
     *wire =
@@ -244,7 +244,7 @@ static void announce(tt_party *party, tt_stream *stream, const void *greeting, c
         tt_wire_free(wire);
 }
 
-static void accepted(void *party, tt_stream *stream, const void *greeting)
+static void accepted(void *party, tt_socket *stream, const void *greeting)
 {
     announce(party, stream, greeting, NULL);
 }

@@ -1,4 +1,4 @@
-/* Control connections between machines. A party, such as a desk or one rank's end of an overlay,
+/* Control connections between machines. A party, such as a desk or one rank's end of an mesh,
  * owns wires, which carry notes. One thread per process, the switchboard, serves all parties, and
  * exists only while one of them has work.
  *
@@ -16,7 +16,7 @@ typedef struct tt_wire tt_wire;
 
 /* Who is calling. It keeps its layout in every version, so that unlike ones can be named. */
 typedef struct {
-    tt_venue venue;
+    tt_bootstrap_id venue;
     uint64_t session;
     int64_t rank;
 } tt_greeting;
@@ -26,7 +26,7 @@ typedef struct {
     void (*connected)(tt_party *party, tt_wire *wire);
     void (*heard)(tt_party *party, tt_wire *wire, const tt_note *note);
     /* The wire is freed after this. TT_DIAL_CONNECTED means that the other end hung up. */
-    void (*ended)(tt_party *party, tt_wire *wire, tt_dial_verdict verdict, const char *why);
+    void (*ended)(tt_party *party, tt_wire *wire, tt_dial_outcome verdict, const char *why);
     /* For an active party: at every tick, and with no time elapsed after a kick. */
     void (*tend)(tt_party *party, int64_t elapsed);
     /* Optional: as in tt_service_options. */
@@ -64,9 +64,9 @@ struct tt_wire {
     bool needs_no_goodbye; /* nothing will come that could turn its closing into a reset */
 
     /* For the switchboard. */
-    tt_stream *stream;
+    tt_socket *stream;
     tt_dial *dial;
-    tt_dial_verdict verdict;
+    tt_dial_outcome verdict;
     char *message;
     tt_buffer in;
     tt_buffer out;

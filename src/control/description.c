@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 /* The index of its entry, or -1. */
-static int index_of(const tt_seat *seat, uint32_t digest)
+static int index_of(const tt_rank_state *seat, uint32_t digest)
 {
     /* Relaxed: these only pick an entry, which is then read under its seqlock. */
     uint64_t count = atomic_load_explicit(&seat->descriptions.count, memory_order_relaxed);
@@ -14,7 +14,7 @@ static int index_of(const tt_seat *seat, uint32_t digest)
     return -1;
 }
 
-bool tt_description_find(const tt_seat *seat, uint32_t digest, tt_description *found)
+bool tt_description_find(const tt_rank_state *seat, uint32_t digest, tt_description *found)
 {
     int index = index_of(seat, digest);
     return index >= 0 &&
@@ -22,12 +22,12 @@ bool tt_description_find(const tt_seat *seat, uint32_t digest, tt_description *f
            found->digest == digest;
 }
 
-bool tt_description_is_known(const tt_seat *seat, uint32_t digest)
+bool tt_description_is_known(const tt_rank_state *seat, uint32_t digest)
 {
     return index_of(seat, digest) >= 0;
 }
 
-void tt_description_add(tt_seat *seat, const tt_description *description)
+void tt_description_add(tt_rank_state *seat, const tt_description *description)
 {
     /* Relaxed: as in index_of. */
     uint64_t count = atomic_fetch_add_explicit(&seat->descriptions.count, 1, memory_order_relaxed);
@@ -35,7 +35,7 @@ void tt_description_add(tt_seat *seat, const tt_description *description)
                      sizeof *description);
 }
 
-void tt_text_add_description(tt_text *text, const tt_seat *seat, uint32_t digest)
+void tt_text_add_description(tt_text *text, const tt_rank_state *seat, uint32_t digest)
 {
     tt_description found;
     if (digest == 0)

@@ -55,13 +55,13 @@ void tt_history_mirror(tt_call_ring *ring, uint64_t newest, const tt_signature *
         fill_hole(&ring->records[(newest - back) % TT_RECENT_CALLS], &calls[back]);
 }
 
-static uint64_t newest_transfer(const tt_seat *seat)
+static uint64_t newest_transfer(const tt_rank_state *seat)
 {
     /* Relaxed: read_record acquires. */
     return atomic_load_explicit(&seat->transfers.count, memory_order_relaxed);
 }
 
-void tt_history_record_skip(tt_seat *seat, const tt_signature *skip)
+void tt_history_record_skip(tt_rank_state *seat, const tt_signature *skip)
 {
     tt_signature before;
     bool follows_skip = read_record(&seat->collectives, skip->number - 1, &before) && before.skip;
@@ -71,7 +71,8 @@ void tt_history_record_skip(tt_seat *seat, const tt_signature *skip)
 }
 
 /* Whether the record of call `later` shows that call `number` was a skip. */
-static bool infer_skip(const tt_seat *seat, uint64_t later, uint64_t number, tt_signature *call)
+static bool infer_skip(const tt_rank_state *seat, uint64_t later, uint64_t number,
+                       tt_signature *call)
 {
     tt_signature record;
     if (later <= number || !read_record(&seat->collectives, later, &record) || !record.skip ||
@@ -83,7 +84,7 @@ static bool infer_skip(const tt_seat *seat, uint64_t later, uint64_t number, tt_
     return true;
 }
 
-bool tt_history_collective(const tt_seat *seat, uint64_t number, tt_signature *call)
+bool tt_history_collective(const tt_rank_state *seat, uint64_t number, tt_signature *call)
 {
     if (read_record(&seat->collectives, number, call))
         return true;
@@ -94,7 +95,7 @@ bool tt_history_collective(const tt_seat *seat, uint64_t number, tt_signature *c
             infer_skip(seat, newest - TT_MIN(newest, TT_RECENT_CALLS - 2), number, call));
 }
 
-tt_signature tt_history_last(const tt_seat *seat)
+tt_signature tt_history_last(const tt_rank_state *seat)
 {
     uint64_t number = tt_history_started(seat);
     tt_signature last;
@@ -103,7 +104,7 @@ tt_signature tt_history_last(const tt_seat *seat)
                : (tt_signature){.number = number};
 }
 
-bool tt_history_transfer(const tt_seat *seat, tt_kind kind, int peer, uint64_t number,
+bool tt_history_transfer(const tt_rank_state *seat, tt_kind kind, int peer, uint64_t number,
                          tt_signature *call)
 {
     for (uint64_t i = newest_transfer(seat); read_record(&seat->transfers, i, call); i--)
@@ -119,7 +120,7 @@ void tt_text_add_call(tt_text *text, const tt_signature *call)
                 call->number, tt_signature_describe(call, described));
 }
 
-void tt_history_describe(const tt_seat *seat, int most, const char *before, const char *after,
+void tt_history_describe(const tt_rank_state *seat, int most, const char *before, const char *after,
                          tt_text *text)
 {
     tt_signature newest_first[TT_RECENT_CALLS];

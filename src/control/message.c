@@ -127,10 +127,10 @@ static void code_digest(codec *coder, tt_digest *digest)
     code_bytes(coder, digest->descriptions, count * sizeof *digest->descriptions);
 }
 
-static bool is_member(const tt_member *member)
+static bool is_member(const tt_peer_info *member)
 {
-    return member->host[sizeof member->host - 1] == '\0' && member->family_rank >= 0 &&
-           member->family_rank < TT_MAX_RANKS;
+    return member->host[sizeof member->host - 1] == '\0' && member->world_rank >= 0 &&
+           member->world_rank < TT_MAX_RANKS;
 }
 
 static void code_application(codec *coder, int rank, tt_application *application)
@@ -144,7 +144,7 @@ static void code_application(codec *coder, int rank, tt_application *application
 static void code_table(codec *coder, tt_note *note)
 {
     size_t count = code_count(coder, coder->from ? 0 : (size_t)note->table.count, TT_MAX_RANKS);
-    size_t bytes = count * sizeof(tt_member);
+    size_t bytes = count * sizeof(tt_peer_info);
     if (!coder->from) {
         code_bytes(coder, (void *)note->table.members, bytes);
         return;
@@ -153,7 +153,7 @@ static void code_table(codec *coder, tt_note *note)
     note->table.count = (int32_t)count;
     note->table.members = coder->valid ? coder->from + coder->at : NULL;
     for (size_t i = 0; i < count && coder->valid; i++) {
-        tt_member member = {0};
+        tt_peer_info member = {0};
         CODE(coder, member);
         require(coder, is_member(&member));
     }
@@ -190,8 +190,8 @@ static void code_body(codec *coder, tt_note *note)
     case TT_NOTE_FATE:
         CODE(coder, note->fate);
         require(coder, is_call(&note->fate.last) && is_blame(note->fate.blame) &&
-                           note->fate.state >= TT_SEAT_LEFT &&
-                           note->fate.state <= TT_SEAT_VANISHED);
+                           note->fate.state >= TT_PEER_LEFT &&
+                           note->fate.state <= TT_PEER_UNREACHABLE);
         break;
     case TT_NOTE_MARKS:
         CODE(coder, note->marks);

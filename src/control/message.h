@@ -36,13 +36,13 @@ typedef struct {
     uint64_t size;
     uint64_t branch; /* the service that its children in the tree attach themselves to */
     tt_settings settings;
-    tt_member member;
+    tt_peer_info member;
 } tt_application;
 
 typedef struct {
     uint64_t session; /* tells a venue's meetings apart */
     uint64_t position;
-    tt_member parent; /* with its branch as the service */
+    tt_peer_info parent; /* with its branch as the service */
 } tt_place;
 
 /* What the monitor reads of a seat. */
@@ -63,7 +63,7 @@ typedef struct {
 typedef struct {
     tt_signature last; /* tt_history_last; this and the blame only if it went in good order */
     int32_t blame;
-    uint32_t state; /* tt_seat_state */
+    uint32_t state; /* tt_peer_state */
 } tt_fate;
 
 /* Why a shrink leaves a rank out, and whether the rank knows. */
@@ -97,7 +97,7 @@ typedef struct {
             uint8_t has_card;
             uint8_t has_device;
             unsigned char device[16];
-            unsigned char bytes[TT_CARD_BYTES];
+            unsigned char bytes[TT_ADDRESS_BYTES];
         } card;
         uint8_t level;
         tt_fate fate;
@@ -106,7 +106,7 @@ typedef struct {
     };
 } tt_note;
 
-#define TT_NOTE_MAX_BYTES (64 + TT_MAX_RANKS * sizeof(tt_member))
+#define TT_NOTE_MAX_BYTES (64 + TT_MAX_RANKS * sizeof(tt_peer_info))
 
 /* Returns the length. With `bytes` NULL, that is all it does. */
 size_t tt_note_encode(const tt_note *note, unsigned char *bytes);

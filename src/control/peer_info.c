@@ -15,17 +15,17 @@ static uint64_t kernel_name(uint64_t machine)
     return known ? tt_mix(tt_mix(tt_mix(words[0]) + words[1]) + words[2]) + words[3] : machine;
 }
 
-tt_member tt_member_from_seat(const tt_roster *roster, const tt_contact *contact)
+tt_peer_info tt_peer_info_of_self(const tt_team *team, const tt_contact *contact)
 {
-    const tt_seat *seat = roster->own;
-    const unsigned char *device = tt_roster_device(roster, roster->rank);
-    tt_member member = {.machine = roster->header->serial,
-                        .kernel = kernel_name(roster->header->serial),
-                        .service = contact->service,
-                        .pid = seat->pid,
-                        .family_rank = seat->family_rank,
-                        .cores = (uint16_t)CPU_COUNT(&seat->cores),
-                        .has_device = device != NULL};
+    const tt_rank_state *seat = team->own;
+    const unsigned char *device = tt_team_device(team, team->rank);
+    tt_peer_info member = {.machine = team->header->serial,
+                           .kernel = kernel_name(team->header->serial),
+                           .service = contact->service,
+                           .pid = seat->pid,
+                           .world_rank = seat->world_rank,
+                           .cores = (uint16_t)CPU_COUNT(&seat->cores),
+                           .has_device = device != NULL};
     while (member.first_core < CPU_SETSIZE - 1 && !CPU_ISSET(member.first_core, &seat->cores))
         member.first_core++;
     if (device)
@@ -35,7 +35,7 @@ tt_member tt_member_from_seat(const tt_roster *roster, const tt_contact *contact
     return member;
 }
 
-tt_contact tt_member_contact(const tt_member *member)
+tt_contact tt_peer_contact(const tt_peer_info *member)
 {
     tt_contact contact;
     if (!tt_contact_unpack(member->contact, sizeof member->contact, &contact))
@@ -48,7 +48,7 @@ tt_contact tt_member_contact(const tt_member *member)
 
 static int by_machine(const void *left, const void *right, void *context)
 {
-    const tt_member *members = context;
+    const tt_peer_info *members = context;
     int a = *(const int *)left;
     int b = *(const int *)right;
     int order = COMPARE(members[a].machine, members[b].machine);
@@ -57,14 +57,14 @@ static int by_machine(const void *left, const void *right, void *context)
 
 static int by_cores(const void *left, const void *right, void *context)
 {
-    const tt_member *a = (const tt_member *)context + *(const int *)left;
-    const tt_member *b = (const tt_member *)context + *(const int *)right;
+    const tt_peer_info *a = (const tt_peer_info *)context + *(const int *)left;
+    const tt_peer_info *b = (const tt_peer_info *)context + *(const int *)right;
     int order = COMPARE(a->kernel, b->kernel);
     return order ? order : a->first_core - b->first_core;
 }
 
 /* Ranks whose cores begin at the same one are taken to share them all. */
-static int most_ranks_per_core(tt_member *members, int *order, int size)
+static int most_ranks_per_core(tt_peer_info *members, int *order, int size)
 {
     qsort_r(order, (size_t)size, sizeof *order, by_cores, members);
     int most = 1;
@@ -78,7 +78,8 @@ static int most_ranks_per_core(tt_member *members, int *order, int size)
 }
 
 /* Returns how many machines there are. */
-static int number_machines(tt_member *members, int *order, int size, int *machine_of, int *index_of)
+static int number_machines(tt_peer_info *members, int *order, int size, int *machine_of,
+                           int *index_of)
 {
     qsort_r(order, (size_t)size, sizeof *order, by_machine, members);
     for (int at = 0, first = 0; at < size; at++) {
@@ -93,9 +94,9 @@ static int number_machines(tt_member *members, int *order, int size, int *machin
     return machines;
 }
 
-tutti_status tt_members_adopt(tt_roster *roster, tt_member *members)
+tutti_status tt_team_set_peers(tt_team *team, tt_peer_info *members)
 {
-    int size = roster->size;
+    int size = team->size;
     int *machine_of = malloc(3 * (size_t)size * sizeof(int));
     if (!machine_of)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
@@ -103,26 +104,26 @@ tutti_status tt_members_adopt(tt_roster *roster, tt_member *members)
     int *ranks = index_of + size;
     for (int rank = 0; rank < size; rank++)
         ranks[rank] = rank;
-    roster->ranks_per_core = most_ranks_per_core(members, ranks, size);
-    roster->crowded = roster->ranks_per_core > 1;
-    roster->topology =
+    team->ranks_per_core = most_ranks_per_core(members, ranks, size);
+    team->crowded = team->ranks_per_core > 1;
+    team->topology =
         (tt_topology){number_machines(members, ranks, size, machine_of, index_of), machine_of};
-    roster->local_size = 0;
-    roster->all_see_rdma = true;
+    team->local_size = 0;
+    team->all_see_rdma = true;
     for (int rank = 0; rank < size; rank++) {
-        roster->all_see_rdma &= members[rank].sees_rdma != 0;
-        if (tt_roster_is_local(roster, rank))
-            ranks[roster->local_size++] = rank;
+        team->all_see_rdma &= members[rank].sees_rdma != 0;
+        if (tt_team_is_local(team, rank))
+            ranks[team->local_size++] = rank;
     }
-    roster->local_rank = index_of[roster->rank];
-    roster->local_index_of = index_of;
-    roster->local_ranks = ranks;
-    roster->members = members;
+    team->local_rank = index_of[team->rank];
+    team->local_index_of = index_of;
+    team->local_ranks = ranks;
+    team->peers = members;
     return TUTTI_OK;
 }
 
-void tt_members_free(tt_roster *roster)
+void tt_team_free_peers(tt_team *team)
 {
-    free((void *)roster->topology.machine_of);
-    free((void *)roster->members);
+    free((void *)team->topology.machine_of);
+    free((void *)team->peers);
 }

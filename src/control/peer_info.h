@@ -6,12 +6,12 @@
 #include "net/contact.h"
 
 /* Plain bytes without padding. */
-typedef struct tt_member {
+typedef struct tt_peer_info {
     uint64_t machine; /* the serial of the segment that it shares */
     uint64_t kernel;  /* several machines may share one, and its cores */
-    uint64_t service; /* where its overlay answers */
+    uint64_t service; /* where its mesh answers */
     int32_t pid;
-    int32_t family_rank;
+    int32_t world_rank;
     uint16_t cores;
     uint16_t first_core;
     uint16_t has_device;
@@ -19,16 +19,16 @@ typedef struct tt_member {
     unsigned char device[16];
     char host[32];
     unsigned char contact[88];
-} tt_member;
+} tt_peer_info;
 
 /* A rank that has taken its seat, and can be dialled at `contact`. */
-tt_member tt_member_from_seat(const tt_roster *roster, const tt_contact *contact);
+tt_peer_info tt_peer_info_of_self(const tt_team *team, const tt_contact *contact);
 
 /* One that leads nowhere if the member's is damaged. */
-tt_contact tt_member_contact(const tt_member *member);
+tt_contact tt_peer_contact(const tt_peer_info *member);
 
-/* Turns the view of one machine into that of several. On success the roster owns `members`. */
-tutti_status tt_members_adopt(tt_roster *roster, tt_member *members);
-void tt_members_free(tt_roster *roster);
+/* Turns the view of one machine into that of several. On success the team owns `members`. */
+tutti_status tt_team_set_peers(tt_team *team, tt_peer_info *members);
+void tt_team_free_peers(tt_team *team);
 
 #endif

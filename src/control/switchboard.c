@@ -20,8 +20,8 @@ typedef struct {
     pthread_mutex_t inbox_lock; /* the rest; taken last */
     tt_wire *arrivals;
     bool running;
-    tt_socket poller;
-    tt_socket bell;
+    tt_unix_socket poller;
+    tt_unix_socket bell;
 } switchboard;
 
 static switchboard board;
@@ -35,8 +35,8 @@ static void reset(void)
     board = (switchboard){.lock = PTHREAD_MUTEX_INITIALIZER,
                           .changed = PTHREAD_COND_INITIALIZER,
                           .inbox_lock = PTHREAD_MUTEX_INITIALIZER,
-                          .poller = TT_SOCKET_CLOSED,
-                          .bell = TT_SOCKET_CLOSED};
+                          .poller = TT_UNIX_CLOSED,
+                          .bell = TT_UNIX_CLOSED};
 }
 
 __attribute__((constructor(TT_AFTER_SOCKETS))) static void watch_forks(void)
@@ -89,7 +89,7 @@ void tt_switchboard_hurry(tt_wire *wire)
 bool tt_switchboard_watch(tt_wire *wire, int operation)
 {
     struct epoll_event event = {EPOLLIN | (wire->blocked ? EPOLLOUT : 0), {.ptr = wire}};
-    if (epoll_ctl(board.poller.descriptor, operation, tt_stream_descriptor(wire->stream), &event))
+    if (epoll_ctl(board.poller.descriptor, operation, tt_socket_descriptor(wire->stream), &event))
         return false;
     board.watched += (operation == EPOLL_CTL_ADD) - (operation == EPOLL_CTL_DEL);
     return true;
@@ -164,8 +164,8 @@ static void tend_parties(int64_t elapsed)
 
 static void close_descriptors(void)
 {
-    tt_socket_close(&board.poller);
-    tt_socket_close(&board.bell);
+    tt_unix_close(&board.poller);
+    tt_unix_close(&board.bell);
 }
 
 static bool retire_if_idle(void)
@@ -208,11 +208,11 @@ static void *run(void *unused)
     return unused;
 }
 
-static tutti_status keep(tt_socket *place, int descriptor)
+static tutti_status keep(tt_unix_socket *place, int descriptor)
 {
     if (descriptor < 0)
         return TT_FAIL_SYSTEM("cannot watch the connections to other machines");
-    tt_socket_adopt(place, descriptor);
+    tt_unix_adopt(place, descriptor);
     return TUTTI_OK;
 }
 

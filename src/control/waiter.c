@@ -11,16 +11,16 @@
 #define YIELD_FOR (500 * TT_MICROSECOND)
 #define MAX_NAP (20 * TT_MILLISECOND)
 
-static void count_sleeper(const tt_roster *roster, uint32_t change)
+static void count_sleeper(const tt_team *team, uint32_t change)
 {
     /* Sequentially consistent: the caller's next look at its condition stays after this. */
-    atomic_fetch_add(&roster->own->sleepers, change);
-    atomic_fetch_add(&roster->header->sleepers, change);
+    atomic_fetch_add(&team->own->sleepers, change);
+    atomic_fetch_add(&team->header->sleepers, change);
 }
 
 bool tt_waiter_rest(tt_waiter *waiter)
 {
-    _Atomic uint32_t *bell = &waiter->roster->own->bell;
+    _Atomic uint32_t *bell = &waiter->team->own->bell;
     int64_t now = tt_now();
     if (waiter->since == 0)
         waiter->since = now;
@@ -34,7 +34,7 @@ bool tt_waiter_rest(tt_waiter *waiter)
         struct timespec span = {nap / TT_SECOND, nap % TT_SECOND};
         syscall(SYS_futex, bell, FUTEX_WAIT, waiter->bell, &span, NULL, 0);
     } else {
-        count_sleeper(waiter->roster, 1);
+        count_sleeper(waiter->team, 1);
         waiter->sleepy = true;
     }
     /* Acquire: the caller then sees whatever was stored before the bell last rang. */
@@ -46,29 +46,29 @@ void tt_waiter_report(tt_waiter *waiter, const tt_stall *stall)
 {
     tt_stall report = *stall;
     report.since = waiter->since;
-    tt_roster_report_stall(waiter->roster, TT_STALL_HOST, &report);
+    tt_team_report_stall(waiter->team, TT_STALL_HOST, &report);
     waiter->reported = true;
 }
 
 void tt_waiter_rouse(tt_waiter *waiter)
 {
     if (waiter->sleepy)
-        count_sleeper(waiter->roster, UINT32_MAX);
+        count_sleeper(waiter->team, UINT32_MAX);
     /* After a fault the report stays: other ranks may still be reading why this one stopped. */
-    if (waiter->reported && !tt_roster_failed(waiter->roster))
-        tt_roster_report_stall(waiter->roster, TT_STALL_HOST, NULL);
+    if (waiter->reported && !tt_team_failed(waiter->team))
+        tt_team_report_stall(waiter->team, TT_STALL_HOST, NULL);
     waiter->since = 0;
     waiter->sleepy = false;
     waiter->reported = false;
 }
 
-void tt_wake_sleeper(const tt_roster *roster, int rank)
+void tt_wake_sleeper(const tt_team *team, int rank)
 {
     bool all = rank == TT_EVERY_RANK;
-    /* A roster that only views a segment does not know which of its seats are this machine's. */
-    int count = roster->local_ranks ? roster->local_size : roster->size;
-    for (int i = 0; i < (all ? count : tt_roster_is_local(roster, rank)); i++) {
-        tt_seat *seat = &roster->seats[all ? tt_roster_local_member(roster, i) : rank];
+    /* A team that only views a segment does not know which of its seats are this machine's. */
+    int count = team->local_ranks ? team->local_size : team->size;
+    for (int i = 0; i < (all ? count : tt_team_is_local(team, rank)); i++) {
+        tt_rank_state *seat = &team->states[all ? tt_team_local_peer(team, i) : rank];
         /* Relaxed: as in tt_wake. */
         if (atomic_load_explicit(&seat->sleepers, memory_order_relaxed) == 0)
             continue;

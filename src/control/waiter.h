@@ -1,7 +1,7 @@
 /* How a thread waits for other ranks: it spins, then yields, then sleeps.
  *
- *     tt_waiter waiter = tt_waiter_start(roster);
- *     while (!ready() && !tt_roster_failed(roster))
+ *     tt_waiter waiter = tt_waiter_start(team);
+ *     while (!ready() && !tt_team_failed(team))
  *         if (tt_waiter_pause(&waiter))
  *             tt_waiter_report(&waiter, &(tt_stall){.call = ..., .peer = ...});
  *     tt_waiter_finish(&waiter);
@@ -14,7 +14,7 @@
 #include "control/team.h"
 
 typedef struct {
-    const tt_roster *roster;
+    const tt_team *team;
     uint32_t spins;
     uint32_t bell;   /* its value before the caller last looked at its condition */
     int64_t since;   /* 0 while spinning */
@@ -23,21 +23,21 @@ typedef struct {
     bool reported;
 } tt_waiter;
 
-static inline tt_waiter tt_waiter_start(const tt_roster *roster)
+static inline tt_waiter tt_waiter_start(const tt_team *team)
 {
-    return (tt_waiter){.roster = roster};
+    return (tt_waiter){.team = team};
 }
 
 bool tt_waiter_rest(tt_waiter *waiter);
 void tt_waiter_rouse(tt_waiter *waiter);
-void tt_wake_sleeper(const tt_roster *roster, int rank);
+void tt_wake_sleeper(const tt_team *team, int rank);
 
 #define TT_WAITER_SPINS 256
 
 /* Lets a moment pass. True once the wait is long enough to be worth reporting. */
 static inline bool tt_waiter_pause(tt_waiter *waiter)
 {
-    if (TT_UNLIKELY(waiter->spins >= TT_WAITER_SPINS || waiter->roster->crowded))
+    if (TT_UNLIKELY(waiter->spins >= TT_WAITER_SPINS || waiter->team->crowded))
         return tt_waiter_rest(waiter);
     waiter->spins++;
     tt_relax();
@@ -63,12 +63,12 @@ static inline void tt_waiter_finish(tt_waiter *waiter)
 }
 
 /* Call after storing something that `rank`, or TT_EVERY_RANK, may wait for. */
-static inline void tt_wake(const tt_roster *roster, int rank)
+static inline void tt_wake(const tt_team *team, int rank)
 {
     /* Relaxed and unfenced, since a fence here would slow every message. A rank that announces its
      * sleep while that store is still in flight is missed, but its first naps are brief. */
-    if (TT_UNLIKELY(atomic_load_explicit(&roster->header->sleepers, memory_order_relaxed) != 0))
-        tt_wake_sleeper(roster, rank);
+    if (TT_UNLIKELY(atomic_load_explicit(&team->header->sleepers, memory_order_relaxed) != 0))
+        tt_wake_sleeper(team, rank);
 }
 
 #endif

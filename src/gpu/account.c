@@ -15,9 +15,8 @@ tutti_status tt_gpu_books_add_ledger(tt_gpu *gpu)
     tt_pinned memory;
     TT_TRY(tt_gpu_new_pinned(gpu, TT_ROUND_UP(bytes, TT_PAGE), &memory));
     gpu->books.ledger_on_gpu = (tt_gpu_ledger *)memory.on_gpu;
-    /* Release: pairs with tt_gpu_account, for the mapping. */
-    atomic_store_explicit(&gpu->books.ledger, (tt_gpu_ledger *)memory.on_host,
-                          memory_order_release);
+    /* Release: pairs with tt_gpu_read_totals, for the mapping. */
+    atomic_store_explicit(&gpu->books.stats, (tt_gpu_ledger *)memory.on_host, memory_order_release);
     return TUTTI_OK;
 }
 
@@ -25,7 +24,7 @@ tutti_status tt_gpu_books_open(tt_gpu *gpu)
 {
     tt_gpu_books *books = &gpu->books;
     if (!books->waited)
-        books->waited = calloc((size_t)gpu->roster->local_size, sizeof *books->waited);
+        books->waited = calloc((size_t)gpu->team->local_size, sizeof *books->waited);
     if (!books->waited)
         return TT_FAIL_SYSTEM("cannot allocate a rank's GPU statistics");
     return gpu->settings.profile ? tt_gpu_books_add_ledger(gpu) : TUTTI_OK;
@@ -40,18 +39,18 @@ static void add(_Atomic uint64_t *sum, uint64_t more)
 }
 
 /* Siblings send no messages. What counts is the input that others use, or the output from them. */
-static uint64_t bytes_shared(const tt_roster *roster, const tt_call *call, tt_space space)
+static uint64_t bytes_shared(const tt_team *team, const tt_call *call, tt_space space)
 {
     tt_kind kind = call->signature.kind;
     bool keeps_its_own = space == TT_IN ? kind == TT_REDUCE || kind == TT_GATHER
                                         : kind == TT_BROADCAST || kind == TT_SCATTER;
     if (!tt_gpu_has_blocks(call, space))
-        return keeps_its_own && call->signature.root == roster->rank
+        return keeps_its_own && call->signature.root == team->rank
                    ? 0
-                   : tt_gpu_block_of(call, roster->size, space, 0).bytes;
+                   : tt_gpu_block_of(call, team->size, space, 0).bytes;
     uint64_t bytes = 0;
-    for (int rank = 0; rank < roster->size; rank++)
-        bytes += rank == roster->rank ? 0 : tt_gpu_block_of(call, roster->size, space, rank).bytes;
+    for (int rank = 0; rank < team->size; rank++)
+        bytes += rank == team->rank ? 0 : tt_gpu_block_of(call, team->size, space, rank).bytes;
     return bytes;
 }
 
@@ -83,7 +82,7 @@ static void enter_messages(tt_gpu *gpu, const tt_gpu_entry *entry)
     const tt_gpu_cached_route *route = entry->route;
     const tt_plan *plan = route->plan;
     for (const tt_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        uint64_t length = length_of(entry, step, gpu->roster->size);
+        uint64_t length = length_of(entry, step, gpu->team->size);
         for (uint32_t i = 0; i < step->source_count + step->destination_count; i++) {
             tt_operand operand = route->operands[step->first_operand + i];
             bool sends = i >= step->source_count;
@@ -98,11 +97,11 @@ static void enter_messages(tt_gpu *gpu, const tt_gpu_entry *entry)
 void tt_gpu_books_enter(const tt_gpu_turn *turn, int64_t since)
 {
     tt_gpu *gpu = turn->gpu;
-    const tt_roster *roster = gpu->roster;
+    const tt_team *team = gpu->team;
     if (turn->launcher != turn->rank)
         add(&gpu->books.waited[turn->launcher], (uint64_t)(tt_now() - since));
     for (const tt_gpu_queue *queue = turn->queues; queue < tt_gpu_turn_end(turn); queue++) {
-        if (queue->peer == roster->rank || roster->size == 1)
+        if (queue->peer == team->rank || team->size == 1)
             continue;
         for (const tt_gpu_entry *entry = queue->entries; entry < queue->entries + queue->count;
              entry++) {
@@ -110,8 +109,8 @@ void tt_gpu_books_enter(const tt_gpu_turn *turn, int64_t since)
                 enter_messages(gpu, entry);
                 continue;
             }
-            add(&gpu->books.moved[true][TT_VIA_GPU], bytes_shared(roster, entry->call, TT_IN));
-            add(&gpu->books.moved[false][TT_VIA_GPU], bytes_shared(roster, entry->call, TT_OUT));
+            add(&gpu->books.moved[true][TT_VIA_GPU], bytes_shared(team, entry->call, TT_IN));
+            add(&gpu->books.moved[false][TT_VIA_GPU], bytes_shared(team, entry->call, TT_OUT));
         }
     }
 }
@@ -131,25 +130,25 @@ static void add_total(tt_total *sum, const tt_total *more)
     sum->time += peek(&more->time);
 }
 
-void tt_gpu_account(tt_gpu *gpu, tt_account *sum)
+void tt_gpu_read_totals(tt_gpu *gpu, tt_totals *sum)
 {
     if (!tt_gpu_is_bound(gpu))
         return;
     const tt_gpu_books *books = &gpu->books;
-    const tt_gpu_ledger *ledger = atomic_load_explicit(&books->ledger, memory_order_acquire);
+    const tt_gpu_ledger *stats = atomic_load_explicit(&books->stats, memory_order_acquire);
     for (int kind = 0; kind < TT_KIND_COUNT; kind++)
         sum->operations[kind].time += peek(&gpu->page->times[kind]);
     for (int via = 0; via < TT_VIA_COUNT; via++) {
         sum->sent[via] += atomic_load_explicit(&books->moved[true][via], memory_order_relaxed);
         sum->received[via] += atomic_load_explicit(&books->moved[false][via], memory_order_relaxed);
     }
-    for (int i = 0; i < gpu->roster->local_size; i++)
-        sum->waited[tt_roster_local_member(gpu->roster, i)] +=
+    for (int i = 0; i < gpu->team->local_size; i++)
+        sum->waited[tt_team_local_peer(gpu->team, i)] +=
             atomic_load_explicit(&books->waited[i], memory_order_relaxed) +
-            (ledger ? peek(&ledger->waited[i]) : 0);
-    for (int i = 0; ledger && gpu->settings.profile && i < TT_MAX_CHANNELS; i++) {
-        add_total(&sum->channels[i], &ledger->profiles[i].waits);
+            (stats ? peek(&stats->waited[i]) : 0);
+    for (int i = 0; stats && gpu->settings.profile && i < TT_MAX_CHANNELS; i++) {
+        add_total(&sum->channels[i], &stats->profiles[i].waits);
         for (int primitive = 0; primitive < TT_PRIMITIVES; primitive++)
-            add_total(&sum->primitives[primitive], &ledger->profiles[i].primitives[primitive]);
+            add_total(&sum->primitives[primitive], &stats->profiles[i].primitives[primitive]);
     }
 }

@@ -7,12 +7,12 @@
 /* The issuing thread writes these, and any thread reads them. Relaxed: each is a lone sum. */
 typedef struct {
     _Atomic uint64_t moved[2][TT_VIA_COUNT]; /* by whether they were sent */
-    _Atomic uint64_t *waited;      /* for each sibling, by local rank; set before `bound` */
-    tt_gpu_ledger *_Atomic ledger; /* from the first call that needs one */
+    _Atomic uint64_t *waited;     /* for each sibling, by local rank; set before `bound` */
+    tt_gpu_ledger *_Atomic stats; /* from the first call that needs one */
     tt_gpu_ledger *ledger_on_gpu;
 } tt_gpu_books;
 
-/* These two run in the rank's entered context. The second gives it a ledger, if it has none. */
+/* These two run in the rank's entered context. The second gives it a stats, if it has none. */
 tutti_status tt_gpu_books_open(tt_gpu *gpu);
 tutti_status tt_gpu_books_add_ledger(tt_gpu *gpu);
 

@@ -61,7 +61,7 @@ static tutti_status check_stream(tt_gpu *gpu, void *stream)
 
 tutti_status tt_gpu_admission_check(tt_gpu *gpu, const tt_call *call)
 {
-    int ranks = gpu->roster->size;
+    int ranks = gpu->team->size;
     TT_TRY(check_stream(gpu, call->stream));
     TT_TRY(check_range(gpu, call->stream, "the scalar", tt_gpu_scalar_of(call)));
     TT_TRY(check_range(gpu, call->stream, "the input", tt_gpu_span_of(call, ranks, TT_IN)));

@@ -203,7 +203,7 @@ static tutti_status add_blocks(const collective *c)
 tutti_status tt_gpu_direct_add_collective(const tt_gpu_crew *crew,
                                           const tt_gpu_entry *const *entries)
 {
-    collective c = {crew, entries, &entries[0]->call->signature, leader_of(crew)->roster->size};
+    collective c = {crew, entries, &entries[0]->call->signature, leader_of(crew)->team->size};
     bool depends = false;
     for (int rank = 0; rank < c.ranks; rank++)
         depends |= entries[rank]->depends;

@@ -25,7 +25,7 @@ static bool is_alive(const tt_gpu_turn *turn)
 static void fail(tt_gpu_turn *turn, tutti_status status)
 {
     if (status != TUTTI_OK && is_alive(turn)) {
-        status = tt_roster_raise_own(turn->gpu->roster, status);
+        status = tt_team_raise_own(turn->gpu->team, status);
         tt_gpu_meeting_withdraw(turn);
         turn->status = status;
     }
@@ -46,8 +46,8 @@ static void run(tt_gpu_turn *turn, tutti_status (*stage)(tt_gpu_turn *))
 /* Lets a moment pass. True if the caller is to report the wait. */
 static bool pause_turn(tt_gpu_turn *turn)
 {
-    if (tt_roster_failed(turn->gpu->roster))
-        fail(turn, tt_roster_error(turn->gpu->roster));
+    if (tt_team_failed(turn->gpu->team))
+        fail(turn, tt_team_error(turn->gpu->team));
     return is_alive(turn) && tt_waiter_pause(&turn->waiter) && tt_gpu_may_report(turn->gpu);
 }
 
@@ -59,20 +59,20 @@ static int unknown_rank(tt_gpu *gpu, const tt_gpu_queue *queue)
     bool all_known = tt_gpu_census_update(gpu);
     if (queue->peer == TT_GPU_COLLECTIVES)
         return all_known ? -1 : gpu->census.known;
-    return tt_roster_device(gpu->roster, queue->peer) ? -1 : queue->peer;
+    return tt_team_device(gpu->team, queue->peer) ? -1 : queue->peer;
 }
 
 /* Ranks may capture at different times, and replay without the library, so they cannot meet. */
 static tt_gpu_launch_kind way_of(const tt_gpu_turn *turn, const tt_gpu_queue *queue)
 {
     const tt_gpu *gpu = turn->gpu;
-    if (queue->peer == gpu->roster->rank || gpu->roster->size == 1)
+    if (queue->peer == gpu->team->rank || gpu->team->size == 1)
         return TT_GPU_DIRECT;
     if (turn->capture)
         return TT_GPU_SOLO;
     if (queue->peer != TT_GPU_COLLECTIVES)
         return tt_gpu_is_sibling(gpu, queue->peer) ? TT_GPU_DIRECT : TT_GPU_SOLO;
-    if (gpu->census.siblings == gpu->roster->size)
+    if (gpu->census.siblings == gpu->team->size)
         return TT_GPU_DIRECT;
     return gpu->census.siblings > 1 ? TT_GPU_JOINT : TT_GPU_SOLO;
 }
@@ -90,8 +90,8 @@ static tutti_status sort_queues(tt_gpu_turn *turn)
         turn->to_meet += queue->way != TT_GPU_SOLO;
         turn->solo_due |= queue->way == TT_GPU_SOLO;
         turn->joint_due |= queue->way == TT_GPU_JOINT;
-        turn->meets_others |= queue->way == TT_GPU_DIRECT &&
-                              queue->peer != turn->gpu->roster->rank && turn->gpu->roster->size > 1;
+        turn->meets_others |= queue->way == TT_GPU_DIRECT && queue->peer != turn->gpu->team->rank &&
+                              turn->gpu->team->size > 1;
     }
     atomic_init(&turn->meeting_over, turn->to_meet == 0);
     return TUTTI_OK;
@@ -134,11 +134,11 @@ static bool is_quiet(void *owner)
     if (gpu->order.launching)
         return false;
     /* A replay needs no call, and may wait for another thread's. */
-    const tt_roster *roster = gpu->roster;
+    const tt_team *team = gpu->team;
     bool replays = gpu->order.captured && tt_gpu_house_has_graphs(gpu->house);
-    for (int i = 0; replays && i < roster->local_size; i++)
-        if (i != roster->local_rank &&
-            tt_roster_same_process(roster, roster->rank, tt_roster_local_member(roster, i)))
+    for (int i = 0; replays && i < team->local_size; i++)
+        if (i != team->local_rank &&
+            tt_team_same_process(team, team->rank, tt_team_local_peer(team, i)))
             return false;
     return tt_gpu_order_state(gpu) != TUTTI_IN_PROGRESS;
 }
@@ -271,7 +271,7 @@ static bool is_waiting(const tt_gpu_turn *turn)
 static void wait_a_moment(tt_gpu_turn *turn, int64_t since)
 {
     bool patient = !turn->insisted && tt_now() - since < PATIENCE;
-    if (patient && !turn->gpu->roster->crowded) {
+    if (patient && !turn->gpu->team->crowded) {
         for (int spins = 0; spins < SPINS_PER_LOOK && !tt_gpu_meeting_is_over(turn); spins++)
             tt_relax();
         return;
@@ -358,7 +358,7 @@ tutti_status tt_gpu_enqueue(const tt_gpu_batch *batches, size_t count)
     }
     for (tt_gpu_turn *turn = first; turn; turn = turn->next) {
         if (!is_alive(turn))
-            return tt_roster_error(turn->gpu->roster);
+            return tt_team_error(turn->gpu->team);
     }
     return TUTTI_OK;
 }

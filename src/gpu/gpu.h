@@ -23,8 +23,8 @@ tutti_status tt_gpu_support(void);
 tutti_status tt_gpu_choose_device(int index, tt_gpu_device *device);
 
 /* Takes no GPU memory and calls no driver function, and publishes the device if one is chosen;
- * otherwise the first call chooses. `roster` may have a single rank, and outlives the result. */
-tutti_status tt_gpu_create(const tt_roster *roster, const tt_gpu_device *device,
+ * otherwise the first call chooses. `team` may have a single rank, and outlives the result. */
+tutti_status tt_gpu_create(const tt_team *team, const tt_gpu_device *device,
                            const tt_settings *settings, int max_blocks, tt_gpu **gpu);
 
 /* Follows tt_gpu_release, or finds tt_gpu_idle true. Needs no peer. What the rank's enqueued work
@@ -40,7 +40,7 @@ tutti_status tt_gpu_admit(tt_gpu *gpu, const tt_call *call);
 bool tt_gpu_knows_way(tt_gpu *gpu, const tt_call *call);
 
 /* Waits until the way is known. The call has the number that it would get. It is `alone` if the
- * thread issues no other with it. A failure is raised on the roster. */
+ * thread issues no other with it. A failure is raised on the team. */
 tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone);
 
 /* Once the way is known. */
@@ -49,7 +49,7 @@ bool tt_gpu_is_proxied(const tt_gpu *gpu, const tt_call *call);
 /* For a collective that is not proxied, before it is recorded. */
 void tt_gpu_note_collective(tt_gpu *gpu, uint64_t number);
 
-/* Whether a call's stream is being captured. A failure is raised on the roster. */
+/* Whether a call's stream is being captured. A failure is raised on the team. */
 tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *captured);
 
 /* Whether the proxy has had any call, and so has all collectives from then on. */
@@ -85,7 +85,7 @@ typedef struct {
 } tt_gpu_batch;
 
 /* Enqueues a group, or a lone call; no rank appears twice. A rank's sends to itself and receives
- * from itself have been checked to pair up in order. A failure is raised on the roster. */
+ * from itself have been checked to pair up in order. A failure is raised on the team. */
 tutti_status tt_gpu_enqueue(const tt_gpu_batch *batches, size_t count);
 
 /* Any thread. Whether all enqueued work, graph launches included, has finished. It may call
@@ -97,7 +97,7 @@ uint64_t tt_gpu_completed(tt_gpu *gpu);
 
 /* Any thread, without waiting. Adds what this rank's calls have counted, but for proxied ones and
  * but for the operations' calls and bytes. */
-void tt_gpu_account(tt_gpu *gpu, tt_account *sum);
+void tt_gpu_read_totals(tt_gpu *gpu, tt_totals *sum);
 
 /* For the control thread, about 20 times a second; it does not call the driver. Publishes
  * TT_STALL_GPU while a call that has started makes no progress, and returns whether there is one.

@@ -15,26 +15,26 @@ _Static_assert(TT_GPU_MAX_RANKS == TT_MAX_LOCAL_RANKS,
 /* The slot is its own lock: it holds this marker while a thread changes the references. */
 static char slot_taken;
 
-static tt_gpu_house *take_slot(const tt_roster *roster)
+static tt_gpu_house *take_slot(const tt_team *team)
 {
     void *house;
     /* Acquire: pairs with return_slot. */
-    while ((house = atomic_exchange_explicit(tt_roster_process_slot(roster), &slot_taken,
+    while ((house = atomic_exchange_explicit(tt_team_process_slot(team), &slot_taken,
                                              memory_order_acquire)) == &slot_taken)
         sched_yield();
     return house;
 }
 
-static void return_slot(const tt_roster *roster, tt_gpu_house *house)
+static void return_slot(const tt_team *team, tt_gpu_house *house)
 {
-    atomic_store_explicit(tt_roster_process_slot(roster), house, memory_order_release);
+    atomic_store_explicit(tt_team_process_slot(team), house, memory_order_release);
 }
 
-tutti_status tt_gpu_house_join(const tt_roster *roster, tt_gpu_house **house)
+tutti_status tt_gpu_house_join(const tt_team *team, tt_gpu_house **house)
 {
-    tt_gpu_house *found = take_slot(roster);
+    tt_gpu_house *found = take_slot(team);
     if (!found) {
-        size_t bytes = sizeof *found + (size_t)roster->local_size * sizeof(tt_gpu_resident);
+        size_t bytes = sizeof *found + (size_t)team->local_size * sizeof(tt_gpu_resident);
         found = aligned_alloc(alignof(tt_gpu_house), bytes);
         if (found) {
             memset(found, 0, bytes);
@@ -44,7 +44,7 @@ tutti_status tt_gpu_house_join(const tt_roster *roster, tt_gpu_house **house)
     }
     if (found)
         found->references++;
-    return_slot(roster, found);
+    return_slot(team, found);
     *house = found;
     return found ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a communicator's GPU state");
 }
@@ -58,11 +58,11 @@ static void let_go(tt_gpu_house *house)
     free(house);
 }
 
-void tt_gpu_house_leave(const tt_roster *roster)
+void tt_gpu_house_leave(const tt_team *team)
 {
-    tt_gpu_house *house = take_slot(roster);
+    tt_gpu_house *house = take_slot(team);
     bool last = --house->references == 0;
-    return_slot(roster, last ? NULL : house);
+    return_slot(team, last ? NULL : house);
     if (!last)
         return;
     bool used_gpu = house->pages;
@@ -119,20 +119,20 @@ static void release_segment(void *segment, size_t bytes)
 }
 
 /* Kernels and graphs use the pages after the ranks are gone. */
-static tutti_status keep_pages(tt_gpu_house *house, const tt_roster *roster)
+static tutti_status keep_pages(tt_gpu_house *house, const tt_team *team)
 {
-    tt_segment_retain(roster->segment);
-    TT_TRY(tt_gpu_resource_keep(&house->resources, (tt_gpu_resource){.object = roster->segment,
-                                                                     .dispose = release_segment}));
-    house->pages = tt_roster_gpu_page(roster, tt_roster_local_member(roster, 0));
+    tt_segment_retain(team->segment);
+    TT_TRY(tt_gpu_resource_keep(
+        &house->resources, (tt_gpu_resource){.object = team->segment, .dispose = release_segment}));
+    house->pages = tt_team_gpu_page(team, tt_team_local_peer(team, 0));
     return TUTTI_OK;
 }
 
-tutti_status tt_gpu_house_map_pages(tt_gpu_house *house, const tt_roster *roster, void *context)
+tutti_status tt_gpu_house_map_pages(tt_gpu_house *house, const tt_team *team, void *context)
 {
-    size_t bytes = (size_t)roster->local_size * TT_PAGE;
+    size_t bytes = (size_t)team->local_size * TT_PAGE;
     tt_gpu_house_lock(house);
-    tutti_status status = house->pages ? TUTTI_OK : keep_pages(house, roster);
+    tutti_status status = house->pages ? TUTTI_OK : keep_pages(house, team);
     if (status == TUTTI_OK && !house->pages_on_gpu) {
         void *on_gpu = NULL;
         status = tt_gpu_house_pin(house, context, house->pages, bytes, &on_gpu);

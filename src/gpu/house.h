@@ -23,14 +23,14 @@ typedef struct {
     alignas(TT_CACHE_LINE) int references;
     atomic_int holders; /* each graph, and all ranks as one; sequentially consistent, and cold */
     tt_gpu_resources resources;
-    char *pages; /* the roster's GPU pages, which the house keeps mapped */
+    char *pages; /* the team's GPU pages, which the house keeps mapped */
     char *pages_on_gpu;
     tt_gpu_resident
         residents[]; /* by local rank; kernels serve only one machine, where that is the rank */
 } tt_gpu_house;
 
-tutti_status tt_gpu_house_join(const tt_roster *roster, tt_gpu_house **house);
-void tt_gpu_house_leave(const tt_roster *roster);
+tutti_status tt_gpu_house_join(const tt_team *team, tt_gpu_house **house);
+void tt_gpu_house_leave(const tt_team *team);
 
 /* Keeps the house for as long as the graph that the stream captures. The context is entered. */
 tutti_status tt_gpu_house_retain_in_graph(tt_gpu_house *house, void *stream);
@@ -46,7 +46,7 @@ void tt_gpu_house_lock(tt_gpu_house *house);
 void tt_gpu_house_unlock(tt_gpu_house *house);
 
 /* Lets kernels address the pages, unless they already can. `context` is entered. */
-tutti_status tt_gpu_house_map_pages(tt_gpu_house *house, const tt_roster *roster, void *context);
+tutti_status tt_gpu_house_map_pages(tt_gpu_house *house, const tt_team *team, void *context);
 
 /* Has the house give back one of the driver's objects. */
 tutti_status tt_gpu_house_keep(tt_gpu_house *house, void *context, tt_cuda_object kind,

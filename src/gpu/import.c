@@ -15,7 +15,7 @@
 /* A request in the queue. One to map then becomes the record of its mapping. */
 typedef struct import {
     struct import *next;
-    tt_message request;
+    tt_ipc_message request;
     tt_gpu_resources mapping;
     bool dropped; /* it was made under a name that this process no longer has */
 } import;
@@ -49,7 +49,7 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-static bool is_same_region(const tt_message *a, const tt_message *b)
+static bool is_same_region(const tt_ipc_message *a, const tt_ipc_message *b)
 {
     return a->sender == b->sender && a->region == b->region &&
            memcmp(a->device, b->device, sizeof a->device) == 0;
@@ -58,7 +58,7 @@ static bool is_same_region(const tt_message *a, const tt_message *b)
 /* ---- The control thread ---- */
 
 /* A sender repeats a request that is not answered, so one that finds no memory may be dropped. */
-static void enqueue(const tt_message *request)
+static void enqueue(const tt_ipc_message *request)
 {
     import **link = &queue;
     for (; *link; link = &(*link)->next)
@@ -69,7 +69,7 @@ static void enqueue(const tt_message *request)
         (*link)->request = *request;
 }
 
-static void take_request(const tt_message *request)
+static void take_request(const tt_ipc_message *request)
 {
     pthread_mutex_lock(&lock);
     if (request)
@@ -101,14 +101,14 @@ static void release_from_graph(void *argument)
     free(ended);
 }
 
-tutti_status tt_gpu_import_retain_in_graph(const tt_roster *roster, void *stream)
+tutti_status tt_gpu_import_retain_in_graph(const tt_team *team, void *stream)
 {
-    lenders *added = malloc(sizeof *added + (size_t)roster->local_size * sizeof *added->processes);
+    lenders *added = malloc(sizeof *added + (size_t)team->local_size * sizeof *added->processes);
     if (!added)
         return TT_FAIL_SYSTEM("cannot keep track of a graph");
-    added->count = roster->local_size;
+    added->count = team->local_size;
     for (int i = 0; i < added->count; i++)
-        added->processes[i] = tt_seat_process(&roster->seats[tt_roster_local_member(roster, i)]);
+        added->processes[i] = tt_rank_process(&team->states[tt_team_local_peer(team, i)]);
     pthread_mutex_lock(&lock);
     LIST_INSERT_HEAD(&graphs, added, links);
     pthread_mutex_unlock(&lock);
@@ -128,8 +128,8 @@ static bool lends_to_a_graph(uint64_t process)
 
 /* ---- The service thread ---- */
 
-static void unmap_where(bool (*chosen)(const import *, const tt_message *),
-                        const tt_message *request)
+static void unmap_where(bool (*chosen)(const import *, const tt_ipc_message *),
+                        const tt_ipc_message *request)
 {
     for (import **link = &imports; *link;) {
         import *found = *link;
@@ -143,19 +143,19 @@ static void unmap_where(bool (*chosen)(const import *, const tt_message *),
     }
 }
 
-static bool is_named(const import *mapped, const tt_message *request)
+static bool is_named(const import *mapped, const tt_ipc_message *request)
 {
     return is_same_region(&mapped->request, request);
 }
 
 /* A process that died may have left a loan in a FIFO, which a later call here would read. Graphs
  * can lend and borrow after both processes have destroyed their communicators. */
-static bool is_orphaned(const import *mapped, const tt_message *unused)
+static bool is_orphaned(const import *mapped, const tt_ipc_message *unused)
 {
     (void)unused;
     uint64_t owner = mapped->request.sender;
     return (mapped->dropped ||
-            (tt_control_has_ended(owner) && !tt_gpu_service_has_peer_in(owner))) &&
+            (tt_process_has_ended(owner) && !tt_gpu_service_has_peer_in(owner))) &&
            !lends_to_a_graph(owner);
 }
 
@@ -194,17 +194,17 @@ static uintptr_t map(import *added)
 
 /* The owner is about to free the region, so it is unmapped before the answer if that is safe now.
  * Waiting until it is could deadlock: a kernel here may need the owner's next call. */
-static tt_message carry_out(import *taken)
+static tt_ipc_message carry_out(import *taken)
 {
-    tt_message answer = taken->request;
-    if (answer.type == TT_MESSAGE_MAP_GPU) {
+    tt_ipc_message answer = taken->request;
+    if (answer.type == TT_IPC_MAP_GPU) {
         answer.address = map(taken);
-        answer.type = TT_MESSAGE_MAPPED;
+        answer.type = TT_IPC_MAPPED;
     } else {
         unmap_where(is_named, &answer);
         free(taken);
         tt_gpu_resource_collect();
-        answer.type = TT_MESSAGE_UNMAPPED;
+        answer.type = TT_IPC_UNMAPPED;
     }
     return answer;
 }
@@ -224,11 +224,11 @@ bool tt_gpu_import_serve(void)
         import *taken = queue;
         queue = taken->next;
         pthread_mutex_unlock(&lock);
-        tt_message answer = carry_out(taken);
+        tt_ipc_message answer = carry_out(taken);
         pthread_mutex_lock(&lock);
         /* Otherwise the request was for a name that this process no longer has. */
         if (!dropping_all)
-            tt_control_send(answer.sender, answer, -1);
+            tt_ipc_send(answer.sender, answer, -1);
     }
     pthread_mutex_unlock(&lock);
     if (imports && (any_dropped || tt_now() - last_probe >= PROBE_INTERVAL)) {

@@ -44,7 +44,7 @@ tt_gpu_lane_shape tt_gpu_lane_shape_for(tt_gpu_lane lane, int ranks, bool shared
 
 tt_gpu_lane_shape tt_gpu_lane_shape_of(const tt_gpu *gpu, tt_gpu_lane lane, int peer)
 {
-    return tt_gpu_lane_shape_for(lane, gpu->roster->size,
+    return tt_gpu_lane_shape_for(lane, gpu->team->size,
                                  tt_gpu_lane_is_collective(lane)
                                      ? gpu->census.any_takes_turns
                                      : tt_gpu_takes_turns_with(gpu, peer));

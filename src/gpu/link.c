@@ -20,7 +20,7 @@ typedef struct {
     void *address;             /* for a sender in the same process */
     tt_cuda_ipc_handle handle; /* for another process, like the FIFO's offset in that memory */
     size_t offset;
-    tt_region_place place;
+    tt_region_offset place;
 } handshake;
 
 _Static_assert(TT_GPU_LANES * sizeof(handshake) <= TT_GPU_PAIR_BYTES, "a pair has room for these");
@@ -37,16 +37,16 @@ typedef struct {
 
 static void knock(const tt_gpu *gpu, int at, int from)
 {
-    tt_gpu_page *page = tt_roster_gpu_page(gpu->roster, at);
+    tt_gpu_page *page = tt_team_gpu_page(gpu->team, at);
     /* Release: pairs with tt_gpu_link_serve. */
     __atomic_fetch_or(&page->knocks[from / 64], UINT64_C(1) << from % 64, __ATOMIC_RELEASE);
-    tt_wake(gpu->roster, at);
+    tt_wake(gpu->team, at);
 }
 
 static void say(const fifo_end *end, _Atomic uint32_t *word, uint32_t value)
 {
     atomic_store_explicit(word, value, memory_order_release);
-    knock(end->gpu, end->peer, end->gpu->roster->rank);
+    knock(end->gpu, end->peer, end->gpu->team->rank);
 }
 
 static uint32_t hear(const _Atomic uint32_t *word)
@@ -56,7 +56,7 @@ static uint32_t hear(const _Atomic uint32_t *word)
 
 static bool is_in_process(const fifo_end *end)
 {
-    return tt_roster_same_process(end->gpu->roster, end->gpu->roster->rank, end->peer);
+    return tt_team_same_process(end->gpu->team, end->gpu->team->rank, end->peer);
 }
 
 static void free_region(void *base, size_t bytes)
@@ -101,7 +101,7 @@ static tutti_status offer_host_memory(const fifo_end *end)
     tt_gpu_link_state *state = end->state;
     if (!state->on_host)
         TT_TRY(make_host_memory(end));
-    if (is_in_process(end) || tt_region_share(end->gpu->roster, end->peer, state->on_host,
+    if (is_in_process(end) || tt_region_share(end->gpu->team, end->peer, state->on_host,
                                               end->shape.bytes, &end->shake->place)) {
         state->in = end->shake->address;
         say(end, &end->shake->offer, OFFER_HOST);
@@ -109,7 +109,7 @@ static tutti_status offer_host_memory(const fifo_end *end)
     }
     int64_t patience = end->gpu->settings.peer_timeout;
     if (patience == 0 || tt_now() - state->on_host_since < 2 * patience ||
-        tt_roster_gone(end->gpu->roster, end->peer))
+        tt_team_gone(end->gpu->team, end->peer))
         return TUTTI_OK;
     return TT_FAIL(TUTTI_ERR_SYSTEM, "rank %d cannot map the host memory for GPU messages",
                    end->peer);
@@ -147,7 +147,7 @@ static tutti_status offer_gpu_memory(const fifo_end *end)
     }
     tutti_status cleared = tt_cuda_stream_state(gpu->setup_stream);
     if (cleared == TUTTI_IN_PROGRESS) {
-        knock(gpu, gpu->roster->rank, end->peer);
+        knock(gpu, gpu->team->rank, end->peer);
         return TUTTI_OK;
     }
     TT_TRY(cleared);
@@ -197,7 +197,7 @@ static tutti_status map_host_memory(const fifo_end *end, void **on_gpu)
     if (*on_gpu)
         return TUTTI_OK;
     tt_import *import;
-    uint64_t owner = tt_seat_process(&end->gpu->roster->seats[end->peer]);
+    uint64_t owner = tt_rank_process(&end->gpu->team->states[end->peer]);
     const void *memory = tt_import_pin(owner, end->shake->place, &import);
     if (!memory)
         return TUTTI_OK;
@@ -230,11 +230,11 @@ static tutti_status find_end(tt_gpu *gpu, int peer, tt_gpu_lane lane, bool sends
 {
     tt_gpu_links *links = &gpu->links;
     if (!links->states)
-        links->states = calloc((size_t)gpu->roster->size * TT_GPU_LANES, sizeof *links->states);
+        links->states = calloc((size_t)gpu->team->size * TT_GPU_LANES, sizeof *links->states);
     if (!links->states)
         return TT_FAIL_SYSTEM("cannot allocate a table of GPU links");
-    int rank = gpu->roster->rank;
-    handshake *shakes = tt_roster_gpu_pair(gpu->roster, sends ? rank : peer, sends ? peer : rank);
+    int rank = gpu->team->rank;
+    handshake *shakes = tt_team_gpu_pair(gpu->team, sends ? rank : peer, sends ? peer : rank);
     *end = (fifo_end){gpu, peer, &links->states[peer * TT_GPU_LANES + lane], &shakes[lane]};
     return TUTTI_OK;
 }
@@ -271,7 +271,7 @@ static tutti_status serve_peer(tt_gpu *gpu, int peer)
             TT_TRY(connect_sender(&end));
         TT_TRY(find_end(gpu, peer, lane, false, &end));
         if (hear(&end.shake->reply) == WANTED) {
-            end.shape = tt_gpu_lane_shape_for(lane, gpu->roster->size, end.shake->shared);
+            end.shape = tt_gpu_lane_shape_for(lane, gpu->team->size, end.shake->shared);
             TT_TRY(connect_receiver(&end));
         }
     }
@@ -293,11 +293,11 @@ static tutti_status serve_knocks(tt_gpu *gpu, uint64_t *knocks, int first_peer)
 
 tutti_status tt_gpu_link_serve(tt_gpu *gpu)
 {
-    tt_gpu_page *page = tt_roster_gpu_page(gpu->roster, gpu->roster->rank);
+    tt_gpu_page *page = tt_team_gpu_page(gpu->team, gpu->team->rank);
     if (pthread_mutex_trylock(&gpu->links.lock) != 0)
         return TUTTI_OK;
     tutti_status status = TUTTI_OK;
-    for (int first = 0; first < gpu->roster->size && status == TUTTI_OK; first += 64)
+    for (int first = 0; first < gpu->team->size && status == TUTTI_OK; first += 64)
         if (__atomic_load_n(&page->knocks[first / 64], __ATOMIC_RELAXED))
             status = serve_knocks(gpu, &page->knocks[first / 64], first);
     pthread_mutex_unlock(&gpu->links.lock);
@@ -306,11 +306,11 @@ tutti_status tt_gpu_link_serve(tt_gpu *gpu)
 
 void tt_gpu_link_close(tt_gpu *gpu)
 {
-    for (int i = 0; gpu->links.states && i < gpu->roster->size * TT_GPU_LANES; i++) {
+    for (int i = 0; gpu->links.states && i < gpu->team->size * TT_GPU_LANES; i++) {
         const tt_gpu_link_state *state = &gpu->links.states[i];
         if (!state->offered || state->in)
             continue;
-        handshake *shakes = tt_roster_gpu_pair(gpu->roster, i / TT_GPU_LANES, gpu->roster->rank);
+        handshake *shakes = tt_team_gpu_pair(gpu->team, i / TT_GPU_LANES, gpu->team->rank);
         atomic_store(&shakes[i % TT_GPU_LANES].offer, NO_OFFER);
     }
     free(gpu->links.states);

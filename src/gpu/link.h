@@ -1,5 +1,5 @@
 /* The FIFOs between two ranks, each made on first use in the receiver's memory. The ends agree on
- * one through the roster. Either end's service thread answers for it, so a call need not wait for
+ * one through the team. Either end's service thread answers for it, so a call need not wait for
  * its peer's matching call. */
 #ifndef TT_GPU_LINK_H
 #define TT_GPU_LINK_H

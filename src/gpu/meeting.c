@@ -52,7 +52,7 @@ static int absentee_of(const tt_gpu_turn *turn, const tt_gpu_queue *queue)
 {
     if (queue->peer != TT_GPU_COLLECTIVES)
         return left_in(counterpart_of(turn, queue)) ? -1 : queue->peer;
-    for (int rank = 0; rank < turn->gpu->roster->size; rank++)
+    for (int rank = 0; rank < turn->gpu->team->size; rank++)
         if (tt_gpu_is_sibling(turn->gpu, rank) && !left_in(collectives_of(turn_of(turn, rank))))
             return rank;
     return -1;
@@ -81,7 +81,7 @@ static void enlist_partners(gathering *met, const tt_gpu_queue *queue)
         enlist(met, turn_of(own, queue->peer));
         return;
     }
-    for (int rank = 0; rank < own->gpu->roster->size; rank++)
+    for (int rank = 0; rank < own->gpu->team->size; rank++)
         if (tt_gpu_is_sibling(own->gpu, rank))
             enlist(met, turn_of(own, rank));
     /* The calls are in other cores' caches, and can come over while the streams are being tied. */
@@ -120,7 +120,7 @@ static bool accepts(tt_gpu_turn *turn, tt_gpu_queue *queue, size_t ahead, int pe
                     const tt_call *theirs)
 {
     const tt_call *own = next_call(queue, ahead);
-    int ranks = turn->gpu->roster->size;
+    int ranks = turn->gpu->team->size;
     bool uneven = own->signature.kind == TT_ALLTOALLV && theirs->signature.kind == TT_ALLTOALLV;
     uint64_t expected = uneven ? tt_gpu_block_of(own, ranks, TT_OUT, peer).bytes : 0;
     uint64_t given = uneven ? tt_gpu_block_of(theirs, ranks, TT_IN, turn->rank).bytes : 0;
@@ -260,7 +260,7 @@ static tutti_status launch_joint(gathering *met)
 /* All depart before any is let go, so that their next arrivals do not slow this down. */
 static void dismiss(gathering *met, bool launch_succeeded)
 {
-    const tt_roster *roster = met->turns[0]->gpu->roster;
+    const tt_team *team = met->turns[0]->gpu->team;
     uint16_t launcher = met->turns[0]->rank;
     size_t leaving = 0;
     for (size_t i = 0; i < met->crew.count; i++) {
@@ -279,7 +279,7 @@ static void dismiss(gathering *met, bool launch_succeeded)
         int rank = met->turns[i]->rank;
         /* Release: pairs with tt_gpu_meeting_is_over. The turn is its own thread's again. */
         atomic_store_explicit(&met->turns[i]->meeting_over, true, memory_order_release);
-        tt_wake(roster, rank);
+        tt_wake(team, rank);
     }
 }
 
@@ -292,7 +292,7 @@ static tutti_status convene(tt_gpu_turn *own, tt_gpu_launch_kind kind)
     tutti_status status = kind == TT_GPU_DIRECT ? launch_direct(&met) : launch_joint(&met);
     /* Raised under the lock, so that nobody matches calls that were counted but never launched. */
     if (status != TUTTI_OK)
-        status = tt_roster_raise_own(own->gpu->roster, status);
+        status = tt_team_raise_own(own->gpu->team, status);
     dismiss(&met, status == TUTTI_OK);
     return status;
 }
@@ -301,8 +301,8 @@ static tutti_status attend(tt_gpu_turn *turn, bool impatient)
 {
     if (tt_gpu_meeting_is_over(turn))
         return TUTTI_OK;
-    if (tt_roster_failed(turn->gpu->roster))
-        return tt_roster_error(turn->gpu->roster);
+    if (tt_team_failed(turn->gpu->team))
+        return tt_team_error(turn->gpu->team);
     if (!turn_of(turn, turn->rank))
         arrive(turn);
     turn->impatient = impatient;

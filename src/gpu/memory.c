@@ -53,7 +53,7 @@ static tutti_status offer(holding *held)
     if (!tt_cuda_is_exportable(held->buffer) ||
         !tt_cuda_allocation_of(held->buffer, &base, &bytes) || !tt_cuda_export(base, &handle.cuda))
         return TUTTI_OK;
-    TT_TRY(tt_region_offer_gpu(base, bytes, handle.bytes));
+    TT_TRY(tt_region_export_gpu(base, bytes, handle.bytes));
     held->offered = base;
     return TUTTI_OK;
 }
@@ -67,7 +67,7 @@ static void release_retired(void *region, size_t bytes)
 /* Peers unmap the allocation only once no call in flight here can have lent it to them. */
 static void drop(holding *held)
 {
-    tt_region *region = held->offered ? tt_region_withdraw_gpu(held->offered) : NULL;
+    tt_region *region = held->offered ? tt_region_unexport_gpu(held->offered) : NULL;
     if (region && tt_gpu_resource_all_quiet()) {
         tt_region_release_gpu(region, true);
     } else if (region) {
@@ -139,7 +139,7 @@ static tutti_status allocate(void *context, size_t bytes, void **buffer)
 
 tutti_status tt_gpu_alloc(const tt_gpu *on, size_t bytes, void **buffer)
 {
-    void *context = on ? on->house->residents[on->roster->local_rank].context : NULL;
+    void *context = on ? on->house->residents[on->team->local_rank].context : NULL;
     if (!context)
         TT_TRY(tt_gpu_context_guess(NULL, &context));
     tt_gpu_service_collect();

@@ -132,7 +132,7 @@ static tutti_status follow_earlier_work(const tt_gpu_turn *turn, void *stream)
         TT_TRY(switch_to_events(gpu));
     if (turn->capture && turn->capture != order->last_capture) {
         TT_TRY(tt_gpu_house_retain_in_graph(gpu->house, stream));
-        TT_TRY(tt_gpu_import_retain_in_graph(gpu->roster, stream));
+        TT_TRY(tt_gpu_import_retain_in_graph(gpu->team, stream));
     }
     if (turn->capture && turn->capture == order->last_capture)
         return tt_cuda_await(order->last_in_graph, stream, false);

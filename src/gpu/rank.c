@@ -14,44 +14,44 @@
 
 static void publish_device(tt_gpu *gpu, void *context, const unsigned char uuid[16])
 {
-    gpu->house->residents[gpu->roster->local_rank].context = context;
-    tt_roster_publish_device(gpu->roster, uuid);
-    tt_wake(gpu->roster, TT_EVERY_RANK);
+    gpu->house->residents[gpu->team->local_rank].context = context;
+    tt_team_publish_device(gpu->team, uuid);
+    tt_wake(gpu->team, TT_EVERY_RANK);
 }
 
 /* Peers then need not wait to see what this rank will use. */
-static void declare_if_host_rank(const tt_roster *roster)
+static void declare_if_host_rank(const tt_team *team)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (visible && (visible[0] == '\0' || visible[0] == '-'))
-        tt_gpu_declare_host_rank(roster);
+        tt_gpu_declare_host_rank(team);
 }
 
-tutti_status tt_gpu_create(const tt_roster *roster, const tt_gpu_device *device,
+tutti_status tt_gpu_create(const tt_team *team, const tt_gpu_device *device,
                            const tt_settings *settings, int max_blocks, tt_gpu **gpu)
 {
     tt_gpu *made = aligned_alloc(alignof(tt_gpu), sizeof *made);
     if (!made)
         return TT_FAIL_SYSTEM("cannot allocate a rank's GPU state");
     memset(made, 0, sizeof *made);
-    tutti_status status = tt_gpu_house_join(roster, &made->house);
+    tutti_status status = tt_gpu_house_join(team, &made->house);
     if (status != TUTTI_OK) {
         free(made);
         return status;
     }
-    made->roster = roster;
+    made->team = team;
     made->settings = *settings;
     made->max_blocks = max_blocks > 0 ? (unsigned)max_blocks : UINT_MAX;
     pthread_mutex_init(&made->links.lock, NULL);
     if (device->context)
         publish_device(made, device->context, device->uuid);
     else
-        declare_if_host_rank(roster);
+        declare_if_host_rank(team);
     *gpu = made;
     return TUTTI_OK;
 }
 
-/* Whether the rank's work has ended, or its context has. It needs no roster. */
+/* Whether the rank's work has ended, or its context has. It needs no team. */
 static bool has_finished(void *owner)
 {
     const tt_gpu *gpu = owner;
@@ -86,13 +86,13 @@ void tt_gpu_destroy(tt_gpu *gpu)
 {
     if (!gpu)
         return;
-    const tt_roster *roster = gpu->roster;
+    const tt_team *team = gpu->team;
     tt_gpu_service_remove(gpu);
     /* Nobody would watch a later replay, or be told that it fell through. */
     if (gpu->order.captured && !gpu->watcher.released)
         tt_gpu_fail_stream(gpu);
     tt_proxy *proxy = tt_gpu_proxy(gpu);
-    bool unfinished = proxy && tt_roster_failed(roster) && !tt_gpu_idle(gpu);
+    bool unfinished = proxy && tt_team_failed(team) && !tt_gpu_idle(gpu);
     tt_proxy_destroy(proxy, unfinished);
     tt_gpu_turn_free(&gpu->turn);
     tt_gpu_routes_free(&gpu->routes);
@@ -102,7 +102,7 @@ void tt_gpu_destroy(tt_gpu *gpu)
     free(gpu->order.streams);
     tt_gpu_link_close(gpu);
     free_once_finished(gpu);
-    tt_gpu_house_leave(roster);
+    tt_gpu_house_leave(team);
 }
 
 static tutti_status keep(tt_gpu *gpu, tt_cuda_object kind, void *made, void **object)
@@ -157,19 +157,19 @@ tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned)
 static tutti_status furnish(tt_gpu *gpu)
 {
     void *state;
-    TT_TRY(tt_gpu_house_map_pages(gpu->house, gpu->roster, gpu->context->handle));
+    TT_TRY(tt_gpu_house_map_pages(gpu->house, gpu->team, gpu->context->handle));
     TT_TRY(tt_gpu_new_stream(gpu, &gpu->setup_stream));
     TT_TRY(tt_gpu_new_memory(gpu, sizeof *gpu->state, &state));
     TT_TRY(tt_cuda_zero(state, sizeof *gpu->state, gpu->setup_stream));
     gpu->state = state;
-    gpu->page = (tt_gpu_page *)(gpu->house->pages + (size_t)gpu->roster->local_rank * TT_PAGE);
+    gpu->page = (tt_gpu_page *)(gpu->house->pages + (size_t)gpu->team->local_rank * TT_PAGE);
     TT_TRY(tt_gpu_books_open(gpu));
     return tt_gpu_order_prepare(gpu);
 }
 
 static tutti_status bind(tt_gpu *gpu, const tt_call *call)
 {
-    void *chosen = gpu->house->residents[gpu->roster->local_rank].context;
+    void *chosen = gpu->house->residents[gpu->team->local_rank].context;
     void *handle = chosen;
     if (!chosen)
         TT_TRY(tt_gpu_context_guess(call->out ? call->out : call->in, &handle));
@@ -182,7 +182,7 @@ static tutti_status bind(tt_gpu *gpu, const tt_call *call)
     TT_TRY(tt_cuda_enter(handle, &scope));
     tutti_status status = furnish(gpu);
     tt_cuda_leave(&scope);
-    if (status == TUTTI_OK && gpu->roster->size > 1)
+    if (status == TUTTI_OK && gpu->team->size > 1)
         status = tt_gpu_service_add(gpu);
     if (status == TUTTI_OK)
         tt_gpu_role_claim(gpu);

@@ -17,7 +17,7 @@
 #include "gpu/watch.h"
 
 struct tt_gpu {
-    const tt_roster *roster;
+    const tt_team *team;
     tt_gpu_house *house;
     tt_settings settings;
     unsigned max_blocks;
@@ -66,7 +66,7 @@ static inline bool tt_gpu_may_report(const tt_gpu *gpu)
 
 static inline tt_gpu_page *tt_gpu_page_on_gpu(const tt_gpu *gpu)
 {
-    return (tt_gpu_page *)(gpu->house->pages_on_gpu + (size_t)gpu->roster->local_rank * TT_PAGE);
+    return (tt_gpu_page *)(gpu->house->pages_on_gpu + (size_t)gpu->team->local_rank * TT_PAGE);
 }
 
 /* Each makes one of the driver's objects that lasts as long as the house, in the entered context.

@@ -12,7 +12,7 @@
 
 static tt_gpu_page *page_of(const tt_gpu *gpu, int rank)
 {
-    return tt_roster_gpu_page(gpu->roster, rank);
+    return tt_team_gpu_page(gpu->team, rank);
 }
 
 /* Sequentially consistent, so a rank's claim comes before the record of its first GPU call. */
@@ -30,21 +30,21 @@ static void assign(const tt_gpu *gpu, int rank, tt_gpu_role role)
 
 void tt_gpu_role_claim(tt_gpu *gpu)
 {
-    const tt_roster *roster = gpu->roster;
-    assign(gpu, roster->rank, TT_GPU_GPU_RANK);
-    tt_wake(roster, TT_EVERY_RANK);
-    bool was_host_rank = role_of(gpu, roster->rank) == TT_GPU_HOST_RANK;
-    gpu->roles.all_proxied = roster->size > 1 && (roster->topology.machines > 1 || was_host_rank ||
-                                                  gpu->settings.gpu_path == TT_GPU_PATH_PROXY);
-    if (was_host_rank && roster->topology.machines == 1)
-        tt_log(TT_LOG_WARN, roster->rank,
+    const tt_team *team = gpu->team;
+    assign(gpu, team->rank, TT_GPU_GPU_RANK);
+    tt_wake(team, TT_EVERY_RANK);
+    bool was_host_rank = role_of(gpu, team->rank) == TT_GPU_HOST_RANK;
+    gpu->roles.all_proxied = team->size > 1 && (team->topology.machines > 1 || was_host_rank ||
+                                                gpu->settings.gpu_path == TT_GPU_PATH_PROXY);
+    if (was_host_rank && team->topology.machines == 1)
+        tt_log(TT_LOG_WARN, team->rank,
                "this rank has answered a GPU call with host memory, so its GPU calls on this "
                "communicator go through host memory too");
 }
 
 static bool all_are_gpu_ranks(const tt_gpu *gpu)
 {
-    return gpu->roles.gpu_ranks == gpu->roster->size;
+    return gpu->roles.gpu_ranks == gpu->team->size;
 }
 
 /* A rank whose role the call's way still depends on, or -1. */
@@ -57,7 +57,7 @@ static int undecided_rank(tt_gpu *gpu, const tt_signature *call)
         return role_of(gpu, call->root) == TT_GPU_NO_ROLE ? call->root : -1;
     while (!all_are_gpu_ranks(gpu) && role_of(gpu, roles->gpu_ranks) == TT_GPU_GPU_RANK)
         roles->gpu_ranks++;
-    for (int rank = roles->gpu_ranks; rank < gpu->roster->size && !roles->has_host_rank; rank++)
+    for (int rank = roles->gpu_ranks; rank < gpu->team->size && !roles->has_host_rank; rank++)
         roles->has_host_rank = role_of(gpu, rank) == TT_GPU_HOST_RANK;
     return all_are_gpu_ranks(gpu) || roles->has_host_rank ? -1 : roles->gpu_ranks;
 }
@@ -77,33 +77,32 @@ bool tt_gpu_is_proxied(const tt_gpu *gpu, const tt_call *call)
            role_of(gpu, call->signature.root) == TT_GPU_HOST_RANK;
 }
 
-static bool has_answered(const tt_roster *roster, int rank, const tt_signature *call)
+static bool has_answered(const tt_team *team, int rank, const tt_signature *call)
 {
-    const tt_seat *seat = &roster->seats[rank];
+    const tt_rank_state *seat = &team->states[rank];
     tt_signature answer;
     if (tt_kind_is_collective(call->kind))
         return tt_history_started(seat) >= call->number;
-    return tt_history_transfer(seat, call->kind == TT_SEND ? TT_RECV : TT_SEND, roster->rank,
+    return tt_history_transfer(seat, call->kind == TT_SEND ? TT_RECV : TT_SEND, team->rank,
                                call->number, &answer);
 }
 
 /* A host rank may answer only once this thread's other calls have reached somebody else. */
-static bool seems_stuck_on_host(const tt_roster *roster, int rank)
+static bool seems_stuck_on_host(const tt_team *team, int rank)
 {
     tt_stall stall;
-    return !tt_roster_device(roster, rank) &&
-           tt_roster_read_stall(roster, rank, TT_STALL_HOST, &stall);
+    return !tt_team_device(team, rank) && tt_team_read_stall(team, rank, TT_STALL_HOST, &stall);
 }
 
 /* A rank that has made a GPU call has claimed its role before, and keeps it. */
 static void find_host_ranks(const tt_gpu *gpu, const tt_signature *call, bool impatient)
 {
-    const tt_roster *roster = gpu->roster;
+    const tt_team *team = gpu->team;
     bool collective = tt_kind_is_collective(call->kind);
-    int end = collective ? roster->size : call->root + 1;
+    int end = collective ? team->size : call->root + 1;
     for (int rank = collective ? gpu->roles.gpu_ranks : call->root; rank < end; rank++)
         if (role_of(gpu, rank) == TT_GPU_NO_ROLE &&
-            (has_answered(roster, rank, call) || (impatient && seems_stuck_on_host(roster, rank))))
+            (has_answered(team, rank, call) || (impatient && seems_stuck_on_host(team, rank))))
             assign(gpu, rank, TT_GPU_HOST_RANK);
 }
 
@@ -122,7 +121,7 @@ tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *ca
         tt_cuda_leave(&scope);
     }
     *captured = capture != 0;
-    return status == TUTTI_OK ? status : tt_roster_raise_own(gpu->roster, status);
+    return status == TUTTI_OK ? status : tt_team_raise_own(gpu->team, status);
 }
 
 /* A captured collective may never take this number, so other ranks must not compare theirs with it.
@@ -133,38 +132,38 @@ static void report(tt_waiter *waiter, const tt_signature *call, int rank, bool c
     if (tt_kind_is_collective(call->kind) && captured)
         stall.call = (tt_signature){.number = 1, .root = rank, .kind = TT_RECV};
     else if (tt_kind_is_collective(call->kind))
-        tt_history_record_collective(waiter->roster->own, call);
+        tt_history_record_collective(waiter->team->own, call);
     tt_waiter_report(waiter, &stall);
 }
 
 tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone)
 {
-    const tt_roster *roster = gpu->roster;
+    const tt_team *team = gpu->team;
     const tt_signature *signature = &call->signature;
     bool captured;
     TT_TRY(tt_gpu_is_captured(gpu, call, &captured));
     bool may_guess = !alone || !tt_kind_is_collective(signature->kind);
-    tt_waiter waiter = tt_waiter_start(roster);
+    tt_waiter waiter = tt_waiter_start(team);
     waiter.max_nap = NAP;
     int rank;
     for (int64_t since = tt_now();;) {
         find_host_ranks(gpu, signature, may_guess && tt_now() - since > PATIENCE);
         rank = undecided_rank(gpu, signature);
-        if (rank < 0 || tt_roster_failed(roster))
+        if (rank < 0 || tt_team_failed(team))
             break;
         /* A wait that patience will end must not be taken for a deadlock. */
         if (tt_waiter_pause(&waiter) && tt_gpu_may_report(gpu) &&
-            !(may_guess && seems_stuck_on_host(roster, rank)))
+            !(may_guess && seems_stuck_on_host(team, rank)))
             report(&waiter, signature, rank, captured);
     }
     tt_waiter_finish(&waiter);
-    return rank < 0 ? TUTTI_OK : tt_roster_error(roster);
+    return rank < 0 ? TUTTI_OK : tt_team_error(team);
 }
 
 void tt_gpu_note_collective(tt_gpu *gpu, uint64_t number)
 {
     /* Relaxed: the call's record follows, and releases it. */
-    __atomic_store_n(&page_of(gpu, gpu->roster->rank)->last_collective, number, __ATOMIC_RELAXED);
+    __atomic_store_n(&page_of(gpu, gpu->team->rank)->last_collective, number, __ATOMIC_RELAXED);
 }
 
 static uint64_t last_collective_of(const tt_gpu *gpu, int rank)
@@ -176,7 +175,7 @@ static uint64_t last_collective_of(const tt_gpu *gpu, int rank)
 static bool made_on_host(const tt_gpu *gpu, int rank, const tt_signature *call)
 {
     tt_signature theirs;
-    if (!tt_history_collective(&gpu->roster->seats[rank], call->number, &theirs) || theirs.skip ||
+    if (!tt_history_collective(&gpu->team->states[rank], call->number, &theirs) || theirs.skip ||
         tt_signature_digest(&theirs) != tt_signature_digest(call))
         return false;
     uint64_t last = last_collective_of(gpu, rank);
@@ -185,22 +184,22 @@ static bool made_on_host(const tt_gpu *gpu, int rank, const tt_signature *call)
 
 void tt_gpu_role_check(const tt_gpu *gpu)
 {
-    const tt_roster *roster = gpu->roster;
+    const tt_team *team = gpu->team;
     tt_stall stall;
-    uint64_t last = last_collective_of(gpu, roster->rank);
-    bool waits = tt_roster_read_stall(roster, roster->rank, TT_STALL_GPU, &stall) ||
-                 (tt_roster_read_stall(roster, roster->rank, TT_STALL_HOST, &stall) &&
-                  stall.call.number == last);
+    uint64_t last = last_collective_of(gpu, team->rank);
+    bool waits =
+        tt_team_read_stall(team, team->rank, TT_STALL_GPU, &stall) ||
+        (tt_team_read_stall(team, team->rank, TT_STALL_HOST, &stall) && stall.call.number == last);
     if (!waits || !tt_kind_is_collective(stall.call.kind) || stall.call.number > last)
         return;
-    for (int rank = 0; rank < roster->size; rank++) {
+    for (int rank = 0; rank < team->size; rank++) {
         if (!made_on_host(gpu, rank, &stall.call))
             continue;
         tt_error_set("call %" PRIu64 " does not match: rank %d passed a stream, but rank %d, which "
                      "used its GPU before, passed TUTTI_HOST; TUTTI_GPU_PATH=proxy allows that",
-                     stall.call.number, roster->rank, rank);
+                     stall.call.number, team->rank, rank);
         tt_fault fault = tt_fault_from_error(TUTTI_ERR_MISMATCH, rank);
-        tt_roster_raise(roster, &fault);
+        tt_team_raise(team, &fault);
         return;
     }
 }

@@ -28,7 +28,7 @@ static uint32_t channels_abreast(const tt_gpu *gpu, tt_gpu_lane lane,
 
 static tutti_status make_planner(tt_gpu *gpu, tt_gpu_lane long_lane, tt_planner **planner)
 {
-    int ranks = gpu->roster->size;
+    int ranks = gpu->team->size;
     bool shared = tt_gpu_lane_is_collective(long_lane) && gpu->census.any_takes_turns;
     tt_gpu_lane_shape shape = tt_gpu_lane_shape_for(long_lane, ranks, shared);
     /* Where processes take turns, a hop is a switch of about 140 us, and every rank's work adds up.
@@ -40,7 +40,7 @@ static tutti_status make_planner(tt_gpu *gpu, tt_gpu_lane long_lane, tt_planner 
                            .receive_ps_byte = passes,
                            .local_ps_byte = passes,
                            .message_bytes = (size_t)shape.slot_bytes * shape.channels};
-    return tt_planner_create(gpu->roster->rank, ranks, &costs, &gpu->settings, planner);
+    return tt_planner_create(gpu->team->rank, ranks, &costs, &gpu->settings, planner);
 }
 
 static size_t message_bytes_for(const tt_plan *plan, const tt_gpu_lane_shape *shape)
@@ -211,7 +211,7 @@ static bool is_nearby(const tt_gpu *gpu, const tt_plan *plan)
     if (!tt_kind_is_collective(plan->key.kind))
         return tt_gpu_is_sibling(gpu, plan->key.root) ||
                tt_gpu_takes_turns_with(gpu, plan->key.root);
-    return gpu->settings.gpu_path == TT_GPU_PATH_AUTO && gpu->census.sharers == gpu->roster->size;
+    return gpu->settings.gpu_path == TT_GPU_PATH_AUTO && gpu->census.sharers == gpu->team->size;
 }
 
 static int compare_routes(const void *left, const void *right)

@@ -39,10 +39,10 @@ static void serve(tt_gpu *gpu)
 {
     if (!tt_gpu_is_watched(gpu))
         return;
-    if (!tt_roster_failed(gpu->roster) && gpu->roster->topology.machines == 1) {
+    if (!tt_team_failed(gpu->team) && gpu->team->topology.machines == 1) {
         tutti_status status = tt_gpu_link_serve(gpu);
         if (status != TUTTI_OK)
-            tt_roster_raise_own(gpu->roster, status);
+            tt_team_raise_own(gpu->team, status);
     }
     tt_gpu_check_device(gpu);
 }
@@ -146,10 +146,10 @@ bool tt_gpu_service_has_peer_in(uint64_t process)
     bool found = false;
     pthread_mutex_lock(&service.lock);
     for (const tt_gpu *gpu = service.ranks; gpu; gpu = gpu->next_in_service) {
-        for (int i = 0; i < gpu->roster->local_size; i++) {
-            int peer = tt_roster_local_member(gpu->roster, i);
-            found |= tt_seat_process(&gpu->roster->seats[peer]) == process &&
-                     tt_roster_state(gpu->roster, peer) != TT_SEAT_LEFT;
+        for (int i = 0; i < gpu->team->local_size; i++) {
+            int peer = tt_team_local_peer(gpu->team, i);
+            found |= tt_rank_process(&gpu->team->states[peer]) == process &&
+                     tt_team_state(gpu->team, peer) != TT_PEER_LEFT;
         }
     }
     pthread_mutex_unlock(&service.lock);

@@ -34,13 +34,12 @@ tutti_status tt_gpu_staged_start(tt_gpu_staging *staging, const tt_gpu_crew *cre
 static char *address_at(const tt_gpu *gpu, int peer, const tt_call *call, tt_space space)
 {
     char *buffer = space == TT_IN ? (char *)call->in : call->out;
-    tt_gpu_range used = tt_gpu_span_of(call, gpu->roster->size, space);
+    tt_gpu_range used = tt_gpu_span_of(call, gpu->team->size, space);
     if (!used.start)
         return NULL;
-    if (tt_roster_same_process(gpu->roster, gpu->roster->rank, peer))
+    if (tt_team_same_process(gpu->team, gpu->team->rank, peer))
         return tt_gpu_is_sibling(gpu, peer) || tt_cuda_is_exportable(used.start) ? buffer : NULL;
-    uintptr_t at =
-        tt_region_address_at(gpu->roster, peer, TUTTI_MEMORY_GPU, used.start, used.bytes);
+    uintptr_t at = tt_region_address_at(gpu->team, peer, TUTTI_MEMORY_GPU, used.start, used.bytes);
     return at ? (char *)(at - (uintptr_t)(used.start - buffer)) : NULL;
 }
 
@@ -64,7 +63,7 @@ static tutti_status add_loans(tt_gpu_table *table, const tt_gpu *gpu, const tt_g
     for (tt_space space = TT_IN; gpu->turn.capture && space <= TT_OUT; space++)
         if (lends[space])
             TT_TRY(tt_gpu_memory_retain_in_graph(
-                tt_gpu_span_of(entry->call, gpu->roster->size, space).start,
+                tt_gpu_span_of(entry->call, gpu->team->size, space).start,
                 gpu->turn.streams[TT_GPU_DIRECT]));
     bool any = lends[TT_IN] || lends[TT_OUT];
     return any ? tt_gpu_table_add(table, addresses, count * sizeof *addresses, at) : TUTTI_OK;
@@ -74,7 +73,7 @@ static tutti_status add_loans(tt_gpu_table *table, const tt_gpu *gpu, const tt_g
 static uint8_t first_channel_of(const tt_gpu *gpu, const tt_gpu_entry *entry)
 {
     const tt_signature *call = &entry->call->signature;
-    int pair = tt_kind_is_collective(call->kind) ? 0 : gpu->roster->rank + call->root;
+    int pair = tt_kind_is_collective(call->kind) ? 0 : gpu->team->rank + call->root;
     return (uint8_t)((call->number + (uint64_t)pair) % entry->route->shape.channels);
 }
 
@@ -101,8 +100,7 @@ static tutti_status describe_call(const tt_gpu_staging *staging, const tt_gpu *g
                                .scalar_on_gpu = call->scalar_on_gpu,
                                .in_place = call->in_place};
     if (call->parts)
-        TT_TRY(tt_gpu_table_add(table, call->parts,
-                                2 * (size_t)gpu->roster->size * sizeof(tt_extent),
+        TT_TRY(tt_gpu_table_add(table, call->parts, 2 * (size_t)gpu->team->size * sizeof(tt_extent),
                                 &described->parts));
     return add_loans(table, gpu, entry, &described->loans);
 }
@@ -170,10 +168,10 @@ tutti_status tt_gpu_staged_add(tt_gpu_staging *staging, const tt_gpu_turn *turn,
     tt_gpu *leader = leader_of(staging);
     tt_gpu_track track = {.state = gpu->state,
                           .pages = gpu->house->pages_on_gpu,
-                          .ledger = gpu->books.ledger_on_gpu,
+                          .stats = gpu->books.ledger_on_gpu,
                           .call_count = (uint32_t)count,
-                          .rank = (uint16_t)gpu->roster->rank,
-                          .ranks = (uint16_t)gpu->roster->size};
+                          .rank = (uint16_t)gpu->team->rank,
+                          .ranks = (uint16_t)gpu->team->size};
     if (tt_gpu_lane_is_collective(entries->route->lane)) {
         track.scratch = gpu->routes.scratch;
         track.scratch_bytes = TT_GPU_SCRATCH_BYTES / entries->route->shape.most_channels;
@@ -207,8 +205,7 @@ static uint16_t attempts_for(const tt_gpu_staging *staging)
 {
     if (!staging->parks)
         return 1;
-    uint64_t spare =
-        (uint64_t)TT_MIN(leader_of(staging)->roster->size - 2, SPARE_ATTEMPTS_FOR_PEERS);
+    uint64_t spare = (uint64_t)TT_MIN(leader_of(staging)->team->size - 2, SPARE_ATTEMPTS_FOR_PEERS);
     return (uint16_t)TT_MIN(2 + staging->wakes + staging->wakes / 2 + spare, MOST_ATTEMPTS);
 }
 

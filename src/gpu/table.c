@@ -114,7 +114,7 @@ tutti_status tt_gpu_table_seal(const tt_gpu_crew *crew, tt_gpu_needs needs,
     header->rank_count = (uint32_t)crew->count;
     header->items = items;
     header->item_count = (uint32_t)(gpu->items.used / needs.item_bytes);
-    header->bell_rank = (uint32_t)gpu->roster->rank;
+    header->bell_rank = (uint32_t)gpu->team->rank;
     if (needs.cursor_bytes)
         header->cursors = TT_GPU_AT(tt_gpu_cursor, workspace->memory, uploaded_bytes);
 

@@ -37,7 +37,7 @@ static int compare_queues(const void *left, const void *right)
 
 static tutti_status make_room(tt_gpu_turn *turn, size_t calls)
 {
-    size_t queues = TT_MIN(calls, 1 + 2 * (size_t)turn->gpu->roster->size);
+    size_t queues = TT_MIN(calls, 1 + 2 * (size_t)turn->gpu->team->size);
     if (calls <= turn->entry_capacity)
         return TUTTI_OK;
     tt_gpu_turn_free(turn);
@@ -68,11 +68,11 @@ static size_t sort_entries(tt_gpu_turn *turn, const tt_gpu_batch *batch)
 tutti_status tt_gpu_turn_open(tt_gpu_turn *turn, const tt_gpu_batch *batch)
 {
     *turn = (tt_gpu_turn){.gpu = batch->gpu,
-                          .rank = (uint16_t)batch->gpu->roster->local_rank,
+                          .rank = (uint16_t)batch->gpu->team->local_rank,
                           .kind = batch->calls->signature.kind,
-                          .launcher = (uint16_t)batch->gpu->roster->local_rank,
+                          .launcher = (uint16_t)batch->gpu->team->local_rank,
                           .batch = batch,
-                          .waiter = tt_waiter_start(batch->gpu->roster),
+                          .waiter = tt_waiter_start(batch->gpu->team),
                           .queues = turn->queues,
                           .entries = turn->entries,
                           .entry_capacity = turn->entry_capacity};
@@ -87,7 +87,7 @@ tutti_status tt_gpu_turn_open(tt_gpu_turn *turn, const tt_gpu_batch *batch)
                                                            .sends = call->signature.kind == TT_SEND,
                                                            .entries = turn->entries + first,
                                                            .count = end - first};
-        tt_gpu_find_dependencies(turn->entries + first, end - first, batch->gpu->roster->size);
+        tt_gpu_find_dependencies(turn->entries + first, end - first, batch->gpu->team->size);
     }
     return TUTTI_OK;
 }

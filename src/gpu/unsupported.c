@@ -20,11 +20,11 @@ tutti_status tt_gpu_choose_device(int index, tt_gpu_device *device)
     return index == TUTTI_DEVICE_CURRENT ? TUTTI_OK : tt_gpu_support();
 }
 
-tutti_status tt_gpu_create(const tt_roster *roster, const tt_gpu_device *device,
+tutti_status tt_gpu_create(const tt_team *team, const tt_gpu_device *device,
                            const tt_settings *settings, int max_blocks, tt_gpu **gpu)
 {
     (void)device, (void)settings, (void)max_blocks;
-    tt_gpu_declare_host_rank(roster);
+    tt_gpu_declare_host_rank(team);
     *gpu = malloc(sizeof **gpu);
     return *gpu ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a rank's GPU state");
 }
@@ -117,7 +117,7 @@ uint64_t tt_gpu_completed(tt_gpu *gpu)
     return 0;
 }
 
-void tt_gpu_account(tt_gpu *gpu, tt_account *sum)
+void tt_gpu_read_totals(tt_gpu *gpu, tt_totals *sum)
 {
     (void)gpu, (void)sum;
 }

@@ -36,7 +36,7 @@ bool tt_gpu_idle(tt_gpu *gpu)
     if (state == TUTTI_IN_PROGRESS)
         state = ask_driver(gpu);
     if (state != TUTTI_OK && state != TUTTI_IN_PROGRESS) {
-        tt_roster_raise_own(gpu->roster, state);
+        tt_team_raise_own(gpu->team, state);
         gpu->watcher.broken = true;
     }
     return state != TUTTI_IN_PROGRESS;
@@ -74,14 +74,14 @@ static void report(tt_gpu *gpu, const tt_gpu_stall *found, bool refused)
                       .due_bytes = found->due_bytes,
                       .peer = (int32_t)found->peer,
                       .refused = refused};
-    tt_roster_report_stall(gpu->roster, TT_STALL_GPU, &stall);
+    tt_team_report_stall(gpu->team, TT_STALL_GPU, &stall);
 }
 
 static void end_report(tt_gpu *gpu)
 {
     /* After a fault the report stays: other ranks may still be reading why this one stopped. */
-    if (gpu->watcher.since != 0 && !tt_roster_failed(gpu->roster))
-        tt_roster_report_stall(gpu->roster, TT_STALL_GPU, NULL);
+    if (gpu->watcher.since != 0 && !tt_team_failed(gpu->team))
+        tt_team_report_stall(gpu->team, TT_STALL_GPU, NULL);
     gpu->watcher.since = 0;
 }
 
@@ -116,7 +116,7 @@ bool tt_gpu_watch(tt_gpu *gpu)
 {
     if (!tt_gpu_is_watched(gpu))
         return false;
-    if (!tt_roster_failed(gpu->roster) && gpu->roster->topology.machines == 1)
+    if (!tt_team_failed(gpu->team) && gpu->team->topology.machines == 1)
         tt_gpu_role_check(gpu);
     return watch_waits(gpu) || read_word(&gpu->page->held);
 }
@@ -140,7 +140,7 @@ void tt_gpu_check_device(tt_gpu *gpu)
  * verdict; both are sequentially consistent for that reason. */
 static void pronounce(const tt_gpu *gpu, int rank, tt_gpu_verdict verdict)
 {
-    tt_gpu_page *page = tt_roster_gpu_page(gpu->roster, rank);
+    tt_gpu_page *page = tt_team_gpu_page(gpu->team, rank);
     uint64_t old = __atomic_load_n(&page->verdict, __ATOMIC_SEQ_CST);
     while (old < verdict && !__atomic_compare_exchange_n(&page->verdict, &old, verdict, true,
                                                          __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
@@ -151,13 +151,13 @@ static void pronounce(const tt_gpu *gpu, int rank, tt_gpu_verdict verdict)
 /* This rank's stream may wait for a launch that it shares with the process's other ranks. */
 static void end_waits(tt_gpu *gpu, tt_gpu_verdict verdict)
 {
-    const tt_roster *roster = gpu->roster;
-    pronounce(gpu, roster->rank, verdict);
-    if (!tt_roster_failed(roster))
+    const tt_team *team = gpu->team;
+    pronounce(gpu, team->rank, verdict);
+    if (!tt_team_failed(team))
         return;
-    for (int i = 0; i < roster->local_size; i++) {
-        int rank = tt_roster_local_member(roster, i);
-        if (tt_roster_same_process(roster, roster->rank, rank))
+    for (int i = 0; i < team->local_size; i++) {
+        int rank = tt_team_local_peer(team, i);
+        if (tt_team_same_process(team, team->rank, rank))
             pronounce(gpu, rank, TT_GPU_GIVE_UP);
     }
 }

@@ -17,7 +17,7 @@ static void add_track(tt_host *host, size_t first)
 
 static size_t *head_of(const tt_host *host, const tt_signature *transfer)
 {
-    size_t first = transfer->kind == TT_RECV ? (size_t)host->roster->size : 0;
+    size_t first = transfer->kind == TT_RECV ? (size_t)host->team->size : 0;
     return &host->track_heads[first + (size_t)transfer->root];
 }
 
@@ -37,20 +37,20 @@ static size_t pass_skips(const tt_host_batch *batch, size_t at)
 {
     const size_t *next = batch->host->next_calls.data;
     for (; at != TT_NO_CALL && batch->calls[at].signature.skip; at = next[at])
-        tt_history_record_skip(batch->host->roster->own, &batch->calls[at].signature);
+        tt_history_record_skip(batch->host->team->own, &batch->calls[at].signature);
     return at;
 }
 
 static tutti_status lay_tracks(const tt_host_batch *batch)
 {
     tt_host *host = batch->host;
-    size_t ranks = (size_t)host->roster->size;
+    size_t ranks = (size_t)host->team->size;
     size_t most_tracks = TT_MIN(batch->count, 2 * ranks + 1);
     TT_TRY(tt_buffer_reserve(&host->next_calls, batch->count * sizeof(size_t), "a group"));
     TT_TRY(tt_buffer_reserve(&host->tracks, most_tracks * sizeof(tt_track), "a group"));
 
     size_t *next = host->next_calls.data;
-    int rank = host->roster->rank;
+    int rank = host->team->rank;
     size_t collectives = TT_NO_CALL;
     bool transfers = false;
     for (size_t i = batch->count; i-- > 0;) {
@@ -86,13 +86,13 @@ static tutti_status begin_batch(const tt_host_batch *batch)
     host->track_count = 0;
     if (host->remote)
         tt_remote_enter(host->remote);
-    if (host->roster->size > 1) {
+    if (host->team->size > 1) {
         tutti_status status = lay_tracks(batch);
-        return status == TUTTI_OK ? status : tt_roster_raise_own(host->roster, status);
+        return status == TUTTI_OK ? status : tt_team_raise_own(host->team, status);
     }
     for (const tt_call *call = batch->calls; call < batch->calls + batch->count; call++) {
         if (call->signature.skip)
-            tt_history_record_skip(host->roster->own, &call->signature);
+            tt_history_record_skip(host->team->own, &call->signature);
         else if (tt_kind_is_collective(call->signature.kind))
             TT_TRY(tt_host_call(host, call));
     }
@@ -127,7 +127,7 @@ static void end_span(const tt_host_batch *batch, tt_track *track, bool failed)
 {
     tt_work work = work_of(batch, track);
     work.failed = failed;
-    tt_ledger_end(batch->host->ledger, &track->span, work);
+    tt_stats_end(batch->host->stats, &track->span, work);
     track->span.tally = NULL;
 }
 
@@ -136,13 +136,13 @@ static tutti_status start_next(const tt_host_batch *batch, tt_track *track)
     tt_host *host = batch->host;
     const tt_call *call = &batch->calls[track->at];
     if (runs_fused(host, call)) {
-        track->span = tt_ledger_open_fused(host->ledger, call, host->fusion.end - track->at);
+        track->span = tt_stats_open_fused(host->stats, call, host->fusion.end - track->at);
         tt_fusion_pack(host, batch->calls);
         return start_run(host, track, &host->fusion.call,
                          tt_host_next_tag(host, host->fusion.digest, 0));
     }
-    tt_history_record(host->roster->own, &call->signature);
-    track->span = tt_ledger_open(host->ledger, call);
+    tt_history_record(host->team->own, &call->signature);
+    track->span = tt_stats_open(host->stats, call);
     TT_TRY(start_run(host, track, call, tt_host_tag(host, &call->signature)));
     tt_run *run = &track->run;
     run->offer = tt_fusion_offer(batch, track->at);
@@ -187,7 +187,7 @@ static tt_progress advance_track(const tt_host_batch *batch, tt_track *track)
     for (; track->at != TT_NO_CALL; so_far = TT_MOVED) {
         tutti_status status = track->started ? TUTTI_OK : start_next(batch, track);
         if (status != TUTTI_OK) {
-            tt_roster_raise_own(batch->host->roster, status);
+            tt_team_raise_own(batch->host->team, status);
             return TT_FAILED;
         }
         tt_progress progress = tt_run_advance(batch->host, &track->run);
@@ -215,7 +215,7 @@ static tt_progress advance_batch(const tt_host_batch *batch)
     tt_host *host = batch->host;
     tt_track *tracks = host->tracks.data;
     /* Read first: what a peer sent before it aborted still counts. */
-    bool failed = tt_roster_failed(host->roster);
+    bool failed = tt_team_failed(host->team);
     bool moved = false;
     for (size_t i = 0; i < host->track_count;) {
         tt_progress progress = advance_track(batch, &tracks[i]);
@@ -234,11 +234,11 @@ static tt_progress advance_batch(const tt_host_batch *batch)
     return moved ? TT_MOVED : TT_BLOCKED;
 }
 
-static int urgency(const tt_roster *roster, const tt_run *run)
+static int urgency(const tt_team *team, const tt_run *run)
 {
     if (run->stall.refused)
         return 4;
-    if (run->stall.peer >= 0 && tt_roster_gone(roster, run->stall.peer))
+    if (run->stall.peer >= 0 && tt_team_gone(team, run->stall.peer))
         return 3;
     /* While its own GPU owes it a copy, a rank is in no deadlock. */
     if (run->window && run->stall.peer < 0)
@@ -253,7 +253,7 @@ static void report_stall(const tt_host_batch *batch)
     tt_track *tracks = host->tracks.data;
     tt_track *chosen = tracks;
     for (size_t i = 1; i < host->track_count; i++)
-        if (urgency(host->roster, &tracks[i].run) > urgency(host->roster, &chosen->run))
+        if (urgency(host->team, &tracks[i].run) > urgency(host->team, &chosen->run))
             chosen = &tracks[i];
     tt_host_report(host, chosen->span.tally ? &chosen->span : NULL, work_of(batch, chosen),
                    &chosen->run.stall);
@@ -289,7 +289,7 @@ static void pause_all(const tt_host_batch *batches, size_t count, tt_host *sleep
             continue;
         const tt_run *run = first_run(host);
         if (host != sleeper)
-            tt_ledger_paused(host->ledger, run->stall.peer, tt_host_channel(run->call), since);
+            tt_stats_paused(host->stats, run->stall.peer, tt_host_channel(run->call), since);
         if (is_long) {
             host->waiter.since = since;
             report_stall(&batches[i]);
@@ -330,7 +330,7 @@ static void await_news(const tt_host_batch *batches, size_t count)
     int64_t deadline = tt_now() + NEWS_PATIENCE;
     for (size_t i = 0; i < count; i++) {
         const tt_host *host = batches[i].host;
-        while (host->remote && host->track_count > 0 && !tt_roster_failed(host->roster) &&
+        while (host->remote && host->track_count > 0 && !tt_team_failed(host->team) &&
                tt_now() < deadline)
             nanosleep(&(struct timespec){0, NAP_BETWEEN_COMMUNICATORS}, NULL);
     }
@@ -344,9 +344,9 @@ static void abandon(const tt_host_batch *batch, const tt_host *cause)
     for (size_t i = 0; i < host->track_count; i++)
         if (tracks[i].span.tally)
             end_span(batch, &tracks[i], true);
-    tutti_status status = tt_roster_error(cause->roster);
+    tutti_status status = tt_team_error(cause->team);
     tt_error_set("its group failed on another communicator, where %s", tutti_last_error());
-    tt_roster_raise_own(host->roster, status);
+    tt_team_raise_own(host->team, status);
     tt_host_fail(host);
 }
 

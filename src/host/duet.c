@@ -35,7 +35,7 @@ uint64_t tt_duet_end(const tt_host *host, const tt_run *run)
 {
     const tt_signature *signature = &run->call->signature;
     const tt_layout *layout = &run->layout;
-    if (host->roster->size != 2 || host->remote || host->ledger->profiles ||
+    if (host->team->size != 2 || host->remote || host->stats->profiles ||
         !host->arithmetic->weave || !run->plan->key.pipelined || !has_written_form(run->plan))
         return 0;
     bool suits = tt_kind_reduces(signature->kind)
@@ -120,15 +120,15 @@ static bool messages_have_come(duet *d)
 static void post(const duet *d)
 {
     tt_sender_post(d->outgoing, d->run->tag, d->run->offer);
-    tt_counter_add(&d->host->ledger->sent[TT_VIA_SHM], d->bytes);
+    tt_counter_add(&d->host->stats->sent[TT_VIA_SHM], d->bytes);
 }
 
 static void consume(const duet *d)
 {
     for (uint32_t i = 0; i < d->messages; i++)
         tt_receiver_consume(d->incoming);
-    tt_counter_add(&d->host->ledger->received[TT_VIA_SHM], d->messages * d->bytes);
-    tt_wake(d->host->roster, d->peer);
+    tt_counter_add(&d->host->stats->received[TT_VIA_SHM], d->messages * d->bytes);
+    tt_wake(d->host->team, d->peer);
 }
 
 /* The tick sends as many messages as it receives, in the slots that it was given. */
@@ -157,7 +157,7 @@ static tt_duet_outcome play_whole_tick(duet *d)
 /* An all-reduce's tick after its first step, where that only lends the input. */
 static tt_duet_outcome play_after_loan(duet *d)
 {
-    const tt_roster *roster = d->host->roster;
+    const tt_team *team = d->host->team;
     if (!tt_sender_has_room(d->outgoing, d->bytes))
         return TT_DUET_DECLINED;
     if (!messages_have_come(d))
@@ -166,13 +166,13 @@ static tt_duet_outcome play_after_loan(duet *d)
         return TT_DUET_DECLINED;
     struct tt_import *pin;
     uint32_t pinned = 0;
-    const void *lent = tt_loan_borrow(roster, &d->cells[0]->loan, d->peer, &pin, &pinned);
-    if (tt_loan_begin_reading(roster)) {
+    const void *lent = tt_loan_borrow(team, &d->cells[0]->loan, d->peer, &pin, &pinned);
+    if (tt_loan_begin_reading(team)) {
         add_sum(d, lent, d->rank, tt_sender_begin(d->outgoing, d->bytes));
         add_copy(d, piece(d, TT_OUT, d->peer, 2), d->slots[1], true);
         d->host->arithmetic->weave(&d->weave, d->bytes);
     }
-    bool intact = tt_loan_end_reading(roster);
+    bool intact = tt_loan_end_reading(team);
     if (pinned)
         tt_import_unpin(pin);
     if (!intact)
@@ -191,14 +191,14 @@ tt_duet_outcome tt_duet_try(tt_host *host, tt_run *run)
     bool whole = !run->lent && run->step == 0;
     if (run->tick < run->plan->max_lag || run->window || !(whole || after_loan))
         return TT_DUET_DECLINED;
-    int peer = 1 - host->roster->rank;
+    int peer = 1 - host->team->rank;
     duet d = {.host = host,
               .run = run,
               .outgoing = &host->links.senders[run->lane][peer],
               .incoming = &host->links.receivers[run->lane][peer],
               .messages = has_answers ? 2 : 1,
               .bytes = run->layout.chunk * run->call->unit,
-              .rank = host->roster->rank,
+              .rank = host->team->rank,
               .peer = peer};
     return whole ? play_whole_tick(&d) : play_after_loan(&d);
 }

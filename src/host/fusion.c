@@ -65,12 +65,12 @@ TT_ALWAYS_INLINE bool add_if_independent(range_set *outputs, range in, range out
 
 static size_t input_parts(const tt_host *host, tt_kind kind)
 {
-    return kind == TT_REDUCE_SCATTER || kind == TT_ALLTOALL ? (size_t)host->roster->size : 1;
+    return kind == TT_REDUCE_SCATTER || kind == TT_ALLTOALL ? (size_t)host->team->size : 1;
 }
 
 static size_t output_parts(const tt_host *host, tt_kind kind)
 {
-    return kind == TT_ALLGATHER || kind == TT_ALLTOALL ? (size_t)host->roster->size : 1;
+    return kind == TT_ALLGATHER || kind == TT_ALLTOALL ? (size_t)host->team->size : 1;
 }
 
 static bool can_lead(const tt_signature *signature)
@@ -153,7 +153,7 @@ void tt_fusion_pack(tt_host *host, const tt_call *calls)
     fused->in = fusion->packed.data;
     fused->in_place = fused->signature.kind == TT_ALLREDUCE;
     fused->out = fused->in_place ? fusion->packed.data : packed;
-    tt_history_record_collective(host->roster->own, &first->signature);
+    tt_history_record_collective(host->team->own, &first->signature);
 }
 
 void tt_fusion_unpack(tt_host *host, const tt_call *calls)
@@ -171,7 +171,7 @@ void tt_fusion_unpack(tt_host *host, const tt_call *calls)
             packed += bytes;
         }
     }
-    tt_seat *seat = host->roster->own;
+    tt_rank_state *seat = host->team->own;
     for (const tt_call *call = first + 1; call < end; call++)
         tt_history_record_collective(seat, &call->signature);
 }

@@ -15,54 +15,53 @@ size_t tt_host_link_bytes(int ranks)
 
 static tutti_status connect_to_peers(tt_host *host, const tt_settings *settings, const char *near)
 {
-    const tt_roster *roster = host->roster;
-    TT_TRY(tt_links_open(&host->links, roster));
-    if (roster->topology.machines > 1)
-        TT_TRY(tt_remote_open(roster, settings, near, host->links.message_bytes, &host->remote));
-    tt_link_costs costs =
-        tt_host_costs(roster->topology, host->links.message_bytes, roster->crowded);
+    const tt_team *team = host->team;
+    TT_TRY(tt_links_open(&host->links, team));
+    if (team->topology.machines > 1)
+        TT_TRY(tt_remote_open(team, settings, near, host->links.message_bytes, &host->remote));
+    tt_link_costs costs = tt_host_costs(team->topology, host->links.message_bytes, team->crowded);
     if (host->remote) {
         costs.network = tt_remote_costs(host->remote);
         host->network = strcmp(tt_remote_name(host->remote), "tcp") ? TT_VIA_FABRIC : TT_VIA_TCP;
     }
-    TT_TRY(tt_planner_create(roster->rank, roster->size, &costs, settings, &host->planner));
-    TT_TRY(tt_planner_create(roster->rank, roster->size, &costs, settings, &host->foreseer));
+    TT_TRY(tt_planner_create(team->rank, team->size, &costs, settings, &host->planner));
+    TT_TRY(tt_planner_create(team->rank, team->size, &costs, settings, &host->foreseer));
 
     /* Each peer once, and the local buffers. */
-    size_t operands = (size_t)roster->size + 4;
+    size_t operands = (size_t)team->size + 4;
     host->sources = calloc(operands, sizeof *host->sources);
     host->destinations = calloc(operands, sizeof *host->destinations);
     host->wide = calloc(operands, sizeof *host->wide);
     host->pins = calloc(operands, sizeof(struct tt_import *));
-    host->track_heads = calloc(2 * (size_t)roster->size, sizeof *host->track_heads);
+    host->track_heads = calloc(2 * (size_t)team->size, sizeof *host->track_heads);
     if (!host->sources || !host->destinations || !host->wide || !host->pins || !host->track_heads)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    host->min_loan = roster->size == 2 && !host->remote ? TT_MIN_LOAN_OF_A_PAIR : TT_MIN_LOAN;
+    host->min_loan = team->size == 2 && !host->remote ? TT_MIN_LOAN_OF_A_PAIR : TT_MIN_LOAN;
     if (host->remote)
         return TUTTI_OK;
     tt_small_prepare(host);
     host->all_threads = true;
-    for (int peer = 0; peer < roster->size; peer++)
-        host->all_threads &= tt_roster_same_process(roster, peer, roster->rank);
+    for (int peer = 0; peer < team->size; peer++)
+        host->all_threads &= tt_team_same_process(team, peer, team->rank);
     return TUTTI_OK;
 }
 
-tutti_status tt_host_create(const tt_roster *roster, const tt_settings *settings,
-                            const tt_arithmetic *arithmetic, const char *near, tt_ledger *ledger,
+tutti_status tt_host_create(const tt_team *team, const tt_settings *settings,
+                            const tt_arithmetic *arithmetic, const char *near, tt_stats *stats,
                             tt_host **result)
 {
     tt_host *host = calloc(1, sizeof *host);
     if (!host)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    host->roster = roster;
+    host->team = team;
     host->arithmetic = arithmetic;
-    host->ledger = ledger;
-    host->waiter = tt_waiter_start(roster);
+    host->stats = stats;
+    host->waiter = tt_waiter_start(team);
     /* A look at the network takes far longer than one at the clock. */
-    bool times_every_spin = ledger->profiles || roster->topology.machines > 1;
-    ledger->meter.spins_left = ledger->meter.spins_per_look =
+    bool times_every_spin = stats->profiles || team->topology.machines > 1;
+    stats->meter.spins_left = stats->meter.spins_per_look =
         times_every_spin ? 1 : TT_SPINS_PER_LOOK;
-    tutti_status status = roster->size == 1 ? TUTTI_OK : connect_to_peers(host, settings, near);
+    tutti_status status = team->size == 1 ? TUTTI_OK : connect_to_peers(host, settings, near);
     if (status == TUTTI_OK)
         *result = host;
     else
@@ -98,8 +97,8 @@ void tt_host_destroy(tt_host *host)
     free(host);
 }
 
-tutti_status tt_host_foresee(tt_host *host, const tt_call *call, tt_layout *layout,
-                             uint32_t *max_lag)
+tutti_status tt_host_layout(tt_host *host, const tt_call *call, tt_layout *layout,
+                            uint32_t *max_lag)
 {
     const tt_plan *plan;
     TT_TRY(tt_planner_get(host->foreseer, call, &plan));
@@ -110,8 +109,8 @@ tutti_status tt_host_foresee(tt_host *host, const tt_call *call, tt_layout *layo
 
 tutti_status tt_host_fail(const tt_host *host)
 {
-    tt_loan_recall_all(host->roster);
-    return tt_roster_error(host->roster);
+    tt_loan_recall_all(host->team);
+    return tt_team_error(host->team);
 }
 
 void tt_host_report(tt_host *host, const tt_span *span, tt_work work, tt_stall *stall)
@@ -121,22 +120,22 @@ void tt_host_report(tt_host *host, const tt_span *span, tt_work work, tt_stall *
     stall->sending = host->remote && (tt_now() - host->waiter.since < ASK_NETWORK_AFTER ||
                                       tt_remote_is_sending(host->remote));
     tt_waiter_report(&host->waiter, stall);
-    tt_ledger_publish_wait(host->ledger, span, work, stall->peer);
+    tt_stats_publish_wait(host->stats, span, work, stall->peer);
 }
 
 static bool run_to_end(tt_host *host, const tt_call *call, const tt_plan *plan, uint64_t tag)
 {
-    const tt_roster *roster = host->roster;
+    const tt_team *team = host->team;
     tt_run run;
     tutti_status status = tt_run_start(host, &run, call, plan, tag);
     if (TT_UNLIKELY(status != TUTTI_OK))
-        return tt_roster_raise_own(roster, status) == TUTTI_OK;
-    tt_span span = tt_ledger_open(host->ledger, call);
+        return tt_team_raise_own(team, status) == TUTTI_OK;
+    tt_span span = tt_stats_open(host->stats, call);
     tt_work work = {call, 1, plan->key.algorithm};
     tt_progress progress;
     for (;;) {
         /* Read first: what a peer sent before it aborted still counts. */
-        bool failed = tt_roster_failed(roster);
+        bool failed = tt_team_failed(team);
         progress = tt_run_advance(host, &run);
         if (progress == TT_DONE || progress == TT_FAILED || failed)
             break;
@@ -147,7 +146,7 @@ static bool run_to_end(tt_host *host, const tt_call *call, const tt_plan *plan, 
     }
     tt_host_resume(host);
     work.failed = progress != TT_DONE;
-    tt_ledger_end(host->ledger, &span, work);
+    tt_stats_end(host->stats, &span, work);
     return progress == TT_DONE;
 }
 
@@ -157,10 +156,10 @@ static tutti_status call_with_peers(tt_host *host, const tt_call *call)
     const tt_plan *plan;
     tutti_status status = tt_planner_get(host->planner, call, &plan);
     if (TT_UNLIKELY(status != TUTTI_OK))
-        return tt_roster_raise_own(host->roster, status);
+        return tt_team_raise_own(host->team, status);
     if (tt_small_admit(host, call, plan))
         return tt_small_run(host, call);
-    tt_history_record(host->roster->own, signature);
+    tt_history_record(host->team->own, signature);
     if (TT_UNLIKELY(!run_to_end(host, call, plan, tt_host_tag(host, signature))))
         return tt_host_fail(host);
     if (tt_kind_is_collective(signature->kind))
@@ -174,12 +173,12 @@ tutti_status tt_host_call(tt_host *host, const tt_call *call)
         return tt_small_run(host, call);
     if (host->remote)
         return tt_host_run(&(tt_host_batch){.host = host, .calls = call, .count = 1}, 1);
-    if (host->roster->size > 1)
+    if (host->team->size > 1)
         return call_with_peers(host, call);
-    tt_history_record(host->roster->own, &call->signature);
-    tt_span span = tt_ledger_open(host->ledger, call);
+    tt_history_record(host->team->own, &call->signature);
+    tt_span span = tt_stats_open(host->stats, call);
     tt_local_collective(host, call);
-    tt_ledger_end(host->ledger, &span, (tt_work){call, 1});
+    tt_stats_end(host->stats, &span, (tt_work){call, 1});
     tt_host_complete(host, call->signature.number);
     return TUTTI_OK;
 }

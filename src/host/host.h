@@ -1,5 +1,5 @@
 /* The host executor, as the layers above see it. One thread at a time uses a tt_host. Every failure
- * has been raised on the roster, and no peer reads the caller's buffers once a function returns. */
+ * has been raised on the team, and no peer reads the caller's buffers once a function returns. */
 #ifndef TT_HOST_HOST_H
 #define TT_HOST_HOST_H
 
@@ -15,8 +15,8 @@ size_t tt_host_link_bytes(int ranks);
 
 /* `near` is a PCI device whose nearest network card is preferred, such as "0000:3b:00.0", or NULL.
  */
-tutti_status tt_host_create(const tt_roster *roster, const tt_settings *settings,
-                            const tt_arithmetic *arithmetic, const char *near, tt_ledger *ledger,
+tutti_status tt_host_create(const tt_team *team, const tt_settings *settings,
+                            const tt_arithmetic *arithmetic, const char *near, tt_stats *stats,
                             tt_host **result);
 void tt_host_destroy(tt_host *host);
 
@@ -26,8 +26,8 @@ void tt_host_settle(tt_host *host);
 
 /* How a call with peers will be cut. For the issuing thread, also while another runs calls; its
  * failure is not raised. */
-tutti_status tt_host_foresee(tt_host *host, const tt_call *call, tt_layout *layout,
-                             uint32_t *max_lag);
+tutti_status tt_host_layout(tt_host *host, const tt_call *call, tt_layout *layout,
+                            uint32_t *max_lag);
 
 /* Runs one numbered call to its end. */
 tutti_status tt_host_call(tt_host *host, const tt_call *call);

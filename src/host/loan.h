@@ -11,13 +11,13 @@
 
 /* Where this process sees a lent buffer. Another process's adds to `pins`, for tt_import_unpin.
  * NULL after raising a fault. */
-static inline const void *tt_loan_borrow(const tt_roster *roster, const tt_loan *loan, int lender,
+static inline const void *tt_loan_borrow(const tt_team *team, const tt_loan *loan, int lender,
                                          struct tt_import **pins, uint32_t *pinned)
 {
-    if (tt_roster_same_process(roster, lender, roster->rank))
+    if (tt_team_same_process(team, lender, team->rank))
         return loan->address;
     const void *address =
-        tt_import_pin(tt_seat_process(&roster->seats[lender]), loan->place, &pins[*pinned]);
+        tt_import_pin(tt_rank_process(&team->states[lender]), loan->place, &pins[*pinned]);
     if (address) {
         ++*pinned;
         return address;
@@ -26,31 +26,31 @@ static inline const void *tt_loan_borrow(const tt_roster *roster, const tt_loan 
         tt_fault_from_error(TT_FAIL(TUTTI_ERR_PEER_LOST,
                                     "rank %d was lost: its buffer went away during a call", lender),
                             lender);
-    tt_roster_raise(roster, &fault);
+    tt_team_raise(team, &fault);
     return NULL;
 }
 
 /* False if the buffer must not be read. tt_loan_end_reading follows either way. */
-static inline bool tt_loan_begin_reading(const tt_roster *roster)
+static inline bool tt_loan_begin_reading(const tt_team *team)
 {
-    atomic_store(&roster->own->borrowing, 1);
-    return atomic_load(&roster->header->fault_by) == 0;
+    atomic_store(&team->own->borrowing, 1);
+    return atomic_load(&team->header->fault_by) == 0;
 }
 
 /* False if what was read may have been changed: a lender in another process does not wait. */
-static inline bool tt_loan_end_reading(const tt_roster *roster)
+static inline bool tt_loan_end_reading(const tt_team *team)
 {
-    atomic_store(&roster->own->borrowing, 0);
-    return atomic_load(&roster->header->fault_by) == 0;
+    atomic_store(&team->own->borrowing, 0);
+    return atomic_load(&team->header->fault_by) == 0;
 }
 
-static inline void tt_loan_recall_all(const tt_roster *roster)
+static inline void tt_loan_recall_all(const tt_team *team)
 {
-    (void)atomic_load(&roster->header->fault_by);
-    for (int index = 0; index < roster->local_size; index++) {
-        int rank = tt_roster_local_member(roster, index);
-        while (tt_roster_same_process(roster, rank, roster->rank) &&
-               atomic_load(&roster->seats[rank].borrowing))
+    (void)atomic_load(&team->header->fault_by);
+    for (int index = 0; index < team->local_size; index++) {
+        int rank = tt_team_local_peer(team, index);
+        while (tt_team_same_process(team, rank, team->rank) &&
+               atomic_load(&team->states[rank].borrowing))
             sched_yield();
     }
 }

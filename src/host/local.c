@@ -42,21 +42,21 @@ void tt_local_collective(const tt_host *host, const tt_call *call)
 
 void tt_local_transfers(const tt_host *host, const tt_call *calls, size_t count)
 {
-    int rank = host->roster->rank;
+    int rank = host->team->rank;
     const tt_call *send = calls;
     for (const tt_call *receive = calls; receive < calls + count; receive++) {
         if (receive->signature.kind != TT_RECV || receive->signature.root != rank)
             continue;
         while (send->signature.kind != TT_SEND || send->signature.root != rank)
             send++;
-        tt_history_record(host->roster->own, &send->signature);
-        tt_history_record(host->roster->own, &receive->signature);
-        tt_span span = tt_ledger_open(host->ledger, send);
-        tt_ledger_end(host->ledger, &span, (tt_work){send, 1});
-        span = tt_ledger_open(host->ledger, receive);
+        tt_history_record(host->team->own, &send->signature);
+        tt_history_record(host->team->own, &receive->signature);
+        tt_span span = tt_stats_open(host->stats, send);
+        tt_stats_end(host->stats, &span, (tt_work){send, 1});
+        span = tt_stats_open(host->stats, receive);
         if (receive->count > 0)
             memmove(receive->out, send->in, receive->count);
-        tt_ledger_end(host->ledger, &span, (tt_work){receive, 1});
+        tt_stats_end(host->stats, &span, (tt_work){receive, 1});
         send++;
     }
 }

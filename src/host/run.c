@@ -12,7 +12,7 @@
 static bool wants_streaming(const tt_host *host, const tt_call *call, const tt_plan *plan)
 {
     tt_kind kind = call->signature.kind;
-    size_t ranks = (size_t)host->roster->size;
+    size_t ranks = (size_t)host->team->size;
     size_t output = call->count * call->unit;
     if (!plan->split && !tt_kind_reduces(kind) && kind != TT_SCATTER)
         output *= ranks;
@@ -44,7 +44,7 @@ static size_t message_bytes_for(const tt_host *host, const tt_call *call, const 
     if ((kind != TT_BROADCAST && collective) || plan->blocks > 1)
         return most;
     bool remote =
-        collective ? host->remote != NULL : !tt_roster_is_local(host->roster, call->signature.root);
+        collective ? host->remote != NULL : !tt_team_is_local(host->team, call->signature.root);
     size_t piece = one_way_piece(call->count, remote);
     return TT_MIN(piece, most);
 }
@@ -100,7 +100,7 @@ tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const
 
 static bool has_returned_loans(const tt_host *host, tt_lane_kind kind, int peer, uint64_t round)
 {
-    if (tt_roster_is_local(host->roster, peer))
+    if (tt_team_is_local(host->team, peer))
         return tt_sender_loans_returned(&host->links.senders[kind][peer]);
     tt_remote_lane *lane = tt_remote_lane_to(host->remote, kind, peer);
     return lane && tt_remote_loans_returned(lane, round);
@@ -122,7 +122,7 @@ static bool loans_returned(const tt_host *host, tt_run *run, uint64_t round)
     tt_sender *multicast = host->links.senders[TT_LANE_MULTICAST];
     if (run->lane == TT_LANE_TRANSFER || host->remote || tt_sender_loans_returned(multicast))
         return true;
-    run->stall.peer = tt_links_slowest_reader(host->roster, multicast);
+    run->stall.peer = tt_links_slowest_reader(host->team, multicast);
     return false;
 }
 
@@ -180,7 +180,7 @@ tt_progress tt_run_advance(tt_host *host, tt_run *run)
         if (TT_UNLIKELY(run->window) && !leave_window(host, run))
             return so_far;
         /* A long call that never has to wait must still notice an abort. */
-        if (run->tick + 1 < run->rounds && tt_roster_failed(host->roster))
+        if (run->tick + 1 < run->rounds && tt_team_failed(host->team))
             return TT_FAILED;
     }
     return run->lent && !loans_returned(host, run, UINT64_MAX) ? so_far : TT_DONE;

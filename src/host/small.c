@@ -8,9 +8,9 @@
 
 void tt_small_prepare(tt_host *host)
 {
-    bool pair = host->roster->size == 2;
+    bool pair = host->team->size == 2;
     tt_lane_kind kind = pair ? TT_LANE_COLLECTIVE : TT_LANE_MULTICAST;
-    host->small.outgoing = &host->links.senders[kind][pair ? 1 - host->roster->rank : 0];
+    host->small.outgoing = &host->links.senders[kind][pair ? 1 - host->team->rank : 0];
     host->small.incoming = host->links.receivers[kind];
 }
 
@@ -25,7 +25,7 @@ bool tt_small_admit(tt_host *host, const tt_call *call, const tt_plan *plan)
     const tt_signature *signature = &call->signature;
     tt_kind kind = signature->kind;
     bool one_message = kind == TT_ALLREDUCE || kind == TT_BARRIER || kind == TT_ALLGATHER ||
-                       kind == TT_BROADCAST || (deals_parts(kind) && host->roster->size == 2);
+                       kind == TT_BROADCAST || (deals_parts(kind) && host->team->size == 2);
     /* A peer that runs the plan must neither lend nor cut its message. */
     size_t most = kind == TT_BROADCAST ? TT_MIN_ONE_WAY_PIECE
                                        : TT_MIN(host->min_loan - 1, host->links.message_bytes);
@@ -45,7 +45,7 @@ typedef struct {
      * polling brings the data together with the flag, not a trip after it. */
     const char *anticipated;
     size_t anticipated_bytes;
-    tt_ledger *ledger;
+    tt_stats *stats;
     tt_span span;
     bool profiled; /* a constant wherever it is tested */
     uint64_t step_began;
@@ -54,8 +54,8 @@ typedef struct {
 TT_ALWAYS_INLINE exchange begin(tt_host *host, const tt_call *call, bool profiled)
 {
     return (exchange){.call = call,
-                      .ledger = host->ledger,
-                      .span = tt_ledger_begin(host->ledger, call),
+                      .stats = host->stats,
+                      .span = tt_stats_begin(host->stats, call),
                       .profiled = profiled,
                       .tag = tt_host_next_tag(host, tt_signature_digest(&call->signature),
                                               call->signature.description),
@@ -71,15 +71,15 @@ TT_ALWAYS_INLINE void begin_step(exchange *x)
 TT_ALWAYS_INLINE void end_step(const exchange *x, unsigned primitive)
 {
     if (x->profiled)
-        tt_ledger_profile(x->ledger, primitive, x->bytes, x->step_began);
+        tt_stats_profile(x->stats, primitive, x->bytes, x->step_began);
 }
 
 TT_ALWAYS_INLINE void record(tt_host *host, const exchange *x, size_t sent, size_t received)
 {
-    tt_history_record_collective(host->roster->own, &x->call->signature);
-    tt_ledger_count(x->ledger, &x->span, x->call, x->bytes);
-    tt_counter_add(&x->ledger->sent[TT_VIA_SHM], sent * x->bytes);
-    tt_counter_add(&x->ledger->received[TT_VIA_SHM], received * x->bytes);
+    tt_history_record_collective(host->team->own, &x->call->signature);
+    tt_stats_count(x->stats, &x->span, x->call, x->bytes);
+    tt_counter_add(&x->stats->sent[TT_VIA_SHM], sent * x->bytes);
+    tt_counter_add(&x->stats->received[TT_VIA_SHM], received * x->bytes);
 }
 
 TT_ALWAYS_INLINE tt_work work_of(const exchange *x, bool failed)
@@ -89,7 +89,7 @@ TT_ALWAYS_INLINE tt_work work_of(const exchange *x, bool failed)
 
 TT_ALWAYS_INLINE tutti_status fail(tt_host *host, const exchange *x)
 {
-    tt_ledger_end(x->ledger, &x->span, work_of(x, true));
+    tt_stats_end(x->stats, &x->span, work_of(x, true));
     return tt_host_fail(host);
 }
 
@@ -106,7 +106,7 @@ TT_ALWAYS_INLINE void post(tt_host *host, exchange *x, const void *data)
     x->anticipated = tt_sender_slot(outgoing);
     copy(tt_sender_begin(outgoing, x->bytes), data, x->bytes);
     tt_sender_post(outgoing, x->tag, 0);
-    tt_wake(host->roster, TT_EVERY_RANK);
+    tt_wake(host->team, TT_EVERY_RANK);
     if (outgoing->carriage == TT_GIVEN && x->bytes <= MAX_ANTICIPATED)
         x->anticipated_bytes = x->bytes;
     end_step(x, TT_SENDS);
@@ -119,7 +119,7 @@ TT_ALWAYS_INLINE bool await_message(tt_host *host, exchange *x, int peer)
     bool arrived;
     for (;;) {
         /* Read first: what a peer sent before it aborted still counts. */
-        bool failed = tt_roster_failed(host->roster);
+        bool failed = tt_team_failed(host->team);
         tt_prefetch_for_writing(x->anticipated, x->anticipated_bytes);
         arrived = tt_host_expect(lane, &x->tag, peer, stall);
         if (arrived || failed)
@@ -149,12 +149,12 @@ TT_ALWAYS_INLINE const void *receive(tt_host *host, exchange *x, int peer)
 TT_ALWAYS_INLINE tutti_status finish(tt_host *host, const exchange *x, bool sent)
 {
     tt_sender *outgoing = host->small.outgoing;
-    tt_wake(host->roster, TT_EVERY_RANK);
+    tt_wake(host->team, TT_EVERY_RANK);
     /* Owning these lines now saves the next call a trip to the readers' caches. */
     if (sent && tt_sender_has_room(outgoing, x->bytes))
         tt_sender_prefetch(outgoing, outgoing->carriage == TT_STAGED ? x->bytes : 0);
     tt_host_complete(host, x->call->signature.number);
-    tt_ledger_end(x->ledger, &x->span, work_of(x, false));
+    tt_stats_end(x->stats, &x->span, work_of(x, false));
     return TUTTI_OK;
 }
 
@@ -162,7 +162,7 @@ TT_ALWAYS_INLINE tutti_status broadcast(tt_host *host, const tt_call *call, bool
 {
     exchange x = begin(host, call, profiled);
     int root = call->signature.root;
-    bool is_root = root == host->roster->rank;
+    bool is_root = root == host->team->rank;
     if (is_root)
         post(host, &x, call->in);
     record(host, &x, is_root, !is_root);
@@ -187,7 +187,7 @@ TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *ca
                                                 bool profiled)
 {
     exchange x = begin(host, call, profiled);
-    int rank = host->roster->rank;
+    int rank = host->team->rank;
     tt_kind kind = call->signature.kind;
     const char *in = call->in;
     bool deals = ranks == 2 && deals_parts(kind);
@@ -244,7 +244,7 @@ __attribute__((noinline)) static tutti_status run_profiled(tt_host *host, const 
 {
     return call->signature.kind == TT_BROADCAST
                ? broadcast(host, call, true)
-               : exchange_with_all(host, call, host->roster->size, true);
+               : exchange_with_all(host, call, host->team->size, true);
 }
 
 __attribute__((noinline)) static tutti_status run_broadcast(tt_host *host, const tt_call *call)
@@ -254,15 +254,15 @@ __attribute__((noinline)) static tutti_status run_broadcast(tt_host *host, const
 
 __attribute__((noinline)) static tutti_status run_with_many(tt_host *host, const tt_call *call)
 {
-    return exchange_with_all(host, call, host->roster->size, false);
+    return exchange_with_all(host, call, host->team->size, false);
 }
 
 tutti_status tt_small_run(tt_host *host, const tt_call *call)
 {
-    if (TT_UNLIKELY(host->ledger->profiles))
+    if (TT_UNLIKELY(host->stats->profiles))
         return run_profiled(host, call);
     if (call->signature.kind == TT_BROADCAST)
         return run_broadcast(host, call);
-    return host->roster->size == 2 ? exchange_with_all(host, call, 2, false)
-                                   : run_with_many(host, call);
+    return host->team->size == 2 ? exchange_with_all(host, call, 2, false)
+                                 : run_with_many(host, call);
 }

@@ -79,11 +79,11 @@ typedef struct {
 } tt_small;
 
 struct tt_host {
-    const tt_roster *roster;
+    const tt_team *team;
     const tt_arithmetic *arithmetic;
-    tt_ledger *ledger;
+    tt_stats *stats;
     tt_planner *planner;
-    tt_planner *foreseer; /* its twin, for tt_host_foresee */
+    tt_planner *foreseer; /* its twin, for tt_host_layout */
     tt_links links;
     tt_remote *remote; /* NULL with one machine */
     uint64_t digest;   /* of every collective so far */
@@ -128,7 +128,7 @@ static inline uint64_t tt_host_tag(tt_host *host, const tt_signature *call)
 static inline void tt_host_complete(const tt_host *host, uint64_t number)
 {
     /* Release: all that the call sent is visible to whoever sees this. */
-    atomic_store_explicit(&host->roster->own->completed, number, memory_order_release);
+    atomic_store_explicit(&host->team->own->completed, number, memory_order_release);
 }
 
 /* Whether to use a message whose tag is `seen`, or NULL if none has come. The call's own tag takes
@@ -169,19 +169,19 @@ static inline int tt_host_channel(const tt_call *call)
 /* As tt_waiter_pause, for a wait that `stall` describes. */
 TT_ALWAYS_INLINE bool tt_host_pause(tt_host *host, const tt_call *call, const tt_stall *stall)
 {
-    tt_ledger_pausing(host->ledger, tt_host_channel(call));
+    tt_stats_pausing(host->stats, tt_host_channel(call));
     bool is_long = tt_waiter_pause(&host->waiter);
-    tt_ledger_paused(host->ledger, stall->peer, tt_host_channel(call), host->waiter.since);
+    tt_stats_paused(host->stats, stall->peer, tt_host_channel(call), host->waiter.since);
     return is_long;
 }
 
 TT_ALWAYS_INLINE void tt_host_resume(tt_host *host)
 {
     tt_waiter_finish(&host->waiter);
-    tt_ledger_resume(host->ledger);
+    tt_stats_resume(host->stats);
 }
 
-/* host.c: tells the monitors and the ledger of a long wait. `span` may be NULL. */
+/* host.c: tells the monitors and the stats of a long wait. `span` may be NULL. */
 void tt_host_report(tt_host *host, const tt_span *span, tt_work work, tt_stall *stall);
 
 /* run.c */

@@ -43,7 +43,7 @@ static tt_sender *sender_of(const work *w, tt_operand destination)
 static bool is_remote(const work *w, tt_operand operand)
 {
     return w->spanning && operand.space == TT_PEER &&
-           !tt_roster_is_local(w->host->roster, (int)operand.index);
+           !tt_team_is_local(w->host->team, (int)operand.index);
 }
 
 /* NULL only before the step has found the lane ready. */
@@ -133,10 +133,9 @@ static bool lanes_have_room(const work *w)
         if (!tt_plan_is_message(destination) || has_room(w, destination))
             continue;
         w->run->stall.refused = 0;
-        w->run->stall.peer =
-            destination.space == TT_ALL
-                ? tt_links_slowest_reader(w->host->roster, sender_of(w, destination))
-                : (int)destination.index;
+        w->run->stall.peer = destination.space == TT_ALL
+                                 ? tt_links_slowest_reader(w->host->team, sender_of(w, destination))
+                                 : (int)destination.index;
         return false;
     }
     return true;
@@ -155,7 +154,7 @@ static const void *message_data(work *w, tt_operand source)
     if (cell->offer != w->run->offer)
         w->run->offer = 0;
     if (cell->carriage == TT_LENT)
-        return tt_loan_borrow(w->host->roster, &cell->loan, (int)source.index, w->host->pins,
+        return tt_loan_borrow(w->host->team, &cell->loan, (int)source.index, w->host->pins,
                               &w->pinned);
     /* Adopted now, the slot takes this step's own message to that rank: an answer in place. */
     if (cell->carriage == TT_GIVEN && !w->mixes_widths)
@@ -196,17 +195,16 @@ static const void *lendable_buffer(const work *w)
         return is_wide(w, first) ? NULL : w->host->sources[0];
     /* A streamed result would have to be fetched back from memory. And a lent one's lines must be
      * won back before the next call writes them, which costs a pair more than a given slot. */
-    bool is_pair = !w->spanning && w->host->roster->size == 2;
+    bool is_pair = !w->spanning && w->host->team->size == 2;
     return w->run->streaming || is_pair ? NULL : local_address(w, w->destinations[0]);
 }
 
-static bool can_address(const work *w, int reader, tt_region_place *place)
+static bool can_address(const work *w, int reader, tt_region_offset *place)
 {
-    const tt_roster *roster = w->host->roster;
-    bool same_process = reader == TT_EVERY_RANK
-                            ? w->host->all_threads
-                            : tt_roster_same_process(roster, reader, roster->rank);
-    return same_process || tt_region_share(roster, reader, w->loan, w->bytes, place);
+    const tt_team *team = w->host->team;
+    bool same_process = reader == TT_EVERY_RANK ? w->host->all_threads
+                                                : tt_team_same_process(team, reader, team->rank);
+    return same_process || tt_region_share(team, reader, w->loan, w->bytes, place);
 }
 
 /* Returns where the message's data must be written; NULL for a loan. */
@@ -274,7 +272,7 @@ static void combine_sources(const work *w)
     const tt_signature *signature = &w->run->call->signature;
     tt_combination combination = {.type = signature->type,
                                   .op = w->premultiplied ? TUTTI_SUM : signature->op,
-                                  .ranks = host->roster->size,
+                                  .ranks = host->team->size,
                                   .source_count = (int)w->source_count,
                                   .destination_count = (int)w->written,
                                   .sources = host->sources,
@@ -287,21 +285,21 @@ static void combine_sources(const work *w)
 
 static void post_and_consume(const work *w)
 {
-    tt_ledger *ledger = w->host->ledger;
-    const tt_roster *roster = w->host->roster;
+    tt_stats *stats = w->host->stats;
+    const tt_team *team = w->host->team;
     for (uint32_t i = 0; i < w->destination_count; i++) {
         tt_operand destination = w->destinations[i];
         if (!tt_plan_is_message(destination))
             continue;
         if (is_remote(w, destination)) {
             tt_remote_post(remote_lane_of(w, destination), w->tag, w->run->offer);
-            tt_counter_add(&ledger->sent[w->host->network], w->bytes);
+            tt_counter_add(&stats->sent[w->host->network], w->bytes);
             continue;
         }
         tt_sender *lane = sender_of(w, destination);
         tt_sender_post(lane, w->tag, w->run->offer);
-        tt_wake(roster, reader_of(destination));
-        tt_counter_add(&ledger->sent[TT_VIA_SHM], w->bytes);
+        tt_wake(team, reader_of(destination));
+        tt_counter_add(&stats->sent[TT_VIA_SHM], w->bytes);
         /* A slot that was kept comes back in its readers' caches, so the next is fetched early. */
         if (lane->carriage == TT_STAGED && w->bytes < TT_PACE_MIN_BYTES &&
             tt_sender_has_room(lane, w->bytes))
@@ -312,7 +310,7 @@ static void post_and_consume(const work *w)
         if (!tt_plan_is_message(source))
             continue;
         tt_via via = is_remote(w, source) ? w->host->network : TT_VIA_SHM;
-        tt_counter_add(&ledger->received[via], bytes_of(w, source));
+        tt_counter_add(&stats->received[via], bytes_of(w, source));
         if (is_remote(w, source)) {
             tt_remote_consume(remote_lane_of(w, source));
             continue;
@@ -322,15 +320,15 @@ static void post_and_consume(const work *w)
         if (cell->carriage == TT_GIVEN && w->mixes_widths)
             tt_sender_adopt(sender_of(w, source), cell);
         tt_receiver_consume(lane);
-        tt_wake(roster, (int)source.index);
+        tt_wake(team, (int)source.index);
     }
 }
 
 static bool move_data(work *w)
 {
-    const tt_roster *roster = w->host->roster;
+    const tt_team *team = w->host->team;
     gather_sources(w);
-    if (!w->borrows || tt_loan_begin_reading(roster)) {
+    if (!w->borrows || tt_loan_begin_reading(team)) {
         gather_destinations(w);
         bool has_work = w->count > 0 && w->written > 0;
         if (has_work && w->copies)
@@ -340,7 +338,7 @@ static bool move_data(work *w)
     }
     if (!w->borrows)
         return true;
-    bool intact = tt_loan_end_reading(roster);
+    bool intact = tt_loan_end_reading(team);
     while (w->pinned > 0)
         tt_import_unpin(w->host->pins[--w->pinned]);
     return intact;
@@ -381,12 +379,12 @@ static tt_progress try_step(tt_host *host, tt_run *run, const tt_step *step, uin
         return TT_BLOCKED;
     if (signature->kind != TT_ALLTOALLV)
         run->tag = w.tag;
-    uint64_t began = TT_UNLIKELY(host->ledger->profiles) ? tt_cycles() : 0;
+    uint64_t began = TT_UNLIKELY(host->stats->profiles) ? tt_cycles() : 0;
     if (!move_data(&w))
         return TT_FAILED;
     post_and_consume(&w);
     if (TT_UNLIKELY(began))
-        tt_ledger_profile(host->ledger, tt_step_primitive(step, operands), w.bytes, began);
+        tt_stats_profile(host->stats, tt_step_primitive(step, operands), w.bytes, began);
     return TT_MOVED;
 }
 

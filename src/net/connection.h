@@ -4,14 +4,14 @@
 
 #include "net/tls.h"
 
-struct tt_stream {
+struct tt_socket {
     tt_descriptor socket;
     tt_tls *tls; /* NULL if plain */
     char peer[TT_ENDPOINT_TEXT_BYTES];
 };
 
 /* Both give NULL, with errno set, if they fail. The first does not wait for the connection. */
-tt_stream *tt_stream_connect(const tt_endpoint *to);
-tt_stream *tt_stream_accept(int listener);
+tt_socket *tt_socket_connect(const tt_endpoint *to);
+tt_socket *tt_socket_accept(int listener);
 
 #endif

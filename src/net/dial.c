@@ -32,7 +32,7 @@ typedef struct {
     const char *remark; /* on the last try, or NULL for the meaning of `cause` */
     int cause;
     int64_t retry_after;
-    tt_stream *stream; /* while a try is under way */
+    tt_socket *stream; /* while a try is under way */
     bool connected;
     tt_watch watch;
     tt_handshake shake;
@@ -53,7 +53,7 @@ struct tt_dial {
 static void hang_up(attempt *self)
 {
     tt_watch_stop(&self->watch);
-    tt_stream_close(self->stream);
+    tt_socket_close(self->stream);
     self->stream = NULL;
     self->connected = false;
 }
@@ -84,7 +84,7 @@ static void describe(const tt_dial *dial, char *buffer, size_t capacity)
 }
 
 /* The dial may be gone afterwards. */
-static void finish(tt_dial *dial, tt_dial_verdict verdict, tt_stream *stream, const char *message)
+static void finish(tt_dial *dial, tt_dial_outcome verdict, tt_socket *stream, const char *message)
 {
     char description[TT_ERROR_BYTES];
     stop(dial);
@@ -161,7 +161,7 @@ static void fail_to_connect(attempt *self, int cause)
 
 static void succeed(attempt *self)
 {
-    tt_stream *stream = self->stream;
+    tt_socket *stream = self->stream;
     tt_watch_stop(&self->watch);
     self->stream = NULL;
     self->remark = "connected";
@@ -232,7 +232,7 @@ static void try_now(void *owner)
         self->remark = "no answer";
     }
     hang_up(self);
-    self->stream = tt_stream_connect(&self->route.endpoint);
+    self->stream = tt_socket_connect(&self->route.endpoint);
     if (self->stream && tt_watch_events(&self->watch, &self->stream->socket, EPOLLOUT))
         tt_watch_after(&self->watch, CONNECT_PATIENCE);
     else

@@ -14,11 +14,11 @@ typedef enum {
     TT_DIAL_DENIED,   /* the service has another secret */
     TT_DIAL_MISMATCH, /* it has another version or TUTTI_TLS */
     TT_DIAL_FAILED    /* this process ran out of something, or OpenSSL failed */
-} tt_dial_verdict;
+} tt_dial_outcome;
 
 typedef struct {
-    tt_dial_verdict verdict;
-    tt_stream *stream;   /* the callee's; NULL unless connected */
+    tt_dial_outcome verdict;
+    tt_socket *stream;   /* the callee's; NULL unless connected */
     const char *message; /* each address tried, and what came of it; lasts for the callback */
 } tt_dial_result;
 

@@ -48,7 +48,7 @@ static tt_shake send_frame(tt_handshake *shake, const tt_frame *frame, tt_shake 
 {
     unsigned char bytes[TT_FRAME_MAX_BYTES];
     struct iovec part = {bytes, tt_frame_encode(frame, bytes)};
-    return tt_stream_write_short(shake->stream, part) ? if_sent : TT_SHAKE_DROPPED;
+    return tt_socket_write_short(shake->stream, part) ? if_sent : TT_SHAKE_DROPPED;
 }
 
 static tt_shake send_signed(tt_handshake *shake, tt_frame_kind kind, tt_shake if_sent)
@@ -68,7 +68,7 @@ static tt_shake introduce(tt_handshake *shake, tt_frame_kind kind, uint64_t serv
     return send_frame(shake, &(tt_frame){kind, *own}, TT_SHAKE_WAITING);
 }
 
-tt_shake tt_handshake_call(tt_handshake *shake, tt_stream *stream, uint64_t service,
+tt_shake tt_handshake_call(tt_handshake *shake, tt_socket *stream, uint64_t service,
                            const tt_secret *secret, bool tls,
                            const unsigned char greeting[TT_GREETING_BYTES])
 {
@@ -77,7 +77,7 @@ tt_shake tt_handshake_call(tt_handshake *shake, tt_stream *stream, uint64_t serv
     return introduce(shake, TT_FRAME_HELLO, service, tls);
 }
 
-void tt_handshake_listen(tt_handshake *shake, tt_stream *stream)
+void tt_handshake_listen(tt_handshake *shake, tt_socket *stream)
 {
     *shake = (tt_handshake){.stream = stream, .awaited = TT_FRAME_HELLO};
 }
@@ -197,7 +197,7 @@ static tt_shake receive(tt_handshake *shake, bool *stuck)
         return take(shake, &frame);
     }
     struct iovec part = {shake->inbox + shake->received, (size_t)missing};
-    ssize_t got = tt_stream_read(shake->stream, &part, 1);
+    ssize_t got = tt_socket_read(shake->stream, &part, 1);
     if (got < 0)
         return TT_SHAKE_DROPPED;
     *stuck = got == 0;

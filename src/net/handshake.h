@@ -17,7 +17,7 @@ typedef enum {
 } tt_shake;
 
 typedef struct {
-    tt_stream *stream;
+    tt_socket *stream;
     tt_secret secret;
     tt_frame_kind awaited;
     bool proven;      /* the other end knows the secret */
@@ -30,12 +30,12 @@ typedef struct {
 } tt_handshake;
 
 /* The caller's side, once connected. */
-tt_shake tt_handshake_call(tt_handshake *shake, tt_stream *stream, uint64_t service,
+tt_shake tt_handshake_call(tt_handshake *shake, tt_socket *stream, uint64_t service,
                            const tt_secret *secret, bool tls,
                            const unsigned char greeting[TT_GREETING_BYTES]);
 
 /* The service's side. `secret` is NULL if there is no service of that name. */
-void tt_handshake_listen(tt_handshake *shake, tt_stream *stream);
+void tt_handshake_listen(tt_handshake *shake, tt_socket *stream);
 uint64_t tt_handshake_name(const tt_handshake *shake);
 tt_shake tt_handshake_answer(tt_handshake *shake, const tt_secret *secret, bool tls);
 

@@ -58,7 +58,7 @@ static int64_t merit_of(const tt_interface *item, const request *wanted)
     /* Routers may carry an address on lo, but far more often other hosts have the same one. */
     if (tt_ip_is_link_local(&item->address) || strcmp(item->name, "lo") == 0)
         return 0;
-    return 1 + (wanted->for_listening ? tt_card_merit(item->name, wanted->near) : 0);
+    return 1 + (wanted->for_listening ? tt_nic_score(item->name, wanted->near) : 0);
 }
 
 /* When the list is full, the worst address but loopback's makes room. */

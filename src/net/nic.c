@@ -79,7 +79,7 @@ static int nearness(const char *card, const char *near)
     return getcpu(NULL, &node) == 0 && node_of(card) == (long)node;
 }
 
-int64_t tt_card_merit(const char *interface, const char *near)
+int64_t tt_nic_score(const char *interface, const char *near)
 {
     char folder[64];
     snprintf(folder, sizeof folder, "/sys/class/net/%.*s", (int)strcspn(interface, ":"), interface);
@@ -90,7 +90,7 @@ int64_t tt_card_merit(const char *interface, const char *near)
     return TT_MAX(megabits, 1) * NEARNESS_LIMIT + nearness(card, near);
 }
 
-int tt_card_nearness(const char *card, const char *near)
+int tt_nic_nearness(const char *card, const char *near)
 {
     char device[PATH_MAX];
     return find_pci_device(card, device) ? nearness(device, near) : 0;

@@ -6,9 +6,9 @@
 
 /* 0 without a card. Otherwise greater for a faster one and, among equals, for one nearer to the PCI
  * device `near`, or with NULL to this thread's NUMA node. */
-int64_t tt_card_merit(const char *interface, const char *near);
+int64_t tt_nic_score(const char *interface, const char *near);
 
 /* The nearness alone, for a card that is known by its PCI name; 0 if there is no such device. */
-int tt_card_nearness(const char *card, const char *near);
+int tt_nic_nearness(const char *card, const char *near);
 
 #endif

@@ -77,9 +77,9 @@ static void leave_stage(caller *self)
     tt_port_set_accepting(&self->lobby->port, !self->lobby->paused);
 }
 
-static tt_stream *release(caller *self)
+static tt_socket *release(caller *self)
 {
-    tt_stream *stream = self->shake.stream;
+    tt_socket *stream = self->shake.stream;
     tt_watch_stop(&self->watch);
     leave_stage(self);
     free(self);
@@ -88,7 +88,7 @@ static tt_stream *release(caller *self)
 
 static void dismiss(void *self)
 {
-    tt_stream_close(release(self));
+    tt_socket_close(release(self));
 }
 
 static tt_service *find_service(const lobby *place, uint64_t name)
@@ -110,10 +110,10 @@ static void deliver(caller *self, tt_shake state)
         snprintf(message, sizeof message, "%s", tutti_last_error());
     else if (mismatched)
         tt_handshake_describe_mismatch(&self->shake, message, sizeof message);
-    tt_stream *stream = release(self);
+    tt_socket *stream = release(self);
     tt_loop_begin_callback(service);
     if (mismatched) {
-        tt_stream_close(stream);
+        tt_socket_close(stream);
         if (service->options.mismatched)
             service->options.mismatched(service->options.context, message, greeting);
     } else {
@@ -136,7 +136,7 @@ static bool deserves_warning(tt_service *service, const char *peer)
 
 static void log_refusal(const caller *self, const char *why)
 {
-    const char *peer = tt_stream_peer(self->shake.stream);
+    const char *peer = tt_socket_peer(self->shake.stream);
     bool warns = why && self->service && deserves_warning(self->service, peer);
     tt_log(warns ? TT_LOG_WARN : TT_LOG_DEBUG, -1, "turned away %s: %s", peer,
            why ? why : "it is no caller of a service here");
@@ -246,7 +246,7 @@ static void admit(void *knocked)
         return;
     }
     caller *self = malloc(sizeof *self);
-    tt_stream *stream = self ? tt_stream_accept(listener->socket.number) : NULL;
+    tt_socket *stream = self ? tt_socket_accept(listener->socket.number) : NULL;
     if (!stream) {
         if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)
             cope_with_shortage(place);

@@ -23,7 +23,7 @@ typedef struct {
     const char *near;   /* a PCI device such as "0000:3b:00.0", or NULL for this thread's node */
 
     /* The stream is the callee's. The greeting is padded with zeros to TT_GREETING_BYTES. */
-    void (*accepted)(void *context, tt_stream *stream, const void *greeting);
+    void (*accepted)(void *context, tt_socket *stream, const void *greeting);
     /* Optional: a caller knew the secret, but differs in its version or in TUTTI_TLS; or OpenSSL
      * failed with it, and the greeting is all zeros. */
     void (*mismatched)(void *context, const char *message, const void *greeting);

@@ -6,24 +6,24 @@
 
 #include "net/connection.h"
 
-static tt_stream *finish(tt_stream *stream, const tt_endpoint *peer)
+static tt_socket *finish(tt_socket *stream, const tt_endpoint *peer)
 {
     tt_descriptor_set(&stream->socket, IPPROTO_TCP, TCP_NODELAY, 1);
     tt_endpoint_describe(peer, stream->peer);
     return stream;
 }
 
-static tt_stream *abandon(tt_stream *stream)
+static tt_socket *abandon(tt_socket *stream)
 {
     int cause = errno;
-    tt_stream_close(stream);
+    tt_socket_close(stream);
     errno = cause;
     return NULL;
 }
 
-tt_stream *tt_stream_connect(const tt_endpoint *to)
+tt_socket *tt_socket_connect(const tt_endpoint *to)
 {
-    tt_stream *stream = calloc(1, sizeof *stream);
+    tt_socket *stream = calloc(1, sizeof *stream);
     if (!stream || !tt_descriptor_socket(&stream->socket, to->any.sa_family))
         return abandon(stream);
     /* The port that this is given may be the fixed one of a service that is yet to open. */
@@ -34,9 +34,9 @@ tt_stream *tt_stream_connect(const tt_endpoint *to)
     return finish(stream, to);
 }
 
-tt_stream *tt_stream_accept(int listener)
+tt_socket *tt_socket_accept(int listener)
 {
-    tt_stream *stream = calloc(1, sizeof *stream);
+    tt_socket *stream = calloc(1, sizeof *stream);
     tt_endpoint peer;
     if (!stream || !tt_descriptor_accept(&stream->socket, listener, &peer))
         return abandon(stream);
@@ -48,7 +48,7 @@ static ssize_t failed_transfer(void)
     return errno == EAGAIN || errno == EINTR ? 0 : -1;
 }
 
-ssize_t tt_stream_write(tt_stream *stream, const struct iovec *parts, int count)
+ssize_t tt_socket_write(tt_socket *stream, const struct iovec *parts, int count)
 {
     if (stream->tls)
         return tt_tls_write(stream->tls, parts, count);
@@ -59,11 +59,11 @@ ssize_t tt_stream_write(tt_stream *stream, const struct iovec *parts, int count)
     return sent >= 0 ? sent : failed_transfer();
 }
 
-bool tt_stream_write_short(tt_stream *stream, struct iovec part)
+bool tt_socket_write_short(tt_socket *stream, struct iovec part)
 {
     while (part.iov_len > 0) {
         errno = 0;
-        ssize_t sent = tt_stream_write(stream, &part, 1);
+        ssize_t sent = tt_socket_write(stream, &part, 1);
         if (sent < 0 || (sent == 0 && errno != EINTR))
             return false;
         part = (struct iovec){(char *)part.iov_base + sent, part.iov_len - (size_t)sent};
@@ -71,7 +71,7 @@ bool tt_stream_write_short(tt_stream *stream, struct iovec part)
     return true;
 }
 
-ssize_t tt_stream_read(tt_stream *stream, const struct iovec *parts, int count)
+ssize_t tt_socket_read(tt_socket *stream, const struct iovec *parts, int count)
 {
     if (stream->tls)
         return tt_tls_read(stream->tls, parts, count);
@@ -84,22 +84,22 @@ ssize_t tt_stream_read(tt_stream *stream, const struct iovec *parts, int count)
     return got > 0 ? got : failed_transfer();
 }
 
-int tt_stream_descriptor(const tt_stream *stream)
+int tt_socket_descriptor(const tt_socket *stream)
 {
     return stream->socket.number;
 }
 
-bool tt_stream_has_buffered(tt_stream *stream)
+bool tt_socket_has_buffered(tt_socket *stream)
 {
     return stream->tls && tt_tls_has_buffered(stream->tls);
 }
 
-const char *tt_stream_peer(const tt_stream *stream)
+const char *tt_socket_peer(const tt_socket *stream)
 {
     return stream->peer;
 }
 
-void tt_stream_close(tt_stream *stream)
+void tt_socket_close(tt_socket *stream)
 {
     if (!stream)
         return;

@@ -8,31 +8,31 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
-typedef struct tt_stream tt_stream;
+typedef struct tt_socket tt_socket;
 
 /* Both return the bytes moved; 0 if none can be now; or -1 once the stream is over, with errno the
  * cause, which is 0 if the other end closed it in good order. The parts must hold at least a byte.
  *
  * What a write reports as moved is with the kernel. The bytes that it did not take must be the next
  * ones offered, unchanged, because TLS may have begun to send them. */
-ssize_t tt_stream_write(tt_stream *stream, const struct iovec *parts, int count);
-ssize_t tt_stream_read(tt_stream *stream, const struct iovec *parts, int count);
+ssize_t tt_socket_write(tt_socket *stream, const struct iovec *parts, int count);
+ssize_t tt_socket_read(tt_socket *stream, const struct iovec *parts, int count);
 
 /* All of a few bytes, on a stream that is sure to have room for them. */
-bool tt_stream_write_short(tt_stream *stream, struct iovec part);
+bool tt_socket_write_short(tt_socket *stream, struct iovec part);
 
 /* For the owner's poll set and socket options; nobody else watches it. -1 in a forked child. */
-int tt_stream_descriptor(const tt_stream *stream);
+int tt_socket_descriptor(const tt_socket *stream);
 
 /* Whether a read may yield bytes that poll will not announce. Never so after a read that gave 0. */
-bool tt_stream_has_buffered(tt_stream *stream);
+bool tt_socket_has_buffered(tt_socket *stream);
 
 #define TT_ENDPOINT_TEXT_BYTES 64
 
 /* The other end, as "10.0.0.2:4100". Lasts as long as the stream. */
-const char *tt_stream_peer(const tt_stream *stream);
+const char *tt_socket_peer(const tt_socket *stream);
 
 /* Also frees it. Takes NULL. */
-void tt_stream_close(tt_stream *stream);
+void tt_socket_close(tt_socket *stream);
 
 #endif

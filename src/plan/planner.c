@@ -184,7 +184,7 @@ static const char *obstacle_of(const tt_planner *planner, const tt_call *call,
 }
 
 static tutti_status predict(tt_planner *planner, const tt_call *call, tt_algorithm algorithm,
-                            const tt_link_costs *costs, uint64_t bytes, tt_rival *rival)
+                            const tt_link_costs *costs, uint64_t bytes, tt_candidate *rival)
 {
     tt_profile *profile = &(*table_for(planner, call))->profiles[algorithm];
     if (profile->shape.blocks == 0)
@@ -203,7 +203,7 @@ static tutti_status predict(tt_planner *planner, const tt_call *call, tt_algorit
 }
 
 /* Where every algorithm has more peers than allowed, those with the fewest remain. */
-static void limit_peers(tt_kind kind, tt_rival rivals[TT_ALGO_COUNT])
+static void limit_peers(tt_kind kind, tt_candidate rivals[TT_ALGO_COUNT])
 {
     uint32_t fewest = UINT32_MAX;
     for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++)
@@ -217,10 +217,10 @@ static void limit_peers(tt_kind kind, tt_rival rivals[TT_ALGO_COUNT])
 
 static tutti_status rank_rivals(tt_planner *planner, const tt_call *call,
                                 const tt_link_costs *costs, uint64_t bytes,
-                                tt_rival rivals[TT_ALGO_COUNT])
+                                tt_candidate rivals[TT_ALGO_COUNT])
 {
     for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++) {
-        rivals[i] = (tt_rival){.obstacle = obstacle_of(planner, call, i)};
+        rivals[i] = (tt_candidate){.obstacle = obstacle_of(planner, call, i)};
         if (!rivals[i].obstacle)
             TT_TRY(predict(planner, call, i, costs, bytes, &rivals[i]));
     }
@@ -239,7 +239,7 @@ static tutti_status choose(tt_planner *planner, const tt_call *call, uint8_t *ch
     if (*choice != TT_ALGO_AUTO)
         return TUTTI_OK;
 
-    tt_rival rivals[TT_ALGO_COUNT];
+    tt_candidate rivals[TT_ALGO_COUNT];
     TT_TRY(rank_rivals(planner, call, &planner->costs, size_class_start(classify(call).size_class),
                        rivals));
     uint64_t least = UINT64_MAX;
@@ -253,7 +253,7 @@ static tutti_status choose(tt_planner *planner, const tt_call *call, uint8_t *ch
 }
 
 tutti_status tt_planner_explain(tt_planner *planner, const tt_call *call,
-                                const tt_network_costs *actual, tt_rival rivals[TT_ALGO_COUNT],
+                                const tt_network_costs *actual, tt_candidate rivals[TT_ALGO_COUNT],
                                 tt_algorithm *choice)
 {
     TT_TRY(prepare(planner, call));

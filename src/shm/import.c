@@ -39,7 +39,7 @@ void tt_import_set_gpu_handler(tt_import_gpu_handler *handler)
     atomic_store(&gpu_handler, handler);
 }
 
-const void *tt_import_pin(uint64_t owner, tt_region_place place, tt_import **pin)
+const void *tt_import_pin(uint64_t owner, tt_region_offset place, tt_import **pin)
 {
     pthread_mutex_lock(&lock);
     tt_import **link = &imports;
@@ -69,12 +69,12 @@ static void *map(int file, size_t *bytes)
     return base;
 }
 
-static bool is_named(const tt_import *import, const tt_message *request)
+static bool is_named(const tt_import *import, const tt_ipc_message *request)
 {
     return !request || (import->owner == request->sender && import->region == request->region);
 }
 
-static uintptr_t add(const tt_message *request, int file)
+static uintptr_t add(const tt_ipc_message *request, int file)
 {
     /* The request is repeated if an answer is slow or lost. */
     pthread_mutex_lock(&lock);
@@ -133,8 +133,8 @@ void tt_import_unpin(tt_import *pin)
         sweep();
 }
 
-static void withdraw_where(bool (*chosen)(const tt_import *, const tt_message *),
-                           const tt_message *request)
+static void withdraw_where(bool (*chosen)(const tt_import *, const tt_ipc_message *),
+                           const tt_ipc_message *request)
 {
     pthread_mutex_lock(&lock);
     for (tt_import *import = imports; import; import = import->next)
@@ -143,38 +143,38 @@ static void withdraw_where(bool (*chosen)(const tt_import *, const tt_message *)
     sweep();
 }
 
-static bool is_orphaned(const tt_import *import, const tt_message *unused)
+static bool is_orphaned(const tt_import *import, const tt_ipc_message *unused)
 {
     (void)unused;
-    return tt_control_has_ended(import->owner);
+    return tt_process_has_ended(import->owner);
 }
 
-static bool is_about_gpu(const tt_message *request)
+static bool is_about_gpu(const tt_ipc_message *request)
 {
     static const unsigned char no_device[sizeof request->device];
-    return request->type == TT_MESSAGE_MAP_GPU ||
-           (request->type == TT_MESSAGE_UNMAP &&
+    return request->type == TT_IPC_MAP_GPU ||
+           (request->type == TT_IPC_UNMAP &&
             memcmp(request->device, no_device, sizeof no_device) != 0);
 }
 
-void tt_import_serve(const tt_message *request, int file)
+void tt_import_serve(const tt_ipc_message *request, int file)
 {
     tt_import_gpu_handler *handler = atomic_load(&gpu_handler);
     if (handler && is_about_gpu(request)) {
         handler(request);
         return;
     }
-    tt_message answer = *request;
-    if (request->type == TT_MESSAGE_UNMAP) {
+    tt_ipc_message answer = *request;
+    if (request->type == TT_IPC_UNMAP) {
         withdraw_where(is_named, request);
-        answer.type = TT_MESSAGE_UNMAPPED;
-    } else if (request->type == TT_MESSAGE_MAP_HOST || request->type == TT_MESSAGE_MAP_GPU) {
-        answer.address = request->type == TT_MESSAGE_MAP_HOST ? add(request, file) : 0;
-        answer.type = TT_MESSAGE_MAPPED;
+        answer.type = TT_IPC_UNMAPPED;
+    } else if (request->type == TT_IPC_MAP_HOST || request->type == TT_IPC_MAP_GPU) {
+        answer.address = request->type == TT_IPC_MAP_HOST ? add(request, file) : 0;
+        answer.type = TT_IPC_MAPPED;
     } else {
         return;
     }
-    tt_control_send(request->sender, answer, -1);
+    tt_ipc_send(request->sender, answer, -1);
 }
 
 void tt_import_tidy(void)

@@ -15,8 +15,8 @@ static struct {
     int users;
     pthread_t thread;
     uint64_t name;
-    tt_socket endpoint;
-    tt_socket prober;
+    tt_unix_socket endpoint;
+    tt_unix_socket prober;
     tt_watcher *watchers;
     bool stopping;
 } control;
@@ -27,7 +27,7 @@ static void reset(void)
     pthread_mutex_init(&control.lifecycle, NULL);
     pthread_mutex_init(&control.sending, NULL);
     pthread_mutex_init(&control.watching, NULL);
-    control.endpoint = control.prober = TT_SOCKET_CLOSED;
+    control.endpoint = control.prober = TT_UNIX_CLOSED;
 }
 
 __attribute__((constructor(TT_AFTER_SOCKETS))) static void watch_forks(void)
@@ -36,18 +36,18 @@ __attribute__((constructor(TT_AFTER_SOCKETS))) static void watch_forks(void)
     pthread_atfork(NULL, NULL, reset);
 }
 
-static tt_address address_of(uint64_t process)
+static tt_unix_address address_of(uint64_t process)
 {
-    return tt_address_of("process", 0, process);
+    return tt_unix_address_of("process", 0, process);
 }
 
 static void serve_one_message(void)
 {
-    tt_message message;
+    tt_ipc_message message;
     int files[TT_MAX_PASSED_FILES];
-    if (tt_socket_receive(control.endpoint.descriptor, &message, files) != TT_RECEIVED)
+    if (tt_unix_receive(control.endpoint.descriptor, &message, files) != TT_RECEIVED)
         return;
-    if (message.type == TT_MESSAGE_MAPPED || message.type == TT_MESSAGE_UNMAPPED)
+    if (message.type == TT_IPC_MAPPED || message.type == TT_IPC_UNMAPPED)
         tt_region_hear(&message);
     else
         tt_import_serve(&message, files[0]);
@@ -86,8 +86,8 @@ static void *run(void *unused)
 static void close_sockets(void)
 {
     pthread_mutex_lock(&control.sending);
-    tt_socket_close(&control.endpoint);
-    tt_socket_close(&control.prober);
+    tt_unix_close(&control.endpoint);
+    tt_unix_close(&control.prober);
     pthread_mutex_unlock(&control.sending);
 }
 
@@ -95,9 +95,9 @@ static tutti_status open_sockets(void)
 {
     TT_TRY(tt_random_fill(&control.name, sizeof control.name));
     control.name |= 1; /* zero means an unclaimed seat */
-    TT_TRY(tt_socket_open(&control.prober, SOCK_DGRAM));
-    TT_TRY(tt_socket_open(&control.endpoint, SOCK_DGRAM));
-    tt_address address = address_of(control.name);
+    TT_TRY(tt_unix_open(&control.prober, SOCK_DGRAM));
+    TT_TRY(tt_unix_open(&control.endpoint, SOCK_DGRAM));
+    tt_unix_address address = address_of(control.name);
     int descriptor = control.endpoint.descriptor;
     if (setsockopt(descriptor, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) != 0 ||
         bind(descriptor, (struct sockaddr *)&address.un, address.length) != 0)
@@ -129,7 +129,7 @@ static void stop(void)
     tt_region_resend(); /* drops what is left: peers unmap all that a vanished name shared */
 }
 
-tutti_status tt_control_acquire(uint64_t *process)
+tutti_status tt_ipc_acquire(uint64_t *process)
 {
     pthread_mutex_lock(&control.lifecycle);
     tutti_status status = control.users == 0 ? start() : TUTTI_OK;
@@ -141,7 +141,7 @@ tutti_status tt_control_acquire(uint64_t *process)
     return status;
 }
 
-void tt_control_release(void)
+void tt_ipc_release(void)
 {
     pthread_mutex_lock(&control.lifecycle);
     if (--control.users == 0)
@@ -167,12 +167,12 @@ void tt_control_remove_watcher(tt_watcher *watcher)
     pthread_mutex_unlock(&control.watching);
 }
 
-tt_delivery tt_control_send(uint64_t process, tt_message message, int file)
+tt_delivery tt_ipc_send(uint64_t process, tt_ipc_message message, int file)
 {
-    tt_address address = address_of(process);
+    tt_unix_address address = address_of(process);
     pthread_mutex_lock(&control.sending);
     message.sender = control.name;
-    bool sent = tt_socket_send(control.endpoint.descriptor, &address, &message, &file, file >= 0);
+    bool sent = tt_unix_send(control.endpoint.descriptor, &address, &message, &file, file >= 0);
     bool congested = !sent && errno == EAGAIN;
     pthread_mutex_unlock(&control.sending);
     if (sent)
@@ -180,10 +180,10 @@ tt_delivery tt_control_send(uint64_t process, tt_message message, int file)
     return congested ? TT_CONGESTED : TT_UNDELIVERABLE;
 }
 
-bool tt_control_has_ended(uint64_t process)
+bool tt_process_has_ended(uint64_t process)
 {
     /* Connecting a datagram socket looks the name up and sends nothing. */
-    tt_address address = address_of(process);
+    tt_unix_address address = address_of(process);
     pthread_mutex_lock(&control.sending);
     int prober = control.prober.descriptor;
     bool ended = connect(prober, (struct sockaddr *)&address.un, address.length) != 0 &&

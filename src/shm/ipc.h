@@ -19,8 +19,8 @@ typedef struct tt_watcher {
 
 /* Counted; each success needs a release. `*process` is the name that other processes know this one
  * by until the last release. */
-tutti_status tt_control_acquire(uint64_t *process);
-void tt_control_release(void);
+tutti_status tt_ipc_acquire(uint64_t *process);
+void tt_ipc_release(void);
 
 /* Between an acquire and its release. Once removal returns, the watcher is not running. */
 void tt_control_add_watcher(tt_watcher *watcher);
@@ -29,10 +29,10 @@ void tt_control_remove_watcher(tt_watcher *watcher);
 typedef enum { TT_DELIVERED, TT_CONGESTED, TT_UNDELIVERABLE } tt_delivery;
 
 /* Any thread, at any time; it does not wait. `file` is -1 or goes along. */
-tt_delivery tt_control_send(uint64_t process, tt_message message, int file);
+tt_delivery tt_ipc_send(uint64_t process, tt_ipc_message message, int file);
 
 /* Between an acquire and its release. True only if the kernel says that nobody has that name; a
  * stopped process still has it. */
-bool tt_control_has_ended(uint64_t process);
+bool tt_process_has_ended(uint64_t process);
 
 #endif

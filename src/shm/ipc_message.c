@@ -32,38 +32,38 @@ static void code_number(codec *coder, uint64_t *field)
     *field = le64toh(wire);
 }
 
-static void code_fields(codec *coder, tt_message *message)
+static void code_fields(codec *coder, tt_ipc_message *message)
 {
     coder->at = MAGIC_BYTES + 1;
-    if (message->type == TT_MESSAGE_WELCOME)
+    if (message->type == TT_IPC_SEGMENT)
         return;
     code_number(coder, &message->sender);
     code_number(coder, &message->region);
     code_bytes(coder, message->device, sizeof message->device);
-    if (message->type == TT_MESSAGE_MAPPED)
+    if (message->type == TT_IPC_MAPPED)
         code_number(coder, &message->address);
-    if (message->type == TT_MESSAGE_MAP_GPU)
+    if (message->type == TT_IPC_MAP_GPU)
         code_bytes(coder, message->handle, sizeof message->handle);
 }
 
-size_t tt_message_encode(const tt_message *message, unsigned char bytes[TT_MESSAGE_MAX_BYTES])
+size_t tt_ipc_encode(const tt_ipc_message *message, unsigned char bytes[TT_IPC_MAX_BYTES])
 {
     memcpy(bytes, magic, MAGIC_BYTES);
     bytes[MAGIC_BYTES] = (unsigned char)message->type;
     codec coder = {.to = bytes};
-    tt_message fields = *message;
+    tt_ipc_message fields = *message;
     code_fields(&coder, &fields);
     return coder.at;
 }
 
-bool tt_message_decode(const unsigned char *bytes, size_t length, tt_message *message)
+bool tt_ipc_decode(const unsigned char *bytes, size_t length, tt_ipc_message *message)
 {
     if (length <= MAGIC_BYTES || memcmp(bytes, magic, MAGIC_BYTES) != 0)
         return false;
     unsigned type = bytes[MAGIC_BYTES];
-    if (type < TT_MESSAGE_WELCOME || type > TT_MESSAGE_UNMAPPED)
+    if (type < TT_IPC_SEGMENT || type > TT_IPC_UNMAPPED)
         return false;
-    *message = (tt_message){.type = (tt_message_type)type};
+    *message = (tt_ipc_message){.type = (tt_ipc_type)type};
     codec coder = {.from = bytes, .length = length};
     code_fields(&coder, message);
     return coder.at == length;

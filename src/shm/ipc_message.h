@@ -5,29 +5,29 @@
 #include "shm/region.h"
 
 typedef enum {
-    TT_MESSAGE_WELCOME = 1, /* to a joining rank, with the segment and the meeting's socket */
-    TT_MESSAGE_MAP_HOST,    /* map my region; its file comes along */
-    TT_MESSAGE_MAP_GPU,     /* map my region for `device`, by `handle` */
-    TT_MESSAGE_MAPPED,      /* your region is at `address` here; 0 if I could not map it */
-    TT_MESSAGE_UNMAP,
-    TT_MESSAGE_UNMAPPED
-} tt_message_type;
+    TT_IPC_SEGMENT = 1, /* to a joining rank, with the segment and the meeting's socket */
+    TT_IPC_MAP_HOST,    /* map my region; its file comes along */
+    TT_IPC_MAP_GPU,     /* map my region for `device`, by `handle` */
+    TT_IPC_MAPPED,      /* your region is at `address` here; 0 if I could not map it */
+    TT_IPC_UNMAP,
+    TT_IPC_UNMAPPED
+} tt_ipc_type;
 
 typedef struct {
-    tt_message_type type;
+    tt_ipc_type type;
     uint64_t sender; /* its process's name */
     uint64_t region; /* the owner's serial for it */
     uint64_t address;
     unsigned char device[16];
     unsigned char handle[TT_REGION_HANDLE_BYTES];
-} tt_message;
+} tt_ipc_message;
 
-#define TT_MESSAGE_MAX_BYTES (32 + 16 + TT_REGION_HANDLE_BYTES)
+#define TT_IPC_MAX_BYTES (32 + 16 + TT_REGION_HANDLE_BYTES)
 
 /* Returns the length. */
-size_t tt_message_encode(const tt_message *message, unsigned char bytes[TT_MESSAGE_MAX_BYTES]);
+size_t tt_ipc_encode(const tt_ipc_message *message, unsigned char bytes[TT_IPC_MAX_BYTES]);
 
-/* False unless `bytes` is exactly what tt_message_encode makes of some message. */
-bool tt_message_decode(const unsigned char *bytes, size_t length, tt_message *message);
+/* False unless `bytes` is exactly what tt_ipc_encode makes of some message. */
+bool tt_ipc_decode(const unsigned char *bytes, size_t length, tt_ipc_message *message);
 
 #endif

@@ -44,7 +44,7 @@ typedef struct tt_region {
 typedef struct inquiry {
     struct inquiry *next;
     uint64_t process;
-    tt_message message;
+    tt_ipc_message message;
     bool answered;
 } inquiry;
 
@@ -149,15 +149,15 @@ static uint64_t *mute_entry(uint64_t process)
     return &mute_processes[process % TT_COUNT_OF(mute_processes)];
 }
 
-void tt_region_hear(const tt_message *answer)
+void tt_region_hear(const tt_ipc_message *answer)
 {
-    bool mapped = answer->type == TT_MESSAGE_MAPPED;
+    bool mapped = answer->type == TT_IPC_MAPPED;
     lock_regions();
     *mute_entry(answer->sender) = 0;
     for (inquiry *open = inquiries; open; open = open->next) {
-        tt_message *asked = &open->message;
+        tt_ipc_message *asked = &open->message;
         if (open->process == answer->sender && asked->region == answer->region &&
-            mapped == (asked->type != TT_MESSAGE_UNMAP) &&
+            mapped == (asked->type != TT_IPC_UNMAP) &&
             memcmp(asked->device, answer->device, sizeof asked->device) == 0) {
             asked->address = answer->address;
             open->answered = true;
@@ -167,15 +167,15 @@ void tt_region_hear(const tt_message *answer)
     unlock_regions();
 }
 
-static void send_until_answered(inquiry *open, int file, const tt_roster *roster)
+static void send_until_answered(inquiry *open, int file, const tt_team *team)
 {
     uint64_t *mute = mute_entry(open->process);
     for (int64_t patience = TT_MILLISECOND; !open->answered; patience *= 2) {
         if (patience > LAST_PATIENCE)
             *mute = open->process;
-        tt_delivery delivery = tt_control_send(open->process, open->message, file);
+        tt_delivery delivery = tt_ipc_send(open->process, open->message, file);
         if (delivery == TT_UNDELIVERABLE || *mute == open->process ||
-            (roster && tt_roster_failed(roster)))
+            (team && tt_team_failed(team)))
             return;
         int64_t deadline = tt_now() + patience;
         while (!open->answered && tt_condition_wait_until(&answers, &lock, deadline))
@@ -183,16 +183,16 @@ static void send_until_answered(inquiry *open, int file, const tt_roster *roster
     }
 }
 
-/* Drops the lock while it waits, which a fault on `roster`, if there is one, cuts short. True if
+/* Drops the lock while it waits, which a fault on `team`, if there is one, cuts short. True if
  * the answer came. */
-static bool ask(const region *about, share *holder, tt_message_type type, const tt_roster *roster)
+static bool ask(const region *about, share *holder, tt_ipc_type type, const tt_team *team)
 {
     inquiry open = {inquiries, holder->process, {.type = type, .region = about->serial}};
     memcpy(open.message.device, holder->device, sizeof holder->device);
     memcpy(open.message.handle, about->handle, sizeof about->handle);
     inquiries = &open;
 
-    send_until_answered(&open, type == TT_MESSAGE_MAP_HOST ? about->file : -1, roster);
+    send_until_answered(&open, type == TT_IPC_MAP_HOST ? about->file : -1, team);
     if (open.answered) {
         holder->answered = true;
         holder->address = open.message.address;
@@ -208,9 +208,9 @@ static bool ask(const region *about, share *holder, tt_message_type type, const 
 /* Memory lives on for as long as a peer maps it, so nothing needs to wait for that to end. */
 static void dismiss(share *holder)
 {
-    tt_message unmap = {.type = TT_MESSAGE_UNMAP, .region = holder->region};
+    tt_ipc_message unmap = {.type = TT_IPC_UNMAP, .region = holder->region};
     memcpy(unmap.device, holder->device, sizeof unmap.device);
-    if (tt_control_send(holder->process, unmap, -1) == TT_CONGESTED) {
+    if (tt_ipc_send(holder->process, unmap, -1) == TT_CONGESTED) {
         holder->next = undismissed;
         undismissed = holder;
     } else {
@@ -242,7 +242,7 @@ static void end_shares(region *gone, bool waits)
     while (gone->shares) {
         share *holder = gone->shares;
         gone->shares = holder->next;
-        if (waits && ask(gone, holder, TT_MESSAGE_UNMAP, NULL))
+        if (waits && ask(gone, holder, TT_IPC_UNMAP, NULL))
             free(holder);
         else
             dismiss(holder);
@@ -326,8 +326,8 @@ bool tt_region_free_host(void *base)
     return known;
 }
 
-tutti_status tt_region_offer_gpu(void *base, size_t bytes,
-                                 const unsigned char handle[TT_REGION_HANDLE_BYTES])
+tutti_status tt_region_export_gpu(void *base, size_t bytes,
+                                  const unsigned char handle[TT_REGION_HANDLE_BYTES])
 {
     region model = {base,       bytes,       .where = TUTTI_MEMORY_GPU,
                     .file = -1, .offers = 1, .references = 1};
@@ -341,7 +341,7 @@ tutti_status tt_region_offer_gpu(void *base, size_t bytes,
     return status;
 }
 
-tt_region *tt_region_withdraw_gpu(void *base)
+tt_region *tt_region_unexport_gpu(void *base)
 {
     lock_regions();
     region *found = find(base, 1, TUTTI_MEMORY_GPU);
@@ -389,59 +389,59 @@ static share *share_like(region *shared, const share *wanted)
     return holder;
 }
 
-static uintptr_t base_at(region *shared, const tt_roster *roster, int peer)
+static uintptr_t base_at(region *shared, const tt_team *team, int peer)
 {
     share wanted = {.region = shared->serial,
-                    .process = tt_seat_process(&roster->seats[peer]),
-                    .own_name = tt_seat_process(roster->own)};
+                    .process = tt_rank_process(&team->states[peer]),
+                    .own_name = tt_rank_process(team->own)};
     bool on_gpu = shared->where == TUTTI_MEMORY_GPU;
-    if (on_gpu ? !tt_roster_device(roster, peer) : shared->file < 0)
+    if (on_gpu ? !tt_team_device(team, peer) : shared->file < 0)
         return 0;
     if (on_gpu)
-        memcpy(wanted.device, tt_roster_device(roster, peer), sizeof wanted.device);
+        memcpy(wanted.device, tt_team_device(team, peer), sizeof wanted.device);
     share *holder = share_like(shared, &wanted);
     if (holder && !holder->answered)
-        ask(shared, holder, on_gpu ? TT_MESSAGE_MAP_GPU : TT_MESSAGE_MAP_HOST, roster);
+        ask(shared, holder, on_gpu ? TT_IPC_MAP_GPU : TT_IPC_MAP_HOST, team);
     return holder ? holder->address : 0;
 }
 
-uintptr_t tt_region_address_at(const tt_roster *roster, int peer, tutti_memory where,
+uintptr_t tt_region_address_at(const tt_team *team, int peer, tutti_memory where,
                                const void *address, size_t bytes)
 {
     if (atomic_load_explicit(&region_count, memory_order_relaxed) == 0)
         return 0;
     lock_regions();
     region *found = find(address, bytes, where);
-    uintptr_t base = found ? base_at(found, roster, peer) : 0;
+    uintptr_t base = found ? base_at(found, team, peer) : 0;
     uintptr_t result = base ? base + (uintptr_t)((const char *)address - found->base) : 0;
     unlock_regions();
     return result;
 }
 
-static bool share_with_all(region *shared, const tt_roster *roster)
+static bool share_with_all(region *shared, const tt_team *team)
 {
-    if (shared->shared_with_all == roster->header->serial)
+    if (shared->shared_with_all == team->header->serial)
         return true;
-    for (int index = 0; index < roster->local_size; index++) {
-        int peer = tt_roster_local_member(roster, index);
-        if (!tt_roster_same_process(roster, roster->rank, peer) && !base_at(shared, roster, peer))
+    for (int index = 0; index < team->local_size; index++) {
+        int peer = tt_team_local_peer(team, index);
+        if (!tt_team_same_process(team, team->rank, peer) && !base_at(shared, team, peer))
             return false;
     }
-    shared->shared_with_all = roster->header->serial;
+    shared->shared_with_all = team->header->serial;
     return true;
 }
 
-bool tt_region_share(const tt_roster *roster, int peer, const void *address, size_t bytes,
-                     tt_region_place *place)
+bool tt_region_share(const tt_team *team, int peer, const void *address, size_t bytes,
+                     tt_region_offset *place)
 {
     if (atomic_load_explicit(&region_count, memory_order_relaxed) == 0)
         return false;
     lock_regions();
     region *found = find(address, bytes, TUTTI_MEMORY_HOST);
-    bool shared = found && (peer == TT_EVERY_RANK ? share_with_all(found, roster)
-                                                  : base_at(found, roster, peer) != 0);
+    bool shared = found && (peer == TT_EVERY_RANK ? share_with_all(found, team)
+                                                  : base_at(found, team, peer) != 0);
     if (shared)
-        *place = (tt_region_place){found->serial, (uint64_t)((const char *)address - found->base)};
+        *place = (tt_region_offset){found->serial, (uint64_t)((const char *)address - found->base)};
     unlock_regions();
     return shared;
 }

@@ -23,7 +23,7 @@ __attribute__((constructor)) static void watch_forks(void)
 }
 
 typedef struct {
-    size_t seats, gpu_pages, gpu_pairs, links;
+    size_t states, gpu_pages, gpu_pairs, links;
 } offsets;
 
 /* The driver pins the first GPU section, and madvise takes the second, by the system's pages. */
@@ -32,8 +32,8 @@ static offsets offsets_for(const tt_segment_shape *shape)
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size_t ranks = (size_t)shape->room;
     offsets at;
-    at.seats = TT_ROUND_UP(sizeof(tt_header), TT_PAGE);
-    at.gpu_pages = TT_ROUND_UP(at.seats + (size_t)shape->size * sizeof(tt_seat), page);
+    at.states = TT_ROUND_UP(sizeof(tt_header), TT_PAGE);
+    at.gpu_pages = TT_ROUND_UP(at.states + (size_t)shape->size * sizeof(tt_rank_state), page);
     at.gpu_pairs = at.gpu_pages + TT_ROUND_UP(ranks * TT_PAGE, page);
     at.links = at.gpu_pairs + TT_ROUND_UP(ranks * ranks * TT_GPU_PAIR_BYTES, TT_PAGE);
     return at;
@@ -50,7 +50,7 @@ static tutti_status add_mapping(char *base, size_t bytes, tt_segment **result)
     segment->header = (tt_header *)base;
     offsets at = offsets_for(
         &(tt_segment_shape){.size = segment->header->size, .room = segment->header->room});
-    segment->seats = (tt_seat *)(base + at.seats);
+    segment->states = (tt_rank_state *)(base + at.states);
     segment->gpu_pages = base + at.gpu_pages;
     segment->gpu_pairs = base + at.gpu_pairs;
     segment->links = base + at.links;

@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     tt_signature call;  /* number 0: it is not stalled */
     int64_t since;      /* tt_now() when this stall began; it also tells one stall from the next */
-    uint64_t reports;   /* grows with every report; tt_roster_report_stall sets it */
+    uint64_t reports;   /* grows with every report; tt_team_report_stall sets it */
     uint64_t seen_tag;  /* if `refused`: the tag that came ... */
     uint64_t due_tag;   /* ... in place of this one ... */
     uint64_t due_bytes; /* ... which includes this size */
@@ -40,13 +40,13 @@ typedef struct {
 typedef enum { TT_STALL_HOST, TT_STALL_GPU, TT_STALL_SOURCES } tt_stall_source;
 
 typedef enum {
-    TT_SEAT_EMPTY,
-    TT_SEAT_TAKEN,   /* the identity is valid from here on */
-    TT_SEAT_LEFT,    /* destroyed its communicator */
-    TT_SEAT_EXITED,  /* its process exited normally without that */
-    TT_SEAT_DEAD,    /* its process is gone; set by whoever notices */
-    TT_SEAT_VANISHED /* its machine refuses connections, which proves nothing: a firewall may */
-} tt_seat_state;
+    TT_PEER_ABSENT,
+    TT_PEER_JOINED,     /* the identity is valid from here on */
+    TT_PEER_LEFT,       /* destroyed its communicator */
+    TT_PEER_EXITED,     /* its process exited normally without that */
+    TT_PEER_DEAD,       /* its process is gone; set by whoever notices */
+    TT_PEER_UNREACHABLE /* its machine refuses connections, which proves nothing: a firewall may */
+} tt_peer_state;
 
 typedef struct {
     _Atomic uint64_t words[sizeof(tt_signature) / 8];
@@ -78,10 +78,10 @@ typedef struct {
 /* Fields that different threads write often are on separate cache lines. */
 typedef struct {
     _Atomic uint64_t process; /* the claim on this seat: a random name for the rank's process */
-    _Atomic uint32_t state;   /* tt_seat_state */
+    _Atomic uint32_t state;   /* tt_peer_state */
     _Atomic uint32_t has_device;
     int32_t pid;
-    int32_t family_rank;
+    int32_t world_rank;
     unsigned char device[16];
     tt_settings settings;
     cpu_set_t cores;
@@ -108,7 +108,7 @@ typedef struct {
 
     tt_fault fault;
     tt_survivors proposal;
-} tt_seat;
+} tt_rank_state;
 
 /* In `seated`: the meeting has failed, and nobody else may count as seated. */
 #define TT_MEETING_FAILED UINT32_C(0x80000000)
@@ -152,14 +152,14 @@ typedef struct tt_segment {
     int references;
     size_t bytes;
     tt_header *header;
-    tt_seat *seats;
+    tt_rank_state *states;
     char *gpu_pages;
     char *gpu_pairs;
     char *links; /* src/link lays this out */
     _Atomic(void *) process_slot;
 } tt_segment;
 
-static inline uint64_t tt_seat_process(const tt_seat *seat)
+static inline uint64_t tt_rank_process(const tt_rank_state *seat)
 {
     /* Relaxed: it never changes once it is set. */
     return atomic_load_explicit(&seat->process, memory_order_relaxed);

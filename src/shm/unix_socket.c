@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static tt_socket *open_sockets;
+static tt_unix_socket *open_sockets;
 
 static void lock_sockets(void)
 {
@@ -33,22 +33,22 @@ __attribute__((constructor(TT_AFTER_SOCKETS - 1))) static void watch_forks(void)
     pthread_atfork(lock_sockets, unlock_sockets, close_in_child);
 }
 
-tt_address tt_address_of(const char *purpose, uint64_t high, uint64_t low)
+tt_unix_address tt_unix_address_of(const char *purpose, uint64_t high, uint64_t low)
 {
-    tt_address address = {.un.sun_family = AF_UNIX};
+    tt_unix_address address = {.un.sun_family = AF_UNIX};
     int length = snprintf(address.un.sun_path + 1, sizeof address.un.sun_path - 1,
                           "tutti-%s-%016" PRIx64 "%016" PRIx64, purpose, high, low);
     address.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     return address;
 }
 
-static void enlist(tt_socket *endpoint, int descriptor)
+static void enlist(tt_unix_socket *endpoint, int descriptor)
 {
-    *endpoint = (tt_socket){open_sockets, descriptor};
+    *endpoint = (tt_unix_socket){open_sockets, descriptor};
     open_sockets = endpoint;
 }
 
-tutti_status tt_socket_open(tt_socket *endpoint, int type)
+tutti_status tt_unix_open(tt_unix_socket *endpoint, int type)
 {
     lock_sockets();
     int descriptor = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
@@ -59,28 +59,28 @@ tutti_status tt_socket_open(tt_socket *endpoint, int type)
     return status;
 }
 
-void tt_socket_adopt(tt_socket *endpoint, int descriptor)
+void tt_unix_adopt(tt_unix_socket *endpoint, int descriptor)
 {
     lock_sockets();
     enlist(endpoint, descriptor);
     unlock_sockets();
 }
 
-void tt_socket_close(tt_socket *endpoint)
+void tt_unix_close(tt_unix_socket *endpoint)
 {
     if (endpoint->descriptor < 0)
         return;
     lock_sockets();
-    tt_socket **link = &open_sockets;
+    tt_unix_socket **link = &open_sockets;
     while (*link != endpoint)
         link = &(*link)->next;
     *link = endpoint->next;
     close(endpoint->descriptor);
-    *endpoint = TT_SOCKET_CLOSED;
+    *endpoint = TT_UNIX_CLOSED;
     unlock_sockets();
 }
 
-bool tt_socket_peer_is_trusted(int descriptor, pid_t *pid)
+bool tt_unix_peer_is_trusted(int descriptor, pid_t *pid)
 {
     struct ucred peer;
     socklen_t length = sizeof peer;
@@ -96,11 +96,11 @@ typedef union {
     char bytes[CMSG_SPACE(TT_MAX_PASSED_FILES * sizeof(int)) + CMSG_SPACE(sizeof(struct ucred))];
 } ancillary;
 
-bool tt_socket_send(int descriptor, const tt_address *to, const tt_message *message,
-                    const int *files, int file_count)
+bool tt_unix_send(int descriptor, const tt_unix_address *to, const tt_ipc_message *message,
+                  const int *files, int file_count)
 {
-    unsigned char bytes[TT_MESSAGE_MAX_BYTES];
-    struct iovec body = {bytes, tt_message_encode(message, bytes)};
+    unsigned char bytes[TT_IPC_MAX_BYTES];
+    struct iovec body = {bytes, tt_ipc_encode(message, bytes)};
     struct msghdr envelope = {.msg_iov = &body, .msg_iovlen = 1};
     if (to) {
         envelope.msg_name = (void *)&to->un;
@@ -152,12 +152,12 @@ static bool read_ancillary(struct msghdr *envelope, int files[TT_MAX_PASSED_FILE
     return trusted;
 }
 
-tt_receipt tt_socket_receive(int descriptor, tt_message *message, int files[TT_MAX_PASSED_FILES])
+tt_receipt tt_unix_receive(int descriptor, tt_ipc_message *message, int files[TT_MAX_PASSED_FILES])
 {
     for (int i = 0; i < TT_MAX_PASSED_FILES; i++)
         files[i] = -1;
     /* One byte more than any message, so that a longer one cannot pass for it. */
-    unsigned char bytes[TT_MESSAGE_MAX_BYTES + 1];
+    unsigned char bytes[TT_IPC_MAX_BYTES + 1];
     struct iovec body = {bytes, sizeof bytes};
     ancillary extra;
     struct msghdr envelope = {.msg_iov = &body,
@@ -167,7 +167,7 @@ tt_receipt tt_socket_receive(int descriptor, tt_message *message, int files[TT_M
     ssize_t length = recvmsg(descriptor, &envelope, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     if (length < 0)
         return errno == EAGAIN || errno == EINTR ? TT_RECEIVED_NOTHING : TT_RECEIVED_JUNK;
-    if (read_ancillary(&envelope, files) && tt_message_decode(bytes, (size_t)length, message))
+    if (read_ancillary(&envelope, files) && tt_ipc_decode(bytes, (size_t)length, message))
         return TT_RECEIVED;
     tt_close_files(files);
     return TT_RECEIVED_JUNK;

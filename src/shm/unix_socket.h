@@ -9,36 +9,36 @@
 
 #include "shm/ipc_message.h"
 
-typedef struct tt_socket {
-    struct tt_socket *next;
+typedef struct tt_unix_socket {
+    struct tt_unix_socket *next;
     int descriptor; /* -1 when closed */
-} tt_socket;
+} tt_unix_socket;
 
 typedef struct {
     struct sockaddr_un un;
     socklen_t length;
-} tt_address;
+} tt_unix_address;
 
-#define TT_SOCKET_CLOSED ((tt_socket){NULL, -1})
+#define TT_UNIX_CLOSED ((tt_unix_socket){NULL, -1})
 #define TT_MAX_PASSED_FILES 2
 
 /* A constructor priority: fork handlers registered from here on run after the sockets are closed.
  */
 #define TT_AFTER_SOCKETS 1000
 
-tt_address tt_address_of(const char *purpose, uint64_t high, uint64_t low);
+tt_unix_address tt_unix_address_of(const char *purpose, uint64_t high, uint64_t low);
 
-/* A tt_socket must stay where it is while it is open. */
-tutti_status tt_socket_open(tt_socket *endpoint, int type);
-void tt_socket_adopt(tt_socket *endpoint, int descriptor);
-void tt_socket_close(tt_socket *endpoint);
+/* A tt_unix_socket must stay where it is while it is open. */
+tutti_status tt_unix_open(tt_unix_socket *endpoint, int type);
+void tt_unix_adopt(tt_unix_socket *endpoint, int descriptor);
+void tt_unix_close(tt_unix_socket *endpoint);
 
 /* Whether the other end of a connection is this user's. `pid` may be NULL. */
-bool tt_socket_peer_is_trusted(int descriptor, pid_t *pid);
+bool tt_unix_peer_is_trusted(int descriptor, pid_t *pid);
 
 /* `to` is NULL on a connection. False, with errno set, if nothing was sent. */
-bool tt_socket_send(int descriptor, const tt_address *to, const tt_message *message,
-                    const int *files, int file_count);
+bool tt_unix_send(int descriptor, const tt_unix_address *to, const tt_ipc_message *message,
+                  const int *files, int file_count);
 
 typedef enum {
     TT_RECEIVED,
@@ -47,7 +47,7 @@ typedef enum {
 } tt_receipt;
 
 /* Files that did not come, as happens when descriptors run out, are -1. */
-tt_receipt tt_socket_receive(int descriptor, tt_message *message, int files[TT_MAX_PASSED_FILES]);
+tt_receipt tt_unix_receive(int descriptor, tt_ipc_message *message, int files[TT_MAX_PASSED_FILES]);
 
 void tt_close_files(int files[TT_MAX_PASSED_FILES]);
 

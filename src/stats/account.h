@@ -52,6 +52,6 @@ typedef struct {
     /* With TUTTI_PROFILE; time in cycles. */
     tt_total primitives[TT_PRIMITIVES]; /* the bytes of one destination; without the waits */
     tt_total channels[TT_MAX_CHANNELS]; /* waits */
-} tt_account;
+} tt_totals;
 
 #endif

@@ -9,7 +9,7 @@
 #include "base/system.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static tt_ledger *ledgers; /* in the order of their offsets */
+static tt_stats *ledgers; /* in the order of their offsets */
 static int file = -1;
 static uint64_t file_bytes;
 
@@ -63,40 +63,40 @@ static void *map_place(uint64_t offset, uint64_t bytes)
     return mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)offset);
 }
 
-static tutti_status insert(uint64_t bytes, tt_ledger **result)
+static tutti_status insert(uint64_t bytes, tt_stats **result)
 {
     uint64_t offset = 0;
-    tt_ledger **link = &ledgers;
+    tt_stats **link = &ledgers;
     for (; *link && (*link)->offset < offset + bytes; link = &(*link)->next)
         offset = (*link)->offset + (*link)->bytes;
-    tt_ledger *ledger = map_place(offset, bytes);
-    if (ledger == MAP_FAILED) {
+    tt_stats *stats = map_place(offset, bytes);
+    if (stats == MAP_FAILED) {
         tutti_status status =
             TT_FAIL_SYSTEM("cannot create %zu bytes of shared memory", (size_t)bytes);
         if (!ledgers)
             close_file();
         return status;
     }
-    madvise(ledger, bytes, MADV_DONTFORK);
-    ledger->offset = offset;
-    ledger->bytes = bytes;
-    ledger->next = *link;
-    *link = *result = ledger;
+    madvise(stats, bytes, MADV_DONTFORK);
+    stats->offset = offset;
+    stats->bytes = bytes;
+    stats->next = *link;
+    *link = *result = stats;
     return TUTTI_OK;
 }
 
-static void find_sibling(tt_ledger *ledger, uint64_t communicator)
+static void find_sibling(tt_stats *stats, uint64_t communicator)
 {
-    for (tt_ledger *other = ledgers; other && communicator; other = other->next)
-        if (other != ledger && tt_counter_read(&other->communicator) == communicator)
-            other->has_sibling = ledger->has_sibling = true;
+    for (tt_stats *other = ledgers; other && communicator; other = other->next)
+        if (other != stats && tt_counter_read(&other->communicator) == communicator)
+            other->has_sibling = stats->has_sibling = true;
 }
 
 /* A rank that is alone waits for nobody, and should cost no file. */
-static tutti_status make_private(size_t bytes, tt_ledger **result)
+static tutti_status make_private(size_t bytes, tt_stats **result)
 {
-    bytes = TT_ROUND_UP(bytes, alignof(tt_ledger));
-    *result = aligned_alloc(alignof(tt_ledger), bytes);
+    bytes = TT_ROUND_UP(bytes, alignof(tt_stats));
+    *result = aligned_alloc(alignof(tt_stats), bytes);
     if (!*result)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     memset((void *)*result, 0, bytes);
@@ -104,53 +104,53 @@ static tutti_status make_private(size_t bytes, tt_ledger **result)
     return TUTTI_OK;
 }
 
-tutti_status tt_board_add(int rank, int size, uint64_t communicator, uint64_t parent,
-                          tt_ledger **result)
+tutti_status tt_stats_file_add(int rank, int size, uint64_t communicator, uint64_t parent,
+                               tt_stats **result)
 {
-    size_t bytes = sizeof(tt_ledger) + (size_t)size * sizeof(tt_counter);
+    size_t bytes = sizeof(tt_stats) + (size_t)size * sizeof(tt_counter);
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
     if (size == 1)
         return make_private(bytes, result);
     lock_board();
     tutti_status status = insert(TT_ROUND_UP(bytes, page), result);
     if (status == TUTTI_OK) {
-        tt_ledger *ledger = *result;
-        ledger->layout = TT_LEDGER_LAYOUT;
-        ledger->rank = rank;
-        ledger->size = size;
-        ledger->parent = parent;
-        tt_counter_set(&ledger->communicator, communicator);
-        find_sibling(ledger, communicator);
-        atomic_store_explicit(&ledger->magic, TT_LEDGER_MAGIC, memory_order_release);
+        tt_stats *stats = *result;
+        stats->layout = TT_STATS_LAYOUT;
+        stats->rank = rank;
+        stats->size = size;
+        stats->parent = parent;
+        tt_counter_set(&stats->communicator, communicator);
+        find_sibling(stats, communicator);
+        atomic_store_explicit(&stats->magic, TT_STATS_MAGIC, memory_order_release);
     }
     unlock_board();
     return status;
 }
 
-bool tt_board_has_sibling(const tt_ledger *ledger)
+bool tt_stats_file_has_sibling(const tt_stats *stats)
 {
     lock_board();
-    bool has_sibling = ledger->has_sibling;
+    bool has_sibling = stats->has_sibling;
     unlock_board();
     return has_sibling;
 }
 
-void tt_board_remove(tt_ledger *ledger)
+void tt_stats_file_remove(tt_stats *stats)
 {
-    if (ledger->size == 1) {
-        free(ledger);
+    if (stats->size == 1) {
+        free(stats);
         return;
     }
     lock_board();
-    tt_ledger **link = &ledgers;
-    while (*link != ledger)
+    tt_stats **link = &ledgers;
+    while (*link != stats)
         link = &(*link)->next;
-    *link = ledger->next;
-    size_t bytes = ledger->bytes;
-    /* The next ledger here must start from zeros. */
-    if (madvise(ledger, bytes, MADV_REMOVE) != 0)
-        memset((void *)ledger, 0, bytes);
-    munmap(ledger, bytes);
+    *link = stats->next;
+    size_t bytes = stats->bytes;
+    /* The next stats here must start from zeros. */
+    if (madvise(stats, bytes, MADV_REMOVE) != 0)
+        memset((void *)stats, 0, bytes);
+    munmap(stats, bytes);
     if (!ledgers)
         close_file();
     unlock_board();

@@ -7,14 +7,14 @@
 #include "stats/counters.h"
 
 #define TT_BOARD_NAME "tutti-status"
-#define TT_LEDGER_MAGIC UINT64_C(0x7265676465647474)
-#define TT_LEDGER_LAYOUT ((uint64_t)TUTTI_VERSION << 32 | sizeof(tt_ledger))
+#define TT_STATS_MAGIC UINT64_C(0x7265676465647474)
+#define TT_STATS_LAYOUT ((uint64_t)TUTTI_VERSION << 32 | sizeof(tt_stats))
 
-tutti_status tt_board_add(int rank, int size, uint64_t communicator, uint64_t parent,
-                          tt_ledger **result);
-void tt_board_remove(tt_ledger *ledger);
+tutti_status tt_stats_file_add(int rank, int size, uint64_t communicator, uint64_t parent,
+                               tt_stats **result);
+void tt_stats_file_remove(tt_stats *stats);
 
 /* Whether another rank of its communicator has been added in this process. */
-bool tt_board_has_sibling(const tt_ledger *ledger);
+bool tt_stats_file_has_sibling(const tt_stats *stats);
 
 #endif

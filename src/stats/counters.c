@@ -1,4 +1,4 @@
-/* The ledger's paths that read a clock. */
+/* The stats's paths that read a clock. */
 #include "stats/counters.h"
 
 #include <stdio.h>
@@ -33,15 +33,15 @@ void tt_delays_add(tt_delays *delays, tt_delay delay)
     tt_counter_set(&delays->count, count + 1);
 }
 
-void tt_ledger_measure(tt_ledger *ledger, tt_span span, tt_work work)
+void tt_stats_measure(tt_stats *stats, tt_span span, tt_work work)
 {
-    tt_meter *meter = &ledger->meter;
+    tt_meter *meter = &stats->meter;
     const tt_call *call = work.calls;
     uint64_t waited = tt_counter_read(&meter->total) - span.waited_before;
     int peer = waited && meter->longest ? meter->longest_peer : -1;
     meter->longest = 0;
     if (tt_kind_is_collective(call->signature.kind))
-        tt_delays_add(&ledger->delays[TUTTI_MEMORY_HOST],
+        tt_delays_add(&stats->delays[TUTTI_MEMORY_HOST],
                       (tt_delay){call->signature.number, waited, peer});
     if (!span.began) {
         tt_counter_add(&span.tally->sum.time, waited);
@@ -50,27 +50,26 @@ void tt_ledger_measure(tt_ledger *ledger, tt_span span, tt_work work)
     int64_t now = tt_now();
     uint64_t duration = (uint64_t)(now - span.began);
     tt_counter_add(&span.tally->sum.time, duration);
-    if (ledger->trace)
-        tt_trace_add(ledger->trace, &(tt_event){work, span.began, now, waited, peer});
+    if (stats->trace)
+        tt_trace_add(stats->trace, &(tt_event){work, span.began, now, waited, peer});
     else if (work.count == 1 && call->count * call->unit < TT_ALWAYS_TIMED_BYTES)
         take_sample(span.tally, now, duration - TT_MIN(waited, duration));
 }
 
-tt_span tt_ledger_open_fused(tt_ledger *ledger, const tt_call *calls, size_t count)
+tt_span tt_stats_open_fused(tt_stats *stats, const tt_call *calls, size_t count)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += calls[i].count * calls[i].unit;
-    tt_span span = {tt_ledger_tally(ledger, calls), tt_now(),
-                    tt_counter_read(&ledger->meter.total)};
-    tt_ledger_count(ledger, &span, calls, bytes);
+    tt_span span = {tt_stats_tally(stats, calls), tt_now(), tt_counter_read(&stats->meter.total)};
+    tt_stats_count(stats, &span, calls, bytes);
     tt_counter_add(&span.tally->sum.calls, count - 1);
     return span;
 }
 
-static void profile_wait(tt_ledger *ledger, tt_sum *channel)
+static void profile_wait(tt_stats *stats, tt_sum *channel)
 {
-    tt_meter *meter = &ledger->meter;
+    tt_meter *meter = &stats->meter;
     uint64_t now = tt_cycles();
     if (meter->mark)
         tt_counter_add(&channel->time, now - meter->mark_cycles);
@@ -79,12 +78,12 @@ static void profile_wait(tt_ledger *ledger, tt_sum *channel)
     meter->mark_cycles = now;
 }
 
-void tt_ledger_look(tt_ledger *ledger, int peer, int channel, int64_t since)
+void tt_stats_look(tt_stats *stats, int peer, int channel, int64_t since)
 {
-    tt_meter *meter = &ledger->meter;
+    tt_meter *meter = &stats->meter;
     meter->spins_left = meter->spins_per_look;
-    if (ledger->profiles)
-        profile_wait(ledger, &ledger->channels[channel]);
+    if (stats->profiles)
+        profile_wait(stats, &stats->channels[channel]);
     int64_t now = tt_now();
     if (!meter->mark)
         meter->mark = meter->began = since ? since : now;
@@ -93,44 +92,44 @@ void tt_ledger_look(tt_ledger *ledger, int peer, int channel, int64_t since)
     tt_counter_add(&meter->total, waited);
     if (peer < 0)
         return;
-    tt_counter_add(&ledger->waited[peer], waited);
+    tt_counter_add(&stats->waited[peer], waited);
     if (waited > meter->longest) {
         meter->longest = waited;
         meter->longest_peer = peer;
     }
 }
 
-void tt_ledger_settle(tt_ledger *ledger)
+void tt_stats_settle(tt_stats *stats)
 {
-    tt_meter *meter = &ledger->meter;
+    tt_meter *meter = &stats->meter;
     meter->mark = 0;
     if (meter->published)
-        tt_seqlock_write(ledger->holdup.words, &(tt_holdup){0}, sizeof(tt_holdup));
+        tt_seqlock_write(stats->holdup.words, &(tt_holdup){0}, sizeof(tt_holdup));
     meter->published = false;
 }
 
-void tt_ledger_publish_wait(tt_ledger *ledger, const tt_span *span, tt_work work, int peer)
+void tt_stats_publish_wait(tt_stats *stats, const tt_span *span, tt_work work, int peer)
 {
-    tt_meter *meter = &ledger->meter;
+    tt_meter *meter = &stats->meter;
     tt_holdup holdup = {work.calls->signature, peer, meter->mark - meter->began};
-    tt_seqlock_write(ledger->holdup.words, &holdup, sizeof holdup);
+    tt_seqlock_write(stats->holdup.words, &holdup, sizeof holdup);
     meter->published = true;
-    if (ledger->trace && span)
-        tt_trace_hold(ledger->trace,
+    if (stats->trace && span)
+        tt_trace_hold(stats->trace,
                       &(tt_event){work, span->began, meter->mark,
                                   tt_counter_read(&meter->total) - span->waited_before, peer});
 }
 
-void tt_ledger_enqueue(tt_ledger *ledger, const tt_call *call)
+void tt_stats_enqueue(tt_stats *stats, const tt_call *call)
 {
-    tt_sum_add(&ledger->tallies[TT_BY_KERNELS][call->signature.kind].sum,
-               tt_call_bytes(call, ledger->size), 0);
-    tt_enqueued enqueued = {call->signature, tt_counter_read(ledger->current.words)};
-    tt_seqlock_write(ledger->enqueued.words, &enqueued, sizeof enqueued);
-    if (!ledger->trace)
+    tt_sum_add(&stats->tallies[TT_BY_KERNELS][call->signature.kind].sum,
+               tt_call_bytes(call, stats->size), 0);
+    tt_enqueued enqueued = {call->signature, tt_counter_read(stats->current.words)};
+    tt_seqlock_write(stats->enqueued.words, &enqueued, sizeof enqueued);
+    if (!stats->trace)
         return;
     int64_t now = tt_now();
-    tt_trace_add(ledger->trace, &(tt_event){{call, 1}, now, now, .peer = -1, .enqueued = true});
+    tt_trace_add(stats->trace, &(tt_event){{call, 1}, now, now, .peer = -1, .enqueued = true});
 }
 
 static void clear_sums(tt_sum *sums, size_t count)
@@ -142,32 +141,32 @@ static void clear_sums(tt_sum *sums, size_t count)
     }
 }
 
-void tt_ledger_clear(tt_ledger *ledger)
+void tt_stats_clear(tt_stats *stats)
 {
     for (int kind = 0; kind < TT_KIND_COUNT; kind++) {
-        clear_sums(&ledger->tallies[TT_ON_HOST][kind].sum, 1);
-        ledger->tallies[TT_ON_HOST][kind].skips_left = 0;
+        clear_sums(&stats->tallies[TT_ON_HOST][kind].sum, 1);
+        stats->tallies[TT_ON_HOST][kind].skips_left = 0;
     }
-    clear_sums(ledger->primitives, TT_PRIMITIVES);
-    clear_sums(ledger->channels, TT_HOST_CHANNELS);
+    clear_sums(stats->primitives, TT_PRIMITIVES);
+    clear_sums(stats->channels, TT_HOST_CHANNELS);
     for (int via = 0; via < TT_VIA_COUNT; via++) {
-        tt_counter_set(&ledger->sent[via], 0);
-        tt_counter_set(&ledger->received[via], 0);
+        tt_counter_set(&stats->sent[via], 0);
+        tt_counter_set(&stats->received[via], 0);
     }
-    for (int rank = 0; rank < ledger->size; rank++)
-        tt_counter_set(&ledger->waited[rank], 0);
-    tt_seqlock_write(ledger->current.words, &(tt_signature){0}, sizeof(tt_signature));
+    for (int rank = 0; rank < stats->size; rank++)
+        tt_counter_set(&stats->waited[rank], 0);
+    tt_seqlock_write(stats->current.words, &(tt_signature){0}, sizeof(tt_signature));
 }
 
-void tt_ledger_show_circle(tt_ledger *ledger, const char *description)
+void tt_stats_show_circle(tt_stats *stats, const char *description)
 {
     tt_circle_text circle = {{0}};
     snprintf(circle.text, sizeof circle.text, "%s", description);
-    tt_seqlock_write(ledger->circle.words, &circle, sizeof circle);
+    tt_seqlock_write(stats->circle.words, &circle, sizeof circle);
 }
 
-void tt_ledger_fail(tt_ledger *ledger, const char *error)
+void tt_stats_fail(tt_stats *stats, const char *error)
 {
-    snprintf(ledger->error, sizeof ledger->error, "%.*s", (int)strcspn(error, "\n"), error);
-    atomic_store_explicit(&ledger->phase, TT_LEDGER_FAILED, memory_order_release);
+    snprintf(stats->error, sizeof stats->error, "%.*s", (int)strcspn(error, "\n"), error);
+    atomic_store_explicit(&stats->phase, TT_STATS_FAILED, memory_order_release);
 }

@@ -78,13 +78,13 @@ typedef struct {
     uint64_t longest; /* since the last call ended */
 } tt_meter;
 
-typedef enum { TT_LEDGER_JOINING, TT_LEDGER_READY, TT_LEDGER_FAILED } tt_ledger_phase;
+typedef enum { TT_STATS_JOINING, TT_STATS_READY, TT_STATS_FAILED } tt_stats_phase;
 
 enum { TT_ON_HOST, TT_BY_PROXY, TT_BY_KERNELS, TT_WAYS };
 
 #define TT_HOST_CHANNELS 2
 
-typedef struct tt_ledger {
+typedef struct tt_stats {
     /* These keep their place in every version. */
     tt_counter magic; /* releases the fields up to `phase` */
     uint64_t layout;
@@ -93,11 +93,11 @@ typedef struct tt_ledger {
     int32_t size;
     tt_counter communicator;
     uint64_t parent;
-    _Atomic uint32_t phase; /* tt_ledger_phase; releases `error` */
+    _Atomic uint32_t phase; /* tt_stats_phase; releases `error` */
     char error[512];
 
     /* Of use only in its own process. */
-    struct tt_ledger *next;
+    struct tt_stats *next;
     uint64_t offset; /* in the board */
     uint64_t bytes;
     struct tt_trace *trace; /* or NULL */
@@ -122,7 +122,7 @@ typedef struct tt_ledger {
 
     tt_delays delays[2]; /* per tutti_memory; the control thread writes the GPU's */
     tt_counter waited[]; /* per rank, by the executor */
-} tt_ledger;
+} tt_stats;
 
 static inline uint64_t tt_counter_read(const tt_counter *counter)
 {
@@ -159,36 +159,36 @@ typedef struct {
     uint64_t waited_before;
 } tt_span;
 
-static inline tt_tally *tt_ledger_tally(tt_ledger *ledger, const tt_call *call)
+static inline tt_tally *tt_stats_tally(tt_stats *stats, const tt_call *call)
 {
-    return &ledger->tallies[call->stream == TUTTI_HOST ? TT_ON_HOST : TT_BY_PROXY]
-                           [call->signature.kind];
+    return &stats->tallies[call->stream == TUTTI_HOST ? TT_ON_HOST : TT_BY_PROXY]
+                          [call->signature.kind];
 }
 
-TT_ALWAYS_INLINE tt_span tt_ledger_begin(tt_ledger *ledger, const tt_call *call)
+TT_ALWAYS_INLINE tt_span tt_stats_begin(tt_stats *stats, const tt_call *call)
 {
-    tt_tally *tally = tt_ledger_tally(ledger, call);
+    tt_tally *tally = tt_stats_tally(stats, call);
     bool timed = --tally->skips_left < 0 || call->count * call->unit >= TT_ALWAYS_TIMED_BYTES;
     return (tt_span){tally, TT_UNLIKELY(timed) ? tt_now() : 0,
-                     tt_counter_read(&ledger->meter.total)};
+                     tt_counter_read(&stats->meter.total)};
 }
 
 /* Apart from the beginning, so that a short call can do it while its message travels. */
-TT_ALWAYS_INLINE void tt_ledger_count(tt_ledger *ledger, const tt_span *span, const tt_call *call,
-                                      uint64_t bytes)
+TT_ALWAYS_INLINE void tt_stats_count(tt_stats *stats, const tt_span *span, const tt_call *call,
+                                     uint64_t bytes)
 {
     tt_sum *sum = &span->tally->sum;
     tt_counter_add(&sum->calls, 1);
     tt_counter_add(&sum->bytes, bytes);
     tt_counter_add(&sum->time, span->began ? 0 : span->tally->estimate);
-    tt_seqlock_write(ledger->current.words, &call->signature, sizeof call->signature);
-    tt_counter_add(&ledger->open_calls, 1);
+    tt_seqlock_write(stats->current.words, &call->signature, sizeof call->signature);
+    tt_counter_add(&stats->open_calls, 1);
 }
 
-static inline tt_span tt_ledger_open(tt_ledger *ledger, const tt_call *call)
+static inline tt_span tt_stats_open(tt_stats *stats, const tt_call *call)
 {
-    tt_span span = tt_ledger_begin(ledger, call);
-    tt_ledger_count(ledger, &span, call, tt_call_bytes(call, ledger->size));
+    tt_span span = tt_stats_begin(stats, call);
+    tt_stats_count(stats, &span, call, tt_call_bytes(call, stats->size));
     return span;
 }
 
@@ -200,49 +200,49 @@ typedef struct {
     bool failed;
 } tt_work;
 
-void tt_ledger_measure(tt_ledger *ledger, tt_span span, tt_work work);
+void tt_stats_measure(tt_stats *stats, tt_span span, tt_work work);
 
-TT_ALWAYS_INLINE void tt_ledger_end(tt_ledger *ledger, const tt_span *span, tt_work work)
+TT_ALWAYS_INLINE void tt_stats_end(tt_stats *stats, const tt_span *span, tt_work work)
 {
-    if (TT_UNLIKELY(span->began || span->waited_before != tt_counter_read(&ledger->meter.total)))
-        tt_ledger_measure(ledger, *span, work);
-    tt_counter_add(&ledger->open_calls, UINT64_MAX);
+    if (TT_UNLIKELY(span->began || span->waited_before != tt_counter_read(&stats->meter.total)))
+        tt_stats_measure(stats, *span, work);
+    tt_counter_add(&stats->open_calls, UINT64_MAX);
 }
 
 /* One span for calls of one kind that run as one. */
-tt_span tt_ledger_open_fused(tt_ledger *ledger, const tt_call *calls, size_t count);
+tt_span tt_stats_open_fused(tt_stats *stats, const tt_call *calls, size_t count);
 
 /* ---- Waits ---- */
 
-void tt_ledger_look(tt_ledger *ledger, int peer, int channel, int64_t since);
-void tt_ledger_settle(tt_ledger *ledger);
+void tt_stats_look(tt_stats *stats, int peer, int channel, int64_t since);
+void tt_stats_settle(tt_stats *stats);
 
 /* Before each pause. A profile counts even the first. */
-TT_ALWAYS_INLINE void tt_ledger_pausing(tt_ledger *ledger, int channel)
+TT_ALWAYS_INLINE void tt_stats_pausing(tt_stats *stats, int channel)
 {
-    if (TT_UNLIKELY(ledger->profiles) && !ledger->meter.mark)
-        tt_ledger_look(ledger, -1, channel, 0);
+    if (TT_UNLIKELY(stats->profiles) && !stats->meter.mark)
+        tt_stats_look(stats, -1, channel, 0);
 }
 
 /* After each pause. `peer` may be -1; `since` is the waiter's, and not 0 once it has stopped
  * spinning. */
-TT_ALWAYS_INLINE void tt_ledger_paused(tt_ledger *ledger, int peer, int channel, int64_t since)
+TT_ALWAYS_INLINE void tt_stats_paused(tt_stats *stats, int peer, int channel, int64_t since)
 {
-    if (TT_UNLIKELY(--ledger->meter.spins_left == 0 || since))
-        tt_ledger_look(ledger, peer, channel, since);
+    if (TT_UNLIKELY(--stats->meter.spins_left == 0 || since))
+        tt_stats_look(stats, peer, channel, since);
 }
 
 /* Ends a wait, if there is one. */
-TT_ALWAYS_INLINE void tt_ledger_resume(tt_ledger *ledger)
+TT_ALWAYS_INLINE void tt_stats_resume(tt_stats *stats)
 {
-    tt_meter *meter = &ledger->meter;
+    tt_meter *meter = &stats->meter;
     if (TT_UNLIKELY(meter->mark))
-        tt_ledger_settle(ledger);
+        tt_stats_settle(stats);
     meter->spins_left = meter->spins_per_look;
 }
 
 /* Shows a long wait to `tutti status` and in the trace, until it ends. `span` may be NULL. */
-void tt_ledger_publish_wait(tt_ledger *ledger, const tt_span *span, tt_work work, int peer);
+void tt_stats_publish_wait(tt_stats *stats, const tt_span *span, tt_work work, int peer);
 
 /* ---- The profile ---- */
 
@@ -267,26 +267,26 @@ static inline void tt_sum_add(tt_sum *sum, uint64_t bytes, uint64_t time)
 }
 
 /* Counts a primitive that has run since tt_cycles() was `began`. */
-static inline void tt_ledger_profile(tt_ledger *ledger, unsigned primitive, uint64_t bytes,
-                                     uint64_t began)
+static inline void tt_stats_profile(tt_stats *stats, unsigned primitive, uint64_t bytes,
+                                    uint64_t began)
 {
-    tt_sum_add(&ledger->primitives[primitive], bytes, tt_cycles() - began);
+    tt_sum_add(&stats->primitives[primitive], bytes, tt_cycles() - began);
 }
 
 /* ---- Others ---- */
 
 /* Counts a call that kernels will run. */
-void tt_ledger_enqueue(tt_ledger *ledger, const tt_call *call);
+void tt_stats_enqueue(tt_stats *stats, const tt_call *call);
 
 void tt_delays_add(tt_delays *delays, tt_delay delay);
 
 /* Forgets the executor's calls so far. */
-void tt_ledger_clear(tt_ledger *ledger);
+void tt_stats_clear(tt_stats *stats);
 
 /* Describes the circle through communicators that this rank waits in; "" if there is none. */
-void tt_ledger_show_circle(tt_ledger *ledger, const char *description);
+void tt_stats_show_circle(tt_stats *stats, const char *description);
 
 /* Once. */
-void tt_ledger_fail(tt_ledger *ledger, const char *error);
+void tt_stats_fail(tt_stats *stats, const char *error);
 
 #endif

@@ -14,7 +14,7 @@
 #include "stats/survey.h"
 
 typedef struct {
-    tt_ledger_fn *found;
+    tt_stats_fn *found;
     void *context;
     tt_process process;
 } search;
@@ -62,15 +62,15 @@ static bool read_process(int folder, tt_process *process)
 
 static tutti_status read_ledger(const search *self, int board, off_t offset)
 {
-    size_t bytes = sizeof(tt_ledger);
-    const tt_ledger *ledger = mmap(NULL, bytes, PROT_READ, MAP_SHARED, board, offset);
-    if (ledger == MAP_FAILED)
+    size_t bytes = sizeof(tt_stats);
+    const tt_stats *stats = mmap(NULL, bytes, PROT_READ, MAP_SHARED, board, offset);
+    if (stats == MAP_FAILED)
         return TT_FAIL_SYSTEM("cannot map the status of process %d", self->process.pid);
     tutti_status status = TUTTI_OK;
-    /* Acquire: pairs with tt_board_add. */
-    if (atomic_load_explicit(&ledger->magic, memory_order_acquire) == TT_LEDGER_MAGIC)
-        status = self->found(self->context, &self->process, ledger);
-    munmap((void *)ledger, bytes);
+    /* Acquire: pairs with tt_stats_file_add. */
+    if (atomic_load_explicit(&stats->magic, memory_order_acquire) == TT_STATS_MAGIC)
+        status = self->found(self->context, &self->process, stats);
+    munmap((void *)stats, bytes);
     return status;
 }
 
@@ -86,15 +86,15 @@ static tutti_status read_board(const search *self, int board)
             uint64_t magic, layout;
         } head = {0};
         offset -= offset % page;
-        bool is_ledger = pread(board, &head, sizeof head, offset) == sizeof head &&
-                         head.magic == TT_LEDGER_MAGIC;
-        if (is_ledger && head.layout != TT_LEDGER_LAYOUT) {
+        bool is_ledger =
+            pread(board, &head, sizeof head, offset) == sizeof head && head.magic == TT_STATS_MAGIC;
+        if (is_ledger && head.layout != TT_STATS_LAYOUT) {
             tt_log(TT_LOG_WARN, -1,
                    "process %d (%s) runs another version of Tutti, and is left out",
                    self->process.pid, self->process.program);
             break;
         }
-        if (is_ledger && offset + (off_t)sizeof(tt_ledger) <= facts.st_size)
+        if (is_ledger && offset + (off_t)sizeof(tt_stats) <= facts.st_size)
             TT_TRY(read_ledger(self, board, offset));
         offset += page;
     }
@@ -127,7 +127,7 @@ static tutti_status search_process(search *self, int folder)
     return status;
 }
 
-tutti_status tt_search_ledgers(tt_ledger_fn *found, void *context)
+tutti_status tt_search_ledgers(tt_stats_fn *found, void *context)
 {
     DIR *listing = opendir("/proc");
     if (!listing)

@@ -54,34 +54,34 @@ static void offer_traffic(const visitor *to, tt_via via, uint64_t sent, uint64_t
     offer(to, "received", transports[via], -1, (tt_total){.bytes = received}, IN_NANOSECONDS);
 }
 
-static void visit_host(const tt_ledger *ledger, const visitor *to)
+static void visit_host(const tt_stats *stats, const visitor *to)
 {
     const tt_total none = {0};
     for (int kind = 0; kind < TT_KIND_COUNT; kind++)
         offer(to, "operation", tt_kind_name(kind), -1,
-              plus(none, &ledger->tallies[TT_ON_HOST][kind].sum), IN_NANOSECONDS);
+              plus(none, &stats->tallies[TT_ON_HOST][kind].sum), IN_NANOSECONDS);
     for (int via = 0; via < TT_VIA_COUNT; via++)
-        offer_traffic(to, via, tt_counter_read(&ledger->sent[via]),
-                      tt_counter_read(&ledger->received[via]));
-    for (int rank = 0; rank < ledger->size; rank++)
-        offer(to, "wait", "rank", rank, (tt_total){.time = tt_counter_read(&ledger->waited[rank])},
+        offer_traffic(to, via, tt_counter_read(&stats->sent[via]),
+                      tt_counter_read(&stats->received[via]));
+    for (int rank = 0; rank < stats->size; rank++)
+        offer(to, "wait", "rank", rank, (tt_total){.time = tt_counter_read(&stats->waited[rank])},
               IN_NANOSECONDS);
     for (int i = 0; i < TT_PRIMITIVES; i++)
-        offer(to, "primitive", primitives[i], -1, plus(none, &ledger->primitives[i]), IN_CYCLES);
+        offer(to, "primitive", primitives[i], -1, plus(none, &stats->primitives[i]), IN_CYCLES);
     for (int i = 0; i < TT_HOST_CHANNELS; i++)
-        offer(to, "channel", "wait", i, plus(none, &ledger->channels[i]), IN_CYCLES);
+        offer(to, "channel", "wait", i, plus(none, &stats->channels[i]), IN_CYCLES);
 }
 
-static void visit_gpu(const tt_ledger *ledger, const tt_account *kernels, const visitor *to)
+static void visit_gpu(const tt_stats *stats, const tt_totals *kernels, const visitor *to)
 {
     for (int kind = 0; kind < TT_KIND_COUNT; kind++) {
-        tt_total total = plus(kernels->operations[kind], &ledger->tallies[TT_BY_PROXY][kind].sum);
+        tt_total total = plus(kernels->operations[kind], &stats->tallies[TT_BY_PROXY][kind].sum);
         offer(to, "operation", tt_kind_name(kind), -1,
-              plus(total, &ledger->tallies[TT_BY_KERNELS][kind].sum), IN_NANOSECONDS);
+              plus(total, &stats->tallies[TT_BY_KERNELS][kind].sum), IN_NANOSECONDS);
     }
     for (int via = 0; via < TT_VIA_COUNT; via++)
         offer_traffic(to, via, kernels->sent[via], kernels->received[via]);
-    for (int rank = 0; rank < ledger->size; rank++)
+    for (int rank = 0; rank < stats->size; rank++)
         offer(to, "wait", "rank", rank, (tt_total){.time = kernels->waited[rank]}, IN_NANOSECONDS);
     for (int i = 0; i < TT_PRIMITIVES; i++)
         offer(to, "primitive", primitives[i], -1, kernels->primitives[i], IN_CYCLES);
@@ -89,11 +89,11 @@ static void visit_gpu(const tt_ledger *ledger, const tt_account *kernels, const 
         offer(to, "channel", "wait", i, kernels->channels[i], IN_CYCLES);
 }
 
-void tt_stats_visit(const tt_ledger *ledger, const tt_account *kernels, tutti_stat_fn *visit,
+void tt_stats_visit(const tt_stats *stats, const tt_totals *kernels, tutti_stat_fn *visit,
                     void *context)
 {
-    visit_host(ledger, &(visitor){visit, context, TUTTI_MEMORY_HOST});
-    visit_gpu(ledger, kernels, &(visitor){visit, context, TUTTI_MEMORY_GPU});
+    visit_host(stats, &(visitor){visit, context, TUTTI_MEMORY_HOST});
+    visit_gpu(stats, kernels, &(visitor){visit, context, TUTTI_MEMORY_GPU});
 }
 
 void tt_stats_log(void *context, const tutti_stat *stat)

@@ -5,7 +5,7 @@
 #include "stats/counters.h"
 
 /* `kernels` is what the GPU has counted. */
-void tt_stats_visit(const tt_ledger *ledger, const tt_account *kernels, tutti_stat_fn *visit,
+void tt_stats_visit(const tt_stats *stats, const tt_totals *kernels, tutti_stat_fn *visit,
                     void *context);
 
 /* A tutti_stat_fn that writes a line to stderr. Its context points at the rank, an int. */

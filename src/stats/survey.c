@@ -11,7 +11,7 @@ typedef struct {
     tutti_sighting sighting; /* without the strings below, since a copy moves */
     tt_process process;
     char call[TT_SIGNATURE_TEXT_BYTES];
-    char error[sizeof(((tt_ledger *)0)->error)];
+    char error[sizeof(((tt_stats *)0)->error)];
     tt_circle_text circle;
     tt_delay_list delays[2];
 } copy;
@@ -30,12 +30,12 @@ static void read_record(const _Atomic uint64_t *words, void *value, size_t bytes
     memset(value, 0, bytes);
 }
 
-static tt_signature read_activity(const tt_ledger *ledger, tutti_sighting *sighting)
+static tt_signature read_activity(const tt_stats *stats, tutti_sighting *sighting)
 {
     tt_holdup holdup;
-    read_record(ledger->holdup.words, &holdup, sizeof holdup);
+    read_record(stats->holdup.words, &holdup, sizeof holdup);
     if (holdup.call.number == 0)
-        read_record(ledger->gpu_holdup.words, &holdup, sizeof holdup);
+        read_record(stats->gpu_holdup.words, &holdup, sizeof holdup);
     if (holdup.call.number != 0) {
         sighting->state = "waiting";
         sighting->waits_for =
@@ -43,57 +43,57 @@ static tt_signature read_activity(const tt_ledger *ledger, tutti_sighting *sight
         sighting->waiting_nanoseconds = (uint64_t)holdup.nanoseconds;
         return holdup.call;
     }
-    sighting->state = tt_counter_read(&ledger->open_calls) ? "calling" : "idle";
+    sighting->state = tt_counter_read(&stats->open_calls) ? "calling" : "idle";
     tt_enqueued enqueued;
-    read_record(ledger->enqueued.words, &enqueued, sizeof enqueued);
-    if (enqueued.call.number && enqueued.executor_version == tt_counter_read(ledger->current.words))
+    read_record(stats->enqueued.words, &enqueued, sizeof enqueued);
+    if (enqueued.call.number && enqueued.executor_version == tt_counter_read(stats->current.words))
         return enqueued.call;
     tt_signature current;
-    read_record(ledger->current.words, &current, sizeof current);
+    read_record(stats->current.words, &current, sizeof current);
     return current;
 }
 
-static tutti_status keep(void *context, const tt_process *process, const tt_ledger *ledger)
+static tutti_status keep(void *context, const tt_process *process, const tt_stats *stats)
 {
     collection *all = context;
     TT_TRY(tt_buffer_reserve(&all->copies, (all->count + 1) * sizeof(copy), "a survey"));
     copy *kept = (copy *)all->copies.data + all->count;
     tutti_sighting *sighting = &kept->sighting;
     *sighting = (tutti_sighting){sizeof *sighting,
-                                 tt_counter_read(&ledger->communicator),
-                                 ledger->parent,
-                                 ledger->rank,
-                                 ledger->size,
+                                 tt_counter_read(&stats->communicator),
+                                 stats->parent,
+                                 stats->rank,
+                                 stats->size,
                                  process->pid,
                                  process->stopped,
-                                 .waited_nanoseconds = tt_counter_read(&ledger->meter.total) +
-                                                       tt_counter_read(&ledger->gpu_waited),
+                                 .waited_nanoseconds = tt_counter_read(&stats->meter.total) +
+                                                       tt_counter_read(&stats->gpu_waited),
                                  .waits_for = -1};
     if (sighting->rank < 0 || sighting->rank >= sighting->ranks || sighting->ranks > TT_MAX_RANKS)
         return TUTTI_OK;
     kept->process = *process;
     kept->call[0] = kept->error[0] = '\0';
-    tt_signature call = read_activity(ledger, sighting);
+    tt_signature call = read_activity(stats, sighting);
     sighting->number = call.number;
     if (call.number && call.type < TT_DTYPE_COUNT && call.op <= TT_OP_PREMUL_SUM)
         tt_signature_describe(&call, kept->call);
-    /* Acquire: pairs with tt_ledger_fail. */
-    uint32_t phase = atomic_load_explicit(&ledger->phase, memory_order_acquire);
-    if (phase != TT_LEDGER_READY)
-        sighting->state = phase == TT_LEDGER_JOINING ? "joining" : "failed";
-    if (phase == TT_LEDGER_FAILED) {
-        memcpy(kept->error, ledger->error, sizeof kept->error);
+    /* Acquire: pairs with tt_stats_fail. */
+    uint32_t phase = atomic_load_explicit(&stats->phase, memory_order_acquire);
+    if (phase != TT_STATS_READY)
+        sighting->state = phase == TT_STATS_JOINING ? "joining" : "failed";
+    if (phase == TT_STATS_FAILED) {
+        memcpy(kept->error, stats->error, sizeof kept->error);
         kept->error[sizeof kept->error - 1] = '\0';
         tt_make_printable(kept->error);
     }
-    read_record(ledger->circle.words, &kept->circle, sizeof kept->circle);
+    read_record(stats->circle.words, &kept->circle, sizeof kept->circle);
     kept->circle.text[sizeof kept->circle.text - 1] = '\0';
     /* The control thread takes a tick to notice that a wait has ended. */
     if (strcmp(sighting->state, "waiting") != 0)
         kept->circle.text[0] = '\0';
     tt_make_printable(kept->circle.text);
     for (size_t i = 0; i < TT_COUNT_OF(kept->delays); i++)
-        tt_delays_copy(&ledger->delays[i], sighting->rank, &kept->delays[i]);
+        tt_delays_copy(&stats->delays[i], sighting->rank, &kept->delays[i]);
     all->count++;
     return TUTTI_OK;
 }

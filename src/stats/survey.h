@@ -14,11 +14,10 @@ typedef struct {
     char program[64];
 } tt_process;
 
-/* The ledger is mapped only for the call, without `waited`. */
-typedef tutti_status tt_ledger_fn(void *context, const tt_process *process,
-                                  const tt_ledger *ledger);
+/* The stats is mapped only for the call, without `waited`. */
+typedef tutti_status tt_stats_fn(void *context, const tt_process *process, const tt_stats *stats);
 
-tutti_status tt_search_ledgers(tt_ledger_fn *found, void *context);
+tutti_status tt_search_ledgers(tt_stats_fn *found, void *context);
 
 /* lateness.c */
 

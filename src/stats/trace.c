@@ -21,7 +21,7 @@ typedef struct {
 
 struct tt_trace {
     tt_trace_file *file;
-    const tt_ledger *ledger;
+    const tt_stats *stats;
     int pid;
 
     pthread_mutex_t lock; /* all below */
@@ -57,10 +57,10 @@ static tutti_status add_row(tt_trace *trace)
         (unsigned)getpid() * 256 + atomic_fetch_add_explicit(&made, 1, memory_order_relaxed);
     row *added = (row *)trace->rows.data + trace->row_count++;
     *added = (row){(int)(tid % INT32_MAX)};
-    const tt_ledger *ledger = trace->ledger;
+    const tt_stats *stats = trace->stats;
     char label[LABEL_BYTES];
-    snprintf(label, sizeof label, "rank %d of %d in %08" PRIx64, ledger->rank, ledger->size,
-             tt_counter_read(&ledger->communicator) >> 32);
+    snprintf(label, sizeof label, "rank %d of %d in %08" PRIx64, stats->rank, stats->size,
+             tt_counter_read(&stats->communicator) >> 32);
     describe(trace, "thread_name", added->tid, label);
     return TUTTI_OK;
 }
@@ -75,13 +75,12 @@ static row *row_from(tt_trace *trace, int64_t began)
     return (row *)trace->rows.data + i;
 }
 
-tutti_status tt_trace_create(tt_trace_file *file, const tt_ledger *ledger, int pid,
-                             tt_trace **result)
+tutti_status tt_trace_create(tt_trace_file *file, const tt_stats *stats, int pid, tt_trace **result)
 {
     tt_trace *trace = malloc(sizeof *trace);
     if (!trace)
         return TT_FAIL_SYSTEM("cannot allocate a trace");
-    *trace = (tt_trace){file, ledger, pid, .hold_place = -1};
+    *trace = (tt_trace){file, stats, pid, .hold_place = -1};
     pthread_mutex_init(&trace->lock, NULL);
     tutti_status status = add_row(trace);
     if (status != TUTTI_OK) {
@@ -144,7 +143,7 @@ static size_t spell(const tt_trace *trace, const tt_event *event, int tid, const
                 split ? "split" : tt_kind_name(signature->kind),
                 event->enqueued ? "enqueue" : category, trace->pid, tid, IN_MICROSECONDS(began),
                 IN_MICROSECONDS(event->ended - event->began));
-    add_arguments(&text, event, trace->ledger->size);
+    add_arguments(&text, event, trace->stats->size);
     tt_text_add(&text, "%s}}\n", more);
     return text.length;
 }

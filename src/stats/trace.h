@@ -17,7 +17,7 @@ typedef struct {
 } tt_event;
 
 /* `pid` is the rank that it is shown under. */
-tutti_status tt_trace_create(tt_trace_file *file, const tt_ledger *ledger, int pid,
+tutti_status tt_trace_create(tt_trace_file *file, const tt_stats *stats, int pid,
                              tt_trace **result);
 void tt_trace_destroy(tt_trace *trace);
 

@@ -43,7 +43,7 @@ typedef struct tt_carrier tt_carrier;
 
 typedef struct {
     tt_remote *remote; /* for the calls back */
-    const tt_roster *roster;
+    const tt_team *team;
     const tt_settings *settings; /* lasts only for `open` */
     const char *near;            /* as in tt_service_options; likewise */
     size_t message_bytes;        /* no frame has more data */
@@ -116,7 +116,7 @@ TT_COLD void tt_remote_fail(tt_remote *remote, tutti_status status);
 extern const tt_carrier_type tt_carrier_tcp;
 
 /* Whether this machine has a working card of a network that is made for RDMA. Cheap. */
-bool tt_carrier_sees_rdma(void);
+bool tt_transport_sees_rdma(void);
 
 /* TUTTI_ERR_UNSUPPORTED if the settings ask for one that cannot be had. */
 tutti_status tt_carrier_choose(const tt_carrier_options *options, const tt_carrier_type **type);

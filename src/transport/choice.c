@@ -20,7 +20,7 @@ static bool says(const char *folder, const char *file, const char *word)
 }
 
 /* Many an Ethernet card could do RoCE, on switches that were never set up for it. */
-bool tt_carrier_sees_rdma(void)
+bool tt_transport_sees_rdma(void)
 {
     glob_t ports = {0};
     bool sees = glob("/sys/class/cxi/*", 0, NULL, &ports) == 0;
@@ -41,7 +41,7 @@ static bool wants_fabric(const tt_carrier_options *options)
         return settings->transport == TT_TRANSPORT_FABRIC;
     if (settings->network != TT_NETWORK_AUTO)
         return settings->network == TT_NETWORK_FABRIC;
-    return !settings->tls && options->roster->all_see_rdma && tt_fabric_offers_rdma(options);
+    return !settings->tls && options->team->all_see_rdma && tt_fabric_offers_rdma(options);
 }
 
 tutti_status tt_carrier_choose(const tt_carrier_options *options, const tt_carrier_type **type)

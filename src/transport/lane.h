@@ -23,8 +23,8 @@
 typedef enum { TT_INLINE, TT_STAGED, TT_GIVEN, TT_LENT } tt_carriage;
 
 typedef struct {
-    const void *address;   /* for the sender's own process ... */
-    tt_region_place place; /* ... and for the others */
+    const void *address;    /* for the sender's own process ... */
+    tt_region_offset place; /* ... and for the others */
 } tt_loan;
 
 typedef struct {

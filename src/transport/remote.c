@@ -17,13 +17,13 @@ typedef struct {
     unsigned char address[TT_CARRIER_ADDRESS_BYTES];
 } card;
 
-_Static_assert(sizeof(card) <= TT_CARD_BYTES, "a card must fit");
+_Static_assert(sizeof(card) <= TT_ADDRESS_BYTES, "a card must fit");
 
 /* ---- Faults ---- */
 
 void tt_remote_fail(tt_remote *remote, tutti_status status)
 {
-    tt_roster_raise_own(remote->roster, status);
+    tt_team_raise_own(remote->team, status);
 }
 
 void tt_remote_break(tt_remote *remote, int peer, const char *format, ...)
@@ -37,47 +37,47 @@ void tt_remote_break(tt_remote *remote, int peer, const char *format, ...)
     if (vasprintf(&link->cause, format, arguments) < 0)
         link->cause = NULL;
     va_end(arguments);
-    tt_log(TT_LOG_DEBUG, remote->roster->rank, "the link to rank %d has ended: %s", peer,
+    tt_log(TT_LOG_DEBUG, remote->team->rank, "the link to rank %d has ended: %s", peer,
            link->cause ? link->cause : format);
 }
 
 /* Neither end is known to be at fault, so both are named. */
-TT_COLD static void raise_between(const tt_roster *roster, int peer, tutti_status status)
+TT_COLD static void raise_between(const tt_team *team, int peer, tutti_status status)
 {
     tt_fault fault = tt_fault_from_error(status, peer);
-    tt_rank_set_add(&fault.culprits, roster->rank);
-    tt_roster_raise(roster, &fault);
+    tt_rank_set_add(&fault.culprits, team->rank);
+    tt_team_raise(team, &fault);
 }
 
 static void judge_breaks(tt_remote *remote, int64_t elapsed)
 {
-    const tt_roster *roster = remote->roster;
+    const tt_team *team = remote->team;
     for (tt_remote_link *link = remote->used; link; link = link->next) {
-        bool matters = link->broken && (link->needed || !tt_roster_gone(roster, link->peer));
+        bool matters = link->broken && (link->needed || !tt_team_gone(team, link->peer));
         link->broken_for = matters ? link->broken_for + elapsed : 0;
         link->needed = false;
-        if (link->broken_for < BREAK_GRACE || tt_roster_failed(roster))
+        if (link->broken_for < BREAK_GRACE || tt_team_failed(team))
             continue;
-        raise_between(roster, link->peer,
+        raise_between(team, link->peer,
                       TT_FAIL(TUTTI_ERR_SYSTEM, "the link from rank %d to rank %d has failed: %s",
-                              roster->rank, link->peer,
+                              team->rank, link->peer,
                               link->cause ? link->cause : "the cause is not known"));
     }
 }
 
 const unsigned char *tt_remote_address(tt_remote *remote, int peer)
 {
-    const tt_roster *roster = remote->roster;
-    const card *theirs = tt_roster_card(roster, peer);
+    const tt_team *team = remote->team;
+    const card *theirs = tt_team_address(team, peer);
     const char *name = remote->type->name;
     if (!theirs || strncmp(theirs->carrier, name, sizeof theirs->carrier) == 0)
         return theirs ? theirs->address : NULL;
-    if (!tt_roster_failed(roster))
-        raise_between(roster, peer,
+    if (!tt_team_failed(team))
+        raise_between(team, peer,
                       TT_FAIL(TUTTI_ERR_MISMATCH,
                               "rank %d chose the %s transport, and rank %d chose %.*s; give all "
                               "ranks the same providers, or set TUTTI_NETWORK",
-                              roster->rank, name, peer, (int)sizeof theirs->carrier,
+                              team->rank, name, peer, (int)sizeof theirs->carrier,
                               theirs->carrier));
     return NULL;
 }
@@ -137,7 +137,7 @@ static bool lock_unattended(tt_remote *remote)
 /* Between calls that follow each other closely, it is cheaper to leave data for the next one. */
 static void stand_in(tt_remote *remote)
 {
-    if (tt_roster_failed(remote->roster))
+    if (tt_team_failed(remote->team))
         return;
     tt_remote_progress(remote, -1);
     while (!remote->visited && !is_attended(remote) && !tt_remote_may_sleep(remote) &&
@@ -149,7 +149,7 @@ static void on_readable(tt_charge *charge)
 {
     tt_remote *remote = (tt_remote *)charge;
     if (!lock_unattended(remote)) {
-        tt_wake_sleeper(remote->roster, remote->roster->rank);
+        tt_wake_sleeper(remote->team, remote->team->rank);
         return;
     }
     if (!remote->visited)
@@ -182,7 +182,7 @@ void tt_remote_enter(tt_remote *remote)
 
 void tt_remote_leave(tt_remote *remote)
 {
-    if (TT_UNLIKELY(tt_roster_failed(remote->roster)) && !remote->halted) {
+    if (TT_UNLIKELY(tt_team_failed(remote->team)) && !remote->halted) {
         remote->halted = true;
         remote->type->halt(remote->carrier);
     }
@@ -197,9 +197,9 @@ void tt_remote_settle(tt_remote *remote)
             return;
         sched_yield();
     }
-    tt_waiter waiter = tt_waiter_start(remote->roster);
+    tt_waiter waiter = tt_waiter_start(remote->team);
     waiter.max_nap = SETTLING_NAP;
-    while (!tt_roster_failed(remote->roster) && remote->type->undelivered(remote->carrier) >= 0)
+    while (!tt_team_failed(remote->team) && remote->type->undelivered(remote->carrier) >= 0)
         if (!tt_remote_progress(remote, -1))
             tt_waiter_rest(&waiter);
     tt_waiter_finish(&waiter);
@@ -218,11 +218,11 @@ tt_network_costs tt_remote_costs(const tt_remote *remote)
 
 static tutti_status open_carrier(tt_remote *remote, const tt_settings *settings, const char *near)
 {
-    const tt_roster *roster = remote->roster;
-    remote->links = calloc((size_t)roster->size, sizeof(tt_remote_link *));
+    const tt_team *team = remote->team;
+    remote->links = calloc((size_t)team->size, sizeof(tt_remote_link *));
     if (!remote->links)
-        return TT_FAIL_SYSTEM("cannot allocate the links to %d ranks", roster->size);
-    tt_carrier_options options = {remote, roster, settings, near, remote->message_bytes};
+        return TT_FAIL_SYSTEM("cannot allocate the links to %d ranks", team->size);
+    tt_carrier_options options = {remote, team, settings, near, remote->message_bytes};
     TT_TRY(tt_carrier_choose(&options, &remote->type));
     card own = {0};
     snprintf(own.carrier, sizeof own.carrier, "%s", remote->type->name);
@@ -233,17 +233,17 @@ static tutti_status open_carrier(tt_remote *remote, const tt_settings *settings,
         .descriptor = remote->type->descriptor(carrier), .readable = on_readable, .tick = on_tick};
     TT_TRY(tt_keeper_add(&remote->charge));
     remote->kept = true;
-    tt_roster_publish_card(roster, &own, sizeof own);
+    tt_team_publish_address(team, &own, sizeof own);
     return TUTTI_OK;
 }
 
-tutti_status tt_remote_open(const tt_roster *roster, const tt_settings *settings, const char *near,
+tutti_status tt_remote_open(const tt_team *team, const tt_settings *settings, const char *near,
                             size_t message_bytes, tt_remote **result)
 {
     tt_remote *remote = calloc(1, sizeof *remote);
     if (!remote)
         return TT_FAIL_SYSTEM("cannot allocate the links to other machines");
-    remote->roster = roster;
+    remote->team = team;
     remote->message_bytes = message_bytes;
     pthread_mutex_init(&remote->lock, NULL);
     tutti_status status = open_carrier(remote, settings, near);

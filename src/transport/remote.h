@@ -12,7 +12,7 @@
 typedef struct tt_remote_lane tt_remote_lane; /* one kind of lane to one peer, in both directions */
 
 /* Publishes this rank's card. `near` is as in tt_service_options. */
-tutti_status tt_remote_open(const tt_roster *roster, const tt_settings *settings, const char *near,
+tutti_status tt_remote_open(const tt_team *team, const tt_settings *settings, const char *near,
                             size_t message_bytes, tt_remote **result);
 void tt_remote_close(tt_remote *remote);
 
@@ -37,7 +37,7 @@ bool tt_remote_may_sleep(tt_remote *remote);
 /* Whether anything that was sent, credits included, may not have reached its peer yet. */
 bool tt_remote_is_sending(tt_remote *remote);
 
-/* ---- Lanes. A failure is raised on the roster, and looks like a lane that is not ready. ---- */
+/* ---- Lanes. A failure is raised on the team, and looks like a lane that is not ready. ---- */
 
 /* Made on first use. NULL if memory is short. */
 tt_remote_lane *tt_remote_lane_to(tt_remote *remote, tt_lane_kind kind, int peer);

@@ -152,7 +152,7 @@ static void pay_credit(tt_remote_link *link)
     bool due = false;
     for (tt_lane_kind kind = 0; kind < TT_REMOTE_LANES; kind++)
         due |= link->lanes[kind].consumed - link->lanes[kind].told >= CREDIT_AFTER;
-    if (!due || link->broken || tt_roster_gone(link->remote->roster, link->peer))
+    if (!due || link->broken || tt_team_gone(link->remote->team, link->peer))
         return;
     if (link->credit.finished)
         dispatch(link, &link->credit);

@@ -59,7 +59,7 @@ struct tt_remote_link {
 
 struct tt_remote {
     tt_charge charge; /* first, so that the keeper's calls lead back here */
-    const tt_roster *roster;
+    const tt_team *team;
     const tt_carrier_type *type;
     size_t message_bytes;
     bool kept;

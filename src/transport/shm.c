@@ -50,12 +50,12 @@ size_t tt_links_message_bytes(int machines, int fullest)
     return machines > 1 ? network_message(fullest) : one_machine_message(fullest);
 }
 
-static size_t message_bytes_of(const tt_roster *roster)
+static size_t message_bytes_of(const tt_team *team)
 {
     int fullest = 1;
-    for (int rank = 0; rank < roster->size; rank++)
-        fullest = TT_MAX(fullest, tt_roster_local_index(roster, rank) + 1);
-    return tt_links_message_bytes(roster->topology.machines, fullest);
+    for (int rank = 0; rank < team->size; rank++)
+        fullest = TT_MAX(fullest, tt_team_local_index(team, rank) + 1);
+    return tt_links_message_bytes(team->topology.machines, fullest);
 }
 
 static size_t long_message(int ranks, size_t message_bytes)
@@ -123,15 +123,15 @@ static tt_sender sender_to(char *base, const geometry *g, tt_lane_kind kind, siz
     return sender;
 }
 
-static void open_lanes(tt_links *links, const tt_roster *roster, tt_lane_kind kind)
+static void open_lanes(tt_links *links, const tt_team *team, tt_lane_kind kind)
 {
-    geometry g = geometry_for(roster->local_size, links->long_message_bytes);
-    char *base = roster->segment->links;
-    size_t own = (size_t)roster->local_rank;
+    geometry g = geometry_for(team->local_size, links->long_message_bytes);
+    char *base = team->segment->links;
+    size_t own = (size_t)team->local_rank;
     if (kind == TT_LANE_MULTICAST)
         links->senders[kind][0] = sender_to(base, &g, kind, own, 0);
     for (size_t index = 0; index < g.ranks; index++) {
-        int peer = tt_roster_local_member(roster, (int)index);
+        int peer = tt_team_local_peer(team, (int)index);
         if (index != own)
             links->receivers[kind][peer] = lane_between(base, &g, kind, index, own);
         if (index != own && kind != TT_LANE_MULTICAST)
@@ -139,17 +139,17 @@ static void open_lanes(tt_links *links, const tt_roster *roster, tt_lane_kind ki
     }
 }
 
-tutti_status tt_links_open(tt_links *links, const tt_roster *roster)
+tutti_status tt_links_open(tt_links *links, const tt_team *team)
 {
-    size_t ranks = (size_t)roster->size;
-    *links = (tt_links){.message_bytes = message_bytes_of(roster)};
-    links->long_message_bytes = long_message(roster->size, links->message_bytes);
-    for (tt_lane_kind kind = 0; kind < TT_LANE_KINDS && roster->local_size > 1; kind++) {
+    size_t ranks = (size_t)team->size;
+    *links = (tt_links){.message_bytes = message_bytes_of(team)};
+    links->long_message_bytes = long_message(team->size, links->message_bytes);
+    for (tt_lane_kind kind = 0; kind < TT_LANE_KINDS && team->local_size > 1; kind++) {
         links->senders[kind] = calloc(kind == TT_LANE_MULTICAST ? 1 : ranks, sizeof(tt_sender));
         links->receivers[kind] = calloc(ranks, sizeof(tt_receiver));
         if (!links->senders[kind] || !links->receivers[kind])
             return TT_FAIL_SYSTEM("cannot allocate the links to %zu ranks", ranks);
-        open_lanes(links, roster, kind);
+        open_lanes(links, team, kind);
     }
     return TUTTI_OK;
 }
@@ -184,11 +184,11 @@ bool tt_sender_reclaim(tt_sender *sender)
     return news;
 }
 
-int tt_links_slowest_reader(const tt_roster *roster, const tt_sender *multicast)
+int tt_links_slowest_reader(const tt_team *team, const tt_sender *multicast)
 {
     uint32_t slowest = 0;
     for (uint32_t reader = 1; reader < multicast->readers; reader++)
         if (consumed_by(multicast, reader) < consumed_by(multicast, slowest))
             slowest = reader;
-    return (int)slowest + ((int)slowest >= roster->rank);
+    return (int)slowest + ((int)slowest >= team->rank);
 }

@@ -18,10 +18,10 @@ size_t tt_links_bytes(int ranks);
 /* A plan has one size of message for all its links, so the fullest machine's ranks decide. */
 size_t tt_links_message_bytes(int machines, int fullest);
 
-tutti_status tt_links_open(tt_links *links, const tt_roster *roster);
+tutti_status tt_links_open(tt_links *links, const tt_team *team);
 void tt_links_close(tt_links *links);
 
 /* A reader that has not consumed everything sent. */
-int tt_links_slowest_reader(const tt_roster *roster, const tt_sender *multicast);
+int tt_links_slowest_reader(const tt_team *team, const tt_sender *multicast);
 
 #endif

@@ -232,7 +232,7 @@ static void reports_are_preempted(const rank_context *self)
 {
     tutti_comm *comms[2] = {split(self, true), split(self, true)};
     tutti_comm *own = comms[self->rank];
-    stall_version = own->roster.own->stalls[TT_STALL_HOST].words;
+    stall_version = own->team.own->stalls[TT_STALL_HOST].words;
     CHECK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = preempt_report}, NULL) == 0);
     struct timeval within_the_timeout = {.tv_sec = 1};
     CHECK(setitimer(ITIMER_REAL, &(struct itimerval){within_the_timeout, within_the_timeout},

@@ -170,8 +170,8 @@ static void id_of_an_earlier_job(const rank_context *self)
 
 static tt_secret secret_of(const tutti_id *id)
 {
-    tt_ticket ticket;
-    CHECK_OK(tt_ticket_from_id(id, &ticket));
+    tt_bootstrap_handle ticket;
+    CHECK_OK(tt_handle_from_id(id, &ticket));
     return ticket.secret;
 }
 

@@ -105,8 +105,8 @@ static void check(const rank_context *self)
     put_all(assignments);
     tt_settings settings;
     CHECK_OK(tt_settings_read(&settings));
-    tt_entry first;
-    tt_entry second;
+    tt_bootstrap_args first;
+    tt_bootstrap_args second;
     bool read = tt_launcher_read(&settings, &first) == TUTTI_OK;
     if ((read ? first.size : 0) != given->size)
         FAIL("%s gave size %d: %s", given->assignments, first.size, tutti_last_error());
@@ -120,7 +120,7 @@ static void check(const rank_context *self)
     CHECK(first.rank == 1 && !first.source.fetch);
     CHECK(first.ticket.loopback_only && first.ticket.desk.port == 0);
     CHECK_OK(tt_launcher_read(&settings, &second));
-    CHECK(memcmp(&first.ticket.venue, &second.ticket.venue, sizeof(tt_venue)) != 0);
+    CHECK(memcmp(&first.ticket.venue, &second.ticket.venue, sizeof(tt_bootstrap_id)) != 0);
 }
 
 static void tells_the_local_rank(const rank_context *self)

@@ -7,13 +7,13 @@
 #include "transport/tcp/porter.h"
 #include "transport/tcp/state.h"
 
-struct tt_stream {
+struct tt_socket {
     const uint8_t *bytes;
     size_t left;
     size_t most;
 };
 
-ssize_t tt_stream_read(tt_stream *stream, const struct iovec *parts, int count)
+ssize_t tt_socket_read(tt_socket *stream, const struct iovec *parts, int count)
 {
     /* A long message's data is made up, so that inputs can be short. */
     size_t got = count == 2 ? TT_MIN(parts[0].iov_len, stream->most) : 0;
@@ -27,19 +27,19 @@ ssize_t tt_stream_read(tt_stream *stream, const struct iovec *parts, int count)
     return got > 0 ? (ssize_t)got : -1;
 }
 
-int tt_stream_descriptor(const tt_stream *stream)
+int tt_socket_descriptor(const tt_socket *stream)
 {
     (void)stream;
     return -1;
 }
 
-bool tt_stream_has_buffered(tt_stream *stream)
+bool tt_socket_has_buffered(tt_socket *stream)
 {
     (void)stream;
     return false;
 }
 
-const char *tt_stream_peer(const tt_stream *stream)
+const char *tt_socket_peer(const tt_socket *stream)
 {
     (void)stream;
     return "";
@@ -61,7 +61,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
     fuzz_lanes_open(&lanes);
     tt_route route = {.peer = FUZZ_PEER};
     tt_carrier carrier = {.remote = &lanes.remote, .routes = (tt_route *[]){NULL, &route}};
-    tt_stream stream = {bytes + 1, length - 1, 1 + (size_t)bytes[0] * bytes[0]};
+    tt_socket stream = {bytes + 1, length - 1, 1 + (size_t)bytes[0] * bytes[0]};
     tt_line line = {
         .carrier = &carrier, .peer = FUZZ_PEER, .dialler = FUZZ_PEER, .stream = &stream};
     while (line.state != TT_LINE_OVER) {

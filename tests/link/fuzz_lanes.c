@@ -5,10 +5,10 @@
 #define MESSAGE_BYTES ((size_t)32 << 10)
 #define DUE_TAG 7
 
-tt_seat_state tt_roster_state(const tt_roster *roster, int rank)
+tt_peer_state tt_team_state(const tt_team *team, int rank)
 {
-    (void)roster, (void)rank;
-    return TT_SEAT_TAKEN;
+    (void)team, (void)rank;
+    return TT_PEER_JOINED;
 }
 
 void tt_remote_break(tt_remote *remote, int peer, const char *format, ...)

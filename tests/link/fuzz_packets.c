@@ -89,7 +89,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
     fuzz_lanes lanes;
     tt_fabric_peer peer = {.rank = FUZZ_PEER, .address = FI_ADDR_NOTAVAIL};
     tt_carrier carrier = {.remote = &lanes.remote,
-                          .roster = &(tt_roster){.size = 1 + FUZZ_PEER},
+                          .team = &(tt_team){.size = 1 + FUZZ_PEER},
                           .peers = (tt_fabric_peer *[]){NULL, &peer}};
     fuzz_lanes_open(&lanes);
     for (size_t at = 2, size; at < length; at += size + 2) {

@@ -7,11 +7,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 {
-    tt_message message;
-    if (!tt_message_decode(bytes, length, &message))
+    tt_ipc_message message;
+    if (!tt_ipc_decode(bytes, length, &message))
         return 0;
-    unsigned char again[TT_MESSAGE_MAX_BYTES];
-    if (tt_message_encode(&message, again) != length || memcmp(again, bytes, length) != 0)
+    unsigned char again[TT_IPC_MAX_BYTES];
+    if (tt_ipc_encode(&message, again) != length || memcmp(again, bytes, length) != 0)
         abort();
     return 0;
 }

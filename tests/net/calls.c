@@ -34,7 +34,7 @@ static tt_secret or_test_secret(tt_secret secret)
     return memcmp(&secret, &(tt_secret){{0}}, sizeof secret) == 0 ? test_secret : secret;
 }
 
-static void on_accepted(void *context, tt_stream *stream, const void *greeting)
+static void on_accepted(void *context, tt_socket *stream, const void *greeting)
 {
     server *self = context;
     pthread_mutex_lock(&lock);
@@ -63,7 +63,7 @@ void server_open(server *self, tt_service_options options)
     CHECK_OK(tt_service_open(&options, &self->service, &self->contact));
 }
 
-tt_stream *server_take(server *self, void *greeting)
+tt_socket *server_take(server *self, void *greeting)
 {
     AWAIT_LOCKED(self->accepted > self->taken);
     int at = self->taken++ % SERVER_STREAMS;
@@ -116,7 +116,7 @@ bool call_is_done(call *self)
     return done;
 }
 
-tt_stream *call_finish(call *self, tt_dial_verdict expected)
+tt_socket *call_finish(call *self, tt_dial_outcome expected)
 {
     AWAIT_LOCKED(self->done);
     pthread_mutex_unlock(&lock);
@@ -127,7 +127,7 @@ tt_stream *call_finish(call *self, tt_dial_verdict expected)
     return self->stream;
 }
 
-tt_stream *call_expect(call *self, tt_dial_options options, tt_dial_verdict expected)
+tt_socket *call_expect(call *self, tt_dial_options options, tt_dial_outcome expected)
 {
     call_start(self, options);
     return call_finish(self, expected);
@@ -137,7 +137,7 @@ void check_reachable(server *self, tt_dial_options options)
 {
     if (options.contact.port == 0)
         options.contact = self->contact;
-    tt_stream *ends[2];
+    tt_socket *ends[2];
     ends[0] = call_expect(&(call){0}, options, TT_DIAL_CONNECTED);
     ends[1] = server_take(self, NULL);
     for (int from = 0; from < 2; from++) {
@@ -146,8 +146,8 @@ void check_reachable(server *self, tt_dial_options options)
         read_all(ends[!from], &byte, 1);
         CHECK(byte == 'x');
     }
-    tt_stream_close(ends[0]);
-    tt_stream_close(ends[1]);
+    tt_socket_close(ends[0]);
+    tt_socket_close(ends[1]);
 }
 
 void await_descriptor(int descriptor, short events)
@@ -159,25 +159,25 @@ void await_descriptor(int descriptor, short events)
     CHECK(ready == 1);
 }
 
-void write_all(tt_stream *stream, const void *bytes, size_t count)
+void write_all(tt_socket *stream, const void *bytes, size_t count)
 {
     for (size_t done = 0; done < count;) {
-        await_descriptor(tt_stream_descriptor(stream), POLLOUT);
+        await_descriptor(tt_socket_descriptor(stream), POLLOUT);
         ssize_t sent =
-            tt_stream_write(stream, &(struct iovec){(char *)bytes + done, count - done}, 1);
+            tt_socket_write(stream, &(struct iovec){(char *)bytes + done, count - done}, 1);
         CHECK(sent >= 0);
         done += (size_t)sent;
     }
 }
 
-static ssize_t read_some(tt_stream *stream, void *bytes, size_t count)
+static ssize_t read_some(tt_socket *stream, void *bytes, size_t count)
 {
-    if (!tt_stream_has_buffered(stream))
-        await_descriptor(tt_stream_descriptor(stream), POLLIN);
-    return tt_stream_read(stream, &(struct iovec){bytes, count}, 1);
+    if (!tt_socket_has_buffered(stream))
+        await_descriptor(tt_socket_descriptor(stream), POLLIN);
+    return tt_socket_read(stream, &(struct iovec){bytes, count}, 1);
 }
 
-void read_all(tt_stream *stream, void *bytes, size_t count)
+void read_all(tt_socket *stream, void *bytes, size_t count)
 {
     for (size_t done = 0; done < count;) {
         ssize_t got = read_some(stream, (char *)bytes + done, count - done);
@@ -186,7 +186,7 @@ void read_all(tt_stream *stream, void *bytes, size_t count)
     }
 }
 
-int read_to_end(tt_stream *stream)
+int read_to_end(tt_socket *stream)
 {
     char bytes[4096];
     while (read_some(stream, bytes, sizeof bytes) >= 0)

@@ -19,7 +19,7 @@ typedef struct {
     int accepted;
     int mismatches;
     int taken;
-    tt_stream *streams[SERVER_STREAMS];
+    tt_socket *streams[SERVER_STREAMS];
     unsigned char greetings[SERVER_STREAMS][TT_GREETING_BYTES];
     char mismatch[256];
 } server;
@@ -27,7 +27,7 @@ typedef struct {
 /* These two supply the callbacks, and test_secret unless the options have a secret. */
 void server_open(server *self, tt_service_options options);
 /* The next stream, which is the caller's. `greeting` may be NULL. */
-tt_stream *server_take(server *self, void *greeting);
+tt_socket *server_take(server *self, void *greeting);
 const char *server_await_mismatch(server *self);
 /* Checks that the service got no stream but those taken. */
 void server_close(server *self);
@@ -35,25 +35,25 @@ void server_close(server *self);
 typedef struct {
     tt_dial *dial;
     bool done;
-    tt_dial_verdict verdict;
-    tt_stream *stream;
+    tt_dial_outcome verdict;
+    tt_socket *stream;
     char message[TT_ERROR_BYTES];
 } call;
 
 void call_start(call *self, tt_dial_options options);
 bool call_is_done(call *self);
 /* Waits, checks the verdict and ends the dial. Returns the stream, if there is one. */
-tt_stream *call_finish(call *self, tt_dial_verdict expected);
-tt_stream *call_expect(call *self, tt_dial_options options, tt_dial_verdict expected);
+tt_socket *call_finish(call *self, tt_dial_outcome expected);
+tt_socket *call_expect(call *self, tt_dial_options options, tt_dial_outcome expected);
 
 /* Dials the server, sends a byte each way, and closes both ends. */
 void check_reachable(server *self, tt_dial_options options);
 
 void await_descriptor(int descriptor, short events);
-void write_all(tt_stream *stream, const void *bytes, size_t count);
-void read_all(tt_stream *stream, void *bytes, size_t count);
+void write_all(tt_socket *stream, const void *bytes, size_t count);
+void read_all(tt_socket *stream, void *bytes, size_t count);
 /* Discards bytes until the stream is over, and returns errno. */
-int read_to_end(tt_stream *stream);
+int read_to_end(tt_socket *stream);
 
 /* Plain, blocking sockets on 127.0.0.1. */
 int raw_connect(int port);

@@ -75,8 +75,8 @@ static void a_patient_dial_outwaits_the_service(void)
     for (; !strstr(text, "in this job"); pause_for(TT_MILLISECOND))
         tt_dial_describe(outcome.dial, text, sizeof text);
     server_open(&host, (tt_service_options){.name = 77, .port = port});
-    tt_stream_close(call_finish(&outcome, TT_DIAL_CONNECTED));
-    tt_stream_close(server_take(&host, NULL));
+    tt_socket_close(call_finish(&outcome, TT_DIAL_CONNECTED));
+    tt_socket_close(server_take(&host, NULL));
     server_close(&host);
     server_close(&other);
 }
@@ -111,8 +111,8 @@ static void a_crowd_gets_in(bool tls)
     bool seen[CROWD] = {false};
     for (int i = 0; i < CROWD; i++) {
         int greeting[TT_GREETING_BYTES / sizeof(int)];
-        tt_stream_close(call_finish(&calls[i], TT_DIAL_CONNECTED));
-        tt_stream_close(server_take(&host, greeting));
+        tt_socket_close(call_finish(&calls[i], TT_DIAL_CONNECTED));
+        tt_socket_close(server_take(&host, greeting));
         CHECK(!seen[greeting[0]]);
         seen[greeting[0]] = true;
     }
@@ -125,11 +125,11 @@ typedef struct {
     atomic_int ended;
 } one_call;
 
-static void accept_once(void *context, tt_stream *stream, const void *greeting)
+static void accept_once(void *context, tt_socket *stream, const void *greeting)
 {
     (void)greeting;
     one_call *self = context;
-    tt_stream_close(stream);
+    tt_socket_close(stream);
     tt_service_close(self->service);
     self->ended++;
 }
@@ -138,7 +138,7 @@ static void end_own_dial(void *context, const tt_dial_result *result)
 {
     one_call *self = context;
     CHECK(result->verdict == TT_DIAL_CONNECTED);
-    tt_stream_close(result->stream);
+    tt_socket_close(result->stream);
     tt_dial_end(self->dial);
     self->ended++;
 }
@@ -155,12 +155,12 @@ static void callbacks_may_end_their_owners(void)
 }
 
 /* Under a sanitizer, a callback that came after its owner's end would touch freed memory. */
-static void count_stream(void *context, tt_stream *stream, const void *greeting)
+static void count_stream(void *context, tt_socket *stream, const void *greeting)
 {
     (void)greeting;
     pause_for(100 * TT_MICROSECOND);
     ++*(int *)context;
-    tt_stream_close(stream);
+    tt_socket_close(stream);
 }
 
 static void count_result(void *context, const tt_dial_result *result)
@@ -201,13 +201,13 @@ static void ends_race_with_callbacks(void)
 
 static void dial_from_child(void)
 {
-    tt_stream *stream = call_expect(&outcome, (tt_dial_options){host.contact}, TT_DIAL_CONNECTED);
+    tt_socket *stream = call_expect(&outcome, (tt_dial_options){host.contact}, TT_DIAL_CONNECTED);
     server_open(&other, (tt_service_options){0});
     CHECK(other.contact.port != host.contact.port);
     tt_service_close(host.service);
     check_reachable(&other, (tt_dial_options){0});
     server_close(&other);
-    tt_stream_close(stream);
+    tt_socket_close(stream);
 }
 
 static void a_child_starts_afresh(void)
@@ -215,7 +215,7 @@ static void a_child_starts_afresh(void)
     server_open(&host, (tt_service_options){0});
     check_reachable(&host, (tt_dial_options){0});
     stderr_of(dial_from_child);
-    tt_stream_close(server_take(&host, NULL));
+    tt_socket_close(server_take(&host, NULL));
     check_reachable(&host, (tt_dial_options){0});
     server_close(&host);
 }

@@ -52,7 +52,7 @@ static void fuzz_handshake(const uint8_t *bytes, size_t count, bool as_caller)
     int ends[2];
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     require(write(ends[1], bytes, count) == (ssize_t)count);
-    tt_stream stream = {.socket.number = ends[0]};
+    tt_socket stream = {.socket.number = ends[0]};
     tt_secret secret = {{0}};
     tt_handshake shake;
     if (as_caller)

@@ -43,10 +43,10 @@ static void open_on(int serving, int calling, tt_service_options options, const 
 
 static void check_route(tt_contact contact, const char *expected)
 {
-    tt_stream *stream = call_expect(&outcome, (tt_dial_options){contact}, TT_DIAL_CONNECTED);
-    CHECK_CONTAINS(tt_stream_peer(stream), expected);
-    tt_stream_close(server_take(&host, NULL));
-    tt_stream_close(stream);
+    tt_socket *stream = call_expect(&outcome, (tt_dial_options){contact}, TT_DIAL_CONNECTED);
+    CHECK_CONTAINS(tt_socket_peer(stream), expected);
+    tt_socket_close(server_take(&host, NULL));
+    tt_socket_close(stream);
 }
 
 static void check_route_between_hosts(const char *expected)
@@ -100,8 +100,8 @@ static void misleading_addresses(void)
     CHECK_CONTAINS(outcome.message, "(Connection refused), 10.77.0.99:");
     call_start(&outcome, (tt_dial_options){contact});
     hosts_partition(0);
-    tt_stream_close(call_finish(&outcome, TT_DIAL_CONNECTED));
-    tt_stream_close(server_take(&host, NULL));
+    tt_socket_close(call_finish(&outcome, TT_DIAL_CONNECTED));
+    tt_socket_close(server_take(&host, NULL));
 
     /* Once it has answered, the silent address need not be waited for. */
     server_close(&host);

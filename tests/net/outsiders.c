@@ -41,12 +41,12 @@ static void record_a_call(bool tls)
     tap_start(&recording, &host.contact);
     tt_dial_options options = {recording.contact, .tls = tls, .greeting = GREETING,
                                .greeting_bytes = sizeof GREETING};
-    tt_stream *caller = call_expect(&outcome, options, TT_DIAL_CONNECTED);
+    tt_socket *caller = call_expect(&outcome, options, TT_DIAL_CONNECTED);
     write_all(caller, PAYLOAD, sizeof PAYLOAD);
-    tt_stream *callee = server_take(&host, NULL);
+    tt_socket *callee = server_take(&host, NULL);
     read_all(callee, (char[sizeof PAYLOAD]){0}, sizeof PAYLOAD);
-    tt_stream_close(caller);
-    tt_stream_close(callee);
+    tt_socket_close(caller);
+    tt_socket_close(callee);
     tap_finish(&recording);
     CHECK(!tap_saw(&recording, test_secret.bytes, 8));
     CHECK(tap_saw(&recording, GREETING, sizeof GREETING) == !tls);
@@ -152,7 +152,7 @@ static void every_byte_is_covered(int direction, size_t bytes)
         tap_finish(&meddler);
         tt_dial_end(outcome.dial);
         CHECK(!outcome.stream || at > INTRODUCTION_BYTES + PROOF_BYTES);
-        tt_stream_close(outcome.stream);
+        tt_socket_close(outcome.stream);
     }
 }
 
@@ -161,13 +161,13 @@ static void tls_notices_damage(void)
     record_a_call(true);
     tap meddler = {.damage_at = {(long)recording.lengths[TO_SERVICE] + 100}};
     tap_start(&meddler, &host.contact);
-    tt_stream *caller =
+    tt_socket *caller =
         call_expect(&outcome, (tt_dial_options){meddler.contact, .tls = true}, TT_DIAL_CONNECTED);
-    tt_stream *callee = server_take(&host, NULL);
+    tt_socket *callee = server_take(&host, NULL);
     write_all(caller, (char[1000]){0}, 1000);
     CHECK(read_to_end(callee) == EBADMSG);
-    tt_stream_close(caller);
-    tt_stream_close(callee);
+    tt_socket_close(caller);
+    tt_socket_close(callee);
     tap_finish(&meddler);
 }
 

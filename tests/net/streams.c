@@ -16,7 +16,7 @@
 
 static unsigned char *pattern;
 
-static void connect_pair(bool tls, tt_stream *ends[2])
+static void connect_pair(bool tls, tt_socket *ends[2])
 {
     static server host;
     server_open(&host, (tt_service_options){.tls = tls});
@@ -25,7 +25,7 @@ static void connect_pair(bool tls, tt_stream *ends[2])
     char greeting[TT_GREETING_BYTES];
     ends[1] = server_take(&host, greeting);
     CHECK(memcmp(greeting, (char[TT_GREETING_BYTES]){"hello"}, sizeof greeting) == 0);
-    CHECK_CONTAINS(tt_stream_peer(ends[1]), "127.0.0.1:");
+    CHECK_CONTAINS(tt_socket_peer(ends[1]), "127.0.0.1:");
     server_close(&host);
 }
 
@@ -48,10 +48,10 @@ static void *flood(void *stream)
     struct iovec parts[MAX_PARTS];
     for (size_t done = 0; done < FLOOD_BYTES;) {
         int count = draw_parts(&random, pattern + done, FLOOD_BYTES - done, parts);
-        ssize_t sent = tt_stream_write(stream, parts, count);
+        ssize_t sent = tt_socket_write(stream, parts, count);
         CHECK(sent >= 0);
         if (sent == 0)
-            await_descriptor(tt_stream_descriptor(stream), POLLOUT);
+            await_descriptor(tt_socket_descriptor(stream), POLLOUT);
         done += (size_t)sent;
     }
     return NULL;
@@ -64,11 +64,11 @@ static void *drain(void *stream)
     unsigned char *bytes = malloc(FLOOD_BYTES);
     CHECK(bytes);
     for (size_t done = 0; done < FLOOD_BYTES;) {
-        if (!tt_stream_has_buffered(stream))
-            await_descriptor(tt_stream_descriptor(stream), POLLIN);
+        if (!tt_socket_has_buffered(stream))
+            await_descriptor(tt_socket_descriptor(stream), POLLIN);
         int count = draw_parts(&random, bytes + done, FLOOD_BYTES - done, parts);
-        ssize_t got = tt_stream_read(stream, parts, count);
-        CHECK(got > 0 || (got == 0 && !tt_stream_has_buffered(stream)));
+        ssize_t got = tt_socket_read(stream, parts, count);
+        CHECK(got > 0 || (got == 0 && !tt_socket_has_buffered(stream)));
         done += (size_t)got;
     }
     CHECK(memcmp(bytes, pattern, FLOOD_BYTES) == 0);
@@ -78,69 +78,69 @@ static void *drain(void *stream)
 
 static void floods_in_both_directions(bool tls)
 {
-    tt_stream *ends[2];
+    tt_socket *ends[2];
     connect_pair(tls, ends);
     pthread_t threads[4];
     for (int i = 0; i < 2; i++) {
         /* So that most writes are cut short. */
-        CHECK(setsockopt(tt_stream_descriptor(ends[i]), SOL_SOCKET, SO_SNDBUF, &(int){70000},
+        CHECK(setsockopt(tt_socket_descriptor(ends[i]), SOL_SOCKET, SO_SNDBUF, &(int){70000},
                          sizeof(int)) == 0);
         CHECK(pthread_create(&threads[i], NULL, flood, ends[i]) == 0);
         CHECK(pthread_create(&threads[2 + i], NULL, drain, ends[i]) == 0);
     }
     for (int i = 0; i < 4; i++)
         CHECK(pthread_join(threads[i], NULL) == 0);
-    tt_stream_close(ends[0]);
-    tt_stream_close(ends[1]);
+    tt_socket_close(ends[0]);
+    tt_socket_close(ends[1]);
 }
 
 static void last_bytes_come_before_the_end(bool tls)
 {
-    tt_stream *ends[2];
+    tt_socket *ends[2];
     connect_pair(tls, ends);
     char word[4];
-    CHECK(tt_stream_read(ends[1], &(struct iovec){word, 1}, 1) == 0);
+    CHECK(tt_socket_read(ends[1], &(struct iovec){word, 1}, 1) == 0);
     write_all(ends[0], "bye", 4);
-    tt_stream_close(ends[0]);
+    tt_socket_close(ends[0]);
     for (int i = 0; i < 4; i++)
         read_all(ends[1], word + i, 1);
     CHECK(strcmp(word, "bye") == 0);
     CHECK(read_to_end(ends[1]) == 0);
     /* SIGPIPE would end this test. */
-    while (tt_stream_write(ends[1], &(struct iovec){pattern, 1000}, 1) >= 0)
+    while (tt_socket_write(ends[1], &(struct iovec){pattern, 1000}, 1) >= 0)
         continue;
     CHECK(errno == EPIPE || errno == ECONNRESET);
-    tt_stream_close(ends[1]);
+    tt_socket_close(ends[1]);
 }
 
 static void a_reset_is_told_from_an_end(bool tls)
 {
-    tt_stream *ends[2];
+    tt_socket *ends[2];
     connect_pair(tls, ends);
     write_all(ends[1], "unread", 6);
-    await_descriptor(tt_stream_descriptor(ends[0]), POLLIN);
-    tt_stream_close(ends[0]);
+    await_descriptor(tt_socket_descriptor(ends[0]), POLLIN);
+    tt_socket_close(ends[0]);
     CHECK(read_to_end(ends[1]) == ECONNRESET);
-    tt_stream_close(ends[1]);
+    tt_socket_close(ends[1]);
 }
 
 static void a_child_keeps_nothing_open(bool tls)
 {
-    tt_stream *ends[2];
+    tt_socket *ends[2];
     connect_pair(tls, ends);
     int hold[2];
     CHECK(pipe(hold) == 0);
     pid_t child = fork();
     CHECK(child >= 0);
     if (child == 0) {
-        CHECK(tt_stream_descriptor(ends[0]) == -1);
-        CHECK(tt_stream_write(ends[0], &(struct iovec){pattern, 1}, 1) == -1);
-        tt_stream_close(ends[1]);
+        CHECK(tt_socket_descriptor(ends[0]) == -1);
+        CHECK(tt_socket_write(ends[0], &(struct iovec){pattern, 1}, 1) == -1);
+        tt_socket_close(ends[1]);
         _exit(read(hold[0], &(char){0}, 1) != 1);
     }
-    tt_stream_close(ends[0]);
+    tt_socket_close(ends[0]);
     CHECK(read_to_end(ends[1]) == 0);
-    tt_stream_close(ends[1]);
+    tt_socket_close(ends[1]);
     int status;
     CHECK(write(hold[1], "", 1) == 1 && waitpid(child, &status, 0) == child && status == 0);
     close(hold[0]);
@@ -150,17 +150,17 @@ static void a_child_keeps_nothing_open(bool tls)
 /* More records than one key is used for. */
 static void tls_outlasts_its_first_key(void)
 {
-    tt_stream *ends[2];
+    tt_socket *ends[2];
     connect_pair(true, ends);
     unsigned char bytes[256];
     for (size_t at = 0; at < TT_TLS_RECORDS_PER_KEY + 1000; at += sizeof bytes) {
         for (size_t i = 0; i < sizeof bytes; i++)
-            CHECK(tt_stream_write(ends[0], &(struct iovec){pattern + at + i, 1}, 1) == 1);
+            CHECK(tt_socket_write(ends[0], &(struct iovec){pattern + at + i, 1}, 1) == 1);
         read_all(ends[1], bytes, sizeof bytes);
         CHECK(memcmp(bytes, pattern + at, sizeof bytes) == 0);
     }
-    tt_stream_close(ends[0]);
-    tt_stream_close(ends[1]);
+    tt_socket_close(ends[0]);
+    tt_socket_close(ends[1]);
 }
 
 static void ignore(int signal)

@@ -23,14 +23,15 @@ static uint64_t digest(const tt_secret *from, const char *label, const void *con
 
 /* Only the secret and the salt depend on TUTTI_SECRET, so that a rank with the wrong one still
  * finds the desk, and is told. */
-static tt_ticket derive(const tt_launch *launch, const char *job, const char *host, tt_reach reach)
+static tt_bootstrap_handle derive(const tt_launch *launch, const char *job, const char *host,
+                                  tt_reach reach)
 {
     tt_secret name = tt_secret_from_text(job);
     const uint64_t *call = &launch->earlier_calls;
-    tt_ticket ticket = {.venue = {digest(&name, "venue high", call, sizeof *call),
-                                  digest(&name, "venue low", call, sizeof *call)},
-                        .loopback_only = reach != TT_REACH_NETWORK};
-    tt_ticket_require_key(&ticket, &name);
+    tt_bootstrap_handle ticket = {.venue = {digest(&name, "venue high", call, sizeof *call),
+                                            digest(&name, "venue low", call, sizeof *call)},
+                                  .loopback_only = reach != TT_REACH_NETWORK};
+    tt_handle_require_key(&ticket, &name);
     ticket.local_salt = digest(&ticket.secret, "salt", host, strlen(host)) + geteuid();
     if (reach == TT_REACH_MEMORY)
         return ticket;
@@ -41,20 +42,20 @@ static tt_ticket derive(const tt_launch *launch, const char *job, const char *ho
     return ticket;
 }
 
-void tt_agreed_in_memory(const tt_launch *launch, const char *job, tt_entry *entry)
+void tt_agreed_in_memory(const tt_launch *launch, const char *job, tt_bootstrap_args *entry)
 {
     entry->ticket = derive(launch, job, "", TT_REACH_MEMORY);
 }
 
 typedef struct {
-    tt_ticket ticket;
+    tt_bootstrap_handle ticket;
     char host[TT_HOST_BYTES];
     const char *host_variable;
     int rank;
 } lookup;
 
 /* Under Kubernetes a name exists only once its pod does, and ranks may start in any order. */
-static tutti_status resolve(const tt_errand *errand, void *context, tt_ticket *ticket)
+static tutti_status resolve(const tt_errand *errand, void *context, tt_bootstrap_handle *ticket)
 {
     const lookup *wanted = context;
     const tt_contact *desk = &wanted->ticket.desk;
@@ -71,7 +72,7 @@ static tutti_status resolve(const tt_errand *errand, void *context, tt_ticket *t
 }
 
 tutti_status tt_agreed_at_host(const tt_launch *launch, const tt_agreement *agreement,
-                               tt_entry *entry)
+                               tt_bootstrap_args *entry)
 {
     tt_reach reach =
         entry->size == 1 ? TT_REACH_MEMORY : tt_reach_of(launch->settings, agreement->one_machine);

@@ -14,7 +14,7 @@ struct tt_errand {
     _Atomic errand_state state;
     pthread_t thread;
     tt_errand_task *task;
-    tt_ticket ticket;
+    tt_bootstrap_handle ticket;
     tt_outcome outcome;
     char awaited[512];
     max_align_t context[];
@@ -45,7 +45,7 @@ static void *run(void *context)
     return NULL;
 }
 
-static tutti_status fetch(void *context, tt_ticket *ticket)
+static tutti_status fetch(void *context, tt_bootstrap_handle *ticket)
 {
     const tt_errand *errand = context;
     if (state_of(errand) != DONE)
@@ -73,7 +73,7 @@ static void release(void *context)
 }
 
 tutti_status tt_errand_start(tt_errand_task *task, const void *context, size_t context_bytes,
-                             const char *awaited, tt_ticket_source *source)
+                             const char *awaited, tt_handle_source *source)
 {
     tt_errand *errand = calloc(1, sizeof *errand + context_bytes);
     if (!errand)
@@ -83,7 +83,7 @@ tutti_status tt_errand_start(tt_errand_task *task, const void *context, size_t c
     snprintf(errand->awaited, sizeof errand->awaited, "%s", awaited);
     tutti_status status = tt_thread_start(&errand->thread, "tutti-launch", run, errand);
     if (status == TUTTI_OK)
-        *source = (tt_ticket_source){fetch, describe, release, errand};
+        *source = (tt_handle_source){fetch, describe, release, errand};
     else
         free(errand);
     return status;

@@ -7,11 +7,12 @@
 
 typedef struct tt_errand tt_errand;
 
-typedef tutti_status tt_errand_task(const tt_errand *errand, void *context, tt_ticket *ticket);
+typedef tutti_status tt_errand_task(const tt_errand *errand, void *context,
+                                    tt_bootstrap_handle *ticket);
 
 /* Copies the context. `awaited` says what is amiss if it takes too long. */
 tutti_status tt_errand_start(tt_errand_task *task, const void *context, size_t context_bytes,
-                             const char *awaited, tt_ticket_source *source);
+                             const char *awaited, tt_handle_source *source);
 
 bool tt_errand_is_abandoned(const tt_errand *errand);
 

@@ -54,7 +54,7 @@ static void announce_first_init(int file, int rank)
     append(file, &line);
 }
 
-tt_job_events tt_job_events_open(const tt_entry *entry, const tt_settings *settings)
+tt_job_events tt_job_events_open(const tt_bootstrap_args *entry, const tt_settings *settings)
 {
     tt_job_events events = {.file = entry ? open_file() : -1, .entry = entry};
     if (events.file < 0)
@@ -125,7 +125,7 @@ static bool has_begun(const char *text, int rank)
 /* An init with its own id may leave out a rank that has been in an earlier one, or replace it. */
 static bool find_lost_rank(const tt_job_events *events, const char *text, tt_fault *fault)
 {
-    const tt_entry *entry = events->entry;
+    const tt_bootstrap_args *entry = events->entry;
     for (const char *at = text; (at = next_line(at));) {
         bool killed = skip_word(&at, "killed");
         int64_t rank = killed || skip_word(&at, "exited") ? take_number(&at) : -1;

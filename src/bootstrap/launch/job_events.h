@@ -15,13 +15,13 @@
 /* One init's view of the file. */
 typedef struct {
     int file; /* -1 if this init is not one of the whole job */
-    const tt_entry *entry;
+    const tt_bootstrap_args *entry;
     int64_t ignored_until;
     int64_t bytes_seen;
 } tt_job_events;
 
 /* `entry` is NULL for a split or a shrink, whose parent knows better. */
-tt_job_events tt_job_events_open(const tt_entry *entry, const tt_settings *settings);
+tt_job_events tt_job_events_open(const tt_bootstrap_args *entry, const tt_settings *settings);
 
 /* True, with the report filled in, if the init can no longer succeed. */
 bool tt_job_events_rule_out(tt_job_events *events, tt_fault *fault);

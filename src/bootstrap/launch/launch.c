@@ -94,9 +94,9 @@ static tutti_status refuse_remnants(void)
     return TUTTI_OK;
 }
 
-tutti_status tt_launcher_read(const tt_settings *settings, tt_entry *entry)
+tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *entry)
 {
-    *entry = (tt_entry){.rank = 0, .size = 1};
+    *entry = (tt_bootstrap_args){.rank = 0, .size = 1};
     if (first_unset(&tt_launcher_tutti_run) &&
         (tt_variable("TUTTI_ID") || settings->rank >= 0 || settings->size >= 0))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,

@@ -5,7 +5,7 @@
 #include "bootstrap/handle.h"
 
 /* Rank 0 of 1 without a launcher. Each call leads to a new venue. */
-tutti_status tt_launcher_read(const tt_settings *settings, tt_entry *entry);
+tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *entry);
 
 /* What ranks need in order to meet. */
 typedef enum {

@@ -24,7 +24,8 @@ typedef struct {
     const char *rank, *size, *local_rank; /* the variables that may tell them, or NULL */
     /* Optional: asks the launcher for what they do not tell. It leaves alone what it cannot get. */
     void (*query)(pid_t launcher, int *size, int *local_rank);
-    tutti_status (*read)(const tt_launch *launch, tt_entry *entry); /* NULL if it is unsupported */
+    tutti_status (*read)(const tt_launch *launch,
+                         tt_bootstrap_args *entry); /* NULL if it is unsupported */
     const char *remedy; /* then: what makes it offer PMIx or PMI_FD, or NULL */
 } tt_launcher;
 
@@ -49,7 +50,8 @@ tutti_status tt_variable_number(const char *name, int least, int most, int *valu
 /* -1 unless it is set to a whole number. `name` may be NULL. */
 int tt_variable_hint(const char *name);
 
-tutti_status tt_variable_place(const char *rank_name, const char *size_name, tt_entry *entry);
+tutti_status tt_variable_place(const char *rank_name, const char *size_name,
+                               tt_bootstrap_args *entry);
 
 #define TT_ID_DIGITS (2 * sizeof(tutti_id))
 
@@ -63,7 +65,7 @@ void tt_id_format(const tutti_id *id, char text[TT_ID_DIGITS + 1]);
 #define TT_HOST_BYTES 256
 
 /* For ranks that need only TT_REACH_MEMORY. */
-void tt_agreed_in_memory(const tt_launch *launch, const char *job, tt_entry *entry);
+void tt_agreed_in_memory(const tt_launch *launch, const char *job, tt_bootstrap_args *entry);
 
 typedef struct {
     char job[TT_JOB_NAME_BYTES];
@@ -74,7 +76,7 @@ typedef struct {
 } tt_agreement;
 
 tutti_status tt_agreed_at_host(const tt_launch *launch, const tt_agreement *agreement,
-                               tt_entry *entry);
+                               tt_bootstrap_args *entry);
 
 /* ---- srun.c ---- */
 

@@ -149,7 +149,7 @@ static tutti_status broadcast(int rank, const char *key, char value[TT_STORE_VAL
                            "cmd=get kvsname=%s key=%s\n", store_name, key);
 }
 
-static tutti_status read_job(const tt_launch *launch, tt_entry *entry)
+static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *entry)
 {
     TT_TRY(tt_variable_place("PMI_RANK", "PMI_SIZE", entry));
     int descriptor;

@@ -101,7 +101,7 @@ static tutti_status broadcast(int rank, const char *key, char value[TT_STORE_VAL
     return status;
 }
 
-static tutti_status ask_launcher(const tt_launch *launch, tt_entry *entry)
+static tutti_status ask_launcher(const tt_launch *launch, tt_bootstrap_args *entry)
 {
     tt_pmix_value size;
     tt_pmix_value local_size;
@@ -117,7 +117,7 @@ static tutti_status ask_launcher(const tt_launch *launch, tt_entry *entry)
 }
 
 /* `size` names the variable that holds the size of a job known to be on one machine, or is NULL. */
-static tutti_status read_job(const tt_launch *launch, const char *size, tt_entry *entry)
+static tutti_status read_job(const tt_launch *launch, const char *size, tt_bootstrap_args *entry)
 {
     if (size && tt_reach_of(launch->settings, true) == TT_REACH_MEMORY) {
         /* Open MPI 4's job names are short enough to repeat, but its server has a port. */
@@ -135,14 +135,14 @@ static tutti_status read_job(const tt_launch *launch, const char *size, tt_entry
     return status;
 }
 
-static tutti_status read_mpirun(const tt_launch *launch, tt_entry *entry)
+static tutti_status read_mpirun(const tt_launch *launch, tt_bootstrap_args *entry)
 {
     int size = tt_variable_hint(tt_launcher_pmix.size);
     bool one_machine = size > 0 && tt_variable_hint("OMPI_COMM_WORLD_LOCAL_SIZE") == size;
     return read_job(launch, one_machine ? tt_launcher_pmix.size : NULL, entry);
 }
 
-static tutti_status read_srun(const tt_launch *launch, tt_entry *entry)
+static tutti_status read_srun(const tt_launch *launch, tt_bootstrap_args *entry)
 {
     bool one_machine = tt_variable_hint("SLURM_STEP_NUM_NODES") == 1;
     return read_job(launch, one_machine ? tt_launcher_srun_pmix.size : NULL, entry);

@@ -40,7 +40,7 @@ static bool runs_on(const char *first_host)
     return node ? strcmp(node, first_host) == 0 : tt_variable_hint("SLURM_NODEID") == 0;
 }
 
-static tutti_status read_job(const tt_launch *launch, tt_entry *entry)
+static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *entry)
 {
     TT_TRY(tt_variable_place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", entry));
     tt_agreement agreement = {.host_variable = "SLURM_STEP_NODELIST",

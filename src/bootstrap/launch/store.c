@@ -39,7 +39,7 @@ static tutti_status broadcast_in_turn(exchange *own)
     return status;
 }
 
-static tutti_status take_part(const tt_errand *errand, void *context, tt_ticket *ticket)
+static tutti_status take_part(const tt_errand *errand, void *context, tt_bootstrap_handle *ticket)
 {
     (void)errand;
     exchange *own = context;
@@ -50,10 +50,10 @@ static tutti_status take_part(const tt_errand *errand, void *context, tt_ticket 
     tutti_id id;
     if (!tt_id_parse(own->value, &id))
         return TT_FAIL(TUTTI_ERR_SYSTEM, "%s returned a damaged id", own->store->name);
-    return tt_ticket_from_id(&id, ticket);
+    return tt_handle_from_id(&id, ticket);
 }
 
-tutti_status tt_store_fetch(const tt_store *store, tt_reach reach, tt_entry *entry)
+tutti_status tt_store_fetch(const tt_store *store, tt_reach reach, tt_bootstrap_args *entry)
 {
     exchange own = {.store = store, .rank = entry->rank, .value = NO_TICKET};
     tutti_id id;

@@ -14,7 +14,7 @@ typedef struct {
 } tt_store;
 
 /* If this succeeds, `broadcast` is called once, whatever becomes of the join. */
-tutti_status tt_store_fetch(const tt_store *store, tt_reach reach, tt_entry *entry);
+tutti_status tt_store_fetch(const tt_store *store, tt_reach reach, tt_bootstrap_args *entry);
 
 /* Launchers fail a job whose process leaves without a farewell, but an MPI in the same process
  * cannot start after one. So `farewell` runs last thing in this process, after the program's exit

@@ -30,7 +30,7 @@ static bool is_one_machine(const char *host, int size)
 
 /* The job's name leaves out TORCHELASTIC_RESTART_COUNT, which each machine counts for itself and
  * only for its own failures. A restart needs no new name, as it ends all earlier ranks first. */
-static tutti_status read_job(const tt_launch *launch, tt_entry *entry)
+static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *entry)
 {
     TT_TRY(tt_variable_place("RANK", "WORLD_SIZE", entry));
     int port;

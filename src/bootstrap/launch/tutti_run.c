@@ -1,7 +1,7 @@
 /* `tutti run` hands each rank an id. */
 #include "bootstrap/launch/launcher.h"
 
-static tutti_status read_job(const tt_launch *launch, tt_entry *entry)
+static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *entry)
 {
     entry->rank = (int)launch->settings->rank;
     entry->size = (int)launch->settings->size;
@@ -10,7 +10,7 @@ static tutti_status read_job(const tt_launch *launch, tt_entry *entry)
     if (!tt_id_parse(tt_variable("TUTTI_ID"), &id))
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "TUTTI_ID must be an id as %zu hex digits",
                        TT_ID_DIGITS);
-    TT_TRY(tt_ticket_from_id(&id, &entry->ticket));
+    TT_TRY(tt_handle_from_id(&id, &entry->ticket));
     entry->ticket.venue.low += launch->earlier_calls;
     return TUTTI_OK;
 }

@@ -49,7 +49,8 @@ int tt_variable_hint(const char *name)
                                                                                    : -1;
 }
 
-tutti_status tt_variable_place(const char *rank_name, const char *size_name, tt_entry *entry)
+tutti_status tt_variable_place(const char *rank_name, const char *size_name,
+                               tt_bootstrap_args *entry)
 {
     TT_TRY(tt_variable_number(size_name, 1, INT_MAX, &entry->size));
     return tt_variable_number(rank_name, 0, entry->size - 1, &entry->rank);

@@ -2,29 +2,29 @@
 
 #include <unistd.h>
 
-static tt_address address_of(tt_beacon beacon, uint64_t desk)
+static tt_unix_address address_of(tt_beacon beacon, uint64_t desk)
 {
     uint64_t user = beacon == TT_BEACON_ANY_DESK ? 0 : geteuid();
-    return tt_address_of("desk", desk, (uint64_t)beacon << 32 | user);
+    return tt_unix_address_of("desk", desk, (uint64_t)beacon << 32 | user);
 }
 
-void tt_beacon_bind(tt_socket *socket, tt_beacon beacon, uint64_t desk)
+void tt_beacon_bind(tt_unix_socket *socket, tt_beacon beacon, uint64_t desk)
 {
-    if (socket->descriptor >= 0 || tt_socket_open(socket, SOCK_DGRAM) != TUTTI_OK)
+    if (socket->descriptor >= 0 || tt_unix_open(socket, SOCK_DGRAM) != TUTTI_OK)
         return;
-    tt_address address = address_of(beacon, desk);
+    tt_unix_address address = address_of(beacon, desk);
     if (bind(socket->descriptor, (struct sockaddr *)&address.un, address.length) != 0)
-        tt_socket_close(socket);
+        tt_unix_close(socket);
 }
 
-static bool is_bound(const tt_socket *probe, tt_beacon beacon, uint64_t desk)
+static bool is_bound(const tt_unix_socket *probe, tt_beacon beacon, uint64_t desk)
 {
-    tt_address address = address_of(beacon, desk);
+    tt_unix_address address = address_of(beacon, desk);
     return connect(probe->descriptor, (struct sockaddr *)&address.un, address.length) == 0;
 }
 
 /* The second look rules out this user's own desk, closing in between. */
-static bool is_another_users(const tt_socket *probe, uint64_t desk)
+static bool is_another_users(const tt_unix_socket *probe, uint64_t desk)
 {
     if (!is_bound(probe, TT_BEACON_ANY_DESK, desk) || is_bound(probe, TT_BEACON_OWN_DESK, desk))
         return false;
@@ -33,9 +33,9 @@ static bool is_another_users(const tt_socket *probe, uint64_t desk)
 
 bool tt_beacons_show_others(uint64_t desk)
 {
-    tt_socket probe = TT_SOCKET_CLOSED;
-    bool shown = tt_socket_open(&probe, SOCK_DGRAM) == TUTTI_OK &&
+    tt_unix_socket probe = TT_UNIX_CLOSED;
+    bool shown = tt_unix_open(&probe, SOCK_DGRAM) == TUTTI_OK &&
                  (is_bound(&probe, TT_BEACON_CALLERS, desk) || is_another_users(&probe, desk));
-    tt_socket_close(&probe);
+    tt_unix_close(&probe);
     return shown;
 }

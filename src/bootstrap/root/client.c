@@ -26,7 +26,7 @@ struct tt_checkin {
     tt_party party;
     tt_checkin_options options;
     tt_contact desk; /* with the port that has answered, once one has */
-    tt_socket bell;
+    tt_unix_socket bell;
 
     bool placed;
     tt_place place;
@@ -40,7 +40,7 @@ struct tt_checkin {
     tutti_status refusal;
 
     tutti_status status;
-    tt_member *members;
+    tt_peer_info *members;
     tt_fault fault;
     bool told_others;
     bool answered;
@@ -163,15 +163,15 @@ static bool is_dialling_desk(const tt_checkin *self, int port)
 
 static void dial_next(tt_checkin *self)
 {
-    const tt_ticket *ticket = self->options.ticket;
+    const tt_bootstrap_handle *ticket = self->options.ticket;
     self->has_wires = true;
     if (self->placed) {
-        tt_contact parent = tt_member_contact(&self->place.parent);
+        tt_contact parent = tt_peer_contact(&self->place.parent);
         dial(self, &parent, TO_PARENT, DIAL_TIMEOUT);
         return;
     }
     for (int spare = 0; spare <= ticket->spare_ports; spare++) {
-        tt_contact desk = tt_desk_contact(ticket, spare);
+        tt_contact desk = tt_root_contact(ticket, spare);
         if (!is_dialling_desk(self, desk.port))
             dial(self, &desk, TO_DESK, 0);
     }
@@ -210,8 +210,8 @@ static void connected(tt_party *party, tt_wire *wire)
         TT_EACH_WIRE(other, party)
         if (other != wire && other->stage == TO_DESK)
             tt_wire_close(other);
-        const tt_ticket *ticket = self->options.ticket;
-        self->desk = tt_desk_contact(ticket, port_of(wire) - ticket->desk.port);
+        const tt_bootstrap_handle *ticket = self->options.ticket;
+        self->desk = tt_root_contact(ticket, port_of(wire) - ticket->desk.port);
         self->has_wires = true;
         self->refused_for = -1;
         self->trouble[0] = '\0';
@@ -334,14 +334,14 @@ static void note_denial(tt_checkin *self, const char *tried)
 }
 
 /* Other failures may pass, or may not matter if all ranks turn up on this machine. */
-static bool is_refusal(const tt_checkin *self, tt_dial_verdict verdict)
+static bool is_refusal(const tt_checkin *self, tt_dial_outcome verdict)
 {
     if (verdict == TT_DIAL_FAILED)
         return self->party.credentials.tls || !tt_contact_is_local(&self->desk);
     return verdict == TT_DIAL_DENIED || verdict == TT_DIAL_MISMATCH;
 }
 
-static void lose_desk(tt_checkin *self, const tt_wire *wire, tt_dial_verdict verdict,
+static void lose_desk(tt_checkin *self, const tt_wire *wire, tt_dial_outcome verdict,
                       const char *why)
 {
     if (wire->connected && self->placed) {
@@ -366,7 +366,7 @@ static void lose_desk(tt_checkin *self, const tt_wire *wire, tt_dial_verdict ver
     }
 }
 
-static void ended(tt_party *party, tt_wire *wire, tt_dial_verdict verdict, const char *why)
+static void ended(tt_party *party, tt_wire *wire, tt_dial_outcome verdict, const char *why)
 {
     tt_checkin *self = checkin_of(party);
     if (wire == self->up)
@@ -404,7 +404,7 @@ static tutti_status begin(tt_checkin *self)
     int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (bell < 0)
         return TT_FAIL_SYSTEM("cannot wait for other machines");
-    tt_socket_adopt(&self->bell, bell);
+    tt_unix_adopt(&self->bell, bell);
     tt_contact branch;
     TT_TRY(tt_party_listen(&self->party, 0, 0, &branch));
     self->options.application.branch = branch.service;
@@ -420,12 +420,12 @@ tutti_status tt_checkin_start(const tt_checkin_options *options, tt_checkin **ch
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     bool tls = options->application.settings.tls;
     self->party = (tt_party){.role = &role,
-                             .credentials = tt_ticket_credentials(options->ticket, tls),
+                             .credentials = tt_handle_credentials(options->ticket, tls),
                              .ranks = TT_MAX_RANKS,
                              .holding = true};
     self->options = *options;
     self->desk = options->ticket->desk;
-    self->bell = TT_SOCKET_CLOSED;
+    self->bell = TT_UNIX_CLOSED;
     self->status = TUTTI_IN_PROGRESS;
     self->refused_for = -1;
     tt_switchboard_lock();
@@ -443,7 +443,7 @@ int tt_checkin_descriptor(const tt_checkin *checkin)
     return checkin->bell.descriptor;
 }
 
-tutti_status tt_checkin_result(tt_checkin *checkin, tt_member **members, tt_fault *fault)
+tutti_status tt_checkin_result(tt_checkin *checkin, tt_peer_info **members, tt_fault *fault)
 {
     tt_switchboard_lock();
     tutti_status status = checkin->status;
@@ -500,7 +500,7 @@ void tt_checkin_end(tt_checkin *checkin)
     tt_party_hang_up(&checkin->party, HANG_UP_TIME + table_time);
     tt_party_end(&checkin->party);
     tt_switchboard_unlock();
-    tt_socket_close(&checkin->bell);
+    tt_unix_close(&checkin->bell);
     free(checkin->members);
     free(checkin);
 }

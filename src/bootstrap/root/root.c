@@ -12,19 +12,19 @@
 /* Nothing says when an id that is used only by other processes has served its purpose. */
 #define MAX_DESKS 4096
 
-struct tt_desk {
+struct tt_root {
     tt_register book;
-    bool is_bound;                    /* to TUTTI_SECRET or the key */
-    tt_socket own_beacon, any_beacon; /* for a launcher's desk */
+    bool is_bound;                         /* to TUTTI_SECRET or the key */
+    tt_unix_socket own_beacon, any_beacon; /* for a launcher's desk */
     int holders;
-    tt_desk *next;
+    tt_root *next;
 };
 
-static tt_desk *desks; /* the newest first */
+static tt_root *desks; /* the newest first */
 static int desk_count;
 static uint64_t token; /* in the names of this process's desks, so that it knows its own ids */
 /* As in switchboard.c. */
-__attribute__((used)) static tt_desk *inherited;
+__attribute__((used)) static tt_root *inherited;
 
 static void forget_in_child(void)
 {
@@ -39,20 +39,20 @@ __attribute__((constructor(TT_AFTER_SOCKETS))) static void watch_forks(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-static uint64_t name_for(const tt_ticket *ticket)
+static uint64_t name_for(const tt_bootstrap_handle *ticket)
 {
     return tt_mix(token ^ ticket->venue.high) | 1;
 }
 
-static void close_desk(tt_desk *desk)
+static void close_desk(tt_root *desk)
 {
-    tt_desk **link = &desks;
+    tt_root **link = &desks;
     while (*link != desk)
         link = &(*link)->next;
     *link = desk->next;
     desk_count--;
-    tt_socket_close(&desk->any_beacon);
-    tt_socket_close(&desk->own_beacon);
+    tt_unix_close(&desk->any_beacon);
+    tt_unix_close(&desk->own_beacon);
     tt_register_clear(&desk->book);
     tt_party_end(&desk->book.party);
     free(desk);
@@ -60,8 +60,8 @@ static void close_desk(tt_desk *desk)
 
 static void close_oldest_idle_desk(void)
 {
-    tt_desk *oldest = NULL;
-    for (tt_desk *desk = desks; desk; desk = desk->next)
+    tt_root *oldest = NULL;
+    for (tt_root *desk = desks; desk; desk = desk->next)
         if (desk->holders == 0 && !desk->book.party.active)
             oldest = desk;
     if (oldest)
@@ -69,12 +69,12 @@ static void close_oldest_idle_desk(void)
 }
 
 /* The new desk is the first of the list. `contact` gives its name and port, and gets the rest. */
-static tutti_status open_desk(const tt_ticket *ticket, bool tls, tt_contact *contact)
+static tutti_status open_desk(const tt_bootstrap_handle *ticket, bool tls, tt_contact *contact)
 {
-    tt_desk *desk = calloc(1, sizeof *desk);
+    tt_root *desk = calloc(1, sizeof *desk);
     if (!desk)
         return TT_FAIL_SYSTEM("cannot allocate an id");
-    desk->own_beacon = desk->any_beacon = TT_SOCKET_CLOSED;
+    desk->own_beacon = desk->any_beacon = TT_UNIX_CLOSED;
     desk->is_bound = ticket->secret_source != TT_SECRET_OF_ID;
     tt_register_start(&desk->book, ticket, tls);
     tutti_status status =
@@ -97,7 +97,7 @@ static tutti_status open_desk(const tt_ticket *ticket, bool tls, tt_contact *con
     return TUTTI_OK;
 }
 
-tutti_status tt_desk_open(tt_ticket *ticket, bool tls)
+tutti_status tt_root_open(tt_bootstrap_handle *ticket, bool tls)
 {
     tt_switchboard_lock();
     tutti_status status = token ? TUTTI_OK : tt_random_fill(&token, sizeof token);
@@ -110,21 +110,21 @@ tutti_status tt_desk_open(tt_ticket *ticket, bool tls)
     return status;
 }
 
-static tt_desk *find(const tt_ticket *ticket)
+static tt_root *find(const tt_bootstrap_handle *ticket)
 {
-    tt_desk *desk = desks;
+    tt_root *desk = desks;
     while (desk && desk->book.name != ticket->desk.service)
         desk = desk->next;
     return desk;
 }
 
 /* Only once: a later ticket may come from an id that a stranger has altered. */
-void tt_desk_bind(const tt_ticket *ticket)
+void tt_root_bind(const tt_bootstrap_handle *ticket)
 {
     if (ticket->secret_source == TT_SECRET_OF_ID)
         return;
     tt_switchboard_lock();
-    tt_desk *desk = find(ticket);
+    tt_root *desk = find(ticket);
     if (desk && !desk->is_bound) {
         tt_service_set_secret(desk->book.party.service, &ticket->secret,
                               ticket->secret_source == TT_SECRET_NEEDS_KEY);
@@ -133,7 +133,7 @@ void tt_desk_bind(const tt_ticket *ticket)
     tt_switchboard_unlock();
 }
 
-tt_contact tt_desk_contact(const tt_ticket *ticket, int spare)
+tt_contact tt_root_contact(const tt_bootstrap_handle *ticket, int spare)
 {
     tt_contact contact = ticket->desk;
     contact.port = (uint16_t)(contact.port + spare);
@@ -141,23 +141,23 @@ tt_contact tt_desk_contact(const tt_ticket *ticket, int spare)
     return contact;
 }
 
-static tt_desk *hold(const tt_ticket *ticket)
+static tt_root *hold(const tt_bootstrap_handle *ticket)
 {
-    tt_desk *desk = find(ticket);
+    tt_root *desk = find(ticket);
     if (desk)
         desk->holders++;
     return desk;
 }
 
-tt_desk *tt_desk_hold(const tt_ticket *ticket)
+tt_root *tt_root_hold(const tt_bootstrap_handle *ticket)
 {
     tt_switchboard_lock();
-    tt_desk *desk = hold(ticket);
+    tt_root *desk = hold(ticket);
     tt_switchboard_unlock();
     return desk;
 }
 
-void tt_desk_release(tt_desk *desk)
+void tt_root_release(tt_root *desk)
 {
     if (!desk)
         return;
@@ -167,10 +167,10 @@ void tt_desk_release(tt_desk *desk)
     tt_switchboard_unlock();
 }
 
-static tutti_status open_at_fixed_port(const tt_ticket *ticket, bool tls)
+static tutti_status open_at_fixed_port(const tt_bootstrap_handle *ticket, bool tls)
 {
     for (int spare = 0;; spare++) {
-        tt_contact contact = tt_desk_contact(ticket, spare);
+        tt_contact contact = tt_root_contact(ticket, spare);
         tutti_status status = open_desk(ticket, tls, &contact);
         if (status != TUTTI_ERR_SYSTEM || errno != EADDRINUSE || spare == ticket->spare_ports)
             return status;
@@ -189,7 +189,7 @@ static bool leads_only_to(const tt_contact *given, const tt_contact *own)
 }
 
 /* An id is being used again. Its port is free, or is still the one that services here share. */
-static tutti_status reopen(const tt_ticket *ticket, bool tls)
+static tutti_status reopen(const tt_bootstrap_handle *ticket, bool tls)
 {
     tt_contact contact = {.service = ticket->desk.service};
     TT_TRY(open_desk(ticket, tls, &contact));
@@ -204,7 +204,7 @@ static tutti_status reopen(const tt_ticket *ticket, bool tls)
     return open_at_fixed_port(ticket, tls);
 }
 
-tutti_status tt_desk_provide(const tt_ticket *ticket, bool tls, tt_desk **desk)
+tutti_status tt_root_provide(const tt_bootstrap_handle *ticket, bool tls, tt_root **desk)
 {
     tt_switchboard_lock();
     tutti_status status = TUTTI_OK;

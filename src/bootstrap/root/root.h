@@ -16,24 +16,24 @@
 #define TT_TREE_FANOUT 4
 
 /* For a new ticket, whose `desk` it fills in. */
-tutti_status tt_desk_open(tt_ticket *ticket, bool tls);
+tutti_status tt_root_open(tt_bootstrap_handle *ticket, bool tls);
 
 /* If this process has the ticket's desk, and that takes the id's secret alone, it takes the
  * ticket's from now on. */
-void tt_desk_bind(const tt_ticket *ticket);
+void tt_root_bind(const tt_bootstrap_handle *ticket);
 
 /* Where the desk is if it took one of its spare ports. Its name differs too, or whoever holds
  * another of the ports could relay calls to it. */
-tt_contact tt_desk_contact(const tt_ticket *ticket, int spare);
+tt_contact tt_root_contact(const tt_bootstrap_handle *ticket, int spare);
 
-typedef struct tt_desk tt_desk;
+typedef struct tt_root tt_root;
 
 /* Keeps the ticket's desk open if this process has it, or else gives NULL. The desk closes with the
  * last release, which takes NULL. */
-tt_desk *tt_desk_hold(const tt_ticket *ticket);
-void tt_desk_release(tt_desk *desk);
+tt_root *tt_root_hold(const tt_bootstrap_handle *ticket);
+void tt_root_release(tt_root *desk);
 
-/* As tt_desk_hold, but first opens the desk at the ticket's port, if that falls to this process. */
-tutti_status tt_desk_provide(const tt_ticket *ticket, bool tls, tt_desk **desk);
+/* As tt_root_hold, but first opens the desk at the ticket's port, if that falls to this process. */
+tutti_status tt_root_provide(const tt_bootstrap_handle *ticket, bool tls, tt_root **desk);
 
 #endif

@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct tt_session {
     struct tt_session *next;
-    tt_venue venue;
+    tt_bootstrap_id venue;
     uint64_t serial;
     tt_application first;
     int size;
@@ -26,7 +26,7 @@ typedef struct tt_session {
     int unattached;
     tt_wire *root;
     position *tree;
-    tt_member *members;
+    tt_peer_info *members;
     tt_rank_set present;
     tt_note verdict; /* a fault, once its type is set */
     int64_t forget_in;
@@ -43,7 +43,7 @@ static void bind_beacon(tt_register *book)
     tt_beacon_bind(&book->beacon, TT_BEACON_CALLERS, book->name);
 }
 
-static session *find_session(const tt_register *book, tt_venue venue)
+static session *find_session(const tt_register *book, tt_bootstrap_id venue)
 {
     session *found = book->sessions;
     while (found && (found->venue.high != venue.high || found->venue.low != venue.low))
@@ -80,7 +80,7 @@ void tt_register_clear(tt_register *book)
 {
     while (book->sessions)
         forget(book, book->sessions);
-    tt_socket_close(&book->beacon);
+    tt_unix_close(&book->beacon);
 }
 
 static void settle(tt_register *book, session *meeting, const tt_fault *fault)
@@ -101,12 +101,12 @@ static void object(const session *meeting, tutti_status status, int culprit, int
     tt_wire_send(meeting->root, &note);
 }
 
-static session *begin(tt_register *book, tt_venue venue, tt_wire *root,
+static session *begin(tt_register *book, tt_bootstrap_id venue, tt_wire *root,
                       const tt_application *application)
 {
     session *meeting = calloc(1, sizeof *meeting);
     position *tree = calloc(application->size, sizeof *tree);
-    tt_member *members = calloc(application->size, sizeof *members);
+    tt_peer_info *members = calloc(application->size, sizeof *members);
     if (!meeting || !tree || !members ||
         tt_random_fill(&meeting->serial, sizeof meeting->serial) != TUTTI_OK) {
         free(meeting);
@@ -186,7 +186,7 @@ static void check_in(tt_register *book, tt_wire *wire, const tt_note *note)
 }
 
 /* For a rank that fails before it has checked in. */
-static void hear_of_failure(tt_register *book, tt_venue venue, const tt_fault *fault)
+static void hear_of_failure(tt_register *book, tt_bootstrap_id venue, const tt_fault *fault)
 {
     session *meeting = find_session(book, venue);
     if (!meeting)
@@ -238,7 +238,7 @@ static void heard(tt_party *party, tt_wire *wire, const tt_note *note)
     }
 }
 
-static void ended(tt_party *party, tt_wire *wire, tt_dial_verdict verdict, const char *why)
+static void ended(tt_party *party, tt_wire *wire, tt_dial_outcome verdict, const char *why)
 {
     (void)verdict, (void)why;
     if (!wire->subject)
@@ -259,7 +259,7 @@ static void mismatched(tt_party *party, const tt_greeting *greeting, const char 
 {
     tt_register *book = register_of(party);
     bool greeted = (greeting->venue.high | greeting->venue.low) != 0;
-    tt_venue venue = greeted ? greeting->venue : book->venue;
+    tt_bootstrap_id venue = greeted ? greeting->venue : book->venue;
     tutti_status status = greeted ? TT_FAIL(TUTTI_ERR_MISMATCH, "rank %d cannot join: %s",
                                             (int)greeting->rank, message)
                                   : TT_FAIL(TUTTI_ERR_SYSTEM, "a rank cannot join: %s", message);
@@ -292,19 +292,19 @@ static void tend(tt_party *party, int64_t elapsed)
     if (book->sessions || party->wires) {
         bind_beacon(book);
     } else {
-        tt_socket_close(&book->beacon);
+        tt_unix_close(&book->beacon);
         tt_party_deactivate(party);
     }
 }
 
 static const tt_role role = {connected, heard, ended, tend, mismatched};
 
-void tt_register_start(tt_register *book, const tt_ticket *ticket, bool tls)
+void tt_register_start(tt_register *book, const tt_bootstrap_handle *ticket, bool tls)
 {
     *book = (tt_register){.party = {.role = &role,
-                                    .credentials = tt_ticket_credentials(ticket, tls),
+                                    .credentials = tt_handle_credentials(ticket, tls),
                                     .ranks = TT_MAX_RANKS},
                           .venue = ticket->venue,
                           .name = ticket->desk.service,
-                          .beacon = TT_SOCKET_CLOSED};
+                          .beacon = TT_UNIX_CLOSED};
 }

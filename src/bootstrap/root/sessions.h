@@ -8,12 +8,12 @@
 typedef struct {
     tt_party party;
     struct tt_session *sessions;
-    tt_venue venue;   /* its ticket's, for callers who could not name one */
-    uint64_t name;    /* the desk's, whichever port it has */
-    tt_socket beacon; /* TT_BEACON_CALLERS */
+    tt_bootstrap_id venue; /* its ticket's, for callers who could not name one */
+    uint64_t name;         /* the desk's, whichever port it has */
+    tt_unix_socket beacon; /* TT_BEACON_CALLERS */
 } tt_register;
 
-void tt_register_start(tt_register *book, const tt_ticket *ticket, bool tls);
+void tt_register_start(tt_register *book, const tt_bootstrap_handle *ticket, bool tls);
 
 /* Tells all who are waiting to check in again. */
 void tt_register_clear(tt_register *book);

@@ -1,4 +1,4 @@
-/* An overlay's life, and where each event goes. */
+/* An mesh's life, and where each event goes. */
 #include "control/mesh/state.h"
 
 /* A survey costs every rank a note from each of the others, through each of its neighbours. */
@@ -7,17 +7,17 @@
 #define PULSE_INTERVAL_PER_WIRE TT_MILLISECOND
 #define DEPARTURE_TIME (200 * TT_MILLISECOND)
 
-static tt_overlay *overlay_of(tt_party *party)
+static tt_mesh *overlay_of(tt_party *party)
 {
-    return (tt_overlay *)party;
+    return (tt_mesh *)party;
 }
 
 static void connected(tt_party *party, tt_wire *wire)
 {
-    tt_overlay *self = overlay_of(party);
+    tt_mesh *self = overlay_of(party);
     if (!wire->dialled)
         wire->stage = (int)TT_MIN(wire->greeting.session, TT_FOR_HISTORY);
-    if (self->departed || wire->rank >= party->ranks || wire->rank == self->roster->rank)
+    if (self->departed || wire->rank >= party->ranks || wire->rank == self->team->rank)
         tt_wire_close(wire);
     else if (wire->stage == TT_FOR_NEWS)
         tt_neighbours_connected(self, wire);
@@ -27,11 +27,11 @@ static void connected(tt_party *party, tt_wire *wire)
 
 static void heard(tt_party *party, tt_wire *wire, const tt_note *note)
 {
-    tt_overlay *self = overlay_of(party);
+    tt_mesh *self = overlay_of(party);
     wire->has_spoken = true;
     switch (note->type) {
     case TT_NOTE_FAULT:
-        tt_roster_raise(self->roster, &note->fault);
+        tt_team_raise(self->team, &note->fault);
         tt_news_tell_fault(self);
         break;
     case TT_NOTE_DIGEST:
@@ -58,13 +58,13 @@ static void heard(tt_party *party, tt_wire *wire, const tt_note *note)
     }
 }
 
-static void ended(tt_party *party, tt_wire *wire, tt_dial_verdict verdict, const char *why)
+static void ended(tt_party *party, tt_wire *wire, tt_dial_outcome verdict, const char *why)
 {
-    tt_overlay *self = overlay_of(party);
+    tt_mesh *self = overlay_of(party);
     if (wire->rank >= party->ranks)
         return;
     if (verdict == TT_DIAL_FAILED)
-        tt_roster_raise_own(self->roster, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why));
+        tt_team_raise_own(self->team, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why));
     if (wire->stage == TT_FOR_NEWS)
         tt_neighbours_ended(self, wire, verdict);
     else
@@ -73,11 +73,11 @@ static void ended(tt_party *party, tt_wire *wire, tt_dial_verdict verdict, const
 
 static void tend(tt_party *party, int64_t elapsed)
 {
-    tt_overlay *self = overlay_of(party);
+    tt_mesh *self = overlay_of(party);
     if (self->departed)
         return;
     if (party->starved)
-        tt_roster_raise_own(self->roster, tt_party_report_starving(party));
+        tt_team_raise_own(self->team, tt_party_report_starving(party));
     tt_news_tell_fault(self);
     unsigned wishes = atomic_exchange_explicit(&self->wanted, 0, memory_order_relaxed);
     tt_survey_tend(self, wishes, elapsed);
@@ -89,10 +89,10 @@ static void tend(tt_party *party, int64_t elapsed)
 
 static const tt_role role = {connected, heard, ended, tend, NULL};
 
-tutti_status tt_overlay_open(const tt_credentials *credentials, uint64_t name, tt_overlay **overlay,
-                             tt_contact *contact)
+tutti_status tt_mesh_open(const tt_credentials *credentials, uint64_t name, tt_mesh **mesh,
+                          tt_contact *contact)
 {
-    tt_overlay *self = calloc(1, sizeof *self);
+    tt_mesh *self = calloc(1, sizeof *self);
     if (!self)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     self->party = (tt_party){.role = &role, .credentials = *credentials, .holding = true};
@@ -100,76 +100,76 @@ tutti_status tt_overlay_open(const tt_credentials *credentials, uint64_t name, t
     tutti_status status = tt_party_listen(&self->party, name, 0, contact);
     tt_switchboard_unlock();
     if (status == TUTTI_OK)
-        *overlay = self;
+        *mesh = self;
     else
         free(self);
     return status;
 }
 
-tutti_status tt_overlay_start(tt_overlay *overlay, const tt_roster *roster, bool all_listen)
+tutti_status tt_mesh_start(tt_mesh *mesh, const tt_team *team, bool all_listen)
 {
-    tt_peer *peers = calloc((size_t)roster->size, sizeof *peers);
+    tt_peer *peers = calloc((size_t)team->size, sizeof *peers);
     if (!peers)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     tt_switchboard_lock();
-    overlay->roster = roster;
-    overlay->peers = peers;
-    overlay->all_listen = all_listen;
-    overlay->party.ranks = roster->size;
-    tutti_status status = tt_party_activate(&overlay->party);
+    mesh->team = team;
+    mesh->peers = peers;
+    mesh->all_listen = all_listen;
+    mesh->party.ranks = team->size;
+    tutti_status status = tt_party_activate(&mesh->party);
     if (status == TUTTI_OK) {
-        tt_neighbours_start(overlay);
-        int64_t load = roster->ranks_per_core;
-        overlay->pace = TT_MAX(MIN_PACE, load * roster->size * PACE_PER_RANK);
-        overlay->pulse_interval =
-            TT_MAX(MIN_PACE, load * overlay->neighbour_count * PULSE_INTERVAL_PER_WIRE);
-        overlay->since_survey = overlay->pace;
-        tt_party_hold(&overlay->party, false);
+        tt_neighbours_start(mesh);
+        int64_t load = team->ranks_per_core;
+        mesh->pace = TT_MAX(MIN_PACE, load * team->size * PACE_PER_RANK);
+        mesh->pulse_interval =
+            TT_MAX(MIN_PACE, load * mesh->neighbour_count * PULSE_INTERVAL_PER_WIRE);
+        mesh->since_survey = mesh->pace;
+        tt_party_hold(&mesh->party, false);
     }
     tt_switchboard_unlock();
     return status;
 }
 
-void tt_overlay_depart(tt_overlay *overlay, tt_seat_state state)
+void tt_mesh_depart(tt_mesh *mesh, tt_peer_state state)
 {
-    const tt_roster *roster = overlay->roster;
+    const tt_team *team = mesh->team;
     tt_switchboard_lock();
-    if (!overlay->departed) {
+    if (!mesh->departed) {
         tt_note note;
-        tt_digest_own(overlay, true, &note);
-        tt_news_flood(overlay, &note, -1, true);
-        tt_fate fate = {tt_history_last(roster->own), note.digest.blame, state};
-        note = (tt_note){.type = TT_NOTE_FATE, .rank = roster->rank, .fate = fate};
-        tt_news_flood(overlay, &note, -1, true);
-        overlay->departed = true;
-        tt_party_hang_up(&overlay->party, DEPARTURE_TIME);
+        tt_digest_own(mesh, true, &note);
+        tt_news_flood(mesh, &note, -1, true);
+        tt_fate fate = {tt_history_last(team->own), note.digest.blame, state};
+        note = (tt_note){.type = TT_NOTE_FATE, .rank = team->rank, .fate = fate};
+        tt_news_flood(mesh, &note, -1, true);
+        mesh->departed = true;
+        tt_party_hang_up(&mesh->party, DEPARTURE_TIME);
     }
     tt_switchboard_unlock();
 }
 
-void tt_overlay_close(tt_overlay *overlay)
+void tt_mesh_close(tt_mesh *mesh)
 {
-    if (!overlay)
+    if (!mesh)
         return;
     tt_switchboard_lock();
-    tt_party_end(&overlay->party);
+    tt_party_end(&mesh->party);
     tt_switchboard_unlock();
-    for (int rank = 0; rank < overlay->party.ranks; rank++) {
-        free(overlay->peers[rank].card);
-        free(overlay->peers[rank].device);
+    for (int rank = 0; rank < mesh->party.ranks; rank++) {
+        free(mesh->peers[rank].card);
+        free(mesh->peers[rank].device);
     }
-    free(overlay->peers);
-    free(overlay);
+    free(mesh->peers);
+    free(mesh);
 }
 
-tt_wire *tt_overlay_dial(tt_overlay *overlay, int rank, tt_purpose purpose, int64_t timeout)
+tt_wire *tt_mesh_dial(tt_mesh *mesh, int rank, tt_purpose purpose, int64_t timeout)
 {
-    const tt_roster *roster = overlay->roster;
-    tt_contact contact = tt_member_contact(&roster->members[rank]);
-    tt_greeting greeting = {.session = purpose, .rank = roster->rank};
-    tt_wire *wire = tt_wire_dial(&overlay->party, &contact, greeting, timeout);
+    const tt_team *team = mesh->team;
+    tt_contact contact = tt_peer_contact(&team->peers[rank]);
+    tt_greeting greeting = {.session = purpose, .rank = team->rank};
+    tt_wire *wire = tt_wire_dial(&mesh->party, &contact, greeting, timeout);
     if (!wire) {
-        tt_roster_raise_own(roster, TUTTI_ERR_SYSTEM);
+        tt_team_raise_own(team, TUTTI_ERR_SYSTEM);
         return NULL;
     }
     wire->rank = rank;
@@ -178,13 +178,13 @@ tt_wire *tt_overlay_dial(tt_overlay *overlay, int rank, tt_purpose purpose, int6
     return wire;
 }
 
-void tt_overlay_kick(tt_overlay *overlay)
+void tt_mesh_kick(tt_mesh *mesh)
 {
-    tt_party_kick(&overlay->party);
+    tt_party_kick(&mesh->party);
 }
 
-void tt_overlay_wish(tt_overlay *overlay, tt_wish wish)
+void tt_mesh_wish(tt_mesh *mesh, tt_wish wish)
 {
-    atomic_fetch_or_explicit(&overlay->wanted, wish, memory_order_relaxed);
-    tt_overlay_kick(overlay);
+    atomic_fetch_or_explicit(&mesh->wanted, wish, memory_order_relaxed);
+    tt_mesh_kick(mesh);
 }

@@ -1,4 +1,4 @@
-/* What the overlay's files share. The switchboard's lock guards all that is not atomic. */
+/* What the mesh's files share. The switchboard's lock guards all that is not atomic. */
 #ifndef TT_CONTROL_MESH_STATE_H
 #define TT_CONTROL_MESH_STATE_H
 
@@ -27,8 +27,8 @@ typedef struct {
     bool refused;      /* the last dial */
     bool reached;
     bool queried;      /* a wire is fetching its card */
-    uint8_t level;     /* see tt_overlay_await_links */
-    uint8_t state;     /* tt_seat_state, as the overlay has told it: the seat may be ahead */
+    uint8_t level;     /* see tt_mesh_await_links */
+    uint8_t state;     /* tt_peer_state, as the mesh has told it: the seat may be ahead */
     uint8_t marks;     /* tt_mark */
     int32_t last_view; /* the size of the last view that this rank voted for with it; or 0 */
     uint32_t answers;  /* counts its answers to TT_FOR_HISTORY */
@@ -45,9 +45,9 @@ typedef struct {
     _Atomic(unsigned char *) device;
 } tt_peer;
 
-struct tt_overlay {
+struct tt_mesh {
     tt_party party;
-    const tt_roster *roster;
+    const tt_team *team;
     tt_peer *peers; /* by rank; this rank's own entry holds what it has told */
     bool all_listen;
     bool departed;
@@ -77,15 +77,15 @@ typedef enum {
     TT_WISH_PULSE = 8
 } tt_wish;
 
-static inline tt_peer *tt_overlay_own(const tt_overlay *overlay)
+static inline tt_peer *tt_mesh_own(const tt_mesh *mesh)
 {
-    return &overlay->peers[overlay->roster->rank];
+    return &mesh->peers[mesh->team->rank];
 }
 
 /* Known to have gone; one that has only vanished may still run. */
 static inline bool tt_peer_has_ended(const tt_peer *peer)
 {
-    return peer->state >= TT_SEAT_LEFT && peer->state != TT_SEAT_VANISHED;
+    return peer->state >= TT_PEER_LEFT && peer->state != TT_PEER_UNREACHABLE;
 }
 
 static inline bool tt_wire_carries_news(const tt_wire *wire)
@@ -94,41 +94,41 @@ static inline bool tt_wire_carries_news(const tt_wire *wire)
 }
 
 /* overlay.c */
-void tt_overlay_wish(tt_overlay *overlay, tt_wish wish);
+void tt_mesh_wish(tt_mesh *mesh, tt_wish wish);
 /* NULL if it cannot begin; this rank has then failed. `timeout` is as in tt_wire_dial. */
-tt_wire *tt_overlay_dial(tt_overlay *overlay, int rank, tt_purpose purpose, int64_t timeout);
+tt_wire *tt_mesh_dial(tt_mesh *mesh, int rank, tt_purpose purpose, int64_t timeout);
 
 /* neighbours.c */
-void tt_neighbours_start(tt_overlay *overlay);
-void tt_neighbours_connected(tt_overlay *overlay, tt_wire *wire);
-void tt_neighbours_ended(tt_overlay *overlay, tt_wire *wire, tt_dial_verdict verdict);
-void tt_neighbours_tend(tt_overlay *overlay, int64_t elapsed);
-void tt_neighbours_climb(tt_overlay *overlay);
-bool tt_overlay_is_silent(const tt_overlay *overlay, int rank);
+void tt_neighbours_start(tt_mesh *mesh);
+void tt_neighbours_connected(tt_mesh *mesh, tt_wire *wire);
+void tt_neighbours_ended(tt_mesh *mesh, tt_wire *wire, tt_dial_outcome verdict);
+void tt_neighbours_tend(tt_mesh *mesh, int64_t elapsed);
+void tt_neighbours_climb(tt_mesh *mesh);
+bool tt_mesh_is_silent(const tt_mesh *mesh, int rank);
 
 /* news.c */
 /* To every neighbour but `except`, which may be -1. What is not urgent may wait for a tick. */
-void tt_news_flood(tt_overlay *overlay, const tt_note *note, int except, bool urgent);
-void tt_news_tell_fault(tt_overlay *overlay);
-void tt_news_catch_up(tt_overlay *overlay, tt_wire *wire);
+void tt_news_flood(tt_mesh *mesh, const tt_note *note, int except, bool urgent);
+void tt_news_tell_fault(tt_mesh *mesh);
+void tt_news_catch_up(tt_mesh *mesh, tt_wire *wire);
 /* Each takes a note in, and passes it on if it is new. `from` is -1 for this rank's own. */
-void tt_news_fate(tt_overlay *overlay, const tt_note *note, int from);
-void tt_news_marks(tt_overlay *overlay, int rank, unsigned marks, int from);
-void tt_news_vote(tt_overlay *overlay, int rank, const tt_vote *vote, int from);
-void tt_news_report_loss(tt_overlay *overlay, int rank, tt_seat_state state);
+void tt_news_fate(tt_mesh *mesh, const tt_note *note, int from);
+void tt_news_marks(tt_mesh *mesh, int rank, unsigned marks, int from);
+void tt_news_vote(tt_mesh *mesh, int rank, const tt_vote *vote, int from);
+void tt_news_report_loss(tt_mesh *mesh, int rank, tt_peer_state state);
 
 /* survey.c */
-void tt_digest_own(tt_overlay *overlay, bool whole_history, tt_note *note);
-void tt_digest_hear(tt_overlay *overlay, const tt_note *note, int from);
-void tt_survey_tend(tt_overlay *overlay, unsigned wishes, int64_t elapsed);
+void tt_digest_own(tt_mesh *mesh, bool whole_history, tt_note *note);
+void tt_digest_hear(tt_mesh *mesh, const tt_note *note, int from);
+void tt_survey_tend(tt_mesh *mesh, unsigned wishes, int64_t elapsed);
 /* Notes in a remote rank's seat the last call that it will ever start. */
-void tt_mirror_last_call(const tt_roster *roster, int rank, const tt_signature *last);
+void tt_mirror_last_call(const tt_team *team, int rank, const tt_signature *last);
 
 /* query.c */
-void tt_query_answer(tt_overlay *overlay, tt_wire *wire);
-void tt_query_hear(tt_overlay *overlay, const tt_wire *wire, const tt_note *note);
-void tt_query_ended(tt_overlay *overlay, const tt_wire *wire);
-void tt_query_tend(tt_overlay *overlay);
-void tt_query_send_card(const tt_overlay *overlay, tt_wire *wire);
+void tt_query_answer(tt_mesh *mesh, tt_wire *wire);
+void tt_query_hear(tt_mesh *mesh, const tt_wire *wire, const tt_note *note);
+void tt_query_ended(tt_mesh *mesh, const tt_wire *wire);
+void tt_query_tend(tt_mesh *mesh);
+void tt_query_send_card(const tt_mesh *mesh, tt_wire *wire);
 
 #endif

@@ -15,27 +15,27 @@
 
 /* ---- Digests ---- */
 
-static void describe_self(tt_overlay *overlay, tt_note *note)
+static void describe_self(tt_mesh *mesh, tt_note *note)
 {
-    const tt_roster *roster = overlay->roster;
-    tt_peer *own = tt_overlay_own(overlay);
+    const tt_team *team = mesh->team;
+    tt_peer *own = tt_mesh_own(mesh);
     tt_digest *digest = &note->digest;
     note->type = TT_NOTE_DIGEST;
-    note->rank = roster->rank;
+    note->rank = team->rank;
     digest->pulse = ++own->pulse;
     digest->survey = own->survey;
     digest->is_answer = false;
     /* Relaxed: each stands alone. */
-    digest->completed = atomic_load_explicit(&roster->own->completed, memory_order_relaxed);
-    digest->blame = atomic_load_explicit(&roster->own->blame, memory_order_relaxed);
+    digest->completed = atomic_load_explicit(&team->own->completed, memory_order_relaxed);
+    digest->blame = atomic_load_explicit(&team->own->blame, memory_order_relaxed);
     for (tt_stall_source source = 0; source < TT_STALL_SOURCES; source++)
-        if (!tt_roster_read_stall(roster, roster->rank, source, &digest->stalls[source]))
+        if (!tt_team_read_stall(team, team->rank, source, &digest->stalls[source]))
             digest->stalls[source] = (tt_stall){0};
-    if (!tt_roster_read_chain(roster, roster->rank, &digest->chain))
+    if (!tt_team_read_chain(team, team->rank, &digest->chain))
         digest->chain.count = 0;
 }
 
-static void add_description(const tt_seat *seat, const tt_signature *call, tt_digest *digest)
+static void add_description(const tt_rank_state *seat, const tt_signature *call, tt_digest *digest)
 {
     uint64_t count = digest->description_count;
     if (call->description == 0 || count == TT_COUNT_OF(digest->descriptions))
@@ -47,7 +47,7 @@ static void add_description(const tt_seat *seat, const tt_signature *call, tt_di
         tt_description_find(seat, call->description, &digest->descriptions[count]);
 }
 
-static void add_descriptions(const tt_seat *seat, tt_digest *digest)
+static void add_descriptions(const tt_rank_state *seat, tt_digest *digest)
 {
     digest->description_count = 0;
     for (tt_stall_source source = 0; source < TT_STALL_SOURCES; source++)
@@ -60,48 +60,47 @@ static void add_descriptions(const tt_seat *seat, tt_digest *digest)
     }
 }
 
-void tt_digest_own(tt_overlay *overlay, bool whole_history, tt_note *note)
+void tt_digest_own(tt_mesh *mesh, bool whole_history, tt_note *note)
 {
-    const tt_seat *seat = overlay->roster->own;
+    const tt_rank_state *seat = mesh->team->own;
     size_t most = whole_history ? TT_RECENT_CALLS : CALLS_IN_A_PULSE;
-    describe_self(overlay, note);
+    describe_self(mesh, note);
     tt_history_excerpt(&seat->collectives, 0, most, &note->digest.collectives);
     tt_history_excerpt(&seat->transfers, 0, most, &note->digest.transfers);
     add_descriptions(seat, &note->digest);
 }
 
-static void spread(tt_overlay *overlay, const tt_note *note, int from)
+static void spread(tt_mesh *mesh, const tt_note *note, int from)
 {
-    size_t most = MIN_BACKLOG + BACKLOG_PER_RANK * (size_t)overlay->roster->size;
-    TT_EACH_WIRE(wire, &overlay->party)
+    size_t most = MIN_BACKLOG + BACKLOG_PER_RANK * (size_t)mesh->team->size;
+    TT_EACH_WIRE(wire, &mesh->party)
     if (tt_wire_carries_news(wire) && wire->rank != from && wire->rank != note->rank &&
         tt_wire_backlog(wire) < most)
         tt_wire_send(wire, note);
 }
 
 /* It leaves out the calls that earlier answers brought, but for the last few. */
-static void answer_survey(tt_overlay *overlay)
+static void answer_survey(tt_mesh *mesh)
 {
-    const tt_seat *seat = overlay->roster->own;
-    size_t most = (size_t)TT_MAX(CALLS_IN_A_SURVEY / overlay->roster->size, CALLS_IN_A_PULSE);
-    tt_overlay_own(overlay)->survey = overlay->survey;
+    const tt_rank_state *seat = mesh->team->own;
+    size_t most = (size_t)TT_MAX(CALLS_IN_A_SURVEY / mesh->team->size, CALLS_IN_A_PULSE);
+    tt_mesh_own(mesh)->survey = mesh->survey;
     tt_note note;
     tt_digest *digest = &note.digest;
-    describe_self(overlay, &note);
+    describe_self(mesh, &note);
     digest->is_answer = true;
-    tt_history_excerpt(&seat->collectives, overlay->surveyed_collectives, most,
-                       &digest->collectives);
-    tt_history_excerpt(&seat->transfers, overlay->surveyed_transfers, most, &digest->transfers);
+    tt_history_excerpt(&seat->collectives, mesh->surveyed_collectives, most, &digest->collectives);
+    tt_history_excerpt(&seat->transfers, mesh->surveyed_transfers, most, &digest->transfers);
     add_descriptions(seat, digest);
-    overlay->surveyed_collectives = TT_MAX(digest->collectives.newest, 2) - 2;
-    overlay->surveyed_transfers = TT_MAX(digest->transfers.newest, 2) - 2;
-    spread(overlay, &note, -1);
+    mesh->surveyed_collectives = TT_MAX(digest->collectives.newest, 2) - 2;
+    mesh->surveyed_transfers = TT_MAX(digest->transfers.newest, 2) - 2;
+    spread(mesh, &note, -1);
 }
 
 /* ---- Mirrors. All of a machine's ranks hear the same, and take turns to write it. ---- */
 
 /* Bounded, since the rank that has its turn may have been stopped or killed. */
-static bool take_turn(tt_seat *seat, int64_t patience)
+static bool take_turn(tt_rank_state *seat, int64_t patience)
 {
     int64_t deadline = patience ? tt_now() + patience : 0;
     /* Acquire and release: it is a lock. */
@@ -113,7 +112,7 @@ static bool take_turn(tt_seat *seat, int64_t patience)
     return true;
 }
 
-static void end_turn(tt_seat *seat)
+static void end_turn(tt_rank_state *seat)
 {
     atomic_store_explicit(&seat->mirroring, 0, memory_order_release);
 }
@@ -125,9 +124,9 @@ static bool is_whole_history(const tt_digest *digest)
            TT_MAX(digest->collectives.count, digest->transfers.count) > CALLS_IN_A_PULSE;
 }
 
-static void mirror(const tt_roster *roster, int rank, const tt_digest *digest)
+static void mirror(const tt_team *team, int rank, const tt_digest *digest)
 {
-    tt_seat *seat = &roster->seats[rank];
+    tt_rank_state *seat = &team->states[rank];
     if (!take_turn(seat, is_whole_history(digest) ? MIRROR_PATIENCE : 0))
         return;
     for (uint64_t i = 0; i < digest->description_count; i++)
@@ -144,28 +143,28 @@ static void mirror(const tt_roster *roster, int rank, const tt_digest *digest)
         atomic_store_explicit(&seat->blame, digest->blame, memory_order_relaxed);
         for (int source = 0; source < TT_STALL_SOURCES; source++)
             tt_seqlock_write(seat->stalls[source].words, &digest->stalls[source], sizeof(tt_stall));
-        tt_roster_write_chain(roster, rank, &digest->chain);
+        tt_team_write_chain(team, rank, &digest->chain);
     }
     end_turn(seat);
 }
 
-void tt_mirror_last_call(const tt_roster *roster, int rank, const tt_signature *last)
+void tt_mirror_last_call(const tt_team *team, int rank, const tt_signature *last)
 {
-    tt_seat *seat = &roster->seats[rank];
+    tt_rank_state *seat = &team->states[rank];
     if (tt_history_started(seat) >= last->number || !take_turn(seat, MIRROR_PATIENCE))
         return;
     tt_history_mirror(&seat->collectives, last->number, last, last->skip ? 1 : 0);
     end_turn(seat);
 }
 
-void tt_digest_hear(tt_overlay *overlay, const tt_note *note, int from)
+void tt_digest_hear(tt_mesh *mesh, const tt_note *note, int from)
 {
-    const tt_roster *roster = overlay->roster;
+    const tt_team *team = mesh->team;
     const tt_digest *digest = &note->digest;
-    tt_peer *peer = &overlay->peers[note->rank];
+    tt_peer *peer = &mesh->peers[note->rank];
     bool new_answer = digest->is_answer && digest->survey > peer->survey;
     bool has_news = digest->pulse > peer->pulse || new_answer || is_whole_history(digest);
-    if (note->rank == roster->rank || !has_news)
+    if (note->rank == team->rank || !has_news)
         return;
     if (digest->pulse > peer->pulse) {
         peer->pulse = digest->pulse;
@@ -173,78 +172,76 @@ void tt_digest_hear(tt_overlay *overlay, const tt_note *note, int from)
         peer->unheard = 0;
         atomic_store_explicit(&peer->silence, 0, memory_order_relaxed);
     }
-    if (!tt_roster_is_local(roster, note->rank))
-        mirror(roster, note->rank, digest);
+    if (!tt_team_is_local(team, note->rank))
+        mirror(team, note->rank, digest);
     if (new_answer) {
         peer->survey = digest->survey;
-        spread(overlay, note, from);
+        spread(mesh, note, from);
     }
-    if (digest->survey > overlay->survey) {
-        overlay->survey = digest->survey;
-        overlay->since_survey = 0;
-        tt_overlay_kick(overlay);
+    if (digest->survey > mesh->survey) {
+        mesh->survey = digest->survey;
+        mesh->since_survey = 0;
+        tt_mesh_kick(mesh);
     }
 }
 
 /* ---- Time ---- */
 
 /* Returns whether somebody who matters is overdue. */
-static bool count_silence(tt_overlay *overlay, int64_t elapsed)
+static bool count_silence(tt_mesh *mesh, int64_t elapsed)
 {
     bool overdue = false;
-    for (int rank = 0; rank < overlay->roster->size; rank++) {
-        tt_peer *peer = &overlay->peers[rank];
-        bool owes = peer->is_neighbour || peer->survey < overlay->survey;
-        if (!owes || tt_peer_has_ended(peer) || rank == overlay->roster->rank)
+    for (int rank = 0; rank < mesh->team->size; rank++) {
+        tt_peer *peer = &mesh->peers[rank];
+        bool owes = peer->is_neighbour || peer->survey < mesh->survey;
+        if (!owes || tt_peer_has_ended(peer) || rank == mesh->team->rank)
             continue;
         peer->unheard += elapsed;
-        int64_t silence =
-            peer->unheard - (peer->is_neighbour ? overlay->pulse_interval : overlay->pace);
+        int64_t silence = peer->unheard - (peer->is_neighbour ? mesh->pulse_interval : mesh->pace);
         atomic_store_explicit(&peer->silence, TT_MAX(silence, 0), memory_order_relaxed);
-        overdue |= silence >= TT_OVERDUE && !peer->marks && peer->state != TT_SEAT_VANISHED;
+        overdue |= silence >= TT_OVERDUE && !peer->marks && peer->state != TT_PEER_UNREACHABLE;
     }
     return overdue;
 }
 
-void tt_survey_tend(tt_overlay *overlay, unsigned wishes, int64_t elapsed)
+void tt_survey_tend(tt_mesh *mesh, unsigned wishes, int64_t elapsed)
 {
-    overlay->since_survey += elapsed;
-    overlay->since_pulse += elapsed;
-    if (elapsed > 0 && count_silence(overlay, elapsed))
+    mesh->since_survey += elapsed;
+    mesh->since_pulse += elapsed;
+    if (elapsed > 0 && count_silence(mesh, elapsed))
         wishes |= TT_WISH_SURVEY;
-    if ((wishes & TT_WISH_SURVEY && overlay->since_survey >= overlay->pace) ||
-        (wishes & TT_WISH_URGENT_SURVEY &&
-         overlay->since_survey >= TT_MIN(overlay->pace, URGENT_PACE))) {
-        overlay->survey++;
-        overlay->since_survey = 0;
+    if ((wishes & TT_WISH_SURVEY && mesh->since_survey >= mesh->pace) ||
+        (wishes & TT_WISH_URGENT_SURVEY && mesh->since_survey >= TT_MIN(mesh->pace, URGENT_PACE))) {
+        mesh->survey++;
+        mesh->since_survey = 0;
     }
-    if (tt_overlay_own(overlay)->survey < overlay->survey) {
-        answer_survey(overlay);
-        overlay->since_pulse = 0;
-    } else if (wishes & TT_WISH_PULSE || overlay->since_pulse >= overlay->pulse_interval) {
+    if (tt_mesh_own(mesh)->survey < mesh->survey) {
+        answer_survey(mesh);
+        mesh->since_pulse = 0;
+    } else if (wishes & TT_WISH_PULSE || mesh->since_pulse >= mesh->pulse_interval) {
         tt_note note;
-        tt_digest_own(overlay, false, &note);
-        spread(overlay, &note, -1);
-        overlay->since_pulse = 0;
+        tt_digest_own(mesh, false, &note);
+        spread(mesh, &note, -1);
+        mesh->since_pulse = 0;
     }
 }
 
-void tt_overlay_survey(tt_overlay *overlay, bool urgent)
+void tt_mesh_request_status(tt_mesh *mesh, bool urgent)
 {
-    tt_overlay_wish(overlay, urgent ? TT_WISH_URGENT_SURVEY : TT_WISH_SURVEY);
+    tt_mesh_wish(mesh, urgent ? TT_WISH_URGENT_SURVEY : TT_WISH_SURVEY);
 }
 
-void tt_overlay_pulse(tt_overlay *overlay)
+void tt_mesh_send_status(tt_mesh *mesh)
 {
-    tt_overlay_wish(overlay, TT_WISH_PULSE);
+    tt_mesh_wish(mesh, TT_WISH_PULSE);
 }
 
-int64_t tt_overlay_pace(const tt_overlay *overlay)
+int64_t tt_mesh_status_interval(const tt_mesh *mesh)
 {
-    return overlay->pace;
+    return mesh->pace;
 }
 
-int64_t tt_overlay_silence(const tt_overlay *overlay, int rank)
+int64_t tt_mesh_silence(const tt_mesh *mesh, int rank)
 {
-    return atomic_load_explicit(&overlay->peers[rank].silence, memory_order_relaxed);
+    return atomic_load_explicit(&mesh->peers[rank].silence, memory_order_relaxed);
 }

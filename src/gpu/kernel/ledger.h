@@ -18,18 +18,18 @@ TT_DEVICE void count_time(const tt_gpu_rank *rank, const tt_gpu_tally *tally)
     store_relaxed(&rank->page->times[rank->kind], earlier + time);
 }
 
-TT_DEVICE_APART void count_primitive(tt_gpu_ledger *ledger, unsigned primitive, tt_total more)
+TT_DEVICE_APART void count_primitive(tt_gpu_ledger *stats, unsigned primitive, tt_total more)
 {
-    tt_total *total = &ledger->profiles[block_index() % TT_MAX_CHANNELS].primitives[primitive];
+    tt_total *total = &stats->profiles[block_index() % TT_MAX_CHANNELS].primitives[primitive];
     add_relaxed(&total->calls, more.calls);
     add_relaxed(&total->bytes, more.bytes);
     add_relaxed(&total->time, more.time);
 }
 
-TT_DEVICE void count_channel_wait(tt_gpu_ledger *ledger, uint32_t channel, uint64_t time)
+TT_DEVICE void count_channel_wait(tt_gpu_ledger *stats, uint32_t channel, uint64_t time)
 {
-    add_relaxed(&ledger->profiles[channel].waits.calls, 1);
-    add_relaxed(&ledger->profiles[channel].waits.time, time);
+    add_relaxed(&stats->profiles[channel].waits.calls, 1);
+    add_relaxed(&stats->profiles[channel].waits.time, time);
 }
 
 #endif

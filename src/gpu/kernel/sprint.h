@@ -113,7 +113,7 @@ TT_DEVICE bool await_wave(const sprint *s, const wave *w)
         since = since ? since : nanoseconds();
     }
     if (since && block_index() == 0 && thread_index() == 0)
-        add_relaxed(&s->track->ledger->waited[awaited], nanoseconds() - since);
+        add_relaxed(&s->track->stats->waited[awaited], nanoseconds() - since);
     return ready;
 }
 

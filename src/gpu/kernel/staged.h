@@ -152,7 +152,7 @@ TT_DEVICE void note_progress(const place *at, patience *waits)
 TT_DEVICE void time_waits(const place *at, tt_gpu_cursor *cursor, uint64_t now, bool moved)
 {
     if (cursor->since && moved) {
-        add_relaxed(&at->track->ledger->waited[cursor->awaited], now - cursor->since);
+        add_relaxed(&at->track->stats->waited[cursor->awaited], now - cursor->since);
         cursor->since = 0;
     }
     if (cursor->call < at->track->call_count && at->shared->lacking != NO_PEER) {

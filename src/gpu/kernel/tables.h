@@ -223,7 +223,7 @@ typedef struct {
     tt_gpu_state *state;
     char *pages; /* of the communicator's ranks */
     char *scratch;
-    tt_gpu_ledger *ledger;
+    tt_gpu_ledger *stats;
     uint64_t pieces_done;   /* counted only if `until` is set; such a table is always uploaded */
     uint32_t scratch_bytes; /* per channel */
     uint32_t calls;

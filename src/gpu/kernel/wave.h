@@ -171,7 +171,7 @@ TT_DEVICE void profile_wave(const place *at, const wave *w)
         total.calls += !is_left_out(w, at->shared->lengths[step]);
         total.bytes += (uint64_t)at->shared->lengths[step] * result_unit(at, w);
     }
-    count_primitive(at->track->ledger, tt_step_primitive(w->first, w->operands), total);
+    count_primitive(at->track->stats, tt_step_primitive(w->first, w->operands), total);
 }
 
 /* Returns how many steps it took: none if they have to wait, and they can then be tried again. */
@@ -182,7 +182,7 @@ TT_DEVICE uint32_t run_wave(const place *at, uint64_t round, uint32_t index)
     if (!block_all(found.ready))
         return 0;
     if (keeps_profile(at))
-        count_channel_wait(at->track->ledger, at->channel, cycles_since_mark(at->shared));
+        count_channel_wait(at->track->stats, at->channel, cycles_since_mark(at->shared));
     move_data(at, &w, block_any(found.written));
     if (block_any(found.borrowed) && !loans_held(at, &w))
         return 0;

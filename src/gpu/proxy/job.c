@@ -48,9 +48,9 @@ static tutti_status add_call(tt_job *job, tt_job_member *member, const tt_call *
 
 static tutti_status add_member(tt_job *job, const tt_gpu_batch *batch)
 {
-    const tt_roster *roster = batch->gpu->roster;
+    const tt_team *team = batch->gpu->team;
     tt_job_member *member = &job->members[job->member_count++];
-    *member = (tt_job_member){NULL, batch->host, roster->rank, roster->size, job->call_count};
+    *member = (tt_job_member){NULL, batch->host, team->rank, team->size, job->call_count};
     for (const tt_call *call = batch->calls; call < batch->calls + batch->count; call++) {
         if (tt_gpu_is_proxied(batch->gpu, call) && !is_loop(member, call, TT_SEND) &&
             !is_loop(member, call, TT_RECV))

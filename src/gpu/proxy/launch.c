@@ -27,7 +27,7 @@ static tutti_status proxy_of(const tt_gpu_turn *turn, tt_proxy **proxy)
     *proxy = tt_gpu_proxy(gpu);
     if (*proxy)
         return TUTTI_OK;
-    TT_TRY(tt_proxy_create(gpu->roster, gpu->context, turn->batch->owner, proxy));
+    TT_TRY(tt_proxy_create(gpu->team, gpu->context, turn->batch->owner, proxy));
     /* Release: pairs with tt_gpu_proxy. */
     atomic_store_explicit(&gpu->proxy, *proxy, memory_order_release);
     return TUTTI_OK;
@@ -36,11 +36,11 @@ static tutti_status proxy_of(const tt_gpu_turn *turn, tt_proxy **proxy)
 /* Launchers give a GPU's ranks nearby numbers, and a miss only costs time. */
 static bool shares_gpu(const tt_gpu *gpu)
 {
-    const tt_roster *roster = gpu->roster;
+    const tt_team *team = gpu->team;
     const unsigned char *own = gpu->context->device.uuid;
-    int end = TT_MIN(roster->rank + NEIGHBOURS + 1, roster->size);
-    for (int rank = TT_MAX(roster->rank - NEIGHBOURS, 0); rank < end; rank++) {
-        const unsigned char *other = rank == roster->rank ? NULL : tt_roster_device(roster, rank);
+    int end = TT_MIN(team->rank + NEIGHBOURS + 1, team->size);
+    for (int rank = TT_MAX(team->rank - NEIGHBOURS, 0); rank < end; rank++) {
+        const unsigned char *other = rank == team->rank ? NULL : tt_team_device(team, rank);
         if (other && memcmp(other, own, sizeof gpu->context->device.uuid) == 0)
             return true;
     }
@@ -86,11 +86,11 @@ static bool suits_copy_engines(const tt_job *job)
  * of the context's copy queues, 4 by default, and that rank's input could be stuck behind them. */
 static bool shares_context(const tt_gpu *gpu)
 {
-    const tt_roster *roster = gpu->roster;
-    for (int i = 0; i < roster->local_size; i++) {
-        int rank = tt_roster_local_member(roster, i);
-        const unsigned char *device = tt_roster_device(roster, rank);
-        if (rank != roster->rank && tt_roster_same_process(roster, roster->rank, rank) &&
+    const tt_team *team = gpu->team;
+    for (int i = 0; i < team->local_size; i++) {
+        int rank = tt_team_local_peer(team, i);
+        const unsigned char *device = tt_team_device(team, rank);
+        if (rank != team->rank && tt_team_same_process(team, team->rank, rank) &&
             (!device ||
              memcmp(device, gpu->context->device.uuid, sizeof gpu->context->device.uuid) == 0))
             return true;

@@ -48,7 +48,7 @@ static void abandon(const tt_job *job)
     tt_error_set("its group failed on another communicator");
     for (const tt_job_member *member = job->members; member < end_of(job); member++)
         if (!member->proxy->gone)
-            tt_roster_raise_own(member->proxy->roster, TUTTI_ERR_ABORTED);
+            tt_team_raise_own(member->proxy->team, TUTTI_ERR_ABORTED);
 }
 
 /* A rank that has failed does not run: its input may be what an earlier call left unfinished. */
@@ -57,7 +57,7 @@ static size_t enlist(tt_job *job)
     size_t running = 0;
     for (tt_job_member *member = job->members; member < end_of(job); member++) {
         tt_proxy *proxy = member->proxy;
-        member->running = proxy->running = !proxy->gone && !tt_roster_failed(proxy->roster);
+        member->running = proxy->running = !proxy->gone && !tt_team_failed(proxy->team);
         running += member->running;
     }
     return running;
@@ -65,7 +65,7 @@ static size_t enlist(tt_job *job)
 
 static tt_gpu_verdict read_verdict(const tt_proxy *proxy)
 {
-    const tt_gpu_page *page = tt_roster_gpu_page(proxy->roster, proxy->roster->rank);
+    const tt_gpu_page *page = tt_team_gpu_page(proxy->team, proxy->team->rank);
     /* Relaxed: a lone word. */
     return (tt_gpu_verdict)__atomic_load_n(&page->verdict, __ATOMIC_RELAXED);
 }
@@ -74,7 +74,7 @@ static tt_gpu_verdict verdict_on(const tt_proxy *proxy)
 {
     if (proxy->gone)
         return proxy->failing ? TT_GPU_FAIL : TT_GPU_RELEASE;
-    return tt_roster_failed(proxy->roster) ? read_verdict(proxy) : TT_GPU_RELEASE;
+    return tt_team_failed(proxy->team) ? read_verdict(proxy) : TT_GPU_RELEASE;
 }
 
 /* Where a job is not guarded, the stream has no kernel left that could fail in its place. */
@@ -126,7 +126,7 @@ static bool is_hopeless(tt_courier *courier)
     bool failed = false;
     pthread_mutex_lock(&lock);
     for (const tt_job_member *member = job->members; member < end_of(job); member++)
-        failed |= member->proxy->gone || tt_roster_failed(member->proxy->roster);
+        failed |= member->proxy->gone || tt_team_failed(member->proxy->team);
     if (failed)
         abandon(job);
     pthread_mutex_unlock(&lock);
@@ -282,13 +282,13 @@ static void *run(void *context)
 
 /* ---- Other threads ---- */
 
-tutti_status tt_proxy_create(const tt_roster *roster, const tt_gpu_context *context,
-                             tt_gpu_owner owner, tt_proxy **proxy)
+tutti_status tt_proxy_create(const tt_team *team, const tt_gpu_context *context, tt_gpu_owner owner,
+                             tt_proxy **proxy)
 {
     tt_proxy *made = malloc(sizeof *made);
     if (!made)
         return TT_FAIL_SYSTEM("cannot allocate a proxy");
-    *made = (tt_proxy){.roster = roster, .context = context, .owner = owner, .references = 1};
+    *made = (tt_proxy){.team = team, .context = context, .owner = owner, .references = 1};
     pthread_cond_init(&made->changed, NULL);
     *proxy = made;
     return TUTTI_OK;

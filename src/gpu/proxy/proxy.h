@@ -15,7 +15,7 @@
 
 /* One rank's. It has a thread only once it has led a job. */
 struct tt_proxy {
-    const tt_roster *roster;
+    const tt_team *team;
     const tt_gpu_context *context;
     tt_gpu_owner owner;
 
@@ -47,8 +47,8 @@ struct tt_proxy {
     _Atomic uint64_t news;
 };
 
-tutti_status tt_proxy_create(const tt_roster *roster, const tt_gpu_context *context,
-                             tt_gpu_owner owner, tt_proxy **proxy);
+tutti_status tt_proxy_create(const tt_team *team, const tt_gpu_context *context, tt_gpu_owner owner,
+                             tt_proxy **proxy);
 
 /* Its mailbox is set. */
 tutti_status tt_proxy_start(tt_proxy *proxy, unsigned courier_blocks);

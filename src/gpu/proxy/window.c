@@ -237,7 +237,7 @@ static tutti_status add_window(tt_job *job, size_t index, size_t budget)
                     .scalar_place = entry->places[TT_SCALAR]};
     tt_layout layout;
     uint32_t max_lag;
-    TT_TRY(tt_host_foresee(member->host, model.call, &layout, &max_lag));
+    TT_TRY(tt_host_layout(member->host, model.call, &layout, &max_lag));
     cut_into_slices(&model, &layout, max_lag, budget);
     model.fetches_scalar = model.scalar.start && model.scalar_place == TT_NOT_PACKED;
     if (model.fetches_scalar) {

@@ -29,13 +29,13 @@ tt_secret tt_fabric_proof(const tt_carrier *carrier, int sender, const tt_fabric
         tt_secret challenge;
         int32_t sender;
     } question = {receiver->challenge, sender};
-    return tt_secret_derive(&carrier->roster->secret, "fabric proof", &question, sizeof question);
+    return tt_secret_derive(&carrier->team->secret, "fabric proof", &question, sizeof question);
 }
 
 uint64_t tt_fabric_key(const tt_carrier *carrier, const tt_fabric_address *receiver)
 {
-    tt_secret derived = tt_secret_derive(&carrier->roster->secret, "fabric tag",
-                                         &receiver->challenge, sizeof receiver->challenge);
+    tt_secret derived = tt_secret_derive(&carrier->team->secret, "fabric tag", &receiver->challenge,
+                                         sizeof receiver->challenge);
     uint64_t key;
     memcpy(&key, derived.bytes, sizeof key);
     return key & tt_fabric_tag_mask(carrier->endpoint.info);
@@ -200,7 +200,7 @@ static tutti_status make_packets(tt_carrier *carrier)
 
 static tutti_status equip(tt_carrier *carrier, const tt_carrier_options *options)
 {
-    const tt_roster *roster = options->roster;
+    const tt_team *team = options->team;
     TT_TRY(tt_secret_random(&carrier->address.challenge));
     TT_TRY(tt_fabric_endpoint_open(&carrier->endpoint, options));
     const struct fi_info *info = carrier->endpoint.info;
@@ -208,13 +208,13 @@ static tutti_status equip(tt_carrier *carrier, const tt_carrier_options *options
     size_t name_bytes = sizeof carrier->address.name;
     TT_FI_TRY(fi_getname, &carrier->endpoint.handle->fid, carrier->address.name, &name_bytes);
     carrier->key = tt_fabric_key(carrier, &carrier->address);
-    carrier->peers = calloc((size_t)roster->size, sizeof(tt_fabric_peer *));
+    carrier->peers = calloc((size_t)team->size, sizeof(tt_fabric_peer *));
     if (!carrier->peers)
-        return TT_FAIL_SYSTEM("cannot allocate the links to %d ranks", roster->size);
+        return TT_FAIL_SYSTEM("cannot allocate the links to %d ranks", team->size);
     TT_TRY(make_packets(carrier));
     TT_TRY(tt_fabric_watch_open(carrier));
     tt_fabric_post_receives(carrier);
-    tt_log(TT_LOG_INFO, roster->rank, "reaches other machines through libfabric: %s on %s",
+    tt_log(TT_LOG_INFO, team->rank, "reaches other machines through libfabric: %s on %s",
            info->fabric_attr->prov_name, info->domain_attr->name);
     return TUTTI_OK;
 }
@@ -226,7 +226,7 @@ static tutti_status open_carrier(const tt_carrier_options *options, tt_carrier *
     if (!carrier)
         return TT_FAIL_SYSTEM("cannot allocate the links to other machines");
     *carrier = (tt_carrier){.remote = options->remote,
-                            .roster = options->roster,
+                            .team = options->team,
                             .patience = options->settings->peer_timeout,
                             .poller = -1,
                             .timer = -1};

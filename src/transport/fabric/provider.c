@@ -86,7 +86,7 @@ static int nearness_of(const struct fi_info *info, const char *near)
     char card[32];
     snprintf(card, sizeof card, "%04x:%02x:%02x.%x", pci->domain_id, pci->bus_id, pci->device_id,
              pci->function_id);
-    return tt_card_nearness(card, near);
+    return tt_nic_nearness(card, near);
 }
 
 typedef struct {
@@ -144,7 +144,7 @@ static const struct fi_info *share_out(const jury *judges, const struct fi_info 
         if (equal)
             equals[count++] = info;
     }
-    return equals[judges->options->roster->local_rank % count];
+    return equals[judges->options->team->local_rank % count];
 }
 
 static tutti_status fail_listing(const jury *judges, const struct fi_info *offers)
@@ -179,7 +179,7 @@ static void adjust(struct fi_info *info)
 tutti_status tt_fabric_choose(const tt_carrier_options *options, struct fi_info **chosen)
 {
     jury judges = {options};
-    TT_TRY(tt_interfaces_select(options->roster->loopback_only, options->near, &judges.interfaces));
+    TT_TRY(tt_interfaces_select(options->team->loopback_only, options->near, &judges.interfaces));
     struct fi_info *offers;
     TT_TRY(list_offers(&offers));
     const struct fi_info *best = find_best(&judges, offers);

@@ -83,8 +83,8 @@ static void deliver(tt_carrier *carrier, tt_fabric_peer *peer, const tt_frame *f
 /* NULL for a stranger's packet, which must change nothing. */
 static tt_fabric_peer *identify(tt_carrier *carrier, const tt_packet_header *header, size_t bytes)
 {
-    const tt_roster *roster = carrier->roster;
-    if (bytes < sizeof *header || header->sender >= (uint32_t)roster->size)
+    const tt_team *team = carrier->team;
+    if (bytes < sizeof *header || header->sender >= (uint32_t)team->size)
         return NULL;
     int rank = (int)header->sender;
     const tt_fabric_peer *known = carrier->peers[rank];

@@ -13,7 +13,7 @@ void tt_fabric_learn_address(tt_carrier *carrier, tt_fabric_peer *peer, const vo
     tt_fabric_address theirs;
     memcpy(&theirs, address, sizeof theirs);
     peer->key = tt_fabric_key(carrier, &theirs);
-    peer->proof_out = tt_fabric_proof(carrier, carrier->roster->rank, &theirs);
+    peer->proof_out = tt_fabric_proof(carrier, carrier->team->rank, &theirs);
     if (theirs.dialect != carrier->address.dialect)
         tt_error_set("it uses another libfabric provider or address family than %s here; set "
                      "FI_PROVIDER and TUTTI_IFACE alike on all ranks",
@@ -66,7 +66,7 @@ static bool send_packet(tt_carrier *carrier, tt_fabric_peer *peer, const tt_fram
         return false;
     tt_packet *packet = send->data;
     packet->header = (tt_packet_header){.proof = peer->proof_out,
-                                        .sender = (uint32_t)carrier->roster->rank,
+                                        .sender = (uint32_t)carrier->team->rank,
                                         .sent = peer->sent,
                                         .received = peer->received,
                                         .frame = *frame};
@@ -90,7 +90,7 @@ static bool send_cleared(tt_carrier *carrier, tt_fabric_peer *peer)
     if (!piece)
         return false;
     if (!hand_over(carrier, piece, piece->bytes, bulk->region,
-                   tt_bulk_tag(peer->key, carrier->roster->rank, bulk))) {
+                   tt_bulk_tag(peer->key, carrier->team->rank, bulk))) {
         tt_bulk_recycle(carrier, piece);
         return false;
     }

@@ -106,7 +106,7 @@ struct tt_fabric_peer {
 
 struct tt_carrier {
     tt_remote *remote;
-    const tt_roster *roster;
+    const tt_team *team;
     tt_fabric_endpoint endpoint;
     tt_fabric_address address;
     uint64_t key;

@@ -75,7 +75,7 @@ void tt_fabric_tick(tt_carrier *carrier, int64_t elapsed)
     elapsed = TT_MIN(elapsed, TT_MAX_ELAPSED);
     for (tt_fabric_peer *peer = carrier->used; peer; peer = peer->next_used) {
         peer->silent = owes_a_sign(peer) ? peer->silent + elapsed : 0;
-        if (!peer->broken && tt_roster_gone(carrier->roster, peer->rank)) {
+        if (!peer->broken && tt_team_gone(carrier->team, peer->rank)) {
             /* Some providers would try to connect again for ever. */
             tt_error_set("it has gone");
             tt_fabric_break(carrier, peer);
@@ -97,7 +97,7 @@ int tt_fabric_undelivered(tt_carrier *carrier)
     int awaited = -1;
     for (tt_fabric_peer *peer = carrier->used; peer; peer = peer->next_used) {
         if (peer->broken || peer->acknowledged == peer->sent ||
-            tt_roster_gone(carrier->roster, peer->rank))
+            tt_team_gone(carrier->team, peer->rank))
             continue;
         tt_fabric_ask(carrier, peer);
         awaited = peer->rank;

@@ -123,11 +123,11 @@ static int undelivered(tt_carrier *carrier)
     for (tt_line *line = carrier->lines; line; line = line->next) {
         if (line->state == TT_LINE_OVER ||
             tt_outflow_outstanding(&line->outflow, line->stream) == 0 ||
-            tt_roster_gone(carrier->roster, line->peer))
+            tt_team_gone(carrier->team, line->peer))
             continue;
         peer = line->peer;
         /* The peer may be waiting in the same way, for an acknowledgement that is being put off. */
-        setsockopt(tt_stream_descriptor(line->stream), IPPROTO_TCP, TCP_QUICKACK, &(int){1},
+        setsockopt(tt_socket_descriptor(line->stream), IPPROTO_TCP, TCP_QUICKACK, &(int){1},
                    sizeof(int));
     }
     return peer;
@@ -170,9 +170,9 @@ static void close_carrier(tt_carrier *carrier)
 static tutti_status open_carrier(const tt_carrier_options *options, tt_carrier **result,
                                  unsigned char address[TT_CARRIER_ADDRESS_BYTES])
 {
-    const tt_roster *roster = options->roster;
+    const tt_team *team = options->team;
     tt_carrier *carrier = calloc(1, sizeof *carrier);
-    tt_route **routes = calloc((size_t)roster->size, sizeof(tt_route *));
+    tt_route **routes = calloc((size_t)team->size, sizeof(tt_route *));
     if (!carrier || !routes) {
         tutti_status status = TT_FAIL_SYSTEM("cannot allocate the TCP links");
         free(carrier);
@@ -181,13 +181,13 @@ static tutti_status open_carrier(const tt_carrier_options *options, tt_carrier *
     }
     int64_t peer_timeout = options->settings->peer_timeout;
     carrier->remote = options->remote;
-    carrier->roster = roster;
-    carrier->secret = tt_secret_derive(&roster->secret, "tcp links", NULL, 0);
+    carrier->team = team;
+    carrier->secret = tt_secret_derive(&team->secret, "tcp links", NULL, 0);
     carrier->tls = options->settings->tls;
     carrier->patience = peer_timeout ? peer_timeout + PATIENCE_MARGIN : 0;
     carrier->poller = carrier->doorbell = -1;
     carrier->routes = routes;
-    carrier->stripe_count = tt_stripes_choose(roster, options->settings);
+    carrier->stripe_count = tt_stripes_choose(team, options->settings);
     pthread_mutex_init(&carrier->mailbox_lock, NULL);
     tt_budget_measure();
     tt_contact contact;

@@ -11,7 +11,7 @@
 static void end(tt_line *line, int code)
 {
     bool harmless = line->heard_goodbye || line->state == TT_LINE_NEW;
-    tt_route_ended(line, harmless ? NULL : tt_stream_end_cause(code));
+    tt_route_ended(line, harmless ? NULL : tt_socket_end_cause(code));
 }
 
 /* The data that follows the header here, and not on a stripe. */
@@ -47,7 +47,7 @@ void tt_line_retire(tt_line *line)
 static void hang_up_if_done(const tt_line *line)
 {
     if (line->said_goodbye && line->heard_goodbye)
-        shutdown(tt_stream_descriptor(line->stream), SHUT_WR);
+        shutdown(tt_socket_descriptor(line->stream), SHUT_WR);
 }
 
 static void set_full(tt_line *line, bool full)
@@ -107,11 +107,11 @@ bool tt_line_write(tt_line *line)
             gather(&all, &parcel->frame, sizeof parcel->frame);
             gather(&all, parcel->data, data_bytes(&parcel->frame));
         }
-        ssize_t taken = tt_stream_write(line->stream, all.parts, all.count);
+        ssize_t taken = tt_socket_write(line->stream, all.parts, all.count);
         /* What the peer sent before is still there to be read, and reading will meet the end. */
         if (taken < 0) {
             line->write_error = errno ? errno : EPIPE;
-            shutdown(tt_stream_descriptor(line->stream), SHUT_RD);
+            shutdown(tt_socket_descriptor(line->stream), SHUT_RD);
             break;
         }
         moved |= taken > 0;
@@ -202,7 +202,7 @@ static bool absorb(tt_line *line, const char *bytes, size_t count, bool *awaited
 static ssize_t read_directly(tt_line *line, bool *awaited, bool *drained)
 {
     struct iovec parts[] = {{line->berth, line->missing}, {&line->next_frame, sizeof(tt_frame)}};
-    ssize_t got = tt_stream_read(line->stream, parts, 2);
+    ssize_t got = tt_socket_read(line->stream, parts, 2);
     if (got <= 0)
         return got;
     *drained = (size_t)got < line->missing + sizeof(tt_frame);
@@ -218,7 +218,7 @@ static ssize_t read_directly(tt_line *line, bool *awaited, bool *drained)
 static ssize_t read_staged(tt_line *line, bool *awaited, bool *drained)
 {
     char *staging = line->carrier->staging;
-    ssize_t got = tt_stream_read(line->stream, &(struct iovec){staging, TT_TCP_STAGING_BYTES}, 1);
+    ssize_t got = tt_socket_read(line->stream, &(struct iovec){staging, TT_TCP_STAGING_BYTES}, 1);
     if (got <= 0)
         return got;
     *drained = (size_t)got < TT_TCP_STAGING_BYTES;
@@ -241,7 +241,7 @@ bool tt_line_read(tt_line *line)
         if (got < 0)
             end(line, line->write_error ? line->write_error : errno);
         if (line->state == TT_LINE_OVER ||
-            ((drained || awaited) && !tt_stream_has_buffered(line->stream)))
+            ((drained || awaited) && !tt_socket_has_buffered(line->stream)))
             return true;
     }
 }

@@ -28,7 +28,7 @@ void tt_line_free(tt_line *line)
 {
     if (line->stream)
         tt_poller_remove(line);
-    tt_stream_close(line->stream);
+    tt_socket_close(line->stream);
     if (line->state < TT_LINE_RETIRING)
         tt_budget_promise();
     tt_budget_return();
@@ -66,33 +66,33 @@ static void drop_in(tt_line *line)
 
 /* Said from here, so that the other end can send while this rank computes. If it fails, the line
  * ends before it has opened, and is dialled again. A stripe carries only data to its receiver. */
-static void welcome(tt_line *line, tt_stream *stream)
+static void welcome(tt_line *line, tt_socket *stream)
 {
     tt_frame frame = {.type = TT_FRAME_WELCOME};
     line->stream = stream;
     bool speaks = !line->stripe || line->dialler == line->peer;
-    if (speaks && !tt_stream_write_short(stream, (struct iovec){&frame, sizeof frame})) {
+    if (speaks && !tt_socket_write_short(stream, (struct iovec){&frame, sizeof frame})) {
         line->write_error = EPIPE;
-        shutdown(tt_stream_descriptor(stream), SHUT_RDWR);
+        shutdown(tt_socket_descriptor(stream), SHUT_RDWR);
     }
     drop_in(line);
 }
 
-static void on_accepted(void *context, tt_stream *stream, const void *bytes)
+static void on_accepted(void *context, tt_socket *stream, const void *bytes)
 {
     tt_carrier *carrier = context;
-    const tt_roster *roster = carrier->roster;
+    const tt_team *team = carrier->team;
     greeting from;
     memcpy(&from, bytes, sizeof from);
     bool admitted =
-        from.rank < (uint32_t)roster->size && from.stripe <= TT_MAX_STRIPES &&
-        !tt_roster_is_local(roster, (int)from.rank) &&
+        from.rank < (uint32_t)team->size && from.stripe <= TT_MAX_STRIPES &&
+        !tt_team_is_local(team, (int)from.rank) &&
         (from.stripe ? tt_stripe_afford(carrier, false) : tt_budget_take(TT_BUDGET_ANSWER));
     tt_line *line = admitted ? make_line(carrier, (int)from.rank, from) : NULL;
     if (line)
         welcome(line, stream);
     else
-        tt_stream_close(stream);
+        tt_socket_close(stream);
 }
 
 static void on_dialled(void *context, const tt_dial_result *result)
@@ -119,7 +119,7 @@ tutti_status tt_mailbox_open(tt_carrier *carrier, const char *near, tt_contact *
         return TT_FAIL_SYSTEM("cannot set up the TCP links");
     tt_service_options options = {.secret = carrier->secret,
                                   .tls = carrier->tls,
-                                  .loopback_only = carrier->roster->loopback_only,
+                                  .loopback_only = carrier->team->loopback_only,
                                   .near = near,
                                   .accepted = on_accepted,
                                   .context = carrier};
@@ -129,15 +129,15 @@ tutti_status tt_mailbox_open(tt_carrier *carrier, const char *near, tt_contact *
 tutti_status tt_mailbox_dial(tt_carrier *carrier, tt_route *route, int stripe,
                              const tt_contact *contact)
 {
-    const tt_roster *roster = carrier->roster;
-    greeting from = {(uint32_t)roster->rank, (uint32_t)stripe};
+    const tt_team *team = carrier->team;
+    greeting from = {(uint32_t)team->rank, (uint32_t)stripe};
     tt_line *line = make_line(carrier, route->peer, from);
     if (!line)
         return TT_FAIL_SYSTEM("cannot allocate a connection to rank %d", route->peer);
     tt_dial_options options = {.contact = *contact,
                                .secret = carrier->secret,
                                .tls = carrier->tls,
-                               .loopback_only = roster->loopback_only,
+                               .loopback_only = team->loopback_only,
                                .timeout = DIAL_TIMEOUT,
                                .greeting = &from,
                                .greeting_bytes = sizeof from,

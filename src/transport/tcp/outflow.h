@@ -19,18 +19,18 @@ typedef struct {
 } tt_outflow;
 
 /* The bytes that have not been acknowledged. */
-static inline int tt_outflow_outstanding(tt_outflow *outflow, const tt_stream *stream)
+static inline int tt_outflow_outstanding(tt_outflow *outflow, const tt_socket *stream)
 {
     int bytes = 0;
     if (outflow->unconfirmed)
-        ioctl(tt_stream_descriptor(stream), SIOCOUTQ, &bytes);
+        ioctl(tt_socket_descriptor(stream), SIOCOUTQ, &bytes);
     outflow->unconfirmed = bytes > 0;
     return bytes;
 }
 
 /* For every tick. The kernel doubles its pauses between attempts, so an outage may seem twice as
  * long as it was. Its own TCP_USER_TIMEOUT would count time in which the whole job was stopped. */
-static inline bool tt_outflow_is_stuck(tt_outflow *outflow, const tt_stream *stream,
+static inline bool tt_outflow_is_stuck(tt_outflow *outflow, const tt_socket *stream,
                                        int64_t elapsed, int64_t patience)
 {
     bool busy = outflow->writes != outflow->writes_at_tick;

@@ -12,7 +12,7 @@
 static bool control(tt_line *line, int operation)
 {
     struct epoll_event event = {.events = EPOLLIN | (line->full ? EPOLLOUT : 0), .data.ptr = line};
-    return epoll_ctl(line->carrier->poller, operation, tt_stream_descriptor(line->stream),
+    return epoll_ctl(line->carrier->poller, operation, tt_socket_descriptor(line->stream),
                      &event) == 0;
 }
 

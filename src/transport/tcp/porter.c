@@ -37,11 +37,11 @@ static bool await_cargo(tt_porter *porter, uint32_t next)
 
 static bool carry(tt_porter *porter, struct iovec cargo)
 {
-    struct pollfd ready = {tt_stream_descriptor(porter->stream), porter->sends ? POLLOUT : POLLIN,
+    struct pollfd ready = {tt_socket_descriptor(porter->stream), porter->sends ? POLLOUT : POLLIN,
                            0};
     while (cargo.iov_len > 0 && !is_stopping(porter)) {
         ssize_t moved =
-            (porter->sends ? tt_stream_write : tt_stream_read)(porter->stream, &cargo, 1);
+            (porter->sends ? tt_socket_write : tt_socket_read)(porter->stream, &cargo, 1);
         if (moved < 0) {
             porter->error = errno;
             return false;
@@ -74,7 +74,7 @@ static void forget(tt_porter *porter)
     porter->stream = NULL;
 }
 
-bool tt_porter_start(tt_porter *porter, tt_stream *stream, bool sends, int doorbell)
+bool tt_porter_start(tt_porter *porter, tt_socket *stream, bool sends, int doorbell)
 {
     porter->stream = stream;
     porter->sends = sends;
@@ -109,8 +109,8 @@ void tt_porter_stop(tt_porter *porter)
     atomic_store_explicit(&porter->stopping, true, memory_order_relaxed);
     rouse(porter);
     /* Ends its poll. */
-    shutdown(tt_stream_descriptor(porter->stream), SHUT_RDWR);
+    shutdown(tt_socket_descriptor(porter->stream), SHUT_RDWR);
     pthread_join(porter->thread, NULL);
-    tt_stream_close(porter->stream);
+    tt_socket_close(porter->stream);
     forget(porter);
 }

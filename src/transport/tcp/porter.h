@@ -10,7 +10,7 @@
 #define TT_PORTER_CARGOES (TT_REMOTE_LANES * TT_REMOTE_WINDOW)
 
 typedef struct {
-    tt_stream *stream; /* NULL until it starts */
+    tt_socket *stream; /* NULL until it starts */
     bool sends;
     int doorbell; /* an eventfd that it rings for every cargo, and when it fails */
     pthread_t thread;
@@ -25,7 +25,7 @@ typedef struct {
 } tt_porter;
 
 /* The porter is zeroed. False, if there can be no thread. Cargoes may be given before this. */
-bool tt_porter_start(tt_porter *porter, tt_stream *stream, bool sends, int doorbell);
+bool tt_porter_start(tt_porter *porter, tt_socket *stream, bool sends, int doorbell);
 
 /* Hands over all cargoes below `count`. */
 void tt_porter_give(tt_porter *porter, uint32_t count);

@@ -38,12 +38,12 @@ static void give_up(tt_carrier *carrier, tt_route *route, const char *cause)
     tt_remote_break(carrier->remote, route->peer, "cannot connect: %s", cause);
 }
 
-void tt_route_break(tt_carrier *carrier, tt_route *route, const tt_stream *stream,
+void tt_route_break(tt_carrier *carrier, tt_route *route, const tt_socket *stream,
                     const char *cause)
 {
     route->broken = true;
     tt_remote_break(carrier->remote, route->peer, "the connection with %s broke: %s",
-                    tt_stream_peer(stream), cause);
+                    tt_socket_peer(stream), cause);
 }
 
 /* ---- What becomes of lines ---- */
@@ -94,7 +94,7 @@ void tt_route_ended(tt_line *line, const char *cause)
     tt_route *route = carrier->routes[line->peer];
     for (tt_parcel *parcel = line->queue.first; parcel && !cause; parcel = parcel->next)
         if (parcel->frame.type == TT_FRAME_MESSAGE)
-            cause = tt_stream_end_cause(0);
+            cause = tt_socket_end_cause(0);
     if (cause)
         tt_route_break(carrier, route, line->stream, cause);
     if (route->callers[0] == line)

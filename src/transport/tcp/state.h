@@ -39,7 +39,7 @@ typedef struct tt_line {
     int dialler;
     int stripe; /* 0, or 1 + the index of the stripe that it is to become */
     tt_line_state state;
-    tt_stream *stream;
+    tt_socket *stream;
 
     tt_parcel_queue queue;
     size_t written; /* of the first parcel, with its header */
@@ -63,7 +63,7 @@ typedef struct tt_line {
 
     tt_dial *dial;
     bool answered; /* the dial is done, and the line is or has been in the mailbox */
-    tt_dial_verdict verdict;
+    tt_dial_outcome verdict;
     char *dial_message;
 } tt_line;
 
@@ -89,7 +89,7 @@ typedef struct tt_route {
 
 struct tt_carrier {
     tt_remote *remote;
-    const tt_roster *roster;
+    const tt_team *team;
     tt_secret secret;
     bool tls;
     int64_t patience;       /* with a peer that does not answer; 0 for no end */
@@ -126,8 +126,8 @@ static inline void tt_parcel_queue_add(tt_parcel_queue *queue, tt_parcel *parcel
     queue->last = parcel;
 }
 
-/* For an errno from tt_stream_read or tt_stream_write. */
-static inline const char *tt_stream_end_cause(int code)
+/* For an errno from tt_socket_read or tt_socket_write. */
+static inline const char *tt_socket_end_cause(int code)
 {
     return code ? strerrordesc_np(code) : "the other end closed it";
 }
@@ -149,7 +149,7 @@ bool tt_poller_serve(tt_carrier *carrier);
 /* route.c */
 tt_route *tt_route_to(tt_carrier *carrier, int peer); /* NULL, and raised, if memory is short */
 void tt_route_hold(tt_carrier *carrier, tt_route *route, tt_parcel *parcel);
-void tt_route_break(tt_carrier *carrier, tt_route *route, const tt_stream *stream,
+void tt_route_break(tt_carrier *carrier, tt_route *route, const tt_socket *stream,
                     const char *cause);
 void tt_route_opened(tt_line *line);
 void tt_route_retiring(tt_line *line);
@@ -168,7 +168,7 @@ void tt_line_release(tt_line *line); /* after tt_route_ended: its stream lives o
 void tt_line_free(tt_line *line);
 
 /* stripe.c */
-int tt_stripes_choose(const tt_roster *roster, const tt_settings *settings);
+int tt_stripes_choose(const tt_team *team, const tt_settings *settings);
 bool tt_stripe_afford(tt_carrier *carrier, bool sends); /* takes a descriptor from the budget */
 void tt_stripe_open(tt_line *line);
 /* Returns what is left for the line: the parcel, or only its header. */

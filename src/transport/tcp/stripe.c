@@ -39,17 +39,17 @@ struct tt_stripe {
     tt_porter porter;
 };
 
-static int cores_per_rank(const tt_roster *roster)
+static int cores_per_rank(const tt_team *team)
 {
-    cpu_set_t cores = roster->own->cores;
-    for (int index = 0; index < roster->local_size; index++)
-        CPU_OR(&cores, &cores, &roster->seats[tt_roster_local_member(roster, index)].cores);
-    return CPU_COUNT(&cores) / (roster->loopback_only ? roster->size : roster->local_size);
+    cpu_set_t cores = team->own->cores;
+    for (int index = 0; index < team->local_size; index++)
+        CPU_OR(&cores, &cores, &team->states[tt_team_local_peer(team, index)].cores);
+    return CPU_COUNT(&cores) / (team->loopback_only ? team->size : team->local_size);
 }
 
-int tt_stripes_choose(const tt_roster *roster, const tt_settings *settings)
+int tt_stripes_choose(const tt_team *team, const tt_settings *settings)
 {
-    int affordable = TT_MAX(cores_per_rank(roster) - CORES_KEPT, 0) / 2;
+    int affordable = TT_MAX(cores_per_rank(team) - CORES_KEPT, 0) / 2;
     return settings->streams > 0 ? (int)settings->streams - 1
                                  : TT_MIN(affordable, MAX_DEFAULT_STRIPES);
 }
@@ -81,7 +81,7 @@ static tt_stripe *make_stripe(tt_carrier *carrier, tt_route *route, int index, b
 void tt_stripe_open(tt_line *line)
 {
     tt_carrier *carrier = line->carrier;
-    bool sends = line->dialler == carrier->roster->rank;
+    bool sends = line->dialler == carrier->team->rank;
     tt_stripe *stripe = make_stripe(carrier, carrier->routes[line->peer], line->stripe - 1, sends);
     if (stripe && stripe->porter.stream) {
         tt_route_ended(line, "a stream was opened twice");
@@ -197,7 +197,7 @@ static bool collect(tt_carrier *carrier, tt_stripe *stripe)
     }
     if (tt_porter_has_failed(&stripe->porter) && !stripe->route->broken)
         tt_route_break(carrier, stripe->route, stripe->porter.stream,
-                       tt_stream_end_cause(stripe->porter.error));
+                       tt_socket_end_cause(stripe->porter.error));
     return stripe->collected != before;
 }
 
@@ -230,7 +230,7 @@ int tt_stripes_undelivered(tt_carrier *carrier)
     for (tt_stripe *stripe = carrier->stripes; stripe; stripe = stripe->next) {
         int peer = stripe->route->peer;
         stripe->outflow.unconfirmed = true;
-        if (is_sending(stripe) && !tt_roster_gone(carrier->roster, peer) &&
+        if (is_sending(stripe) && !tt_team_gone(carrier->team, peer) &&
             tt_outflow_outstanding(&stripe->outflow, stripe->porter.stream) > 0)
             return peer;
     }
