@@ -40,6 +40,7 @@ find_package(OpenSSL 3 REQUIRED)
 include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
+add_subdirectory(cuda_loader)
 add_subdirectory(compat/nccl)
 add_subdirectory(cli)
 add_subdirectory(python)

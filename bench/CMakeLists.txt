@@ -1,5 +1,8 @@
 # race_mpi.c is built by race_mpi.py, once for each MPI that it races.
-include(${CMAKE_CURRENT_SOURCE_DIR}/race_nccl.cmake OPTIONAL)
+
+# race_nccl loads the NCCL that its command line names, so it builds anywhere.
+add_executable(race_nccl race_nccl.c)
+target_link_libraries(race_nccl PRIVATE tutti_common ${CMAKE_DL_LIBS})
 
 add_executable(nccl_overhead nccl_overhead.c)
 target_include_directories(nccl_overhead PRIVATE ${PROJECT_SOURCE_DIR}/compat/nccl)

@@ -142,20 +142,10 @@ static issuer *nccl_issuer(const operation *what)
 
 /* ---- A copy, which reads and writes as much as an all-reduce between siblings ---- */
 
-static int (*cuMemcpyAsync)(void *to, const void *from, size_t bytes, void *stream);
-
 static tutti_status copy_input(const call *c)
 {
-    if (cuMemcpyAsync(c->out, c->in, c->count * sizeof(float), c->stream) != 0)
-        FAIL_RUN("CUDA failed to copy");
+    cuda_copy_async(c->out, c->in, c->count * sizeof(float), c->stream);
     return TUTTI_OK;
-}
-
-static void load_copy(void)
-{
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!driver || !(*(void **)&cuMemcpyAsync = dlsym(driver, "cuMemcpyAsync")))
-        FAIL_RUN("cannot load the CUDA driver: %s", dlerror());
 }
 
 static issuer *copy_issuer(const operation *what)
@@ -353,8 +343,6 @@ int main(int argc, char **argv)
     parse_options(argc, argv);
     if (options.library)
         load_nccl();
-    if (options.copy)
-        load_copy();
     require_ok(tutti_id_create(&options.id));
     pthread_t threads[MAX_THREADS];
     for (intptr_t rank = 1; rank < options.threads; rank++)

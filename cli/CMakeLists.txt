@@ -3,7 +3,7 @@ add_library(tutti_common STATIC common/binding.c common/cuda.c common/fail.c com
                                 common/parse.c common/pattern.c common/plot.c
                                 common/json.c common/turns.c common/workload.c)
 target_include_directories(tutti_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(tutti_common PUBLIC tutti Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(tutti_common PUBLIC tutti cuda_loader Threads::Threads m)
 
 add_executable(tutti_cli main.c)
 target_sources(tutti_cli PRIVATE run/children.c run/command.c run/environment.c run/events.c run/job.c

@@ -1,5 +1,4 @@
-/* The little of CUDA that the benchmark and the examples need. The driver is loaded at run time,
- * so the programs also start where there is none. Any failure ends the program. */
+/* CUDA helpers for the benchmarks and the examples. Any failure ends the program. */
 #ifndef COMMON_CUDA_H
 #define COMMON_CUDA_H
 
@@ -14,6 +13,8 @@ void cuda_free(void *buffer);
 void *cuda_stream_create(void);
 void cuda_stream_wait(void *stream);
 void cuda_stream_destroy(void *stream);
+
+void cuda_copy_async(void *to, const void *from, size_t bytes, void *stream);
 
 /* Copies in either direction, after the stream's earlier work, and waits for the copy. */
 void cuda_copy(void *to, const void *from, size_t bytes, void *stream);

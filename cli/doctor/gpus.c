@@ -1,50 +1,17 @@
 /* Asks the driver, not the library: GPUs that Tutti cannot use are the ones worth reporting. So
  * unlike in common/cuda.c, no failure ends the program. */
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "cuda_loader.h"
 #include "doctor/machine.h"
 #include "doctor/sheet.h"
 #include "tutti.h"
 
-#define ATTRIBUTE_MAJOR 75
-#define ATTRIBUTE_MINOR 76
-
-#define QUERIES(X)                                                                                 \
-    X(cuInit, unsigned)                                                                            \
-    X(cuDriverGetVersion, int *)                                                                   \
-    X(cuDeviceGetCount, int *)                                                                     \
-    X(cuDeviceGet, int *, int)                                                                     \
-    X(cuDeviceGetName, char *, int, int)                                                           \
-    X(cuDeviceGetPCIBusId, char *, int, int)                                                       \
-    X(cuDeviceTotalMem_v2, size_t *, int)                                                          \
-    X(cuDeviceGetAttribute, int *, int, int)                                                       \
-    X(cuDeviceCanAccessPeer, int *, int, int)
-
-#define DECLARE(name, ...) static int (*(name))(__VA_ARGS__);
-QUERIES(DECLARE)
-
-static bool bind_query(void *driver, const char *name, void *query)
+static CUdevice device_at(int index)
 {
-    void *address = dlsym(driver, name);
-    memcpy(query, &address, sizeof address);
-    return address != NULL;
-}
-
-static int count_gpus(void)
-{
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-#define AND_BIND(name, ...) &&bind_query(driver, #name, &(name))
-    bool loaded = driver QUERIES(AND_BIND);
-    int count;
-    return loaded && cuInit(0) == 0 && cuDeviceGetCount(&count) == 0 ? count : 0;
-}
-
-static int device_at(int index)
-{
-    int device = -1;
-    cuDeviceGet(&device, index);
+    CUdevice device = -1;
+    CUDA_CALL(cuDeviceGet, &device, index);
     return device;
 }
 
@@ -56,7 +23,7 @@ static bool add_peers(int index, int count)
     for (int other = 0; other < count; other++) {
         int can = 0;
         if (other != index)
-            cuDeviceCanAccessPeer(&can, device_at(index), device_at(other));
+            CUDA_CALL(cuDeviceCanAccessPeer, &can, device_at(index), device_at(other));
         if (can)
             snprintf(list + strlen(list), sizeof list - strlen(list), "%s%d", peers++ ? "," : "",
                      other);
@@ -67,16 +34,16 @@ static bool add_peers(int index, int count)
 
 static void add_gpu(int index)
 {
-    int device = device_at(index);
+    CUdevice device = device_at(index);
     char name[128] = "", place[32] = "";
     int major = 0, minor = 0, driver = 0;
     size_t bytes = 0;
-    cuDeviceGetName(name, sizeof name, device);
-    cuDeviceGetPCIBusId(place, sizeof place, device);
-    cuDeviceTotalMem_v2(&bytes, device);
-    cuDeviceGetAttribute(&major, ATTRIBUTE_MAJOR, device);
-    cuDeviceGetAttribute(&minor, ATTRIBUTE_MINOR, device);
-    cuDriverGetVersion(&driver);
+    CUDA_CALL(cuDeviceGetName, name, sizeof name, device);
+    CUDA_CALL(cuDeviceGetPCIBusId, place, sizeof place, device);
+    CUDA_CALL(cuDeviceTotalMem_v2, &bytes, device);
+    CUDA_CALL(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
+    CUDA_CALL(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+    CUDA_CALL(cuDriverGetVersion, &driver);
     sheet_number(index, 0);
     sheet_text("%s", name);
     sheet_text("%s", place);
@@ -87,7 +54,7 @@ static void add_gpu(int index)
 
 void machine_survey_gpus(machine *self)
 {
-    self->gpus = count_gpus();
+    self->gpus = cuda_device_count();
     bool all_peers = true;
     sheet_begin("gpus", "index name pci memory_mib capability cuda peer_access");
     for (int index = 0; index < self->gpus; index++) {

@@ -1,6 +1,5 @@
 #include "run/environment.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -12,6 +11,7 @@
 #include <unistd.h>
 
 #include "common/fail.h"
+#include "cuda_loader.h"
 
 #define NCCL_FOLDER "../lib/tutti" /* from this program's */
 #define NCCL_LIBRARY "libnccl.so.2"
@@ -126,26 +126,12 @@ bool environment_set_rank(int rank, int gpus)
            set_number("ROLE_RANK", rank) && set_number("LOCAL_RANK", gpus > 0 ? rank % gpus : rank);
 }
 
-static int ask_driver(void)
-{
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-    if (!driver)
-        return 0;
-    void *addresses[] = {dlsym(driver, "cuInit"), dlsym(driver, "cuDeviceGetCount")};
-    int (*start)(unsigned flags);
-    int (*get_count)(int *count);
-    memcpy(&start, &addresses[0], sizeof start);
-    memcpy(&get_count, &addresses[1], sizeof get_count);
-    int count = 0;
-    return start && get_count && start(0) == 0 && get_count(&count) == 0 ? count : 0;
-}
-
 /* In a child, since the driver starts threads. */
 int environment_count_gpus(void)
 {
     pid_t child = fork();
     if (child == 0) {
-        int count = ask_driver();
+        int count = cuda_device_count();
         _exit(count < MAX_GPUS ? count : MAX_GPUS);
     }
     int status;

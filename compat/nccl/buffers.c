@@ -3,6 +3,7 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "cuda_loader.h"
 #include "device.h"
 
 /* The caller's handle for it, and a window, is its address. */
@@ -13,7 +14,7 @@ typedef struct {
 
 ncclResult_t ncclMemAlloc(void **buffer, size_t bytes)
 {
-    tutti_memory where = device_count() > 0 ? TUTTI_MEMORY_GPU : TUTTI_MEMORY_HOST;
+    tutti_memory where = cuda_device_count() > 0 ? TUTTI_MEMORY_GPU : TUTTI_MEMORY_HOST;
     return result_of(tutti_alloc(buffer, bytes, where), __func__);
 }
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cuda_loader.h"
 #include "device.h"
 #include "environment.h"
 #include "group.h"
@@ -124,12 +125,12 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *made, int size, int rank, int 
 static ncclResult_t init_on_listed_device(const char *function, ncclComm_t *made,
                                           const ncclUniqueId *id, int rank, int size, int device)
 {
-    if (device_count() == 0)
+    if (cuda_device_count() == 0)
         device = NO_DEVICE;
-    else if (device < 0 || device >= device_count())
+    else if (device < 0 || device >= cuda_device_count())
         return REFUSE(ncclInvalidArgument, function,
                       "rank %d is to use GPU %d, but this process sees %d", rank, device,
-                      device_count());
+                      cuda_device_count());
     return init(function, made, id, rank, size, device, NULL);
 }
 

@@ -1,7 +1,6 @@
 /* What depends on the GPU that a rank has. It runs on the simulated driver, which has three. */
-#include <dlfcn.h>
-
 #include "common/cuda.h"
+#include "cuda_loader.h"
 #include "nccl/common.h"
 
 #define GPUS 3
@@ -55,22 +54,6 @@ static void one_thread_drives_all(const rank_context *self)
     }
 }
 
-static cudaEvent_t new_event(void)
-{
-    int (*create)(cudaEvent_t *, unsigned);
-    *(void **)&create = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuEventCreate");
-    cudaEvent_t event;
-    CHECK(create && create(&event, 2) == 0);
-    return event;
-}
-
-static void destroy_event(cudaEvent_t event)
-{
-    int (*destroy)(cudaEvent_t);
-    *(void **)&destroy = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuEventDestroy_v2");
-    CHECK(destroy && destroy(event) == 0);
-}
-
 /* Rank 0's second call stays on its stream, since rank 1 never makes one. */
 static void abort_frees_the_stream(const rank_context *self)
 {
@@ -82,12 +65,13 @@ static void abort_frees_the_stream(const rank_context *self)
     CHECK(device_of(comm) == 1);
     void *stream = cuda_stream_create();
     void *buffer = cuda_alloc(4);
-    ncclCollConfig_t with_event = {sizeof with_event, NCCL_API_MAGIC,
-                                   .launchCompletionEvent = new_event()};
+    ncclCollConfig_t with_event = {sizeof with_event, NCCL_API_MAGIC};
+    cudaEvent_t *event = &with_event.launchCompletionEvent;
+    CHECK(CUDA_CALL(cuEventCreate, event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS);
     CHECK_SUCCESS(
         ncclAllReduceConfig(buffer, buffer, 1, ncclInt32, ncclSum, comm, stream, &with_event));
     cuda_stream_wait(stream);
-    destroy_event(with_event.launchCompletionEvent);
+    CHECK(CUDA_CALL(cuEventDestroy_v2, *event) == CUDA_SUCCESS);
     CHECK_REFUSED(ncclBcast(&config, 1, ncclInt8, 0, comm, stream), ncclInvalidArgument,
                   "not memory that GPU 1 can address");
     ranks_meet(self);

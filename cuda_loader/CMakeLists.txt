@@ -1,0 +1,16 @@
+# Shared by the command, libnccl, the examples and the benchmarks. libtutti has its own loader.
+add_library(cuda_loader STATIC cuda_loader.c)
+target_include_directories(cuda_loader PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(cuda_loader PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+if(TUTTI_TESTS)
+  enable_testing()
+  add_executable(test_cli_cuda_declarations ${PROJECT_SOURCE_DIR}/tests/cli/cuda_declarations.c)
+  target_include_directories(test_cli_cuda_declarations PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  if(TUTTI_CUDA_HEADERS)
+    target_include_directories(test_cli_cuda_declarations SYSTEM PRIVATE ${TUTTI_CUDA_HEADERS})
+    target_compile_definitions(test_cli_cuda_declarations PRIVATE HAVE_CUDA_HEADERS)
+  endif()
+  add_test(NAME cli_cuda_declarations COMMAND test_cli_cuda_declarations)
+  set_tests_properties(cli_cuda_declarations PROPERTIES SKIP_RETURN_CODE 77)
+endif()
