@@ -7,8 +7,8 @@
 #include "common/binding.h"
 #include "common/fail.h"
 #include "common/parse.h"
+#include "common/sampling.h"
 #include "common/timing.h"
-#include "common/turns.h"
 #include "common/workload.h"
 
 #define MAX_BYTES ((size_t)4 << 30) /* MPI counts elements in an int */

@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-COMMON = ["binding.c", "fail.c", "operation.c", "parse.c", "pattern.c", "turns.c", "workload.c"]
+COMMON = ["binding.c", "fail.c", "operation.c", "parse.c", "pattern.c", "sampling.c", "workload.c"]
 SOURCES = [ROOT / "bench/race_mpi.c", *(ROOT / "cli/common" / name for name in COMMON)]
 USAGE_ERROR = 2
 

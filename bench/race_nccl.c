@@ -9,8 +9,8 @@
 #include "common/cuda.h"
 #include "common/fail.h"
 #include "common/parse.h"
+#include "common/sampling.h"
 #include "common/timing.h"
-#include "common/turns.h"
 #include "common/workload.h"
 
 #define MAX_BYTES ((size_t)4 << 30)

@@ -1,7 +1,7 @@
 # What the command, the examples and the races share. All are clients of tutti.h alone.
 add_library(tutti_common STATIC common/binding.c common/cuda.c common/fail.c common/operation.c
                                 common/parse.c common/pattern.c common/plot.c
-                                common/json.c common/turns.c common/workload.c)
+                                common/json.c common/sampling.c common/workload.c)
 target_include_directories(tutti_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tutti_common PUBLIC tutti cuda_loader Threads::Threads m)
 
@@ -11,9 +11,10 @@ target_sources(tutti_cli PRIVATE run/children.c run/command.c run/environment.c 
 target_sources(tutti_cli PRIVATE bench/command.c bench/memory.c bench/options.c bench/output.c
                                  bench/progress.c bench/sweep.c)
 target_sources(tutti_cli PRIVATE plan/command.c plan/options.c)
-target_sources(tutti_cli PRIVATE status/command.c status/findings.c status/json.c status/table.c)
-target_sources(tutti_cli PRIVATE doctor/cluster.c doctor/command.c doctor/findings.c doctor/gpus.c
-                                 doctor/links.c doctor/machine.c doctor/sheet.c doctor/trials.c)
+target_sources(tutti_cli PRIVATE status/analysis.c status/command.c status/json.c status/table.c)
+target_sources(tutti_cli PRIVATE doctor/cluster.c doctor/command.c doctor/diagnostics.c
+                                 doctor/gpus.c doctor/links.c doctor/machine.c doctor/self_test.c
+                                 doctor/table.c)
 target_sources(tutti_cli PRIVATE help/command.c help/manual.c)
 set_target_properties(tutti_cli PROPERTIES OUTPUT_NAME tutti)
 target_link_libraries(tutti_cli PRIVATE tutti_common)

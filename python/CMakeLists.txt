@@ -12,8 +12,8 @@ if(NOT Python_FOUND)
 endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tutti)
-Python_add_library(tutti_python MODULE extension/handle.c extension/issue.c extension/module.c
-                                       extension/shortcut.c extension/view.c extension/wait.c)
+Python_add_library(tutti_python MODULE extension/fast_path.c extension/handle.c extension/issue.c
+                                       extension/module.c extension/view.c extension/wait.c)
 target_link_libraries(tutti_python PRIVATE tutti Threads::Threads)
 set_target_properties(tutti_python PROPERTIES OUTPUT_NAME _core SUFFIX .abi3.so
                                               C_VISIBILITY_PRESET hidden

@@ -6,8 +6,8 @@
 #include "bench/output.h"
 #include "bench/progress.h"
 #include "common/fail.h"
+#include "common/sampling.h"
 #include "common/timing.h"
-#include "common/turns.h"
 
 typedef struct {
     workload *work;

@@ -7,7 +7,7 @@
 #include "common/fail.h"
 #include "common/timing.h"
 #include "doctor/links.h"
-#include "doctor/sheet.h"
+#include "doctor/table.h"
 
 #define SLOW_SHARE 0.5 /* of the usual rate */
 #define FINDINGS_EACH 4

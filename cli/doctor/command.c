@@ -5,8 +5,8 @@
 #include "common/fail.h"
 #include "common/parse.h"
 #include "doctor/cluster.h"
-#include "doctor/sheet.h"
-#include "doctor/trials.h"
+#include "doctor/self_test.h"
+#include "doctor/table.h"
 
 const char doctor_usage[] =
     "Usage: tutti doctor [OPTION...]\n"

@@ -5,7 +5,7 @@
 
 #include "cuda_loader.h"
 #include "doctor/machine.h"
-#include "doctor/sheet.h"
+#include "doctor/table.h"
 #include "tutti.h"
 
 static CUdevice device_at(int index)

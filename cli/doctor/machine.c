@@ -9,7 +9,7 @@
 
 #include "common/binding.h"
 #include "common/fail.h"
-#include "doctor/sheet.h"
+#include "doctor/table.h"
 
 #define MEBIBYTE (1 << 20)
 #define LIST_BYTES 128

@@ -2,7 +2,7 @@
 #ifndef CLI_DOCTOR_MACHINE_H
 #define CLI_DOCTOR_MACHINE_H
 
-#include "doctor/findings.h"
+#include "doctor/diagnostics.h"
 
 /* What is worth comparing between machines. Plain bytes. */
 typedef struct {

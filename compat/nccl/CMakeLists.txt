@@ -1,6 +1,7 @@
 # The stand-in for NCCL. It has a folder of its own, so that no program finds it unasked.
-add_library(tutti_nccl SHARED buffers.c call.c collectives.c comm.c device.c environment.c errors.c
-                              group.c handle.c init.c offspring.c operators.c unsupported.c)
+add_library(tutti_nccl SHARED buffers.c call.c child_job.c collectives.c comm.c device.c
+                              environment.c errors.c group.c handle.c init.c operators.c
+                              unsupported.c)
 target_link_libraries(tutti_nccl PRIVATE tutti cuda_loader Threads::Threads)
 target_compile_options(tutti_nccl PRIVATE -fno-semantic-interposition -fno-plt)
 

@@ -4,7 +4,7 @@
 #define NCCL_GROUP_H
 
 #include "call.h"
-#include "offspring.h"
+#include "child_job.h"
 
 bool group_is_open(void);
 

@@ -135,7 +135,7 @@ PyObject *issue_one(PyObject *module, PyObject *tuple);
 PyObject *issue_group(PyObject *module, PyObject *arguments);
 PyObject *skip_calls(PyObject *module, PyObject *tuples);
 
-/* ---- shortcut.c ---- */
+/* ---- fast_path.c ---- */
 
 PyObject *shortcut(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 import tutti
 from tutti import ArgumentError, Communicator, _core
 from tutti._groups import skip
-from tutti.torch._meeting import GroupOptions
+from tutti.torch._bootstrap import GroupOptions
 from tutti.torch._overlap import repeats
 from tutti.torch._reductions import Operator, operator_for
 from tutti.torch._runner import Call, Runner

@@ -22,7 +22,7 @@ from torch import Tensor
 
 import tutti
 from tutti._groups import poll_until
-from tutti.torch._meeting import GroupStore, meet_peer
+from tutti.torch._bootstrap import GroupStore, meet_peer
 from tutti.torch._tensors import checked, fill, packed, room_for
 from tutti.torch._work import Overdue, Pending, Queue
 

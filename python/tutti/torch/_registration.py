@@ -4,9 +4,9 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
+from tutti.torch._bootstrap import GroupOptions
 from tutti.torch._collectives import Collectives
 from tutti.torch._lazy_views import pass_lazy_views
-from tutti.torch._meeting import GroupOptions
 
 
 class Backend(Collectives, c10d.Backend):

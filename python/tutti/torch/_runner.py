@@ -15,7 +15,7 @@ from torch import Tensor
 import tutti
 from tutti import _core
 from tutti._groups import Counted, skip
-from tutti.torch._meeting import GroupOptions, meet_all, seconds
+from tutti.torch._bootstrap import GroupOptions, meet_all, seconds
 from tutti.torch._messages import Messages
 from tutti.torch._tensors import checked, lengths, record_stream
 from tutti.torch._work import NO_TIMEOUT, Finished, OnStream, Overdue, Pending, Queue

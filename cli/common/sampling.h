@@ -1,7 +1,7 @@
 /* Times one way of doing something, or two in alternating batches. A machine's speed can change
  * within a run, so two ways are compared turn by turn. All ranks take the turns together. */
-#ifndef COMMON_TURNS_H
-#define COMMON_TURNS_H
+#ifndef COMMON_SAMPLING_H
+#define COMMON_SAMPLING_H
 
 #define TURNS_MAX_CALLS 512
 

@@ -1,6 +1,6 @@
 /* The report is a series of tables, printed in columns or as the members of one JSON object. */
-#ifndef CLI_DOCTOR_SHEET_H
-#define CLI_DOCTOR_SHEET_H
+#ifndef CLI_DOCTOR_TABLE_H
+#define CLI_DOCTOR_TABLE_H
 
 typedef enum { SHEET_SILENT, SHEET_COLUMNS, SHEET_JSON } sheet_style;
 

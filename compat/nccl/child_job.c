@@ -1,4 +1,4 @@
-#include "offspring.h"
+#include "child_job.h"
 
 #include <pthread.h>
 #include <signal.h>

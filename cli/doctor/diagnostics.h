@@ -1,6 +1,6 @@
 /* What the doctor has to say, kept for the end of the report. */
-#ifndef CLI_DOCTOR_FINDINGS_H
-#define CLI_DOCTOR_FINDINGS_H
+#ifndef CLI_DOCTOR_DIAGNOSTICS_H
+#define CLI_DOCTOR_DIAGNOSTICS_H
 
 #include <stdbool.h>
 

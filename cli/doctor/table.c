@@ -1,4 +1,4 @@
-#include "doctor/sheet.h"
+#include "doctor/table.h"
 
 #include <ctype.h>
 #include <stdarg.h>

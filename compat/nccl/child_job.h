@@ -1,7 +1,7 @@
 /* Splits and shrinks. Tutti's wait for the other ranks, and NCCL's may be grouped or non-blocking,
  * so each runs in a thread of its own. */
-#ifndef NCCL_OFFSPRING_H
-#define NCCL_OFFSPRING_H
+#ifndef NCCL_CHILD_JOB_H
+#define NCCL_CHILD_JOB_H
 
 #include "handle.h"
 

@@ -1,6 +1,6 @@
 /* The self-test: all-reduces whose results are checked. */
-#ifndef CLI_DOCTOR_TRIALS_H
-#define CLI_DOCTOR_TRIALS_H
+#ifndef CLI_DOCTOR_SELF_TEST_H
+#define CLI_DOCTOR_SELF_TEST_H
 
 #include "doctor/machine.h"
 #include "tutti.h"

@@ -1,4 +1,4 @@
-#include "doctor/trials.h"
+#include "doctor/self_test.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 
 #include "common/fail.h"
 #include "common/timing.h"
-#include "doctor/sheet.h"
+#include "doctor/table.h"
 
 #define COLUMNS "name ranks result seconds"
 #define LONG_COUNT 262147 /* no block size divides it */

@@ -1,10 +1,10 @@
-#include "doctor/findings.h"
+#include "doctor/diagnostics.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "doctor/sheet.h"
+#include "doctor/table.h"
 
 #define MAX_SHOWN 40 /* of each level */
 

@@ -1,4 +1,4 @@
-#include "common/turns.h"
+#include "common/sampling.h"
 
 #include "common/timing.h"
 
