@@ -39,13 +39,13 @@ static int through_tutti(const pattern *how)
     return failed | (how->grouped && tutti_group_end());
 }
 
-static double nanoseconds_per_call(int (*way)(const pattern *), const pattern *how)
+static double nanoseconds_per_call(int (*issue)(const pattern *), const pattern *how)
 {
     int failed = 0;
     out = 0;
     int64_t start = clock_now();
     for (int done = 0; done < CALLS; done += how->grouped ? how->grouped : 1)
-        failed |= way(how);
+        failed |= issue(how);
     double time = (double)(clock_now() - start) / CALLS;
     if (failed || out != (how->premultiplied ? 2 * in : in))
         FAIL_RUN("%s: the result is wrong; %s", how->name, tutti_last_error());

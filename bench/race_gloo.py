@@ -90,9 +90,9 @@ def race(runners: list[Allreduce], size: int, options: argparse.Namespace) -> li
         time_batch(runner, start, 1, options.kernels)
     first = [time_batch(runner, start, 1, options.kernels) for runner in runners]
     calls = [max(1, min(int(BATCH_SECONDS / seconds), MAX_BATCH_CALLS)) for seconds in first]
-    turn = sum(max(seconds, BATCH_SECONDS) for seconds in first)
+    round_seconds = sum(max(seconds, BATCH_SECONDS) for seconds in first)
     times: list[list[float]] = [[] for _ in runners]
-    for _ in range(max(int(options.time / turn), MIN_BATCHES)):
+    for _ in range(max(int(options.time / round_seconds), MIN_BATCHES)):
         for runner, count, kept in zip(runners, calls, times, strict=True):
             kept.append(time_batch(runner, start, count, options.kernels))
     return times

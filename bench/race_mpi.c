@@ -31,13 +31,13 @@ typedef struct {
     tutti_status (*barrier)(const call *);
     tutti_status (*issue)(const call *);
     buffers memory;
-} contender;
+} competitor;
 
-enum { PEER, TUTTI, CONTENDERS };
+enum { BASELINE, TUTTI, COMPETITORS };
 
 typedef struct {
     workload *work;
-    contender sides[CONTENDERS];
+    competitor variants[COMPETITORS];
 } race;
 
 /* ---- MPI, in the shape of Tutti's operations. Its errors end the job by themselves. ---- */
@@ -47,38 +47,38 @@ static tutti_status status_of(int code)
     return code == MPI_SUCCESS ? TUTTI_OK : TUTTI_ERR_SYSTEM;
 }
 
-static tutti_status peer_barrier(const call *c)
+static tutti_status mpi_barrier(const call *c)
 {
     (void)c;
     return status_of(MPI_Barrier(MPI_COMM_WORLD));
 }
 
-static tutti_status peer_allreduce(const call *c)
+static tutti_status mpi_allreduce(const call *c)
 {
     return status_of(
         MPI_Allreduce(c->in, c->out, (int)c->count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD));
 }
 
-static tutti_status peer_broadcast(const call *c)
+static tutti_status mpi_broadcast(const call *c)
 {
     return status_of(MPI_Bcast(c->out, (int)c->count, MPI_FLOAT, 0, MPI_COMM_WORLD));
 }
 
-static tutti_status peer_allgather(const call *c)
+static tutti_status mpi_allgather(const call *c)
 {
     int count = (int)c->count;
     return status_of(
         MPI_Allgather(c->in, count, MPI_FLOAT, c->out, count, MPI_FLOAT, MPI_COMM_WORLD));
 }
 
-static tutti_status peer_alltoall(const call *c)
+static tutti_status mpi_alltoall(const call *c)
 {
     int count = (int)c->count;
     return status_of(
         MPI_Alltoall(c->in, count, MPI_FLOAT, c->out, count, MPI_FLOAT, MPI_COMM_WORLD));
 }
 
-static tutti_status peer_reduce_scatter(const call *c)
+static tutti_status mpi_reduce_scatter(const call *c)
 {
     return status_of(
         MPI_Reduce_scatter_block(c->in, c->out, (int)c->count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD));
@@ -88,34 +88,34 @@ typedef struct {
     const char *name;
     tutti_status (*issue)(const call *);
     bool in_place; /* MPI has no other form */
-} event;
+} mpi_operation;
 
-static const event events[] = {{"allreduce", peer_allreduce, false},
-                               {"broadcast", peer_broadcast, true},
-                               {"allgather", peer_allgather, false},
-                               {"alltoall", peer_alltoall, false},
-                               {"reduce_scatter", peer_reduce_scatter, false}};
+static const mpi_operation mpi_operations[] = {{"allreduce", mpi_allreduce, false},
+                                               {"broadcast", mpi_broadcast, true},
+                                               {"allgather", mpi_allgather, false},
+                                               {"alltoall", mpi_alltoall, false},
+                                               {"reduce_scatter", mpi_reduce_scatter, false}};
 
-static const char *event_name(int index)
+static const char *mpi_operation_name(int index)
 {
-    return (size_t)index < COUNT_OF(events) ? events[index].name : NULL;
+    return (size_t)index < COUNT_OF(mpi_operations) ? mpi_operations[index].name : NULL;
 }
 
 /* ---- Timing ---- */
 
-static void keep_slowest(void *context, double *times, int count)
+static void max_over_ranks(void *context, double *times, int count)
 {
     (void)context;
     MPI_Allreduce(MPI_IN_PLACE, times, count, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
 }
 
 /* The median over a batch of calls of the slowest rank's time. */
-static double time_batch(void *context, int side, int calls)
+static double time_batch(void *context, int variant, int calls)
 {
     const race *self = context;
-    const contender *who = &self->sides[side];
+    const competitor *who = &self->variants[variant];
     workload *work = self->work;
-    double times[TURNS_MAX_CALLS];
+    double times[SAMPLING_MAX_CALLS];
     call c = workload_call(work, who->memory, 0);
     for (int i = 0; i < calls; i++) {
         workload_write(work, who->memory);
@@ -128,19 +128,20 @@ static double time_batch(void *context, int side, int calls)
     /* No rank may spin in the other library while a timed call still runs on its core. */
     require_ok(who->barrier(&c));
     workload_check(work, who->memory, who->name);
-    keep_slowest(context, times, calls);
+    max_over_ranks(context, times, calls);
     return median(times, (size_t)calls);
 }
 
 static void race_one_size(race *self, double budget)
 {
-    turns_result result = turns_take(&(turns){self, time_batch, keep_slowest, CONTENDERS, budget});
+    sampling_result result =
+        sampling_run(&(sampling_spec){self, time_batch, max_over_ranks, COMPETITORS, budget});
     const workload *work = self->work;
     if (work->call.rank != 0)
         return;
     printf("%-14s %5d %11zu %12.3f %12.3f %8.3f %5d %5d\n", work->operation->name, work->call.ranks,
-           work->bytes, result.seconds[PEER] * 1e6, result.seconds[TUTTI] * 1e6, result.ratio,
-           result.turns, result.calls);
+           work->bytes, result.seconds[BASELINE] * 1e6, result.seconds[TUTTI] * 1e6, result.ratio,
+           result.samples, result.calls);
     fflush(stdout);
 }
 
@@ -153,7 +154,8 @@ static char *shared_buffer(size_t bytes)
     return buffer;
 }
 
-static void race_on_new_buffers(workload *work, const event *peer, const race_options *options)
+static void race_on_new_buffers(workload *work, const mpi_operation *mpi,
+                                const race_options *options)
 {
     size_t bytes = workload_footprint(work);
     buffers plain = {allocate(bytes, 1), allocate(bytes, 1)};
@@ -161,11 +163,11 @@ static void race_on_new_buffers(workload *work, const event *peer, const race_op
     if (options->alloc)
         shared = (buffers){shared_buffer(bytes), shared_buffer(bytes)};
     race self = {work,
-                 {{"MPI", peer_barrier, peer->issue, plain},
+                 {{"MPI", mpi_barrier, mpi->issue, plain},
                   {"Tutti", operation_parse("barrier")->issue, work->operation->issue,
                    options->alloc ? shared : plain}}};
-    for (int side = 0; peer->in_place && side < CONTENDERS; side++)
-        self.sides[side].memory.out = self.sides[side].memory.in;
+    for (int variant = 0; mpi->in_place && variant < COMPETITORS; variant++)
+        self.variants[variant].memory.out = self.variants[variant].memory.in;
     race_one_size(&self, options->budget);
     free(plain.in);
     free(plain.out);
@@ -175,13 +177,14 @@ static void race_on_new_buffers(workload *work, const event *peer, const race_op
 
 static void sweep(tutti_comm *comm, const char *name, const race_options *options)
 {
-    const event *peer = &events[parse_choice("the operation", name, event_name)];
-    workload *work = workload_create(operation_parse(peer->name), comm, TUTTI_F32, TUTTI_SUM, 1);
+    const mpi_operation *mpi =
+        &mpi_operations[parse_choice("the operation", name, mpi_operation_name)];
+    workload *work = workload_create(operation_parse(mpi->name), comm, TUTTI_F32, TUTTI_SUM, 1);
     for (int i = 0; i < options->sizes.count; i++) {
         size_t previous = work->bytes;
         workload_resize(work, options->sizes.bytes[i]);
         if (work->bytes != previous)
-            race_on_new_buffers(work, peer, options);
+            race_on_new_buffers(work, mpi, options);
     }
     free(work);
 }

@@ -44,7 +44,7 @@ class Row:
     peer: str
 
 
-def note(message: str) -> None:
+def log(message: str) -> None:
     print(f"race_mpi.py: {message}", file=sys.stderr)
 
 
@@ -59,7 +59,7 @@ def build(prefix: Path, library: Path, program: Path) -> None:
         sys.exit(f"race_mpi.py: the mpicc in {prefix} could not build the race")
 
 
-def launchers(prefix: Path, ranks: int, crowded: bool) -> Iterator[tuple[str, list[str]]]:
+def launchers(prefix: Path, ranks: int, oversubscribed: bool) -> Iterator[tuple[str, list[str]]]:
     """Each configuration of one installation: its name, and the command that starts its ranks."""
     # The race binds its own ranks, so that every MPI gets the same placement.
     mpirun = [str(prefix / "bin/mpirun"), "-n", str(ranks), "--bind-to", "none"]
@@ -68,7 +68,7 @@ def launchers(prefix: Path, ranks: int, crowded: bool) -> Iterator[tuple[str, li
         return
     mpirun += ["--allow-run-as-root", "--use-hwthread-cpus", "--oversubscribe"]
     # Open MPI yields by itself only if the whole machine is short of cores.
-    mpirun += ["--mca", "mpi_yield_when_idle", str(int(crowded))]
+    mpirun += ["--mca", "mpi_yield_when_idle", str(int(oversubscribed))]
     components = subprocess.check_output([prefix / "bin/ompi_info", "--parsable"], text=True)
     for name, (component, parameters) in OPEN_MPI_CONFIGURATIONS.items():
         if component in components:
@@ -80,7 +80,7 @@ def parse_rows(output: str, peer: str) -> Iterator[Row]:
     """The race's rows, from among whatever else the MPI printed."""
     for line in output.splitlines():
         try:
-            operation, ranks, size, mpi_us, tutti_us, speedup, _turns, _calls = line.split()
+            operation, ranks, size, mpi_us, tutti_us, speedup, _samples, _calls = line.split()
             figures = float(mpi_us), float(tutti_us), float(speedup)
             yield Row(operation, int(ranks), int(size), *figures, peer)
         except ValueError:
@@ -172,12 +172,12 @@ def race(prefix: Path, arguments: argparse.Namespace, failed: list[str]) -> Iter
         for peer, launcher in launchers(prefix, arguments.ranks, arguments.ranks > len(cores)):
             if not is_chosen(peer, arguments.only):
                 continue
-            note(f"racing {peer}")
+            log(f"racing {peer}")
             transport = ["env", "TUTTI_TRANSPORT=tcp", "TUTTI_IFACE=lo"] * (peer == NETWORK_PEER)
             command = [*launcher, *confine, *transport, str(program), *options]
             run = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
             if run.returncode != 0:
-                note(f"{peer} failed with status {run.returncode}:\n{run.stderr}")
+                log(f"{peer} failed with status {run.returncode}:\n{run.stderr}")
                 failed.append(peer)
             if run.returncode == USAGE_ERROR:
                 sys.exit(USAGE_ERROR)
@@ -194,9 +194,9 @@ def main() -> int:
         for operation, best in best_of_peers(rows).items():
             print_table(operation, best)
     if failed:
-        note(f"the results are incomplete, since these failed: {', '.join(failed)}")
+        log(f"the results are incomplete, since these failed: {', '.join(failed)}")
     elif not rows:
-        note("no configuration matches --only")
+        log("no configuration matches --only")
     return 1 if failed or not rows else 0
 
 

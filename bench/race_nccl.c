@@ -89,7 +89,7 @@ static void load_nccl(void)
              version % 100);
 }
 
-static void join_nccl(tutti_comm *comm)
+static void init_nccl(tutti_comm *comm)
 {
     nccl_id id = {{0}};
     if (tutti_rank(comm) == 0)
@@ -125,9 +125,9 @@ static tutti_status nccl_alltoall(const call *c)
     return checked(ncclAlltoAll(c->in, c->out, c->count, NCCL_F32, nccl_comm, c->stream));
 }
 
-typedef tutti_status issuer(const call *);
+typedef tutti_status issue_fn(const call *);
 
-static issuer *nccl_issuer(const operation *what)
+static issue_fn *nccl_issue_fn(const operation *what)
 {
     static const operation known[] = {{"allreduce", nccl_allreduce},
                                       {"reduce_scatter", nccl_reduce_scatter},
@@ -148,7 +148,7 @@ static tutti_status copy_input(const call *c)
     return TUTTI_OK;
 }
 
-static issuer *copy_issuer(const operation *what)
+static issue_fn *copy_issue_fn(const operation *what)
 {
     if (strcmp(what->name, "allreduce") != 0)
         FAIL_USAGE("%s is not raced against a copy", what->name);
@@ -160,11 +160,11 @@ static issuer *copy_issuer(const operation *what)
 typedef struct {
     const char *name;
     workload *work;
-    issuer *issue;
+    issue_fn *issue;
     bool grouped;
-} contender;
+} competitor;
 
-enum { RIVAL, TUTTI, CONTENDERS };
+enum { BASELINE, TUTTI, COMPETITORS };
 
 typedef struct {
     tutti_comm *comm;
@@ -172,39 +172,39 @@ typedef struct {
     void *kernel; /* NULL unless one runs around each call */
     buffers on_gpu;
     buffers on_host;
-    contender sides[CONTENDERS];
+    competitor variants[COMPETITORS];
 } race;
 
 static const char empty_kernel[] = ".version 7.0\n.target sm_80\n.address_size 64\n"
                                    ".visible .entry empty() { ret; }\n";
 
-static void issue_round(const race *self, const contender *side)
+static void issue_round(const race *self, const competitor *variant)
 {
     if (self->kernel)
         cuda_launch(self->kernel, 1, NULL, self->stream);
-    require_ok(side->grouped ? tutti_group_begin() : TUTTI_OK);
-    for (size_t tensor = 0; tensor < side->work->tensors; tensor++) {
-        call next = workload_call(side->work, self->on_gpu, tensor);
+    require_ok(variant->grouped ? tutti_group_begin() : TUTTI_OK);
+    for (size_t tensor = 0; tensor < variant->work->tensors; tensor++) {
+        call next = workload_call(variant->work, self->on_gpu, tensor);
         next.stream = self->stream;
-        require_ok(side->issue(&next));
+        require_ok(variant->issue(&next));
     }
-    require_ok(side->grouped ? tutti_group_end() : TUTTI_OK);
+    require_ok(variant->grouped ? tutti_group_end() : TUTTI_OK);
     if (self->kernel)
         cuda_launch(self->kernel, 1, NULL, self->stream);
 }
 
-static double time_batch(void *context, int side, int calls)
+static double time_batch(void *context, int variant, int calls)
 {
     const race *self = context;
     require_ok(tutti_barrier(self->comm, TUTTI_HOST));
     int64_t start = clock_now();
     for (int i = 0; i < calls; i++)
-        issue_round(self, &self->sides[side]);
+        issue_round(self, &self->variants[variant]);
     cuda_stream_wait(self->stream);
     return seconds_since(start) / calls;
 }
 
-static void keep_slowest(void *context, double *times, int count)
+static void max_over_ranks(void *context, double *times, int count)
 {
     const race *self = context;
     require_ok(
@@ -212,69 +212,70 @@ static void keep_slowest(void *context, double *times, int count)
 }
 
 /* New inputs, and outputs that hold the other side's or none. */
-static void check_side(race *self, int side)
+static void check_variant(race *self, int variant)
 {
-    workload *work = self->sides[side].work;
+    workload *work = self->variants[variant].work;
     size_t bytes = workload_footprint(work);
-    work->round += (size_t)side;
+    work->round += (size_t)variant;
     workload_write(work, self->on_host);
     cuda_copy(self->on_gpu.in, self->on_host.in, bytes, self->stream);
-    time_batch(self, side, 1);
+    time_batch(self, variant, 1);
     cuda_copy(self->on_host.out, self->on_gpu.out, bytes, self->stream);
-    workload_check(work, self->on_host, self->sides[side].name);
+    workload_check(work, self->on_host, self->variants[variant].name);
 }
 
-static turns_result race_size(race *self, size_t bytes)
+static sampling_result race_size(race *self, size_t bytes)
 {
-    for (int side = 0; side < CONTENDERS; side++) {
-        workload_resize(self->sides[side].work, bytes);
-        if (side == TUTTI || !options.copy)
-            check_side(self, side);
+    for (int variant = 0; variant < COMPETITORS; variant++) {
+        workload_resize(self->variants[variant].work, bytes);
+        if (variant == TUTTI || !options.copy)
+            check_variant(self, variant);
     }
-    return turns_take(&(turns){self, time_batch, keep_slowest, CONTENDERS, options.budget});
+    return sampling_run(
+        &(sampling_spec){self, time_batch, max_over_ranks, COMPETITORS, options.budget});
 }
 
 static void race_operation(race *self, const operation *what)
 {
     size_t tensors = (size_t)options.tensors;
-    const char *rival = options.library ? nccl_name
-                        : options.copy  ? "copy"
-                        : options.bf16  ? "bf16"
-                                        : "ungrouped";
-    self->sides[RIVAL] =
-        (contender){rival,
-                    workload_create(what, self->comm, options.bf16 ? TUTTI_BF16 : TUTTI_F32,
-                                    TUTTI_SUM, tensors),
-                    options.library ? nccl_issuer(what)
-                    : options.copy  ? copy_issuer(what)
-                                    : what->issue};
-    self->sides[TUTTI] =
-        (contender){"Tutti", workload_create(what, self->comm, TUTTI_F32, TUTTI_SUM, tensors),
-                    what->issue, tensors > 1};
+    const char *baseline = options.library ? nccl_name
+                           : options.copy  ? "copy"
+                           : options.bf16  ? "bf16"
+                                           : "ungrouped";
+    self->variants[BASELINE] =
+        (competitor){baseline,
+                     workload_create(what, self->comm, options.bf16 ? TUTTI_BF16 : TUTTI_F32,
+                                     TUTTI_SUM, tensors),
+                     options.library ? nccl_issue_fn(what)
+                     : options.copy  ? copy_issue_fn(what)
+                                     : what->issue};
+    self->variants[TUTTI] =
+        (competitor){"Tutti", workload_create(what, self->comm, TUTTI_F32, TUTTI_SUM, tensors),
+                     what->issue, tensors > 1};
 
     bool prints = tutti_rank(self->comm) == 0;
     if (prints)
         printf("%s, %d %s%s\n%12s %14s %10s %7s\n", what->name, tutti_size(self->comm),
                options.threads ? "threads" : "processes", self->kernel ? ", between kernels" : "",
-               "bytes", rival, "Tutti (us)", "ratio");
+               "bytes", baseline, "Tutti (us)", "ratio");
     double log_sum = 0;
     double least = INFINITY;
     for (int i = 0; i < options.sizes.count; i++) {
-        turns_result result = race_size(self, options.sizes.bytes[i]);
+        sampling_result result = race_size(self, options.sizes.bytes[i]);
         log_sum += log(result.ratio);
         least = fmin(least, result.ratio);
         if (prints)
-            printf("%12zu %14.1f %10.1f %7.2f\n", self->sides[TUTTI].work->bytes,
-                   result.seconds[RIVAL] * 1e6, result.seconds[TUTTI] * 1e6, result.ratio);
+            printf("%12zu %14.1f %10.1f %7.2f\n", self->variants[TUTTI].work->bytes,
+                   result.seconds[BASELINE] * 1e6, result.seconds[TUTTI] * 1e6, result.ratio);
     }
     if (prints)
         printf("geometric mean %.2f, least %.2f\n\n", exp(log_sum / options.sizes.count), least);
-    for (int side = 0; side < CONTENDERS; side++)
-        free(self->sides[side].work);
+    for (int variant = 0; variant < COMPETITORS; variant++)
+        free(self->variants[variant].work);
 }
 
 /* Nothing is freed on the GPU, which would wait for other ranks' kernels; the process soon ends. */
-static void race_as(tutti_comm *comm)
+static void run_races(tutti_comm *comm)
 {
     size_t bytes = 0;
     for (int i = 0; i < options.sizes.count; i++)
@@ -286,7 +287,7 @@ static void race_as(tutti_comm *comm)
                  .on_gpu = {cuda_alloc(bytes), cuda_alloc(bytes)},
                  .on_host = {allocate(1, bytes), allocate(1, bytes)}};
     if (options.library)
-        join_nccl(comm);
+        init_nccl(comm);
     for (char **name = options.operations; *name; name++)
         race_operation(&self, operation_parse(*name));
     free(self.on_host.in);
@@ -302,7 +303,7 @@ static void *run_rank(void *rank)
     require_ok(options.threads
                    ? tutti_init_rank(&comm, &options.id, (int)(intptr_t)rank, options.threads, NULL)
                    : tutti_init(&comm, NULL));
-    race_as(comm);
+    run_races(comm);
     return NULL;
 }
 

@@ -37,11 +37,11 @@ typedef struct {
 typedef struct {
     weights gradient;
     float loss;
-} findings;
+} step_result;
 
 typedef struct {
     parameters parameters;
-    findings findings;
+    step_result step_result;
     float hidden[MAX_EXAMPLES][HIDDEN], hidden_error[MAX_EXAMPLES][HIDDEN];
     float scores[MAX_EXAMPLES][SYMBOLS]; /* logits, and after the softmax their errors */
     float losses[MAX_EXAMPLES];
@@ -109,7 +109,7 @@ MODEL_FUNCTION void backward(model *m, int example)
 /* Sums the gradient of one symbol's weights over the examples. */
 MODEL_FUNCTION void collect(model *m, const batch *b, int symbol)
 {
-    layers *gradient = &m->findings.gradient.in;
+    layers *gradient = &m->step_result.gradient.in;
     float output[HIDDEN] = {0};
     for (int example = 0; example < b->count; example++)
         add_scaled(output, m->hidden[example], m->scores[example][symbol]);
@@ -125,16 +125,16 @@ MODEL_FUNCTION void collect(model *m, const batch *b, int symbol)
 
 MODEL_FUNCTION void sum_losses(model *m, const batch *b)
 {
-    m->findings.loss = 0;
+    m->step_result.loss = 0;
     for (int example = 0; example < b->count; example++)
-        m->findings.loss += m->losses[example];
+        m->step_result.loss += m->losses[example];
 }
 
 /* Adam, with a rate that falls as the steps go by. */
 MODEL_FUNCTION void update(model *m, const batch *b, int i)
 {
     parameters *p = &m->parameters;
-    float gradient = m->findings.gradient.flat[i];
+    float gradient = m->step_result.gradient.flat[i];
     float rate = 2 / (100 + (float)b->step);
     p->momentum.flat[i] = 0.9F * p->momentum.flat[i] + 0.1F * gradient;
     p->variance.flat[i] = 0.99F * p->variance.flat[i] + 0.01F * gradient * gradient;

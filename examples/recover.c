@@ -55,14 +55,14 @@ int main(int argc, char **argv)
     require_ok(tutti_init(&comm, NULL));
     if (tutti_size(comm) < 2)
         FAIL_USAGE("one rank will be lost, so start at least two: tutti run -n 4 --keep-going ...");
-    bool doomed = tutti_rank(comm) == 0;
+    bool is_victim = tutti_rank(comm) == 0;
 
-    findings *found = &t.model->findings;
+    step_result *result = &t.model->step_result;
     for (int32_t step = 1; step <= STEPS;) {
-        if (doomed && step == FATAL_STEP)
+        if (is_victim && step == FATAL_STEP)
             raise(SIGKILL);
-        trainer_study(&t, step, comm);
-        tutti_status status = tutti_allreduce(comm, found, found, sizeof *found / sizeof(float),
+        trainer_compute_gradient(&t, step, comm);
+        tutti_status status = tutti_allreduce(comm, result, result, sizeof *result / sizeof(float),
                                               TUTTI_F32, TUTTI_SUM, TUTTI_HOST);
         if (status == TUTTI_OK) {
             trainer_update(&t);

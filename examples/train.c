@@ -39,10 +39,10 @@ int main(int argc, char **argv)
                argv[argc - 1], t.length, gpu ? "GPU" : "host", tutti_size(comm));
 
     /* On a GPU these calls only queue work on the stream, which keeps it in order. */
-    findings *found = &t.model->findings;
+    step_result *result = &t.model->step_result;
     for (int step = 1; step <= STEPS; step++) {
-        trainer_study(&t, step, comm);
-        require_ok(tutti_allreduce(comm, found, found, sizeof *found / sizeof(float), TUTTI_F32,
+        trainer_compute_gradient(&t, step, comm);
+        require_ok(tutti_allreduce(comm, result, result, sizeof *result / sizeof(float), TUTTI_F32,
                                    TUTTI_SUM, t.stream));
         trainer_update(&t);
         trainer_show_progress(&t, comm);

@@ -105,7 +105,7 @@ static void draw_batch(trainer *self, int step, int rank, int ranks)
     }
 }
 
-void trainer_study(trainer *self, int step, const tutti_comm *comm)
+void trainer_compute_gradient(trainer *self, int step, const tutti_comm *comm)
 {
     draw_batch(self, step, tutti_rank(comm), tutti_size(comm));
     run_stage(self, EACH_EXAMPLE, self->batch.count);
@@ -134,7 +134,7 @@ void trainer_show_progress(trainer *self, tutti_comm *comm)
     if (step != 1 && step % (STEPS / 8) != 0)
         return;
     float loss;
-    fetch(self, comm, &loss, &self->model->findings.loss, sizeof loss);
+    fetch(self, comm, &loss, &self->model->step_result.loss, sizeof loss);
     if (tutti_rank(comm) == 0)
         printf("step %3d  loss %.3f\n", step, loss);
     fflush(stdout);

@@ -26,7 +26,7 @@ void trainer_open(trainer *self, const char *path, bool gpu);
 void trainer_close(trainer *self);
 
 /* Runs this rank's share of the step's examples forward and backward, into model->findings. */
-void trainer_study(trainer *self, int step, const tutti_comm *comm);
+void trainer_compute_gradient(trainer *self, int step, const tutti_comm *comm);
 
 /* Moves the weights along the gradient in model->findings. */
 void trainer_update(trainer *self);

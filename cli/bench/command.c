@@ -21,13 +21,13 @@ typedef struct {
     const bench_options *options;
     cpu_list cpus;
     tutti_id id;
-} team;
+} thread_job;
 
 typedef struct {
-    const team *team;
+    const thread_job *job;
     int rank;
     pthread_t thread;
-} member;
+} rank_thread;
 
 /* What only the communicator can tell of a launcher's job. */
 static void check_job(const bench_options *options, const tutti_comm *comm)
@@ -41,7 +41,7 @@ static void check_job(const bench_options *options, const tutti_comm *comm)
 }
 
 /* The ranks of a launched job have no id here: tutti_init finds theirs, and their rank. */
-static void be_rank(const bench_options *options, const tutti_id *id, int local_rank)
+static void run_rank(const bench_options *options, const tutti_id *id, int local_rank)
 {
     tutti_config config = TUTTI_CONFIG_INIT;
     if (options->memory == MEMORY_GPU)
@@ -55,29 +55,29 @@ static void be_rank(const bench_options *options, const tutti_id *id, int local_
     require_ok(tutti_destroy(comm));
 }
 
-static void *run_member(void *argument)
+static void *run_rank_thread(void *argument)
 {
-    const member *self = argument;
-    binding_apply(&self->team->cpus, self->rank, self->team->options->ranks);
-    be_rank(self->team->options, &self->team->id, self->rank);
+    const rank_thread *self = argument;
+    binding_apply(&self->job->cpus, self->rank, self->job->options->ranks);
+    run_rank(self->job->options, &self->job->id, self->rank);
     return NULL;
 }
 
 static void run_threads(const bench_options *options)
 {
-    team all = {.options = options};
+    thread_job all = {.options = options};
     binding_read_cpus(&all.cpus);
     require_ok(tutti_id_create(&all.id));
-    member *members = allocate((size_t)options->ranks, sizeof *members);
+    rank_thread *threads = allocate((size_t)options->ranks, sizeof *threads);
     for (int rank = 0; rank < options->ranks; rank++) {
-        members[rank] = (member){.team = &all, .rank = rank};
-        int code = pthread_create(&members[rank].thread, NULL, run_member, &members[rank]);
+        threads[rank] = (rank_thread){.job = &all, .rank = rank};
+        int code = pthread_create(&threads[rank].thread, NULL, run_rank_thread, &threads[rank]);
         if (code != 0)
             FAIL_RUN("cannot start rank %d: %s", rank, strerror(code));
     }
     for (int rank = 0; rank < options->ranks; rank++)
-        pthread_join(members[rank].thread, NULL);
-    free(members);
+        pthread_join(threads[rank].thread, NULL);
+    free(threads);
 }
 
 /* Runs this same command line as a job. */
@@ -128,7 +128,7 @@ int bench_command(int argc, char **argv)
     bench_options_parse(argc, argv, &options);
     if (is_launched(&options)) {
         options.memory = resolve_memory(options.memory);
-        be_rank(&options, NULL, launched_rank());
+        run_rank(&options, NULL, launched_rank());
         return 0;
     }
     if (options.ranks == 0)

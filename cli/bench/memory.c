@@ -11,7 +11,7 @@
 
 void memory_check_fits(const bench_options *options, int ranks)
 {
-    if (options->operation->origin == FROM_NOBODY)
+    if (options->operation->origin == NO_DATA)
         return;
     double largest = 0;
     for (int i = 0; i < options->sizes.count; i++)

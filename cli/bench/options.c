@@ -106,7 +106,7 @@ static void reject_conflicts(const bench_options *options)
                    tutti_dtype_name(options->type));
     if (options->in_place && options->operation->origin == FROM_PREVIOUS)
         FAIL_USAGE("%s has no in-place form", options->operation->name);
-    if (options->plot && options->operation->origin == FROM_NOBODY)
+    if (options->plot && options->operation->origin == NO_DATA)
         FAIL_USAGE("%s has no sizes, so there is nothing to plot", options->operation->name);
     if (options->tensors && !options->grouped)
         FAIL_USAGE("--tensors goes with --grouped");

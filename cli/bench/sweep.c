@@ -17,24 +17,24 @@ typedef struct {
 /* The sides that take turns. Without --grouped there is only the first. */
 enum { UNGROUPED, GROUPED };
 
-static void meet(const rank_state *self)
+static void host_barrier(const rank_state *self)
 {
     require_ok(tutti_barrier(self->work->call.comm, TUTTI_HOST));
 }
 
 /* An all-reduce of sums or maxima, from sends: a forced TUTTI_ALGO may have no plan for one. */
-static void combine(tutti_comm *comm, double *values, int count, tutti_op op)
+static void allreduce_by_sends(tutti_comm *comm, double *values, int count, tutti_op op)
 {
     int rank = tutti_rank(comm);
     int ranks = tutti_size(comm);
-    double *theirs = allocate((size_t)count, sizeof *theirs);
+    double *received = allocate((size_t)count, sizeof *received);
     int step = 1;
     for (; step < ranks && !(rank & step); step *= 2) {
         if (rank + step >= ranks)
             continue;
-        require_ok(tutti_recv(comm, theirs, (size_t)count, TUTTI_F64, rank + step, TUTTI_HOST));
+        require_ok(tutti_recv(comm, received, (size_t)count, TUTTI_F64, rank + step, TUTTI_HOST));
         for (int i = 0; i < count; i++)
-            values[i] = op == TUTTI_SUM ? values[i] + theirs[i] : fmax(values[i], theirs[i]);
+            values[i] = op == TUTTI_SUM ? values[i] + received[i] : fmax(values[i], received[i]);
     }
     if (rank > 0) {
         require_ok(tutti_send(comm, values, (size_t)count, TUTTI_F64, rank - step, TUTTI_HOST));
@@ -43,86 +43,86 @@ static void combine(tutti_comm *comm, double *values, int count, tutti_op op)
     while ((step /= 2) > 0)
         if (rank + step < ranks)
             require_ok(tutti_send(comm, values, (size_t)count, TUTTI_F64, rank + step, TUTTI_HOST));
-    free(theirs);
+    free(received);
 }
 
-static void keep_slowest(void *context, double *times, int count)
+static void max_over_ranks(void *context, double *times, int count)
 {
     const rank_state *self = context;
-    combine(self->work->call.comm, times, count, TUTTI_MAX);
+    allreduce_by_sends(self->work->call.comm, times, count, TUTTI_MAX);
 }
 
 /* The seconds for each of `rounds` rounds that are issued back to back. */
-static double time_rounds(const rank_state *self, int side, int rounds)
+static double time_rounds(const rank_state *self, int variant, int rounds)
 {
     const workload *work = self->work;
     call c = workload_call(work, self->memory.used, 0);
     size_t stride = workload_footprint(work) / work->tensors;
     char *in = c.in;
     char *out = c.out;
-    meet(self);
+    host_barrier(self);
     int64_t start = clock_now();
     for (int round = 0; round < rounds; round++) {
-        if (side == GROUPED)
+        if (variant == GROUPED)
             require_ok(tutti_group_begin());
         for (size_t tensor = 0; tensor < work->tensors; tensor++) {
             c.in = in + tensor * stride;
             c.out = out + tensor * stride;
             require_ok(work->operation->issue(&c));
         }
-        if (side == GROUPED)
+        if (variant == GROUPED)
             require_ok(tutti_group_end());
     }
     memory_wait(&self->memory, c.comm);
     return seconds_since(start) / rounds;
 }
 
-static double time_host_batch(void *context, int side, int rounds)
+static double time_host_batch(void *context, int variant, int rounds)
 {
     rank_state *self = context;
-    double times[TURNS_MAX_CALLS];
+    double times[SAMPLING_MAX_CALLS];
     for (int round = 0; round < rounds; round++) {
         memory_write(&self->memory, self->work);
-        times[round] = time_rounds(self, side, 1);
+        times[round] = time_rounds(self, variant, 1);
     }
-    meet(self);
+    host_barrier(self);
     memory_check(&self->memory, self->work);
-    keep_slowest(self, times, rounds);
+    max_over_ranks(self, times, rounds);
     return median(times, (size_t)rounds);
 }
 
 /* Calls on a stream overlap their launches, so they are timed together. */
-static double time_gpu_batch(void *context, int side, int rounds)
+static double time_gpu_batch(void *context, int variant, int rounds)
 {
-    double seconds = time_rounds(context, side, rounds);
-    keep_slowest(context, &seconds, 1);
+    double seconds = time_rounds(context, variant, rounds);
+    max_over_ranks(context, &seconds, 1);
     return seconds;
 }
 
 /* Apart from the timing, since the copies to and from the GPU take far longer than the calls. */
-static void check_gpu_round(rank_state *self, int side)
+static void check_gpu_round(rank_state *self, int variant)
 {
     memory_write(&self->memory, self->work);
-    time_rounds(self, side, 1);
-    meet(self);
+    time_rounds(self, variant, 1);
+    host_barrier(self);
     memory_check(&self->memory, self->work);
 }
 
 static bench_row measure(const bench_options *options, rank_state *self)
 {
     bool gpu = options->memory == MEMORY_GPU;
-    turns plan = {.context = self,
-                  .time_batch = gpu ? time_gpu_batch : time_host_batch,
-                  .keep_slowest = keep_slowest,
-                  .sides = options->grouped ? 2 : 1,
-                  .budget = options->budget};
-    for (int side = 0; gpu && side < plan.sides; side++)
-        check_gpu_round(self, side);
-    turns_result result = turns_take(&plan);
-    for (int side = 0; gpu && side < plan.sides; side++)
-        check_gpu_round(self, side);
+    sampling_spec spec = {.context = self,
+                          .time_batch = gpu ? time_gpu_batch : time_host_batch,
+                          .max_over_ranks = max_over_ranks,
+                          .variants = options->grouped ? 2 : 1,
+                          .budget = options->budget};
+    for (int variant = 0; gpu && variant < spec.variants; variant++)
+        check_gpu_round(self, variant);
+    sampling_result result = sampling_run(&spec);
+    for (int variant = 0; gpu && variant < spec.variants; variant++)
+        check_gpu_round(self, variant);
     const workload *work = self->work;
-    double seconds = result.seconds[plan.sides - 1];
+    double seconds = result.seconds[spec.variants - 1];
     double algorithm = (double)(work->bytes * work->tensors) / seconds * 1e-9;
     return (bench_row){.bytes = work->bytes,
                        .microseconds = seconds * 1e6,
@@ -159,7 +159,7 @@ static size_t largest_footprint(const size_list *sizes, workload *work)
 static int count_machines(tutti_comm *comm)
 {
     double count = tutti_local_rank(comm) == 0;
-    combine(comm, &count, 1, TUTTI_SUM);
+    allreduce_by_sends(comm, &count, 1, TUTTI_SUM);
     return (int)count;
 }
 
@@ -176,19 +176,19 @@ void sweep_sizes(const bench_options *options, tutti_comm *comm)
     bool prints = work->call.rank == 0;
     if (prints)
         output_begin(&results);
-    double unwanted = 0;
-    for (int i = 0; i < sizes.count && unwanted == 0; i++) {
+    double stop = 0;
+    for (int i = 0; i < sizes.count && stop == 0; i++) {
         workload_resize(work, sizes.bytes[i]);
         if (prints)
             progress_show(i, sizes.count, work->bytes);
         results.rows[results.count++] = measure(options, &self);
         if (prints) {
             progress_clear();
-            unwanted = !output_last_row(&results);
+            stop = !output_last_row(&results);
         }
-        combine(comm, &unwanted, 1, TUTTI_MAX);
+        allreduce_by_sends(comm, &stop, 1, TUTTI_MAX);
     }
-    meet(&self);
+    host_barrier(&self);
     if (prints)
         output_end(&results);
     memory_close(&self.memory);

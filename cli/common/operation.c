@@ -78,17 +78,17 @@ static tutti_status barrier(const call *c)
 static const operation operations[] = {
     {"allreduce", allreduce, FROM_ALL_REDUCED, 0, 2},
     {"reduce", reduce, FROM_ALL_REDUCED, ONLY_ROOT_RECEIVES, 0},
-    {"reduce_scatter", reduce_scatter, FROM_ALL_REDUCED, WIDE_IN, 1},
-    {"allgather", allgather, FROM_EACH, WIDE_OUT, 1},
-    {"alltoall", alltoall, FROM_EACH, WIDE_IN | WIDE_OUT, 1},
+    {"reduce_scatter", reduce_scatter, FROM_ALL_REDUCED, PER_RANK_IN, 1},
+    {"allgather", allgather, FROM_EACH, PER_RANK_OUT, 1},
+    {"alltoall", alltoall, FROM_EACH, PER_RANK_IN | PER_RANK_OUT, 1},
     {"broadcast", broadcast, FROM_ROOT, 0, 0},
-    {"gather", gather, FROM_EACH, WIDE_OUT | ONLY_ROOT_RECEIVES, 1},
-    {"scatter", scatter, FROM_ROOT, WIDE_IN, 1},
-    {"allgatherv", allgatherv, FROM_EACH, WIDE_OUT, 1},
-    {"reduce_scatterv", reduce_scatterv, FROM_ALL_REDUCED, WIDE_IN, 1},
-    {"alltoallv", alltoallv, FROM_EACH, WIDE_IN | WIDE_OUT, 1},
+    {"gather", gather, FROM_EACH, PER_RANK_OUT | ONLY_ROOT_RECEIVES, 1},
+    {"scatter", scatter, FROM_ROOT, PER_RANK_IN, 1},
+    {"allgatherv", allgatherv, FROM_EACH, PER_RANK_OUT, 1},
+    {"reduce_scatterv", reduce_scatterv, FROM_ALL_REDUCED, PER_RANK_IN, 1},
+    {"alltoallv", alltoallv, FROM_EACH, PER_RANK_IN | PER_RANK_OUT, 1},
     {"sendrecv", pass_around_ring, FROM_PREVIOUS, 0, 0},
-    {"barrier", barrier, FROM_NOBODY, 0, 0},
+    {"barrier", barrier, NO_DATA, 0, 0},
 };
 
 const char *operation_name(int index)
@@ -110,5 +110,5 @@ void operation_take(const char *word, const operation **taken)
 
 double operation_bus_factor(const operation *self, int ranks)
 {
-    return self->laps ? (double)self->laps * (ranks - 1) / ranks : 1;
+    return self->passes ? (double)self->passes * (ranks - 1) / ranks : 1;
 }

@@ -19,11 +19,11 @@ typedef struct {
 } call;
 
 /* Whose input an output part holds. */
-typedef enum { FROM_NOBODY, FROM_ALL_REDUCED, FROM_EACH, FROM_ROOT, FROM_PREVIOUS } origin;
+typedef enum { NO_DATA, FROM_ALL_REDUCED, FROM_EACH, FROM_ROOT, FROM_PREVIOUS } origin;
 
 enum {
-    WIDE_IN = 1,  /* the input has a part for each rank, not one part */
-    WIDE_OUT = 2, /* the output likewise */
+    PER_RANK_IN = 1,  /* the input has a part for each rank, not one part */
+    PER_RANK_OUT = 2, /* the output likewise */
     ONLY_ROOT_RECEIVES = 4
 };
 
@@ -32,7 +32,7 @@ typedef struct {
     tutti_status (*issue)(const call *);
     origin origin;
     unsigned shape;
-    int laps; /* each rank moves laps * (ranks - 1) / ranks of the size; all of it if 0 */
+    int passes; /* each rank moves laps * (ranks - 1) / ranks of the size; all of it if 0 */
 } operation;
 
 const char *operation_name(int index);

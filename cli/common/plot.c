@@ -55,7 +55,7 @@ typedef struct {
 } axis;
 
 /* Wide enough for both values, with a tick at each end. */
-static axis span(double least, double most, double step)
+static axis axis_covering(double least, double most, double step)
 {
     axis result = {floor(least / step) * step, ceil(most / step) * step, step};
     result.high = fmax(result.high, result.low + step);
@@ -64,7 +64,7 @@ static axis span(double least, double most, double step)
 
 static axis size_axis(double least, double most)
 {
-    axis result = span(log2(least), log2(most), 1);
+    axis result = axis_covering(log2(least), log2(most), 1);
     result.step = ceil((result.high - result.low) / (MOST_TICKS - 1));
     return result;
 }
@@ -72,11 +72,12 @@ static axis size_axis(double least, double most)
 static axis value_axis(bool logarithmic, double least, double most)
 {
     if (logarithmic)
-        return span(log10(least), log10(most), fmax(1, ceil(log10(most / least) / MOST_TICKS)));
+        return axis_covering(log10(least), log10(most),
+                             fmax(1, ceil(log10(most / least) / MOST_TICKS)));
     double rough = most / (MOST_TICKS - 1);
     double decade = pow(10, floor(log10(rough)));
     double digit = rough / decade;
-    return span(0, most, decade * (digit <= 1 ? 1 : digit <= 2 ? 2 : digit <= 5 ? 5 : 10));
+    return axis_covering(0, most, decade * (digit <= 1 ? 1 : digit <= 2 ? 2 : digit <= 5 ? 5 : 10));
 }
 
 typedef struct {

@@ -3,24 +3,24 @@
 #ifndef COMMON_SAMPLING_H
 #define COMMON_SAMPLING_H
 
-#define TURNS_MAX_CALLS 512
+#define SAMPLING_MAX_CALLS 512
 
 typedef struct {
     void *context;
     /* The seconds for one call, from a batch of them. */
-    double (*time_batch)(void *context, int side, int calls);
+    double (*time_batch)(void *context, int variant, int calls);
     /* Replaces each time by the largest that any rank has in its place. */
-    void (*keep_slowest)(void *context, double *times, int count);
-    int sides;     /* 1 or 2 */
+    void (*max_over_ranks)(void *context, double *times, int count);
+    int variants;  /* 1 or 2 */
     double budget; /* seconds; at least three turns are taken */
-} turns;
+} sampling_spec;
 
 typedef struct {
     double seconds[2]; /* each side's median */
     double ratio;      /* the median of the first side's time over the last's */
-    int turns, calls;
-} turns_result;
+    int samples, calls;
+} sampling_result;
 
-turns_result turns_take(const turns *plan);
+sampling_result sampling_run(const sampling_spec *spec);
 
 #endif

@@ -22,16 +22,16 @@ workload *workload_create(const operation *what, tutti_comm *comm, tutti_dtype t
     return work;
 }
 
-static size_t parts(const workload *work, unsigned sides)
+static size_t parts(const workload *work, unsigned flags)
 {
-    return work->operation->shape & sides ? (size_t)work->call.ranks : 1;
+    return work->operation->shape & flags ? (size_t)work->call.ranks : 1;
 }
 
 void workload_resize(workload *work, size_t bytes)
 {
-    size_t unit = parts(work, WIDE_IN | WIDE_OUT) * work->pattern.width;
+    size_t unit = parts(work, PER_RANK_IN | PER_RANK_OUT) * work->pattern.width;
     size_t count = bytes < unit ? 1 : bytes / unit;
-    work->call.count = work->operation->origin == FROM_NOBODY ? 0 : count;
+    work->call.count = work->operation->origin == NO_DATA ? 0 : count;
     work->bytes = work->call.count * unit;
     for (int rank = 0; rank < work->call.ranks; rank++)
         work->counts[rank] = work->call.count;
@@ -51,11 +51,11 @@ size_t workload_footprint(const workload *work)
 call workload_call(const workload *work, buffers memory, size_t tensor)
 {
     call result = work->call;
-    unsigned wide = work->operation->shape & (WIDE_IN | WIDE_OUT);
+    unsigned per_rank = work->operation->shape & (PER_RANK_IN | PER_RANK_OUT);
     size_t own_part = (size_t)result.rank * result.count * work->pattern.width;
     size_t shift = memory.in == memory.out ? own_part : 0;
-    result.in = memory.in + tensor * tensor_stride(work) + (wide == WIDE_OUT ? shift : 0);
-    result.out = memory.out + tensor * tensor_stride(work) + (wide == WIDE_IN ? shift : 0);
+    result.in = memory.in + tensor * tensor_stride(work) + (per_rank == PER_RANK_OUT ? shift : 0);
+    result.out = memory.out + tensor * tensor_stride(work) + (per_rank == PER_RANK_IN ? shift : 0);
     return result;
 }
 
@@ -65,7 +65,7 @@ void workload_write(workload *work, buffers memory)
     for (size_t tensor = 0; tensor < work->tensors; tensor++) {
         call c = workload_call(work, memory, tensor);
         pattern_write(&work->pattern, c.rank, work->round + tensor, c.in,
-                      parts(work, WIDE_IN) * c.count);
+                      parts(work, PER_RANK_IN) * c.count);
     }
 }
 
@@ -90,14 +90,14 @@ void workload_check(const workload *work, buffers memory, const char *who)
         return;
     for (size_t tensor = 0; tensor < work->tensors; tensor++) {
         call c = workload_call(work, memory, tensor);
-        size_t own_part = what->shape & WIDE_IN ? (size_t)c.rank * c.count : 0;
-        for (size_t part = 0; part < parts(work, WIDE_OUT); part++) {
+        size_t own_part = what->shape & PER_RANK_IN ? (size_t)c.rank * c.count : 0;
+        for (size_t part = 0; part < parts(work, PER_RANK_OUT); part++) {
             const char *result = (char *)c.out + part * c.count * work->pattern.width;
-            size_t right = pattern_match(&work->pattern, source_of_part(work, part),
-                                         work->round + tensor + own_part, result, c.count);
-            if (right != c.count)
+            size_t matched = pattern_match(&work->pattern, source_of_part(work, part),
+                                           work->round + tensor + own_part, result, c.count);
+            if (matched != c.count)
                 FAIL_RUN("%s gave a wrong result on rank %d: %s of %zu bytes, element %zu", who,
-                         c.rank, what->name, work->bytes, part * c.count + right);
+                         c.rank, what->name, work->bytes, part * c.count + matched);
         }
     }
 }

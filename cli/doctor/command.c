@@ -17,12 +17,12 @@ const char doctor_usage[] =
     "  --json      print JSON, not tables\n"
     "  -h, --help  show this text\n";
 
-static sheet_style parse_options(int argc, char **argv)
+static table_style parse_options(int argc, char **argv)
 {
     static const struct option known[] = {
         {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
-    sheet_style style = SHEET_COLUMNS;
-    for (int option; (option = next_option(argc, argv, "h", known)) != -1; style = SHEET_JSON)
+    table_style style = TABLE_COLUMNS;
+    for (int option; (option = next_option(argc, argv, "h", known)) != -1; style = TABLE_JSON)
         if (option == 'h') {
             fputs(doctor_usage, stdout);
             exit_now(0);
@@ -35,12 +35,12 @@ static sheet_style parse_options(int argc, char **argv)
 static void examine_alone(void)
 {
     machine here = {0};
-    machine_survey(&here);
+    machine_inspect(&here);
     tutti_comm *comm;
     if (tutti_init(&comm, NULL) == TUTTI_OK)
-        trials_run_alone(&here);
+        self_test_machine(&here);
     else
-        findings_add(FINDING_PROBLEM, "%s", tutti_last_error());
+        diagnostics_add(DIAGNOSTIC_PROBLEM, "%s", tutti_last_error());
     tutti_destroy(comm);
 }
 
@@ -48,14 +48,14 @@ static void examine_job(tutti_comm *comm, bool every_link)
 {
     machine here = {0};
     if (tutti_local_rank(comm) == 0)
-        machine_survey(&here);
-    if (trials_run_together(comm))
+        machine_inspect(&here);
+    if (self_test_job(comm))
         cluster_examine(comm, &here, every_link);
 }
 
 int doctor_command(int argc, char **argv)
 {
-    sheet_style style = parse_options(argc, argv);
+    table_style style = parse_options(argc, argv);
     /* A doctor must not hang with its patient. */
     setenv("TUTTI_TIMEOUT", "60", 0);
     int size = 1;
@@ -63,14 +63,14 @@ int doctor_command(int argc, char **argv)
     if (tutti_launcher(&size, NULL) && size > 1)
         require_ok(tutti_init(&comm, NULL));
     /* Others do not even fail, since their launcher might then end rank 0 before it has spoken. */
-    bool speaks = tutti_rank(comm) <= 0;
-    sheet_open(speaks ? style : SHEET_SILENT);
+    bool reports_results = tutti_rank(comm) <= 0;
+    tables_open(reports_results ? style : TABLE_SILENT);
     if (comm)
-        examine_job(comm, style == SHEET_JSON);
+        examine_job(comm, style == TABLE_JSON);
     else
         examine_alone();
-    bool problems = findings_print();
-    sheet_close();
+    bool problems = diagnostics_print();
+    tables_close();
     tutti_destroy(comm);
-    return speaks && problems;
+    return reports_results && problems;
 }

@@ -9,7 +9,7 @@
 #define MAX_SHOWN 40 /* of each level */
 
 typedef struct {
-    finding found;
+    diagnostic value;
     char host[HOST_BYTES]; /* the first that had it */
     int hosts;
 } entry;
@@ -18,63 +18,63 @@ static struct {
     entry entries[MAX_SHOWN];
     int count;
     int left_out;
-} levels[FINDING_PROBLEM + 1];
+} levels[DIAGNOSTIC_PROBLEM + 1];
 
-void findings_adopt(const finding *found, const char *host)
+void diagnostics_merge(const diagnostic *value, const char *host)
 {
-    entry *entries = levels[found->level].entries;
-    int *count = &levels[found->level].count;
+    entry *entries = levels[value->level].entries;
+    int *count = &levels[value->level].count;
     for (int i = 0; i < *count; i++)
-        if (strcmp(entries[i].found.text, found->text) == 0) {
+        if (strcmp(entries[i].value.text, value->text) == 0) {
             entries[i].hosts += host != NULL;
             return;
         }
     if (*count == MAX_SHOWN) {
-        levels[found->level].left_out++;
+        levels[value->level].left_out++;
         return;
     }
     entry *item = &entries[(*count)++];
-    *item = (entry){*found, .hosts = host != NULL};
+    *item = (entry){*value, .hosts = host != NULL};
     snprintf(item->host, sizeof item->host, "%s", host ? host : "");
 }
 
-void findings_add(finding_level level, const char *format, ...)
+void diagnostics_add(diagnostic_level level, const char *format, ...)
 {
-    finding found = {level};
+    diagnostic value = {level};
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(found.text, sizeof found.text, format, arguments);
+    vsnprintf(value.text, sizeof value.text, format, arguments);
     va_end(arguments);
-    findings_adopt(&found, NULL);
+    diagnostics_merge(&value, NULL);
 }
 
-int findings_hand_over(finding *findings, int capacity)
+int diagnostics_export(diagnostic *diagnostics, int capacity)
 {
     int count = 0;
-    for (int level = FINDING_PROBLEM; level > FINDING_NOTE; level--)
+    for (int level = DIAGNOSTIC_PROBLEM; level > DIAGNOSTIC_NOTE; level--)
         while (levels[level].count > 0 && count < capacity)
-            findings[count++] = levels[level].entries[--levels[level].count].found;
+            diagnostics[count++] = levels[level].entries[--levels[level].count].value;
     return count;
 }
 
-bool findings_print(void)
+bool diagnostics_print(void)
 {
     static const char *const names[] = {"note", "warning", "problem"};
-    sheet_begin("findings", "level message");
-    for (int level = 0; level <= FINDING_PROBLEM; level++) {
+    table_begin("findings", "level message");
+    for (int level = 0; level <= DIAGNOSTIC_PROBLEM; level++) {
         for (int i = 0; i < levels[level].count; i++) {
             const entry *item = &levels[level].entries[i];
-            sheet_text("%s", names[level]);
+            table_text("%s", names[level]);
             if (item->hosts > 1)
-                sheet_text("%s and %d more: %s", item->host, item->hosts - 1, item->found.text);
+                table_text("%s and %d more: %s", item->host, item->hosts - 1, item->value.text);
             else
-                sheet_text("%s%s%s", item->host, item->hosts ? ": " : "", item->found.text);
+                table_text("%s%s%s", item->host, item->hosts ? ": " : "", item->value.text);
         }
         if (levels[level].left_out > 0) {
-            sheet_text("%s", names[level]);
-            sheet_text("%d more are not shown", levels[level].left_out);
+            table_text("%s", names[level]);
+            table_text("%d more are not shown", levels[level].left_out);
         }
     }
-    sheet_end();
-    return levels[FINDING_PROBLEM].count > 0;
+    table_end();
+    return levels[DIAGNOSTIC_PROBLEM].count > 0;
 }

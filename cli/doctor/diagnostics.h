@@ -4,25 +4,25 @@
 
 #include <stdbool.h>
 
-typedef enum { FINDING_NOTE, FINDING_WARNING, FINDING_PROBLEM } finding_level;
+typedef enum { DIAGNOSTIC_NOTE, DIAGNOSTIC_WARNING, DIAGNOSTIC_PROBLEM } diagnostic_level;
 
-#define FINDING_BYTES 1024
+#define DIAGNOSTIC_BYTES 1024
 #define HOST_BYTES 65
 
 typedef struct {
-    finding_level level;
-    char text[FINDING_BYTES];
-} finding;
+    diagnostic_level level;
+    char text[DIAGNOSTIC_BYTES];
+} diagnostic;
 
-__attribute__((format(printf, 2, 3))) void findings_add(finding_level level, const char *format,
-                                                        ...);
+__attribute__((format(printf, 2, 3))) void diagnostics_add(diagnostic_level level,
+                                                           const char *format, ...);
 
 /* Moves up to `capacity` of those above a note, which findings_adopt can then take back from all
  * machines. The same text from many is shown once. */
-int findings_hand_over(finding *findings, int capacity);
-void findings_adopt(const finding *found, const char *host);
+int diagnostics_export(diagnostic *diagnostics, int capacity);
+void diagnostics_merge(const diagnostic *value, const char *host);
 
 /* Returns whether any is a problem. */
-bool findings_print(void);
+bool diagnostics_print(void);
 
 #endif

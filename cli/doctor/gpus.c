@@ -28,45 +28,47 @@ static bool add_peers(int index, int count)
             snprintf(list + strlen(list), sizeof list - strlen(list), "%s%d", peers++ ? "," : "",
                      other);
     }
-    sheet_text("%s", list);
+    table_text("%s", list);
     return peers == count - 1;
 }
 
 static void add_gpu(int index)
 {
     CUdevice device = device_at(index);
-    char name[128] = "", place[32] = "";
+    char name[128] = "", bus_id[32] = "";
     int major = 0, minor = 0, driver = 0;
     size_t bytes = 0;
     CUDA_CALL(cuDeviceGetName, name, sizeof name, device);
-    CUDA_CALL(cuDeviceGetPCIBusId, place, sizeof place, device);
+    CUDA_CALL(cuDeviceGetPCIBusId, bus_id, sizeof bus_id, device);
     CUDA_CALL(cuDeviceTotalMem_v2, &bytes, device);
     CUDA_CALL(cuDeviceGetAttribute, &major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device);
     CUDA_CALL(cuDeviceGetAttribute, &minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
     CUDA_CALL(cuDriverGetVersion, &driver);
-    sheet_number(index, 0);
-    sheet_text("%s", name);
-    sheet_text("%s", place);
-    sheet_number((double)(bytes >> 20), 0);
-    sheet_text("%d.%d", major, minor);
-    sheet_text("%d.%d", driver / 1000, driver % 1000 / 10);
+    table_number(index, 0);
+    table_text("%s", name);
+    table_text("%s", bus_id);
+    table_number((double)(bytes >> 20), 0);
+    table_text("%d.%d", major, minor);
+    table_text("%d.%d", driver / 1000, driver % 1000 / 10);
 }
 
-void machine_survey_gpus(machine *self)
+void machine_inspect_gpus(machine *self)
 {
     self->gpus = cuda_device_count();
     bool all_peers = true;
-    sheet_begin("gpus", "index name pci memory_mib capability cuda peer_access");
+    table_begin("gpus", "index name pci memory_mib capability cuda peer_access");
     for (int index = 0; index < self->gpus; index++) {
         add_gpu(index);
         all_peers &= add_peers(index, self->gpus);
     }
-    sheet_end();
+    table_end();
     if (!all_peers)
-        findings_add(FINDING_WARNING, "not all GPUs can map each other's memory, so communicators "
-                                      "that span those go through host memory");
+        diagnostics_add(DIAGNOSTIC_WARNING,
+                        "not all GPUs can map each other's memory, so communicators "
+                        "that span those go through host memory");
     if (tutti_gpu_support() == TUTTI_OK)
         self->usable_gpus = self->gpus;
     else
-        findings_add(self->gpus ? FINDING_WARNING : FINDING_NOTE, "%s", tutti_last_error());
+        diagnostics_add(self->gpus ? DIAGNOSTIC_WARNING : DIAGNOSTIC_NOTE, "%s",
+                        tutti_last_error());
 }

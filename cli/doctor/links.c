@@ -7,10 +7,10 @@
 #include "common/fail.h"
 #include "common/timing.h"
 
-#define ECHOES 31
+#define PING_PONGS 31
 #define FIRST_BYTES ((uint64_t)128 << 10)
-#define MOST_BYTES ((uint64_t)32 << 20)
-#define LEAST_SECONDS 0.03
+#define MAX_BYTES ((uint64_t)32 << 20)
+#define MIN_SECONDS 0.03
 #define TRIES 3
 
 /* After a failure, which lasts, the rest does nothing. */
@@ -21,58 +21,58 @@ typedef struct {
     tutti_status status;
 } probe;
 
-static void put(probe *self, const void *bytes, size_t count)
+static void send_bytes(probe *self, const void *bytes, size_t count)
 {
     if (self->status == TUTTI_OK)
         self->status = tutti_send(self->comm, bytes, count, TUTTI_U8, self->peer, TUTTI_HOST);
 }
 
-static void get(probe *self, void *bytes, size_t count)
+static void recv_bytes(probe *self, void *bytes, size_t count)
 {
     if (self->status == TUTTI_OK)
         self->status = tutti_recv(self->comm, bytes, count, TUTTI_U8, self->peer, TUTTI_HOST);
 }
 
 /* The bytes go to `serve`, which answers with one. */
-static double time_delivery(probe *self, uint64_t bytes)
+static double time_round_trip(probe *self, uint64_t bytes)
 {
     int64_t start = clock_now();
-    put(self, &bytes, sizeof bytes);
+    send_bytes(self, &bytes, sizeof bytes);
     if (bytes > 0)
-        put(self, self->buffer, bytes);
-    get(self, self->buffer, 1);
+        send_bytes(self, self->buffer, bytes);
+    recv_bytes(self, self->buffer, 1);
     return seconds_since(start);
 }
 
 /* Until a length that is too great. */
 static void serve(probe *self)
 {
-    for (uint64_t bytes = 0; self->status == TUTTI_OK; put(self, self->buffer, 1)) {
-        get(self, &bytes, sizeof bytes);
-        if (bytes > MOST_BYTES)
+    for (uint64_t bytes = 0; self->status == TUTTI_OK; send_bytes(self, self->buffer, 1)) {
+        recv_bytes(self, &bytes, sizeof bytes);
+        if (bytes > MAX_BYTES)
             return;
         if (bytes > 0)
-            get(self, self->buffer, bytes);
+            recv_bytes(self, self->buffer, bytes);
     }
 }
 
 /* Other work on a machine can only slow a try down, so the best one tells most about the link. */
-static link_figures drive(probe *self)
+static link_result measure_link(probe *self)
 {
-    link_figures found = {self->peer, INFINITY};
-    for (int i = 0; i < ECHOES; i++)
-        found.latency = fmin(found.latency, time_delivery(self, 0) / 2);
+    link_result found = {self->peer, INFINITY};
+    for (int i = 0; i < PING_PONGS; i++)
+        found.latency = fmin(found.latency, time_round_trip(self, 0) / 2);
     uint64_t bytes = FIRST_BYTES;
     for (int tries = 0; tries < TRIES && self->status == TUTTI_OK; tries++) {
-        double seconds = time_delivery(self, bytes);
+        double seconds = time_round_trip(self, bytes);
         found.rate = fmax(found.rate, 8 * (double)bytes / seconds);
-        if (seconds < LEAST_SECONDS && bytes < MOST_BYTES) {
+        if (seconds < MIN_SECONDS && bytes < MAX_BYTES) {
             bytes *= 2;
             found.rate = 0;
             tries = -1;
         }
     }
-    put(self, &(uint64_t){UINT64_MAX}, sizeof(uint64_t));
+    send_bytes(self, &(uint64_t){UINT64_MAX}, sizeof(uint64_t));
     return found;
 }
 
@@ -80,20 +80,20 @@ static link_figures drive(probe *self)
  * over meets the extra seat, if there is one. */
 static int partner_of(int rank, int size, int round)
 {
-    int seats = (size - 1) | 1;
-    if (rank == seats)
+    int odd_size = (size - 1) | 1;
+    if (rank == odd_size)
         return round;
-    int partner = (2 * round - rank + seats) % seats;
-    return partner != rank ? partner : seats < size ? seats : -1;
+    int partner = (2 * round - rank + odd_size) % odd_size;
+    return partner != rank ? partner : odd_size < size ? odd_size : -1;
 }
 
-tutti_status links_measure(tutti_comm *comm, link_figures links[LINK_ROUNDS])
+tutti_status links_measure(tutti_comm *comm, link_result links[LINK_ROUNDS])
 {
     int rank = tutti_rank(comm);
     int size = tutti_size(comm);
-    probe self = {comm, .buffer = memset(allocate(MOST_BYTES, 1), 1, MOST_BYTES)};
+    probe self = {comm, .buffer = memset(allocate(MAX_BYTES, 1), 1, MAX_BYTES)};
     for (int round = 0; round < LINK_ROUNDS; round++) {
-        links[round] = (link_figures){.peer = -1};
+        links[round] = (link_result){.peer = -1};
         if (round >= ((size - 1) | 1) || self.status != TUTTI_OK)
             continue;
         self.status = tutti_barrier(comm, TUTTI_HOST);
@@ -102,7 +102,7 @@ tutti_status links_measure(tutti_comm *comm, link_figures links[LINK_ROUNDS])
             continue;
         if (self.peer < rank)
             serve(&self);
-        links[round] = drive(&self);
+        links[round] = measure_link(&self);
         if (self.peer > rank)
             serve(&self);
     }

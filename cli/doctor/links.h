@@ -12,9 +12,9 @@ typedef struct {
     int peer;       /* -1 if it had none */
     double latency; /* seconds, one way */
     double rate;    /* bits a second */
-} link_figures;
+} link_result;
 
 /* Collective. */
-tutti_status links_measure(tutti_comm *comm, link_figures links[LINK_ROUNDS]);
+tutti_status links_measure(tutti_comm *comm, link_result links[LINK_ROUNDS]);
 
 #endif

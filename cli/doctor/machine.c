@@ -40,7 +40,7 @@ static void add_instruction_set(void *list, const char *name, const char *detail
     snprintf((char *)list + used, LIST_BYTES - used, "%s%s", used ? "," : "", name);
 }
 
-static void survey_processors(machine *self)
+static void inspect_processors(machine *self)
 {
     struct utsname system = {0};
     uname(&system);
@@ -57,19 +57,19 @@ static void survey_processors(machine *self)
         cores += i == 0 || cpus.at[i].core != cpus.at[i - 1].core;
 
     int version = tutti_version();
-    sheet_begin("system", "host tutti kernel architecture memory_mib");
-    sheet_text("%s", self->host);
-    sheet_text("%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
-    sheet_text("%s", system.release);
-    sheet_text("%s", system.machine);
-    sheet_number((double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) / MEBIBYTE, 0);
-    sheet_end();
-    sheet_begin("processors", "online allowed allowed_cores instruction_sets");
-    sheet_number(self->processors, 0);
-    sheet_number(cpus.count, 0);
-    sheet_number(cores, 0);
-    sheet_text("%s", sets);
-    sheet_end();
+    table_begin("system", "host tutti kernel architecture memory_mib");
+    table_text("%s", self->host);
+    table_text("%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+    table_text("%s", system.release);
+    table_text("%s", system.machine);
+    table_number((double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) / MEBIBYTE, 0);
+    table_end();
+    table_begin("processors", "online allowed allowed_cores instruction_sets");
+    table_number(self->processors, 0);
+    table_number(cpus.count, 0);
+    table_number(cores, 0);
+    table_text("%s", sets);
+    table_end();
 }
 
 static void add_interface(void *context, const char *name, const char *address)
@@ -83,37 +83,37 @@ static void add_interface(void *context, const char *name, const char *address)
         snprintf(self->address, sizeof self->address, "%s", address);
         self->mtu = (int)mtu;
     }
-    sheet_text("%s", name);
-    sheet_text("%s", address);
-    sheet_number(read_number(folder, "speed", 0) / 1000, 1);
-    sheet_number(mtu, 0);
+    table_text("%s", name);
+    table_text("%s", address);
+    table_number(read_number(folder, "speed", 0) / 1000, 1);
+    table_number(mtu, 0);
 }
 
 static void add_provider(void *context, const char *provider, const char *domain)
 {
     (void)context;
-    sheet_text("%s", provider);
-    sheet_text("%s", domain);
+    table_text("%s", provider);
+    table_text("%s", domain);
 }
 
-static void survey_networks(machine *self)
+static void inspect_networks(machine *self)
 {
     self->mtu = -1;
-    sheet_begin("interfaces", "name address gbit_s mtu");
+    table_begin("interfaces", "name address gbit_s mtu");
     if (tutti_inventory(TUTTI_RESOURCE_INTERFACES, add_interface, self) != TUTTI_OK)
-        findings_add(FINDING_PROBLEM, "%s", tutti_last_error());
-    sheet_end();
-    sheet_begin("fabrics", "provider domain");
+        diagnostics_add(DIAGNOSTIC_PROBLEM, "%s", tutti_last_error());
+    table_end();
+    table_begin("fabrics", "provider domain");
     if (tutti_inventory(TUTTI_RESOURCE_FABRICS, add_provider, NULL) != TUTTI_OK)
-        findings_add(FINDING_NOTE, "no fabric: %s", tutti_last_error());
-    sheet_end();
+        diagnostics_add(DIAGNOSTIC_NOTE, "no fabric: %s", tutti_last_error());
+    table_end();
 }
 
 static double add_limit(const char *name, double value, const char *source)
 {
-    sheet_text("%s", name);
-    sheet_number(value, value == (double)(long)value ? 0 : 1);
-    sheet_text("%s", source);
+    table_text("%s", name);
+    table_number(value, value == (double)(long)value ? 0 : 1);
+    table_text("%s", source);
     return value;
 }
 
@@ -125,11 +125,11 @@ static double limit_of(int resource, double unit)
     return (double)limit.rlim_cur / unit;
 }
 
-static void survey_limits(void)
+static void inspect_limits(void)
 {
     const char *group = "/sys/fs/cgroup";
     double quota = read_number(group, "cpu.max", 0);
-    sheet_begin("limits", "name limit source");
+    table_begin("limits", "name limit source");
     add_limit("open_files", limit_of(RLIMIT_NOFILE, 1), "ulimit -n");
     add_limit("processes", limit_of(RLIMIT_NPROC, 1), "ulimit -u");
     double locked = add_limit("locked_mib", limit_of(RLIMIT_MEMLOCK, MEBIBYTE), "ulimit -l");
@@ -137,51 +137,52 @@ static void survey_limits(void)
     add_limit("file_size_mib", limit_of(RLIMIT_FSIZE, MEBIBYTE), "ulimit -f");
     add_limit("memory_mib", read_number(group, "memory.max", 0) / MEBIBYTE, "container");
     add_limit("processors", quota < 0 ? -1 : quota / read_number(group, "cpu.max", 1), "container");
-    sheet_end();
+    table_end();
     if (locked >= 0 && access("/dev/infiniband", F_OK) == 0)
-        findings_add(FINDING_WARNING,
-                     "RDMA cards need locked memory, which is limited to %.0f MiB (ulimit -l)",
-                     locked);
+        diagnostics_add(DIAGNOSTIC_WARNING,
+                        "RDMA cards need locked memory, which is limited to %.0f MiB (ulimit -l)",
+                        locked);
 }
 
-static void survey_settings(void)
+static void inspect_settings(void)
 {
-    sheet_begin("settings", "name value");
+    table_begin("settings", "name value");
     const tutti_setting *setting;
     for (int i = 0; (setting = tutti_setting_info(i)); i++) {
         const char *value = getenv(setting->name);
         if (value && *value) {
-            sheet_text("%s", setting->name);
-            sheet_text("%s", setting->secret ? "(set, not shown)" : value);
+            table_text("%s", setting->name);
+            table_text("%s", setting->secret ? "(set, not shown)" : value);
         }
     }
-    sheet_end();
+    table_end();
 }
 
 static void add_secret(void *context, const char *source, const char *file)
 {
     (void)context;
-    sheet_text("%s", source);
-    sheet_text("%s", *file ? file : "(none)");
-    sheet_text("%s", !*file || access(file, F_OK) == 0 ? "ready" : "made on first need");
-    sheet_text("%s", *file ? "jobs on several machines, under torchrun, plain srun or PyTorch"
+    table_text("%s", source);
+    table_text("%s", *file ? file : "(none)");
+    table_text("%s", !*file || access(file, F_OK) == 0 ? "ready" : "made on first need");
+    table_text("%s", *file ? "jobs on several machines, under torchrun, plain srun or PyTorch"
                            : "every job");
 }
 
-static void survey_secret(void)
+static void inspect_secret(void)
 {
-    sheet_begin("secret", "source file state binds");
+    table_begin("secret", "source file state binds");
     if (tutti_inventory(TUTTI_RESOURCE_SECRET, add_secret, NULL) != TUTTI_OK)
-        findings_add(FINDING_WARNING, "a job that needs the key will fail: %s", tutti_last_error());
-    sheet_end();
+        diagnostics_add(DIAGNOSTIC_WARNING, "a job that needs the key will fail: %s",
+                        tutti_last_error());
+    table_end();
 }
 
-void machine_survey(machine *self)
+void machine_inspect(machine *self)
 {
-    survey_processors(self);
-    machine_survey_gpus(self);
-    survey_networks(self);
-    survey_limits();
-    survey_settings();
-    survey_secret();
+    inspect_processors(self);
+    machine_inspect_gpus(self);
+    inspect_networks(self);
+    inspect_limits();
+    inspect_settings();
+    inspect_secret();
 }

@@ -17,9 +17,9 @@ typedef struct {
 } machine;
 
 /* `self` starts as zeros. */
-void machine_survey(machine *self);
+void machine_inspect(machine *self);
 
 /* A part of the above. */
-void machine_survey_gpus(machine *self);
+void machine_inspect_gpus(machine *self);
 
 #endif

@@ -22,22 +22,22 @@ typedef struct {
     const char *transport;
     const char *tls;
     const char *memory;
-} trial;
+} test_case;
 
 static void add_row(const char *name, int ranks, bool passed, double seconds)
 {
-    sheet_text("%s", name);
-    sheet_number(ranks, 0);
-    sheet_text("%s", passed ? "ok" : "failed");
-    sheet_number(seconds, 2);
+    table_text("%s", name);
+    table_number(ranks, 0);
+    table_text("%s", passed ? "ok" : "failed");
+    table_number(seconds, 2);
 }
 
 /* The benchmark checks its results. As a job of its own, it may also crash or hang. */
-static _Noreturn void become_job(const trial *self, int complaints)
+static _Noreturn void exec_job(const test_case *self, int error_file)
 {
     char ranks[16];
     snprintf(ranks, sizeof ranks, "%d", self->ranks);
-    dup2(complaints, STDERR_FILENO);
+    dup2(error_file, STDERR_FILENO);
     dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDOUT_FILENO);
     setenv("TUTTI_TRANSPORT", self->transport, 1);
     setenv("TUTTI_TLS", self->tls, 1);
@@ -50,35 +50,35 @@ static _Noreturn void become_job(const trial *self, int complaints)
     FAIL_RUN("cannot run this program again: %s", strerror(errno));
 }
 
-static void run_job(const trial *self)
+static void run_job(const test_case *self)
 {
     int64_t start = clock_now();
-    int complaints = memfd_create("complaints", MFD_CLOEXEC);
-    pid_t child = complaints < 0 ? -1 : fork();
+    int error_file = memfd_create("complaints", MFD_CLOEXEC);
+    pid_t child = error_file < 0 ? -1 : fork();
     if (child == 0)
-        become_job(self, complaints);
+        exec_job(self, error_file);
     int status = -1;
-    char cause[FINDING_BYTES] = "";
+    char cause[DIAGNOSTIC_BYTES] = "";
     if (child < 0 || waitpid(child, &status, 0) != child ||
-        pread(complaints, cause, sizeof cause - 1, 0) < 0)
+        pread(error_file, cause, sizeof cause - 1, 0) < 0)
         snprintf(cause, sizeof cause, "%s", strerror(errno));
-    if (complaints >= 0)
-        close(complaints);
+    if (error_file >= 0)
+        close(error_file);
     add_row(self->name, self->ranks, status == 0, seconds_since(start));
     if (status != 0)
-        findings_add(FINDING_PROBLEM, "the %s test failed: %.*s", self->name,
-                     (int)strcspn(cause, "\n"), cause);
+        diagnostics_add(DIAGNOSTIC_PROBLEM, "the %s test failed: %.*s", self->name,
+                        (int)strcspn(cause, "\n"), cause);
 }
 
-void trials_run_alone(const machine *here)
+void self_test_machine(const machine *here)
 {
-    sheet_begin("tests", COLUMNS);
-    run_job(&(trial){"shm", 2, "shm", "0", "host"});
-    run_job(&(trial){"tcp", 2, "tcp", "0", "host"});
-    run_job(&(trial){"tls", 2, "tcp", "1", "host"});
+    table_begin("tests", COLUMNS);
+    run_job(&(test_case){"shm", 2, "shm", "0", "host"});
+    run_job(&(test_case){"tcp", 2, "tcp", "0", "host"});
+    run_job(&(test_case){"tls", 2, "tcp", "1", "host"});
     if (here->usable_gpus > 0)
-        run_job(&(trial){"gpu", here->gpus > 1 ? here->gpus : 2, "auto", "0", "gpu"});
-    sheet_end();
+        run_job(&(test_case){"gpu", here->gpus > 1 ? here->gpus : 2, "auto", "0", "gpu"});
+    table_end();
 }
 
 static tutti_status sum_and_compare(tutti_comm *comm, uint64_t *values, size_t count, int *wrong)
@@ -94,7 +94,7 @@ static tutti_status sum_and_compare(tutti_comm *comm, uint64_t *values, size_t c
     return status;
 }
 
-bool trials_run_together(tutti_comm *comm)
+bool self_test_job(tutti_comm *comm)
 {
     /* The others have been waiting for each machine's survey. */
     bool works = tutti_barrier(comm, TUTTI_HOST) == TUTTI_OK;
@@ -106,11 +106,11 @@ bool trials_run_together(tutti_comm *comm)
             tutti_allreduce(comm, &wrong, &wrong, 1, TUTTI_I32, TUTTI_MAX, TUTTI_HOST) == TUTTI_OK;
     free(values);
     if (!works)
-        findings_add(FINDING_PROBLEM, "the job's test failed: %s", tutti_last_error());
+        diagnostics_add(DIAGNOSTIC_PROBLEM, "the job's test failed: %s", tutti_last_error());
     else if (wrong >= 0)
-        findings_add(FINDING_PROBLEM, "rank %d got a wrong sum", wrong);
-    sheet_begin("tests", COLUMNS);
+        diagnostics_add(DIAGNOSTIC_PROBLEM, "rank %d got a wrong sum", wrong);
+    table_begin("tests", COLUMNS);
     add_row("job", tutti_size(comm), works && wrong < 0, seconds_since(start));
-    sheet_end();
+    table_end();
     return works;
 }

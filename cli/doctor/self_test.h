@@ -6,9 +6,9 @@
 #include "tutti.h"
 
 /* Starts a small job for each way in which this machine's ranks can talk. */
-void trials_run_alone(const machine *here);
+void self_test_machine(const machine *here);
 
 /* Collective. Returns whether the communicator still works. */
-bool trials_run_together(tutti_comm *comm);
+bool self_test_job(tutti_comm *comm);
 
 #endif

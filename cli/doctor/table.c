@@ -18,39 +18,39 @@ typedef struct {
 } cell;
 
 static struct {
-    sheet_style style;
+    table_style style;
     int tables;
     const char *name;
     size_t columns;
     size_t count;
     size_t capacity;
     cell *cells; /* the first row has the columns' names */
-} sheet;
+} table;
 
-void sheet_open(sheet_style style)
+void tables_open(table_style style)
 {
-    sheet.style = style;
+    table.style = style;
 }
 
-void sheet_close(void)
+void tables_close(void)
 {
-    if (sheet.style == SHEET_JSON)
+    if (table.style == TABLE_JSON)
         puts("\n}");
-    free(sheet.cells);
+    free(table.cells);
 }
 
 static void add(cell item)
 {
-    if (sheet.count == sheet.capacity) {
-        sheet.capacity = 2 * sheet.capacity + MAX_COLUMNS;
-        sheet.cells = reallocarray(sheet.cells, sheet.capacity, sizeof item);
-        if (!sheet.cells)
+    if (table.count == table.capacity) {
+        table.capacity = 2 * table.capacity + MAX_COLUMNS;
+        table.cells = reallocarray(table.cells, table.capacity, sizeof item);
+        if (!table.cells)
             FAIL_RUN("out of memory");
     }
-    sheet.cells[sheet.count++] = item;
+    table.cells[table.count++] = item;
 }
 
-void sheet_text(const char *format, ...)
+void table_text(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -59,45 +59,45 @@ void sheet_text(const char *format, ...)
     va_end(arguments);
     if (length < 0)
         FAIL_RUN("out of memory");
-    for (char *at = text; *at && sheet.style == SHEET_COLUMNS; at++)
+    for (char *at = text; *at && table.style == TABLE_COLUMNS; at++)
         if (iscntrl((unsigned char)*at))
             *at = ' ';
     add((cell){text, false});
 }
 
-void sheet_number(double number, int decimals)
+void table_number(double number, int decimals)
 {
     if (number < 0) {
         add((cell){NULL, true});
         return;
     }
-    sheet_text("%.*f", decimals, number);
-    sheet.cells[sheet.count - 1].is_number = true;
+    table_text("%.*f", decimals, number);
+    table.cells[table.count - 1].is_number = true;
 }
 
-void sheet_begin(const char *name, const char *columns)
+void table_begin(const char *name, const char *columns)
 {
-    sheet.name = name;
+    table.name = name;
     for (size_t length; *columns; columns += length + (columns[length] == ' ')) {
         length = strcspn(columns, " ");
-        sheet_text("%.*s", (int)length, columns);
+        table_text("%.*s", (int)length, columns);
     }
-    sheet.columns = sheet.count;
+    table.columns = table.count;
 }
 
 static void print_json(void)
 {
-    printf("%s\n  \"%s\": [", sheet.tables ? "," : "{", sheet.name);
-    for (size_t at = sheet.columns; at < sheet.count; at++) {
-        const cell *item = &sheet.cells[at];
-        size_t column = at % sheet.columns;
-        fputs(column ? ", " : at > sheet.columns ? ",\n    {" : "\n    {", stdout);
-        printf("\"%s\": ", sheet.cells[column].text);
+    printf("%s\n  \"%s\": [", table.tables ? "," : "{", table.name);
+    for (size_t at = table.columns; at < table.count; at++) {
+        const cell *item = &table.cells[at];
+        size_t column = at % table.columns;
+        fputs(column ? ", " : at > table.columns ? ",\n    {" : "\n    {", stdout);
+        printf("\"%s\": ", table.cells[column].text);
         if (item->is_number)
             fputs(item->text ? item->text : "null", stdout);
         else
             json_print_string(item->text);
-        if (column + 1 == sheet.columns)
+        if (column + 1 == table.columns)
             putchar('}');
     }
     putchar(']');
@@ -105,33 +105,33 @@ static void print_json(void)
 
 static const char *shown(size_t at)
 {
-    const char *text = sheet.cells[at].text;
+    const char *text = table.cells[at].text;
     return text && *text ? text : "-";
 }
 
 static void print_columns(void)
 {
-    bool empty = sheet.count == sheet.columns;
-    printf("%s%s:%s\n", sheet.tables ? "\n" : "", sheet.name, empty ? " none" : "");
+    bool empty = table.count == table.columns;
+    printf("%s%s:%s\n", table.tables ? "\n" : "", table.name, empty ? " none" : "");
     int widths[MAX_COLUMNS] = {0};
-    for (size_t at = 0; at < sheet.count; at++)
-        if ((int)strlen(shown(at)) > widths[at % sheet.columns])
-            widths[at % sheet.columns] = (int)strlen(shown(at));
-    for (size_t at = 0; at < sheet.count && !empty; at++) {
-        size_t column = at % sheet.columns;
-        bool last = column + 1 == sheet.columns;
-        bool to_right = sheet.cells[sheet.columns + column].is_number;
+    for (size_t at = 0; at < table.count; at++)
+        if ((int)strlen(shown(at)) > widths[at % table.columns])
+            widths[at % table.columns] = (int)strlen(shown(at));
+    for (size_t at = 0; at < table.count && !empty; at++) {
+        size_t column = at % table.columns;
+        bool last = column + 1 == table.columns;
+        bool to_right = table.cells[table.columns + column].is_number;
         int width = to_right ? widths[column] : last ? 0 : -widths[column];
         printf("  %*s%s", width, shown(at), last ? "\n" : "");
     }
 }
 
-void sheet_end(void)
+void table_end(void)
 {
-    if (sheet.style != SHEET_SILENT)
-        (sheet.style == SHEET_JSON ? print_json : print_columns)();
+    if (table.style != TABLE_SILENT)
+        (table.style == TABLE_JSON ? print_json : print_columns)();
     fflush(stdout);
-    sheet.tables++;
-    while (sheet.count > 0)
-        free(sheet.cells[--sheet.count].text);
+    table.tables++;
+    while (table.count > 0)
+        free(table.cells[--table.count].text);
 }

@@ -15,7 +15,7 @@ typedef struct {
     tutti_prediction rows[MAX_ALGORITHMS];
     int count;
     tutti_prediction chosen;
-} verdict;
+} predictions;
 
 /* Those that may be chosen, then the others that have a time, then the rest; each by time. */
 static bool comes_before(const tutti_prediction *a, const tutti_prediction *b)
@@ -25,9 +25,9 @@ static bool comes_before(const tutti_prediction *a, const tutti_prediction *b)
     return !a->obstacle != !b->obstacle ? !a->obstacle : a->seconds < b->seconds;
 }
 
-static void keep(void *context, const tutti_prediction *row)
+static void add_prediction(void *context, const tutti_prediction *row)
 {
-    verdict *all = context;
+    predictions *all = context;
     if (row->chosen)
         all->chosen = *row;
     if (all->count == MAX_ALGORITHMS)
@@ -39,7 +39,7 @@ static void keep(void *context, const tutti_prediction *row)
 }
 
 /* All strings are the library's own, and need no escapes. */
-static void print_json(const plan_options *options, const verdict *all)
+static void print_json(const plan_options *options, const predictions *all)
 {
     const tutti_scenario *scenario = &options->scenario;
     printf("{\n  \"operation\": \"%s\", \"type\": \"%s\", \"op\": \"%s\", \"bytes\": %zu, "
@@ -75,7 +75,7 @@ static void print_title(const plan_options *options)
            options->machines > 1 && options->interleaved ? ", interleaved" : "");
 }
 
-static void print_table(const plan_options *options, const verdict *all)
+static void print_table(const plan_options *options, const predictions *all)
 {
     bool network = options->machines > 1;
     print_title(options);
@@ -105,8 +105,8 @@ int plan_command(int argc, char **argv)
 {
     plan_options options;
     plan_options_parse(argc, argv, &options);
-    verdict all = {0};
-    tutti_status status = tutti_predict(&options.scenario, keep, &all);
+    predictions all = {0};
+    tutti_status status = tutti_predict(&options.scenario, add_prediction, &all);
     if (status == TUTTI_ERR_ARGUMENT)
         FAIL_USAGE("%s", tutti_last_error());
     require_ok(status);

@@ -139,10 +139,10 @@ static void count_elements(plan_options *options)
 {
     tutti_scenario *scenario = &options->scenario;
     size_t unit = tutti_dtype_size(scenario->type);
-    if (options->operation->shape & (WIDE_IN | WIDE_OUT))
+    if (options->operation->shape & (PER_RANK_IN | PER_RANK_OUT))
         unit *= (size_t)scenario->ranks;
     scenario->count = options->bytes < unit ? 1 : options->bytes / unit;
-    options->bytes = options->operation->origin == FROM_NOBODY ? 0 : scenario->count * unit;
+    options->bytes = options->operation->origin == NO_DATA ? 0 : scenario->count * unit;
 }
 
 void plan_options_parse(int argc, char **argv, plan_options *options)

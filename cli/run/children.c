@@ -14,7 +14,7 @@
 typedef struct {
     pid_t pids[4 * MAX_RANKS];
     size_t count;
-} pid_memory;
+} pid_set;
 
 void children_adopt_orphans(void)
 {
@@ -27,7 +27,7 @@ static bool is_child(pid_t pid)
     return pid > 0 && waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-static bool is_new(pid_memory *seen, pid_t pid)
+static bool is_new(pid_set *seen, pid_t pid)
 {
     for (size_t i = 0; i < seen->count; i++)
         if (seen->pids[i] == pid)
@@ -40,7 +40,7 @@ static bool is_new(pid_memory *seen, pid_t pid)
 
 /* Only children are signalled: until one is reaped, its number cannot pass to a stranger. With
  * `seen`, each gets the signal only once. */
-static int signal_children(int number, pid_memory *seen)
+static int signal_children(int number, pid_set *seen)
 {
     DIR *processes = opendir("/proc");
     if (!processes)
@@ -72,7 +72,7 @@ static void pause_briefly(void)
 void children_end_all(double grace)
 {
     /* Each round finds the children of those that ended in the last. */
-    pid_memory warned = {.count = 0};
+    pid_set warned = {.count = 0};
     for (int64_t start = clock_now(); any_left() && seconds_since(start) < grace; pause_briefly())
         signal_children(SIGTERM, &warned);
     while (any_left() && signal_children(SIGKILL, NULL) > 0)

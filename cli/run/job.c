@@ -32,9 +32,9 @@ static int relay_signals(pid_t supervisor, int channel, const sigset_t *awaited)
         int number = sigwaitinfo(awaited, &info);
         if (number < 0 || number == SIGCHLD)
             continue;
-        bool typed = info.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
-        signal_notice notice = {(unsigned char)number, typed};
-        send(channel, &notice, sizeof notice, MSG_NOSIGNAL);
+        bool from_terminal = info.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
+        forwarded_signal forwarded = {(unsigned char)number, from_terminal};
+        send(channel, &forwarded, sizeof forwarded, MSG_NOSIGNAL);
     }
     return status;
 }

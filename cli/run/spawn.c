@@ -24,23 +24,23 @@ typedef struct {
 } launch;
 
 /* Returns only if it failed, with errno set. */
-static void become_rank(const launch *plan, int rank)
+static void exec_rank(const launch *spec, int rank)
 {
     /* The last resort, for when both of the launcher's processes are killed at once. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != plan->parent)
+    if (getppid() != spec->parent)
         _exit(1);
-    if (plan->job->bind)
-        binding_apply(&plan->cpus, rank, plan->job->ranks);
+    if (spec->job->bind)
+        binding_apply(&spec->cpus, rank, spec->job->ranks);
     if (rank > 0) {
         /* open takes the lowest free descriptor. */
         close(STDIN_FILENO);
         if (open("/dev/null", O_RDONLY) != STDIN_FILENO)
             return;
     }
-    sigprocmask(SIG_SETMASK, plan->mask, NULL);
-    if (environment_set_rank(rank, plan->gpus))
-        execvp(plan->job->command[0], plan->job->command);
+    sigprocmask(SIG_SETMASK, spec->mask, NULL);
+    if (environment_set_rank(rank, spec->gpus))
+        execvp(spec->job->command[0], spec->job->command);
 }
 
 /* NULL if the system's own words are the best. */
@@ -72,33 +72,33 @@ static int explain_exec_failure(const char *program, int code)
     return code == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
 
-static int spawn_rank(const launch *plan, int rank, pid_t *pid)
+static int spawn_rank(const launch *spec, int rank, pid_t *pid)
 {
     /* A successful exec closes the pipe; a failed one sends its errno through it. */
-    int news[2];
-    *pid = pipe2(news, O_CLOEXEC) == 0 ? fork() : -1;
+    int error_pipe[2];
+    *pid = pipe2(error_pipe, O_CLOEXEC) == 0 ? fork() : -1;
     if (*pid < 0) {
         report("cannot start rank %d: %s; see the limits in ulimit -a", rank, strerror(errno));
         return 1;
     }
     if (*pid == 0) {
-        become_rank(plan, rank);
-        _exit(write(news[1], &errno, sizeof errno) > 0 ? EXIT_NOT_FOUND : 1);
+        exec_rank(spec, rank);
+        _exit(write(error_pipe[1], &errno, sizeof errno) > 0 ? EXIT_NOT_FOUND : 1);
     }
-    close(news[1]);
+    close(error_pipe[1]);
     int code;
-    bool failed = read(news[0], &code, sizeof code) == sizeof code;
-    close(news[0]);
-    return failed ? explain_exec_failure(plan->job->command[0], code) : 0;
+    bool failed = read(error_pipe[0], &code, sizeof code) == sizeof code;
+    close(error_pipe[0]);
+    return failed ? explain_exec_failure(spec->job->command[0], code) : 0;
 }
 
 int spawn_ranks(const job_spec *job, const sigset_t *mask, pid_t *pids)
 {
-    launch plan = {.job = job, .mask = mask, .parent = getpid()};
-    plan.gpus = job->ranks > 1 ? environment_count_gpus() : 0;
-    binding_read_cpus(&plan.cpus);
+    launch spec = {.job = job, .mask = mask, .parent = getpid()};
+    spec.gpus = job->ranks > 1 ? environment_count_gpus() : 0;
+    binding_read_cpus(&spec.cpus);
     int status = 0;
     for (int rank = 0; rank < job->ranks && status == 0; rank++)
-        status = spawn_rank(&plan, rank, &pids[rank]);
+        status = spawn_rank(&spec, rank, &pids[rank]);
     return status;
 }

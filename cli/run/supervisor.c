@@ -27,7 +27,7 @@ typedef struct {
     int channel;
     int child_signals;
     int events;
-    bool abandoned; /* the launcher is gone */
+    bool launcher_died; /* the launcher is gone */
     outcome outcome;
 } supervisor;
 
@@ -63,21 +63,22 @@ static void reap_ended(supervisor *self)
         continue;
 }
 
-static void take_notice(supervisor *self)
+static void receive_signal(supervisor *self)
 {
-    signal_notice notice;
-    self->abandoned = recv(self->channel, &notice, sizeof notice, MSG_WAITALL) != sizeof notice;
-    if (self->abandoned)
+    forwarded_signal forwarded;
+    self->launcher_died =
+        recv(self->channel, &forwarded, sizeof forwarded, MSG_WAITALL) != sizeof forwarded;
+    if (self->launcher_died)
         return;
-    if (notice.number != SIGUSR1 && notice.number != SIGUSR2)
+    if (forwarded.number != SIGUSR1 && forwarded.number != SIGUSR2)
         self->outcome.interrupted = true;
-    if (!notice.typed)
-        signal_ranks(self, notice.number);
+    if (!forwarded.from_terminal)
+        signal_ranks(self, forwarded.number);
 }
 
 static bool is_active(const supervisor *self)
 {
-    return self->running > 0 && !self->abandoned;
+    return self->running > 0 && !self->launcher_died;
 }
 
 static void handle_events(supervisor *self, int milliseconds)
@@ -86,7 +87,7 @@ static void handle_events(supervisor *self, int milliseconds)
     if (poll(sources, COUNT_OF(sources), milliseconds) <= 0)
         return;
     if (sources[0].revents)
-        take_notice(self);
+        receive_signal(self);
     if (sources[1].revents)
         reap_ended(self);
 }
@@ -148,6 +149,6 @@ int supervise(const job_spec *job, int channel, const sigset_t *mask)
      * Leaving it lets this process outlive a SIGKILL to the whole group. */
     setsid();
     watch(&self);
-    children_end_all(self.abandoned ? 0 : TERM_SECONDS);
+    children_end_all(self.launcher_died ? 0 : TERM_SECONDS);
     return outcome_conclude(&self.outcome);
 }

@@ -7,8 +7,8 @@
 
 typedef struct {
     unsigned char number;
-    bool typed; /* at the terminal, which has sent it to the ranks too */
-} signal_notice;
+    bool from_terminal; /* at the terminal, which has sent it to the ranks too */
+} forwarded_signal;
 
 /* Starts the ranks and sees them all end. The channel brings notices; its closing kills the job.
  * SIGCHLD must be blocked, and `mask` is the ranks' signal mask. Returns the exit status. */

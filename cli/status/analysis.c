@@ -26,19 +26,19 @@ static bool waits(const tutti_sighting *rank)
     return rank && !rank->stopped && is_in_state(rank, "waiting") && rank->waits_for >= 0;
 }
 
-int find_culprits(const communicator *comm, bool *culprits)
+int find_blockers(const communicator *comm, bool *blockers)
 {
     int count = 0;
     for (const tutti_sighting *rank = comm->ranks; rank < comm->ranks + comm->count; rank++) {
-        if (!waits(rank) || waits(rank_in(comm, rank->waits_for)) || culprits[rank->waits_for])
+        if (!waits(rank) || waits(rank_in(comm, rank->waits_for)) || blockers[rank->waits_for])
             continue;
-        culprits[rank->waits_for] = true;
+        blockers[rank->waits_for] = true;
         count++;
     }
     return count;
 }
 
-bool waits_in_a_circle(const communicator *comm)
+bool has_wait_cycle(const communicator *comm)
 {
     bool any = false;
     for (const tutti_sighting *rank = comm->ranks; rank < comm->ranks + comm->count; rank++) {
@@ -49,7 +49,7 @@ bool waits_in_a_circle(const communicator *comm)
     return any;
 }
 
-const char *circle_through(const communicator *comm)
+const char *cross_communicator_cycle(const communicator *comm)
 {
     for (const tutti_sighting *rank = comm->ranks; rank < comm->ranks + comm->count; rank++)
         if (*rank->circle && !rank->stopped)

@@ -48,7 +48,7 @@ static void print_communicator(listing *list)
     }
 }
 
-static void keep(void *context, const tutti_sighting *sighting)
+static void add_rank(void *context, const tutti_sighting *sighting)
 {
     listing *list = context;
     if (list->count > 0 && (list->ranks->communicator != sighting->communicator ||
@@ -85,7 +85,7 @@ int status_command(int argc, char **argv)
         FAIL_USAGE("status takes no arguments, but got \"%s\"", argv[optind]);
     if (list.json)
         fputs("{\"communicators\": [", stdout);
-    require_ok(tutti_survey(keep, &list));
+    require_ok(tutti_survey(add_rank, &list));
     print_communicator(&list);
     if (list.json)
         puts(list.printed ? "\n]}" : "]}");

@@ -49,14 +49,14 @@ void print_json(const communicator *comm)
     printf("  {\"id\": \"%08" PRIx64 "\"", first->communicator >> 32);
     print_text("parent", parent);
     printf(", \"size\": %d, \"held_up_by\": [", first->ranks);
-    bool *culprits = allocate((size_t)first->ranks, sizeof *culprits);
-    int left = find_culprits(comm, culprits);
+    bool *blockers = allocate((size_t)first->ranks, sizeof *blockers);
+    int left = find_blockers(comm, blockers);
     for (int rank = 0; rank < first->ranks; rank++)
-        if (culprits[rank])
+        if (blockers[rank])
             printf("%d%s", rank, --left ? ", " : "");
-    free(culprits);
-    const char *circle = circle_through(comm);
-    printf("], \"circular_wait\": %s", *circle || waits_in_a_circle(comm) ? "true" : "false");
+    free(blockers);
+    const char *circle = cross_communicator_cycle(comm);
+    printf("], \"circular_wait\": %s", *circle || has_wait_cycle(comm) ? "true" : "false");
     print_text("circle", circle);
     print_rank_number("usually_last", usually_last(comm));
     printf(", \"times_last\": %d, \"delayed_calls\": %d, \"ranks\": [", first->times_last,

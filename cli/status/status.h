@@ -19,13 +19,13 @@ bool is_in_state(const tutti_sighting *rank, const char *state);
 
 /* Sets culprits[r] for each rank that is waited for and does not wait itself; a stopped one counts
  * as not waiting. Returns how many there are. */
-int find_culprits(const communicator *comm, bool *culprits);
+int find_blockers(const communicator *comm, bool *blockers);
 
 /* Whether ranks wait, and only for ranks that wait too. */
-bool waits_in_a_circle(const communicator *comm);
+bool has_wait_cycle(const communicator *comm);
 
 /* Describes a circle through several communicators that one of the ranks waits in; or "". */
-const char *circle_through(const communicator *comm);
+const char *cross_communicator_cycle(const communicator *comm);
 
 /* The rank that was last in most of the delayed calls, or -1. */
 int usually_last(const communicator *comm);

@@ -46,28 +46,28 @@ static void print_absent(const communicator *comm)
         putchar('\n');
 }
 
-static const char *explain(const tutti_sighting *culprit)
+static const char *explain(const tutti_sighting *blocker)
 {
-    if (!culprit)
+    if (!blocker)
         return "not running on this machine";
-    if (culprit->stopped)
+    if (blocker->stopped)
         return "stopped";
-    return is_in_state(culprit, "idle") ? "in no call on this communicator" : culprit->state;
+    return is_in_state(blocker, "idle") ? "in no call on this communicator" : blocker->state;
 }
 
-static void print_findings(const communicator *comm)
+static void print_analysis(const communicator *comm)
 {
     const tutti_sighting *any = comm->ranks;
-    bool *culprits = allocate((size_t)any->ranks, sizeof *culprits);
-    find_culprits(comm, culprits);
+    bool *blockers = allocate((size_t)any->ranks, sizeof *blockers);
+    find_blockers(comm, blockers);
     for (int rank = 0; rank < any->ranks; rank++)
-        if (culprits[rank])
+        if (blockers[rank])
             printf("Held up by rank %d, which is %s\n", rank, explain(rank_in(comm, rank)));
-    free(culprits);
-    if (*circle_through(comm))
+    free(blockers);
+    if (*cross_communicator_cycle(comm))
         printf("Ranks wait for each other in different communicators, in a circle: %s\n",
-               circle_through(comm));
-    else if (waits_in_a_circle(comm))
+               cross_communicator_cycle(comm));
+    else if (has_wait_cycle(comm))
         puts("The waiting ranks wait for each other");
     if (usually_last(comm) >= 0)
         printf("Usually last: rank %d, in %d of %d delayed calls\n", usually_last(comm),
@@ -91,5 +91,5 @@ void print_table(const communicator *comm)
     for (size_t i = 0; i < comm->count; i++)
         print_row(&comm->ranks[i]);
     print_absent(comm);
-    print_findings(comm);
+    print_analysis(comm);
 }

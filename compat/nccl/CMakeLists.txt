@@ -7,9 +7,9 @@ target_compile_options(tutti_nccl PRIVATE -fno-semantic-interposition -fno-plt)
 
 # Each export but one has a twin with a leading p, through which profilers pass calls on.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS exports.txt)
-file(STRINGS exports.txt twinned)
-list(REMOVE_ITEM twinned ncclResetDebugInitInternal)
-foreach(name ${twinned})
+file(STRINGS exports.txt profiled)
+list(REMOVE_ITEM profiled ncclResetDebugInitInternal)
+foreach(name ${profiled})
   target_link_options(tutti_nccl PRIVATE LINKER:--defsym=p${name}=${name})
 endforeach()
 

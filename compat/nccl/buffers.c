@@ -66,8 +66,8 @@ static ncclResult_t add(const char *function, handle *self, void *buffer, size_t
     return ncclSuccess;
 }
 
-static ncclResult_t enter(const char *function, ncclComm_t comm, void *buffer, size_t bytes,
-                          void **registration)
+static ncclResult_t register_buffer(const char *function, ncclComm_t comm, void *buffer,
+                                    size_t bytes, void **registration)
 {
     handle *self;
     TRY(handle_acquire(function, comm, &self));
@@ -77,8 +77,8 @@ static ncclResult_t enter(const char *function, ncclComm_t comm, void *buffer, s
 }
 
 /* Gives a registration's buffer; or, with NULL for that, ends the registration. */
-static ncclResult_t consult(const char *function, ncclComm_t comm, void *registration,
-                            void **buffer)
+static ncclResult_t find_or_deregister(const char *function, ncclComm_t comm, void *registration,
+                                       void **buffer)
 {
     handle *self;
     TRY(handle_acquire(function, comm, &self));
@@ -101,12 +101,12 @@ static ncclResult_t consult(const char *function, ncclComm_t comm, void *registr
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t bytes, void **registration)
 {
     REQUIRE(registration);
-    return enter(__func__, comm, buffer, bytes, registration);
+    return register_buffer(__func__, comm, buffer, bytes, registration);
 }
 
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void *registration)
 {
-    return consult(__func__, comm, registration, NULL);
+    return find_or_deregister(__func__, comm, registration, NULL);
 }
 
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes,
@@ -118,19 +118,19 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes,
     if (!buffer || bytes == 0)
         return REFUSE(ncclInvalidArgument, __func__, "the buffer is %s", buffer ? "empty" : "NULL");
     void *registration;
-    TRY(enter(__func__, comm, buffer, bytes, &registration));
+    TRY(register_buffer(__func__, comm, buffer, bytes, &registration));
     *window = registration;
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window)
 {
-    return consult(__func__, comm, window, NULL);
+    return find_or_deregister(__func__, comm, window, NULL);
 }
 
 ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void **buffer)
 {
     REQUIRE(window);
     REQUIRE(buffer);
-    return consult(__func__, comm, window, buffer);
+    return find_or_deregister(__func__, comm, window, buffer);
 }

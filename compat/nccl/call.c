@@ -117,7 +117,7 @@ static ncclResult_t read_config(call *self, const ncclCollConfig_t *config)
 static ncclResult_t check(call *self, ncclDataType_t type, const ncclCollConfig_t *config)
 {
     if (self->comm->conditions)
-        TRY(handle_settle(self->function, self->comm, REVOKED | SHRUNK | FINALIZED));
+        TRY(handle_await_ready(self->function, self->comm, REVOKED | SHRUNK | FINALIZED));
     TRY(call_read_type(self->function, type, &self->type));
     if (self->root != 0 && (unsigned)self->root >= (unsigned)tutti_size(self->comm->inner))
         return REFUSE(ncclInvalidArgument, self->function, "%s is %d, but the ranks are 0 to %d",
@@ -133,7 +133,7 @@ ncclResult_t call_submit(ncclComm_t comm, ncclDataType_t type, const ncclCollCon
 {
     ncclResult_t result = handle_acquire(self->function, comm, &self->comm);
     if (result != ncclSuccess)
-        return group_note(result);
+        return group_record(result);
     result = check(self, type, config);
     if (result == ncclSuccess && group_is_open())
         return group_add_call(self);
@@ -142,5 +142,5 @@ ncclResult_t call_submit(ncclComm_t comm, ncclDataType_t type, const ncclCollCon
     else
         call_skip(self);
     handle_release(self->comm);
-    return result == ncclSuccess ? result : group_note(result);
+    return result == ncclSuccess ? result : group_record(result);
 }

@@ -8,7 +8,7 @@
 #include "group.h"
 #include "init.h"
 
-static bool excludes(const offspring *job, int rank)
+static bool excludes(const child_job *job, int rank)
 {
     for (int i = 0; i < job->exclude_count; i++)
         if (job->exclude[i] == rank)
@@ -17,7 +17,7 @@ static bool excludes(const offspring *job, int rank)
 }
 
 /* A rank that is neither among the survivors nor excluded, or -1. */
-static int missing_rank(const offspring *job, const tutti_comm *from, const tutti_comm *survivors)
+static int missing_rank(const child_job *job, const tutti_comm *from, const tutti_comm *survivors)
 {
     for (int rank = 0, next = 0; rank < tutti_size(from); rank++) {
         if (tutti_parent_rank(survivors, next) == rank)
@@ -29,7 +29,7 @@ static int missing_rank(const offspring *job, const tutti_comm *from, const tutt
 }
 
 /* Tutti also leaves out ranks that are lost, but NCCL's caller has sized its buffers already. */
-static ncclResult_t shrink(const offspring *job, tutti_comm *from, tutti_comm *_Atomic *result)
+static ncclResult_t shrink(const child_job *job, tutti_comm *from, tutti_comm *_Atomic *result)
 {
     tutti_comm *survivors;
     TRY(result_of(tutti_shrink(from, job->exclude, job->exclude_count, &survivors), job->function));
@@ -44,59 +44,59 @@ static ncclResult_t shrink(const offspring *job, tutti_comm *from, tutti_comm *_
     return ncclSuccess;
 }
 
-static ncclResult_t split(const offspring *job)
+static ncclResult_t split(const child_job *job)
 {
     handle *parent = job->parent;
     /* A revoke may have aborted the communicator, and Tutti splits only healthy ones. */
-    if (parent->conditions & REVOKED && !parent->revived)
-        TRY(shrink(job, parent->inner, &parent->revived));
+    if (parent->conditions & REVOKED && !parent->rebuilt)
+        TRY(shrink(job, parent->inner, &parent->rebuilt));
     tutti_config config = init_tutti_config(job->child->settings);
     tutti_comm *part;
-    tutti_status status = tutti_split(parent->revived ? parent->revived : parent->inner, job->color,
+    tutti_status status = tutti_split(parent->rebuilt ? parent->rebuilt : parent->inner, job->color,
                                       job->key, &part, &config);
     job->child->inner = part;
     return result_of(status, job->function);
 }
 
-static ncclResult_t make_child(const offspring *job)
+static ncclResult_t make_child(const child_job *job)
 {
     if (job->exclude_count == 0)
         return split(job);
     handle *parent = job->parent;
-    TRY(shrink(job, parent->revived ? parent->revived : parent->inner, &job->child->inner));
+    TRY(shrink(job, parent->rebuilt ? parent->rebuilt : parent->inner, &job->child->inner));
     parent->conditions |= SHRUNK;
     return ncclSuccess;
 }
 
-static void conclude(offspring *job, ncclResult_t result)
+static void finish_job(child_job *job, ncclResult_t result)
 {
     if (result != ncclSuccess)
         handle_fail(job->child, result);
-    job->child->conditions &= ~JOINING;
+    job->child->conditions &= ~INITIALIZING;
     handle *parent = job->parent;
     handle *child = job->child;
     free(job);
     handle_end_job(parent, child);
 }
 
-static void *work(void *context)
+static void *job_thread(void *context)
 {
-    offspring *job = context;
-    handle_await_turn(job->parent, job->turn);
-    conclude(job, make_child(job));
+    child_job *job = context;
+    handle_await_earlier_jobs(job->parent, job->sequence);
+    finish_job(job, make_child(job));
     return NULL;
 }
 
-void offspring_start(offspring *job)
+void child_job_start(child_job *job)
 {
-    job->turn = handle_begin_job(job->parent, job->child);
+    job->sequence = handle_begin_job(job->parent, job->child);
     handle_release(job->parent);
     /* The program's signals are not for this thread. */
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    int error = pthread_create(&thread, NULL, work, job);
+    int error = pthread_create(&thread, NULL, job_thread, job);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error == 0) {
         pthread_detach(thread);
@@ -104,12 +104,12 @@ void offspring_start(offspring *job)
     }
     /* The other ranks are waiting for this one. */
     tutti_abort(job->parent->inner);
-    handle_await_turn(job->parent, job->turn);
-    conclude(job,
-             REFUSE(ncclSystemError, job->function, "cannot start a thread: %s", strerror(error)));
+    handle_await_earlier_jobs(job->parent, job->sequence);
+    finish_job(
+        job, REFUSE(ncclSystemError, job->function, "cannot start a thread: %s", strerror(error)));
 }
 
-void offspring_free(offspring *job)
+void child_job_free(child_job *job)
 {
     if (job->exclude_count == 0)
         handle_skip(job->parent, "allgather");
@@ -117,7 +117,7 @@ void offspring_free(offspring *job)
     free(job);
 }
 
-static ncclResult_t check_exclusions(const offspring *job)
+static ncclResult_t check_exclusions(const child_job *job)
 {
     const tutti_comm *from = job->parent->inner;
     for (int i = 0; i < job->exclude_count; i++)
@@ -132,10 +132,10 @@ static ncclResult_t check_exclusions(const offspring *job)
     return ncclSuccess;
 }
 
-static ncclResult_t prepare(offspring *job, const ncclComm_t *made, const ncclConfig_t *config)
+static ncclResult_t prepare(child_job *job, const ncclComm_t *made, const ncclConfig_t *config)
 {
     handle *parent = job->parent;
-    TRY(handle_settle(job->function, parent, SHRUNK | FINALIZED));
+    TRY(handle_await_ready(job->function, parent, SHRUNK | FINALIZED));
     if (!made)
         return REFUSE(ncclInvalidArgument, job->function, "made is NULL");
     TRY(check_exclusions(job));
@@ -145,26 +145,26 @@ static ncclResult_t prepare(offspring *job, const ncclComm_t *made, const ncclCo
     return handle_create(job->function, settings, &job->child);
 }
 
-static ncclResult_t submit(const offspring *model, const int *exclude, bool interrupt,
+static ncclResult_t submit(const child_job *initial, const int *exclude, bool interrupt,
                            ncclComm_t comm, ncclComm_t *made, const ncclConfig_t *config)
 {
     handle *parent;
-    TRY(handle_acquire(model->function, comm, &parent));
-    size_t list_bytes = (size_t)model->exclude_count * sizeof *exclude;
-    offspring *job = malloc(sizeof *job + list_bytes);
+    TRY(handle_acquire(initial->function, comm, &parent));
+    size_t list_bytes = (size_t)initial->exclude_count * sizeof *exclude;
+    child_job *job = malloc(sizeof *job + list_bytes);
     if (!job) {
-        if (model->exclude_count == 0)
+        if (initial->exclude_count == 0)
             handle_skip(parent, "allgather");
         handle_release(parent);
-        return OUT_OF_MEMORY(model->function);
+        return OUT_OF_MEMORY(initial->function);
     }
-    *job = *model;
+    *job = *initial;
     job->parent = parent;
     if (exclude)
         memcpy(job->exclude, exclude, list_bytes);
     ncclResult_t result = prepare(job, made, config);
     if (result != ncclSuccess) {
-        offspring_free(job);
+        child_job_free(job);
         return result;
     }
     if (interrupt)
@@ -173,8 +173,8 @@ static ncclResult_t submit(const offspring *model, const int *exclude, bool inte
     if (job->color == NCCL_SPLIT_NOCOLOR)
         handle_close(job->child);
     else
-        *made = handle_name(job->child);
-    return group_add_birth(job->function, job->child, job, made);
+        *made = handle_to_comm(job->child);
+    return group_add_init(job->function, job->child, job, made);
 }
 
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *made,
@@ -183,8 +183,8 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *made
     /* NULL is refused later, where the split counts as a call. */
     if (made)
         *made = NULL;
-    offspring model = {.function = __func__, .color = color, .key = key};
-    return group_note(submit(&model, NULL, false, comm, made, config));
+    child_job initial = {.function = __func__, .color = color, .key = key};
+    return group_record(submit(&initial, NULL, false, comm, made, config));
 }
 
 ncclResult_t ncclCommShrink(ncclComm_t comm, int *exclude, int count, ncclComm_t *made,
@@ -193,7 +193,7 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int *exclude, int count, ncclComm_t
     REQUIRE(made);
     *made = NULL;
     if (!exclude || count < 1)
-        return group_note(REFUSE(ncclInvalidArgument, __func__, "it needs a rank to exclude"));
-    offspring model = {.function = __func__, .exclude_count = count};
-    return group_note(submit(&model, exclude, flags & NCCL_SHRINK_ABORT, comm, made, config));
+        return group_record(REFUSE(ncclInvalidArgument, __func__, "it needs a rank to exclude"));
+    child_job initial = {.function = __func__, .exclude_count = count};
+    return group_record(submit(&initial, exclude, flags & NCCL_SHRINK_ABORT, comm, made, config));
 }

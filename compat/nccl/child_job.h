@@ -9,14 +9,14 @@ typedef struct {
     const char *function;
     handle *parent; /* held until the job starts */
     handle *child;
-    unsigned turn;
+    unsigned sequence;
     int color, key;
     int exclude_count; /* 0 for a split */
     int exclude[];
-} offspring;
+} child_job;
 
 /* Each takes the job over. A failure becomes the child's. */
-void offspring_start(offspring *job);
-void offspring_free(offspring *job);
+void child_job_start(child_job *job);
+void child_job_free(child_job *job);
 
 #endif

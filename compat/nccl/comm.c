@@ -4,8 +4,8 @@
 #include "handle.h"
 
 /* Holds the communicator for the length of one step. */
-static ncclResult_t visit(const char *function, ncclComm_t comm,
-                          ncclResult_t (*step)(const char *function, handle *self))
+static ncclResult_t with_handle(const char *function, ncclComm_t comm,
+                                ncclResult_t (*step)(const char *function, handle *self))
 {
     if (!comm)
         return ncclSuccess;
@@ -36,10 +36,10 @@ static ncclResult_t state_of(const char *function, handle *self)
         return ncclSuccess;
     tutti_status status = tutti_poll(self->inner);
     if (status == TUTTI_OK)
-        self->conditions &= ~JOINING;
+        self->conditions &= ~INITIALIZING;
     /* Work on a stream is not "in progress" to NCCL. The conditions are read again, since another
      * thread may have seen the init end and issued that work meanwhile. */
-    if (status == TUTTI_IN_PROGRESS && !(self->conditions & (JOINING | FINALIZED)))
+    if (status == TUTTI_IN_PROGRESS && !(self->conditions & (INITIALIZING | FINALIZED)))
         return ncclSuccess;
     if (conditions & FINALIZED && was_shrunk_by_others(self, status))
         return ncclSuccess;
@@ -69,7 +69,7 @@ static ncclResult_t finalize(const char *function, handle *self)
     if (self->conditions & (FINALIZED | REVOKED))
         return REFUSE(ncclInvalidArgument, function,
                       "the communicator has already been finalized or revoked");
-    TRY(handle_settle(function, self, 0));
+    TRY(handle_await_ready(function, self, 0));
     self->conditions |= FINALIZED;
     if (self->settings.blocking)
         tutti_sync(self->inner);
@@ -78,7 +78,7 @@ static ncclResult_t finalize(const char *function, handle *self)
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm)
 {
-    return visit(__func__, comm, finalize);
+    return with_handle(__func__, comm, finalize);
 }
 
 static ncclResult_t revoke_calls(const char *function, handle *self)
@@ -94,14 +94,14 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags)
 {
     if (flags != 0)
         return REFUSE(ncclInvalidArgument, __func__, "flags is %d, but must be 0", flags);
-    return visit(__func__, comm, revoke_calls);
+    return with_handle(__func__, comm, revoke_calls);
 }
 
 /* It waits while the handle is still open, so that another thread can abort the wait. */
 static ncclResult_t destroy(const char *function, handle *self)
 {
     tutti_status status = TUTTI_OK;
-    if (self->conditions & (JOINING | BUSY))
+    if (self->conditions & (INITIALIZING | BUSY))
         handle_interrupt(self);
     else if (self->inner && tutti_poll(self->inner) == TUTTI_IN_PROGRESS)
         status = tutti_sync(self->inner);
@@ -111,7 +111,7 @@ static ncclResult_t destroy(const char *function, handle *self)
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
-    return visit(__func__, comm, destroy);
+    return with_handle(__func__, comm, destroy);
 }
 
 static ncclResult_t abort_calls(const char *function, handle *self)
@@ -124,7 +124,7 @@ static ncclResult_t abort_calls(const char *function, handle *self)
 
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
-    ncclResult_t result = visit(__func__, comm, abort_calls);
+    ncclResult_t result = with_handle(__func__, comm, abort_calls);
     return handle_was_issued(comm) ? ncclSuccess : result;
 }
 
@@ -134,7 +134,7 @@ typedef struct {
     int rank, size, device;
 } position;
 
-static ncclResult_t locate(const char *function, ncclComm_t comm, position *found)
+static ncclResult_t query_position(const char *function, ncclComm_t comm, position *found)
 {
     handle *self;
     TRY(handle_acquire(function, comm, &self));
@@ -150,7 +150,7 @@ ncclResult_t ncclCommCount(ncclComm_t comm, int *size)
 {
     REQUIRE(size);
     position found;
-    TRY(locate(__func__, comm, &found));
+    TRY(query_position(__func__, comm, &found));
     *size = found.size;
     return ncclSuccess;
 }
@@ -159,7 +159,7 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank)
 {
     REQUIRE(rank);
     position found;
-    TRY(locate(__func__, comm, &found));
+    TRY(query_position(__func__, comm, &found));
     *rank = found.rank;
     return ncclSuccess;
 }
@@ -168,7 +168,7 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device)
 {
     REQUIRE(device);
     position found;
-    TRY(locate(__func__, comm, &found));
+    TRY(query_position(__func__, comm, &found));
     *device = found.device;
     return ncclSuccess;
 }
@@ -178,7 +178,7 @@ ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *prop
 {
     REQUIRE(properties);
     position found;
-    TRY(locate(__func__, comm, &found));
+    TRY(query_position(__func__, comm, &found));
     size_t header = offsetof(ncclCommProperties_t, rank);
     if (properties->magic != NCCL_API_MAGIC ||
         properties->size < offsetof(ncclCommProperties_t, abilities))
@@ -200,7 +200,7 @@ static const ncclTeam_t alone = {.nRanks = 1, .rank = 0, .stride = 1};
 ncclTeam_t ncclTeamWorld(ncclComm_t comm)
 {
     position found = {0};
-    locate(__func__, comm, &found);
+    query_position(__func__, comm, &found);
     return (ncclTeam_t){.nRanks = found.size, .rank = found.rank, .stride = 1};
 }
 

@@ -43,7 +43,7 @@ static const debug_level *read_level(void)
     return NULL;
 }
 
-bool environment_logs_refusals(void)
+bool environment_logs_errors(void)
 {
     const debug_level *level = read_level();
     return level && level->tutti_log;
@@ -96,7 +96,7 @@ static void select_interfaces(const char *filter)
 }
 
 /* Not at load time: scripts set these variables after their imports. */
-static void hand_on(void)
+static void forward_variables(void)
 {
     const debug_level *level = read_level();
     if (level)
@@ -112,7 +112,7 @@ static void hand_on(void)
 
 ncclResult_t environment_apply(const char *function)
 {
-    pthread_once(&once, hand_on);
+    pthread_once(&once, forward_variables);
     if (no_interface_matches)
         return REFUSE(ncclInvalidUsage, function,
                       "NCCL_SOCKET_IFNAME selects no interface that has an address");

@@ -12,7 +12,7 @@ ncclResult_t environment_apply(const char *function);
 /* Leaves *max_blocks alone unless NCCL_MAX_CTAS is set. */
 ncclResult_t environment_max_blocks(const char *function, int *max_blocks);
 
-bool environment_logs_refusals(void);
+bool environment_logs_errors(void);
 
 /* Whether the launcher's variables suggest that ids travel where strangers can read them. */
 bool environment_exposes_ids(void);

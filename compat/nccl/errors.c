@@ -15,7 +15,7 @@ static char latest[MESSAGE_BYTES];
 static _Thread_local char own[MESSAGE_BYTES];
 static _Thread_local bool own_is_unread;
 
-static void share_own(void)
+static void publish_own(void)
 {
     own_is_unread = true;
     handles_lock();
@@ -23,10 +23,10 @@ static void share_own(void)
     handles_unlock();
 }
 
-void error_keep(const char *text)
+void error_set(const char *text)
 {
     snprintf(own, sizeof own, "%s", text);
-    share_own();
+    publish_own();
 }
 
 const char *error_text(void)
@@ -37,7 +37,7 @@ const char *error_text(void)
 static void compose(const char *function, const char *text)
 {
     snprintf(own, sizeof own, "%.64s: %.4000s", function, text);
-    share_own();
+    publish_own();
 }
 
 void error_describe(const char *function, const char *format, ...)
@@ -48,7 +48,7 @@ void error_describe(const char *function, const char *format, ...)
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     compose(function, text);
-    if (environment_logs_refusals())
+    if (environment_logs_errors())
         fprintf(stderr, "tutti warning: %s\n", own);
 }
 

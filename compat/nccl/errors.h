@@ -28,7 +28,7 @@ __attribute__((cold, format(printf, 2, 3))) void error_describe(const char *func
                                                                 const char *format, ...);
 
 /* Makes `text` this thread's message, and the process's, without logging it. */
-void error_keep(const char *text);
+void error_set(const char *text);
 
 /* This thread's own latest message. */
 const char *error_text(void);

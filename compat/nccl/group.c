@@ -5,20 +5,20 @@
 #define MAX_DEPTH 65536
 #define FIRST_CAPACITY 8
 
-typedef struct birth {
-    struct birth *next;
+typedef struct pending_init {
+    struct pending_init *next;
     const char *function;
     handle *child;
-    offspring *job;
+    child_job *job;
     bool blocking;
-} birth;
+} pending_init;
 
 typedef struct {
     int depth;
-    ncclResult_t refusal;
+    ncclResult_t first_error;
     call *calls;
     size_t count, capacity;
-    birth *births, *last_birth;
+    pending_init *inits, *last_init;
 } group;
 
 static _Thread_local group open_group;
@@ -28,10 +28,10 @@ bool group_is_open(void)
     return open_group.depth > 0;
 }
 
-ncclResult_t group_note(ncclResult_t result)
+ncclResult_t group_record(ncclResult_t result)
 {
     if (group_is_open() && result != ncclInProgress)
-        open_group.refusal = first_failure(open_group.refusal, result);
+        open_group.first_error = first_failure(open_group.first_error, result);
     return result;
 }
 
@@ -44,7 +44,7 @@ ncclResult_t group_add_call(const call *checked)
         if (!grown) {
             call_skip(checked);
             handle_release(checked->comm);
-            return group_note(OUT_OF_MEMORY(checked->function));
+            return group_record(OUT_OF_MEMORY(checked->function));
         }
         mine->calls = grown;
         mine->capacity = capacity;
@@ -64,31 +64,32 @@ static ncclResult_t issue_together(const call *calls, size_t count)
     return first_failure(result, result_of(tutti_group_end(), "ncclGroupEnd"));
 }
 
-static void cancel(const birth *pending, ncclResult_t reason)
+static void cancel(const pending_init *pending, ncclResult_t reason)
 {
     if (pending->job)
-        offspring_free(pending->job);
+        child_job_free(pending->job);
     else
         tutti_abort(pending->child->inner);
     handle_fail(pending->child, reason);
 }
 
 /* All start before any is waited for, since one thread may be making every rank. */
-static ncclResult_t finish_births(birth *births, ncclResult_t earlier)
+static ncclResult_t finish_inits(pending_init *inits, ncclResult_t earlier)
 {
-    for (birth *pending = births; pending; pending = pending->next) {
+    for (pending_init *pending = inits; pending; pending = pending->next) {
         if (earlier != ncclSuccess)
             cancel(pending, earlier);
         else if (pending->job)
-            offspring_start(pending->job);
+            child_job_start(pending->job);
     }
     ncclResult_t result = earlier;
     bool in_progress = false;
-    while (births) {
-        birth *pending = births;
-        births = pending->next;
+    while (inits) {
+        pending_init *pending = inits;
+        inits = pending->next;
         if (pending->blocking)
-            result = first_failure(result, handle_settle(pending->function, pending->child, 0));
+            result =
+                first_failure(result, handle_await_ready(pending->function, pending->child, 0));
         in_progress |= !pending->blocking;
         handle_release(pending->child);
         free(pending);
@@ -105,7 +106,7 @@ static ncclResult_t end(const char *function, bool simulated)
         return ncclSuccess;
     group ended = *mine;
     *mine = (group){0};
-    ncclResult_t result = ended.refusal;
+    ncclResult_t result = ended.first_error;
     if (simulated)
         result = REFUSE(ncclInvalidUsage, function,
                         "Tutti does not support time estimates; the group's calls were dropped");
@@ -119,30 +120,30 @@ static ncclResult_t end(const char *function, bool simulated)
         handle_release(ended.calls[i].comm);
     }
     free(ended.calls);
-    return ended.births ? finish_births(ended.births, result) : result;
+    return ended.inits ? finish_inits(ended.inits, result) : result;
 }
 
-static ncclResult_t keep(birth model)
+static ncclResult_t append_init(pending_init initial)
 {
-    birth *pending = malloc(sizeof *pending);
+    pending_init *pending = malloc(sizeof *pending);
     if (!pending) {
-        ncclResult_t result = OUT_OF_MEMORY(model.function);
-        cancel(&model, result);
-        handle_release(model.child);
-        return group_note(result);
+        ncclResult_t result = OUT_OF_MEMORY(initial.function);
+        cancel(&initial, result);
+        handle_release(initial.child);
+        return group_record(result);
     }
-    *pending = model;
-    *(open_group.births ? &open_group.last_birth->next : &open_group.births) = pending;
-    open_group.last_birth = pending;
+    *pending = initial;
+    *(open_group.inits ? &open_group.last_init->next : &open_group.inits) = pending;
+    open_group.last_init = pending;
     return ncclSuccess;
 }
 
-ncclResult_t group_add_birth(const char *function, handle *child, offspring *job, ncclComm_t *made)
+ncclResult_t group_add_init(const char *function, handle *child, child_job *job, ncclComm_t *made)
 {
     bool blocking = (job ? job->parent : child)->settings.blocking;
-    handle_hold(child);
+    handle_retain(child);
     open_group.depth++;
-    ncclResult_t result = keep((birth){NULL, function, child, job, blocking});
+    ncclResult_t result = append_init((pending_init){NULL, function, child, job, blocking});
     result = first_failure(result, end(function, false));
     if (result != ncclSuccess && result != ncclInProgress) {
         /* Atomic, for a thread that is watching for the handle; NULL publishes nothing. */

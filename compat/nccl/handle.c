@@ -29,15 +29,15 @@ void handles_unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
-static void start_afresh_in_child(void)
+static void reset_in_child(void)
 {
     pthread_cond_init(&job_ended, NULL);
     handles_unlock();
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_handlers(void)
 {
-    pthread_atfork(handles_lock, handles_unlock, start_afresh_in_child);
+    pthread_atfork(handles_lock, handles_unlock, reset_in_child);
 }
 
 ncclResult_t handle_create(const char *function, comm_settings settings, handle **made)
@@ -55,13 +55,13 @@ ncclResult_t handle_create(const char *function, comm_settings settings, handle 
         return REFUSE(ncclInvalidUsage, function,
                       "this process has %d communicators, which is the most", MAX_HANDLES);
     self->settings = settings;
-    self->conditions = JOINING;
+    self->conditions = INITIALIZING;
     self->state += GENERATION + OPEN + 1;
     *made = self;
     return ncclSuccess;
 }
 
-ncclComm_t handle_name(const handle *self)
+ncclComm_t handle_to_comm(const handle *self)
 {
     return (ncclComm_t)(uintptr_t)(self->state / GENERATION * GENERATION +
                                    (uint64_t)(self - slots));
@@ -100,20 +100,20 @@ ncclResult_t handle_acquire(const char *function, ncclComm_t comm, handle **self
                   comm ? "not a communicator of Tutti's libnccl" : "NULL");
 }
 
-void handle_hold(handle *self)
+void handle_retain(handle *self)
 {
     self->state++;
 }
 
 /* True for the last user of a closed handle. */
-static bool let_go(handle *self)
+static bool drop_reference(handle *self)
 {
     return --self->state % GENERATION == 0;
 }
 
-static void dismantle(handle *self)
+static void destroy_handle(handle *self)
 {
-    tutti_destroy(atomic_exchange(&self->revived, NULL));
+    tutti_destroy(atomic_exchange(&self->rebuilt, NULL));
     tutti_destroy(atomic_exchange(&self->inner, NULL));
     buffers_drop_registrations(self);
     free(self->multipliers);
@@ -129,8 +129,8 @@ static void dismantle(handle *self)
 
 void handle_release(handle *self)
 {
-    if (let_go(self))
-        dismantle(self);
+    if (drop_reference(self))
+        destroy_handle(self);
 }
 
 void handle_close(handle *self)
@@ -143,12 +143,12 @@ void handle_close(handle *self)
 void handle_interrupt(handle *self)
 {
     tutti_comm *inner = self->inner;
-    tutti_comm *revived = self->revived;
+    tutti_comm *rebuilt = self->rebuilt;
     if (!inner || ((self->state & USERS) == 1 && tutti_poll(inner) == TUTTI_OK))
         return;
     tutti_abort(inner);
-    if (revived)
-        tutti_abort(revived);
+    if (rebuilt)
+        tutti_abort(rebuilt);
 }
 
 void handle_fail(handle *self, ncclResult_t result)
@@ -162,7 +162,7 @@ ncclResult_t handle_failure(handle *self)
 {
     if (!(self->conditions & FAILED))
         return ncclSuccess;
-    error_keep(self->failure_text ? self->failure_text : "the communicator could not be made");
+    error_set(self->failure_text ? self->failure_text : "the communicator could not be made");
     return self->failure;
 }
 
@@ -173,18 +173,18 @@ ncclResult_t handle_await_jobs(const char *function, handle *self)
         pthread_cond_wait(&job_ended, &lock);
     handles_unlock();
     TRY(handle_failure(self));
-    if (!self->inner && self->conditions & JOINING)
+    if (!self->inner && self->conditions & INITIALIZING)
         return REFUSE(ncclInvalidUsage, function,
                       "the communicator does not exist until the group that makes it has ended");
     return ncclSuccess;
 }
 
-ncclResult_t handle_settle(const char *function, handle *self, unsigned forbidden)
+ncclResult_t handle_await_ready(const char *function, handle *self, unsigned forbidden)
 {
     TRY(handle_await_jobs(function, self));
-    if (self->conditions & JOINING) {
+    if (self->conditions & INITIALIZING) {
         TRY(result_of(tutti_sync(self->inner), function));
-        self->conditions &= ~JOINING;
+        self->conditions &= ~INITIALIZING;
     }
     unsigned found = self->conditions & forbidden;
     if (!found)
@@ -201,9 +201,9 @@ void handle_skip(handle *self, const char *operation)
         tutti_skip(self->inner, operation);
 }
 
-static unsigned count_job_in(handle *self)
+static unsigned add_job(handle *self)
 {
-    handle_hold(self);
+    handle_retain(self);
     self->conditions |= BUSY;
     return self->jobs_started++;
 }
@@ -211,25 +211,25 @@ static unsigned count_job_in(handle *self)
 unsigned handle_begin_job(handle *parent, handle *child)
 {
     handles_lock();
-    count_job_in(child);
-    unsigned turn = count_job_in(parent);
+    add_job(child);
+    unsigned sequence = add_job(parent);
     handles_unlock();
-    return turn;
+    return sequence;
 }
 
-void handle_await_turn(handle *parent, unsigned turn)
+void handle_await_earlier_jobs(handle *parent, unsigned sequence)
 {
     handles_lock();
-    while (parent->jobs_ended != turn)
+    while (parent->jobs_ended != sequence)
         pthread_cond_wait(&job_ended, &lock);
     handles_unlock();
 }
 
 /* The hold goes first, so that whoever sees the job done can destroy the communicator at once. The
  * lock keeps the slot from being reused meanwhile. */
-static bool count_job_out(handle *self)
+static bool remove_job(handle *self)
 {
-    bool last = let_go(self);
+    bool last = drop_reference(self);
     if (++self->jobs_ended == self->jobs_started)
         self->conditions &= ~BUSY;
     return last;
@@ -238,12 +238,12 @@ static bool count_job_out(handle *self)
 void handle_end_job(handle *parent, handle *child)
 {
     handles_lock();
-    bool child_is_orphan = count_job_out(child);
-    bool parent_is_orphan = count_job_out(parent);
+    bool destroys_child = remove_job(child);
+    bool destroys_parent = remove_job(parent);
     pthread_cond_broadcast(&job_ended);
     handles_unlock();
-    if (child_is_orphan)
-        dismantle(child);
-    if (parent_is_orphan)
-        dismantle(parent);
+    if (destroys_child)
+        destroy_handle(child);
+    if (destroys_parent)
+        destroy_handle(parent);
 }

@@ -12,9 +12,9 @@
 
 /* With none of these, calls go straight through. */
 enum {
-    JOINING = 1, /* nobody has yet seen its init end */
-    BUSY = 2,    /* a thread is splitting or shrinking it, or making it that way */
-    FAILED = 4,  /* with `failure`, of which Tutti knows nothing */
+    INITIALIZING = 1, /* nobody has yet seen its init end */
+    BUSY = 2,         /* a thread is splitting or shrinking it, or making it that way */
+    FAILED = 4,       /* with `failure`, of which Tutti knows nothing */
     REVOKED = 8,
     SHRUNK = 16,
     FINALIZED = 32
@@ -37,7 +37,7 @@ typedef struct {
     alignas(64) _Atomic uint64_t state; /* the generation, whether it is open, and the users */
     _Atomic unsigned conditions;
     tutti_comm *_Atomic inner;   /* NULL until a split or shrink has made it */
-    tutti_comm *_Atomic revived; /* the same ranks anew, for splits after a revoke */
+    tutti_comm *_Atomic rebuilt; /* the same ranks anew, for splits after a revoke */
     comm_settings settings;
 
     /* The issuing thread's. */
@@ -59,7 +59,7 @@ void handles_unlock(void);
 
 /* A new handle is open, and held once for the caller besides. */
 ncclResult_t handle_create(const char *function, comm_settings settings, handle **made);
-ncclComm_t handle_name(const handle *self);
+ncclComm_t handle_to_comm(const handle *self);
 
 /* Holds the handle that the caller named, if it is open. */
 handle *handle_find(ncclComm_t comm);
@@ -67,7 +67,7 @@ ncclResult_t handle_acquire(const char *function, ncclComm_t comm, handle **self
 bool handle_was_issued(ncclComm_t comm);
 
 /* One more hold, by somebody who has one. */
-void handle_hold(handle *self);
+void handle_retain(handle *self);
 void handle_release(handle *self);
 
 /* From now on it cannot be found. Closing twice is harmless. */
@@ -84,14 +84,14 @@ ncclResult_t handle_failure(handle *self);
 ncclResult_t handle_await_jobs(const char *function, handle *self);
 
 /* Likewise, and for its init; then fails if it has one of the `forbidden` conditions. */
-ncclResult_t handle_settle(const char *function, handle *self, unsigned forbidden);
+ncclResult_t handle_await_ready(const char *function, handle *self, unsigned forbidden);
 
 /* Counts a collective that was refused, if the handle is one that takes calls. */
 void handle_skip(handle *self, const char *operation);
 
 /* A job makes `child` from `parent`, and holds both. One parent's jobs take turns. */
 unsigned handle_begin_job(handle *parent, handle *child);
-void handle_await_turn(handle *parent, unsigned turn);
+void handle_await_earlier_jobs(handle *parent, unsigned sequence);
 void handle_end_job(handle *parent, handle *child);
 
 #endif

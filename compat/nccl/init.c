@@ -63,8 +63,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
 }
 
 /* Always in the background, so that the handle can be aborted from the moment that it is known. */
-static ncclResult_t start_joining(const char *function, handle *self, const ncclUniqueId *id,
-                                  int rank, int size)
+static ncclResult_t start_init(const char *function, handle *self, const ncclUniqueId *id, int rank,
+                               int size)
 {
     tutti_config config = init_tutti_config(self->settings);
     config.nonblocking = 1;
@@ -89,26 +89,26 @@ static ncclResult_t init(const char *function, ncclComm_t *made, const ncclUniqu
     TRY(environment_apply(function));
     TRY(init_read_config(function, config, device, &settings));
     TRY(handle_create(function, settings, &self));
-    ncclResult_t result = start_joining(function, self, id, rank, size);
+    ncclResult_t result = start_init(function, self, id, rank, size);
     if (result != ncclSuccess) {
         handle_close(self);
         handle_release(self);
         return result;
     }
     /* Release: for that same thread. */
-    __atomic_store_n(made, handle_name(self), __ATOMIC_RELEASE);
-    return group_add_birth(function, self, NULL, made);
+    __atomic_store_n(made, handle_to_comm(self), __ATOMIC_RELEASE);
+    return group_add_init(function, self, NULL, made);
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *made, int size, ncclUniqueId id, int rank)
 {
-    return group_note(init(__func__, made, &id, rank, size, device_current(), NULL));
+    return group_record(init(__func__, made, &id, rank, size, device_current(), NULL));
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t *config)
 {
-    return group_note(init(__func__, made, &id, rank, size, device_current(), config));
+    return group_record(init(__func__, made, &id, rank, size, device_current(), config));
 }
 
 /* Every rank has the same ids in the same order, and Tutti needs only one. */
@@ -116,10 +116,10 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *made, int size, int rank, int 
                                       ncclUniqueId *ids, ncclConfig_t *config)
 {
     if (!ids || id_count < 1 || id_count > size)
-        return group_note(REFUSE(ncclInvalidArgument, __func__,
-                                 "it takes from 1 to %d ids, but got %d", size,
-                                 ids ? id_count : 0));
-    return group_note(init(__func__, made, ids, rank, size, device_current(), config));
+        return group_record(REFUSE(ncclInvalidArgument, __func__,
+                                   "it takes from 1 to %d ids, but got %d", size,
+                                   ids ? id_count : 0));
+    return group_record(init(__func__, made, ids, rank, size, device_current(), config));
 }
 
 static ncclResult_t init_on_listed_device(const char *function, ncclComm_t *made,
@@ -145,8 +145,8 @@ ncclResult_t ncclCommInitAll(ncclComm_t *made, int size, const int *devices)
     ncclResult_t result = ncclSuccess;
     int started = 0;
     while (started < size && result == ncclSuccess) {
-        result = group_note(init_on_listed_device(__func__, &made[started], &id, started, size,
-                                                  devices ? devices[started] : started));
+        result = group_record(init_on_listed_device(__func__, &made[started], &id, started, size,
+                                                    devices ? devices[started] : started));
         started += result == ncclSuccess;
     }
     result = first_failure(result, ncclGroupEnd());

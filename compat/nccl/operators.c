@@ -49,13 +49,13 @@ static ncclResult_t add_free_entries(const char *function, handle *comm)
     return ncclSuccess;
 }
 
-static ncclResult_t add(const char *function, handle *comm, multiplier model, ncclRedOp_t *op)
+static ncclResult_t add(const char *function, handle *comm, multiplier initial, ncclRedOp_t *op)
 {
     if (!comm->free_multiplier)
         TRY(add_free_entries(function, comm));
     unsigned index = comm->free_multiplier - 1;
     comm->free_multiplier = (unsigned)comm->multipliers[index].value;
-    comm->multipliers[index] = model;
+    comm->multipliers[index] = initial;
     *op = (ncclRedOp_t)(ncclNumOps + index);
     return ncclSuccess;
 }
@@ -65,15 +65,15 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataTyp
 {
     REQUIRE(op);
     REQUIRE(scalar);
-    multiplier model = {.live = true, .indirect = residence != ncclScalarHostImmediate};
-    TRY(call_read_type(__func__, type, &model.type));
-    if (model.indirect)
-        model.value = (uintptr_t)scalar;
+    multiplier initial = {.live = true, .indirect = residence != ncclScalarHostImmediate};
+    TRY(call_read_type(__func__, type, &initial.type));
+    if (initial.indirect)
+        initial.value = (uintptr_t)scalar;
     else
-        memcpy(&model.value, scalar, tutti_dtype_size(model.type));
+        memcpy(&initial.value, scalar, tutti_dtype_size(initial.type));
     handle *self;
     TRY(handle_acquire(__func__, comm, &self));
-    ncclResult_t result = add(__func__, self, model, op);
+    ncclResult_t result = add(__func__, self, initial, op);
     handle_release(self);
     return result;
 }

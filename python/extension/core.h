@@ -41,8 +41,8 @@ typedef struct {
     PyObject_HEAD tutti_comm *comm; /* NULL before init and after close */
     int waits;                      /* how many threads use it without the GIL */
     bool issuing;
-    bool unchecked;    /* it has made GPU calls of which neither success nor failure was reported */
-    size_t owed_skips; /* of collectives that were refused because another thread was issuing */
+    bool unchecked; /* it has made GPU calls of which neither success nor failure was reported */
+    size_t deferred_skips; /* of collectives that were refused because another thread was issuing */
 } handle;
 
 extern PyType_Spec handle_spec;
@@ -59,7 +59,7 @@ typedef struct wait {
     size_t count;
     bool issues; /* no other thread may issue calls on the handles meanwhile */
     bool watched;
-    bool trusts_hook;
+    bool assumes_hook;
     unsigned interrupts;
     struct wait *outer;
     PyThreadState *thread;
@@ -137,7 +137,7 @@ PyObject *skip_calls(PyObject *module, PyObject *tuples);
 
 /* ---- fast_path.c ---- */
 
-PyObject *shortcut(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* ---- module.c ---- */
 

@@ -8,8 +8,8 @@ enum {
     ELEMENT_NATIVE_SIZE,
     ELEMENT_OPS,
     ELEMENT_COMPARED
-};                       /* in _elements.Element */
-enum { MOST_AXES = 64 }; /* NumPy's own limit */
+};                      /* in _elements.Element */
+enum { MAX_AXES = 64 }; /* NumPy's own limit */
 
 static PyObject *ndarray;
 static PyObject *empty; /* numpy.empty */
@@ -24,11 +24,11 @@ typedef struct {
     int element;
     const char *type_name; /* as the ranks compare it */
     call call;
-} attempt;
+} fast_call;
 
 typedef struct {
     int axes;
-    Py_ssize_t lengths[MOST_AXES + 1];
+    Py_ssize_t lengths[MAX_AXES + 1];
 } shape;
 
 /* NumPy is never imported for this. */
@@ -114,7 +114,7 @@ static PyObject *new_array(PyObject *like, const shape *result)
     return array;
 }
 
-static bool take_out(attempt *a, PyObject *data, PyObject *out, shape *result)
+static bool take_out(fast_call *a, PyObject *data, PyObject *out, shape *result)
 {
     if (out != Py_None)
         return take(out, &a->out, true) == a->element && fits(&a->out, a->call.kind, result);
@@ -124,7 +124,7 @@ static bool take_out(attempt *a, PyObject *data, PyObject *out, shape *result)
     return taken;
 }
 
-static bool set_arithmetic(attempt *a, PyObject *op, Py_ssize_t bytes)
+static bool set_arithmetic(fast_call *a, PyObject *op, Py_ssize_t bytes)
 {
     PyObject *element = PyTuple_GetItem(elements, a->element);
     PyObject *code = PyDict_GetItem(PyTuple_GetItem(element, ELEMENT_OPS), op);
@@ -137,7 +137,7 @@ static bool set_arithmetic(attempt *a, PyObject *op, Py_ssize_t bytes)
     return true;
 }
 
-static bool prepare(attempt *a, const handle *owner, PyObject *const *arguments)
+static bool prepare(fast_call *a, const handle *owner, PyObject *const *arguments)
 {
     long root = PyLong_AsLong(arguments[ROOT]);
     int kind = (int)PyLong_AsLong(arguments[KIND]);
@@ -169,7 +169,7 @@ static bool prepare(attempt *a, const handle *owner, PyObject *const *arguments)
 }
 
 /* A scatter's ranks have only their share in common, with or without first axes of length 1. */
-static void describe_array(const attempt *a)
+static void describe_array(const fast_call *a)
 {
     bool scatters = a->call.kind == SCATTER;
     const Py_buffer *array = scatters && a->out.obj ? &a->out : &a->data;
@@ -180,7 +180,7 @@ static void describe_array(const attempt *a)
     describe(a->call.comm, a->type_name, lengths, axes);
 }
 
-static PyObject *run(attempt *a, handle *owner)
+static PyObject *run(fast_call *a, handle *owner)
 {
     unlocked_wait wait = {&owner, 1, true};
     if (!wait_begin(&wait)) {
@@ -193,15 +193,15 @@ static PyObject *run(attempt *a, handle *owner)
     return none ? Py_NewRef(a->out.obj ? a->out.obj : a->data.obj) : NULL;
 }
 
-PyObject *shortcut(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+PyObject *fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 {
     (void)module;
     if (count != ARGUMENT_COUNT)
-        return PyErr_Format(PyExc_TypeError, "shortcut takes %d arguments", ARGUMENT_COUNT);
+        return PyErr_Format(PyExc_TypeError, "fast_path takes %d arguments", ARGUMENT_COUNT);
     handle *owner = handle_of(arguments[HANDLE]);
     if (!owner)
         return NULL;
-    attempt a;
+    fast_call a;
     a.data.obj = a.out.obj = NULL;
     /* Making an array may let another thread run, which must not close the handle. */
     owner->waits++;

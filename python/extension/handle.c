@@ -60,19 +60,20 @@ typedef struct {
     unlocked_wait *wait;
     PyObject *function; /* from this rank's bytes to those of all ranks, joined */
     size_t size;
-} exchange;
+} allgather_callback;
 
 static const char *call_allgather(void *context, const void *in, void *out, size_t bytes)
 {
-    const exchange *way = context;
-    PyEval_RestoreThread(way->wait->thread);
-    PyObject *all =
-        PyErr_Occurred() ? NULL : PyObject_CallFunction(way->function, "y#", in, (Py_ssize_t)bytes);
-    bool complete = all && PyBytes_Size(all) == (Py_ssize_t)(way->size * bytes);
+    const allgather_callback *callback = context;
+    PyEval_RestoreThread(callback->wait->thread);
+    PyObject *all = PyErr_Occurred()
+                        ? NULL
+                        : PyObject_CallFunction(callback->function, "y#", in, (Py_ssize_t)bytes);
+    bool complete = all && PyBytes_Size(all) == (Py_ssize_t)(callback->size * bytes);
     if (complete)
-        memcpy(out, PyBytes_AsString(all), way->size * bytes);
+        memcpy(out, PyBytes_AsString(all), callback->size * bytes);
     Py_XDECREF(all);
-    way->wait->thread = PyEval_SaveThread();
+    callback->wait->thread = PyEval_SaveThread();
     return complete ? NULL : "it did not return what each rank gave it";
 }
 
@@ -81,14 +82,15 @@ static PyObject *init_with(PyObject *object, PyObject *arguments)
     handle *self = (handle *)object;
     tutti_config config = TUTTI_CONFIG_INIT;
     unlocked_wait wait = ISSUING(self);
-    exchange way = {&wait};
+    allgather_callback callback = {&wait};
     int rank, size;
-    if (!PyArg_ParseTuple(arguments, "Oii" CONFIG, &way.function, &rank, &size,
+    if (!PyArg_ParseTuple(arguments, "Oii" CONFIG, &callback.function, &rank, &size,
                           CONFIG_FIELDS(config)) ||
         !wait_begin(&wait))
         return NULL;
-    way.size = (size_t)size;
-    return wait_end(&wait, tutti_init_with(&self->comm, call_allgather, &way, rank, size, &config));
+    callback.size = (size_t)size;
+    return wait_end(&wait,
+                    tutti_init_with(&self->comm, call_allgather, &callback, rank, size, &config));
 }
 
 static PyObject *split(PyObject *object, PyObject *arguments)

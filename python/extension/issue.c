@@ -77,7 +77,7 @@ void skip_call(handle *owner, int kind)
     if (kind == SEND || kind == RECV || !owner->comm)
         return;
     if (owner->issuing) {
-        owner->owed_skips++;
+        owner->deferred_skips++;
         return;
     }
     PyObject *type, *error, *trace;

@@ -13,30 +13,30 @@
 /* A call that is about to finish anyway need not cost its communicator. */
 #define GRACE_MICROSECONDS 100000
 /* Looking at the hook is a system call, which is dear to calls that follow each other closely. */
-#define TRUST_NANOSECONDS 100000
+#define HOOK_CHECK_NANOSECONDS 100000
 
 static PyObject *get_signal;      /* _signal.getsignal */
 static PyObject *default_handler; /* the one that raises KeyboardInterrupt */
 static PyObject *sigint;
-static int64_t trusted_until;
+static int64_t assume_hook_until;
 static pthread_t main_thread;
 static bool has_watcher;
 static void (*_Atomic python_handler)(int);
 
 /* Sequentially consistent, since neither the hook nor a wait's start may miss the other. */
 static atomic_uint interrupts;
-static sem_t bell; /* wakes the watcher */
+static sem_t wakeup; /* wakes the watcher */
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unlocked_wait *main_wait;
-static bool watcher_will_look;
+static bool check_scheduled;
 
 static void hook(int number)
 {
     int saved = errno;
     python_handler(number);
     interrupts++;
-    sem_post(&bell);
+    sem_post(&wakeup);
     errno = saved;
 }
 
@@ -47,12 +47,12 @@ static void put_hook_into(struct sigaction *action)
 }
 
 /* Returns whether the main thread is still in a wait that was interrupted. */
-static bool tend_main_wait(void)
+static bool check_main_wait(void)
 {
     pthread_mutex_lock(&lock);
-    watcher_will_look = false;
+    check_scheduled = false;
     struct sigaction action;
-    if (main_wait && main_wait->trusts_hook && sigaction(SIGINT, NULL, &action) == 0 &&
+    if (main_wait && main_wait->assumes_hook && sigaction(SIGINT, NULL, &action) == 0 &&
         action.sa_handler == python_handler)
         put_hook_into(&action);
     bool stuck = main_wait && main_wait->interrupts != interrupts;
@@ -69,11 +69,11 @@ static bool tend_main_wait(void)
 static void *watch(void *unused)
 {
     for (;;) {
-        if (sem_wait(&bell) != 0)
+        if (sem_wait(&wakeup) != 0)
             continue;
         do
             usleep(GRACE_MICROSECONDS);
-        while (tend_main_wait());
+        while (check_main_wait());
     }
     return unused;
 }
@@ -114,9 +114,9 @@ static int64_t nanoseconds(void)
 static bool install_hook(unlocked_wait *wait)
 {
     int64_t now = nanoseconds();
-    wait->trusts_hook = now < trusted_until && means_keyboard_interrupt();
-    if (wait->trusts_hook || PyErr_Occurred())
-        return wait->trusts_hook;
+    wait->assumes_hook = now < assume_hook_until && means_keyboard_interrupt();
+    if (wait->assumes_hook || PyErr_Occurred())
+        return wait->assumes_hook;
     struct sigaction action;
     sigaction(SIGINT, NULL, &action);
     if (action.sa_handler != hook) {
@@ -133,7 +133,7 @@ static bool install_hook(unlocked_wait *wait)
     }
     if (!has_watcher && !start_watcher())
         return false;
-    trusted_until = now + TRUST_NANOSECONDS;
+    assume_hook_until = now + HOOK_CHECK_NANOSECONDS;
     return true;
 }
 
@@ -141,9 +141,9 @@ static void set_main_wait(unlocked_wait *wait)
 {
     pthread_mutex_lock(&lock);
     main_wait = wait;
-    if (wait && wait->trusts_hook && !watcher_will_look) {
-        watcher_will_look = true;
-        sem_post(&bell);
+    if (wait && wait->assumes_hook && !check_scheduled) {
+        check_scheduled = true;
+        sem_post(&wakeup);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -168,10 +168,10 @@ static void claim_handles(const unlocked_wait *wait, int change)
     }
 }
 
-static void settle_skips(const unlocked_wait *wait)
+static void flush_skips(const unlocked_wait *wait)
 {
     for (size_t i = 0; wait->issues && i < wait->count; i++)
-        for (handle *owner = wait->handles[i]; owner->owed_skips > 0; owner->owed_skips--)
+        for (handle *owner = wait->handles[i]; owner->deferred_skips > 0; owner->deferred_skips--)
             tutti_skip(owner->comm, NULL);
 }
 
@@ -185,7 +185,7 @@ static bool start_watching(unlocked_wait *wait)
     wait->outer = main_wait;
     set_main_wait(wait);
     if (wait->interrupts != interrupts)
-        sem_post(&bell);
+        sem_post(&wakeup);
     return true;
 }
 
@@ -197,7 +197,7 @@ bool wait_begin(unlocked_wait *wait)
     claim_handles(wait, 1);
     wait->watched = pthread_equal(pthread_self(), main_thread);
     if (wait->watched && !start_watching(wait)) {
-        settle_skips(wait);
+        flush_skips(wait);
         claim_handles(wait, -1);
         return false;
     }
@@ -214,7 +214,7 @@ PyObject *wait_end(unlocked_wait *wait, tutti_status status)
     bool raised = status > TUTTI_IN_PROGRESS && (PyErr_Occurred() || PyErr_CheckSignals() < 0);
     PyObject *result = raised ? NULL : result_of(status, wait->handles, wait->count);
     /* Only now, since a skip may replace the last error. */
-    settle_skips(wait);
+    flush_skips(wait);
     claim_handles(wait, -1);
     return result;
 }
@@ -222,11 +222,11 @@ PyObject *wait_end(unlocked_wait *wait, tutti_status status)
 static void reset_in_child(void)
 {
     main_thread = pthread_self();
-    has_watcher = watcher_will_look = false;
-    trusted_until = 0;
+    has_watcher = check_scheduled = false;
+    assume_hook_until = 0;
     main_wait = NULL;
     pthread_mutex_init(&lock, NULL);
-    sem_init(&bell, 0, 0);
+    sem_init(&wakeup, 0, 0);
 }
 
 /* The importing thread need not be the main one. */
@@ -245,7 +245,7 @@ static int find_main_thread(void)
 
 int wait_setup(void)
 {
-    sem_init(&bell, 0, 0);
+    sem_init(&wakeup, 0, 0);
     pthread_atfork(NULL, NULL, reset_in_child);
     /* The signal module's own getsignal takes a microsecond to look for an enum. */
     get_signal = imported("_signal", "getsignal");

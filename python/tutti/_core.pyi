@@ -73,7 +73,7 @@ class Request:
 def view(buffer_or_capsule: object, name: str, written: bool, /) -> View: ...
 
 # None if it did not make the call. Else the result, or `data` on a rank that gets no result.
-def shortcut(
+def fast_path(
     handle: Handle,
     kind: int,
     data: _Array | None,

@@ -12,7 +12,7 @@ from tutti import _core
 from tutti._errors import ArgumentError, Error
 from tutti._lifetime import Release, forget_request, keep_request, keep_until, release_all
 
-_LONGEST_NAP = 0.001
+_MAX_SLEEP = 0.001
 
 
 class _Thread(threading.local):
@@ -29,7 +29,7 @@ def poll_until(condition: Callable[[], bool], timeout: float) -> bool:
         waited = time.monotonic() - start
         if waited >= timeout:
             return False
-        time.sleep(min(waited / 4, _LONGEST_NAP))
+        time.sleep(min(waited / 4, _MAX_SLEEP))
     return True
 
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from tutti import _core
 from tutti._arrays import HOST, Shape, Stream, result, stream_handle, view, view_beside
-from tutti._core import View, shortcut
+from tutti._core import View, fast_path
 from tutti._elements import ELEMENTS, Element, OpName, named_operator
 from tutti._errors import ArgumentError
 from tutti._groups import Counted, refuse_in_group, submit
@@ -169,9 +169,9 @@ class Operations:
         self, data: Array, op: Op = "sum", *, out: Array | None = None, stream: Stream | None = None
     ) -> Array:
         """Combines all ranks' data, element by element. `out=data` works in place."""
-        quick = shortcut(self._handle, _core.ALLREDUCE, data, out, stream, op, 0)
-        if quick is not None:
-            return quick
+        fast_result = fast_path(self._handle, _core.ALLREDUCE, data, out, stream, op, 0)
+        if fast_result is not None:
+            return fast_result
         with Counted(self._handle, _core.ALLREDUCE):
             made, source, target = self._alike(data, out, stream)
             self._issue(_core.ALLREDUCE, source, target, source.bytes, op)
@@ -187,9 +187,9 @@ class Operations:
         stream: Stream | None = None,
     ) -> Array | None:
         """As `allreduce`, but the other ranks than `root` get None, and their `out` is unused."""
-        quick = shortcut(self._handle, _core.REDUCE, data, out, stream, op, root)
-        if quick is not None:
-            return quick if self.rank == root else None
+        fast_result = fast_path(self._handle, _core.REDUCE, data, out, stream, op, root)
+        if fast_result is not None:
+            return fast_result if self.rank == root else None
         with Counted(self._handle, _core.REDUCE):
             if self.rank == root:
                 made, source, target = self._alike(data, out, stream)
@@ -203,9 +203,9 @@ class Operations:
         self, data: Array, op: Op = "sum", *, out: Array | None = None, stream: Stream | None = None
     ) -> Array:
         """Combines all ranks' data, and gives each rank an equal share of the first axis."""
-        quick = shortcut(self._handle, _core.REDUCE_SCATTER, data, out, stream, op, 0)
-        if quick is not None:
-            return quick
+        fast_result = fast_path(self._handle, _core.REDUCE_SCATTER, data, out, stream, op, 0)
+        if fast_result is not None:
+            return fast_result
         with Counted(self._handle, _core.REDUCE_SCATTER):
             source = view(data, "data", False, stream)
             made, target = self._divided(data, source, out)
@@ -216,9 +216,9 @@ class Operations:
         self, data: Array, *, out: Array | None = None, stream: Stream | None = None
     ) -> Array:
         """Stacks all ranks' data along a new first axis. `out` may join them instead."""
-        quick = shortcut(self._handle, _core.ALLGATHER, data, out, stream, "sum", 0)
-        if quick is not None:
-            return quick
+        fast_result = fast_path(self._handle, _core.ALLGATHER, data, out, stream, "sum", 0)
+        if fast_result is not None:
+            return fast_result
         with Counted(self._handle, _core.ALLGATHER):
             source = view(data, "data", False, stream)
             made, target = self._stacked(data, source, out)
@@ -229,9 +229,9 @@ class Operations:
         self, data: Array, *, out: Array | None = None, stream: Stream | None = None
     ) -> Array:
         """Sends share r of the first axis to rank r. Share r of the result comes from rank r."""
-        quick = shortcut(self._handle, _core.ALLTOALL, data, out, stream, "sum", 0)
-        if quick is not None:
-            return quick
+        fast_result = fast_path(self._handle, _core.ALLTOALL, data, out, stream, "sum", 0)
+        if fast_result is not None:
+            return fast_result
         with Counted(self._handle, _core.ALLTOALL):
             made, source, target = self._alike(data, out, stream)
             self._share(source)
@@ -242,9 +242,9 @@ class Operations:
         self, data: Array, root: int = 0, *, out: Array | None = None, stream: Stream | None = None
     ) -> Array:
         """Gives all ranks the root's data. On the others, `data` only shows shape and dtype."""
-        quick = shortcut(self._handle, _core.BROADCAST, data, out, stream, "sum", root)
-        if quick is not None:
-            return quick
+        fast_result = fast_path(self._handle, _core.BROADCAST, data, out, stream, "sum", root)
+        if fast_result is not None:
+            return fast_result
         with Counted(self._handle, _core.BROADCAST):
             if out is data and self.rank == root:
                 made = data
@@ -258,9 +258,9 @@ class Operations:
         self, data: Array, root: int = 0, *, out: Array | None = None, stream: Stream | None = None
     ) -> Array | None:
         """As `allgather`, but the other ranks than `root` get None, and their `out` is unused."""
-        quick = shortcut(self._handle, _core.GATHER, data, out, stream, "sum", root)
-        if quick is not None:
-            return quick if self.rank == root else None
+        fast_result = fast_path(self._handle, _core.GATHER, data, out, stream, "sum", root)
+        if fast_result is not None:
+            return fast_result if self.rank == root else None
         with Counted(self._handle, _core.GATHER):
             source = view(data, "data", False, stream)
             made, target = self._stacked(data, source, out) if self.rank == root else (None, None)
@@ -279,9 +279,9 @@ class Operations:
 
         The other ranks pass `out`, or else data that shows the shape and the dtype.
         """
-        quick = shortcut(self._handle, _core.SCATTER, data, out, stream, "sum", root)
-        if quick is not None:
-            return quick
+        fast_result = fast_path(self._handle, _core.SCATTER, data, out, stream, "sum", root)
+        if fast_result is not None:
+            return fast_result
         with Counted(self._handle, _core.SCATTER):
             if self.rank != root and out is not None:
                 made = out
@@ -384,17 +384,17 @@ class Operations:
 
     def send(self, data: object, peer: int, *, stream: Stream | None = None) -> None:
         """It may wait for its receive, so group the calls that depend on each other."""
-        quick = shortcut(self._handle, _core.SEND, data, None, stream, "sum", peer)
-        if quick is not None:
+        fast_result = fast_path(self._handle, _core.SEND, data, None, stream, "sum", peer)
+        if fast_result is not None:
             return
         source = view(data, "data", False, stream)
         self._issue(_core.SEND, source, None, source.bytes, root=peer)
 
     def recv(self, out: Array, peer: int, *, stream: Stream | None = None) -> Array:
         """Fills `out` with the next message from `peer`, which must have as many bytes."""
-        quick = shortcut(self._handle, _core.RECV, out, out, stream, "sum", peer)
-        if quick is not None:
-            return quick
+        fast_result = fast_path(self._handle, _core.RECV, out, out, stream, "sum", peer)
+        if fast_result is not None:
+            return fast_result
         target = view(out, "out", True, stream)
         self._issue(_core.RECV, target, target, target.bytes, root=peer)
         return out

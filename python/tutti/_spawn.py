@@ -18,7 +18,7 @@ from tutti._errors import AbortedError, ArgumentError, PeerLostError
 
 Result = TypeVar("Result")
 
-_MOST_RANKS = 1024
+_MAX_RANKS = 1024
 # After a failure, how long the other ranks have to notice it and clean up.
 _GRACE_SECONDS = 2.0
 
@@ -32,7 +32,7 @@ class _Failure(NamedTuple):
     trace: str
 
 
-def _die_with_parent() -> None:
+def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
@@ -61,7 +61,7 @@ def _join(pipe: Connection, rank: int, size: int) -> Communicator:
 
 
 def _run_rank(pipe: Connection, rank: int, size: int, job: bytes) -> None:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     # These ranks are not those of a `tutti run` that may have started the parent.
     os.environ.pop("TUTTI_EVENTS", None)
     try:
@@ -74,7 +74,7 @@ def _run_rank(pipe: Connection, rank: int, size: int, job: bytes) -> None:
         pipe.send(_Failure(_portable(error), traceback.format_exc()))
 
 
-def _death(rank: int, process: BaseProcess) -> _Failure:
+def _exit_failure(rank: int, process: BaseProcess) -> _Failure:
     process.join(_GRACE_SECONDS)
     code = process.exitcode or 0
     how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
@@ -97,9 +97,9 @@ def _collect(
             try:
                 message = pipe.recv()
             except (EOFError, ConnectionError):
-                message = _death(rank, processes[rank])
+                message = _exit_failure(rank, processes[rank])
             if isinstance(message, bytes):
-                _pass_on(message, pipes)
+                _forward_id(message, pipes)
                 continue
             del running[pipe]
             if isinstance(message, _Failure):
@@ -110,13 +110,13 @@ def _collect(
     return results, failures
 
 
-def _pass_on(comm_id: bytes, pipes: list[Connection]) -> None:
+def _forward_id(comm_id: bytes, pipes: list[Connection]) -> None:
     for pipe in pipes:
         with contextlib.suppress(ConnectionError):  # reading from it will tell why
             pipe.send(comm_id)
 
 
-def _cause(failures: dict[int, _Failure]) -> BaseException:
+def _root_cause(failures: dict[int, _Failure]) -> BaseException:
     """The first failure that is not just a rank's reaction to another's."""
 
     def is_reaction(rank: int) -> bool:
@@ -137,8 +137,8 @@ def spawn(function: Callable[..., Result], size: int, *args: object) -> list[Res
     `multiprocessing`, the function must be importable, and a script must keep this call under
     `if __name__ == "__main__":`.
     """
-    if not 1 <= size <= _MOST_RANKS:
-        raise ArgumentError(f"size is {size}, but must be from 1 to {_MOST_RANKS}")
+    if not 1 <= size <= _MAX_RANKS:
+        raise ArgumentError(f"size is {size}, but must be from 1 to {_MAX_RANKS}")
     job = pickle.dumps((function, args))
     context = multiprocessing.get_context("spawn")
     pipes: list[Connection] = []
@@ -154,17 +154,17 @@ def spawn(function: Callable[..., Result], size: int, *args: object) -> list[Res
             processes.append(process)
         results, failures = _collect(pipes, processes)
         if failures:
-            raise _cause(failures)
+            raise _root_cause(failures)
     finally:
-        _end(processes, patiently=len(results) == size)
+        _end(processes, wait_for_exit=len(results) == size)
         for pipe in pipes:
             pipe.close()
     return [results[rank] for rank in range(size)]
 
 
-def _end(processes: list[BaseProcess], patiently: bool) -> None:
+def _end(processes: list[BaseProcess], wait_for_exit: bool) -> None:
     deadline = time.monotonic() + _GRACE_SECONDS
     for process in processes:
-        process.join(None if patiently else max(deadline - time.monotonic(), 0))
+        process.join(None if wait_for_exit else max(deadline - time.monotonic(), 0))
         process.kill()
         process.join()

@@ -12,7 +12,7 @@ static void test_every_operation(void)
     for (int i = 0; operation_name(i); i++) {
         const char *name = operation_name(i);
         origin from = operation_parse(name)->origin;
-        int rows = from == FROM_NOBODY ? 1 : 2;
+        int rows = from == NO_DATA ? 1 : 2;
         CHECK(occurrences(shell(0, BENCH "%s -n 3 --sizes 1,100K", name), " ok\n") == rows);
         const char *in_place = from == FROM_PREVIOUS ? "" : "--in-place";
         CHECK(occurrences(shell(0, BENCH "%s -n 3 --sizes 1,100K --threads %s", name, in_place),

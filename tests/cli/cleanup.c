@@ -6,7 +6,7 @@
 #include "cli/shell.h"
 
 /* Each rank leaves a grandchild in another session, which ignores SIGTERM. */
-static pid_t start_family(const char *then)
+static pid_t start_process_tree(const char *then)
 {
     shell(0,
           ": >pids; cat >rank.sh <<'END'\n"
@@ -27,7 +27,7 @@ static pid_t start_family(const char *then)
 
 static void test_orphans_after_success(void)
 {
-    pid_t launcher = start_family("until [ -e go ]; do sleep 0.01; done");
+    pid_t launcher = start_process_tree("until [ -e go ]; do sleep 0.01; done");
     shell(0, "touch go");
     CHECK(shell_wait(launcher) == 0);
     shell(0, ALL_GONE);
@@ -35,7 +35,7 @@ static void test_orphans_after_success(void)
 
 static void test_orphans_after_signal(int number, int to_group)
 {
-    pid_t launcher = start_family("sleep 1000");
+    pid_t launcher = start_process_tree("sleep 1000");
     CHECK(kill(to_group ? -launcher : launcher, number) == 0);
     CHECK(shell_wait(launcher) == 128 + number);
     shell_await(ALL_GONE);
@@ -43,7 +43,7 @@ static void test_orphans_after_signal(int number, int to_group)
 
 static void test_orphans_after_supervisor_is_killed(void)
 {
-    pid_t launcher = start_family("sleep 1000");
+    pid_t launcher = start_process_tree("sleep 1000");
     shell(0, "kill -9 $(cat supervisor)");
     CHECK(shell_wait(launcher) == 128 + SIGKILL);
     shell(0, ALL_GONE);

@@ -26,7 +26,7 @@ static void test_lost_ranks(void)
     expect(0, "-n 4 init_steps init", 4, "OK -1");
 }
 
-static void test_latecomers(void)
+static void test_late_ranks(void)
 {
     /* Rank 0 lives on, and then tries again. */
     const char *retry = "-n 2 init_steps 1@await:a 0@init-briefly 0@signal:a 1@init init";
@@ -62,7 +62,7 @@ int main(void)
 {
     CHECK(setenv("TUTTI_TIMEOUT", "30", 1) == 0);
     test_lost_ranks();
-    test_latecomers();
+    test_late_ranks();
     test_other_ids();
     test_another_jobs_file_is_left_alone();
     CHECK(setenv("TUTTI_TRANSPORT", "tcp", 1) == 0);

@@ -16,9 +16,9 @@ static void await_file(const char *name)
 
 static void report(tutti_status status, tutti_comm *comm)
 {
-    int culprit = -1;
-    tutti_faulty_ranks(comm, &culprit, 1);
-    printf("%s %d: %s\n", tutti_status_name(status), culprit, status ? tutti_last_error() : "");
+    int faulty_rank = -1;
+    tutti_faulty_ranks(comm, &faulty_rank, 1);
+    printf("%s %d: %s\n", tutti_status_name(status), faulty_rank, status ? tutti_last_error() : "");
     fflush(stdout);
     tutti_destroy(comm);
 }

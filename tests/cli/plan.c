@@ -10,7 +10,7 @@ static double time_of(const char *algorithm, const char *arguments)
     return number_after(text, "\"time_us\": ");
 }
 
-static void test_verdicts(void)
+static void test_choices(void)
 {
     const char *text = shell(0, "tutti plan allreduce --ranks 16384 --bytes 1M");
     CHECK_CONTAINS(text, "allreduce of 1 MiB, f32 sum, 16384 ranks on 2048 machines");
@@ -80,7 +80,7 @@ static void test_function(void)
 
 int main(void)
 {
-    test_verdicts();
+    test_choices();
     test_links();
     test_mistakes();
     test_function();

@@ -33,7 +33,7 @@ __attribute__((constructor)) static void enter_scratch(void)
     CHECK(mkdtemp(scratch) && chdir(scratch) == 0 && atexit(leave_scratch) == 0);
 }
 
-static _Noreturn void become_shell(const char *command, int input, int output)
+static _Noreturn void exec_shell(const char *command, int input, int output)
 {
     /* A test that was started in the background, or under nohup, inherits some as ignored. */
     for (int number = SIGHUP; number <= SIGTERM; number++)
@@ -59,7 +59,7 @@ static int capture(const char *command)
     pid_t pid = fork();
     CHECK(pid >= 0);
     if (pid == 0)
-        become_shell(command, open("/dev/null", O_RDONLY | O_CLOEXEC), ends[1]);
+        exec_shell(command, open("/dev/null", O_RDONLY | O_CLOEXEC), ends[1]);
     close(ends[1]);
     size_t used = 0;
     for (ssize_t got; (got = read(ends[0], output + used, sizeof output - 1 - used)) > 0;)
@@ -97,7 +97,7 @@ pid_t shell_start(const char *command, const char *terminal)
     if (pid == 0) {
         setsid();
         int device = open(terminal ? terminal : "/dev/null", O_RDWR | O_CLOEXEC);
-        become_shell(line, device, terminal ? device : STDERR_FILENO);
+        exec_shell(line, device, terminal ? device : STDERR_FILENO);
     }
     return pid;
 }

@@ -54,7 +54,7 @@ static void gpus_that_cannot_be_used(void)
              "grep warning report | grep -E 'GPU buffers cannot|has no GPU kernels'");
 }
 
-static void ranks_meet_each_other(void)
+static void every_link_is_measured(void)
 {
     check_json(0, "tutti run -n 3 tutti doctor",
                "sorted((link[\"from\"], link[\"to\"], link[\"transport\"]) for link in "
@@ -85,6 +85,6 @@ int main(void)
     problems_are_named();
     the_secret_in_use();
     gpus_that_cannot_be_used();
-    ranks_meet_each_other();
+    every_link_is_measured();
     return 0;
 }

@@ -33,9 +33,9 @@ QUERY(cuDeviceGetName, char *name, int capacity, int device)
     return snprintf(name, (size_t)capacity, "Model %d", device) < 0;
 }
 
-QUERY(cuDeviceGetPCIBusId, char *place, int capacity, int device)
+QUERY(cuDeviceGetPCIBusId, char *bus_id, int capacity, int device)
 {
-    return snprintf(place, (size_t)capacity, "0000:%d:00.0", device) < 0;
+    return snprintf(bus_id, (size_t)capacity, "0000:%d:00.0", device) < 0;
 }
 
 QUERY(cuDeviceTotalMem_v2, size_t *bytes, int device)

@@ -81,7 +81,7 @@ static void registrations_are_checked(const rank_context *self)
     CHECK_SUCCESS(ncclMemFree(buffer));
 }
 
-static void the_rest_says_so(const rank_context *self)
+static void unsupported_calls_are_refused(const rank_context *self)
 {
     ncclComm_t comm = join(self);
     CHECK_REFUSED(ncclDevCommCreate(comm, NULL, NULL), ncclInvalidUsage,
@@ -106,6 +106,6 @@ int main(void)
     run_ranks(2, AS_THREADS, integer_averages_wrap);
     run_ranks(1, AS_THREADS, operators_belong_to_a_communicator);
     run_ranks(1, AS_THREADS, registrations_are_checked);
-    run_ranks(1, AS_THREADS, the_rest_says_so);
+    run_ranks(1, AS_THREADS, unsupported_calls_are_refused);
     return 0;
 }

@@ -5,7 +5,7 @@
 
 #define RANKS 4
 
-static void check_place(ncclComm_t comm, int rank, int size)
+static void check_rank_and_size(ncclComm_t comm, int rank, int size)
 {
     int found_rank, found_size;
     CHECK_SUCCESS(ncclCommUserRank(comm, &found_rank));
@@ -38,7 +38,7 @@ static void one_thread_makes_all(const rank_context *self)
         CHECK_SUCCESS(ncclCommSplit(comms[rank], 0, -rank, &reversed[rank], NULL));
     }
     CHECK_SUCCESS(ncclGroupEnd());
-    check_place(reversed[0], RANKS - 1, RANKS);
+    check_rank_and_size(reversed[0], RANKS - 1, RANKS);
     check_sums_and_destroy(halves, RANKS, (int[]){1, 1, 5, 5});
     check_sums_and_destroy(reversed, RANKS, (int[]){6, 6, 6, 6});
 

@@ -106,7 +106,7 @@ static void shrink_drops_no_rank_unasked(const rank_context *self)
     CHECK_SUCCESS(ncclCommDestroy(comm));
 }
 
-static void *wait_in_vain(void *comm)
+static void *recv_until_aborted(void *comm)
 {
     int value;
     CHECK(ncclRecv(&value, 1, ncclInt32, 1, comm, NULL) != ncclSuccess);
@@ -119,7 +119,7 @@ static void revoke_ends_calls(const rank_context *self)
     pthread_t waiter;
     ranks_meet(self);
     if (self->rank == 0) {
-        CHECK(pthread_create(&waiter, NULL, wait_in_vain, comm) == 0);
+        CHECK(pthread_create(&waiter, NULL, recv_until_aborted, comm) == 0);
         sleep_microseconds(50000);
     }
     CHECK_SUCCESS(ncclCommRevoke(comm, 0));
@@ -168,7 +168,7 @@ static void abort_races_with_users(const rank_context *self)
         ncclComm_t comms[2];
         pthread_t waiter, watchdog;
         CHECK_SUCCESS(ncclCommInitAll(comms, 2, NULL));
-        CHECK(pthread_create(&waiter, NULL, wait_in_vain, comms[0]) == 0);
+        CHECK(pthread_create(&waiter, NULL, recv_until_aborted, comms[0]) == 0);
         CHECK(pthread_create(&watchdog, NULL, poll_until_gone, comms[0]) == 0);
         sleep_microseconds(round * 5L);
         CHECK_SUCCESS(ncclCommAbort(comms[0]));

@@ -43,10 +43,10 @@ static void all_names_are_there(const rank_context *self)
     FILE *list = fopen(EXPORT_LIST, "r");
     CHECK(list);
     int count = 0;
-    for (char twin[64] = "p", *name = twin + 1; fscanf(list, "%62s", name) == 1; count++) {
+    for (char alias[64] = "p", *name = alias + 1; fscanf(list, "%62s", name) == 1; count++) {
         void *address = dlsym(library, name);
-        bool has_twin = strcmp(name, "ncclResetDebugInitInternal") != 0;
-        if (!address || dlsym(library, twin) != (has_twin ? address : NULL))
+        bool has_alias = strcmp(name, "ncclResetDebugInitInternal") != 0;
+        if (!address || dlsym(library, alias) != (has_alias ? address : NULL))
             FAIL("%s or its twin is missing", name);
     }
     fclose(list);

@@ -1,11 +1,11 @@
-/* The drop-in proves the user's key where the launcher's variables suggest that strangers can read
- * its id. Ranks 0 and 1 are on hosts of their own, and so is the stranger. */
+/* The drop-in proves the user's key where the launcher's variables suggest that outsiders can read
+ * its id. Ranks 0 and 1 are on hosts of their own, and so is the outsider. */
 #include <unistd.h>
 
 #include "hosts/jobs.h"
 #include "nccl/common.h"
 
-#define STRANGER 2
+#define OUTSIDER 2
 
 enum { UNDER_TORCHRUN, UNDER_SRUN, WITH_SECRET };
 enum { MADE, REFUSED };
@@ -29,18 +29,18 @@ static void set_variables(const rank_context *self)
         job_set_place(self->rank > 0, 2, hosts_address(0));
     for (size_t i = 0; scene_argument(self) == UNDER_SRUN && i < COUNT_OF(srun); i++)
         set_setting(srun[i], "2");
-    if (scene_argument(self) == WITH_SECRET && self->rank != STRANGER)
+    if (scene_argument(self) == WITH_SECRET && self->rank != OUTSIDER)
         set_setting("TUTTI_SECRET", "what only the ranks of this job know");
 }
 
-static void a_stranger_reads_the_id(const rank_context *self)
+static void an_outsider_reads_the_id(const rank_context *self)
 {
     hosts_enter(self->rank);
     set_variables(self);
-    set_setting("XDG_CONFIG_HOME", self->rank == STRANGER ? "/tmp/stranger" : "/tmp/user");
+    set_setting("XDG_CONFIG_HOME", self->rank == OUTSIDER ? "/tmp/outsider" : "/tmp/user");
     ncclUniqueId id = id_of_rank_0(self);
     ncclComm_t comm;
-    if (self->rank == STRANGER) {
+    if (self->rank == OUTSIDER) {
         CHECK(ncclCommInitRank(&comm, 2, id, 1) != ncclSuccess);
         CHECK_CONTAINS(ncclGetLastError(NULL), "TUTTI_SECRET");
         scene_raise(self, REFUSED);
@@ -75,7 +75,7 @@ int main(void)
     set_setting("CUDA_VISIBLE_DEVICES", "");
     set_setting("TUTTI_TIMEOUT", "60");
     for (long way = UNDER_TORCHRUN; way <= WITH_SECRET; way++)
-        JOB(a_stranger_reads_the_id, 3, .argument = way);
+        JOB(an_outsider_reads_the_id, 3, .argument = way);
     JOB(no_key_is_needed, 2, .argument = true);
     JOB(no_key_is_needed, 2, .argument = false);
     return 0;

@@ -7,16 +7,16 @@
 #include "common/cuda.h"
 #include "nccl/common.h"
 
-#define MOST_RANKS 4
+#define MAX_RANKS 4
 #define COUNT 1003
-#define SLOT_BYTES ((size_t)MOST_RANKS * 1024 * 8) /* a buffer for one type */
+#define SLOT_BYTES ((size_t)MAX_RANKS * 1024 * 8) /* a buffer for one type */
 #define ALL_BYTES (ncclNumTypes * SLOT_BYTES)
 #define ROOT 1
 
 typedef struct {
     ncclUniqueId id; /* for shared_id */
-    unsigned values[MOST_RANKS][ncclNumTypes];
-} board;
+    unsigned values[MAX_RANKS][ncclNumTypes];
+} shared_results;
 
 static const struct {
     size_t bytes;
@@ -36,7 +36,7 @@ static const struct {
 
 /* Every rank is a process. */
 static const rank_context *self;
-static board *shared;
+static shared_results *shared;
 static bool on_gpu;
 static cudaStream_t stream;
 static char *inputs, *outputs;
@@ -69,7 +69,7 @@ static void refill(void)
 }
 
 /* A line with each rank's value. */
-static void note(const char *label, int value)
+static void record(const char *label, int value)
 {
     shared->values[self->rank][0] = (unsigned)value;
     ranks_meet(self);
@@ -84,7 +84,7 @@ static void note(const char *label, int value)
 }
 
 /* A line with a digest for each type, of all ranks' outputs and what lies around them. */
-static void note_outputs(const char *label, const char *detail, ncclResult_t result)
+static void record_outputs(const char *label, const char *detail, ncclResult_t result)
 {
     copy(staging, outputs, ALL_BYTES);
     for (int type = 0; type < ncclNumTypes; type++) {
@@ -189,7 +189,7 @@ static ncclResult_t operate_on_all_types(int operation, ncclRedOp_t op, ncclComm
     return ncclGroupEnd();
 }
 
-static void note_operations(ncclComm_t comm)
+static void record_operations(ncclComm_t comm)
 {
     static const char *const operators[] = {" sum", " prod", " max", " min", " avg", " premul"};
     /* It ends before the hints, as if from an older header. */
@@ -197,117 +197,117 @@ static void note_operations(ncclComm_t comm)
                                NCCL_VERSION_CODE};
     for (int i = 0; i < (int)(sizeof operations / sizeof *operations); i++) {
         for (ncclRedOp_t op = 0; op <= (i < REDUCTIONS - 1 ? ncclNumOps : ncclSum); op++)
-            note_outputs(operations[i], i < REDUCTIONS ? operators[op] : "",
-                         operate_on_all_types(i, op, comm, NULL));
-        note_outputs(operations[i], " with a config",
-                     operate_on_all_types(i, ncclSum, comm, &config));
+            record_outputs(operations[i], i < REDUCTIONS ? operators[op] : "",
+                           operate_on_all_types(i, op, comm, NULL));
+        record_outputs(operations[i], " with a config",
+                       operate_on_all_types(i, ncclSum, comm, &config));
     }
     ncclRedOp_t op;
     char *scalar = outputs + ALL_BYTES - sizeof(float);
     CHECK_SUCCESS(ncclRedOpCreatePreMulSum(&op, scalar, ncclFloat32, ncclScalarDevice, comm));
     copy(scalar, &(float){(float)self->rank + 1}, sizeof(float));
-    note_outputs("a scalar on the device", "", operate(0, ncclFloat32, op, comm, NULL));
-    note("destroy an operator", ncclRedOpDestroy(op, comm));
-    note("destroy it again", ncclRedOpDestroy(op, comm));
-    note("use it again", operate(0, ncclFloat32, op, comm, NULL));
+    record_outputs("a scalar on the device", "", operate(0, ncclFloat32, op, comm, NULL));
+    record("destroy an operator", ncclRedOpDestroy(op, comm));
+    record("destroy it again", ncclRedOpDestroy(op, comm));
+    record("use it again", operate(0, ncclFloat32, op, comm, NULL));
 }
 
 /* ---- Statuses ---- */
 
-static void note_mistakes(ncclComm_t comm)
+static void record_mistakes(ncclComm_t comm)
 {
-    note("no such type", ncclAllReduce(inputs, outputs, 1, ncclNumTypes, ncclSum, comm, stream));
-    note("no such operator", ncclAllReduce(inputs, outputs, 1, ncclInt32, 77, comm, stream));
-    note("no such root", ncclBcast(outputs, 1, ncclInt32, self->size, comm, stream));
-    note("no such peer", ncclSend(inputs, 1, ncclInt32, -1, comm, stream));
-    note("no communicator", ncclBcast(outputs, 1, ncclInt32, 0, NULL, stream));
-    note("no place for the count", ncclCommCount(comm, NULL));
-    note("destroy a built-in operator", ncclRedOpDestroy(ncclSum, comm));
-    note("a blank call config", operate(0, ncclInt32, ncclSum, comm, &(ncclCollConfig_t){80}));
-    note("end no group", ncclGroupEnd());
-    note("start a group", ncclGroupStart());
-    note("a good call in it", operate(0, ncclInt32, ncclSum, comm, NULL));
-    note("a bad call in it", ncclBcast(outputs, 1, ncclInt32, -1, comm, stream));
-    note_outputs("end it", "", ncclGroupEnd());
-    note_outputs("the next call", "", operate(0, ncclInt32, ncclSum, comm, NULL));
-    note("the state after all that", state_of(comm));
-    note("destroy NULL", ncclCommDestroy(NULL));
-    note("abort NULL", ncclCommAbort(NULL));
+    record("no such type", ncclAllReduce(inputs, outputs, 1, ncclNumTypes, ncclSum, comm, stream));
+    record("no such operator", ncclAllReduce(inputs, outputs, 1, ncclInt32, 77, comm, stream));
+    record("no such root", ncclBcast(outputs, 1, ncclInt32, self->size, comm, stream));
+    record("no such peer", ncclSend(inputs, 1, ncclInt32, -1, comm, stream));
+    record("no communicator", ncclBcast(outputs, 1, ncclInt32, 0, NULL, stream));
+    record("no place for the count", ncclCommCount(comm, NULL));
+    record("destroy a built-in operator", ncclRedOpDestroy(ncclSum, comm));
+    record("a blank call config", operate(0, ncclInt32, ncclSum, comm, &(ncclCollConfig_t){80}));
+    record("end no group", ncclGroupEnd());
+    record("start a group", ncclGroupStart());
+    record("a good call in it", operate(0, ncclInt32, ncclSum, comm, NULL));
+    record("a bad call in it", ncclBcast(outputs, 1, ncclInt32, -1, comm, stream));
+    record_outputs("end it", "", ncclGroupEnd());
+    record_outputs("the next call", "", operate(0, ncclInt32, ncclSum, comm, NULL));
+    record("the state after all that", state_of(comm));
+    record("destroy NULL", ncclCommDestroy(NULL));
+    record("abort NULL", ncclCommAbort(NULL));
 
     ncclComm_t other;
     ncclUniqueId id = shared_id(self);
     ncclConfig_t config = config_with(2);
-    note("init beyond the ranks", ncclCommInitRank(&other, self->size, id, self->size));
-    note("init with blocking 2", ncclCommInitRankConfig(&other, 1, id, 0, &config));
+    record("init beyond the ranks", ncclCommInitRank(&other, self->size, id, self->size));
+    record("init with blocking 2", ncclCommInitRankConfig(&other, 1, id, 0, &config));
     config = config_with(1);
     config.maxCTAs = 0;
-    note("init with no blocks", ncclCommInitRankConfig(&other, 1, id, 0, &config));
+    record("init with no blocks", ncclCommInitRankConfig(&other, 1, id, 0, &config));
     config = (ncclConfig_t){sizeof config};
-    note("init with a blank config", ncclCommInitRankConfig(&other, 1, id, 0, &config));
+    record("init with a blank config", ncclCommInitRankConfig(&other, 1, id, 0, &config));
 }
 
-static void note_registration(ncclComm_t comm)
+static void record_registration(ncclComm_t comm)
 {
     void *registration;
-    note("register", ncclCommRegister(comm, outputs, ALL_BYTES, &registration));
-    note_outputs("a registered output", "", operate(0, ncclFloat32, ncclSum, comm, NULL));
-    note("deregister", ncclCommDeregister(comm, registration));
-    note("deregister NULL", ncclCommDeregister(comm, NULL));
+    record("register", ncclCommRegister(comm, outputs, ALL_BYTES, &registration));
+    record_outputs("a registered output", "", operate(0, ncclFloat32, ncclSum, comm, NULL));
+    record("deregister", ncclCommDeregister(comm, registration));
+    record("deregister NULL", ncclCommDeregister(comm, NULL));
 }
 
 /* Says where each rank is in a new communicator, uses it, and destroys it. */
-static void note_child(const char *label, ncclResult_t made, ncclComm_t child)
+static void record_child(const char *label, ncclResult_t made, ncclComm_t child)
 {
     int rank = -1, size = -1;
     ncclResult_t result = ncclSuccess;
-    note(label, made);
+    record(label, made);
     if (child) {
         CHECK_SUCCESS(ncclCommUserRank(child, &rank));
         CHECK_SUCCESS(ncclCommCount(child, &size));
         result = ncclAllGather(inputs, outputs, COUNT, ncclInt8, child, stream);
         result = result == ncclInProgress ? final_state_of(child) : result;
     }
-    note("  rank", rank);
-    note("  size", size);
-    note_outputs("  all-gather", "", result);
-    note("  destroy", ncclCommDestroy(child) % ncclInProgress);
+    record("  rank", rank);
+    record("  size", size);
+    record_outputs("  all-gather", "", result);
+    record("  destroy", ncclCommDestroy(child) % ncclInProgress);
 }
 
-static void note_family(ncclComm_t comm)
+static void record_lifecycle(ncclComm_t comm)
 {
     ncclComm_t child = NULL;
     int color = self->rank == 0 ? NCCL_SPLIT_NOCOLOR : self->rank % 2;
     ncclResult_t result = ncclCommSplit(comm, color, -self->rank, &child, NULL);
-    note_child("split", result, child);
+    record_child("split", result, child);
 
     ncclUniqueId ids[] = {shared_id(self), shared_id(self)};
     ncclConfig_t config = config_with(0);
     ncclComm_t other;
-    note("non-blocking scalable init",
-         ncclCommInitRankScalable(&other, self->size, self->rank, 2, ids, &config) %
-             ncclInProgress);
-    note("its state", final_state_of(other));
-    note("finalize", ncclCommFinalize(other) % ncclInProgress);
-    note("its state", final_state_of(other));
-    note("finalize again", ncclCommFinalize(other));
-    note("abort", ncclCommAbort(other) % ncclInProgress);
+    record("non-blocking scalable init",
+           ncclCommInitRankScalable(&other, self->size, self->rank, 2, ids, &config) %
+               ncclInProgress);
+    record("its state", final_state_of(other));
+    record("finalize", ncclCommFinalize(other) % ncclInProgress);
+    record("its state", final_state_of(other));
+    record("finalize again", ncclCommFinalize(other));
+    record("abort", ncclCommAbort(other) % ncclInProgress);
 
-    note("revoke with a flag", ncclCommRevoke(comm, 1));
-    note("revoke", ncclCommRevoke(comm, 0));
-    note("revoke again", ncclCommRevoke(comm, 0));
-    note("the state", state_of(comm));
-    note("a call", operate(0, ncclInt32, ncclSum, comm, NULL));
-    note("finalize", ncclCommFinalize(comm));
+    record("revoke with a flag", ncclCommRevoke(comm, 1));
+    record("revoke", ncclCommRevoke(comm, 0));
+    record("revoke again", ncclCommRevoke(comm, 0));
+    record("the state", state_of(comm));
+    record("a call", operate(0, ncclInt32, ncclSum, comm, NULL));
+    record("finalize", ncclCommFinalize(comm));
     result = ncclCommSplit(comm, 0, -self->rank, &child, NULL);
-    note_child("split the revoked", result, child);
+    record_child("split the revoked", result, child);
     child = NULL;
-    note("shrink by nobody", ncclCommShrink(comm, &color, 0, &child, NULL, 0));
+    record("shrink by nobody", ncclCommShrink(comm, &color, 0, &child, NULL, 0));
     result = self->rank == 0 ? ncclSuccess : ncclCommShrink(comm, &(int){0}, 1, &child, NULL, 0);
-    note("the parent's state", state_of(comm));
-    note_child("shrink the revoked", result, child);
+    record("the parent's state", state_of(comm));
+    record_child("shrink the revoked", result, child);
 }
 
-static void take_notes(const rank_context *context)
+static void record_all(const rank_context *context)
 {
     self = context;
     shared = context->shared;
@@ -319,21 +319,21 @@ static void take_notes(const rank_context *context)
     CHECK_SUCCESS(ncclMemAlloc((void **)&inputs, ALL_BYTES));
     CHECK_SUCCESS(ncclMemAlloc((void **)&outputs, ALL_BYTES));
     refill();
-    note_operations(comm);
-    note_mistakes(comm);
-    note_registration(comm);
-    note_family(comm);
-    note("destroy", ncclCommDestroy(comm));
-    note("free", ncclMemFree(inputs));
+    record_operations(comm);
+    record_mistakes(comm);
+    record_registration(comm);
+    record_lifecycle(comm);
+    record("destroy", ncclCommDestroy(comm));
+    record("free", ncclMemFree(inputs));
     CHECK_SUCCESS(ncclMemFree(outputs));
 }
 
 int main(int argc, char **argv)
 {
     int size = argc == 3 ? (int)strtol(argv[2], NULL, 10) : 0;
-    if (size < 2 || size > MOST_RANKS)
-        FAIL("usage: transcript host|gpu RANKS, with 2 to %d ranks", MOST_RANKS);
+    if (size < 2 || size > MAX_RANKS)
+        FAIL("usage: transcript host|gpu RANKS, with 2 to %d ranks", MAX_RANKS);
     on_gpu = strcmp(argv[1], "gpu") == 0;
-    run_ranks(size, AS_PROCESSES, take_notes);
+    run_ranks(size, AS_PROCESSES, record_all);
     return 0;
 }

@@ -18,18 +18,18 @@ import tutti
 premul_sum = dist._make_nccl_premul_sum
 
 
-def tell(event):
+def set_event(event):
     dist.group.WORLD.get_group_store().set(event, "")
 
 
-def await_told(event):
+def wait_for_event(event):
     dist.group.WORLD.get_group_store().wait([event])
 
 
-def impatient_group():
+def short_timeout_group():
     """A group whose sends and receives time out soon, but whose start may take long."""
     group = dist.new_group()
-    group._get_backend(torch.device("cpu"))._runner.messages.patience = BRIEF.total_seconds()
+    group._get_backend(torch.device("cpu"))._runner.messages.default_timeout = BRIEF.total_seconds()
     return group
 
 
@@ -122,7 +122,7 @@ def storage_that_changes_during_work(device):
     tensors = [torch.ones(length, device=where) for where in ("cpu", "cpu", device, device)]
     aliases = [tensor.detach() for tensor in tensors]
     if rank != 0:
-        await_told("changed")
+        wait_for_event("changed")
     works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors[:2]]
     works += [dist.isend(tensors[2].add_(rank), (rank + 1) % SIZE)]
     works += [dist.irecv(tensors[3], (rank - 1) % SIZE)]
@@ -131,7 +131,7 @@ def storage_that_changes_during_work(device):
             with pytest.raises(RuntimeError, match="not resizable"):
                 tensor.untyped_storage().resize_(0)
             tensor.data = torch.full_like(tensor, 7)
-        tell("changed")
+        set_event("changed")
     for work in works:
         work.wait()
     for alias, wanted in zip(aliases, [SIZE, SIZE, 1 + rank, 1 + (rank - 1) % SIZE], strict=True):
@@ -158,9 +158,9 @@ def retry_of_a_message(group, late, call):
             call()
         with pytest.raises(tutti.AbortedError, match="from rank 0 to rank 1 has ended"):
             call()
-        tell(f"failed {group.group_name}")
+        set_event(f"failed {group.group_name}")
     elif rank == late:
-        await_told(f"failed {group.group_name}")
+        wait_for_event(f"failed {group.group_name}")
         with pytest.raises(tutti.Error):
             call()
     dist.barrier()
@@ -173,10 +173,10 @@ def a_message_after_the_groups_timeout(device):
             return dist.isend(tensor, 1, group)
         return dist.irecv(tensor, source, group)
 
-    for late, source, has_link in [(0, 0, False), (0, None, True), (1, 0, False), (1, 0, True)]:
-        group = impatient_group()
+    for late, source, has_channel in [(0, 0, False), (0, None, True), (1, 0, False), (1, 0, True)]:
+        group = short_timeout_group()
         tensor = torch.full((1 << 21,), dist.get_rank(), device=device)
-        if has_link and dist.get_rank() < 2:
+        if has_channel and dist.get_rank() < 2:
             transfer(tensor[:1].clone(), group, 0).wait(timedelta(seconds=60))
         retry_of_a_message(group, late, lambda: transfer(tensor, group, source).wait())  # noqa: B023
         assert (tensor == dist.get_rank()).all()
@@ -193,13 +193,13 @@ def a_wait_with_its_own_timeout_can_be_repeated_but_not_its_call(device):
         for retry in (lambda: dist.recv(tensors[2], 1), lambda: dist.send(tensors[1], 2)):
             with pytest.raises(tutti.ArgumentError, match="wait for its work again"):
                 retry()
-        tell("timed out")
+        set_event("timed out")
         assert all(work.wait() for work in works)
         dist.recv(tensors[1], 1)
         dist.send(tensors[2], 2)
         assert (tensors[0] == 2).all() and (tensors[1] == 3).all()
         return
-    await_told("timed out")
+    wait_for_event("timed out")
     for number in (1, 2):
         if rank == 1:
             dist.send(tensors[number + 1], 0)
@@ -215,8 +215,8 @@ def a_collective_after_its_own_timeout(device):
     if dist.get_rank() == 0:
         with pytest.raises(tutti.TimedOutError):
             dist.group.WORLD.allreduce([tensor], options).wait()
-        tell("timed out")
-    await_told("timed out")
+        set_event("timed out")
+    wait_for_event("timed out")
     with pytest.raises(tutti.AbortedError, match="rank 0"):
         dist.all_reduce(torch.ones(4))
     assert (tensor == 1).all()
@@ -225,14 +225,14 @@ def a_collective_after_its_own_timeout(device):
 @check
 def a_collective_is_not_repeated_after_a_wait_timed_out(device):
     if dist.get_rank() != 0:
-        await_told("refused")
+        wait_for_event("refused")
         return
     with pytest.raises(tutti.TimedOutError):
         dist.all_reduce(torch.ones(4), async_op=True).wait(BRIEF)
     with pytest.raises(tutti.ArgumentError, match="earlier collective like this one timed out"):
         dist.all_reduce(torch.ones(4), async_op=True)
     dist.group.WORLD.abort()
-    tell("refused")
+    set_event("refused")
 
 
 @check
@@ -275,12 +275,12 @@ def a_send_that_nobody_receives(device):
     if rank == 0:
         dist.send(tensor[:1], 1, group)
         dist.isend(tensor, 1, group)
-        tell("sent")
+        set_event("sent")
         with pytest.warns(RuntimeWarning, match="to rank 1 was not delivered"):
             dist.destroy_process_group(group)
     elif rank == 1:
         dist.recv(tensor[:1], 0, group)
-        await_told("sent")
+        wait_for_event("sent")
         time.sleep(0.2)
         dist.destroy_process_group(group)
 
@@ -289,14 +289,14 @@ def a_send_that_nobody_receives(device):
 def a_forked_child_cannot_wait(device):
     rank, tensors = dist.get_rank(), [torch.ones(4), torch.ones(4)]
     if rank != 0:
-        await_told("forked")
+        wait_for_event("forked")
     works = [dist.all_reduce(tensors[0], async_op=True)]
     works += [dist.irecv(tensors[1], 1)] if rank == 0 else []
     works += [dist.isend(tensors[1], 0)] if rank == 1 else []
     if rank == 0:
         for call in (works[0].wait, works[0].is_completed, works[0].get_future, works[1].wait):
             assert "belongs to the parent" in in_a_forked_child(call)
-        tell("forked")
+        set_event("forked")
     assert all(work.wait() for work in works) and (tensors[0] == SIZE).all()
 
 
@@ -400,15 +400,15 @@ def aborted_work_is_no_success(device):
     tensor = torch.ones(4, device=device)
     dist.all_reduce(tensor)
     dist.barrier()
-    tell(f"ready {dist.get_rank()}")
+    set_event(f"ready {dist.get_rank()}")
     if dist.get_rank() != 0:
-        await_told("aborted")
+        wait_for_event("aborted")
         return
     for rank in range(SIZE):
-        await_told(f"ready {rank}")
+        wait_for_event(f"ready {rank}")
     work = dist.all_reduce(tensor, async_op=True)
     dist.group.WORLD.abort()
-    tell("aborted")
+    set_event("aborted")
     if device == "cuda":
         torch.cuda.synchronize()
     with pytest.raises(tutti.AbortedError):

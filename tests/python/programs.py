@@ -142,15 +142,15 @@ def asynchronous(device):
 
 @program
 def async_work_does_not_hold_up_messages(device):
-    tensor, note = values("cpu", 100_000), values("cpu", 2)
+    tensor, message = values("cpu", 100_000), values("cpu", 2)
     if dist.get_rank() == 1:
-        dist.recv(note, 0)
+        dist.recv(message, 0)
     work = dist.all_reduce(tensor, async_op=True)
     if dist.get_rank() == 0:
         assert not work.is_completed()
-        dist.send(note, 1)
+        dist.send(message, 1)
     work.wait()
-    yield tensor, note, work.is_completed()
+    yield tensor, message, work.is_completed()
 
 
 @program

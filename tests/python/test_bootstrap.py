@@ -100,7 +100,7 @@ def with_exchanged_ids(comm, folder):
         with pytest.raises(tutti.MismatchError, match="another group"):
             dist.send(tensor, 1)
     if comm.rank == 2:
-        while not (keys := [key for key in store.list_keys() if key.endswith("link/0/1")]):
+        while not (keys := [key for key in store.list_keys() if key.endswith("channel/0/1")]):
             time.sleep(0.01)
         store.set(keys[0].removesuffix("1") + "2", store.get(keys[0]))
         with pytest.raises(tutti.MismatchError, match="another group"):
@@ -113,9 +113,9 @@ def test_ids_that_were_exchanged_in_the_store(tmp_path):
     tutti.spawn(with_exchanged_ids, 3, tmp_path)
 
 
-def join_beside_a_stranger(host, folder):
-    """Host 2 is the stranger's, who asks for rank 1's place before rank 1 does."""
-    os.environ["XDG_CONFIG_HOME"] = str(folder / ("stranger" if host == 2 else "user"))
+def join_beside_an_outsider(host, folder):
+    """Host 2 is the outsider's, who asks for rank 1's place before rank 1 does."""
+    os.environ["XDG_CONFIG_HOME"] = str(folder / ("outsider" if host == 2 else "user"))
     for secret in ("", "what only the ranks of this job know"):
         os.environ["TUTTI_SECRET"] = "" if host == 2 else secret
         store = dist.FileStore(str(folder / f"store{len(secret)}"))
@@ -136,7 +136,7 @@ def join_beside_a_stranger(host, folder):
         dist.destroy_process_group()
 
 
-def test_a_stranger_who_reads_the_store_is_refused(tmp_path):
+def test_an_outsider_who_reads_the_store_is_refused(tmp_path):
     if not (with_hosts := shutil.which("with_hosts")):
         pytest.skip("the build's with_hosts is not in PATH")
     on = f'nsenter --net=$HOST_{{0}} "$0" "$1" {{0}} {tmp_path}'.format
@@ -150,4 +150,4 @@ def test_a_stranger_who_reads_the_store_is_refused(tmp_path):
 
 
 if __name__ == "__main__":
-    join_beside_a_stranger(int(sys.argv[1]), Path(sys.argv[2]))
+    join_beside_an_outsider(int(sys.argv[1]), Path(sys.argv[2]))

@@ -238,7 +238,7 @@ def test_shared_memory_lives_as_long_as_its_arrays():
     assert not starts & {start for start, _ in mappings()}
 
 
-def test_the_shortcut_agrees_with_the_general_path():
+def test_the_fast_path_agrees_with_the_general_path():
     """Only a plain ndarray takes the shortcut."""
 
     class Subclass(np.ndarray):

@@ -16,7 +16,7 @@ import tutti
 GroupOptions: TypeAlias = _DistributedBackendOptions
 
 _NEVER = 1e9
-_LONGEST_NAP = 0.02
+_MAX_SLEEP = 0.02
 _CHECK_EVERY = 1.0  # seconds between a waiting rank's questions to the store
 
 
@@ -71,7 +71,7 @@ class _Members:
                 "or else pass use_local_synchronization=True"
             )
 
-    def check_now_and_then(self, waited: float) -> None:
+    def check_periodically(self, waited: float) -> None:
         if waited >= self._next_check:
             self._next_check = waited + _CHECK_EVERY
             self.check()
@@ -98,12 +98,12 @@ def _joining(comm_id: bytes, rank: int, size: int, timeout: float) -> Iterator[t
         raise
 
 
-def _await_init(comm: tutti.Communicator, meanwhile: Callable[[float], None]) -> None:
+def _await_init(comm: tutti.Communicator, on_poll: Callable[[float], None]) -> None:
     start = time.monotonic()
     while not comm.poll():
         waited = time.monotonic() - start
-        meanwhile(waited)
-        time.sleep(min(waited / 4, _LONGEST_NAP))
+        on_poll(waited)
+        time.sleep(min(waited / 4, _MAX_SLEEP))
 
 
 def _confirm(comm: tutti.Communicator, name: str) -> None:
@@ -115,7 +115,7 @@ def _confirm(comm: tutti.Communicator, name: str) -> None:
         raise tutti.MismatchError("PyTorch's store gave a rank the id of another group")
 
 
-def meet_all(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore]:
+def bootstrap_group(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore]:
     """A group's communicator, and its part of the store.
 
     A store can outlive a group, even torchrun's restarts, with the same keys. So a rank deletes its
@@ -134,15 +134,15 @@ def meet_all(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore]:
         comm_id = store.get(keys[rank])
         members.check()
 
-    def meanwhile(waited: float) -> None:
-        members.check_now_and_then(waited)
+    def on_poll(waited: float) -> None:
+        members.check_periodically(waited)
         if rank == 0 and not store.check(keys):
             for key in keys:
                 store.set(key, comm_id)
 
     with _joining(comm_id, rank, group.group_size, seconds(group.timeout)) as comm:
         try:
-            _await_init(comm, meanwhile)
+            _await_init(comm, on_poll)
             members.check()
             _confirm(comm, members.name)
             name = bytearray(os.urandom(8))
@@ -155,13 +155,13 @@ def meet_all(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore]:
     return comm, GroupStore(name.hex(), store)
 
 
-def meet_peer(
-    store: GroupStore, key: str, side: int, meanwhile: Callable[[float], None]
+def bootstrap_pair(
+    store: GroupStore, key: str, side: int, on_poll: Callable[[float], None]
 ) -> tutti.Communicator:
     """A communicator of two, without a timeout, under the id of whichever side came first."""
     comm_id = store.get(key) if store.check([key]) else store.compare_set(key, "", _create_id())
     with _joining(comm_id, side, 2, _NEVER) as comm:
-        _await_init(comm, meanwhile)
+        _await_init(comm, on_poll)
         # Also a barrier: to a side that still polls, one that has sent and left counts as lost.
         _confirm(comm, f"{store.name}/{key}")
     return comm

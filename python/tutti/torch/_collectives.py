@@ -19,14 +19,14 @@ from tutti.torch._overlap import repeats
 from tutti.torch._reductions import Operator, operator_for
 from tutti.torch._runner import Call, Runner
 from tutti.torch._tensors import (
+    buffer_for,
+    buffer_for_all,
     fill,
     fill_all,
     flat,
     joined,
     lengths,
     packed,
-    room_for,
-    room_for_all,
 )
 from tutti.torch._work import Finished
 
@@ -109,14 +109,14 @@ def _coalesced(kind: int, pair: Pair, outputs: Tensors, inputs: Tensors, options
 
 
 def _gather_pair(comm: Communicator, output: Tensor, tensor: Tensor) -> Tensor:
-    buffer = room_for(output)
+    buffer = buffer_for(output)
     comm.allgather(flat(packed(tensor)), out=flat(buffer))
     return buffer
 
 
 def _scatter_pair(operator: Operator) -> Pair:
     def pair(comm: Communicator, output: Tensor, tensor: Tensor) -> Tensor:
-        buffer = room_for(output)
+        buffer = buffer_for(output)
         comm.reduce_scatter(flat(packed(tensor)), operator(tensor), out=flat(buffer))
         return buffer
 
@@ -205,7 +205,7 @@ class Collectives:
         root = opts.rootRank
 
         def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
-            buffer = packed(tensors[0]) if comm.rank == root else room_for(tensors[0])
+            buffer = packed(tensors[0]) if comm.rank == root else buffer_for(tensors[0])
             data = flat(buffer)
             comm.broadcast(data, root, out=data)
             if comm.rank != root:
@@ -218,7 +218,7 @@ class Collectives:
         self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Options = None
     ) -> Call:
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            data, whole, counts = flat(packed(inputs[0])), room_for_all(outputs), lengths(outputs)
+            data, whole, counts = flat(packed(inputs[0])), buffer_for_all(outputs), lengths(outputs)
             if len(set(counts)) == 1:
                 comm.allgather(data, out=whole)
             else:
@@ -236,7 +236,7 @@ class Collectives:
             raise ArgumentError("each rank needs a list of outputs with the sizes of the inputs")
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            fill_all(outputs, comm.allgather(joined(inputs), out=room_for_all(outputs)))
+            fill_all(outputs, comm.allgather(joined(inputs), out=buffer_for_all(outputs)))
 
         return Call(job, input_list, list(itertools.chain(*output_lists)), opts)
 
@@ -257,7 +257,7 @@ class Collectives:
         operator = _operator(opts)
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            data, buffer = joined(inputs), room_for(outputs[0])
+            data, buffer = joined(inputs), buffer_for(outputs[0])
             comm.reduce_scatterv(data, lengths(inputs), operator(data), out=flat(buffer))
             fill(outputs[0], buffer)
 
@@ -283,7 +283,7 @@ class Collectives:
         )
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            whole = room_for_all(outputs) if outputs else None
+            whole = buffer_for_all(outputs) if outputs else None
             comm.gather(flat(packed(inputs[0])), root, out=whole)
             if whole is not None:
                 fill_all(outputs, whole)
@@ -295,7 +295,7 @@ class Collectives:
         root = opts.rootRank
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            buffer = room_for(outputs[0])
+            buffer = buffer_for(outputs[0])
             if comm.gather(flat(packed(inputs[0])), root, out=flat(buffer)) is not None:
                 fill(outputs[0], buffer)
 
@@ -309,7 +309,7 @@ class Collectives:
         )
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            buffer = room_for(outputs[0])
+            buffer = buffer_for(outputs[0])
             comm.scatter(joined(inputs) if inputs else None, root, out=flat(buffer))
             fill(outputs[0], buffer)
 
@@ -322,7 +322,7 @@ class Collectives:
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
             fill_all(
-                outputs, comm.alltoallv(joined(inputs), sent, received, out=room_for_all(outputs))
+                outputs, comm.alltoallv(joined(inputs), sent, received, out=buffer_for_all(outputs))
             )
 
         return Call(job, inputs, outputs, opts)
@@ -341,7 +341,7 @@ class Collectives:
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
             # The variable form, since other ranks may give split sizes where this one does not.
-            buffer = room_for(outputs[0])
+            buffer = buffer_for(outputs[0])
             comm.alltoallv(flat(packed(inputs[0])), sent, received, out=flat(buffer))
             fill(outputs[0], buffer)
 

@@ -22,14 +22,14 @@ from torch import Tensor
 
 import tutti
 from tutti._groups import poll_until
-from tutti.torch._bootstrap import GroupStore, meet_peer
-from tutti.torch._tensors import checked, fill, packed, room_for
+from tutti.torch._bootstrap import GroupStore, bootstrap_pair
+from tutti.torch._tensors import buffer_for, checked, fill, packed
 from tutti.torch._work import Overdue, Pending, Queue
 
 _SENDER, _RECEIVER = 0, 1
 _HEADER = struct.Struct("qq?31s")  # tag, size, whether on a GPU, and the type's name
-_GOODBYE = -1  # in a header, in place of the size
-_ASK_GROUP_AFTER = 1.0  # seconds that a peer may stay away before the group is asked if it lives
+_CLOSE = -1  # in a header, in place of the size
+_POLL_GROUP_AFTER = 1.0  # seconds that a peer may stay away before the group is asked if it lives
 # How long destroying a group waits for the receiver of a link's first message. One that has left
 # without making the link cannot be told from one that is late.
 _FIRST_RECEIVE_WITHIN = 30.0
@@ -69,7 +69,9 @@ class _Transfer(Pending):
         self, tensor: Tensor, messages: Messages, side: int, key: Key, cancel: Callable[[], None]
     ) -> None:
         usable = checked(tensor)
-        super().__init__([tensor], messages.overdue, (side, key), messages.patience, cancel, key[0])
+        super().__init__(
+            [tensor], messages.overdue, (side, key), messages.default_timeout, cancel, key[0]
+        )
         self.ready = (
             torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
         )
@@ -79,7 +81,7 @@ class _Transfer(Pending):
         return not name or _type_name(self.tensor) in ("", name)
 
 
-class _Link:
+class _Channel:
     def __init__(self, messages: Messages, peer: int, side: int) -> None:
         self.queue = Queue(f"tutti-{'to' if side == _SENDER else 'from'}-{peer}")
         self.peer = peer
@@ -93,10 +95,10 @@ class _Link:
         self._stream: torch.cuda.Stream | None = None
         self._aborted = False
 
-    def _check_absence(self, waited: float) -> None:
+    def _check_peer(self, waited: float) -> None:
         if self._aborted:
             raise tutti.AbortedError("the process group was aborted or destroyed")
-        if waited > _ASK_GROUP_AFTER:
+        if waited > _POLL_GROUP_AFTER:
             self._messages.raise_if_lost(self.peer)
 
     @contextlib.contextmanager
@@ -105,18 +107,20 @@ class _Link:
         ends = self._ends
         try:
             if not self._comm and not self.error:
-                store, key = self._messages.store, f"link/{ends[0]}/{ends[1]}"
-                self._comm = meet_peer(store, key, self._side, self._check_absence)
-                self._check_absence(0)
+                store, key = self._messages.store, f"channel/{ends[0]}/{ends[1]}"
+                self._comm = bootstrap_pair(store, key, self._side, self._check_peer)
+                self._check_peer(0)
             if self.error:
                 raise self.error
             assert self._comm
             yield self._comm
         except Exception as error:
             if not self.error and self._comm and isinstance(error, tutti.Error):
-                link = f"from rank {ends[0]} to rank {ends[1]}, which are 0 and 1 in what follows"
+                channel = (
+                    f"from rank {ends[0]} to rank {ends[1]}, which are 0 and 1 in what follows"
+                )
                 self.error = type(error)(
-                    f"on the link {link}: {error}", [ends[side] for side in error.ranks]
+                    f"on the link {channel}: {error}", [ends[side] for side in error.ranks]
                 )
             self.error = self.error or error
             self.abort()
@@ -143,7 +147,7 @@ class _Link:
                 return True
             return not self._comm and time.monotonic() > since + _FIRST_RECEIVE_WITHIN
 
-        poll_until(is_over, since + self._messages.patience - time.monotonic())
+        poll_until(is_over, since + self._messages.default_timeout - time.monotonic())
 
     @contextlib.contextmanager
     def own_stream(self, device: torch.device, transfer: _Transfer | None) -> Iterator[None]:
@@ -158,10 +162,10 @@ class _Link:
             yield
             self._stream.synchronize()
 
-    def _say_goodbye(self) -> None:
+    def _send_close(self) -> None:
         if self._comm:
             with contextlib.suppress(tutti.Error), self.connection() as comm:
-                comm.send(_HEADER.pack(0, _GOODBYE, False, b""), _RECEIVER)
+                comm.send(_HEADER.pack(0, _CLOSE, False, b""), _RECEIVER)
 
     def abort(self) -> None:
         self._aborted = True
@@ -172,24 +176,26 @@ class _Link:
         if not self.queue.is_idle():
             self.abort()
         elif self._side == _SENDER:
-            self._say_goodbye()
+            self._send_close()
         self.queue.close()
         if self._comm:
             self._comm.close()
 
 
 class Messages:
-    def __init__(self, store: GroupStore, group: tutti.Communicator, patience: float) -> None:
+    def __init__(
+        self, store: GroupStore, group: tutti.Communicator, default_timeout: float
+    ) -> None:
         self.store = store
         self.group = group
         self.rank = group.rank
-        self.patience = patience
+        self.default_timeout = default_timeout
         self.overdue = Overdue()
         self._aborted = False
         self._lock = threading.Lock()
-        self._links: dict[tuple[int, int], _Link] = {}
+        self._channels: dict[tuple[int, int], _Channel] = {}
         self._posted: dict[Key, deque[_Transfer]] = {}
-        self._early: dict[Key, deque[_Message]] = {}
+        self._unexpected: dict[Key, deque[_Message]] = {}
         self._gpu = torch.device("cuda")  # for early messages: where the last receive was
 
     def raise_if_lost(self, peer: int) -> None:
@@ -199,13 +205,13 @@ class Messages:
             if peer in error.ranks:
                 raise
 
-    def _link(self, peer: int, side: int) -> _Link:
+    def _channel(self, peer: int, side: int) -> _Channel:
         if not 0 <= peer < self.group.size or peer == self.rank:
             raise tutti.ArgumentError(f"rank {peer} is not another of the {self.group.size} ranks")
         with self._lock:
-            if (peer, side) not in self._links:
-                self._links[peer, side] = _Link(self, peer, side)
-            return self._links[peer, side]
+            if (peer, side) not in self._channels:
+                self._channels[peer, side] = _Channel(self, peer, side)
+            return self._channels[peer, side]
 
     def _refuse_retry(self, side: int, peer: int | None, tag: int) -> None:
         def is_same(call: tuple[int, Key]) -> bool:
@@ -216,127 +222,129 @@ class Messages:
         self.overdue.refuse_retry("send" if side == _SENDER else "receive", is_same)
 
     def send(self, tensor: Tensor, peer: int, tag: int) -> Pending:
-        link = self._link(peer, _SENDER)
+        channel = self._channel(peer, _SENDER)
         self._refuse_retry(_SENDER, peer, tag)
-        transfer = _Transfer(tensor, self, _SENDER, (peer, tag), link.cancel)
+        transfer = _Transfer(tensor, self, _SENDER, (peer, tag), channel.cancel)
 
         def job() -> None:
             # The tensor is not touched before the link exists, for `cancel` may release it.
-            with link.connection() as comm, link.own_stream(transfer.tensor.device, transfer):
+            with channel.connection() as comm, channel.own_stream(transfer.tensor.device, transfer):
                 data, name = _as_bytes(packed(transfer.tensor)), _type_name(transfer.tensor)
                 comm.send(_HEADER.pack(tag, len(data), data.is_cuda, name.encode()), _RECEIVER)
                 comm.send(data, _RECEIVER)
                 comm.sync()
 
-        link.unsent.add(transfer)
-        transfer.releases.append(functools.partial(link.unsent.discard, transfer))
-        if link.error:
-            transfer.finish(link.error)
+        channel.unsent.add(transfer)
+        transfer.releases.append(functools.partial(channel.unsent.discard, transfer))
+        if channel.error:
+            transfer.finish(channel.error)
         else:
-            link.queue.add(job, transfer)
+            channel.queue.add(job, transfer)
         return transfer
 
     def receive(self, tensor: Tensor, peer: int | None, tag: int) -> Pending:
         others = (other for other in range(self.group.size) if other != self.rank)
-        links = [self._link(other, _RECEIVER) for other in (others if peer is None else [peer])]
-        if not links:
+        channels = [
+            self._channel(other, _RECEIVER) for other in (others if peer is None else [peer])
+        ]
+        if not channels:
             raise tutti.ArgumentError("the group has no other rank to receive from")
         self._refuse_retry(_RECEIVER, peer, tag)
-        transfer = _Transfer(tensor, self, _RECEIVER, (peer, tag), lambda: self._cancel(links))
+        transfer = _Transfer(tensor, self, _RECEIVER, (peer, tag), lambda: self._cancel(channels))
         if tensor.is_cuda:
             self._gpu = tensor.device
         with self._lock:
-            early = _take(self._early, *((link.peer, tag) for link in links))
-            if not early:
+            unexpected = _take(self._unexpected, *((channel.peer, tag) for channel in channels))
+            if not unexpected:
                 self._posted.setdefault((peer, tag), deque()).append(transfer)
-        if early:
-            self._deliver(early[1], early[0][0], transfer)
+        if unexpected:
+            self._deliver(unexpected[1], unexpected[0][0], transfer)
         elif peer is not None:
-            links[0].queue.add(lambda: self._read_for(links[0], transfer))
+            channels[0].queue.add(lambda: self._read_for(channels[0], transfer))
         else:
-            for link in links:
-                self._serve_any_source(link)
-        if not early:
-            self._fail_ended(links)
+            for channel in channels:
+                self._serve_any_source(channel)
+        if not unexpected:
+            self._fail_ended(channels)
         return transfer
 
-    def _cancel(self, links: list[_Link]) -> None:
-        for link in links:
-            link.cancel()
-        self._fail_ended(links)
+    def _cancel(self, channels: list[_Channel]) -> None:
+        for channel in channels:
+            channel.cancel()
+        self._fail_ended(channels)
 
-    def _fail_ended(self, links: list[_Link]) -> None:
+    def _fail_ended(self, channels: list[_Channel]) -> None:
         """A cancelled link's own thread may still be waiting for the peer."""
-        for link in links:
-            if link.error:
-                self._fail(link, link.error, None)
+        for channel in channels:
+            if channel.error:
+                self._fail(channel, channel.error, None)
 
-    def _read_for(self, link: _Link, transfer: _Transfer) -> None:
+    def _read_for(self, channel: _Channel, transfer: _Transfer) -> None:
         while not transfer.has_ended():
-            self._read(link)
+            self._read(channel)
 
-    def _serve_any_source(self, link: _Link) -> None:
+    def _serve_any_source(self, channel: _Channel) -> None:
         def is_needed() -> bool:
             with self._lock:
-                link.serves_any_source = any(peer is None for peer, _ in self._posted)
-                return link.serves_any_source
+                channel.serves_any_source = any(peer is None for peer, _ in self._posted)
+                return channel.serves_any_source
 
         def job() -> None:
-            while is_needed() and self._read(link):
+            while is_needed() and self._read(channel):
                 pass
 
         with self._lock:
-            started, link.serves_any_source = link.serves_any_source, True
+            started, channel.serves_any_source = channel.serves_any_source, True
         if not started:
-            link.queue.add(job)
+            channel.queue.add(job)
 
-    def _match(self, peer: int, tag: int, early: _Message | None = None) -> _Transfer | None:
+    def _match(self, peer: int, tag: int, unexpected: _Message | None = None) -> _Transfer | None:
         """The receive for a message. If there is none, `early` is kept for it."""
         with self._lock:
             found = _take(self._posted, (peer, tag), (None, tag))
-            if not found and early is not None:
-                self._early.setdefault((peer, tag), deque()).append(early)
+            if not found and unexpected is not None:
+                self._unexpected.setdefault((peer, tag), deque()).append(unexpected)
         return found[1] if found else None
 
-    def _read(self, link: _Link) -> bool:
+    def _read(self, channel: _Channel) -> bool:
         """Takes one message. False if the link has ended."""
         transfer = None
         try:
-            with link.connection() as comm:
+            with channel.connection() as comm:
                 header = comm.recv(bytearray(_HEADER.size), _SENDER)
             tag, size, on_gpu, padded_name = _HEADER.unpack(header)
             name = padded_name.rstrip(b"\0").decode()
-            if size == _GOODBYE:
-                link.error = _LeftError(
-                    f"rank {link.peer} has destroyed its process group", [link.peer]
+            if size == _CLOSE:
+                channel.error = _PeerClosedError(
+                    f"rank {channel.peer} has destroyed its process group", [channel.peer]
                 )
-                raise link.error
-            transfer = self._match(link.peer, tag)
+                raise channel.error
+            transfer = self._match(channel.peer, tag)
             device = self._gpu if on_gpu else torch.device("cpu")
             if (
                 transfer
                 and (transfer.tensor.nbytes, transfer.tensor.is_cuda) == (size, on_gpu)
                 and transfer.takes_type(name)
             ):
-                self._receive_into(link, transfer.tensor, transfer)
-                transfer.peer = link.peer
+                self._receive_into(channel, transfer.tensor, transfer)
+                transfer.peer = channel.peer
                 transfer.finish(None)
                 return True
-            with link.own_stream(device, None):
+            with channel.own_stream(device, None):
                 data = torch.empty(size, dtype=torch.uint8, device=device)
-            self._receive_into(link, data, None)
+            self._receive_into(channel, data, None)
             message = _Message(data, name)
-            if transfer := transfer or self._match(link.peer, tag, message):
-                self._deliver(message, link.peer, transfer)
+            if transfer := transfer or self._match(channel.peer, tag, message):
+                self._deliver(message, channel.peer, transfer)
             return True
         except Exception as error:
-            link.error = link.error or error
-            self._fail(link, error, transfer)
+            channel.error = channel.error or error
+            self._fail(channel, error, transfer)
             return False
 
-    def _receive_into(self, link: _Link, tensor: Tensor, transfer: _Transfer | None) -> None:
-        with link.own_stream(tensor.device, transfer), link.connection() as comm:
-            buffer = room_for(tensor)
+    def _receive_into(self, channel: _Channel, tensor: Tensor, transfer: _Transfer | None) -> None:
+        with channel.own_stream(tensor.device, transfer), channel.connection() as comm:
+            buffer = buffer_for(tensor)
             comm.recv(_as_bytes(buffer), _SENDER)
             comm.sync()
             fill(tensor, buffer)
@@ -362,43 +370,45 @@ class Messages:
                 torch.cuda.current_stream(tensor.device).synchronize()
         transfer.finish(error)
 
-    def _fail(self, link: _Link, error: Exception, matched: _Transfer | None) -> None:
+    def _fail(self, channel: _Channel, error: Exception, matched: _Transfer | None) -> None:
         """A peer that left in good order only fails the receives that nobody else can serve."""
         with self._lock:
-            readers = [other for (_, side), other in self._links.items() if side == _RECEIVER]
-            spares_any = isinstance(error, _LeftError) and not all(other.error for other in readers)
-            senders = (link.peer,) if spares_any else (link.peer, None)
+            readers = [other for (_, side), other in self._channels.items() if side == _RECEIVER]
+            spares_any = isinstance(error, _PeerClosedError) and not all(
+                other.error for other in readers
+            )
+            senders = (channel.peer,) if spares_any else (channel.peer, None)
             keys = [key for key in self._posted if key[0] in senders]
             failed = [transfer for key in keys for transfer in self._posted.pop(key)]
-            link.serves_any_source = False
+            channel.serves_any_source = False
         for transfer in [matched, *failed] if matched else failed:
             transfer.finish(error)
 
     def abort(self) -> None:
         self._aborted = True
-        for link in list(self._links.values()):
-            link.abort()
+        for channel in list(self._channels.values()):
+            channel.abort()
 
     def close(self) -> None:
         """Sends that nobody has waited for are completed, and such receives are aborted."""
-        links = dict(self._links)
-        senders = [links.pop(key) for key in list(links) if key[1] == _SENDER]
-        unsent = [transfer for link in senders for transfer in list(link.unsent)]
+        channels = dict(self._channels)
+        senders = [channels.pop(key) for key in list(channels) if key[1] == _SENDER]
+        unsent = [transfer for channel in senders for transfer in list(channel.unsent)]
         since = time.monotonic()
         try:
             # First, so that two ranks that never take each other's messages do not wait.
-            for link in links.values():
-                link.close()
-            for link in senders:
-                link.drain(since)
+            for channel in channels.values():
+                channel.close()
+            for channel in senders:
+                channel.drain(since)
         finally:
-            for link in senders:
-                link.close()
+            for channel in senders:
+                channel.close()
         for transfer in unsent:
             if (error := transfer.exception()) and not self._aborted:
                 text = f"tutti: a message to rank {transfer.peer} was not delivered: {error}"
                 warnings.warn(text, RuntimeWarning, stacklevel=1)
 
 
-class _LeftError(tutti.PeerLostError):
+class _PeerClosedError(tutti.PeerLostError):
     pass

@@ -15,7 +15,7 @@ from torch import Tensor
 import tutti
 from tutti import _core
 from tutti._groups import Counted, skip
-from tutti.torch._bootstrap import GroupOptions, meet_all, seconds
+from tutti.torch._bootstrap import GroupOptions, bootstrap_group, seconds
 from tutti.torch._messages import Messages
 from tutti.torch._tensors import checked, lengths, record_stream
 from tutti.torch._work import NO_TIMEOUT, Finished, OnStream, Overdue, Pending, Queue
@@ -64,7 +64,7 @@ class _Gpu:
 
 class Runner:
     def __init__(self, group: GroupOptions) -> None:
-        self._host, self.store = meet_all(group)
+        self._host, self.store = bootstrap_group(group)
         self._messages = Messages(self.store, self._host, seconds(group.timeout))
         self._queue = Queue("tutti-collectives")
         self._overdue = Overdue()
@@ -144,9 +144,9 @@ class Runner:
         blocks = options is not None and not options.asyncOp and timeout <= NO_TIMEOUT
         if blocks and self._queue.try_now(bound_job):
             return Finished(results)
-        patience = timeout.total_seconds() if timeout > NO_TIMEOUT else None
+        default_timeout = timeout.total_seconds() if timeout > NO_TIMEOUT else None
         work = Pending(
-            results, self._overdue, _signature(kind, results), patience, self._host.abort
+            results, self._overdue, _signature(kind, results), default_timeout, self._host.abort
         )
         try:
             inputs, outputs = list(map(work.hold, inputs)), list(map(work.hold, outputs))
@@ -159,7 +159,7 @@ class Runner:
 
     def _copy_of_host(self, device: int | None) -> tutti.Communicator:
         copies = []
-        timeout = self._messages.patience
+        timeout = self._messages.default_timeout
 
         def job(host: tutti.Communicator, *_: object) -> None:
             copies.append(host.split(0, device=device, timeout=timeout))
@@ -191,7 +191,7 @@ class Runner:
 
     def set_timeout(self, timeout: timedelta) -> None:
         """A communicator's timeout is fixed, so the ranks make new ones."""
-        self.messages.patience = seconds(timeout)
+        self.messages.default_timeout = seconds(timeout)
         before, self._host = self._host, self._copy_of_host(None)
         self._messages.group = self._host
         before.close()

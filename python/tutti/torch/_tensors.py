@@ -30,7 +30,7 @@ def _is_packed(tensor: Tensor) -> bool:
     )
 
 
-def room_for(tensor: Tensor) -> Tensor:
+def buffer_for(tensor: Tensor) -> Tensor:
     """The tensor itself if it is packed, else an empty one that is."""
     if _is_packed(tensor):
         return tensor
@@ -41,7 +41,7 @@ def packed(tensor: Tensor) -> Tensor:
     """The tensor itself if it is packed, else a copy that is."""
     if _is_packed(tensor):
         return tensor
-    buffer = room_for(tensor)
+    buffer = buffer_for(tensor)
     fill(buffer, tensor)
     return buffer
 
@@ -70,7 +70,7 @@ def fill(tensor: Tensor, source: Tensor) -> None:
         tensor.data.copy_(source.detach() if source.requires_grad else source)
 
 
-def room_for_all(parts: Sequence[Tensor]) -> Tensor:
+def buffer_for_all(parts: Sequence[Tensor]) -> Tensor:
     for part in parts:
         if part.dtype != parts[0].dtype:
             raise ArgumentError(f"a list has tensors of both {parts[0].dtype} and {part.dtype}")
@@ -82,7 +82,7 @@ def lengths(parts: Sequence[Tensor]) -> list[int]:
 
 
 def joined(parts: Sequence[Tensor]) -> Tensor:
-    whole = room_for_all(parts)
+    whole = buffer_for_all(parts)
     for piece, part in zip(whole.split_with_sizes(lengths(parts)), parts, strict=True):
         fill(piece.view_as(part), part)
     return whole

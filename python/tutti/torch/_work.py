@@ -97,17 +97,17 @@ class Running(Finished):
     def is_completed(self) -> bool:
         self._check_process()
         if ended := self.has_ended():
-            self._note_seen()
+            self._mark_seen()
         return ended
 
     def _check_process(self) -> None:
         if self._process != os.getpid():
             raise tutti.ArgumentError("the work belongs to the parent of this process")
 
-    def _note_overdue(self) -> None:
+    def _mark_overdue(self) -> None:
         self._overdue[self] = self._call
 
-    def _note_seen(self) -> None:
+    def _mark_seen(self) -> None:
         self._overdue.pop(self, None)
 
 
@@ -132,7 +132,7 @@ class OnStream(Running):
         """Only with a timeout does the host wait too."""
         if timeout > NO_TIMEOUT:
             if not poll_until(self.is_completed, timeout.total_seconds()):
-                self._note_overdue()
+                self._mark_overdue()
                 raise _timed_out(timeout.total_seconds(), [])
             if error := self.exception():
                 raise error
@@ -141,14 +141,14 @@ class OnStream(Running):
 
     def synchronize(self) -> None:
         self._check_process()
-        self._note_seen()
+        self._mark_seen()
         torch.cuda.current_stream(self._stream.device).wait_event(self._event)
 
     block_current_stream = synchronize
 
     def get_future(self) -> Future[list[Tensor]]:
         self._check_process()
-        self._note_seen()
+        self._mark_seen()
         with torch.cuda.stream(self._stream):
             return super().get_future()
 
@@ -178,7 +178,7 @@ class Pending(Running):
         results: list[Tensor],
         overdue: Overdue,
         call: Hashable,
-        patience: float | None,
+        default_timeout: float | None,
         cancel: Callable[[], None],
         peer: int | None = None,
     ) -> None:
@@ -191,7 +191,7 @@ class Pending(Running):
         self.peer = peer
         self.queue: Queue | None = None  # if set, a waiter may run it
         self.releases: list[Release] = []  # run when it finishes
-        self._patience = patience
+        self._default_timeout = default_timeout
         self._cancel = cancel
         self._error: BaseException | None = None
         self._completed = False
@@ -225,7 +225,7 @@ class Pending(Running):
 
     def _await(self, limit: float | None) -> bool:
         if self.queue and limit is None:
-            self.queue.help_with(self)
+            self.queue.run_until_done(self)
         if not self._completed and self._running.acquire(
             timeout=min(limit or -1, threading.TIMEOUT_MAX)
         ):
@@ -235,21 +235,21 @@ class Pending(Running):
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         self._check_process()
         is_final = timeout <= NO_TIMEOUT
-        limit = self._patience if is_final else timeout.total_seconds()
+        limit = self._default_timeout if is_final else timeout.total_seconds()
         try:
             ended = self._await(limit)
         except BaseException:
-            self._note_overdue()
+            self._mark_overdue()
             raise
         if ended:
-            self._note_seen()
+            self._mark_seen()
             self._checked_results()
             return True
         if is_final:
             self._cancel()
             self._await(limit)  # until nothing uses the tensors
         else:
-            self._note_overdue()
+            self._mark_overdue()
         raise _timed_out(limit or 0, [] if self.peer is None else [self.peer])
 
     def has_ended(self) -> bool:
@@ -276,7 +276,7 @@ class Pending(Running):
 
     def get_future(self) -> Future[list[Tensor]]:
         self._check_process()
-        self._note_seen()
+        self._mark_seen()
         future = _future(self.results)
         # Only an exception in a callback makes a future fail for C++ too, as DDP needs.
         checked = future.then(self._checked_results)
@@ -293,21 +293,21 @@ class Queue:
 
     def __init__(self, name: str) -> None:
         self._jobs: deque[tuple[Callable[[], None], Pending | None]] = deque()
-        self._turn = threading.Lock()
-        self._bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._run_lock = threading.Lock()
+        self._wakeups: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._thread.start()
 
     def is_idle(self) -> bool:
-        return not self._jobs and not self._turn.locked()
+        return not self._jobs and not self._run_lock.locked()
 
     def try_now(self, job: Callable[[], None]) -> bool:
-        if self._jobs or not self._turn.acquire(blocking=False):
+        if self._jobs or not self._run_lock.acquire(blocking=False):
             return False
         try:
             job()
         finally:
-            self._turn.release()
+            self._run_lock.release()
         return True
 
     def add(self, job: Callable[[], None], work: Pending | None = None) -> None:
@@ -319,14 +319,14 @@ class Queue:
         while work and work.peer is None and _this_thread.in_callback and not work.has_ended():
             if not self._run_next(blocking=True):
                 break
-        self._bell.put(True)
+        self._wakeups.put(True)
 
-    def help_with(self, work: Pending) -> None:
+    def run_until_done(self, work: Pending) -> None:
         while not work.has_ended() and self._run_next(blocking=False):
             pass
 
     def _run_next(self, blocking: bool) -> bool:
-        if not self._turn.acquire(blocking):
+        if not self._run_lock.acquire(blocking):
             return False
         failure, work = None, None
         try:
@@ -337,7 +337,7 @@ class Queue:
         except BaseException as error:
             failure = error
         finally:
-            self._turn.release()
+            self._run_lock.release()
         if work:
             work.finish(failure)
         if not isinstance(failure, Exception | None):
@@ -345,11 +345,11 @@ class Queue:
         return True
 
     def _serve(self) -> None:
-        while self._bell.get():
+        while self._wakeups.get():
             self._run_next(blocking=True)
 
     def close(self) -> None:
         """Waits for the jobs."""
-        self._bell.put(False)
+        self._wakeups.put(False)
         if self._thread is not threading.current_thread():
             self._thread.join()

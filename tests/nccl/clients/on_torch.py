@@ -118,11 +118,11 @@ def objects():
     everyones = [None] * RANKS
     dist.all_gather_object(everyones, {"name": "x" * RANK})
     assert everyones == [{"name": "x" * rank} for rank in range(RANKS)]
-    news = [f"from {RANK}"]
-    dist.broadcast_object_list(news, 1)
-    assert news == ["from 1"]
-    dist.scatter_object_list(news, everyones if RANK == 0 else None)
-    assert news == [everyones[RANK]]
+    messages = [f"from {RANK}"]
+    dist.broadcast_object_list(messages, 1)
+    assert messages == ["from 1"]
+    dist.scatter_object_list(messages, everyones if RANK == 0 else None)
+    assert messages == [everyones[RANK]]
 
 
 def new_group():

@@ -14,7 +14,7 @@ RANKS = int(os.environ["WORLD_SIZE"])
 GPU = int(os.environ["LOCAL_RANK"])
 NEXT, PREVIOUS = (RANK + 1) % RANKS, (RANK - 1) % RANKS
 TRIANGLE = RANKS * (RANKS + 1) // 2  # the sum of RANK + 1 over the ranks
-PATIENCE = float(os.environ.get("TESTS_PATIENCE", "120"))
+SCENARIO_TIMEOUT = float(os.environ.get("TESTS_PATIENCE", "120"))
 failures = []
 
 
@@ -35,7 +35,7 @@ def expect_equal(found, expected):
 
 def run(*scenarios):
     for scenario in scenarios:
-        faulthandler.dump_traceback_later(PATIENCE, exit=True)
+        faulthandler.dump_traceback_later(SCENARIO_TIMEOUT, exit=True)
         start, earlier = time.monotonic(), len(failures)
         try:
             remark = scenario() or ""
