@@ -12,7 +12,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 SIZES = [8 * 8**power for power in range(8)]
-ROUNDS = 3  # the algorithms take turns, since a machine's speed drifts
+ROUNDS = 3  # the algorithms alternate, since a machine's speed drifts
 
 
 def ask(options: argparse.Namespace, *words: object, algorithm: str = "auto") -> dict[str, Any]:

@@ -69,7 +69,7 @@ def time_batch(allreduce: Allreduce, start: torch.Tensor, calls: int, kernels: b
     values = start * (dist.get_rank() + 1)
     finish(values)
     dist.barrier()
-    allreduce(torch.zeros(1))  # both then start as closely together as this library can
+    allreduce(torch.zeros(1))  # aligns the ranks as closely as this library can
     began = time.perf_counter()
     for _ in range(calls):
         allreduce(values)
@@ -84,7 +84,7 @@ def time_batch(allreduce: Allreduce, start: torch.Tensor, calls: int, kernels: b
 
 
 def race(runners: list[Allreduce], size: int, options: argparse.Namespace) -> list[list[float]]:
-    """Each runner's times, from batches in which they take turns."""
+    """Each runner's times, from alternating batches."""
     start = (torch.arange(size // 4, device=options.device) % 251).float()
     for runner in runners:
         time_batch(runner, start, 1, options.kernels)

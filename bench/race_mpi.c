@@ -1,5 +1,5 @@
-/* Tutti against MPI, taking turns in the same processes. race_mpi.py builds and runs this, and
- * docs/tools.md has the method. */
+/* Tutti against MPI, in alternating batches in the same processes. race_mpi.py builds and runs
+ * this, and docs/tools.md has the method. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,7 +40,7 @@ typedef struct {
     competitor variants[COMPETITORS];
 } race;
 
-/* ---- MPI, in the shape of Tutti's operations. Its errors end the job by themselves. ---- */
+/* ---- MPI, wrapped as operations. Its default error handler ends the job. ---- */
 
 static tutti_status status_of(int code)
 {
@@ -139,7 +139,7 @@ static void race_one_size(race *self, double budget)
     const workload *work = self->work;
     if (work->call.rank != 0)
         return;
-    printf("%-14s %5d %11zu %12.3f %12.3f %8.3f %5d %5d\n", work->operation->name, work->call.ranks,
+    printf("%-14s %5d %11zu %12.3f %12.3f %8.3f %7d %5d\n", work->operation->name, work->call.ranks,
            work->bytes, result.seconds[BASELINE] * 1e6, result.seconds[TUTTI] * 1e6, result.ratio,
            result.samples, result.calls);
     fflush(stdout);
@@ -241,8 +241,8 @@ int main(int argc, char **argv)
     MPI_Init(NULL, NULL);
     tutti_comm *comm = join_mpi_ranks();
     if (tutti_rank(comm) == 0)
-        printf("%-14s %5s %11s %12s %12s %8s %5s %5s\n", "operation", "ranks", "bytes", "mpi_us",
-               "tutti_us", "speedup", "turns", "calls");
+        printf("%-14s %5s %11s %12s %12s %8s %7s %5s\n", "operation", "ranks", "bytes", "mpi_us",
+               "tutti_us", "speedup", "samples", "calls");
     if (first_name == argc)
         sweep(comm, "allreduce", &options);
     for (int i = first_name; i < argc; i++)

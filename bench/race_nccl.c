@@ -1,5 +1,5 @@
-/* Tutti against NCCL on one GPU, taking turns in the same ranks. race_nccl.sh runs every setting,
- * and docs/gpu.md has the method. */
+/* Tutti against NCCL on one GPU, in alternating batches in the same ranks. race_nccl.sh runs every
+ * configuration, and docs/gpu.md has the method. */
 #include <dlfcn.h>
 #include <math.h>
 #include <pthread.h>
@@ -44,7 +44,7 @@ static struct {
     tutti_id id;
 } options = {.tensors = 1, .budget = 0.1, .operations = (char *[]){"allreduce", NULL}};
 
-/* ---- NCCL, in the shape of Tutti's operations ---- */
+/* ---- NCCL, wrapped as operations ---- */
 
 enum { NCCL_SUM = 0, NCCL_F32 = 7 };
 
@@ -140,7 +140,7 @@ static issue_fn *nccl_issue_fn(const operation *what)
     FAIL_USAGE("%s is not raced against NCCL", what->name);
 }
 
-/* ---- A copy, which reads and writes as much as an all-reduce between siblings ---- */
+/* ---- A copy, with the memory traffic of an all-reduce between threads on one GPU ---- */
 
 static tutti_status copy_input(const call *c)
 {
@@ -211,7 +211,7 @@ static void max_over_ranks(void *context, double *times, int count)
         tutti_allreduce(self->comm, times, times, (size_t)count, TUTTI_F64, TUTTI_MAX, TUTTI_HOST));
 }
 
-/* New inputs, and outputs that hold the other side's or none. */
+/* Uses other inputs for each variant, so that a stale output of the other one cannot pass. */
 static void check_variant(race *self, int variant)
 {
     workload *work = self->variants[variant].work;
@@ -274,7 +274,8 @@ static void race_operation(race *self, const operation *what)
         free(self->variants[variant].work);
 }
 
-/* Nothing is freed on the GPU, which would wait for other ranks' kernels; the process soon ends. */
+/* GPU memory is left to the process's exit, since freeing it would wait for other ranks'
+ * kernels. */
 static void run_races(tutti_comm *comm)
 {
     size_t bytes = 0;

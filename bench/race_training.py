@@ -4,7 +4,7 @@
 usage: race_training.py TUTTI LIBNCCL [RANKS...]
 
 TUTTI is the `tutti` command, and LIBNCCL is NVIDIA's library, 2.32 or later if ranks share a GPU.
-A process can have only one libnccl, so each has its own job, and the jobs take turns.
+A process can have only one libnccl, so each has its own job, and the jobs alternate.
 """
 
 import os

@@ -23,7 +23,7 @@ static const char *command_name(int index)
     return commands[index].name;
 }
 
-/* Dashes do not count, so --help is a command too. */
+/* Dashes are ignored, so --help names a command too. */
 const subcommand *command_named(const char *name)
 {
     return &commands[parse_choice("the command", name, command_name)];

@@ -2,7 +2,7 @@
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The Tutti project")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Collective communication over host and GPU memory")
-set(CPACK_PACKAGE_DESCRIPTION "The library, its headers, the tutti command and the stand-in for NCCL.")
+set(CPACK_PACKAGE_DESCRIPTION "The library, its headers, the tutti command and a drop-in libnccl.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libs)

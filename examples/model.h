@@ -28,7 +28,7 @@ typedef union {
     float flat[WEIGHTS];
 } weights;
 
-/* All that lasts from one step to the next. It is the same on every rank. */
+/* The state that persists between steps. It is the same on every rank. */
 typedef struct {
     weights value, momentum, variance;
 } parameters;

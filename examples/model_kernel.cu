@@ -1,6 +1,6 @@
 #include "model.h"
 
-/* The batch is small enough to travel with the launch. */
+/* The batch is small enough to pass as a kernel parameter. */
 extern "C" __global__ void run_stage(model *m, const __grid_constant__ batch b, stage which,
                                      int pieces)
 {

@@ -32,7 +32,7 @@ static tutti_status agree(tutti_comm *comm, parameters *state, int32_t *step)
 
 static tutti_status recover(tutti_comm **comm, tutti_status failure, trainer *t, int32_t *step)
 {
-    /* A rank that hears first of another survivor's shrink gets ABORTED. */
+    /* A rank gets ABORTED if another survivor's shrink reaches it before the loss does. */
     if (failure != TUTTI_ERR_PEER_LOST && failure != TUTTI_ERR_ABORTED)
         require_ok(failure);
     tutti_comm *survivors;

@@ -1,5 +1,5 @@
-/* Data-parallel training. Each rank studies other examples; an all-reduce sums their gradients;
- * and since every rank gets the same bits, their weights never drift apart.
+/* Data-parallel training. Each rank computes the gradient of its own examples, and an all-reduce
+ * sums them. Since every rank gets the same bits, their weights never drift apart.
  *
  *     tutti run -n 4 train [--host | --gpu] TEXT_FILE
  */

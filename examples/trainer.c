@@ -123,7 +123,7 @@ static void fetch(const trainer *self, tutti_comm *comm, void *to, const void *f
         memcpy(to, from, bytes);
         return;
     }
-    /* Had a rank failed, this would say so, where the stream would only wait. */
+    /* tutti_sync first: after a fault it returns the cause, while the stream would block. */
     require_ok(tutti_sync(comm));
     cuda_copy(to, from, bytes, self->stream);
 }

@@ -25,10 +25,10 @@ bool trainer_can_use_gpu(void);
 void trainer_open(trainer *self, const char *path, bool gpu);
 void trainer_close(trainer *self);
 
-/* Runs this rank's share of the step's examples forward and backward, into model->findings. */
+/* Runs this rank's share of the step's examples forward and backward, into model->step_result. */
 void trainer_compute_gradient(trainer *self, int step, const tutti_comm *comm);
 
-/* Moves the weights along the gradient in model->findings. */
+/* Moves the weights along the gradient in model->step_result. */
 void trainer_update(trainer *self);
 
 /* Rank 0 prints the loss now and then. */

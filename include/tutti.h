@@ -9,7 +9,7 @@
  * - All ranks make the same collective calls in the same order. Counts are in elements.
  * - Buffers need no alignment. They are either apart or in place as each function describes.
  * - TUTTI_ERR_ARGUMENT and TUTTI_ERR_UNSUPPORTED send nothing and leave the communicator usable.
- *   Any other error lasts: shrink the communicator or destroy it.
+ *   Any other error is sticky: shrink the communicator or destroy it.
  * - A collective that is empty or refused waits for nobody, but counts as a call: unless all ranks
  *   leave that call out, they get TUTTI_ERR_MISMATCH.
  */
@@ -34,8 +34,8 @@ typedef enum tutti_status {
     TUTTI_IN_PROGRESS = 1,
     TUTTI_ERR_ARGUMENT = 2,   /* a bad argument or setting */
     TUTTI_ERR_MISMATCH = 3,   /* the ranks' calls or settings disagree */
-    TUTTI_ERR_PEER_LOST = 4,  /* a rank died, fell silent or left too early */
-    TUTTI_ERR_TIMEOUT = 5,    /* a live rank did not come in time */
+    TUTTI_ERR_PEER_LOST = 4,  /* a rank died, stopped responding or left too early */
+    TUTTI_ERR_TIMEOUT = 5,    /* a live rank did not make its call in time */
     TUTTI_ERR_ABORTED = 6,    /* some rank called tutti_abort or tutti_shrink */
     TUTTI_ERR_SYSTEM = 7,     /* the operating system refused a resource */
     TUTTI_ERR_DEVICE = 8,     /* the GPU or its driver is missing or failed */
@@ -77,8 +77,8 @@ typedef enum tutti_memory { TUTTI_MEMORY_HOST = 0, TUTTI_MEMORY_GPU = 1 } tutti_
 typedef struct tutti_comm tutti_comm;
 typedef struct tutti_request tutti_request;
 
-/* Names one communicator-to-be. Plain bytes: send it any way, and keep it from strangers, or else
- * see tutti_id_require_key. */
+/* Identifies one new communicator. It is plain bytes, to be sent by any means. Keep it secret, or
+ * else see tutti_id_require_key. */
 typedef struct tutti_id {
     unsigned char bytes[128];
 } tutti_id;
@@ -116,13 +116,14 @@ tutti_status tutti_init(tutti_comm **comm, const tutti_config *config);
  * tell, and 1 and 0 without a launcher. Either pointer may be NULL. */
 const char *tutti_launcher(int *size, int *local_rank);
 
-/* Makes a fresh id. Any process may do so, and it need not become a rank; but ranks on several
- * machines meet at a port of this process, so it must then live until they have joined. */
+/* Creates a new id. Any process may do so, and it need not become a rank. But ranks on several
+ * machines bootstrap through a port of this process, so it must then live until they have
+ * joined. */
 tutti_status tutti_id_create(tutti_id *id);
 
-/* For an id that travels where strangers can read or replace it. Its maker calls this before
- * sending it, and every rank before init. Ranks on several machines must then also prove the user's
- * key, which is a file that init makes on first need, or TUTTI_SECRET in its place. */
+/* For an id that is sent where others can read or replace it. Its creator calls this before sending
+ * it, and every rank before init. Ranks on several machines must then also prove that they have the
+ * user's key (a file that init creates when first needed), or TUTTI_SECRET if set. */
 tutti_status tutti_id_require_key(tutti_id *id);
 
 /* Joins `size` threads or processes that pass the same id, in any order. `config` may be NULL.
@@ -132,7 +133,7 @@ tutti_status tutti_init_rank(tutti_comm **comm, const tutti_id *id, int rank, in
                              const tutti_config *config);
 
 /* Stores the `bytes` that rank r passes as `in` at out + r * bytes, for every r. Returns NULL, or
- * the reason why it failed. What it carries includes an id, so keep that from strangers. */
+ * the reason why it failed. The data includes an id, so the channel must be private. */
 typedef const char *tutti_allgather_fn(void *context, const void *in, void *out, size_t bytes);
 
 /* Joins ranks that already have an all-gather, such as a tracker's or a key-value store's. Each
@@ -158,13 +159,13 @@ int tutti_parent_rank(const tutti_comm *comm, int rank);
 /* For a shrunk communicator, how many of its parent's collectives all members had completed. */
 uint64_t tutti_parent_calls(const tutti_comm *comm);
 
-/* Any thread. TUTTI_OK, TUTTI_IN_PROGRESS while init or issued work runs, or the lasting error. */
+/* Any thread. TUTTI_OK, TUTTI_IN_PROGRESS while init or issued work runs, or the sticky error. */
 tutti_status tutti_poll(tutti_comm *comm);
 
 /* Waits for init and for all issued work, or for their failure. */
 tutti_status tutti_sync(tutti_comm *comm);
 
-/* Any thread. Ends every rank's waits with TUTTI_ERR_ABORTED and frees this rank's GPU streams.
+/* Any thread. Ends every rank's waits with TUTTI_ERR_ABORTED and unblocks this rank's GPU streams.
  * It needs no peer. The handle lives until tutti_destroy. */
 tutti_status tutti_abort(tutti_comm *comm);
 
@@ -259,10 +260,11 @@ tutti_status tutti_allreduce_list(tutti_comm *comm, const tutti_tensor *tensors,
  * `operation` names it in messages: a function's name without "tutti_", or NULL. */
 tutti_status tutti_skip(tutti_comm *comm, const char *operation);
 
-/* Tells what the data of the next operation on `comm` is, a send or a receive too. Ranks that say
- * different things get TUTTI_ERR_MISMATCH; nothing more is sent for that. `type` is any name, or
- * NULL to match all. A shape of fewer than 2 dimensions matches all, as does a call that is not
- * described. Before tutti_allreduce_list, call it once for each entry, in order. */
+/* Declares the type and shape of the next operation on `comm`, which may be a send or a receive.
+ * Ranks that declare different ones get TUTTI_ERR_MISMATCH; the check sends no extra message.
+ * `type` is any name, or NULL to match all. A shape of fewer than 2 dimensions matches all, as does
+ * a call that is not described. Before tutti_allreduce_list, call it once for each entry, in
+ * order. */
 tutti_status tutti_describe(tutti_comm *comm, const char *type, const size_t *shape,
                             int dimensions);
 
@@ -315,7 +317,7 @@ tutti_status tutti_free(void *buffer);
 tutti_status tutti_register(const void *buffer, size_t bytes);
 tutti_status tutti_deregister(const void *buffer);
 
-/* ---- Looking inside ---- */
+/* ---- Statistics and status ---- */
 
 /* One row of a rank's totals since init. Later versions may add fields, groups and names.
  *
@@ -341,7 +343,7 @@ typedef struct tutti_stat {
 typedef void tutti_stat_fn(void *context, const tutti_stat *stat);
 
 /* Any thread, also during a call or after a failure. Passes each row that is not all zero to
- * `visit`, in this thread. A row lasts until `visit` returns, and its strings for good. */
+ * `visit`, in this thread. A row lasts until `visit` returns, and its strings forever. */
 tutti_status tutti_stats(tutti_comm *comm, tutti_stat_fn *visit, void *context);
 
 /* What one rank of a running job is doing. Later versions may add fields and states. */
@@ -355,7 +357,7 @@ typedef struct tutti_sighting {
     int stopped; /* by a signal or a debugger */
     const char *program;
     const char *state; /* "joining", "idle", "calling", "waiting" or "failed" */
-    const char *error; /* the first line of the lasting error, or "" */
+    const char *error; /* the first line of the sticky error, or "" */
     const char *call;  /* the current or latest one, such as "barrier()", or "" */
     uint64_t number;   /* of that call */
     uint64_t waiting_nanoseconds;
@@ -367,7 +369,7 @@ typedef struct tutti_sighting {
     int most_often_last; /* ... the rank that was last in the most, or -1, ... */
     int times_last;      /* ... and in how many */
 
-    const char *circle; /* describes the circle through communicators that it waits in, or "" */
+    const char *circle; /* describes its wait cycle across communicators, or "" */
 } tutti_sighting;
 
 typedef void tutti_sighting_fn(void *context, const tutti_sighting *sighting);
@@ -382,7 +384,7 @@ tutti_status tutti_survey(tutti_sighting_fn *visit, void *context);
 /* This thread's last failure, or "". Valid until its next one. */
 const char *tutti_last_error(void);
 
-/* Stores up to `capacity` of the ranks at fault in the lasting error; returns how many exist. */
+/* Stores up to `capacity` of the ranks at fault in the sticky error; returns how many exist. */
 int tutti_faulty_ranks(const tutti_comm *comm, int *ranks, int capacity);
 
 /* Writes a rank's most recent calls, one a line, as snprintf would. */
@@ -434,15 +436,15 @@ typedef struct tutti_scenario {
     int cores;           /* of a machine; 0 for as many as it has ranks */
     const int *machines; /* each rank's, as a number below `ranks`; NULL for one machine */
     double latency;      /* seconds between machines; 0 for what a job assumes */
-    double bandwidth;    /* bytes per second through a machine's card, each way; likewise */
+    double bandwidth;    /* bytes per second through a machine's NIC, each way; likewise */
 } tutti_scenario;
 
 typedef struct tutti_prediction {
     size_t size;            /* the library's sizeof(tutti_prediction) */
     const char *algorithm;  /* as TUTTI_ALGO spells it */
-    const char *obstacle;   /* why the automatic choice passes it over, or NULL */
+    const char *obstacle;   /* why the automatic choice rejects it, or NULL */
     double seconds;         /* negative if it cannot run; the next three are then 0 */
-    uint64_t network_bytes; /* through the busiest machine's card, in its busier direction */
+    uint64_t network_bytes; /* through the busiest machine's NIC, in its busier direction */
     int hops;
     int remote_peers; /* the most that one rank has on other machines */
     int chosen;       /* the job would use it; a job does not know its latency and bandwidth */
@@ -451,7 +453,7 @@ typedef struct tutti_prediction {
 typedef void tutti_prediction_fn(void *context, const tutti_prediction *prediction);
 
 /* Passes each algorithm's predicted cost to `visit`, under the settings in the environment. A row
- * lasts until `visit` returns, and its strings for good. */
+ * lasts until `visit` returns, and its strings forever. */
 tutti_status tutti_predict(const tutti_scenario *scenario, tutti_prediction_fn *visit,
                            void *context);
 

@@ -29,7 +29,7 @@ typedef struct {
     pthread_t thread;
 } rank_thread;
 
-/* What only the communicator can tell of a launcher's job. */
+/* Checks that need the job's size, which under a launcher is known only after init. */
 static void check_job(const bench_options *options, const tutti_comm *comm)
 {
     if (options->op == TUTTI_PROD && !is_integer_type(options->type) &&
@@ -40,7 +40,7 @@ static void check_job(const bench_options *options, const tutti_comm *comm)
         plot_check_writable(options->plot);
 }
 
-/* The ranks of a launched job have no id here: tutti_init finds theirs, and their rank. */
+/* `id` is NULL under a launcher, where tutti_init finds the id and the rank. */
 static void run_rank(const bench_options *options, const tutti_id *id, int local_rank)
 {
     tutti_config config = TUTTI_CONFIG_INIT;
@@ -107,7 +107,7 @@ static memory_choice resolve_memory(memory_choice choice)
     return MEMORY_HOST;
 }
 
-/* Another launcher's job of one rank is most likely a shell, as from srun --pty. */
+/* A one-rank job of another launcher is usually an interactive shell, as from srun --pty. */
 static bool is_launched(const bench_options *options)
 {
     int size;

@@ -84,7 +84,7 @@ void memory_wait(const bench_memory *memory, tutti_comm *comm)
 {
     if (!on_gpu(memory->options))
         return;
-    /* Tutti first: after a fault it returns the cause, where the stream would only be held. */
+    /* tutti_sync first: after a fault it returns the cause, while the stream would block. */
     require_ok(tutti_sync(comm));
     cuda_stream_wait(memory->stream);
 }

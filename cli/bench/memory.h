@@ -8,11 +8,11 @@
 typedef struct {
     const bench_options *options;
     buffers used;   /* by the calls */
-    buffers mirror; /* the same as `used` on the host */
+    buffers mirror; /* a host copy of `used` */
     void *stream;
 } bench_memory;
 
-/* Ends the program if this machine cannot hold what so many ranks would ask for. */
+/* Ends the program if the buffers of that many ranks exceed this machine's memory. */
 void memory_check_fits(const bench_options *options, int ranks);
 
 bench_memory memory_open(const bench_options *options, size_t bytes);

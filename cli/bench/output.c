@@ -24,7 +24,7 @@ static void print_heading(FILE *to, const bench_report *results)
             options->alloc ? " from tutti_alloc" : "", options->in_place ? ", in place" : "");
     if (options->grouped)
         fprintf(to, ", %d tensors in a group", options->tensors);
-    /* The settings that all ranks share are those that choose how a call is done. */
+    /* The settings that all ranks must share are the ones that affect the algorithm. */
     const tutti_setting *setting;
     for (int i = 0; (setting = tutti_setting_info(i)); i++) {
         const char *value = getenv(setting->name);
@@ -33,7 +33,7 @@ static void print_heading(FILE *to, const bench_report *results)
     }
 }
 
-/* Were rank 0 to die of a closed pipe, the others would report it lost. */
+/* False if the pipe is closed. Rank 0 ignores SIGPIPE, or the other ranks would report it lost. */
 static bool flush_to_reader(void)
 {
     if (fflush(stdout) == 0)
@@ -103,7 +103,7 @@ static void print_json(const bench_report *results)
 static void draw(const bench_report *results)
 {
     bool grouped = results->options->grouped;
-    bool alone = results->ranks == 1; /* nothing crosses a bus then */
+    bool alone = results->ranks == 1; /* its bus bandwidth is 0 */
     plot_row figure = {
         .left = {"Time (µs)", .logarithmic = true,
                  .series = {{grouped ? "grouped" : NULL}, {grouped ? "ungrouped" : NULL}}},

@@ -1,4 +1,4 @@
-/* What rank 0 makes of the results: a table that grows as they come, or JSON; and a plot. */
+/* Rank 0's output: a table that is printed row by row, or JSON; and a plot. */
 #ifndef CLI_BENCH_OUTPUT_H
 #define CLI_BENCH_OUTPUT_H
 
@@ -13,7 +13,7 @@ typedef struct {
     double speedup; /* of grouped over ungrouped */
 } bench_row;
 
-/* A wrong result ends the program, so every row is a right one. */
+/* A wrong result ends the program, so every row has passed its check. */
 typedef struct {
     const bench_options *options;
     int ranks, machines;
@@ -23,7 +23,7 @@ typedef struct {
 
 void output_begin(const bench_report *results);
 
-/* False once there is no use in going on, as after `| head`. */
+/* False if nobody needs further rows, as after `| head`. */
 bool output_last_row(const bench_report *results);
 
 void output_end(const bench_report *results);

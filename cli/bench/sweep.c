@@ -14,7 +14,7 @@ typedef struct {
     bench_memory memory;
 } rank_state;
 
-/* The sides that take turns. Without --grouped there is only the first. */
+/* The variants that are timed. Without --grouped there is only the first. */
 enum { UNGROUPED, GROUPED };
 
 static void host_barrier(const rank_state *self)
@@ -22,7 +22,7 @@ static void host_barrier(const rank_state *self)
     require_ok(tutti_barrier(self->work->call.comm, TUTTI_HOST));
 }
 
-/* An all-reduce of sums or maxima, from sends: a forced TUTTI_ALGO may have no plan for one. */
+/* A sum or maximum over a binomial tree, since a forced TUTTI_ALGO may not support all-reduce. */
 static void allreduce_by_sends(tutti_comm *comm, double *values, int count, tutti_op op)
 {
     int rank = tutti_rank(comm);
@@ -99,7 +99,7 @@ static double time_gpu_batch(void *context, int variant, int rounds)
     return seconds;
 }
 
-/* Apart from the timing, since the copies to and from the GPU take far longer than the calls. */
+/* Separate from the timing, since copies to and from the GPU take far longer than the calls. */
 static void check_gpu_round(rank_state *self, int variant)
 {
     memory_write(&self->memory, self->work);
@@ -133,7 +133,7 @@ static bench_row measure(const bench_options *options, rank_state *self)
                        .speedup = result.ratio};
 }
 
-/* The sizes as the operation rounds them, without the repeats that this makes. */
+/* The sizes after rounding to whole elements, without duplicates. */
 static size_list round_sizes(const size_list *wanted, workload *work)
 {
     size_list sizes = {.count = 0};

@@ -55,7 +55,7 @@ bool binding_share(const cpu_list *cpus, int rank, int ranks, cpu_set_t *share)
     int cores = 0;
     for (int i = 0; i < cpus->count; i++)
         cores += starts_core(cpus, i);
-    /* The list is cut at every core, and then within the last cores until each rank has a piece. */
+    /* Split the list into cores, then split the last cores until there is a piece for each rank. */
     int pieces = cores > ranks ? cores : ranks;
     int spare_cuts = pieces - cores;
     int piece = pieces - 1;

@@ -1,4 +1,4 @@
-/* Shares the allowed processors out among ranks. */
+/* Divides the allowed processors among ranks. */
 #ifndef COMMON_BINDING_H
 #define COMMON_BINDING_H
 

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-/* 0 unless a character beyond ASCII starts here, in its one valid form. */
+/* The length of the multi-byte UTF-8 character at `at`, or 0 if there is no valid one. */
 static int character_bytes(const unsigned char *at)
 {
     static const unsigned least[] = {0, 0, 0x80, 0x800, 0x10000};

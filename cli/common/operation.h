@@ -22,7 +22,7 @@ typedef struct {
 typedef enum { NO_DATA, FROM_ALL_REDUCED, FROM_EACH, FROM_ROOT, FROM_PREVIOUS } origin;
 
 enum {
-    PER_RANK_IN = 1,  /* the input has a part for each rank, not one part */
+    PER_RANK_IN = 1,  /* the input has one part per rank */
     PER_RANK_OUT = 2, /* the output likewise */
     ONLY_ROOT_RECEIVES = 4
 };
@@ -32,13 +32,13 @@ typedef struct {
     tutti_status (*issue)(const call *);
     origin origin;
     unsigned shape;
-    int passes; /* each rank moves laps * (ranks - 1) / ranks of the size; all of it if 0 */
+    int passes; /* a rank moves passes * (ranks - 1) / ranks of the size; all if 0 */
 } operation;
 
 const char *operation_name(int index);
 const operation *operation_parse(const char *name);
 
-/* For a word of a command line, which may name one operation. */
+/* Parses a positional argument as the operation. A second one is a usage error. */
 void operation_take(const char *word, const operation **taken);
 
 /* Bus bandwidth over algorithm bandwidth. */

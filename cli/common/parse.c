@@ -26,7 +26,7 @@ static bool same_name(const char *a, const char *b)
     }
 }
 
-/* How many options the name, which may be cut short, could mean. */
+/* The number of options that a possibly abbreviated name matches. */
 static int find_option(const char *name, const struct option *options, const struct option **found)
 {
     int count = 0;

@@ -7,7 +7,7 @@
 
 #include "tutti.h"
 
-#define MAX_RANKS 1024 /* that a command starts on this machine */
+#define MAX_RANKS 1024 /* the most that a command starts on this machine */
 #define MAX_SIZES 256
 
 typedef struct {
@@ -32,8 +32,8 @@ size_t parse_size(const char *what, const char *text, size_t most);
 /* Sizes ("1.5M", "8 KiB") and ranges ("8:128M", or "8:128M:4" with a factor), between commas. */
 void parse_sizes(const char *text, size_t most, size_list *sizes);
 
-/* The i for which name_of(i) matches, but for case, spaces, dashes and underscores, or by a usual
- * synonym. The names end with NULL. */
+/* The i for which name_of(i) matches `text` or a common synonym of it, ignoring case, spaces,
+ * dashes and underscores. The names end with NULL. */
 int parse_choice(const char *what, const char *text, const char *(*name_of)(int));
 
 /* The values of --type and --op. */

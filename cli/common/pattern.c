@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-/* Each rank's input is the same sequence, read from another place. */
+/* Each rank's input is the same sequence at another offset. */
 #define RANK_STRIDE 7
 
 bool is_integer_type(tutti_dtype type)
@@ -102,7 +102,7 @@ static uint64_t encode_float(double value, tutti_dtype type)
     double magnitude = fmin(fabs(value), formats[type].largest);
     int lowest = 2 - (1 << exponent_bits) / 2;
     int exponent = magnitude < ldexp(1, lowest) ? lowest : ilogb(magnitude);
-    /* The leading one, and any carry from the rounding, add themselves to the exponent's field. */
+    /* The implicit leading one, and any carry from rounding, are added to the exponent field. */
     uint64_t significand = (uint64_t)nearbyint(ldexp(magnitude, fraction_bits - exponent));
     return ((uint64_t)(value < 0) << (exponent_bits + fraction_bits)) +
            ((uint64_t)(exponent - lowest) << fraction_bits) + significand;
@@ -110,7 +110,7 @@ static uint64_t encode_float(double value, tutti_dtype type)
 
 static double float_input(size_t index, tutti_op op)
 {
-    /* So few twos that a product over all ranks fits in every type. */
+    /* Mostly 1 and -1, with so few twos that a product over all ranks fits in every type. */
     if (op == TUTTI_PROD)
         return index % 256 == 0 ? 2 : (double)(scramble(index) & 2) - 1;
     return (double)(scramble(index) % 17) - 8;

@@ -25,7 +25,7 @@
 #define CAPTION_LINE (FRAME_TOP - 14)
 
 #define MOST_TICKS 7
-#define FEW_DECADES 3 /* that leave room for ticks at 2 and 5 */
+#define FEW_DECADES 3 /* at most this many get extra ticks at 2 and 5 */
 #define GRID_COLOUR "#e4e4e4"
 #define TITLE_SIZE 16
 #define CAPTION_SIZE 13
@@ -49,7 +49,7 @@ void plot_add(plot_series *series, size_t bytes, double value)
 
 /* ---- Axes ---- */
 
-/* Its ends and the distance between its ticks are exponents if it is logarithmic. */
+/* On a logarithmic axis, all three are exponents. */
 typedef struct {
     double low, high, step;
 } axis;
@@ -127,7 +127,7 @@ static int tick_count(axis scale)
 
 /* ---- Drawing ---- */
 
-/* Whatever the bytes are, they stay text and the file stays well-formed. */
+/* Escapes the text, so that the file is well-formed XML for any bytes. */
 static void print_text(FILE *file, const char *text)
 {
     locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
@@ -274,7 +274,7 @@ _Noreturn static void fail_to_write(const char *path)
     FAIL_RUN("cannot write the plot to \"%s\": %s", path, strerror(errno));
 }
 
-/* This also keeps a slip such as `--plot results.json` from costing a file. */
+/* This also keeps a mistake such as `--plot results.json` from overwriting a file. */
 void plot_check_name(const char *path)
 {
     const char *ending = strrchr(path, '.');

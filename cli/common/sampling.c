@@ -21,10 +21,10 @@ static double time_sample(const sampling_spec *spec, int calls)
     return job_seconds_since(spec, start);
 }
 
-/* Warms up, and finds a batch length that fits many turns into the budget. */
+/* Warms up, and finds a batch length that fits many samples into the budget. */
 static int choose_calls(const sampling_spec *spec)
 {
-    /* The first turn also pays for page faults and links, so it says nothing about the length. */
+    /* The first sample includes page faults and connection setup, so it is discarded. */
     time_sample(spec, 1);
     int calls = 1;
     while (calls < SAMPLING_MAX_CALLS &&

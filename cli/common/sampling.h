@@ -1,5 +1,5 @@
-/* Times one way of doing something, or two in alternating batches. A machine's speed can change
- * within a run, so two ways are compared turn by turn. All ranks take the turns together. */
+/* Times one variant of an operation, or two in alternating batches. A sample is one batch of each
+ * variant. A machine's speed drifts, so variants are compared sample by sample. Collective. */
 #ifndef COMMON_SAMPLING_H
 #define COMMON_SAMPLING_H
 
@@ -9,15 +9,15 @@ typedef struct {
     void *context;
     /* The seconds for one call, from a batch of them. */
     double (*time_batch)(void *context, int variant, int calls);
-    /* Replaces each time by the largest that any rank has in its place. */
+    /* Replaces each time by its maximum over all ranks. */
     void (*max_over_ranks)(void *context, double *times, int count);
     int variants;  /* 1 or 2 */
-    double budget; /* seconds; at least three turns are taken */
+    double budget; /* seconds; at least three samples are taken */
 } sampling_spec;
 
 typedef struct {
-    double seconds[2]; /* each side's median */
-    double ratio;      /* the median of the first side's time over the last's */
+    double seconds[2]; /* each variant's median */
+    double ratio;      /* the median of the first variant's time over the last's */
     int samples, calls;
 } sampling_result;
 

@@ -9,11 +9,11 @@
 #include "doctor/links.h"
 #include "doctor/table.h"
 
-#define SLOW_FRACTION 0.5 /* of the usual rate */
+#define SLOW_FRACTION 0.5 /* of the typical rate */
 #define DIAGNOSTICS_PER_RANK 4
 #define GIGA 1e9
 
-/* What a rank that took part tells rank 0. */
+/* What each measuring rank sends to rank 0. */
 typedef struct {
     int rank; /* in the whole job */
     machine machine;
@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     rank_report *reports;
     int count;
-    double typical_rate; /* bits a second; 0 on one machine, where no link is judged */
+    double typical_rate; /* bits a second; 0 on one machine, where no link counts as slow */
 } cluster;
 
 typedef enum { OUTBOUND, INBOUND } direction;
@@ -47,7 +47,8 @@ static double best_rate(const cluster *all, int at, direction which)
     return best;
 }
 
-/* One slow machine slows most of a small job's links, but only one machine's best. */
+/* The median of each machine's best rate. The median over links would not do: in a small job, one
+ * slow machine is on most of them. */
 static double find_typical_rate(const cluster *all)
 {
     double *rates = allocate((size_t)all->count, sizeof *rates);
@@ -59,7 +60,7 @@ static double find_typical_rate(const cluster *all)
     return typical_rate;
 }
 
-/* Two machines have one link, which cannot tell whose fault it is. */
+/* With two machines, a slow link cannot be attributed to either. */
 static bool is_slow_machine(const cluster *all, int at, direction which)
 {
     return all->count > 2 && best_rate(all, at, which) < SLOW_FRACTION * all->typical_rate;

@@ -5,7 +5,7 @@
 #include "doctor/machine.h"
 #include "tutti.h"
 
-/* Collective. `here` counts only on a machine's first rank, and rank 0 reports. */
+/* Collective. `here` is read only on each machine's first rank. Rank 0 prints the report. */
 void cluster_examine(tutti_comm *comm, const machine *here, bool every_link);
 
 #endif

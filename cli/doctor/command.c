@@ -56,13 +56,13 @@ static void examine_job(tutti_comm *comm, bool every_link)
 int doctor_command(int argc, char **argv)
 {
     table_style style = parse_options(argc, argv);
-    /* A doctor must not hang with its patient. */
+    /* Report a stalled job instead of hanging with it. */
     setenv("TUTTI_TIMEOUT", "60", 0);
     int size = 1;
     tutti_comm *comm = NULL;
     if (tutti_launcher(&size, NULL) && size > 1)
         require_ok(tutti_init(&comm, NULL));
-    /* Others do not even fail, since their launcher might then end rank 0 before it has spoken. */
+    /* Only rank 0 exits with an error, or the launcher might kill it before it has printed. */
     bool reports_results = tutti_rank(comm) <= 0;
     tables_open(reports_results ? style : TABLE_SILENT);
     if (comm)

@@ -10,7 +10,7 @@
 
 typedef struct {
     diagnostic value;
-    char host[HOST_BYTES]; /* the first that had it */
+    char host[HOST_BYTES]; /* the first that reported it */
     int hosts;
 } entry;
 

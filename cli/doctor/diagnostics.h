@@ -1,4 +1,4 @@
-/* What the doctor has to say, kept for the end of the report. */
+/* Notes, warnings and problems, collected for the last table of the report. */
 #ifndef CLI_DOCTOR_DIAGNOSTICS_H
 #define CLI_DOCTOR_DIAGNOSTICS_H
 
@@ -17,9 +17,11 @@ typedef struct {
 __attribute__((format(printf, 2, 3))) void diagnostics_add(diagnostic_level level,
                                                            const char *format, ...);
 
-/* Moves up to `capacity` of those above a note, which findings_adopt can then take back from all
- * machines. The same text from many is shown once. */
+/* Removes up to `capacity` warnings and problems and stores them for sending to rank 0. Returns
+ * their number. */
 int diagnostics_export(diagnostic *diagnostics, int capacity);
+
+/* Adds one from `host`, or from this process if that is NULL. Equal texts are shown once. */
 void diagnostics_merge(const diagnostic *value, const char *host);
 
 /* Returns whether any is a problem. */

@@ -1,5 +1,5 @@
-/* Asks the driver, not the library: GPUs that Tutti cannot use are the ones worth reporting. So
- * unlike in common/cuda.c, no failure ends the program. */
+/* Lists the GPUs by asking the driver, so that those which Tutti cannot use appear too. A failed
+ * query leaves its field empty. */
 #include <stdio.h>
 #include <string.h>
 
@@ -15,7 +15,7 @@ static CUdevice device_at(int index)
     return device;
 }
 
-/* Returns whether it can map the memory of all the others. */
+/* Returns whether this GPU can map the memory of all the others. */
 static bool add_peers(int index, int count)
 {
     char list[512] = "";

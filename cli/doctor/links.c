@@ -13,7 +13,7 @@
 #define MIN_SECONDS 0.03
 #define TRIES 3
 
-/* After a failure, which lasts, the rest does nothing. */
+/* A connection to one peer. After an error, further sends and receives do nothing. */
 typedef struct {
     tutti_comm *comm;
     int peer;
@@ -33,7 +33,7 @@ static void recv_bytes(probe *self, void *bytes, size_t count)
         self->status = tutti_recv(self->comm, bytes, count, TUTTI_U8, self->peer, TUTTI_HOST);
 }
 
-/* The bytes go to `serve`, which answers with one. */
+/* Sends a length and that many bytes to `serve`, and waits for its one-byte reply. */
 static double time_round_trip(probe *self, uint64_t bytes)
 {
     int64_t start = clock_now();
@@ -44,7 +44,7 @@ static double time_round_trip(probe *self, uint64_t bytes)
     return seconds_since(start);
 }
 
-/* Until a length that is too great. */
+/* Answers round trips until it receives a length above MAX_BYTES. */
 static void serve(probe *self)
 {
     for (uint64_t bytes = 0; self->status == TUTTI_OK; send_bytes(self, self->buffer, 1)) {
@@ -56,7 +56,7 @@ static void serve(probe *self)
     }
 }
 
-/* Other work on a machine can only slow a try down, so the best one tells most about the link. */
+/* Keeps the best result, since other load on a machine can only make a try slower. */
 static link_result measure_link(probe *self)
 {
     link_result found = {self->peer, INFINITY};
@@ -76,8 +76,8 @@ static link_result measure_link(probe *self)
     return found;
 }
 
-/* A round-robin tournament: an odd number of seats pair off by their sum, and the one that is left
- * over meets the extra seat, if there is one. */
+/* The circle method of round-robin pairing, over an odd number of ranks. The one rank that this
+ * leaves out pairs with the last rank if the size is even, and otherwise gets -1. */
 static int partner_of(int rank, int size, int round)
 {
     int odd_size = (size - 1) | 1;

@@ -4,7 +4,7 @@
 
 #include "tutti.h"
 
-/* Enough for all pairs of 8. With more ranks, each meets this many others. */
+/* Enough for all pairs of 8 ranks. With more, each rank measures this many peers. */
 #define LINK_ROUNDS 7
 
 /* From one rank to its partner of a round. */

@@ -140,7 +140,7 @@ static void inspect_limits(void)
     table_end();
     if (locked >= 0 && access("/dev/infiniband", F_OK) == 0)
         diagnostics_add(DIAGNOSTIC_WARNING,
-                        "RDMA cards need locked memory, which is limited to %.0f MiB (ulimit -l)",
+                        "RDMA NICs need locked memory, which is limited to %.0f MiB (ulimit -l)",
                         locked);
 }
 

@@ -4,7 +4,7 @@
 
 #include "doctor/diagnostics.h"
 
-/* What is worth comparing between machines. Plain bytes. */
+/* What rank 0 compares between machines. It is sent as bytes, so it has no pointers. */
 typedef struct {
     char host[HOST_BYTES];
     char instructions[16];
@@ -19,7 +19,7 @@ typedef struct {
 /* `self` starts as zeros. */
 void machine_inspect(machine *self);
 
-/* A part of the above. */
+/* Called by machine_inspect. */
 void machine_inspect_gpus(machine *self);
 
 #endif

@@ -32,7 +32,8 @@ static void add_row(const char *name, int ranks, bool passed, double seconds)
     table_number(seconds, 2);
 }
 
-/* The benchmark checks its results. As a job of its own, it may also crash or hang. */
+/* Runs `tutti bench`, which checks its results. A separate job keeps a crash out of this
+ * process. */
 static _Noreturn void exec_job(const test_case *self, int error_file)
 {
     char ranks[16];
@@ -96,7 +97,7 @@ static tutti_status sum_and_compare(tutti_comm *comm, uint64_t *values, size_t c
 
 bool self_test_job(tutti_comm *comm)
 {
-    /* The others have been waiting for each machine's survey. */
+    /* Keeps the time that each machine's first rank spent on inspection out of the test's. */
     bool works = tutti_barrier(comm, TUTTI_HOST) == TUTTI_OK;
     int64_t start = clock_now();
     uint64_t *values = allocate(LONG_COUNT, sizeof *values);

@@ -5,7 +5,7 @@
 #include "doctor/machine.h"
 #include "tutti.h"
 
-/* Starts a small job for each way in which this machine's ranks can talk. */
+/* Runs a small job over each transport, and on the GPUs if there are any. */
 void self_test_machine(const machine *here);
 
 /* Collective. Returns whether the communicator still works. */

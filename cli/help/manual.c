@@ -10,7 +10,7 @@
 
 #define USAGE_LABEL "Usage: "
 
-/* One line, which roff takes as text whatever it holds. */
+/* Prints one line, escaped so that roff reads all of it as text. */
 static void print_text(const char *before, const char *text, size_t length, const char *after)
 {
     printf("\\&%s", before);

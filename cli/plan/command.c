@@ -1,4 +1,4 @@
-/* tutti plan: the cost model's verdict on a described job. */
+/* tutti plan: the cost model's predictions for a job that the options describe. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,7 +17,7 @@ typedef struct {
     tutti_prediction chosen;
 } predictions;
 
-/* Those that may be chosen, then the others that have a time, then the rest; each by time. */
+/* Eligible algorithms, then ineligible ones with a prediction, then the rest; each by time. */
 static bool comes_before(const tutti_prediction *a, const tutti_prediction *b)
 {
     if ((a->seconds < 0) != (b->seconds < 0))
@@ -81,7 +81,7 @@ static void print_table(const plan_options *options, const predictions *all)
     print_title(options);
     printf("%-17s %14s %7s", "algorithm", "time (us)", "hops");
     if (network)
-        printf(" %12s %15s", "remote peers", "per card (KiB)");
+        printf(" %12s %15s", "remote peers", "per NIC (KiB)");
     printf("\n");
     for (int i = 0; i < all->count; i++) {
         const tutti_prediction *row = &all->rows[i];

@@ -16,20 +16,19 @@
 
 const char plan_usage[] =
     "Usage: tutti plan [OPERATION] [OPTION...]\n"
-    "Shows the algorithm that a job would choose for host memory, and the predicted cost of it "
-    "and\n"
-    "of its rivals. Nothing is run. Operations and sizes are those of tutti bench, and TUTTI_ALGO\n"
-    "and TUTTI_ORDER apply.\n"
+    "Shows the algorithm that a job would choose for host memory, and the predicted cost of each\n"
+    "candidate. Nothing is run. Operations and sizes are those of tutti bench, and TUTTI_ALGO and\n"
+    "TUTTI_ORDER apply.\n"
     "\n"
     "  -n, --ranks N     the job's ranks, from 2 to 65536 (default 8)\n"
     "  --bytes SIZE      such as 8, 4K or 1.5MiB (default 1M)\n"
     "  --type TYPE       as for tutti bench (default f32)\n"
     "  --op OP           as for tutti bench (default sum)\n"
     "  --per-machine N   the ranks on each machine (default 8); the last may have fewer\n"
-    "  --interleaved     deal the ranks to the machines in turn, not in blocks\n"
+    "  --interleaved     place the ranks on the machines round-robin, not in blocks\n"
     "  --cores N         the cores of a machine (default: one for each rank)\n"
     "  --latency TIME    between machines, such as 5us (default 10us)\n"
-    "  --bandwidth RATE  of a machine's card, such as 100Gbit or 12.5GB/s (default 25Gbit)\n"
+    "  --bandwidth RATE  of a machine's NIC, such as 100Gbit or 12.5GB/s (default 25Gbit)\n"
     "  --json            print JSON, not a table\n"
     "  -h, --help        show this text\n";
 

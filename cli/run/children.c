@@ -38,8 +38,8 @@ static bool is_new(pid_set *seen, pid_t pid)
     return true;
 }
 
-/* Only children are signalled: until one is reaped, its number cannot pass to a stranger. With
- * `seen`, each gets the signal only once. */
+/* Signals only children, whose pids cannot be reused until this process reaps them. With `seen`,
+ * each gets the signal only once. */
 static int signal_children(int number, pid_set *seen)
 {
     DIR *processes = opendir("/proc");
@@ -71,7 +71,7 @@ static void pause_briefly(void)
 
 void children_end_all(double grace)
 {
-    /* Each round finds the children of those that ended in the last. */
+    /* Each pass also finds the processes that were orphaned since the last. */
     pid_set warned = {.count = 0};
     for (int64_t start = clock_now(); any_left() && seconds_since(start) < grace; pause_briefly())
         signal_children(SIGTERM, &warned);

@@ -5,7 +5,7 @@
 /* From now on, a descendant whose parent ends becomes this process's child. */
 void children_adopt_orphans(void);
 
-/* Ends and reaps all descendants. With a grace, in seconds, SIGTERM comes before SIGKILL. */
+/* Ends and reaps all descendants. SIGKILL comes `grace` seconds after SIGTERM, or at once for 0. */
 void children_end_all(double grace);
 
 #endif

@@ -13,9 +13,9 @@
 #include "common/fail.h"
 #include "cuda_loader.h"
 
-#define NCCL_FOLDER "../lib/tutti" /* from this program's */
+#define NCCL_FOLDER "../lib/tutti" /* relative to this program's folder */
 #define NCCL_LIBRARY "libnccl.so.2"
-#define MAX_GPUS 255 /* the count travels as an exit status */
+#define MAX_GPUS 255 /* the count is returned as an exit status */
 
 static void export_text(const char *name, const char *value)
 {
@@ -46,8 +46,8 @@ static void export_id(void)
     export_text("TUTTI_ID", text);
 }
 
-/* The socket stays bound, so that no other job is given the port. It never listens, so the server
- * of rank 0 can still take the port, with SO_REUSEADDR. A job of Tutti's own needs no port. */
+/* The socket stays bound, so that no other job is given the port. It never listens, so rank 0's
+ * store can still bind the port with SO_REUSEADDR. Tutti itself does not need the port. */
 static void export_free_port(void)
 {
     struct sockaddr_in address = {.sin_family = AF_INET};
@@ -89,7 +89,7 @@ static void find_nccl(char library[PATH_MAX])
     if (descriptor < 0 || faccessat(descriptor, NCCL_LIBRARY, R_OK, 0) != 0 ||
         !realpath(folder, program))
         FAIL_RUN("--nccl needs %s/" NCCL_LIBRARY ": %s", folder, strerror(errno));
-    /* LD_PRELOAD has no way to quote a path, so an awkward one goes by way of the descriptor. */
+    /* LD_PRELOAD cannot quote, so a path with special characters goes through /proc/PID/fd. */
     if (strpbrk(program, " :$") ||
         snprintf(library, PATH_MAX, "%s/" NCCL_LIBRARY, program) >= PATH_MAX)
         snprintf(library, PATH_MAX, "/proc/%d/fd/%d/" NCCL_LIBRARY, getpid(), descriptor);
@@ -99,7 +99,7 @@ static void preload_nccl(void)
 {
     char library[PATH_MAX];
     find_nccl(library);
-    /* Last: a sanitizer's runtime must come first, and a profiler must come before it. */
+    /* Appended, since a sanitizer's runtime and a profiler must both come before libnccl. */
     const char *others = getenv("LD_PRELOAD");
     char *list;
     if (asprintf(&list, "%s%s%s", others ? others : "", others && *others ? ":" : "", library) < 0)
@@ -110,7 +110,7 @@ static void preload_nccl(void)
 
 void environment_set_job(const job_spec *job)
 {
-    /* The job is all on this machine, so neither its id nor its ranks need an outside port. */
+    /* The whole job is on this machine, so it listens on loopback only. */
     export_text("TUTTI_IFACE", "lo");
     export_id();
     export_number("TUTTI_SIZE", job->ranks);
@@ -119,14 +119,15 @@ void environment_set_job(const job_spec *job)
         preload_nccl();
 }
 
-/* Scripts select a GPU by LOCAL_RANK, and CUDA refuses to list one GPU twice. */
+/* Scripts select a GPU by LOCAL_RANK, so it wraps around if there are more ranks than GPUs.
+ * CUDA_VISIBLE_DEVICES cannot do that, as it may not list a GPU twice. */
 bool environment_set_rank(int rank, int gpus)
 {
     return set_number("TUTTI_RANK", rank) && set_number("RANK", rank) &&
            set_number("ROLE_RANK", rank) && set_number("LOCAL_RANK", gpus > 0 ? rank % gpus : rank);
 }
 
-/* In a child, since the driver starts threads. */
+/* In a child process, since initializing the driver starts threads. */
 int environment_count_gpus(void)
 {
     pid_t child = fork();

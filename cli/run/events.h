@@ -1,5 +1,5 @@
 /* Tells the ranks which of them have ended, so that no init waits for those. The library reads the
- * file that TUTTI_EVENTS names, and describes its lines in src/comm/job_events.h. */
+ * file that TUTTI_EVENTS names: the id, then a line for each rank that has ended. */
 #ifndef CLI_RUN_EVENTS_H
 #define CLI_RUN_EVENTS_H
 

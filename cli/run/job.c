@@ -1,5 +1,5 @@
-/* The launcher is two processes, so that either can clear the job away if the other is killed.
- * This one, which the user started, only passes signals to its child, the supervisor. */
+/* The launcher is two processes, so that either can end the job if the other is killed. This one,
+ * which the user started, only forwards signals to its child, the supervisor. */
 #include "run/job.h"
 
 #include <errno.h>

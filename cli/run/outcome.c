@@ -19,7 +19,7 @@ static void describe(int rank, int status)
         report("rank %d exited with status %d", rank, WEXITSTATUS(status));
 }
 
-/* An error exit or an abort can be a reaction to another rank's end; a crash hardly is. */
+/* An error exit or SIGABRT may be a reaction to another rank's death; other signals rarely are. */
 static bool crashed(int status)
 {
     return WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT;

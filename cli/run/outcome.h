@@ -1,4 +1,4 @@
-/* Decides, from how the ranks ended, what the launcher says and returns. */
+/* Derives the launcher's messages and exit status from how the ranks ended. */
 #ifndef CLI_RUN_OUTCOME_H
 #define CLI_RUN_OUTCOME_H
 
@@ -22,7 +22,7 @@ int exit_status_of(int status);
 void outcome_add(outcome *self, int rank, int status);
 bool outcome_has_failure(const outcome *self);
 
-/* Fixes the first failure, if there is one, and reports it once. */
+/* Makes the first failure final, if there is one, and reports it once. */
 void outcome_settle(outcome *self);
 
 /* Returns the launcher's exit status. */

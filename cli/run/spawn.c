@@ -43,7 +43,7 @@ static void exec_rank(const launch *spec, int rank)
         execvp(spec->job->command[0], spec->job->command);
 }
 
-/* NULL if the system's own words are the best. */
+/* A hint for a common mistake, or NULL if strerror says it best. */
 static const char *likely_mistake(const char *program, int code)
 {
     struct stat file;

@@ -18,7 +18,7 @@
 #include "run/spawn.h"
 
 #define SETTLE_SECONDS 0.05 /* failures this close together count as simultaneous */
-#define DIAGNOSIS_SECONDS 2 /* for the other ranks to say what they saw */
+#define DIAGNOSIS_SECONDS 2 /* for the other ranks to report their errors */
 #define TERM_SECONDS 1
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
     int channel;
     int child_signals;
     int events;
-    bool launcher_died; /* the launcher is gone */
+    bool launcher_died; /* the process that the user started */
     outcome outcome;
 } supervisor;
 
@@ -55,7 +55,7 @@ static bool reap(supervisor *self, pid_t which)
 
 static void reap_ended(supervisor *self)
 {
-    /* The pending signal names the child that ended first; waitpid goes by age. */
+    /* SIGCHLD names the child that ended first, while waitpid(-1) returns the oldest. */
     struct signalfd_siginfo info;
     if (read(self->child_signals, &info, sizeof info) == sizeof info)
         reap(self, (pid_t)info.ssi_pid);

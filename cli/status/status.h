@@ -17,14 +17,14 @@ const tutti_sighting *rank_in(const communicator *comm, int rank);
 
 bool is_in_state(const tutti_sighting *rank, const char *state);
 
-/* Sets culprits[r] for each rank that is waited for and does not wait itself; a stopped one counts
+/* Sets blockers[r] for each rank that is waited for and does not wait itself; a stopped one counts
  * as not waiting. Returns how many there are. */
 int find_blockers(const communicator *comm, bool *blockers);
 
 /* Whether ranks wait, and only for ranks that wait too. */
 bool has_wait_cycle(const communicator *comm);
 
-/* Describes a circle through several communicators that one of the ranks waits in; or "". */
+/* Describes a wait cycle that includes one of the ranks and spans several communicators; or "". */
 const char *cross_communicator_cycle(const communicator *comm);
 
 /* The rank that was last in most of the delayed calls, or -1. */

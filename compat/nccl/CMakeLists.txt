@@ -1,11 +1,11 @@
-# The stand-in for NCCL. It has a folder of its own, so that no program finds it unasked.
+# The drop-in libnccl. It is installed in its own folder, so that no program loads it by accident.
 add_library(tutti_nccl SHARED buffers.c call.c child_job.c collectives.c comm.c device.c
                               environment.c errors.c group.c handle.c init.c operators.c
                               unsupported.c)
 target_link_libraries(tutti_nccl PRIVATE tutti cuda_loader Threads::Threads)
 target_compile_options(tutti_nccl PRIVATE -fno-semantic-interposition -fno-plt)
 
-# Each export but one has a twin with a leading p, through which profilers pass calls on.
+# As in NCCL, each export but one has an alias with a leading p, which profilers call.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS exports.txt)
 file(STRINGS exports.txt profiled)
 list(REMOVE_ITEM profiled ncclResetDebugInitInternal)

@@ -6,7 +6,7 @@
 #include "cuda_loader.h"
 #include "device.h"
 
-/* The caller's handle for it, and a window, is its address. */
+/* A registration. Its address serves as the caller's registration handle or ncclWindow_t. */
 typedef struct {
     void *buffer;
     bool on_gpu;
@@ -76,7 +76,7 @@ static ncclResult_t register_buffer(const char *function, ncclComm_t comm, void 
     return result;
 }
 
-/* Gives a registration's buffer; or, with NULL for that, ends the registration. */
+/* Stores a registration's buffer in *buffer, or deregisters it if `buffer` is NULL. */
 static ncclResult_t find_or_deregister(const char *function, ncclComm_t comm, void *registration,
                                        void **buffer)
 {

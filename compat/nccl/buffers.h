@@ -4,7 +4,7 @@
 
 #include "handle.h"
 
-/* A communicator's registrations end with it. */
+/* Deregisters everything, when the communicator is destroyed. */
 void buffers_drop_registrations(handle *comm);
 
 #endif

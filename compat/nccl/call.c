@@ -83,7 +83,7 @@ static tutti_op built_in_operator(const call *self)
                                                    [ncclMax] = TUTTI_MAX,
                                                    [ncclMin] = TUTTI_MIN,
                                                    [ncclAvg] = TUTTI_AVG};
-    /* NCCL divides an integer sum that has wrapped, and nccl-tests demand those very bits. */
+    /* NCCL divides an integer sum after it has wrapped, and nccl-tests expect those exact bits. */
     return self->op == ncclAvg && self->type <= TUTTI_U64 ? TUTTI_WRAPPING_AVG
                                                           : operators[self->op];
 }

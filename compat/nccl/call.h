@@ -1,4 +1,4 @@
-/* One collective, send or receive on its way to Tutti. */
+/* One collective, send or receive, checked and forwarded to Tutti. */
 #ifndef NCCL_CALL_H
 #define NCCL_CALL_H
 
@@ -40,7 +40,7 @@ ncclResult_t call_submit(ncclComm_t comm, ncclDataType_t type, const ncclCollCon
 
 ncclResult_t call_issue(const call *self);
 
-/* For a call that will never reach Tutti, so that ranks which do make it are told. */
+/* Counts a refused collective, so that the ranks which do make it get a mismatch. */
 void call_skip(const call *self);
 
 ncclResult_t call_read_type(const char *function, ncclDataType_t given, tutti_dtype *type);

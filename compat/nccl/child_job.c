@@ -28,7 +28,8 @@ static int missing_rank(const child_job *job, const tutti_comm *from, const tutt
     return -1;
 }
 
-/* Tutti also leaves out ranks that are lost, but NCCL's caller has sized its buffers already. */
+/* tutti_shrink also drops lost ranks. That is an error here, since NCCL's caller has already sized
+ * its buffers by the exclusion list. */
 static ncclResult_t shrink(const child_job *job, tutti_comm *from, tutti_comm *_Atomic *result)
 {
     tutti_comm *survivors;
@@ -91,7 +92,7 @@ void child_job_start(child_job *job)
 {
     job->sequence = handle_begin_job(job->parent, job->child);
     handle_release(job->parent);
-    /* The program's signals are not for this thread. */
+    /* The new thread must not receive the program's signals. */
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -169,7 +170,7 @@ static ncclResult_t submit(const child_job *initial, const int *exclude, bool in
     }
     if (interrupt)
         handle_interrupt(parent);
-    /* A rank without a colour keeps its child unseen, for the outcome. */
+    /* With NCCL_SPLIT_NOCOLOR the caller gets no handle; the child only carries the result. */
     if (job->color == NCCL_SPLIT_NOCOLOR)
         handle_close(job->child);
     else

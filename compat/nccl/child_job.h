@@ -1,5 +1,5 @@
-/* Splits and shrinks. Tutti's wait for the other ranks, and NCCL's may be grouped or non-blocking,
- * so each runs in a thread of its own. */
+/* Splits and shrinks. tutti_split and tutti_shrink block, but NCCL's may be grouped or
+ * non-blocking, so each runs as a job in its own thread. */
 #ifndef NCCL_CHILD_JOB_H
 #define NCCL_CHILD_JOB_H
 
@@ -7,7 +7,7 @@
 
 typedef struct {
     const char *function;
-    handle *parent; /* held until the job starts */
+    handle *parent; /* referenced until the job starts */
     handle *child;
     unsigned sequence;
     int color, key;
@@ -15,7 +15,7 @@ typedef struct {
     int exclude[];
 } child_job;
 
-/* Each takes the job over. A failure becomes the child's. */
+/* Both take ownership of the job. If it fails, the child handle gets the error. */
 void child_job_start(child_job *job);
 void child_job_free(child_job *job);
 

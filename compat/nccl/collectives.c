@@ -1,4 +1,4 @@
-/* The operations' entry points, each of which describes its call and hands it on. */
+/* The operations' entry points. Each fills in a call and submits it. */
 #include "call.h"
 
 /* Most parameters have the same names throughout. */

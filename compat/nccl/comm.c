@@ -1,9 +1,9 @@
-/* Asking about communicators, and ending them. */
+/* Querying and ending communicators. */
 #include <string.h>
 
 #include "handle.h"
 
-/* Holds the communicator for the length of one step. */
+/* Runs `step` with a reference to the handle. A NULL communicator is a no-op, as in NCCL. */
 static ncclResult_t with_handle(const char *function, ncclComm_t comm,
                                 ncclResult_t (*step)(const char *function, handle *self))
 {
@@ -18,8 +18,8 @@ static ncclResult_t with_handle(const char *function, ncclComm_t comm,
 
 /* ---- Its state ---- */
 
-/* Tutti retires a communicator on the ranks that a shrink excludes too, and then blames nobody.
- * NCCL lets those ranks finalize it without an error. */
+/* After a shrink, the excluded ranks see TUTTI_ERR_ABORTED with no faulty rank. NCCL lets those
+ * ranks finalize the communicator without an error. */
 static bool was_shrunk_by_others(const handle *self, tutti_status status)
 {
     return status == TUTTI_ERR_ABORTED && tutti_faulty_ranks(self->inner, NULL, 0) == 0;
@@ -97,7 +97,7 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags)
     return with_handle(__func__, comm, revoke_calls);
 }
 
-/* It waits while the handle is still open, so that another thread can abort the wait. */
+/* Waits before closing the handle, so that another thread can still abort the wait. */
 static ncclResult_t destroy(const char *function, handle *self)
 {
     tutti_status status = TUTTI_OK;
@@ -173,7 +173,7 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device)
     return ncclSuccess;
 }
 
-/* Zero denies each ability, so that clients keep to the collectives. */
+/* All capabilities are reported as absent, so that clients use only the collectives. */
 ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *properties)
 {
     REQUIRE(properties);
@@ -194,7 +194,7 @@ ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *prop
     return ncclSuccess;
 }
 
-/* No rank can load from another's memory, so each is alone in the teams that can. */
+/* Ranks cannot access each other's memory directly, so each load/store team has one rank. */
 static const ncclTeam_t alone = {.nRanks = 1, .rank = 0, .stride = 1};
 
 ncclTeam_t ncclTeamWorld(ncclComm_t comm)

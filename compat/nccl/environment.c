@@ -95,7 +95,7 @@ static void select_interfaces(const char *filter)
         setenv("TUTTI_IFACE", list, 1);
 }
 
-/* Not at load time: scripts set these variables after their imports. */
+/* Runs at first use, not at load time, since scripts set these variables after their imports. */
 static void forward_variables(void)
 {
     const debug_level *level = read_level();

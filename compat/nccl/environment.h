@@ -6,7 +6,7 @@
 
 #include "abi.h"
 
-/* Hands NCCL_DEBUG and NCCL_SOCKET_IFNAME on to Tutti. Call it before making an id or a rank. */
+/* Forwards NCCL_DEBUG and NCCL_SOCKET_IFNAME to Tutti. Call it before creating an id or a rank. */
 ncclResult_t environment_apply(const char *function);
 
 /* Leaves *max_blocks alone unless NCCL_MAX_CTAS is set. */
@@ -14,7 +14,7 @@ ncclResult_t environment_max_blocks(const char *function, int *max_blocks);
 
 bool environment_logs_errors(void);
 
-/* Whether the launcher's variables suggest that ids travel where strangers can read them. */
+/* Whether the launcher's variables suggest that ids are sent over an untrusted channel. */
 bool environment_exposes_ids(void);
 
 #endif

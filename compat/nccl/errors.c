@@ -9,8 +9,8 @@
 
 #define MESSAGE_BYTES 4096
 
-/* NCCL has one message for the process, so a thread may ask about another's failure. But a thread
- * that has just failed must get its own. */
+/* NCCL has one last error for the process, so a thread may ask about another thread's failure. But
+ * a thread that has just failed must get its own message. */
 static char latest[MESSAGE_BYTES];
 static _Thread_local char own[MESSAGE_BYTES];
 static _Thread_local bool own_is_unread;
@@ -66,7 +66,8 @@ ncclResult_t error_from_tutti(tutti_status status, const char *function)
     case TUTTI_ERR_SYSTEM:
         return REFUSE(ncclSystemError, function, "%s", tutti_last_error());
     default:
-        /* Tutti has logged these. A timeout is not ncclTimeout, which most clients predate. */
+        /* Tutti has logged these already. A timeout is not ncclTimeout, which most clients
+         * predate. */
         compose(function, tutti_last_error());
         return status == TUTTI_ERR_MISMATCH ? ncclInvalidUsage : ncclRemoteError;
     }

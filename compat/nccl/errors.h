@@ -14,7 +14,7 @@
             return result_;                                                                        \
     } while (0)
 
-/* For a failure that this library finds: keeps the message, logs it, and gives the result. */
+/* For an error that libnccl itself detects: sets and logs the message, and yields `result`. */
 #define REFUSE(result, function, ...) (error_describe(function, __VA_ARGS__), (result))
 #define OUT_OF_MEMORY(function) REFUSE(ncclSystemError, function, "out of memory")
 
@@ -35,7 +35,7 @@ const char *error_text(void);
 
 __attribute__((cold)) ncclResult_t error_from_tutti(tutti_status status, const char *function);
 
-/* The result for what a function of Tutti has just returned, with Tutti's message. */
+/* Converts the status of the Tutti call just made, and takes its message as the last error. */
 static inline ncclResult_t result_of(tutti_status status, const char *function)
 {
     return status == TUTTI_OK ? ncclSuccess : error_from_tutti(status, function);

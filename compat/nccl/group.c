@@ -73,7 +73,7 @@ static void cancel(const pending_init *pending, ncclResult_t reason)
     handle_fail(pending->child, reason);
 }
 
-/* All start before any is waited for, since one thread may be making every rank. */
+/* Starts all before waiting for any, since one thread may be initializing every rank. */
 static ncclResult_t finish_inits(pending_init *inits, ncclResult_t earlier)
 {
     for (pending_init *pending = inits; pending; pending = pending->next) {
@@ -110,7 +110,8 @@ static ncclResult_t end(const char *function, bool simulated)
     if (simulated)
         result = REFUSE(ncclInvalidUsage, function,
                         "Tutti does not support time estimates; the group's calls were dropped");
-    /* As in NCCL, one refused call stops its whole group. A simulated one was never to be made. */
+    /* As in NCCL, one refused call drops its whole group, and the dropped collectives count as
+     * skipped. A simulated group's calls do not count. */
     bool skips = result != ncclSuccess && !simulated;
     if (result == ncclSuccess)
         result = issue_together(ended.calls, ended.count);
@@ -146,7 +147,7 @@ ncclResult_t group_add_init(const char *function, handle *child, child_job *job,
     ncclResult_t result = append_init((pending_init){NULL, function, child, job, blocking});
     result = first_failure(result, end(function, false));
     if (result != ncclSuccess && result != ncclInProgress) {
-        /* Atomic, for a thread that is watching for the handle; NULL publishes nothing. */
+        /* Atomic, as another thread may be polling *made. Relaxed, as NULL publishes nothing. */
         __atomic_store_n(made, NULL, __ATOMIC_RELAXED);
         handle_close(child);
     }

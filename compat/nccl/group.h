@@ -8,15 +8,15 @@
 
 bool group_is_open(void);
 
-/* Gives `result` back. If it is a failure, the open group will end with it. */
+/* Returns `result`. If that is the first error in the open group, ncclGroupEnd returns it too. */
 ncclResult_t group_record(ncclResult_t result);
 
-/* Takes over the call's hold on its communicator. */
+/* Takes over the call's reference to its communicator. */
 ncclResult_t group_add_call(const call *checked);
 
-/* Has the open group see `child` made, or does that now: by `job`, or with NULL by the init that
- * has been started. It takes over the job and the caller's hold. If the child fails right away,
- * it is closed and *made is cleared. */
+/* Completes `child` at the end of the open group, or now if there is none. `job` creates it by a
+ * split or shrink, and is NULL for an init that has already started. Takes over the job and the
+ * caller's reference. If the child fails right away, it is closed and *made is cleared. */
 ncclResult_t group_add_init(const char *function, handle *child, child_job *job, ncclComm_t *made);
 
 #endif

@@ -1,5 +1,5 @@
-/* The atomics here are sequentially consistent: a thread that revokes sets a condition and then
- * counts the users, while a user counts itself in and then reads the conditions. */
+/* The atomics here are sequentially consistent: a revoking thread sets a condition and then reads
+ * the reference count, while a caller takes a reference and then reads the conditions. */
 #include "handle.h"
 
 #include <pthread.h>
@@ -11,7 +11,7 @@
 #define MAX_HANDLES 65536
 #define GENERATION (UINT64_C(1) << 32)
 #define OPEN (UINT64_C(1) << 31)
-#define USERS (OPEN - 1)
+#define REFERENCES (OPEN - 1)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t job_ended = PTHREAD_COND_INITIALIZER;
@@ -105,7 +105,7 @@ void handle_retain(handle *self)
     self->state++;
 }
 
-/* True for the last user of a closed handle. */
+/* True if that was the last reference to a closed handle. */
 static bool drop_reference(handle *self)
 {
     return --self->state % GENERATION == 0;
@@ -138,13 +138,14 @@ void handle_close(handle *self)
     self->state &= ~OPEN;
 }
 
-/* Tutti's abort fails every rank, and NCCL's only the caller. Programs abort to shut down, while a
- * slower rank may still be finishing the last call, so an idle communicator is spared. */
+/* tutti_abort fails every rank, but ncclCommAbort only the caller. Programs abort to shut down
+ * while a slower rank may still be finishing the last call, so an idle communicator is not
+ * aborted. */
 void handle_interrupt(handle *self)
 {
     tutti_comm *inner = self->inner;
     tutti_comm *rebuilt = self->rebuilt;
-    if (!inner || ((self->state & USERS) == 1 && tutti_poll(inner) == TUTTI_OK))
+    if (!inner || ((self->state & REFERENCES) == 1 && tutti_poll(inner) == TUTTI_OK))
         return;
     tutti_abort(inner);
     if (rebuilt)
@@ -225,8 +226,8 @@ void handle_await_earlier_jobs(handle *parent, unsigned sequence)
     handles_unlock();
 }
 
-/* The hold goes first, so that whoever sees the job done can destroy the communicator at once. The
- * lock keeps the slot from being reused meanwhile. */
+/* Drops the reference before clearing BUSY, so that a thread which sees the job done can destroy
+ * the communicator at once. The lock keeps the slot from being reused meanwhile. */
 static bool remove_job(handle *self)
 {
     bool last = drop_reference(self);

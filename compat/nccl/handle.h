@@ -1,6 +1,6 @@
-/* What an ncclComm_t stands for. NCCL's clients abort a communicator while other threads use it,
- * and ask about it afterwards. So an ncclComm_t is a slot's number and generation, not an address,
- * and a slot counts its users: the last one to let go destroys the communicator. */
+/* The state behind an ncclComm_t. NCCL's clients abort a communicator while other threads use it,
+ * and query it afterwards. So an ncclComm_t is a slot's index and generation, not an address. A
+ * slot is reference-counted, and releasing the last reference destroys the communicator. */
 #ifndef NCCL_HANDLE_H
 #define NCCL_HANDLE_H
 
@@ -10,11 +10,11 @@
 
 #include "errors.h"
 
-/* With none of these, calls go straight through. */
+/* A handle's conditions. With none set, calls take the fast path. */
 enum {
-    INITIALIZING = 1, /* nobody has yet seen its init end */
-    BUSY = 2,         /* a thread is splitting or shrinking it, or making it that way */
-    FAILED = 4,       /* with `failure`, of which Tutti knows nothing */
+    INITIALIZING = 1, /* no thread has seen its init complete yet */
+    BUSY = 2,         /* a split or shrink is running with it as parent or child */
+    FAILED = 4,       /* with `failure`, an error that libtutti does not know of */
     REVOKED = 8,
     SHRUNK = 16,
     FINALIZED = 32
@@ -34,13 +34,13 @@ typedef struct {
 } multiplier;
 
 typedef struct {
-    alignas(64) _Atomic uint64_t state; /* the generation, whether it is open, and the users */
+    alignas(64) _Atomic uint64_t state; /* the generation, an open flag and the reference count */
     _Atomic unsigned conditions;
     tutti_comm *_Atomic inner;   /* NULL until a split or shrink has made it */
-    tutti_comm *_Atomic rebuilt; /* the same ranks anew, for splits after a revoke */
+    tutti_comm *_Atomic rebuilt; /* a healthy copy of `inner`, for splits after a revoke */
     comm_settings settings;
 
-    /* The issuing thread's. */
+    /* Used only by the thread that issues calls. */
     multiplier *multipliers;
     unsigned multiplier_count;
     unsigned free_multiplier; /* an index plus 1 */
@@ -57,39 +57,40 @@ typedef struct {
 void handles_lock(void);
 void handles_unlock(void);
 
-/* A new handle is open, and held once for the caller besides. */
+/* A new handle is open, and has one reference for the caller. */
 ncclResult_t handle_create(const char *function, comm_settings settings, handle **made);
 ncclComm_t handle_to_comm(const handle *self);
 
-/* Holds the handle that the caller named, if it is open. */
+/* These two take a reference to the handle, if it is open. */
 handle *handle_find(ncclComm_t comm);
 ncclResult_t handle_acquire(const char *function, ncclComm_t comm, handle **self);
 bool handle_was_issued(ncclComm_t comm);
 
-/* One more hold, by somebody who has one. */
+/* Takes another reference. The caller must already have one. */
 void handle_retain(handle *self);
 void handle_release(handle *self);
 
-/* From now on it cannot be found. Closing twice is harmless. */
+/* Makes later lookups fail. Closing twice is harmless. */
 void handle_close(handle *self);
 
-/* Ends the waits of this rank's unfinished work, if there is any. The caller has one hold. */
+/* Aborts this rank's unfinished work, if there is any. The caller has exactly one reference. */
 void handle_interrupt(handle *self);
 
-/* Makes this thread's latest failure the handle's lasting one. */
+/* Stores this thread's last error as the handle's permanent error. */
 void handle_fail(handle *self, ncclResult_t result);
 ncclResult_t handle_failure(handle *self);
 
 /* Waits until the communicator exists, and no thread is splitting or shrinking it. */
 ncclResult_t handle_await_jobs(const char *function, handle *self);
 
-/* Likewise, and for its init; then fails if it has one of the `forbidden` conditions. */
+/* As handle_await_jobs, and also waits for init. Fails if a `forbidden` condition is set. */
 ncclResult_t handle_await_ready(const char *function, handle *self, unsigned forbidden);
 
 /* Counts a collective that was refused, if the handle is one that takes calls. */
 void handle_skip(handle *self, const char *operation);
 
-/* A job makes `child` from `parent`, and holds both. One parent's jobs take turns. */
+/* A job creates `child` from `parent`, with a reference to each. A parent's jobs run in the order
+ * of the sequence numbers that handle_begin_job returns. */
 unsigned handle_begin_job(handle *parent, handle *child);
 void handle_await_earlier_jobs(handle *parent, unsigned sequence);
 void handle_end_job(handle *parent, handle *child);

@@ -40,7 +40,8 @@ tutti_config init_tutti_config(comm_settings settings)
     return config;
 }
 
-/* For the id's maker, and for each rank, since a stranger may have replaced it on its way. */
+/* Called by the id's creator and again by each rank, since an attacker may replace the id in
+ * transit. */
 static ncclResult_t protect_id(const char *function, tutti_id *id)
 {
     return environment_exposes_ids() ? result_of(tutti_id_require_key(id), function) : ncclSuccess;
@@ -62,7 +63,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
     return create_id(__func__, id);
 }
 
-/* Always in the background, so that the handle can be aborted from the moment that it is known. */
+/* Always non-blocking, so that another thread can abort the handle as soon as it is published. */
 static ncclResult_t start_init(const char *function, handle *self, const ncclUniqueId *id, int rank,
                                int size)
 {
@@ -82,7 +83,7 @@ static ncclResult_t init(const char *function, ncclComm_t *made, const ncclUniqu
 {
     if (!made)
         return REFUSE(ncclInvalidArgument, function, "the place for the communicator is NULL");
-    /* Atomic: another thread may be watching for the handle, to abort it. */
+    /* Atomic, as another thread may be polling *made. Relaxed, as NULL publishes nothing. */
     __atomic_store_n(made, NULL, __ATOMIC_RELAXED);
     comm_settings settings;
     handle *self;
@@ -95,7 +96,7 @@ static ncclResult_t init(const char *function, ncclComm_t *made, const ncclUniqu
         handle_release(self);
         return result;
     }
-    /* Release: for that same thread. */
+    /* Release: a thread that polls *made in order to abort must see the initialized handle. */
     __atomic_store_n(made, handle_to_comm(self), __ATOMIC_RELEASE);
     return group_add_init(function, self, NULL, made);
 }

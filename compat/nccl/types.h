@@ -87,7 +87,7 @@ typedef struct {
     int nLsaTeams;
 } ncclCommProperties_t;
 
-/* Every stride-th rank, counting from the caller, whose place among them is `rank`. */
+/* `nRanks` ranks that are `stride` apart. `rank` is the caller's index among them. */
 typedef struct {
     int nRanks, rank, stride;
 } ncclTeam_t;

@@ -1,4 +1,4 @@
-/* What Tutti does not offer. Clients must still find the names. */
+/* Functions that Tutti does not support. Clients still need the symbols in order to link. */
 #include "errors.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -79,7 +79,7 @@ ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t *config)
                   "Tutti does not support a key given this way; set TUTTI_TLS=1 on every rank");
 }
 
-/* A communicator holds little memory, and keeps it. */
+/* A no-op, since a communicator holds little memory. */
 ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags)
 {
     REQUIRE(comm);

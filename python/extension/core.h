@@ -1,5 +1,5 @@
-/* tutti._core: what Python cannot do by itself. It finds an array's memory, and makes the library's
- * calls without the GIL. Shapes, types and streams are the Python side's concern. */
+/* tutti._core finds an array's memory, and calls the library without the GIL. The Python modules
+ * handle shapes, types and streams. */
 #ifndef PYTHON_CORE_H
 #define PYTHON_CORE_H
 
@@ -32,7 +32,7 @@ extern PyType_Spec view_spec;
 extern PyTypeObject *view_type;
 PyObject *view_create(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
-/* As a view's, or -1 for a type that the library lacks. */
+/* The buffer's index into ELEMENTS, or -1 for a type that the library lacks. */
 int element_of(const Py_buffer *buffer);
 
 /* ---- handle.c ---- */
@@ -41,8 +41,8 @@ typedef struct {
     PyObject_HEAD tutti_comm *comm; /* NULL before init and after close */
     int waits;                      /* how many threads use it without the GIL */
     bool issuing;
-    bool unchecked; /* it has made GPU calls of which neither success nor failure was reported */
-    size_t deferred_skips; /* of collectives that were refused because another thread was issuing */
+    bool unchecked;        /* it has made GPU calls whose outcome has not been reported yet */
+    size_t deferred_skips; /* collectives refused while another thread was issuing */
 } handle;
 
 extern PyType_Spec handle_spec;
@@ -53,7 +53,8 @@ handle *handle_of(PyObject *object);
 
 /* ---- wait.c ---- */
 
-/* A stretch without the GIL. It keeps its handles from being closed, and Ctrl-C aborts them. */
+/* A blocking call made without the GIL. Its handles cannot be closed meanwhile, and Ctrl-C aborts
+ * them. */
 typedef struct wait {
     handle **handles;
     size_t count;
@@ -108,7 +109,7 @@ typedef struct {
     int root;
     void *stream;
     const void *table;        /* counts, or tutti_tensors */
-    const char *descriptions; /* one after another */
+    const char *descriptions; /* packed `description` structs */
     size_t description_bytes;
 } call;
 
@@ -119,7 +120,7 @@ typedef struct {
     size_t shape[];
 } description;
 
-/* Its errors are left to the call that follows, which meets them too. */
+/* Ignores errors, since the call that follows returns them too. */
 void describe(tutti_comm *comm, const char *type, const size_t *shape, size_t dimensions);
 
 tutti_status issue_call(const call *c);

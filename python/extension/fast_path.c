@@ -1,5 +1,6 @@
-/* A call of fixed size on plain NumPy arrays, from end to end without Python code. It only accepts:
- * whatever is unusual or wrong is left to _operations.py, which has the rules and the messages. */
+/* The fast path: a fixed-size call on plain NumPy arrays, without any Python code. It never reports
+ * a bad argument: anything unusual falls back to _operations.py, which has the checks and
+ * messages. */
 #include "core.h"
 
 enum { HANDLE, KIND, DATA, OUT, STREAM, OP, ROOT, ARGUMENT_COUNT };
@@ -31,7 +32,7 @@ typedef struct {
     Py_ssize_t lengths[MAX_AXES + 1];
 } shape;
 
-/* NumPy is never imported for this. */
+/* Uses NumPy only if the program has already imported it. */
 static bool find_numpy(void)
 {
     PyObject *numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
@@ -168,7 +169,7 @@ static bool prepare(fast_call *a, const handle *owner, PyObject *const *argument
     return true;
 }
 
-/* A scatter's ranks have only their share in common, with or without first axes of length 1. */
+/* A scatter's ranks compare only the shape of one share, ignoring leading axes of length 1. */
 static void describe_array(const fast_call *a)
 {
     bool scatters = a->call.kind == SCATTER;

@@ -1,4 +1,5 @@
-/* A communicator's life. A handle is made empty, so that it can be aborted while it is filled. */
+/* Creating, querying and closing communicators. A handle exists before its init, so that the init
+ * can be aborted. */
 #include "core.h"
 
 /* In a format for PyArg_ParseTuple, and then among its arguments. */
@@ -106,7 +107,7 @@ static PyObject *split(PyObject *object, PyObject *arguments)
                                    CONFIG_FIELDS(config));
     unlocked_wait wait = ISSUING(self, part);
     if (!parsed || !wait_begin(&wait)) {
-        skip_call(self, ALLGATHER); /* which a split begins with */
+        skip_call(self, ALLGATHER); /* a split begins with an all-gather */
         return NULL;
     }
     return wait_end(&wait,
@@ -150,7 +151,7 @@ static PyObject *poll_work(PyObject *object, PyObject *Py_UNUSED(none))
                                       : PyBool_FromLong(status == TUTTI_OK);
 }
 
-/* With the GIL, which keeps close out. */
+/* Keeps the GIL, so that no other thread can close the handle meanwhile. */
 static PyObject *abort_work(PyObject *object, PyObject *Py_UNUSED(none))
 {
     ((handle *)object)->unchecked = false;
@@ -234,7 +235,7 @@ static PyObject *recent_calls(PyObject *object, PyObject *arguments)
     const tutti_comm *comm = comm_and_rank(object, arguments, &rank);
     size_t capacity = 0;
     char *text = NULL;
-    /* The rank may make more calls between two looks. */
+    /* The rank may make more calls between the two queries, so the text may grow. */
     for (size_t length;
          comm && (length = tutti_recent_calls(comm, rank, text, capacity)) >= capacity;) {
         PyMem_Free(text);

@@ -8,7 +8,7 @@ static const char *const operations[] = {KINDS(OPERATION)};
 
 typedef struct {
     PyObject_HEAD tutti_request *request; /* NULL once it has been waited for */
-    PyObject *calls;                      /* keeps their handles and their arrays */
+    PyObject *calls;                      /* keeps their handles and arrays alive */
     handle **handles;
     size_t count;
     tutti_status status;
@@ -82,7 +82,7 @@ void skip_call(handle *owner, int kind)
     }
     PyObject *type, *error, *trace;
     PyErr_Fetch(&type, &error, &trace);
-    /* It waits for a non-blocking init. */
+    /* tutti_skip blocks if a non-blocking init is still running. */
     unlocked_wait wait = {&owner, 1, true};
     if (wait_begin(&wait))
         Py_XDECREF(wait_end(&wait, tutti_skip(owner->comm, operations[kind])));
@@ -163,7 +163,8 @@ PyObject *issue_one(PyObject *module, PyObject *tuple)
     return NULL;
 }
 
-/* A refused call is left out, as in C. A later failure takes its place, as the last error does. */
+/* As in C, a refused call is left out and the rest run. The last failure is returned, to match
+ * tutti_last_error. */
 static tutti_status run_group(const call *calls, size_t count, tutti_request **started)
 {
     tutti_status status = tutti_group_begin();
@@ -240,7 +241,7 @@ static PyObject *request_wait(PyObject *object, PyObject *Py_UNUSED(none))
     return NULL;
 }
 
-/* The library must be done with the arrays before they go, and nobody is left to wait for it. */
+/* The arrays must outlive their use by the library, so an unfinished request is aborted. */
 static void request_free(PyObject *object)
 {
     request *self = (request *)object;

@@ -5,7 +5,7 @@
 
 #include "dlpack.h"
 
-/* The tutti_dtypes in their order, and then the types that travel as one of them. */
+/* The tutti_dtypes in their order, and then the types that are sent as one of them. */
 static const struct {
     int family;
     Py_ssize_t bytes;

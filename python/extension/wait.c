@@ -10,9 +10,9 @@
 #include <signal.h>
 #include <stdatomic.h>
 
-/* A call that is about to finish anyway need not cost its communicator. */
+/* Delays the abort, so that a call which is about to finish leaves its communicator usable. */
 #define GRACE_MICROSECONDS 100000
-/* Looking at the hook is a system call, which is dear to calls that follow each other closely. */
+/* Checking the hook is a system call, so calls within this time of the last check skip it. */
 #define HOOK_CHECK_NANOSECONDS 100000
 
 static PyObject *get_signal;      /* _signal.getsignal */
@@ -109,8 +109,8 @@ static int64_t nanoseconds(void)
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-/* Asked again and again, since signal.signal removes the hook even when it restores the default, as
- * notebooks and asyncio do. For a wait that trusts the last answer, the watcher asks later. */
+/* Runs before every wait, since signal.signal removes the hook even when it restores the default
+ * handler, as notebooks and asyncio do. If a wait skips the check, the watcher makes it later. */
 static bool install_hook(unlocked_wait *wait)
 {
     int64_t now = nanoseconds();
@@ -125,7 +125,7 @@ static bool install_hook(unlocked_wait *wait)
             return true;
         if (!means_keyboard_interrupt())
             return !PyErr_Occurred();
-        /* Another library's hook, put in front of this one, must not be called from it. */
+        /* Another library's handler may chain to this hook, so calling it could recurse. */
         if (python_handler && python_handler != action.sa_handler)
             return true;
         python_handler = action.sa_handler;

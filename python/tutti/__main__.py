@@ -1,4 +1,4 @@
-"""The `tutti` command: becomes the program that the package carries."""
+"""The `tutti` command: executes the binary that the package includes."""
 
 import os
 import signal

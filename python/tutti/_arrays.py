@@ -1,6 +1,6 @@
-"""How each array library gives up its memory, orders its GPU work and makes a new array.
+"""How each array library exposes its memory, orders its GPU work and makes a new array.
 
-None of them is imported here: whoever passes an array has done that.
+None of them is imported here: a caller that passes an array has imported its library.
 """
 
 import functools
@@ -170,7 +170,7 @@ class _Torch(Library):
         return memory
 
     def export(self, array: Any, stream: int | None) -> object:
-        """A GPU call outlasts its function, and an alias keeps the storage through `set_`."""
+        """A GPU call runs after it returns, so export an alias, which survives `set_`."""
         alias = array.detach() if array.is_cuda else array
         return sys.modules["torch"].utils.dlpack.to_dlpack(alias)
 
@@ -274,7 +274,7 @@ LIBRARIES = _Libraries()
 
 
 def _held(memory: View, array: object) -> View:
-    """A group's calls run later, when their caller may have tried to move the array's memory."""
+    """A group's calls run later, so the array's memory is kept in place until then."""
     if (group := this_thread.group) and (release := LIBRARIES[type(array)].hold(array)):
         group._hold(release, memory.stream == HOST)
     return memory

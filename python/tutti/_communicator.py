@@ -1,4 +1,4 @@
-"""Making, asking about and ending communicators."""
+"""Creating, querying and closing communicators."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Config(TypedDict, total=False):
     max_blocks: int | None  # the most thread blocks in one of this rank's kernels
     timeout: float | None  # seconds to wait for a live rank
     peer_timeout: float | None  # seconds until a silent rank is lost
-    nonblocking: bool | None  # return at once; `poll` tells when the ranks have met
+    nonblocking: bool | None  # return at once; `poll` tells when init has completed
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _new_handle(function: str) -> Iterator[_core.Handle]:
 
 
 class Communicator(Operations):
-    """Some ranks, as one of them sees them. It comes from `init`, `init_rank` or `init_with`.
+    """One rank's handle on a group of ranks. It comes from `init`, `init_rank` or `init_with`.
 
     One thread at a time makes its calls; `poll`, `abort` and the queries work from any.
     """
@@ -125,7 +125,7 @@ class Communicator(Operations):
 
         All ranks call it. No colour gives None, and no keyword keeps this one's settings.
         """
-        with Counted(self._handle, _core.ALLGATHER):  # which a split begins with
+        with Counted(self._handle, _core.ALLGATHER):  # a split begins with an all-gather
             refuse_in_group("split")
             if color is not None and color < 0:
                 raise ArgumentError(f"color is {color}, but must be 0 or more, or None")
@@ -141,7 +141,7 @@ class Communicator(Operations):
         return Communicator(survivors)
 
     def poll(self) -> bool:
-        """Whether init and all issued work have ended. Raises any lasting error."""
+        """Whether init and all issued work have ended. Raises any sticky error."""
         return self._handle.poll()
 
     def sync(self) -> None:
@@ -185,7 +185,7 @@ def launcher() -> Launcher:
 
 
 def create_id() -> bytes:
-    """A name for one communicator-to-be. Send it to its ranks, and keep it from strangers.
+    """The id of one new communicator. Send it to the ranks, and keep it secret.
 
     For ranks on several machines, this process must live until they have joined.
     """
@@ -193,10 +193,10 @@ def create_id() -> bytes:
 
 
 def require_key(comm_id: bytes) -> bytes:
-    """The id in a form that may travel where strangers can read or replace it.
+    """The id in a form that may be sent where others can read or replace it.
 
-    Its maker calls this before sending it, and every rank before `init_rank`. Ranks on several
-    machines must then also prove the user's key, or `TUTTI_SECRET` in its place.
+    Its creator calls this before sending it, and every rank before `init_rank`. Ranks on several
+    machines must then also prove that they have the user's key, or `TUTTI_SECRET` if set.
     """
     return _core.require_key(bytes(memoryview(comm_id)))
 

@@ -18,7 +18,7 @@ _BOOL_OPS = {name: code for name, code in _OPS.items() if name != "avg"} | {
 
 class Element(NamedTuple):
     name: str
-    native: int  # the tutti_dtype that it travels as
+    native: int  # the tutti_dtype that it is sent as
     native_size: int
     ops: dict[str, int]
     compared: bytes  # the name that the ranks must agree on, or empty to match any

@@ -29,11 +29,11 @@ class MismatchError(Error):
 
 
 class PeerLostError(Error):
-    """A rank died, fell silent or left too early."""
+    """A rank died, stopped responding or left too early."""
 
 
 class TimedOutError(Error):
-    """A live rank did not come in time."""
+    """A live rank did not make its call in time."""
 
 
 class AbortedError(Error):

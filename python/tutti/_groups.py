@@ -17,7 +17,7 @@ _MAX_SLEEP = 0.001
 
 class _Thread(threading.local):
     group: Group | None = None
-    submitted = 0  # calls that a group or the library has taken, and so will count
+    submitted = 0  # calls passed to a group or the library, which will count them
 
 
 this_thread = _Thread()
@@ -34,7 +34,7 @@ def poll_until(condition: Callable[[], bool], timeout: float) -> bool:
 
 
 def _keep_arrays(call: _core._Call, first: _core.View) -> None:
-    """For a call that has been enqueued, if that was on another stream than its arrays' own."""
+    """Keeps the arrays of an enqueued call alive, if it runs on a stream other than theirs."""
     if first.record_event and (is_done := first.record_event()):
         keep_until(is_done, call[1:])
 

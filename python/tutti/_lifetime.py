@@ -1,4 +1,4 @@
-"""Keeps the arrays of calls that go on after their caller has got control back."""
+"""Keeps the arrays of asynchronous calls alive until the calls complete."""
 
 import contextlib
 import os
@@ -25,7 +25,7 @@ def release_all(releases: list[Release]) -> None:
 
 
 def keep_request(request: _core.Request, releases: list[Release]) -> None:
-    """Also looks at two others, so that those which nobody waits for cannot pile up."""
+    """Also tests two older requests, so that those never waited for do not accumulate."""
     _check_requests(2)
     _in_background[request] = releases
 

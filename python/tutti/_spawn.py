@@ -48,7 +48,7 @@ def _portable(error: BaseException) -> BaseException:
 
 
 def _join(pipe: Connection, rank: int, size: int) -> Communicator:
-    """Over loopback alone. Communicators that the function makes itself may reach further."""
+    """Joins over loopback, without restricting the communicators that are created later."""
     is_chosen = bool(os.environ.get("TUTTI_IFACE", "").strip())
     if not is_chosen:
         os.environ["TUTTI_IFACE"] = "lo"
@@ -112,7 +112,7 @@ def _collect(
 
 def _forward_id(comm_id: bytes, pipes: list[Connection]) -> None:
     for pipe in pipes:
-        with contextlib.suppress(ConnectionError):  # reading from it will tell why
+        with contextlib.suppress(ConnectionError):  # the next read reports the cause
             pipe.send(comm_id)
 
 

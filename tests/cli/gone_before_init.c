@@ -1,4 +1,5 @@
-/* Under `tutti run`, no init waits for a rank that will never come. One that did would time out. */
+/* Under `tutti run`, no init waits for a rank that has already ended. One that did would time
+ * out. */
 #include <stdlib.h>
 
 #include "cli/shell.h"
@@ -17,12 +18,12 @@ static void expect(int status, const char *arguments, int times, const char *par
 static void test_lost_ranks(void)
 {
     expect(0, "-n 2 init_steps 1@exit init", 1, EXITED);
-    expect(0, "-n 3 init_steps 1@nap 1@exit init", 2, EXITED);
-    expect(0, "-n 3 --keep-going init_steps 1@nap 1@kill init", 2, KILLED);
+    expect(0, "-n 3 init_steps 1@sleep 1@exit init", 2, EXITED);
+    expect(0, "-n 3 --keep-going init_steps 1@sleep 1@kill init", 2, KILLED);
     expect(0, "-n 3 init_steps init 1@exit init init", 4, EXITED);
-    /* The last rank comes after another has been told. */
-    expect(0, "-n 3 --keep-going init_steps 1@kill 2@await:a 2@nap init signal:a", 2, KILLED);
-    /* A rank that exits right after its init harms nobody's. */
+    /* The last rank starts its init after another has seen the loss. */
+    expect(0, "-n 3 --keep-going init_steps 1@kill 2@await:a 2@sleep init signal:a", 2, KILLED);
+    /* A rank that exits right after its init does not fail the others' inits. */
     expect(0, "-n 4 init_steps init", 4, "OK -1");
 }
 
@@ -34,7 +35,7 @@ static void test_late_ranks(void)
     expect(0, retry, 2, "OK -1");
     /* The next program of a script starts afresh, even while rank 0 is still in the first. */
     expect(0,
-           "-n 2 sh -c 'init_steps 1@await:a 0@init-briefly 0@signal:a 1@init 0@await:b 0@nap;"
+           "-n 2 sh -c 'init_steps 1@await:a 0@init-briefly 0@signal:a 1@init 0@await:b 0@sleep;"
            "init_steps 1@signal:b init'",
            2, "OK -1");
 }
@@ -54,7 +55,7 @@ static void test_another_jobs_file_is_left_alone(void)
 {
     expect(0,
            "-n 2 sh -c '[ $TUTTI_RANK = 1 ] || exec tutti run -n 2 env TUTTI_EVENTS=$TUTTI_EVENTS "
-           "init_steps 1@nap init'",
+           "init_steps 1@sleep init'",
            2, "OK -1");
 }
 

@@ -50,7 +50,7 @@ static void init_with_own_id(void)
     report(status, comm);
 }
 
-static void take_step(const char *step)
+static void run_step(const char *step)
 {
     if (strcmp(step, "init") == 0)
         init(0);
@@ -62,7 +62,7 @@ static void take_step(const char *step)
         exit(0);
     else if (strcmp(step, "kill") == 0)
         raise(SIGKILL);
-    else if (strcmp(step, "nap") == 0)
+    else if (strcmp(step, "sleep") == 0)
         usleep(300000);
     else if (strncmp(step, "signal:", strlen("signal:")) == 0)
         CHECK(close(creat(strchr(step, ':') + 1, 0600)) == 0);
@@ -78,7 +78,7 @@ int main(int count, char **words)
     for (int i = 1; i < count; i++) {
         const char *sign = strchr(words[i], '@');
         if (!sign || strtol(words[i], NULL, 10) == rank)
-            take_step(sign ? sign + 1 : words[i]);
+            run_step(sign ? sign + 1 : words[i]);
     }
     return 0;
 }

@@ -29,7 +29,7 @@ static void test_choices(void)
              "--interleaved --json | python3 -m json.tool || exit; done");
 }
 
-/* Each card carries 96 MiB, which takes 805 ms at 1 Gbit/s. */
+/* Each NIC carries 96 MiB, which takes 805 ms at 1 Gbit/s. */
 static void test_links(void)
 {
     const char *spellings[] = {"1Gbit", "'1 gbps'", "1Gb/s", "125MB/s", "1000MBIT/S", "125mbytes"};

@@ -55,7 +55,7 @@ static void test_first_failure(void)
                  "tutti run -n 4 sh -c 'exit $((TUTTI_RANK == 2 ? 7 : 0))'");
     shell_expect(137, "rank 1 was killed by signal 9",
                  "tutti run -n 3 sh -c '[ $TUTTI_RANK != 1 ] || kill -9 $$'");
-    /* Rank 0 fails only when rank 1 has been reaped, and still gets to speak. */
+    /* Rank 0 fails only after rank 1 has been reaped, and its output still appears. */
     const char *text = shell(5, "tutti run -n 2 sh -c '"
                                 "if [ $TUTTI_RANK = 1 ]; then echo $$ >first; exit 5; fi;"
                                 "until [ -s first ] && [ ! -e /proc/$(cat first) ]; do :; done;"

@@ -33,7 +33,7 @@ static void test_wrong_results_are_caught(void)
     out[BYTES - 1] ^= 1;
     CHECK(status_of_check(work, memory) == 1);
     out[BYTES - 1] ^= 1;
-    /* The last round's result is a wrong one. */
+    /* After new input, the previous round's result is wrong. */
     workload_write(work, memory);
     CHECK(status_of_check(work, memory) == 1);
     free(work);

@@ -31,7 +31,7 @@ int main(void)
     double rate = number_after(text, "it sends");
     CHECK(rate > 0 && rate < 0.02);
 
-    /* Only what host 0 sends to host 2 takes the slow class, whichever address won the dial. */
+    /* Only what host 0 sends to host 2 takes the slow class, whichever address was connected. */
     hosts_limit(2, USUAL_MEGABITS);
     hosts_shell(0,
                 "tc qdisc replace dev eth0 root handle 1: htb default 1;"

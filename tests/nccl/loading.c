@@ -47,7 +47,7 @@ static void all_names_are_there(const rank_context *self)
         void *address = dlsym(library, name);
         bool has_alias = strcmp(name, "ncclResetDebugInitInternal") != 0;
         if (!address || dlsym(library, alias) != (has_alias ? address : NULL))
-            FAIL("%s or its twin is missing", name);
+            FAIL("%s or its pnccl alias is missing", name);
     }
     fclose(list);
     CHECK(count == EXPORTS);

@@ -1,5 +1,5 @@
-/* The drop-in proves the user's key where the launcher's variables suggest that outsiders can read
- * its id. Ranks 0 and 1 are on hosts of their own, and so is the outsider. */
+/* libnccl requires the user's key where the launcher's variables suggest that others can read its
+ * id. Ranks 0 and 1 and the outsider each have their own host. */
 #include <unistd.h>
 
 #include "hosts/jobs.h"
@@ -61,7 +61,7 @@ static void no_key_is_needed(const rank_context *self)
         job_set_place(self->rank, 2, hosts_address(0));
     set_setting("XDG_CONFIG_HOME", "/tmp/untouched");
     ncclUniqueId id = id_of_rank_0(self);
-    sleep_ms(self->rank * 250L); /* for rank 0 to wonder about other machines */
+    sleep_ms(self->rank * 250L); /* rank 0 waits long enough to consider remote ranks */
     ncclComm_t comm;
     CHECK_SUCCESS(ncclCommInitRank(&comm, 2, id, self->rank));
     CHECK_SUCCESS(ncclCommDestroy(comm));

@@ -271,7 +271,7 @@ def a_send_that_nobody_waits_for(device):
 @check
 def a_send_that_nobody_receives(device):
     group, rank = dist.new_group(), dist.get_rank()
-    tensor = torch.ones(1 << 24, device=device)  # more than a link holds, on a GPU too
+    tensor = torch.ones(1 << 24, device=device)  # more than a channel holds, on a GPU too
     if rank == 0:
         dist.send(tensor[:1], 1, group)
         dist.isend(tensor, 1, group)

@@ -1,4 +1,4 @@
-"""Ranks as threads, which start far faster than processes, and the order of their sums."""
+"""Ranks as threads, which start far faster than processes."""
 
 import os
 import signal

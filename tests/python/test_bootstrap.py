@@ -62,7 +62,7 @@ def test_groups_that_name_other_partners(tmp_path):
         assert results["gloo", "halves"] == right
         assert "MismatchError: new_group was given different ranks" in results["tutti", "ring"]
         assert results["tutti", "halves"] == right or "new_group" in results["tutti", "halves"]
-    # One half may have met before the other came.
+    # One half may have completed init before the other started.
     errors = [results["tutti", "halves"] for results in outcomes]
     errors = [error for error in errors if isinstance(error, str)]
     assert len(errors) >= 2
@@ -70,7 +70,7 @@ def test_groups_that_name_other_partners(tmp_path):
 
 
 def without_a_home(comm, folder):
-    """Rank 1 is late for the group and for the pair, so rank 0 wonders about other machines."""
+    """Rank 1 is late for the group and for the pair, so rank 0 considers remote ranks."""
     os.environ["XDG_CONFIG_HOME"] = str(folder / "config")
     if comm.rank == 1:
         del os.environ["XDG_CONFIG_HOME"]
@@ -92,7 +92,7 @@ def test_one_machine_needs_no_key(tmp_path):
 
 
 def with_exchanged_ids(comm, folder):
-    """Somebody has copied the id of the link from rank 0 to rank 1 to that from 0 to 2."""
+    """Somebody has copied the id of the channel from rank 0 to rank 1 to that from 0 to 2."""
     store = dist.FileStore(str(folder / "store"), comm.size)
     dist.init_process_group("tutti", store=store, rank=comm.rank, world_size=3, timeout=TIMEOUT)
     tensor = torch.tensor([comm.rank])

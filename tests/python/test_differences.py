@@ -16,7 +16,7 @@ FIXED_SIZE += ["broadcast", "gather", "scatter"]
 
 
 class Subclass(np.ndarray):
-    """Takes the general path, where a plain array takes the shortcut."""
+    """Takes the general path, where a plain array takes the fast path."""
 
 
 def raising_group(comm, nested):

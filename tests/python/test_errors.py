@@ -157,7 +157,7 @@ def test_mismatch(comm):
         comm.allreduce(np.ones(5 if comm.rank == 1 else 4))
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (type(copy), str(copy)) == (tutti.MismatchError, str(caught.value))
-    # A verdict that comes before the third call has no majority.
+    # A mismatch that is found before the third rank's call has no majority.
     assert 1 in copy.ranks
 
 

@@ -239,7 +239,7 @@ def test_shared_memory_lives_as_long_as_its_arrays():
 
 
 def test_the_fast_path_agrees_with_the_general_path():
-    """Only a plain ndarray takes the shortcut."""
+    """Only a plain ndarray takes the fast path."""
 
     class Subclass(np.ndarray):
         pass

@@ -1,4 +1,4 @@
-"""Makes communicators through PyTorch's store, which strangers may be able to read and write."""
+"""Makes communicators through PyTorch's store, which untrusted users may read and write."""
 
 import contextlib
 import hashlib
@@ -17,7 +17,7 @@ GroupOptions: TypeAlias = _DistributedBackendOptions
 
 _NEVER = 1e9
 _MAX_SLEEP = 0.02
-_CHECK_EVERY = 1.0  # seconds between a waiting rank's questions to the store
+_CHECK_EVERY = 1.0  # seconds between a waiting rank's checks for a conflict
 
 
 class GroupStore(dist.PrefixStore):
@@ -34,7 +34,7 @@ class _Members:
     PyTorch numbers groups by counting calls, so groups of different ranks can get the same keys.
     """
 
-    # The default group's random name. It keeps out what a store holds from before a restart.
+    # The default group's random name. It separates this run's keys from those before a restart.
     world: ClassVar[str] = ""
 
     def __init__(self, group: GroupOptions) -> None:
@@ -88,7 +88,7 @@ def _create_id() -> bytes:
 
 @contextlib.contextmanager
 def _joining(comm_id: bytes, rank: int, size: int, timeout: float) -> Iterator[tutti.Communicator]:
-    comm_id = tutti.require_key(comm_id)  # again, since the store may hold a stranger's id
+    comm_id = tutti.require_key(comm_id)  # again, since the store may hold a forged id
     comm = tutti.init_rank(comm_id, rank, size, timeout=timeout, nonblocking=True)
     try:
         yield comm
@@ -107,7 +107,7 @@ def _await_init(comm: tutti.Communicator, on_poll: Callable[[float], None]) -> N
 
 
 def _confirm(comm: tutti.Communicator, name: str) -> None:
-    """All ranks meant this communicator: nobody has exchanged the store's ids."""
+    """Checks that all ranks meant this communicator, in case ids were swapped in the store."""
     own = hashlib.sha256(name.encode()).digest()
     theirs = bytearray(len(own) * comm.size)
     comm.allgather(own, out=theirs)
@@ -162,6 +162,6 @@ def bootstrap_pair(
     comm_id = store.get(key) if store.check([key]) else store.compare_set(key, "", _create_id())
     with _joining(comm_id, side, 2, _NEVER) as comm:
         _await_init(comm, on_poll)
-        # Also a barrier: to a side that still polls, one that has sent and left counts as lost.
+        # Also a barrier: a peer that sent and exited during this side's init would count as lost.
         _confirm(comm, f"{store.name}/{key}")
     return comm

@@ -42,7 +42,7 @@ def _collective(
     [Callable[Concatenate["Collectives", Arguments], Call]],
     Callable[Concatenate["Collectives", Arguments], Finished],
 ]:
-    """Makes a method that runs a collective of one that checks its arguments and describes it."""
+    """Turns a method that checks its arguments and returns a Call into one that runs it."""
 
     def decorate(describe: Callable[..., Call]) -> Callable[..., Finished]:
         @functools.wraps(describe)
@@ -369,7 +369,7 @@ class Collectives:
         return Call(job, [], [], opts)
 
     def monitored_barrier(self, opts: Options, wait_all_ranks: bool = False) -> None:
-        """Each rank names all those that did not come in time."""
+        """On a timeout, each rank reports all the ranks that are missing."""
         self._runner.check_usable()
         store, number = self._runner.store, next(self._monitored)
         keys = [f"monitored/{rank}" for rank in range(self._size)]

@@ -1,7 +1,7 @@
 """Lets conjugate and negative views reach the backend through PyTorch's dispatcher.
 
 The dispatcher would pass a copy of such a view instead, so a result would never reach the view.
-Only calls that have one come here, and those of other backends take their usual way.
+Only calls with such a view are intercepted, and other backends keep their usual kernel.
 """
 
 import functools
@@ -31,7 +31,7 @@ def _intercept(library: torch.library.Library, backend: type, operator: Any, key
     library.impl(operator, kernel, key, with_keyset=True)
 
 
-@functools.cache  # also keeps the library, whose end would undo it
+@functools.cache  # also keeps the Library alive, whose destructor unregisters the kernels
 def pass_lazy_views(backend: type) -> torch.library.Library:
     library = torch.library.Library("c10d", "IMPL")
     for name in torch._C._dispatch_get_all_op_names():

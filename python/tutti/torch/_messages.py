@@ -1,8 +1,8 @@
-"""Send and receive as Gloo has them: with tags, from any source, and each at its own pace.
+"""Send and receive as Gloo has them: with tags, from any source, and progressing independently.
 
-The library orders a communicator's calls, and has no tags. So each direction between two ranks gets
-a communicator and a thread at both ends when it is first used, and each message gets a header. A
-message that comes before its receive waits in a buffer.
+The library orders a communicator's calls, and has no tags. So each direction between two ranks is a
+channel: a communicator with a thread at both ends, created on first use. Each message has a header.
+An unexpected message, one that arrives before its receive is posted, waits in a buffer.
 """
 
 from __future__ import annotations
@@ -29,9 +29,9 @@ from tutti.torch._work import Overdue, Pending, Queue
 _SENDER, _RECEIVER = 0, 1
 _HEADER = struct.Struct("qq?31s")  # tag, size, whether on a GPU, and the type's name
 _CLOSE = -1  # in a header, in place of the size
-_POLL_GROUP_AFTER = 1.0  # seconds that a peer may stay away before the group is asked if it lives
-# How long destroying a group waits for the receiver of a link's first message. One that has left
-# without making the link cannot be told from one that is late.
+_POLL_GROUP_AFTER = 1.0  # seconds of waiting for a peer before checking whether it is lost
+# How long destroying a group waits for the receiver of a channel's first message. A peer that has
+# left without connecting cannot be told from one that is late.
 _FIRST_RECEIVE_WITHIN = 30.0
 
 Item = TypeVar("Item")
@@ -103,7 +103,7 @@ class _Channel:
 
     @contextlib.contextmanager
     def connection(self) -> Iterator[tutti.Communicator]:
-        """Its errors last, and name the peer by its rank in the group."""
+        """Connects on first use. Errors are sticky, and name the peer by its rank in the group."""
         ends = self._ends
         try:
             if not self._comm and not self.error:
@@ -120,16 +120,16 @@ class _Channel:
                     f"from rank {ends[0]} to rank {ends[1]}, which are 0 and 1 in what follows"
                 )
                 self.error = type(error)(
-                    f"on the link {channel}: {error}", [ends[side] for side in error.ranks]
+                    f"on the channel {channel}: {error}", [ends[side] for side in error.ranks]
                 )
             self.error = self.error or error
             self.abort()
             raise self.error from None
 
     def cancel(self) -> None:
-        """After a timeout. A link that is being made ends only then, so that the peer is told."""
+        """After a timeout. A connecting channel is aborted once connected, so the peer is told."""
         self.error = self.error or tutti.AbortedError(
-            f"the link from rank {self._ends[0]} to rank {self._ends[1]} has ended, since a "
+            f"the channel from rank {self._ends[0]} to rank {self._ends[1]} has ended, since a "
             f"{'send' if self._side == _SENDER else 'receive'} on it timed out",
             [self._messages.rank],
         )
@@ -140,7 +140,7 @@ class _Channel:
                 transfer.finish(self.error)
 
     def drain(self, since: float) -> None:
-        """Gives the sends as long as a wait would."""
+        """Waits for the queued sends, up to the default timeout."""
 
         def is_over() -> bool:
             if self.queue.is_idle() or self.error:
@@ -151,7 +151,7 @@ class _Channel:
 
     @contextlib.contextmanager
     def own_stream(self, device: torch.device, transfer: _Transfer | None) -> Iterator[None]:
-        """For a GPU: the block's work follows the transfer's posting, and has ended after it."""
+        """On a GPU, orders the block after the transfer was posted, and synchronizes at its end."""
         if device.type != "cuda":
             yield
             return
@@ -196,7 +196,7 @@ class Messages:
         self._channels: dict[tuple[int, int], _Channel] = {}
         self._posted: dict[Key, deque[_Transfer]] = {}
         self._unexpected: dict[Key, deque[_Message]] = {}
-        self._gpu = torch.device("cuda")  # for early messages: where the last receive was
+        self._gpu = torch.device("cuda")  # for unexpected messages: the last receive's GPU
 
     def raise_if_lost(self, peer: int) -> None:
         try:
@@ -227,7 +227,7 @@ class Messages:
         transfer = _Transfer(tensor, self, _SENDER, (peer, tag), channel.cancel)
 
         def job() -> None:
-            # The tensor is not touched before the link exists, for `cancel` may release it.
+            # The tensor is not touched before the channel exists, for `cancel` may release it.
             with channel.connection() as comm, channel.own_stream(transfer.tensor.device, transfer):
                 data, name = _as_bytes(packed(transfer.tensor)), _type_name(transfer.tensor)
                 comm.send(_HEADER.pack(tag, len(data), data.is_cuda, name.encode()), _RECEIVER)
@@ -274,7 +274,7 @@ class Messages:
         self._fail_ended(channels)
 
     def _fail_ended(self, channels: list[_Channel]) -> None:
-        """A cancelled link's own thread may still be waiting for the peer."""
+        """A cancelled channel's own thread may still be waiting for the peer."""
         for channel in channels:
             if channel.error:
                 self._fail(channel, channel.error, None)
@@ -299,7 +299,7 @@ class Messages:
             channel.queue.add(job)
 
     def _match(self, peer: int, tag: int, unexpected: _Message | None = None) -> _Transfer | None:
-        """The receive for a message. If there is none, `early` is kept for it."""
+        """The receive for a message. If there is none, `unexpected` is kept for it."""
         with self._lock:
             found = _take(self._posted, (peer, tag), (None, tag))
             if not found and unexpected is not None:
@@ -307,7 +307,7 @@ class Messages:
         return found[1] if found else None
 
     def _read(self, channel: _Channel) -> bool:
-        """Takes one message. False if the link has ended."""
+        """Takes one message. False if the channel has ended."""
         transfer = None
         try:
             with channel.connection() as comm:
@@ -371,7 +371,7 @@ class Messages:
         transfer.finish(error)
 
     def _fail(self, channel: _Channel, error: Exception, matched: _Transfer | None) -> None:
-        """A peer that left in good order only fails the receives that nobody else can serve."""
+        """A peer that closed cleanly fails only the receives that no other peer can match."""
         with self._lock:
             readers = [other for (_, side), other in self._channels.items() if side == _RECEIVER]
             spares_any = isinstance(error, _PeerClosedError) and not all(

@@ -24,13 +24,13 @@ Job = Callable[[tutti.Communicator, list[Tensor], list[Tensor]], object]
 
 
 class Call(NamedTuple):
-    """A collective whose arguments are in order."""
+    """A collective whose arguments have been checked."""
 
     job: Job  # is given the inputs and the outputs, or aliases of them if it runs later
     inputs: list[Tensor]
     outputs: list[Tensor]
     options: Any  # any of PyTorch's for a collective, or None
-    collectives: int = 1  # how many of the library's the job makes
+    collectives: int = 1  # how many Tutti collectives the job issues
 
 
 def _signature(kind: int, outputs: list[Tensor]) -> Hashable:

@@ -68,7 +68,7 @@ class Finished(dist.Work):
 
 
 class Overdue(dict["Running", Hashable]):
-    """Work whose wait timed out or was interrupted, with its call, until a program sees its end.
+    """Maps work whose wait timed out or was interrupted to its call, until it is seen to end.
 
     Such work goes on, so it can be waited for again. To repeat the call instead would send a
     message twice, lose one, or add a collective that the other ranks do not make.
@@ -182,7 +182,7 @@ class Pending(Running):
         cancel: Callable[[], None],
         peer: int | None = None,
     ) -> None:
-        """`patience` is the timeout of waits that name none.
+        """`default_timeout` applies to waits that are given no timeout.
 
         Such a wait is final, as a blocking call leaves no work to wait for again. So it calls
         `cancel`, which makes the work fail, and all calls that would otherwise overtake it.
@@ -289,7 +289,7 @@ class Pending(Running):
 
 
 class Queue:
-    """Runs jobs in order: in a thread of its own, or in one that would only wait for them."""
+    """Runs jobs in order, in its own thread or in a caller that is waiting for them."""
 
     def __init__(self, name: str) -> None:
         self._jobs: deque[tuple[Callable[[], None], Pending | None]] = deque()

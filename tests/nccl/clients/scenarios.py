@@ -14,7 +14,7 @@ RANKS = int(os.environ["WORLD_SIZE"])
 GPU = int(os.environ["LOCAL_RANK"])
 NEXT, PREVIOUS = (RANK + 1) % RANKS, (RANK - 1) % RANKS
 TRIANGLE = RANKS * (RANKS + 1) // 2  # the sum of RANK + 1 over the ranks
-SCENARIO_TIMEOUT = float(os.environ.get("TESTS_PATIENCE", "120"))
+SCENARIO_TIMEOUT = float(os.environ.get("TESTS_TIMEOUT", "120"))
 failures = []
 
 
