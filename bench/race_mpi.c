@@ -10,6 +10,7 @@
 #include "common/sampling.h"
 #include "common/timing.h"
 #include "common/workload.h"
+#include "tutti_mpi.h"
 
 #define MAX_BYTES ((size_t)4 << 30) /* MPI counts elements in an int */
 
@@ -224,12 +225,8 @@ static tutti_comm *join_mpi_ranks(void)
     cpu_list cpus;
     binding_read_cpus(&cpus);
     binding_apply(&cpus, rank, ranks);
-    tutti_id id;
-    if (rank == 0)
-        require_ok(tutti_id_create(&id));
-    MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
     tutti_comm *comm;
-    require_ok(tutti_init_rank(&comm, &id, rank, ranks, NULL));
+    require_ok(tutti_init_mpi(&comm, MPI_COMM_WORLD, NULL));
     return comm;
 }
 

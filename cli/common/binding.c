@@ -48,13 +48,19 @@ static bool starts_core(const cpu_list *cpus, int index)
     return index == 0 || cpus->at[index].core != cpus->at[index - 1].core;
 }
 
+int binding_count_cores(const cpu_list *cpus)
+{
+    int cores = 0;
+    for (int i = 0; i < cpus->count; i++)
+        cores += starts_core(cpus, i);
+    return cores;
+}
+
 bool binding_share(const cpu_list *cpus, int rank, int ranks, cpu_set_t *share)
 {
     if (ranks < 1 || ranks > cpus->count)
         return false;
-    int cores = 0;
-    for (int i = 0; i < cpus->count; i++)
-        cores += starts_core(cpus, i);
+    int cores = binding_count_cores(cpus);
     /* Split the list into cores, then split the last cores until there is a piece for each rank. */
     int pieces = cores > ranks ? cores : ranks;
     int spare_cuts = pieces - cores;

@@ -20,6 +20,8 @@ typedef struct {
 /* The processors that the calling thread may use. */
 void binding_read_cpus(cpu_list *cpus);
 
+int binding_count_cores(const cpu_list *cpus);
+
 /* Ranks get whole cores if there are enough, and otherwise as few cores as possible are split.
  * False if there are more ranks than processors. */
 bool binding_share(const cpu_list *cpus, int rank, int ranks, cpu_set_t *share);

@@ -3,6 +3,7 @@
 #define COMMON_PARSE_H
 
 #include <getopt.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "tutti.h"
@@ -18,6 +19,9 @@ typedef struct {
 /* Like getopt_long without its flags, but a long option's case, dashes and underscores do not
  * matter. Options end at the first other word. */
 int next_option(int argc, char **argv, const char *letters, const struct option *options);
+
+/* For a command whose only options are --json and --help. Returns whether --json is given. */
+bool parse_json_option(int argc, char **argv, const char *usage);
 
 int parse_integer(const char *what, const char *text, int least, int most);
 

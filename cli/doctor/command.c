@@ -1,4 +1,3 @@
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "commands.h"
@@ -16,21 +15,6 @@ const char doctor_usage[] =
     "\n"
     "  --json      print JSON, not tables\n"
     "  -h, --help  show this text\n";
-
-static table_style parse_options(int argc, char **argv)
-{
-    static const struct option known[] = {
-        {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
-    table_style style = TABLE_COLUMNS;
-    for (int option; (option = next_option(argc, argv, "h", known)) != -1; style = TABLE_JSON)
-        if (option == 'h') {
-            fputs(doctor_usage, stdout);
-            exit_now(0);
-        }
-    if (optind < argc)
-        FAIL_USAGE("unexpected \"%s\"; tutti doctor takes only options", argv[optind]);
-    return style;
-}
 
 static void examine_alone(void)
 {
@@ -55,7 +39,7 @@ static void examine_job(tutti_comm *comm, bool every_link)
 
 int doctor_command(int argc, char **argv)
 {
-    table_style style = parse_options(argc, argv);
+    table_style style = parse_json_option(argc, argv, doctor_usage) ? TABLE_JSON : TABLE_COLUMNS;
     /* Report a stalled job instead of hanging with it. */
     setenv("TUTTI_TIMEOUT", "60", 0);
     int size = 1;

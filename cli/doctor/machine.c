@@ -10,6 +10,7 @@
 #include "common/binding.h"
 #include "common/fail.h"
 #include "doctor/table.h"
+#include "help/help.h"
 
 #define MEBIBYTE (1 << 20)
 #define LIST_BYTES 128
@@ -52,14 +53,10 @@ static void inspect_processors(machine *self)
 
     static cpu_list cpus;
     binding_read_cpus(&cpus);
-    int cores = 0;
-    for (int i = 0; i < cpus.count; i++)
-        cores += i == 0 || cpus.at[i].core != cpus.at[i - 1].core;
 
-    int version = tutti_version();
     table_begin("system", "host tutti kernel architecture memory_mib");
     table_text("%s", self->host);
-    table_text("%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+    table_text("%s", help_version());
     table_text("%s", system.release);
     table_text("%s", system.machine);
     table_number((double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE) / MEBIBYTE, 0);
@@ -67,7 +64,7 @@ static void inspect_processors(machine *self)
     table_begin("processors", "online allowed allowed_cores instruction_sets");
     table_number(self->processors, 0);
     table_number(cpus.count, 0);
-    table_number(cores, 0);
+    table_number(binding_count_cores(&cpus), 0);
     table_text("%s", sets);
     table_end();
 }

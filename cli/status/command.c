@@ -71,18 +71,7 @@ static void add_rank(void *context, const tutti_sighting *sighting)
 
 int status_command(int argc, char **argv)
 {
-    static const struct option known[] = {
-        {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
-    listing list = {0};
-    for (int option; (option = next_option(argc, argv, "h", known)) != -1;) {
-        if (option == 'h') {
-            fputs(status_usage, stdout);
-            return 0;
-        }
-        list.json = true;
-    }
-    if (optind < argc)
-        FAIL_USAGE("status takes no arguments, but got \"%s\"", argv[optind]);
+    listing list = {.json = parse_json_option(argc, argv, status_usage)};
     if (list.json)
         fputs("{\"communicators\": [", stdout);
     require_ok(tutti_survey(add_rank, &list));

@@ -24,7 +24,7 @@ def _elements(tensor: Tensor) -> Hashable:
 
 
 def _clusters(uses: list[_Use]) -> Iterator[list[_Use]]:
-    """Those whose address ranges meet, directly or through others."""
+    """Groups the uses whose address ranges overlap, directly or through others."""
     cluster: list[_Use] = []
     end = 0
     for use in sorted(uses, key=lambda use: use.start):
@@ -37,7 +37,7 @@ def _clusters(uses: list[_Use]) -> Iterator[list[_Use]]:
 
 
 def _check_apart(cluster: list[_Use]) -> None:
-    """Ranges can meet without a common element, as a matrix's columns do, so each is marked."""
+    """Ranges can overlap without sharing an element, as columns do, so elements are marked."""
     start, end = cluster[0].start, max(use.end for use in cluster)
     sizes = {use.tensor.itemsize for use in cluster}
     aligned = all((use.start - start) % min(sizes) == 0 for use in cluster)
