@@ -21,8 +21,8 @@ int cuda_select(int local_rank)
     int count = cuda_device_count();
     if (count == 0)
         FAIL_RUN("%s", error ? error : "the CUDA driver sees no GPU");
-    CUdevice device;
-    CUcontext context;
+    CUdevice device = 0;
+    CUcontext context = NULL;
     CALL(cuDeviceGet, &device, local_rank % count);
     CALL(cuDevicePrimaryCtxRetain, &context, device);
     CALL(cuCtxSetCurrent, context);
@@ -31,7 +31,7 @@ int cuda_select(int local_rank)
 
 void *cuda_alloc(size_t bytes)
 {
-    CUdeviceptr buffer;
+    CUdeviceptr buffer = 0;
     CALL(cuMemAlloc_v2, &buffer, bytes);
     return (void *)(uintptr_t)buffer;
 }
@@ -43,7 +43,7 @@ void cuda_free(void *buffer)
 
 void *cuda_stream_create(void)
 {
-    CUstream stream;
+    CUstream stream = NULL;
     CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
     return stream;
 }
@@ -74,8 +74,8 @@ void cuda_copy(void *to, const void *from, size_t bytes, void *stream)
 
 void *cuda_kernel(const void *image, const char *name)
 {
-    CUmodule module;
-    CUfunction kernel;
+    CUmodule module = NULL;
+    CUfunction kernel = NULL;
     CALL(cuModuleLoadData, &module, image);
     CALL(cuModuleGetFunction, &kernel, module, name);
     return kernel;
