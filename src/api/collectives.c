@@ -9,30 +9,13 @@ typedef struct {
 
 TT_ALWAYS_INLINE parts parts_of(const tutti_comm *comm, tt_kind kind, int root)
 {
-    size_t all = (size_t)comm->size;
-    bool is_root = comm->rank == root;
-    switch (kind) {
-    case TT_REDUCE:
-        return (parts){1, is_root};
-    case TT_REDUCE_SCATTER:
-        return (parts){all, 1};
-    case TT_BROADCAST:
-        return (parts){is_root, 1};
-    case TT_ALLGATHER:
-        return (parts){1, all};
-    case TT_ALLTOALL:
-        return (parts){all, all};
-    case TT_GATHER:
-        return (parts){1, is_root ? all : 0};
-    case TT_SCATTER:
-        return (parts){is_root ? all : 0, 1};
-    case TT_SEND:
-        return (parts){1, 0};
-    case TT_RECV:
-        return (parts){0, 1};
-    default:
-        return (parts){1, 1};
-    }
+    parts held = {TT_KIND_HAS(kind, TT_KIND_IN_PER_RANK) ? (size_t)comm->size : 1,
+                  TT_KIND_HAS(kind, TT_KIND_OUT_PER_RANK) ? (size_t)comm->size : 1};
+    if (kind == TT_RECV || (TT_KIND_HAS(kind, TT_KIND_FROM_ROOT) && comm->rank != root))
+        held.in = 0;
+    if (kind == TT_SEND || (TT_KIND_HAS(kind, TT_KIND_TO_ROOT) && comm->rank != root))
+        held.out = 0;
+    return held;
 }
 
 TT_ALWAYS_INLINE tutti_status set_buffers(tt_call *call, const tutti_comm *comm, parts held,
@@ -66,8 +49,8 @@ TT_ALWAYS_INLINE tutti_status check(tt_call *call, tutti_comm *comm, tt_kind kin
     if (TT_UNLIKELY(root < 0 || root >= comm->size))
         return TT_BAD_CALL(call, "%s is %d, but the ranks are 0 to %d",
                            tt_kind_is_collective(kind) ? "root" : "peer", root, comm->size - 1);
-    /* The same verdict on every rank, whichever buffers it holds. */
-    bool per_rank = kind == TT_REDUCE_SCATTER || (kind >= TT_ALLGATHER && kind <= TT_SCATTER);
+    /* Every rank refuses the same counts, whichever buffers it holds. */
+    bool per_rank = tt_kind_has_parts(kind);
     size_t bytes = count * tt_dtype_size(type);
     if (TT_UNLIKELY(count > TT_MAX_BUFFER_BYTES ||
                     bytes * (per_rank ? (size_t)comm->size : 1) > TT_MAX_BUFFER_BYTES))

@@ -42,7 +42,7 @@ static tutti_status check_cluster(const tutti_scenario *s)
 static tutti_status describe_call(const tutti_scenario *s, tt_call *call)
 {
     tt_kind kind = tt_kind_named(s->operation);
-    if (!tt_kind_is_collective(kind))
+    if (kind == TT_KIND_COUNT || !tt_kind_is_collective(kind))
         return BAD_SCENARIO("\"%.40s\" is not a collective, as \"allreduce\" is",
                             s->operation ? s->operation : "NULL");
     size_t width = tutti_dtype_size(s->type);

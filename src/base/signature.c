@@ -4,12 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 
+_Static_assert(TT_KIND_COUNT <= 16, "tt_signature_digest has four bits for the kind");
+
+#define NAME(unused, kind, name, properties) name,
+
 const char *tt_kind_name(tt_kind kind)
 {
-    static const char *const names[TT_KIND_COUNT] = {
-        "allreduce", "reduce",     "reduce_scatter", "reduce_scatterv", "barrier", "broadcast",
-        "allgather", "allgatherv", "alltoall",       "alltoallv",       "gather",  "scatter",
-        "send",      "recv"};
+    static const char *const names[] = {TT_KINDS(NAME, )};
     return kind < TT_KIND_COUNT ? names[kind] : "unknown";
 }
 
@@ -54,8 +55,8 @@ const char *tt_signature_describe(const tt_signature *signature, char text[TT_SI
                  signature->op == TT_OP_PREMUL_SUM ? "premul_sum" : tutti_op_name(signature->op));
 
     char last[32] = "";
-    bool variable = kind == TT_ALLGATHERV || kind == TT_REDUCE_SCATTERV;
-    if (kind == TT_REDUCE || kind == TT_BROADCAST || kind == TT_GATHER || kind == TT_SCATTER)
+    bool variable = tt_kind_is_variable(kind);
+    if (tt_kind_is_rooted(kind))
         snprintf(last, sizeof last, ", root=%d", signature->root);
     else if (!tt_kind_is_collective(kind))
         snprintf(last, sizeof last, ", %s=%d", kind == TT_SEND ? "to" : "from", signature->root);

@@ -4,23 +4,78 @@
 
 #include "base/tag.h"
 
-typedef enum {
-    TT_ALLREDUCE,
-    TT_REDUCE,
-    TT_REDUCE_SCATTER,
-    TT_REDUCE_SCATTERV,
-    TT_BARRIER,
-    TT_BROADCAST,
-    TT_ALLGATHER,
-    TT_ALLGATHERV,
-    TT_ALLTOALL,
-    TT_ALLTOALLV,
-    TT_GATHER,
-    TT_SCATTER,
-    TT_SEND,
-    TT_RECV,
-    TT_KIND_COUNT
-} tt_kind;
+/* The properties of an operation. */
+enum {
+    TT_KIND_P2P = 1 << 0,          /* a send or a receive; all others are collectives */
+    TT_KIND_REDUCES = 1 << 1,      /* it takes an operator */
+    TT_KIND_FROM_ROOT = 1 << 2,    /* only the root has an input */
+    TT_KIND_TO_ROOT = 1 << 3,      /* only the root has an output */
+    TT_KIND_IN_PER_RANK = 1 << 4,  /* the input has a part for each rank */
+    TT_KIND_OUT_PER_RANK = 1 << 5, /* the output has a part for each rank */
+    TT_KIND_VARIABLE = 1 << 6      /* the parts differ in size */
+};
+
+/* One row for each operation: X(arg, enumerator, name, properties). */
+/* clang-format off */
+#define TT_KINDS(X, arg)                                                                           \
+    X(arg, TT_ALLREDUCE,       "allreduce",       TT_KIND_REDUCES)                                 \
+    X(arg, TT_REDUCE,          "reduce",          TT_KIND_REDUCES | TT_KIND_TO_ROOT)               \
+    X(arg, TT_REDUCE_SCATTER,  "reduce_scatter",  TT_KIND_REDUCES | TT_KIND_IN_PER_RANK)           \
+    X(arg, TT_REDUCE_SCATTERV, "reduce_scatterv", TT_KIND_REDUCES | TT_KIND_IN_PER_RANK |          \
+                                                  TT_KIND_VARIABLE)                                \
+    X(arg, TT_BARRIER,         "barrier",         0)                                               \
+    X(arg, TT_BROADCAST,       "broadcast",       TT_KIND_FROM_ROOT)                               \
+    X(arg, TT_ALLGATHER,       "allgather",       TT_KIND_OUT_PER_RANK)                            \
+    X(arg, TT_ALLGATHERV,      "allgatherv",      TT_KIND_OUT_PER_RANK | TT_KIND_VARIABLE)         \
+    X(arg, TT_ALLTOALL,        "alltoall",        TT_KIND_IN_PER_RANK | TT_KIND_OUT_PER_RANK)      \
+    X(arg, TT_ALLTOALLV,       "alltoallv",       TT_KIND_IN_PER_RANK | TT_KIND_OUT_PER_RANK |     \
+                                                  TT_KIND_VARIABLE)                                \
+    X(arg, TT_GATHER,          "gather",          TT_KIND_OUT_PER_RANK | TT_KIND_TO_ROOT)          \
+    X(arg, TT_SCATTER,         "scatter",         TT_KIND_IN_PER_RANK | TT_KIND_FROM_ROOT)         \
+    X(arg, TT_SEND,            "send",            TT_KIND_P2P)                                     \
+    X(arg, TT_RECV,            "recv",            TT_KIND_P2P)
+/* clang-format on */
+
+#define TT_KIND_ENUMERATOR(unused, kind, name, properties) kind,
+typedef enum { TT_KINDS(TT_KIND_ENUMERATOR, ) TT_KIND_COUNT } tt_kind;
+
+/* Whether `kind` has any of the properties `wanted`. Kernels cannot index a host table, so this
+ * tests a bit mask of kinds, which the compiler folds to a constant. */
+#define TT_KIND_BIT(wanted, kind, name, properties) | ((properties) & (wanted) ? 1U << (kind) : 0)
+#define TT_KIND_HAS(kind, wanted) (((0 TT_KINDS(TT_KIND_BIT, wanted)) >> (kind)) & 1)
+
+TT_SHARED_INLINE bool tt_kind_is_collective(tt_kind kind)
+{
+    return !TT_KIND_HAS(kind, TT_KIND_P2P);
+}
+
+TT_SHARED_INLINE bool tt_kind_reduces(tt_kind kind)
+{
+    return TT_KIND_HAS(kind, TT_KIND_REDUCES);
+}
+
+TT_SHARED_INLINE bool tt_kind_is_rooted(tt_kind kind)
+{
+    return TT_KIND_HAS(kind, TT_KIND_FROM_ROOT | TT_KIND_TO_ROOT);
+}
+
+TT_SHARED_INLINE bool tt_kind_is_variable(tt_kind kind)
+{
+    return TT_KIND_HAS(kind, TT_KIND_VARIABLE);
+}
+
+/* Whether the input or the output has a part for each rank. Otherwise both are one vector. */
+TT_SHARED_INLINE bool tt_kind_has_parts(tt_kind kind)
+{
+    return TT_KIND_HAS(kind, TT_KIND_IN_PER_RANK | TT_KIND_OUT_PER_RANK);
+}
+
+/* Whether no rank can finish before all have begun. A broadcast can, and so can a rank whose
+ * variable-size parts are empty. */
+TT_SHARED_INLINE bool tt_kind_needs_every_rank(tt_kind kind)
+{
+    return !TT_KIND_HAS(kind, TT_KIND_P2P | TT_KIND_FROM_ROOT | TT_KIND_TO_ROOT | TT_KIND_VARIABLE);
+}
 
 /* Stands for every pre-multiplied sum: the scalars are not compared. */
 #define TT_OP_PREMUL_SUM TT_OP_COUNT
@@ -52,16 +107,6 @@ typedef struct {
     uint8_t skip;    /* tt_skip. In a rank's history, `detail` then counts the skips in a row */
     uint32_t description; /* see base/tag.h */
 } tt_signature;
-
-TT_SHARED_INLINE bool tt_kind_reduces(tt_kind kind)
-{
-    return kind <= TT_REDUCE_SCATTERV;
-}
-
-TT_SHARED_INLINE bool tt_kind_is_collective(tt_kind kind)
-{
-    return kind < TT_SEND;
-}
 
 TT_SHARED_INLINE uint64_t tt_mix(uint64_t value)
 {

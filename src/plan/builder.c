@@ -1,15 +1,9 @@
 #include "plan/builder.h"
 
-static bool is_split(tt_kind kind)
-{
-    return kind == TT_ALLREDUCE || kind == TT_REDUCE || kind == TT_BROADCAST ||
-           kind == TT_BARRIER || !tt_kind_is_collective(kind);
-}
-
 tt_builder tt_builder_start(const tt_plan_key *key, const tt_placement *placement, tt_step *steps,
                             tt_operand *operands)
 {
-    bool split = is_split(key->kind);
+    bool split = !tt_kind_has_parts(key->kind);
     const tt_hierarchy *sums = NULL;
     if (placement)
         sums = key->any_order ? &placement->machines : &placement->canonical;

@@ -45,7 +45,7 @@ static uint64_t call_units(const tt_check_run *run, const tt_plan *plan)
 
 static tutti_status open_rank(const tt_check_run *run, const tt_plan *plan, tt_check_rank *rank)
 {
-    bool variable = tt_check_is_variable(run->kind);
+    bool variable = tt_kind_is_variable(run->kind);
     *rank = (tt_check_rank){
         .plan = plan,
         .layout = {call_units(run, plan), 1, {NULL, NULL}, plan->blocks, 1, plan->split},

@@ -139,7 +139,7 @@ static tutti_status check_step(const tt_plan *plan, const tt_step *step, const t
     TT_CHECK_THAT(step->lag <= plan->max_lag && (plan->key.pipelined || step->lag == 0),
                   "its lag is not allowed");
     TT_CHECK_THAT(step->measured <= TT_OUT, "it is measured in neither buffer");
-    bool variable = tt_check_is_variable(plan->key.kind);
+    bool variable = tt_kind_is_variable(plan->key.kind);
     uint32_t blocks = variable ? tt_check_buffer_blocks(plan, step->measured) : plan->blocks;
     TT_CHECK_THAT(step->span > 0 && (uint64_t)step->block + step->span <= blocks &&
                       (!variable || step->span == 1),

@@ -17,9 +17,4 @@ tutti_status tt_check_shapes(const tt_plan *const *plans, int ranks);
 /* The blocks that a rank's TT_IN or TT_OUT has; 0 if it has no such buffer. */
 uint32_t tt_check_buffer_blocks(const tt_plan *plan, tt_space space);
 
-static inline bool tt_check_is_variable(tt_kind kind)
-{
-    return kind == TT_ALLGATHERV || kind == TT_REDUCE_SCATTERV || kind == TT_ALLTOALLV;
-}
-
 #endif

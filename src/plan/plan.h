@@ -103,10 +103,10 @@ static inline bool tt_plan_fits(const tt_plan *plan, size_t message_bytes)
     return message_bytes >= tt_plan_least_message(plan);
 }
 
-/* Whether the plan depends on the key's root. */
+/* Whether the plan depends on the key's root, which for a send or a receive is the peer. */
 static inline bool tt_plan_is_rooted(tt_kind kind)
 {
-    return kind == TT_REDUCE || kind == TT_BROADCAST || kind >= TT_GATHER;
+    return TT_KIND_HAS(kind, TT_KIND_FROM_ROOT | TT_KIND_TO_ROOT | TT_KIND_P2P);
 }
 
 #endif
