@@ -1,5 +1,10 @@
+add_library(test_plan_checker STATIC plan_set.c checker/check.c checker/data.c checker/lanes.c
+                                     checker/shape.c checker/trees.c)
+target_include_directories(test_plan_checker PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(test_plan_checker PUBLIC tt_plan tt_base)
+
 foreach(name proofs mutations planner machines scale)
-  tutti_test(plan_${name} SOURCES ${name}.c plan_set.c LIBRARIES tt_plan_check tt_plan tt_base)
+  tutti_test(plan_${name} SOURCES ${name}.c LIBRARIES test_plan_checker)
 endforeach()
 if(TUTTI_SANITIZE)
   # Sanitizers are after the code's faults, which small plans show as well as large ones.

@@ -2,7 +2,7 @@
 #ifndef TESTS_PLAN_PLAN_SET_H
 #define TESTS_PLAN_PLAN_SET_H
 
-#include "plan/check.h"
+#include "plan/checker/check.h"
 
 typedef struct {
     int ranks;

@@ -1,9 +1,9 @@
 /* Orders of combination, each stored once, so that equal trees have equal numbers. Tree r, for a
  * rank r, is that rank's input alone. */
-#ifndef TT_PLAN_CHECK_TREES_H
-#define TT_PLAN_CHECK_TREES_H
+#ifndef TEST_PLAN_CHECKER_TREES_H
+#define TEST_PLAN_CHECKER_TREES_H
 
-#include "plan/check_shape.h"
+#include "plan/checker/shape.h"
 
 typedef uint32_t tt_tree;
 

@@ -1,5 +1,5 @@
 /* The checker's data: what steps compute, and what may be read and written when. */
-#include "plan/check_run.h"
+#include "plan/checker/run.h"
 
 /* A position's history. */
 enum {

@@ -1,9 +1,9 @@
 /* Sets up the checker's run, and moves its ranks on as an executor would. */
-#include "plan/check.h"
+#include "plan/checker/check.h"
 
 #include <stdlib.h>
 
-#include "plan/check_run.h"
+#include "plan/checker/run.h"
 
 /* The units in the part that goes from one rank to another, which is the same at both. */
 static uint64_t part_units(const tt_check_run *run, int from, int to)

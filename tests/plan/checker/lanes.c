@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plan/check_run.h"
+#include "plan/checker/run.h"
 
 static size_t lane_count(const tt_check_run *run)
 {

@@ -1,9 +1,9 @@
 /* One symbolic run. It uses real layouts whose chunk is one unit, so a piece is one value. */
-#ifndef TT_PLAN_CHECK_RUN_H
-#define TT_PLAN_CHECK_RUN_H
+#ifndef TEST_PLAN_CHECKER_RUN_H
+#define TEST_PLAN_CHECKER_RUN_H
 
-#include "plan/check.h"
-#include "plan/check_trees.h"
+#include "plan/checker/check.h"
+#include "plan/checker/trees.h"
 
 /* Positions count through all parts, also in a buffer that holds only one of them. So the input
  * and the output at one position are the memory that a call in place shares. */
@@ -79,7 +79,7 @@ static inline size_t tt_check_arrived_words(const tt_check_run *run)
     return run->kind == TT_BARRIER ? TT_DIVIDE_UP((size_t)run->ranks, 64) : 0;
 }
 
-/* ---- check_lanes.c ---- */
+/* ---- lanes.c ---- */
 
 tutti_status tt_check_lanes_open(tt_check_run *run);
 void tt_check_lanes_close(tt_check_run *run);
@@ -97,7 +97,7 @@ tutti_status tt_check_lanes_send(tt_check_run *run, const tt_check_event *event)
 
 tutti_status tt_check_lanes_drained(const tt_check_run *run);
 
-/* ---- check_data.c ---- */
+/* ---- data.c ---- */
 
 /* Works out the run's `values` from the step's sources, and stores them in its own destinations. */
 tutti_status tt_check_data_step(tt_check_run *run, const tt_check_event *event);

@@ -1,4 +1,4 @@
-#include "plan/check_shape.h"
+#include "plan/checker/shape.h"
 
 #include <stdlib.h>
 

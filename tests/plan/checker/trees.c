@@ -1,4 +1,4 @@
-#include "plan/check_trees.h"
+#include "plan/checker/trees.h"
 
 #include <stdlib.h>
 #include <string.h>

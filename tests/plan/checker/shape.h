@@ -1,6 +1,6 @@
 /* The checker's rules that need no run, and the facts about buffers that they rest on. */
-#ifndef TT_PLAN_CHECK_SHAPE_H
-#define TT_PLAN_CHECK_SHAPE_H
+#ifndef TEST_PLAN_CHECKER_SHAPE_H
+#define TEST_PLAN_CHECKER_SHAPE_H
 
 #include "base/error.h"
 #include "plan/plan.h"
