@@ -30,6 +30,8 @@ typedef struct {
 typedef struct {
     bool keeps_order;
     bool node_aware;
+    bool scratch_free; /* this and the next are copied to tt_plan */
+    uint8_t direct_phases;
     void (*write[TT_KIND_COUNT])(tt_builder *builder);
 } tt_recipe;
 

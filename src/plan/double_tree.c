@@ -120,6 +120,7 @@ static void climb_and_descend(tt_builder *builder)
 }
 
 const tt_recipe tt_recipe_double_tree = {
+    .scratch_free = true,
     .write = {[TT_ALLREDUCE] = climb_and_descend,
               [TT_REDUCE] = climb_and_descend,
               [TT_BROADCAST] = climb_and_descend},

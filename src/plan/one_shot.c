@@ -116,6 +116,8 @@ static void scatter(tt_builder *builder)
 
 const tt_recipe tt_recipe_one_shot = {
     .keeps_order = true,
+    .scratch_free = true,
+    .direct_phases = 1,
     .write = {[TT_ALLREDUCE] = allreduce,
               [TT_REDUCE] = reduce,
               [TT_REDUCE_SCATTER] = reduce_scatter,

@@ -32,6 +32,11 @@ bool tt_plan_is_node_aware(tt_algorithm algorithm)
     return recipes[algorithm] && recipes[algorithm]->node_aware;
 }
 
+bool tt_plan_is_direct(tt_algorithm algorithm)
+{
+    return recipes[algorithm] && recipes[algorithm]->direct_phases > 0;
+}
+
 static tutti_status check_key(const tt_plan_key *key)
 {
     if (!tt_plan_exists(key->algorithm, key->kind))
@@ -68,6 +73,8 @@ static tutti_status write_plan(const tt_plan_key *key, const tt_placement *place
     }
     tt_builder_finish(&builder);
     *built = builder.plan;
+    built->scratch_free = recipes[key->algorithm]->scratch_free;
+    built->direct_phases = recipes[key->algorithm]->direct_phases;
     *plan = built;
     return TUTTI_OK;
 }

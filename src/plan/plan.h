@@ -43,6 +43,11 @@ typedef struct {
     uint32_t far_hops; /* about how many of them are between machines; likewise */
     bool split;
     bool partials; /* some rank sends TT_PARTIAL messages; the same on all ranks */
+    /* Properties of the algorithm, for executors. */
+    bool scratch_free; /* no rank uses TT_SCRATCH */
+    /* The number of phases in which ranks send straight to each other, as in plan/direct.h: 1 for
+     * one-shot and 2 for two-shot. 0 if data is forwarded in any other way. */
+    uint8_t direct_phases;
 } tt_plan;
 
 bool tt_plan_exists(tt_algorithm algorithm, tt_kind kind);
@@ -52,6 +57,9 @@ bool tt_plan_keeps_order(tt_algorithm algorithm);
 
 /* Whether it looks at the placement. On one machine it only repeats another algorithm. */
 bool tt_plan_is_node_aware(tt_algorithm algorithm);
+
+/* Whether its plans have `direct_phases`. */
+bool tt_plan_is_direct(tt_algorithm algorithm);
 
 /* For two ranks or more. TUTTI_ERR_UNSUPPORTED if the algorithm has no plan for this kind. */
 tutti_status tt_plan_build(const tt_plan_key *key, tt_plan **plan);

@@ -178,7 +178,7 @@ static const char *obstacle_of(const tt_planner *planner, const tt_call *call,
         return why_unable(algorithm, &call->signature);
     if (tt_plan_is_node_aware(algorithm) && !planner->placement)
         return "it is for several machines";
-    if (planner->ranks == 2 && algorithm > TT_ALGO_TWO_SHOT)
+    if (planner->ranks == 2 && !tt_plan_is_direct(algorithm))
         return "between two ranks it only repeats one-shot or two-shot";
     return NULL;
 }

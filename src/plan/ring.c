@@ -183,6 +183,7 @@ static void chains(tt_builder *builder)
 }
 
 const tt_recipe tt_recipe_ring = {
+    .scratch_free = true,
     .write = {[TT_ALLREDUCE] = allreduce,
               [TT_REDUCE] = chains,
               [TT_REDUCE_SCATTER] = reduce_scatter,

@@ -78,5 +78,7 @@ static void broadcast(tt_builder *builder)
 
 const tt_recipe tt_recipe_two_shot = {
     .keeps_order = true,
+    .scratch_free = true,
+    .direct_phases = 2,
     .write = {[TT_ALLREDUCE] = allreduce, [TT_REDUCE] = reduce, [TT_BROADCAST] = broadcast},
 };

@@ -212,6 +212,17 @@ static void test_progress(void)
 
 static unsigned mutants;
 
+static void test_properties(void)
+{
+    plan_set set = sound(TT_ALGO_BRUCK, TT_ALLGATHER, 4, PLAIN);
+    set.plans[0]->scratch_free = true;
+    CHECK_REJECTED(set, 0, "claims to need none");
+
+    set = sound(TT_ALGO_TWO_SHOT, TT_ALLREDUCE, 4, PLAIN);
+    set.plans[0]->direct_phases = 1;
+    CHECK_REJECTED(set, 0, "more hops than direct phases");
+}
+
 static void expect_rejection(plan_set set, const char *change, int rank, uint32_t where)
 {
     const tt_plan_key *key = &set.plans[0]->key;
@@ -269,6 +280,7 @@ int main(void)
     test_messages();
     test_memory();
     test_progress();
+    test_properties();
     for (tt_kind kind = 0; tt_kind_is_collective(kind); kind++) {
         for (tt_algorithm algorithm = 0; algorithm < TT_ALGO_COUNT; algorithm++) {
             if (!tt_plan_exists(algorithm, kind))

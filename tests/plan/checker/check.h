@@ -4,8 +4,8 @@
  * the same messages and ends in the same state: one run decides results and deadlock for all of
  * them. Loans are the exception, and are judged by what each write depends on, not by when it
  * happened. The run also stands for calls in place, on any subset of the ranks. */
-#ifndef TEST_PLAN_CHECKER_CHECK_H
-#define TEST_PLAN_CHECKER_CHECK_H
+#ifndef TESTS_PLAN_CHECKER_CHECK_H
+#define TESTS_PLAN_CHECKER_CHECK_H
 
 #include "plan/plan.h"
 

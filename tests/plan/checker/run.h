@@ -1,6 +1,6 @@
 /* One symbolic run. It uses real layouts whose chunk is one unit, so a piece is one value. */
-#ifndef TEST_PLAN_CHECKER_RUN_H
-#define TEST_PLAN_CHECKER_RUN_H
+#ifndef TESTS_PLAN_CHECKER_RUN_H
+#define TESTS_PLAN_CHECKER_RUN_H
 
 #include "plan/checker/check.h"
 #include "plan/checker/trees.h"

@@ -181,6 +181,10 @@ static tutti_status check_agreement(const tt_plan *first, const tt_plan *plan, i
                   "rank %d and rank 0 would get different layouts or costs", rank);
     TT_CHECK_THAT(plan->split ? plan->blocks > 0 : plan->blocks == (uint32_t)ranks,
                   "rank %d has %u blocks", rank, plan->blocks);
+    TT_CHECK_THAT(!plan->scratch_free || plan->scratch_blocks == 0,
+                  "rank %d uses scratch, but its plan claims to need none", rank);
+    TT_CHECK_THAT(plan->direct_phases == 0 || plan->hops <= plan->direct_phases,
+                  "rank %d has more hops than direct phases", rank);
     return TUTTI_OK;
 }
 

@@ -1,6 +1,6 @@
 /* The checker's rules that need no run, and the facts about buffers that they rest on. */
-#ifndef TEST_PLAN_CHECKER_SHAPE_H
-#define TEST_PLAN_CHECKER_SHAPE_H
+#ifndef TESTS_PLAN_CHECKER_SHAPE_H
+#define TESTS_PLAN_CHECKER_SHAPE_H
 
 #include "base/error.h"
 #include "plan/plan.h"

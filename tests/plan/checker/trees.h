@@ -1,7 +1,7 @@
 /* Orders of combination, each stored once, so that equal trees have equal numbers. Tree r, for a
  * rank r, is that rank's input alone. */
-#ifndef TEST_PLAN_CHECKER_TREES_H
-#define TEST_PLAN_CHECKER_TREES_H
+#ifndef TESTS_PLAN_CHECKER_TREES_H
+#define TESTS_PLAN_CHECKER_TREES_H
 
 #include "plan/checker/shape.h"
 
