@@ -20,7 +20,7 @@ function(tutti_test_over_networks name)
   # under TSan, and adds up to minutes in a sweep. The other tests leave its settings alone.
   if(TUTTI_SANITIZE STREQUAL thread OR name STREQUAL api_footprint)
     list(APPEND over_fabric FI_OFI_RXM_ENABLE_PASSTHRU=1)
-  elseif(name STREQUAL faults_allocations)
+  elseif(name STREQUAL health_allocations)
     list(APPEND over_fabric FI_OFI_RXM_MSG_RX_SIZE=128)
   endif()
   set(over_machines TEST_MACHINES=abaac)
@@ -28,14 +28,13 @@ function(tutti_test_over_networks name)
   if(NOT command)
     set(command test_${name})
   endif()
-  set(link_tests api_requests api_send_recv api_split faults_abort faults_dead
-                 faults_transfers)
+  set(link_tests api_send_recv comm_requests comm_split health_abort health_dead health_transfers)
   if(TUTTI_SANITIZE AND NOT name IN_LIST link_tests)
     list(REMOVE_ITEM networks fabric)
   endif()
   # Minutes each, for threads that other tests start too.
-  set(sweeps api_algorithms api_collectives api_groups api_shared_memory api_sizes api_wrap_around
-             faults_allocations)
+  set(sweeps api_algorithms api_collectives api_shared_memory api_sizes api_wrap_around comm_groups
+             health_allocations)
   if(TUTTI_SANITIZE STREQUAL thread AND name IN_LIST sweeps)
     return()
   endif()
@@ -44,6 +43,15 @@ function(tutti_test_over_networks name)
     set_tests_properties(${name}_over_${network} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                          LABELS over_${network} ENVIRONMENT "TUTTI_IFACE=lo;${over_${network}}")
   endforeach()
+endfunction()
+
+# tutti_model_test(NAME FILE) checks a Spin model. It uses nothing that this build makes.
+function(tutti_model_test name file)
+  if(NOT TUTTI_SANITIZE)
+    add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/support/check_model.sh
+                                  ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${CMAKE_C_COMPILER})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS model)
+  endif()
 endfunction()
 
 # ctest reads this before it starts any test, so that none uses the user's own key or secret.
@@ -61,8 +69,8 @@ if(TUTTI_FABRIC AND TUTTI_FABRIC_HEADERS AND TUTTI_LIBFABRIC)
   list(APPEND networks fabric)
 endif()
 
-set(suites support reduce plan api faults net link hosts launch model gpu cli insight doctor nccl
-           package)
+set(suites support reduce plan net shm control bootstrap stats transport host gpu health comm api
+           cli doctor nccl package)
 if(TUTTI_SANITIZE STREQUAL thread)
   # These start no thread.
   list(REMOVE_ITEM suites reduce plan)

@@ -1,13 +1,8 @@
-foreach(name algorithms arguments collectives footprint groups init large lists property requests
-             send_recv settings shared_memory sizes split wrap_around)
+foreach(name algorithms arguments collectives footprint large lists property send_recv settings
+             shared_memory sizes wrap_around)
   tutti_test(api_${name} SOURCES ${name}.c LIBRARIES test_support)
   tutti_test_over_networks(api_${name})
 endforeach()
-tutti_test(api_duets SOURCES duets.c LIBRARIES test_support)
-# Not every processor's best instruction set plays duets.
-add_test(NAME api_duets_portable COMMAND test_api_duets)
-set_tests_properties(api_duets_portable PROPERTIES TIMEOUT 600 ENVIRONMENT
-                                                   "TUTTI_IFACE=lo;TUTTI_ISA=portable")
 set_tests_properties(api_large PROPERTIES LABELS large)
 get_directory_property(large TESTS)
 list(FILTER large INCLUDE REGEX ^api_large)

@@ -1,7 +1,7 @@
 /* Each forced algorithm serves what docs/algorithms.md says and refuses the rest, and no choice of
  * algorithm or instruction set changes a result. */
-#include "api/common.h"
 #include "support/case_layout.h"
+#include "support/common.h"
 
 #define KIND(name) (1U << CASE_##name)
 #define ALWAYS (KIND(BARRIER) | KIND(SHIFT))

@@ -1,6 +1,6 @@
 /* A bad argument is refused with its cause, and nothing is sent. Only rank 1 makes these calls, and
  * the others skip as many collectives, so anything left behind would put the ranks out of step. */
-#include "api/common.h"
+#include "support/common.h"
 
 #define RANKS 3
 #define REFUSED(call, words) CHECK_REFUSED(call, TUTTI_ERR_ARGUMENT, words)

@@ -1,5 +1,5 @@
 /* Every collective, type and operator, on each number of ranks. */
-#include "api/common.h"
+#include "support/common.h"
 
 static void every_kind(const rank_context *self)
 {

@@ -2,7 +2,7 @@
 #ifndef TESTS_API_MEMINFO_H
 #define TESTS_API_MEMINFO_H
 
-#include "api/common.h"
+#include "support/common.h"
 
 /* The bytes in a line such as "Pss: 12 kB". */
 static inline size_t meminfo_bytes(const char *path, const char *label)

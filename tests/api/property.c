@@ -2,7 +2,7 @@
  * Usage: test_api_property [SEED [JOBS]]. Job j has the seed SEED + j, so one can be run alone. */
 #include <inttypes.h>
 
-#include "api/common.h"
+#include "support/common.h"
 
 #define STEPS 30
 #define MAX_GROUP 8

@@ -1,5 +1,5 @@
 /* Sends and receives: ordered per pair, and in a group all progress together. */
-#include "api/messages.h"
+#include "support/messages.h"
 
 static const size_t sizes[] = {0, 1, 48, 49, 4000, 0, 70001, SCALED(2 * MIB) + 1, 8};
 #define MESSAGES ((int)COUNT_OF(sizes))

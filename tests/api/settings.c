@@ -1,7 +1,7 @@
 /* Settings as people type them. */
 #include <sys/mman.h>
 
-#include "api/common.h"
+#include "support/common.h"
 
 typedef struct {
     const char *name;

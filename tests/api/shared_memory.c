@@ -1,5 +1,5 @@
 /* Operations on tutti_alloc's memory, which peers address directly. */
-#include "api/common.h"
+#include "support/common.h"
 
 /* Every case allocates and frees, so addresses come back with other memory behind them. */
 static void every_kind(const rank_context *self)

@@ -1,5 +1,5 @@
 /* Sizes on both sides of every threshold: inline messages, slots, rounds and streaming. */
-#include "api/common.h"
+#include "support/common.h"
 
 static void run_around(const rank_context *self, case_kind kind, size_t bytes, uint64_t *random)
 {

@@ -1,6 +1,6 @@
 /* A link's flag has 16 bits. Equal calls with new data and random pauses go past that, and no rank
  * may ever take an old message for a new one. */
-#include "api/common.h"
+#include "support/common.h"
 
 #define FLAG_PERIOD 65536
 #define MAX_COUNT 64

@@ -1,7 +1,7 @@
 /* tutti doctor points at the slow part of a network. The other links are limited too, to a rate
  * that a busy machine still reaches. */
 #include "cli/shell.h"
-#include "hosts/hosts.h"
+#include "support/hosts.h"
 
 #define HOSTS 3
 #define USUAL_MEGABITS 100

@@ -50,3 +50,6 @@ if(TARGET large_pages)
     "LD_LIBRARY_PATH=${simulated};TESTS_GPU_SIMULATED=1;TUTTI_IFACE=lo;${with_large_pages}")
   set_property(TEST simulated_large_pages APPEND PROPERTY ENVIRONMENT TESTS_GPU_ONLY=outlived)
 endif()
+
+tutti_model_test(gpu_model_fifo fifo.pml)
+tutti_model_test(gpu_model_loan loan.pml)

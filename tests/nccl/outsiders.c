@@ -2,8 +2,8 @@
  * id. Ranks 0 and 1 and the outsider each have their own host. */
 #include <unistd.h>
 
-#include "hosts/jobs.h"
 #include "nccl/common.h"
+#include "support/host_jobs.h"
 
 #define OUTSIDER 2
 

@@ -15,7 +15,7 @@ if(NOT TUTTI_SANITIZE)
   set(fuzzed base/error base/system base/text net/contact base/descriptor net/filter net/frame
              net/handshake net/ip net/socket net/tls)
   list(TRANSFORM fuzzed REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
-  add_test(NAME fuzz_net COMMAND ../support/fuzz.sh 50000 fuzz_net.seeds fuzz_net.c ${fuzzed}
+  add_test(NAME net_fuzz COMMAND ../support/fuzz.sh 50000 fuzz_net.seeds fuzz_net.c ${fuzzed}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(fuzz_net PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS net)
+  set_tests_properties(net_fuzz PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS net)
 endif()

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <sys/mount.h>
 
-#include "hosts/hosts.h"
 #include "net/calls.h"
 #include "net/interface.h"
 #include "net/ip.h"
+#include "support/hosts.h"
 
 #define BRIEFLY (700 * TT_MILLISECOND)
 #define ADD_DEAD_END(name, address)                                                                \

@@ -10,6 +10,19 @@ target_compile_options(test_reference PRIVATE -fno-sanitize=thread)
 add_library(test_support STATIC case.c case_layout.c memory.c ranks.c)
 target_link_libraries(test_support PUBLIC test_reference tutti Threads::Threads ${CMAKE_DL_LIBS})
 
+# For tests that kill, stop and delay ranks.
+add_library(test_faults STATIC expect.c isolation.c jobs.c resources.c)
+target_link_libraries(test_faults PUBLIC test_support)
+
+# Several hosts, made of network namespaces.
+add_library(test_hosts STATIC hosts.c)
+target_include_directories(test_hosts PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
+                                             ${PROJECT_SOURCE_DIR}/tests)
+add_executable(with_hosts with_hosts.c)
+target_link_libraries(with_hosts PRIVATE test_hosts)
+add_library(test_jobs STATIC capture.c host_jobs.c)
+target_link_libraries(test_jobs PUBLIC test_hosts test_faults)
+
 # Every test program has this. Its signal handlers run behind the sanitizers' backs.
 add_library(test_stacks OBJECT timeout.c)
 target_include_directories(test_stacks PRIVATE ${PROJECT_SOURCE_DIR}/include

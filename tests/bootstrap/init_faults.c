@@ -1,0 +1,172 @@
+/* Ranks that disagree, never come or die while a communicator is being made. */
+#include <signal.h>
+
+#include "support/jobs.h"
+
+enum { SEATED };
+
+/* Rank 0 makes the meeting, and the others come while it waits. */
+static tutti_status join_after_rank_0(const rank_context *self, int rank, int size,
+                                      tutti_comm **comm)
+{
+    tutti_config config = TUTTI_CONFIG_INIT;
+    config.nonblocking = 1;
+    if (self->rank != 0) {
+        scene_await(self, SEATED, 1);
+        return tutti_init_rank(comm, self->id, rank, size, NULL);
+    }
+    CHECK_STATUS(tutti_init_rank(comm, self->id, rank, size, &config), TUTTI_IN_PROGRESS);
+    sleep_ms(300);
+    scene_raise(self, SEATED);
+    return tutti_sync(*comm);
+}
+
+static void setting_differs(const rank_context *self)
+{
+    static const char *const settings[][3] = {
+        {"TUTTI_ALGO", "ring", "TUTTI_ALGO must be the same on all ranks: rank 2 has ring, but "},
+        {"TUTTI_ORDER", "any", "TUTTI_ORDER must be the same on all ranks: rank 2 has any, but "},
+        {"TUTTI_TRANSPORT", "shm",
+         "TUTTI_TRANSPORT must be the same on all ranks: rank 2 has shm"}};
+    const char *const *setting = settings[scene_argument(self)];
+    if (self->rank == 2)
+        set_setting(setting[0], setting[1]);
+    tutti_comm *comm;
+    CHECK_FAULT(comm, join_after_rank_0(self, self->rank, self->size, &comm), TUTTI_ERR_MISMATCH,
+                RANK(0) | RANK(2), setting[2]);
+    CHECK_OK(tutti_destroy(comm));
+}
+
+static void private_setting_differs(const rank_context *self)
+{
+    set_setting("TUTTI_PEER_TIMEOUT", self->rank ? "100" : "200");
+    set_setting("TUTTI_ISA", self->rank ? "portable" : "auto");
+    tutti_comm *comm;
+    CHECK_OK(tutti_init_rank(&comm, self->id, self->rank, self->size, NULL));
+    CHECK_OK(checked_sum(comm, 1000));
+    CHECK_OK(tutti_destroy(comm));
+}
+
+static void size_differs(const rank_context *self)
+{
+    tutti_comm *comm;
+    CHECK_FAULT(comm, join_after_rank_0(self, 5 * self->rank, self->rank ? 6 : 2, &comm),
+                TUTTI_ERR_MISMATCH, RANK(0) | RANK(5),
+                "the size must be the same on all ranks: rank 5 gave 6, but rank 0 gave 2");
+    CHECK_OK(tutti_destroy(comm));
+}
+
+static void two_claim_one_rank(const rank_context *self)
+{
+    tutti_comm *comm;
+    CHECK_FAULT(comm, join_after_rank_0(self, self->rank ? 1 : 0, 3, &comm), TUTTI_ERR_MISMATCH,
+                RANK(1), "both claim to be rank 1");
+    CHECK_OK(tutti_destroy(comm));
+}
+
+static void ranks_are_absent(const rank_context *self)
+{
+    tutti_config config = TUTTI_CONFIG_INIT;
+    config.timeout = 2;
+    ranks_meet(self);
+    double start = seconds_now();
+    tutti_comm *comm;
+    CHECK_FAULT(comm, tutti_init_rank(&comm, self->id, 1 + 2 * self->rank, 4, &config),
+                TUTTI_ERR_TIMEOUT, RANK(0) | RANK(2), "rank 0, rank 2 did not join");
+    CHECK(seconds_now() - start > 1);
+    CHECK_OK(tutti_destroy(comm));
+}
+
+static void rank_0_starts_last(const rank_context *self)
+{
+    set_setting("TUTTI_LOG", "warn");
+    set_setting("TUTTI_WARN_AFTER", "0.5");
+    ranks_meet(self);
+    /* Long enough for several warnings: on a busy machine, the first may find others absent too. */
+    if (self->rank == 0)
+        sleep_ms(4500);
+    tutti_comm *comm;
+    log_capture();
+    tutti_status status = tutti_init_rank(&comm, self->id, self->rank, self->size, NULL);
+    const char *log = log_release();
+    CHECK_OK(status);
+    if (self->rank != 0)
+        CHECK_CONTAINS(log, " s: rank 0 did not join");
+    CHECK_OK(checked_sum(comm, 10));
+    CHECK_OK(tutti_destroy(comm));
+}
+
+/* The victim comes first or last of those that come; one more rank never does. */
+static void rank_dies_while_waiting(const rank_context *self)
+{
+    int victim = (int)scene_argument(self);
+    ranks_meet(self);
+    if (self->rank == victim)
+        signal_self_after(SIGKILL, 1500000);
+    tutti_comm *comm;
+    CHECK_FAULT(comm, join_after_rank_0(self, self->rank, self->size + 1, &comm),
+                TUTTI_ERR_PEER_LOST, RANK(victim), "its process ended during init");
+    CHECK_OK(tutti_destroy(comm));
+}
+
+/* One that dies before it has reached the others cannot be told from one that never started. */
+static void rank_dies_at_random(const rank_context *self)
+{
+    uint64_t random = random_fork((uint64_t)scene_argument(self), 0);
+    int victim = (int)(scene_argument(self) % self->size);
+    tutti_config config = TUTTI_CONFIG_INIT;
+    config.timeout = 1.5;
+    ranks_meet(self);
+    if (self->rank == victim)
+        signal_self_after(SIGKILL, (long)random_below(&random, 3000));
+    tutti_comm *comm;
+    tutti_status status = tutti_init_rank(&comm, self->id, self->rank, self->size, &config);
+    if (status == TUTTI_OK)
+        status = sum_until_failure(comm);
+    if (status == TUTTI_ERR_TIMEOUT)
+        CHECK_FAULT(comm, status, TUTTI_ERR_TIMEOUT, RANK(victim), "did not join");
+    else
+        CHECK_FAULT(comm, status, TUTTI_ERR_PEER_LOST, RANK(victim), "was lost");
+    CHECK_OK(tutti_destroy(comm));
+}
+
+static void founder_is_stopped(const rank_context *self)
+{
+    tutti_config config = TUTTI_CONFIG_INIT;
+    config.timeout = self->rank ? 0.5 : 60;
+    config.nonblocking = 1;
+    if (self->rank == 1)
+        scene_await_stopped(self, 0);
+    tutti_comm *comm;
+    CHECK_STATUS(tutti_init_rank(&comm, self->id, self->rank, 2, &config), TUTTI_IN_PROGRESS);
+    if (self->rank == 0) {
+        sleep_ms(500);
+        raise(SIGSTOP);
+    }
+    char expected[64];
+    bool local = ranks_share_memory(self, 0, 1);
+    snprintf(expected, sizeof expected,
+             local ? "(pid %d) does not answer" : "cannot reach rank 0 (pid %d on ",
+             scene_pid(self, 0));
+    CHECK_FAULT(comm, tutti_sync(comm), TUTTI_ERR_TIMEOUT, local ? 0 : RANK(0), expected);
+    scene_signal(self, 0, SIGKILL);
+    CHECK_OK(tutti_destroy(comm));
+}
+
+int main(void)
+{
+    SCENE(ranks_are_absent, 2, .unjoined = true);
+    SCENE(rank_0_starts_last, 3, .unjoined = true);
+    SCENE(rank_dies_while_waiting, 3, .unjoined = true, .argument = 0, .doomed = RANK(0));
+    SCENE(rank_dies_while_waiting, 3, .unjoined = true, .argument = 2, .doomed = RANK(2));
+    SCENE(founder_is_stopped, 2, .unjoined = true, .doomed = RANK(0));
+    for (long seed = 0; seed < 8; seed++)
+        SCENE(rank_dies_at_random, 4, .unjoined = true, .argument = seed, .doomed = RANK(seed % 4));
+    for (long setting = 0; setting < 3; setting++)
+        SCENE(setting_differs, 3, .unjoined = true, .argument = setting);
+    SCENE(private_setting_differs, 2, .unjoined = true);
+    SCENE(size_differs, 2, .unjoined = true);
+    SCENE(two_claim_one_rank, 3, .unjoined = true);
+    scenes_finish();
+    return 0;
+}

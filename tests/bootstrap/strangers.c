@@ -1,0 +1,268 @@
+/* A job's ports give strangers nothing, and its wire and log do not give the secret away. Each job
+ * here has two ranks, on hosts 0 and 1. The third process is the stranger, on host 2. */
+#include <arpa/inet.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#include "bootstrap/handle.h"
+#include "net/frame.h"
+#include "support/capture.h"
+#include "support/host_jobs.h"
+
+#define STRANGER 2
+#define MAX_PORTS 8
+#define IDLERS 100
+#define SECRET "what only the ranks of this job know"
+#define PAYLOAD "gradients that are nobody else's business"
+
+/* A challenge, and then a denial. */
+#define MOST_ANSWERED (2 * TT_FRAME_HEADER_BYTES + sizeof(tt_introduction))
+
+enum { READY, JOINED, DONE };
+
+static const char magic[] = "\x89tutti\n";
+
+static int call_and_say(struct sockaddr_in to, const void *bytes, size_t count)
+{
+    int end = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    CHECK(end >= 0);
+    if (connect(end, (struct sockaddr *)&to, sizeof to) != 0) {
+        close(end);
+        return -1;
+    }
+    send(end, bytes, count, MSG_NOSIGNAL);
+    return end;
+}
+
+/* How much the other end says before it hangs up. */
+static size_t hear_out(int end)
+{
+    size_t total = 0;
+    for (ssize_t got = 1; end >= 0 && got > 0; total += (size_t)TT_MAX(got, 0)) {
+        CHECK(poll(&(struct pollfd){end, POLLIN}, 1, 30000) == 1);
+        got = read(end, (char[512]){0}, 512);
+    }
+    close(end);
+    return total;
+}
+
+/* The idle connections last as long as the process. */
+static void pester(struct sockaddr_in to)
+{
+    static const char request[] = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
+    CHECK(hear_out(call_and_say(to, request, strlen(request))) == 0);
+    unsigned char oversized[4096];
+    memset(oversized, 0xff, sizeof oversized);
+    CHECK(hear_out(call_and_say(to, oversized, sizeof oversized)) == 0);
+    memcpy(oversized, magic, sizeof magic - 1);
+    oversized[sizeof magic - 1] = TT_FRAME_HELLO;
+    CHECK(hear_out(call_and_say(to, oversized, sizeof oversized)) <= TT_FRAME_HEADER_BYTES);
+    int end = call_and_say(to, magic, 4);
+    CHECK(setsockopt(end, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)) ==
+          0);
+    close(end);
+    for (size_t i = 0; i < IDLERS; i++)
+        CHECK(call_and_say(to, magic, i % 2 * 4) >= 0);
+}
+
+static void pester_host(int host)
+{
+    int ports[MAX_PORTS];
+    hosts_enter(host);
+    int count = job_open_ports(ports, MAX_PORTS);
+    CHECK(count > 0);
+    hosts_enter(STRANGER);
+    for (int i = 0; i < count; i++)
+        pester((struct sockaddr_in){
+            AF_INET, htons((uint16_t)ports[i]), {inet_addr(hosts_address(host))}});
+}
+
+/* They come while rank 0 waits for rank 1, and again before the ranks' first use of a link. */
+static void stray_clients(const rank_context *self)
+{
+    if (self->rank == STRANGER) {
+        job_id(self);
+        pester_host(0);
+        scene_raise(self, READY);
+        scene_await(self, JOINED, 2);
+        pester_host(0);
+        pester_host(1);
+        scene_raise(self, READY);
+        scene_await(self, DONE, 2);
+        return;
+    }
+    if (self->rank == 1)
+        scene_await(self, READY, 1);
+    tutti_comm *comm = job_join_by_id(self, self->rank, 2);
+    scene_raise(self, JOINED);
+    scene_await(self, READY, 2);
+    tutti_comm *part;
+    CHECK_OK(tutti_split(comm, 0, 0, &part, NULL));
+    job_finish(part);
+    job_finish(comm);
+    scene_raise(self, DONE);
+}
+
+static void fail_to_join(const char *words)
+{
+    hosts_enter(STRANGER);
+    job_set_place(1, 2, hosts_address(0));
+    tutti_comm *comm;
+    CHECK(tutti_init(&comm, NULL) != TUTTI_OK);
+    CHECK_CONTAINS(tutti_last_error(), words);
+    CHECK_OK(tutti_destroy(comm));
+}
+
+/* It asks for rank 1's place before rank 1 does. */
+static void wrong_secret(const rank_context *self)
+{
+    if (self->rank == STRANGER) {
+        set_setting("TUTTI_SECRET", "a guess");
+        fail_to_join("secret");
+        scene_raise(self, READY);
+        return;
+    }
+    if (self->rank == 1)
+        scene_await(self, READY, 1);
+    job_finish(job_join_by_name(self->rank, self->rank, 2, hosts_address(0)));
+}
+
+/* The job was restarted with the same name and secret, but one of its old ranks lived on. */
+static void rank_of_an_earlier_job(const rank_context *self)
+{
+    if (self->rank == STRANGER) {
+        scene_await(self, JOINED, 2);
+        set_setting("TUTTI_TIMEOUT", "1");
+        fail_to_join("");
+        scene_raise(self, READY);
+        return;
+    }
+    tutti_comm *comm = job_join_by_name(self->rank, self->rank, 2, hosts_address(0));
+    scene_raise(self, JOINED);
+    scene_await(self, READY, 1);
+    job_finish(comm);
+}
+
+/* Its id leads to the very port at which the present job is meeting. */
+static void id_of_an_earlier_job(const rank_context *self)
+{
+    tutti_id *earlier = (tutti_id *)scene_shared(self) + 1;
+    tutti_comm *comm;
+    hosts_enter(self->rank);
+    if (self->rank == 0)
+        CHECK_OK(tutti_id_create(earlier));
+    job_id(self);
+    if (self->rank != STRANGER) {
+        CHECK_OK(tutti_init_rank(&comm, earlier, self->rank, 2, NULL));
+        job_finish(comm);
+        scene_raise(self, DONE);
+        if (self->rank == 1)
+            scene_await(self, READY, 1);
+        job_finish(job_join_by_id(self, self->rank, 2));
+        return;
+    }
+    scene_await(self, DONE, 2);
+    set_setting("TUTTI_TIMEOUT", "1");
+    CHECK(tutti_init_rank(&comm, earlier, 1, 2, NULL) != TUTTI_OK);
+    CHECK_OK(tutti_destroy(comm));
+    scene_raise(self, READY);
+}
+
+static tt_secret secret_of(const tutti_id *id)
+{
+    tt_bootstrap_handle ticket;
+    CHECK_OK(tt_handle_from_id(id, &ticket));
+    return ticket.secret;
+}
+
+static void replay(const capture *wire)
+{
+    hosts_enter(STRANGER);
+    int challenged = 0;
+    for (const flow *call = wire->flows; call < wire->flows + wire->count; call++)
+        if (call->from_caller) {
+            size_t answered = hear_out(call_and_say(call->to, call->bytes, call->length));
+            CHECK(answered <= MOST_ANSWERED);
+            challenged += answered > TT_FRAME_HEADER_BYTES;
+        }
+    CHECK(challenged > 0);
+}
+
+static void eavesdrop(const rank_context *self, bool tls)
+{
+    static capture wire;
+    capture_start(&wire, 1);
+    scene_raise(self, READY);
+    while (scene_flag(self, JOINED) < 2)
+        capture_collect(&wire);
+    capture_collect(&wire);
+    tt_secret secret = secret_of(job_id(self));
+    CHECK(!capture_saw(&wire, secret.bytes, 8) && !capture_saw(&wire, secret.bytes + 8, 8));
+    CHECK(!capture_saw(&wire, SECRET, 8));
+    CHECK(capture_saw(&wire, PAYLOAD, sizeof PAYLOAD) == !tls);
+    replay(&wire);
+    scene_raise(self, READY);
+}
+
+static void check_log(const char *log, tt_secret secret)
+{
+    char hex[16];
+    snprintf(hex, sizeof hex, "%02x%02x%02x%02x%02x", secret.bytes[0], secret.bytes[1],
+             secret.bytes[2], secret.bytes[3], secret.bytes[4]);
+    CHECK(*log && !strcasestr(log, hex) && !strstr(log, SECRET));
+}
+
+static void wire_and_log(const rank_context *self)
+{
+    bool tls = scene_argument(self);
+    if (self->rank == STRANGER) {
+        eavesdrop(self, tls);
+        return;
+    }
+    set_setting("TUTTI_TLS", tls ? "1" : "0");
+    set_setting("TUTTI_IFACE", "10.77.0.0/24");
+    set_setting("TUTTI_LOG", "debug");
+    scene_await(self, READY, 1);
+    log_capture();
+    tutti_comm *comms[] = {job_join_by_id(self, self->rank, 2),
+                           job_join_by_name(self->rank, self->rank, 2, hosts_address(0))};
+    check_log(log_release(), secret_of(job_id(self)));
+    for (int root = 0; root < 2; root++) {
+        char text[sizeof PAYLOAD];
+        CHECK_OK(
+            tutti_broadcast(comms[root], PAYLOAD, text, sizeof text, TUTTI_U8, root, TUTTI_HOST));
+        CHECK(strcmp(text, PAYLOAD) == 0);
+    }
+    scene_raise(self, JOINED);
+    log_capture();
+    scene_await(self, READY, 2);
+    job_finish(comms[0]);
+    job_finish(comms[1]);
+    CHECK(!strstr(log_release(), SECRET));
+}
+
+static void tls_on_one_side(const rank_context *self)
+{
+    hosts_enter(self->rank);
+    job_set_place(self->rank, 2, hosts_address(0));
+    set_setting("TUTTI_TLS", self->rank == scene_argument(self) ? "1" : "0");
+    tutti_comm *comm;
+    CHECK_STATUS(tutti_init(&comm, NULL), TUTTI_ERR_MISMATCH);
+    CHECK_CONTAINS(tutti_last_error(), "TUTTI_TLS");
+    CHECK_OK(tutti_destroy(comm));
+}
+
+int main(void)
+{
+    hosts_create(3);
+    set_setting("TUTTI_SECRET", SECRET);
+    JOB(stray_clients, 3);
+    JOB(wrong_secret, 3);
+    JOB(rank_of_an_earlier_job, 3);
+    JOB(id_of_an_earlier_job, 3);
+    for (int variant = 0; variant < 2; variant++) {
+        JOB(wire_and_log, 3, .argument = variant);
+        JOB(tls_on_one_side, 2, .argument = variant);
+    }
+    return 0;
+}

@@ -1,0 +1,96 @@
+/* Usage: chaos FAULTS [SEED [JOBS_AT_ONCE]]
+ * Runs jobs with random faults. The first hang, wrong result, wrong name, false alarm or leftover
+ * ends the run, and prints the job's seed as its "argument": given as SEED, that job comes first.
+ * The seed also places a job's ranks on machines, unless TEST_MACHINES or TUTTI_TRANSPORT does.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "health/chaos.h"
+#include "support/isolation.h"
+#include "support/resources.h"
+
+/* Each job's processes get their own copy of the script, and share the tally. */
+static script current;
+static tally *totals;
+
+static void chaos_job(const rank_context *self)
+{
+    ranks_meet(self);
+    if (self->rank == current.size)
+        chaos_direct(self, &current, totals);
+    else
+        chaos_take_part(self, &current, totals);
+}
+
+static long parse_number(const char *text, long least, long most)
+{
+    char *end;
+    long number = strtol(text, &end, 10);
+    if (end == text || *end || number < least || number > most)
+        FAIL("\"%s\" is not a whole number from %ld to %ld", text, least, most);
+    return number;
+}
+
+static void print_tally(void)
+{
+    printf("%-28s %6s %16s %13s\n", "fault", "count", "worst detection", "worst shrink");
+    for (fault_kind kind = 0; kind < FAULT_KINDS; kind++) {
+        printf("%-28s %6ld", traits_of[kind].name, totals->faults[kind]);
+        if (traits_of[kind].status != TUTTI_OK && totals->faults[kind] > 0)
+            printf(" %14.3f s %11.3f s", totals->worst_detection[kind], totals->worst_shrink[kind]);
+        else if (traits_of[kind].shrinks_anyway && totals->faults[kind] > 0)
+            printf(" %16s %11.3f s", "harmless", totals->worst_shrink[kind]);
+        putchar('\n');
+    }
+    static const char *const placements[PLACEMENTS] = {"placed by the environment",
+                                                       "on one machine", "on played machines",
+                                                       "in network namespaces"};
+    for (placement where = 0; where < PLACEMENTS; where++)
+        if (totals->placed[where] > 0)
+            printf("%ld faults %s\n", totals->placed[where], placements[where]);
+    printf("worst of %ld shrinks from %d ranks: %.3f s\n", totals->large_shrinks, MOST_RANKS,
+           totals->worst_large_shrink);
+    printf("checked %ld results and %ld reports\n", totals->results, totals->reports);
+}
+
+static void check_nothing_is_left(bool isolated)
+{
+    CHECK(waitpid(-1, NULL, WNOHANG) < 0 && errno == ECHILD);
+    if (isolated)
+        CHECK(placement_count_sockets() == 0 && count_entries("/dev/shm") == 0);
+    printf("no hang, wrong result, wrong name or false alarm; no process, thread, mapping or "
+           "descriptor left%s\n",
+           isolated ? ", nor socket or file"
+                    : " (sockets and files were not checked: that needs namespaces)");
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2 || argc > 4)
+        FAIL("usage: chaos FAULTS [SEED [JOBS_AT_ONCE]]");
+    long faults = parse_number(argv[1], 1, 100000000);
+    long seed = argc > 2 ? parse_number(argv[2], 0, 1000000000) : 1;
+    if (argc > 3)
+        scenes_at_once((int)parse_number(argv[3], 1, MAX_SCENES_AT_ONCE));
+    totals = mmap(NULL, sizeof *totals, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    CHECK(totals != MAP_FAILED);
+    /* A process that outlives its job becomes a child of this one. */
+    CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
+    bool isolated = isolate();
+    placement best = placement_prepare(isolated);
+
+    for (long left = faults; left > 0; left -= current.episode_count, seed++) {
+        current = script_draw((uint64_t)seed, left < MAX_EPISODES ? (int)left : MAX_EPISODES, best);
+        placement_begin_job(&current);
+        SCENE(chaos_job, current.size + 1, .unjoined = true, .argument = seed,
+              .doomed = current.doomed);
+    }
+    scenes_finish();
+    print_tally();
+    check_nothing_is_left(isolated);
+    return 0;
+}

@@ -1,0 +1,189 @@
+/* What the chaos tool's files share. A job follows a script that is drawn from its seed: in each
+ * episode its ranks do random work, meet one fault, and shrink if they must. One more process, the
+ * director, sends the signals and keeps the time. Atomics are sequentially consistent: none is hot.
+ */
+#ifndef TESTS_HEALTH_CHAOS_H
+#define TESTS_HEALTH_CHAOS_H
+
+#include <stdatomic.h>
+
+#include "support/jobs.h"
+
+#define MAX_EPISODES 8
+#define MOST_RANKS 16
+#define MOST_MACHINES 4
+#define PEER_TIMEOUT_SECONDS 1.5
+#define TIMEOUT_SECONDS 3.0
+#define NOBODY (-1)
+
+typedef enum {
+    FAULT_PAUSE,
+    FAULT_BRIEF_STOP,
+    FAULT_JOB_STOP, /* all ranks, for longer than the peer timeout */
+    FAULT_STRANGER, /* during init, so only in a job's first episode */
+    FAULT_SKIPS_EVERYWHERE,
+    FAULT_WILDCARDS,
+    FAULT_LISTED_TWICE,
+    FAULT_LARGE_AVERAGE,
+    FAULT_FORK,
+    FAULT_KILL, /* from here on, the communicator fails */
+    FAULT_DOUBLE_KILL,
+    FAULT_LASTING_STOP,
+    FAULT_EARLY_EXIT,
+    FAULT_ABORT,
+    FAULT_WRONG_CALL,
+    FAULT_LATENESS,
+    FAULT_CIRCLE,
+    FAULT_EMPTY_CALL,
+    FAULT_REFUSED_CALL,
+    FAULT_SKIPPED_CALL,
+    FAULT_ABSENT_TENSORS,
+    FAULT_TYPES_DIFFER,
+    FAULT_SHAPES_DIFFER,
+    FAULT_KINDS
+} fault_kind;
+
+typedef struct player player;
+
+typedef struct {
+    const char *name;
+    unsigned weight;
+    int fewest_ranks;
+    tutti_status status;
+    const char *words;
+    const char *more_words;                /* or NULL */
+    tutti_status (*calls)(const player *); /* what every rank does at the episode's step, or NULL */
+    bool shrinks_anyway;                   /* although it is harmless */
+    bool removes_victim;
+    bool victim_acts;   /* it brings the fault about itself, between two steps of its work */
+    double due_seconds; /* how long the library is to wait before it reports the fault */
+} fault_traits;
+
+extern const fault_traits traits_of[FAULT_KINDS];
+
+/* Ranks are numbered as in the job's first communicator. */
+typedef struct {
+    fault_kind kind;
+    int victim;
+    int second_victim;   /* killed once it has begun to shrink, or NOBODY */
+    int partner;         /* with whom the victim waits in a circle, or NOBODY */
+    bool victim_returns; /* after a lasting stop, once the others have gone on without it */
+    int step;
+    long delay_microseconds;
+    long duration_ms;
+    uint64_t members;
+    uint64_t survivors;
+    uint64_t seed;
+} episode;
+
+typedef enum {
+    PLACED_AS_SET, /* by TEST_MACHINES or TUTTI_TRANSPORT */
+    PLACED_TOGETHER,
+    PLACED_ON_PLAYED_MACHINES,
+    PLACED_IN_NAMESPACES, /* the hosts of support/hosts.h */
+    PLACEMENTS
+} placement;
+
+typedef struct {
+    int size;
+    placement placement;
+    int machines[MOST_RANKS];
+    int episode_count;
+    uint64_t doomed;
+    episode episodes[MAX_EPISODES];
+} script;
+
+/* `best` is the last placement that can be used. Namespaces give way to played machines. */
+script script_draw(uint64_t seed, int most_episodes, placement best);
+
+/* ---- chaos_placement.c ---- */
+
+/* Before any job. Returns the last placement that can be used. */
+placement placement_prepare(bool isolated);
+
+/* The first for the process that then starts the job; the others for that job's processes. */
+void placement_begin_job(const script *job);
+void placement_take(const script *job, int rank);
+void placement_take_as_stranger(const script *job);
+
+int placement_count_sockets(void);
+
+/* ---- A job ---- */
+
+/* What a job's processes tell each other about one episode. Times are from seconds_now. */
+typedef struct {
+    _Atomic int stranger_refused;
+    _Atomic int ready;
+    _Atomic int told;
+    _Atomic int recovered;
+    _Atomic int second_victim_shrinks;
+    _Atomic double inflicted_at;
+    _Atomic double last_told_at;
+    _Atomic double last_shrink_call_at;
+    _Atomic double last_shrink_return_at;
+} progress;
+
+typedef struct {
+    _Atomic long faults[FAULT_KINDS];
+    _Atomic long placed[PLACEMENTS]; /* faults */
+    _Atomic double worst_detection[FAULT_KINDS];
+    _Atomic double worst_shrink[FAULT_KINDS];
+    _Atomic double worst_large_shrink;
+    _Atomic long large_shrinks; /* of MOST_RANKS ranks */
+    _Atomic long results;
+    _Atomic long reports;
+} tally;
+
+/* One rank. */
+struct player {
+    const rank_context *context;
+    tally *totals;
+    tutti_comm *comm;
+    int first_ranks[MOST_RANKS]; /* of the communicator's ranks */
+    const episode *plan;
+    progress *state;
+};
+
+static inline bool is_victim(const player *self)
+{
+    return self->plan->victim == self->context->rank;
+}
+
+/* chaos_calls.c: the `calls` of the traits. */
+tutti_status make_wrong_call(const player *self);
+tutti_status wait_in_a_circle(const player *self);
+tutti_status skip_on_one_rank(const player *self);
+tutti_status skip_on_all_ranks(const player *self);
+tutti_status describe_differently(const player *self);
+tutti_status describe_with_wildcards(const player *self);
+tutti_status list_buffer_twice(const player *self);
+tutti_status average_large_integers(const player *self);
+tutti_status fork_during_request(const player *self);
+
+void chaos_direct(const rank_context *self, const script *job, tally *totals);
+void chaos_take_part(const rank_context *context, const script *job, tally *totals);
+
+static inline progress *progress_of(const rank_context *self, int index)
+{
+    return (progress *)scene_shared(self) + index;
+}
+
+static inline int count_of(uint64_t ranks)
+{
+    return __builtin_popcountll(ranks);
+}
+
+static inline void await_count(const _Atomic int *counter, int count)
+{
+    while (*counter < count)
+        sleep_ms(2);
+}
+
+static inline void raise_to(_Atomic double *highest, double value)
+{
+    double seen = *highest;
+    while (seen < value && !atomic_compare_exchange_weak(highest, &seen, value))
+        continue;
+}
+
+#endif

@@ -1,0 +1,36 @@
+tutti_test(stats_counters SOURCES counters.c LIBRARIES test_support)
+
+add_executable(stats_actor actor.c)
+target_include_directories(stats_actor PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(stats_actor PRIVATE tutti Threads::Threads)
+add_dependencies(stats_actor tutti_cli)
+
+find_program(TUTTI_PYTHON3 python3)
+function(stats_script name)
+  add_test(NAME stats_${name}
+           COMMAND ${TUTTI_PYTHON3} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py
+                   $<TARGET_FILE:tutti_cli> $<TARGET_FILE:stats_actor> ${ARGN})
+  set_tests_properties(stats_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                                                  ENVIRONMENT TUTTI_IFACE=lo)
+endfunction()
+
+stats_script(tracing)
+stats_script(status)
+if(NOT TUTTI_SANITIZE)
+  stats_script(long_trace)
+  # These two map parts of files.
+  foreach(name tracing status)
+    add_test(NAME stats_${name}_large_pages
+             COMMAND ${TUTTI_PYTHON3} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py
+                     $<TARGET_FILE:tutti_cli> $<TARGET_FILE:stats_actor>)
+    set_tests_properties(stats_${name}_large_pages PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                         ENVIRONMENT "TUTTI_IFACE=lo;${with_large_pages}")
+  endforeach()
+endif()
+
+if(TUTTI_NVTX_INCLUDE)
+  add_library(stats_profiler MODULE profiler.c)
+  target_include_directories(stats_profiler SYSTEM PRIVATE ${TUTTI_NVTX_INCLUDE})
+  set(profiler $<TARGET_FILE:stats_profiler>)
+endif()
+stats_script(nvtx ${profiler})

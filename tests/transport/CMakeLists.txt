@@ -1,0 +1,56 @@
+add_library(test_traffic STATIC traffic.c)
+target_link_libraries(test_traffic PUBLIC test_support ${CMAKE_DL_LIBS})
+
+foreach(name breaks hardship lines)
+  tutti_test(transport_${name} SOURCES ${name}.c sockets.c LIBRARIES test_traffic)
+endforeach()
+target_include_directories(test_transport_breaks PRIVATE ${PROJECT_SOURCE_DIR}/src)
+
+set(fuzz_targets frames)
+set(fuzzed_frames tcp/budget.c tcp/line.c tcp/route.c tcp/stripe.c)
+set(fuzzed_packets fabric/receive.c)
+
+if(fabric IN_LIST networks)
+  list(APPEND fuzz_targets packets)
+  add_library(strict_provider MODULE strict_provider.c)
+  target_include_directories(strict_provider PRIVATE ${PROJECT_SOURCE_DIR}/include ..)
+  target_include_directories(strict_provider SYSTEM PRIVATE ${TUTTI_FABRIC_HEADERS})
+  target_compile_definitions(strict_provider PRIVATE REAL_LIBFABRIC="${TUTTI_LIBFABRIC}")
+  target_link_options(strict_provider PRIVATE LINKER:-soname,libfabric.so.1)
+  tutti_test(transport_fabric SOURCES fabric.c LIBRARIES test_traffic)
+  target_compile_definitions(test_transport_fabric
+                             PRIVATE STRICT_PROVIDER="$<TARGET_FILE:strict_provider>")
+  add_dependencies(test_transport_fabric strict_provider)
+  if(TUTTI_SANITIZE STREQUAL thread)
+    message(STATUS "transport_fabric is too slow under TSan; the over_fabric tests run its threads")
+    set_tests_properties(transport_fabric PROPERTIES DISABLED ON)
+  endif()
+else()
+  add_test(NAME transport_fabric COMMAND sh -c "echo skipped: this build has no libfabric; exit 77")
+  set_tests_properties(transport_fabric PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+
+# Compiled with the rest, so that they are linted and cannot rot where clang is absent.
+list(TRANSFORM fuzz_targets REPLACE ".+" "fuzz_\\0.c" OUTPUT_VARIABLE fuzz_sources)
+add_library(fuzz_links OBJECT fuzz_lanes.c ${fuzz_sources})
+target_include_directories(fuzz_links PRIVATE .. $<TARGET_PROPERTY:tt_transport,INCLUDE_DIRECTORIES>)
+
+# These use nothing that this build makes, so a sanitizer's build would only repeat them.
+if(TUTTI_SANITIZE)
+  return()
+endif()
+
+foreach(model credits goodbye lane slots)
+  tutti_model_test(transport_model_${model} ${model}.pml)
+endforeach()
+
+# What reading never reaches stays unresolved, and would crash if it did.
+foreach(name ${fuzz_targets})
+  list(TRANSFORM fuzzed_${name} PREPEND ${PROJECT_SOURCE_DIR}/src/transport/)
+  add_test(NAME transport_fuzz_${name}
+           COMMAND ../support/fuzz.sh 100000 fuzz_${name}.seeds fuzz_${name}.c fuzz_lanes.c
+                   ${PROJECT_SOURCE_DIR}/src/transport/remote_lane.c ${fuzzed_${name}} -I..
+                   -idirafter${TUTTI_FABRIC_HEADERS} -no-pie -Wl,--unresolved-symbols=ignore-all
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(transport_fuzz_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+endforeach()

@@ -1,0 +1,114 @@
+/* A connection that ends in the middle of a message ends the call, with the true cause. */
+#include <linux/filter.h>
+#include <signal.h>
+#include <sys/mman.h>
+
+#include "transport/frame.h"
+#include "transport/sockets.h"
+
+#define BYTES (8 * MIB)
+
+typedef struct {
+    sockets_trap *trap; /* springs on rank 1 */
+    tutti_status status;
+    const char *words;
+    int culprits; /* besides rank 1, its peer may be named */
+} accident;
+
+static tutti_comm *own_comm;
+
+static void die(int socket, void *start)
+{
+    CHECK(send(socket, start, 5, MSG_NOSIGNAL) == 5);
+    raise(SIGKILL);
+}
+
+static void abort_comm(int socket, void *start)
+{
+    (void)socket, (void)start;
+    CHECK_OK(tutti_abort(own_comm));
+}
+
+static void reset(int socket, void *start)
+{
+    (void)start;
+    CHECK(connect(socket, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) ==
+          0);
+}
+
+static void close_halfway(int socket, void *start)
+{
+    CHECK(send(socket, start, 5, MSG_NOSIGNAL) == 5);
+    CHECK(shutdown(socket, SHUT_WR) == 0);
+}
+
+static void go_deaf(int socket, void *start)
+{
+    (void)start;
+    struct sock_fprog drop_all = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
+    CHECK(setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &drop_all, sizeof drop_all) == 0);
+}
+
+static void claim_too_much(int socket, void *start)
+{
+    (void)start;
+    tt_frame frame = {.type = TT_FRAME_MESSAGE, .bytes = UINT32_MAX};
+    CHECK(send(socket, &frame, sizeof frame, MSG_NOSIGNAL) == sizeof frame);
+}
+
+static tutti_status reduce(tutti_comm *comm, char *buffer)
+{
+    return tutti_allreduce(comm, buffer, buffer, BYTES, TUTTI_U8, TUTTI_SUM, TUTTI_HOST);
+}
+
+static void meet_with_accident(const rank_context *self)
+{
+    const accident *planned = self->argument;
+    char *buffer = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(buffer != MAP_FAILED);
+    CHECK_OK(tutti_init_rank(&own_comm, self->id, self->rank, self->size, NULL));
+    for (int i = 0; i < 4; i++)
+        CHECK_OK(reduce(own_comm, buffer));
+    ranks_meet(self);
+    sockets_set_trap(self->rank == 1 ? planned->trap : NULL);
+    tutti_status status = TUTTI_OK;
+    for (int i = 0; i < 3 && status == TUTTI_OK; i++)
+        status = reduce(own_comm, buffer);
+    /* The buffer is the caller's again, whatever was on its way. */
+    CHECK(mprotect(buffer, BYTES, PROT_NONE) == 0);
+    CHECK_STATUS(status, planned->status);
+    CHECK_CONTAINS(tutti_last_error(), planned->words);
+    int culprits[3] = {0};
+    CHECK(tutti_faulty_ranks(own_comm, culprits, 3) == planned->culprits);
+    CHECK(culprits[0] == 1 || (planned->culprits == 2 && culprits[1] == 1));
+    sleep_microseconds(120000);
+    tutti_destroy(own_comm);
+}
+
+static void run(int size, accident planned)
+{
+    ranks_run_with(&(rank_options){.size = size,
+                                   .mode = AS_PROCESSES,
+                                   .argument = &planned,
+                                   .unjoined = true,
+                                   .doomed_ranks = planned.trap == die ? 1 << 1 : 0},
+                   meet_with_accident);
+}
+
+int main(void)
+{
+    set_variable("TUTTI_TRANSPORT", "tcp");
+    set_variable("TUTTI_LOG", "off");
+    for (int striped = 0; striped <= 1; striped++) {
+        set_variable("TUTTI_STREAMS", striped ? "3" : "1");
+        run(3, (accident){die, TUTTI_ERR_PEER_LOST, "rank 1 was lost", 1});
+        run(3, (accident){abort_comm, TUTTI_ERR_ABORTED, "rank 1 aborted", 1});
+        run(3, (accident){reset, TUTTI_ERR_SYSTEM, "the connection with", 2});
+        run(2, (accident){close_halfway, TUTTI_ERR_SYSTEM, "the connection with", 2});
+    }
+    set_variable("TUTTI_STREAMS", "1");
+    run(2, (accident){claim_too_much, TUTTI_ERR_SYSTEM, "has failed", 2});
+    set_variable("TUTTI_PEER_TIMEOUT", "3");
+    run(2, (accident){go_deaf, TUTTI_ERR_SYSTEM, "nothing that is sent over it arrives", 2});
+    return 0;
+}
