@@ -82,7 +82,7 @@ static void check_ranks_agree(const rank_context *self)
     CHECK_OK(tutti_allreduce(self->comm, values, values, COUNT, TUTTI_F32, TUTTI_SUM, TUTTI_HOST));
     if (self->rank == 0)
         memcpy(self->shared, values, sizeof values);
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK(memcmp(self->shared, values, sizeof values) == 0);
 }
 
@@ -175,6 +175,6 @@ int main(void)
     if (!ranks_use_network())
         ranks_run(34, AS_THREADS, one_shot_of_two_messages, NULL);
     set_variable("TUTTI_ALGO", NULL);
-    ranks_run_with(&(rank_options){4, AS_PROCESSES, .unjoined = true}, mixed_instruction_sets);
+    ranks_run_with(&(rank_options){4, AS_PROCESSES, .no_comm = true}, mixed_instruction_sets);
     return 0;
 }

@@ -7,9 +7,9 @@
 /* Shared pages are divided among the processes that map them. */
 static size_t resident_bytes(const rank_context *self)
 {
-    ranks_meet(self);
+    ranks_barrier(self);
     size_t bytes = meminfo_bytes("/proc/self/smaps_rollup", "Pss:");
-    ranks_meet(self);
+    ranks_barrier(self);
     return bytes;
 }
 
@@ -51,6 +51,6 @@ int main(void)
 {
     if (UNDER_SANITIZER)
         SKIP("a sanitizer's own memory would be counted");
-    ranks_run_with(&(rank_options){RANKS, AS_PROCESSES, .unjoined = true}, measure);
+    ranks_run_with(&(rank_options){RANKS, AS_PROCESSES, .no_comm = true}, measure);
     return 0;
 }

@@ -110,7 +110,7 @@ static void quiet_by_default_and_never_on_stdout(const rank_context *self)
 
 static void run_alone(rank_body *body, const void *argument)
 {
-    ranks_run_with(&(rank_options){1, AS_PROCESSES, argument, .unjoined = true}, body);
+    ranks_run_with(&(rank_options){1, AS_PROCESSES, argument, .no_comm = true}, body);
 }
 
 int main(void)

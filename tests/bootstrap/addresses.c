@@ -18,7 +18,7 @@ static void meet_both_ways(const rank_context *self)
 static void run_with_master(const char *name)
 {
     master = name;
-    JOB(meet_both_ways, RANKS);
+    RUN_JOB(meet_both_ways, RANKS);
 }
 
 /* By its index, docker0 is listed before eth0. */
@@ -63,13 +63,13 @@ static void two_ranks_have_no_way_to_each_other(const rank_context *self)
     hosts_enter(self->rank);
     set_setting("TUTTI_TIMEOUT", "3");
     const tutti_id *id = job_id(self);
-    sleep_ms(self->rank == scene_argument(self) ? 0 : 300);
+    sleep_ms(self->rank == job_argument(self) ? 0 : 300);
     tutti_comm *comm;
     CHECK_STATUS(tutti_init_rank(&comm, id, self->rank, HOSTS, NULL), TUTTI_ERR_TIMEOUT);
     if (strstr(tutti_last_error(), "10.77.0.2:") || strstr(tutti_last_error(), "[fd77::3]:"))
-        scene_raise(self, 0);
-    ranks_meet(self);
-    CHECK(scene_flag(self, 0) > 0);
+        job_raise_flag(self, 0);
+    ranks_barrier(self);
+    CHECK(job_flag(self, 0) > 0);
     CHECK_OK(tutti_destroy(comm));
 }
 
@@ -80,14 +80,14 @@ static void families(void)
     run_with_master(hosts_address(0));
     hosts_shell(2, "ip -4 addr flush dev eth0");
     for (long first = 0; first < 2; first++)
-        JOB(two_ranks_have_no_way_to_each_other, HOSTS, .argument = first);
+        RUN_JOB(two_ranks_have_no_way_to_each_other, HOSTS, .argument = first);
     hosts_shell(1, "ip -4 addr flush dev eth0; ip addr add fd77::2/64 dev eth0 nodad");
     hosts_replace_file("/etc/hosts", "10.77.0.1 both\nfd77::1 both\n");
     run_with_master("both");
     hosts_shell(0, "ip -4 addr flush dev eth0");
     run_with_master("fd77::1");
     hosts_shell(0, "ip -6 addr flush dev eth0; ip addr add 10.77.0.1/24 dev eth0");
-    JOB(init_has_no_way_to_rank_0, 2);
+    RUN_JOB(init_has_no_way_to_rank_0, 2);
 }
 
 static void selection_matches_nothing(const rank_context *self)
@@ -105,8 +105,8 @@ static void selection_matches_nothing(const rank_context *self)
 int main(void)
 {
     every_host_has_the_same_docker0();
-    JOB(own_name_is_loopback, RANKS);
-    JOB(selection_matches_nothing, 2);
+    RUN_JOB(own_name_is_loopback, RANKS);
+    RUN_JOB(selection_matches_nothing, 2);
     families();
     return 0;
 }

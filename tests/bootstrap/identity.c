@@ -40,7 +40,7 @@ static void one_hostname_and_equal_pids(const rank_context *self)
         CHECK(getpid() == 1 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
         /* Where this is not allowed, the outer /proc serves as well. */
         mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
-        join_and_expect(self, scene_argument(self));
+        join_and_expect(self, job_argument(self));
         _exit(0);
     }
     int status;
@@ -57,8 +57,8 @@ static void different_hostnames(const rank_context *self)
 int main(void)
 {
     hosts_create(RANKS);
-    JOB(one_hostname_and_equal_pids, RANKS, .argument = true);
-    JOB(one_hostname_and_equal_pids, RANKS, .argument = false);
-    JOB(different_hostnames, RANKS);
+    RUN_JOB(one_hostname_and_equal_pids, RANKS, .argument = true);
+    RUN_JOB(one_hostname_and_equal_pids, RANKS, .argument = false);
+    RUN_JOB(different_hostnames, RANKS);
     return 0;
 }

@@ -5,7 +5,7 @@
 
 static void run_unjoined(int size, rank_mode mode, rank_body *body)
 {
-    ranks_run_with(&(rank_options){size, mode, .unjoined = true}, body);
+    ranks_run_with(&(rank_options){size, mode, .no_comm = true}, body);
 }
 
 static void alone_without_a_launcher(const rank_context *self)
@@ -26,13 +26,13 @@ static void nonblocking(const rank_context *self)
     tutti_comm *comm;
     bool last = self->rank == self->size - 1;
     if (last)
-        ranks_meet(self);
+        ranks_barrier(self);
     tutti_status status = tutti_init_rank(&comm, self->id, self->rank, self->size, &config);
     CHECK(tutti_rank(comm) == self->rank && tutti_size(comm) == self->size);
     if (!last) {
         CHECK_STATUS(status, TUTTI_IN_PROGRESS);
         CHECK_STATUS(tutti_poll(comm), TUTTI_IN_PROGRESS);
-        ranks_meet(self);
+        ranks_barrier(self);
     }
     while (self->rank % 2 == 0 && tutti_poll(comm) == TUTTI_IN_PROGRESS)
         sleep_microseconds(100);

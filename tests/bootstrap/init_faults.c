@@ -12,12 +12,12 @@ static tutti_status join_after_rank_0(const rank_context *self, int rank, int si
     tutti_config config = TUTTI_CONFIG_INIT;
     config.nonblocking = 1;
     if (self->rank != 0) {
-        scene_await(self, SEATED, 1);
+        job_wait_flag(self, SEATED, 1);
         return tutti_init_rank(comm, self->id, rank, size, NULL);
     }
     CHECK_STATUS(tutti_init_rank(comm, self->id, rank, size, &config), TUTTI_IN_PROGRESS);
     sleep_ms(300);
-    scene_raise(self, SEATED);
+    job_raise_flag(self, SEATED);
     return tutti_sync(*comm);
 }
 
@@ -28,7 +28,7 @@ static void setting_differs(const rank_context *self)
         {"TUTTI_ORDER", "any", "TUTTI_ORDER must be the same on all ranks: rank 2 has any, but "},
         {"TUTTI_TRANSPORT", "shm",
          "TUTTI_TRANSPORT must be the same on all ranks: rank 2 has shm"}};
-    const char *const *setting = settings[scene_argument(self)];
+    const char *const *setting = settings[job_argument(self)];
     if (self->rank == 2)
         set_setting(setting[0], setting[1]);
     tutti_comm *comm;
@@ -68,7 +68,7 @@ static void ranks_are_absent(const rank_context *self)
 {
     tutti_config config = TUTTI_CONFIG_INIT;
     config.timeout = 2;
-    ranks_meet(self);
+    ranks_barrier(self);
     double start = seconds_now();
     tutti_comm *comm;
     CHECK_FAULT(comm, tutti_init_rank(&comm, self->id, 1 + 2 * self->rank, 4, &config),
@@ -81,7 +81,7 @@ static void rank_0_starts_last(const rank_context *self)
 {
     set_setting("TUTTI_LOG", "warn");
     set_setting("TUTTI_WARN_AFTER", "0.5");
-    ranks_meet(self);
+    ranks_barrier(self);
     /* Long enough for several warnings: on a busy machine, the first may find others absent too. */
     if (self->rank == 0)
         sleep_ms(4500);
@@ -99,8 +99,8 @@ static void rank_0_starts_last(const rank_context *self)
 /* The victim comes first or last of those that come; one more rank never does. */
 static void rank_dies_while_waiting(const rank_context *self)
 {
-    int victim = (int)scene_argument(self);
-    ranks_meet(self);
+    int victim = (int)job_argument(self);
+    ranks_barrier(self);
     if (self->rank == victim)
         signal_self_after(SIGKILL, 1500000);
     tutti_comm *comm;
@@ -112,11 +112,11 @@ static void rank_dies_while_waiting(const rank_context *self)
 /* One that dies before it has reached the others cannot be told from one that never started. */
 static void rank_dies_at_random(const rank_context *self)
 {
-    uint64_t random = random_fork((uint64_t)scene_argument(self), 0);
-    int victim = (int)(scene_argument(self) % self->size);
+    uint64_t random = random_fork((uint64_t)job_argument(self), 0);
+    int victim = (int)(job_argument(self) % self->size);
     tutti_config config = TUTTI_CONFIG_INIT;
     config.timeout = 1.5;
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == victim)
         signal_self_after(SIGKILL, (long)random_below(&random, 3000));
     tutti_comm *comm;
@@ -136,7 +136,7 @@ static void founder_is_stopped(const rank_context *self)
     config.timeout = self->rank ? 0.5 : 60;
     config.nonblocking = 1;
     if (self->rank == 1)
-        scene_await_stopped(self, 0);
+        job_wait_stopped(self, 0);
     tutti_comm *comm;
     CHECK_STATUS(tutti_init_rank(&comm, self->id, self->rank, 2, &config), TUTTI_IN_PROGRESS);
     if (self->rank == 0) {
@@ -147,26 +147,27 @@ static void founder_is_stopped(const rank_context *self)
     bool local = ranks_share_memory(self, 0, 1);
     snprintf(expected, sizeof expected,
              local ? "(pid %d) does not answer" : "cannot reach rank 0 (pid %d on ",
-             scene_pid(self, 0));
+             job_pid(self, 0));
     CHECK_FAULT(comm, tutti_sync(comm), TUTTI_ERR_TIMEOUT, local ? 0 : RANK(0), expected);
-    scene_signal(self, 0, SIGKILL);
+    job_signal_rank(self, 0, SIGKILL);
     CHECK_OK(tutti_destroy(comm));
 }
 
 int main(void)
 {
-    SCENE(ranks_are_absent, 2, .unjoined = true);
-    SCENE(rank_0_starts_last, 3, .unjoined = true);
-    SCENE(rank_dies_while_waiting, 3, .unjoined = true, .argument = 0, .doomed = RANK(0));
-    SCENE(rank_dies_while_waiting, 3, .unjoined = true, .argument = 2, .doomed = RANK(2));
-    SCENE(founder_is_stopped, 2, .unjoined = true, .doomed = RANK(0));
+    START_JOB(ranks_are_absent, 2, .no_comm = true);
+    START_JOB(rank_0_starts_last, 3, .no_comm = true);
+    START_JOB(rank_dies_while_waiting, 3, .no_comm = true, .argument = 0, .killed = RANK(0));
+    START_JOB(rank_dies_while_waiting, 3, .no_comm = true, .argument = 2, .killed = RANK(2));
+    START_JOB(founder_is_stopped, 2, .no_comm = true, .killed = RANK(0));
     for (long seed = 0; seed < 8; seed++)
-        SCENE(rank_dies_at_random, 4, .unjoined = true, .argument = seed, .doomed = RANK(seed % 4));
+        START_JOB(rank_dies_at_random, 4, .no_comm = true, .argument = seed,
+                  .killed = RANK(seed % 4));
     for (long setting = 0; setting < 3; setting++)
-        SCENE(setting_differs, 3, .unjoined = true, .argument = setting);
-    SCENE(private_setting_differs, 2, .unjoined = true);
-    SCENE(size_differs, 2, .unjoined = true);
-    SCENE(two_claim_one_rank, 3, .unjoined = true);
-    scenes_finish();
+        START_JOB(setting_differs, 3, .no_comm = true, .argument = setting);
+    START_JOB(private_setting_differs, 2, .no_comm = true);
+    START_JOB(size_differs, 2, .no_comm = true);
+    START_JOB(two_claim_one_rank, 3, .no_comm = true);
+    jobs_wait();
     return 0;
 }

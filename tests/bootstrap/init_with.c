@@ -6,9 +6,9 @@ static const char *through_shared_memory(void *context, const void *in, void *ou
     const rank_context *self = context;
     CHECK((size_t)self->size * bytes <= RANKS_SHARED_BYTES);
     memcpy((char *)self->shared + (size_t)self->rank * bytes, in, bytes);
-    ranks_meet(self);
+    ranks_barrier(self);
     memcpy(out, self->shared, (size_t)self->size * bytes);
-    ranks_meet(self);
+    ranks_barrier(self);
     return NULL;
 }
 
@@ -71,6 +71,6 @@ int main(void)
     rank_body *const bodies[] = {joins_twice, one_failure_reaches_all, bad_exchanges};
     for (rank_mode mode = AS_THREADS; mode <= AS_PROCESSES; mode++)
         for (size_t i = 0; i < sizeof bodies / sizeof *bodies; i++)
-            ranks_run_with(&(rank_options){3, mode, .unjoined = true}, bodies[i]);
+            ranks_run_with(&(rank_options){3, mode, .no_comm = true}, bodies[i]);
     return 0;
 }

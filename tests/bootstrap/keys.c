@@ -23,7 +23,7 @@ static void use_config(const char *name)
 
 static void prepare(const rank_context *self, int host)
 {
-    long how = scene_argument(self);
+    long how = job_argument(self);
     hosts_enter(host);
     use_config(self->rank == STRANGER ? "stranger" : "user");
     set_setting("TUTTI_SECRET", how & WITH_SECRET && self->rank != STRANGER ? SECRET : NULL);
@@ -45,7 +45,7 @@ static void set_srun_place(int rank)
 
 static tutti_status join(const rank_context *self, int rank, tutti_comm **comm)
 {
-    long way = scene_argument(self) & WAYS;
+    long way = job_argument(self) & WAYS;
     if (way == BY_TORCHRUN)
         job_set_place(rank, 2, hosts_address(0));
     if (way == BY_SRUN)
@@ -56,8 +56,8 @@ static tutti_status join(const rank_context *self, int rank, tutti_comm **comm)
     if (way == BY_PUBLIC_ID)
         CHECK_OK(tutti_id_require_key(&id));
     if (self->rank == 0)
-        scene_raise(self, DONE);
-    scene_await(self, DONE, 1);
+        job_raise_flag(self, DONE);
+    job_wait_flag(self, DONE, 1);
     return tutti_init_rank(comm, &id, rank, 2, NULL);
 }
 
@@ -79,13 +79,13 @@ static void be_refused(const rank_context *self, const char *words)
     CHECK_CONTAINS(tutti_last_error(), "TUTTI_SECRET");
     CHECK_CONTAINS(tutti_last_error(), words);
     CHECK_OK(tutti_destroy(comm));
-    scene_raise(self, READY);
+    job_raise_flag(self, READY);
 }
 
 static void outwait_the_stranger(const rank_context *self)
 {
     if (self->rank == 1)
-        scene_await(self, READY, 1);
+        job_wait_flag(self, READY, 1);
     log_capture();
     join_and_finish(self);
     const char *warning = strstr(log_release(), "turned away");
@@ -97,7 +97,7 @@ static void a_stranger_takes_a_late_ranks_place(const rank_context *self)
     prepare(self, self->rank);
     if (self->rank != STRANGER)
         outwait_the_stranger(self);
-    else if ((scene_argument(self) & WAYS) == BY_ID)
+    else if ((job_argument(self) & WAYS) == BY_ID)
         be_refused(self, "is not set here");
     else
         be_refused(self, "copy the file /tmp/stranger/tutti/key");
@@ -111,7 +111,7 @@ static void another_user_of_the_same_machine(const rank_context *self)
         outwait_the_stranger(self);
         return;
     }
-    if ((scene_argument(self) & WAYS) == BY_TORCHRUN && seteuid(65534) == 0)
+    if ((job_argument(self) & WAYS) == BY_TORCHRUN && seteuid(65534) == 0)
         use_config("nobody");
     else
         set_setting("TUTTI_MACHINE", "apart");
@@ -159,23 +159,23 @@ static void expect_refusal_of(tutti_id id)
 static void a_stranger_replaces_the_id(const rank_context *self)
 {
     prepare(self, self->rank);
-    tutti_id *ids = scene_shared(self);
+    tutti_id *ids = job_shared(self);
     if (self->rank != 1) {
         CHECK_OK(tutti_id_create(&ids[self->rank]));
         if (self->rank == 0)
             CHECK_OK(tutti_id_require_key(&ids[0]));
-        scene_raise(self, READY);
-        scene_await(self, DONE, 1);
+        job_raise_flag(self, READY);
+        job_wait_flag(self, DONE, 1);
         return;
     }
-    scene_await(self, READY, 2);
+    job_wait_flag(self, READY, 2);
     expect_refusal_of(ids[STRANGER]);
     static const unsigned char loopback[] = {127, 0, 0, 1}, relay[] = {10, 77, 0, STRANGER + 1};
     void *address = memmem(ids[0].bytes, sizeof ids[0].bytes, loopback, sizeof loopback);
     CHECK(address);
     memcpy(address, relay, sizeof relay);
     expect_refusal_of(ids[0]);
-    scene_raise(self, DONE);
+    job_raise_flag(self, DONE);
 }
 
 static void await_ports(int wanted)
@@ -196,18 +196,18 @@ static void a_stranger_poses_as_rank_0(const rank_context *self)
         job_set_place(0, 2, hosts_address(0));
         CHECK_STATUS(tutti_init(&comm, &config), TUTTI_IN_PROGRESS);
         await_ports(2); /* the job's, and its own */
-        scene_raise(self, READY);
-        scene_await(self, DONE, 2);
+        job_raise_flag(self, READY);
+        job_wait_flag(self, DONE, 2);
         CHECK_STATUS(tutti_poll(comm), TUTTI_IN_PROGRESS);
         CHECK_OK(tutti_abort(comm));
         CHECK_OK(tutti_destroy(comm));
         return;
     }
-    scene_await(self, READY, 1);
+    job_wait_flag(self, READY, 1);
     if (self->rank == 1)
         await_ports(3);
     job_finish(job_join_by_name(self->rank, self->rank, 2, hosts_address(0)));
-    scene_raise(self, DONE);
+    job_raise_flag(self, DONE);
 }
 
 static void the_files_text_is_the_same_secret(const rank_context *self)
@@ -259,19 +259,19 @@ int main(void)
                                      BY_PUBLIC_ID | WITH_SECRET,
                                      BY_ID | WITH_SECRET};
     for (size_t i = 0; i < COUNT_OF(strangers); i++)
-        JOB(a_stranger_takes_a_late_ranks_place, 3, .argument = strangers[i]);
+        RUN_JOB(a_stranger_takes_a_late_ranks_place, 3, .argument = strangers[i]);
     for (long way = BY_TORCHRUN; way <= BY_ID; way++) {
-        JOB(a_job_on_one_machine, 2, .argument = way);
-        JOB(a_job_on_one_machine, 2, .argument = way | WITH_TCP);
+        RUN_JOB(a_job_on_one_machine, 2, .argument = way);
+        RUN_JOB(a_job_on_one_machine, 2, .argument = way | WITH_TCP);
     }
-    JOB(another_user_of_the_same_machine, 3, .argument = BY_TORCHRUN);
-    JOB(another_user_of_the_same_machine, 3, .argument = BY_PUBLIC_ID | WITH_TCP);
-    JOB(another_secret_on_the_same_machine, 3, .argument = BY_ID | WITH_SECRET);
-    JOB(a_stranger_replaces_the_id, 3);
-    JOB(a_stranger_poses_as_rank_0, 3);
-    JOB(the_files_text_is_the_same_secret, 2, .argument = BY_TORCHRUN);
-    JOB(the_files_text_is_the_same_secret, 2, .argument = BY_PUBLIC_ID);
-    JOB(a_rank_without_a_home, 1, .argument = BY_TORCHRUN);
-    JOB(tls_on_one_side, 2, .argument = BY_TORCHRUN);
+    RUN_JOB(another_user_of_the_same_machine, 3, .argument = BY_TORCHRUN);
+    RUN_JOB(another_user_of_the_same_machine, 3, .argument = BY_PUBLIC_ID | WITH_TCP);
+    RUN_JOB(another_secret_on_the_same_machine, 3, .argument = BY_ID | WITH_SECRET);
+    RUN_JOB(a_stranger_replaces_the_id, 3);
+    RUN_JOB(a_stranger_poses_as_rank_0, 3);
+    RUN_JOB(the_files_text_is_the_same_secret, 2, .argument = BY_TORCHRUN);
+    RUN_JOB(the_files_text_is_the_same_secret, 2, .argument = BY_PUBLIC_ID);
+    RUN_JOB(a_rank_without_a_home, 1, .argument = BY_TORCHRUN);
+    RUN_JOB(tls_on_one_side, 2, .argument = BY_TORCHRUN);
     return 0;
 }

@@ -29,7 +29,7 @@ static void use_configuration(int rank, const char *line)
 
 static void start_under(const rank_context *self)
 {
-    const variant *chosen = &variants[scene_argument(self)];
+    const variant *chosen = &variants[job_argument(self)];
     use_configuration(self->rank, chosen->lines[self->rank]);
     if (chosen->works) {
         job_finish(job_join_by_name(self->rank, self->rank, 2, hosts_address(0)));
@@ -51,6 +51,6 @@ int main(void)
     set_setting("TUTTI_TLS", "1");
     set_setting("TUTTI_TIMEOUT", "60");
     for (size_t i = 0; i < COUNT_OF(variants); i++)
-        JOB(start_under, 2, .argument = (long)i);
+        RUN_JOB(start_under, 2, .argument = (long)i);
     return 0;
 }

@@ -83,24 +83,24 @@ static void stray_clients(const rank_context *self)
     if (self->rank == STRANGER) {
         job_id(self);
         pester_host(0);
-        scene_raise(self, READY);
-        scene_await(self, JOINED, 2);
+        job_raise_flag(self, READY);
+        job_wait_flag(self, JOINED, 2);
         pester_host(0);
         pester_host(1);
-        scene_raise(self, READY);
-        scene_await(self, DONE, 2);
+        job_raise_flag(self, READY);
+        job_wait_flag(self, DONE, 2);
         return;
     }
     if (self->rank == 1)
-        scene_await(self, READY, 1);
+        job_wait_flag(self, READY, 1);
     tutti_comm *comm = job_join_by_id(self, self->rank, 2);
-    scene_raise(self, JOINED);
-    scene_await(self, READY, 2);
+    job_raise_flag(self, JOINED);
+    job_wait_flag(self, READY, 2);
     tutti_comm *part;
     CHECK_OK(tutti_split(comm, 0, 0, &part, NULL));
     job_finish(part);
     job_finish(comm);
-    scene_raise(self, DONE);
+    job_raise_flag(self, DONE);
 }
 
 static void fail_to_join(const char *words)
@@ -119,11 +119,11 @@ static void wrong_secret(const rank_context *self)
     if (self->rank == STRANGER) {
         set_setting("TUTTI_SECRET", "a guess");
         fail_to_join("secret");
-        scene_raise(self, READY);
+        job_raise_flag(self, READY);
         return;
     }
     if (self->rank == 1)
-        scene_await(self, READY, 1);
+        job_wait_flag(self, READY, 1);
     job_finish(job_join_by_name(self->rank, self->rank, 2, hosts_address(0)));
 }
 
@@ -131,22 +131,22 @@ static void wrong_secret(const rank_context *self)
 static void rank_of_an_earlier_job(const rank_context *self)
 {
     if (self->rank == STRANGER) {
-        scene_await(self, JOINED, 2);
+        job_wait_flag(self, JOINED, 2);
         set_setting("TUTTI_TIMEOUT", "1");
         fail_to_join("");
-        scene_raise(self, READY);
+        job_raise_flag(self, READY);
         return;
     }
     tutti_comm *comm = job_join_by_name(self->rank, self->rank, 2, hosts_address(0));
-    scene_raise(self, JOINED);
-    scene_await(self, READY, 1);
+    job_raise_flag(self, JOINED);
+    job_wait_flag(self, READY, 1);
     job_finish(comm);
 }
 
 /* Its id leads to the very port at which the present job is meeting. */
 static void id_of_an_earlier_job(const rank_context *self)
 {
-    tutti_id *earlier = (tutti_id *)scene_shared(self) + 1;
+    tutti_id *earlier = (tutti_id *)job_shared(self) + 1;
     tutti_comm *comm;
     hosts_enter(self->rank);
     if (self->rank == 0)
@@ -155,17 +155,17 @@ static void id_of_an_earlier_job(const rank_context *self)
     if (self->rank != STRANGER) {
         CHECK_OK(tutti_init_rank(&comm, earlier, self->rank, 2, NULL));
         job_finish(comm);
-        scene_raise(self, DONE);
+        job_raise_flag(self, DONE);
         if (self->rank == 1)
-            scene_await(self, READY, 1);
+            job_wait_flag(self, READY, 1);
         job_finish(job_join_by_id(self, self->rank, 2));
         return;
     }
-    scene_await(self, DONE, 2);
+    job_wait_flag(self, DONE, 2);
     set_setting("TUTTI_TIMEOUT", "1");
     CHECK(tutti_init_rank(&comm, earlier, 1, 2, NULL) != TUTTI_OK);
     CHECK_OK(tutti_destroy(comm));
-    scene_raise(self, READY);
+    job_raise_flag(self, READY);
 }
 
 static tt_secret secret_of(const tutti_id *id)
@@ -192,8 +192,8 @@ static void eavesdrop(const rank_context *self, bool tls)
 {
     static capture wire;
     capture_start(&wire, 1);
-    scene_raise(self, READY);
-    while (scene_flag(self, JOINED) < 2)
+    job_raise_flag(self, READY);
+    while (job_flag(self, JOINED) < 2)
         capture_collect(&wire);
     capture_collect(&wire);
     tt_secret secret = secret_of(job_id(self));
@@ -201,7 +201,7 @@ static void eavesdrop(const rank_context *self, bool tls)
     CHECK(!capture_saw(&wire, SECRET, 8));
     CHECK(capture_saw(&wire, PAYLOAD, sizeof PAYLOAD) == !tls);
     replay(&wire);
-    scene_raise(self, READY);
+    job_raise_flag(self, READY);
 }
 
 static void check_log(const char *log, tt_secret secret)
@@ -214,7 +214,7 @@ static void check_log(const char *log, tt_secret secret)
 
 static void wire_and_log(const rank_context *self)
 {
-    bool tls = scene_argument(self);
+    bool tls = job_argument(self);
     if (self->rank == STRANGER) {
         eavesdrop(self, tls);
         return;
@@ -222,7 +222,7 @@ static void wire_and_log(const rank_context *self)
     set_setting("TUTTI_TLS", tls ? "1" : "0");
     set_setting("TUTTI_IFACE", "10.77.0.0/24");
     set_setting("TUTTI_LOG", "debug");
-    scene_await(self, READY, 1);
+    job_wait_flag(self, READY, 1);
     log_capture();
     tutti_comm *comms[] = {job_join_by_id(self, self->rank, 2),
                            job_join_by_name(self->rank, self->rank, 2, hosts_address(0))};
@@ -233,9 +233,9 @@ static void wire_and_log(const rank_context *self)
             tutti_broadcast(comms[root], PAYLOAD, text, sizeof text, TUTTI_U8, root, TUTTI_HOST));
         CHECK(strcmp(text, PAYLOAD) == 0);
     }
-    scene_raise(self, JOINED);
+    job_raise_flag(self, JOINED);
     log_capture();
-    scene_await(self, READY, 2);
+    job_wait_flag(self, READY, 2);
     job_finish(comms[0]);
     job_finish(comms[1]);
     CHECK(!strstr(log_release(), SECRET));
@@ -245,7 +245,7 @@ static void tls_on_one_side(const rank_context *self)
 {
     hosts_enter(self->rank);
     job_set_place(self->rank, 2, hosts_address(0));
-    set_setting("TUTTI_TLS", self->rank == scene_argument(self) ? "1" : "0");
+    set_setting("TUTTI_TLS", self->rank == job_argument(self) ? "1" : "0");
     tutti_comm *comm;
     CHECK_STATUS(tutti_init(&comm, NULL), TUTTI_ERR_MISMATCH);
     CHECK_CONTAINS(tutti_last_error(), "TUTTI_TLS");
@@ -256,13 +256,13 @@ int main(void)
 {
     hosts_create(3);
     set_setting("TUTTI_SECRET", SECRET);
-    JOB(stray_clients, 3);
-    JOB(wrong_secret, 3);
-    JOB(rank_of_an_earlier_job, 3);
-    JOB(id_of_an_earlier_job, 3);
+    RUN_JOB(stray_clients, 3);
+    RUN_JOB(wrong_secret, 3);
+    RUN_JOB(rank_of_an_earlier_job, 3);
+    RUN_JOB(id_of_an_earlier_job, 3);
     for (int variant = 0; variant < 2; variant++) {
-        JOB(wire_and_log, 3, .argument = variant);
-        JOB(tls_on_one_side, 2, .argument = variant);
+        RUN_JOB(wire_and_log, 3, .argument = variant);
+        RUN_JOB(tls_on_one_side, 2, .argument = variant);
     }
     return 0;
 }

@@ -154,11 +154,11 @@ int main(void)
         FLUX "PMI_RANK=5;PMI_SIZE=8;PMI_FD=99", PALS, PALS "PMIX_NAMESPACE=7;PMIX_RANK=1",
         "JSM_NAMESPACE_RANK=3;JSM_NAMESPACE_LOCAL_RANK=1;PMIX_NAMESPACE=7;PMIX_RANK=3"};
     for (size_t i = 0; i < TT_COUNT_OF(natives); i++)
-        ranks_run_with(&(rank_options){1, AS_PROCESSES, natives[i], .unjoined = true},
+        ranks_run_with(&(rank_options){1, AS_PROCESSES, natives[i], .no_comm = true},
                        finds_the_native_local_rank);
-    ranks_run_with(&(rank_options){1, AS_PROCESSES, .unjoined = true}, tells_the_local_rank);
+    ranks_run_with(&(rank_options){1, AS_PROCESSES, .no_comm = true}, tells_the_local_rank);
     test_host_lists();
     for (size_t i = 0; i < TT_COUNT_OF(environments); i++)
-        ranks_run_with(&(rank_options){1, AS_PROCESSES, &environments[i], .unjoined = true}, check);
+        ranks_run_with(&(rank_options){1, AS_PROCESSES, &environments[i], .no_comm = true}, check);
     return 0;
 }

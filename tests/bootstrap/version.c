@@ -25,8 +25,8 @@ static void versions_differ(const rank_context *self)
     library own = {tutti_init_rank, tutti_last_error, tutti_destroy};
     if (self->rank == 1)
         own = load_other_version();
-    ranks_meet(self);
-    if (self->rank != scene_argument(self))
+    ranks_barrier(self);
+    if (self->rank != job_argument(self))
         sleep_ms(200);
     tutti_comm *comm;
     CHECK_STATUS(own.init_rank(&comm, self->id, self->rank, 2, NULL), TUTTI_ERR_MISMATCH);
@@ -42,7 +42,7 @@ static void versions_differ(const rank_context *self)
 int main(void)
 {
     for (long first = 0; first < 2; first++)
-        SCENE(versions_differ, 2, .unjoined = true, .argument = first);
-    scenes_finish();
+        START_JOB(versions_differ, 2, .no_comm = true, .argument = first);
+    jobs_wait();
     return 0;
 }

@@ -205,6 +205,6 @@ int main(void)
     }
     ranks_run(2, AS_THREADS, very_many_calls, NULL);
     ranks_run(3, AS_PROCESSES, very_many_calls, NULL);
-    ranks_run_with(&(rank_options){1, AS_THREADS, .unjoined = true}, one_thread_drives_all_ranks);
+    ranks_run_with(&(rank_options){1, AS_THREADS, .no_comm = true}, one_thread_drives_all_ranks);
     return 0;
 }

@@ -16,17 +16,17 @@ static op_case *start_async(tutti_comm *comm, const case_spec *spec, tutti_reque
 static void progress_without_the_caller(const rank_context *self)
 {
     if (self->rank > 0) {
-        ranks_meet(self);
+        ranks_barrier(self);
         case_run(self->comm, &many_rounds, &memory_heap);
-        ranks_meet(self);
+        ranks_barrier(self);
         return;
     }
     tutti_request *request;
     op_case *pending = start_async(self->comm, &many_rounds, &request);
     CHECK_STATUS(tutti_test(request), TUTTI_IN_PROGRESS);
     CHECK_STATUS(tutti_poll(self->comm), TUTTI_IN_PROGRESS);
-    ranks_meet(self);
-    ranks_meet(self);
+    ranks_barrier(self);
+    ranks_barrier(self);
     while (tutti_test(request) == TUTTI_IN_PROGRESS)
         sleep_microseconds(100);
     case_finish(pending);

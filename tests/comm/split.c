@@ -131,6 +131,6 @@ int main(void)
         ranks_run_both(size + 1, parts_outlive_their_parents, NULL);
     }
     ranks_run_both(4, used_from_several_threads, NULL);
-    ranks_run_with(&(rank_options){1, AS_THREADS, .unjoined = true}, one_thread_splits_all_ranks);
+    ranks_run_with(&(rank_options){1, AS_THREADS, .no_comm = true}, one_thread_splits_all_ranks);
     return 0;
 }

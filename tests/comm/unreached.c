@@ -54,7 +54,7 @@ static void the_parents_fault_is_the_cause(const rank_context *self)
 int main(void)
 {
     set_setting("TUTTI_TRANSPORT", "tcp");
-    SCENE(the_parents_fault_is_the_cause, RANKS);
-    scenes_finish();
+    START_JOB(the_parents_fault_is_the_cause, RANKS);
+    jobs_wait();
     return 0;
 }

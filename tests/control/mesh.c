@@ -17,18 +17,18 @@ static void await_stopped(const rank_context *self, uint64_t ranks)
         raise(SIGSTOP);
     for (int rank = 0; rank < self->size; rank++)
         if (ranks & RANK(rank) && !(ranks & RANK(self->rank)))
-            scene_await_stopped(self, rank);
+            job_wait_stopped(self, rank);
 }
 
 static void signal_when_told(const rank_context *self, int told, uint64_t ranks, int signal)
 {
-    scene_raise(self, TOLD);
+    job_raise_flag(self, TOLD);
     if (self->rank != 0)
         return;
-    scene_await(self, TOLD, told);
+    job_wait_flag(self, TOLD, told);
     for (int rank = 0; rank < self->size; rank++)
         if (ranks & RANK(rank))
-            scene_signal(self, rank, signal);
+            job_signal_rank(self, rank, signal);
 }
 
 static void shrink_to(const rank_context *self, uint64_t members)
@@ -44,7 +44,7 @@ static void shrink_to(const rank_context *self, uint64_t members)
 
 static void mismatch_far_away(const rank_context *self)
 {
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_FAULT(self->comm, checked_sum(self->comm, self->rank == 5 ? 300000 : 7),
                 TUTTI_ERR_MISMATCH, RANK(5), "rank 5 called allreduce(count=300000, u32, sum); ");
 }
@@ -52,14 +52,14 @@ static void mismatch_far_away(const rank_context *self)
 /* Each rank waits for one that is no neighbour. In a chain, rank 0 is late. */
 static void waits_between_strangers(const rank_context *self)
 {
-    bool circle = scene_argument(self);
+    bool circle = job_argument(self);
     int value;
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 0 && !circle)
-        scene_await(self, TOLD, RANKS - 1);
+        job_wait_flag(self, TOLD, RANKS - 1);
     tutti_status status =
         tutti_recv(self->comm, &value, 1, TUTTI_I32, (self->rank + 7) % RANKS, TUTTI_HOST);
-    scene_raise(self, TOLD);
+    job_raise_flag(self, TOLD);
     if (circle)
         CHECK_FAULT(self->comm, status, TUTTI_ERR_MISMATCH, EVERYBODY, "wait for each other");
     else
@@ -69,12 +69,12 @@ static void waits_between_strangers(const rank_context *self)
 static void news_passes_stopped_neighbours(const rank_context *self)
 {
     await_stopped(self, NEIGHBOURS_OF_0);
-    if (self->rank == scene_argument(self))
+    if (self->rank == job_argument(self))
         CHECK_OK(tutti_abort(self->comm));
     CHECK_FAULT(self->comm, poll_until_failure(self->comm), TUTTI_ERR_ABORTED,
-                RANK(scene_argument(self)), "aborted the communicator");
+                RANK(job_argument(self)), "aborted the communicator");
     signal_when_told(self, RANKS - 6, NEIGHBOURS_OF_0, SIGCONT);
-    ranks_meet(self);
+    ranks_barrier(self);
 }
 
 /* Nobody who lives has seen rank 0 die. */
@@ -85,7 +85,7 @@ static void rank_dies_with_its_neighbours(const rank_context *self)
         await_stopped(self, victims);
     for (int rank = 0; self->rank == 3 && rank < RANKS; rank++)
         if (victims & RANK(rank))
-            scene_signal(self, rank, SIGKILL);
+            job_signal_rank(self, rank, SIGKILL);
     CHECK_STATUS(poll_until_failure(self->comm), TUTTI_ERR_PEER_LOST);
     CHECK((faulty_ranks(self->comm) & ~victims) == 0);
     shrink_to(self, EVERYBODY & ~victims);
@@ -133,22 +133,22 @@ static void stranger_shows_its_calls(const rank_context *self)
 {
     char text[256];
     CHECK_OK(checked_sum(self->comm, 9));
-    ranks_meet(self);
+    ranks_barrier(self);
     tutti_recent_calls(self->comm, (self->rank + 5) % RANKS, text, sizeof text);
     CHECK(strcmp(text, "call 1: allreduce(count=9, u32, sum)\n") == 0);
-    ranks_meet(self);
+    ranks_barrier(self);
 }
 
 /* Eight neighbours with two wires each, a few detours, and what any process needs. */
 static void descriptors_do_not_grow_with_the_job(const rank_context *self)
 {
-    census before = census_take();
+    resources before = resources_count();
     tutti_comm *comm;
     CHECK_OK(tutti_init_rank(&comm, self->id, self->rank, self->size, NULL));
     CHECK_OK(checked_sum(comm, 1));
-    ranks_meet(self);
-    CHECK(census_take().descriptors - before.descriptors < self->size - 8);
-    ranks_meet(self);
+    ranks_barrier(self);
+    CHECK(resources_count().descriptors - before.descriptors < self->size - 8);
+    ranks_barrier(self);
     CHECK_OK(tutti_destroy(comm));
 }
 
@@ -157,7 +157,7 @@ static void largest_job_names_the_absent(const rank_context *self)
     tutti_config config = TUTTI_CONFIG_INIT;
     config.timeout = 2;
     tutti_comm *comm;
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_STATUS(tutti_init_rank(&comm, self->id, 65535 * self->rank, 65536, &config),
                  TUTTI_ERR_TIMEOUT);
     CHECK_CONTAINS(tutti_last_error(), "ranks 1-65534 did not join");
@@ -168,23 +168,23 @@ static void largest_job_names_the_absent(const rank_context *self)
 int main(void)
 {
     set_setting("TUTTI_TRANSPORT", "tcp");
-    scenes_at_once(UNDER_SANITIZER ? 1 : 2);
-    SCENE(largest_job_names_the_absent, 2, .unjoined = true);
-    SCENE(mismatch_far_away, RANKS);
-    SCENE(waits_between_strangers, RANKS, .argument = true);
-    SCENE(news_passes_stopped_neighbours, RANKS, .argument = 0);
-    SCENE(news_passes_stopped_neighbours, RANKS, .argument = 10);
-    SCENE(rank_dies_with_its_neighbours, RANKS, .doomed = NEIGHBOURS_OF_0 | RANK(0));
-    SCENE(stranger_shows_its_calls, RANKS);
+    jobs_set_limit(UNDER_SANITIZER ? 1 : 2);
+    START_JOB(largest_job_names_the_absent, 2, .no_comm = true);
+    START_JOB(mismatch_far_away, RANKS);
+    START_JOB(waits_between_strangers, RANKS, .argument = true);
+    START_JOB(news_passes_stopped_neighbours, RANKS, .argument = 0);
+    START_JOB(news_passes_stopped_neighbours, RANKS, .argument = 10);
+    START_JOB(rank_dies_with_its_neighbours, RANKS, .killed = NEIGHBOURS_OF_0 | RANK(0));
+    START_JOB(stranger_shows_its_calls, RANKS);
     if (!UNDER_SANITIZER)
-        SCENE(descriptors_do_not_grow_with_the_job, RANKS_LIMIT - 1, .unjoined = true);
+        START_JOB(descriptors_do_not_grow_with_the_job, RANKS_LIMIT - 1, .no_comm = true);
     set_setting("TUTTI_TIMEOUT", "3");
-    SCENE(waits_between_strangers, RANKS, .argument = false);
+    START_JOB(waits_between_strangers, RANKS, .argument = false);
     set_setting("TUTTI_TIMEOUT", NULL);
     set_setting("TUTTI_PEER_TIMEOUT", PEER_TIMEOUT_TEXT);
-    SCENE(block_falls_silent, RANKS);
-    SCENE(most_ranks_leave, RANKS);
-    SCENE(half_cannot_exclude_the_other, 4, .doomed = RANK(2) | RANK(3));
-    scenes_finish();
+    START_JOB(block_falls_silent, RANKS);
+    START_JOB(most_ranks_leave, RANKS);
+    START_JOB(half_cannot_exclude_the_other, 4, .killed = RANK(2) | RANK(3));
+    jobs_wait();
     return 0;
 }

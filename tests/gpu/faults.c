@@ -379,10 +379,10 @@ int main(void)
     GPU_RUN_EACH(circles, enqueued_calls_are_no_circle);
 
     const placement killed[] = {
-        {"a killed process", 3, 1, .doomed_ranks = 2},
+        {"a killed process", 3, 1, .killed_ranks = 2},
         {"a killed process, staged", 3, 1, .path = "staged", .memory = REGISTERED,
-         .doomed_ranks = 2},
-        {"proxy: a killed process, over TCP", 3, 1, .transport = "tcp", .doomed_ranks = 2},
+         .killed_ranks = 2},
+        {"proxy: a killed process, over TCP", 3, 1, .transport = "tcp", .killed_ranks = 2},
     };
     GPU_RUN_EACH(killed, killed_and_shrunk);
 

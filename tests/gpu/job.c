@@ -255,7 +255,7 @@ static void *rank_main(void *argument)
     config.peer_timeout = place->peer_timeout;
     if (!place->late_device)
         select_gpu(place, self->rank);
-    if (!place->unjoined)
+    if (!place->no_comm)
         CHECK_OK(tutti_init_rank(&self->comm, self->id, self->rank, self->size, &config));
     select_gpu(place, self->rank);
     if (place->streams == OWN_STREAMS)
@@ -306,7 +306,7 @@ static void make_barrier(const rank_context *process, int ranks)
     CHECK(pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED) == 0);
     if (process->rank == 0)
         CHECK(pthread_barrier_init(process->shared, &attributes, (unsigned)ranks) == 0);
-    ranks_meet(process);
+    ranks_barrier(process);
 }
 
 static void process_main(const rank_context *process)
@@ -379,8 +379,8 @@ void gpu_run(const placement *place, gpu_body *body)
     rank_options options = {.size = place->processes,
                             .mode = AS_PROCESSES,
                             .argument = &(job){place, body},
-                            .unjoined = true,
-                            .doomed_ranks = place->doomed_ranks,
+                            .no_comm = true,
+                            .killed_ranks = place->killed_ranks,
                             .watchdog_seconds = (int)gpu_scale(WATCHDOG_SECONDS, 0)};
     ranks_run_with(&options, process_main);
 }

@@ -43,13 +43,13 @@ typedef struct {
     double timeout;     /* each is 0 for the default */
     double peer_timeout;
     bool late_device; /* it is selected after init */
-    bool unjoined;    /* the body makes its own communicator */
+    bool no_comm;     /* the body makes its own communicator */
     bool logs;
     bool one_queue;        /* all of a process's streams share a hardware queue */
     bool default_queues;   /* as many as CUDA gives unasked, where there would be 32 */
     uint64_t host_ranks;   /* bit r: process r has host memory, and never loads the driver */
     bool hides_gpus;       /* from those processes */
-    uint64_t doomed_ranks; /* as in rank_options */
+    uint64_t killed_ranks; /* as in rank_options */
 } placement;
 
 typedef struct {

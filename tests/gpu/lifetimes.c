@@ -410,7 +410,7 @@ int main(void)
         &(placement){"lent memory", 2, 1, .path = "staged", .transport = "shm", .max_blocks = 2},
         lent_memory_comes_back);
     gpu_run(&(placement){"a killed lender", 2, 1, .path = "staged", .transport = "shm",
-                         .memory = REGISTERED, .max_blocks = 2, .doomed_ranks = 1},
+                         .memory = REGISTERED, .max_blocks = 2, .killed_ranks = 1},
             loan_of_a_killed_rank);
     gpu_run(&(placement){"a loan between graphs", 2, 1, .path = "staged", .transport = "shm",
                          .memory = REGISTERED, .arena_bytes = LARGE_BYTES, .max_blocks = 2},

@@ -275,9 +275,9 @@ int main(void)
     gpu_run(&(placement){"graphs, one rank", 1, 1}, replays_with_new_data);
 
     const placement driven[] = {
-        {"one thread for 3 ranks", 1, 1, .unjoined = true},
-        {"one thread for 3 ranks, staged", 1, 1, .path = "staged", .unjoined = true},
-        {"proxy: one thread for 3 ranks", 1, 1, .path = "proxy", .unjoined = true,
+        {"one thread for 3 ranks", 1, 1, .no_comm = true},
+        {"one thread for 3 ranks, staged", 1, 1, .path = "staged", .no_comm = true},
+        {"proxy: one thread for 3 ranks", 1, 1, .path = "proxy", .no_comm = true,
          .one_queue = true},
     };
     GPU_RUN_EACH(driven, one_thread_drives_all);

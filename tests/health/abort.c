@@ -41,7 +41,7 @@ static void aborter_finish(aborter *self)
 static void abort_during_init(const rank_context *self)
 {
     aborter second = {0};
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 0)
         aborter_start(&second, NULL, 1000000);
     CHECK_FAULT(second.comm,
@@ -79,12 +79,12 @@ static void abort_during_a_wait(const rank_context *self)
     if (self->rank == 0)
         aborter_start(&second, self->comm, 200000);
     if (self->rank == 2) {
-        scene_await(self, TOLD, 2);
+        job_wait_flag(self, TOLD, 2);
         poll_until_failure(self->comm);
     }
-    CHECK_FAULT(self->comm, wait_in((wait_kind)scene_argument(self), self->comm), TUTTI_ERR_ABORTED,
+    CHECK_FAULT(self->comm, wait_in((wait_kind)job_argument(self), self->comm), TUTTI_ERR_ABORTED,
                 RANK(0), ABORTED);
-    scene_raise(self, TOLD);
+    job_raise_flag(self, TOLD);
     if (self->rank == 0)
         aborter_finish(&second);
 }
@@ -94,7 +94,7 @@ static void abort_with_stopped_peer(const rank_context *self)
 {
     if (self->rank == 1)
         raise(SIGSTOP);
-    scene_await_stopped(self, 1);
+    job_wait_stopped(self, 1);
     size_t bytes = (size_t)1 << 20;
     void *buffer;
     CHECK_OK(tutti_alloc(&buffer, bytes, TUTTI_MEMORY_HOST));
@@ -104,7 +104,7 @@ static void abort_with_stopped_peer(const rank_context *self)
                 TUTTI_ERR_ABORTED, RANK(0), ABORTED);
     aborter_finish(&second);
     CHECK_OK(tutti_free(buffer));
-    scene_signal(self, 1, SIGKILL);
+    job_signal_rank(self, 1, SIGKILL);
 }
 
 static void abort_after_a_death(const rank_context *self)
@@ -142,13 +142,13 @@ static void free_everything_at_once(const rank_context *self)
 /* Rank 0 gives up while it waits for the others to agree, or for a stopped member to come. */
 static void abort_during_a_shrink(const rank_context *self)
 {
-    bool while_meeting = scene_argument(self);
+    bool while_meeting = job_argument(self);
     if (self->rank == 2 && while_meeting)
         signal_self_after(SIGSTOP, 300000);
     else if (while_meeting)
-        scene_await_stopped(self, 2);
+        job_wait_stopped(self, 2);
     else if (self->rank != 0)
-        scene_await(self, TOLD, 1);
+        job_wait_flag(self, TOLD, 1);
     aborter second;
     if (self->rank == 0)
         aborter_start(&second, self->comm, 500000);
@@ -157,8 +157,8 @@ static void abort_during_a_shrink(const rank_context *self)
     if (self->rank == 0) {
         CHECK_STATUS(status, TUTTI_ERR_ABORTED);
         aborter_finish(&second);
-        scene_signal(self, 2, SIGCONT);
-        scene_raise(self, TOLD);
+        job_signal_rank(self, 2, SIGCONT);
+        job_raise_flag(self, TOLD);
         return;
     }
     CHECK_OK(status);
@@ -184,7 +184,7 @@ static void abort_between_splits(const rank_context *self)
             CHECK_OK(tutti_destroy(part));
         }
         CHECK_STATUS(status, TUTTI_ERR_ABORTED);
-        ranks_meet(self);
+        ranks_barrier(self);
         if (self->rank == 0)
             aborter_finish(&second);
         CHECK_OK(tutti_destroy(parent));
@@ -193,17 +193,17 @@ static void abort_between_splits(const rank_context *self)
 
 int main(void)
 {
-    SCENE(abort_between_splits, 4);
-    SCENE(abort_during_a_shrink, 3, .argument = false);
-    SCENE(abort_during_a_shrink, 3, .argument = true);
-    SCENE(abort_during_init, 1, .unjoined = true);
-    SCENE(abort_during_init, 3, .unjoined = true);
+    START_JOB(abort_between_splits, 4);
+    START_JOB(abort_during_a_shrink, 3, .argument = false);
+    START_JOB(abort_during_a_shrink, 3, .argument = true);
+    START_JOB(abort_during_init, 1, .no_comm = true);
+    START_JOB(abort_during_init, 3, .no_comm = true);
     for (long kind = 0; kind < WAITS; kind++)
-        SCENE(abort_during_a_wait, 3, .argument = kind);
-    SCENE(abort_with_stopped_peer, 2, .doomed = RANK(1));
-    SCENE(abort_after_a_death, 2, .doomed = RANK(1));
-    SCENE(free_everything_at_once, 2, .as_threads = true);
-    SCENE(free_everything_at_once, 3, .as_threads = true);
-    scenes_finish();
+        START_JOB(abort_during_a_wait, 3, .argument = kind);
+    START_JOB(abort_with_stopped_peer, 2, .killed = RANK(1));
+    START_JOB(abort_after_a_death, 2, .killed = RANK(1));
+    START_JOB(free_everything_at_once, 2, .as_threads = true);
+    START_JOB(free_everything_at_once, 3, .as_threads = true);
+    jobs_wait();
     return 0;
 }

@@ -126,7 +126,7 @@ typedef struct {
 static void *abort_if_alone(void *context)
 {
     peer *waiting = context;
-    while (!waiting->done && !scene_flag(waiting->self, GAVE_UP))
+    while (!waiting->done && !job_flag(waiting->self, GAVE_UP))
         sleep_ms(2);
     tutti_comm *comm = NULL;
     /* Acquire: pairs with init's store of the handle. */
@@ -166,14 +166,14 @@ static void one_allocation_fails(const rank_context *self)
         be_the_peer(self);
         return;
     }
-    census before = census_take();
+    resources before = resources_count();
     belongings own = {0};
     /* Rank 0 makes the meeting in odd runs, and mostly joins it in even ones. */
-    sleep_ms(scene_argument(self) % 2 ? 0 : 5);
+    sleep_ms(job_argument(self) % 2 ? 0 : 5);
     allocations = 0;
-    countdown = scene_argument(self) / 2 - 1;
+    countdown = job_argument(self) / 2 - 1;
     tutti_status status = use_everything(self, &own);
-    if (scene_argument(self) == 0)
+    if (job_argument(self) == 0)
         *needed = allocations;
     /* Some failures only cost speed: a buffer is staged, or a group is not fused. */
     if (status != TUTTI_OK) {
@@ -183,19 +183,19 @@ static void one_allocation_fails(const rank_context *self)
         CHECK_CONTAINS(tutti_last_error(), "(ulimit -v)");
     }
     let_go(&own);
-    scene_raise(self, GAVE_UP);
-    CHECK(census_returns_to(before));
+    job_raise_flag(self, GAVE_UP);
+    CHECK(resources_return_to(before));
 }
 
 int main(void)
 {
     needed = mmap(NULL, sizeof *needed, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(needed != MAP_FAILED);
-    SCENE(one_allocation_fails, 2, .unjoined = true, .argument = 0);
-    scenes_finish();
+    START_JOB(one_allocation_fails, 2, .no_comm = true, .argument = 0);
+    jobs_wait();
     CHECK(*needed > 50);
     for (long run = 2; run < 2 * (*needed + 4); run++)
-        SCENE(one_allocation_fails, 2, .unjoined = true, .argument = run);
-    scenes_finish();
+        START_JOB(one_allocation_fails, 2, .no_comm = true, .argument = run);
+    jobs_wait();
     return 0;
 }

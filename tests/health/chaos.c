@@ -19,7 +19,7 @@ static tally *totals;
 
 static void chaos_job(const rank_context *self)
 {
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == current.size)
         chaos_direct(self, &current, totals);
     else
@@ -75,7 +75,7 @@ int main(int argc, char **argv)
     long faults = parse_number(argv[1], 1, 100000000);
     long seed = argc > 2 ? parse_number(argv[2], 0, 1000000000) : 1;
     if (argc > 3)
-        scenes_at_once((int)parse_number(argv[3], 1, MAX_SCENES_AT_ONCE));
+        jobs_set_limit((int)parse_number(argv[3], 1, MAX_JOBS_AT_ONCE));
     totals = mmap(NULL, sizeof *totals, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(totals != MAP_FAILED);
     /* A process that outlives its job becomes a child of this one. */
@@ -86,10 +86,10 @@ int main(int argc, char **argv)
     for (long left = faults; left > 0; left -= current.episode_count, seed++) {
         current = script_draw((uint64_t)seed, left < MAX_EPISODES ? (int)left : MAX_EPISODES, best);
         placement_begin_job(&current);
-        SCENE(chaos_job, current.size + 1, .unjoined = true, .argument = seed,
-              .doomed = current.doomed);
+        START_JOB(chaos_job, current.size + 1, .no_comm = true, .argument = seed,
+                  .killed = current.killed);
     }
-    scenes_finish();
+    jobs_wait();
     print_tally();
     check_nothing_is_left(isolated);
     return 0;

@@ -89,7 +89,7 @@ typedef struct {
     placement placement;
     int machines[MOST_RANKS];
     int episode_count;
-    uint64_t doomed;
+    uint64_t killed;
     episode episodes[MAX_EPISODES];
 } script;
 
@@ -165,7 +165,7 @@ void chaos_take_part(const rank_context *context, const script *job, tally *tota
 
 static inline progress *progress_of(const rank_context *self, int index)
 {
-    return (progress *)scene_shared(self) + index;
+    return (progress *)job_shared(self) + index;
 }
 
 static inline int count_of(uint64_t ranks)

@@ -7,7 +7,7 @@ static void signal_all(const rank_context *self, uint64_t ranks, int signal)
 {
     for (int rank = 0; rank < MOST_RANKS; rank++)
         if (ranks & RANK(rank))
-            scene_signal(self, rank, signal);
+            job_signal_rank(self, rank, signal);
 }
 
 static void stop_for(const rank_context *self, uint64_t ranks, long milliseconds)
@@ -26,12 +26,12 @@ static void send_signals(const rank_context *self, const episode *plan, progress
         stop_for(self, plan->members, (long)(1000 * PEER_TIMEOUT_SECONDS) + plan->duration_ms);
     if (traits_of[plan->kind].removes_victim && !traits_of[plan->kind].victim_acts) {
         state->inflicted_at = seconds_now();
-        scene_signal(self, plan->victim, plan->kind == FAULT_LASTING_STOP ? SIGSTOP : SIGKILL);
+        job_signal_rank(self, plan->victim, plan->kind == FAULT_LASTING_STOP ? SIGSTOP : SIGKILL);
     }
     if (plan->second_victim != NOBODY) {
         await_count(&state->second_victim_shrinks, 1);
         sleep_microseconds(plan->delay_microseconds / 20);
-        scene_signal(self, plan->second_victim, SIGKILL);
+        job_signal_rank(self, plan->second_victim, SIGKILL);
     }
 }
 
@@ -78,7 +78,7 @@ void chaos_direct(const rank_context *self, const script *job, tally *totals)
         send_signals(self, plan, state);
         await_count(&state->recovered, count_of(plan->survivors));
         if (plan->kind == FAULT_LASTING_STOP)
-            scene_signal(self, plan->victim, plan->victim_returns ? SIGCONT : SIGKILL);
+            job_signal_rank(self, plan->victim, plan->victim_returns ? SIGCONT : SIGKILL);
         add_to_tally(plan, state, totals);
         totals->placed[job->placement]++;
         /* The ranks wait for this, so that the next fault does not come while a signal is due. */

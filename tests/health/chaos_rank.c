@@ -196,7 +196,7 @@ static bool play_episode(player *self)
 void chaos_take_part(const rank_context *context, const script *job, tally *totals)
 {
     placement_take(job, context->rank);
-    census before = census_take();
+    resources before = resources_count();
     player self = {.context = context, .totals = totals};
     for (int rank = 0; rank < job->size; rank++)
         self.first_ranks[rank] = rank;
@@ -216,5 +216,5 @@ void chaos_take_part(const rank_context *context, const script *job, tally *tota
     if (member)
         CHECK_OK(checked_sum(self.comm, 1000));
     CHECK_OK(tutti_destroy(self.comm));
-    CHECK(census_returns_to(before));
+    CHECK(resources_return_to(before));
 }

@@ -115,7 +115,7 @@ script script_draw(uint64_t seed, int most_episodes, placement best)
         *next =
             draw_episode(&random, members, next == job.episodes && job.placement > PLACED_TOGETHER);
         if (next->kind != FAULT_EARLY_EXIT && !next->victim_returns)
-            job.doomed |= members & ~next->survivors;
+            job.killed |= members & ~next->survivors;
         members = next->survivors;
     }
     return job;

@@ -12,7 +12,7 @@ static int host_count;
 
 static bool is_cut_off(const rank_context *self, int rank)
 {
-    return scene_argument(self) >> rank % host_count & 1;
+    return job_argument(self) >> rank % host_count & 1;
 }
 
 static uint64_t other_side(const rank_context *self)
@@ -29,13 +29,13 @@ static tutti_comm *join_and_be_cut(const rank_context *self)
 {
     int size = self->size - 1;
     if (self->rank == size) {
-        scene_await(self, BUSY, size);
-        hosts_partition((unsigned)scene_argument(self));
+        job_wait_flag(self, BUSY, size);
+        hosts_partition((unsigned)job_argument(self));
         return NULL;
     }
     tutti_comm *comm = job_join_by_id(self, self->rank % host_count, size);
     CHECK_OK(job_exchange(comm));
-    scene_raise(self, BUSY);
+    job_raise_flag(self, BUSY);
     return comm;
 }
 
@@ -57,7 +57,7 @@ static void the_other_side_is_named(const rank_context *self)
         CHECK(seconds_now() - start > PATIENCE / 2);
     }
     /* A rank that left now would give its neighbours another reason to fail. */
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_OK(tutti_destroy(comm));
 }
 
@@ -67,12 +67,12 @@ static void a_short_cut_does_no_harm(const rank_context *self)
     if (!comm) {
         sleep_ms(1000);
         hosts_partition(0);
-        scene_raise(self, MENDED);
+        job_raise_flag(self, MENDED);
         return;
     }
     for (int mended = 0; !mended;) {
         CHECK_OK(checked_sum(comm, 5000));
-        mended = scene_flag(self, MENDED);
+        mended = job_flag(self, MENDED);
         CHECK_OK(tutti_allreduce(comm, &mended, &mended, 1, TUTTI_I32, TUTTI_MAX, TUTTI_HOST));
     }
     job_finish(comm);
@@ -82,17 +82,17 @@ static void a_short_cut_does_no_harm(const rank_context *self)
 static void data_on_its_way_is_no_deadlock(const rank_context *self)
 {
     if (self->rank == 2) {
-        scene_await(self, BUSY, 2);
+        job_wait_flag(self, BUSY, 2);
         hosts_shell(HOSTS_SWITCH, "ip link set port1 mtu 1000");
-        scene_raise(self, LOSSY);
+        job_raise_flag(self, LOSSY);
         sleep_ms(2500);
         hosts_shell(HOSTS_SWITCH, "ip link set port1 mtu 1500");
         return;
     }
     tutti_comm *comm = job_join_by_id(self, self->rank, 2);
     CHECK_OK(job_exchange(comm));
-    scene_raise(self, BUSY);
-    scene_await(self, LOSSY, 1);
+    job_raise_flag(self, BUSY);
+    job_wait_flag(self, LOSSY, 1);
     char question[1100] = {0}; /* one packet, since a batch of them passes any port */
     if (self->rank == 0) {
         CHECK_OK(tutti_send(comm, question, sizeof question, TUTTI_U8, 1, TUTTI_HOST));
@@ -126,12 +126,12 @@ static void only_a_majority_goes_on(const rank_context *self)
         }
     }
     /* What the lost ranks still had to say arrives now, and must not disturb the new job. */
-    ranks_meet(self);
+    ranks_barrier(self);
     if (!comm) {
         hosts_partition(0);
         sleep_ms(500);
     }
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_OK(tutti_destroy(comm));
     if (survivors)
         job_finish(survivors);
@@ -145,7 +145,7 @@ static pid_t start(rank_body *body, int hosts, int ranks, long cut_hosts)
     if (child > 0)
         return child;
     hosts_create(host_count = hosts);
-    JOB(body, ranks + 1, .argument = cut_hosts);
+    RUN_JOB(body, ranks + 1, .argument = cut_hosts);
     _exit(0);
 }
 

@@ -28,7 +28,7 @@ static tutti_comm *split(const rank_context *self, bool is_member)
 /* Of all ranks. */
 static tutti_comm *another_communicator(const rank_context *self)
 {
-    if (!(scene_argument(self) & UNRELATED))
+    if (!(job_argument(self) & UNRELATED))
         return split(self, true);
     tutti_id id;
     if (self->rank == 0)
@@ -116,7 +116,7 @@ static tutti_status block_in(tutti_comm *comm, long how, void *buffer)
 
 static void opposite_orders(const rank_context *self)
 {
-    long how = scene_argument(self);
+    long how = job_argument(self);
     tutti_comm *comms[2];
     for (int i = 0; i < 2; i++) {
         comms[i] = another_communicator(self);
@@ -169,7 +169,7 @@ static void with_bystanders(const rank_context *self)
     tutti_comm *all = split(self, true);
     tutti_comm *odd = split(self, self->rank % 2 == 1);
     if (self->rank == 0) {
-        scene_await(self, FAILED, 3);
+        job_wait_flag(self, FAILED, 3);
         CHECK_OK(send_one(self->comm, 2));
     }
     if (self->rank == 2)
@@ -177,7 +177,7 @@ static void with_bystanders(const rank_context *self)
     if (self->rank == 3)
         CHECK_FAULT(odd, checked_sum(odd, 1), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CIRCLE);
     CHECK_FAULT(all, checked_sum(all, 1), TUTTI_ERR_MISMATCH, RANK(1) | RANK(3), CIRCLE);
-    scene_raise(self, FAILED);
+    job_raise_flag(self, FAILED);
     shrink_and_sum(all);
     CHECK_OK(tutti_destroy(odd));
 }
@@ -319,12 +319,12 @@ static void another_thread_has_used_one(const rank_context *self)
 {
     tutti_comm *first = split(self, true);
     tutti_comm *second = split(self, true);
-    void *(*use)(void *) = scene_argument(self) & SKIPPED_BEFORE ? skip_in : barrier_in;
+    void *(*use)(void *) = job_argument(self) & SKIPPED_BEFORE ? skip_in : barrier_in;
     if (self->rank == 0)
         in_a_thread(use, second);
     else
         use(second);
-    if (scene_argument(self) & USED_BEFORE)
+    if (job_argument(self) & USED_BEFORE)
         barrier_in(second);
     log_capture();
     pthread_t thread;
@@ -525,12 +525,12 @@ static void failure_and_shrink(const rank_context *self, tutti_comm *first, tutt
         abort_soon(failing);
     if (self->rank == 0) {
         CHECK_STATUS(receive_one(failing, 1), TUTTI_ERR_ABORTED);
-        scene_raise(self, FAILED);
+        job_raise_flag(self, FAILED);
         be_late();
         CHECK_OK(send_one(second, 1));
     }
     if (self->rank == 1) {
-        scene_await(self, FAILED, 1);
+        job_wait_flag(self, FAILED, 1);
         CHECK_OK(receive_one(second, 0));
     }
     shrink_and_sum(failing);
@@ -556,7 +556,7 @@ static void healthy_job(const rank_context *self)
     tutti_comm *first = split(self, true);
     tutti_comm *second = split(self, true);
     log_capture();
-    healthy_jobs[scene_argument(self)].body(self, first, second);
+    healthy_jobs[job_argument(self)].body(self, first, second);
     const char *logged = log_release();
     if (*logged)
         FAIL("a healthy job logged: %s", logged);
@@ -596,31 +596,31 @@ int main(void)
     /* Under a sanitizer, or with rxm clearing its buffers, so many jobs would keep each other's
      * ranks from a core for longer than the timeout. */
     if (!UNDER_SANITIZER && !ranks_use_network())
-        scenes_at_once(MAX_SCENES_AT_ONCE);
+        jobs_set_limit(MAX_JOBS_AT_ONCE);
     /* More waits than a chain has entries. As threads, the ranks pass it on several times a tick.
      */
     if (!ranks_use_network())
-        SCENE(ring_of_pairs, 40, .as_threads = true);
-    SCENE(ring_of_pairs, 6);
+        START_JOB(ring_of_pairs, 40, .as_threads = true);
+    START_JOB(ring_of_pairs, 6);
     for (size_t i = 0; i < COUNT_OF(ways); i++)
-        SCENE(opposite_orders, 2, .argument = ways[i]);
-    SCENE(opposite_orders, 2, .argument = CALL | BARRIER | UNRELATED, .as_threads = true);
-    SCENE(opposite_orders, 2, .argument = WAIT | RECEIVE, .as_threads = true);
-    SCENE(with_bystanders, 5);
-    SCENE(two_waits_in_one_communicator, 3);
-    SCENE(through_a_group, 2);
-    SCENE(reports_are_preempted, 2);
+        START_JOB(opposite_orders, 2, .argument = ways[i]);
+    START_JOB(opposite_orders, 2, .argument = CALL | BARRIER | UNRELATED, .as_threads = true);
+    START_JOB(opposite_orders, 2, .argument = WAIT | RECEIVE, .as_threads = true);
+    START_JOB(with_bystanders, 5);
+    START_JOB(two_waits_in_one_communicator, 3);
+    START_JOB(through_a_group, 2);
+    START_JOB(reports_are_preempted, 2);
 
     set_setting("TUTTI_LOG", "warn");
-    SCENE(is_logged_first, 2);
-    SCENE(another_thread_has_used_one, 2);
-    SCENE(another_thread_has_used_one, 2, .argument = USED_BEFORE);
-    SCENE(another_thread_has_used_one, 2, .argument = SKIPPED_BEFORE);
+    START_JOB(is_logged_first, 2);
+    START_JOB(another_thread_has_used_one, 2);
+    START_JOB(another_thread_has_used_one, 2, .argument = USED_BEFORE);
+    START_JOB(another_thread_has_used_one, 2, .argument = SKIPPED_BEFORE);
     for (size_t i = 0; i < COUNT_OF(healthy_jobs); i++)
-        SCENE(healthy_job, healthy_jobs[i].ranks, .argument = (long)i);
-    SCENE(creator_is_one_of_the_ranks, 1, .unjoined = true);
+        START_JOB(healthy_job, healthy_jobs[i].ranks, .argument = (long)i);
+    START_JOB(creator_is_one_of_the_ranks, 1, .no_comm = true);
     set_setting("TUTTI_PEER_TIMEOUT", "0");
-    SCENE(without_a_peer_timeout, 2);
-    scenes_finish();
+    START_JOB(without_a_peer_timeout, 2);
+    jobs_wait();
     return 0;
 }

@@ -11,8 +11,8 @@ enum { GONE, TOLD };
 
 static void killed_at_random(const rank_context *self)
 {
-    uint64_t random = random_fork((uint64_t)scene_argument(self), 0);
-    int victim = (int)(scene_argument(self) % RANKS);
+    uint64_t random = random_fork((uint64_t)job_argument(self), 0);
+    int victim = (int)(job_argument(self) % RANKS);
     if (self->rank == victim)
         signal_self_after(SIGKILL, (long)random_below(&random, 30000));
     CHECK_FAULT(self->comm, sum_until_failure(self->comm), TUTTI_ERR_PEER_LOST, RANK(victim),
@@ -51,7 +51,7 @@ static void killed_at_end_of_chain(const rank_context *self)
 static void poll_finds_a_death(const rank_context *self)
 {
     CHECK_OK(checked_sum(self->comm, 7));
-    ranks_meet(self); /* a death that is found also ends the sum of a slower rank */
+    ranks_barrier(self); /* a death that is found also ends the sum of a slower rank */
     if (self->rank == 0)
         raise(SIGKILL);
     CHECK_FAULT(self->comm, poll_until_failure(self->comm), TUTTI_ERR_PEER_LOST, RANK(0), KILLED);
@@ -83,7 +83,7 @@ static void destroys_early(const rank_context *self)
     CHECK_OK(tutti_init_rank(&comm, self->id, self->rank, self->size, NULL));
     CHECK_OK(checked_sum(comm, 1));
     if (self->rank != 2)
-        CHECK_FAULT(comm, checked_sum(comm, (size_t)scene_argument(self)), TUTTI_ERR_PEER_LOST,
+        CHECK_FAULT(comm, checked_sum(comm, (size_t)job_argument(self)), TUTTI_ERR_PEER_LOST,
                     RANK(2), "it destroyed its communicator; this stops call 2: allreduce(");
     CHECK_OK(tutti_destroy(comm));
 }
@@ -101,14 +101,14 @@ static void leaves_after_last_call(const rank_context *self)
 {
     int value = self->rank == 0 ? 42 : 0;
     if (self->rank > 0) {
-        scene_await(self, GONE, 1);
+        job_wait_flag(self, GONE, 1);
         sleep_ms(400);
     }
     CHECK_OK(tutti_broadcast(self->comm, &value, &value, 1, TUTTI_I32, 0, TUTTI_HOST));
     CHECK(value == 42);
     if (self->rank == 0) {
-        scene_raise(self, GONE);
-        if (scene_argument(self))
+        job_raise_flag(self, GONE);
+        if (job_argument(self))
             exit(0);
         return;
     }
@@ -124,31 +124,31 @@ static void nobody_is_indispensable(const rank_context *self)
 {
     if (self->rank == 0)
         raise(SIGSTOP);
-    scene_await_stopped(self, 0);
+    job_wait_stopped(self, 0);
     if (self->rank == 3)
         raise(SIGKILL);
     CHECK_FAULT(self->comm, checked_sum(self->comm, 1), TUTTI_ERR_PEER_LOST, RANK(3), KILLED);
-    scene_raise(self, TOLD);
-    scene_await(self, TOLD, 2);
+    job_raise_flag(self, TOLD);
+    job_wait_flag(self, TOLD, 2);
     if (self->rank == 1)
-        scene_signal(self, 0, SIGKILL);
+        job_signal_rank(self, 0, SIGKILL);
 }
 
 int main(void)
 {
-    SCENE(leaves_after_last_call, 3, .argument = false);
-    SCENE(leaves_after_last_call, 3, .argument = true);
+    START_JOB(leaves_after_last_call, 3, .argument = false);
+    START_JOB(leaves_after_last_call, 3, .argument = true);
     for (long seed = 0; seed < 12; seed++)
-        SCENE(killed_at_random, RANKS, .argument = seed, .doomed = RANK(seed % RANKS));
-    SCENE(killed_while_lending, 3, .doomed = RANK(1));
-    SCENE(killed_at_end_of_chain, RANKS, .doomed = RANK(RANKS - 1));
-    SCENE(poll_finds_a_death, 3, .doomed = RANK(0));
-    SCENE(death_is_logged_once, 2, .unjoined = true, .doomed = RANK(0));
-    SCENE(destroys_early, RANKS, .unjoined = true, .argument = 1);
-    SCENE(destroys_early, RANKS, .unjoined = true, .argument = 500000);
-    SCENE(destroys_early, RANKS, .unjoined = true, .argument = 500000, .as_threads = true);
-    SCENE(exits_early, RANKS);
-    SCENE(nobody_is_indispensable, RANKS, .doomed = RANK(0) | RANK(3));
-    scenes_finish();
+        START_JOB(killed_at_random, RANKS, .argument = seed, .killed = RANK(seed % RANKS));
+    START_JOB(killed_while_lending, 3, .killed = RANK(1));
+    START_JOB(killed_at_end_of_chain, RANKS, .killed = RANK(RANKS - 1));
+    START_JOB(poll_finds_a_death, 3, .killed = RANK(0));
+    START_JOB(death_is_logged_once, 2, .no_comm = true, .killed = RANK(0));
+    START_JOB(destroys_early, RANKS, .no_comm = true, .argument = 1);
+    START_JOB(destroys_early, RANKS, .no_comm = true, .argument = 500000);
+    START_JOB(destroys_early, RANKS, .no_comm = true, .argument = 500000, .as_threads = true);
+    START_JOB(exits_early, RANKS);
+    START_JOB(nobody_is_indispensable, RANKS, .killed = RANK(0) | RANK(3));
+    jobs_wait();
     return 0;
 }

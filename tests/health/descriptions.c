@@ -52,8 +52,8 @@ static void expect_both(const rank_context *self, tutti_status status, uint64_t 
 
 static void types_differ(const rank_context *self)
 {
-    operation which = (operation)scene_argument(self);
-    ranks_meet(self);
+    operation which = (operation)job_argument(self);
+    ranks_barrier(self);
     CHECK_OK(tutti_describe(self->comm, self->rank == 2 ? "int32" : "float32", NULL, 0));
     tutti_status status = perform(self->comm, which);
     CHECK(status != TUTTI_OK || self->rank != (which == GATHER ? 0 : 2));
@@ -62,9 +62,9 @@ static void types_differ(const rank_context *self)
 
 static void shapes_differ(const rank_context *self)
 {
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_OK(tutti_describe(self->comm, "float32", self->rank == 2 ? tall : wide, 2));
-    tutti_status status = perform(self->comm, (operation)scene_argument(self));
+    tutti_status status = perform(self->comm, (operation)job_argument(self));
     CHECK(status != TUTTI_OK);
     expect_both(self, status, RANK(2), "on float32 of shape (3, 2)", "on float32 of shape (2, 3)");
 }
@@ -89,7 +89,7 @@ static void missing_ones_match(const rank_context *self)
 /* In a chain, the last rank gets the root's data from one that says nothing of its own. */
 static void passed_on(const rank_context *self)
 {
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 0 || self->rank == RANKS - 1)
         CHECK_OK(tutti_describe(self->comm, self->rank == 0 ? "float32" : "int32", NULL, 0));
     tutti_status status = perform(self->comm, BROADCAST);
@@ -123,7 +123,7 @@ static void tensor_differs(const rank_context *self)
         list[i] = (tutti_tensor){i == 1 ? NULL : &in[i * COUNT], &out[i * COUNT], COUNT, TUTTI_F32};
         CHECK_OK(tutti_describe(self->comm, NULL, self->rank == 2 && i == 5 ? tall : wide, 2));
     }
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_FAULT(self->comm,
                 tutti_allreduce_list(self->comm, list, COUNT_OF(list), TUTTI_SUM, TUTTI_HOST),
                 TUTTI_ERR_MISMATCH, RANK(2), "tensor=5) on data of shape (3, 2)");
@@ -166,18 +166,18 @@ static void names_stay_apart(const rank_context *self)
 int main(void)
 {
     for (long which = 0; which < OPERATIONS; which++)
-        SCENE(types_differ, RANKS, .argument = which);
-    SCENE(shapes_differ, RANKS, .argument = ALLREDUCE);
-    SCENE(shapes_differ, RANKS, .argument = LONG_ALLREDUCE);
-    SCENE(missing_ones_match, 2);
-    SCENE(missing_ones_match, RANKS);
-    SCENE(message_differs, 1);
-    SCENE(message_differs, 2);
-    SCENE(tensor_differs, RANKS);
-    SCENE(holds_for_one_call, 2);
-    SCENE(names_stay_apart, 1);
+        START_JOB(types_differ, RANKS, .argument = which);
+    START_JOB(shapes_differ, RANKS, .argument = ALLREDUCE);
+    START_JOB(shapes_differ, RANKS, .argument = LONG_ALLREDUCE);
+    START_JOB(missing_ones_match, 2);
+    START_JOB(missing_ones_match, RANKS);
+    START_JOB(message_differs, 1);
+    START_JOB(message_differs, 2);
+    START_JOB(tensor_differs, RANKS);
+    START_JOB(holds_for_one_call, 2);
+    START_JOB(names_stay_apart, 1);
     set_setting("TUTTI_ALGO", "binomial");
-    SCENE(passed_on, RANKS);
-    scenes_finish();
+    START_JOB(passed_on, RANKS);
+    jobs_wait();
     return 0;
 }

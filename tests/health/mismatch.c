@@ -77,8 +77,8 @@ static bool needs_odd_rank(const call *c, int rank)
 
 static void one_rank_differs(const rank_context *self)
 {
-    const call *usual = &differences[scene_argument(self)].usual;
-    const call *odd = &differences[scene_argument(self)].odd;
+    const call *usual = &differences[job_argument(self)].usual;
+    const call *odd = &differences[job_argument(self)].odd;
     const call *own = self->rank == ODD_RANK ? odd : usual;
     char expected[256];
     snprintf(expected, sizeof expected,
@@ -86,7 +86,7 @@ static void one_rank_differs(const rank_context *self)
              usual->text);
     in[0] = (float)self->rank + 1;
     CHECK_OK(tutti_barrier(self->comm, TUTTI_HOST));
-    ranks_meet(self);
+    ranks_barrier(self);
     tutti_status status = make(self->comm, own);
     if (status == TUTTI_OK) {
         CHECK(!needs_odd_rank(own, self->rank));
@@ -108,7 +108,7 @@ static void message_to_the_letter(const rank_context *self)
         "    call 1042: allreduce(count=78, f32, sum)";
     for (int i = 0; i < 1041; i++)
         CHECK_OK(tutti_barrier(self->comm, TUTTI_HOST));
-    ranks_meet(self);
+    ranks_barrier(self);
     float values[78] = {0};
     CHECK_FAULT(self->comm,
                 tutti_allreduce(self->comm, values, values, self->rank == ODD_RANK ? 78 : 77,
@@ -119,7 +119,7 @@ static void message_to_the_letter(const rank_context *self)
 
 static void skipped_call(const rank_context *self)
 {
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_FAULT(self->comm, checked_sum(self->comm, self->rank == 0 ? 20 : 10), TUTTI_ERR_MISMATCH,
                 RANK(0), "call 1 does not match: rank 0 called allreduce(count=20, u32, sum)");
 }
@@ -135,12 +135,12 @@ static void tie_blames_both(const rank_context *self)
 static void mismatch_without_everybody(const rank_context *self)
 {
     enum { REPORTED };
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 4)
-        scene_await(self, REPORTED, 4);
+        job_wait_flag(self, REPORTED, 4);
     CHECK_FAULT(self->comm, checked_sum(self->comm, self->rank == 1 ? 6 : 5), TUTTI_ERR_MISMATCH,
                 RANK(1), "; ranks 0, 2-3 called allreduce(count=5, u32, sum)");
-    scene_raise(self, REPORTED);
+    job_raise_flag(self, REPORTED);
 }
 
 /* Each rank only sends, so no message shows the mismatch and nobody ever waits. */
@@ -150,7 +150,7 @@ static void every_rank_is_the_root(const rank_context *self)
     tutti_broadcast(self->comm, &value, &value, 1, TUTTI_I32, self->rank, TUTTI_HOST);
     CHECK_FAULT(self->comm, poll_until_failure(self->comm), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1),
                 "rank 1 called broadcast(count=1, i32, root=1)");
-    ranks_meet(self);
+    ranks_barrier(self);
 }
 
 static void moved_bytes_may_differ_in_type(const rank_context *self)
@@ -174,36 +174,36 @@ static void recent_calls(const rank_context *self)
     CHECK_OK(self->rank == 0 ? tutti_send(comm, "abc", 3, TUTTI_I8, 1, TUTTI_HOST)
                              : tutti_recv(comm, text, 3, TUTTI_I8, 0, TUTTI_HOST));
     CHECK_OK(checked_sum(comm, 9));
-    ranks_meet(self); /* a short call sends first, and is noted while its message travels */
+    ranks_barrier(self); /* a short call sends first, and is noted while its message travels */
     CHECK(tutti_recent_calls(comm, 0, text, sizeof text) == strlen(expected));
     CHECK(strcmp(text, expected) == 0);
     CHECK(tutti_recent_calls(comm, 0, text, 7) == strlen(expected) && strcmp(text, "call 1") == 0);
     CHECK(tutti_recent_calls(comm, 0, NULL, 0) == strlen(expected));
     CHECK(tutti_recent_calls(comm, 2, text, sizeof text) == 0 && text[0] == '\0');
     CHECK(faulty_ranks(comm) == 0);
-    ranks_meet(self);
+    ranks_barrier(self);
 
     for (int i = 0; i < 998; i++)
         CHECK_OK(tutti_barrier(comm, TUTTI_HOST));
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK(tutti_recent_calls(comm, 1, text, sizeof text) < sizeof text);
     CHECK(strstr(text, "call 874: barrier()\n") == text);
     CHECK_CONTAINS(text, "call 1000: barrier()\n");
-    ranks_meet(self); /* a rank on another machine must be there to answer */
+    ranks_barrier(self); /* a rank on another machine must be there to answer */
 }
 
 int main(void)
 {
     for (long i = 0; i < (long)COUNT_OF(differences); i++)
-        SCENE(one_rank_differs, 4, .argument = i);
-    SCENE(skipped_call, 3);
-    SCENE(tie_blames_both, 2);
-    SCENE(mismatch_without_everybody, 5);
-    SCENE(every_rank_is_the_root, 2);
-    SCENE(moved_bytes_may_differ_in_type, 3);
-    SCENE(recent_calls, 2);
-    SCENE(message_to_the_letter, 8);
-    SCENE(message_to_the_letter, 8, .as_threads = true);
-    scenes_finish();
+        START_JOB(one_rank_differs, 4, .argument = i);
+    START_JOB(skipped_call, 3);
+    START_JOB(tie_blames_both, 2);
+    START_JOB(mismatch_without_everybody, 5);
+    START_JOB(every_rank_is_the_root, 2);
+    START_JOB(moved_bytes_may_differ_in_type, 3);
+    START_JOB(recent_calls, 2);
+    START_JOB(message_to_the_letter, 8);
+    START_JOB(message_to_the_letter, 8, .as_threads = true);
+    jobs_wait();
     return 0;
 }

@@ -11,12 +11,12 @@ static void alltoallv_counts_differ(const rank_context *self)
     size_t sent[RANKS] = {10, 10, 10, 10};
     size_t received[RANKS] = {10, 10, 10, 10};
     if (self->rank == 1)
-        sent[3] = (size_t)scene_argument(self);
+        sent[3] = (size_t)job_argument(self);
     static int32_t in[100000];
     int32_t out[RANKS * 10];
     char expected[128];
     snprintf(expected, sizeof expected, "for 40 bytes from rank 1, which sends it %ld bytes",
-             4 * scene_argument(self));
+             4 * job_argument(self));
     tutti_status status =
         tutti_alltoallv(self->comm, in, sent, NULL, out, received, NULL, TUTTI_I32, TUTTI_HOST);
     if (status == TUTTI_OK && self->rank != 3)
@@ -30,7 +30,7 @@ static void allgatherv_counts_differ(const rank_context *self)
     size_t swapped[RANKS] = {2, 1, 3, 4};
     int32_t in[4] = {0};
     int32_t out[10];
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_FAULT(self->comm,
                 tutti_allgatherv(self->comm, in, out, self->rank == 3 ? swapped : counts, NULL,
                                  TUTTI_I32, TUTTI_HOST),
@@ -45,7 +45,7 @@ static void tensor_is_absent_on_one_rank(const rank_context *self)
     for (int i = 0; i < TENSORS; i++)
         list[i] = (tutti_tensor){values[i], values[i], TENSOR_COUNT, TUTTI_F32};
     list[self->rank == 2 ? 5 : 6].in = NULL;
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_FAULT(self->comm, tutti_allreduce_list(self->comm, list, TENSORS, TUTTI_SUM, TUTTI_HOST),
                 TUTTI_ERR_MISMATCH, RANK(2),
                 "call 6 does not match: rank 2 called allreduce(count=8, f32, sum, tensor=6); "
@@ -67,7 +67,7 @@ static tutti_status end_as_request(void)
 /* Rank 1 moves an element from one call to the next, so the group's total is the same. */
 static void differ_in_group(const rank_context *self, tutti_status (*end)(void))
 {
-    int odd_call = (int)scene_argument(self);
+    int odd_call = (int)job_argument(self);
     float values[TENSORS][TENSOR_COUNT + 1] = {{0}};
     CHECK_OK(tutti_group_begin());
     for (int i = 0; i < TENSORS; i++) {
@@ -78,7 +78,7 @@ static void differ_in_group(const rank_context *self, tutti_status (*end)(void))
     char expected[128];
     snprintf(expected, sizeof expected, "call %d does not match: rank 1 called allreduce(count=9,",
              odd_call + 1);
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_FAULT(self->comm, end(), TUTTI_ERR_MISMATCH, RANK(1), expected);
 }
 
@@ -104,7 +104,7 @@ static void group_spans_communicators(const rank_context *self)
     if (self->rank != 3)
         CHECK_OK(
             tutti_allreduce(copy, &values[2], &values[2], 1, TUTTI_I32, TUTTI_SUM, TUTTI_HOST));
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_FAULT(self->comm, tutti_group_end(), TUTTI_ERR_MISMATCH, RANK(0),
                 "call 2 does not match");
     CHECK_STATUS(poll_until_failure(copy), TUTTI_ERR_MISMATCH);
@@ -116,15 +116,15 @@ int main(void)
 {
     static const long sent[] = {0, 9, 11, 90000};
     for (size_t i = 0; i < COUNT_OF(sent); i++)
-        SCENE(alltoallv_counts_differ, RANKS, .argument = sent[i]);
-    SCENE(allgatherv_counts_differ, RANKS);
-    SCENE(tensor_is_absent_on_one_rank, RANKS);
+        START_JOB(alltoallv_counts_differ, RANKS, .argument = sent[i]);
+    START_JOB(allgatherv_counts_differ, RANKS);
+    START_JOB(tensor_is_absent_on_one_rank, RANKS);
     static const long odd_calls[] = {0, 1, TENSORS - 2};
     for (size_t i = 0; i < COUNT_OF(odd_calls); i++) {
-        SCENE(fused_group_differs, RANKS, .argument = odd_calls[i]);
-        SCENE(request_differs, RANKS, .argument = odd_calls[i]);
+        START_JOB(fused_group_differs, RANKS, .argument = odd_calls[i]);
+        START_JOB(request_differs, RANKS, .argument = odd_calls[i]);
     }
-    SCENE(group_spans_communicators, RANKS);
-    scenes_finish();
+    START_JOB(group_spans_communicators, RANKS);
+    jobs_wait();
     return 0;
 }

@@ -22,7 +22,7 @@ static grid grid_create(const rank_context *self, double column_timeout)
     grid made;
     CHECK_OK(tutti_split(self->comm, self->rank / 2, 0, &made.row, NULL));
     CHECK_OK(tutti_split(self->comm, self->rank % 2, 0, &made.column, &config));
-    ranks_meet(self);
+    ranks_barrier(self);
     return made;
 }
 
@@ -37,21 +37,21 @@ static void check_timeout_names_the_cause(const rank_context *self, tutti_comm *
     CHECK_STATUS(checked_sum(comm, 1), TUTTI_ERR_TIMEOUT);
     CHECK_CONTAINS(tutti_last_error(), " s for " CAUSE ", which holds up ");
     CHECK(faulty_ranks(comm) == RANK(1));
-    scene_raise(self, TOLD);
+    job_raise_flag(self, TOLD);
 }
 
 static void late_or_stopped_elsewhere(const rank_context *self)
 {
-    bool stops = scene_argument(self);
+    bool stops = job_argument(self);
     grid own = grid_create(self, 1.5);
     if (self->rank == 0) {
         check_timeout_names_the_cause(self, own.column);
-        scene_signal(self, 3, SIGCONT);
+        job_signal_rank(self, 3, SIGCONT);
     }
     if (self->rank == 3 && stops)
         raise(SIGSTOP);
     if (self->rank == 3)
-        scene_await(self, TOLD, 1);
+        job_wait_flag(self, TOLD, 1);
     if (self->rank >= 2)
         CHECK_OK(checked_sum(own.row, 1));
     grid_destroy(own);
@@ -66,7 +66,7 @@ static void late_member_holds_up_another(const rank_context *self)
     tutti_comm *all;
     CHECK_OK(tutti_split(self->comm, 0, 0, &all, &config));
     if (self->rank == 3)
-        scene_await(self, TOLD, 2);
+        job_wait_flag(self, TOLD, 2);
     if (self->rank >= 2) {
         CHECK_OK(checked_sum(own.row, 1));
         /* Until the news comes, the others' parts would make a whole sum. */
@@ -74,7 +74,7 @@ static void late_member_holds_up_another(const rank_context *self)
     }
     CHECK_FAULT(all, checked_sum(all, 1), TUTTI_ERR_TIMEOUT, RANK(3),
                 "for rank 3: alive, but late");
-    scene_raise(self, TOLD);
+    job_raise_flag(self, TOLD);
     CHECK_OK(tutti_destroy(all));
     grid_destroy(own);
 }
@@ -82,7 +82,7 @@ static void late_member_holds_up_another(const rank_context *self)
 /* Rank 2 reacts as programs do, by destroying or aborting all that it has. */
 static void lose_rank_3(const rank_context *self, int signal)
 {
-    bool aborts = scene_argument(self);
+    bool aborts = job_argument(self);
     grid own = grid_create(self, 0);
     if (self->rank == 3)
         raise(signal);
@@ -97,7 +97,7 @@ static void lose_rank_3(const rank_context *self, int signal)
                     aborts ? TUTTI_ERR_ABORTED : TUTTI_ERR_PEER_LOST, RANK(1),
                     ", after losing " CAUSE);
         if (signal == SIGSTOP)
-            scene_signal(self, 3, SIGKILL);
+            job_signal_rank(self, 3, SIGKILL);
     }
     /* A communicator without the lost rank is unharmed. */
     if (self->rank < 2)
@@ -132,7 +132,7 @@ static void communicators_in_opposite_order(const rank_context *self)
 static void killed_during_splits(const rank_context *self)
 {
     if (self->rank == 1)
-        signal_self_after(SIGKILL, 3000 + 700 * scene_argument(self));
+        signal_self_after(SIGKILL, 3000 + 700 * job_argument(self));
     tutti_status status = TUTTI_OK;
     while (status == TUTTI_OK) {
         tutti_comm *part;
@@ -149,16 +149,16 @@ static void killed_during_splits(const rank_context *self)
 
 int main(void)
 {
-    SCENE(late_or_stopped_elsewhere, RANKS, .argument = false);
-    SCENE(late_or_stopped_elsewhere, RANKS, .argument = true);
-    SCENE(late_member_holds_up_another, RANKS);
-    SCENE(communicators_in_opposite_order, 2);
-    SCENE(killed_elsewhere, RANKS, .argument = false, .doomed = RANK(3));
-    SCENE(killed_elsewhere, RANKS, .argument = true, .doomed = RANK(3));
+    START_JOB(late_or_stopped_elsewhere, RANKS, .argument = false);
+    START_JOB(late_or_stopped_elsewhere, RANKS, .argument = true);
+    START_JOB(late_member_holds_up_another, RANKS);
+    START_JOB(communicators_in_opposite_order, 2);
+    START_JOB(killed_elsewhere, RANKS, .argument = false, .killed = RANK(3));
+    START_JOB(killed_elsewhere, RANKS, .argument = true, .killed = RANK(3));
     for (long moment = 0; moment < 8; moment++)
-        SCENE(killed_during_splits, RANKS, .argument = moment, .doomed = RANK(1));
+        START_JOB(killed_during_splits, RANKS, .argument = moment, .killed = RANK(1));
     set_setting("TUTTI_PEER_TIMEOUT", PEER_TIMEOUT_TEXT);
-    SCENE(silent_elsewhere, RANKS, .doomed = RANK(3));
-    scenes_finish();
+    START_JOB(silent_elsewhere, RANKS, .killed = RANK(3));
+    jobs_wait();
     return 0;
 }

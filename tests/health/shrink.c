@@ -40,7 +40,7 @@ static void check_left_out(tutti_comm *comm, const char *words)
 
 static void lose_ranks(const rank_context *self)
 {
-    uint64_t victims = (uint64_t)scene_argument(self);
+    uint64_t victims = (uint64_t)job_argument(self);
     if (victims & RANK(self->rank))
         signal_self_after(SIGKILL, 20000);
     uint64_t completed = 0;
@@ -62,7 +62,7 @@ static void last_common_call(const rank_context *self)
     for (int call = 0; call < (self->rank == 2 ? 2 : 5); call++)
         if (self->rank != 1 || call < 2)
             CHECK_OK(tutti_broadcast(self->comm, &value, &value, 1, TUTTI_I32, 0, TUTTI_HOST));
-    ranks_meet(self);
+    ranks_barrier(self);
     tutti_comm *shrunk = shrink_to(self->comm, EVERYBODY(3), NULL, 0);
     CHECK(tutti_parent_calls(shrunk) == 2);
     CHECK_STATUS(tutti_shrink(self->comm, NULL, 0, &(tutti_comm *){NULL}), TUTTI_ERR_ARGUMENT);
@@ -90,7 +90,7 @@ static void lose_one_after_another(const rank_context *self)
 /* Rank 1 has offered to go on when it is stopped, so it is chosen, and then never comes. */
 static void lose_another_while_shrinking(const rank_context *self)
 {
-    int fate = (int)scene_argument(self);
+    int fate = (int)job_argument(self);
     if (self->rank == 0)
         raise(SIGKILL);
     CHECK_STATUS(checked_sum(self->comm, 1), TUTTI_ERR_PEER_LOST);
@@ -99,14 +99,14 @@ static void lose_another_while_shrinking(const rank_context *self)
         check_left_out(self->comm, "rank 1 was left out of the shrunk communicator");
         return;
     }
-    scene_await_stopped(self, 1);
-    scene_raise(self, DONE);
-    scene_await(self, DONE, 3);
+    job_wait_stopped(self, 1);
+    job_raise_flag(self, DONE);
+    job_wait_flag(self, DONE, 3);
     if (self->rank == 2 && fate == SIGKILL)
-        scene_signal(self, 1, SIGKILL);
+        job_signal_rank(self, 1, SIGKILL);
     CHECK_OK(tutti_destroy(shrink_to(self->comm, RANK(2) | RANK(3) | RANK(4), NULL, 0)));
     if (self->rank == 2 && fate == SIGCONT)
-        scene_signal(self, 1, SIGCONT);
+        job_signal_rank(self, 1, SIGCONT);
 }
 
 /* Only rank 0 names the rank to leave out, which is busy with a call of its own. */
@@ -126,22 +126,22 @@ static void exclude_a_stopped_rank(const rank_context *self)
 {
     if (self->rank == 1)
         raise(SIGSTOP);
-    scene_await_stopped(self, 1);
+    job_wait_stopped(self, 1);
     tutti_request *request;
     CHECK_OK(tutti_group_begin());
     CHECK_OK(tutti_barrier(self->comm, TUTTI_HOST));
     CHECK_OK(tutti_group_end_async(&request));
-    scene_raise(self, DONE);
-    scene_await(self, DONE, 2);
+    job_raise_flag(self, DONE);
+    job_wait_flag(self, DONE, 2);
     CHECK_OK(tutti_destroy(shrink_to(self->comm, RANK(0) | RANK(2), (int[]){1}, 1)));
     CHECK_STATUS(tutti_wait(request), TUTTI_ERR_ABORTED);
     if (self->rank == 0)
-        scene_signal(self, 1, SIGKILL);
+        job_signal_rank(self, 1, SIGKILL);
 }
 
 static void shrink_after_abort_or_mismatch(const rank_context *self)
 {
-    bool aborts = scene_argument(self);
+    bool aborts = job_argument(self);
     if (self->rank == 1 && aborts)
         CHECK_OK(tutti_abort(self->comm));
     CHECK_STATUS(checked_sum(self->comm, 1 + (self->rank == 1)),
@@ -152,7 +152,7 @@ static void shrink_after_abort_or_mismatch(const rank_context *self)
 /* Half of the ranks fall silent. Once they are killed or continued, a second try succeeds. */
 static void no_majority(const rank_context *self)
 {
-    int remedy = (int)scene_argument(self);
+    int remedy = (int)job_argument(self);
     tutti_comm *shrunk;
     if (self->rank >= 2) {
         raise(SIGSTOP);
@@ -161,9 +161,9 @@ static void no_majority(const rank_context *self)
         CHECK_STATUS(tutti_shrink(self->comm, NULL, 0, &shrunk), TUTTI_ERR_PEER_LOST);
         CHECK_CONTAINS(tutti_last_error(), "without a majority: rank 2, rank 3 fell silent");
         CHECK(!shrunk);
-        scene_raise(self, REFUSED);
-        scene_await(self, REFUSED, 2);
-        scene_signal(self, self->rank + 2, remedy);
+        job_raise_flag(self, REFUSED);
+        job_wait_flag(self, REFUSED, 2);
+        job_signal_rank(self, self->rank + 2, remedy);
         sleep_ms(1000);
     }
     CHECK_OK(tutti_destroy(shrink_to(self->comm, EVERYBODY(remedy == SIGKILL ? 2 : 4), NULL, 0)));
@@ -175,7 +175,7 @@ static void rank_never_shrinks(const rank_context *self)
     if (self->rank == 0)
         CHECK_FAULT(self->comm, tutti_shrink(self->comm, NULL, 0, &shrunk), TUTTI_ERR_TIMEOUT,
                     RANK(1), " s for rank 1 to call it");
-    ranks_meet(self);
+    ranks_barrier(self);
 }
 
 static void rank_leaves_instead(const rank_context *self)
@@ -186,32 +186,32 @@ static void rank_leaves_instead(const rank_context *self)
 
 static void start_losing(int size, uint64_t victims)
 {
-    SCENE(lose_ranks, size, .argument = (long)victims, .doomed = victims);
+    START_JOB(lose_ranks, size, .argument = (long)victims, .killed = victims);
 }
 
 int main(void)
 {
     set_setting("TUTTI_PEER_TIMEOUT", PEER_TIMEOUT_TEXT);
-    SCENE(no_majority, 4, .argument = SIGKILL, .doomed = RANK(2) | RANK(3));
-    SCENE(no_majority, 4, .argument = SIGCONT);
-    SCENE(lose_another_while_shrinking, 5, .argument = SIGCONT, .doomed = RANK(0));
+    START_JOB(no_majority, 4, .argument = SIGKILL, .killed = RANK(2) | RANK(3));
+    START_JOB(no_majority, 4, .argument = SIGCONT);
+    START_JOB(lose_another_while_shrinking, 5, .argument = SIGCONT, .killed = RANK(0));
     set_setting("TUTTI_PEER_TIMEOUT", "0");
-    SCENE(lose_another_while_shrinking, 5, .argument = SIGKILL, .doomed = RANK(0) | RANK(1));
-    SCENE(lose_one_after_another, 4, .unjoined = true, .doomed = EVERYBODY(3));
-    SCENE(exclude_a_stopped_rank, 3, .doomed = RANK(1));
-    SCENE(exclude_a_live_rank, 4);
-    SCENE(exclude_a_live_rank, 4, .as_threads = true);
-    SCENE(shrink_after_abort_or_mismatch, 3, .argument = true);
-    SCENE(shrink_after_abort_or_mismatch, 3, .argument = false);
-    SCENE(last_common_call, 3);
-    SCENE(rank_leaves_instead, 3);
+    START_JOB(lose_another_while_shrinking, 5, .argument = SIGKILL, .killed = RANK(0) | RANK(1));
+    START_JOB(lose_one_after_another, 4, .no_comm = true, .killed = EVERYBODY(3));
+    START_JOB(exclude_a_stopped_rank, 3, .killed = RANK(1));
+    START_JOB(exclude_a_live_rank, 4);
+    START_JOB(exclude_a_live_rank, 4, .as_threads = true);
+    START_JOB(shrink_after_abort_or_mismatch, 3, .argument = true);
+    START_JOB(shrink_after_abort_or_mismatch, 3, .argument = false);
+    START_JOB(last_common_call, 3);
+    START_JOB(rank_leaves_instead, 3);
     start_losing(2, RANK(1));
     start_losing(4, RANK(0));
     start_losing(5, RANK(1) | RANK(3));
     start_losing(5, RANK(0) | RANK(1) | RANK(4));
     start_losing(16, RANK(9));
     set_setting("TUTTI_TIMEOUT", "2");
-    SCENE(rank_never_shrinks, 2);
-    scenes_finish();
+    START_JOB(rank_never_shrinks, 2);
+    jobs_wait();
     return 0;
 }

@@ -119,15 +119,15 @@ static void one_goes_on(const rank_context *self)
 {
     CHECK_OK(checked_sum(self->comm, 1));
     if (self->rank == 1)
-        forms[scene_argument(self)].make(self->comm);
-    expect_named(self, checked_sum(self->comm, 1), 2, forms[scene_argument(self)].words);
+        forms[job_argument(self)].make(self->comm);
+    expect_named(self, checked_sum(self->comm, 1), 2, forms[job_argument(self)].words);
 }
 
 static void one_stops(const rank_context *self)
 {
-    for (long i = 0; self->rank == 1 && i < scene_argument(self); i++)
+    for (long i = 0; self->rank == 1 && i < job_argument(self); i++)
         empty(self->comm);
-    ranks_meet(self);
+    ranks_barrier(self);
     expect_named(
         self, self->rank == 1 ? poll_until_failure(self->comm) : checked_sum(self->comm, 1), 1, "");
 }
@@ -136,7 +136,7 @@ static void one_runs_far_ahead(const rank_context *self)
 {
     for (int i = 0; self->rank == 1 && i < LONG_RUN; i++)
         empty(self->comm);
-    ranks_meet(self);
+    ranks_barrier(self);
     expect_named(self, checked_sum(self->comm, 1), 1, "");
 }
 
@@ -149,10 +149,10 @@ static void one_leaves(const rank_context *self)
     if (self->rank == 1) {
         refused(joined.comm);
         CHECK_OK(tutti_destroy(joined.comm));
-        scene_raise(self, DONE);
+        job_raise_flag(self, DONE);
         return;
     }
-    scene_await(self, DONE, 1);
+    job_wait_flag(self, DONE, 1);
     expect_named(&joined, checked_sum(joined.comm, 1), 2, "allreduce(refused)");
     CHECK_OK(tutti_destroy(joined.comm));
 }
@@ -164,7 +164,7 @@ static void nobody_waits(const rank_context *self)
     CHECK_OK(tutti_group_begin());
     CHECK_OK(
         tutti_broadcast(self->comm, &value, &value, self->rank == 0, TUTTI_U32, 0, TUTTI_HOST));
-    for (long i = 0; i < scene_argument(self); i++)
+    for (long i = 0; i < job_argument(self); i++)
         empty(self->comm);
     tutti_status status = tutti_group_end();
     CHECK(status == TUTTI_OK || status == TUTTI_ERR_MISMATCH);
@@ -197,7 +197,7 @@ static void list_ends_early(const rank_context *self)
     uint32_t values[2] = {0};
     tutti_tensor list[] = {{&values[0], &values[0], 1, TUTTI_U32},
                            {self->rank == 1 ? NULL : &values[1], &values[1], 1, TUTTI_U32}};
-    ranks_meet(self);
+    ranks_barrier(self);
     expect_named(self, tutti_allreduce_list(self->comm, list, 2, TUTTI_SUM, TUTTI_HOST), 1,
                  "allreduce(count=1, u32, sum, tensor=0, the last)");
 }
@@ -205,10 +205,10 @@ static void list_ends_early(const rank_context *self)
 /* Each rank has its own reasons, and is done with them before the next rank begins. */
 static void harmless_on_all(const rank_context *self)
 {
-    scene_await(self, DONE, self->rank);
+    job_wait_flag(self, DONE, self->rank);
     for (size_t i = 0; i < LONG_RUN; i++)
         forms[(i + (size_t)self->rank) % COUNT_OF(forms)].make(self->comm);
-    scene_raise(self, DONE);
+    job_raise_flag(self, DONE);
     sleep_ms(700); /* for a false alarm */
     CHECK_OK(checked_sum(self->comm, 1));
     empty(self->comm);
@@ -226,13 +226,13 @@ static void harmless_behind_a_request(const rank_context *self)
     tutti_request *request = NULL;
     if (self->rank == 0)
         CHECK_OK(sum_in_a_request(self->comm, values, counts, &request));
-    scene_await(self, DONE, self->rank > 0);
+    job_wait_flag(self, DONE, self->rank > 0);
     for (int i = 0; self->rank > 0 && i < 8; i++)
         CHECK_OK(tutti_allreduce(self->comm, &values[i], &values[i], counts[i], TUTTI_U32,
                                  TUTTI_SUM, TUTTI_HOST));
     for (size_t i = 0; i < 4; i++)
         forms[i].make(self->comm);
-    scene_raise(self, DONE);
+    job_raise_flag(self, DONE);
     CHECK_OK(checked_sum(self->comm, 1));
     if (request)
         CHECK_OK(tutti_wait(request));
@@ -274,21 +274,21 @@ static void own_part_is_empty(const rank_context *self)
 int main(void)
 {
     for (size_t form = 0; form < COUNT_OF(forms); form++)
-        SCENE(one_goes_on, 2 + (int)form % 3, .argument = (long)form);
-    SCENE(one_goes_on, 3, .as_threads = true);
-    SCENE(one_stops, 2, .argument = 1);
-    SCENE(one_stops, 4, .argument = LONG_RUN);
-    SCENE(one_runs_far_ahead, 3);
-    SCENE(one_leaves, MAX_RANKS, .unjoined = true);
-    SCENE(nobody_waits, 2, .argument = 0);
-    SCENE(nobody_waits, 2, .argument = 3);
-    SCENE(another_place_in_a_group, 3);
-    SCENE(list_ends_early, 3);
-    SCENE(harmless_on_all, 1);
-    SCENE(harmless_on_all, 3);
-    SCENE(harmless_behind_a_request, 3);
-    SCENE(split_beside_a_refusal, 3);
-    SCENE(own_part_is_empty, 3);
-    scenes_finish();
+        START_JOB(one_goes_on, 2 + (int)form % 3, .argument = (long)form);
+    START_JOB(one_goes_on, 3, .as_threads = true);
+    START_JOB(one_stops, 2, .argument = 1);
+    START_JOB(one_stops, 4, .argument = LONG_RUN);
+    START_JOB(one_runs_far_ahead, 3);
+    START_JOB(one_leaves, MAX_RANKS, .no_comm = true);
+    START_JOB(nobody_waits, 2, .argument = 0);
+    START_JOB(nobody_waits, 2, .argument = 3);
+    START_JOB(another_place_in_a_group, 3);
+    START_JOB(list_ends_early, 3);
+    START_JOB(harmless_on_all, 1);
+    START_JOB(harmless_on_all, 3);
+    START_JOB(harmless_behind_a_request, 3);
+    START_JOB(split_beside_a_refusal, 3);
+    START_JOB(own_part_is_empty, 3);
+    jobs_wait();
     return 0;
 }

@@ -24,22 +24,22 @@ static tutti_status pass_along(const rank_context *self)
 
 static tutti_status chain_or_sum(const rank_context *self)
 {
-    return scene_argument(self) ? pass_along(self) : checked_sum(self->comm, 100000);
+    return job_argument(self) ? pass_along(self) : checked_sum(self->comm, 100000);
 }
 
 static void resume_when_all_are_told(const rank_context *self, int victim)
 {
-    scene_raise(self, TOLD);
+    job_raise_flag(self, TOLD);
     if (self->rank != 1)
         return;
-    scene_await(self, TOLD, RANKS - 1);
-    scene_signal(self, victim, SIGCONT);
+    job_wait_flag(self, TOLD, RANKS - 1);
+    job_signal_rank(self, victim, SIGCONT);
 }
 
 static void stopped_between_calls(const rank_context *self)
 {
     double start = seconds_now();
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == LAST)
         raise(SIGSTOP);
     CHECK_FAULT(self->comm, chain_or_sum(self), TUTTI_ERR_PEER_LOST, RANK(LAST),
@@ -63,7 +63,7 @@ static void stopped_rank_is_offered_buffers(const rank_context *self)
     enum { BUFFERS = 100, BYTES = 20000 };
     if (self->rank == 1)
         raise(SIGSTOP);
-    scene_await_stopped(self, 1);
+    job_wait_stopped(self, 1);
     double start = seconds_now();
     void *buffers[BUFFERS];
     CHECK_OK(tutti_group_begin());
@@ -76,7 +76,7 @@ static void stopped_rank_is_offered_buffers(const rank_context *self)
         CHECK_OK(tutti_free(buffers[i]));
     /* Well under a second for each buffer that the lane takes. */
     CHECK(seconds_now() - start < 6);
-    scene_signal(self, 1, SIGKILL);
+    job_signal_rank(self, 1, SIGKILL);
 }
 
 /* More buffers are freed than the stopped rank's socket has room to be told of, by default. */
@@ -85,8 +85,8 @@ static void stopped_rank_unmaps_later(const rank_context *self)
     enum { BUFFERS = 100, BYTES = 20000 };
     static char received[BYTES];
     void *buffers[BUFFERS] = {0};
-    census before = census_take();
-    ranks_meet(self);
+    resources before = resources_count();
+    ranks_barrier(self);
     for (int i = 0; i < BUFFERS && self->rank == 0; i++) {
         CHECK_OK(tutti_alloc(&buffers[i], BYTES, TUTTI_MEMORY_HOST));
         CHECK_OK(tutti_send(self->comm, buffers[i], BYTES, TUTTI_U8, 1, TUTTI_HOST));
@@ -94,15 +94,15 @@ static void stopped_rank_unmaps_later(const rank_context *self)
     for (int i = 0; i < BUFFERS && self->rank == 1; i++)
         CHECK_OK(tutti_recv(self->comm, received, BYTES, TUTTI_U8, 0, TUTTI_HOST));
     if (self->rank == 1) {
-        CHECK(census_take().mappings > before.mappings);
+        CHECK(resources_count().mappings > before.mappings);
         raise(SIGSTOP);
-        while (census_take().mappings > before.mappings)
+        while (resources_count().mappings > before.mappings)
             sleep_ms(20);
     } else {
-        scene_await_stopped(self, 1);
+        job_wait_stopped(self, 1);
         for (int i = 0; i < BUFFERS; i++)
             CHECK_OK(tutti_free(buffers[i]));
-        scene_signal(self, 1, SIGCONT);
+        job_signal_rank(self, 1, SIGCONT);
     }
     CHECK_OK(checked_sum(self->comm, 1));
 }
@@ -110,9 +110,9 @@ static void stopped_rank_unmaps_later(const rank_context *self)
 static void resumed_in_time(const rank_context *self)
 {
     if (self->rank == 0) {
-        scene_stop(self, 2);
+        job_stop_rank(self, 2);
         sleep_ms(600);
-        scene_signal(self, 2, SIGCONT);
+        job_signal_rank(self, 2, SIGCONT);
     }
     for (int i = 0; i < 10; i++)
         CHECK_OK(checked_sum(self->comm, 50000));
@@ -123,22 +123,22 @@ static void whole_job_is_stopped(const rank_context *self)
 {
     enum { JOINED, RESUMED };
     if (self->rank == LAST) {
-        scene_await(self, JOINED, LAST);
+        job_wait_flag(self, JOINED, LAST);
         for (int rank = 0; rank < LAST; rank++)
-            scene_stop(self, rank);
+            job_stop_rank(self, rank);
         sleep_ms(PEER_TIMEOUT_MS + 1000);
         for (int rank = 0; rank < LAST; rank++)
-            scene_signal(self, rank, SIGCONT);
-        scene_raise(self, RESUMED);
+            job_signal_rank(self, rank, SIGCONT);
+        job_raise_flag(self, RESUMED);
         return;
     }
     tutti_config config = TUTTI_CONFIG_INIT;
     config.timeout = 2;
     tutti_comm *comm;
     CHECK_OK(tutti_init_rank(&comm, self->id, self->rank, LAST, &config));
-    scene_raise(self, JOINED);
+    job_raise_flag(self, JOINED);
     if (self->rank == 2) {
-        scene_await(self, RESUMED, 1);
+        job_wait_flag(self, RESUMED, 1);
         sleep_ms(200);
     }
     CHECK_OK(checked_sum(comm, 10));
@@ -154,12 +154,12 @@ static double processor_seconds(void)
 static void late_rank_gets_a_warning(const rank_context *self)
 {
     log_capture();
-    ranks_meet(self);
+    ranks_barrier(self);
     double start = seconds_now();
     double used = processor_seconds();
     if (self->rank == LAST)
         sleep_ms(PEER_TIMEOUT_MS + 1000);
-    tutti_status status = scene_argument(self) ? pass_along(self) : checked_sum(self->comm, 1);
+    tutti_status status = job_argument(self) ? pass_along(self) : checked_sum(self->comm, 1);
     double share = (processor_seconds() - used) / (seconds_now() - start);
     const char *log = log_release();
     CHECK_OK(status);
@@ -173,14 +173,14 @@ static void late_rank_gets_a_warning(const rank_context *self)
 
 static void late_rank_times_out(const rank_context *self)
 {
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == LAST) {
-        scene_await(self, TOLD, RANKS - 1);
+        job_wait_flag(self, TOLD, RANKS - 1);
         poll_until_failure(self->comm);
     }
     CHECK_FAULT(self->comm, chain_or_sum(self), TUTTI_ERR_TIMEOUT, RANK(LAST),
                 " s for rank 3: alive, but late");
-    scene_raise(self, TOLD);
+    job_raise_flag(self, TOLD);
 }
 
 /* The victim is stopped while it waits, and the ranks that it waited for have come since. */
@@ -189,7 +189,7 @@ static void stopped_rank_times_out(const rank_context *self)
     if (self->rank == 0)
         signal_self_after(SIGSTOP, 200000);
     else
-        scene_await_stopped(self, 0);
+        job_wait_stopped(self, 0);
     CHECK_FAULT(self->comm, sum_until_failure(self->comm), TUTTI_ERR_TIMEOUT, RANK(0),
                 " s for rank 0: stopped or frozen");
     resume_when_all_are_told(self, 0);
@@ -198,25 +198,25 @@ static void stopped_rank_times_out(const rank_context *self)
 int main(void)
 {
     set_setting("TUTTI_PEER_TIMEOUT", PEER_TIMEOUT_TEXT);
-    SCENE(whole_job_is_stopped, RANKS, .unjoined = true);
+    START_JOB(whole_job_is_stopped, RANKS, .no_comm = true);
     set_setting("TUTTI_LOG", "warn");
     set_setting("TUTTI_WARN_AFTER", "1");
-    SCENE(late_rank_gets_a_warning, RANKS, .argument = false);
-    SCENE(late_rank_gets_a_warning, RANKS, .argument = true);
+    START_JOB(late_rank_gets_a_warning, RANKS, .argument = false);
+    START_JOB(late_rank_gets_a_warning, RANKS, .argument = true);
     set_setting("TUTTI_LOG", NULL);
-    SCENE(stopped_between_calls, RANKS, .argument = false);
-    SCENE(stopped_between_calls, RANKS, .argument = true);
-    SCENE(stopped_inside_a_call, RANKS);
-    SCENE(stopped_rank_is_offered_buffers, 2, .doomed = RANK(1));
+    START_JOB(stopped_between_calls, RANKS, .argument = false);
+    START_JOB(stopped_between_calls, RANKS, .argument = true);
+    START_JOB(stopped_inside_a_call, RANKS);
+    START_JOB(stopped_rank_is_offered_buffers, 2, .killed = RANK(1));
 
     set_setting("TUTTI_PEER_TIMEOUT", NULL);
-    SCENE(resumed_in_time, RANKS);
+    START_JOB(resumed_in_time, RANKS);
     if (!ranks_use_network())
-        SCENE(stopped_rank_unmaps_later, 2);
+        START_JOB(stopped_rank_unmaps_later, 2);
     set_setting("TUTTI_TIMEOUT", "1.5");
-    SCENE(late_rank_times_out, RANKS, .argument = false);
-    SCENE(late_rank_times_out, RANKS, .argument = true);
-    SCENE(stopped_rank_times_out, RANKS);
-    scenes_finish();
+    START_JOB(late_rank_times_out, RANKS, .argument = false);
+    START_JOB(late_rank_times_out, RANKS, .argument = true);
+    START_JOB(stopped_rank_times_out, RANKS);
+    jobs_wait();
     return 0;
 }

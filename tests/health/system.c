@@ -57,14 +57,14 @@ static void peer_hangs_up(const rank_context *self)
     config.nonblocking = 1;
     tutti_comm *comm;
     if (self->rank == 1)
-        scene_await_stopped(self, 0);
+        job_wait_stopped(self, 0);
     CHECK_STATUS(tutti_init_rank(&comm, self->id, self->rank, 2, &config), TUTTI_IN_PROGRESS);
     sleep_ms(500);
     if (self->rank == 0) {
         raise(SIGSTOP);
     } else {
         CHECK_OK(tutti_destroy(comm));
-        scene_signal(self, 0, SIGCONT);
+        job_signal_rank(self, 0, SIGCONT);
         CHECK_OK(tutti_init_rank(&comm, self->id, self->rank, 2, NULL));
     }
     CHECK_OK(checked_sum(comm, 1));
@@ -88,7 +88,7 @@ static void cycles_leak_nothing(const rank_context *self)
 {
     enum { STRETCHES = 10, HALF_THE_SMALLEST_ALLOCATION = 16 };
     int cycles = UNDER_SANITIZER && ranks_use_network() ? 10 : 100;
-    census before = census_take();
+    resources before = resources_count();
     create_and_destroy(self, 20);
     int grown = 0;
     for (int i = 0; i < STRETCHES; i++) {
@@ -96,7 +96,7 @@ static void cycles_leak_nothing(const rank_context *self)
         create_and_destroy(self, cycles);
         grown += mallinfo2().uordblks >= heap + (size_t)cycles * HALF_THE_SMALLEST_ALLOCATION;
     }
-    CHECK(census_returns_to(before));
+    CHECK(resources_return_to(before));
     CHECK(grown <= STRETCHES / 2);
 }
 
@@ -127,8 +127,8 @@ static int enough_descriptors(void)
 /* Over the network, how many are open at one moment varies, and links are made on first use. */
 static void few_descriptors(const rank_context *self)
 {
-    int spare = (int)scene_argument(self);
-    census before = census_take();
+    int spare = (int)job_argument(self);
+    resources before = resources_count();
     tutti_config config = TUTTI_CONFIG_INIT;
     config.timeout = ranks_use_network() && spare < enough_descriptors() ? 2 : 0;
     rlim_t usual = leave_descriptors(spare);
@@ -140,12 +140,12 @@ static void few_descriptors(const rank_context *self)
     if (status == TUTTI_OK)
         status = checked_sum(comm, 100000);
     if (status != TUTTI_OK && strstr(tutti_last_error(), "raise the descriptor limit (ulimit -n)"))
-        scene_raise(self, 0);
-    ranks_meet(self);
-    if (status != TUTTI_OK && (spare == enough_descriptors() || scene_flag(self, 0) == 0))
+        job_raise_flag(self, 0);
+    ranks_barrier(self);
+    if (status != TUTTI_OK && (spare == enough_descriptors() || job_flag(self, 0) == 0))
         FAIL("with %d descriptors: %s", spare, tutti_last_error());
     CHECK_OK(tutti_destroy(comm));
-    CHECK(census_returns_to(before));
+    CHECK(resources_return_to(before));
 }
 
 /* Rank 1 cannot take the file of rank 0's buffer, which is then staged. */
@@ -159,7 +159,7 @@ static void no_descriptor_for_a_buffer(const rank_context *self)
         CHECK_STATUS(tutti_alloc(&buffer, 1 << 20, TUTTI_MEMORY_HOST), TUTTI_ERR_SYSTEM);
         CHECK_CONTAINS(tutti_last_error(), "ulimit -n");
     }
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_OK(case_issue(sum));
     limit_descriptors(usual);
     case_finish(sum);
@@ -179,7 +179,7 @@ static void eight_ranks_on_one_core(const rank_context *self)
     enum { CALLS = 200 };
     cpu_set_t cores;
     CPU_ZERO(&cores);
-    CPU_SET(scene_argument(self), &cores);
+    CPU_SET(job_argument(self), &cores);
     CHECK(sched_setaffinity(0, sizeof cores, &cores) == 0);
     tutti_comm *comm;
     CHECK_OK(tutti_init_rank(&comm, self->id, self->rank, self->size, NULL));
@@ -194,17 +194,17 @@ static void eight_ranks_on_one_core(const rank_context *self)
 int main(void)
 {
     signal(SIGPIPE, SIG_DFL);
-    SCENE(cycles_leak_nothing, 2, .unjoined = true);
-    SCENE(timer_interrupts_everything, 3, .unjoined = true);
+    START_JOB(cycles_leak_nothing, 2, .no_comm = true);
+    START_JOB(timer_interrupts_everything, 3, .no_comm = true);
     for (long spare = 0; spare <= enough_descriptors(); spare++)
-        SCENE(few_descriptors, 2, .unjoined = true, .argument = spare);
+        START_JOB(few_descriptors, 2, .no_comm = true, .argument = spare);
     if (!ranks_use_network()) {
-        SCENE(peer_hangs_up, 2, .unjoined = true);
-        SCENE(no_descriptor_for_a_buffer, 2);
+        START_JOB(peer_hangs_up, 2, .no_comm = true);
+        START_JOB(no_descriptor_for_a_buffer, 2);
     }
-    SCENE(descriptors_above_1024, 2, .unjoined = true);
-    scenes_finish();
-    SCENE(eight_ranks_on_one_core, 8, .unjoined = true, .argument = sched_getcpu());
-    scenes_finish();
+    START_JOB(descriptors_above_1024, 2, .no_comm = true);
+    jobs_wait();
+    START_JOB(eight_ranks_on_one_core, 8, .no_comm = true, .argument = sched_getcpu());
+    jobs_wait();
     return 0;
 }

@@ -34,12 +34,12 @@ static void check_sizes_differ(const rank_context *self, size_t sent, size_t rec
 
 static void receive_differs(const rank_context *self)
 {
-    check_sizes_differ(self, 1000, (size_t)scene_argument(self));
+    check_sizes_differ(self, 1000, (size_t)job_argument(self));
 }
 
 static void large_receive_differs(const rank_context *self)
 {
-    check_sizes_differ(self, 1000000, (size_t)scene_argument(self));
+    check_sizes_differ(self, 1000000, (size_t)job_argument(self));
 }
 
 /* The sender has made so many calls since that its ring has forgotten the send. */
@@ -52,7 +52,7 @@ static void sender_is_far_ahead(const rank_context *self)
         CHECK_OK(self->rank == 0 ? tutti_send(self->comm, bytes, 1, TUTTI_U8, 2, TUTTI_HOST)
                                  : tutti_recv(self->comm, bytes, 1, TUTTI_U8, 0, TUTTI_HOST));
     }
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 1)
         CHECK_FAULT(self->comm, tutti_recv(self->comm, bytes, 7, TUTTI_U8, 0, TUTTI_HOST),
                     TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), "rank 0 gave 8 bytes; rank 1 called");
@@ -112,18 +112,18 @@ static void slow_token_ring(const rank_context *self)
 
 int main(void)
 {
-    SCENE(slow_token_ring, 3);
+    START_JOB(slow_token_ring, 3);
     static const long received[] = {999, 1001, 1, 500000};
     for (size_t i = 0; i < COUNT_OF(received); i++)
-        SCENE(receive_differs, 3, .argument = received[i]);
-    SCENE(large_receive_differs, 2, .argument = 999999);
-    SCENE(large_receive_differs, 2, .argument = 1000001, .as_threads = true);
-    SCENE(sender_is_far_ahead, 3);
-    SCENE(all_receive_first, 3);
-    SCENE(all_receive_first, 6);
-    SCENE(all_send_first, 2);
-    SCENE(all_send_first, 2, .as_threads = true);
-    SCENE(receive_against_collective, 4);
-    scenes_finish();
+        START_JOB(receive_differs, 3, .argument = received[i]);
+    START_JOB(large_receive_differs, 2, .argument = 999999);
+    START_JOB(large_receive_differs, 2, .argument = 1000001, .as_threads = true);
+    START_JOB(sender_is_far_ahead, 3);
+    START_JOB(all_receive_first, 3);
+    START_JOB(all_receive_first, 6);
+    START_JOB(all_send_first, 2);
+    START_JOB(all_send_first, 2, .as_threads = true);
+    START_JOB(receive_against_collective, 4);
+    jobs_wait();
     return 0;
 }

@@ -91,7 +91,7 @@ int main(void)
     ranks_run_both(2, alike, NULL);
     ranks_run(2, AS_PROCESSES, both_lend, NULL);
     ranks_run(2, AS_PROCESSES, one_lends, NULL);
-    ranks_run_with(&(rank_options){2, AS_PROCESSES, .unjoined = true}, one_goes_step_by_step);
+    ranks_run_with(&(rank_options){2, AS_PROCESSES, .no_comm = true}, one_goes_step_by_step);
     ranks_run(2, AS_PROCESSES, grouped_with_sends, NULL);
     ranks_run_both(2, streamed, NULL);
     return 0;

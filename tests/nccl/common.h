@@ -35,9 +35,9 @@ static inline ncclUniqueId shared_id(const rank_context *self)
     ncclUniqueId *place = self->shared;
     if (self->rank == 0)
         CHECK_SUCCESS(ncclGetUniqueId(place));
-    ranks_meet(self);
+    ranks_barrier(self);
     ncclUniqueId id = *place;
-    ranks_meet(self);
+    ranks_barrier(self);
     return id;
 }
 
@@ -72,7 +72,7 @@ static inline int sum_of(int value, ncclComm_t comm)
 
 static inline void run_ranks(int size, rank_mode mode, rank_body *body)
 {
-    ranks_run_with(&(rank_options){.size = size, .mode = mode, .unjoined = true}, body);
+    ranks_run_with(&(rank_options){.size = size, .mode = mode, .no_comm = true}, body);
 }
 
 #endif

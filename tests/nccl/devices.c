@@ -74,7 +74,7 @@ static void abort_frees_the_stream(const rank_context *self)
     CHECK(CUDA_CALL(cuEventDestroy_v2, *event) == CUDA_SUCCESS);
     CHECK_REFUSED(ncclBcast(&config, 1, ncclInt8, 0, comm, stream), ncclInvalidArgument,
                   "not memory that GPU 1 can address");
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 0) {
         CHECK_SUCCESS(ncclAllReduce(buffer, buffer, 1, ncclInt32, ncclSum, comm, stream));
         CHECK(state_of(comm) == ncclSuccess);
@@ -83,7 +83,7 @@ static void abort_frees_the_stream(const rank_context *self)
         CHECK_SUCCESS(ncclCommAbort(comm));
         cuda_stream_wait(stream);
     }
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 1) {
         CHECK_REFUSED(state_of(comm), ncclRemoteError, "rank 0 aborted");
         CHECK_SUCCESS(ncclCommDestroy(comm));

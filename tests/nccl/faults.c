@@ -71,7 +71,7 @@ static void refused_split_counts(const rank_context *self)
 static ncclComm_t join_and_lose_rank_1(const rank_context *self)
 {
     ncclComm_t comm = join(self);
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 1)
         raise(SIGKILL);
     int value = 0;
@@ -117,7 +117,7 @@ static void revoke_ends_calls(const rank_context *self)
 {
     ncclComm_t comm = join(self);
     pthread_t waiter;
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 0) {
         CHECK(pthread_create(&waiter, NULL, recv_until_aborted, comm) == 0);
         sleep_microseconds(50000);
@@ -146,7 +146,7 @@ static void idle_abort_spares_the_others(const rank_context *self)
     } else {
         CHECK_SUCCESS(ncclRecv(&value, 1, ncclInt32, 0, comm, NULL));
     }
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 0)
         return;
     CHECK(state_of(comm) == ncclSuccess);
@@ -185,7 +185,7 @@ int main(void)
     run_ranks(2, AS_PROCESSES, dropped_calls_count);
     run_ranks(2, AS_PROCESSES, refused_split_counts);
     rank_options lose_one = {
-        .size = 4, .mode = AS_PROCESSES, .unjoined = true, .doomed_ranks = 1 << 1};
+        .size = 4, .mode = AS_PROCESSES, .no_comm = true, .killed_ranks = 1 << 1};
     ranks_run_with(&lose_one, survivors_shrink);
     ranks_run_with(&lose_one, shrink_drops_no_rank_unasked);
     run_ranks(3, AS_PROCESSES, revoke_ends_calls);

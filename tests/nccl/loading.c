@@ -94,13 +94,13 @@ static void like_xgboost(const rank_context *self)
     ncclUniqueId *id = self->shared;
     if (self->rank == 0)
         CHECK(stub.ncclGetUniqueId(id) == ncclSuccess);
-    ranks_meet(self);
+    ranks_barrier(self);
     ncclConfig_t config = {offsetof(ncclConfig_t, cgaClusterSize), NCCL_API_MAGIC, 21400, 0};
     ncclComm_t comm;
     CHECK(stub.ncclCommInitRankConfig(&comm, RANKS, *id, self->rank, &config) == ncclInProgress);
     CHECK(await(comm) == ncclSuccess);
     gather_words(self, comm);
-    ranks_meet(self);
+    ranks_barrier(self);
 
     /* The others never come to rank 0's next call. */
     if (self->rank == 0) {
@@ -110,14 +110,14 @@ static void like_xgboost(const rank_context *self)
         pthread_join(timer, NULL);
         CHECK(await(comm) != ncclSuccess);
     }
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK(stub.ncclCommAbort(comm) == ncclSuccess);
     CHECK(dlclose(library) == 0);
 }
 
 int main(void)
 {
-    rank_options options = {.size = 1, .mode = AS_PROCESSES, .unjoined = true};
+    rank_options options = {.size = 1, .mode = AS_PROCESSES, .no_comm = true};
     ranks_run_with(&options, all_names_are_there);
     options.size = RANKS;
     ranks_run_with(&options, like_xgboost);

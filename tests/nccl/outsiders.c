@@ -12,12 +12,12 @@ enum { MADE, REFUSED };
 
 static ncclUniqueId id_of_rank_0(const rank_context *self)
 {
-    ncclUniqueId *id = scene_shared(self);
+    ncclUniqueId *id = job_shared(self);
     if (self->rank == 0) {
         CHECK_SUCCESS(ncclGetUniqueId(id));
-        scene_raise(self, MADE);
+        job_raise_flag(self, MADE);
     }
-    scene_await(self, MADE, 1);
+    job_wait_flag(self, MADE, 1);
     return *id;
 }
 
@@ -25,11 +25,11 @@ static void set_variables(const rank_context *self)
 {
     static const char *const srun[] = {"SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_PROCID",
                                        "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST"};
-    if (scene_argument(self) == UNDER_TORCHRUN)
+    if (job_argument(self) == UNDER_TORCHRUN)
         job_set_place(self->rank > 0, 2, hosts_address(0));
-    for (size_t i = 0; scene_argument(self) == UNDER_SRUN && i < COUNT_OF(srun); i++)
+    for (size_t i = 0; job_argument(self) == UNDER_SRUN && i < COUNT_OF(srun); i++)
         set_setting(srun[i], "2");
-    if (scene_argument(self) == WITH_SECRET && self->rank != OUTSIDER)
+    if (job_argument(self) == WITH_SECRET && self->rank != OUTSIDER)
         set_setting("TUTTI_SECRET", "what only the ranks of this job know");
 }
 
@@ -43,11 +43,11 @@ static void an_outsider_reads_the_id(const rank_context *self)
     if (self->rank == OUTSIDER) {
         CHECK(ncclCommInitRank(&comm, 2, id, 1) != ncclSuccess);
         CHECK_CONTAINS(ncclGetLastError(NULL), "TUTTI_SECRET");
-        scene_raise(self, REFUSED);
+        job_raise_flag(self, REFUSED);
         return;
     }
     if (self->rank == 1)
-        scene_await(self, REFUSED, 1);
+        job_wait_flag(self, REFUSED, 1);
     CHECK_SUCCESS(ncclCommInitRank(&comm, 2, id, self->rank));
     CHECK_SUCCESS(ncclCommDestroy(comm));
 }
@@ -55,7 +55,7 @@ static void an_outsider_reads_the_id(const rank_context *self)
 /* On one machine under torchrun, or on two without a launcher. */
 static void no_key_is_needed(const rank_context *self)
 {
-    bool one_machine = scene_argument(self);
+    bool one_machine = job_argument(self);
     hosts_enter(one_machine ? 0 : self->rank);
     if (one_machine)
         job_set_place(self->rank, 2, hosts_address(0));
@@ -75,8 +75,8 @@ int main(void)
     set_setting("CUDA_VISIBLE_DEVICES", "");
     set_setting("TUTTI_TIMEOUT", "60");
     for (long way = UNDER_TORCHRUN; way <= WITH_SECRET; way++)
-        JOB(an_outsider_reads_the_id, 3, .argument = way);
-    JOB(no_key_is_needed, 2, .argument = true);
-    JOB(no_key_is_needed, 2, .argument = false);
+        RUN_JOB(an_outsider_reads_the_id, 3, .argument = way);
+    RUN_JOB(no_key_is_needed, 2, .argument = true);
+    RUN_JOB(no_key_is_needed, 2, .argument = false);
     return 0;
 }

@@ -72,7 +72,7 @@ static void refill(void)
 static void record(const char *label, int value)
 {
     shared->values[self->rank][0] = (unsigned)value;
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 0) {
         printf("%s:", label);
         for (int rank = 0; rank < self->size; rank++)
@@ -80,7 +80,7 @@ static void record(const char *label, int value)
         putchar('\n');
         fflush(stdout);
     }
-    ranks_meet(self);
+    ranks_barrier(self);
 }
 
 /* A line with a digest for each type, of all ranks' outputs and what lies around them. */
@@ -93,7 +93,7 @@ static void record_outputs(const char *label, const char *detail, ncclResult_t r
             digest = (digest ^ (unsigned char)staging[type * SLOT_BYTES + at]) * 16777619;
         shared->values[self->rank][type] = digest;
     }
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 0) {
         printf("%s%s: %d,", label, detail, result);
         for (int type = 0; type < ncclNumTypes; type++) {
@@ -105,7 +105,7 @@ static void record_outputs(const char *label, const char *detail, ncclResult_t r
         putchar('\n');
         fflush(stdout);
     }
-    ranks_meet(self);
+    ranks_barrier(self);
     refill();
 }
 

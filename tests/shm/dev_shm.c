@@ -25,14 +25,14 @@ static void large_sum(const rank_context *self)
 static void check_it_works(void)
 {
     int files = count_entries("/dev/shm");
-    SCENE(large_sum, 3);
-    scenes_finish();
+    START_JOB(large_sum, 3);
+    jobs_wait();
     CHECK(count_entries("/dev/shm") == files);
 }
 
 static void all_are_killed(const rank_context *self)
 {
-    uint64_t random = random_fork((uint64_t)scene_argument(self), (uint64_t)self->rank);
+    uint64_t random = random_fork((uint64_t)job_argument(self), (uint64_t)self->rank);
     signal_self_after(SIGKILL, (long)random_below(&random, 30000));
     tutti_comm *comm;
     void *buffer;
@@ -49,8 +49,9 @@ int main(void)
         SKIP("this user cannot make namespaces");
     check_it_works();
     for (long seed = 0; seed < KILLS / RANKS; seed++)
-        SCENE(all_are_killed, RANKS, .unjoined = true, .argument = seed, .doomed = RANK(RANKS) - 1);
-    scenes_finish();
+        START_JOB(all_are_killed, RANKS, .no_comm = true, .argument = seed,
+                  .killed = RANK(RANKS) - 1);
+    jobs_wait();
     CHECK(count_entries("/dev/shm") == 0);
 
     CHECK(write_file("/dev/shm/first", "takes the only page"));

@@ -40,7 +40,7 @@ static void child_comes_and_goes(const rank_context *self)
         pid_t child = fork();
         CHECK(child >= 0);
         if (child == 0)
-            be_child((child_kind)scene_argument(self), self->comm);
+            be_child((child_kind)job_argument(self), self->comm);
         int status;
         CHECK(waitpid(child, &status, 0) == child && status == 0);
         /* Long enough for the peer to act on a false sign of this rank's end. */
@@ -57,23 +57,23 @@ static void child_outlives_its_parent(const rank_context *self)
         CHECK(child >= 0);
         if (child == 0) {
             alarm(60);
-            scene_raise(self, CHILD_RUNS);
-            scene_await(self, TOLD, 1);
-            scene_raise(self, CHILD_ENDS);
+            job_raise_flag(self, CHILD_RUNS);
+            job_wait_flag(self, TOLD, 1);
+            job_raise_flag(self, CHILD_ENDS);
             _exit(0);
         }
-        scene_await(self, CHILD_RUNS, 1);
+        job_wait_flag(self, CHILD_RUNS, 1);
         raise(SIGKILL);
     }
     CHECK_FAULT(self->comm, checked_sum(self->comm, 1), TUTTI_ERR_PEER_LOST, RANK(0), "was killed");
-    scene_raise(self, TOLD);
-    scene_await(self, CHILD_ENDS, 1);
+    job_raise_flag(self, TOLD);
+    job_wait_flag(self, CHILD_ENDS, 1);
 }
 
 /* The request cannot end before the child does, and its thread stayed with the parent. */
 static void child_waits_for_a_request(const rank_context *self)
 {
-    scene_await(self, CHILD_ENDS, self->rank);
+    job_wait_flag(self, CHILD_ENDS, self->rank);
     tutti_request *request;
     CHECK_OK(tutti_group_begin());
     CHECK_OK(tutti_barrier(self->comm, TUTTI_HOST));
@@ -89,17 +89,17 @@ static void child_waits_for_a_request(const rank_context *self)
         }
         int status;
         CHECK(waitpid(child, &status, 0) == child && status == 0);
-        scene_raise(self, CHILD_ENDS);
+        job_raise_flag(self, CHILD_ENDS);
     }
     CHECK_OK(tutti_wait(request));
 }
 
 int main(void)
 {
-    SCENE(child_waits_for_a_request, 2);
+    START_JOB(child_waits_for_a_request, 2);
     for (long kind = 0; kind < CHILD_KINDS; kind++)
-        SCENE(child_comes_and_goes, 2, .argument = kind);
-    SCENE(child_outlives_its_parent, 2, .doomed = RANK(0));
-    scenes_finish();
+        START_JOB(child_comes_and_goes, 2, .argument = kind);
+    START_JOB(child_outlives_its_parent, 2, .killed = RANK(0));
+    jobs_wait();
     return 0;
 }

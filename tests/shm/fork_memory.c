@@ -64,7 +64,7 @@ static size_t private_bytes(void)
 /* Forks in a row, with writes between them, while a peer reads the buffer in place. */
 static void neither_sees_the_other(const rank_context *self)
 {
-    size_t bytes = (size_t)scene_argument(self);
+    size_t bytes = (size_t)job_argument(self);
     unsigned char *buffer = allocate(bytes, 0);
     child children[3];
     for (int i = 0; i < 3; i++) {
@@ -135,15 +135,15 @@ static void no_room_for_a_copy(const rank_context *self)
 
 int main(void)
 {
-    SCENE(neither_sees_the_other, 1, .argument = 100);
-    SCENE(neither_sees_the_other, 1, .argument = 100001);
-    SCENE(neither_sees_the_other, 2, .argument = 1000001);
+    START_JOB(neither_sees_the_other, 1, .argument = 100);
+    START_JOB(neither_sees_the_other, 1, .argument = 100001);
+    START_JOB(neither_sees_the_other, 2, .argument = 1000001);
     if (UNDER_SANITIZER) {
         puts("skipped: the cases that count memory, since a sanitizer takes its own");
     } else {
-        SCENE(copies_take_little_memory, 2);
-        SCENE(no_room_for_a_copy, 1);
+        START_JOB(copies_take_little_memory, 2);
+        START_JOB(no_room_for_a_copy, 1);
     }
-    scenes_finish();
+    jobs_wait();
     return 0;
 }

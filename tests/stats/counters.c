@@ -119,7 +119,7 @@ static void *watch_own_wait(void *context)
     const rank_context *self = context;
     for (bool seen = false; !seen; sleep_microseconds(1000))
         CHECK_OK(tutti_stats(self->comm, see_a_wait, &seen));
-    ranks_meet(self);
+    ranks_barrier(self);
     return NULL;
 }
 
@@ -130,10 +130,10 @@ static void a_wait_is_never_missed(const rank_context *self)
     uint64_t start = now();
     for (int i = 0; i < 2000; i++)
         sum(self->comm, 2);
-    ranks_meet(self);
+    ranks_barrier(self);
     pthread_t watcher;
     if (self->rank == 2)
-        ranks_meet(self);
+        ranks_barrier(self);
     else
         CHECK(pthread_create(&watcher, NULL, watch_own_wait, (void *)self) == 0);
     sum(self->comm, 2);
@@ -175,7 +175,7 @@ static void the_profile_names_primitives(const rank_context *self)
 static void a_failure_keeps_them(const rank_context *self)
 {
     sum(self->comm, 2);
-    ranks_meet(self);
+    ranks_barrier(self);
     CHECK_OK(tutti_abort(self->comm));
     check_operation(self->comm, "allreduce", 1, 8);
     CHECK_STATUS(tutti_stats(NULL, add_if_wanted, NULL), TUTTI_ERR_ARGUMENT);

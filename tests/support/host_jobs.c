@@ -5,12 +5,12 @@
 
 const tutti_id *job_id(const rank_context *self)
 {
-    tutti_id *id = scene_shared(self);
-    if (self->rank == 0 && !scene_flag(self, JOBS_FLAG)) {
+    tutti_id *id = job_shared(self);
+    if (self->rank == 0 && !job_flag(self, JOBS_FLAG)) {
         CHECK_OK(tutti_id_create(id));
-        scene_raise(self, JOBS_FLAG);
+        job_raise_flag(self, JOBS_FLAG);
     }
-    scene_await(self, JOBS_FLAG, 1);
+    job_wait_flag(self, JOBS_FLAG, 1);
     return id;
 }
 

@@ -6,8 +6,8 @@
 #include "support/jobs.h"
 
 /* Runs `body` in `processes` processes, which have joined nothing, and waits for them. */
-#define JOB(body, processes, ...)                                                                  \
-    (SCENE(body, processes, .unjoined = true, __VA_ARGS__), scenes_finish())
+#define RUN_JOB(body, processes, ...)                                                              \
+    (START_JOB(body, processes, .no_comm = true, __VA_ARGS__), jobs_wait())
 
 /* The flags below this one are a test's own. */
 #define JOBS_FLAG 7

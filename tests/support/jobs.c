@@ -21,10 +21,10 @@ typedef struct {
     pid_t pid;
     const char *name;
     rank_body *body;
-    scene_options options;
+    job_options options;
 } scene;
 
-static scene running[MAX_SCENES_AT_ONCE];
+static scene running[MAX_JOBS_AT_ONCE];
 static int at_once = 4;
 static int running_count;
 
@@ -53,7 +53,7 @@ static void finish_one(void)
     *ended = running[--running_count];
 }
 
-void scene_start(const char *name, rank_body *body, scene_options options)
+void job_start(const char *name, rank_body *body, job_options options)
 {
     if (running_count == at_once)
         finish_one();
@@ -69,60 +69,60 @@ void scene_start(const char *name, rank_body *body, scene_options options)
     ranks_run_with(&(rank_options){.size = options.size,
                                    .mode = options.as_threads ? AS_THREADS : AS_PROCESSES,
                                    .argument = started,
-                                   .unjoined = options.unjoined,
-                                   .doomed_ranks = options.doomed,
+                                   .no_comm = options.no_comm,
+                                   .killed_ranks = options.killed,
                                    .watchdog_seconds = WATCHDOG_SECONDS},
                    play);
     _exit(0);
 }
 
-void scenes_at_once(int count)
+void jobs_set_limit(int count)
 {
     at_once = count;
 }
 
-void scenes_finish(void)
+void jobs_wait(void)
 {
     while (running_count > 0)
         finish_one();
 }
 
-long scene_argument(const rank_context *self)
+long job_argument(const rank_context *self)
 {
     return ((const scene *)self->argument)->options.argument;
 }
 
-void *scene_shared(const rank_context *self)
+void *job_shared(const rank_context *self)
 {
     return board_of(self) + 1;
 }
 
-void scene_raise(const rank_context *self, int flag)
+void job_raise_flag(const rank_context *self, int flag)
 {
     board_of(self)->flags[flag]++;
 }
 
-int scene_flag(const rank_context *self, int flag)
+int job_flag(const rank_context *self, int flag)
 {
     return board_of(self)->flags[flag];
 }
 
-void scene_await(const rank_context *self, int flag, int count)
+void job_wait_flag(const rank_context *self, int flag, int count)
 {
-    while (scene_flag(self, flag) < count)
+    while (job_flag(self, flag) < count)
         sleep_ms(2);
 }
 
-pid_t scene_pid(const rank_context *self, int rank)
+pid_t job_pid(const rank_context *self, int rank)
 {
     while (board_of(self)->pids[rank] == 0)
         sleep_ms(1);
     return board_of(self)->pids[rank];
 }
 
-void scene_signal(const rank_context *self, int rank, int signal)
+void job_signal_rank(const rank_context *self, int rank, int signal)
 {
-    CHECK(kill(scene_pid(self, rank), signal) == 0);
+    CHECK(kill(job_pid(self, rank), signal) == 0);
 }
 
 static bool is_stopped(pid_t pid)
@@ -135,16 +135,16 @@ static bool is_stopped(pid_t pid)
     return strstr(text, ") T ") != NULL;
 }
 
-void scene_await_stopped(const rank_context *self, int rank)
+void job_wait_stopped(const rank_context *self, int rank)
 {
-    while (!is_stopped(scene_pid(self, rank)))
+    while (!is_stopped(job_pid(self, rank)))
         sleep_ms(2);
 }
 
-void scene_stop(const rank_context *self, int rank)
+void job_stop_rank(const rank_context *self, int rank)
 {
-    scene_signal(self, rank, SIGSTOP);
-    scene_await_stopped(self, rank);
+    job_signal_rank(self, rank, SIGSTOP);
+    job_wait_stopped(self, rank);
 }
 
 void signal_self_after(int signal, long microseconds)

@@ -14,42 +14,42 @@
 #define PEER_TIMEOUT_MS 1500
 
 /* Starts a job of processes. Jobs mostly sleep, so several run at once. `argument` is an integer
- * for scene_argument; the job has a copy of this process's environment and memory. */
-#define SCENE(body, ranks, ...)                                                                    \
-    scene_start(#body, body, (scene_options){.size = (ranks), __VA_ARGS__})
+ * for job_argument; the job has a copy of this process's environment and memory. */
+#define START_JOB(body, ranks, ...)                                                                \
+    job_start(#body, body, (job_options){.size = (ranks), __VA_ARGS__})
 
 typedef struct {
     int size;
     long argument;
-    uint64_t doomed; /* the ranks that are to die by SIGKILL */
-    bool unjoined;   /* the body makes its own communicator */
+    uint64_t killed; /* the ranks that are to die by SIGKILL */
+    bool no_comm;    /* the body makes its own communicator */
     bool as_threads;
-} scene_options;
+} job_options;
 
-void scene_start(const char *name, rank_body *body, scene_options options);
+void job_start(const char *name, rank_body *body, job_options options);
 
-#define MAX_SCENES_AT_ONCE 16
-void scenes_at_once(int count);
+#define MAX_JOBS_AT_ONCE 16
+void jobs_set_limit(int count);
 
 /* Waits for all jobs, and ends the test if one failed. */
-void scenes_finish(void);
+void jobs_wait(void);
 
-long scene_argument(const rank_context *self);
+long job_argument(const rank_context *self);
 
 /* A few pages that the job's ranks share. Zero at first. */
-void *scene_shared(const rank_context *self);
+void *job_shared(const rank_context *self);
 
 /* One of a few counters that the job's ranks share. Zero at first. */
-void scene_raise(const rank_context *self, int flag);
-int scene_flag(const rank_context *self, int flag);
-void scene_await(const rank_context *self, int flag, int count);
+void job_raise_flag(const rank_context *self, int flag);
+int job_flag(const rank_context *self, int flag);
+void job_wait_flag(const rank_context *self, int flag, int count);
 
-pid_t scene_pid(const rank_context *self, int rank);
+pid_t job_pid(const rank_context *self, int rank);
 
 /* Returns once the signal has stopped the rank. */
-void scene_stop(const rank_context *self, int rank);
-void scene_await_stopped(const rank_context *self, int rank);
-void scene_signal(const rank_context *self, int rank, int signal);
+void job_stop_rank(const rank_context *self, int rank);
+void job_wait_stopped(const rank_context *self, int rank);
+void job_signal_rank(const rank_context *self, int rank, int signal);
 
 /* Sends this process the signal after a while, whatever it is doing by then. */
 void signal_self_after(int signal, long microseconds);

@@ -33,7 +33,7 @@ void sleep_microseconds(long microseconds)
         CHECK(errno == EINTR);
 }
 
-void ranks_meet(const rank_context *self)
+void ranks_barrier(const rank_context *self)
 {
     pthread_barrier_wait(&self->job->barrier);
 }
@@ -53,7 +53,7 @@ static void *rank_main(void *context)
 {
     rank_context *self = context;
     const rank_options *options = &self->job->options;
-    if (!options->unjoined)
+    if (!options->no_comm)
         CHECK_OK(tutti_init_rank(&self->comm, self->id, self->rank, self->size, options->config));
     self->job->body(self);
     CHECK_OK(tutti_destroy(self->comm));
@@ -122,7 +122,7 @@ void rank_take_machine(int rank)
               0);
 }
 
-pid_t id_keeper_start(tutti_id *id)
+pid_t id_holder_start(tutti_id *id)
 {
     int ends[2];
     CHECK(pipe(ends) == 0);
@@ -140,7 +140,7 @@ pid_t id_keeper_start(tutti_id *id)
     return pid;
 }
 
-void id_keeper_stop(pid_t keeper)
+void id_holder_stop(pid_t keeper)
 {
     int status;
     CHECK(kill(keeper, SIGKILL) == 0 && waitpid(keeper, &status, 0) == keeper);
@@ -169,7 +169,7 @@ static pid_t child_start(rank_job *job, int child)
 
 static bool ended_as_planned(const rank_options *options, int child, int status)
 {
-    if (options->doomed_ranks >> child & 1)
+    if (options->killed_ranks >> child & 1)
         return WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
     return WIFEXITED(status) && WEXITSTATUS(status) == 0;
 }
@@ -233,11 +233,11 @@ void ranks_run_with(const rank_options *options, rank_body *body)
     pid_t children[RANKS_LIMIT];
     CHECK(count <= RANKS_LIMIT);
     CHECK(fflush(NULL) == 0);
-    pid_t keeper = id_keeper_start(&job->id);
+    pid_t keeper = id_holder_start(&job->id);
     for (int child = 0; child < count; child++)
         children[child] = child_start(job, child);
     children_await(options, children, count);
-    id_keeper_stop(keeper);
+    id_holder_stop(keeper);
     CHECK(munmap(job, sizeof *job) == 0);
 }
 

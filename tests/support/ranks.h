@@ -17,7 +17,7 @@ typedef struct {
     int size;
     rank_mode mode;
     const tutti_id *id; /* fresh for this job */
-    tutti_comm *comm;   /* NULL if the job is `unjoined` */
+    tutti_comm *comm;   /* NULL if the job is `no_comm` */
     const void *argument;
     void *shared; /* RANKS_SHARED_BYTES, zero at first, that all ranks can write */
     rank_job *job;
@@ -33,8 +33,8 @@ typedef struct {
     rank_mode mode;
     const void *argument;
     const tutti_config *config;
-    bool unjoined;         /* the body makes its own communicator from the id */
-    uint64_t doomed_ranks; /* bit r: process r is to die by SIGKILL, and need not finish */
+    bool no_comm;          /* the body makes its own communicator from the id */
+    uint64_t killed_ranks; /* bit r: process r is to die by SIGKILL, and need not finish */
     int watchdog_seconds;  /* 0: RANKS_WATCHDOG_SECONDS */
 } rank_options;
 
@@ -55,11 +55,11 @@ bool ranks_share_memory(const rank_context *self, int a, int b);
 void rank_take_machine(int rank);
 
 /* An id comes with a thread, so another process makes it, and keeps it until it is stopped. */
-pid_t id_keeper_start(tutti_id *id);
-void id_keeper_stop(pid_t keeper);
+pid_t id_holder_start(tutti_id *id);
+void id_holder_stop(pid_t keeper);
 
 /* A barrier that does not use the library. */
-void ranks_meet(const rank_context *self);
+void ranks_barrier(const rank_context *self);
 
 void sleep_microseconds(long microseconds);
 

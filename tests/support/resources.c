@@ -32,10 +32,10 @@ int count_lines_with(const char *path, const char *word)
     return count;
 }
 
-census census_take(void)
+resources resources_count(void)
 {
-    census now = {.descriptors = count_entries("/proc/self/fd"),
-                  .mappings = count_lines_with("/proc/self/maps", "memfd:tutti")};
+    resources now = {.descriptors = count_entries("/proc/self/fd"),
+                     .mappings = count_lines_with("/proc/self/maps", "memfd:tutti")};
     glob_t names;
     CHECK(now.descriptors > 0 && glob("/proc/self/task/*/comm", 0, NULL, &names) == 0);
     for (size_t i = 0; i < names.gl_pathc; i++)
@@ -56,11 +56,11 @@ static void print_descriptors(void)
     globfree(&names);
 }
 
-bool census_returns_to(census before)
+bool resources_return_to(resources before)
 {
-    census now;
+    resources now;
     for (int look = 0; look < 1000; look++) {
-        now = census_take();
+        now = resources_count();
         if (memcmp(&now, &before, sizeof now) == 0)
             return true;
         sleep_microseconds(2000);

@@ -8,12 +8,12 @@ typedef struct {
     int descriptors;
     int threads;  /* the library's */
     int mappings; /* of the library's shared memory */
-} census;
+} resources;
 
-census census_take(void);
+resources resources_count(void);
 
 /* Allows a moment for joined threads to leave the kernel's list. */
-bool census_returns_to(census before);
+bool resources_return_to(resources before);
 
 int count_entries(const char *folder);
 int count_lines_with(const char *path, const char *word);

@@ -11,7 +11,7 @@
 __attribute__((noinline)) static void hang_for_good(const rank_context *self)
 {
     pid_t watchdog = getppid();
-    ranks_meet(self);
+    ranks_barrier(self);
     if (self->rank == 0)
         CHECK(kill(watchdog, SIGQUIT) == 0);
     for (;;)

@@ -69,7 +69,7 @@ static void meet_with_accident(const rank_context *self)
     CHECK_OK(tutti_init_rank(&own_comm, self->id, self->rank, self->size, NULL));
     for (int i = 0; i < 4; i++)
         CHECK_OK(reduce(own_comm, buffer));
-    ranks_meet(self);
+    ranks_barrier(self);
     sockets_set_trap(self->rank == 1 ? planned->trap : NULL);
     tutti_status status = TUTTI_OK;
     for (int i = 0; i < 3 && status == TUTTI_OK; i++)
@@ -90,8 +90,8 @@ static void run(int size, accident planned)
     ranks_run_with(&(rank_options){.size = size,
                                    .mode = AS_PROCESSES,
                                    .argument = &planned,
-                                   .unjoined = true,
-                                   .doomed_ranks = planned.trap == die ? 1 << 1 : 0},
+                                   .no_comm = true,
+                                   .killed_ranks = planned.trap == die ? 1 << 1 : 0},
                    meet_with_accident);
 }
 

@@ -96,7 +96,7 @@ static void half_made_connections_are_closed(const rank_context *self)
     int callers[MAX_DESCRIPTOR];
     int count = call_own_ports("", callers);
     /* The provider accepts the caller before the peer, which connects later. */
-    ranks_meet(self);
+    ranks_barrier(self);
     check_usable(comm);
     CHECK_OK(tutti_destroy(comm));
     CHECK(count > 0 && count_plain_sockets() == before + count);
@@ -142,7 +142,7 @@ static void transfers_are_cut_short(const rank_context *self)
         pthread_t thread;
         CHECK_OK(tutti_alltoall(comm, in, out, part, TUTTI_U8, TUTTI_HOST));
         shrink_send_buffers();
-        ranks_meet(self);
+        ranks_barrier(self);
         CHECK(!interrupts || pthread_create(&thread, NULL, interrupt, &plan) == 0);
         tutti_status status = TUTTI_OK;
         while (status == TUTTI_OK)
@@ -173,7 +173,7 @@ static void locked_memory_runs_out(const rank_context *self)
 {
     static char buffer[MIB];
     tutti_comm *comm = join(self);
-    ranks_meet(self);
+    ranks_barrier(self);
     strict->out_of_locked_memory = self->rank == 1;
     CHECK_REFUSED(tutti_allreduce(comm, buffer, buffer, MIB, TUTTI_U8, TUTTI_SUM, TUTTI_HOST),
                   TUTTI_ERR_SYSTEM, "ulimit -l");
@@ -193,7 +193,7 @@ static void a_sleepless_wait_ends(const rank_context *self)
         CHECK_REFUSED(tutti_barrier(comm, TUTTI_HOST),
                       leaves ? TUTTI_ERR_PEER_LOST : TUTTI_ERR_TIMEOUT, words);
     if (!leaves)
-        ranks_meet(self);
+        ranks_barrier(self);
     tutti_destroy(comm);
 }
 
@@ -216,7 +216,7 @@ static void with_libfabric(void)
     set_variable("TUTTI_LOG", "off");
     /* Where the tcp provider needs no rxm, it stands in for verbs under it. */
     set_variable("FI_PROVIDER", "tcp;ofi_rxm");
-    ranks_run_with(&(rank_options){4, AS_PROCESSES, .unjoined = true, .doomed_ranks = 1 << 3},
+    ranks_run_with(&(rank_options){4, AS_PROCESSES, .no_comm = true, .killed_ranks = 1 << 3},
                    transfers_are_cut_short);
     set_variable("FI_PROVIDER", "tcp");
     set_variable("TUTTI_TLS", "1");

@@ -24,7 +24,7 @@ static void exchange_until_connections_are(const rank_context *self, size_t byte
 /* Both ranks dial in their first call, and are left with one connection for data. */
 static void both_dial_at_once(const rank_context *self)
 {
-    ranks_meet(self);
+    ranks_barrier(self);
     exchange(self, 200 * KIB);
     exchange_until_connections_are(self, 200 * KIB, 1);
 }

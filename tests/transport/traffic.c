@@ -6,7 +6,7 @@
 void traffic_run_unjoined(int size, rank_body *body, const void *argument)
 {
     ranks_run_with(
-        &(rank_options){.size = size, .mode = AS_PROCESSES, .argument = argument, .unjoined = true},
+        &(rank_options){.size = size, .mode = AS_PROCESSES, .argument = argument, .no_comm = true},
         body);
 }
 
@@ -108,7 +108,7 @@ static void delivery_needs_no_sender(const rank_context *self)
         message_finish(message_receive(comm, 0, 1, 5));
     }
     if (then == COMPUTES)
-        ranks_meet(self);
+        ranks_barrier(self);
     if (self->rank == 1 || then == COMPUTES)
         CHECK_OK(tutti_destroy(comm));
 }
