@@ -1,7 +1,7 @@
 /* Trees between machines. Each crew adds up its inputs, a range of blocks for each member. The
  * partials climb the crews' hierarchy, results descend that of the machines, and each machine's
  * members then share what they got. Partners split the blocks between them, as in halving-doubling,
- * but no byte crosses between machines more often than it must (plan/tree_route.h).
+ * but no byte crosses between machines more often than it must (plan/tree_owner.h).
  *
  *     all-reduce, broadcast        2 log2 m far hop + 2 hop + 2 (m - 1) / m S far byte per machine
  *     reduce-scatter, all-gather   half of that, for S = all parts together
@@ -12,7 +12,7 @@
 
 #include "plan/builder.h"
 #include "plan/exchange.h"
-#include "plan/tree_route.h"
+#include "plan/tree_owner.h"
 
 /* After this many halvings a vector's shares are small, and the lower half keeps them whole. That
  * bounds the peers of a lone machine, which merges with all that still hold something. */

@@ -4,9 +4,9 @@
 #define TT_REDUCE_KERNELS_H
 
 #include "reduce/fp_mode.h"
+#include "reduce/fused.h"
 #include "reduce/isa.h"
 #include "reduce/loop.h"
-#include "reduce/weave.h"
 
 #define OUT_OF_LINE static __attribute__((noinline))
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "bootstrap/launch/ancestry.h"
 #include "bootstrap/launch/launcher.h"
+#include "bootstrap/launch/procfs.h"
 
 /* The order settles ties. They arise when a launcher forwards its own environment, or sets
  * another's variables as well. */

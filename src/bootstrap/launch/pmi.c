@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "bootstrap/launch/ancestry.h"
+#include "bootstrap/launch/procfs.h"
 #include "bootstrap/launch/store.h"
 
 #define LINE_BYTES 2048

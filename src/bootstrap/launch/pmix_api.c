@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/auxv.h>
 
-#include "bootstrap/launch/ancestry.h"
+#include "bootstrap/launch/procfs.h"
 
 #define LIBRARY "libpmix.so.2"
 

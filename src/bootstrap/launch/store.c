@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/outcome.h"
-#include "bootstrap/launch/errand.h"
+#include "bootstrap/launch/handle_thread.h"
 
 #define NO_TICKET "none"
 

@@ -1,4 +1,4 @@
-#include "plan/tree_route.h"
+#include "plan/tree_owner.h"
 
 static const tt_group *half_by_pattern(const tt_group *group, const tt_tree_block *block)
 {

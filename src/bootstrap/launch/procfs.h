@@ -1,6 +1,6 @@
 /* What /proc tells about the processes that started this one. */
-#ifndef TT_BOOTSTRAP_LAUNCH_ANCESTRY_H
-#define TT_BOOTSTRAP_LAUNCH_ANCESTRY_H
+#ifndef TT_BOOTSTRAP_LAUNCH_PROCFS_H
+#define TT_BOOTSTRAP_LAUNCH_PROCFS_H
 
 #include <stdbool.h>
 #include <sys/types.h>

@@ -1,4 +1,4 @@
-#include "bootstrap/launch/ancestry.h"
+#include "bootstrap/launch/procfs.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* The loop behind tt_arithmetic.weave: a block of the sum, a block of each copy, and so on. */
-#ifndef TT_REDUCE_WEAVE_H
-#define TT_REDUCE_WEAVE_H
+#ifndef TT_REDUCE_FUSED_H
+#define TT_REDUCE_FUSED_H
 
 #include "reduce/loop.h"
 

@@ -1,7 +1,7 @@
 /* Gets a ticket on a thread of its own. Resolvers and launchers block and cannot be cancelled, so a
  * join that gives up leaves that thread behind to finish. */
-#ifndef TT_BOOTSTRAP_LAUNCH_ERRAND_H
-#define TT_BOOTSTRAP_LAUNCH_ERRAND_H
+#ifndef TT_BOOTSTRAP_LAUNCH_HANDLE_THREAD_H
+#define TT_BOOTSTRAP_LAUNCH_HANDLE_THREAD_H
 
 #include "bootstrap/handle.h"
 

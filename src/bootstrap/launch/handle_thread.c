@@ -1,4 +1,4 @@
-#include "bootstrap/launch/errand.h"
+#include "bootstrap/launch/handle_thread.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* Who holds which block on the way up or down a hierarchy. Wherever two groups merge, the holder of
  * one of them becomes the holder of both, and is always on one of the merged group's homes. So a
  * block crosses between machines as few times as the hierarchy allows. */
-#ifndef TT_PLAN_TREE_ROUTE_H
-#define TT_PLAN_TREE_ROUTE_H
+#ifndef TT_PLAN_TREE_OWNER_H
+#define TT_PLAN_TREE_OWNER_H
 
 #include "plan/placement.h"
 
