@@ -60,7 +60,7 @@ TT_ALWAYS_INLINE tutti_status tt_call_begin(tt_call *call, tutti_comm *comm, tt_
     if (tt_kind_reduces(kind))
         call->unit = (uint8_t)tt_dtype_size(type);
     call->signature.description = tt_call_take_description(comm);
-    return tt_group_admit(comm);
+    return tt_group_check_comm(comm);
 }
 
 TT_ALWAYS_INLINE tutti_status tt_call_set_operator(tt_call *call, tutti_op op)
@@ -80,16 +80,16 @@ TT_ALWAYS_INLINE bool tt_ranges_overlap(const void *a, size_t a_bytes, const voi
     return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
 }
 
-TT_ALWAYS_INLINE tutti_status tt_call_admit(tutti_comm *comm, const tt_call *call)
+TT_ALWAYS_INLINE tutti_status tt_call_check_supported(tutti_comm *comm, const tt_call *call)
 {
     if (TT_UNLIKELY(comm->options.settings.algorithm != TT_ALGO_AUTO))
-        TT_TRY(tt_planner_admit(&comm->options.settings, &call->signature));
+        TT_TRY(tt_planner_check_forced(&comm->options.settings, &call->signature));
     return call->stream == TUTTI_HOST ? TUTTI_OK : tt_gpu_admit(comm->gpu, call);
 }
 
 TT_ALWAYS_INLINE tutti_status tt_call_submit(tutti_comm *comm, tt_call *call)
 {
-    TT_TRY(tt_call_admit(comm, call));
+    TT_TRY(tt_call_check_supported(comm, call));
     return tt_group_submit(comm, call);
 }
 

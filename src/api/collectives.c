@@ -68,17 +68,17 @@ TT_ALWAYS_INLINE tutti_status submit(tutti_comm *comm, tt_kind kind, const void 
                                      size_t count, tutti_dtype type, tutti_op op, int root,
                                      void *stream, uint32_t detail, uint32_t description)
 {
-    tt_call lone;
-    tt_call *vacancy = tt_group_vacancy(comm);
-    tt_call *call = vacancy ? vacancy : &lone;
+    tt_call ungrouped;
+    tt_call *queue_entry = tt_group_next_call(comm);
+    tt_call *call = queue_entry ? queue_entry : &ungrouped;
     TT_TRY(check(call, comm, kind, in, out, count, type, op, root, stream));
     if (count == 0 && kind != TT_BARRIER && tt_kind_is_collective(kind))
         return detail ? TUTTI_OK : tt_call_skip(comm, call->signature, TT_SKIP_EMPTY);
     call->signature.detail = detail;
     call->signature.description |= description;
-    if (!vacancy)
+    if (!queue_entry)
         return tt_call_submit(comm, call);
-    TT_TRY(tt_call_admit(comm, call));
+    TT_TRY(tt_call_check_supported(comm, call));
     tt_comm_count_queued(comm, kind, stream);
     return TUTTI_OK;
 }

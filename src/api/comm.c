@@ -9,7 +9,7 @@
             return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: %s is NULL", __func__, #pointer);              \
     } while (0)
 
-static tutti_status check_place(int rank, int size)
+static tutti_status check_rank_and_size(int rank, int size)
 {
     if (size < 1)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "init: size is %d, but must be at least 1", size);
@@ -23,15 +23,15 @@ static tutti_status check_place(int rank, int size)
 }
 
 static tutti_status init(tutti_comm **result, const tt_options *options,
-                         const tt_bootstrap_args *entry)
+                         const tt_bootstrap_args *args)
 {
-    tutti_status status = check_place(entry->rank, entry->size);
+    tutti_status status = check_rank_and_size(args->rank, args->size);
     if (status != TUTTI_OK) {
-        tt_bootstrap_args_release(entry);
+        tt_bootstrap_args_release(args);
         return status;
     }
     tutti_comm *comm;
-    TT_TRY(tt_comm_create(options, entry, NULL, NULL, &comm));
+    TT_TRY(tt_comm_create(options, args, NULL, NULL, &comm));
     /* Release: another thread may pick the handle up, to abort it. */
     __atomic_store_n(result, comm, __ATOMIC_RELEASE);
     return tt_group_join(comm);
@@ -49,9 +49,9 @@ tutti_status tutti_init(tutti_comm **comm, const tutti_config *config)
     clear(comm);
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
-    tt_bootstrap_args entry;
-    TT_TRY(tt_launcher_read(&options.settings, &entry));
-    return init(comm, &options, &entry);
+    tt_bootstrap_args args;
+    TT_TRY(tt_launcher_read(&options.settings, &args));
+    return init(comm, &options, &args);
 }
 
 tutti_status tutti_init_rank(tutti_comm **comm, const tutti_id *id, int rank, int size,
@@ -60,11 +60,11 @@ tutti_status tutti_init_rank(tutti_comm **comm, const tutti_id *id, int rank, in
     REQUIRE(comm);
     clear(comm);
     REQUIRE(id);
-    tt_bootstrap_args entry = {.rank = rank, .size = size};
-    TT_TRY(tt_handle_from_id(id, &entry.ticket));
+    tt_bootstrap_args args = {.rank = rank, .size = size};
+    TT_TRY(tt_handle_from_id(id, &args.ticket));
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
-    return init(comm, &options, &entry);
+    return init(comm, &options, &args);
 }
 
 static tutti_status check_split(tutti_comm *comm, int color, tutti_comm **part)
@@ -76,7 +76,7 @@ static tutti_status check_split(tutti_comm *comm, int color, tutti_comm **part)
     if (color < TUTTI_NO_COLOR)
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "tutti_split: color is %d, but must be 0 or more, or TUTTI_NO_COLOR", color);
-    return tt_group_admit(comm);
+    return tt_group_check_comm(comm);
 }
 
 tutti_status tutti_split(tutti_comm *comm, int color, int key, tutti_comm **part,

@@ -23,7 +23,7 @@ static uint32_t digest_of_shape(const size_t *shape, int dimensions)
     return (1 + (uint32_t)(tt_mix(digest) % (TT_DESCRIBED_SHAPE >> SHAPE_SHIFT))) << SHAPE_SHIFT;
 }
 
-TT_COLD static void publish(tt_rank_state *seat, uint32_t digest, const char *type,
+TT_COLD static void publish(tt_rank_state *state, uint32_t digest, const char *type,
                             const size_t *shape, int dimensions)
 {
     tt_description description = {digest};
@@ -34,7 +34,7 @@ TT_COLD static void publish(tt_rank_state *seat, uint32_t digest, const char *ty
             tt_text_add(&text, "%s%zu", i == 0 ? " of shape (" : ", ", shape[i]);
         tt_text_add(&text, ")");
     }
-    tt_description_add(seat, &description);
+    tt_description_add(state, &description);
 }
 
 tutti_status tutti_describe(tutti_comm *comm, const char *type, const size_t *shape, int dimensions)
@@ -44,7 +44,7 @@ tutti_status tutti_describe(tutti_comm *comm, const char *type, const size_t *sh
     if (dimensions < 0 || dimensions > MAX_DIMENSIONS)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_describe: dimensions is %d, but must be 0 to %d",
                        dimensions, MAX_DIMENSIONS);
-    TT_TRY(tt_group_admit(comm));
+    TT_TRY(tt_group_check_comm(comm));
     if (comm->described == TT_MAX_GROUP_CALLS)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "tutti_describe: a list has at most %zu tensors",
                        TT_MAX_GROUP_CALLS);

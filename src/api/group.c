@@ -8,18 +8,18 @@
 #define MAX_DEPTH 65536
 
 /* An init or a split that the group's end waits for. */
-typedef struct birth {
-    struct birth *next;
+typedef struct pending_init {
+    struct pending_init *next;
     tutti_comm *comm; /* NULL until a split has its ballots */
     tt_split split;
     tutti_comm **part; /* NULL for an init */
-} birth;
+} pending_init;
 
 typedef struct {
     int depth;
     tutti_comm *first;
     tutti_comm *last;
-    birth *births;
+    pending_init *pending_inits;
     uint64_t thread; /* its tt_thread_id or 0, here so that a call looks up one thread-local only */
 } group;
 
@@ -32,13 +32,13 @@ bool tt_group_is_open(void)
 
 bool tt_group_holds(const tutti_comm *comm)
 {
-    for (const birth *pending = open_group.births; pending; pending = pending->next)
+    for (const pending_init *pending = open_group.pending_inits; pending; pending = pending->next)
         if (pending->comm == comm)
             return true;
     return comm->group != NULL;
 }
 
-static void enlist(group *mine, tutti_comm *comm)
+static void add_comm(group *mine, tutti_comm *comm)
 {
     if (comm->group)
         return;
@@ -49,13 +49,13 @@ static void enlist(group *mine, tutti_comm *comm)
     mine->last = comm;
 }
 
-void tt_group_note_failure(tutti_comm *comm)
+void tt_group_record_failure(tutti_comm *comm)
 {
     if (tt_group_is_open())
-        enlist(&open_group, comm);
+        add_comm(&open_group, comm);
 }
 
-TT_COLD static void note_user(group *mine, tutti_comm *comm)
+TT_COLD static void record_thread(group *mine, tutti_comm *comm)
 {
     mine->thread = tt_thread_id();
     tt_users_add(&comm->users, mine->thread);
@@ -81,10 +81,10 @@ tutti_status tt_group_skip(tutti_comm *comm, const tt_call *skip)
         atomic_fetch_add_explicit(&comm->unqueued_skips, 1, memory_order_relaxed);
         return TUTTI_OK;
     }
-    note_user(&open_group, comm);
+    record_thread(&open_group, comm);
     if (!tt_group_is_open())
         return tt_comm_issue_skip(comm, *skip);
-    enlist(&open_group, comm);
+    add_comm(&open_group, comm);
     return tt_comm_queue(comm, skip);
 }
 
@@ -95,21 +95,21 @@ tutti_status tt_group_submit(tutti_comm *comm, tt_call *call)
     __asm__("" : "+r"(mine));
     TT_TRY(tt_group_check_thread(comm, call->signature.kind));
     if (TT_UNLIKELY(comm->users.latest != mine->thread))
-        note_user(mine, comm);
+        record_thread(mine, comm);
     if (mine->depth == 0)
         return tt_comm_issue(comm, call);
     if (comm->queued == TT_MAX_GROUP_CALLS)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                        "%s: a group holds at most %zu calls of one communicator",
                        tt_kind_name(call->signature.kind), TT_MAX_GROUP_CALLS);
-    enlist(mine, comm);
+    add_comm(mine, comm);
     return tt_comm_queue(comm, call);
 }
 
-static void keep(birth *pending)
+static void add_pending(pending_init *pending)
 {
-    pending->next = open_group.births;
-    open_group.births = pending;
+    pending->next = open_group.pending_inits;
+    open_group.pending_inits = pending;
 }
 
 tutti_status tt_group_join(tutti_comm *comm)
@@ -119,20 +119,20 @@ tutti_status tt_group_join(tutti_comm *comm)
     TT_TRY(tt_comm_join_in_background(comm));
     if (!tt_group_is_open())
         return TUTTI_IN_PROGRESS;
-    birth *pending = calloc(1, sizeof *pending);
+    pending_init *pending = calloc(1, sizeof *pending);
     if (!pending) {
         tt_comm_abort(comm);
         return TT_FAIL_SYSTEM("cannot allocate a group");
     }
     pending->comm = comm;
-    keep(pending);
+    add_pending(pending);
     return TUTTI_OK;
 }
 
 static tutti_status queue_split(tutti_comm *parent, int color, int key, const tutti_config *config,
                                 tutti_comm **part)
 {
-    birth *pending = calloc(1, sizeof *pending);
+    pending_init *pending = calloc(1, sizeof *pending);
     if (!pending)
         return tt_team_raise_own(&parent->team, TT_FAIL_SYSTEM("cannot allocate a split"));
     pending->part = part;
@@ -141,7 +141,7 @@ static tutti_status queue_split(tutti_comm *parent, int color, int key, const tu
     if (status == TUTTI_OK)
         status = tt_group_submit(parent, &gather);
     if (status == TUTTI_OK) {
-        keep(pending);
+        add_pending(pending);
     } else {
         tt_split_end(&pending->split);
         free(pending);
@@ -159,7 +159,7 @@ tutti_status tt_group_split(tutti_comm *parent, int color, int key, const tutti_
     return status == TUTTI_OK ? ended : status;
 }
 
-static tutti_status start_part(birth *pending, bool only_birth)
+static tutti_status start_split_comm(pending_init *pending, bool is_only)
 {
     tutti_status status = tt_split_create(&pending->split, &pending->comm);
     if (status != TUTTI_OK)
@@ -169,25 +169,25 @@ static tutti_status start_part(birth *pending, bool only_birth)
     __atomic_store_n(pending->part, part, __ATOMIC_RELEASE);
     if (!part)
         return TUTTI_OK;
-    return only_birth && !part->options.nonblocking ? tt_comm_join(part)
-                                                    : tt_comm_join_in_background(part);
+    return is_only && !part->options.nonblocking ? tt_comm_join(part)
+                                                 : tt_comm_join_in_background(part);
 }
 
 /* Returns whether a non-blocking one is still joining. */
-static bool finish_births(birth *births, tt_outcome *outcome)
+static bool finish_pending_inits(pending_init *pending_inits, tt_outcome *outcome)
 {
-    for (birth *pending = births; pending; pending = pending->next) {
+    for (pending_init *pending = pending_inits; pending; pending = pending->next) {
         if (!pending->part)
             continue;
         /* Whatever else the group met, the ranks that have this one's ballot wait for it. */
         if (outcome->status == TUTTI_OK || tt_split_has_ballots(&pending->split))
-            tt_outcome_add(outcome, start_part(pending, !births->next));
+            tt_outcome_add(outcome, start_split_comm(pending, !pending_inits->next));
         tt_split_end(&pending->split);
     }
     bool in_progress = false;
-    while (births) {
-        birth *pending = births;
-        births = pending->next;
+    while (pending_inits) {
+        pending_init *pending = pending_inits;
+        pending_inits = pending->next;
         if (pending->comm && pending->comm->options.nonblocking)
             in_progress = true;
         else if (pending->comm)
@@ -203,12 +203,12 @@ static tutti_status end_outermost(tutti_request *request)
     open_group = (group){.thread = ended.thread};
     /* A split needs its ballots now. */
     tutti_status status =
-        ended.first ? tt_comm_flush(ended.first, ended.births ? NULL : request) : TUTTI_OK;
-    if (!ended.births)
+        ended.first ? tt_comm_flush(ended.first, ended.pending_inits ? NULL : request) : TUTTI_OK;
+    if (!ended.pending_inits)
         return status;
     tt_outcome outcome = {TUTTI_OK};
     tt_outcome_add(&outcome, status);
-    bool in_progress = finish_births(ended.births, &outcome);
+    bool in_progress = finish_pending_inits(ended.pending_inits, &outcome);
     TT_TRY(tt_outcome_end(&outcome));
     return in_progress && !request ? TUTTI_IN_PROGRESS : TUTTI_OK;
 }

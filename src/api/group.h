@@ -19,14 +19,14 @@ tutti_status tt_group_skip(tutti_comm *comm, const tt_call *skip);
 tutti_status tt_group_submit(tutti_comm *comm, tt_call *call);
 
 /* The short way into a group that already holds this communicator: see tt_comm_vacancy. */
-static inline tt_call *tt_group_vacancy(const tutti_comm *comm)
+static inline tt_call *tt_group_next_call(const tutti_comm *comm)
 {
     bool mine = comm && comm->group && pthread_equal(comm->group_thread, pthread_self());
     return mine && comm->queued < TT_MAX_GROUP_CALLS ? tt_comm_vacancy(comm) : NULL;
 }
 
 /* Makes the end of the open group, if there is one, repeat this communicator's lasting error. */
-TT_COLD void tt_group_note_failure(tutti_comm *comm);
+TT_COLD void tt_group_record_failure(tutti_comm *comm);
 
 /* Joins now, or in the background if the handle is non-blocking or a group is open. */
 tutti_status tt_group_join(tutti_comm *comm);
@@ -39,11 +39,11 @@ tutti_status tt_group_split(tutti_comm *parent, int color, int key, const tutti_
 bool tt_group_holds(const tutti_comm *comm);
 
 /* As tt_comm_usable, for a call that may be in a group. */
-static inline tutti_status tt_group_admit(tutti_comm *comm)
+static inline tutti_status tt_group_check_comm(tutti_comm *comm)
 {
     tutti_status status = tt_comm_usable(comm);
     if (TT_UNLIKELY(status != TUTTI_OK))
-        tt_group_note_failure(comm);
+        tt_group_record_failure(comm);
     return status;
 }
 

@@ -115,7 +115,7 @@ static tutti_status begin(tutti_comm *comm, const tutti_tensor *tensors, size_t 
     if (count > TT_MAX_GROUP_CALLS)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "tutti_allreduce_list: %zu tensors are more than %zu",
                        count, TT_MAX_GROUP_CALLS);
-    TT_TRY(tt_group_admit(comm));
+    TT_TRY(tt_group_check_comm(comm));
     return tutti_group_begin();
 }
 

@@ -2,10 +2,10 @@
  * it, so that a destroyed operator is recognised. */
 #include "api/call.h"
 
-#define SLOT_BITS 16
-#define MAX_OPERATORS (1 << SLOT_BITS)
+#define INDEX_BITS 16
+#define MAX_OPERATORS (1 << INDEX_BITS)
 #define MAX_GENERATION 0x7ffe
-#define NO_SLOT (-1)
+#define NO_ENTRY (-1)
 
 typedef struct {
     uint64_t scalar;
@@ -14,38 +14,39 @@ typedef struct {
     bool live;
     int generation; /* from 1, which keeps clear of the built-in operators */
     int next_free;
-} slot;
+} entry;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tt_buffer table;
-static int slot_count;
-static int first_free = NO_SLOT;
+static int entry_count;
+static int first_free = NO_ENTRY;
 
-static slot *find(tutti_op op)
+static entry *find(tutti_op op)
 {
     int index = (int)((unsigned)op % MAX_OPERATORS);
-    slot *found = index < slot_count ? (slot *)table.data + index : NULL;
-    return found && found->live && found->generation == (int)((unsigned)op >> SLOT_BITS) ? found
-                                                                                         : NULL;
+    entry *found = index < entry_count ? (entry *)table.data + index : NULL;
+    return found && found->live && found->generation == (int)((unsigned)op >> INDEX_BITS) ? found
+                                                                                          : NULL;
 }
 
-static tutti_status add(slot model, tutti_op *op)
+static tutti_status add(entry created, tutti_op *op)
 {
-    if (first_free == NO_SLOT) {
-        if (slot_count == MAX_OPERATORS)
+    if (first_free == NO_ENTRY) {
+        if (entry_count == MAX_OPERATORS)
             return TT_FAIL(
                 TUTTI_ERR_UNSUPPORTED,
                 "%d operators exist, which is the most; destroy those that are done with",
                 MAX_OPERATORS);
-        TT_TRY(tt_buffer_reserve(&table, ((size_t)slot_count + 1) * sizeof model, "an operator"));
-        ((slot *)table.data)[slot_count] = (slot){.next_free = NO_SLOT};
-        first_free = slot_count++;
+        TT_TRY(
+            tt_buffer_reserve(&table, ((size_t)entry_count + 1) * sizeof created, "an operator"));
+        ((entry *)table.data)[entry_count] = (entry){.next_free = NO_ENTRY};
+        first_free = entry_count++;
     }
-    slot *taken = (slot *)table.data + first_free;
-    model.generation = taken->generation % MAX_GENERATION + 1;
-    *op = (tutti_op)(model.generation << SLOT_BITS | first_free);
+    entry *taken = (entry *)table.data + first_free;
+    created.generation = taken->generation % MAX_GENERATION + 1;
+    *op = (tutti_op)(created.generation << INDEX_BITS | first_free);
     first_free = taken->next_free;
-    *taken = model;
+    *taken = created;
     return TUTTI_OK;
 }
 
@@ -59,13 +60,13 @@ tutti_status tutti_op_create_premul_sum(tutti_op *op, const void *scalar, tutti_
     if ((unsigned)where > TUTTI_MEMORY_GPU)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: where is %d, not a tutti_memory", __func__,
                        (int)where);
-    slot model = {.type = type, .on_gpu = where == TUTTI_MEMORY_GPU, .live = true};
-    if (model.on_gpu)
-        model.scalar = (uintptr_t)scalar;
+    entry created = {.type = type, .on_gpu = where == TUTTI_MEMORY_GPU, .live = true};
+    if (created.on_gpu)
+        created.scalar = (uintptr_t)scalar;
     else
-        memcpy(&model.scalar, scalar, tt_dtype_size(type));
+        memcpy(&created.scalar, scalar, tt_dtype_size(type));
     pthread_mutex_lock(&lock);
-    tutti_status status = add(model, op);
+    tutti_status status = add(created, op);
     pthread_mutex_unlock(&lock);
     return status;
 }
@@ -73,11 +74,11 @@ tutti_status tutti_op_create_premul_sum(tutti_op *op, const void *scalar, tutti_
 tutti_status tutti_op_destroy(tutti_op op)
 {
     pthread_mutex_lock(&lock);
-    slot *found = find(op);
+    entry *found = find(op);
     if (found) {
         found->live = false;
         found->next_free = first_free;
-        first_free = (int)(found - (slot *)table.data);
+        first_free = (int)(found - (entry *)table.data);
     }
     pthread_mutex_unlock(&lock);
     if (found)
@@ -90,8 +91,8 @@ tutti_status tutti_op_destroy(tutti_op op)
 tutti_status tt_operator_apply(tutti_op op, tt_call *call)
 {
     pthread_mutex_lock(&lock);
-    const slot *found = find(op);
-    slot copy = found ? *found : (slot){0};
+    const entry *found = find(op);
+    entry copy = found ? *found : (entry){0};
     pthread_mutex_unlock(&lock);
     if (!copy.live)
         return TT_BAD_CALL(call, "op %d is not an operator, or has been destroyed", (int)op);

@@ -6,9 +6,9 @@
 #include "transport/carrier.h"
 #include "transport/shm.h"
 
-#define MOST_LATENCY 1.0    /* seconds */
-#define LEAST_BANDWIDTH 1e3 /* bytes per second */
-#define MOST_BANDWIDTH 1e12
+#define MAX_LATENCY 1.0   /* seconds */
+#define MIN_BANDWIDTH 1e3 /* bytes per second */
+#define MAX_BANDWIDTH 1e12
 
 #define BAD_SCENARIO(...) TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_predict: " __VA_ARGS__)
 
@@ -25,17 +25,17 @@ static tutti_status check_size(const tutti_scenario *scenario)
 
 static tutti_status check_cluster(const tutti_scenario *s)
 {
-    if (s->ranks < 2 || s->ranks > TT_MOST_PLACED_RANKS)
-        return BAD_SCENARIO("there are plans for 2 to %d ranks, not %d", TT_MOST_PLACED_RANKS,
+    if (s->ranks < 2 || s->ranks > TT_MAX_PLACED_RANKS)
+        return BAD_SCENARIO("there are plans for 2 to %d ranks, not %d", TT_MAX_PLACED_RANKS,
                             s->ranks);
     if (s->cores < 0)
         return BAD_SCENARIO("a machine cannot have %d cores", s->cores);
-    if (!(s->latency >= 0 && s->latency <= MOST_LATENCY))
+    if (!(s->latency >= 0 && s->latency <= MAX_LATENCY))
         return BAD_SCENARIO("the latency is %g s, but must be from 0 to %g s", s->latency,
-                            MOST_LATENCY);
-    if (s->bandwidth != 0 && !(s->bandwidth >= LEAST_BANDWIDTH && s->bandwidth <= MOST_BANDWIDTH))
+                            MAX_LATENCY);
+    if (s->bandwidth != 0 && !(s->bandwidth >= MIN_BANDWIDTH && s->bandwidth <= MAX_BANDWIDTH))
         return BAD_SCENARIO("the bandwidth is %g bytes/s, but must be from %g to %g", s->bandwidth,
-                            LEAST_BANDWIDTH, MOST_BANDWIDTH);
+                            MIN_BANDWIDTH, MAX_BANDWIDTH);
     return TUTTI_OK;
 }
 
@@ -92,7 +92,7 @@ static tutti_status ask_planner(const tutti_scenario *s, const tt_call *call, in
 {
     tt_settings settings;
     TT_TRY(tt_settings_read(&settings));
-    TT_TRY(tt_planner_admit(&settings, &call->signature));
+    TT_TRY(tt_planner_check_forced(&settings, &call->signature));
     tt_link_costs costs;
     TT_TRY(describe_links(s, table, &costs));
     tt_network_costs actual = costs.network;
@@ -103,21 +103,22 @@ static tutti_status ask_planner(const tutti_scenario *s, const tt_call *call, in
 
     tt_planner *planner;
     TT_TRY(tt_planner_create(0, s->ranks, &costs, &settings, &planner));
-    tt_candidate rivals[TT_ALGO_COUNT];
+    tt_candidate candidates[TT_ALGO_COUNT];
     tt_algorithm choice;
-    tutti_status status = tt_planner_explain(planner, call, &actual, rivals, &choice);
+    tutti_status status = tt_planner_explain(planner, call, &actual, candidates, &choice);
     tt_planner_destroy(planner);
     for (tt_algorithm i = TT_ALGO_ONE_SHOT; status == TUTTI_OK && i < TT_ALGO_COUNT; i++) {
-        const tt_candidate *rival = &rivals[i];
-        visit(context, &(tutti_prediction){
-                           .size = sizeof(tutti_prediction),
-                           .algorithm = tt_algorithm_name(i),
-                           .obstacle = rival->obstacle,
-                           .seconds = rival->predicted ? (double)rival->picoseconds * 1e-12 : -1,
-                           .network_bytes = rival->wire_bytes,
-                           .hops = (int)rival->hops,
-                           .remote_peers = (int)rival->far_peers,
-                           .chosen = i == choice});
+        const tt_candidate *candidate = &candidates[i];
+        visit(context, &(tutti_prediction){.size = sizeof(tutti_prediction),
+                                           .algorithm = tt_algorithm_name(i),
+                                           .obstacle = candidate->obstacle,
+                                           .seconds = candidate->predicted
+                                                          ? (double)candidate->picoseconds * 1e-12
+                                                          : -1,
+                                           .network_bytes = candidate->wire_bytes,
+                                           .hops = (int)candidate->hops,
+                                           .remote_peers = (int)candidate->remote_peers,
+                                           .chosen = i == choice});
     }
     return status;
 }

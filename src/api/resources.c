@@ -23,7 +23,7 @@ static tutti_status list_interfaces(tutti_resource_fn *visit, void *context)
     return TUTTI_OK;
 }
 
-static tutti_status name_secret(tutti_resource_fn *visit, void *context)
+static tutti_status list_secret(tutti_resource_fn *visit, void *context)
 {
     if (tt_secret_from_environment(&(tt_secret){{0}})) {
         visit(context, "TUTTI_SECRET", "");
@@ -48,7 +48,7 @@ tutti_status tutti_inventory(tutti_resource kind, tutti_resource_fn *visit, void
     case TUTTI_RESOURCE_FABRICS:
         return tt_fabric_list(visit, context);
     case TUTTI_RESOURCE_SECRET:
-        return name_secret(visit, context);
+        return list_secret(visit, context);
     }
     return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_inventory: %d is no kind of resource", (int)kind);
 }

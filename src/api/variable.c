@@ -211,7 +211,7 @@ static tutti_status allgather_alloc(tutti_comm *comm, const void *in, size_t cou
     if (count > TT_MAX_BUFFER_BYTES / tt_dtype_size(type))
         return TT_BAD_CALL(&part, "count %zu of %s overflows the largest buffer, 2^48 bytes", count,
                            tutti_dtype_name(type));
-    TT_TRY(tt_planner_admit(&comm->options.settings, &part.signature));
+    TT_TRY(tt_planner_check_forced(&comm->options.settings, &part.signature));
     if (stream != TUTTI_HOST) {
         part.signature.kind = TT_SEND;
         part.in = in;

@@ -6,7 +6,7 @@
  *     gather, scatter       L hop + (n - 1) S byte */
 #include "plan/builder.h"
 
-enum { MOST_CHILDREN = 31 };
+enum { MAX_CHILDREN = 31 };
 
 /* Ranks [first, first + size), all reached through `leader`. */
 typedef struct {
@@ -20,7 +20,7 @@ typedef struct {
     int parent;
     bool is_root;
     int child_count;
-    subtree children[MOST_CHILDREN]; /* the nearest first */
+    subtree children[MAX_CHILDREN]; /* the nearest first */
 } node;
 
 static subtree subtree_of(const tt_builder *builder, int root, int member, int width)
@@ -35,7 +35,7 @@ static node locate(tt_builder *builder, int root)
     int rank = builder->rank;
     node self = {.own = {rank, rank, 1}, .is_root = rank == root};
     builder->plan.hops = (uint32_t)tt_log2_up(builder->ranks);
-    builder->far_hops = tt_builder_far_levels(builder);
+    builder->remote_hops = tt_builder_remote_levels(builder);
     for (int width = 1; width < builder->ranks; width *= 2) {
         subtree sibling = subtree_of(builder, root, rank ^ width, width);
         subtree merged = subtree_of(builder, root, rank, 2 * width);
@@ -101,7 +101,7 @@ static void allreduce(tt_builder *builder)
 {
     node self = locate(builder, 0);
     builder->plan.hops *= 2;
-    builder->far_hops *= 2;
+    builder->remote_hops *= 2;
     reduce_up(builder, &self, self.is_root ? TT_STEP_LEND : 0);
     if (self.is_root)
         to_children(builder, &self);
@@ -124,19 +124,19 @@ static void broadcast(tt_builder *builder)
 
 /* Gather and scatter are one another's reverse. Each of their moves is written as gather makes it,
  * from the outer place towards the root. */
-static void move_parts(tt_builder *builder, int span, tt_place outer, tt_place inner)
+static void move_parts(tt_builder *builder, int span, tt_location outer, tt_location inner)
 {
     bool gathers = builder->plan.key.kind == TT_GATHER;
-    tt_place from = gathers ? outer : inner;
-    tt_place to = gathers ? inner : outer;
-    bool lends = from.space == TT_IN && to.space == TT_PEER;
-    for (int done = 0; done < span; done += TT_MOST_SPAN)
-        tt_builder_move(builder, 0, TT_MIN(span - done, TT_MOST_SPAN), tt_place_after(from, done),
-                        tt_place_after(to, done), TT_FINAL, lends ? TT_STEP_LEND : 0);
+    tt_location from = gathers ? outer : inner;
+    tt_location to = gathers ? inner : outer;
+    bool zero_copy = from.space == TT_IN && to.space == TT_PEER;
+    for (int done = 0; done < span; done += TT_MAX_SPAN)
+        tt_builder_move(builder, 0, TT_MIN(span - done, TT_MAX_SPAN), tt_location_after(from, done),
+                        tt_location_after(to, done), TT_FINAL, zero_copy ? TT_STEP_LEND : 0);
 }
 
 /* Where a rank's part lies at this rank: in the root's buffer, or else packed in scratch. */
-static tt_place part_of(const tt_builder *builder, const node *self, int rank)
+static tt_location part_of(const tt_builder *builder, const node *self, int rank)
 {
     if (self->is_root)
         return TT_AT(builder->plan.key.kind == TT_GATHER ? TT_OUT : TT_IN, rank);
@@ -146,30 +146,30 @@ static tt_place part_of(const tt_builder *builder, const node *self, int rank)
 /* The root's blocks are not adjacent within a round, so a subtree's parts pass through scratch. */
 static void move_child_parts(tt_builder *builder, const node *self, subtree child)
 {
-    tt_place link = TT_AT(TT_PEER, child.leader);
+    tt_location lane = TT_AT(TT_PEER, child.leader);
     if (!self->is_root || child.size == 1) {
-        move_parts(builder, child.size, link, part_of(builder, self, child.first));
+        move_parts(builder, child.size, lane, part_of(builder, self, child.first));
         return;
     }
     bool gathers = builder->plan.key.kind == TT_GATHER;
     if (gathers)
-        move_parts(builder, child.size, link, TT_AT(TT_SCRATCH, 0));
+        move_parts(builder, child.size, lane, TT_AT(TT_SCRATCH, 0));
     for (int i = 0; i < child.size; i++)
         move_parts(builder, 1, TT_AT(TT_SCRATCH, i), part_of(builder, self, child.first + i));
     if (!gathers)
-        move_parts(builder, child.size, link, TT_AT(TT_SCRATCH, 0));
+        move_parts(builder, child.size, lane, TT_AT(TT_SCRATCH, 0));
 }
 
 static void move_own_part(tt_builder *builder, const node *self, tt_space buffer)
 {
-    tt_place inner =
+    tt_location inner =
         self->child_count ? part_of(builder, self, builder->rank) : TT_AT(TT_PEER, self->parent);
     move_parts(builder, 1, TT_AT(buffer, 0), inner);
 }
 
 static void move_subtree_parts(tt_builder *builder, const node *self)
 {
-    builder->plan.max_span = TT_MIN(1U << tt_log2_down(builder->ranks - 1), TT_MOST_SPAN);
+    builder->plan.max_span = TT_MIN(1U << tt_log2_down(builder->ranks - 1), TT_MAX_SPAN);
     if (!self->is_root && self->child_count)
         move_parts(builder, self->own.size, TT_AT(TT_SCRATCH, 0), TT_AT(TT_PEER, self->parent));
 }
@@ -192,7 +192,7 @@ static void scatter(tt_builder *builder)
     move_own_part(builder, &self, TT_OUT);
 }
 
-const tt_recipe tt_recipe_binomial = {
+const tt_algorithm_info tt_algorithm_binomial = {
     .keeps_order = true,
     .write = {[TT_ALLREDUCE] = allreduce,
               [TT_REDUCE] = reduce,

@@ -6,23 +6,23 @@
  *     barrier      L hop */
 #include "plan/builder.h"
 
-static void copy(tt_builder *builder, int span, tt_place from, tt_place to)
+static void copy(tt_builder *builder, int span, tt_location from, tt_location to)
 {
     tt_builder_move(builder, 0, span, from, to, TT_FINAL, 0);
 }
 
 /* Sends `span` blocks `distance` ranks ahead, and receives as many from as far behind. */
-static void shift(tt_builder *builder, int distance, int span, tt_place from, tt_place to)
+static void shift(tt_builder *builder, int distance, int span, tt_location from, tt_location to)
 {
     builder->plan.hops = (uint32_t)tt_log2_up(builder->ranks);
-    builder->plan.max_span = TT_MAX(builder->plan.max_span, (uint32_t)TT_MIN(span, TT_MOST_SPAN));
-    for (int done = 0; done < span; done += TT_MOST_SPAN) {
-        int some = TT_MIN(span - done, TT_MOST_SPAN);
-        tt_builder_move(builder, 0, some, tt_place_after(from, done),
+    builder->plan.max_span = TT_MAX(builder->plan.max_span, (uint32_t)TT_MIN(span, TT_MAX_SPAN));
+    for (int done = 0; done < span; done += TT_MAX_SPAN) {
+        int some = TT_MIN(span - done, TT_MAX_SPAN);
+        tt_builder_move(builder, 0, some, tt_location_after(from, done),
                         TT_AT(TT_PEER, tt_builder_peer(builder, distance)), TT_FINAL,
                         from.space == TT_IN ? TT_STEP_LEND : 0);
         copy(builder, some, TT_AT(TT_PEER, tt_builder_peer(builder, -distance)),
-             tt_place_after(to, done));
+             tt_location_after(to, done));
     }
 }
 
@@ -52,8 +52,8 @@ static int pack(tt_builder *builder, int bit, bool back)
     int packed = 0;
     for (int first = bit; first < builder->ranks; first += 2 * bit) {
         int run = TT_MIN(bit, builder->ranks - first);
-        tt_place loose = TT_AT(TT_SCRATCH, first);
-        tt_place tight = TT_AT(TT_SCRATCH, builder->ranks + packed);
+        tt_location loose = TT_AT(TT_SCRATCH, first);
+        tt_location tight = TT_AT(TT_SCRATCH, builder->ranks + packed);
         copy(builder, run, back ? tight : loose, back ? loose : tight);
         packed += run;
     }
@@ -77,7 +77,7 @@ static void alltoall(tt_builder *builder)
         copy(builder, 1, TT_AT(TT_SCRATCH, i), TT_AT(TT_OUT, tt_builder_peer(builder, -i)));
 }
 
-const tt_recipe tt_recipe_bruck = {
+const tt_algorithm_info tt_algorithm_bruck = {
     .keeps_order = true,
     .write = {[TT_BARRIER] = barrier, [TT_ALLGATHER] = allgather, [TT_ALLTOALL] = alltoall},
 };

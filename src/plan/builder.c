@@ -21,7 +21,7 @@ tt_builder tt_builder_start(const tt_plan_key *key, const tt_placement *placemen
                         .root = key->root,
                         .placement = placement,
                         .sums = sums,
-                        .far_hops = UINT32_MAX,
+                        .remote_hops = UINT32_MAX,
                         .measured = TT_IN};
 }
 
@@ -60,7 +60,7 @@ void tt_builder_finish(tt_builder *builder)
         plan->max_lag = TT_MAX(plan->max_lag, plan->steps[i].lag);
     }
     plan->scratch_rounds = scratch_rounds_of(plan);
-    plan->far_hops = plan->key.placement ? TT_MIN(builder->far_hops, plan->hops) : 0;
+    plan->remote_hops = plan->key.placement ? TT_MIN(builder->remote_hops, plan->hops) : 0;
 }
 
 void tt_builder_step(tt_builder *builder, int block, int span, unsigned flags)
@@ -125,16 +125,16 @@ void tt_builder_from_other(tt_builder *builder, int sender, tt_form form)
     tt_builder_from(builder, multicasts(builder) ? TT_ALL : TT_PEER, sender, form);
 }
 
-void tt_builder_from_crew(tt_builder *builder, const tt_group *crew, int block)
+void tt_builder_from_group(tt_builder *builder, const tt_subtree *group, int block)
 {
-    for (int i = 0; i < crew->size; i++) {
-        int member = tt_hierarchy_member(builder->sums, crew, i);
+    for (int i = 0; i < group->size; i++) {
+        int member = tt_hierarchy_member(builder->sums, group, i);
         bool own = member == builder->rank;
         tt_builder_from(builder, own ? TT_IN : TT_PEER, own ? block : member, TT_RAW);
     }
 }
 
-void tt_builder_move(tt_builder *builder, int block, int span, tt_place from, tt_place to,
+void tt_builder_move(tt_builder *builder, int block, int span, tt_location from, tt_location to,
                      tt_form form, unsigned flags)
 {
     tt_builder_step(builder, block, span, flags);

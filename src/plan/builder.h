@@ -18,8 +18,8 @@ typedef struct {
     int root;
     const tt_placement *placement; /* for a node-aware algorithm, never NULL */
     const tt_hierarchy *sums;      /* likewise: the one that reductions must follow */
-    uint32_t far_hops;             /* an algorithm sets it unless all hops may be far */
-    bool short_of_memory;          /* set by an algorithm that needs some of its own */
+    uint32_t remote_hops;          /* an algorithm sets it unless all hops may be far */
+    bool out_of_memory;            /* set by an algorithm that needs some of its own */
     /* For the steps that follow: their lag if the plan is pipelined. Lanes keep their order for any
      * number of rounds if every message is received one stage after it is sent. */
     int stage;
@@ -33,11 +33,11 @@ typedef struct {
     bool scratch_free; /* this and the next are copied to tt_plan */
     uint8_t direct_phases;
     void (*write[TT_KIND_COUNT])(tt_builder *builder);
-} tt_recipe;
+} tt_algorithm_info;
 
-extern const tt_recipe tt_recipe_one_shot, tt_recipe_two_shot, tt_recipe_halving_doubling,
-    tt_recipe_ring, tt_recipe_double_tree, tt_recipe_binomial, tt_recipe_bruck,
-    tt_recipe_node_two_shot, tt_recipe_node_tree;
+extern const tt_algorithm_info tt_algorithm_one_shot, tt_algorithm_two_shot,
+    tt_algorithm_halving_doubling, tt_algorithm_ring, tt_algorithm_double_tree,
+    tt_algorithm_binomial, tt_algorithm_bruck, tt_algorithm_node_two_shot, tt_algorithm_node_tree;
 
 /* With NULL arrays, the builder only counts. */
 tt_builder tt_builder_start(const tt_plan_key *key, const tt_placement *placement, tt_step *steps,
@@ -54,24 +54,25 @@ void tt_builder_to_others(tt_builder *builder, tt_form form);
 void tt_builder_from_other(tt_builder *builder, int sender, tt_form form);
 
 /* The inputs of a crew of `sums`: this rank's `block`, and a message from each other member. */
-void tt_builder_from_crew(tt_builder *builder, const tt_group *crew, int block);
+void tt_builder_from_group(tt_builder *builder, const tt_subtree *group, int block);
 
 /* A source or a destination without its form. */
 typedef struct {
     tt_space space;
     int index;
-} tt_place;
+} tt_location;
 
-#define TT_AT(space, index) ((tt_place){space, index})
+#define TT_AT(space, index) ((tt_location){space, index})
 
 /* Some blocks further on in a buffer; a lane stays the same. */
-static inline tt_place tt_place_after(tt_place place, int blocks)
+static inline tt_location tt_location_after(tt_location location, int blocks)
 {
-    return TT_AT(place.space, place.space < TT_PEER ? place.index + blocks : place.index);
+    return TT_AT(location.space,
+                 location.space < TT_PEER ? location.index + blocks : location.index);
 }
 
 /* A whole step that copies, sends or receives. */
-void tt_builder_move(tt_builder *builder, int block, int span, tt_place from, tt_place to,
+void tt_builder_move(tt_builder *builder, int block, int span, tt_location from, tt_location to,
                      tt_form form, unsigned flags);
 
 /* The rank `distance` places further round the circle of all ranks, in either direction. */
@@ -87,7 +88,7 @@ static inline int tt_builder_peer(const tt_builder *builder, int64_t distance)
 }
 
 /* Of the levels of the canonical tree, those at which groups on different machines merge. */
-static inline uint32_t tt_builder_far_levels(const tt_builder *builder)
+static inline uint32_t tt_builder_remote_levels(const tt_builder *builder)
 {
     return builder->placement ? (uint32_t)builder->placement->canonical.top->height : 0;
 }

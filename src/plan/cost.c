@@ -35,88 +35,93 @@ typedef struct {
 /* A call, how it is cut up, and what it runs on. */
 typedef struct {
     const tt_link_costs *costs;
-    link links[TT_REACHES];
+    link links[TT_LOCALITIES];
     uint64_t block_bytes; /* over all rounds */
     uint64_t rounds;
     uint64_t wire_bytes;
     unsigned widening;
     bool stalls;
-} job;
+} estimate;
 
 static uint64_t blocks_in(tt_volume volume, unsigned widening)
 {
     return volume.narrow + volume.wide * widening;
 }
 
-static uint64_t traffic_time(const tt_load *load, tt_reach reach, const job *j)
+static uint64_t traffic_time(const tt_load *load, tt_locality locality, const estimate *e)
 {
-    const tt_traffic *traffic = &load->traffic[reach];
-    const link *l = &j->links[reach];
-    uint64_t per_byte = blocks_in(traffic->sent, j->widening) * l->send_byte +
-                        blocks_in(traffic->received, j->widening) * l->receive_byte;
+    const tt_traffic *traffic = &load->traffic[locality];
+    const link *l = &e->links[locality];
+    uint64_t per_byte = blocks_in(traffic->sent, e->widening) * l->send_byte +
+                        blocks_in(traffic->received, e->widening) * l->receive_byte;
     uint64_t per_round = (traffic->messages - traffic->overlapped) * l->message +
                          traffic->overlapped * l->message / OVERLAPPED_PER_MESSAGE;
-    return plus(times(per_byte, j->block_bytes), times(per_round, j->rounds));
+    return plus(times(per_byte, e->block_bytes), times(per_round, e->rounds));
 }
 
-static uint64_t local_time(const tt_load *load, const job *j)
+static uint64_t local_time(const tt_load *load, const estimate *e)
 {
-    uint64_t per_byte = blocks_in(load->local, j->widening) * j->costs->local_ps_byte;
-    uint64_t per_round = load->local_steps * j->links[TT_NEAR].message / LOCAL_STEPS_PER_MESSAGE;
-    return plus(times(per_byte, j->block_bytes), times(per_round, j->rounds));
+    uint64_t per_byte = blocks_in(load->local, e->widening) * e->costs->local_ps_byte;
+    uint64_t per_round =
+        load->local_steps * e->links[TT_INTRA_NODE].message / LOCAL_STEPS_PER_MESSAGE;
+    return plus(times(per_byte, e->block_bytes), times(per_round, e->rounds));
 }
 
-static uint64_t mean_message(const tt_traffic *traffic, const job *j)
+static uint64_t mean_message(const tt_traffic *traffic, const estimate *e)
 {
     uint64_t blocks =
-        blocks_in(traffic->sent, j->widening) + blocks_in(traffic->received, j->widening);
-    return blocks * (j->block_bytes / j->rounds) / TT_MAX(traffic->messages, 1);
+        blocks_in(traffic->sent, e->widening) + blocks_in(traffic->received, e->widening);
+    return blocks * (e->block_bytes / e->rounds) / TT_MAX(traffic->messages, 1);
 }
 
 /* The rest of one round's critical path: its hops, and the sends and receives that other ranks make
  * on it, taken to be of this rank's mean size. */
-static uint64_t path_time(const tt_load *load, tt_reach reach, const job *j)
+static uint64_t path_time(const tt_load *load, tt_locality locality, const estimate *e)
 {
-    const tt_traffic *traffic = &load->traffic[reach];
-    const link *l = &j->links[reach];
+    const tt_traffic *traffic = &load->traffic[locality];
+    const link *l = &e->links[locality];
     uint64_t sends = minus(l->hops, traffic->sending_steps);
     uint64_t receives = minus(l->hops, traffic->receiving_steps);
     uint64_t fixed = plus(times(l->hops, l->hop), times(sends + receives, l->message));
     uint64_t per_byte = sends * l->send_byte + receives * l->receive_byte;
-    return plus(fixed, times(per_byte, mean_message(traffic, j)));
+    return plus(fixed, times(per_byte, mean_message(traffic, e)));
 }
 
-static uint64_t idle_time(const tt_load *load, const job *j)
+static uint64_t idle_time(const tt_load *load, const estimate *e)
 {
-    uint64_t path = plus(path_time(load, TT_NEAR, j), path_time(load, TT_FAR, j));
-    path = plus(path, times(j->links[TT_NEAR].hops, (uint64_t)j->costs->queueing_ns * PS_PER_NS));
+    uint64_t path = plus(path_time(load, TT_INTRA_NODE, e), path_time(load, TT_INTER_NODE, e));
+    path = plus(path,
+                times(e->links[TT_INTRA_NODE].hops, (uint64_t)e->costs->queueing_ns * PS_PER_NS));
     /* A rank that only sends makes its own copies while its messages travel. */
-    if (load->traffic[TT_NEAR].receiving_steps + load->traffic[TT_FAR].receiving_steps > 0)
+    if (load->traffic[TT_INTRA_NODE].receiving_steps +
+            load->traffic[TT_INTER_NODE].receiving_steps >
+        0)
         return path;
-    return minus(path,
-                 times(load->afterwards * (j->block_bytes / j->rounds), j->costs->local_ps_byte));
+    return minus(
+        path, times(load->trailing_copies * (e->block_bytes / e->rounds), e->costs->local_ps_byte));
 }
 
-static uint64_t predict_rank(const tt_load *load, const job *j)
+static uint64_t predict_rank(const tt_load *load, const estimate *e)
 {
-    const link *far = &j->links[TT_FAR];
-    uint64_t near_work = plus(traffic_time(load, TT_NEAR, j), local_time(load, j));
-    uint64_t far_work = traffic_time(load, TT_FAR, j);
-    uint64_t wire = times(j->wire_bytes, j->costs->network.wire_ps_byte);
+    const link *inter = &e->links[TT_INTER_NODE];
+    uint64_t intra_work = plus(traffic_time(load, TT_INTRA_NODE, e), local_time(load, e));
+    uint64_t inter_work = traffic_time(load, TT_INTER_NODE, e);
+    uint64_t wire = times(e->wire_bytes, e->costs->network.wire_ps_byte);
 
     /* A round on its own: every far hop on its path has to cross a wire in full. */
-    uint64_t crossings =
-        times(far->hops * mean_message(&load->traffic[TT_FAR], j), j->costs->network.wire_ps_byte);
-    uint64_t network = TT_MAX(TT_MAX(far_work, wire) / j->rounds, crossings);
-    uint64_t alone = plus(plus(near_work / j->rounds, network), idle_time(load, j));
-    if (j->stalls)
-        return times(alone, j->rounds);
+    uint64_t crossings = times(inter->hops * mean_message(&load->traffic[TT_INTER_NODE], e),
+                               e->costs->network.wire_ps_byte);
+    uint64_t network = TT_MAX(TT_MAX(inter_work, wire) / e->rounds, crossings);
+    uint64_t alone = plus(plus(intra_work / e->rounds, network), idle_time(load, e));
+    if (e->stalls)
+        return times(alone, e->rounds);
 
     /* Rounds that overlap still wait for room: a lane's worth of them takes a hop each way. */
-    uint64_t depth = j->costs->pipelined ? TT_LANE_DEPTH_PIPELINED : TT_LANE_DEPTH;
-    uint64_t busy = plus(plus(near_work, far_work) / j->rounds, 2 * j->links[TT_NEAR].hop / depth);
-    uint64_t further = TT_MAX(TT_MAX(busy, wire / j->rounds), far->hops ? far->hop : 0);
-    return plus(alone, times(further, j->rounds - 1));
+    uint64_t depth = e->costs->pipelined ? TT_LANE_DEPTH_PIPELINED : TT_LANE_DEPTH;
+    uint64_t busy =
+        plus(plus(intra_work, inter_work) / e->rounds, 2 * e->links[TT_INTRA_NODE].hop / depth);
+    uint64_t further = TT_MAX(TT_MAX(busy, wire / e->rounds), inter->hops ? inter->hop : 0);
+    return plus(alone, times(further, e->rounds - 1));
 }
 
 static uint64_t block_bytes_of(const tt_plan *shape, uint64_t bytes)
@@ -136,12 +141,12 @@ uint64_t tt_cost_predict(const tt_profile *profile, const tt_link_costs *costs, 
     if (!tt_plan_fits(shape, costs->message_bytes))
         return UINT64_MAX;
     const tt_network_costs *network = &costs->network;
-    job j = {
+    estimate e = {
         .costs = costs,
-        .links = {{shape->hops - shape->far_hops, (uint64_t)costs->hop_ns * PS_PER_NS,
+        .links = {{shape->hops - shape->remote_hops, (uint64_t)costs->hop_ns * PS_PER_NS,
                    (uint64_t)costs->message_ns * PS_PER_NS, costs->send_ps_byte,
                    costs->receive_ps_byte},
-                  {shape->far_hops, (uint64_t)network->hop_ns * PS_PER_NS,
+                  {shape->remote_hops, (uint64_t)network->hop_ns * PS_PER_NS,
                    (uint64_t)network->message_ns * PS_PER_NS, network->send_ps_byte,
                    network->receive_ps_byte}},
         .block_bytes = block_bytes_of(shape, bytes),
@@ -149,14 +154,14 @@ uint64_t tt_cost_predict(const tt_profile *profile, const tt_link_costs *costs, 
         .widening = widening,
     };
     uint64_t chunk = costs->message_bytes / shape->max_span / (shape->partials ? widening : 1);
-    j.rounds = TT_MAX(1, TT_DIVIDE_UP(j.block_bytes, chunk));
+    e.rounds = TT_MAX(1, TT_DIVIDE_UP(e.block_bytes, chunk));
 
     int loads = shape->key.placement ? TT_MIN(shape->key.ranks, TT_PROFILE_LOADS) : 2;
     for (int i = 0; i < loads; i++)
-        j.stalls |= profile->loads[i].stalls;
+        e.stalls |= profile->loads[i].stalls;
     uint64_t slowest = 0;
     for (int i = 0; i < loads; i++) {
-        uint64_t time = predict_rank(&profile->loads[i], &j);
+        uint64_t time = predict_rank(&profile->loads[i], &e);
         slowest = TT_MAX(slowest, time);
     }
     return slowest;

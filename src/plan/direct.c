@@ -1,6 +1,6 @@
 #include "plan/direct.h"
 
-void tt_direct_deal(tt_builder *builder, tt_form form, unsigned flags)
+void tt_direct_scatter(tt_builder *builder, tt_form form, unsigned flags)
 {
     for (int distance = 1; distance < builder->ranks; distance++) {
         int peer = tt_builder_peer(builder, distance);
@@ -20,7 +20,7 @@ void tt_direct_combine(tt_builder *builder, int block, unsigned flags)
 }
 
 /* Counts downwards, since the rank just below dealt to this one first. */
-void tt_direct_collect(tt_builder *builder, bool to_others)
+void tt_direct_gather(tt_builder *builder, bool to_others)
 {
     builder->measured = TT_OUT;
     for (int distance = 1; distance < builder->ranks; distance++) {

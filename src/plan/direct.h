@@ -6,7 +6,7 @@
 #include "plan/builder.h"
 
 /* Sends input block p to each other rank p. */
-void tt_direct_deal(tt_builder *builder, tt_form form, unsigned flags);
+void tt_direct_scatter(tt_builder *builder, tt_form form, unsigned flags);
 
 /* Opens a step that combines this rank's input `block` with a message from each other rank, in
  * rank order. The caller adds the destinations. */
@@ -14,6 +14,6 @@ void tt_direct_combine(tt_builder *builder, int block, unsigned flags);
 
 /* Receives output block p from each other rank p, which sent it to this rank or, if `to_others`,
  * with tt_builder_to_others. */
-void tt_direct_collect(tt_builder *builder, bool to_others);
+void tt_direct_gather(tt_builder *builder, bool to_others);
 
 #endif

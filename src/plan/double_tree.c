@@ -7,7 +7,7 @@
  * A root is in neither tree: it is the parent of both tops. */
 #include "plan/builder.h"
 
-enum { TREES = 2, NOBODY = -1 };
+enum { TREES = 2, NO_PARENT = -1 };
 
 /* This rank's place in one tree, whose number is also its block. */
 typedef struct {
@@ -41,7 +41,7 @@ static void add_child(const tt_builder *builder, forest trees, node *self, int p
 
 static node node_in(const tt_builder *builder, forest trees, int tree)
 {
-    node self = {.tree = tree, .parent = NOBODY};
+    node self = {.tree = tree, .parent = NO_PARENT};
     if (trees.rooted && builder->rank == builder->root) {
         add_child(builder, trees, &self, 0);
         return self;
@@ -67,23 +67,24 @@ static void to_children(tt_builder *builder, const node *self)
 
 static void reduce_up(tt_builder *builder, const node *self)
 {
-    bool turns = self->parent == NOBODY && builder->plan.key.kind == TT_ALLREDUCE;
-    tt_builder_step(builder, self->tree, 1, turns || self->child_count == 0 ? TT_STEP_LEND : 0);
+    bool turns_around = self->parent == NO_PARENT && builder->plan.key.kind == TT_ALLREDUCE;
+    tt_builder_step(builder, self->tree, 1,
+                    turns_around || self->child_count == 0 ? TT_STEP_LEND : 0);
     tt_builder_from(builder, TT_IN, self->tree, TT_RAW);
     for (int i = 0; i < self->child_count; i++)
         tt_builder_from(builder, TT_PEER, self->children[i], self->child_forms[i]);
-    if (self->parent == NOBODY)
+    if (self->parent == NO_PARENT)
         tt_builder_to(builder, TT_OUT, self->tree, TT_FINAL);
     else
         tt_builder_to(builder, TT_PEER, self->parent, tt_form_of_group(1 + self->child_count));
-    if (turns)
+    if (turns_around)
         to_children(builder, self);
 }
 
-static void spread_down(tt_builder *builder, const node *self)
+static void broadcast_down(tt_builder *builder, const node *self)
 {
     int block = self->tree;
-    if (self->parent != NOBODY) {
+    if (self->parent != NO_PARENT) {
         tt_builder_move(builder, block, 1, TT_AT(TT_PEER, self->parent), TT_AT(TT_OUT, block),
                         TT_FINAL, self->child_count ? TT_STEP_LEND : 0);
         to_children(builder, self);
@@ -95,7 +96,7 @@ static void spread_down(tt_builder *builder, const node *self)
 }
 
 /* A stage is one level, so that the two trees agree on the order in the lanes that they share. */
-static void climb_and_descend(tt_builder *builder)
+static void reduce_and_broadcast(tt_builder *builder)
 {
     tt_kind kind = builder->plan.key.kind;
     forest trees = {0, builder->ranks, false};
@@ -114,14 +115,14 @@ static void climb_and_descend(tt_builder *builder)
             if (up && builder->stage == up - nodes[tree].depth)
                 reduce_up(builder, &nodes[tree]);
             if (down && builder->stage == up + nodes[tree].depth)
-                spread_down(builder, &nodes[tree]);
+                broadcast_down(builder, &nodes[tree]);
         }
     }
 }
 
-const tt_recipe tt_recipe_double_tree = {
+const tt_algorithm_info tt_algorithm_double_tree = {
     .scratch_free = true,
-    .write = {[TT_ALLREDUCE] = climb_and_descend,
-              [TT_REDUCE] = climb_and_descend,
-              [TT_BROADCAST] = climb_and_descend},
+    .write = {[TT_ALLREDUCE] = reduce_and_broadcast,
+              [TT_REDUCE] = reduce_and_broadcast,
+              [TT_BROADCAST] = reduce_and_broadcast},
 };

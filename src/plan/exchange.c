@@ -6,19 +6,19 @@ bool tt_exchange_open(tt_exchange *exchange, int rank, int ranks, int blocks)
 {
     *exchange = (tt_exchange){.rank = rank,
                               .transfers = malloc((size_t)blocks * sizeof(tt_transfer)),
-                              .waves = calloc(2 * (size_t)ranks, sizeof(int))};
-    return exchange->transfers && exchange->waves;
+                              .passes = calloc(2 * (size_t)ranks, sizeof(int))};
+    return exchange->transfers && exchange->passes;
 }
 
 void tt_exchange_close(tt_exchange *exchange)
 {
     free(exchange->transfers);
-    free(exchange->waves);
+    free(exchange->passes);
 }
 
-static int *waves_of(const tt_exchange *exchange, const tt_transfer *transfer)
+static int *passes_of(const tt_exchange *exchange, const tt_transfer *transfer)
 {
-    return &exchange->waves[2 * transfer->peer + transfer->receives];
+    return &exchange->passes[2 * transfer->peer + transfer->receives];
 }
 
 void tt_exchange_add(tt_exchange *exchange, int block, int from, int to, int max_span)
@@ -35,7 +35,7 @@ void tt_exchange_add(tt_exchange *exchange, int block, int from, int to, int max
             return;
         }
     }
-    next.wave = (*waves_of(exchange, &next))++;
+    next.pass = (*passes_of(exchange, &next))++;
     exchange->transfers[exchange->count++] = next;
 }
 
@@ -43,8 +43,8 @@ static int compare_transfers(const void *first, const void *second)
 {
     const tt_transfer *a = first;
     const tt_transfer *b = second;
-    if (a->wave != b->wave)
-        return a->wave - b->wave;
+    if (a->pass != b->pass)
+        return a->pass - b->pass;
     return a->receives != b->receives ? a->receives - b->receives : a->block - b->block;
 }
 
@@ -52,7 +52,7 @@ int tt_exchange_finish(tt_exchange *exchange)
 {
     int count = exchange->count;
     for (int i = 0; i < count; i++)
-        *waves_of(exchange, &exchange->transfers[i]) = 0;
+        *passes_of(exchange, &exchange->transfers[i]) = 0;
     qsort(exchange->transfers, (size_t)count, sizeof(tt_transfer), compare_transfers);
     exchange->count = 0;
     return count;

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 
 typedef struct {
-    int wave;
+    int pass;
     int block;
     int span;
     int peer; /* this rank, for blocks that go from it to itself */
@@ -18,7 +18,7 @@ typedef struct {
     int rank;
     tt_transfer *transfers;
     int count;
-    int *waves; /* per peer and direction: the transfers so far */
+    int *passes; /* per peer and direction: the transfers so far */
 } tt_exchange;
 
 /* False if memory is short. tt_exchange_close is due either way. */

@@ -45,26 +45,26 @@ static int partner_in(const tt_builder *builder, group smaller)
 }
 
 /* Where a block lies once it holds the inputs of `size` ranks. The first halving leaves half. */
-static tt_place holding(const tt_builder *builder, int block, int size)
+static tt_location location_of(const tt_builder *builder, int block, int size)
 {
     if (size == 1)
         return TT_AT(TT_IN, block);
     return TT_AT(TT_SCRATCH, block % ((int)builder->plan.blocks / 2));
 }
 
-static void pass_on(tt_builder *builder, share part, int size, int peer)
+static void send_partial(tt_builder *builder, share part, int size, int peer)
 {
-    tt_builder_move(builder, part.block, part.span, holding(builder, part.block, size),
+    tt_builder_move(builder, part.block, part.span, location_of(builder, part.block, size),
                     TT_AT(TT_PEER, peer), tt_form_of_group(size), size == 1 ? TT_STEP_LEND : 0);
 }
 
 static void halve(tt_builder *builder, group own, group smaller, int distance)
 {
     int partner = builder->rank ^ distance;
-    pass_on(builder, share_of(builder, partner, 2 * distance), distance, partner);
+    send_partial(builder, share_of(builder, partner, 2 * distance), distance, partner);
 
     share kept = share_of(builder, builder->rank, 2 * distance);
-    tt_place mine = holding(builder, kept.block, distance);
+    tt_location mine = location_of(builder, kept.block, distance);
     tt_form form = tt_form_of_group(distance);
     tt_builder_step(builder, kept.block, kept.span, 0);
     if (partner < builder->rank)
@@ -80,7 +80,7 @@ static void halve(tt_builder *builder, group own, group smaller, int distance)
     if (last && own.first == 0)
         tt_builder_to(builder, TT_OUT, kept.block, TT_FINAL);
     else
-        tt_builder_to(builder, TT_SCRATCH, holding(builder, kept.block, 2).index, TT_PARTIAL);
+        tt_builder_to(builder, TT_SCRATCH, location_of(builder, kept.block, 2).index, TT_PARTIAL);
 }
 
 static void send_result(tt_builder *builder, share part, int peer)
@@ -100,7 +100,7 @@ static void exchange_with_larger(tt_builder *builder, group own, group larger)
     int first = larger.first + builder->rank - own.first;
     int end = larger.first + larger.size;
     for (int peer = first; peer < end; peer += own.size)
-        pass_on(builder, share_of(builder, peer, larger.size), own.size, peer);
+        send_partial(builder, share_of(builder, peer, larger.size), own.size, peer);
     for (int peer = first; peer < end; peer += own.size)
         receive_result(builder, share_of(builder, peer, larger.size), peer);
 }
@@ -113,7 +113,7 @@ static void allreduce(tt_builder *builder)
     builder->plan.max_span = builder->plan.blocks / 2;
     builder->plan.max_partial_span = builder->plan.blocks / 4; /* the first halving sends inputs */
     builder->plan.hops = 2 * (uint32_t)levels;
-    builder->far_hops = 2 * tt_builder_far_levels(builder);
+    builder->remote_hops = 2 * tt_builder_remote_levels(builder);
     builder->plan.partials = levels > 1;
 
     group own = group_of(rank, builder->ranks);
@@ -131,7 +131,7 @@ static void allreduce(tt_builder *builder)
     }
 }
 
-const tt_recipe tt_recipe_halving_doubling = {
+const tt_algorithm_info tt_algorithm_halving_doubling = {
     .keeps_order = true,
     .write = {[TT_ALLREDUCE] = allreduce},
 };

@@ -11,43 +11,48 @@
 typedef struct {
     tt_builder *builder;
     const tt_hierarchy *machines;
-    const tt_group *home;
-    const tt_group *source; /* a broadcast's root's machine, which owns no block; else NULL */
-    int outsiders;
-} scene;
+    const tt_subtree *own_machine;
+    const tt_subtree
+        *root_machine; /* a broadcast's root's machine, which owns no block; else NULL */
+    int remote_ranks;
+} context;
 
-static scene set_up(tt_builder *builder, uint32_t hops, uint32_t far_hops)
+static context context_init(tt_builder *builder, uint32_t hops, uint32_t remote_hops)
 {
     const tt_hierarchy *machines = &builder->placement->machines;
-    const tt_group *home = tt_hierarchy_crew(machines, builder->rank);
+    const tt_subtree *own_machine = tt_hierarchy_group(machines, builder->rank);
     builder->plan.blocks = (uint32_t)builder->ranks;
     builder->plan.hops = hops;
-    builder->far_hops = far_hops;
-    return (scene){builder, machines, home, NULL, builder->ranks - home->size};
+    builder->remote_hops = remote_hops;
+    return (context){builder, machines, own_machine, NULL, builder->ranks - own_machine->size};
 }
 
 /* Outsiders are counted from the next machine on, so that machines do not all serve one first. */
-static int outsider(const scene *s, int turn)
+static int remote_rank(const context *ctx, int remote_index)
 {
-    return s->machines->rank_at[(s->home->first + s->home->size + turn) % s->builder->ranks];
+    return ctx->machines
+        ->rank_at[(ctx->own_machine->first + ctx->own_machine->size + remote_index) %
+                  ctx->builder->ranks];
 }
 
-static int turn_of(const scene *s, const tt_group *machine, int rank)
+static int remote_index_of(const context *ctx, const tt_subtree *machine, int rank)
 {
-    int ranks = s->builder->ranks;
-    return (s->machines->position_of[rank] + ranks - machine->first - machine->size) % ranks;
+    int ranks = ctx->builder->ranks;
+    return (ctx->machines->position_of[rank] + ranks - machine->first - machine->size) % ranks;
 }
 
 /* The member of a crew who deals with an outsider's block. */
-static int agent_for(const scene *s, const tt_hierarchy *hierarchy, const tt_group *crew, int owner)
+static int relay_for(const context *ctx, const tt_hierarchy *hierarchy, const tt_subtree *group,
+                     int owner)
 {
-    const tt_group *machine = s->machines->crews[crew->homes[0]];
-    return tt_hierarchy_member(hierarchy, crew, turn_of(s, machine, owner) % crew->size);
+    const tt_subtree *machine = ctx->machines->groups[group->preferred[0]];
+    return tt_hierarchy_member(hierarchy, group,
+                               remote_index_of(ctx, machine, owner) % group->size);
 }
 
-static int block_of(const scene *s, int owner)
+static int block_of(const context *ctx, int owner)
 {
-    return s->source ? turn_of(s, s->source, owner) : owner;
+    return ctx->root_machine ? remote_index_of(ctx, ctx->root_machine, owner) : owner;
 }
 
 /* ---- Adding up ---- */
@@ -58,181 +63,188 @@ static void send_input(tt_builder *builder, int block, int peer)
                     TT_STEP_LEND);
 }
 
-static void send_partials(const scene *s)
+static void send_partials(const context *ctx)
 {
-    tt_builder *builder = s->builder;
+    tt_builder *builder = ctx->builder;
     const tt_hierarchy *sums = builder->sums;
-    const tt_group *crew = tt_hierarchy_crew(sums, builder->rank);
+    const tt_subtree *group = tt_hierarchy_group(sums, builder->rank);
     int own = tt_hierarchy_index(sums, builder->rank);
-    for (int wave = 0; wave < s->outsiders + crew->size; wave += crew->size) {
-        for (int distance = 1; distance < crew->size; distance++) {
-            int mate = (own + distance) % crew->size;
-            if (wave + mate < s->outsiders)
-                send_input(builder, outsider(s, wave + mate),
-                           tt_hierarchy_member(sums, crew, mate));
+    for (int pass = 0; pass < ctx->remote_ranks + group->size; pass += group->size) {
+        for (int distance = 1; distance < group->size; distance++) {
+            int peer_index = (own + distance) % group->size;
+            if (pass + peer_index < ctx->remote_ranks)
+                send_input(builder, remote_rank(ctx, pass + peer_index),
+                           tt_hierarchy_member(sums, group, peer_index));
         }
-        int turn = wave - crew->size + own;
-        if (turn < 0 || turn >= s->outsiders)
+        int remote_index = pass - group->size + own;
+        if (remote_index < 0 || remote_index >= ctx->remote_ranks)
             continue;
-        int owner = outsider(s, turn);
-        tt_builder_step(builder, owner, 1, crew->size == 1 ? TT_STEP_LEND : 0);
-        tt_builder_from_crew(builder, crew, owner);
-        tt_builder_to(builder, TT_PEER, owner, tt_form_of_group(crew->size));
+        int owner = remote_rank(ctx, remote_index);
+        tt_builder_step(builder, owner, 1, group->size == 1 ? TT_STEP_LEND : 0);
+        tt_builder_from_group(builder, group, owner);
+        tt_builder_to(builder, TT_PEER, owner, tt_form_of_group(group->size));
     }
 }
 
-static bool is_here(const scene *s, const tt_group *crew)
+static bool is_local(const context *ctx, const tt_subtree *group)
 {
-    return crew->homes[0] == s->home->homes[0];
+    return group->preferred[0] == ctx->own_machine->preferred[0];
 }
 
 /* Whether the step that combines `whole` takes this part of it in smaller parts. */
-static bool is_divided(const tt_group *part, const tt_group *whole)
+static bool is_divided(const tt_subtree *part, const tt_subtree *whole)
 {
-    return part->left && (part == whole || whole->even);
+    return part->left && (part == whole || whole->is_canonical);
 }
 
-static bool needs_a_step(const scene *s, const tt_group *part)
+static bool needs_a_step(const context *ctx, const tt_subtree *part)
 {
-    return part->left || (part->size > 1 && is_here(s, part));
+    return part->left || (part->size > 1 && is_local(ctx, part));
 }
 
 /* NOLINTBEGIN(misc-no-recursion): these follow the tree, whose depth is logarithmic. */
-static void open_sum(const scene *s, const tt_group *whole, int scratch, unsigned flags);
+static void open_sum(const context *ctx, const tt_subtree *whole, int scratch, unsigned flags);
 
-static void prepare_parts(const scene *s, const tt_group *part, const tt_group *whole, int *scratch)
+static void prepare_parts(const context *ctx, const tt_subtree *part, const tt_subtree *whole,
+                          int *scratch)
 {
     if (is_divided(part, whole)) {
-        prepare_parts(s, part->left, whole, scratch);
-        prepare_parts(s, part->right, whole, scratch);
-    } else if (part != whole && needs_a_step(s, part)) {
-        open_sum(s, part, *scratch, 0);
-        tt_builder_to(s->builder, TT_SCRATCH, (*scratch)++, TT_PARTIAL);
+        prepare_parts(ctx, part->left, whole, scratch);
+        prepare_parts(ctx, part->right, whole, scratch);
+    } else if (part != whole && needs_a_step(ctx, part)) {
+        open_sum(ctx, part, *scratch, 0);
+        tt_builder_to(ctx->builder, TT_SCRATCH, (*scratch)++, TT_PARTIAL);
     }
 }
 
-static void name_parts(const scene *s, const tt_group *part, const tt_group *whole, int *scratch)
+static void add_sources(const context *ctx, const tt_subtree *part, const tt_subtree *whole,
+                        int *scratch)
 {
-    tt_builder *builder = s->builder;
+    tt_builder *builder = ctx->builder;
     if (is_divided(part, whole)) {
-        name_parts(s, part->left, whole, scratch);
-        name_parts(s, part->right, whole, scratch);
-    } else if (part != whole && needs_a_step(s, part)) {
+        add_sources(ctx, part->left, whole, scratch);
+        add_sources(ctx, part->right, whole, scratch);
+    } else if (part != whole && needs_a_step(ctx, part)) {
         tt_builder_from(builder, TT_SCRATCH, (*scratch)++, TT_PARTIAL);
-    } else if (is_here(s, part)) {
-        tt_builder_from_crew(builder, part, builder->rank);
+    } else if (is_local(ctx, part)) {
+        tt_builder_from_group(builder, part, builder->rank);
     } else {
-        tt_builder_from(builder, TT_PEER, agent_for(s, builder->sums, part, builder->rank),
+        tt_builder_from(builder, TT_PEER, relay_for(ctx, builder->sums, part, builder->rank),
                         tt_form_of_group(part->size));
     }
 }
 
 /* Opens the step that gives a group's sum for this rank's block, using scratch from `scratch` on.
  */
-static void open_sum(const scene *s, const tt_group *whole, int scratch, unsigned flags)
+static void open_sum(const context *ctx, const tt_subtree *whole, int scratch, unsigned flags)
 {
     int next = scratch;
-    prepare_parts(s, whole, whole, &next);
-    tt_builder_step(s->builder, s->builder->rank, 1, flags);
-    name_parts(s, whole, whole, &scratch);
+    prepare_parts(ctx, whole, whole, &next);
+    tt_builder_step(ctx->builder, ctx->builder->rank, 1, flags);
+    add_sources(ctx, whole, whole, &scratch);
 }
 /* NOLINTEND(misc-no-recursion) */
 
-static int mate_at(const scene *s, int distance)
+static int local_peer(const context *ctx, int distance)
 {
-    int own = tt_hierarchy_index(s->machines, s->builder->rank);
-    return tt_hierarchy_member(s->machines, s->home,
-                               (own + s->home->size + distance) % s->home->size);
+    int own = tt_hierarchy_index(ctx->machines, ctx->builder->rank);
+    return tt_hierarchy_member(ctx->machines, ctx->own_machine,
+                               (own + ctx->own_machine->size + distance) % ctx->own_machine->size);
 }
 
 /* Leaves the step open for its destinations. */
-static void sum_own_block(const scene *s, unsigned flags)
+static void sum_own_block(const context *ctx, unsigned flags)
 {
-    tt_builder *builder = s->builder;
-    builder->plan.partials = builder->sums->top->left && builder->sums->largest_crew > 1;
-    send_partials(s);
+    tt_builder *builder = ctx->builder;
+    builder->plan.partials = builder->sums->top->left && builder->sums->largest_group > 1;
+    send_partials(ctx);
     builder->stage++;
-    for (int distance = 1; distance < s->home->size; distance++)
-        send_input(builder, mate_at(s, distance), mate_at(s, distance));
-    open_sum(s, builder->sums->top, 0, flags);
+    for (int distance = 1; distance < ctx->own_machine->size; distance++)
+        send_input(builder, local_peer(ctx, distance), local_peer(ctx, distance));
+    open_sum(ctx, builder->sums->top, 0, flags);
 }
 
 /* ---- Spreading ---- */
 
-static bool wants_results(const scene *s, int rank)
+static bool wants_results(const context *ctx, int rank)
 {
-    return s->builder->plan.key.kind != TT_REDUCE || rank == s->builder->root;
+    return ctx->builder->plan.key.kind != TT_REDUCE || rank == ctx->builder->root;
 }
 
-static void to_mates(const scene *s)
+static void to_local_peers(const context *ctx)
 {
-    for (int distance = 1; distance < s->home->size; distance++)
-        if (wants_results(s, mate_at(s, distance)))
-            tt_builder_to(s->builder, TT_PEER, mate_at(s, distance), TT_FINAL);
+    for (int distance = 1; distance < ctx->own_machine->size; distance++)
+        if (wants_results(ctx, local_peer(ctx, distance)))
+            tt_builder_to(ctx->builder, TT_PEER, local_peer(ctx, distance), TT_FINAL);
 }
 
-static void to_machine(const scene *s, const tt_group *machine)
+static void to_machine(const context *ctx, const tt_subtree *machine)
 {
-    if (machine != s->home && machine != s->source)
-        tt_builder_to(s->builder, TT_PEER, agent_for(s, s->machines, machine, s->builder->rank),
-                      TT_FINAL);
+    if (machine != ctx->own_machine && machine != ctx->root_machine)
+        tt_builder_to(ctx->builder, TT_PEER,
+                      relay_for(ctx, ctx->machines, machine, ctx->builder->rank), TT_FINAL);
 }
 
-static void to_everybody(const scene *s)
+static void to_all_ranks(const context *ctx)
 {
-    int machines = s->machines->top->crews;
+    int machines = ctx->machines->top->group_count;
     for (int distance = 1; distance < machines; distance++)
-        to_machine(s, s->machines->crews[(s->home->homes[0] + distance) % machines]);
-    to_mates(s);
+        to_machine(ctx,
+                   ctx->machines->groups[(ctx->own_machine->preferred[0] + distance) % machines]);
+    to_local_peers(ctx);
 }
 
-static void receive_result(const scene *s, int owner, int sender, unsigned flags)
+static void receive_result(const context *ctx, int owner, int sender, unsigned flags)
 {
-    int block = block_of(s, owner);
-    tt_builder_move(s->builder, block, 1, TT_AT(TT_PEER, sender), TT_AT(TT_OUT, block), TT_FINAL,
+    int block = block_of(ctx, owner);
+    tt_builder_move(ctx->builder, block, 1, TT_AT(TT_PEER, sender), TT_AT(TT_OUT, block), TT_FINAL,
                     flags);
 }
 
 /* Backwards, since the machine just before this one sent to it first. */
-static int owner_in_turn(const scene *s, int wave, int index)
+static int owner_in_pass(const context *ctx, int pass, int index)
 {
-    int turn = (TT_DIVIDE_UP(s->outsiders, s->home->size) - 1 - wave) * s->home->size + index;
-    if (turn < 0 || turn >= s->outsiders)
+    int remote_index = (TT_DIVIDE_UP(ctx->remote_ranks, ctx->own_machine->size) - 1 - pass) *
+                           ctx->own_machine->size +
+                       index;
+    if (remote_index < 0 || remote_index >= ctx->remote_ranks)
         return -1;
-    return tt_hierarchy_crew(s->machines, outsider(s, turn)) == s->source ? -1 : outsider(s, turn);
+    return tt_hierarchy_group(ctx->machines, remote_rank(ctx, remote_index)) == ctx->root_machine
+               ? -1
+               : remote_rank(ctx, remote_index);
 }
 
-static void relay_result(const scene *s, int owner)
+static void relay_result(const context *ctx, int owner)
 {
-    tt_builder *builder = s->builder;
-    bool lends = builder->plan.key.kind != TT_REDUCE && s->home->size > 1;
-    if (wants_results(s, builder->rank)) {
-        receive_result(s, owner, owner, lends ? TT_STEP_LEND : 0);
+    tt_builder *builder = ctx->builder;
+    bool zero_copy = builder->plan.key.kind != TT_REDUCE && ctx->own_machine->size > 1;
+    if (wants_results(ctx, builder->rank)) {
+        receive_result(ctx, owner, owner, zero_copy ? TT_STEP_LEND : 0);
     } else {
         tt_builder_step(builder, owner, 1, 0);
         tt_builder_from(builder, TT_PEER, owner, TT_FINAL);
     }
-    to_mates(s);
+    to_local_peers(ctx);
 }
 
 /* Follows the step that sends this rank's own block. */
-static void collect_results(const scene *s)
+static void collect_results(const context *ctx)
 {
-    tt_builder *builder = s->builder;
-    int size = s->home->size;
-    int own = tt_hierarchy_index(s->machines, builder->rank);
-    bool wants = wants_results(s, builder->rank);
+    tt_builder *builder = ctx->builder;
+    int size = ctx->own_machine->size;
+    int own = tt_hierarchy_index(ctx->machines, builder->rank);
+    bool wants = wants_results(ctx, builder->rank);
     builder->measured = TT_OUT;
     for (int distance = 1; wants && distance < size; distance++)
-        receive_result(s, mate_at(s, -distance), mate_at(s, -distance), 0);
+        receive_result(ctx, local_peer(ctx, -distance), local_peer(ctx, -distance), 0);
     builder->stage++;
-    for (int wave = 0; wave <= TT_DIVIDE_UP(s->outsiders, size); wave++) {
-        if (owner_in_turn(s, wave, own) >= 0)
-            relay_result(s, owner_in_turn(s, wave, own));
+    for (int pass = 0; pass <= TT_DIVIDE_UP(ctx->remote_ranks, size); pass++) {
+        if (owner_in_pass(ctx, pass, own) >= 0)
+            relay_result(ctx, owner_in_pass(ctx, pass, own));
         for (int distance = 1; wants && distance < size; distance++) {
-            int owner = owner_in_turn(s, wave - 1, (own + size - distance) % size);
+            int owner = owner_in_pass(ctx, pass - 1, (own + size - distance) % size);
             if (owner >= 0)
-                receive_result(s, owner, mate_at(s, -distance), 0);
+                receive_result(ctx, owner, local_peer(ctx, -distance), 0);
         }
     }
 }
@@ -241,60 +253,61 @@ static void collect_results(const scene *s)
 
 static void allreduce(tt_builder *builder)
 {
-    scene s = set_up(builder, 4, 2);
-    sum_own_block(&s, TT_STEP_LEND);
+    context ctx = context_init(builder, 4, 2);
+    sum_own_block(&ctx, TT_STEP_LEND);
     tt_builder_to(builder, TT_OUT, builder->rank, TT_FINAL);
-    to_everybody(&s);
-    collect_results(&s);
+    to_all_ranks(&ctx);
+    collect_results(&ctx);
 }
 
 static void reduce_scatter(tt_builder *builder)
 {
-    scene s = set_up(builder, 2, 1);
-    sum_own_block(&s, 0);
+    context ctx = context_init(builder, 2, 1);
+    sum_own_block(&ctx, 0);
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
 }
 
 static void reduce(tt_builder *builder)
 {
-    scene s = set_up(builder, 4, 2);
-    const tt_group *goal = tt_hierarchy_crew(s.machines, builder->root);
-    sum_own_block(&s, 0);
+    context ctx = context_init(builder, 4, 2);
+    const tt_subtree *root_machine = tt_hierarchy_group(ctx.machines, builder->root);
+    sum_own_block(&ctx, 0);
     if (builder->rank == builder->root)
         tt_builder_to(builder, TT_OUT, builder->rank, TT_FINAL);
-    to_machine(&s, goal);
-    to_mates(&s);
-    if (s.home == goal)
-        collect_results(&s);
+    to_machine(&ctx, root_machine);
+    to_local_peers(&ctx);
+    if (ctx.own_machine == root_machine)
+        collect_results(&ctx);
 }
 
 static void allgather(tt_builder *builder)
 {
-    scene s = set_up(builder, 2, 1);
+    context ctx = context_init(builder, 2, 1);
     tt_builder_step(builder, 0, 1, TT_STEP_LEND);
     tt_builder_from(builder, TT_IN, 0, TT_FINAL);
-    to_everybody(&s);
+    to_all_ranks(&ctx);
     tt_builder_move(builder, 0, 1, TT_AT(TT_IN, 0), TT_AT(TT_OUT, builder->rank), TT_FINAL, 0);
-    collect_results(&s);
+    collect_results(&ctx);
 }
 
 /* The root's machine gets every block from the root, and its agents hand them to their owners. */
-static void hand_out(const scene *s)
+static void scatter_from_root(const context *ctx)
 {
-    tt_builder *builder = s->builder;
+    tt_builder *builder = ctx->builder;
     for (int block = 0; block < (int)builder->plan.blocks; block++) {
-        bool is_agent = block < s->outsiders &&
-                        agent_for(s, s->machines, s->home, outsider(s, block)) == builder->rank;
+        bool is_relay = block < ctx->remote_ranks &&
+                        relay_for(ctx, ctx->machines, ctx->own_machine, remote_rank(ctx, block)) ==
+                            builder->rank;
         if (builder->rank == builder->root) {
             tt_builder_step(builder, block, 1, TT_STEP_LEND);
             tt_builder_from(builder, TT_IN, block, TT_FINAL);
-            to_mates(s);
+            to_local_peers(ctx);
         } else {
             tt_builder_move(builder, block, 1, TT_AT(TT_PEER, builder->root), TT_AT(TT_OUT, block),
-                            TT_FINAL, is_agent ? TT_STEP_LEND : 0);
+                            TT_FINAL, is_relay ? TT_STEP_LEND : 0);
         }
-        if (is_agent)
-            tt_builder_to(builder, TT_PEER, outsider(s, block), TT_FINAL);
+        if (is_relay)
+            tt_builder_to(builder, TT_PEER, remote_rank(ctx, block), TT_FINAL);
     }
     if (builder->rank == builder->root)
         tt_builder_move(builder, 0, (int)builder->plan.blocks, TT_AT(TT_IN, 0), TT_AT(TT_OUT, 0),
@@ -303,21 +316,22 @@ static void hand_out(const scene *s)
 
 static void broadcast(tt_builder *builder)
 {
-    int machines = builder->placement->machines.top->crews;
-    scene s = set_up(builder, 4, machines > 2 ? 2 : 1);
-    s.source = tt_hierarchy_crew(s.machines, builder->root);
-    builder->plan.blocks = (uint32_t)TT_MAX(builder->ranks - s.source->size, 1);
-    if (s.home == s.source) {
-        hand_out(&s);
+    int machines = builder->placement->machines.top->group_count;
+    context ctx = context_init(builder, 4, machines > 2 ? 2 : 1);
+    ctx.root_machine = tt_hierarchy_group(ctx.machines, builder->root);
+    builder->plan.blocks = (uint32_t)TT_MAX(builder->ranks - ctx.root_machine->size, 1);
+    if (ctx.own_machine == ctx.root_machine) {
+        scatter_from_root(&ctx);
         return;
     }
-    receive_result(&s, builder->rank, agent_for(&s, s.machines, s.source, builder->rank),
+    receive_result(&ctx, builder->rank,
+                   relay_for(&ctx, ctx.machines, ctx.root_machine, builder->rank),
                    builder->plan.blocks > 1 ? TT_STEP_LEND : 0);
-    to_everybody(&s);
-    collect_results(&s);
+    to_all_ranks(&ctx);
+    collect_results(&ctx);
 }
 
-const tt_recipe tt_recipe_node_two_shot = {
+const tt_algorithm_info tt_algorithm_node_two_shot = {
     .keeps_order = true,
     .node_aware = true,
     .write = {[TT_ALLREDUCE] = allreduce,

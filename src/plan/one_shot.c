@@ -13,7 +13,7 @@ static void send_to_others(tt_builder *builder, tt_form form, unsigned flags)
 }
 
 /* A step of its own after the sends, so that it runs while they are being read. */
-static void keep_own(tt_builder *builder, int in_block, int out_block)
+static void copy_own(tt_builder *builder, int in_block, int out_block)
 {
     tt_builder_move(builder, in_block, 1, TT_AT(TT_IN, in_block), TT_AT(TT_OUT, out_block),
                     TT_FINAL, 0);
@@ -59,7 +59,7 @@ static void reduce(tt_builder *builder)
 
 static void reduce_scatter(tt_builder *builder)
 {
-    tt_direct_deal(builder, TT_RAW, TT_STEP_LEND);
+    tt_direct_scatter(builder, TT_RAW, TT_STEP_LEND);
     builder->stage = 1;
     tt_direct_combine(builder, builder->rank, 0);
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
@@ -69,7 +69,7 @@ static void broadcast(tt_builder *builder)
 {
     if (builder->rank == builder->root) {
         send_to_others(builder, TT_FINAL, TT_STEP_LEND);
-        keep_own(builder, 0, 0);
+        copy_own(builder, 0, 0);
         return;
     }
     tt_builder_step(builder, 0, 1, 0);
@@ -80,18 +80,18 @@ static void broadcast(tt_builder *builder)
 static void allgather(tt_builder *builder)
 {
     send_to_others(builder, TT_FINAL, TT_STEP_LEND);
-    keep_own(builder, 0, builder->rank);
+    copy_own(builder, 0, builder->rank);
     builder->stage = 1;
-    tt_direct_collect(builder, true);
+    tt_direct_gather(builder, true);
 }
 
 /* In place, a round's receives overwrite what its sends have already copied out. */
 static void alltoall(tt_builder *builder)
 {
-    tt_direct_deal(builder, TT_FINAL, TT_STEP_LEND_APART);
-    keep_own(builder, builder->rank, builder->rank);
+    tt_direct_scatter(builder, TT_FINAL, TT_STEP_LEND_APART);
+    copy_own(builder, builder->rank, builder->rank);
     builder->stage = 1;
-    tt_direct_collect(builder, false);
+    tt_direct_gather(builder, false);
 }
 
 static void gather(tt_builder *builder)
@@ -100,8 +100,8 @@ static void gather(tt_builder *builder)
         send_to_root(builder);
         return;
     }
-    keep_own(builder, 0, builder->rank);
-    tt_direct_collect(builder, false);
+    copy_own(builder, 0, builder->rank);
+    tt_direct_gather(builder, false);
 }
 
 static void scatter(tt_builder *builder)
@@ -110,11 +110,11 @@ static void scatter(tt_builder *builder)
         receive_from_root(builder);
         return;
     }
-    tt_direct_deal(builder, TT_FINAL, TT_STEP_LEND);
-    keep_own(builder, builder->rank, 0);
+    tt_direct_scatter(builder, TT_FINAL, TT_STEP_LEND);
+    copy_own(builder, builder->rank, 0);
 }
 
-const tt_recipe tt_recipe_one_shot = {
+const tt_algorithm_info tt_algorithm_one_shot = {
     .keeps_order = true,
     .scratch_free = true,
     .direct_phases = 1,

@@ -11,69 +11,70 @@
 #include "base/topology.h"
 #include "tutti.h"
 
-#define TT_MOST_PLACED_RANKS 65536 /* a machine's number has 16 bits */
+#define TT_MAX_PLACED_RANKS 65536 /* a machine's number has 16 bits */
 
-typedef struct tt_group {
-    const struct tt_group *left; /* both NULL in a crew */
-    const struct tt_group *right;
+typedef struct tt_subtree {
+    const struct tt_subtree *left; /* both NULL in a crew */
+    const struct tt_subtree *right;
     /* In rising order, the machines at which the group's sum can end up with the fewest transfers
      * between machines. Any other takes exactly one more (Fitch's parsimony). */
-    const uint16_t *homes;
-    int home_count;
+    const uint16_t *preferred;
+    int preferred_count;
     int first; /* its ranks have the positions [first, first + size) */
     int size;
-    int crews;
-    int height; /* 0 for a crew */
-    bool even;  /* it is the canonical tree over its crews, so one step can combine them all */
-} tt_group;
+    int group_count;
+    int height;        /* 0 for a crew */
+    bool is_canonical; /* it is the canonical tree over its crews, so one step can combine them all
+                        */
+} tt_subtree;
 
 typedef struct {
-    const tt_group *top;
-    const tt_group **crews;
+    const tt_subtree *top;
+    const tt_subtree **groups;
     int *rank_at;     /* by position */
     int *position_of; /* by rank */
-    int *crew_of;     /* by rank */
+    int *group_of;    /* by rank */
     /* The crews' first ranks, then their second ones, and so on; within each lot by the crew's
      * number read backwards in binary. What partners exchange at any level is adjacent here. */
-    int *dealt;
-    int largest_crew;
+    int *block_order;
+    int largest_group;
     bool regular; /* a crew is a whole machine, and all but the last are of the largest size */
-    tt_group *groups;
-    uint16_t *home_lists;
+    tt_subtree *subtrees;
+    uint16_t *preferred_lists;
 } tt_hierarchy;
 
 typedef struct {
     tt_hierarchy canonical;
     tt_hierarchy machines; /* crew m is all of machine m */
-    int seams;             /* ranks whose successor, round the circle, is on another machine */
+    int ring_crossings;    /* ranks whose successor, round the circle, is on another machine */
 } tt_placement;
 
 tutti_status tt_placement_create(const tt_topology *topology, int ranks, tt_placement **placement);
 void tt_placement_destroy(tt_placement *placement);
 
-bool tt_group_has_home(const tt_group *group, int machine);
+bool tt_subtree_prefers(const tt_subtree *subtree, int machine);
 
-static inline const tt_group *tt_hierarchy_crew(const tt_hierarchy *hierarchy, int rank)
+static inline const tt_subtree *tt_hierarchy_group(const tt_hierarchy *hierarchy, int rank)
 {
-    return hierarchy->crews[hierarchy->crew_of[rank]];
+    return hierarchy->groups[hierarchy->group_of[rank]];
 }
 
-static inline int tt_hierarchy_member(const tt_hierarchy *hierarchy, const tt_group *crew,
+static inline int tt_hierarchy_member(const tt_hierarchy *hierarchy, const tt_subtree *group,
                                       int index)
 {
-    return hierarchy->rank_at[crew->first + index];
+    return hierarchy->rank_at[group->first + index];
 }
 
 /* A rank's index in its crew. */
 static inline int tt_hierarchy_index(const tt_hierarchy *hierarchy, int rank)
 {
-    return hierarchy->position_of[rank] - tt_hierarchy_crew(hierarchy, rank)->first;
+    return hierarchy->position_of[rank] - tt_hierarchy_group(hierarchy, rank)->first;
 }
 
 /* NULL stands for one machine. */
-static inline bool tt_placement_apart(const tt_placement *placement, int rank, int other)
+static inline bool tt_placement_is_remote(const tt_placement *placement, int rank, int other)
 {
-    return placement && placement->machines.crew_of[rank] != placement->machines.crew_of[other];
+    return placement && placement->machines.group_of[rank] != placement->machines.group_of[other];
 }
 
 /* Both are for positive values. */

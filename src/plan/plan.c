@@ -5,36 +5,36 @@
 #include "base/error.h"
 #include "plan/builder.h"
 
-static const tt_recipe *const recipes[TT_ALGO_COUNT] = {
-    [TT_ALGO_ONE_SHOT] = &tt_recipe_one_shot,
-    [TT_ALGO_TWO_SHOT] = &tt_recipe_two_shot,
-    [TT_ALGO_HALVING_DOUBLING] = &tt_recipe_halving_doubling,
-    [TT_ALGO_RING] = &tt_recipe_ring,
-    [TT_ALGO_DOUBLE_TREE] = &tt_recipe_double_tree,
-    [TT_ALGO_BINOMIAL] = &tt_recipe_binomial,
-    [TT_ALGO_BRUCK] = &tt_recipe_bruck,
-    [TT_ALGO_NODE_TWO_SHOT] = &tt_recipe_node_two_shot,
-    [TT_ALGO_NODE_TREE] = &tt_recipe_node_tree,
+static const tt_algorithm_info *const algorithms[TT_ALGO_COUNT] = {
+    [TT_ALGO_ONE_SHOT] = &tt_algorithm_one_shot,
+    [TT_ALGO_TWO_SHOT] = &tt_algorithm_two_shot,
+    [TT_ALGO_HALVING_DOUBLING] = &tt_algorithm_halving_doubling,
+    [TT_ALGO_RING] = &tt_algorithm_ring,
+    [TT_ALGO_DOUBLE_TREE] = &tt_algorithm_double_tree,
+    [TT_ALGO_BINOMIAL] = &tt_algorithm_binomial,
+    [TT_ALGO_BRUCK] = &tt_algorithm_bruck,
+    [TT_ALGO_NODE_TWO_SHOT] = &tt_algorithm_node_two_shot,
+    [TT_ALGO_NODE_TREE] = &tt_algorithm_node_tree,
 };
 
 bool tt_plan_exists(tt_algorithm algorithm, tt_kind kind)
 {
-    return recipes[algorithm] && recipes[algorithm]->write[kind];
+    return algorithms[algorithm] && algorithms[algorithm]->write[kind];
 }
 
 bool tt_plan_keeps_order(tt_algorithm algorithm)
 {
-    return recipes[algorithm] && recipes[algorithm]->keeps_order;
+    return algorithms[algorithm] && algorithms[algorithm]->keeps_order;
 }
 
 bool tt_plan_is_node_aware(tt_algorithm algorithm)
 {
-    return recipes[algorithm] && recipes[algorithm]->node_aware;
+    return algorithms[algorithm] && algorithms[algorithm]->node_aware;
 }
 
 bool tt_plan_is_direct(tt_algorithm algorithm)
 {
-    return recipes[algorithm] && recipes[algorithm]->direct_phases > 0;
+    return algorithms[algorithm] && algorithms[algorithm]->direct_phases > 0;
 }
 
 static tutti_status check_key(const tt_plan_key *key)
@@ -54,27 +54,27 @@ static tutti_status check_key(const tt_plan_key *key)
 static tutti_status write_plan(const tt_plan_key *key, const tt_placement *placement,
                                tt_plan **plan)
 {
-    void (*write_steps)(tt_builder *) = recipes[key->algorithm]->write[key->kind];
+    void (*write_steps)(tt_builder *) = algorithms[key->algorithm]->write[key->kind];
     tt_builder builder = tt_builder_start(key, placement, NULL, NULL);
     write_steps(&builder);
 
     size_t step_count = builder.plan.step_count;
     size_t bytes = sizeof(tt_plan) + step_count * sizeof(tt_step) +
                    builder.plan.operand_count * sizeof(tt_operand);
-    tt_plan *built = builder.short_of_memory ? NULL : malloc(bytes);
+    tt_plan *built = builder.out_of_memory ? NULL : malloc(bytes);
     if (built) {
         tt_step *steps = (tt_step *)(built + 1);
         builder = tt_builder_start(key, placement, steps, (tt_operand *)(steps + step_count));
         write_steps(&builder);
     }
-    if (!built || builder.short_of_memory) {
+    if (!built || builder.out_of_memory) {
         free(built);
         return TT_FAIL_SYSTEM("cannot allocate a plan for %d ranks", key->ranks);
     }
     tt_builder_finish(&builder);
     *built = builder.plan;
-    built->scratch_free = recipes[key->algorithm]->scratch_free;
-    built->direct_phases = recipes[key->algorithm]->direct_phases;
+    built->scratch_free = algorithms[key->algorithm]->scratch_free;
+    built->direct_phases = algorithms[key->algorithm]->direct_phases;
     *plan = built;
     return TUTTI_OK;
 }

@@ -11,8 +11,8 @@
 #define TT_LANE_DEPTH_PIPELINED 4
 
 /* The blocks in one message of a plan for very many ranks. It then fits in 4 KiB. */
-#define TT_MOST_SPAN 512
-#define TT_MOST_PARTIAL_SPAN 256
+#define TT_MAX_SPAN 512
+#define TT_MAX_PARTIAL_SPAN 256
 
 typedef struct {
     tt_kind kind;
@@ -39,8 +39,8 @@ typedef struct {
     uint32_t max_span;         /* of any rank's message */
     uint32_t max_partial_span; /* of those that are TT_PARTIAL; the same on all ranks */
     uint32_t max_lag;
-    uint32_t hops;     /* no data passes through more messages; the same on all ranks */
-    uint32_t far_hops; /* about how many of them are between machines; likewise */
+    uint32_t hops;        /* no data passes through more messages; the same on all ranks */
+    uint32_t remote_hops; /* about how many of them are between machines; likewise */
     bool split;
     bool partials; /* some rank sends TT_PARTIAL messages; the same on all ranks */
     /* Properties of the algorithm, for executors. */

@@ -14,7 +14,7 @@ enum {
 
 /* Each peer on another machine takes a connection. An all-to-all with few of them relays its data
  * several times over, so it is allowed more. */
-enum { MOST_FAR_PEERS = 128, MOST_FAR_PEERS_OF_ALLTOALL = 4096 };
+enum { MAX_REMOTE_PEERS = 128, MAX_REMOTE_PEERS_ALLTOALL = 4096 };
 
 /* What is known about one kind of call; made when the first such call comes. */
 typedef struct {
@@ -184,52 +184,52 @@ static const char *obstacle_of(const tt_planner *planner, const tt_call *call,
 }
 
 static tutti_status predict(tt_planner *planner, const tt_call *call, tt_algorithm algorithm,
-                            const tt_link_costs *costs, uint64_t bytes, tt_candidate *rival)
+                            const tt_link_costs *costs, uint64_t bytes, tt_candidate *candidate)
 {
     tt_profile *profile = &(*table_for(planner, call))->profiles[algorithm];
     if (profile->shape.blocks == 0)
         TT_TRY(tt_profile_read(key_for(planner, call, algorithm), profile));
     unsigned widening = 1U << classify(call).widening_log2;
-    rival->picoseconds = tt_cost_predict(profile, costs, bytes, widening);
-    rival->predicted = rival->picoseconds != UINT64_MAX;
-    if (!rival->predicted) {
-        rival->obstacle = "its messages would be longer than the links carry";
+    candidate->picoseconds = tt_cost_predict(profile, costs, bytes, widening);
+    candidate->predicted = candidate->picoseconds != UINT64_MAX;
+    if (!candidate->predicted) {
+        candidate->obstacle = "its messages would be longer than the links carry";
         return TUTTI_OK;
     }
-    rival->wire_bytes = tt_cost_wire_bytes(profile, bytes, widening);
-    rival->hops = profile->shape.hops;
-    rival->far_peers = profile->far_peers;
+    candidate->wire_bytes = tt_cost_wire_bytes(profile, bytes, widening);
+    candidate->hops = profile->shape.hops;
+    candidate->remote_peers = profile->remote_peers;
     return TUTTI_OK;
 }
 
 /* Where every algorithm has more peers than allowed, those with the fewest remain. */
-static void limit_peers(tt_kind kind, tt_candidate rivals[TT_ALGO_COUNT])
+static void limit_peers(tt_kind kind, tt_candidate candidates[TT_ALGO_COUNT])
 {
     uint32_t fewest = UINT32_MAX;
     for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++)
-        if (!rivals[i].obstacle)
-            fewest = TT_MIN(fewest, rivals[i].far_peers);
-    uint32_t allowed = kind == TT_ALLTOALL ? MOST_FAR_PEERS_OF_ALLTOALL : MOST_FAR_PEERS;
+        if (!candidates[i].obstacle)
+            fewest = TT_MIN(fewest, candidates[i].remote_peers);
+    uint32_t allowed = kind == TT_ALLTOALL ? MAX_REMOTE_PEERS_ALLTOALL : MAX_REMOTE_PEERS;
     for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++)
-        if (!rivals[i].obstacle && rivals[i].far_peers > TT_MAX(allowed, fewest))
-            rivals[i].obstacle = "a rank would need too many connections";
+        if (!candidates[i].obstacle && candidates[i].remote_peers > TT_MAX(allowed, fewest))
+            candidates[i].obstacle = "a rank would need too many connections";
 }
 
-static tutti_status rank_rivals(tt_planner *planner, const tt_call *call,
-                                const tt_link_costs *costs, uint64_t bytes,
-                                tt_candidate rivals[TT_ALGO_COUNT])
+static tutti_status evaluate_candidates(tt_planner *planner, const tt_call *call,
+                                        const tt_link_costs *costs, uint64_t bytes,
+                                        tt_candidate candidates[TT_ALGO_COUNT])
 {
     for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++) {
-        rivals[i] = (tt_candidate){.obstacle = obstacle_of(planner, call, i)};
-        if (!rivals[i].obstacle)
-            TT_TRY(predict(planner, call, i, costs, bytes, &rivals[i]));
+        candidates[i] = (tt_candidate){.obstacle = obstacle_of(planner, call, i)};
+        if (!candidates[i].obstacle)
+            TT_TRY(predict(planner, call, i, costs, bytes, &candidates[i]));
     }
-    limit_peers(call->signature.kind, rivals);
+    limit_peers(call->signature.kind, candidates);
     return TUTTI_OK;
 }
 
-/* A forced algorithm that cannot serve the call is passed over: tt_planner_admit has let it by.
- * Of equals, the first wins. */
+/* A forced algorithm that cannot serve the call is passed over: tt_planner_check_forced has let it
+ * by. Of equals, the first wins. */
 static tutti_status choose(tt_planner *planner, const tt_call *call, uint8_t *choice)
 {
     if (can_serve(planner->forced, planner->order, &call->signature))
@@ -239,13 +239,13 @@ static tutti_status choose(tt_planner *planner, const tt_call *call, uint8_t *ch
     if (*choice != TT_ALGO_AUTO)
         return TUTTI_OK;
 
-    tt_candidate rivals[TT_ALGO_COUNT];
-    TT_TRY(rank_rivals(planner, call, &planner->costs, size_class_start(classify(call).size_class),
-                       rivals));
+    tt_candidate candidates[TT_ALGO_COUNT];
+    TT_TRY(evaluate_candidates(planner, call, &planner->costs,
+                               size_class_start(classify(call).size_class), candidates));
     uint64_t least = UINT64_MAX;
     for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++) {
-        if (!rivals[i].obstacle && rivals[i].picoseconds < least) {
-            least = rivals[i].picoseconds;
+        if (!candidates[i].obstacle && candidates[i].picoseconds < least) {
+            least = candidates[i].picoseconds;
             *choice = (uint8_t)i;
         }
     }
@@ -253,8 +253,8 @@ static tutti_status choose(tt_planner *planner, const tt_call *call, uint8_t *ch
 }
 
 tutti_status tt_planner_explain(tt_planner *planner, const tt_call *call,
-                                const tt_network_costs *actual, tt_candidate rivals[TT_ALGO_COUNT],
-                                tt_algorithm *choice)
+                                const tt_network_costs *actual,
+                                tt_candidate candidates[TT_ALGO_COUNT], tt_algorithm *choice)
 {
     TT_TRY(prepare(planner, call));
     uint8_t *chosen = choice_in(*table_for(planner, call), call);
@@ -263,10 +263,10 @@ tutti_status tt_planner_explain(tt_planner *planner, const tt_call *call,
     uint64_t bytes = call->count * call->unit;
     tt_link_costs costs = planner->costs;
     costs.network = *actual;
-    TT_TRY(rank_rivals(planner, call, &costs, bytes, rivals));
+    TT_TRY(evaluate_candidates(planner, call, &costs, bytes, candidates));
     for (tt_algorithm i = TT_ALGO_ONE_SHOT; i < TT_ALGO_COUNT; i++)
-        if (!rivals[i].predicted && tt_plan_exists(i, call->signature.kind))
-            TT_TRY(predict(planner, call, i, &costs, bytes, &rivals[i]));
+        if (!candidates[i].predicted && tt_plan_exists(i, call->signature.kind))
+            TT_TRY(predict(planner, call, i, &costs, bytes, &candidates[i]));
     return TUTTI_OK;
 }
 
@@ -322,21 +322,21 @@ tutti_status tt_planner_get(tt_planner *planner, const tt_call *call, const tt_p
 
 TT_COLD static tutti_status refuse(tt_algorithm forced, tt_order order, const tt_signature *call)
 {
-    char able[128] = "";
+    char alternatives[128] = "";
     size_t used = 0;
-    for (tt_algorithm other = 0; other < TT_ALGO_COUNT && used < sizeof able; other++)
+    for (tt_algorithm other = 0; other < TT_ALGO_COUNT && used < sizeof alternatives; other++)
         if (can_serve(other, order, call))
-            used += (size_t)snprintf(able + used, sizeof able - used, "%s%s", used ? ", " : "",
-                                     tt_algorithm_name(other));
+            used += (size_t)snprintf(alternatives + used, sizeof alternatives - used, "%s%s",
+                                     used ? ", " : "", tt_algorithm_name(other));
 
     char text[TT_SIGNATURE_TEXT_BYTES];
     return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                    "TUTTI_ALGO=%s cannot serve %s: %s; unset TUTTI_ALGO or use one of: %s",
                    tt_algorithm_name(forced), tt_signature_describe(call, text),
-                   why_unable(forced, call), able);
+                   why_unable(forced, call), alternatives);
 }
 
-tutti_status tt_planner_admit(const tt_settings *settings, const tt_signature *call)
+tutti_status tt_planner_check_forced(const tt_settings *settings, const tt_signature *call)
 {
     tt_algorithm forced = (tt_algorithm)settings->algorithm;
     tt_order order = (tt_order)settings->order;

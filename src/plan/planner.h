@@ -47,17 +47,17 @@ typedef struct {
     uint64_t picoseconds;
     uint64_t wire_bytes; /* through the busiest machine's card, in its busier direction */
     uint32_t hops;
-    uint32_t far_peers;
+    uint32_t remote_peers;
 } tt_candidate;
 
 /* All algorithms' standings, by tt_algorithm, if the network is in fact `actual`; and the one that
  * tt_planner_get takes. */
 tutti_status tt_planner_explain(tt_planner *planner, const tt_call *call,
-                                const tt_network_costs *actual, tt_candidate rivals[TT_ALGO_COUNT],
-                                tt_algorithm *choice);
+                                const tt_network_costs *actual,
+                                tt_candidate candidates[TT_ALGO_COUNT], tt_algorithm *choice);
 
 /* TUTTI_ERR_UNSUPPORTED, with the reason and the alternatives, if TUTTI_ALGO forces an algorithm
  * that cannot serve this call. Barriers, sends and receives can always be served. */
-tutti_status tt_planner_admit(const tt_settings *settings, const tt_signature *call);
+tutti_status tt_planner_check_forced(const tt_settings *settings, const tt_signature *call);
 
 #endif

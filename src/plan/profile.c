@@ -13,10 +13,11 @@ static void add_blocks(tt_volume *volume, tt_operand operand, uint32_t span)
     *(operand.form == TT_PARTIAL ? &volume->wide : &volume->narrow) += span;
 }
 
-static tt_reach reach_of(const tt_plan *plan, tt_operand message)
+static tt_locality locality_of(const tt_plan *plan, tt_operand message)
 {
-    return tt_placement_apart(plan->key.placement, plan->key.rank, (int)message.index) ? TT_FAR
-                                                                                       : TT_NEAR;
+    return tt_placement_is_remote(plan->key.placement, plan->key.rank, (int)message.index)
+               ? TT_INTER_NODE
+               : TT_INTRA_NODE;
 }
 
 /* Adds up a step's sources or its destinations, and returns whether any is a message. */
@@ -24,25 +25,25 @@ static bool count_operands(const tt_plan *plan, const tt_step *step, bool writte
 {
     const tt_operand *operands =
         written ? tt_plan_destinations(plan, step) : tt_plan_sources(plan, step);
-    uint32_t messages[TT_REACHES] = {0};
+    uint32_t messages[TT_LOCALITIES] = {0};
     for (uint32_t i = 0; i < (written ? step->destination_count : step->source_count); i++) {
         tt_volume *volume = &load->local;
         if (tt_plan_is_message(operands[i])) {
-            tt_reach reach = reach_of(plan, operands[i]);
-            volume = written ? &load->traffic[reach].sent : &load->traffic[reach].received;
-            messages[reach]++;
+            tt_locality locality = locality_of(plan, operands[i]);
+            volume = written ? &load->traffic[locality].sent : &load->traffic[locality].received;
+            messages[locality]++;
         }
         add_blocks(volume, operands[i], step->span);
     }
-    for (tt_reach reach = 0; reach < TT_REACHES; reach++) {
-        tt_traffic *traffic = &load->traffic[reach];
-        traffic->messages += messages[reach];
-        *(written ? &traffic->sending_steps : &traffic->receiving_steps) += messages[reach] > 0;
+    for (tt_locality locality = 0; locality < TT_LOCALITIES; locality++) {
+        tt_traffic *traffic = &load->traffic[locality];
+        traffic->messages += messages[locality];
+        *(written ? &traffic->sending_steps : &traffic->receiving_steps) += messages[locality] > 0;
     }
     /* Between machines, each costs its system call all the same. */
-    if (!written && messages[TT_NEAR] > 0)
-        load->traffic[TT_NEAR].overlapped += messages[TT_NEAR] - 1;
-    return messages[TT_NEAR] + messages[TT_FAR] > 0;
+    if (!written && messages[TT_INTRA_NODE] > 0)
+        load->traffic[TT_INTRA_NODE].overlapped += messages[TT_INTRA_NODE] - 1;
+    return messages[TT_INTRA_NODE] + messages[TT_INTER_NODE] > 0;
 }
 
 static tt_load load_of(const tt_plan *plan)
@@ -53,7 +54,7 @@ static tt_load load_of(const tt_plan *plan)
         const tt_step *step = &plan->steps[i];
         bool receives = count_operands(plan, step, false, &load);
         bool sends = count_operands(plan, step, true, &load);
-        load.afterwards = receives || sends ? 0 : load.afterwards + 2ULL * step->span;
+        load.trailing_copies = receives || sends ? 0 : load.trailing_copies + 2ULL * step->span;
         load.stalls |= receives && has_sent && plan->max_lag == 0;
         load.local_steps += !receives && !sends;
         has_sent |= sends;
@@ -64,18 +65,18 @@ static tt_load load_of(const tt_plan *plan)
 typedef struct {
     tt_plan_key key;
     tt_profile *profile;
-    int *known_to; /* per rank: 1 + the last sampled rank that has it as a peer */
-} survey;
+    int *seen_by; /* per rank: 1 + the last sampled rank that has it as a peer */
+} sampler;
 
-static uint32_t count_far_peers(const survey *s, const tt_plan *plan)
+static uint32_t count_remote_peers(const sampler *s, const tt_plan *plan)
 {
     uint32_t peers = 0;
-    for (uint32_t i = 0; s->known_to && i < plan->operand_count; i++) {
+    for (uint32_t i = 0; s->seen_by && i < plan->operand_count; i++) {
         tt_operand operand = plan->operands[i];
-        if (operand.space != TT_PEER || reach_of(plan, operand) == TT_NEAR)
+        if (operand.space != TT_PEER || locality_of(plan, operand) == TT_INTRA_NODE)
             continue;
-        peers += s->known_to[operand.index] != plan->key.rank + 1;
-        s->known_to[operand.index] = plan->key.rank + 1;
+        peers += s->seen_by[operand.index] != plan->key.rank + 1;
+        s->seen_by[operand.index] = plan->key.rank + 1;
     }
     return peers;
 }
@@ -85,12 +86,13 @@ static uint64_t size_of(tt_volume volume)
     return volume.narrow + volume.wide;
 }
 
-static uint64_t far_volume(const tt_load *load)
+static uint64_t remote_volume(const tt_load *load)
 {
-    return size_of(load->traffic[TT_FAR].sent) + size_of(load->traffic[TT_FAR].received);
+    return size_of(load->traffic[TT_INTER_NODE].sent) +
+           size_of(load->traffic[TT_INTER_NODE].received);
 }
 
-static tutti_status read_rank(survey *s, int rank, tt_load *load)
+static tutti_status read_rank(sampler *s, int rank, tt_load *load)
 {
     tt_profile *profile = s->profile;
     tt_plan *plan;
@@ -98,10 +100,10 @@ static tutti_status read_rank(survey *s, int rank, tt_load *load)
     TT_TRY(tt_plan_build(&s->key, &plan));
     *load = load_of(plan);
     tt_load *kept = &profile->loads[TT_MIN(rank, TT_PROFILE_LOADS - 1)];
-    if (far_volume(load) >= far_volume(kept))
+    if (remote_volume(load) >= remote_volume(kept))
         *kept = *load;
-    uint32_t far_peers = count_far_peers(s, plan);
-    profile->far_peers = TT_MAX(profile->far_peers, far_peers);
+    uint32_t remote_peers = count_remote_peers(s, plan);
+    profile->remote_peers = TT_MAX(profile->remote_peers, remote_peers);
     profile->shape = *plan;
     profile->shape.steps = NULL;
     profile->shape.operands = NULL;
@@ -110,7 +112,7 @@ static tutti_status read_rank(survey *s, int rank, tt_load *load)
 }
 
 /* How many members, from this one on, it stands for. */
-static int weight_of(const survey *s, int index, int size)
+static int weight_of(const sampler *s, int index, int size)
 {
     if (index < ENDS - 1 || index == size - 1)
         return 1;
@@ -124,18 +126,18 @@ static void add_volume(tt_volume *sum, tt_volume part, int weight)
     sum->wide += part.wide * (uint64_t)weight;
 }
 
-static tutti_status read_machine(survey *s, int number)
+static tutti_status read_machine(sampler *s, int number)
 {
     const tt_hierarchy *machines = &s->key.placement->machines;
-    const tt_group *machine = machines->crews[number];
+    const tt_subtree *machine = machines->groups[number];
     tt_volume sent = {0};
     tt_volume received = {0};
     for (int index = 0, weight; index < machine->size; index += weight) {
         tt_load load;
         weight = weight_of(s, index, machine->size);
         TT_TRY(read_rank(s, tt_hierarchy_member(machines, machine, index), &load));
-        add_volume(&sent, load.traffic[TT_FAR].sent, weight);
-        add_volume(&received, load.traffic[TT_FAR].received, weight);
+        add_volume(&sent, load.traffic[TT_INTER_NODE].sent, weight);
+        add_volume(&received, load.traffic[TT_INTER_NODE].received, weight);
     }
     tt_volume more = size_of(sent) > size_of(received) ? sent : received;
     if (size_of(more) > size_of(s->profile->wire))
@@ -144,9 +146,9 @@ static tutti_status read_machine(survey *s, int number)
 }
 
 /* The root's machine, the next, and the last, which is the one that a tree leaves over. */
-static tutti_status read_machines(survey *s)
+static tutti_status read_machines(sampler *s)
 {
-    int last = s->key.placement->machines.top->crews - 1;
+    int last = s->key.placement->machines.top->group_count - 1;
     TT_TRY(read_machine(s, 0));
     TT_TRY(read_machine(s, 1));
     return last > 1 ? read_machine(s, last) : TUTTI_OK;
@@ -156,13 +158,13 @@ tutti_status tt_profile_read(tt_plan_key key, tt_profile *profile)
 {
     tt_profile found = {0};
     key.root = 0;
-    survey s = {key, &found, NULL};
+    sampler s = {key, &found, NULL};
     if (key.placement) {
-        s.known_to = calloc((size_t)key.ranks, sizeof(int));
-        if (!s.known_to)
+        s.seen_by = calloc((size_t)key.ranks, sizeof(int));
+        if (!s.seen_by)
             return TT_FAIL_SYSTEM("cannot allocate a list of peers");
         tutti_status status = read_machines(&s);
-        free(s.known_to);
+        free(s.seen_by);
         TT_TRY(status);
     } else {
         tt_load load;

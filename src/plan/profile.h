@@ -11,7 +11,11 @@ typedef struct {
     uint64_t wide;
 } tt_volume;
 
-typedef enum { TT_NEAR, TT_FAR, TT_REACHES } tt_reach; /* within a machine, or between two */
+typedef enum {
+    TT_INTRA_NODE,
+    TT_INTER_NODE,
+    TT_LOCALITIES
+} tt_locality; /* within a machine, or between two */
 
 /* What one rank does in a round on one kind of link. */
 typedef struct {
@@ -24,9 +28,9 @@ typedef struct {
 } tt_traffic;
 
 typedef struct {
-    tt_traffic traffic[TT_REACHES];
+    tt_traffic traffic[TT_LOCALITIES];
     tt_volume local;
-    uint64_t afterwards; /* the part of `local` that is only copied, after the last message */
+    uint64_t trailing_copies; /* the part of `local` that is only copied, after the last message */
     uint64_t local_steps;
     bool stalls; /* it waits for what follows from its sends before it starts another round */
 } tt_load;
@@ -37,8 +41,8 @@ typedef struct {
 typedef struct {
     tt_plan shape; /* without its steps and operands */
     tt_load loads[TT_PROFILE_LOADS];
-    tt_volume wire;     /* through the busiest machine's card, in its busier direction */
-    uint32_t far_peers; /* the most that one rank has on other machines */
+    tt_volume wire;        /* through the busiest machine's card, in its busier direction */
+    uint32_t remote_peers; /* the most that one rank has on other machines */
 } tt_profile;
 
 /* The key's rank and root are ignored. */

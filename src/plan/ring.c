@@ -9,11 +9,11 @@
 #include "plan/builder.h"
 
 /* Every channel adds n blocks to an all-reduce, so large rings keep to the two directions. */
-enum { MOST_CHANNELS = 4, MOST_RANKS_FOR_STRIDES = 32 };
+enum { MAX_CHANNELS = 4, MAX_RANKS_FOR_STRIDES = 32 };
 
 typedef struct {
     int count;
-    int strides[MOST_CHANNELS];
+    int strides[MAX_CHANNELS];
 } channels;
 
 static bool visits_all_ranks(int stride, int ranks)
@@ -31,19 +31,19 @@ static channels channels_for(const tt_builder *builder)
 {
     int ranks = builder->ranks;
     channels found = {ranks > 2 ? 2 : 1, {1, -1}};
-    if (ranks > MOST_RANKS_FOR_STRIDES || builder->placement)
+    if (ranks > MAX_RANKS_FOR_STRIDES || builder->placement)
         return found;
     for (int stride = 2; 2 * stride < ranks; stride++)
         if (visits_all_ranks(stride, ranks))
-            return (channels){MOST_CHANNELS, {1, -1, stride, -stride}};
+            return (channels){MAX_CHANNELS, {1, -1, stride, -stride}};
     return found;
 }
 
 static void set_hops(tt_builder *builder, int hops)
 {
-    int64_t seams = builder->placement ? builder->placement->seams : 0;
+    int64_t crossings = builder->placement ? builder->placement->ring_crossings : 0;
     builder->plan.hops = (uint32_t)hops;
-    builder->far_hops = (uint32_t)TT_DIVIDE_UP(hops * seams, builder->ranks);
+    builder->remote_hops = (uint32_t)TT_DIVIDE_UP(hops * crossings, builder->ranks);
 }
 
 /* Opens a step that adds this rank's input to those of the `before` ranks behind it. */
@@ -96,47 +96,47 @@ static void allreduce(tt_builder *builder)
 }
 
 /* How many of the other ranks a part's way covers in one direction. */
-static int reach(const tt_builder *builder, int direction)
+static int half_ring(const tt_builder *builder, int direction)
 {
     return direction > 0 ? builder->ranks / 2 : (builder->ranks - 1) / 2;
 }
 
 static void reduce_scatter(tt_builder *builder)
 {
-    int hops = reach(builder, 1);
+    int hops = half_ring(builder, 1);
     set_hops(builder, hops);
     builder->plan.partials = hops > 1;
     for (int hop = 0; hop < hops; hop++) {
         for (int direction = 1; direction >= -1; direction -= 2) {
-            int ahead = reach(builder, direction) - hop;
+            int ahead = half_ring(builder, direction) - hop;
             if (ahead > 0)
                 relay_sum(builder, tt_builder_peer(builder, (int64_t)direction * ahead), direction,
                           hop);
         }
     }
     accumulate(builder, builder->rank, 1, hops, 0);
-    if (reach(builder, -1) > 0)
+    if (half_ring(builder, -1) > 0)
         tt_builder_from(builder, TT_PEER, tt_builder_peer(builder, 1),
-                        tt_form_of_group(reach(builder, -1)));
+                        tt_form_of_group(half_ring(builder, -1)));
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
 }
 
 static void allgather(tt_builder *builder)
 {
-    int hops = reach(builder, 1);
+    int hops = half_ring(builder, 1);
     set_hops(builder, hops);
     tt_builder_move(builder, 0, 1, TT_AT(TT_IN, 0), TT_AT(TT_PEER, tt_builder_peer(builder, 1)),
                     TT_FINAL, TT_STEP_LEND);
-    if (reach(builder, -1) > 0)
+    if (half_ring(builder, -1) > 0)
         tt_builder_to(builder, TT_PEER, tt_builder_peer(builder, -1), TT_FINAL);
     tt_builder_move(builder, 0, 1, TT_AT(TT_IN, 0), TT_AT(TT_OUT, builder->rank), TT_FINAL, 0);
 
     builder->measured = TT_OUT;
     for (int hop = 1; hop <= hops; hop++)
         for (int direction = 1; direction >= -1; direction -= 2)
-            if (hop <= reach(builder, direction))
+            if (hop <= half_ring(builder, direction))
                 relay_result(builder, tt_builder_peer(builder, -(int64_t)direction * hop),
-                             direction, hop < reach(builder, direction));
+                             direction, hop < half_ring(builder, direction));
 }
 
 static void broadcast_link(tt_builder *builder, int block, int stride, int position)
@@ -182,7 +182,7 @@ static void chains(tt_builder *builder)
     }
 }
 
-const tt_recipe tt_recipe_ring = {
+const tt_algorithm_info tt_algorithm_ring = {
     .scratch_free = true,
     .write = {[TT_ALLREDUCE] = allreduce,
               [TT_REDUCE] = chains,

@@ -1,59 +1,61 @@
 #include "plan/tree_owner.h"
 
-static const tt_group *half_by_pattern(const tt_group *group, const tt_tree_block *block)
+static const tt_subtree *half_by_pattern(const tt_subtree *subtree, const tt_tree_block *block)
 {
-    return block->pattern >> (group->height - 1) & 1 ? group->right : group->left;
+    return block->pattern >> (subtree->height - 1) & 1 ? subtree->right : subtree->left;
 }
 
 /* The wished machine if that costs nothing, and otherwise a home that varies with the pattern. */
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the tree. */
-static int settle(const tt_group *group, int wish, const tt_tree_block *block)
+static int choose_machine(const tt_subtree *subtree, int target, const tt_tree_block *block)
 {
-    if (tt_group_has_home(group, wish))
-        return wish;
-    if (!group->left)
-        return group->homes[0];
-    int below = settle(half_by_pattern(group, block), TT_ANY_MACHINE, block);
-    bool united = group->home_count == group->left->home_count + group->right->home_count;
-    return united || tt_group_has_home(group, below)
+    if (tt_subtree_prefers(subtree, target))
+        return target;
+    if (!subtree->left)
+        return subtree->preferred[0];
+    int below = choose_machine(half_by_pattern(subtree, block), TT_ANY_MACHINE, block);
+    bool disjoint = subtree->preferred_count ==
+                    subtree->left->preferred_count + subtree->right->preferred_count;
+    return disjoint || tt_subtree_prefers(subtree, below)
                ? below
-               : group->homes[block->pattern % group->home_count];
+               : subtree->preferred[block->pattern % subtree->preferred_count];
 }
 
-static const tt_group *other_half(const tt_group *group, const tt_group *half)
+static const tt_subtree *other_half(const tt_subtree *subtree, const tt_subtree *half)
 {
-    return half == group->left ? group->right : group->left;
+    return half == subtree->left ? subtree->right : subtree->left;
 }
 
-static const tt_group *keeping_half(const tt_group *group, int home, const tt_tree_block *block)
+static const tt_subtree *owning_half(const tt_subtree *subtree, int machine,
+                                     const tt_tree_block *block)
 {
-    const tt_group *half = half_by_pattern(group, block);
-    return tt_group_has_home(half, home) ? half : other_half(group, half);
+    const tt_subtree *half = half_by_pattern(subtree, block);
+    return tt_subtree_prefers(half, machine) ? half : other_half(subtree, half);
 }
 
-static int holder(const tt_hierarchy *hierarchy, const tt_group *group, int wish,
-                  const tt_tree_block *block)
+static int owner_of(const tt_hierarchy *hierarchy, const tt_subtree *subtree, int target,
+                    const tt_tree_block *block)
 {
-    int home = settle(group, wish, block);
-    while (group->left)
-        group = keeping_half(group, home, block);
-    return tt_tree_member(hierarchy, group, block->number, block->blocks);
+    int machine = choose_machine(subtree, target, block);
+    while (subtree->left)
+        subtree = owning_half(subtree, machine, block);
+    return tt_tree_member(hierarchy, subtree, block->number, block->blocks);
 }
 
-int tt_tree_top_holder(const tt_hierarchy *hierarchy, const tt_tree_block *block)
+int tt_tree_top_owner(const tt_hierarchy *hierarchy, const tt_tree_block *block)
 {
-    return holder(hierarchy, hierarchy->top, block->wish, block);
+    return owner_of(hierarchy, hierarchy->top, block->target, block);
 }
 
-tt_tree_meeting tt_tree_meet(const tt_hierarchy *hierarchy, const tt_group *group,
-                             const tt_tree_block *block)
+tt_tree_merge tt_tree_merge_at(const tt_hierarchy *hierarchy, const tt_subtree *subtree,
+                               const tt_tree_block *block)
 {
-    int home = settle(hierarchy->top, block->wish, block);
-    for (const tt_group *above = hierarchy->top; above != group;) {
-        above = tt_tree_half(above, group->first);
-        home = settle(above, home, block);
+    int machine = choose_machine(hierarchy->top, block->target, block);
+    for (const tt_subtree *above = hierarchy->top; above != subtree;) {
+        above = tt_tree_half(above, subtree->first);
+        machine = choose_machine(above, machine, block);
     }
-    const tt_group *keeping = keeping_half(group, home, block);
-    return (tt_tree_meeting){holder(hierarchy, keeping, home, block),
-                             holder(hierarchy, other_half(group, keeping), home, block)};
+    const tt_subtree *owning = owning_half(subtree, machine, block);
+    return (tt_tree_merge){owner_of(hierarchy, owning, machine, block),
+                           owner_of(hierarchy, other_half(subtree, owning), machine, block)};
 }

@@ -13,34 +13,34 @@ typedef struct {
     int number;
     int blocks;
     int pattern; /* where there is a choice, bit h - 1 picks the half of a group of height h */
-    int wish;    /* the machine at which it should reach the top, or TT_ANY_MACHINE */
+    int target;  /* the machine at which it should reach the top, or TT_ANY_MACHINE */
 } tt_tree_block;
 
 typedef struct {
-    int keeper; /* holds the merged group */
-    int giver;  /* holds the other half */
-} tt_tree_meeting;
+    int owner; /* holds the merged group */
+    int child; /* holds the other half */
+} tt_tree_merge;
 
 /* A crew's members hold equal ranges of blocks, in order. This is the first of member `index`. */
-static inline int tt_tree_range_start(const tt_group *crew, int index, int blocks)
+static inline int tt_tree_range_start(const tt_subtree *group, int index, int blocks)
 {
-    return (int)(((int64_t)index * blocks + crew->size - 1) / crew->size);
+    return (int)(((int64_t)index * blocks + group->size - 1) / group->size);
 }
 
-static inline int tt_tree_member(const tt_hierarchy *hierarchy, const tt_group *crew, int block,
+static inline int tt_tree_member(const tt_hierarchy *hierarchy, const tt_subtree *group, int block,
                                  int blocks)
 {
-    return tt_hierarchy_member(hierarchy, crew, (int)((int64_t)block * crew->size / blocks));
+    return tt_hierarchy_member(hierarchy, group, (int)((int64_t)block * group->size / blocks));
 }
 
 /* The half of a group that has this position. */
-static inline const tt_group *tt_tree_half(const tt_group *group, int position)
+static inline const tt_subtree *tt_tree_half(const tt_subtree *subtree, int position)
 {
-    return position < group->right->first ? group->left : group->right;
+    return position < subtree->right->first ? subtree->left : subtree->right;
 }
 
-int tt_tree_top_holder(const tt_hierarchy *hierarchy, const tt_tree_block *block);
-tt_tree_meeting tt_tree_meet(const tt_hierarchy *hierarchy, const tt_group *group,
-                             const tt_tree_block *block);
+int tt_tree_top_owner(const tt_hierarchy *hierarchy, const tt_tree_block *block);
+tt_tree_merge tt_tree_merge_at(const tt_hierarchy *hierarchy, const tt_subtree *subtree,
+                               const tt_tree_block *block);
 
 #endif

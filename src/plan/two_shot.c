@@ -6,27 +6,27 @@
  * Inputs can be lent even in place: a block is overwritten only by its owner's answer. */
 #include "plan/direct.h"
 
-static void deal_inputs(tt_builder *builder)
+static void scatter_inputs(tt_builder *builder)
 {
     builder->plan.blocks = (uint32_t)builder->ranks;
     builder->plan.hops = 2;
-    tt_direct_deal(builder, TT_RAW, TT_STEP_LEND);
+    tt_direct_scatter(builder, TT_RAW, TT_STEP_LEND);
     builder->stage = 1;
 }
 
 static void allreduce(tt_builder *builder)
 {
-    deal_inputs(builder);
+    scatter_inputs(builder);
     tt_direct_combine(builder, builder->rank, TT_STEP_LEND);
     tt_builder_to(builder, TT_OUT, builder->rank, TT_FINAL);
     tt_builder_to_others(builder, TT_FINAL);
     builder->stage = 2;
-    tt_direct_collect(builder, true);
+    tt_direct_gather(builder, true);
 }
 
 static void reduce(tt_builder *builder)
 {
-    deal_inputs(builder);
+    scatter_inputs(builder);
     tt_direct_combine(builder, builder->rank, 0);
     if (builder->rank != builder->root) {
         tt_builder_to(builder, TT_PEER, builder->root, TT_FINAL);
@@ -34,7 +34,7 @@ static void reduce(tt_builder *builder)
     }
     tt_builder_to(builder, TT_OUT, builder->rank, TT_FINAL);
     builder->stage = 2;
-    tt_direct_collect(builder, false);
+    tt_direct_gather(builder, false);
 }
 
 /* The root, which has work enough, owns no block of a broadcast. */
@@ -76,7 +76,7 @@ static void broadcast(tt_builder *builder)
     }
 }
 
-const tt_recipe tt_recipe_two_shot = {
+const tt_algorithm_info tt_algorithm_two_shot = {
     .keeps_order = true,
     .scratch_free = true,
     .direct_phases = 2,

@@ -5,7 +5,7 @@
 #include "reduce/loop.h"
 
 /* Twice the sources share the lines that a core can have in flight. */
-#define WOVEN_DISTANCE (PREFETCH_DISTANCE / 2)
+#define FUSED_DISTANCE (PREFETCH_DISTANCE / 2)
 
 INLINE bool starts_a_line(const void *buffer, size_t at)
 {
@@ -18,7 +18,7 @@ INLINE void block_copy(tt_copy copy, size_t at, size_t end)
     vec values[BLOCK_VECTORS];
     UNROLLED
     for (size_t line = 0; line < BLOCK_BYTES; line += TT_CACHE_LINE)
-        prefetch_ahead(copy.from, at + line, WOVEN_DISTANCE, end);
+        prefetch_ahead(copy.from, at + line, FUSED_DISTANCE, end);
     UNROLLED
     for (int v = 0; v < BLOCK_VECTORS; v++)
         values[v] = vec_load((const char *)copy.from + at + (size_t)v * VECTOR_BYTES);
@@ -29,7 +29,7 @@ INLINE void block_copy(tt_copy copy, size_t at, size_t end)
 }
 
 /* `sums` and `type` are constants in each kernel. */
-INLINE void loop_weave(bool sums, tutti_dtype type, const tt_weave *given, size_t at, size_t end)
+INLINE void loop_fused(bool sums, tutti_dtype type, const tt_weave *given, size_t at, size_t end)
 {
     tt_weave work = *given; /* a copy, which no store can alias */
     pair p = sums ? pair_of(work.sum) : (pair){0};
@@ -42,7 +42,7 @@ INLINE void loop_weave(bool sums, tutti_dtype type, const tt_weave *given, size_
     }
     for (; b.at < end; b.at += BLOCK_BYTES) {
         if (sums)
-            block_pair(b, MIDDLE, &p, WOVEN_DISTANCE, end, streams_sum);
+            block_pair(b, MIDDLE, &p, FUSED_DISTANCE, end, streams_sum);
         for (int c = 0; c < work.copy_count; c++)
             block_copy(work.copies[c], b.at, end);
     }
@@ -51,18 +51,18 @@ INLINE void loop_weave(bool sums, tutti_dtype type, const tt_weave *given, size_
 }
 
 /* A multiple of BLOCK_BYTES. Out of line, so that no arithmetic crosses a change of mode. */
-static __attribute__((noinline)) void weave_middle(const tt_weave *work, size_t at, size_t end)
+static __attribute__((noinline)) void fused_middle(const tt_weave *work, size_t at, size_t end)
 {
     if (!work->sum)
-        loop_weave(false, TUTTI_U8, work, at, end);
+        loop_fused(false, TUTTI_U8, work, at, end);
     else if (work->sum->type == TUTTI_F16)
-        loop_weave(true, TUTTI_F16, work, at, end);
+        loop_fused(true, TUTTI_F16, work, at, end);
     else if (work->sum->type == TUTTI_BF16)
-        loop_weave(true, TUTTI_BF16, work, at, end);
+        loop_fused(true, TUTTI_BF16, work, at, end);
     else if (work->sum->type == TUTTI_F32)
-        loop_weave(true, TUTTI_F32, work, at, end);
+        loop_fused(true, TUTTI_F32, work, at, end);
     else
-        loop_weave(true, TUTTI_F64, work, at, end);
+        loop_fused(true, TUTTI_F64, work, at, end);
 }
 
 #endif

@@ -236,7 +236,7 @@ static void copy_streaming(void *to, const void *from, size_t bytes)
     fence();
 }
 
-static void weave_edge(const tt_weave *work, size_t at, size_t end)
+static void fused_edge(const tt_weave *work, size_t at, size_t end)
 {
     if (at == end)
         return;
@@ -246,7 +246,7 @@ static void weave_edge(const tt_weave *work, size_t at, size_t end)
         memcpy((char *)copy->to + at, (const char *)copy->from + at, end - at);
 }
 
-static void weave(const tt_weave *work, size_t bytes)
+static void run_fused(const tt_weave *work, size_t bytes)
 {
     const tt_combination *sum = work->sum;
     size_t head = bytes_to_cache_line(sum ? sum->destinations[0] : work->copies[0].to);
@@ -256,15 +256,15 @@ static void weave(const tt_weave *work, size_t bytes)
     bool switches = !tt_fp_mode_is_default(callers);
     if (switches)
         tt_fp_mode_set(TT_FP_MODE_DEFAULT);
-    weave_edge(work, 0, head);
-    weave_middle(work, head, tail);
-    weave_edge(work, tail, bytes);
+    fused_edge(work, 0, head);
+    fused_middle(work, head, tail);
+    fused_edge(work, tail, bytes);
     if (switches)
         tt_fp_mode_set(callers);
 }
 
 const tt_isa_functions ISA = {
-    .arithmetic = {ISA_NAME, combine, scale, copy_local, copy_remote, copy_streaming, weave},
+    .arithmetic = {ISA_NAME, combine, scale, copy_local, copy_remote, copy_streaming, run_fused},
     .widen = widen,
     .narrow = narrow,
     .stream = stream,

@@ -34,9 +34,9 @@ typedef struct {
 
 /* An edge is any bytes, and goes a piece at a time. A middle is a multiple of BLOCK_BYTES, and
  * starts aligned in destinations[0] if that is streamed. */
-typedef enum { EDGE, MIDDLE } stretch;
+typedef enum { EDGE, MIDDLE } region;
 
-INLINE block block_first(tutti_dtype type, tutti_op op, stretch kind,
+INLINE block block_first(tutti_dtype type, tutti_op op, region kind,
                          const tt_combination *combination, size_t at)
 {
     block b = {.type = type, .op = op, .leaves = 2, .vectors = 1, .bytes = VECTOR_BYTES, .at = at};
@@ -51,7 +51,7 @@ INLINE block block_first(tutti_dtype type, tutti_op op, stretch kind,
     return b;
 }
 
-INLINE size_t piece_bytes(stretch kind, size_t left)
+INLINE size_t piece_bytes(region kind, size_t left)
 {
     return kind == MIDDLE || left >= VECTOR_BYTES ? VECTOR_BYTES : TT_MIN(left, PIECE_BYTES);
 }
@@ -166,7 +166,7 @@ INLINE void block_store(block b, const vec *values, void *destination, bool stre
     }
 }
 
-INLINE void loop_tree(tutti_dtype type, tutti_op op, stretch kind, const tt_combination *given,
+INLINE void loop_tree(tutti_dtype type, tutti_op op, region kind, const tt_combination *given,
                       size_t at, size_t end, bool streaming)
 {
     tt_combination combination = *given; /* a copy, which no store can alias */
@@ -200,7 +200,7 @@ INLINE pair pair_of(const tt_combination *given)
                   given->destination_count == 2 ? given->destinations[1] : NULL};
 }
 
-INLINE void block_pair(block b, stretch kind, const pair *p, size_t distance, size_t end,
+INLINE void block_pair(block b, region kind, const pair *p, size_t distance, size_t end,
                        bool streaming)
 {
     vec values[MAX_ACCUMULATORS];
@@ -220,7 +220,7 @@ INLINE void block_pair(block b, stretch kind, const pair *p, size_t distance, si
         block_store(b, values, p->second, false);
 }
 
-INLINE void loop_pair(tutti_dtype type, tutti_op op, stretch kind, const tt_combination *given,
+INLINE void loop_pair(tutti_dtype type, tutti_op op, region kind, const tt_combination *given,
                       size_t at, size_t end, bool streaming)
 {
     pair p = pair_of(given);

@@ -28,14 +28,14 @@ typedef struct {
     bool streaming; /* a wish, which is met if `to` is aligned like the weave's first destination */
 } tt_copy;
 
-#define TT_MAX_WOVEN_COPIES 3
+#define TT_MAX_FUSED_COPIES 3
 
 /* A sum and copies of one length, in a single pass. Any two buffers are the very same or apart, and
  * the result is that of the sum followed by the copies in order. */
 typedef struct {
     const tt_combination *sum; /* final, of two narrow sources, in one or two places; or NULL */
     int copy_count;            /* 1 or more */
-    tt_copy copies[TT_MAX_WOVEN_COPIES];
+    tt_copy copies[TT_MAX_FUSED_COPIES];
 } tt_weave;
 
 static inline bool tt_weave_can_sum(tutti_dtype type, tutti_op op)

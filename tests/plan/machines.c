@@ -97,10 +97,10 @@ static void check_crossings(const cluster *c, plan_set set)
 
     /* Two-shot gives up a few crossings for fewer hops where machines have several crews, and its
      * reduce does so to spare the root's link. */
-    bool whole_crews = key->any_order || c->placement->canonical.top->crews == c->machines;
+    bool one_group_each = key->any_order || c->placement->canonical.top->group_count == c->machines;
     bool minimal = key->algorithm == TT_ALGO_NODE_TREE ||
                    (key->algorithm == TT_ALGO_NODE_TWO_SHOT && key->kind != TT_REDUCE &&
-                    (whole_crews || !tt_kind_reduces(key->kind)));
+                    (one_group_each || !tt_kind_reduces(key->kind)));
     if (minimal && crossings != least)
         FAIL("%s %s on %d ranks and %d machines: %ld blocks cross, where %ld would do",
              tt_algorithm_name(key->algorithm), tt_kind_name(key->kind), c->ranks, c->machines,
@@ -126,7 +126,7 @@ static void prove(const cluster *c, tt_plan_key key)
 }
 
 /* Numbers the machines by their lowest ranks, as a topology does. */
-static void settle(cluster *c)
+static void renumber_machines(cluster *c)
 {
     int number_of[MOST_RANKS] = {0};
     c->machines = 0;
@@ -142,7 +142,7 @@ static void settle(cluster *c)
 
 static void prove_cluster(cluster c)
 {
-    settle(&c);
+    renumber_machines(&c);
     for (tt_kind kind = 0; c.machines > 1 && tt_kind_is_collective(kind); kind++) {
         for (tt_algorithm algorithm = 0; algorithm < TT_ALGO_COUNT; algorithm++) {
             bool aware = tt_plan_is_node_aware(algorithm);
@@ -170,7 +170,7 @@ static void prove_every_placement(cluster *c, int placed, int machines)
 }
 
 /* Stretches of `run` ranks go to the machines in turn. */
-static cluster dealt(int ranks, int run, int machines)
+static cluster round_robin(int ranks, int run, int machines)
 {
     cluster c = {ranks};
     for (int rank = 0; rank < ranks; rank++)
@@ -192,8 +192,8 @@ static cluster at_random(uint64_t seed)
 /* Every link carries the same: 2 (m - 1) / m of the vector, each way. */
 static void test_links_are_even(tt_algorithm algorithm, int machines, int each, bool interleaved)
 {
-    cluster c = dealt(machines * each, interleaved ? 1 : each, machines);
-    settle(&c);
+    cluster c = round_robin(machines * each, interleaved ? 1 : each, machines);
+    renumber_machines(&c);
     plan_set set =
         plan_set_build((tt_plan_key){TT_ALLREDUCE, algorithm, c.ranks, .pipelined = true,
                                      .any_order = interleaved, .placement = c.placement});
@@ -211,16 +211,16 @@ int main(void)
         prove_every_placement(&(cluster){ranks}, 0, 0);
     for (int ranks = EVERY_PLACEMENT_UP_TO + 1; ranks <= PATTERNS_UP_TO; ranks++) {
         for (int run = 1; run <= 8; run++)
-            prove_cluster(dealt(ranks, run, ranks));
+            prove_cluster(round_robin(ranks, run, ranks));
         for (int machines = 2; machines <= 5; machines++)
-            prove_cluster(dealt(ranks, 1 + (ranks + machines) % 2, machines));
+            prove_cluster(round_robin(ranks, 1 + (ranks + machines) % 2, machines));
     }
     for (uint64_t seed = 1; seed <= RANDOM_PLACEMENTS; seed++)
         prove_cluster(at_random(seed));
 #ifndef SMALL_PLANS_ONLY
-    prove_cluster(dealt(131, 1, 131)); /* more levels than a vector is halved */
-    prove_cluster(dealt(144, 24, 6));
-    prove_cluster(dealt(130, 1, 6));
+    prove_cluster(round_robin(131, 1, 131)); /* more levels than a vector is halved */
+    prove_cluster(round_robin(144, 24, 6));
+    prove_cluster(round_robin(130, 1, 6));
 #endif
     for (tt_algorithm algorithm = 0; algorithm < TT_ALGO_COUNT; algorithm++) {
         if (!tt_plan_is_node_aware(algorithm))

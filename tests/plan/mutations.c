@@ -5,7 +5,7 @@
 
 enum { ROUNDS = 8, PLAIN = 0, MULTICAST = 1, PIPELINED = 2 };
 
-static plan_set sound(tt_algorithm algorithm, tt_kind kind, int ranks, int variant)
+static plan_set valid_plans(tt_algorithm algorithm, tt_kind kind, int ranks, int variant)
 {
     plan_set set = plan_set_build((tt_plan_key){.kind = kind,
                                                 .algorithm = algorithm,
@@ -56,39 +56,39 @@ static void claim_algorithm(plan_set set, tt_algorithm algorithm)
 
 static void test_contributions(void)
 {
-    plan_set set = sound(TT_ALGO_ONE_SHOT, TT_REDUCE, 3, PLAIN);
+    plan_set set = valid_plans(TT_ALGO_ONE_SHOT, TT_REDUCE, 3, PLAIN);
     step_of(set, 0, 0)->first_operand++;
     step_of(set, 0, 0)->source_count--;
     CHECK_REJECTED(set, 0, "lacks rank 0's input");
 
-    set = sound(TT_ALGO_ONE_SHOT, TT_REDUCE, 3, PLAIN);
+    set = valid_plans(TT_ALGO_ONE_SHOT, TT_REDUCE, 3, PLAIN);
     operands_of(set, 0, 0)[1] = operands_of(set, 0, 0)[0];
     CHECK_REJECTED(set, 0, "an input twice");
 
-    set = sound(TT_ALGO_ONE_SHOT, TT_REDUCE_SCATTER, 3, PLAIN);
+    set = valid_plans(TT_ALGO_ONE_SHOT, TT_REDUCE_SCATTER, 3, PLAIN);
     operands_of(set, 1, 0)[0].index = 0;
     CHECK_REJECTED(set, 0, "combines different blocks");
 
-    set = sound(TT_ALGO_ONE_SHOT, TT_ALLGATHER, 3, PLAIN);
+    set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLGATHER, 3, PLAIN);
     SWAP(tt_operand, operands_of(set, 0, 2)[1], operands_of(set, 0, 3)[1]);
     CHECK_REJECTED(set, 0, "wrong data");
 
-    set = sound(TT_ALGO_ONE_SHOT, TT_ALLGATHER, 3, PLAIN);
+    set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLGATHER, 3, PLAIN);
     remove_step(set.plans[2], 1);
     CHECK_REJECTED(set, 0, "rank 2 never writes output block 2");
 }
 
 static void test_order(void)
 {
-    plan_set set = sound(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, 3, PLAIN);
+    plan_set set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, 3, PLAIN);
     SWAP(tt_operand, operands_of(set, 1, 1)[1], operands_of(set, 1, 1)[2]);
     CHECK_REJECTED(set, 0, "canonical order");
 
-    set = sound(TT_ALGO_RING, TT_ALLREDUCE, 4, PLAIN);
+    set = valid_plans(TT_ALGO_RING, TT_ALLREDUCE, 4, PLAIN);
     claim_algorithm(set, TT_ALGO_TWO_SHOT);
     CHECK_REJECTED(set, 0, "canonical order");
 
-    set = sound(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, 3, PLAIN);
+    set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, 3, PLAIN);
     claim_algorithm(set, TT_ALGO_RING);
     SWAP(tt_operand, operands_of(set, 1, 1)[1], operands_of(set, 1, 1)[2]);
     CHECK_REJECTED(set, 0, "another rank's result has another order");
@@ -96,42 +96,42 @@ static void test_order(void)
 
 static void test_messages(void)
 {
-    plan_set set = sound(TT_ALGO_BINOMIAL, TT_REDUCE, 4, PLAIN);
+    plan_set set = valid_plans(TT_ALGO_BINOMIAL, TT_REDUCE, 4, PLAIN);
     operands_of(set, 0, 1)[1].form = TT_RAW;
     CHECK_REJECTED(set, 0, "another form");
 
-    set = sound(TT_ALGO_BINOMIAL, TT_REDUCE, 4, PLAIN);
+    set = valid_plans(TT_ALGO_BINOMIAL, TT_REDUCE, 4, PLAIN);
     for (int rank = 0; rank < set.ranks; rank++)
         set.plans[rank]->partials = false;
     CHECK_REJECTED(set, 0, "a partial travels");
 
-    set = sound(TT_ALGO_HALVING_DOUBLING, TT_ALLREDUCE, 8, PLAIN);
+    set = valid_plans(TT_ALGO_HALVING_DOUBLING, TT_ALLREDUCE, 8, PLAIN);
     for (int rank = 0; rank < set.ranks; rank++)
         set.plans[rank]->max_partial_span = 1;
     CHECK_REJECTED(set, 0, "a partial travels");
 
-    set = sound(TT_ALGO_HALVING_DOUBLING, TT_ALLREDUCE, 4, PLAIN);
+    set = valid_plans(TT_ALGO_HALVING_DOUBLING, TT_ALLREDUCE, 4, PLAIN);
     step_of(set, 1, 0)->span = 1;
     CHECK_REJECTED(set, 0, "has length 1, not 2");
 
-    set = sound(TT_ALGO_HALVING_DOUBLING, TT_ALLREDUCE, 4, PLAIN);
+    set = valid_plans(TT_ALGO_HALVING_DOUBLING, TT_ALLREDUCE, 4, PLAIN);
     set.plans[3]->max_span = 4;
     CHECK_REJECTED(set, 0, "different layouts");
 
-    set = sound(TT_ALGO_TWO_SHOT, TT_ALLREDUCE, 3, PIPELINED);
+    set = valid_plans(TT_ALGO_TWO_SHOT, TT_ALLREDUCE, 3, PIPELINED);
     step_of(set, 0, 3)->lag = step_of(set, 0, 4)->lag = set.plans[0]->max_lag = 3;
     CHECK_REJECTED(set, 0, "belongs to round");
 
-    set = sound(TT_ALGO_ONE_SHOT, TT_ALLTOALLV, 4, PLAIN);
+    set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLTOALLV, 4, PLAIN);
     step_of(set, 0, 4)->measured = TT_IN;
     CHECK_REJECTED(set, 1, "rank 0, step 4");
 
-    set = sound(TT_ALGO_ONE_SHOT, TT_BROADCAST, 3, MULTICAST);
+    set = valid_plans(TT_ALGO_ONE_SHOT, TT_BROADCAST, 3, MULTICAST);
     for (int rank = 0; rank < set.ranks; rank++)
         set.plans[rank]->key.multicast = false;
     CHECK_REJECTED(set, 0, "no multicast");
 
-    set = sound(TT_ALGO_BINOMIAL, TT_BROADCAST, 4, PLAIN);
+    set = valid_plans(TT_ALGO_BINOMIAL, TT_BROADCAST, 4, PLAIN);
     for (int rank = 0; rank < set.ranks; rank++)
         set.plans[rank]->hops = 1;
     CHECK_REJECTED(set, 0, "more hops");
@@ -139,38 +139,38 @@ static void test_messages(void)
 
 static void test_memory(void)
 {
-    plan_set set = sound(TT_ALGO_ONE_SHOT, TT_ALLTOALL, 2, PLAIN);
+    plan_set set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLTOALL, 2, PLAIN);
     SWAP(tt_step, *step_of(set, 0, 0), *step_of(set, 0, 2));
     CHECK_REJECTED(set, 0, "in place, it reads input that has been overwritten");
 
-    set = sound(TT_ALGO_ONE_SHOT, TT_ALLTOALL, 2, PLAIN);
+    set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLTOALL, 2, PLAIN);
     step_of(set, 0, 0)->flags = TT_STEP_LEND;
     CHECK_REJECTED(set, 0, "still be on loan");
 
     /* This goes wrong only if the reader is slow, so no one order of running would show both. */
-    for (int lender = 0; lender < 2; lender++) {
-        set = sound(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, 2, PLAIN);
-        step_of(set, lender, 0)->flags = TT_STEP_LEND;
+    for (int sender = 0; sender < 2; sender++) {
+        set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, 2, PLAIN);
+        step_of(set, sender, 0)->flags = TT_STEP_LEND;
         CHECK_REJECTED(set, 0, "still be on loan");
     }
 
-    set = sound(TT_ALGO_BINOMIAL, TT_REDUCE, 4, PLAIN);
+    set = valid_plans(TT_ALGO_BINOMIAL, TT_REDUCE, 4, PLAIN);
     step_of(set, 2, 0)->flags = TT_STEP_LEND;
     CHECK_REJECTED(set, 0, "no buffer to lend");
 
-    set = sound(TT_ALGO_BRUCK, TT_ALLGATHER, 4, PLAIN);
+    set = valid_plans(TT_ALGO_BRUCK, TT_ALLGATHER, 4, PLAIN);
     remove_step(set.plans[1], 2);
     CHECK_REJECTED(set, 0, "reads scratch before it is written");
 
-    set = sound(TT_ALGO_BINOMIAL, TT_REDUCE, 4, PIPELINED);
+    set = valid_plans(TT_ALGO_BINOMIAL, TT_REDUCE, 4, PIPELINED);
     step_of(set, 0, 1)->lag = set.plans[0]->max_lag = 1;
     CHECK_REJECTED(set, 0, "a later round has taken its scratch");
 
-    set = sound(TT_ALGO_HALVING_DOUBLING, TT_ALLREDUCE, 2, PLAIN);
+    set = valid_plans(TT_ALGO_HALVING_DOUBLING, TT_ALLREDUCE, 2, PLAIN);
     SWAP(tt_step, *step_of(set, 0, 1), *step_of(set, 0, 2));
     CHECK_REJECTED(set, 0, "reads output before it is written");
 
-    set = sound(TT_ALGO_TWO_SHOT, TT_REDUCE, 2, PLAIN);
+    set = valid_plans(TT_ALGO_TWO_SHOT, TT_REDUCE, 2, PLAIN);
     operands_of(set, 1, 1)[2] = (tt_operand){1, TT_OUT, TT_FINAL};
     CHECK_REJECTED(set, 0, "output has no block");
 }
@@ -178,7 +178,7 @@ static void test_memory(void)
 /* A receive that lags its send by the lane's depth leaves no room for the send before it. */
 static void test_lane_depth(int ranks, int variant)
 {
-    plan_set set = sound(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, ranks, variant | PIPELINED);
+    plan_set set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, ranks, variant | PIPELINED);
     for (int lag = TT_LANE_DEPTH_PIPELINED - 1; lag <= TT_LANE_DEPTH_PIPELINED; lag++) {
         CHECK_OK(plan_set_check(set, ROUNDS, 0));
         for (int rank = 0; rank < ranks; rank++)
@@ -189,7 +189,7 @@ static void test_lane_depth(int ranks, int variant)
 
 static void test_progress(void)
 {
-    plan_set set = sound(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, 2, PLAIN);
+    plan_set set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, 2, PLAIN);
     for (int rank = 0; rank < set.ranks; rank++)
         SWAP(tt_step, *step_of(set, rank, 0), *step_of(set, rank, 1));
     CHECK_REJECTED(set, 0, "deadlock");
@@ -198,13 +198,13 @@ static void test_progress(void)
     test_lane_depth(3, MULTICAST);
 
     /* One reader that never comes keeps a multicast's slots. */
-    set = sound(TT_ALGO_ONE_SHOT, TT_BROADCAST, 3, MULTICAST);
+    set = valid_plans(TT_ALGO_ONE_SHOT, TT_BROADCAST, 3, MULTICAST);
     remove_step(set.plans[2], 0);
     CHECK_STATUS(plan_set_check(set, 1, 0), TUTTI_ERR_MISMATCH);
     CHECK_CONTAINS(tutti_last_error(), "rank 2 never receives a message from rank 0");
     CHECK_REJECTED(set, 0, "rank 0, step 0, round 2: deadlock");
 
-    set = sound(TT_ALGO_BRUCK, TT_BARRIER, 5, PLAIN);
+    set = valid_plans(TT_ALGO_BRUCK, TT_BARRIER, 5, PLAIN);
     for (int rank = 0; rank < set.ranks; rank++)
         set.plans[rank]->step_count -= 2;
     CHECK_REJECTED(set, 0, "rank 0 may leave before rank 1 arrives");
@@ -214,11 +214,11 @@ static unsigned mutants;
 
 static void test_properties(void)
 {
-    plan_set set = sound(TT_ALGO_BRUCK, TT_ALLGATHER, 4, PLAIN);
+    plan_set set = valid_plans(TT_ALGO_BRUCK, TT_ALLGATHER, 4, PLAIN);
     set.plans[0]->scratch_free = true;
     CHECK_REJECTED(set, 0, "claims to need none");
 
-    set = sound(TT_ALGO_TWO_SHOT, TT_ALLREDUCE, 4, PLAIN);
+    set = valid_plans(TT_ALGO_TWO_SHOT, TT_ALLREDUCE, 4, PLAIN);
     set.plans[0]->direct_phases = 1;
     CHECK_REJECTED(set, 0, "more hops than direct phases");
 }
@@ -264,7 +264,7 @@ static void mutate_steps(plan_set set, int rank)
 
 static void test_every_change(tt_algorithm algorithm, tt_kind kind, int variant)
 {
-    plan_set set = sound(algorithm, kind, 6, variant);
+    plan_set set = valid_plans(algorithm, kind, 6, variant);
     for (int rank = 0; rank < set.ranks; rank++) {
         mutate_operands(set, rank);
         mutate_steps(set, rank);

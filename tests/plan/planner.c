@@ -139,8 +139,8 @@ static void test_order_limits_the_choice(void)
 
 static tutti_status admit(tt_algorithm algorithm, tt_order order, tt_call call)
 {
-    return tt_planner_admit(&(tt_settings){.algorithm = algorithm, .order = order},
-                            &call.signature);
+    return tt_planner_check_forced(&(tt_settings){.algorithm = algorithm, .order = order},
+                                   &call.signature);
 }
 
 static void test_forcing(void)

@@ -5,7 +5,7 @@
 #include "plan/planner.h"
 #include "support/check.h"
 
-static int far_peers(const tt_plan *plan, const int *machine_of)
+static int remote_peers(const tt_plan *plan, const int *machine_of)
 {
     char *is_peer = calloc((size_t)plan->key.ranks, 1);
     CHECK(is_peer);
@@ -24,7 +24,7 @@ static int far_peers(const tt_plan *plan, const int *machine_of)
 /* The ranks that the cost model reads are on the first two machines and the last. */
 static void test_job(int ranks, int each, bool interleaved, size_t message_bytes, int most_peers)
 {
-    static int machine_of[TT_MOST_PLACED_RANKS];
+    static int machine_of[TT_MAX_PLACED_RANKS];
     int machines = TT_DIVIDE_UP(ranks, each);
     for (int rank = 0; rank < ranks; rank++)
         machine_of[rank] = interleaved ? rank % machines : rank / each;
@@ -52,10 +52,10 @@ static void test_job(int ranks, int each, bool interleaved, size_t message_bytes
             CHECK_OK(tt_planner_get(planner, &call, &plan));
             CHECK(tt_plan_fits(plan, message_bytes));
             CHECK(plan->step_count <= 5 * (uint32_t)ranks);
-            if (far_peers(plan, machine_of) > most_peers)
+            if (remote_peers(plan, machine_of) > most_peers)
                 FAIL("%s %s on %d ranks has %d remote peers",
                      tt_algorithm_name(plan->key.algorithm), tt_kind_name(kind), ranks,
-                     far_peers(plan, machine_of));
+                     remote_peers(plan, machine_of));
         }
     }
     tt_planner_destroy(planner);
@@ -64,8 +64,8 @@ static void test_job(int ranks, int each, bool interleaved, size_t message_bytes
 int main(void)
 {
 #ifndef SMALL_PLANS_ONLY
-    test_job(TT_MOST_PLACED_RANKS, 8, false, 256 << 10, 2 * 16);
-    test_job(TT_MOST_PLACED_RANKS, 256, false, 4 << 10, 2 * 16);
+    test_job(TT_MAX_PLACED_RANKS, 8, false, 256 << 10, 2 * 16);
+    test_job(TT_MAX_PLACED_RANKS, 256, false, 4 << 10, 2 * 16);
     test_job(9600, 96, true, 16 << 10, 128);
 #endif
     test_job(6000, 6, false, 256 << 10, 128);

@@ -1,4 +1,5 @@
-/* A weave equals its sum and its copies one after another, whatever their lengths and alignments.
+/* A fused pass equals its sum and its copies one after another, whatever their lengths and
+ * alignments.
  */
 #include <fenv.h>
 
@@ -53,18 +54,18 @@ static void expect_sum(buffers *b, const tt_combination *sum, const size_t total
     }
 }
 
-static void draw_copies(buffers *b, tt_weave *weave)
+static void draw_copies(buffers *b, tt_weave *fused)
 {
-    weave->copy_count = 1 + (int)random_below(&random_state, TT_MAX_WOVEN_COPIES);
-    for (int c = 0; c < weave->copy_count; c++) {
+    fused->copy_count = 1 + (int)random_below(&random_state, TT_MAX_FUSED_COPIES);
+    for (int c = 0; c < fused->copy_count; c++) {
         size_t to = random_below(&random_state, BUFFERS);
         size_t from = (to + 1 + random_below(&random_state, BUFFERS - 1)) % BUFFERS;
-        weave->copies[c] = (tt_copy){b->used[to], b->used[from], random_one_in(&random_state, 2)};
+        fused->copies[c] = (tt_copy){b->used[to], b->used[from], random_one_in(&random_state, 2)};
         memcpy(wanted_of(b, to), wanted_of(b, from), b->bytes);
     }
 }
 
-static void try_weave(const tt_arithmetic *isa, buffers *b, tutti_dtype type, size_t count)
+static void try_fused(const tt_arithmetic *isa, buffers *b, tutti_dtype type, size_t count)
 {
     fill(b, type, count);
     size_t totals[] = {2 * random_below(&random_state, 2), 1};
@@ -77,19 +78,19 @@ static void try_weave(const tt_arithmetic *isa, buffers *b, tutti_dtype type, si
                           .destinations = (void *[]){b->used[totals[0]], b->used[totals[1]]},
                           .final = true,
                           .streaming = random_one_in(&random_state, 2)};
-    tt_weave weave = {tt_weave_can_sum(type, sum.op) ? &sum : NULL};
-    if (weave.sum)
+    tt_weave fused = {tt_weave_can_sum(type, sum.op) ? &sum : NULL};
+    if (fused.sum)
         expect_sum(b, &sum, totals);
-    draw_copies(b, &weave);
+    draw_copies(b, &fused);
 
     int rounding = random_one_in(&random_state, 4) ? FE_UPWARD : FE_TONEAREST;
     CHECK(fesetround(rounding) == 0);
-    isa->weave(&weave, b->bytes);
+    isa->weave(&fused, b->bytes);
     CHECK(fegetround() == rounding && fesetround(FE_TONEAREST) == 0);
     for (size_t i = 0; i < BUFFERS; i++)
         if (memcmp(b->whole[i], b->wanted[i], BUFFER_BYTES) != 0)
-            FAIL("%s: buffer %zu is wrong after a weave of %zu %s with %d copies", isa->name, i,
-                 count, facts_of(type)->name, weave.copy_count);
+            FAIL("%s: buffer %zu is wrong after a fused pass of %zu %s with %d copies", isa->name,
+                 i, count, facts_of(type)->name, fused.copy_count);
 }
 
 int main(void)
@@ -101,13 +102,13 @@ int main(void)
     for (const tt_arithmetic *const *isa = available_isas(); *isa; isa++) {
         if (!(*isa)->weave) {
             CHECK(strcmp((*isa)->name, "zen5") == 0);
-            printf("skipped: zen5 does not weave\n");
+            printf("skipped: zen5 has no fused pass\n");
             continue;
         }
         for (size_t t = 0; t < COUNT_OF(types); t++)
             for (size_t count = 0; count * facts_of(types[t])->size <= BUFFER_BYTES - MAX_OFFSET;
                  count += 1 + count / 50)
-                try_weave(*isa, &b, types[t], count);
+                try_fused(*isa, &b, types[t], count);
     }
     for (size_t i = 0; i < BUFFERS; i++)
         guarded_release(b.whole[i], BUFFER_BYTES);

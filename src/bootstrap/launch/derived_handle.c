@@ -24,44 +24,45 @@ static uint64_t digest(const tt_secret *from, const char *label, const void *con
 /* Only the secret and the salt depend on TUTTI_SECRET, so that a rank with the wrong one still
  * finds the desk, and is told. */
 static tt_bootstrap_handle derive(const tt_launch *launch, const char *job, const char *host,
-                                  tt_reach reach)
+                                  tt_reach scope)
 {
     tt_secret name = tt_secret_from_text(job);
     const uint64_t *call = &launch->earlier_calls;
-    tt_bootstrap_handle ticket = {.venue = {digest(&name, "venue high", call, sizeof *call),
+    tt_bootstrap_handle handle = {.venue = {digest(&name, "venue high", call, sizeof *call),
                                             digest(&name, "venue low", call, sizeof *call)},
-                                  .loopback_only = reach != TT_REACH_NETWORK};
-    tt_handle_require_key(&ticket, &name);
-    ticket.local_salt = digest(&ticket.secret, "salt", host, strlen(host)) + geteuid();
-    if (reach == TT_REACH_MEMORY)
-        return ticket;
-    ticket.spare_ports = TT_MAX_SPARE_PORTS;
-    ticket.desk.service = digest(&name, "desk", call, sizeof *call) | 1;
-    ticket.desk.port =
+                                  .loopback_only = scope != TT_REACH_NETWORK};
+    tt_handle_require_key(&handle, &name);
+    handle.local_salt = digest(&handle.secret, "salt", host, strlen(host)) + geteuid();
+    if (scope == TT_REACH_MEMORY)
+        return handle;
+    handle.spare_ports = TT_MAX_SPARE_PORTS;
+    handle.desk.service = digest(&name, "desk", call, sizeof *call) | 1;
+    handle.desk.port =
         (uint16_t)(FIRST_PORT + digest(&name, "port", NULL, 0) % (PORT_COUNT - TT_MAX_SPARE_PORTS));
-    return ticket;
+    return handle;
 }
 
-void tt_agreed_in_memory(const tt_launch *launch, const char *job, tt_bootstrap_args *entry)
+void tt_derive_local_handle(const tt_launch *launch, const char *job, tt_bootstrap_args *args)
 {
-    entry->ticket = derive(launch, job, "", TT_REACH_MEMORY);
+    args->ticket = derive(launch, job, "", TT_REACH_MEMORY);
 }
 
 typedef struct {
-    tt_bootstrap_handle ticket;
+    tt_bootstrap_handle handle;
     char host[TT_HOST_BYTES];
     const char *host_variable;
     int rank;
 } lookup;
 
 /* Under Kubernetes a name exists only once its pod does, and ranks may start in any order. */
-static tutti_status resolve(const tt_errand *errand, void *context, tt_bootstrap_handle *ticket)
+static tutti_status resolve(const tt_handle_thread *self, void *context,
+                            tt_bootstrap_handle *handle)
 {
     const lookup *wanted = context;
-    const tt_contact *desk = &wanted->ticket.desk;
-    *ticket = wanted->ticket;
-    for (bool first = true; !tt_errand_is_abandoned(errand); first = false) {
-        if (tt_contact_resolve(wanted->host, desk->port, desk->service, &ticket->desk) == TUTTI_OK)
+    const tt_contact *desk = &wanted->handle.desk;
+    *handle = wanted->handle;
+    for (bool first = true; !tt_handle_thread_is_abandoned(self); first = false) {
+        if (tt_contact_resolve(wanted->host, desk->port, desk->service, &handle->desk) == TUTTI_OK)
             break;
         if (first)
             tt_log(TT_LOG_WARN, wanted->rank, "%s: %s; trying on", wanted->host_variable,
@@ -71,20 +72,20 @@ static tutti_status resolve(const tt_errand *errand, void *context, tt_bootstrap
     return TUTTI_OK;
 }
 
-tutti_status tt_agreed_at_host(const tt_launch *launch, const tt_agreement *agreement,
-                               tt_bootstrap_args *entry)
+tutti_status tt_derive_network_handle(const tt_launch *launch, const tt_job_address *address,
+                                      tt_bootstrap_args *args)
 {
-    tt_reach reach =
-        entry->size == 1 ? TT_REACH_MEMORY : tt_reach_of(launch->settings, agreement->one_machine);
-    entry->ticket = derive(launch, agreement->job, agreement->host, reach);
-    if (reach == TT_REACH_MEMORY)
+    tt_reach scope =
+        args->size == 1 ? TT_REACH_MEMORY : tt_reach_of(launch->settings, address->one_machine);
+    args->ticket = derive(launch, address->job, address->host, scope);
+    if (scope == TT_REACH_MEMORY)
         return TUTTI_OK;
-    lookup wanted = {entry->ticket, .host_variable = agreement->host_variable, .rank = entry->rank};
-    wanted.ticket.opens_desk = agreement->opens_desk;
+    lookup wanted = {args->ticket, .host_variable = address->host_variable, .rank = args->rank};
+    wanted.handle.opens_desk = address->starts_root;
     snprintf(wanted.host, sizeof wanted.host, "%s",
-             reach == TT_REACH_LOOPBACK ? "localhost" : agreement->host);
-    char awaited[2 * TT_HOST_BYTES];
-    snprintf(awaited, sizeof awaited, "the name \"%s\", from %s, does not resolve", wanted.host,
-             wanted.host_variable);
-    return tt_errand_start(resolve, &wanted, sizeof wanted, awaited, &entry->source);
+             scope == TT_REACH_LOOPBACK ? "localhost" : address->host);
+    char timeout_reason[2 * TT_HOST_BYTES];
+    snprintf(timeout_reason, sizeof timeout_reason, "the name \"%s\", from %s, does not resolve",
+             wanted.host, wanted.host_variable);
+    return tt_handle_thread_start(resolve, &wanted, sizeof wanted, timeout_reason, &args->source);
 }

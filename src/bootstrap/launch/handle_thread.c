@@ -8,83 +8,83 @@
 #include "base/system.h"
 
 /* Whichever of the thread and the join ends last frees the errand. */
-typedef enum { RUNNING, DONE, ABANDONED } errand_state;
+typedef enum { RUNNING, DONE, ABANDONED } thread_state;
 
-struct tt_errand {
-    _Atomic errand_state state;
+struct tt_handle_thread {
+    _Atomic thread_state state;
     pthread_t thread;
-    tt_errand_task *task;
-    tt_bootstrap_handle ticket;
+    tt_handle_task *task;
+    tt_bootstrap_handle handle;
     tt_outcome outcome;
-    char awaited[512];
+    char timeout_reason[512];
     max_align_t context[];
 };
 
 /* Acquire and release: the state hands over the result, and the duty to free. */
-static errand_state advance(tt_errand *errand, errand_state state)
+static thread_state advance(tt_handle_thread *self, thread_state state)
 {
-    return atomic_exchange_explicit(&errand->state, state, memory_order_acq_rel);
+    return atomic_exchange_explicit(&self->state, state, memory_order_acq_rel);
 }
 
-static errand_state state_of(const tt_errand *errand)
+static thread_state state_of(const tt_handle_thread *self)
 {
-    return atomic_load_explicit(&errand->state, memory_order_acquire);
+    return atomic_load_explicit(&self->state, memory_order_acquire);
 }
 
-bool tt_errand_is_abandoned(const tt_errand *errand)
+bool tt_handle_thread_is_abandoned(const tt_handle_thread *self)
 {
-    return state_of(errand) == ABANDONED;
+    return state_of(self) == ABANDONED;
 }
 
 static void *run(void *context)
 {
-    tt_errand *errand = context;
-    tt_outcome_add(&errand->outcome, errand->task(errand, errand->context, &errand->ticket));
-    if (advance(errand, DONE) == ABANDONED)
-        free(errand);
+    tt_handle_thread *self = context;
+    tt_outcome_add(&self->outcome, self->task(self, self->context, &self->handle));
+    if (advance(self, DONE) == ABANDONED)
+        free(self);
     return NULL;
 }
 
-static tutti_status fetch(void *context, tt_bootstrap_handle *ticket)
+static tutti_status fetch(void *context, tt_bootstrap_handle *handle)
 {
-    const tt_errand *errand = context;
-    if (state_of(errand) != DONE)
+    const tt_handle_thread *self = context;
+    if (state_of(self) != DONE)
         return TUTTI_IN_PROGRESS;
-    *ticket = errand->ticket;
-    return tt_outcome_end(&errand->outcome);
+    *handle = self->handle;
+    return tt_outcome_end(&self->outcome);
 }
 
 static void describe(void *context, tt_text *text)
 {
-    const tt_errand *errand = context;
-    tt_text_add(text, "%s", errand->awaited);
+    const tt_handle_thread *self = context;
+    tt_text_add(text, "%s", self->timeout_reason);
 }
 
 static void release(void *context)
 {
-    tt_errand *errand = context;
-    pthread_t thread = errand->thread;
-    if (advance(errand, ABANDONED) == DONE) {
+    tt_handle_thread *self = context;
+    pthread_t thread = self->thread;
+    if (advance(self, ABANDONED) == DONE) {
         pthread_join(thread, NULL);
-        free(errand);
+        free(self);
     } else {
         pthread_detach(thread);
     }
 }
 
-tutti_status tt_errand_start(tt_errand_task *task, const void *context, size_t context_bytes,
-                             const char *awaited, tt_handle_source *source)
+tutti_status tt_handle_thread_start(tt_handle_task *task, const void *context, size_t context_bytes,
+                                    const char *timeout_reason, tt_handle_source *source)
 {
-    tt_errand *errand = calloc(1, sizeof *errand + context_bytes);
-    if (!errand)
+    tt_handle_thread *self = calloc(1, sizeof *self + context_bytes);
+    if (!self)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    errand->task = task;
-    memcpy(errand->context, context, context_bytes);
-    snprintf(errand->awaited, sizeof errand->awaited, "%s", awaited);
-    tutti_status status = tt_thread_start(&errand->thread, "tutti-launch", run, errand);
+    self->task = task;
+    memcpy(self->context, context, context_bytes);
+    snprintf(self->timeout_reason, sizeof self->timeout_reason, "%s", timeout_reason);
+    tutti_status status = tt_thread_start(&self->thread, "tutti-launch", run, self);
     if (status == TUTTI_OK)
-        *source = (tt_handle_source){fetch, describe, release, errand};
+        *source = (tt_handle_source){fetch, describe, release, self};
     else
-        free(errand);
+        free(self);
     return status;
 }

@@ -33,7 +33,7 @@ static candidate locate(const tt_launcher *launcher)
     if (first_unset(launcher) || (launcher->applies && !launcher->applies()))
         return (candidate){.distance = INT_MAX};
     candidate found = {launcher};
-    found.distance = tt_ancestry_generations(launcher->variables, &found.process);
+    found.distance = tt_procfs_env_depth(launcher->variables, &found.process);
     /* An MPI that no mpirun started sets PMIx's variables for itself. */
     if (found.distance == 0 && !launcher->set_by_programs)
         found.distance = INT_MAX - 1;
@@ -54,7 +54,7 @@ static int size_of(const candidate *found)
         return 1;
     pid_t setter;
     if (!launcher->read && launcher->size &&
-        tt_ancestry_generations((const char *[]){launcher->size, NULL}, &setter) > found->distance)
+        tt_procfs_env_depth((const char *[]){launcher->size, NULL}, &setter) > found->distance)
         return -1;
     return tt_variable_hint(launcher->size);
 }
@@ -78,25 +78,25 @@ static candidate choose(void)
 }
 
 /* Running alone under a launcher would train separate copies without a word. */
-static tutti_status refuse_remnants(void)
+static tutti_status refuse_partial_variables(void)
 {
-    static const tt_launcher *const suspects[] = {&tt_launcher_master_addr, &tt_launcher_pmix,
-                                                  &tt_launcher_pmi, &tt_launcher_srun};
-    for (size_t i = 0; i < TT_COUNT_OF(suspects); i++) {
-        const char *size = suspects[i]->size;
-        const char *unset = first_unset(suspects[i]);
+    static const tt_launcher *const checked[] = {&tt_launcher_master_addr, &tt_launcher_pmix,
+                                                 &tt_launcher_pmi, &tt_launcher_srun};
+    for (size_t i = 0; i < TT_COUNT_OF(checked); i++) {
+        const char *size = checked[i]->size;
+        const char *unset = first_unset(checked[i]);
         if (tt_variable(size) && unset && tt_variable_hint(size) != 1)
             return TT_FAIL(TUTTI_ERR_ARGUMENT,
                            "%s is %.20s, but %s is not set, so tutti_init cannot find the other "
-                           "ranks; " TT_WAYS_TO_START "; to run alone, unset %s",
+                           "ranks; " TT_LAUNCH_HINT "; to run alone, unset %s",
                            size, tt_variable(size), unset, size);
     }
     return TUTTI_OK;
 }
 
-tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *entry)
+tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *args)
 {
-    *entry = (tt_bootstrap_args){.rank = 0, .size = 1};
+    *args = (tt_bootstrap_args){.rank = 0, .size = 1};
     if (first_unset(&tt_launcher_tutti_run) &&
         (tt_variable("TUTTI_ID") || settings->rank >= 0 || settings->size >= 0))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
@@ -105,15 +105,15 @@ tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *en
     candidate chosen = choose();
     const tt_launcher *launcher = chosen.launcher;
     if (!launcher)
-        return refuse_remnants();
+        return refuse_partial_variables();
     if (!launcher->read)
         return tt_unsupported_refuse(launcher);
     tt_launch launch = {.settings = settings, .launcher = chosen.process};
     /* Relaxed: it only has to count. */
     static _Atomic uint64_t calls;
     launch.earlier_calls = atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed);
-    TT_TRY(launcher->read(&launch, entry));
-    tt_log(TT_LOG_INFO, entry->rank, "one of %d ranks started by %s", entry->size, launcher->name);
+    TT_TRY(launcher->read(&launch, args));
+    tt_log(TT_LOG_INFO, args->rank, "one of %d ranks started by %s", args->size, launcher->name);
     return TUTTI_OK;
 }
 
@@ -156,8 +156,8 @@ tt_reach tt_reach_of(const tt_settings *settings, bool one_machine)
     return settings->transport > TT_TRANSPORT_SHM ? TT_REACH_LOOPBACK : TT_REACH_MEMORY;
 }
 
-tutti_status tt_reach_create_id(tt_reach reach, tutti_id *id)
+tutti_status tt_reach_create_id(tt_reach scope, tutti_id *id)
 {
-    return reach == TT_REACH_MEMORY ? tt_id_create_in_memory(id)
-                                    : tt_id_create(reach == TT_REACH_LOOPBACK, id);
+    return scope == TT_REACH_MEMORY ? tt_id_create_in_memory(id)
+                                    : tt_id_create(scope == TT_REACH_LOOPBACK, id);
 }

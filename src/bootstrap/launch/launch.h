@@ -5,7 +5,7 @@
 #include "bootstrap/handle.h"
 
 /* Rank 0 of 1 without a launcher. Each call leads to a new venue. */
-tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *entry);
+tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *args);
 
 /* What ranks need in order to meet. */
 typedef enum {
@@ -16,7 +16,7 @@ typedef enum {
 
 tt_reach tt_reach_of(const tt_settings *settings, bool one_machine);
 
-/* A random id that opens no more ports than `reach` needs. */
-tutti_status tt_reach_create_id(tt_reach reach, tutti_id *id);
+/* A random id that opens no more ports than `scope` needs. */
+tutti_status tt_reach_create_id(tt_reach scope, tutti_id *id);
 
 #endif

@@ -25,7 +25,7 @@ typedef struct {
     /* Optional: asks the launcher for what they do not tell. It leaves alone what it cannot get. */
     void (*query)(pid_t launcher, int *size, int *local_rank);
     tutti_status (*read)(const tt_launch *launch,
-                         tt_bootstrap_args *entry); /* NULL if it is unsupported */
+                         tt_bootstrap_args *args); /* NULL if it is unsupported */
     const char *remedy; /* then: what makes it offer PMIx or PMI_FD, or NULL */
 } tt_launcher;
 
@@ -34,7 +34,7 @@ extern const tt_launcher tt_launcher_tutti_run, tt_launcher_torchrun, tt_launche
 
 /* ---- unsupported.c ---- */
 
-#define TT_WAYS_TO_START "set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or use tutti_mpi.h"
+#define TT_LAUNCH_HINT "set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or use tutti_mpi.h"
 
 /* From index 0; NULL past the last. */
 const tt_launcher *tt_unsupported_launcher(size_t index);
@@ -50,8 +50,8 @@ tutti_status tt_variable_number(const char *name, int least, int most, int *valu
 /* -1 unless it is set to a whole number. `name` may be NULL. */
 int tt_variable_hint(const char *name);
 
-tutti_status tt_variable_place(const char *rank_name, const char *size_name,
-                               tt_bootstrap_args *entry);
+tutti_status tt_variable_rank_and_size(const char *rank_name, const char *size_name,
+                                       tt_bootstrap_args *args);
 
 #define TT_ID_DIGITS (2 * sizeof(tutti_id))
 
@@ -65,18 +65,18 @@ void tt_id_format(const tutti_id *id, char text[TT_ID_DIGITS + 1]);
 #define TT_HOST_BYTES 256
 
 /* For ranks that need only TT_REACH_MEMORY. */
-void tt_agreed_in_memory(const tt_launch *launch, const char *job, tt_bootstrap_args *entry);
+void tt_derive_local_handle(const tt_launch *launch, const char *job, tt_bootstrap_args *args);
 
 typedef struct {
     char job[TT_JOB_NAME_BYTES];
     char host[TT_HOST_BYTES];
     const char *host_variable;
-    bool opens_desk;
+    bool starts_root;
     bool one_machine;
-} tt_agreement;
+} tt_job_address;
 
-tutti_status tt_agreed_at_host(const tt_launch *launch, const tt_agreement *agreement,
-                               tt_bootstrap_args *entry);
+tutti_status tt_derive_network_handle(const tt_launch *launch, const tt_job_address *address,
+                                      tt_bootstrap_args *args);
 
 /* ---- srun.c ---- */
 

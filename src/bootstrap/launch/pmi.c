@@ -15,11 +15,11 @@
 
 #define LINE_BYTES 2048
 #define NAME_BYTES 257
-#define FAREWELL_MS 1000
+#define FINALIZE_MS 1000
 
 /* Set once, before the first broadcast. */
-static int channel = -1;
-static ino_t channel_inode;
+static int pmi_fd = -1;
+static ino_t pmi_inode;
 
 /* Only the broadcast in turn uses it. */
 static char store_name[NAME_BYTES];
@@ -35,7 +35,7 @@ static bool leads_to_launcher(int descriptor, pid_t *launcher)
     socklen_t length = sizeof address;
     bool is_pair = getpeername(descriptor, (struct sockaddr *)&address, &length) == 0 &&
                    length == sizeof address.ss_family;
-    if (!is_pair || (peer.pid != 0 && !tt_ancestry_includes(peer.pid)))
+    if (!is_pair || (peer.pid != 0 && !tt_procfs_is_ancestor(peer.pid)))
         return false;
     *launcher = peer.pid;
     return true;
@@ -43,21 +43,21 @@ static bool leads_to_launcher(int descriptor, pid_t *launcher)
 
 static ino_t inode_of(int descriptor)
 {
-    struct stat facts;
-    return fstat(descriptor, &facts) == 0 ? facts.st_ino : 0;
+    struct stat status;
+    return fstat(descriptor, &status) == 0 ? status.st_ino : 0;
 }
 
 /* After a failed call: whether to make it again. */
 static bool may_retry(short event)
 {
     return errno == EINTR ||
-           (errno == EAGAIN && poll(&(struct pollfd){channel, event, 0}, 1, -1) != 0);
+           (errno == EAGAIN && poll(&(struct pollfd){pmi_fd, event, 0}, 1, -1) != 0);
 }
 
 static tutti_status send_line(const char *line)
 {
     while (*line) {
-        ssize_t sent = send(channel, line, strlen(line), MSG_NOSIGNAL);
+        ssize_t sent = send(pmi_fd, line, strlen(line), MSG_NOSIGNAL);
         if (sent < 0 && !may_retry(POLLOUT))
             return TT_FAIL_SYSTEM("cannot write to the launcher on PMI_FD");
         line += TT_MAX(sent, 0);
@@ -68,7 +68,7 @@ static tutti_status send_line(const char *line)
 static tutti_status receive_line(char line[LINE_BYTES])
 {
     for (size_t length = 0; length < LINE_BYTES;) {
-        ssize_t got = recv(channel, line + length, 1, 0);
+        ssize_t got = recv(pmi_fd, line + length, 1, 0);
         if (got == 0)
             return TT_FAIL(TUTTI_ERR_SYSTEM, "the launcher hung up on PMI_FD");
         if (got < 0 && !may_retry(POLLIN))
@@ -102,7 +102,7 @@ typedef struct {
     size_t capacity;
 } reply;
 
-TT_PRINTF(2) static tutti_status ask(reply wanted, const char *format, ...)
+TT_PRINTF(2) static tutti_status request(reply wanted, const char *format, ...)
 {
     char line[LINE_BYTES];
     va_list arguments;
@@ -123,48 +123,48 @@ TT_PRINTF(2) static tutti_status ask(reply wanted, const char *format, ...)
                    wanted.command, value ? (int)TT_MIN(value - line, 200) : 200, line);
 }
 
-static void say_farewell(void)
+static void send_finalize(void)
 {
-    if (inode_of(channel) != channel_inode || send_line("cmd=finalize\n") != TUTTI_OK)
+    if (inode_of(pmi_fd) != pmi_inode || send_line("cmd=finalize\n") != TUTTI_OK)
         return;
     /* The launcher takes it amiss if its reply cannot be delivered. */
     char line[LINE_BYTES];
-    if (poll(&(struct pollfd){channel, POLLIN, 0}, 1, FAREWELL_MS) > 0)
-        recv(channel, line, sizeof line, MSG_DONTWAIT);
+    if (poll(&(struct pollfd){pmi_fd, POLLIN, 0}, 1, FINALIZE_MS) > 0)
+        recv(pmi_fd, line, sizeof line, MSG_DONTWAIT);
 }
 
 static tutti_status broadcast(int rank, const char *key, char value[TT_STORE_VALUE_BYTES])
 {
     if (!*store_name) {
-        TT_TRY(ask((reply){"response_to_init"}, "cmd=init pmi_version=1 pmi_subversion=1\n"));
-        TT_TRY(ask((reply){"my_kvsname", "kvsname", store_name, sizeof store_name},
-                   "cmd=get_my_kvsname\n"));
+        TT_TRY(request((reply){"response_to_init"}, "cmd=init pmi_version=1 pmi_subversion=1\n"));
+        TT_TRY(request((reply){"my_kvsname", "kvsname", store_name, sizeof store_name},
+                       "cmd=get_my_kvsname\n"));
     }
     if (rank == 0)
-        TT_TRY(ask((reply){"put_result"}, "cmd=put kvsname=%s key=%s value=%s\n", store_name, key,
-                   value));
-    TT_TRY(ask((reply){"barrier_out"}, "cmd=barrier_in\n"));
+        TT_TRY(request((reply){"put_result"}, "cmd=put kvsname=%s key=%s value=%s\n", store_name,
+                       key, value));
+    TT_TRY(request((reply){"barrier_out"}, "cmd=barrier_in\n"));
     return rank == 0 ? TUTTI_OK
-                     : ask((reply){"get_result", "value", value, TT_STORE_VALUE_BYTES},
-                           "cmd=get kvsname=%s key=%s\n", store_name, key);
+                     : request((reply){"get_result", "value", value, TT_STORE_VALUE_BYTES},
+                               "cmd=get kvsname=%s key=%s\n", store_name, key);
 }
 
-static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *entry)
+static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *args)
 {
-    TT_TRY(tt_variable_place("PMI_RANK", "PMI_SIZE", entry));
+    TT_TRY(tt_variable_rank_and_size("PMI_RANK", "PMI_SIZE", args));
     int descriptor;
     TT_TRY(tt_variable_number("PMI_FD", 0, INT_MAX, &descriptor));
-    if (entry->size == 1)
+    if (args->size == 1)
         return TUTTI_OK;
     pid_t pid = launch->launcher;
     bool connected = leads_to_launcher(descriptor, &pid);
-    tt_reach reach =
-        tt_reach_of(launch->settings, tt_variable_hint("MPI_LOCALNRANKS") == entry->size);
-    tt_process launcher;
-    if (reach == TT_REACH_MEMORY && tt_process_read(pid, &launcher)) {
+    tt_reach scope =
+        tt_reach_of(launch->settings, tt_variable_hint("MPI_LOCALNRANKS") == args->size);
+    tt_procfs_stat launcher;
+    if (scope == TT_REACH_MEMORY && tt_procfs_read_stat(pid, &launcher)) {
         char job[64];
         snprintf(job, sizeof job, "pmi %d %llu", (int)pid, launcher.started);
-        tt_agreed_in_memory(launch, job, entry);
+        tt_derive_local_handle(launch, job, args);
         return TUTTI_OK;
     }
     if (!connected)
@@ -172,13 +172,13 @@ static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *entry)
                        "PMI_FD is %d, but that descriptor does not lead to the launcher; call "
                        "tutti_init before MPI_Finalize, and let no wrapper close it",
                        descriptor);
-    if (channel < 0) {
-        channel = descriptor;
-        channel_inode = inode_of(descriptor);
-        tt_store_at_exit(say_farewell);
+    if (pmi_fd < 0) {
+        pmi_fd = descriptor;
+        pmi_inode = inode_of(descriptor);
+        tt_store_at_exit(send_finalize);
     }
     static const tt_store store = {"PMI", broadcast};
-    return tt_store_fetch(&store, reach, entry);
+    return tt_store_fetch(&store, scope, args);
 }
 
 /* srun --mpi=pmi2 takes one client per task, and that may have to be the program's MPI. */

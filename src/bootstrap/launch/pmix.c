@@ -24,7 +24,7 @@ static tutti_status check(const char *function, int status)
                                  pmix.explain(status), pmix.version());
 }
 
-static void leave(void)
+static void pmix_release(void)
 {
     pthread_mutex_lock(&lock);
     if (--users == 0)
@@ -49,12 +49,12 @@ static tutti_status start(pid_t launcher)
     TT_TRY(check("PMIx_Init", pmix.init(&self, NULL, 0)));
     if (must_stay_until_exit()) {
         users++;
-        tt_store_at_exit(leave);
+        tt_store_at_exit(pmix_release);
     }
     return TUTTI_OK;
 }
 
-static tutti_status enter(pid_t launcher)
+static tutti_status pmix_acquire(pid_t launcher)
 {
     pthread_mutex_lock(&lock);
     tutti_status status = users > 0 ? TUTTI_OK : start(launcher);
@@ -97,27 +97,27 @@ static tutti_status exchange(int rank, const char *key, char text[TT_STORE_VALUE
 static tutti_status broadcast(int rank, const char *key, char value[TT_STORE_VALUE_BYTES])
 {
     tutti_status status = exchange(rank, key, value);
-    leave();
+    pmix_release();
     return status;
 }
 
-static tutti_status ask_launcher(const tt_launch *launch, tt_bootstrap_args *entry)
+static tutti_status ask_launcher(const tt_launch *launch, tt_bootstrap_args *args)
 {
     tt_pmix_value size;
     tt_pmix_value local_size;
     TT_TRY(get(TT_PMIX_ALL_RANKS, TT_PMIX_JOB_SIZE, TT_PMIX_UINT32, &size));
     TT_TRY(get(TT_PMIX_ALL_RANKS, TT_PMIX_LOCAL_SIZE, TT_PMIX_UINT32, &local_size));
-    entry->rank = (int)self.rank;
-    entry->size = (int)size.number;
-    if (entry->size == 1)
+    args->rank = (int)self.rank;
+    args->size = (int)size.number;
+    if (args->size == 1)
         return TUTTI_OK;
     static const tt_store store = {"PMIx", broadcast};
     return tt_store_fetch(&store, tt_reach_of(launch->settings, local_size.number == size.number),
-                          entry);
+                          args);
 }
 
 /* `size` names the variable that holds the size of a job known to be on one machine, or is NULL. */
-static tutti_status read_job(const tt_launch *launch, const char *size, tt_bootstrap_args *entry)
+static tutti_status read_job(const tt_launch *launch, const char *size, tt_bootstrap_args *args)
 {
     if (size && tt_reach_of(launch->settings, true) == TT_REACH_MEMORY) {
         /* Open MPI 4's job names are short enough to repeat, but its server has a port. */
@@ -125,40 +125,40 @@ static tutti_status read_job(const tt_launch *launch, const char *size, tt_boots
         char job[TT_JOB_NAME_BYTES];
         snprintf(job, sizeof job, "pmix %.256s %.512s", tt_variable("PMIX_NAMESPACE"),
                  server ? server : "");
-        tt_agreed_in_memory(launch, job, entry);
-        return tt_variable_place("PMIX_RANK", size, entry);
+        tt_derive_local_handle(launch, job, args);
+        return tt_variable_rank_and_size("PMIX_RANK", size, args);
     }
-    TT_TRY(enter(launch->launcher));
-    tutti_status status = ask_launcher(launch, entry);
-    if (!entry->source.fetch)
-        leave();
+    TT_TRY(pmix_acquire(launch->launcher));
+    tutti_status status = ask_launcher(launch, args);
+    if (!args->source.fetch)
+        pmix_release();
     return status;
 }
 
-static tutti_status read_mpirun(const tt_launch *launch, tt_bootstrap_args *entry)
+static tutti_status read_mpirun(const tt_launch *launch, tt_bootstrap_args *args)
 {
     int size = tt_variable_hint(tt_launcher_pmix.size);
     bool one_machine = size > 0 && tt_variable_hint("OMPI_COMM_WORLD_LOCAL_SIZE") == size;
-    return read_job(launch, one_machine ? tt_launcher_pmix.size : NULL, entry);
+    return read_job(launch, one_machine ? tt_launcher_pmix.size : NULL, args);
 }
 
-static tutti_status read_srun(const tt_launch *launch, tt_bootstrap_args *entry)
+static tutti_status read_srun(const tt_launch *launch, tt_bootstrap_args *args)
 {
     bool one_machine = tt_variable_hint("SLURM_STEP_NUM_NODES") == 1;
-    return read_job(launch, one_machine ? tt_launcher_srun_pmix.size : NULL, entry);
+    return read_job(launch, one_machine ? tt_launcher_srun_pmix.size : NULL, args);
 }
 
 /* prterun puts neither number in the environment. */
 static void query(pid_t launcher, int *size, int *local_rank)
 {
-    if (enter(launcher) != TUTTI_OK)
+    if (pmix_acquire(launcher) != TUTTI_OK)
         return;
     tt_pmix_value value;
     if (get(TT_PMIX_ALL_RANKS, TT_PMIX_JOB_SIZE, TT_PMIX_UINT32, &value) == TUTTI_OK)
         *size = (int)value.number;
     if (get(self.rank, TT_PMIX_LOCAL_RANK, TT_PMIX_UINT16, &value) == TUTTI_OK)
         *local_rank = value.short_number;
-    leave();
+    pmix_release();
 }
 
 static bool is_from_srun(void)

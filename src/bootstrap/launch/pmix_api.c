@@ -35,7 +35,7 @@ static bool bind_all(void *library, tt_pmix *pmix)
  */
 static void *open_launchers_copy(pid_t launcher)
 {
-    char *path = getauxval(AT_SECURE) ? NULL : tt_process_find_library(launcher, LIBRARY);
+    char *path = getauxval(AT_SECURE) ? NULL : tt_procfs_find_library(launcher, LIBRARY);
     void *library = path ? dlopen(path, RTLD_NOW) : NULL;
     free(path);
     return library;

@@ -8,16 +8,16 @@
 #define MAX_GENERATIONS 64
 #define STARTED_FIELD 22
 
-static FILE *open_entry(pid_t pid, const char *entry)
+static FILE *open_proc_file(pid_t pid, const char *name)
 {
     char path[64];
-    snprintf(path, sizeof path, "/proc/%d/%s", (int)pid, entry);
+    snprintf(path, sizeof path, "/proc/%d/%s", (int)pid, name);
     return fopen(path, "re");
 }
 
-bool tt_process_read(pid_t pid, tt_process *process)
+bool tt_procfs_read_stat(pid_t pid, tt_procfs_stat *process)
 {
-    FILE *file = open_entry(pid, "stat");
+    FILE *file = open_proc_file(pid, "stat");
     if (!file)
         return false;
     char text[1024];
@@ -46,7 +46,7 @@ static bool is_current(const char *assignment, const char *name)
 
 static bool was_started_with(pid_t pid, const char *const *variables)
 {
-    FILE *file = open_entry(pid, "environ");
+    FILE *file = open_proc_file(pid, "environ");
     if (!file)
         return false;
     unsigned missing = 0;
@@ -65,11 +65,11 @@ static bool was_started_with(pid_t pid, const char *const *variables)
 
 static pid_t parent_of(pid_t pid)
 {
-    tt_process process;
-    return tt_process_read(pid, &process) ? process.parent : 0;
+    tt_procfs_stat process;
+    return tt_procfs_read_stat(pid, &process) ? process.parent : 0;
 }
 
-int tt_ancestry_generations(const char *const *variables, pid_t *setter)
+int tt_procfs_env_depth(const char *const *variables, pid_t *setter)
 {
     int generations = 0;
     pid_t pid = getpid();
@@ -80,7 +80,7 @@ int tt_ancestry_generations(const char *const *variables, pid_t *setter)
     return generations;
 }
 
-bool tt_ancestry_includes(pid_t pid)
+bool tt_procfs_is_ancestor(pid_t pid)
 {
     pid_t ancestor = getppid();
     for (int generation = 0; ancestor > 0 && ancestor != pid && generation < MAX_GENERATIONS;
@@ -89,9 +89,9 @@ bool tt_ancestry_includes(pid_t pid)
     return ancestor == pid;
 }
 
-char *tt_process_find_library(pid_t pid, const char *name)
+char *tt_procfs_find_library(pid_t pid, const char *name)
 {
-    FILE *file = open_entry(pid, "maps");
+    FILE *file = open_proc_file(pid, "maps");
     if (!file)
         return NULL;
     char *line = NULL;

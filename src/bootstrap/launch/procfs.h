@@ -8,18 +8,18 @@
 typedef struct {
     pid_t parent;
     unsigned long long started; /* tells it from other processes that have its pid */
-} tt_process;
+} tt_procfs_stat;
 
-bool tt_process_read(pid_t pid, tt_process *process);
+bool tt_procfs_read_stat(pid_t pid, tt_procfs_stat *process);
 
 /* How many generations, from this one up, were started with today's values of all `variables`, a
  * list that NULL ends. *setter is the next one up, or 0 if that cannot be told. */
-int tt_ancestry_generations(const char *const *variables, pid_t *setter);
+int tt_procfs_env_depth(const char *const *variables, pid_t *setter);
 
-bool tt_ancestry_includes(pid_t pid);
+bool tt_procfs_is_ancestor(pid_t pid);
 
 /* The path, to be freed, of a file that the process has mapped and whose name starts with `name`.
  * NULL if there is none, or if this process may not look. */
-char *tt_process_find_library(pid_t pid, const char *name);
+char *tt_procfs_find_library(pid_t pid, const char *name);
 
 #endif

@@ -40,21 +40,21 @@ static bool runs_on(const char *first_host)
     return node ? strcmp(node, first_host) == 0 : tt_variable_hint("SLURM_NODEID") == 0;
 }
 
-static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *entry)
+static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *args)
 {
-    TT_TRY(tt_variable_place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", entry));
-    tt_agreement agreement = {.host_variable = "SLURM_STEP_NODELIST",
+    TT_TRY(tt_variable_rank_and_size("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", args));
+    tt_job_address address = {.host_variable = "SLURM_STEP_NODELIST",
                               .one_machine = tt_variable_hint("SLURM_STEP_NUM_NODES") == 1};
     const char *list = tt_variable("SLURM_STEP_NODELIST");
-    if (!tt_srun_first_host(list, agreement.host))
+    if (!tt_srun_first_host(list, address.host))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "SLURM_STEP_NODELIST is \"%.100s\", but must be a list of hosts such as "
                        "gpu[08-11,20],cpu1",
                        list);
-    agreement.opens_desk = runs_on(agreement.host) && tt_variable_hint("SLURM_LOCALID") == 0;
-    snprintf(agreement.job, sizeof agreement.job, "slurm %.20s.%.20s %s",
-             tt_variable("SLURM_JOB_ID"), tt_variable("SLURM_STEP_ID"), agreement.host);
-    return tt_agreed_at_host(launch, &agreement, entry);
+    address.starts_root = runs_on(address.host) && tt_variable_hint("SLURM_LOCALID") == 0;
+    snprintf(address.job, sizeof address.job, "slurm %.20s.%.20s %s", tt_variable("SLURM_JOB_ID"),
+             tt_variable("SLURM_STEP_ID"), address.host);
+    return tt_derive_network_handle(launch, &address, args);
 }
 
 const tt_launcher tt_launcher_srun = {.name = "srun",

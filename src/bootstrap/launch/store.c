@@ -8,96 +8,98 @@
 #include "base/outcome.h"
 #include "bootstrap/launch/handle_thread.h"
 
-#define NO_TICKET "none"
+#define NO_HANDLE "none"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t turn_ended = PTHREAD_COND_INITIALIZER;
-static uint64_t turns_given;
-static uint64_t turns_ended;
+static pthread_cond_t broadcast_ended = PTHREAD_COND_INITIALIZER;
+static uint64_t broadcasts_started;
+static uint64_t broadcasts_ended;
 
 typedef struct {
     const tt_store *store;
-    uint64_t turn;
+    uint64_t sequence;
     int rank;
     char value[TT_STORE_VALUE_BYTES];
     tt_outcome outcome;
 } exchange;
 
-static tutti_status broadcast_in_turn(exchange *own)
+static tutti_status broadcast_in_order(exchange *own)
 {
     char key[32];
-    snprintf(key, sizeof key, "tutti-%llu", (unsigned long long)own->turn);
+    snprintf(key, sizeof key, "tutti-%llu", (unsigned long long)own->sequence);
     pthread_mutex_lock(&lock);
-    while (turns_ended != own->turn)
-        pthread_cond_wait(&turn_ended, &lock);
+    while (broadcasts_ended != own->sequence)
+        pthread_cond_wait(&broadcast_ended, &lock);
     pthread_mutex_unlock(&lock);
     tutti_status status = own->store->broadcast(own->rank, key, own->value);
     pthread_mutex_lock(&lock);
-    turns_ended++;
-    pthread_cond_broadcast(&turn_ended);
+    broadcasts_ended++;
+    pthread_cond_broadcast(&broadcast_ended);
     pthread_mutex_unlock(&lock);
     return status;
 }
 
-static tutti_status take_part(const tt_errand *errand, void *context, tt_bootstrap_handle *ticket)
+static tutti_status broadcast_id(const tt_handle_thread *self, void *context,
+                                 tt_bootstrap_handle *handle)
 {
-    (void)errand;
+    (void)self;
     exchange *own = context;
-    tt_outcome_add(&own->outcome, broadcast_in_turn(own));
+    tt_outcome_add(&own->outcome, broadcast_in_order(own));
     TT_TRY(tt_outcome_end(&own->outcome));
-    if (strcmp(own->value, NO_TICKET) == 0)
+    if (strcmp(own->value, NO_HANDLE) == 0)
         return TT_FAIL(TUTTI_ERR_PEER_LOST, "rank 0 cannot start; its own error says why");
     tutti_id id;
     if (!tt_id_parse(own->value, &id))
         return TT_FAIL(TUTTI_ERR_SYSTEM, "%s returned a damaged id", own->store->name);
-    return tt_handle_from_id(&id, ticket);
+    return tt_handle_from_id(&id, handle);
 }
 
-tutti_status tt_store_fetch(const tt_store *store, tt_reach reach, tt_bootstrap_args *entry)
+tutti_status tt_store_fetch(const tt_store *store, tt_reach scope, tt_bootstrap_args *args)
 {
-    exchange own = {.store = store, .rank = entry->rank, .value = NO_TICKET};
+    exchange own = {.store = store, .rank = args->rank, .value = NO_HANDLE};
     tutti_id id;
-    if (entry->rank == 0 && tt_outcome_add(&own.outcome, tt_reach_create_id(reach, &id)))
+    if (args->rank == 0 && tt_outcome_add(&own.outcome, tt_reach_create_id(scope, &id)))
         tt_id_format(&id, own.value);
-    char awaited[128];
-    snprintf(awaited, sizeof awaited,
-             "not all %d ranks have called tutti_init; %s does not tell which", entry->size,
+    char timeout_reason[128];
+    snprintf(timeout_reason, sizeof timeout_reason,
+             "not all %d ranks have called tutti_init; %s does not tell which", args->size,
              store->name);
     pthread_mutex_lock(&lock);
-    own.turn = turns_given;
-    tutti_status status = tt_errand_start(take_part, &own, sizeof own, awaited, &entry->source);
-    turns_given += status == TUTTI_OK;
+    own.sequence = broadcasts_started;
+    tutti_status status =
+        tt_handle_thread_start(broadcast_id, &own, sizeof own, timeout_reason, &args->source);
+    broadcasts_started += status == TUTTI_OK;
     pthread_mutex_unlock(&lock);
     return status;
 }
 
-static void (*pending_farewell)(void);
-static pid_t speaker; /* a forked child must not speak for it */
-static bool exits_well;
+static void (*pending_finalize)(void);
+static pid_t owner_pid; /* a forked child must not speak for it */
+static bool exited_ok;
 
-static void note_exit(int status, void *unused)
+static void record_exit(int status, void *unused)
 {
     (void)unused;
-    exits_well = status == 0;
+    exited_ok = status == 0;
 }
 
-void tt_store_at_exit(void (*farewell)(void))
+void tt_store_at_exit(void (*finalize)(void))
 {
     pthread_mutex_lock(&lock);
-    if (!pending_farewell)
-        on_exit(note_exit, NULL);
-    pending_farewell = farewell;
-    speaker = getpid();
+    if (!pending_finalize)
+        on_exit(record_exit, NULL);
+    pending_finalize = finalize;
+    owner_pid = getpid();
     pthread_mutex_unlock(&lock);
 }
 
-__attribute__((destructor)) static void say_farewell(void)
+__attribute__((destructor)) static void finalize_at_exit(void)
 {
-    if (!exits_well || speaker != getpid())
+    if (!exited_ok || owner_pid != getpid())
         return;
     pthread_mutex_lock(&lock);
-    bool idle = turns_ended == turns_given;
+    bool idle = broadcasts_ended == broadcasts_started;
     pthread_mutex_unlock(&lock);
     if (idle)
-        pending_farewell();
+        pending_finalize();
 }

@@ -14,11 +14,11 @@ typedef struct {
 } tt_store;
 
 /* If this succeeds, `broadcast` is called once, whatever becomes of the join. */
-tutti_status tt_store_fetch(const tt_store *store, tt_reach reach, tt_bootstrap_args *entry);
+tutti_status tt_store_fetch(const tt_store *store, tt_reach scope, tt_bootstrap_args *args);
 
 /* Launchers fail a job whose process leaves without a farewell, but an MPI in the same process
- * cannot start after one. So `farewell` runs last thing in this process, after the program's exit
+ * cannot start after one. So `finalize` runs last thing in this process, after the program's exit
  * handlers, and only if it exits with status 0 and no broadcast is stuck. */
-void tt_store_at_exit(void (*farewell)(void));
+void tt_store_at_exit(void (*finalize)(void));
 
 #endif

@@ -30,17 +30,17 @@ static bool is_one_machine(const char *host, int size)
 
 /* The job's name leaves out TORCHELASTIC_RESTART_COUNT, which each machine counts for itself and
  * only for its own failures. A restart needs no new name, as it ends all earlier ranks first. */
-static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *entry)
+static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *args)
 {
-    TT_TRY(tt_variable_place("RANK", "WORLD_SIZE", entry));
+    TT_TRY(tt_variable_rank_and_size("RANK", "WORLD_SIZE", args));
     int port;
     TT_TRY(tt_variable_number("MASTER_PORT", 0, UINT16_MAX, &port));
-    tt_agreement agreement = {.host_variable = "MASTER_ADDR", .opens_desk = entry->rank == 0};
-    TT_TRY(read_host(agreement.host));
-    agreement.one_machine = is_one_machine(agreement.host, entry->size);
+    tt_job_address address = {.host_variable = "MASTER_ADDR", .starts_root = args->rank == 0};
+    TT_TRY(read_host(address.host));
+    address.one_machine = is_one_machine(address.host, args->size);
     const char *run = tt_variable("TORCHELASTIC_RUN_ID");
-    snprintf(agreement.job, sizeof agreement.job, "torch %d %s", port, run ? run : "");
-    return tt_agreed_at_host(launch, &agreement, entry);
+    snprintf(address.job, sizeof address.job, "torch %d %s", port, run ? run : "");
+    return tt_derive_network_handle(launch, &address, args);
 }
 
 const tt_launcher tt_launcher_torchrun = {

@@ -1,17 +1,17 @@
 /* `tutti run` hands each rank an id. */
 #include "bootstrap/launch/launcher.h"
 
-static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *entry)
+static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *args)
 {
-    entry->rank = (int)launch->settings->rank;
-    entry->size = (int)launch->settings->size;
-    entry->from_tutti_run = true;
+    args->rank = (int)launch->settings->rank;
+    args->size = (int)launch->settings->size;
+    args->from_tutti_run = true;
     tutti_id id;
     if (!tt_id_parse(tt_variable("TUTTI_ID"), &id))
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "TUTTI_ID must be an id as %zu hex digits",
                        TT_ID_DIGITS);
-    TT_TRY(tt_handle_from_id(&id, &entry->ticket));
-    entry->ticket.venue.low += launch->earlier_calls;
+    TT_TRY(tt_handle_from_id(&id, &args->ticket));
+    args->ticket.venue.low += launch->earlier_calls;
     return TUTTI_OK;
 }
 

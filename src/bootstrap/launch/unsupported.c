@@ -43,7 +43,7 @@ tutti_status tt_unsupported_refuse(const tt_launcher *launcher)
 {
     return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                    "%s started this process without PMIx or PMI_FD, so tutti_init cannot find the "
-                   "other ranks; %s%s" TT_WAYS_TO_START "; to run alone, unset %s",
+                   "other ranks; %s%s" TT_LAUNCH_HINT "; to run alone, unset %s",
                    launcher->name, launcher->remedy ? launcher->remedy : "",
                    launcher->remedy ? ", or " : "", launcher->rank);
 }

@@ -49,11 +49,11 @@ int tt_variable_hint(const char *name)
                                                                                    : -1;
 }
 
-tutti_status tt_variable_place(const char *rank_name, const char *size_name,
-                               tt_bootstrap_args *entry)
+tutti_status tt_variable_rank_and_size(const char *rank_name, const char *size_name,
+                                       tt_bootstrap_args *args)
 {
-    TT_TRY(tt_variable_number(size_name, 1, INT_MAX, &entry->size));
-    return tt_variable_number(rank_name, 0, entry->size - 1, &entry->rank);
+    TT_TRY(tt_variable_number(size_name, 1, INT_MAX, &args->size));
+    return tt_variable_number(rank_name, 0, args->size - 1, &args->rank);
 }
 
 bool tt_id_parse(const char *text, tutti_id *id)

@@ -7,7 +7,7 @@ enum {
     CLOBBERED = 2, /* and so, in place, the input is gone */
     USED = 4,      /* the input has gone to one destination */
     REUSED = 8,    /* or to several */
-    LENT = 16      /* in place too, a receiver may read the input late */
+    ZERO_COPY = 16 /* in place too, a receiver may read the input late */
 };
 
 static uint32_t first_position(const tt_check_run *run, const tt_check_rank *rank, tt_space space)
@@ -58,7 +58,7 @@ static tutti_status read_input(const tt_check_event *event, uint32_t position, t
     bool several = step->destination_count > 1 || event->destinations->space == TT_ALL;
     *history |= several || (*history & USED) ? USED | REUSED : USED;
     if (step->source_count == 1 && (step->flags & TT_STEP_LEND))
-        *history |= LENT;
+        *history |= ZERO_COPY;
     *value = (tt_value){(tt_tree)event->rank->plan->key.rank, position};
     return TUTTI_OK;
 }
@@ -98,14 +98,14 @@ static tutti_status read_source(const tt_check_run *run, const tt_check_event *e
 
 static tutti_status finish_reduction(tt_check_run *run, const tt_plan *plan, tt_value value)
 {
-    tt_tree *agreed = &run->results[value.position];
-    if (value.tree != run->trees.canonical && (!*agreed || value.tree != *agreed)) {
+    tt_tree *expected = &run->results[value.position];
+    if (value.tree != run->trees.canonical && (!*expected || value.tree != *expected)) {
         TT_TRY(tt_trees_check_complete(&run->trees, value.tree));
         TT_CHECK_THAT(!tt_plan_keeps_order(plan->key.algorithm) || plan->key.any_order,
                       "the result is not in the canonical order");
     }
-    TT_CHECK_THAT(!*agreed || value.tree == *agreed, "another rank's result has another order");
-    *agreed = value.tree;
+    TT_CHECK_THAT(!*expected || value.tree == *expected, "another rank's result has another order");
+    *expected = value.tree;
     return TUTTI_OK;
 }
 
@@ -147,7 +147,7 @@ static tutti_status write_output(const tt_check_run *run, const tt_check_event *
     event->rank->hops[position] = value.hops;
     if (value.tree == (tt_tree)key->rank && value.position == position)
         return TUTTI_OK;
-    TT_CHECK_THAT(!(*history & LENT) || (tt_kind_reduces(key->kind) && !(*history & REUSED)),
+    TT_CHECK_THAT(!(*history & ZERO_COPY) || (tt_kind_reduces(key->kind) && !(*history & REUSED)),
                   "in place, it overwrites input that may still be on loan");
     *history |= CLOBBERED;
     return TUTTI_OK;

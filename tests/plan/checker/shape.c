@@ -122,9 +122,9 @@ static tutti_status check_destinations(const tt_plan *plan, const tt_step *step)
     TT_CHECK_THAT(copies || tt_kind_reduces(plan->key.kind) || plan->key.kind == TT_BARRIER,
                   "it combines data that is only to be moved");
     bool from_buffer = step->source_count == 1 && source->space <= TT_OUT;
-    bool lendable = from_buffer ? copies : destinations->space == TT_OUT;
+    bool has_user_buffer = from_buffer ? copies : destinations->space == TT_OUT;
     TT_CHECK_THAT(sends || step->flags == 0, "it has flags but sends nothing");
-    TT_CHECK_THAT(lendable || !(step->flags & (TT_STEP_LEND | TT_STEP_LEND_APART)),
+    TT_CHECK_THAT(has_user_buffer || !(step->flags & (TT_STEP_LEND | TT_STEP_LEND_APART)),
                   "it has no buffer to lend");
     return TUTTI_OK;
 }
@@ -177,7 +177,7 @@ static tutti_status check_agreement(const tt_plan *first, const tt_plan *plan, i
     TT_CHECK_THAT(first->blocks == plan->blocks && first->split == plan->split &&
                       first->max_span == plan->max_span && first->partials == plan->partials &&
                       first->max_partial_span == plan->max_partial_span &&
-                      first->hops == plan->hops && first->far_hops == plan->far_hops,
+                      first->hops == plan->hops && first->remote_hops == plan->remote_hops,
                   "rank %d and rank 0 would get different layouts or costs", rank);
     TT_CHECK_THAT(plan->split ? plan->blocks > 0 : plan->blocks == (uint32_t)ranks,
                   "rank %d has %u blocks", rank, plan->blocks);
