@@ -13,13 +13,15 @@
     TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_%s: " format, tt_kind_name((call)->signature.kind),         \
             __VA_ARGS__)
 
-/* operators.c: fills in a created operator, or says why `op` is none. */
+/* operators.c: applies a user-created operator to the call, or fails if `op` is not one. */
 tutti_status tt_operator_apply(tutti_op op, tt_call *call);
 
-/* skip.c: counts a collective of which only the kind, type, operator and root are of use. */
+/* skip.c: gives a collective its sequence number without running it. Only the kind, type, operator
+ * and root of `call` are used. */
 TT_COLD tutti_status tt_call_skip(tutti_comm *comm, tt_signature call, tt_skip reason);
 
-/* Counts the call if it is a collective that was refused. Returns `status`, with its message. */
+/* Skips a collective that was refused, to keep the ranks in step. Returns `status`, with its
+ * message. */
 TT_COLD tutti_status tt_call_failed(tutti_comm *comm, tt_kind kind, tutti_status status);
 
 /* collectives.c: adds tensor `index` of a list to the open group, unless it is empty. */
@@ -32,7 +34,8 @@ TT_ALWAYS_INLINE tutti_status tt_call_end(tutti_comm *comm, tt_kind kind, tutti_
     return TT_LIKELY(status == TUTTI_OK) ? TUTTI_OK : tt_call_failed(comm, kind, status);
 }
 
-/* The latest of tutti_describe's, or 0. They hold for one call. */
+/* Consumes the descriptions from tutti_describe, which hold for one call. Returns the last, or
+ * 0. */
 TT_ALWAYS_INLINE uint32_t tt_call_take_description(tutti_comm *comm)
 {
     size_t count = comm->described;
@@ -45,8 +48,7 @@ TT_ALWAYS_INLINE uint32_t tt_call_take_description(tutti_comm *comm)
 TT_ALWAYS_INLINE tutti_status tt_call_begin(tt_call *call, tutti_comm *comm, tt_kind kind,
                                             tutti_dtype type, void *stream)
 {
-    /* Field by field: the compiler would clear the whole with a string instruction, which is slow.
-     */
+    /* Field by field: the compiler would clear the whole struct with a slow string instruction. */
     call->signature = (tt_signature){.kind = (uint8_t)kind, .type = (uint8_t)type};
     call->in = call->out = call->parts = NULL;
     call->stream = stream;

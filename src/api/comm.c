@@ -1,4 +1,4 @@
-/* Making, asking about and ending communicators. */
+/* Creating, querying and destroying communicators. */
 #include "api/call.h"
 #include "bootstrap/launch/launch.h"
 #include "control/history.h"
@@ -32,14 +32,14 @@ static tutti_status init(tutti_comm **result, const tt_options *options,
     }
     tutti_comm *comm;
     TT_TRY(tt_comm_create(options, args, NULL, NULL, &comm));
-    /* Release: another thread may pick the handle up, to abort it. */
+    /* Release: another thread may read the handle, to abort it. */
     __atomic_store_n(result, comm, __ATOMIC_RELEASE);
     return tt_group_join(comm);
 }
 
 static void clear(tutti_comm **handle)
 {
-    /* Atomic, for that same thread; relaxed, as NULL publishes nothing. */
+    /* Atomic, since an aborting thread may read it; relaxed, as NULL publishes nothing. */
     __atomic_store_n(handle, NULL, __ATOMIC_RELAXED);
 }
 

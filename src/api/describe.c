@@ -1,10 +1,10 @@
-/* What a caller says of a call's data beyond its arguments, for the ranks to compare. */
+/* tutti_describe: a call's type name and shape, which the ranks compare with its signature. */
 #include "api/call.h"
 #include "control/description.h"
 
 #define MAX_DIMENSIONS 1024
 #define SHAPE_SHIFT 8
-/* With this one, the names of Tutti's types and the Python package's get different digests. */
+/* Chosen so that the names of Tutti's types and the Python package's all get different digests. */
 #define TYPE_MULTIPLIER 149
 
 static uint32_t digest_of_type(const char *type)

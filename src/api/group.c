@@ -10,7 +10,7 @@
 /* An init or a split that the group's end waits for. */
 typedef struct pending_init {
     struct pending_init *next;
-    tutti_comm *comm; /* NULL until a split has its ballots */
+    tutti_comm *comm; /* NULL until a split has all ranks' colors and keys */
     tt_split split;
     tutti_comm **part; /* NULL for an init */
 } pending_init;
@@ -20,7 +20,7 @@ typedef struct {
     tutti_comm *first;
     tutti_comm *last;
     pending_init *pending_inits;
-    uint64_t thread; /* its tt_thread_id or 0, here so that a call looks up one thread-local only */
+    uint64_t thread; /* tt_thread_id or 0; cached here, so that a call looks up one thread-local */
 } group;
 
 static _Thread_local group open_group;
@@ -77,7 +77,7 @@ tutti_status tt_group_check_thread(const tutti_comm *comm, tt_kind kind)
 tutti_status tt_group_skip(tutti_comm *comm, const tt_call *skip)
 {
     if (is_in_another_group(comm) || comm->queued == TT_MAX_GROUP_CALLS) {
-        /* Relaxed: a lone count, which the group's end reads. */
+        /* Relaxed: the counter publishes no other data. The group's end reads it. */
         atomic_fetch_add_explicit(&comm->unqueued_skips, 1, memory_order_relaxed);
         return TUTTI_OK;
     }
@@ -91,7 +91,7 @@ tutti_status tt_group_skip(tutti_comm *comm, const tt_call *skip)
 tutti_status tt_group_submit(tutti_comm *comm, tt_call *call)
 {
     group *mine = &open_group;
-    /* Or the compiler looks the thread-local up again at each use, with a call every time. */
+    /* Without this, the compiler calls __tls_get_addr again at each use. */
     __asm__("" : "+r"(mine));
     TT_TRY(tt_group_check_thread(comm, call->signature.kind));
     if (TT_UNLIKELY(comm->users.latest != mine->thread))
@@ -165,7 +165,7 @@ static tutti_status start_split_comm(pending_init *pending, bool is_only)
     if (status != TUTTI_OK)
         return tt_team_raise_own(&pending->split.parent->team, status);
     tutti_comm *part = pending->comm;
-    /* Release: as for init, another thread may pick it up to abort it. */
+    /* Release: as in init, another thread may read the handle to abort it. */
     __atomic_store_n(pending->part, part, __ATOMIC_RELEASE);
     if (!part)
         return TUTTI_OK;
@@ -173,13 +173,14 @@ static tutti_status start_split_comm(pending_init *pending, bool is_only)
                                                  : tt_comm_join_in_background(part);
 }
 
-/* Returns whether a non-blocking one is still joining. */
+/* Returns whether a non-blocking init is still in progress. */
 static bool finish_pending_inits(pending_init *pending_inits, tt_outcome *outcome)
 {
     for (pending_init *pending = pending_inits; pending; pending = pending->next) {
         if (!pending->part)
             continue;
-        /* Whatever else the group met, the ranks that have this one's ballot wait for it. */
+        /* Even if another call of the group failed, ranks that got this one's color and key wait
+         * for it. */
         if (outcome->status == TUTTI_OK || tt_split_has_ballots(&pending->split))
             tt_outcome_add(outcome, start_split_comm(pending, !pending_inits->next));
         tt_split_end(&pending->split);
@@ -201,7 +202,7 @@ static tutti_status end_outermost(tutti_request *request)
 {
     group ended = open_group;
     open_group = (group){.thread = ended.thread};
-    /* A split needs its ballots now. */
+    /* A split needs the result of its all-gather now, so the flush cannot be asynchronous. */
     tutti_status status =
         ended.first ? tt_comm_flush(ended.first, ended.pending_inits ? NULL : request) : TUTTI_OK;
     if (!ended.pending_inits)
@@ -246,7 +247,7 @@ tutti_status tutti_group_end_async(tutti_request **request)
     if (outcome.status == TUTTI_OK)
         *request = made;
     else if (made)
-        tt_request_wait(made); /* what did start still uses the caller's buffers */
+        tt_request_wait(made); /* the calls that started still use the caller's buffers */
     return tt_outcome_end(&outcome);
 }
 

@@ -1,4 +1,4 @@
-/* Each thread's open group: where calls, inits and splits wait for its end. */
+/* Each thread's open group, which defers calls, inits and splits until tutti_group_end. */
 #ifndef TT_API_GROUP_H
 #define TT_API_GROUP_H
 
@@ -18,17 +18,19 @@ tutti_status tt_group_skip(tutti_comm *comm, const tt_call *skip);
 /* Issues a checked call now, or adds it to the open group. */
 tutti_status tt_group_submit(tutti_comm *comm, tt_call *call);
 
-/* The short way into a group that already holds this communicator: see tt_comm_vacancy. */
+/* Fast path: the queue entry to fill in, if this thread's group already has the communicator; else
+ * NULL. */
 static inline tt_call *tt_group_next_call(const tutti_comm *comm)
 {
     bool mine = comm && comm->group && pthread_equal(comm->group_thread, pthread_self());
     return mine && comm->queued < TT_MAX_GROUP_CALLS ? tt_comm_vacancy(comm) : NULL;
 }
 
-/* Makes the end of the open group, if there is one, repeat this communicator's lasting error. */
+/* Makes the end of the open group, if there is one, return this communicator's sticky error too. */
 TT_COLD void tt_group_record_failure(tutti_comm *comm);
 
-/* Joins now, or in the background if the handle is non-blocking or a group is open. */
+/* Runs the bootstrap now, or in the background if the communicator is non-blocking or a group is
+ * open. */
 tutti_status tt_group_join(tutti_comm *comm);
 
 /* Splits at the end of the open group, or now. */

@@ -16,7 +16,7 @@ static bool is_same(const tutti_tensor *a, const tutti_tensor *b)
     return a->in == b->in && a->out == b->out && a->count == b->count && a->type == b->type;
 }
 
-/* A tensor that is not valid gets none, and is refused later. */
+/* An invalid tensor gets no ranges; it is refused later. */
 static void add_ranges(list *self, uint32_t index)
 {
     const tutti_tensor *tensor = &self->tensors[index];
@@ -88,7 +88,7 @@ static tutti_status queue_tensors(tutti_comm *comm, list *self, tutti_op op, voi
     return TUTTI_OK;
 }
 
-/* All of the list, or none. */
+/* Queues the whole list, or nothing. */
 static tutti_status queue_list(tutti_comm *comm, list *self, tutti_op op, void *stream)
 {
     TT_TRY(tt_group_check_thread(comm, TT_ALLREDUCE));

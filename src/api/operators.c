@@ -1,5 +1,5 @@
-/* Operators that callers create. A value is a slot of one table, with the slot's generation above
- * it, so that a destroyed operator is recognised. */
+/* Operators that callers create. A value is an index into one table, with the entry's generation in
+ * the upper bits, so that a destroyed operator is recognised. */
 #include "api/call.h"
 
 #define INDEX_BITS 16

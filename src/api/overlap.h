@@ -10,7 +10,7 @@
 typedef struct {
     uintptr_t start;
     uintptr_t end;
-    uint32_t index; /* for the caller to know it by */
+    uint32_t index; /* the caller's label */
     bool written;
 } tt_range;
 

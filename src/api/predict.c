@@ -1,4 +1,4 @@
-/* Asks a planner about a job that does not exist. */
+/* tutti_predict: runs the planner for a hypothetical job. */
 #include <stdlib.h>
 
 #include "api/call.h"

@@ -1,3 +1,4 @@
+/* tutti_inventory: the instruction sets, interfaces, fabrics and secret of this machine. */
 #include "net/interface.h"
 #include "net/ip.h"
 #include "net/key.h"

@@ -1,5 +1,5 @@
-/* A collective that this rank does not make still takes a number. Otherwise its next one would be
- * combined with the one that the other ranks did make. */
+/* A collective that this rank does not run still takes a sequence number. Otherwise its next one
+ * would be matched with the one that the other ranks did run. */
 #include "api/call.h"
 #include "base/outcome.h"
 

@@ -1,4 +1,4 @@
-/* Looking into a communicator, and into this machine's jobs. */
+/* The statistics of a communicator, and the status of this machine's jobs. */
 #include "comm/comm.h"
 #include "stats/survey.h"
 

@@ -2,7 +2,7 @@
 #include "api/call.h"
 #include "api/overlap.h"
 
-/* The call's parts, and behind them room to sort their addresses. */
+/* Allocates the call's parts, followed by room for check_buffers to sort their ranges. */
 static tutti_status begin(tt_call *call, tutti_comm *comm, tt_kind kind, const void *in, void *out,
                           tutti_dtype type, void *stream)
 {
@@ -73,8 +73,8 @@ static tutti_status check_buffers(const tutti_comm *comm, const tt_call *call)
                : TUTTI_OK;
 }
 
-/* For calls whose ranks all know every count: one buffer has all the parts, the other this rank's.
- */
+/* For calls whose ranks all know every count. The buffer `whole` has all the parts, and the other
+ * one only this rank's. */
 static tutti_status submit_shared_counts(tutti_comm *comm, tt_call *call, tt_space whole,
                                          const size_t *counts, const size_t *offsets)
 {
@@ -205,7 +205,7 @@ static tutti_status allgather_alloc(tutti_comm *comm, const void *in, size_t cou
         return TT_FAIL(
             TUTTI_ERR_ARGUMENT,
             "tutti_allgather_alloc: it must wait for the counts, so it cannot be in a group");
-    /* Whatever can be refused is refused before the counts are sent. */
+    /* All argument checks come before the counts are sent. */
     tt_call part;
     TT_TRY(tt_call_begin(&part, comm, TT_ALLGATHERV, type, stream));
     if (count > TT_MAX_BUFFER_BYTES / tt_dtype_size(type))

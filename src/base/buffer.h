@@ -1,4 +1,4 @@
-/* Memory that grows on demand and is kept, so that a repeated job allocates nothing. */
+/* Memory that grows on demand and is kept, so that a repeated call allocates nothing. */
 #ifndef TT_BASE_BUFFER_H
 #define TT_BASE_BUFFER_H
 

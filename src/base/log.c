@@ -24,7 +24,8 @@ void tt_log(tt_log_level level, int rank, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    /* The speaker is bracketed, so that "rank 3" in a line always means the rank it is about. */
+    /* The logging rank is in brackets, so that "rank 3" always means the rank that a line is
+     * about. */
     if (rank >= 0)
         fprintf(stderr, "tutti[%d] %s: %s\n", rank, labels[level], text);
     else

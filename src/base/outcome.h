@@ -1,4 +1,4 @@
-/* Keeps the first failure of a job that must go on regardless. */
+/* Keeps the first error of a sequence of steps that must all run. */
 #ifndef TT_BASE_OUTCOME_H
 #define TT_BASE_OUTCOME_H
 
@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-/* Only `status` needs a first value, TUTTI_OK. */
+/* Only `status` needs initializing, to TUTTI_OK. */
 typedef struct {
     tutti_status status;
     char message[TT_ERROR_BYTES];

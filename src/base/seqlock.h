@@ -29,7 +29,7 @@ static inline void tt_seqlock_write(_Atomic uint64_t *words, const void *value, 
 /* False if a write was under way. It does not retry, since the writer may be dead. */
 static inline bool tt_seqlock_read(const _Atomic uint64_t *words, void *value, size_t bytes)
 {
-    /* Acquire throughout: the second look at the version stays after the reads. */
+    /* Acquire throughout: the second load of the version stays after the reads. */
     uint64_t version = atomic_load_explicit(&words[0], memory_order_acquire);
     for (size_t i = 0; i < bytes / 8; i++) {
         uint64_t word = atomic_load_explicit(&words[1 + i], memory_order_acquire);

@@ -32,7 +32,7 @@ typedef enum {
 
 typedef enum { TT_ORDER_FIXED, TT_ORDER_ANY } tt_order;
 
-/* The better ones come later. */
+/* In rising order of preference. */
 typedef enum {
     TT_ISA_AUTO,
     TT_ISA_PORTABLE,
@@ -52,7 +52,7 @@ typedef enum {
 
 #define TT_MAX_STREAMS 9
 
-/* Plain data of one width, so that a table can fill it and ranks can compare it. */
+/* All fields are int64_t, so that one table can fill them and ranks can compare them. */
 typedef struct {
     int64_t transport;    /* tt_transport */
     int64_t network;      /* tt_network */
@@ -61,7 +61,7 @@ typedef struct {
     int64_t isa;          /* tt_isa */
     int64_t gpu_path;     /* tt_gpu_path */
     int64_t tls;          /* 0 or 1 */
-    int64_t streams;      /* TCP connections to a peer; 0 lets the links choose */
+    int64_t streams;      /* TCP connections to a peer; 0 lets the transport choose */
     int64_t log;          /* tt_log_level */
     int64_t stats;        /* 0 or 1: log them at destroy */
     int64_t profile;      /* 0 or 1 */

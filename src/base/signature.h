@@ -86,7 +86,8 @@ TT_SHARED_INLINE bool tt_kind_needs_every_rank(tt_kind kind)
 /* In `detail`: the last tensor of a list that is reduced. */
 #define TT_DETAIL_LAST (UINT32_C(1) << 31)
 
-/* Why a collective takes a number without being made. All skips match each other, and no call. */
+/* Why a collective takes a sequence number without running. A skip matches any other skip, but no
+ * real call. */
 typedef enum {
     TT_NO_SKIP,
     TT_SKIP_EMPTY,
@@ -119,9 +120,9 @@ TT_SHARED_INLINE uint64_t tt_signature_bytes(const tt_signature *signature)
     return signature->count * tt_dtype_size((tutti_dtype)signature->type);
 }
 
-/* Of all but the description; a send and its receive get the same. The size is added last, so the
- * difference of two digests that agree on all else is the difference of their sizes. Its upper bits
- * are also mixed in, since a tag may have no room for them. */
+/* A hash of all fields but the description; a send and its receive get the same. The size is added
+ * last, so the difference of two digests that agree on all else is the difference of their sizes.
+ * The size's upper bits are also mixed in, since a tag may have no room for them. */
 TT_SHARED_INLINE uint64_t tt_signature_digest(const tt_signature *signature)
 {
     tt_kind kind = (tt_kind)signature->kind;

@@ -21,7 +21,7 @@ TT_SHARED_INLINE bool tt_fields_match(uint32_t a, uint32_t b)
     return a == b || a == 0 || b == 0;
 }
 
-/* If they do, `a | b` is what both say together. */
+/* If they match, `a | b` merges them. */
 TT_SHARED_INLINE bool tt_descriptions_match(uint32_t a, uint32_t b)
 {
     return tt_fields_match(a & TT_DESCRIBED_TYPE, b & TT_DESCRIBED_TYPE) &&
@@ -47,7 +47,7 @@ TT_SHARED_INLINE bool tt_tags_match(uint64_t a, uint64_t b)
                       tt_descriptions_match(tt_tag_description(a), tt_tag_description(b)));
 }
 
-/* Of two that match: the tag with all that either says of the data. */
+/* For two matching tags: the tag with both descriptions merged. */
 TT_SHARED_INLINE uint64_t tt_tags_merge(uint64_t a, uint64_t b)
 {
     return tt_tag(a, tt_tag_description(a) | tt_tag_description(b));
@@ -59,7 +59,8 @@ TT_SHARED_INLINE uint64_t tt_tag_add_bytes(uint64_t tag, uint64_t bytes)
     return tt_tag(tag + bytes, tt_tag_description(tag));
 }
 
-/* The size in `seen`, if it differs in nothing else from `due`, which holds `due_bytes`. */
+/* Recovers the size in the tag `seen`, assuming that it differs in nothing else from the expected
+ * tag `due`, whose size is `due_bytes`. */
 TT_SHARED_INLINE uint64_t tt_tag_bytes(uint64_t seen, uint64_t due, uint64_t due_bytes)
 {
     uint64_t held = (seen | due) & TT_TAG_DESCRIBED ? TT_TAG_COMMON : ~TT_TAG_DESCRIBED;

@@ -1,5 +1,4 @@
-/* Builds a message in a fixed buffer, as snprintf would: cut short if need be, but counted whole.
- */
+/* Builds a string in a fixed buffer. As with snprintf, `length` also counts what was truncated. */
 #ifndef TT_BASE_TEXT_H
 #define TT_BASE_TEXT_H
 

@@ -123,7 +123,7 @@ static void broadcast(tt_builder *builder)
 }
 
 /* Gather and scatter are one another's reverse. Each of their moves is written as gather makes it,
- * from the outer place towards the root. */
+ * from `outer`, the location further from the root, to `inner`. */
 static void move_parts(tt_builder *builder, int span, tt_location outer, tt_location inner)
 {
     bool gathers = builder->plan.key.kind == TT_GATHER;

@@ -73,7 +73,7 @@ void tt_builder_step(tt_builder *builder, int block, int span, unsigned flags)
             .span = (uint32_t)span,
             .measured = (uint8_t)builder->measured,
             .lag = plan->key.pipelined ? (uint8_t)builder->stage : 0,
-            /* A barrier has nothing to lend, and a loan would make its sender wait. */
+            /* A barrier has no data, and zero copy would make its sender wait. */
             .flags = plan->key.kind == TT_BARRIER ? 0 : (uint8_t)flags,
         };
     plan->step_count++;

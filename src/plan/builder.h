@@ -1,25 +1,25 @@
-/* What algorithms are written with. Each runs twice, first to count its steps and then to store
- * them, so none of these functions can fail.
+/* The functions that algorithms write their plans with. An algorithm runs twice, first to count its
+ * steps and then to store them, so none of these functions can fail.
  *
- * The cost formulas on top of the algorithms are for n ranks and a vector or part of S bytes,
- * with L = ceil(log2 n); `hop` is a message's latency and `byte` the time to pass on one byte.
- * Between m machines, they are `far`. */
+ * The cost formulas on top of the algorithms are for n ranks and a vector or part of S bytes, with
+ * L = ceil(log2 n); `hop` is a message's latency and `byte` the time to pass on one byte. `remote
+ * hop` and `remote byte` are the same between two of m machines. */
 #ifndef TT_PLAN_BUILDER_H
 #define TT_PLAN_BUILDER_H
 
 #include "plan/plan.h"
 
 typedef struct {
-    /* An algorithm sets `blocks`, the two spans and `hops` unless 1, and `partials` unless false.
-     */
+    /* The algorithm sets `blocks`, the two spans, `hops` and `partials`, unless the default
+     * holds. */
     tt_plan plan;
     int ranks;
     int rank;
     int root;
     const tt_placement *placement; /* for a node-aware algorithm, never NULL */
-    const tt_hierarchy *sums;      /* likewise: the one that reductions must follow */
-    uint32_t remote_hops;          /* an algorithm sets it unless all hops may be far */
-    bool out_of_memory;            /* set by an algorithm that needs some of its own */
+    const tt_hierarchy *sums;      /* likewise: the hierarchy that reductions must follow */
+    uint32_t remote_hops;          /* the algorithm sets it, unless any hop may be remote */
+    bool out_of_memory;            /* set if an algorithm's own allocation fails */
     /* For the steps that follow: their lag if the plan is pipelined. Lanes keep their order for any
      * number of rounds if every message is received one stage after it is sent. */
     int stage;
@@ -49,11 +49,13 @@ void tt_builder_step(tt_builder *builder, int block, int span, unsigned flags);
 void tt_builder_from(tt_builder *builder, tt_space space, int index, tt_form form);
 void tt_builder_to(tt_builder *builder, tt_space space, int index, tt_form form);
 
-/* One message for all other ranks, by multicast where there is any, and its other end. */
+/* Sends one message to all other ranks, by multicast if there is any; and receives such a
+ * message. */
 void tt_builder_to_others(tt_builder *builder, tt_form form);
 void tt_builder_from_other(tt_builder *builder, int sender, tt_form form);
 
-/* The inputs of a crew of `sums`: this rank's `block`, and a message from each other member. */
+/* Adds the inputs of a node group of `sums` as sources: this rank's `block`, and a message from
+ * each other member. */
 void tt_builder_from_group(tt_builder *builder, const tt_subtree *group, int block);
 
 /* A source or a destination without its form. */
@@ -64,7 +66,7 @@ typedef struct {
 
 #define TT_AT(space, index) ((tt_location){space, index})
 
-/* Some blocks further on in a buffer; a lane stays the same. */
+/* Advances a location in a buffer; a peer stays the same. */
 static inline tt_location tt_location_after(tt_location location, int blocks)
 {
     return TT_AT(location.space,
@@ -75,7 +77,7 @@ static inline tt_location tt_location_after(tt_location location, int blocks)
 void tt_builder_move(tt_builder *builder, int block, int span, tt_location from, tt_location to,
                      tt_form form, unsigned flags);
 
-/* The rank `distance` places further round the circle of all ranks, in either direction. */
+/* (from + distance) modulo the number of ranks. `distance` may be negative. */
 static inline int tt_builder_rank_at(const tt_builder *builder, int from, int64_t distance)
 {
     int rank = (int)((from + distance) % builder->ranks);
@@ -87,7 +89,7 @@ static inline int tt_builder_peer(const tt_builder *builder, int64_t distance)
     return tt_builder_rank_at(builder, builder->rank, distance);
 }
 
-/* Of the levels of the canonical tree, those at which groups on different machines merge. */
+/* How many levels of the canonical tree merge subtrees on different machines. */
 static inline uint32_t tt_builder_remote_levels(const tt_builder *builder)
 {
     return builder->placement ? (uint32_t)builder->placement->canonical.top->height : 0;

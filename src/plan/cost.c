@@ -2,11 +2,11 @@
 
 enum {
     PS_PER_NS = 1000,
-    LOCAL_STEPS_PER_MESSAGE = 4, /* in fixed cost */
-    OVERLAPPED_PER_MESSAGE = 3   /* likewise: a step waits for all its sources at once */
+    LOCAL_STEPS_PER_MESSAGE = 4, /* so many local steps have the fixed cost of one message */
+    OVERLAPPED_PER_MESSAGE = 3   /* likewise for the messages that one step waits for together */
 };
 
-/* Both saturate just below the figure that marks an impossible plan. */
+/* Saturating arithmetic. It stops below UINT64_MAX, which marks an impossible plan. */
 static uint64_t plus(uint64_t a, uint64_t b)
 {
     return b >= UINT64_MAX - a ? UINT64_MAX - 1 : a + b;
@@ -32,7 +32,7 @@ typedef struct {
     uint64_t receive_byte;
 } link;
 
-/* A call, how it is cut up, and what it runs on. */
+/* The inputs of one prediction. */
 typedef struct {
     const tt_link_costs *costs;
     link links[TT_LOCALITIES];
@@ -108,7 +108,7 @@ static uint64_t predict_rank(const tt_load *load, const estimate *e)
     uint64_t inter_work = traffic_time(load, TT_INTER_NODE, e);
     uint64_t wire = times(e->wire_bytes, e->costs->network.wire_ps_byte);
 
-    /* A round on its own: every far hop on its path has to cross a wire in full. */
+    /* One round alone: every remote hop on its path transmits a whole message. */
     uint64_t crossings = times(inter->hops * mean_message(&load->traffic[TT_INTER_NODE], e),
                                e->costs->network.wire_ps_byte);
     uint64_t network = TT_MAX(TT_MAX(inter_work, wire) / e->rounds, crossings);
@@ -116,7 +116,7 @@ static uint64_t predict_rank(const tt_load *load, const estimate *e)
     if (e->stalls)
         return times(alone, e->rounds);
 
-    /* Rounds that overlap still wait for room: a lane's worth of them takes a hop each way. */
+    /* Rounds that overlap still wait for room: each `depth` of them take one round trip. */
     uint64_t depth = e->costs->pipelined ? TT_LANE_DEPTH_PIPELINED : TT_LANE_DEPTH;
     uint64_t busy =
         plus(plus(intra_work, inter_work) / e->rounds, 2 * e->links[TT_INTRA_NODE].hop / depth);

@@ -1,5 +1,5 @@
-/* Predicts a call's time from its plans. It uses integers only, and nothing that is one rank's own,
- * so every rank gets the same figure. */
+/* Predicts a call's time from its plans. It uses only integers and inputs that all ranks share, so
+ * every rank gets the same figure. */
 #ifndef TT_PLAN_COST_H
 #define TT_PLAN_COST_H
 
@@ -11,7 +11,7 @@
 uint64_t tt_cost_predict(const tt_profile *profile, const tt_link_costs *costs, uint64_t bytes,
                          unsigned widening);
 
-/* What the busiest machine's card sends or receives, whichever is more. */
+/* What the busiest machine's NIC sends or receives, whichever is more. */
 uint64_t tt_cost_wire_bytes(const tt_profile *profile, uint64_t bytes, unsigned widening);
 
 #endif

@@ -19,7 +19,7 @@ void tt_direct_combine(tt_builder *builder, int block, unsigned flags)
     }
 }
 
-/* Counts downwards, since the rank just below dealt to this one first. */
+/* Counts downwards, since the rank just below sends to this one first. */
 void tt_direct_gather(tt_builder *builder, bool to_others)
 {
     builder->measured = TT_OUT;

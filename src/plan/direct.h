@@ -1,5 +1,5 @@
-/* The stages in which every rank deals with every other directly. One-shot plans are made of one
- * exchange of these, and two-shot plans of two. */
+/* The phases in which every rank sends straight to every other. A one-shot plan has one of them,
+ * and a two-shot plan two. */
 #ifndef TT_PLAN_DIRECT_H
 #define TT_PLAN_DIRECT_H
 

@@ -9,7 +9,7 @@
 
 enum { TREES = 2, NO_PARENT = -1 };
 
-/* This rank's place in one tree, whose number is also its block. */
+/* This rank's node in one tree. Tree i carries block i. */
 typedef struct {
     int tree;
     int depth;

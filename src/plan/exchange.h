@@ -1,6 +1,6 @@
 /* Turns one rank's share of an irregular exchange, given block by block, into messages in an order
- * that cannot deadlock: first every lane's first message, sends before receives, then every lane's
- * second one, and so on. Both ends of a lane arrive at the same messages. */
+ * that cannot deadlock. Pass 0 has every lane's first message, sends before receives; pass 1 every
+ * lane's second one, and so on. Both ends of a lane compute the same messages. */
 #ifndef TT_PLAN_EXCHANGE_H
 #define TT_PLAN_EXCHANGE_H
 
@@ -21,11 +21,11 @@ typedef struct {
     int *passes; /* per peer and direction: the transfers so far */
 } tt_exchange;
 
-/* False if memory is short. tt_exchange_close is due either way. */
+/* False if out of memory. Call tt_exchange_close either way. */
 bool tt_exchange_open(tt_exchange *exchange, int rank, int ranks, int blocks);
 void tt_exchange_close(tt_exchange *exchange);
 
-/* In rising order of blocks. What does not concern this rank is ignored. */
+/* Call it in rising order of blocks. Transfers between two other ranks are ignored. */
 void tt_exchange_add(tt_exchange *exchange, int block, int from, int to, int max_span);
 
 /* Sorts `transfers` and returns their number. The next addition starts another exchange. */

@@ -1,32 +1,35 @@
-/* Trees between machines. Each crew adds up its inputs, a range of blocks for each member. The
- * partials climb the crews' hierarchy, results descend that of the machines, and each machine's
- * members then share what they got. Partners split the blocks between them, as in halving-doubling,
- * but no byte crosses between machines more often than it must (plan/tree_owner.h).
+/* Trees between machines. Each node group reduces its inputs, a range of blocks for each member.
+ * The partials go up the tree of node groups, the results come down the tree of machines, and each
+ * machine's ranks then all-gather them. Partners split the blocks between them, as in
+ * halving-doubling, but no byte crosses between machines more often than it must
+ * (plan/tree_owner.h).
  *
- *     all-reduce, broadcast        2 log2 m far hop + 2 hop + 2 (m - 1) / m S far byte per machine
+ *     all-reduce, broadcast        2 log2 m remote hop + 2 hop + 2 (m - 1) / m S remote byte
  *     reduce-scatter, all-gather   half of that, for S = all parts together
- *     reduce                       log2 m far hop + 2 hop + log2 m S far byte at the root
+ *     reduce                       log2 m remote hop + 2 hop + log2 m S remote byte
  *
- * The parts of a reduce-scatter or all-gather travel in scratch, in the order of `block_order`. */
+ * Bytes are per machine, and for a reduce at the root's. The parts of a reduce-scatter or
+ * all-gather travel in scratch, in the order of `block_order`. */
 #include <stdlib.h>
 
 #include "plan/builder.h"
 #include "plan/exchange.h"
 #include "plan/tree_owner.h"
 
-/* After this many halvings a vector's shares are small, and the lower half keeps them whole. That
- * bounds the peers of a lone machine, which merges with all that still hold something. */
+/* After this many halvings a vector's shares are small, so the lower half keeps them whole. That
+ * bounds the peers of an unpaired last machine, which merges with every machine that still owns a
+ * share. */
 enum { MAX_HALVINGS = 6, MAX_LEVELS = 32 };
 
-/* This rank's place in one hierarchy. */
+/* This rank's view of one hierarchy. */
 typedef struct {
     const tt_hierarchy *hierarchy;
     const tt_subtree *group;
     int index;
-    int first; /* the blocks that it holds in its crew */
+    int first; /* [first, end) are the blocks that it owns in its node group */
     int end;
     int levels;
-    const tt_subtree *ancestors[MAX_LEVELS]; /* the groups that it belongs to, from the top */
+    const tt_subtree *ancestors[MAX_LEVELS]; /* the subtrees that contain it, from the top */
 } tree_view;
 
 typedef struct {
@@ -36,11 +39,11 @@ typedef struct {
     bool pipelined;
     int blocks;
     int halvings;
-    int span;     /* of a message between crews */
+    int span;     /* of a message between node groups */
     tree_view up; /* for data that is only moved, the same as `down` */
     tree_view down;
     tt_exchange exchange;
-    int8_t *last_level; /* per block: the highest at which it concerns this rank */
+    int8_t *last_level; /* per block: the highest level at which this rank handles it */
 } tree;
 
 static tree_view view_of(const tt_hierarchy *hierarchy, int rank, int blocks)
@@ -60,7 +63,7 @@ static int machine_of(const tree *t, int rank)
     return t->down.hierarchy->group_of[rank];
 }
 
-/* The caller's block that travels as this one. */
+/* Maps a block's number in the tree to its number in the caller's buffer. */
 static int origin_of(const tree *t, int block)
 {
     return t->parts ? t->up.hierarchy->block_order[block] : block;
@@ -96,9 +99,10 @@ static void enter_stage(const tree *t, int stage)
     t->builder->stage = t->pipelined ? stage : 0;
 }
 
-/* ---- Inside a crew ---- */
+/* ---- Inside a node group ---- */
 
-/* A member's range goes in pieces, one per wave. This one is empty if the range has run out. */
+/* A member's range of blocks is sent one piece per pass. The piece is empty past the range's
+ * end. */
 static tt_transfer piece_of(const tree *t, const tree_view *s, int distance, int pass)
 {
     int index = (s->index + s->group->size + distance) % s->group->size;
@@ -115,7 +119,7 @@ static int pass_count(const tree *t, const tree_view *s)
     return TT_DIVIDE_UP(tt_tree_range_start(s->group, 1, t->blocks), t->parts ? 1 : t->span);
 }
 
-/* A lone rank's share of a vector leaves straight from its input. */
+/* A rank that is alone in its subtree sends a vector's blocks straight from its input. */
 static bool stays_raw(const tree *t, const tt_subtree *subtree)
 {
     return subtree->size == 1 && !t->parts;
@@ -179,7 +183,7 @@ static void share_in_machine(const tree *t)
     }
 }
 
-/* ---- Between crews ---- */
+/* ---- Between node groups ---- */
 
 static void merge(const tree *t, const tt_subtree *subtree, const tt_transfer *transfer)
 {
@@ -216,7 +220,7 @@ static tt_tree_merge merge_at(const tree *t, const tree_view *s, int level, int 
     return tt_tree_merge_at(s->hierarchy, s->ancestors[level], &described);
 }
 
-/* Half of the blocks leave this rank at each level, and need no thought above it. */
+/* Half of the blocks leave this rank at each level; the levels above can skip them. */
 static void find_last_levels(const tree *t, const tree_view *s)
 {
     for (int block = s->first; block < s->end; block++) {
@@ -233,7 +237,7 @@ static bool has_root(const tree *t, const tt_subtree *subtree)
     return position >= subtree->first && position < subtree->first + subtree->size;
 }
 
-/* A broadcast climbs only from the root's half, which then needs nothing back. */
+/* A broadcast goes up only from the root's half, which then needs nothing back. */
 static int exchange_at(tree *t, const tree_view *s, int level, bool ascends)
 {
     const tt_subtree *subtree = s->ancestors[level];
@@ -290,7 +294,7 @@ static void descend(tree *t)
 
 /* ---- At the top ---- */
 
-/* The member of a rank's machine who spreads this block. */
+/* The rank that owns this block on the machine of `rank`. */
 static int local_owner(const tree *t, int rank, int block)
 {
     const tt_hierarchy *machines = t->down.hierarchy;

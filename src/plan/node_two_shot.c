@@ -1,19 +1,18 @@
-/* Two-shot between machines: each rank owns one block. A crew adds up its inputs to another
- * machine's block and sends the owner one partial, and a result enters each machine once.
+/* Two-shot between machines: each rank owns one block. For a remote rank's block, a node group
+ * reduces its inputs and sends the owner one partial. Each result enters a machine once.
  *
- *     2 far hop + 2 hop + 2 (m - 1) / m S far byte per machine,   for m machines of one crew each
+ *     2 remote hop + 2 hop + 2 (m - 1) / m S remote byte
  *
- * A machine's ranks take turns as agents for the blocks of outsiders, in waves that put at most one
- * message in a lane. Messages inside a machine are read in the stage that sends them, one wave
- * later, and those between machines in the next stage. */
+ * That is per machine, with one node group each. A machine's ranks relay the remote ranks' blocks
+ * round-robin, in passes that put at most one message in a lane. Messages inside a machine are read
+ * in the stage that sends them, one pass later, and those between machines in the next stage. */
 #include "plan/builder.h"
 
 typedef struct {
     tt_builder *builder;
     const tt_hierarchy *machines;
     const tt_subtree *own_machine;
-    const tt_subtree
-        *root_machine; /* a broadcast's root's machine, which owns no block; else NULL */
+    const tt_subtree *root_machine; /* in a broadcast, where it owns no block; else NULL */
     int remote_ranks;
 } context;
 
@@ -27,7 +26,8 @@ static context context_init(tt_builder *builder, uint32_t hops, uint32_t remote_
     return (context){builder, machines, own_machine, NULL, builder->ranks - own_machine->size};
 }
 
-/* Outsiders are counted from the next machine on, so that machines do not all serve one first. */
+/* Remote ranks are numbered from the next machine on, so that the machines start on different
+ * targets. */
 static int remote_rank(const context *ctx, int remote_index)
 {
     return ctx->machines
@@ -41,7 +41,7 @@ static int remote_index_of(const context *ctx, const tt_subtree *machine, int ra
     return (ctx->machines->position_of[rank] + ranks - machine->first - machine->size) % ranks;
 }
 
-/* The member of a crew who deals with an outsider's block. */
+/* The member of a node group that relays a remote rank's block. */
 static int relay_for(const context *ctx, const tt_hierarchy *hierarchy, const tt_subtree *group,
                      int owner)
 {
@@ -55,7 +55,7 @@ static int block_of(const context *ctx, int owner)
     return ctx->root_machine ? remote_index_of(ctx, ctx->root_machine, owner) : owner;
 }
 
-/* ---- Adding up ---- */
+/* ---- Reducing ---- */
 
 static void send_input(tt_builder *builder, int block, int peer)
 {
@@ -91,7 +91,7 @@ static bool is_local(const context *ctx, const tt_subtree *group)
     return group->preferred[0] == ctx->own_machine->preferred[0];
 }
 
-/* Whether the step that combines `whole` takes this part of it in smaller parts. */
+/* Whether the step that combines `whole` takes the two halves of `part` as separate sources. */
 static bool is_divided(const tt_subtree *part, const tt_subtree *whole)
 {
     return part->left && (part == whole || whole->is_canonical);
@@ -134,8 +134,7 @@ static void add_sources(const context *ctx, const tt_subtree *part, const tt_sub
     }
 }
 
-/* Opens the step that gives a group's sum for this rank's block, using scratch from `scratch` on.
- */
+/* Opens the step that sums a subtree for this rank's block. It uses scratch from `scratch` on. */
 static void open_sum(const context *ctx, const tt_subtree *whole, int scratch, unsigned flags)
 {
     int next = scratch;
@@ -164,7 +163,7 @@ static void sum_own_block(const context *ctx, unsigned flags)
     open_sum(ctx, builder->sums->top, 0, flags);
 }
 
-/* ---- Spreading ---- */
+/* ---- Distributing the results ---- */
 
 static bool wants_results(const context *ctx, int rank)
 {
@@ -201,7 +200,8 @@ static void receive_result(const context *ctx, int owner, int sender, unsigned f
                     flags);
 }
 
-/* Backwards, since the machine just before this one sent to it first. */
+/* The owner of the block that local rank `index` relays in a pass, or -1. The order is backwards,
+ * since the previous machine sends to this one first. */
 static int owner_in_pass(const context *ctx, int pass, int index)
 {
     int remote_index = (TT_DIVIDE_UP(ctx->remote_ranks, ctx->own_machine->size) - 1 - pass) *
@@ -290,7 +290,7 @@ static void allgather(tt_builder *builder)
     collect_results(&ctx);
 }
 
-/* The root's machine gets every block from the root, and its agents hand them to their owners. */
+/* The root sends every block to its machine's ranks, which relay them to their owners. */
 static void scatter_from_root(const context *ctx)
 {
     tt_builder *builder = ctx->builder;

@@ -32,7 +32,7 @@ static void receive_from_root(tt_builder *builder)
     tt_builder_move(builder, 0, 1, TT_AT(TT_PEER, builder->root), TT_AT(TT_OUT, 0), TT_FINAL, 0);
 }
 
-/* The host executor's path for tiny calls sends the very same messages. */
+/* The host executor's low-latency path sends the same messages. */
 static void allreduce(tt_builder *builder)
 {
     send_to_others(builder, TT_RAW, TT_STEP_LEND_APART);

@@ -7,7 +7,7 @@
 
 _Static_assert(TT_MAX_RANKS <= TT_MAX_PLACED_RANKS, "every job can be placed");
 
-/* A hierarchy is the canonical tree over a row of units: ranks, or machines. */
+/* A hierarchy is the canonical tree over a sequence of units: ranks, or machines. */
 typedef struct {
     tt_hierarchy *hierarchy;
     const tt_topology *topology;
@@ -83,7 +83,7 @@ static const tt_subtree *build_subtree(tree_builder *b, int first_unit, int end_
     return subtree;
 }
 
-/* `counts` is zeroed, and has room for the largest crew and one more. */
+/* Fills `block_order` by a counting sort. `counts` is zeroed, and has largest_group + 1 entries. */
 static void order_blocks(const tt_hierarchy *hierarchy, int *counts)
 {
     int groups = hierarchy->top->group_count;
@@ -101,7 +101,7 @@ static void order_blocks(const tt_hierarchy *hierarchy, int *counts)
     }
 }
 
-/* Lines the ranks up by machine, and leaves each machine's first position in `starts`. */
+/* Sorts the ranks by machine, and leaves each machine's first position in `starts`. */
 static void sort_by_machine(const tree_builder *b, int *starts)
 {
     for (int rank = 0; rank < b->ranks; rank++)
@@ -186,7 +186,7 @@ void tt_placement_destroy(tt_placement *placement)
 
 bool tt_subtree_prefers(const tt_subtree *subtree, int machine)
 {
-    /* Where ranks are placed in blocks, the homes are consecutive. */
+    /* Where ranks are placed in blocks, the preferred machines are consecutive. */
     int lowest = subtree->preferred[0];
     if (subtree->preferred[subtree->preferred_count - 1] - lowest == subtree->preferred_count - 1)
         return machine >= lowest && machine - lowest < subtree->preferred_count;

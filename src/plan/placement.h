@@ -1,7 +1,8 @@
-/* The ranks' machines, as the trees that node-aware plans follow.
+/* Which ranks share a machine, as the binary trees that node-aware plans follow.
  *
- * A crew is a set of ranks on one machine whose inputs may be combined there. In the canonical
- * order, that is a subtree of the canonical tree, so a machine can have several. */
+ * The leaves are node groups: sets of ranks on one machine whose inputs may be reduced there. To
+ * keep the canonical order, a node group must be a subtree of the canonical tree, so a machine can
+ * have several. */
 #ifndef TT_PLAN_PLACEMENT_H
 #define TT_PLAN_PLACEMENT_H
 
@@ -14,18 +15,18 @@
 #define TT_MAX_PLACED_RANKS 65536 /* a machine's number has 16 bits */
 
 typedef struct tt_subtree {
-    const struct tt_subtree *left; /* both NULL in a crew */
+    const struct tt_subtree *left; /* both NULL in a node group */
     const struct tt_subtree *right;
-    /* In rising order, the machines at which the group's sum can end up with the fewest transfers
-     * between machines. Any other takes exactly one more (Fitch's parsimony). */
+    /* In rising order, the machines on which the subtree's sum can end up with the fewest transfers
+     * between machines. Any other takes exactly one more (Fitch's parsimony). A node group has just
+     * its own machine. */
     const uint16_t *preferred;
     int preferred_count;
     int first; /* its ranks have the positions [first, first + size) */
     int size;
     int group_count;
-    int height;        /* 0 for a crew */
-    bool is_canonical; /* it is the canonical tree over its crews, so one step can combine them all
-                        */
+    int height;        /* 0 for a node group */
+    bool is_canonical; /* over its node groups, so one step can combine them all */
 } tt_subtree;
 
 typedef struct {
@@ -34,19 +35,20 @@ typedef struct {
     int *rank_at;     /* by position */
     int *position_of; /* by rank */
     int *group_of;    /* by rank */
-    /* The crews' first ranks, then their second ones, and so on; within each lot by the crew's
-     * number read backwards in binary. What partners exchange at any level is adjacent here. */
+    /* The order of the ranks' parts in scratch: every node group's first rank, then every second
+     * one, and so on, each time by bit-reversed group number. The parts that two partners exchange
+     * at any level are then adjacent. */
     int *block_order;
     int largest_group;
-    bool regular; /* a crew is a whole machine, and all but the last are of the largest size */
+    bool regular; /* one group per machine, and all but the last are of the largest size */
     tt_subtree *subtrees;
     uint16_t *preferred_lists;
 } tt_hierarchy;
 
 typedef struct {
     tt_hierarchy canonical;
-    tt_hierarchy machines; /* crew m is all of machine m */
-    int ring_crossings;    /* ranks whose successor, round the circle, is on another machine */
+    tt_hierarchy machines; /* for any order: node group m is all of machine m */
+    int ring_crossings;    /* ranks whose next rank in a ring is on another machine */
 } tt_placement;
 
 tutti_status tt_placement_create(const tt_topology *topology, int ranks, tt_placement **placement);
@@ -65,13 +67,13 @@ static inline int tt_hierarchy_member(const tt_hierarchy *hierarchy, const tt_su
     return hierarchy->rank_at[group->first + index];
 }
 
-/* A rank's index in its crew. */
+/* A rank's index in its node group. */
 static inline int tt_hierarchy_index(const tt_hierarchy *hierarchy, int rank)
 {
     return hierarchy->position_of[rank] - tt_hierarchy_group(hierarchy, rank)->first;
 }
 
-/* NULL stands for one machine. */
+/* A NULL placement stands for one machine. */
 static inline bool tt_placement_is_remote(const tt_placement *placement, int rank, int other)
 {
     return placement && placement->machines.group_of[rank] != placement->machines.group_of[other];

@@ -104,7 +104,7 @@ tt_layout tt_plan_layout(const tt_plan *plan, const tt_call *call, size_t messag
         (plan->partials || call->signature.op == TT_OP_PREMUL_SUM))
         width = tt_call_wide_unit(call);
     uint64_t chunk = message_bytes >> __builtin_ctz(width);
-    /* One element a block always fits, since only messages of fewer blocks hold the widest. */
+    /* One element per block always fits: messages of the widest partials have a shorter span. */
     if (plan->max_span > 1)
         chunk = TT_MAX(chunk / plan->max_span, 1);
     uint32_t grain = TT_CACHE_LINE >> __builtin_ctz(call->unit);

@@ -10,7 +10,7 @@
 #define TT_LANE_DEPTH 2
 #define TT_LANE_DEPTH_PIPELINED 4
 
-/* The blocks in one message of a plan for very many ranks. It then fits in 4 KiB. */
+/* The most blocks in one message, so that a plan for any number of ranks fits 4 KiB messages. */
 #define TT_MAX_SPAN 512
 #define TT_MAX_PARTIAL_SPAN 256
 
@@ -20,13 +20,13 @@ typedef struct {
     int ranks;
     int rank;
     int root;       /* or the peer of a send or receive, which is not `rank` */
-    bool multicast; /* the links offer TT_ALL */
+    bool multicast; /* the transport offers TT_ALL */
     bool pipelined; /* steps may have lags */
     bool any_order; /* a node-aware plan may add up a machine's inputs, whatever their ranks */
     const tt_placement *placement; /* NULL with one machine */
 } tt_plan_key;
 
-/* `blocks`, `split` and `max_span` are the same on all ranks, which so arrive at one layout. */
+/* `blocks`, `split` and `max_span` are the same on all ranks, so all compute the same layout. */
 typedef struct {
     tt_plan_key key;
     tt_step *steps;
@@ -35,7 +35,7 @@ typedef struct {
     uint32_t operand_count;
     uint32_t blocks;
     uint32_t scratch_blocks;
-    uint32_t scratch_rounds;   /* that have scratch in use at once; 1 unless pipelined */
+    uint32_t scratch_rounds;   /* rounds that use scratch at once; 1 unless pipelined */
     uint32_t max_span;         /* of any rank's message */
     uint32_t max_partial_span; /* of those that are TT_PARTIAL; the same on all ranks */
     uint32_t max_lag;
@@ -52,10 +52,11 @@ typedef struct {
 
 bool tt_plan_exists(tt_algorithm algorithm, tt_kind kind);
 
-/* Whether its reductions follow the canonical tree over the ranks, unless the key lets them off. */
+/* Whether its reductions follow the canonical tree over the ranks, unless the key has
+ * `any_order`. */
 bool tt_plan_keeps_order(tt_algorithm algorithm);
 
-/* Whether it looks at the placement. On one machine it only repeats another algorithm. */
+/* Whether it uses the placement. On one machine it is equivalent to another algorithm. */
 bool tt_plan_is_node_aware(tt_algorithm algorithm);
 
 /* Whether its plans have `direct_phases`. */

@@ -12,15 +12,15 @@ enum {
     WIDENINGS = 3 /* an accumulator is 1, 2 or 4 times an element */
 };
 
-/* Each peer on another machine takes a connection. An all-to-all with few of them relays its data
- * several times over, so it is allowed more. */
+/* Each peer on another machine takes a connection. An all-to-all with few peers has to forward its
+ * data several times, so it is allowed more. */
 enum { MAX_REMOTE_PEERS = 128, MAX_REMOTE_PEERS_ALLTOALL = 4096 };
 
-/* What is known about one kind of call; made when the first such call comes. */
+/* The choices and plans for one kind of call; allocated on first use. */
 typedef struct {
-    uint8_t choices[WIDENINGS][SIZE_CLASSES]; /* 0: open */
+    uint8_t choices[WIDENINGS][SIZE_CLASSES]; /* TT_ALGO_AUTO until chosen */
     tt_plan **plans[TT_ALGO_COUNT];           /* by root, or just one */
-    tt_profile profiles[TT_ALGO_COUNT];       /* unread while `shape.blocks` is 0 */
+    tt_profile profiles[TT_ALGO_COUNT];       /* not computed while `shape.blocks` is 0 */
 } kind_table;
 
 struct tt_planner {
@@ -106,7 +106,7 @@ static uint64_t size_class_start(unsigned size_class)
     return size_class == 0 ? 0 : ((uint64_t)(2 + size_class % 2) << (size_class / 2)) / 2;
 }
 
-/* Where a call's choice is kept. Data that is only moved has no type here. */
+/* The index of a call's cached choice. The type matters only for reductions. */
 typedef struct {
     unsigned size_class;
     unsigned widening_log2;
@@ -170,7 +170,7 @@ static const char *why_unable(tt_algorithm algorithm, const tt_signature *call)
                         : "it would change the order of a floating-point product";
 }
 
-/* What can be said against an algorithm without reading its plans. */
+/* Why an algorithm is excluded, as far as that is known without its plans; or NULL. */
 static const char *obstacle_of(const tt_planner *planner, const tt_call *call,
                                tt_algorithm algorithm)
 {
@@ -228,8 +228,8 @@ static tutti_status evaluate_candidates(tt_planner *planner, const tt_call *call
     return TUTTI_OK;
 }
 
-/* A forced algorithm that cannot serve the call is passed over: tt_planner_check_forced has let it
- * by. Of equals, the first wins. */
+/* A forced algorithm is ignored for the calls that tt_planner_check_forced exempts. On a tie, the
+ * first algorithm wins. */
 static tutti_status choose(tt_planner *planner, const tt_call *call, uint8_t *choice)
 {
     if (can_serve(planner->forced, planner->order, &call->signature))

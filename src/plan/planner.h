@@ -14,7 +14,7 @@ typedef struct {
     uint32_t wire_ps_byte; /* each way, shared by all ranks of a machine */
 } tt_network_costs;
 
-/* What the links cost. Every rank must describe them alike, or they would choose differently. */
+/* The cost model's constants. All ranks must use the same, or they would choose differently. */
 typedef struct {
     uint32_t hop_ns;          /* from sending a message to its receiver acting on it */
     uint32_t message_ns;      /* to send or to receive one, whatever its size */
@@ -40,18 +40,18 @@ void tt_planner_destroy(tt_planner *planner);
  * ranks share. A repeated call costs a table look-up and allocates nothing. Not thread-safe. */
 tutti_status tt_planner_get(tt_planner *planner, const tt_call *call, const tt_plan **plan);
 
-/* One algorithm's standing for a call. */
+/* The prediction for one algorithm. */
 typedef struct {
-    const char *obstacle; /* why the automatic choice passes it over, or NULL */
-    bool predicted;       /* the rest is known */
+    const char *obstacle; /* why the automatic choice excludes it, or NULL */
+    bool predicted;       /* the fields below are valid */
     uint64_t picoseconds;
-    uint64_t wire_bytes; /* through the busiest machine's card, in its busier direction */
+    uint64_t wire_bytes; /* through the busiest machine's NIC, in its busier direction */
     uint32_t hops;
     uint32_t remote_peers;
 } tt_candidate;
 
-/* All algorithms' standings, by tt_algorithm, if the network is in fact `actual`; and the one that
- * tt_planner_get takes. */
+/* Fills `candidates`, by tt_algorithm, with predictions for the network `actual`. `choice` is what
+ * tt_planner_get takes, which depends only on the planner's own costs. */
 tutti_status tt_planner_explain(tt_planner *planner, const tt_call *call,
                                 const tt_network_costs *actual,
                                 tt_candidate candidates[TT_ALGO_COUNT], tt_algorithm *choice);

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 
-/* Of a larger machine, one rank stands for each stretch between the first two and the last. A large
- * job's plans are long, so it gets a single stretch. */
+/* A machine's first two ranks and its last are always sampled. The rest form up to STRETCHES ranges
+ * with one sample each; a large job gets one range, since its plans are long. */
 enum { ENDS = 3, STRETCHES = 3, LARGE_JOB = 2048 };
 
 static void add_blocks(tt_volume *volume, tt_operand operand, uint32_t span)
@@ -40,7 +40,7 @@ static bool count_operands(const tt_plan *plan, const tt_step *step, bool writte
         traffic->messages += messages[locality];
         *(written ? &traffic->sending_steps : &traffic->receiving_steps) += messages[locality] > 0;
     }
-    /* Between machines, each costs its system call all the same. */
+    /* Remote messages do not overlap: each costs a system call. */
     if (!written && messages[TT_INTRA_NODE] > 0)
         load->traffic[TT_INTRA_NODE].overlapped += messages[TT_INTRA_NODE] - 1;
     return messages[TT_INTRA_NODE] + messages[TT_INTER_NODE] > 0;
@@ -111,7 +111,7 @@ static tutti_status read_rank(sampler *s, int rank, tt_load *load)
     return TUTTI_OK;
 }
 
-/* How many members, from this one on, it stands for. */
+/* How many of a machine's ranks, from `index` on, this sample represents. */
 static int weight_of(const sampler *s, int index, int size)
 {
     if (index < ENDS - 1 || index == size - 1)
@@ -145,7 +145,7 @@ static tutti_status read_machine(sampler *s, int number)
     return TUTTI_OK;
 }
 
-/* The root's machine, the next, and the last, which is the one that a tree leaves over. */
+/* The root's machine, the next one, and the last, which a tree may leave unpaired. */
 static tutti_status read_machines(sampler *s)
 {
     int last = s->key.placement->machines.top->group_count - 1;

@@ -1,11 +1,11 @@
-/* What an algorithm asks of its busiest ranks and of its busiest machine, read from a bounded
+/* The load that an algorithm puts on its busiest ranks and its busiest machine, read from a bounded
  * sample of the ranks' plans for root 0. */
 #ifndef TT_PLAN_PROFILE_H
 #define TT_PLAN_PROFILE_H
 
 #include "plan/plan.h"
 
-/* Blocks, apart by whether they hold the call's type or the accumulator's. */
+/* Numbers of blocks: in the call's type, and in the accumulator's. */
 typedef struct {
     uint64_t narrow;
     uint64_t wide;
@@ -32,16 +32,16 @@ typedef struct {
     tt_volume local;
     uint64_t trailing_copies; /* the part of `local` that is only copied, after the last message */
     uint64_t local_steps;
-    bool stalls; /* it waits for what follows from its sends before it starts another round */
+    bool stalls; /* it waits for a reply to its sends before it starts another round */
 } tt_load;
 
-/* Ranks 0 and 1, one of which is about as busy as any on one machine, and the busiest other. */
+/* Ranks 0 and 1, which on one machine include about the busiest, and the busiest other rank. */
 #define TT_PROFILE_LOADS 3
 
 typedef struct {
     tt_plan shape; /* without its steps and operands */
     tt_load loads[TT_PROFILE_LOADS];
-    tt_volume wire;        /* through the busiest machine's card, in its busier direction */
+    tt_volume wire;        /* through the busiest machine's NIC, in its busier direction */
     uint32_t remote_peers; /* the most that one rank has on other machines */
 } tt_profile;
 

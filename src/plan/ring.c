@@ -95,7 +95,7 @@ static void allreduce(tt_builder *builder)
     }
 }
 
-/* How many of the other ranks a part's way covers in one direction. */
+/* How many ranks a part passes in one direction. */
 static int half_ring(const tt_builder *builder, int direction)
 {
     return direction > 0 ? builder->ranks / 2 : (builder->ranks - 1) / 2;

@@ -31,11 +31,11 @@ typedef struct {
 } tt_operand;
 
 enum {
-    /* Receivers may read the step's message straight from this rank's buffer, at any time until
-     * they consume it. That buffer is the step's only source if it is TT_IN or TT_OUT, and
-     * otherwise its TT_OUT destination. */
+    /* Zero copy: receivers may read the step's message straight from this rank's buffer, at any
+     * time until they consume it. That buffer is the step's only source if it is TT_IN or TT_OUT,
+     * and otherwise its TT_OUT destination. */
     TT_STEP_LEND = 1,
-    /* As TT_STEP_LEND, unless the call is in place. */
+    /* The same, unless the call is in place. */
     TT_STEP_LEND_APART = 2
 };
 

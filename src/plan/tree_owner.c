@@ -5,7 +5,8 @@ static const tt_subtree *half_by_pattern(const tt_subtree *subtree, const tt_tre
     return block->pattern >> (subtree->height - 1) & 1 ? subtree->right : subtree->left;
 }
 
-/* The wished machine if that costs nothing, and otherwise a home that varies with the pattern. */
+/* The target machine if that costs no extra transfer, and otherwise a preferred one that varies
+ * with the pattern. */
 /* NOLINTNEXTLINE(misc-no-recursion): as deep as the tree. */
 static int choose_machine(const tt_subtree *subtree, int target, const tt_tree_block *block)
 {

@@ -3,7 +3,7 @@
  *
  *     2 hop + 2 (n - 1) / n S byte
  *
- * Inputs can be lent even in place: a block is overwritten only by its owner's answer. */
+ * Inputs allow zero copy even in place: a block is overwritten only by its owner's result. */
 #include "plan/direct.h"
 
 static void scatter_inputs(tt_builder *builder)
@@ -37,7 +37,7 @@ static void reduce(tt_builder *builder)
     tt_direct_gather(builder, false);
 }
 
-/* The root, which has work enough, owns no block of a broadcast. */
+/* The root owns no block of a broadcast, since it already sends the whole vector. */
 static int owner_of(const tt_builder *builder, int block)
 {
     return tt_builder_rank_at(builder, builder->root, block + 1);

@@ -1,10 +1,10 @@
-/* The loop behind tt_arithmetic.weave: a block of the sum, a block of each copy, and so on. */
+/* The fused pass of tt_arithmetic: a block of the sum, a block of each copy, and so on. */
 #ifndef TT_REDUCE_FUSED_H
 #define TT_REDUCE_FUSED_H
 
 #include "reduce/loop.h"
 
-/* Twice the sources share the lines that a core can have in flight. */
+/* Twice as many sources share the cache misses that a core can have outstanding. */
 #define FUSED_DISTANCE (PREFETCH_DISTANCE / 2)
 
 INLINE bool starts_a_line(const void *buffer, size_t at)
@@ -50,7 +50,8 @@ INLINE void loop_fused(bool sums, tutti_dtype type, const tt_weave *given, size_
         vec_fence_streaming();
 }
 
-/* A multiple of BLOCK_BYTES. Out of line, so that no arithmetic crosses a change of mode. */
+/* The range is a multiple of BLOCK_BYTES. Out of line, so that the compiler moves no arithmetic
+ * across a change of the floating-point mode. */
 static __attribute__((noinline)) void fused_middle(const tt_weave *work, size_t at, size_t end)
 {
     if (!work->sum)

@@ -1,4 +1,4 @@
-/* What an instruction set's file provides, and the routes that are built on it. */
+/* What an instruction set's file provides, and the multi-pass functions that are built on it. */
 #ifndef TT_REDUCE_ISA_H
 #define TT_REDUCE_ISA_H
 

@@ -10,7 +10,7 @@
 
 #define OUT_OF_LINE static __attribute__((noinline))
 
-/* From here up, stores that never straddle cache lines repay one more ragged edge. */
+/* From this size up, aligning the stores to cache lines is worth an extra partial block. */
 #define ALIGN_FROM_BYTES 2048
 
 typedef struct {
@@ -60,7 +60,7 @@ DEFINE_KERNEL(pair, F64, SUM)
     USE(SUM, tree, type, SUM), OTHER_ARITHMETIC(type), USE(BAND, tree, U8, BAND),                  \
         USE(BOR, tree, U8, BOR), USE(BXOR, tree, U8, BXOR)
 
-/* The gaps take the tiled route. */
+/* Empty entries fall back to tt_tiled_combine. */
 static const kernel tree_kernels[TT_DTYPE_COUNT][TT_OP_COUNT] = {
     [TUTTI_I8] = {INTEGERS(U8)},
     [TUTTI_U8] = {INTEGERS(U8)},

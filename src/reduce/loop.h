@@ -14,8 +14,8 @@
 
 #define PREFETCH_DISTANCE 1024
 
-/* The processor's own prefetcher stops at each page, and runs too close for another core's cache.
- * Lines past `end` are left alone: their owner may be writing them. */
+/* The processor's own prefetcher stops at each page, and does not run far enough ahead for lines in
+ * another core's cache. Lines past `end` are left alone: their owner may be writing them. */
 INLINE void prefetch_ahead(const void *source, size_t at, size_t distance, size_t end)
 {
     __builtin_prefetch((const char *)source + TT_MIN(at + distance, end - 1));
@@ -32,8 +32,8 @@ typedef struct {
     vec operand; /* a minimum's inversion, or an average's divisor */
 } block;
 
-/* An edge is any bytes, and goes a piece at a time. A middle is a multiple of BLOCK_BYTES, and
- * starts aligned in destinations[0] if that is streamed. */
+/* An edge has any length, and is processed a piece at a time (vector.h). A middle is a multiple of
+ * BLOCK_BYTES, and starts aligned in destinations[0] if that is streamed. */
 typedef enum { EDGE, MIDDLE } region;
 
 INLINE block block_first(tutti_dtype type, tutti_op op, region kind,
@@ -79,7 +79,8 @@ INLINE void block_apply(block b, vec *result, const vec *other, int accumulators
         result[a] = operator_apply(b.type, b.op, result[a], other[a]);
 }
 
-/* Combines the first source, or the first two, into `result`: which they replace if `fresh`. */
+/* Combines the first source, or the first two, into `result`. If `fresh`, it overwrites
+ * `result`. */
 INLINE void block_take(block b, vec *result, const void *const *sources, bool two, bool fresh)
 {
     int spread = format_spread(b.type);
@@ -111,8 +112,9 @@ INLINE void block_combine_leaves(block b, vec *result, const void *const *source
         block_take(b, result, sources + 2, false, false);
 }
 
-/* Subtrees wait on a stack and merge as the bits of a counter carry; the last one takes them all.
- * Every operator commutes, up to which NaN comes out, so only the grouping matters. */
+/* Finished subtrees go on a stack and merge like the carries of a binary counter; the last merges
+ * with all that remain. Every operator commutes, up to which NaN comes out, so only the grouping
+ * matters. */
 INLINE void block_combine(block b, vec *result, const void *const *sources, int count)
 {
     vec subtrees[MAX_SUBTREES][MAX_ACCUMULATORS];

@@ -25,7 +25,7 @@ typedef struct {
 typedef struct {
     void *to;
     const void *from;
-    bool streaming; /* a wish, which is met if `to` is aligned like the weave's first destination */
+    bool streaming; /* a hint, followed if `to` is aligned like the pass's first destination */
 } tt_copy;
 
 #define TT_MAX_FUSED_COPIES 3
@@ -33,7 +33,8 @@ typedef struct {
 /* A sum and copies of one length, in a single pass. Any two buffers are the very same or apart, and
  * the result is that of the sum followed by the copies in order. */
 typedef struct {
-    const tt_combination *sum; /* final, of two narrow sources, in one or two places; or NULL */
+    const tt_combination *sum; /* final, of two narrow sources, with one or two destinations; or
+                                * NULL */
     int copy_count;            /* 1 or more */
     tt_copy copies[TT_MAX_FUSED_COPIES];
 } tt_weave;
@@ -58,7 +59,7 @@ typedef struct {
     /* memcpy whose stores bypass the caches. */
     void (*copy_streaming)(void *to, const void *from, size_t bytes);
     /* NULL where the sum and the copies are faster one after another. */
-    void (*weave)(const tt_weave *weave, size_t bytes);
+    void (*weave)(const tt_weave *work, size_t bytes);
 } tt_arithmetic;
 
 /* TT_ISA_AUTO gives the best one; one that this processor lacks is TUTTI_ERR_UNSUPPORTED. */

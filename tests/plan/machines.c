@@ -95,8 +95,8 @@ static void check_crossings(const cluster *c, plan_set set)
     long least = least_crossings(c, plan);
     CHECK(crossings >= least);
 
-    /* Two-shot gives up a few crossings for fewer hops where machines have several crews, and its
-     * reduce does so to spare the root's link. */
+    /* Two-shot gives up a few crossings for fewer hops where machines have several node groups, and
+     * its reduce does so to spare the root's link. */
     bool one_group_each = key->any_order || c->placement->canonical.top->group_count == c->machines;
     bool minimal = key->algorithm == TT_ALGO_NODE_TREE ||
                    (key->algorithm == TT_ALGO_NODE_TWO_SHOT && key->kind != TT_REDUCE &&
@@ -169,7 +169,7 @@ static void prove_every_placement(cluster *c, int placed, int machines)
     }
 }
 
-/* Stretches of `run` ranks go to the machines in turn. */
+/* Runs of `run` ranks go to the machines round-robin. */
 static cluster round_robin(int ranks, int run, int machines)
 {
     cluster c = {ranks};

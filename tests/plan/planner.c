@@ -256,7 +256,7 @@ static void test_layouts(tt_algorithm algorithm, tt_kind kind)
     tt_plan_free(plan);
 }
 
-/* The host executor's path for tiny calls does not read this plan, but must match it. */
+/* The host executor's low-latency path does not read this plan, but must match it. */
 static void test_one_shot_wire_format(tt_kind kind, int ranks)
 {
     plan_set set = plan_set_build((tt_plan_key){kind, TT_ALGO_ONE_SHOT, ranks, 0, 0, true, true});

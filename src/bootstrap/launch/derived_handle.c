@@ -1,4 +1,5 @@
-/* Tickets for launchers that carry no message from one rank to the others. */
+/* Bootstrap handles for launchers that cannot pass data between ranks: every rank derives the same
+ * handle from the job's name. */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -22,21 +23,21 @@ static uint64_t digest(const tt_secret *from, const char *label, const void *con
 }
 
 /* Only the secret and the salt depend on TUTTI_SECRET, so that a rank with the wrong one still
- * finds the desk, and is told. */
+ * finds the bootstrap root, and gets a clear error. */
 static tt_bootstrap_handle derive(const tt_launch *launch, const char *job, const char *host,
                                   tt_reach scope)
 {
     tt_secret name = tt_secret_from_text(job);
     const uint64_t *call = &launch->earlier_calls;
-    tt_bootstrap_handle handle = {.venue = {digest(&name, "venue high", call, sizeof *call),
-                                            digest(&name, "venue low", call, sizeof *call)},
+    tt_bootstrap_handle handle = {.venue = {digest(&name, "id high", call, sizeof *call),
+                                            digest(&name, "id low", call, sizeof *call)},
                                   .loopback_only = scope != TT_REACH_NETWORK};
     tt_handle_require_key(&handle, &name);
     handle.local_salt = digest(&handle.secret, "salt", host, strlen(host)) + geteuid();
     if (scope == TT_REACH_MEMORY)
         return handle;
     handle.spare_ports = TT_MAX_SPARE_PORTS;
-    handle.desk.service = digest(&name, "desk", call, sizeof *call) | 1;
+    handle.desk.service = digest(&name, "root", call, sizeof *call) | 1;
     handle.desk.port =
         (uint16_t)(FIRST_PORT + digest(&name, "port", NULL, 0) % (PORT_COUNT - TT_MAX_SPARE_PORTS));
     return handle;
@@ -59,13 +60,13 @@ static tutti_status resolve(const tt_handle_thread *self, void *context,
                             tt_bootstrap_handle *handle)
 {
     const lookup *wanted = context;
-    const tt_contact *desk = &wanted->handle.desk;
+    const tt_contact *root = &wanted->handle.desk;
     *handle = wanted->handle;
     for (bool first = true; !tt_handle_thread_is_abandoned(self); first = false) {
-        if (tt_contact_resolve(wanted->host, desk->port, desk->service, &handle->desk) == TUTTI_OK)
+        if (tt_contact_resolve(wanted->host, root->port, root->service, &handle->desk) == TUTTI_OK)
             break;
         if (first)
-            tt_log(TT_LOG_WARN, wanted->rank, "%s: %s; trying on", wanted->host_variable,
+            tt_log(TT_LOG_WARN, wanted->rank, "%s: %s; retrying", wanted->host_variable,
                    tutti_last_error());
         usleep(RETRY_MICROSECONDS);
     }

@@ -7,7 +7,7 @@
 #include "base/outcome.h"
 #include "base/system.h"
 
-/* Whichever of the thread and the join ends last frees the errand. */
+/* Whichever of the thread and init ends last frees the struct. */
 typedef enum { RUNNING, DONE, ABANDONED } thread_state;
 
 struct tt_handle_thread {

@@ -1,5 +1,5 @@
-/* Gets a handle on a thread of its own. Resolvers and launchers block and cannot be cancelled, so a
- * join that gives up leaves that thread behind to finish. */
+/* Gets a bootstrap handle on a thread of its own. Resolvers and launchers block and cannot be
+ * cancelled, so an init that gives up detaches the thread. */
 #ifndef TT_BOOTSTRAP_LAUNCH_HANDLE_THREAD_H
 #define TT_BOOTSTRAP_LAUNCH_HANDLE_THREAD_H
 
@@ -10,7 +10,7 @@ typedef struct tt_handle_thread tt_handle_thread;
 typedef tutti_status tt_handle_task(const tt_handle_thread *self, void *context,
                                     tt_bootstrap_handle *handle);
 
-/* Copies the context. `timeout_reason` says what is amiss if it takes too long. */
+/* Copies the context. `timeout_reason` goes into the error if init times out first. */
 tutti_status tt_handle_thread_start(tt_handle_task *task, const void *context, size_t context_bytes,
                                     const char *timeout_reason, tt_handle_source *source);
 

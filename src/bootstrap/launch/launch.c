@@ -8,8 +8,8 @@
 #include "bootstrap/launch/launcher.h"
 #include "bootstrap/launch/procfs.h"
 
-/* The order settles ties. They arise when a launcher forwards its own environment, or sets
- * another's variables as well. */
+/* The order breaks ties. They arise when a launcher forwards its own environment, or sets another's
+ * variables as well. */
 static const tt_launcher *const launchers[] = {
     &tt_launcher_tutti_run, &tt_launcher_torchrun,    &tt_launcher_srun_pmix, &tt_launcher_pmix,
     &tt_launcher_pmi,       &tt_launcher_master_addr, &tt_launcher_srun};
@@ -77,7 +77,7 @@ static candidate choose(void)
     return chosen;
 }
 
-/* Running alone under a launcher would train separate copies without a word. */
+/* Under a launcher, running as rank 0 of 1 would silently train separate copies. */
 static tutti_status refuse_partial_variables(void)
 {
     static const tt_launcher *const checked[] = {&tt_launcher_master_addr, &tt_launcher_pmix,
@@ -109,7 +109,7 @@ tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *ar
     if (!launcher->read)
         return tt_unsupported_refuse(launcher);
     tt_launch launch = {.settings = settings, .launcher = chosen.process};
-    /* Relaxed: it only has to count. */
+    /* Relaxed: the counter publishes no other data. */
     static _Atomic uint64_t calls;
     launch.earlier_calls = atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed);
     TT_TRY(launcher->read(&launch, args));
@@ -117,7 +117,7 @@ tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *ar
     return TUTTI_OK;
 }
 
-/* Flux, say, speaks PMI-1, but has variables of its own for the rest. */
+/* Flux, for example, speaks PMI-1 but has its own variables for the size and the local rank. */
 static void add_native_variables(const candidate *chosen, int *size, int *local_rank)
 {
     int rank = tt_variable_hint(chosen->launcher->rank);

@@ -1,15 +1,15 @@
-/* Finds this process's place in its job, and the way to the other ranks. */
+/* Reads this process's rank, the job's size and the bootstrap handle from its launcher. */
 #ifndef TT_BOOTSTRAP_LAUNCH_LAUNCH_H
 #define TT_BOOTSTRAP_LAUNCH_LAUNCH_H
 
 #include "bootstrap/handle.h"
 
-/* Rank 0 of 1 without a launcher. Each call leads to a new venue. */
+/* Rank 0 of 1 without a launcher. Each call gives a new bootstrap id. */
 tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *args);
 
-/* What ranks need in order to meet. */
+/* What the ranks need to bootstrap, from least to most. */
 typedef enum {
-    TT_REACH_MEMORY,   /* they all share it, and need no network */
+    TT_REACH_MEMORY,   /* they all share memory, and need no network */
     TT_REACH_LOOPBACK, /* they are on one machine, but asked for a network */
     TT_REACH_NETWORK
 } tt_reach;

@@ -17,16 +17,18 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    /* It is a candidate if all of these are set, and `applies` is NULL or agrees. */
+    /* The launcher is a candidate if all of these are set, and `applies` is NULL or returns
+     * true. */
     const char *variables[TT_LAUNCHER_VARIABLES + 1];
     bool (*applies)(void);
     bool set_by_programs; /* a program may choose it by setting the variables for itself */
-    const char *rank, *size, *local_rank; /* the variables that may tell them, or NULL */
-    /* Optional: asks the launcher for what they do not tell. It leaves alone what it cannot get. */
+    const char *rank, *size, *local_rank; /* the variables that hold them, or NULL */
+    /* Optional: asks the launcher for values that have no variable. It leaves unknown ones
+     * unchanged. */
     void (*query)(pid_t launcher, int *size, int *local_rank);
     tutti_status (*read)(const tt_launch *launch,
                          tt_bootstrap_args *args); /* NULL if it is unsupported */
-    const char *remedy; /* then: what makes it offer PMIx or PMI_FD, or NULL */
+    const char *remedy; /* if unsupported: how to make it offer PMIx or PMI_FD, or NULL */
 } tt_launcher;
 
 extern const tt_launcher tt_launcher_tutti_run, tt_launcher_torchrun, tt_launcher_master_addr,
@@ -59,7 +61,7 @@ tutti_status tt_variable_rank_and_size(const char *rank_name, const char *size_n
 bool tt_id_parse(const char *text, tutti_id *id);
 void tt_id_format(const tutti_id *id, char text[TT_ID_DIGITS + 1]);
 
-/* ---- agreed.c: tickets that every rank works out for itself from its job's name ---- */
+/* ---- agreed.c ---- */
 
 #define TT_JOB_NAME_BYTES 1024
 #define TT_HOST_BYTES 256

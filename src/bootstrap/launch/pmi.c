@@ -21,7 +21,7 @@
 static int pmi_fd = -1;
 static ino_t pmi_inode;
 
-/* Only the broadcast in turn uses it. */
+/* Needs no lock: broadcasts run one at a time. */
 static char store_name[NAME_BYTES];
 
 /* MPI_Finalize closes the socket, and its number may since have gone to another file. The process
@@ -127,7 +127,7 @@ static void send_finalize(void)
 {
     if (inode_of(pmi_fd) != pmi_inode || send_line("cmd=finalize\n") != TUTTI_OK)
         return;
-    /* The launcher takes it amiss if its reply cannot be delivered. */
+    /* Read the reply: the launcher reports an error if it cannot deliver it. */
     char line[LINE_BYTES];
     if (poll(&(struct pollfd){pmi_fd, POLLIN, 0}, 1, FINALIZE_MS) > 0)
         recv(pmi_fd, line, sizeof line, MSG_DONTWAIT);

@@ -11,7 +11,7 @@
 
 #define SLURM_PREFIX "slurm.pmix."
 
-/* Guards `users`. The others do not change while there is one. */
+/* Guards `users`. The other variables do not change while it is above 0. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int users;
 static tt_pmix pmix;

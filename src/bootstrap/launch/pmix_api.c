@@ -31,8 +31,7 @@ static bool bind_all(void *library, tt_pmix *pmix)
     return true;
 }
 
-/* The launcher's own copy is the one that its MPI would load later, and may be on no search path.
- */
+/* The launcher's own copy is the one that its MPI would load, and may be on no search path. */
 static void *open_launchers_copy(pid_t launcher)
 {
     char *path = getauxval(AT_SECURE) ? NULL : tt_procfs_find_library(launcher, LIBRARY);

@@ -1,5 +1,5 @@
-/* The little of the PMIx standard's binary interface that start-up needs, so that the build needs
- * no PMIx header. A test compares it with one. */
+/* The part of the PMIx standard's ABI that bootstrap needs, so that the build needs no PMIx header.
+ * A test compares it with a real header. */
 #ifndef TT_BOOTSTRAP_LAUNCH_PMIX_API_H
 #define TT_BOOTSTRAP_LAUNCH_PMIX_API_H
 

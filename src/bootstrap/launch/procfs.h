@@ -7,13 +7,14 @@
 
 typedef struct {
     pid_t parent;
-    unsigned long long started; /* tells it from other processes that have its pid */
+    unsigned long long started; /* distinguishes processes that reuse a pid */
 } tt_procfs_stat;
 
 bool tt_procfs_read_stat(pid_t pid, tt_procfs_stat *process);
 
-/* How many generations, from this one up, were started with today's values of all `variables`, a
- * list that NULL ends. *setter is the next one up, or 0 if that cannot be told. */
+/* Counts the processes, from this one up through its ancestors, that were started with the current
+ * values of all `variables`, a NULL-terminated list. *setter is the next ancestor, or 0 if
+ * unknown. */
 int tt_procfs_env_depth(const char *const *variables, pid_t *setter);
 
 bool tt_procfs_is_ancestor(pid_t pid);

@@ -74,7 +74,7 @@ tutti_status tt_store_fetch(const tt_store *store, tt_reach scope, tt_bootstrap_
 }
 
 static void (*pending_finalize)(void);
-static pid_t owner_pid; /* a forked child must not speak for it */
+static pid_t owner_pid; /* a forked child must not finalize */
 static bool exited_ok;
 
 static void record_exit(int status, void *unused)

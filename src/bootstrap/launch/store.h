@@ -1,4 +1,4 @@
-/* Tickets that rank 0 makes and sends through a launcher's key-value store. */
+/* Bootstrap handles that rank 0 creates and sends through a launcher's key-value store. */
 #ifndef TT_BOOTSTRAP_LAUNCH_STORE_H
 #define TT_BOOTSTRAP_LAUNCH_STORE_H
 
@@ -13,12 +13,12 @@ typedef struct {
     tutti_status (*broadcast)(int rank, const char *key, char value[TT_STORE_VALUE_BYTES]);
 } tt_store;
 
-/* If this succeeds, `broadcast` is called once, whatever becomes of the join. */
+/* If this succeeds, `broadcast` is called exactly once, even if init fails. */
 tutti_status tt_store_fetch(const tt_store *store, tt_reach scope, tt_bootstrap_args *args);
 
-/* Launchers fail a job whose process leaves without a farewell, but an MPI in the same process
- * cannot start after one. So `finalize` runs last thing in this process, after the program's exit
- * handlers, and only if it exits with status 0 and no broadcast is stuck. */
+/* Launchers fail a job whose process exits without finalizing PMI or PMIx, but an MPI in the same
+ * process cannot start after that. So `finalize` runs after the program's exit handlers, and only
+ * if the exit status is 0 and no broadcast is stuck. */
 void tt_store_at_exit(void (*finalize)(void));
 
 #endif

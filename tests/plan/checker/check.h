@@ -2,8 +2,8 @@
  *
  * A lane has one writer and steps block until they can run whole, so every interleaving delivers
  * the same messages and ends in the same state: one run decides results and deadlock for all of
- * them. Loans are the exception, and are judged by what each write depends on, not by when it
- * happened. The run also stands for calls in place, on any subset of the ranks. */
+ * them. Zero-copy reads are the exception, and are judged by what each write depends on, not by
+ * when it happened. The run also stands for calls in place, on any subset of the ranks. */
 #ifndef TESTS_PLAN_CHECKER_CHECK_H
 #define TESTS_PLAN_CHECKER_CHECK_H
 

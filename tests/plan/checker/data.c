@@ -132,8 +132,9 @@ static tutti_status compute(tt_check_run *run, const tt_check_event *event, uint
     return form == TT_FINAL ? finish_reduction(run, event->rank->plan, *result) : TUTTI_OK;
 }
 
-/* An output is written once, so a loan of it is always safe. A lent input that went nowhere else
- * can be in a finished reduction only if its receiver has consumed it, whatever the timing. */
+/* An output is written once, so zero copy from it is always safe. A zero-copy input that went
+ * nowhere else can be in a finished reduction only if its receiver has consumed it, whatever the
+ * timing. */
 static tutti_status write_output(const tt_check_run *run, const tt_check_event *event,
                                  uint32_t position, tt_value value)
 {
@@ -148,7 +149,7 @@ static tutti_status write_output(const tt_check_run *run, const tt_check_event *
     if (value.tree == (tt_tree)key->rank && value.position == position)
         return TUTTI_OK;
     TT_CHECK_THAT(!(*history & ZERO_COPY) || (tt_kind_reduces(key->kind) && !(*history & REUSED)),
-                  "in place, it overwrites input that may still be on loan");
+                  "in place, it overwrites input that may still be read by a peer");
     *history |= CLOBBERED;
     return TUTTI_OK;
 }

@@ -125,7 +125,7 @@ static tutti_status check_destinations(const tt_plan *plan, const tt_step *step)
     bool has_user_buffer = from_buffer ? copies : destinations->space == TT_OUT;
     TT_CHECK_THAT(sends || step->flags == 0, "it has flags but sends nothing");
     TT_CHECK_THAT(has_user_buffer || !(step->flags & (TT_STEP_LEND | TT_STEP_LEND_APART)),
-                  "it has no buffer to lend");
+                  "zero copy needs a user buffer");
     return TUTTI_OK;
 }
 

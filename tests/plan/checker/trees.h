@@ -24,7 +24,7 @@ typedef struct {
     bool *present;
 } tt_trees;
 
-/* tt_trees_close is due even after a failure. */
+/* Call tt_trees_close even after a failure. */
 tutti_status tt_trees_open(tt_trees *trees, int ranks);
 void tt_trees_close(tt_trees *trees);
 
