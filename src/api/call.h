@@ -69,7 +69,7 @@ TT_ALWAYS_INLINE tutti_status tt_call_set_operator(tt_call *call, tutti_op op)
 {
     if (TT_UNLIKELY((unsigned)op >= TT_OP_COUNT))
         return tt_operator_apply(op, call);
-    if (TT_UNLIKELY(op >= TUTTI_BAND && tt_dtype_is_float(call->signature.type)))
+    if (TT_UNLIKELY(tt_op_needs_integers(op) && tt_dtype_is_float(call->signature.type)))
         return TT_BAD_CALL(call, "the operator %s takes integers, not %s", tutti_op_name(op),
                            tutti_dtype_name(call->signature.type));
     call->signature.op = (uint8_t)op;

@@ -2,6 +2,7 @@
 #include "base/types.h"
 
 #define NAME_OF(names, value) ((unsigned)(value) < TT_COUNT_OF(names) ? (names)[value] : NULL)
+#define DTYPE_NAME(unused, type, name, bytes, family) [type] = (name),
 
 const char *tutti_status_name(tutti_status status)
 {
@@ -13,8 +14,7 @@ const char *tutti_status_name(tutti_status status)
 
 const char *tutti_dtype_name(tutti_dtype type)
 {
-    static const char *const names[] = {"i8",  "u8",  "i16",  "u16", "i32", "u32",    "i64",
-                                        "u64", "f16", "bf16", "f32", "f64", "f8e4m3", "f8e5m2"};
+    static const char *const names[] = {TT_DTYPES(DTYPE_NAME, )};
     return NAME_OF(names, type);
 }
 

@@ -69,8 +69,8 @@ typedef struct {
 /* Advances a location in a buffer; a peer stays the same. */
 static inline tt_location tt_location_after(tt_location location, int blocks)
 {
-    return TT_AT(location.space,
-                 location.space < TT_PEER ? location.index + blocks : location.index);
+    bool is_message = location.space == TT_PEER || location.space == TT_ALL;
+    return TT_AT(location.space, is_message ? location.index : location.index + blocks);
 }
 
 /* A whole step that copies, sends or receives. */

@@ -89,7 +89,7 @@ static void open_step(const tree *t, int block, int span, unsigned flags)
 
 static void move(const tree *t, int block, int span, tt_location from, tt_location to, tt_form form)
 {
-    bool zero_copy = from.space <= TT_OUT && to.space == TT_PEER;
+    bool zero_copy = (from.space == TT_IN || from.space == TT_OUT) && to.space == TT_PEER;
     tt_builder_move(t->builder, t->parts ? 0 : block, span, from, to, form,
                     zero_copy ? TT_STEP_LEND : 0);
 }

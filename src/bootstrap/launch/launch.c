@@ -153,7 +153,9 @@ tt_reach tt_reach_of(const tt_settings *settings, bool one_machine)
     /* Named machines may be containers, of which a launcher knows nothing. */
     if (!one_machine || tt_variable("TUTTI_MACHINE"))
         return TT_REACH_NETWORK;
-    return settings->transport > TT_TRANSPORT_SHM ? TT_REACH_LOOPBACK : TT_REACH_MEMORY;
+    bool wants_network =
+        settings->transport == TT_TRANSPORT_TCP || settings->transport == TT_TRANSPORT_FABRIC;
+    return wants_network ? TT_REACH_LOOPBACK : TT_REACH_MEMORY;
 }
 
 tutti_status tt_reach_create_id(tt_reach scope, tutti_id *id)
