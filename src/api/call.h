@@ -9,6 +9,13 @@
 /* Far beyond any memory, and far from overflowing. */
 #define TT_MAX_BUFFER_BYTES (UINT64_C(1) << 48)
 
+/* For the public functions, whose names it puts in the message. */
+#define TT_REQUIRE(pointer)                                                                        \
+    do {                                                                                           \
+        if (!(pointer))                                                                            \
+            return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: %s is NULL", __func__, #pointer);              \
+    } while (0)
+
 #define TT_BAD_CALL(call, format, ...)                                                             \
     TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_%s: " format, tt_kind_name((call)->signature.kind),         \
             __VA_ARGS__)

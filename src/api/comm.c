@@ -3,12 +3,6 @@
 #include "bootstrap/launch/launch.h"
 #include "control/history.h"
 
-#define REQUIRE(pointer)                                                                           \
-    do {                                                                                           \
-        if (!(pointer))                                                                            \
-            return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: %s is NULL", __func__, #pointer);              \
-    } while (0)
-
 static tutti_status check_rank_and_size(int rank, int size)
 {
     if (size < 1)
@@ -45,7 +39,7 @@ static void clear(tutti_comm **handle)
 
 tutti_status tutti_init(tutti_comm **comm, const tutti_config *config)
 {
-    REQUIRE(comm);
+    TT_REQUIRE(comm);
     clear(comm);
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
@@ -57,9 +51,9 @@ tutti_status tutti_init(tutti_comm **comm, const tutti_config *config)
 tutti_status tutti_init_rank(tutti_comm **comm, const tutti_id *id, int rank, int size,
                              const tutti_config *config)
 {
-    REQUIRE(comm);
+    TT_REQUIRE(comm);
     clear(comm);
-    REQUIRE(id);
+    TT_REQUIRE(id);
     tt_bootstrap_args args = {.rank = rank, .size = size};
     TT_TRY(tt_handle_from_id(id, &args.ticket));
     tt_options options;
@@ -96,14 +90,14 @@ static tutti_status refuse_if_grouped(const tutti_comm *comm, const char *functi
 
 tutti_status tutti_shrink(tutti_comm *comm, const int *exclude, int count, tutti_comm **survivors)
 {
-    REQUIRE(survivors);
-    REQUIRE(comm);
+    TT_REQUIRE(survivors);
+    TT_REQUIRE(comm);
     clear(survivors);
     if (count < 0)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_shrink: count is %d, but cannot be negative",
                        count);
     if (count > 0)
-        REQUIRE(exclude);
+        TT_REQUIRE(exclude);
     for (int i = 0; i < count; i++)
         if (exclude[i] < 0 || exclude[i] >= comm->size)
             return TT_FAIL(TUTTI_ERR_ARGUMENT,
@@ -117,19 +111,19 @@ tutti_status tutti_shrink(tutti_comm *comm, const int *exclude, int count, tutti
 
 tutti_status tutti_poll(tutti_comm *comm)
 {
-    REQUIRE(comm);
+    TT_REQUIRE(comm);
     return tt_comm_poll(comm);
 }
 
 tutti_status tutti_sync(tutti_comm *comm)
 {
-    REQUIRE(comm);
+    TT_REQUIRE(comm);
     return tt_comm_sync(comm);
 }
 
 tutti_status tutti_abort(tutti_comm *comm)
 {
-    REQUIRE(comm);
+    TT_REQUIRE(comm);
     tt_comm_abort(comm);
     return TUTTI_OK;
 }
@@ -174,8 +168,8 @@ uint64_t tutti_parent_calls(const tutti_comm *comm)
 
 tutti_status tutti_device_uuid(const tutti_comm *comm, int rank, unsigned char uuid[16])
 {
-    REQUIRE(comm);
-    REQUIRE(uuid);
+    TT_REQUIRE(comm);
+    TT_REQUIRE(uuid);
     if (!has_rank(comm, rank))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "tutti_device_uuid: rank is %d, but the ranks are 0 to %d", rank,

@@ -232,8 +232,7 @@ tutti_status tutti_group_end(void)
 
 tutti_status tutti_group_end_async(tutti_request **request)
 {
-    if (!request)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_group_end_async: request is NULL");
+    TT_REQUIRE(request);
     *request = NULL;
     if (open_group.depth != 1)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_group_end_async: %s",
@@ -253,12 +252,12 @@ tutti_status tutti_group_end_async(tutti_request **request)
 
 tutti_status tutti_test(tutti_request *request)
 {
-    return request ? tt_request_test(request)
-                   : TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_test: request is NULL");
+    TT_REQUIRE(request);
+    return tt_request_test(request);
 }
 
 tutti_status tutti_wait(tutti_request *request)
 {
-    return request ? tt_request_wait(request)
-                   : TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_wait: request is NULL");
+    TT_REQUIRE(request);
+    return tt_request_wait(request);
 }

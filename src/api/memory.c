@@ -4,8 +4,7 @@
 
 tutti_status tutti_alloc(void **buffer, size_t bytes, tutti_memory where)
 {
-    if (!buffer)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_alloc: buffer is NULL");
+    TT_REQUIRE(buffer);
     *buffer = NULL;
     if ((unsigned)where > TUTTI_MEMORY_GPU)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_alloc: where is %d, not a tutti_memory",

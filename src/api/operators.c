@@ -53,8 +53,8 @@ static tutti_status add(entry created, tutti_op *op)
 tutti_status tutti_op_create_premul_sum(tutti_op *op, const void *scalar, tutti_dtype type,
                                         tutti_memory where)
 {
-    if (!op || !scalar)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: %s is NULL", __func__, op ? "scalar" : "op");
+    TT_REQUIRE(op);
+    TT_REQUIRE(scalar);
     if ((unsigned)type >= TT_DTYPE_COUNT)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: type %d is not a tutti_dtype", __func__, (int)type);
     if ((unsigned)where > TUTTI_MEMORY_GPU)

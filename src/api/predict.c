@@ -25,9 +25,8 @@ static tutti_status check_size(const tutti_scenario *scenario)
 
 static tutti_status check_cluster(const tutti_scenario *s)
 {
-    if (s->ranks < 2 || s->ranks > TT_MAX_PLACED_RANKS)
-        return BAD_SCENARIO("there are plans for 2 to %d ranks, not %d", TT_MAX_PLACED_RANKS,
-                            s->ranks);
+    if (s->ranks < 2 || s->ranks > TT_MAX_RANKS)
+        return BAD_SCENARIO("there are plans for 2 to %d ranks, not %d", TT_MAX_RANKS, s->ranks);
     if (s->cores < 0)
         return BAD_SCENARIO("a machine cannot have %d cores", s->cores);
     if (!(s->latency >= 0 && s->latency <= MAX_LATENCY))
@@ -126,8 +125,8 @@ static tutti_status ask_planner(const tutti_scenario *s, const tt_call *call, in
 tutti_status tutti_predict(const tutti_scenario *scenario, tutti_prediction_fn *visit,
                            void *context)
 {
-    if (!scenario || !visit)
-        return BAD_SCENARIO("%s is NULL", scenario ? "visit" : "scenario");
+    TT_REQUIRE(scenario);
+    TT_REQUIRE(visit);
     TT_TRY(check_size(scenario));
     TT_TRY(check_cluster(scenario));
     tt_call call;

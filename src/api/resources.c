@@ -1,4 +1,5 @@
 /* tutti_inventory: the instruction sets, interfaces, fabrics and secret of this machine. */
+#include "api/call.h"
 #include "net/interface.h"
 #include "net/ip.h"
 #include "net/key.h"
@@ -39,8 +40,7 @@ static tutti_status list_secret(tutti_resource_fn *visit, void *context)
 
 tutti_status tutti_inventory(tutti_resource kind, tutti_resource_fn *visit, void *context)
 {
-    if (!visit)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_inventory: visit is NULL");
+    TT_REQUIRE(visit);
     switch (kind) {
     case TUTTI_RESOURCE_INSTRUCTIONS:
         return list_instruction_sets(visit, context);

@@ -28,8 +28,7 @@ tutti_status tt_call_failed(tutti_comm *comm, tt_kind kind, tutti_status status)
 
 tutti_status tutti_skip(tutti_comm *comm, const char *operation)
 {
-    if (!comm)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_skip: comm is NULL");
+    TT_REQUIRE(comm);
     TT_TRY(tt_group_check_comm(comm));
     tt_call_take_description(comm);
     tt_kind kind = tt_kind_named(operation);

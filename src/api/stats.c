@@ -1,11 +1,11 @@
 /* The statistics of a communicator, and the status of this machine's jobs. */
-#include "comm/comm.h"
+#include "api/call.h"
 #include "stats/survey.h"
 
 tutti_status tutti_stats(tutti_comm *comm, tutti_stat_fn *visit, void *context)
 {
-    if (!comm || !visit)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_stats: %s is NULL", comm ? "visit" : "comm");
+    TT_REQUIRE(comm);
+    TT_REQUIRE(visit);
     tt_phase phase = tt_comm_phase(comm);
     if (phase == TT_INHERITED)
         return tt_comm_report(comm);
@@ -14,6 +14,6 @@ tutti_status tutti_stats(tutti_comm *comm, tutti_stat_fn *visit, void *context)
 
 tutti_status tutti_survey(tutti_sighting_fn *visit, void *context)
 {
-    return visit ? tt_survey(visit, context)
-                 : TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_survey: visit is NULL");
+    TT_REQUIRE(visit);
+    return tt_survey(visit, context);
 }

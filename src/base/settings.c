@@ -13,6 +13,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/text.h"
 
 #define WORD_BYTES 64
 #define MAX_SECONDS INT64_C(1000000000)
@@ -123,13 +124,6 @@ static bool squeeze(const char *text, char word[WORD_BYTES])
     return *text == '\0';
 }
 
-static const char *skip_spaces(const char *text)
-{
-    while (isspace((unsigned char)*text))
-        text++;
-    return text;
-}
-
 static const char *usual_spelling(const char *word)
 {
     static const char *const synonyms[][2] = {
@@ -143,7 +137,7 @@ static const char *usual_spelling(const char *word)
 
 static bool is_word(const char *text, const char *choice)
 {
-    text = skip_spaces(text);
+    text = tt_skip_spaces(text);
     if (text[0] == '-' && isdigit((unsigned char)text[1]))
         return false; /* that dash is a sign */
     char given[WORD_BYTES];
@@ -154,14 +148,14 @@ static bool is_word(const char *text, const char *choice)
 
 static tutti_status parse_choice(const setting *entry, const char *text, int64_t *value)
 {
-    char list[256] = "";
+    char list[256];
+    tt_text choices = tt_text_start(list, sizeof list);
     for (int i = 0; entry->about.choices[i]; i++) {
         if (is_word(text, entry->about.choices[i])) {
             *value = i;
             return TUTTI_OK;
         }
-        size_t used = strlen(list);
-        snprintf(list + used, sizeof list - used, "%s%s", i ? ", " : "", entry->about.choices[i]);
+        tt_text_add(&choices, "%s%s", i ? ", " : "", entry->about.choices[i]);
     }
     return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s is \"%.100s\", but must be one of: %s",
                    entry->about.name, text, list);
@@ -189,10 +183,10 @@ static int64_t nanoseconds_per(const char *unit)
 static void drop_underscores(const char *text, char number[WORD_BYTES])
 {
     size_t length = 0;
-    for (text = skip_spaces(text); *text && length < WORD_BYTES - 1; text++)
+    for (text = tt_skip_spaces(text); *text && length < WORD_BYTES - 1; text++)
         if (*text != '_')
             number[length++] = *text;
-    number[*skip_spaces(text) ? 0 : length] = '\0';
+    number[*tt_skip_spaces(text) ? 0 : length] = '\0';
 }
 
 static tutti_status parse_duration(const setting *entry, const char *text, int64_t *value)
@@ -221,9 +215,8 @@ static tutti_status parse_integer(const setting *entry, const char *text, int mo
 {
     char digits[WORD_BYTES];
     drop_underscores(text, digits);
-    char *end;
-    long long number = strtoll(digits, &end, 10);
-    if (end == digits || *skip_spaces(end) || number < 0 || number > most)
+    int number;
+    if (!tt_parse_int(digits, 0, most, &number))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "%s is \"%.100s\", but must be a whole number from 0 to %d",
                        entry->about.name, text, most);
@@ -302,7 +295,7 @@ static tutti_status read_one(const setting *entry, tt_settings *settings)
         return TUTTI_OK;
     int64_t *value = (int64_t *)((char *)settings + entry->field);
     const char *text = getenv(entry->about.name);
-    if (!text || !*skip_spaces(text))
+    if (!text || !*tt_skip_spaces(text))
         text = entry->about.initial;
     *value = entry->type == PATH ? text && !is_word(text, "0") : -1;
     if (!text || entry->type == PATH)
@@ -320,7 +313,7 @@ static tutti_status read_one(const setting *entry, tt_settings *settings)
 char *tt_settings_trace_path(void)
 {
     const char *text = getenv("TUTTI_TRACE");
-    text = skip_spaces(text ? text : "");
+    text = tt_skip_spaces(text ? text : "");
     size_t length = strlen(text);
     while (length > 0 && isspace((unsigned char)text[length - 1]))
         length--;

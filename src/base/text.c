@@ -1,7 +1,9 @@
 #include "base/text.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 tt_text tt_text_start(char *buffer, size_t capacity)
 {
@@ -19,4 +21,19 @@ void tt_text_add(tt_text *text, const char *format, ...)
     va_end(arguments);
     if (added > 0)
         text->length += (size_t)added;
+}
+
+const char *tt_skip_spaces(const char *text)
+{
+    while (isspace((unsigned char)*text))
+        text++;
+    return text;
+}
+
+bool tt_parse_int(const char *text, int least, int most, int *value)
+{
+    char *end;
+    long long number = strtoll(text, &end, 10);
+    *value = (int)number;
+    return end != text && !*tt_skip_spaces(end) && number >= least && number <= most;
 }

@@ -105,24 +105,20 @@ void tt_builder_to(tt_builder *builder, tt_space space, int index, tt_form form)
         builder->plan.steps[builder->plan.step_count - 1].destination_count++;
 }
 
-static bool multicasts(const tt_builder *builder)
+tt_space tt_builder_others_space(const tt_builder *builder)
 {
-    return builder->plan.key.multicast && !builder->plan.key.placement && builder->ranks > 2;
+    const tt_plan_key *key = &builder->plan.key;
+    return key->multicast && !key->placement && key->ranks > 2 ? TT_ALL : TT_PEER;
 }
 
 void tt_builder_to_others(tt_builder *builder, tt_form form)
 {
-    if (multicasts(builder)) {
+    if (tt_builder_others_space(builder) == TT_ALL) {
         tt_builder_to(builder, TT_ALL, builder->rank, form);
         return;
     }
     for (int distance = 1; distance < builder->ranks; distance++)
         tt_builder_to(builder, TT_PEER, tt_builder_peer(builder, distance), form);
-}
-
-void tt_builder_from_other(tt_builder *builder, int sender, tt_form form)
-{
-    tt_builder_from(builder, multicasts(builder) ? TT_ALL : TT_PEER, sender, form);
 }
 
 void tt_builder_from_group(tt_builder *builder, const tt_subtree *group, int block)

@@ -49,10 +49,11 @@ void tt_builder_step(tt_builder *builder, int block, int span, unsigned flags);
 void tt_builder_from(tt_builder *builder, tt_space space, int index, tt_form form);
 void tt_builder_to(tt_builder *builder, tt_space space, int index, tt_form form);
 
-/* Sends one message to all other ranks, by multicast if there is any; and receives such a
- * message. */
+/* Sends one message to all other ranks, by multicast if there is any. */
 void tt_builder_to_others(tt_builder *builder, tt_form form);
-void tt_builder_from_other(tt_builder *builder, int sender, tt_form form);
+
+/* Where such a message arrives: TT_ALL or TT_PEER. */
+tt_space tt_builder_others_space(const tt_builder *builder);
 
 /* Adds the inputs of a node group of `sums` as sources: this rank's `block`, and a message from
  * each other member. */

@@ -8,12 +8,13 @@
 /* Sends input block p to each other rank p. */
 void tt_direct_scatter(tt_builder *builder, tt_form form, unsigned flags);
 
+/* In these two, `to_others` says that the messages were sent with tt_builder_to_others. */
+
 /* Opens a step that combines this rank's input `block` with a message from each other rank, in
  * rank order. The caller adds the destinations. */
-void tt_direct_combine(tt_builder *builder, int block, unsigned flags);
+void tt_direct_combine(tt_builder *builder, int block, unsigned flags, bool to_others);
 
-/* Receives output block p from each other rank p, which sent it to this rank or, if `to_others`,
- * with tt_builder_to_others. */
+/* Receives output block p from each other rank p. */
 void tt_direct_gather(tt_builder *builder, bool to_others);
 
 #endif

@@ -37,13 +37,7 @@ static void allreduce(tt_builder *builder)
 {
     send_to_others(builder, TT_RAW, TT_STEP_LEND_APART);
     builder->stage = 1;
-    tt_builder_step(builder, 0, 1, 0);
-    for (int rank = 0; rank < builder->ranks; rank++) {
-        if (rank == builder->rank)
-            tt_builder_from(builder, TT_IN, 0, TT_RAW);
-        else
-            tt_builder_from_other(builder, rank, TT_RAW);
-    }
+    tt_direct_combine(builder, 0, 0, true);
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
 }
 
@@ -53,7 +47,7 @@ static void reduce(tt_builder *builder)
         send_to_root(builder);
         return;
     }
-    tt_direct_combine(builder, 0, 0);
+    tt_direct_combine(builder, 0, 0, false);
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
 }
 
@@ -61,7 +55,7 @@ static void reduce_scatter(tt_builder *builder)
 {
     tt_direct_scatter(builder, TT_RAW, TT_STEP_LEND);
     builder->stage = 1;
-    tt_direct_combine(builder, builder->rank, 0);
+    tt_direct_combine(builder, builder->rank, 0, false);
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
 }
 
@@ -72,9 +66,8 @@ static void broadcast(tt_builder *builder)
         copy_own(builder, 0, 0);
         return;
     }
-    tt_builder_step(builder, 0, 1, 0);
-    tt_builder_from_other(builder, builder->root, TT_FINAL);
-    tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
+    tt_location root = TT_AT(tt_builder_others_space(builder), builder->root);
+    tt_builder_move(builder, 0, 1, root, TT_AT(TT_OUT, 0), TT_FINAL, 0);
 }
 
 static void allgather(tt_builder *builder)

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/rank_set.h"
 
-_Static_assert(TT_MAX_RANKS <= TT_MAX_PLACED_RANKS, "every job can be placed");
+_Static_assert(TT_MAX_RANKS - 1 <= UINT16_MAX, "a machine's number has 16 bits");
 
 /* A hierarchy is the canonical tree over a sequence of units: ranks, or machines. */
 typedef struct {

@@ -12,8 +12,6 @@
 #include "base/topology.h"
 #include "tutti.h"
 
-#define TT_MAX_PLACED_RANKS 65536 /* a machine's number has 16 bits */
-
 typedef struct tt_subtree {
     const struct tt_subtree *left; /* both NULL in a node group */
     const struct tt_subtree *right;

@@ -1,9 +1,9 @@
 #include "plan/planner.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "plan/cost.h"
 
 enum {
@@ -322,12 +322,11 @@ tutti_status tt_planner_get(tt_planner *planner, const tt_call *call, const tt_p
 
 TT_COLD static tutti_status refuse(tt_algorithm forced, tt_order order, const tt_signature *call)
 {
-    char alternatives[128] = "";
-    size_t used = 0;
-    for (tt_algorithm other = 0; other < TT_ALGO_COUNT && used < sizeof alternatives; other++)
+    char alternatives[128];
+    tt_text list = tt_text_start(alternatives, sizeof alternatives);
+    for (tt_algorithm other = 0; other < TT_ALGO_COUNT; other++)
         if (can_serve(other, order, call))
-            used += (size_t)snprintf(alternatives + used, sizeof alternatives - used, "%s%s",
-                                     used ? ", " : "", tt_algorithm_name(other));
+            tt_text_add(&list, "%s%s", list.length ? ", " : "", tt_algorithm_name(other));
 
     char text[TT_SIGNATURE_TEXT_BYTES];
     return TT_FAIL(TUTTI_ERR_UNSUPPORTED,

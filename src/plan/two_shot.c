@@ -17,7 +17,7 @@ static void scatter_inputs(tt_builder *builder)
 static void allreduce(tt_builder *builder)
 {
     scatter_inputs(builder);
-    tt_direct_combine(builder, builder->rank, TT_STEP_LEND);
+    tt_direct_combine(builder, builder->rank, TT_STEP_LEND, false);
     tt_builder_to(builder, TT_OUT, builder->rank, TT_FINAL);
     tt_builder_to_others(builder, TT_FINAL);
     builder->stage = 2;
@@ -27,7 +27,7 @@ static void allreduce(tt_builder *builder)
 static void reduce(tt_builder *builder)
 {
     scatter_inputs(builder);
-    tt_direct_combine(builder, builder->rank, 0);
+    tt_direct_combine(builder, builder->rank, 0, false);
     if (builder->rank != builder->root) {
         tt_builder_to(builder, TT_PEER, builder->root, TT_FINAL);
         return;

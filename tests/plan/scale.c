@@ -2,6 +2,7 @@
  * steps than the job has ranks to account for. */
 #include <stdlib.h>
 
+#include "base/rank_set.h"
 #include "plan/planner.h"
 #include "support/check.h"
 
@@ -24,7 +25,7 @@ static int remote_peers(const tt_plan *plan, const int *machine_of)
 /* The ranks that the cost model reads are on the first two machines and the last. */
 static void test_job(int ranks, int each, bool interleaved, size_t message_bytes, int most_peers)
 {
-    static int machine_of[TT_MAX_PLACED_RANKS];
+    static int machine_of[TT_MAX_RANKS];
     int machines = TT_DIVIDE_UP(ranks, each);
     for (int rank = 0; rank < ranks; rank++)
         machine_of[rank] = interleaved ? rank % machines : rank / each;
@@ -64,8 +65,8 @@ static void test_job(int ranks, int each, bool interleaved, size_t message_bytes
 int main(void)
 {
 #ifndef SMALL_PLANS_ONLY
-    test_job(TT_MAX_PLACED_RANKS, 8, false, 256 << 10, 2 * 16);
-    test_job(TT_MAX_PLACED_RANKS, 256, false, 4 << 10, 2 * 16);
+    test_job(TT_MAX_RANKS, 8, false, 256 << 10, 2 * 16);
+    test_job(TT_MAX_RANKS, 256, false, 4 << 10, 2 * 16);
     test_job(9600, 96, true, 16 << 10, 128);
 #endif
     test_job(6000, 6, false, 256 << 10, 128);

@@ -1,5 +1,4 @@
 /* Reads what launchers put in the environment. */
-#include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,46 +6,29 @@
 
 #include "bootstrap/launch/launcher.h"
 
-static const char *skip_spaces(const char *text)
-{
-    while (isspace((unsigned char)*text))
-        text++;
-    return text;
-}
-
 const char *tt_variable(const char *name)
 {
     const char *text = getenv(name);
-    return text && *skip_spaces(text) ? skip_spaces(text) : NULL;
-}
-
-static bool parse_number(const char *text, long long *number)
-{
-    char *end;
-    *number = strtoll(text, &end, 10);
-    return end != text && !*skip_spaces(end);
+    return text && *tt_skip_spaces(text) ? tt_skip_spaces(text) : NULL;
 }
 
 tutti_status tt_variable_number(const char *name, int least, int most, int *value)
 {
     const char *text = tt_variable(name);
-    long long number;
     if (!text)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s is not set, though the launcher's others are", name);
-    if (!parse_number(text, &number) || number < least || number > most)
+    if (!tt_parse_int(text, least, most, value))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "%s is \"%.100s\", but must be a whole number from %d to %d", name, text,
                        least, most);
-    *value = (int)number;
     return TUTTI_OK;
 }
 
 int tt_variable_hint(const char *name)
 {
     const char *text = name ? tt_variable(name) : NULL;
-    long long number;
-    return text && parse_number(text, &number) && number >= 0 && number <= INT_MAX ? (int)number
-                                                                                   : -1;
+    int number;
+    return text && tt_parse_int(text, 0, INT_MAX, &number) ? number : -1;
 }
 
 tutti_status tt_variable_rank_and_size(const char *rank_name, const char *size_name,
@@ -58,7 +40,8 @@ tutti_status tt_variable_rank_and_size(const char *rank_name, const char *size_n
 
 bool tt_id_parse(const char *text, tutti_id *id)
 {
-    if (strspn(text, "0123456789abcdefABCDEF") != TT_ID_DIGITS || *skip_spaces(text + TT_ID_DIGITS))
+    if (strspn(text, "0123456789abcdefABCDEF") != TT_ID_DIGITS ||
+        *tt_skip_spaces(text + TT_ID_DIGITS))
         return false;
     for (size_t i = 0; i < sizeof id->bytes; i++)
         id->bytes[i] =
