@@ -9,7 +9,7 @@ function(tutti_layer name)
   target_link_libraries(tt_${name} PUBLIC ${system_libraries})
 endfunction()
 
-foreach(layer base reduce plan net shm control bootstrap stats transport host gpu comm api)
+foreach(layer base reduce plan net shm control bootstrap stats transport host gpu health comm api)
   add_subdirectory(${layer})
   if(TARGET tt_${layer})
     list(APPEND layer_objects $<TARGET_OBJECTS:tt_${layer}>)

@@ -44,31 +44,31 @@ static tutti_status check_circle(const circle *ranks)
     return TUTTI_OK;
 }
 
-static tutti_status prepare(tutti_comm **comm, const tutti_config *config, tt_unix_socket *beacon,
+static tutti_status prepare(tutti_comm **comm, const tutti_config *config, tt_descriptor *beacon,
                             offer *own)
 {
     if (!comm)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_init_with: comm is NULL");
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
-    own->reach = (int32_t)tt_reach_of(&options.settings, true);
+    own->reach = (int32_t)tt_bootstrap_scope_of(&options.settings, true);
     TT_TRY(tt_random_fill(&own->beacon, sizeof own->beacon));
     TT_TRY(tt_unix_open(beacon, SOCK_DGRAM));
     tt_unix_address address = tt_unix_address_of("beacon", own->beacon.high, own->beacon.low);
-    return bind(beacon->descriptor, (struct sockaddr *)&address.un, address.length) == 0
+    return tt_unix_bind(beacon, &address)
                ? TUTTI_OK
                : TT_FAIL_SYSTEM("cannot bind a socket to meet the other ranks");
 }
 
-static tt_reach survey(const circle *ranks, const tt_unix_socket *probe)
+static tt_bootstrap_scope survey(const circle *ranks, const tt_descriptor *probe)
 {
-    tt_reach reach = TT_REACH_MEMORY;
-    for (int rank = 0; rank < ranks->size && reach != TT_REACH_NETWORK; rank++) {
+    tt_bootstrap_scope reach = TT_SCOPE_SHM;
+    for (int rank = 0; rank < ranks->size && reach != TT_SCOPE_NETWORK; rank++) {
         const offer *theirs = &ranks->offers[rank];
         tt_unix_address address =
             tt_unix_address_of("beacon", theirs->beacon.high, theirs->beacon.low);
-        bool near = connect(probe->descriptor, (struct sockaddr *)&address.un, address.length) == 0;
-        reach = near ? TT_MAX(reach, (tt_reach)theirs->reach) : TT_REACH_NETWORK;
+        bool near = tt_unix_connect(probe, &address);
+        reach = near ? TT_MAX(reach, (tt_bootstrap_scope)theirs->reach) : TT_SCOPE_NETWORK;
     }
     return reach;
 }
@@ -102,12 +102,12 @@ static tutti_status confer(const circle *ranks, tutti_status status, offer *own)
 }
 
 static tutti_status agree(const circle *ranks, tutti_comm **comm, const tutti_config *config,
-                          tt_unix_socket *beacon, tutti_id *id)
+                          tt_descriptor *beacon, tutti_id *id)
 {
     offer own = {.rank = ranks->rank, .reason = ""};
     TT_TRY(confer(ranks, prepare(comm, config, beacon, &own), &own));
     tutti_status status =
-        ranks->rank == 0 ? tt_reach_create_id(survey(ranks, beacon), &own.id) : TUTTI_OK;
+        ranks->rank == 0 ? tt_id_create_for_scope(survey(ranks, beacon), &own.id) : TUTTI_OK;
     TT_TRY(confer(ranks, status, &own));
     *id = ranks->offers[0].id;
     return TUTTI_OK;
@@ -125,10 +125,10 @@ tutti_status tutti_init_with(tutti_comm **comm, tutti_allgather_fn *allgather, v
     ranks.offers = calloc((size_t)size, sizeof *ranks.offers);
     if (!ranks.offers)
         return TT_FAIL_SYSTEM("tutti_init_with: cannot allocate room for the all-gather");
-    tt_unix_socket beacon = TT_UNIX_CLOSED;
+    tt_descriptor beacon = TT_DESCRIPTOR_CLOSED;
     tutti_id id;
     tutti_status status = agree(&ranks, comm, config, &beacon, &id);
-    tt_unix_close(&beacon);
+    tt_descriptor_close(&beacon);
     free(ranks.offers);
     TT_TRY(status);
     return tutti_init_rank(comm, &id, rank, size, config);

@@ -48,19 +48,24 @@ static bool enlist_and_unlock(tt_descriptor *descriptor, int number)
     return number >= 0;
 }
 
-bool tt_descriptor_socket(tt_descriptor *descriptor, int family)
+bool tt_descriptor_socket(tt_descriptor *descriptor, int family, int type)
 {
     lock_list();
-    return enlist_and_unlock(descriptor,
-                             socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    return enlist_and_unlock(descriptor, socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 }
 
-bool tt_descriptor_accept(tt_descriptor *descriptor, int listener, tt_endpoint *peer)
+bool tt_descriptor_accept(tt_descriptor *descriptor, int listener, struct sockaddr *peer,
+                          socklen_t peer_bytes)
 {
-    socklen_t length = sizeof *peer;
     lock_list();
     return enlist_and_unlock(descriptor,
-                             accept4(listener, &peer->any, &length, SOCK_CLOEXEC | SOCK_NONBLOCK));
+                             accept4(listener, peer, &peer_bytes, SOCK_CLOEXEC | SOCK_NONBLOCK));
+}
+
+void tt_descriptor_adopt(tt_descriptor *descriptor, int number)
+{
+    lock_list();
+    enlist_and_unlock(descriptor, number);
 }
 
 bool tt_descriptor_epoll(tt_descriptor *descriptor)

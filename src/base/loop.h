@@ -1,48 +1,78 @@
-/* The network thread. One lock guards every service, dial and handshake; the thread holds it except
- * while it sleeps or runs a callback, and all that follows needs it. */
+/* The event loop: a thread that calls handlers for descriptors, timers and a regular tick.
+ *
+ * Handlers run with the loop's lock held, and must not block. Other threads take that lock to touch
+ * what the handlers own. It is recursive, so a handler may call any function that takes it.
+ * A forked child starts with empty loops, and must not use its parent's handlers. */
 #ifndef TT_BASE_LOOP_H
 #define TT_BASE_LOOP_H
 
-#include <sys/epoll.h>
+#include <stdint.h>
+#include <sys/queue.h>
 
-#include "base/descriptor.h"
+#include "base/deadline.h"
+#include "base/error.h"
 
-void tt_loop_lock(void);
-void tt_loop_unlock(void);
+#define TT_TICK (50 * TT_MILLISECOND)
 
-/* Changes in a forked child, where what the parent began is dead but can still be freed. */
-unsigned tt_loop_epoch(void);
+typedef struct tt_loop tt_loop;
 
-/* The thread runs while anybody holds it. This may unlock for a while. */
-tutti_status tt_loop_hold(void);
-void tt_loop_release_and_unlock(unsigned epoch_of_hold);
+/* Connections, control messages and health checks. */
+extern tt_loop tt_control_loop;
 
-/* Around a callback. Anything may have been freed by the time it ends, `owner` included. */
-void tt_loop_begin_callback(const void *owner);
-void tt_loop_end_callback(void);
+/* The transports, between calls. It has its own thread because moving data can take long, which
+ * would delay heartbeats. Its lock comes before the control loop's. */
+extern tt_loop tt_progress_loop;
 
-/* Returns once no other thread is in a callback of `owner`. Drops the lock meanwhile. */
-void tt_loop_await_callback(const void *owner);
+void tt_loop_lock(tt_loop *loop);
+void tt_loop_unlock(tt_loop *loop);
 
-/* Starts as zeros, but for the handlers that it needs. They may free it once it is stopped. */
-typedef struct tt_watch {
-    void (*ready)(void *owner);
-    void (*expired)(void *owner);
+/* ---- The rest needs the lock, unless it says otherwise. ---- */
+
+/* The thread runs from the first retain until the unlock that follows the last release. */
+tutti_status tt_loop_retain(tt_loop *loop);
+void tt_loop_release(tt_loop *loop);
+
+/* Not for handlers. Drops the lock, which must be held just once, until a handler notifies or
+ * tt_now() reaches `until`. False once it has. */
+bool tt_loop_wait(tt_loop *loop, int64_t until);
+void tt_loop_notify(tt_loop *loop);
+
+/* Starts as zeros, but for `loop`, `owner` and the callbacks that it needs. The loop must be
+ * retained until tt_handler_stop. A callback may stop and free any handler. */
+typedef struct tt_handler {
+    tt_loop *loop;
     void *owner;
-    const tt_descriptor *descriptor;
+    void (*ready)(void *owner, uint32_t events);
+    void (*expired)(void *owner);
+    /* `elapsed` is counted as in tt_deadline, and is 0 after tt_handler_wake. */
+    void (*tick)(void *owner, int64_t elapsed);
+
+    int descriptor;
     uint32_t events;
+    bool watches;
+    bool ticks;
+    bool woken;
     int64_t due; /* 0 without a timer */
-    TAILQ_ENTRY(tt_watch) link;
-} tt_watch;
+    TAILQ_ENTRY(tt_handler) timer_link, tick_link, wake_link;
+} tt_handler;
 
-/* False, with errno set, if the system refuses. */
-bool tt_watch_events(tt_watch *watch, const tt_descriptor *descriptor, uint32_t events);
+/* Sets the epoll events for `ready`. False, with errno set, if the system refuses. */
+bool tt_handler_watch(tt_handler *handler, int descriptor, uint32_t events);
 
-/* Time that the process spends stopped does not count. */
-void tt_watch_after(tt_watch *watch, int64_t delay);
-void tt_watch_cancel_timer(tt_watch *watch);
+/* Without the lock: asks again for the events of a handler that watches with EPOLLONESHOT. */
+void tt_handler_rearm(tt_handler *handler);
 
-/* Both the timer and the events. Must come before the descriptor is closed. */
-void tt_watch_stop(tt_watch *watch);
+/* Calls `expired` once, after a delay that is counted as in tt_deadline. */
+void tt_handler_set_timer(tt_handler *handler, int64_t delay);
+void tt_handler_cancel_timer(tt_handler *handler);
+
+/* Whether `tick` is called every TT_TICK. */
+void tt_handler_set_ticking(tt_handler *handler, bool ticks);
+
+/* Any thread, with or without the lock: `tick` is called soon, and sees what this thread stored. */
+void tt_handler_wake(tt_handler *handler);
+
+/* Ends all of the above. Must come before the descriptor is closed. */
+void tt_handler_stop(tt_handler *handler);
 
 #endif

@@ -34,7 +34,7 @@ void tt_text_add_ranks(tt_text *text, const tt_rank_set *set)
     }
 }
 
-void tt_text_add_culprits(tt_text *text, const tt_rank_set *set)
+void tt_text_add_each_rank(tt_text *text, const tt_rank_set *set)
 {
     if (tt_rank_set_count(set) > MAX_SPELLED_OUT) {
         tt_text_add_ranks(text, set);

@@ -40,6 +40,6 @@ int tt_rank_set_next(const tt_rank_set *set, int from);
 void tt_text_add_ranks(tt_text *text, const tt_rank_set *set);
 
 /* "rank 2, rank 5", so that a search of the logs finds each; ranges if there are many. */
-void tt_text_add_culprits(tt_text *text, const tt_rank_set *set);
+void tt_text_add_each_rank(tt_text *text, const tt_rank_set *set);
 
 #endif

@@ -1,5 +1,6 @@
-tutti_layer(bootstrap bootstrap.c errors.c handle.c network.c rendezvous.c secrets.c launch/derived_handle.c
-                      launch/procfs.c launch/handle_thread.c launch/job_events.c launch/launch.c
-                      launch/pmi.c launch/pmix.c launch/pmix_api.c launch/srun.c launch/store.c
-                      launch/torchrun.c launch/tutti_run.c launch/unsupported.c launch/variable.c
-                      root/beacon.c root/client.c root/root.c root/sessions.c)
+tutti_layer(bootstrap bootstrap.c errors.c handle.c network.c rendezvous.c secrets.c
+                      launch/derived_handle.c launch/handle_thread.c launch/job_events.c
+                      launch/launch.c launch/pmi.c launch/pmix.c launch/pmix_api.c launch/procfs.c
+                      launch/srun.c launch/store.c launch/torchrun.c launch/tutti_run.c
+                      launch/unsupported.c launch/variable.c root/beacon.c root/client.c
+                      root/message.c root/root.c root/sessions.c)

@@ -16,36 +16,43 @@
 
 typedef tt_attendance meeting;
 
-/* Adds `change` unless the meeting has ended, one way or the other; returns the result. */
-static uint32_t update_seated(tt_header *header, uint32_t change)
+tt_segment_layout tt_bootstrap_layout(const tt_bootstrap_params *invitation, int local_size)
 {
-    uint32_t count = tt_header_seated(header);
-    while (count < (uint32_t)header->quorum)
-        if (atomic_compare_exchange_weak_explicit(&header->seated, &count, count + change,
+    tt_segment_layout layout = {invitation->size, .is_shared = local_size > 1};
+    layout.bytes[TT_SECTION_CONTROL] = tt_team_section_bytes(invitation->size);
+    layout.bytes[TT_SECTION_BOOTSTRAP] = sizeof(tt_bootstrap_header);
+    invitation->size_sections(local_size, &layout);
+    return layout;
+}
+
+/* Adds `change` unless the bootstrap has ended, one way or the other; returns the result. */
+static uint32_t update_joined(tt_bootstrap_header *header, uint32_t change)
+{
+    uint32_t count = tt_header_joined(header);
+    while (count < tt_header_quorum(header))
+        if (atomic_compare_exchange_weak_explicit(&header->joined, &count, count + change,
                                                   memory_order_acq_rel, memory_order_acquire))
             return count + change;
     return count;
 }
 
-static void count_seat(meeting *m)
+/* A shrink's bootstrap goes on without ranks that are lost or give up. */
+static bool is_tolerant(const meeting *m)
 {
-    if (update_seated(m->team->header, 1) == (uint32_t)m->team->header->quorum)
-        tt_visit_close_doors(&m->visit);
+    return m->invitation->fate_elsewhere != NULL;
 }
 
-/* Fails the meeting for everybody, unless it has just become complete. */
+/* Fails the bootstrap for everybody, unless it has just become complete. */
 static void call_off(meeting *m)
 {
-    tt_segment *segment = m->visit.segment;
-    if (!segment || !(update_seated(segment->header, TT_MEETING_FAILED) & TT_MEETING_FAILED))
-        return;
-    if (m->team->own)
+    if (is_tolerant(m) && m->team->own && m->fault->status == TUTTI_ERR_ABORTED)
+        tt_team_mark_gone(m->team, m->team->rank, TT_PEER_LEFT);
+    else if (m->visit.segment &&
+             update_joined(m->header, TT_BOOTSTRAP_FAILED) & TT_BOOTSTRAP_FAILED)
         tt_team_raise(m->team, m->fault);
-    else
-        tt_team_raise_unjoined(segment, m->fault);
 }
 
-static uint32_t count_arrivals(const tt_header *header)
+static uint32_t count_arrivals(const tt_bootstrap_header *header)
 {
     /* Relaxed: each entry speaks for itself. */
     uint32_t count = atomic_load_explicit(&header->arrivals, memory_order_relaxed);
@@ -53,20 +60,20 @@ static uint32_t count_arrivals(const tt_header *header)
 }
 
 /* -1 until it has written its rank. Acquire: its claim on the seat then shows. */
-static int rank_arrived(const tt_header *header, uint32_t arrival)
+static int rank_arrived(const tt_bootstrap_header *header, uint32_t arrival)
 {
     return atomic_load_explicit(&header->arrived[arrival], memory_order_acquire) - 1;
 }
 
 static tt_rank_set absentees(const meeting *m)
 {
-    const tt_header *header = m->visit.segment->header;
+    const tt_bootstrap_header *header = m->header;
     tt_rank_set present = {{0}};
     for (uint32_t arrival = 0; arrival < count_arrivals(header); arrival++)
         if (rank_arrived(header, arrival) >= 0)
             tt_rank_set_add(&present, rank_arrived(header, arrival));
     tt_rank_set absent = {{0}};
-    for (int rank = 0; rank < header->size; rank++)
+    for (int rank = 0; rank < m->team->size; rank++)
         if (tt_span_may_be_here(m, rank) && !tt_rank_set_has(&present, rank))
             tt_rank_set_add(&absent, rank);
     return absent;
@@ -79,7 +86,7 @@ static void describe_absence(meeting *m, tt_rank_set *absent, tt_text *text)
     *absent = absentees(m);
     int unreached = tt_span_describe(m, absent, &troubles);
     if (tt_rank_set_count(absent) > 0) {
-        tt_text_add_culprits(text, absent);
+        tt_text_add_each_rank(text, absent);
         tt_text_add(text, " did not join; ");
     }
     if (troubles.length > 0)
@@ -111,7 +118,7 @@ static void describe_wait(meeting *m, tt_fault *report)
 {
     *report = (tt_fault){.status = TUTTI_ERR_TIMEOUT};
     tt_text text = tt_text_start(report->message, sizeof report->message);
-    tt_text_add(&text, "init has waited %.1f s: ", (double)m->waited / TT_SECOND);
+    tt_text_add(&text, "init has waited %.1f s: ", (double)m->deadline.waited / TT_SECOND);
     if (!m->has_ticket)
         m->invitation->source->describe(m->invitation->source->context, &text);
     else if (!m->visit.segment)
@@ -126,19 +133,14 @@ static void describe_wait(meeting *m, tt_fault *report)
 
 bool tt_attendance_is_overdue(meeting *m, int64_t extra)
 {
-    const tt_settings *settings = m->invitation->settings;
-    int64_t now = tt_now();
-    m->waited += TT_MIN(now - m->last_look, TT_MAX_ELAPSED);
-    m->last_look = now;
-    if (m->waited - extra >= (settings->timeout ? settings->timeout : DEFAULT_DEADLINE)) {
+    if (tt_deadline_update(&m->deadline) - extra >= m->deadline.timeout) {
         describe_wait(m, m->fault);
         return true;
     }
-    if (!m->warned && settings->warn_after && m->waited >= settings->warn_after) {
+    if (tt_deadline_take_warning(&m->deadline)) {
         tt_fault report;
         describe_wait(m, &report);
         tt_log(TT_LOG_WARN, m->invitation->rank, "%s", report.message);
-        m->warned = true;
     }
     return false;
 }
@@ -153,12 +155,12 @@ static bool must_give_up(meeting *m)
 static bool neighbour_has_died(meeting *m)
 {
     const tt_team *team = m->team;
-    uint32_t count = count_arrivals(team->header);
+    uint32_t count = count_arrivals(m->header);
     for (uint32_t i = 1; i < count; i++) {
-        int rank = rank_arrived(team->header, (m->arrival + i) % count);
+        int rank = rank_arrived(m->header, (m->arrival + i) % count);
         if (rank < 0)
             continue;
-        uint64_t process = tt_rank_process(&team->states[rank]);
+        uint64_t process = tt_team_process(team, rank);
         if (process == m->process || !tt_process_has_ended(process))
             return false;
         return tt_attendance_fail(m, tt_rank_ended_in_init(rank), rank);
@@ -166,25 +168,26 @@ static bool neighbour_has_died(meeting *m)
     return false;
 }
 
-/* Takes the seats of ranks that will never come, so that the rest need not wait. */
+/* Claims the ranks that will never come, as dead, and ends the wait once no other is missing. It
+ * does not go by the count, since a rank may die between claiming its entry and counting itself. */
 static void write_off_the_lost(meeting *m)
 {
     const tt_bootstrap_params *invitation = m->invitation;
+    const tt_team *parent = invitation->parent;
+    bool is_complete = true;
     for (int rank = 0; rank < invitation->size; rank++) {
-        tt_rank_state *seat = &m->team->states[rank];
-        uint64_t unclaimed = 0;
-        /* Relaxed: the count of those seated publishes it. */
-        if (!tt_span_may_be_here(m, rank) ||
-            invitation->fate_elsewhere(invitation->context, rank) == TT_PEER_JOINED ||
-            !atomic_compare_exchange_strong_explicit(&seat->process, &unclaimed, NO_PROCESS,
-                                                     memory_order_relaxed, memory_order_relaxed))
+        if (!tt_span_may_be_here(m, rank) || tt_team_state(m->team, rank) != TT_PEER_ABSENT)
             continue;
-        const tt_peer_info *member = &invitation->parent->peers[invitation->parent_ranks[rank]];
-        seat->pid = member->pid;
-        seat->world_rank = member->world_rank;
-        tt_team_mark_gone(m->team, rank, TT_PEER_DEAD);
-        count_seat(m);
+        int old = invitation->parent_ranks[rank];
+        if (invitation->fate_elsewhere(invitation->context, rank) == TT_PEER_JOINED)
+            is_complete = false;
+        else if (!tt_team_claim(m->team, rank, NO_PROCESS, tt_team_pid(parent, old),
+                                tt_team_world_rank(parent, old), TT_PEER_DEAD) &&
+                 tt_team_state(m->team, rank) == TT_PEER_ABSENT)
+            tt_team_mark_gone(m->team, rank, TT_PEER_DEAD);
     }
+    if (is_complete && update_joined(m->header, (uint32_t)m->quorum) == (uint32_t)m->quorum)
+        tt_visit_close_doors(&m->visit);
 }
 
 /* Nothing says which of two ranks that differ is the wrong one. */
@@ -209,36 +212,14 @@ static bool cannot_serve(meeting *m)
     return status != TUTTI_OK && tt_attendance_fail(m, status, m->invitation->rank);
 }
 
-static void view_segment(tt_team *team, tt_segment *segment, int rank)
+static tutti_status claim_own_rank(const tt_bootstrap_params *invitation, uint64_t process,
+                                   tt_team *team)
 {
-    *team = (tt_team){.segment = segment,
-                      .header = segment->header,
-                      .states = segment->states,
-                      .rank = rank,
-                      .size = segment->header->size,
-                      .local_rank = rank,
-                      .local_size = segment->header->size,
-                      .topology = TT_ONE_MACHINE};
-}
-
-static tutti_status take_seat(const tt_bootstrap_params *invitation, uint64_t process,
-                              tt_team *team)
-{
-    tt_rank_state *seat = &team->states[team->rank];
-    uint64_t unclaimed = 0;
-    /* Relaxed: `state` publishes the rest. */
-    if (!atomic_compare_exchange_strong_explicit(&seat->process, &unclaimed, process,
-                                                 memory_order_relaxed, memory_order_relaxed))
+    if (!tt_team_claim(team, team->rank, process, getpid(), invitation->world_rank, TT_PEER_JOINED))
         return tt_rank_is_taken(team->rank);
-    team->own = seat;
-    seat->pid = getpid();
-    seat->world_rank = invitation->world_rank;
-    seat->settings = *invitation->settings;
-    if (sched_getaffinity(0, sizeof seat->cores, &seat->cores) != 0)
-        memset(&seat->cores, 0xff, sizeof seat->cores);
+    team->own = &team->states[team->rank];
     if (invitation->device)
         tt_team_publish_device(team, invitation->device);
-    atomic_store_explicit(&seat->state, TT_PEER_JOINED, memory_order_release);
     return TUTTI_OK;
 }
 
@@ -246,21 +227,50 @@ static tutti_status compare_sizes(const tt_bootstrap_params *invitation, const t
 {
     if (invitation->size == team->size)
         return TUTTI_OK;
-    return tt_sizes_differ(team->rank, invitation->size, team->header->creator, team->size);
+    return tt_sizes_differ(team->rank, invitation->size, team->segment->header->creator,
+                           team->size);
 }
 
-static tutti_status compare_settings(const tt_team *team)
+static tutti_status compare_settings(const meeting *m)
 {
-    /* The creator sat down before it let anybody in. Acquire: pairs with take_seat. */
-    const tt_rank_state *creator = &team->states[team->header->creator];
-    (void)atomic_load_explicit(&creator->state, memory_order_acquire);
-    return tt_settings_compare(&team->own->settings, team->rank, &creator->settings,
-                               team->header->creator);
+    return tt_settings_compare(m->invitation->settings, m->team->rank, &m->header->settings,
+                               m->visit.segment->header->creator);
+}
+
+/* Relaxed, here and in count_cores: what ends the bootstrap orders them. */
+static void add_cores(meeting *m)
+{
+    if (sched_getaffinity(0, sizeof m->cores, &m->cores) != 0)
+        memset(&m->cores, 0xff, sizeof m->cores);
+    uint64_t words[TT_COUNT_OF(m->header->cores)];
+    memcpy(words, &m->cores, sizeof words);
+    for (size_t i = 0; i < TT_COUNT_OF(words); i++)
+        atomic_fetch_or_explicit(&m->header->cores[i], words[i], memory_order_relaxed);
+}
+
+static int count_cores(const tt_bootstrap_header *header)
+{
+    int count = 0;
+    for (size_t i = 0; i < TT_COUNT_OF(header->cores); i++)
+        count +=
+            __builtin_popcountll(atomic_load_explicit(&header->cores[i], memory_order_relaxed));
+    return count;
+}
+
+/* Before anybody else can have the segment. */
+static tutti_status fill_in_header(meeting *m)
+{
+    m->header->settings = *m->invitation->settings;
+    m->header->secret_digest = tt_secrets_digest(&m->ticket);
+    tutti_status status = m->is_preliminary ? tt_secrets_offer_private_id(m) : TUTTI_OK;
+    /* Release: pairs with tt_header_quorum. */
+    atomic_store_explicit(&m->header->quorum, (uint32_t)m->quorum, memory_order_release);
+    return status;
 }
 
 static tutti_status sign_in(meeting *m)
 {
-    tt_header *header = m->team->header;
+    tt_bootstrap_header *header = m->header;
     /* Relaxed: it only has to count. */
     m->arrival = atomic_fetch_add_explicit(&header->arrivals, 1, memory_order_relaxed);
     if (m->arrival >= TT_MAX_LOCAL_RANKS)
@@ -271,7 +281,7 @@ static tutti_status sign_in(meeting *m)
     return TUTTI_OK;
 }
 
-static bool is_over(const tt_header *header)
+static bool is_over(const tt_bootstrap_header *header)
 {
     /* Relaxed: a lone flag. */
     return tt_header_has_quorum(header) ||
@@ -286,16 +296,22 @@ static void leave_segment(meeting *m)
 }
 
 /* False if it gave up. */
-static bool enter(meeting *m, const tt_segment_shape *shape)
+static bool enter(meeting *m, const tt_segment_layout *layout)
 {
     const tt_bootstrap_params *invitation = m->invitation;
     tt_visit *visit = &m->visit;
     while (!visit->segment) {
-        tutti_status status = tt_visit_enter(visit, invitation->rank, shape);
+        tutti_status status = tt_visit_enter(visit, invitation->rank, layout);
+        if (visit->segment) {
+            *m->team = tt_team_view(visit->segment, invitation->rank, invitation->settings);
+            m->header = tt_segment_section(visit->segment, TT_SECTION_BOOTSTRAP);
+        }
+        if (status == TUTTI_OK && visit->founder)
+            status = fill_in_header(m);
         if (status != TUTTI_OK)
             return !tt_attendance_fail(m, status, invitation->rank);
         /* An earlier communicator of this id, whose ranks are still on their way out. */
-        if (visit->segment && is_over(visit->segment->header))
+        if (visit->segment && is_over(m->header))
             leave_segment(m);
         if (!visit->segment && must_give_up(m))
             return false;
@@ -304,27 +320,27 @@ static bool enter(meeting *m, const tt_segment_shape *shape)
         leave_segment(m);
         return !tt_attendance_fail(m, TUTTI_ERR_MISMATCH, invitation->rank);
     }
-    view_segment(m->team, visit->segment, invitation->rank);
     if (compare_sizes(invitation, m->team) != TUTTI_OK)
         return !differs_from_creator(m, invitation->rank);
-    tutti_status status = take_seat(invitation, m->process, m->team);
+    add_cores(m);
+    tutti_status status = claim_own_rank(invitation, m->process, m->team);
     if (status == TUTTI_OK)
         status = sign_in(m);
-    if (status == TUTTI_OK && m->is_preliminary && visit->founder)
-        status = tt_secrets_offer_private_id(m);
     if (status != TUTTI_OK)
         return !tt_attendance_fail(m, status, invitation->rank);
-    return compare_settings(m->team) == TUTTI_OK || !differs_from_creator(m, invitation->rank);
+    return compare_settings(m) == TUTTI_OK || !differs_from_creator(m, invitation->rank);
 }
 
 static bool has_met(const meeting *m)
 {
-    return m->team->own && (tt_header_has_quorum(m->team->header) || (m->checkin && m->members));
+    return m->team->own && !tt_team_gone(m->team, m->team->rank) &&
+           (tt_header_has_quorum(m->header) || (m->checkin && m->members));
 }
 
 static bool has_failed(const meeting *m)
 {
-    return tt_header_seated(m->team->header) & TT_MEETING_FAILED;
+    return tt_header_joined(m->header) & TT_BOOTSTRAP_FAILED ||
+           tt_team_gone(m->team, m->team->rank);
 }
 
 static bool is_waiting(const meeting *m)
@@ -334,8 +350,9 @@ static bool is_waiting(const meeting *m)
 
 static void await_others(meeting *m)
 {
-    bool tolerant = m->invitation->fate_elsewhere != NULL;
-    count_seat(m);
+    bool tolerant = is_tolerant(m);
+    if (!tolerant && update_joined(m->header, 1) == tt_header_quorum(m->header))
+        tt_visit_close_doors(&m->visit);
     while (is_waiting(m)) {
         if (tolerant)
             write_off_the_lost(m);
@@ -376,15 +393,6 @@ static void wind_up(meeting *m)
     }
 }
 
-static bool is_crowded(const tt_team *team)
-{
-    cpu_set_t cores;
-    CPU_ZERO(&cores);
-    for (int rank = 0; rank < team->size; rank++)
-        CPU_OR(&cores, &cores, &team->states[rank].cores);
-    return CPU_COUNT(&cores) < team->size;
-}
-
 /* False if it gave up. */
 static bool fetch_ticket(meeting *m)
 {
@@ -404,12 +412,12 @@ static bool fetch_ticket(meeting *m)
 static bool meet(meeting *m)
 {
     tt_bootstrap_id venue;
-    tt_segment_shape shape;
-    tutti_status status = tt_span_begin(m, &venue, &shape);
+    tt_segment_layout layout;
+    tutti_status status = tt_span_begin(m, &venue, &layout);
     if (status != TUTTI_OK)
         return !tt_attendance_fail(m, status, m->invitation->rank);
     tt_visit_start(&m->visit, venue);
-    if (enter(m, &shape))
+    if (enter(m, &layout))
         await_others(m);
     else
         call_off(m);
@@ -423,7 +431,7 @@ static bool meet(meeting *m)
 /* False if it gave up. */
 static bool end_preliminary_meeting(meeting *m)
 {
-    const tt_header *header = m->team->header;
+    const tt_bootstrap_header *header = m->header;
     tutti_status status = tt_header_has_quorum(header)
                               ? tt_handle_from_id(&header->private_id, &m->ticket)
                               : TUTTI_OK;
@@ -446,8 +454,9 @@ static bool attend_with_others(meeting *m)
 /* False if it gave up. */
 static bool survey_machines(meeting *m)
 {
+    m->team->local_cores = count_cores(m->header);
     if (!m->members) {
-        m->team->crowded = is_crowded(m->team);
+        m->team->crowded = m->team->local_cores < m->team->size;
         return true;
     }
     tutti_status status = tt_span_adopt(m);
@@ -463,9 +472,10 @@ static tutti_status attend_alone(const tt_bootstrap_params *invitation, tt_team 
     tt_root_release(tt_root_hold(&invitation->ticket));
     int no_file;
     tt_segment *segment;
-    TT_TRY(tt_segment_create(&(tt_segment_shape){1, 1, 1}, 0, &no_file, &segment));
-    view_segment(team, segment, 0);
-    return take_seat(invitation, 1, team);
+    tt_segment_layout layout = tt_bootstrap_layout(invitation, 1);
+    TT_TRY(tt_segment_create(&layout, 0, &no_file, &segment));
+    *team = tt_team_view(segment, 0, invitation->settings);
+    return claim_own_rank(invitation, 1, team);
 }
 
 tutti_status tt_bootstrap_join(const tt_bootstrap_params *invitation, tt_team *team,
@@ -473,7 +483,13 @@ tutti_status tt_bootstrap_join(const tt_bootstrap_params *invitation, tt_team *t
 {
     *team = (tt_team){0};
     fault->status = TUTTI_OK;
-    meeting m = {.invitation = invitation, .team = team, .fault = fault, .last_look = tt_now()};
+    const tt_settings *settings = invitation->settings;
+    meeting m = {.invitation = invitation,
+                 .team = team,
+                 .fault = fault,
+                 .deadline =
+                     tt_deadline_start(settings->timeout ? settings->timeout : DEFAULT_DEADLINE,
+                                       settings->warn_after)};
     tutti_status status =
         invitation->size == 1 ? attend_alone(invitation, team) : tt_ipc_acquire(&m.process);
     if (status != TUTTI_OK)
@@ -493,14 +509,7 @@ tutti_status tt_bootstrap_join(const tt_bootstrap_params *invitation, tt_team *t
     return TT_FAIL(fault->status, "%s", fault->message);
 }
 
-void tt_team_depart(const tt_team *team, tt_peer_state state)
-{
-    tt_team_mark_gone(team, team->rank, state);
-    if (team->mesh)
-        tt_mesh_depart(team->mesh, state);
-}
-
-void tt_team_leave(tt_team *team)
+void tt_bootstrap_leave(tt_team *team)
 {
     tt_team_depart(team, TT_PEER_LEFT);
     tt_mesh_close(team->mesh);

@@ -12,13 +12,14 @@ typedef struct {
     int rank;
     int size;
     int world_rank;
-    size_t link_bytes;
+    /* Fills in the sections of the layers above, for so many ranks on this machine. */
+    void (*size_sections)(int local_size, tt_segment_layout *layout);
     const tt_settings *settings;
     const unsigned char *device; /* a UUID, or NULL */
     bool (*sees_rdma)(void);     /* optional; asked only if there may be other machines */
     bool losses_show_elsewhere;  /* `hopeless` tells a latecomer of them */
 
-    /* For a split or a shrink of a communicator on several machines; else NULL. */
+    /* For a split or a shrink ; else NULL. */
     const tt_team *parent;
     const int *parent_ranks;
 
@@ -35,10 +36,7 @@ typedef struct {
 tutti_status tt_bootstrap_join(const tt_bootstrap_params *invitation, tt_team *team,
                                tt_fault *fault);
 
-/* Tells the others that this rank has left, or that its process is exiting. */
-void tt_team_depart(const tt_team *team, tt_peer_state state);
-
 /* Gives up the seat and the segment. */
-void tt_team_leave(tt_team *team);
+void tt_bootstrap_leave(tt_team *team);
 
 #endif

@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 
-/* `other_rank` is -1 if it is not known. */
-tutti_status tt_versions_differ(int rank, uint64_t version, int other_rank, uint64_t other);
 tutti_status tt_sizes_differ(int rank, int size, int other_rank, int other);
 tutti_status tt_rank_is_taken(int rank);
 tutti_status tt_rank_ended_in_init(int rank);

@@ -5,6 +5,7 @@
 
 #include "base/settings.h"
 #include "base/text.h"
+#include "control/conn.h"
 #include "net/contact.h"
 #include "net/secret.h"
 
@@ -35,14 +36,6 @@ typedef struct {
 } tt_bootstrap_handle;
 
 #define TT_MAX_SPARE_PORTS 3
-
-/* What a service or a dial between ranks is made with. */
-typedef struct {
-    tt_secret secret;
-    bool needs_key;
-    bool loopback_only;
-    bool tls;
-} tt_credentials;
 
 static inline tt_credentials tt_handle_credentials(const tt_bootstrap_handle *ticket, bool tls)
 {

@@ -14,6 +14,12 @@
 /* A fault may come from a rank that has finished its init. This rank is then about to, as well. */
 #define FAULT_GRACE (500 * TT_MILLISECOND)
 
+/* Whether the ranks come from a communicator on several machines, and so know each other. */
+static bool has_remote_parent(const tt_bootstrap_params *invitation)
+{
+    return invitation->parent && invitation->parent->mesh;
+}
+
 static const tt_peer_info *member_in_parent(const tt_bootstrap_params *invitation, int rank)
 {
     return &invitation->parent->peers[invitation->parent_ranks[rank]];
@@ -97,7 +103,7 @@ void tt_span_prepare(tt_attendance *self)
     self->is_preliminary = self->defers_check_in && is_solitary(self);
 }
 
-tutti_status tt_span_begin(tt_attendance *self, tt_bootstrap_id *venue, tt_segment_shape *shape)
+tutti_status tt_span_begin(tt_attendance *self, tt_bootstrap_id *venue, tt_segment_layout *layout)
 {
     const tt_bootstrap_params *invitation = self->invitation;
     const tt_bootstrap_handle *ticket = &self->ticket;
@@ -105,18 +111,17 @@ tutti_status tt_span_begin(tt_attendance *self, tt_bootstrap_id *venue, tt_segme
     for (int rank = 0; rank < invitation->size; rank++)
         here += tt_span_may_be_here(self, rank);
     *venue = ticket->venue;
-    *shape = (tt_segment_shape){invitation->size, TT_MIN(here, TT_MAX_LOCAL_RANKS), here,
-                                invitation->link_bytes};
-    if (invitation->parent) {
-        venue->high += invitation->parent->header->serial;
-        shape->link_bytes = here > 1 ? shape->link_bytes : 0;
+    self->quorum = here;
+    bool is_alone = is_solitary(self) && !has_remote_parent(invitation);
+    int local_size = is_alone ? 1 : TT_MIN(here, TT_MAX_LOCAL_RANKS);
+    *layout = tt_bootstrap_layout(invitation, local_size);
+    if (has_remote_parent(invitation)) {
+        venue->high += invitation->parent->segment->header->serial;
         return here < invitation->size ? inherit_members(self) : TUTTI_OK;
     }
 
     uint64_t salt = salt_from_environment();
     venue->high += ticket->local_salt + salt;
-    if (is_solitary(self))
-        *shape = (tt_segment_shape){invitation->size, 1, invitation->size, 0};
     if (ticket->desk.port == 0 && (is_solitary(self) || invitation->size > TT_MAX_LOCAL_RANKS))
         return TT_FAIL(
             TUTTI_ERR_UNSUPPORTED,
@@ -143,13 +148,13 @@ static tutti_status check_in(tt_attendance *self)
     tt_checkin_options options = {
         .ticket = &self->ticket,
         .rank = invitation->rank,
-        .application = {.version = self->team->header->version,
-                        .size = (uint64_t)invitation->size,
-                        .settings = *invitation->settings,
-                        .member = tt_peer_info_of_self(self->team, &contact)},
-        .header = self->team->header,
+        .request = {.version = self->team->segment->header->version,
+                    .size = (uint64_t)invitation->size,
+                    .settings = *invitation->settings,
+                    .info = tt_peer_info_of_self(self->team, &self->cores, &contact)},
+        .header = self->header,
         .needed = self->expects_others};
-    options.application.member.sees_rdma = invitation->sees_rdma && invitation->sees_rdma();
+    options.request.info.sees_rdma = invitation->sees_rdma && invitation->sees_rdma();
     tutti_status status = tt_checkin_start(&options, &self->checkin);
     if (status != TUTTI_OK) {
         tt_mesh_close(self->mesh);
@@ -165,11 +170,11 @@ bool tt_span_has_failed(tt_attendance *self)
     tt_secrets_notice_others(self);
     if (tt_attendance_must_start_again(self))
         return false;
-    uint32_t count = tt_header_seated(self->team->header);
+    uint32_t count = tt_header_joined(self->header);
     if (count != self->last_count && !self->expects_others)
-        self->check_in_at = self->waited + STILLNESS;
+        self->check_in_at = self->deadline.waited + STILLNESS;
     self->last_count = count;
-    if (!self->checkin && self->waited >= self->check_in_at) {
+    if (!self->checkin && self->deadline.waited >= self->check_in_at) {
         tutti_status status = check_in(self);
         bool lacks_key =
             self->ticket.secret_source == TT_SECRET_NEEDS_KEY && !self->defers_check_in;
@@ -178,7 +183,7 @@ bool tt_span_has_failed(tt_attendance *self)
             return tt_attendance_fail(self, status, self->invitation->rank);
         snprintf(self->trouble, sizeof self->trouble, "%s",
                  status == TUTTI_OK ? "" : tutti_last_error());
-        self->check_in_at = self->waited + RETRY;
+        self->check_in_at = self->deadline.waited + RETRY;
     }
     return self->checkin &&
            tt_checkin_result(self->checkin, &self->members, self->fault) > TUTTI_IN_PROGRESS;
@@ -217,7 +222,7 @@ tutti_status tt_span_adopt(tt_attendance *self)
 {
     tt_team *team = self->team;
     /* Relaxed: a lone flag. */
-    atomic_store_explicit(&team->header->spans, 1, memory_order_relaxed);
+    atomic_store_explicit(&self->header->spans, 1, memory_order_relaxed);
     TT_TRY(tt_team_set_peers(team, self->members));
     self->members = NULL;
     team->secret = own_secret(self);
@@ -273,8 +278,8 @@ tutti_status tt_span_link(tt_attendance *self)
         if (invitation->hopeless(invitation->context, reached, self->fault) ||
             tt_attendance_is_overdue(self, reached ? TT_SECOND : 0))
             return give_up_linking(self);
-        failed_at = tt_team_failed(team) ? (failed_at ? failed_at : self->waited) : 0;
-        if (failed_at && self->waited - failed_at >= FAULT_GRACE)
+        failed_at = tt_team_failed(team) ? (failed_at ? failed_at : self->deadline.waited) : 0;
+        if (failed_at && self->deadline.waited - failed_at >= FAULT_GRACE)
             return invitation->fate_elsewhere ? TUTTI_OK : tt_team_error(team);
     }
     if (invitation->fate_elsewhere)

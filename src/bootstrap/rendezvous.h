@@ -5,13 +5,14 @@
 #define TT_BOOTSTRAP_RENDEZVOUS_H
 
 #include "bootstrap/handle.h"
+#include "shm/segment.h"
 #include "shm/unix_socket.h"
 
 typedef struct {
     tt_unix_address address;
-    tt_unix_socket connection;
-    tt_unix_socket listener;
-    tt_unix_socket file; /* the segment's; kept as a socket is, so that a forked child closes it */
+    tt_descriptor connection;
+    tt_descriptor listener;
+    tt_descriptor file;  /* the segment's; kept as a socket is, so that a forked child closes it */
     tt_segment *segment; /* NULL until this rank is in */
     bool founder;        /* it made the segment */
     pid_t founder_pid;   /* once this rank has knocked */
@@ -20,7 +21,7 @@ typedef struct {
 void tt_visit_start(tt_visit *visit, tt_bootstrap_id venue);
 
 /* Tries for a moment to get the segment, or to make it. TUTTI_OK does not mean that it has. */
-tutti_status tt_visit_enter(tt_visit *visit, int rank, const tt_segment_shape *shape);
+tutti_status tt_visit_enter(tt_visit *visit, int rank, const tt_segment_layout *layout);
 
 /* Waits a moment for latecomers, for the doors to close, or for `bell`, which may be -1. Only one
  * rank at a time is woken by arrivals; the others serve whoever it has left waiting. */

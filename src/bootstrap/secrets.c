@@ -23,7 +23,7 @@ tutti_status tt_secrets_bind_key(tt_bootstrap_handle *ticket)
     return TUTTI_OK;
 }
 
-static uint64_t secret_digest(const tt_bootstrap_handle *ticket)
+uint64_t tt_secrets_digest(const tt_bootstrap_handle *ticket)
 {
     uint64_t digest = 0;
     if (ticket->secret_source == TT_SECRET_OF_VARIABLE)
@@ -31,28 +31,25 @@ static uint64_t secret_digest(const tt_bootstrap_handle *ticket)
     return digest;
 }
 
-/* Relaxed: the founder
- * stores the digest before it hands the segment to anybody, and the refusal is a lone flag. */
 tutti_status tt_secrets_compare(tt_attendance *self)
 {
-    tt_header *header = self->visit.segment->header;
-    uint64_t own = secret_digest(&self->ticket);
-    if (self->visit.founder)
-        atomic_store_explicit(&header->secret_digest, own, memory_order_relaxed);
-    if (atomic_load_explicit(&header->secret_digest, memory_order_relaxed) == own)
+    tt_bootstrap_header *header = self->header;
+    uint64_t own = tt_secrets_digest(&self->ticket);
+    if (header->secret_digest == own)
         return TUTTI_OK;
+    /* Relaxed: a lone flag. */
     atomic_store_explicit(&header->has_refused, 1, memory_order_relaxed);
     return TT_FAIL(TUTTI_ERR_MISMATCH,
                    "this rank's secret is not that of rank %d, which came first; TUTTI_SECRET is "
                    "%s here, and must be the same on all ranks",
-                   header->creator, own ? "set" : "not set");
+                   self->visit.segment->header->creator, own ? "set" : "not set");
 }
 
 void tt_secrets_warn_of_refusal(tt_attendance *self)
 {
     /* Relaxed: a lone flag. */
     if (self->warned_of_refusal ||
-        !atomic_load_explicit(&self->team->header->has_refused, memory_order_relaxed))
+        !atomic_load_explicit(&self->header->has_refused, memory_order_relaxed))
         return;
     tt_log(TT_LOG_WARN, self->invitation->rank,
            "turned away a process of this machine: its TUTTI_SECRET is another");
@@ -61,7 +58,7 @@ void tt_secrets_warn_of_refusal(tt_attendance *self)
 
 tutti_status tt_secrets_offer_private_id(tt_attendance *self)
 {
-    tutti_id *id = &self->team->header->private_id;
+    tutti_id *id = &self->header->private_id;
     tt_bootstrap_handle ticket;
     TT_TRY(tt_id_create(self->ticket.loopback_only, id));
     TT_TRY(tt_handle_from_id(id, &ticket));

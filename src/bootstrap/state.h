@@ -17,9 +17,10 @@ typedef struct {
     tt_visit visit;
     uint64_t process;
     uint32_t arrival; /* its place in the header's `arrived` */
-    int64_t waited;
-    int64_t last_look;
-    bool warned;
+    tt_deadline deadline;
+    tt_bootstrap_header *header; /* once it has the segment */
+    int quorum;
+    cpu_set_t cores;
     bool warned_of_refusal;
 
     /* A job on one machine needs no key. So ranks on the desk's machine put off checking in until a
@@ -36,7 +37,7 @@ typedef struct {
     tt_peer_info *members; /* once they are known, if they are on several machines */
     bool expects_others;   /* on other machines, as far as this rank can tell */
     uint32_t last_count;
-    int64_t check_in_at;              /* in `waited` */
+    int64_t check_in_at;              /* in the deadline's time */
     char trouble[TT_ERROR_BYTES / 2]; /* why it could not begin to check in */
 } tt_attendance;
 
@@ -53,7 +54,11 @@ static inline bool tt_attendance_must_start_again(const tt_attendance *self)
     return self->is_preliminary && !self->defers_check_in;
 }
 
-/* meeting.c: true, with the fault filled in, once the deadline and `extra` have passed. */
+/* bootstrap.c */
+
+tt_segment_layout tt_bootstrap_layout(const tt_bootstrap_params *invitation, int local_size);
+
+/* True, with the fault filled in, once the deadline and `extra` have passed. */
 bool tt_attendance_is_overdue(tt_attendance *self, int64_t extra);
 
 /* secrets.c */
@@ -63,6 +68,9 @@ void tt_secrets_notice_others(tt_attendance *self);
 
 /* Reads or makes the key, if the ticket has yet to be bound to it. */
 tutti_status tt_secrets_bind_key(tt_bootstrap_handle *ticket);
+
+/* What ranks of one machine compare of TUTTI_SECRET; 0 without one. */
+uint64_t tt_secrets_digest(const tt_bootstrap_handle *ticket);
 
 /* For a rank that has the segment. After an error it leaves alone, and the others go on. */
 tutti_status tt_secrets_compare(tt_attendance *self);
@@ -77,7 +85,7 @@ tutti_status tt_secrets_offer_private_id(tt_attendance *self);
 void tt_span_prepare(tt_attendance *self);
 
 /* Says which segment to look for, and where. */
-tutti_status tt_span_begin(tt_attendance *self, tt_bootstrap_id *venue, tt_segment_shape *shape);
+tutti_status tt_span_begin(tt_attendance *self, tt_bootstrap_id *venue, tt_segment_layout *layout);
 
 /* False only for ranks that are known to be on other machines. */
 bool tt_span_may_be_here(const tt_attendance *self, int rank);

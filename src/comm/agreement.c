@@ -284,8 +284,7 @@ bool tt_agreement_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
     if (team->mesh)
         tt_mesh_request_status(team->mesh, true);
     /* A collective's is later, so that a rank whose ring does explain it comes first. */
-    int64_t refusal_after =
-        in_collective ? PATIENCE + 3 * TT_CONTROL_TICK : (team->mesh ? SURVEY_TIME : 0);
+    int64_t refusal_after = in_collective ? PATIENCE + 3 * TT_TICK : (team->mesh ? SURVEY_TIME : 0);
     if (number != 0 && (complete || monitor->disagreed_for >= PATIENCE))
         raise_collective_mismatch(team, number);
     else if (number == 0 && monitor->disagreed_for >= refusal_after)

@@ -5,9 +5,9 @@
 #include "control/mesh/mesh.h"
 
 /* Shorter stalls are common, and not worth a chain. */
-#define PUBLISH_AFTER (2 * TT_CONTROL_TICK)
+#define PUBLISH_AFTER (2 * TT_TICK)
 /* A chain's waits were each seen at a different moment, so a circle must last to count. */
-#define CONFIRM_AFTER (4 * TT_CONTROL_TICK)
+#define CONFIRM_AFTER (4 * TT_TICK)
 /* Between ranks that are threads of this process, a chain advances by a wait or more each pass. */
 #define MAX_PASSES 8
 
@@ -190,7 +190,7 @@ static tt_chain_entry entry_of(tutti_comm *comm)
         .timeout = tt_users_at(&comm->users, 1) ? TT_CIRCLE_OTHER_THREAD
                                                 : comm->options.settings.peer_timeout,
         .communicator = short_name_of(comm),
-        .pid = comm->team.own->pid,
+        .pid = tt_team_pid(&comm->team, comm->rank),
         .rank = comm->rank,
         .peer = peer_is_certain ? stall->peer : -1};
 }

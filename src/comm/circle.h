@@ -6,6 +6,7 @@
 #define TT_COMM_CIRCLE_H
 
 #include "comm/chain.h"
+#include "control/team.h"
 #include "shm/segment.h"
 
 #define TT_CIRCLE_WORDS "ranks wait for each other in different communicators"

@@ -14,9 +14,9 @@ static void note_loss(tutti_comm *comm, const tt_fault *fault)
     int culprit = tt_rank_set_next(&fault->culprits, 0);
     if (fault->status != TUTTI_ERR_PEER_LOST || culprit < 0)
         return;
-    const tt_rank_state *seat = &comm->team.states[culprit];
     /* A rank that left in good order may have done so because of a loss of its own. */
-    int32_t earlier = tt_liveness_has_crashed(comm, culprit) ? 0 : tt_seat_blame(seat);
+    int32_t earlier =
+        tt_liveness_has_crashed(comm, culprit) ? 0 : tt_seat_blame(&comm->team, culprit);
     tt_family_note(comm->family,
                    earlier < 0 ? earlier : -1 - tt_team_world_rank(&comm->team, culprit));
 }

@@ -12,6 +12,7 @@
 #include "comm/monitor.h"
 #include "comm/users.h"
 #include "gpu/gpu.h"
+#include "health/agreement.h"
 #include "host/host.h"
 
 typedef enum {
@@ -81,7 +82,7 @@ struct tutti_comm {
     tt_bootstrap_args entry;
     tt_job_events job_events; /* only while joining */
     tutti_comm *parent;       /* only while joining */
-    uint32_t shrink_round;    /* the round of the parent's shrink that it came from, or 0 */
+    bool from_shrink;
     pthread_mutex_t join_lock;
     pthread_cond_t joined;
     pthread_t joiner;
@@ -92,6 +93,7 @@ struct tutti_comm {
     tt_family *family;
     int *parent_ranks; /* NULL for a first communicator */
     uint64_t parent_calls;
+    tt_agreement *agreement; /* once it has begun to shrink */
     bool shrink_is_over;
     tutti_comm *next; /* among this process's */
 };

@@ -7,7 +7,7 @@
 #define MAX_LINKS_SHOWN 8
 
 /* One block reports a kernel's wait, while another may have work and be kept from running. */
-#define TICKS_FOR_A_BUSY_GPU (5 * TT_SECOND / TT_CONTROL_TICK)
+#define TICKS_FOR_A_BUSY_GPU (5 * TT_SECOND / TT_TICK)
 /* Data that has reached a machine may still be with one of its threads. Looks are 20 ms apart. */
 #define LOOKS_FOR_A_NETWORK 10
 
@@ -146,8 +146,8 @@ static causes find_causes(const tutti_comm *comm, const tt_wait *wait)
     tt_rank_set stragglers = find_stragglers(comm, wait);
     causes found = {0};
     TT_EACH_RANK (rank, &stragglers) {
-        const tt_rank_state *seat = &team->states[rank];
-        int32_t blame = tt_liveness_silence(comm, rank) < TT_STALE_AFTER ? tt_seat_blame(seat) : 0;
+        int32_t blame =
+            tt_liveness_silence(comm, rank) < TT_STALE_AFTER ? tt_seat_blame(team, rank) : 0;
         /* A loss stays noted while the rank goes on without the lost one, so it is only a hint. */
         if (blame < 0) {
             found.loss = blame;
@@ -176,7 +176,7 @@ static void describe_delay(const tutti_comm *comm, const tt_wait *wait, const ca
     int first = tt_rank_set_next(&found->here, 0);
     verdict->fault.culprits = first >= 0 ? found->here : found->proxies;
     if (first >= 0) {
-        tt_text_add_culprits(text, &found->here);
+        tt_text_add_each_rank(text, &found->here);
         int world_rank = tt_team_world_rank(&comm->team, first);
         if (world_rank != first && tt_rank_set_count(&found->here) == 1)
             tt_text_add(text, " (" TT_FAMILY_RANK ")", world_rank);
@@ -190,7 +190,7 @@ static void describe_delay(const tutti_comm *comm, const tt_wait *wait, const ca
         if (found->loss)
             tt_text_add(text, ", after losing " TT_FAMILY_RANK, tt_blame_rank(found->loss));
     } else if (tt_rank_set_count(&found->elsewhere) > 0) {
-        tt_text_add_culprits(text, &found->elsewhere);
+        tt_text_add_each_rank(text, &found->elsewhere);
         tt_text_add(text, " of the original communicator, which holds up a member of this one");
     } else {
         tt_text_add(text, "ranks that are all waiting too");
@@ -209,7 +209,7 @@ void tt_delay_check(tutti_comm *comm, const tt_wait *wait)
     /* A short timeout is stretched until stopped ranks stand out and blame has had time to travel.
      */
     bool overdue =
-        timeout != 0 && monitor->stalled_for >= TT_MAX(timeout, TT_STALE_AFTER + TT_CONTROL_TICK);
+        timeout != 0 && monitor->stalled_for >= TT_MAX(timeout, TT_STALE_AFTER + TT_TICK);
     bool notable = monitor->next_warning != 0 && monitor->stalled_for >= monitor->next_warning;
     if (!overdue && !notable)
         return;

@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 
+#include "base/loop.h"
 #include "shm/ipc.h"
 
 /* A blame is 0 for nobody, 1 + a family rank that is late, or minus that for one that is lost.
@@ -45,18 +46,17 @@ static inline void tt_family_forget_loss(tt_family *family)
     atomic_store_explicit(&family->lost, 0, memory_order_relaxed);
 }
 
-static inline void tt_family_publish(const tt_family *family, tt_rank_state *seat)
+static inline void tt_family_publish(const tt_family *family, const tt_team *team)
 {
     int64_t age = tt_now() - atomic_load_explicit(&family->late_at, memory_order_relaxed);
-    int32_t blame = age < 3 * TT_CONTROL_TICK
-                        ? atomic_load_explicit(&family->late, memory_order_relaxed)
-                        : tt_family_loss(family);
-    atomic_store_explicit(&seat->blame, blame, memory_order_relaxed);
+    int32_t blame = age < 3 * TT_TICK ? atomic_load_explicit(&family->late, memory_order_relaxed)
+                                      : tt_family_loss(family);
+    atomic_store_explicit(&team->entries[team->rank].root_cause, blame, memory_order_relaxed);
 }
 
-static inline int32_t tt_seat_blame(const tt_rank_state *seat)
+static inline int32_t tt_seat_blame(const tt_team *team, int rank)
 {
-    return atomic_load_explicit(&seat->blame, memory_order_relaxed);
+    return atomic_load_explicit(&team->entries[rank].root_cause, memory_order_relaxed);
 }
 
 /* How the first communicator's ranks are named where others are in use. */

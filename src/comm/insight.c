@@ -19,7 +19,7 @@ static uint64_t name_of(tt_bootstrap_id venue)
 static uint64_t name_once_met(const tt_team *team)
 {
     if (!team->mesh)
-        return name_of((tt_bootstrap_id){team->header->serial});
+        return name_of((tt_bootstrap_id){team->segment->header->serial});
     uint64_t name;
     memcpy(&name, tt_secret_derive(&team->secret, "name", &team->size, sizeof team->size).bytes,
            sizeof name);
@@ -116,10 +116,10 @@ static void note_gpu_delay(tutti_comm *comm)
     insight->gpu_occasion = occasion;
 }
 
-static void tick(tt_watcher *watcher, int64_t elapsed)
+static void tick(void *owner, int64_t elapsed)
 {
     (void)elapsed;
-    tutti_comm *comm = (tutti_comm *)((char *)watcher - offsetof(tutti_comm, insight.watcher));
+    tutti_comm *comm = owner;
     tt_stall stall;
     tt_holdup holdup = {0};
     if (tt_team_read_stall(&comm->team, comm->rank, TT_STALL_GPU, &stall))
@@ -139,8 +139,10 @@ tutti_status tt_insight_start(tutti_comm *comm)
                                             TT_STATS_READY, memory_order_relaxed,
                                             memory_order_relaxed);
     if (comm->size > 1) {
-        insight->watcher.tick = tick;
-        tt_control_add_watcher(&insight->watcher);
+        insight->handler = (tt_handler){&tt_control_loop, comm, .tick = tick};
+        tt_loop_lock(&tt_control_loop);
+        tt_handler_set_ticking(&insight->handler, true);
+        tt_loop_unlock(&tt_control_loop);
     }
     insight->annotates = tt_nvtx_wanted();
     return insight->trace_file ? start_trace(comm) : TUTTI_OK;
@@ -159,8 +161,9 @@ tutti_status tt_insight_visit(tutti_comm *comm, tutti_stat_fn *visit, void *cont
 
 void tt_insight_stop(tutti_comm *comm)
 {
-    if (comm->insight.watcher.tick)
-        tt_control_remove_watcher(&comm->insight.watcher);
+    tt_loop_lock(&tt_control_loop);
+    tt_handler_stop(&comm->insight.handler);
+    tt_loop_unlock(&tt_control_loop);
     if (comm->options.settings.stats)
         tt_insight_visit(comm, tt_stats_log, &comm->rank);
 }

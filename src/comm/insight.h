@@ -2,6 +2,7 @@
 #ifndef TT_COMM_INSIGHT_H
 #define TT_COMM_INSIGHT_H
 
+#include "base/loop.h"
 #include "shm/ipc.h"
 #include "stats/counters.h"
 #include "stats/trace_file.h"
@@ -13,7 +14,7 @@ typedef struct {
     int trace_pid;
 
     /* For the control thread, which passes on what only it sees of the GPU. */
-    tt_watcher watcher;
+    tt_handler handler;
     int64_t gpu_occasion;
     uint64_t *gpu_waited; /* per rank, as that occasion began */
 } tt_insight;

@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "comm/comm.h"
 #include "transport/carrier.h"
+#include "transport/shm.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t child_joined = PTHREAD_COND_INITIALIZER;
@@ -43,7 +44,7 @@ __attribute__((destructor)) static void announce_exit(void)
             continue;
         if (comm->host)
             tt_host_settle(comm->host);
-        tt_family_publish(comm->family, comm->team.own);
+        tt_family_publish(comm->family, &comm->team);
         tt_team_depart(&comm->team, TT_PEER_EXITED);
     }
     unlock_list();
@@ -145,6 +146,15 @@ static void end_join(tutti_comm *comm, tt_phase phase)
     pthread_mutex_unlock(&comm->join_lock);
 }
 
+static void size_sections(int local_size, tt_segment_layout *layout)
+{
+    layout->bytes[TT_SECTION_HOST] = tt_host_section_bytes(local_size);
+    layout->bytes[TT_SECTION_GPU] = tt_gpu_section_bytes(local_size);
+    if (local_size > 1)
+        layout->bytes[TT_SECTION_TRANSPORT] =
+            tt_links_bytes(TT_MIN(layout->size, TT_MAX_LOCAL_RANKS + 1));
+}
+
 static void *attend(void *context)
 {
     tutti_comm *comm = context;
@@ -158,7 +168,7 @@ static void *attend(void *context)
         .rank = comm->rank,
         .size = comm->size,
         .world_rank = comm->family->rank,
-        .link_bytes = tt_host_link_bytes(TT_MIN(comm->size, TT_MAX_LOCAL_RANKS + 1)),
+        .size_sections = size_sections,
         .settings = &comm->options.settings,
         .device = device->context ? device->uuid : NULL,
         .sees_rdma = tt_transport_sees_rdma,
@@ -166,10 +176,10 @@ static void *attend(void *context)
             comm->parent || (comm->entry.from_tutti_run && comm->job_events.file >= 0),
         .hopeless = is_hopeless,
         .context = comm};
-    if (comm->parent && comm->parent->team.mesh) {
+    if (comm->parent) {
         invitation.parent = &comm->parent->team;
         invitation.parent_ranks = comm->parent_ranks;
-        invitation.fate_elsewhere = comm->shrink_round != 0 ? fate_in_parent : NULL;
+        invitation.fate_elsewhere = comm->from_shrink ? fate_in_parent : NULL;
     }
     tutti_status status = tt_bootstrap_join(&invitation, &comm->team, &comm->join_fault);
     bool met = comm->team.own != NULL;
@@ -246,8 +256,8 @@ void tt_comm_free(tutti_comm *comm)
             tt_gpu_destroy(comm->gpu);
         if (comm->host)
             tt_host_destroy(comm->host);
-        tt_family_publish(comm->family, comm->team.own);
-        tt_team_leave(&comm->team);
+        tt_family_publish(comm->family, &comm->team);
+        tt_bootstrap_leave(&comm->team);
     }
     tt_insight_close(comm);
     /* Acquire and release: the last handle frees what the others wrote. */
@@ -261,5 +271,6 @@ void tt_comm_free(tutti_comm *comm)
     free(comm->queue.data);
     free(comm->batches.data);
     free(comm->parent_ranks);
+    free(comm->agreement);
     free(comm);
 }

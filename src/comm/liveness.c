@@ -2,20 +2,15 @@
 #include "comm/comm.h"
 #include "control/history.h"
 #include "control/mesh/mesh.h"
+#include "control/votes.h"
 
 /* A heartbeat that has missed this much is worth asking the kernel about. */
-#define PROBE_AFTER (2 * TT_CONTROL_TICK)
+#define PROBE_AFTER (2 * TT_TICK)
 
 /* News of silence starts later for some remote ranks than for others, by up to this. */
 #define SILENCE_SPREAD (800 * TT_MILLISECOND)
 /* For what a remote rank sent before it went to be read. */
 #define DATA_IN_FLIGHT (250 * TT_MILLISECOND)
-
-static bool is_shrinking(const tt_team *team, int rank)
-{
-    /* Acquire: it has then started all the calls that it ever will. */
-    return atomic_load_explicit(&team->states[rank].shrink_round, memory_order_acquire) != 0;
-}
 
 int64_t tt_liveness_silence(const tutti_comm *comm, int rank)
 {
@@ -29,7 +24,7 @@ bool tt_liveness_is_silent(const tutti_comm *comm, int rank)
 {
     int64_t limit = comm->options.settings.peer_timeout;
     /* Up to a tick of the silence is the normal gap between two heartbeats. */
-    return limit != 0 && tt_liveness_silence(comm, rank) >= limit + TT_CONTROL_TICK &&
+    return limit != 0 && tt_liveness_silence(comm, rank) >= limit + TT_TICK &&
            !tt_team_gone(&comm->team, rank);
 }
 
@@ -40,9 +35,8 @@ bool tt_liveness_is_current(const tutti_comm *comm, int rank)
 
 bool tt_liveness_is_out(const tutti_comm *comm, int rank)
 {
-    /* Sequentially consistent, as all of shrink.c. */
     return tt_team_gone(&comm->team, rank) || tt_liveness_is_silent(comm, rank) ||
-           atomic_load(&comm->team.states[rank].excluded);
+           tt_votes_marks(&comm->team, rank);
 }
 
 void tt_liveness_scan(tutti_comm *comm, int64_t elapsed)
@@ -53,13 +47,13 @@ void tt_liveness_scan(tutti_comm *comm, int64_t elapsed)
         if (tt_team_same_process(team, rank, team->rank) || tt_team_gone(team, rank))
             continue;
         tt_peer_watch *peer = &comm->monitor.peers[rank];
-        const tt_rank_state *seat = &team->states[rank];
-        uint64_t heartbeat = atomic_load_explicit(&seat->heartbeat, memory_order_relaxed);
+        uint64_t heartbeat =
+            atomic_load_explicit(&team->entries[rank].heartbeat, memory_order_relaxed);
         int64_t silence =
             heartbeat == peer->heartbeat ? tt_liveness_silence(comm, rank) + elapsed : 0;
         peer->heartbeat = heartbeat;
         atomic_store_explicit(&peer->silence, silence, memory_order_relaxed);
-        if (silence >= PROBE_AFTER && tt_process_has_ended(tt_rank_process(seat)))
+        if (silence >= PROBE_AFTER && tt_process_has_ended(tt_team_process(team, rank)))
             tt_team_mark_gone(team, rank, TT_PEER_DEAD);
     }
 }
@@ -80,7 +74,6 @@ static bool is_falling_silent(const tutti_comm *comm, int rank)
 static void describe_one(const tutti_comm *comm, int rank, tt_text *text)
 {
     const tt_team *team = &comm->team;
-    const tt_rank_state *seat = &team->states[rank];
     tt_peer_state state = tt_team_state(team, rank);
     int world_rank = tt_team_world_rank(team, rank);
     char process[64];
@@ -103,7 +96,7 @@ static void describe_one(const tutti_comm *comm, int rank, tt_text *text)
                     tt_team_is_local(team, rank) ? "" : ", or is cut off from the network");
     else
         tt_text_add(text, "is shrinking the communicator");
-    int32_t blame = tt_seat_blame(seat);
+    int32_t blame = tt_seat_blame(team, rank);
     if (blame < 0 && !tt_liveness_has_crashed(comm, rank))
         tt_text_add(text, ", after losing " TT_FAMILY_RANK, tt_blame_rank(blame));
 }
@@ -175,7 +168,7 @@ static bool is_missed(const tutti_comm *comm, const tt_wait *wait, int rank)
     /* It may have left in good order, and what it had done by then is not known. */
     if (tt_team_state(team, rank) == TT_PEER_UNREACHABLE)
         return awaited;
-    return (tt_team_gone(team, rank) || is_shrinking(team, rank)) &&
+    return (tt_team_gone(team, rank) || tt_votes_latest(team, rank) != 0) &&
            (awaited || (collective && tt_history_started(seat) < call->number));
 }
 

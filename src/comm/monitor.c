@@ -83,15 +83,15 @@ static bool has_full_picture(tutti_comm *comm)
     return stalled_for >= 3 * pace || (timeout != 0 && stalled_for >= timeout);
 }
 
-static void tick(tt_watcher *watcher, int64_t elapsed)
+static void tick(void *owner, int64_t elapsed)
 {
-    tutti_comm *comm = (tutti_comm *)((char *)watcher - offsetof(tutti_comm, monitor.watcher));
+    tutti_comm *comm = owner;
     tt_monitor *monitor = &comm->monitor;
     const tt_team *team = &comm->team;
     /* Relaxed: only its changing matters. */
-    atomic_fetch_add_explicit(&team->own->heartbeat, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&team->entries[team->rank].heartbeat, 1, memory_order_relaxed);
     tt_gpu_watch(comm->gpu);
-    tt_family_publish(comm->family, team->own);
+    tt_family_publish(comm->family, team);
     tt_circle_tick(comm, elapsed);
 
     tt_wait wait;
@@ -122,9 +122,11 @@ tutti_status tt_monitor_start(tutti_comm *comm)
     if (!monitor->peers)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     monitor->queue = (int *)(monitor->peers + comm->size);
-    monitor->watcher.tick = tick;
+    monitor->handler = (tt_handler){&tt_control_loop, comm, .tick = tick};
     tt_circle_add_handle(comm);
-    tt_control_add_watcher(&monitor->watcher);
+    tt_loop_lock(&tt_control_loop);
+    tt_handler_set_ticking(&monitor->handler, true);
+    tt_loop_unlock(&tt_control_loop);
     return TUTTI_OK;
 }
 
@@ -132,7 +134,9 @@ void tt_monitor_stop(tutti_comm *comm)
 {
     if (!comm->monitor.peers)
         return;
-    tt_control_remove_watcher(&comm->monitor.watcher);
+    tt_loop_lock(&tt_control_loop);
+    tt_handler_stop(&comm->monitor.handler);
+    tt_loop_unlock(&tt_control_loop);
     tt_circle_remove_handle(comm);
     free(comm->monitor.peers);
 }

@@ -3,6 +3,7 @@
 #ifndef TT_COMM_MONITOR_H
 #define TT_COMM_MONITOR_H
 
+#include "base/loop.h"
 #include "comm/circle.h"
 #include "shm/ipc.h"
 
@@ -22,7 +23,7 @@ typedef struct {
 } tt_peer_watch;
 
 typedef struct {
-    tt_watcher watcher;
+    tt_handler handler;
     tt_peer_watch *peers;
     int *queue; /* room for every rank; it follows `peers` */
     int64_t since_scan;

@@ -1,5 +1,6 @@
 /* A rank that never comes to a split's or a shrink's meeting shows only in the parent. */
 #include "comm/comm.h"
+#include "control/votes.h"
 
 /* Turns a report about the parent's ranks into one about this communicator's. */
 static bool inherit(const tutti_comm *comm, const tt_fault *cause, tt_fault *fault)
@@ -33,28 +34,10 @@ static bool split_has_failed(const tutti_comm *comm, tt_fault *fault)
     return cause && inherit(comm, cause, fault);
 }
 
-static bool round_has_passed(const tutti_comm *comm, tt_fault *fault)
-{
-    /* Sequentially consistent, as all of shrink.c. */
-    for (int rank = 0; rank < comm->size; rank++) {
-        const tt_rank_state *seat = &comm->parent->team.states[comm->parent_ranks[rank]];
-        if (atomic_load(&seat->shrink_round) <= comm->shrink_round)
-            continue;
-        tt_error_set("rank %d has gone on to the shrink's next round", rank);
-        *fault = tt_fault_from_error(TUTTI_ERR_PEER_LOST, rank);
-        return true;
-    }
-    return false;
-}
-
 bool tt_parent_rules_out(const tutti_comm *comm, tt_fault *fault)
 {
-    /* Across machines, a shrink's members are final before they meet. */
-    if (comm->shrink_round != 0 && comm->parent->team.mesh)
-        return false;
-    if (comm->shrink_round != 0)
-        return member_is_out(comm, fault) || round_has_passed(comm, fault);
-    return split_has_failed(comm, fault) || member_is_out(comm, fault);
+    /* A shrink's members are final, and it goes on without those that are lost. */
+    return !comm->from_shrink && (split_has_failed(comm, fault) || member_is_out(comm, fault));
 }
 
 tt_peer_state tt_parent_fate(const tutti_comm *comm, int rank)
@@ -63,5 +46,8 @@ tt_peer_state tt_parent_fate(const tutti_comm *comm, int rank)
     if (rank == comm->rank || !tt_liveness_is_out(comm->parent, old))
         return TT_PEER_JOINED;
     tt_peer_state state = tt_team_state(&comm->parent->team, old);
+    /* If it is only stopped, it must find on waking that the others have gone on without it. */
+    if (state == TT_PEER_JOINED)
+        tt_votes_mark(&comm->parent->team, old, TT_MARK_SILENT);
     return state == TT_PEER_DEAD || state == TT_PEER_EXITED ? TT_PEER_DEAD : TT_PEER_UNREACHABLE;
 }

@@ -1,10 +1,10 @@
 /* The survivors agree on who they are, and then meet as a new communicator. */
-#include "comm/shrink.h"
-
 #include "base/log.h"
+#include "comm/comm.h"
 #include "comm/worker.h"
 #include "control/history.h"
-#include "control/mesh/mesh.h"
+#include "control/votes.h"
+#include "control/waiter.h"
 
 /* How long this rank's unfinished work may wait, when it may be waiting for an excluded rank. */
 #define PATIENCE_WITH_EXCLUDED (500 * TT_MILLISECOND)
@@ -17,7 +17,8 @@ static void retire(const tutti_comm *comm, const char *how)
     tt_verdict_raise(&verdict, &comm->team);
 }
 
-static void end_own_work(tutti_comm *comm, bool excluding)
+/* Returns the last collective that this rank has finished. */
+static uint64_t end_own_work(tutti_comm *comm, bool excluding)
 {
     const tt_team *team = &comm->team;
     tt_waiter waiter = tt_waiter_start(team);
@@ -40,25 +41,17 @@ static void end_own_work(tutti_comm *comm, bool excluding)
     /* A skip is complete as soon as the calls before it are. */
     for (tt_signature next; tt_history_collective(team->own, finished + 1, &next) && next.skip;)
         finished++;
-    atomic_store(&team->own->finished, finished);
     if (tt_team_failed(team))
         tt_comm_note_fault(comm);
     tt_comm_release_gpu(comm);
+    return finished;
 }
 
-tutti_status tt_shrink_left_out(const tutti_comm *comm, bool by_name)
+static tutti_status fail_as_left_out(const tutti_comm *comm)
 {
+    bool by_name = tt_votes_marks(&comm->team, comm->rank) & TT_MARK_NAMED;
     return TT_FAIL(TUTTI_ERR_ABORTED, "rank %d was left out of the shrunk communicator: %s",
                    comm->rank, by_name ? "it was excluded" : "the others found it silent");
-}
-
-static void describe_wait(const tt_rank_set *awaited, int64_t waited, tt_verdict *verdict)
-{
-    tt_verdict_start(verdict, TUTTI_ERR_TIMEOUT);
-    verdict->fault.culprits = *awaited;
-    tt_text_add(&verdict->text, "tutti_shrink has waited %.1f s for ", (double)waited / TT_SECOND);
-    tt_text_add_culprits(&verdict->text, awaited);
-    tt_text_add(&verdict->text, " to call it");
 }
 
 static tutti_status give_up(const tutti_comm *comm, tt_verdict *verdict)
@@ -67,135 +60,118 @@ static tutti_status give_up(const tutti_comm *comm, tt_verdict *verdict)
     return TT_FAIL(verdict->fault.status, "%s", verdict->fault.message);
 }
 
-tutti_status tt_shrink_lack_majority(tutti_comm *comm, const tt_rank_set *rivals)
+/* Nothing is decided and this rank's vote stands, so the shrink can be called again. */
+static tutti_status fail_for_majority(tutti_comm *comm, const tt_rank_set *rivals)
 {
     comm->shrink_is_over = false;
     tt_verdict verdict;
     tt_verdict_start(&verdict, TUTTI_ERR_PEER_LOST);
     verdict.fault.culprits = *rivals;
     tt_text_add(&verdict.text, "cannot shrink without a majority: ");
-    tt_text_add_culprits(&verdict.text, rivals);
+    tt_text_add_each_rank(&verdict.text, rivals);
     tt_text_add(&verdict.text, " fell silent, and could go on as a second job; end those processes "
                                "or let them continue, then shrink again");
     return give_up(comm, &verdict);
 }
 
-tt_vigil tt_vigil_start(const tutti_comm *comm)
-{
-    return (tt_vigil){.waiter = tt_waiter_start(&comm->team),
-                      .last_look = tt_now(),
-                      .next_warning = comm->options.settings.warn_after};
-}
-
-tutti_status tt_vigil_keep(tt_vigil *vigil, const tutti_comm *comm, const tt_rank_set *awaited)
+/* Fails once the shrink is aborted or overdue. */
+static tutti_status check_deadline(const tutti_comm *comm, tt_deadline *deadline,
+                                   const tt_rank_set *awaited)
 {
     if (atomic_load(&comm->aborted))
         return TT_FAIL(TUTTI_ERR_ABORTED, "rank %d aborted its shrink", comm->rank);
-    tt_waiter_pause(&vigil->waiter);
-    int64_t now = tt_now();
-    int64_t timeout = comm->options.settings.timeout;
-    vigil->waited += TT_MIN(now - vigil->last_look, TT_MAX_ELAPSED);
-    vigil->last_look = now;
-    bool overdue = timeout != 0 && vigil->waited >= timeout;
-    if (!overdue && (vigil->next_warning == 0 || vigil->waited < vigil->next_warning))
+    int64_t waited = tt_deadline_update(deadline);
+    if (!tt_deadline_has_expired(deadline) && !tt_deadline_take_warning(deadline))
         return TUTTI_OK;
+
     tt_verdict verdict;
-    describe_wait(awaited, vigil->waited, &verdict);
-    if (overdue)
+    tt_verdict_start(&verdict, TUTTI_ERR_TIMEOUT);
+    verdict.fault.culprits = *awaited;
+    tt_text_add(&verdict.text, "tutti_shrink has waited %.1f s for ", (double)waited / TT_SECOND);
+    tt_text_add_each_rank(&verdict.text, awaited);
+    tt_text_add(&verdict.text, " to call it");
+    if (tt_deadline_has_expired(deadline))
         return give_up(comm, &verdict);
     tt_log(TT_LOG_WARN, comm->rank, "%s", verdict.fault.message);
-    vigil->next_warning *= 2;
     return TUTTI_OK;
 }
 
-static tutti_status agree_across_machines(tutti_comm *comm, tt_vigil *vigil, tt_survivors *outcome)
+static tutti_status agree(tutti_comm *comm, tt_agreement_result *result)
 {
-    tt_election_state state;
-    while ((state = tt_election_advance(comm->team.mesh, outcome)) == TT_ELECTION_OPEN)
-        TT_TRY(tt_vigil_keep(vigil, comm, &outcome->members));
-    if (state == TT_ELECTION_HUNG)
-        return tt_shrink_lack_majority(comm, &outcome->members);
-    return state == TT_ELECTION_DECIDED ? TUTTI_OK
-                                        : tt_shrink_left_out(comm, state == TT_ELECTION_EXCLUDED);
-}
-
-static tutti_status agree(tutti_comm *comm, uint32_t round, tt_survivors *outcome)
-{
-    const tt_team *team = &comm->team;
-    atomic_store(&team->own->shrink_round, round);
-    tt_vigil vigil = tt_vigil_start(comm);
-    tutti_status status = team->mesh ? agree_across_machines(comm, &vigil, outcome)
-                                     : tt_shrink_agree_here(comm, round, &vigil, outcome);
-    tt_waiter_finish(&vigil.waiter);
+    const tt_settings *settings = &comm->options.settings;
+    tt_deadline deadline = tt_deadline_start(settings->timeout, settings->warn_after);
+    tt_waiter waiter = tt_waiter_start(&comm->team);
+    tutti_status status = TUTTI_OK;
+    tt_agreement_state state;
+    while ((state = tt_agreement_advance(comm->agreement, result)) == TT_AGREEMENT_OPEN &&
+           (status = check_deadline(comm, &deadline, &result->ranks)) == TUTTI_OK)
+        tt_waiter_rest(&waiter);
+    tt_waiter_finish(&waiter);
     TT_TRY(status);
+    if (state == TT_AGREEMENT_NO_MAJORITY)
+        return fail_for_majority(comm, &result->ranks);
+    if (state == TT_AGREEMENT_EXCLUDED)
+        return fail_as_left_out(comm);
     retire(comm, "has been shrunk");
-    return tt_rank_set_has(&outcome->members, comm->rank)
-               ? TUTTI_OK
-               : tt_shrink_left_out(comm, atomic_load(&team->own->excluded));
-}
-
-static void exclude_rank(const tt_team *team, int rank)
-{
-    if (team->mesh)
-        tt_election_exclude(team->mesh, rank);
-    else
-        atomic_store(&team->states[rank].excluded, 1);
-    tt_wake(team, TT_EVERY_RANK);
+    return TUTTI_OK;
 }
 
 /* Machines have a segment each, but share the secret. */
-static tt_bootstrap_id venue_of(const tt_team *team, uint32_t round, int size)
+static tt_bootstrap_id id_of_survivors(const tt_team *team, int size)
 {
     if (!team->mesh)
-        return (tt_bootstrap_id){team->header->serial, round};
-    tt_bootstrap_id venue;
-    memcpy(&venue, tt_secret_derive(&team->secret, "shrink", &size, sizeof size).bytes,
-           sizeof venue);
-    return venue;
+        return (tt_bootstrap_id){team->segment->header->serial, (uint64_t)size};
+    tt_bootstrap_id id;
+    memcpy(&id, tt_secret_derive(&team->secret, "shrink", &size, sizeof size).bytes, sizeof id);
+    return id;
 }
 
-static tutti_status meet(tutti_comm *comm, uint32_t round, const tt_survivors *outcome,
-                         tutti_comm **survivors)
+static tutti_status join_survivors(tutti_comm *comm, const tt_agreement_result *agreed,
+                                   tutti_comm **survivors)
 {
     int *members = calloc((size_t)comm->size, sizeof *members);
     if (!members)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     int size = 0;
     int rank = 0;
-    TT_EACH_RANK (old, &outcome->members) {
+    TT_EACH_RANK (old, &agreed->ranks) {
         if (old == comm->rank)
             rank = size;
         members[size++] = old;
     }
+
     tutti_comm *shrunk;
-    tt_bootstrap_args entry = {
-        .rank = rank, .size = size, .ticket.venue = venue_of(&comm->team, round, size)};
-    TT_TRY(tt_comm_create(&comm->options, &entry, comm, members, &shrunk));
-    shrunk->parent_calls = outcome->calls;
-    shrunk->shrink_round = round;
-    /* A failed round is not yet an error worth logging. */
-    atomic_store(&shrunk->fault_noted, true);
+    tt_bootstrap_args args = {
+        .rank = rank, .size = size, .ticket.venue = id_of_survivors(&comm->team, size)};
+    TT_TRY(tt_comm_create(&comm->options, &args, comm, members, &shrunk));
+    shrunk->parent_calls = agreed->least_value;
+    shrunk->from_shrink = true;
     tutti_status status = tt_comm_join(shrunk);
-    if (status != TUTTI_OK) {
-        tt_comm_free(shrunk);
-        return status;
+    /* A rank that was stopped after its commit has been given up for lost meanwhile. */
+    bool is_left_out = tt_votes_marks(&comm->team, comm->rank) != 0;
+    if (status == TUTTI_OK && !is_left_out) {
+        *survivors = shrunk;
+        return TUTTI_OK;
     }
-    atomic_store(&shrunk->fault_noted, false);
-    *survivors = shrunk;
-    return TUTTI_OK;
+    tt_comm_free(shrunk);
+    return is_left_out ? fail_as_left_out(comm) : status;
 }
 
-static tutti_status run_rounds(tutti_comm *comm, tutti_comm **survivors)
+static bool is_silent(const void *comm, int rank)
 {
-    uint32_t offered = atomic_load(&comm->team.own->shrink_round);
-    for (uint32_t round = TT_MAX(offered, 1);; round++) {
-        tt_survivors outcome;
-        TT_TRY(agree(comm, round, &outcome));
-        tutti_status status = meet(comm, round, &outcome, survivors);
-        bool peer_aborted = status == TUTTI_ERR_ABORTED && !atomic_load(&comm->aborted);
-        if ((status != TUTTI_ERR_PEER_LOST && !peer_aborted) || comm->team.mesh)
-            return status;
-    }
+    return tt_liveness_is_silent(comm, rank);
+}
+
+static tutti_status shrink(tutti_comm *comm, bool excluding, tutti_comm **survivors)
+{
+    if (!comm->agreement)
+        comm->agreement =
+            tt_agreement_create(&comm->team, end_own_work(comm, excluding), is_silent, comm);
+    if (!comm->agreement)
+        return TT_FAIL_SYSTEM("cannot allocate a shrink");
+    tt_agreement_result agreed;
+    TT_TRY(agree(comm, &agreed));
+    return join_survivors(comm, &agreed, survivors);
 }
 
 tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count, tutti_comm **survivors)
@@ -208,10 +184,8 @@ tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count, tut
     /* Only an abort from now on is meant for the shrink. */
     atomic_store(&comm->aborted, false);
     for (int i = 0; i < count; i++)
-        exclude_rank(team, exclude[i]);
-    if (atomic_load(&team->own->shrink_round) == 0)
-        end_own_work(comm, count > 0);
-    tutti_status status = run_rounds(comm, survivors);
+        tt_votes_mark(team, exclude[i], TT_MARK_NAMED);
+    tutti_status status = shrink(comm, count > 0, survivors);
     if (status == TUTTI_OK) {
         /* Now, or the monitor would note the loss after it has been forgotten. */
         tt_comm_note_fault(comm);
@@ -221,7 +195,7 @@ tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count, tut
         return status;
     /* The others must not count on this rank. */
     tt_fault reason = tt_fault_from_error(status, comm->rank);
-    exclude_rank(team, comm->rank);
+    tt_votes_mark(team, comm->rank, TT_MARK_NAMED);
     tt_team_raise(team, &reason);
     return TT_FAIL(status, "%s", reason.message);
 }

@@ -1,3 +1,3 @@
-tutti_layer(control conn.c description.c history.c message.c peer_info.c switchboard.c team.c
-                    waiter.c mesh/election.c mesh/events.c mesh/mesh.c mesh/neighbours.c
+tutti_layer(control codec.c conn.c description.c history.c mux.c peer_info.c peer_memory.c team.c
+                    votes.c waiter.c mesh/events.c mesh/mesh.c mesh/message.c mesh/neighbours.c
                     mesh/query.c mesh/status.c)

@@ -1,339 +1,510 @@
-/* On a stream, each note follows its length as four bytes. */
+/* A connection is opened on a socket with a request and an answer. Both are signed with the
+ * endpoint's secret, since the socket may have been dialled for another communicator. */
+#include "control/conn.h"
+
 #include <errno.h>
 #include <stdio.h>
-#include <sys/epoll.h>
-#include <sys/socket.h>
 
-#include "base/clock.h"
-#include "control/switchboard.h"
+#include "control/mux.h"
+#include "net/handshake.h"
 
-#define LENGTH_BYTES sizeof(uint32_t)
-#define READ_BYTES ((size_t)2048)
-/* So that one talkative peer cannot hold the thread. */
-#define MAX_READS 16
-/* How long a closed wire waits for the other end to hang up too. Closing at once would answer its
- * next note with a reset, which discards what is still to be delivered. */
-#define CLOSING_TIME (5 * TT_SECOND)
+#define FIRST_RETRY TT_MILLISECOND
+#define LONGEST_RETRY (250 * TT_MILLISECOND)
+/* Without an answer by then, a reused socket may be broken, and a new one is dialled. */
+#define REUSE_TIMEOUT (3 * TT_SECOND)
 
 _Static_assert(sizeof(tt_greeting) <= TT_GREETING_BYTES, "a greeting fits a dial");
 
-void tt_wire_cut(tt_wire *wire)
+/* What is signed. */
+typedef struct {
+    uint32_t type; /* TT_MUX_OPEN or TT_MUX_ACCEPT */
+    uint32_t id;
+    uint64_t service;
+    uint64_t process; /* the signer's tt_mux_process */
+    tt_greeting greeting;
+} open_claim;
+
+typedef struct {
+    open_claim claim;
+    unsigned char signature[TT_SIGNATURE_BYTES];
+} open_frame;
+
+static void on_accepted(void *context, tt_socket *socket, const void *greeting);
+
+/* ---- Connections on their sockets ---- */
+
+static tt_conn *find_conn(const tt_mux *mux, uint32_t id)
 {
-    if (wire->stream && wire->connected)
-        tt_switchboard_watch(wire, EPOLL_CTL_DEL);
-    tt_socket_close(wire->stream);
-    wire->stream = NULL;
-    tt_switchboard_notify();
+    tt_conn *conn = LIST_FIRST(&mux->conns[id % TT_MUX_BUCKETS]);
+    while (conn && conn->id != id)
+        conn = LIST_NEXT(conn, mux_link);
+    return conn;
 }
 
-void tt_wire_free(tt_wire *wire)
+static void attach(tt_conn *conn, tt_mux *mux, uint32_t id)
 {
-    tt_socket_close(wire->stream);
-    free(wire->message);
-    free(wire->in.data);
-    free(wire->out.data);
-    free(wire);
+    conn->mux = mux;
+    conn->id = id;
+    LIST_INSERT_HEAD(&mux->conns[id % TT_MUX_BUCKETS], conn, mux_link);
+    mux->conn_count++;
 }
 
-static void enlist(tt_wire **list, tt_wire *wire)
+static void send_close(tt_mux *mux, uint32_t id)
 {
-    wire->next = *list;
-    *list = wire;
+    tt_mux_header header = {TT_MUX_CLOSE, id};
+    mux = tt_mux_route_reply(mux, &header);
+    tt_mux_queue(mux, header, true);
+    tt_mux_flush(mux);
 }
 
-void tt_wire_close(tt_wire *wire)
+static void detach(tt_conn *conn, bool tells_peer)
 {
-    if (!wire || !wire->party)
+    tt_mux *mux = conn->mux;
+    if (!mux)
         return;
-    if (wire->dial) {
-        tt_dial_end(wire->dial);
-        wire->dial = NULL;
-        tt_switchboard_recall(wire->party, wire);
+    conn->mux = NULL;
+    LIST_REMOVE(conn, mux_link);
+    mux->closer = conn->endpoint;
+    if (--mux->conn_count == 0) {
+        tt_mux_close(mux, conn->endpoint->ops->lingers && conn->connected);
+    } else if (tells_peer && mux->socket) {
+        send_close(mux, conn->id);
     }
-    tt_wire **link = &wire->party->wires;
-    while (*link != wire)
+}
+
+static void *queue_frame(tt_conn *conn, tt_mux_frame_type type, size_t bytes, bool urgent)
+{
+    tt_mux_header header = {type, conn->id, bytes};
+    tt_mux *mux = type == TT_MUX_ACCEPT ? tt_mux_route_reply(conn->mux, &header) : conn->mux;
+    void *room = tt_mux_queue(mux, header, urgent);
+    conn->endpoint->out_of_memory |= !room;
+    return room;
+}
+
+void tt_conn_close(tt_conn *conn)
+{
+    if (!conn || !conn->endpoint)
+        return;
+    tt_endpoint *endpoint = conn->endpoint;
+    tt_dial_end(conn->dial);
+    conn->dial = NULL;
+    tt_handler_stop(&conn->timer);
+    detach(conn, true);
+
+    tt_conn **link = &endpoint->conns;
+    while (*link != conn)
         link = &(*link)->next;
-    *link = wire->next;
-    wire->owner = wire->party;
-    wire->party = NULL;
-    wire->closes_in = CLOSING_TIME;
-    if (wire->connected)
-        tt_switchboard_hurry(wire);
-    else
-        tt_wire_cut(wire);
-    tt_switchboard_bury(wire);
+    *link = conn->next;
+    conn->endpoint = NULL;
+    conn->next_closed = endpoint->closed;
+    endpoint->closed = conn;
+    tt_endpoint_wake(endpoint);
 }
 
-static void end(tt_wire *wire, tt_dial_outcome verdict, const char *why)
+static void end(tt_conn *conn, tt_dial_outcome outcome, const char *why)
 {
-    tt_party *party = wire->party;
-    tt_wire_cut(wire);
-    tt_wire_close(wire);
-    if (party)
-        party->role->ended(party, wire, verdict, why);
+    tt_endpoint *endpoint = conn->endpoint;
+    tt_conn_close(conn);
+    if (conn->dialled || conn->connected)
+        endpoint->ops->ended(endpoint, conn, outcome, why);
 }
 
-/* A failed write is left for the next read to find, after all that the other end had sent. */
-void tt_wire_flush(tt_wire *wire)
+/* ---- Opening ---- */
+
+static open_claim claim_of(const tt_conn *conn, tt_mux_frame_type type)
 {
-    if (!wire->stream)
-        return;
-    ssize_t moved = 1;
-    while (tt_wire_backlog(wire) > 0 && moved > 0) {
-        struct iovec rest = {(char *)wire->out.data + wire->sent, tt_wire_backlog(wire)};
-        moved = tt_socket_write(wire->stream, &rest, 1);
-        wire->sent += moved < 0 ? rest.iov_len : (size_t)moved;
+    return (open_claim){type, conn->id, conn->contact.service, tt_mux_process(), conn->greeting};
+}
+
+/* False if the connection has ended instead. */
+static bool send_signed(tt_conn *conn, tt_mux_frame_type type, const tt_secret *secret)
+{
+    open_frame frame = {claim_of(conn, type)};
+    if (!tt_socket_sign(conn->mux->socket, secret, &frame.claim, sizeof frame.claim,
+                        frame.signature)) {
+        end(conn, TT_DIAL_FAILED, tutti_last_error());
+        return false;
     }
-    bool blocked = tt_wire_backlog(wire) > 0;
-    if (blocked != wire->blocked) {
-        wire->blocked = blocked;
-        tt_switchboard_watch(wire, EPOLL_CTL_MOD);
-    }
-    if (blocked)
-        return;
-    wire->sent = wire->queued = 0;
-    if (!wire->party && wire->needs_no_goodbye)
-        tt_wire_cut(wire);
-    else if (!wire->party)
-        shutdown(tt_socket_descriptor(wire->stream), SHUT_WR);
-}
-
-void tt_wire_post(tt_wire *wire, const tt_note *note)
-{
-    if (!wire->connected || !wire->party)
-        return;
-    uint32_t length = (uint32_t)tt_note_encode(note, NULL);
-    size_t total = wire->queued + LENGTH_BYTES + length;
-    if (tt_buffer_reserve(&wire->out, TT_MAX(total, READ_BYTES), "a message") != TUTTI_OK) {
-        wire->party->starved = true;
-        return;
-    }
-    unsigned char *at = (unsigned char *)wire->out.data + wire->queued;
-    memcpy(at, &length, LENGTH_BYTES);
-    tt_note_encode(note, at + LENGTH_BYTES);
-    wire->queued = total;
-}
-
-void tt_wire_send(tt_wire *wire, const tt_note *note)
-{
-    tt_wire_post(wire, note);
-    if (wire->connected)
-        tt_switchboard_hurry(wire);
-}
-
-void tt_wire_signal(tt_wire *wire, tt_note_type type)
-{
-    tt_wire_send(wire, &(tt_note){.type = type});
-}
-
-/* Hands the party every whole note. False if one is malformed. */
-static bool hear_notes(tt_wire *wire)
-{
-    unsigned char *bytes = wire->in.data;
-    size_t at = 0;
-    while (wire->party && wire->received - at >= LENGTH_BYTES) {
-        uint32_t length;
-        memcpy(&length, bytes + at, LENGTH_BYTES);
-        if (length > TT_NOTE_MAX_BYTES)
-            return false;
-        if (wire->received - at - LENGTH_BYTES < length)
-            break;
-        tt_note note;
-        if (!tt_note_decode(bytes + at + LENGTH_BYTES, length, wire->party->ranks, &note))
-            return false;
-        at += LENGTH_BYTES + length;
-        wire->party->role->heard(wire->party, wire, &note);
-    }
-    wire->received = wire->party ? wire->received - at : 0;
-    memmove(bytes, bytes + at, wire->received);
+    void *room = queue_frame(conn, type, sizeof frame, true);
+    if (room)
+        memcpy(room, &frame, sizeof frame);
     return true;
 }
 
-/* False once there is nothing more to read for now. */
-static bool read_some(tt_wire *wire)
+static void send_open(tt_conn *conn, tt_mux *mux)
 {
-    if (tt_buffer_reserve(&wire->in, wire->received + READ_BYTES, "a message") != TUTTI_OK) {
-        if (wire->party)
-            wire->party->starved = true;
-        return false;
-    }
-    struct iovec room = {(char *)wire->in.data + wire->received,
-                         wire->in.capacity - wire->received};
-    ssize_t moved = tt_socket_read(wire->stream, &room, 1);
-    if (moved < 0) {
-        wire->ended_in_order = errno == 0;
-        bool hung_up = errno == 0 || errno == ECONNRESET || errno == EPIPE;
-        end(wire, hung_up ? TT_DIAL_CONNECTED : TT_DIAL_SILENT, "the connection has ended");
-        return false;
-    }
-    wire->received += (size_t)moved;
-    if (!hear_notes(wire))
-        end(wire, TT_DIAL_SILENT, "a malformed message has come");
-    return (size_t)moved == room.iov_len;
+    attach(conn, mux, ++mux->last_id);
+    int64_t timeout = conn->timeout;
+    if (conn->reuses_socket)
+        timeout = timeout ? TT_MIN(timeout, REUSE_TIMEOUT) : REUSE_TIMEOUT;
+    if (timeout)
+        tt_handler_set_timer(&conn->timer, timeout);
+    send_signed(conn, TT_MUX_OPEN, &conn->endpoint->credentials.secret);
 }
 
-void tt_wire_read(tt_wire *wire)
+static void on_dialled(void *context, const tt_dial_result *result)
 {
-    for (int reads = 1; wire->stream; reads++) {
-        bool more = read_some(wire) && reads < MAX_READS;
-        if (!more && !(wire->stream && tt_socket_has_buffered(wire->stream)))
-            return;
-    }
-}
-
-static void bring_up(tt_wire *wire)
-{
-    if (!tt_switchboard_watch(wire, EPOLL_CTL_ADD)) {
-        tt_error_set_system("cannot watch a connection");
-        end(wire, TT_DIAL_FAILED, tutti_last_error());
+    tt_conn *conn = context;
+    const tt_endpoint *endpoint = conn->endpoint;
+    if (!result->stream) {
+        end(conn, result->verdict, result->message);
         return;
     }
-    wire->connected = true;
-    wire->party->role->connected(wire->party, wire);
-    if (wire->stream && tt_socket_has_buffered(wire->stream))
-        tt_wire_read(wire);
+    tt_dial_end(conn->dial);
+    conn->dial = NULL;
+    tt_mux *mux = tt_mux_create(result->stream, true, endpoint->credentials.tls, &conn->contact);
+    if (!mux) {
+        end(conn, TT_DIAL_FAILED, tutti_last_error());
+        return;
+    }
+    send_open(conn, mux);
 }
 
-void tt_wire_arrive(tt_wire *wire)
+static tutti_status dial_socket(tt_conn *conn)
 {
-    tt_party *party = wire->party;
-    if (wire->dialled) {
-        tt_dial_end(wire->dial);
-        wire->dial = NULL;
-        if (wire->stream)
-            bring_up(wire);
-        else
-            end(wire, wire->verdict, wire->message ? wire->message : "no connection");
-    } else if (!wire->stream) {
-        if (wire->message)
-            party->role->mismatched(party, &wire->greeting, wire->message);
-        tt_wire_free(wire);
+    const tt_credentials *credentials = &conn->endpoint->credentials;
+    tt_dial_options options = {.contact = conn->contact,
+                               .secret = credentials->secret,
+                               .tls = credentials->tls,
+                               .loopback_only = credentials->loopback_only,
+                               .patient = conn->timeout == 0,
+                               .timeout = conn->timeout,
+                               .greeting = &conn->greeting,
+                               .greeting_bytes = sizeof conn->greeting,
+                               .done = on_dialled,
+                               .context = conn};
+    return tt_dial_start(&options, &conn->dial);
+}
+
+/* The socket has ended or fallen silent before an answer came, or the service is not there. */
+static void fail_to_open(tt_conn *conn, tt_dial_outcome outcome)
+{
+    detach(conn, outcome != TT_DIAL_REFUSED);
+    if (conn->timeout == 0 || (conn->reuses_socket && outcome != TT_DIAL_REFUSED)) {
+        conn->retry_after = TT_MIN(conn->retry_after * 3 / 2 + FIRST_RETRY, LONGEST_RETRY);
+        tt_handler_set_timer(&conn->timer, conn->retry_after);
+        return;
+    }
+    char contact[TT_CONTACT_TEXT_BYTES];
+    char why[2 * TT_CONTACT_TEXT_BYTES];
+    snprintf(why, sizeof why, "tried %s (%s)", tt_contact_describe(&conn->contact, contact),
+             outcome == TT_DIAL_REFUSED ? "the process there is not, or no longer, in this job"
+                                        : "connected, but no answer");
+    end(conn, outcome, why);
+}
+
+/* Either the wait for an answer is over, or it is time for an attempt. */
+static void on_timer(void *owner)
+{
+    tt_conn *conn = owner;
+    const tt_endpoint *endpoint = conn->endpoint;
+    if (conn->mux) {
+        conn->mux->reusable = false;
+        fail_to_open(conn, TT_DIAL_SILENT);
+        return;
+    }
+    tt_mux *mux = conn->is_shared ? tt_mux_find(&conn->contact, endpoint->credentials.tls) : NULL;
+    conn->reuses_socket = mux != NULL;
+    if (mux)
+        send_open(conn, mux);
+    else if (dial_socket(conn) != TUTTI_OK)
+        end(conn, TT_DIAL_FAILED, tutti_last_error());
+}
+
+static tt_conn *add_conn(tt_endpoint *endpoint, tt_greeting greeting)
+{
+    tt_conn *conn = malloc(sizeof *conn);
+    if (!conn) {
+        tt_error_set_system("cannot allocate a connection");
+        return NULL;
+    }
+    *conn = (tt_conn){endpoint->conns, endpoint, greeting,
+                      .timer = {&tt_control_loop, conn, .expired = on_timer}};
+    return endpoint->conns = conn;
+}
+
+tt_conn *tt_conn_dial(tt_endpoint *endpoint, const tt_contact *contact, tt_greeting greeting,
+                      int64_t timeout, bool is_shared)
+{
+    tt_conn *conn = add_conn(endpoint, greeting);
+    if (!conn)
+        return NULL;
+    conn->dialled = true;
+    conn->contact = *contact;
+    conn->timeout = timeout;
+    conn->is_shared = is_shared;
+    /* From the loop, so that no callback runs before the caller has the connection. */
+    tt_handler_set_timer(&conn->timer, 0);
+    return conn;
+}
+
+void tt_conn_describe(const tt_conn *conn, char *text, size_t capacity)
+{
+    char contact[TT_CONTACT_TEXT_BYTES];
+    if (conn->dial)
+        tt_dial_describe(conn->dial, text, capacity);
+    else
+        snprintf(text, capacity, "tried %s (no answer)",
+                 tt_contact_describe(&conn->contact, contact));
+}
+
+static void establish(tt_conn *conn)
+{
+    tt_handler_cancel_timer(&conn->timer);
+    conn->connected = true;
+    conn->endpoint->ops->connected(conn->endpoint, conn);
+}
+
+static void accept_conn(tt_conn *conn)
+{
+    /* The service's secret, which may have been bound to the key since the endpoint was made. */
+    const tt_service_options *service =
+        tt_service_find(conn->endpoint->port, conn->contact.service);
+    if (send_signed(conn, TT_MUX_ACCEPT, &service->secret))
+        establish(conn);
+}
+
+static bool is_signed(const tt_mux *mux, const open_frame *frame, const tt_secret *secret)
+{
+    return tt_socket_verify(mux->socket, secret, &frame->claim, sizeof frame->claim,
+                            frame->signature);
+}
+
+/* The endpoint that the caller has a right to, or NULL. */
+static tt_endpoint *authenticate(const tt_mux *mux, uint32_t id, const open_frame *frame)
+{
+    const open_claim *claim = &frame->claim;
+    const tt_service_options *service = tt_service_find(mux->contact.port, claim->service);
+    bool valid = service && service->accepted == on_accepted && service->tls == mux->tls &&
+                 !service->needs_key && claim->type == TT_MUX_OPEN && claim->id == id &&
+                 claim->greeting.rank >= 0 && claim->greeting.rank < TT_MAX_RANKS;
+    return valid && is_signed(mux, frame, &service->secret) ? service->context : NULL;
+}
+
+static void on_open(tt_mux *mux, uint32_t id, const open_frame *frame)
+{
+    /* A new socket's first request is answered on that socket, which is known to work. */
+    if (id > 1)
+        mux->process = frame->claim.process;
+    tt_endpoint *endpoint = authenticate(mux, id, frame);
+    tt_conn *conn = endpoint ? add_conn(endpoint, frame->claim.greeting) : NULL;
+    if (!conn) {
+        send_close(mux, id);
+        if (mux->conn_count == 0)
+            tt_mux_close(mux, false);
+        return;
+    }
+    conn->rank = (int)conn->greeting.rank;
+    conn->contact.service = frame->claim.service;
+    attach(conn, mux, id);
+    if (!endpoint->holding)
+        accept_conn(conn);
+}
+
+static void on_accept(tt_conn *conn, const open_frame *frame)
+{
+    open_claim expected = claim_of(conn, TT_MUX_ACCEPT);
+    expected.process = frame->claim.process;
+    if (memcmp(&expected, &frame->claim, sizeof expected) == 0 &&
+        is_signed(conn->mux, frame, &conn->endpoint->credentials.secret)) {
+        if (!conn->reuses_socket) {
+            conn->mux->process = frame->claim.process;
+            conn->mux->reusable = conn->is_shared;
+        }
+        establish(conn);
     } else {
-        enlist(party->holding ? &party->held : &party->wires, wire);
-        if (!party->holding)
-            bring_up(wire);
+        conn->mux->reusable = false;
+        fail_to_open(conn, TT_DIAL_SILENT);
     }
 }
 
-void tt_party_hold(tt_party *party, bool holding)
+/* ---- What sockets report ---- */
+
+static void on_hang_up(tt_conn *conn, int error)
 {
-    party->holding = holding;
-    while (!party->holding && party->held) {
-        tt_wire *wire = party->held;
-        party->held = wire->next;
-        if (tt_switchboard_deliver(wire))
-            continue;
-        tt_wire_free(wire);
+    bool hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
+    conn->ended_in_order = error == 0;
+    detach(conn, false);
+    end(conn, hung_up ? TT_DIAL_CONNECTED : TT_DIAL_SILENT, "the connection has ended");
+}
+
+void tt_conn_on_frame(tt_mux *mux, const tt_mux_header *header, const unsigned char *bytes)
+{
+    tt_conn *conn = find_conn(mux, header->conn);
+    bool is_opening = conn && conn->dialled && !conn->connected;
+    open_frame frame = {0};
+    if (header->type != TT_MUX_DATA && header->bytes == sizeof frame)
+        memcpy(&frame, bytes, sizeof frame);
+
+    switch (header->type) {
+    case TT_MUX_OPEN:
+        if (!conn && !mux->dialled)
+            on_open(mux, header->conn, &frame);
+        break;
+    case TT_MUX_ACCEPT:
+        if (is_opening)
+            on_accept(conn, &frame);
+        break;
+    case TT_MUX_CLOSE:
+        if (is_opening)
+            fail_to_open(conn, TT_DIAL_REFUSED);
+        else if (conn)
+            on_hang_up(conn, 0);
+        break;
+    case TT_MUX_DATA:
+        if (!conn || !conn->connected)
+            break;
+        conn->has_received = true;
+        if (!conn->endpoint->ops->received(conn->endpoint, conn, bytes, header->bytes))
+            end(conn, TT_DIAL_SILENT, "a malformed message has come");
+        break;
+    default:
+        break;
     }
 }
 
-/* On src/net's thread, as are the next three. A caller that finds no memory here tries again. */
-static void announce(tt_party *party, tt_socket *stream, const void *greeting, const char *message)
+void tt_conn_on_no_memory(tt_mux *mux)
 {
-    tt_wire *wire = calloc(1, sizeof *wire);
-    if (!wire) {
-        tt_socket_close(stream);
+    for (int i = 0; i < TT_MUX_BUCKETS; i++)
+        for (tt_conn *conn = LIST_FIRST(&mux->conns[i]); conn; conn = LIST_NEXT(conn, mux_link))
+            conn->endpoint->out_of_memory = true;
+}
+
+void tt_conn_on_end(tt_mux *mux, int error)
+{
+    for (int i = 0; i < TT_MUX_BUCKETS; i++) {
+        for (tt_conn *conn; (conn = LIST_FIRST(&mux->conns[i]));) {
+            if (conn->dialled && !conn->connected)
+                fail_to_open(conn, TT_DIAL_SILENT);
+            else
+                on_hang_up(conn, error);
+        }
+    }
+}
+
+/* ---- Messages ---- */
+
+static void queue_message(tt_conn *conn, const void *message, bool urgent)
+{
+    if (!conn->connected || !conn->endpoint)
         return;
-    }
-    *wire =
-        (tt_wire){.party = party, .stream = stream, .message = message ? strdup(message) : NULL};
-    memcpy(&wire->greeting, greeting, sizeof wire->greeting);
-    bool known = wire->greeting.rank >= 0 && wire->greeting.rank < TT_MAX_RANKS;
-    wire->rank = known ? (int)wire->greeting.rank : 0;
-    if (!known || !tt_switchboard_deliver(wire))
-        tt_wire_free(wire);
+    tt_code_fn *code = conn->endpoint->ops->code;
+    void *room = queue_frame(conn, TT_MUX_DATA, tt_encode(code, message, NULL), urgent);
+    if (room)
+        tt_encode(code, message, room);
 }
 
-static void accepted(void *party, tt_socket *stream, const void *greeting)
+void tt_conn_send(tt_conn *conn, const void *message)
 {
-    announce(party, stream, greeting, NULL);
+    queue_message(conn, message, true);
 }
 
-static void mismatched(void *party, const char *message, const void *greeting)
+void tt_conn_post(tt_conn *conn, const void *message)
 {
-    announce(party, NULL, greeting, message);
+    queue_message(conn, message, false);
 }
 
-/* Only an active party dials, so the thread is there. */
-static void dialled(void *context, const tt_dial_result *result)
+size_t tt_conn_backlog(const tt_conn *conn)
 {
-    tt_wire *wire = context;
-    wire->stream = result->stream;
-    wire->verdict = result->verdict;
-    wire->message = result->stream ? NULL : strdup(result->message);
-    tt_switchboard_deliver(wire);
+    return conn->mux ? tt_mux_backlog(conn->mux) : 0;
 }
 
-tutti_status tt_party_listen(tt_party *party, uint64_t name, int port, tt_contact *contact)
+void tt_conn_keep_alive(tt_conn *conn, int64_t interval)
 {
-    const tt_credentials *credentials = &party->credentials;
+    tt_mux_keep_alive(conn->mux, interval);
+}
+
+bool tt_conn_take_heartbeat(tt_conn *conn)
+{
+    bool has_come = conn->reads_seen != conn->mux->reads;
+    conn->reads_seen = conn->mux->reads;
+    return has_come;
+}
+
+/* ---- Endpoints ---- */
+
+/* The caller's first frame will say again whom it calls. If memory is short, it tries again. */
+static void on_accepted(void *context, tt_socket *socket, const void *greeting)
+{
+    (void)greeting;
+    const tt_endpoint *endpoint = context;
+    tt_mux_create(socket, false, endpoint->credentials.tls,
+                  &(tt_contact){.port = (uint16_t)endpoint->port});
+}
+
+static void on_mismatched(void *context, const char *message, const void *bytes)
+{
+    tt_endpoint *endpoint = context;
+    tt_greeting greeting;
+    memcpy(&greeting, bytes, sizeof greeting);
+    if (endpoint->ops->mismatched && greeting.rank >= 0 && greeting.rank < TT_MAX_RANKS)
+        endpoint->ops->mismatched(endpoint, &greeting, message);
+}
+
+static void free_closed(tt_endpoint *endpoint)
+{
+    for (tt_conn *conn; (conn = endpoint->closed); free(conn))
+        endpoint->closed = conn->next_closed;
+}
+
+static void on_tick(void *owner, int64_t elapsed)
+{
+    tt_endpoint *endpoint = owner;
+    free_closed(endpoint);
+    if (elapsed == 0 && !endpoint->holding)
+        for (tt_conn *conn = endpoint->conns; conn; conn = conn->next)
+            if (conn->endpoint && !conn->dialled && !conn->connected)
+                accept_conn(conn);
+    if (tt_endpoint_is_active(endpoint))
+        endpoint->ops->tick(endpoint, elapsed);
+}
+
+tutti_status tt_endpoint_listen(tt_endpoint *endpoint, uint64_t name, int port, tt_contact *contact)
+{
+    const tt_credentials *credentials = &endpoint->credentials;
+    endpoint->handler = (tt_handler){&tt_control_loop, endpoint, .tick = on_tick};
     tt_service_options options = {.name = name,
                                   .secret = credentials->secret,
                                   .needs_key = credentials->needs_key,
                                   .tls = credentials->tls,
                                   .loopback_only = credentials->loopback_only,
                                   .port = port,
-                                  .accepted = accepted,
-                                  .mismatched = party->role->mismatched ? mismatched : NULL,
-                                  .context = party};
-    return tt_service_open(&options, &party->service, contact);
+                                  .accepted = on_accepted,
+                                  .mismatched = on_mismatched,
+                                  .context = endpoint};
+    TT_TRY(tt_service_open(&options, &endpoint->service, contact));
+    endpoint->port = contact->port;
+    return TUTTI_OK;
 }
 
-tt_wire *tt_wire_dial(tt_party *party, const tt_contact *contact, tt_greeting greeting,
-                      int64_t timeout)
+void tt_endpoint_hold(tt_endpoint *endpoint, bool holding)
 {
-    tt_wire *wire = calloc(1, sizeof *wire);
-    if (!wire) {
-        tt_error_set_system("cannot allocate a connection");
-        return NULL;
-    }
-    *wire = (tt_wire){.party = party, .dialled = true};
-    tt_dial_options options = {.contact = *contact,
-                               .secret = party->credentials.secret,
-                               .tls = party->credentials.tls,
-                               .loopback_only = party->credentials.loopback_only,
-                               .patient = timeout == 0,
-                               .timeout = timeout,
-                               .greeting = &greeting,
-                               .greeting_bytes = sizeof greeting,
-                               .done = dialled,
-                               .context = wire};
-    if (tt_dial_start(&options, &wire->dial) != TUTTI_OK) {
-        free(wire);
-        return NULL;
-    }
-    enlist(&party->wires, wire);
-    return wire;
+    endpoint->holding = holding;
+    if (!holding)
+        tt_endpoint_wake(endpoint);
 }
 
-tutti_status tt_party_report_starving(tt_party *party)
+tutti_status tt_endpoint_take_error(tt_endpoint *endpoint)
 {
-    party->starved = false;
+    endpoint->out_of_memory = false;
     errno = ENOMEM;
     return TT_FAIL_SYSTEM("cannot allocate a message to or from another machine");
 }
 
-void tt_party_hang_up(tt_party *party, int64_t patience)
+void tt_endpoint_hang_up(tt_endpoint *endpoint, int64_t timeout)
 {
-    int64_t deadline = tt_now() + patience;
-    while (party->wires)
-        tt_wire_close(party->wires);
-    while (patience > 0 && tt_switchboard_is_closing(party) && tt_switchboard_wait(deadline))
+    int64_t until = tt_now() + timeout;
+    while (endpoint->conns)
+        tt_conn_close(endpoint->conns);
+    while (timeout > 0 && tt_mux_is_draining(endpoint) && tt_loop_wait(&tt_control_loop, until))
         continue;
 }
 
-void tt_party_end(tt_party *party)
+void tt_endpoint_end(tt_endpoint *endpoint)
 {
-    tt_service_close(party->service);
-    party->service = NULL;
-    tt_party_hang_up(party, 0);
-    tt_party_deactivate(party);
-    for (tt_wire *wire = tt_switchboard_recall(party, NULL), *next; wire; wire = next) {
-        next = wire->next_arrival;
-        tt_wire_free(wire);
-    }
-    for (tt_wire *wire; (wire = party->held);) {
-        party->held = wire->next;
-        tt_wire_free(wire);
-    }
+    tt_endpoint_hang_up(endpoint, 0);
+    free_closed(endpoint);
+    tt_handler_stop(&endpoint->handler);
+    tt_service_close(endpoint->service);
+    endpoint->service = NULL;
 }

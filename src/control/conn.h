@@ -1,138 +1,157 @@
-/* Control connections between machines. A party, such as a desk or one rank's end of an mesh,
- * owns wires, which carry notes. One thread per process, the switchboard, serves all parties, and
- * exists only while one of them has work.
+/* Control connections between machines, which carry messages in order. They belong to an endpoint:
+ * a bootstrap root, its client, or one rank's end of a control mesh.
  *
- * A party's callbacks run with the switchboard's lock held, and all functions here need it, unless
- * they say otherwise. Callbacks of src/net never take it. */
+ * An endpoint's callbacks are handlers of the control loop, and all functions here need that loop's
+ * lock, unless they say otherwise. */
 #ifndef TT_CONTROL_CONN_H
 #define TT_CONTROL_CONN_H
 
-#include "base/buffer.h"
-#include "control/message.h"
+#include "base/loop.h"
+#include "control/codec.h"
 #include "net/dial.h"
 
-typedef struct tt_party tt_party;
-typedef struct tt_wire tt_wire;
+typedef struct tt_endpoint tt_endpoint;
+typedef struct tt_conn tt_conn;
 
-/* Who is calling. It keeps its layout in every version, so that unlike ones can be named. */
+/* What an endpoint listens and dials with. */
 typedef struct {
-    tt_bootstrap_id venue;
+    tt_secret secret;
+    bool needs_key; /* as in tt_service_options */
+    bool loopback_only;
+    bool tls;
+} tt_credentials;
+
+/* Who is calling. It keeps its layout in every version, so that a rank of another can be named. */
+typedef struct {
+    uint64_t id[2];
     uint64_t session;
     int64_t rank;
 } tt_greeting;
 
 typedef struct {
-    /* The wire was dialled, or accepted with `wire->greeting`. */
-    void (*connected)(tt_party *party, tt_wire *wire);
-    void (*heard)(tt_party *party, tt_wire *wire, const tt_note *note);
-    /* The wire is freed after this. TT_DIAL_CONNECTED means that the other end hung up. */
-    void (*ended)(tt_party *party, tt_wire *wire, tt_dial_outcome verdict, const char *why);
-    /* For an active party: at every tick, and with no time elapsed after a kick. */
-    void (*tend)(tt_party *party, int64_t elapsed);
+    tt_code_fn *code; /* of its messages */
+    /* The connection was dialled, or accepted with `conn->greeting`. */
+    void (*connected)(tt_endpoint *endpoint, tt_conn *conn);
+    /* False if the bytes are no valid message, which ends the connection. */
+    bool (*received)(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *bytes,
+                     size_t length);
+    /* The connection is freed after this. TT_DIAL_CONNECTED means that the other end hung up. */
+    void (*ended)(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome, const char *why);
+    /* As in tt_handler, while the endpoint is active. */
+    void (*tick)(tt_endpoint *endpoint, int64_t elapsed);
     /* Optional: as in tt_service_options. */
-    void (*mismatched)(tt_party *party, const tt_greeting *greeting, const char *message);
-} tt_role;
+    void (*mismatched)(tt_endpoint *endpoint, const tt_greeting *greeting, const char *message);
+    bool lingers; /* as in tt_mux_close; needed if the other end may still be sending */
+} tt_endpoint_ops;
 
-struct tt_party {
-    const tt_role *role;
+/* Starts as zeros, but for the first three fields. */
+struct tt_endpoint {
+    const tt_endpoint_ops *ops;
     tt_credentials credentials;
-    int ranks;    /* notes about other ranks than these end their wire */
-    bool starved; /* a note was lost for want of memory */
-    tt_wire *wires;
+    bool holding; /* see tt_endpoint_hold */
 
+    bool out_of_memory; /* a message has been lost for that reason */
+    tt_conn *conns;
+    tt_conn *closed; /* freed later, since a caller may be iterating over them */
     tt_service *service;
-    tt_wire *held; /* accepted while `holding` */
-    bool holding;
-    bool active;
-    _Atomic bool kicked;
-    tt_party *next;
+    int port;
+    tt_handler handler;
 };
 
-struct tt_wire {
-    tt_wire *next;   /* a wire that has been closed still leads on, until the lock is released */
-    tt_party *party; /* NULL once it is closed */
+struct tt_conn {
+    tt_conn *next;         /* still valid after the connection is closed */
+    tt_endpoint *endpoint; /* NULL once it is closed */
     tt_greeting greeting;
     bool dialled;
     bool connected;
     bool ended_in_order; /* the other end closed it, and nothing reset it */
 
-    /* For its party. */
+    /* For its endpoint. */
     int rank;
-    int stage;
-    void *subject;
-    bool has_spoken;
-    bool needs_no_goodbye; /* nothing will come that could turn its closing into a reset */
+    int role;
+    void *user;
+    bool has_received;
 
-    /* For the switchboard. */
-    tt_socket *stream;
+    /* For conn.c. */
+    struct tt_mux *mux;
+    LIST_ENTRY(tt_conn) mux_link;
+    uint32_t id;
+    tt_contact contact; /* that it dials; else only the service that was called */
+    int64_t timeout;
+    int64_t retry_after;
+    bool is_shared;
+    bool reuses_socket;
     tt_dial *dial;
-    tt_dial_outcome verdict;
-    char *message;
-    tt_buffer in;
-    tt_buffer out;
-    size_t received;
-    size_t queued;
-    size_t sent;
-    bool urgent;
-    bool blocked;
-    int64_t closes_in;
-    const tt_party *owner; /* while it is being closed */
-    tt_wire *next_arrival;
-    tt_wire *next_chore;
-    tt_wire *next_closed;
+    tt_handler timer;
+    uint64_t reads_seen;
+    tt_conn *next_closed;
 };
 
-#define TT_EACH_WIRE(wire, of)                                                                     \
-    for (tt_wire * (wire) = (of)->wires; (wire); (wire) = (wire)->next)                            \
-        if ((wire)->party)
+/* The connections that the endpoint knows of. Any of them may be closed meanwhile. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `conn` is being declared. */
+#define TT_EACH_CONN(conn, of)                                                                     \
+    for (tt_conn *conn = (of)->conns; conn; conn = conn->next)                                     \
+        if (conn->endpoint && (conn->dialled || conn->connected))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Releasing the lock sends what is urgent. */
-void tt_switchboard_lock(void);
-void tt_switchboard_unlock(void);
+/* ---- Endpoints ---- */
 
-/* Releases the lock until somebody notifies, or tt_now() reaches `deadline`. False once it has. */
-bool tt_switchboard_wait(int64_t deadline);
-void tt_switchboard_notify(void);
+/* Comes first. `name` and `port` may be 0, as in tt_service_options. */
+tutti_status tt_endpoint_listen(tt_endpoint *endpoint, uint64_t name, int port,
+                                tt_contact *contact);
 
-/* Lets others dial the party. `name` and `port` may be 0, as in tt_service_options. */
-tutti_status tt_party_listen(tt_party *party, uint64_t name, int port, tt_contact *contact);
+/* While it holds, callers wait for an answer, and it hears nothing of them. */
+void tt_endpoint_hold(tt_endpoint *endpoint, bool holding);
 
-/* Whether callers are kept waiting, unannounced. */
-void tt_party_hold(tt_party *party, bool holding);
-
-tutti_status tt_party_activate(tt_party *party);
-void tt_party_deactivate(tt_party *party);
-
-/* For a party that is `starved`, which it then no longer is: sets this thread's last error. */
-tutti_status tt_party_report_starving(tt_party *party);
-
-/* Any thread, without the lock: an active party is soon tended. */
-void tt_party_kick(tt_party *party);
-
-/* Closes all its wires, and waits so long for the other ends to have read them. */
-void tt_party_hang_up(tt_party *party, int64_t patience);
-
-/* After this no callback runs, and the party can be freed. */
-void tt_party_end(tt_party *party);
-
-/* NULL, with an error set, if it could not begin. `timeout` 0 keeps trying until somebody answers.
- */
-tt_wire *tt_wire_dial(tt_party *party, const tt_contact *contact, tt_greeting greeting,
-                      int64_t timeout);
-
-/* Both do nothing unless the wire is connected. A posted note may wait for the next tick. */
-void tt_wire_send(tt_wire *wire, const tt_note *note);
-void tt_wire_post(tt_wire *wire, const tt_note *note);
-
-/* Sends a note that has only a type. */
-void tt_wire_signal(tt_wire *wire, tt_note_type type);
-
-static inline size_t tt_wire_backlog(const tt_wire *wire)
+static inline void tt_endpoint_set_active(tt_endpoint *endpoint, bool active)
 {
-    return wire->queued - wire->sent;
+    tt_handler_set_ticking(&endpoint->handler, active);
 }
 
+static inline bool tt_endpoint_is_active(const tt_endpoint *endpoint)
+{
+    return endpoint->handler.ticks;
+}
+
+/* Any thread, without the lock: an active endpoint soon gets a tick. */
+static inline void tt_endpoint_wake(tt_endpoint *endpoint)
+{
+    tt_handler_wake(&endpoint->handler);
+}
+
+/* Turns `out_of_memory` into this thread's last error. */
+tutti_status tt_endpoint_take_error(tt_endpoint *endpoint);
+
+/* Closes all its connections, and waits up to `timeout` for their messages to be delivered. */
+void tt_endpoint_hang_up(tt_endpoint *endpoint, int64_t timeout);
+
+/* Not from a callback. After this none runs, and the endpoint can be freed. */
+void tt_endpoint_end(tt_endpoint *endpoint);
+
+/* ---- Connections ---- */
+
+/* NULL, with an error set, if it could not begin. With `timeout` 0 it keeps trying until the
+ * contact's service exists and answers. With `is_shared`, it uses the same socket as this process's
+ * other such connections to that process, and the end that accepts must send no message. */
+tt_conn *tt_conn_dial(tt_endpoint *endpoint, const tt_contact *contact, tt_greeting greeting,
+                      int64_t timeout, bool is_shared);
+
+/* For one that is not connected yet: what has come of each address so far. */
+void tt_conn_describe(const tt_conn *conn, char *text, size_t capacity);
+
+/* Both do nothing unless it is connected. A posted message may wait for the next tick. */
+void tt_conn_send(tt_conn *conn, const void *message);
+void tt_conn_post(tt_conn *conn, const void *message);
+
+/* The bytes that wait for room in its socket. */
+size_t tt_conn_backlog(const tt_conn *conn);
+
+/* Heartbeats belong to the socket, so they cost the same for any number of connections. The end
+ * that dialled asks for them, and the other asks whether anything has come since it last asked. */
+void tt_conn_keep_alive(tt_conn *conn, int64_t interval);
+bool tt_conn_take_heartbeat(tt_conn *conn);
+
 /* What was sent is still delivered. No callback follows. Takes NULL. */
-void tt_wire_close(tt_wire *wire);
+void tt_conn_close(tt_conn *conn);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef TT_CONTROL_DESCRIPTION_H
 #define TT_CONTROL_DESCRIPTION_H
 
-#include "shm/segment.h"
+#include "control/state.h"
 
 /* Any thread. False if the rank has not used it, or no longer remembers it. */
 bool tt_description_find(const tt_rank_state *seat, uint32_t digest, tt_description *found);

@@ -15,18 +15,19 @@ static uint64_t kernel_name(uint64_t machine)
     return known ? tt_mix(tt_mix(tt_mix(words[0]) + words[1]) + words[2]) + words[3] : machine;
 }
 
-tt_peer_info tt_peer_info_of_self(const tt_team *team, const tt_contact *contact)
+tt_peer_info tt_peer_info_of_self(const tt_team *team, const cpu_set_t *cores,
+                                  const tt_contact *contact)
 {
-    const tt_rank_state *seat = team->own;
+    const tt_peer_entry *own = &team->entries[team->rank];
     const unsigned char *device = tt_team_device(team, team->rank);
-    tt_peer_info member = {.machine = team->header->serial,
-                           .kernel = kernel_name(team->header->serial),
+    tt_peer_info member = {.machine = team->segment->header->serial,
+                           .kernel = kernel_name(team->segment->header->serial),
                            .service = contact->service,
-                           .pid = seat->pid,
-                           .world_rank = seat->world_rank,
-                           .cores = (uint16_t)CPU_COUNT(&seat->cores),
+                           .pid = own->pid,
+                           .world_rank = own->world_rank,
+                           .cores = (uint16_t)CPU_COUNT(cores),
                            .has_device = device != NULL};
-    while (member.first_core < CPU_SETSIZE - 1 && !CPU_ISSET(member.first_core, &seat->cores))
+    while (member.first_core < CPU_SETSIZE - 1 && !CPU_ISSET(member.first_core, cores))
         member.first_core++;
     if (device)
         memcpy(member.device, device, sizeof member.device);

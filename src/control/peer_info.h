@@ -2,6 +2,8 @@
 #ifndef TT_CONTROL_PEER_INFO_H
 #define TT_CONTROL_PEER_INFO_H
 
+#include <sched.h>
+
 #include "control/team.h"
 #include "net/contact.h"
 
@@ -22,7 +24,8 @@ typedef struct tt_peer_info {
 } tt_peer_info;
 
 /* A rank that has taken its seat, and can be dialled at `contact`. */
-tt_peer_info tt_peer_info_of_self(const tt_team *team, const tt_contact *contact);
+tt_peer_info tt_peer_info_of_self(const tt_team *team, const cpu_set_t *cores,
+                                  const tt_contact *contact);
 
 /* One that leads nowhere if the member's is damaged. */
 tt_contact tt_peer_contact(const tt_peer_info *member);

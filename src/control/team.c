@@ -1,40 +1,81 @@
 #include "control/team.h"
 
+#include <sched.h>
 #include <stdio.h>
 
 #include "control/mesh/mesh.h"
+#include "control/peer_info.h"
 #include "control/waiter.h"
+
+static size_t states_offset(int size)
+{
+    return sizeof(tt_team_header) + (size_t)size * sizeof(tt_peer_entry);
+}
+
+/* One more state serves processes that raise a fault without having joined. */
+size_t tt_team_section_bytes(int size)
+{
+    return states_offset(size) + (size_t)(size + 1) * sizeof(tt_rank_state);
+}
+
+tt_team tt_team_view(tt_segment *segment, int rank, const tt_settings *settings)
+{
+    tt_team_header *header = tt_segment_section(segment, TT_SECTION_CONTROL);
+    int size = segment->header->size;
+    return (tt_team){.segment = segment,
+                     .header = header,
+                     .entries = (tt_peer_entry *)(header + 1),
+                     .states = (tt_rank_state *)((char *)header + states_offset(size)),
+                     .rank = rank,
+                     .size = size,
+                     .settings = settings,
+                     .topology = TT_ONE_MACHINE,
+                     .local_rank = rank,
+                     .local_size = size};
+}
+
+bool tt_team_claim(const tt_team *team, int rank, uint64_t process, int pid, int world_rank,
+                   tt_peer_state state)
+{
+    tt_peer_entry *entry = &team->entries[rank];
+    /* Relaxed: the state publishes the rest. */
+    if (!atomic_compare_exchange_strong_explicit(&entry->process, &(uint64_t){0}, process,
+                                                 memory_order_relaxed, memory_order_relaxed))
+        return false;
+    entry->pid = pid;
+    entry->world_rank = world_rank;
+    /* Release: pairs with tt_team_state. It fails if the rank has been given up for lost. */
+    atomic_compare_exchange_strong_explicit(&entry->state, &(uint32_t){TT_PEER_ABSENT}, state,
+                                            memory_order_release, memory_order_relaxed);
+    return true;
+}
+
+void tt_team_depart(const tt_team *team, tt_peer_state state)
+{
+    tt_team_mark_gone(team, team->rank, state);
+    if (team->mesh)
+        tt_mesh_depart(team->mesh, state);
+}
 
 /* Each reporter fills a record of its own before it competes for `fault_by`, so one that dies
  * halfway blocks nobody. */
-static void publish_fault(const tt_team *team, int reporter, _Atomic uint32_t *claim,
-                          tt_fault *record, const tt_fault *fault)
-{
-    /* Relaxed: the claim only picks which thread writes the record. */
-    if (atomic_exchange_explicit(claim, 1, memory_order_relaxed) != 0)
-        return;
-    *record = *fault;
-    uint32_t none = 0;
-    /* Releases the record; sequentially consistent for the guard on loans (host/loan.h). */
-    atomic_compare_exchange_strong(&team->header->fault_by, &none, 1 + (uint32_t)reporter);
-    tt_wake_sleeper(team, TT_EVERY_RANK);
-}
-
 void tt_team_raise(const tt_team *team, const tt_fault *fault)
 {
-    publish_fault(team, team->rank, &team->own->reporting, &team->own->fault, fault);
+    int reporter = team->own ? team->rank : team->size;
+    tt_rank_state *state = &team->states[reporter];
+    /* Relaxed: the claim only picks which thread writes the record. */
+    if (atomic_exchange_explicit(&state->reporting, 1, memory_order_relaxed) == 0) {
+        state->fault = *fault;
+        /* Releases the record; sequentially consistent for the host executor's zero-copy reads. */
+        atomic_compare_exchange_strong(&team->header->fault_by, &(uint32_t){0},
+                                       1 + (uint32_t)reporter);
+        tt_wake_sleeper(team, TT_EVERY_RANK);
+    }
     /* Another of this rank's threads may hold the claim, and be about to publish. */
-    while (!tt_team_failed(team))
+    while (team->own && !tt_team_failed(team))
         sched_yield();
     if (team->mesh)
         tt_mesh_kick(team->mesh);
-}
-
-void tt_team_raise_unjoined(tt_segment *segment, const tt_fault *fault)
-{
-    tt_header *header = segment->header;
-    tt_team view = {.header = header, .states = segment->states, .size = header->size};
-    publish_fault(&view, view.size, &header->outsider_reporting, &header->outsider_fault, fault);
 }
 
 tt_fault tt_fault_from_error(tutti_status status, int culprit)
@@ -58,11 +99,9 @@ tutti_status tt_team_raise_own(const tt_team *team, tutti_status status)
 
 const tt_fault *tt_team_fault(const tt_team *team)
 {
-    /* Acquire: pairs with publish_fault. */
+    /* Acquire: pairs with tt_team_raise. */
     int by = (int)atomic_load_explicit(&team->header->fault_by, memory_order_acquire);
-    if (by == 0)
-        return NULL;
-    return by > team->size ? &team->header->outsider_fault : &team->states[by - 1].fault;
+    return by == 0 ? NULL : &team->states[by - 1].fault;
 }
 
 tutti_status tt_team_error(const tt_team *team)
@@ -115,7 +154,7 @@ bool tt_team_read_chain(const tt_team *team, int rank, tt_chain *chain)
 
 void tt_team_mark_gone(const tt_team *team, int rank, tt_peer_state state)
 {
-    _Atomic uint32_t *word = &team->states[rank].state;
+    _Atomic uint32_t *word = &team->entries[rank].state;
     uint32_t before = atomic_load_explicit(word, memory_order_relaxed);
     /* Release: pairs with tt_team_gone. */
     while ((before < TT_PEER_LEFT || before == TT_PEER_UNREACHABLE) &&
@@ -127,26 +166,30 @@ void tt_team_mark_gone(const tt_team *team, int rank, tt_peer_state state)
 tt_peer_state tt_team_state(const tt_team *team, int rank)
 {
     /* Acquire: pairs with tt_team_mark_gone. */
-    tt_peer_state state = atomic_load_explicit(&team->states[rank].state, memory_order_acquire);
+    tt_peer_state state = atomic_load_explicit(&team->entries[rank].state, memory_order_acquire);
     return state == TT_PEER_ABSENT && team->peers ? TT_PEER_JOINED : state;
 }
 
 int tt_team_world_rank(const tt_team *team, int rank)
 {
-    return team->peers ? team->peers[rank].world_rank : team->states[rank].world_rank;
+    return team->peers ? team->peers[rank].world_rank : team->entries[rank].world_rank;
+}
+
+int tt_team_pid(const tt_team *team, int rank)
+{
+    return team->peers ? team->peers[rank].pid : team->entries[rank].pid;
 }
 
 void tt_text_add_process(tt_text *text, const tt_team *team, int rank)
 {
-    if (tt_team_is_local(team, rank))
-        tt_text_add(text, "pid %d", team->states[rank].pid);
-    else
-        tt_text_add(text, "pid %d on %s", team->peers[rank].pid, team->peers[rank].host);
+    tt_text_add(text, "pid %d", tt_team_pid(team, rank));
+    if (!tt_team_is_local(team, rank))
+        tt_text_add(text, " on %s", team->peers[rank].host);
 }
 
-void tt_team_publish_address(const tt_team *team, const void *card, size_t bytes)
+void tt_team_publish_address(const tt_team *team, const void *address, size_t bytes)
 {
-    tt_mesh_publish_address(team->mesh, card, bytes);
+    tt_mesh_publish_address(team->mesh, address, bytes);
 }
 
 const void *tt_team_address(const tt_team *team, int rank)
@@ -162,9 +205,10 @@ void tt_team_refresh(const tt_team *team, int rank)
 
 void tt_team_publish_device(const tt_team *team, const unsigned char uuid[16])
 {
-    memcpy(team->own->device, uuid, sizeof team->own->device);
+    tt_peer_entry *own = &team->entries[team->rank];
+    memcpy(own->device, uuid, sizeof own->device);
     /* Releases the UUID. */
-    atomic_store_explicit(&team->own->has_device, 1, memory_order_release);
+    atomic_store_explicit(&own->has_device, 1, memory_order_release);
     tt_wake(team, TT_EVERY_RANK);
 }
 
@@ -172,23 +216,7 @@ const unsigned char *tt_team_device(const tt_team *team, int rank)
 {
     if (!tt_team_is_local(team, rank))
         return tt_mesh_device(team->mesh, rank);
-    const tt_rank_state *seat = &team->states[rank];
-    return atomic_load_explicit(&seat->has_device, memory_order_acquire) ? seat->device : NULL;
-}
-
-void *tt_team_gpu_page(const tt_team *team, int rank)
-{
-    return team->segment->gpu_pages + (size_t)tt_team_local_index(team, rank) * TT_PAGE;
-}
-
-void *tt_team_gpu_pair(const tt_team *team, int from, int to)
-{
-    size_t pair = (size_t)tt_team_local_index(team, from) * (size_t)team->local_size +
-                  (size_t)tt_team_local_index(team, to);
-    return team->segment->gpu_pairs + pair * TT_GPU_PAIR_BYTES;
-}
-
-_Atomic(void *) *tt_team_process_slot(const tt_team *team)
-{
-    return &team->segment->process_slot;
+    const tt_peer_entry *entry = &team->entries[rank];
+    /* Acquire: pairs with tt_team_publish_device. */
+    return atomic_load_explicit(&entry->has_device, memory_order_acquire) ? entry->device : NULL;
 }

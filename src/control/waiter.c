@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -14,13 +15,13 @@
 static void count_sleeper(const tt_team *team, uint32_t change)
 {
     /* Sequentially consistent: the caller's next look at its condition stays after this. */
-    atomic_fetch_add(&team->own->sleepers, change);
+    atomic_fetch_add(&team->entries[team->rank].sleepers, change);
     atomic_fetch_add(&team->header->sleepers, change);
 }
 
 bool tt_waiter_rest(tt_waiter *waiter)
 {
-    _Atomic uint32_t *bell = &waiter->team->own->bell;
+    _Atomic uint32_t *futex = &waiter->team->entries[waiter->team->rank].futex;
     int64_t now = tt_now();
     if (waiter->since == 0)
         waiter->since = now;
@@ -32,13 +33,13 @@ bool tt_waiter_rest(tt_waiter *waiter)
     if (waiter->sleepy) {
         int64_t nap = TT_MIN(waited / 4, waiter->max_nap ? waiter->max_nap : MAX_NAP);
         struct timespec span = {nap / TT_SECOND, nap % TT_SECOND};
-        syscall(SYS_futex, bell, FUTEX_WAIT, waiter->bell, &span, NULL, 0);
+        syscall(SYS_futex, futex, FUTEX_WAIT, waiter->futex, &span, NULL, 0);
     } else {
         count_sleeper(waiter->team, 1);
         waiter->sleepy = true;
     }
-    /* Acquire: the caller then sees whatever was stored before the bell last rang. */
-    waiter->bell = atomic_load_explicit(bell, memory_order_acquire);
+    /* Acquire: the caller then sees whatever was stored before the futex last rang. */
+    waiter->futex = atomic_load_explicit(futex, memory_order_acquire);
     return true;
 }
 
@@ -65,15 +66,14 @@ void tt_waiter_rouse(tt_waiter *waiter)
 void tt_wake_sleeper(const tt_team *team, int rank)
 {
     bool all = rank == TT_EVERY_RANK;
-    /* A team that only views a segment does not know which of its seats are this machine's. */
-    int count = team->local_ranks ? team->local_size : team->size;
+    int count = team->local_size;
     for (int i = 0; i < (all ? count : tt_team_is_local(team, rank)); i++) {
-        tt_rank_state *seat = &team->states[all ? tt_team_local_peer(team, i) : rank];
+        tt_peer_entry *entry = &team->entries[all ? tt_team_local_peer(team, i) : rank];
         /* Relaxed: as in tt_wake. */
-        if (atomic_load_explicit(&seat->sleepers, memory_order_relaxed) == 0)
+        if (atomic_load_explicit(&entry->sleepers, memory_order_relaxed) == 0)
             continue;
         /* Release: pairs with tt_waiter_rest. */
-        atomic_fetch_add_explicit(&seat->bell, 1, memory_order_release);
-        syscall(SYS_futex, &seat->bell, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+        atomic_fetch_add_explicit(&entry->futex, 1, memory_order_release);
+        syscall(SYS_futex, &entry->futex, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
     }
 }

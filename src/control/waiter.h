@@ -16,7 +16,7 @@
 typedef struct {
     const tt_team *team;
     uint32_t spins;
-    uint32_t bell;   /* its value before the caller last looked at its condition */
+    uint32_t futex;  /* its value before the caller last looked at its condition */
     int64_t since;   /* 0 while spinning */
     int64_t max_nap; /* 0 for the default; lower it if progress may come without a tt_wake */
     bool sleepy;     /* peers know that they must wake this rank */

@@ -74,7 +74,7 @@ static unsigned unit_of(const tt_call *call, tt_operand message)
 {
     bool wide = message.form == TT_PARTIAL ||
                 (message.form == TT_RAW && call->signature.op == TT_OP_PREMUL_SUM);
-    return wide ? tt_call_wide_unit(call) : call->unit;
+    return wide ? tt_call_accumulator_size(call) : call->unit;
 }
 
 static void enter_messages(tt_gpu *gpu, const tt_gpu_entry *entry)

@@ -2,6 +2,7 @@
 #ifndef TT_GPU_GPU_H
 #define TT_GPU_GPU_H
 
+#include "gpu/section.h"
 #include "host/host.h"
 #include "stats/account.h"
 

@@ -19,15 +19,16 @@ static tt_gpu_house *take_slot(const tt_team *team)
 {
     void *house;
     /* Acquire: pairs with return_slot. */
-    while ((house = atomic_exchange_explicit(tt_team_process_slot(team), &slot_taken,
-                                             memory_order_acquire)) == &slot_taken)
+    while ((house = atomic_exchange_explicit(&team->segment->process_data[TT_SECTION_GPU],
+                                             &slot_taken, memory_order_acquire)) == &slot_taken)
         sched_yield();
     return house;
 }
 
 static void return_slot(const tt_team *team, tt_gpu_house *house)
 {
-    atomic_store_explicit(tt_team_process_slot(team), house, memory_order_release);
+    atomic_store_explicit(&team->segment->process_data[TT_SECTION_GPU], house,
+                          memory_order_release);
 }
 
 tutti_status tt_gpu_house_join(const tt_team *team, tt_gpu_house **house)
@@ -124,7 +125,7 @@ static tutti_status keep_pages(tt_gpu_house *house, const tt_team *team)
     tt_segment_retain(team->segment);
     TT_TRY(tt_gpu_resource_keep(
         &house->resources, (tt_gpu_resource){.object = team->segment, .dispose = release_segment}));
-    house->pages = tt_team_gpu_page(team, tt_team_local_peer(team, 0));
+    house->pages = tt_gpu_page_of(team, tt_team_local_peer(team, 0));
     return TUTTI_OK;
 }
 

@@ -108,7 +108,7 @@ tutti_status tt_gpu_import_retain_in_graph(const tt_team *team, void *stream)
         return TT_FAIL_SYSTEM("cannot keep track of a graph");
     added->count = team->local_size;
     for (int i = 0; i < added->count; i++)
-        added->processes[i] = tt_rank_process(&team->states[tt_team_local_peer(team, i)]);
+        added->processes[i] = tt_team_process(team, tt_team_local_peer(team, i));
     pthread_mutex_lock(&lock);
     LIST_INSERT_HEAD(&graphs, added, links);
     pthread_mutex_unlock(&lock);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "control/peer_memory.h"
 #include "gpu/rank.h"
 #include "shm/import.h"
 #include "shm/region.h"
@@ -37,7 +38,7 @@ typedef struct {
 
 static void knock(const tt_gpu *gpu, int at, int from)
 {
-    tt_gpu_page *page = tt_team_gpu_page(gpu->team, at);
+    tt_gpu_page *page = tt_gpu_page_of(gpu->team, at);
     /* Release: pairs with tt_gpu_link_serve. */
     __atomic_fetch_or(&page->knocks[from / 64], UINT64_C(1) << from % 64, __ATOMIC_RELEASE);
     tt_wake(gpu->team, at);
@@ -101,8 +102,8 @@ static tutti_status offer_host_memory(const fifo_end *end)
     tt_gpu_link_state *state = end->state;
     if (!state->on_host)
         TT_TRY(make_host_memory(end));
-    if (is_in_process(end) || tt_region_share(end->gpu->team, end->peer, state->on_host,
-                                              end->shape.bytes, &end->shake->place)) {
+    if (is_in_process(end) || tt_team_share_host(end->gpu->team, end->peer, state->on_host,
+                                                 end->shape.bytes, &end->shake->place)) {
         state->in = end->shake->address;
         say(end, &end->shake->offer, OFFER_HOST);
         return TUTTI_OK;
@@ -197,7 +198,7 @@ static tutti_status map_host_memory(const fifo_end *end, void **on_gpu)
     if (*on_gpu)
         return TUTTI_OK;
     tt_import *import;
-    uint64_t owner = tt_rank_process(&end->gpu->team->states[end->peer]);
+    uint64_t owner = tt_team_process(end->gpu->team, end->peer);
     const void *memory = tt_import_pin(owner, end->shake->place, &import);
     if (!memory)
         return TUTTI_OK;
@@ -234,7 +235,7 @@ static tutti_status find_end(tt_gpu *gpu, int peer, tt_gpu_lane lane, bool sends
     if (!links->states)
         return TT_FAIL_SYSTEM("cannot allocate a table of GPU links");
     int rank = gpu->team->rank;
-    handshake *shakes = tt_team_gpu_pair(gpu->team, sends ? rank : peer, sends ? peer : rank);
+    handshake *shakes = tt_gpu_pair_of(gpu->team, sends ? rank : peer, sends ? peer : rank);
     *end = (fifo_end){gpu, peer, &links->states[peer * TT_GPU_LANES + lane], &shakes[lane]};
     return TUTTI_OK;
 }
@@ -293,7 +294,7 @@ static tutti_status serve_knocks(tt_gpu *gpu, uint64_t *knocks, int first_peer)
 
 tutti_status tt_gpu_link_serve(tt_gpu *gpu)
 {
-    tt_gpu_page *page = tt_team_gpu_page(gpu->team, gpu->team->rank);
+    tt_gpu_page *page = tt_gpu_page_of(gpu->team, gpu->team->rank);
     if (pthread_mutex_trylock(&gpu->links.lock) != 0)
         return TUTTI_OK;
     tutti_status status = TUTTI_OK;
@@ -310,7 +311,7 @@ void tt_gpu_link_close(tt_gpu *gpu)
         const tt_gpu_link_state *state = &gpu->links.states[i];
         if (!state->offered || state->in)
             continue;
-        handshake *shakes = tt_team_gpu_pair(gpu->team, i / TT_GPU_LANES, gpu->team->rank);
+        handshake *shakes = tt_gpu_pair_of(gpu->team, i / TT_GPU_LANES, gpu->team->rank);
         atomic_store(&shakes[i % TT_GPU_LANES].offer, NO_OFFER);
     }
     free(gpu->links.states);

@@ -12,7 +12,7 @@
 
 static tt_gpu_page *page_of(const tt_gpu *gpu, int rank)
 {
-    return tt_team_gpu_page(gpu->team, rank);
+    return tt_gpu_page_of(gpu->team, rank);
 }
 
 /* Sequentially consistent, so a rank's claim comes before the record of its first GPU call. */

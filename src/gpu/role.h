@@ -18,7 +18,7 @@ typedef struct {
 /* For a rank that cannot have a GPU. Sequentially consistent, like every use of a role. */
 static inline void tt_gpu_declare_host_rank(const tt_team *team)
 {
-    tt_gpu_page *page = tt_team_gpu_page(team, team->rank);
+    tt_gpu_page *page = tt_gpu_page_of(team, team->rank);
     __atomic_store_n(&page->role, TT_GPU_HOST_RANK, __ATOMIC_SEQ_CST);
 }
 

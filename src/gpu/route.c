@@ -117,7 +117,7 @@ static void name_links(tt_gpu_cached_route *route, const uint16_t *numbers)
 {
     const tt_plan *plan = route->plan;
     for (const tt_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        route->lends |= (step->flags & (TT_STEP_LEND | TT_STEP_LEND_APART)) != 0;
+        route->lends |= (step->flags & (TT_STEP_ZERO_COPY | TT_STEP_ZERO_COPY_OUT_OF_PLACE)) != 0;
         for (uint32_t i = 0; i < step->source_count + step->destination_count; i++) {
             tt_operand *operand = &route->operands[step->first_operand + i];
             if (operand->space != TT_PEER)
@@ -271,7 +271,7 @@ static tutti_status provide_scratch(tt_gpu *gpu, const tt_gpu_entry *entry)
 {
     const tt_plan *plan = entry->route->plan;
     const tt_signature *call = &entry->call->signature;
-    size_t unit = tt_call_wide_unit(entry->call);
+    size_t unit = tt_call_accumulator_size(entry->call);
     if ((size_t)plan->scratch_blocks * entry->chunk * unit * entry->route->shape.most_channels >
         TT_GPU_SCRATCH_BYTES)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "the %s algorithm needs too much GPU memory for %s",

@@ -148,7 +148,7 @@ bool tt_gpu_service_has_peer_in(uint64_t process)
     for (const tt_gpu *gpu = service.ranks; gpu; gpu = gpu->next_in_service) {
         for (int i = 0; i < gpu->team->local_size; i++) {
             int peer = tt_team_local_peer(gpu->team, i);
-            found |= tt_rank_process(&gpu->team->states[peer]) == process &&
+            found |= tt_team_process(gpu->team, peer) == process &&
                      tt_team_state(gpu->team, peer) != TT_PEER_LEFT;
         }
     }

@@ -1,9 +1,9 @@
 #include "gpu/staged.h"
 
+#include "control/peer_memory.h"
 #include "gpu/buffers.h"
 #include "gpu/memory.h"
 #include "gpu/rank.h"
-#include "shm/region.h"
 
 /* A loan saves a copy but makes its sender wait, for a whole turn where processes take turns. */
 #define LEAST_LOAN ((size_t)64 << 10)
@@ -39,7 +39,7 @@ static char *address_at(const tt_gpu *gpu, int peer, const tt_call *call, tt_spa
         return NULL;
     if (tt_team_same_process(gpu->team, gpu->team->rank, peer))
         return tt_gpu_is_sibling(gpu, peer) || tt_cuda_is_exportable(used.start) ? buffer : NULL;
-    uintptr_t at = tt_region_address_at(gpu->team, peer, TUTTI_MEMORY_GPU, used.start, used.bytes);
+    uintptr_t at = tt_team_share_gpu(gpu->team, peer, used.start, used.bytes);
     return at ? (char *)(at - (uintptr_t)(used.start - buffer)) : NULL;
 }
 
@@ -95,7 +95,7 @@ static tutti_status describe_call(const tt_gpu_staging *staging, const tt_gpu *g
                                .route = route->table_offset,
                                .first_channel = first_channel_of(gpu, entry),
                                .grain = (uint8_t)entry->grain,
-                               .wide_unit = (uint8_t)tt_call_wide_unit(call),
+                               .wide_unit = (uint8_t)tt_call_accumulator_size(call),
                                .unit = call->unit,
                                .scalar_on_gpu = call->scalar_on_gpu,
                                .in_place = call->in_place};

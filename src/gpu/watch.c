@@ -140,7 +140,7 @@ void tt_gpu_check_device(tt_gpu *gpu)
  * verdict; both are sequentially consistent for that reason. */
 static void pronounce(const tt_gpu *gpu, int rank, tt_gpu_verdict verdict)
 {
-    tt_gpu_page *page = tt_team_gpu_page(gpu->team, rank);
+    tt_gpu_page *page = tt_gpu_page_of(gpu->team, rank);
     uint64_t old = __atomic_load_n(&page->verdict, __ATOMIC_SEQ_CST);
     while (old < verdict && !__atomic_compare_exchange_n(&page->verdict, &old, verdict, true,
                                                          __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))

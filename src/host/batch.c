@@ -1,7 +1,9 @@
 /* Runs groups: sorts each rank's calls onto tracks, and advances all tracks in turn. */
 #include "base/clock.h"
+
 #include "control/history.h"
 #include "host/fusion.h"
+#include <sched.h>
 
 /* A thread sleeps on one communicator's bell, so it must look at the others by itself. */
 #define NAP_BETWEEN_COMMUNICATORS TT_MILLISECOND

@@ -19,7 +19,7 @@ typedef struct {
     const void *terms[2];
     void *totals[2];
     tt_combination sum;
-    tt_weave weave;
+    tt_fused fused;
 } duet;
 
 static bool has_written_form(const tt_plan *plan)
@@ -36,10 +36,10 @@ uint64_t tt_duet_end(const tt_host *host, const tt_run *run)
     const tt_signature *signature = &run->call->signature;
     const tt_layout *layout = &run->layout;
     if (host->team->size != 2 || host->remote || host->stats->profiles ||
-        !host->arithmetic->weave || !run->plan->key.pipelined || !has_written_form(run->plan))
+        !host->arithmetic->fused || !run->plan->key.pipelined || !has_written_form(run->plan))
         return 0;
     bool suits = tt_kind_reduces(signature->kind)
-                     ? tt_weave_can_sum(signature->type, signature->op)
+                     ? tt_fused_can_sum(signature->type, signature->op)
                      : !run->streaming || layout->count % TT_CACHE_LINE == 0;
     return suits ? layout->count / (layout->split ? 2 * layout->chunk : layout->chunk) : 0;
 }
@@ -56,7 +56,7 @@ static char *piece(const duet *d, tt_space space, int block, unsigned lag)
 static void add_copy(duet *d, void *to, const void *from, bool is_output)
 {
     if (to != from)
-        d->weave.copies[d->weave.copy_count++] =
+        d->fused.copies[d->fused.copy_count++] =
             (tt_copy){to, from, is_output && d->run->streaming};
 }
 
@@ -77,7 +77,7 @@ static void add_sum(duet *d, const void *peers, int out_block, void *answer)
                               .destinations = d->totals,
                               .final = true,
                               .streaming = d->run->streaming};
-    d->weave.sum = &d->sum;
+    d->fused.sum = &d->sum;
 }
 
 /* The steps of plan/two_shot.c and plan/one_shot.c, with their lags. */
@@ -142,7 +142,7 @@ static tt_duet_outcome play_whole_tick(duet *d)
         if (d->cells[i]->carriage != TT_GIVEN)
             return TT_DUET_DECLINED;
     compose_whole_tick(d);
-    d->host->arithmetic->weave(&d->weave, d->bytes);
+    d->host->arithmetic->fused(&d->fused, d->bytes);
     for (uint32_t i = 0; i < d->messages; i++)
         tt_sender_adopt(d->outgoing, d->cells[i]);
     /* The slot that was adopted last goes first. */
@@ -170,7 +170,7 @@ static tt_duet_outcome play_after_loan(duet *d)
     if (tt_loan_begin_reading(team)) {
         add_sum(d, lent, d->rank, tt_sender_begin(d->outgoing, d->bytes));
         add_copy(d, piece(d, TT_OUT, d->peer, 2), d->slots[1], true);
-        d->host->arithmetic->weave(&d->weave, d->bytes);
+        d->host->arithmetic->fused(&d->fused, d->bytes);
     }
     bool intact = tt_loan_end_reading(team);
     if (pinned)

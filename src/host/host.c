@@ -8,9 +8,9 @@
 /* Asking whether data has arrived costs system calls or messages, and most waits end sooner. */
 #define ASK_NETWORK_AFTER (100 * TT_MILLISECOND)
 
-size_t tt_host_link_bytes(int ranks)
+size_t tt_host_section_bytes(int ranks)
 {
-    return tt_links_bytes(ranks);
+    return (size_t)ranks * sizeof(tt_host_flags);
 }
 
 static tutti_status connect_to_peers(tt_host *host, const tt_settings *settings, const char *near)

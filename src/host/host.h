@@ -10,8 +10,8 @@
 
 typedef struct tt_host tt_host;
 
-/* The room that it needs in the segment. */
-size_t tt_host_link_bytes(int ranks);
+/* Its section of the segment, for so many ranks on this machine. */
+size_t tt_host_section_bytes(int ranks);
 
 /* `near` is a PCI device whose nearest network card is preferred, such as "0000:3b:00.0", or NULL.
  */

@@ -6,8 +6,10 @@
 #define TT_HOST_LOAN_H
 
 #include "control/team.h"
+
 #include "shm/import.h"
 #include "transport/lane.h"
+#include <sched.h>
 
 /* Where this process sees a lent buffer. Another process's adds to `pins`, for tt_import_unpin.
  * NULL after raising a fault. */
@@ -16,8 +18,7 @@ static inline const void *tt_loan_borrow(const tt_team *team, const tt_loan *loa
 {
     if (tt_team_same_process(team, lender, team->rank))
         return loan->address;
-    const void *address =
-        tt_import_pin(tt_rank_process(&team->states[lender]), loan->place, &pins[*pinned]);
+    const void *address = tt_import_pin(tt_team_process(team, lender), loan->place, &pins[*pinned]);
     if (address) {
         ++*pinned;
         return address;
@@ -30,17 +31,28 @@ static inline const void *tt_loan_borrow(const tt_team *team, const tt_loan *loa
     return NULL;
 }
 
+/* The host section of the segment has one for each rank of this machine. */
+typedef struct {
+    alignas(TT_CACHE_LINE) _Atomic uint32_t borrowing;
+} tt_host_flags;
+
+static inline _Atomic uint32_t *tt_loan_mark(const tt_team *team, int local_index)
+{
+    tt_host_flags *flags = tt_segment_section(team->segment, TT_SECTION_HOST);
+    return &flags[local_index].borrowing;
+}
+
 /* False if the buffer must not be read. tt_loan_end_reading follows either way. */
 static inline bool tt_loan_begin_reading(const tt_team *team)
 {
-    atomic_store(&team->own->borrowing, 1);
+    atomic_store(tt_loan_mark(team, team->local_rank), 1);
     return atomic_load(&team->header->fault_by) == 0;
 }
 
 /* False if what was read may have been changed: a lender in another process does not wait. */
 static inline bool tt_loan_end_reading(const tt_team *team)
 {
-    atomic_store(&team->own->borrowing, 0);
+    atomic_store(tt_loan_mark(team, team->local_rank), 0);
     return atomic_load(&team->header->fault_by) == 0;
 }
 
@@ -50,7 +62,7 @@ static inline void tt_loan_recall_all(const tt_team *team)
     for (int index = 0; index < team->local_size; index++) {
         int rank = tt_team_local_peer(team, index);
         while (tt_team_same_process(team, rank, team->rank) &&
-               atomic_load(&team->states[rank].borrowing))
+               atomic_load(tt_loan_mark(team, index)))
             sched_yield();
     }
 }

@@ -76,7 +76,7 @@ tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const
     run->step = 0;
     run->offer = 0;
     run->lane = tt_kind_is_collective(signature->kind) ? TT_LANE_COLLECTIVE : TT_LANE_TRANSFER;
-    run->wide_unit = (uint8_t)tt_call_wide_unit(call);
+    run->wide_unit = (uint8_t)tt_call_accumulator_size(call);
     /* A result that is sent on is read again at once. */
     run->streaming = run->rounds > 1 && !host->remote && wants_streaming(host, call, plan);
     run->mixes_widths =

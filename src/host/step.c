@@ -1,4 +1,5 @@
 /* Carries out one step of a plan over the lanes. */
+#include "control/peer_memory.h"
 #include "host/loan.h"
 #include "host/state.h"
 #include "transport/pace.h"
@@ -183,7 +184,8 @@ static void gather_sources(work *w)
 
 static const void *lendable_buffer(const work *w)
 {
-    unsigned allowed = TT_STEP_LEND | (w->run->call->in_place ? 0 : TT_STEP_LEND_APART);
+    unsigned allowed =
+        TT_STEP_ZERO_COPY | (w->run->call->in_place ? 0 : TT_STEP_ZERO_COPY_OUT_OF_PLACE);
     bool long_enough =
         w->bytes >= w->host->min_loan || (w->run->lends_pieces && w->bytes > TT_INLINE_BYTES);
     /* A window's round cannot be left before its loans are back, so they need a tick to spare. */
@@ -204,7 +206,7 @@ static bool can_address(const work *w, int reader, tt_region_offset *place)
     const tt_team *team = w->host->team;
     bool same_process = reader == TT_EVERY_RANK ? w->host->all_threads
                                                 : tt_team_same_process(team, reader, team->rank);
-    return same_process || tt_region_share(team, reader, w->loan, w->bytes, place);
+    return same_process || tt_team_share_host(team, reader, w->loan, w->bytes, place);
 }
 
 /* Returns where the message's data must be written; NULL for a loan. */

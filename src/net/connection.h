@@ -2,16 +2,18 @@
 #ifndef TT_NET_CONNECTION_H
 #define TT_NET_CONNECTION_H
 
+#include "net/ip.h"
 #include "net/tls.h"
 
 struct tt_socket {
     tt_descriptor socket;
-    tt_tls *tls; /* NULL if plain */
-    char peer[TT_ENDPOINT_TEXT_BYTES];
+    tt_tls *tls;               /* NULL if plain */
+    unsigned char binding[32]; /* the same at both ends, and on no other socket */
+    char peer[TT_SOCKADDR_TEXT_BYTES];
 };
 
 /* Both give NULL, with errno set, if they fail. The first does not wait for the connection. */
-tt_socket *tt_socket_connect(const tt_endpoint *to);
+tt_socket *tt_socket_connect(const tt_sockaddr *to);
 tt_socket *tt_socket_accept(int listener);
 
 #endif

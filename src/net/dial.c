@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 
 #include "base/clock.h"
 #include "base/loop.h"
@@ -34,16 +35,15 @@ typedef struct {
     int64_t retry_after;
     tt_socket *stream; /* while a try is under way */
     bool connected;
-    tt_watch watch;
+    tt_handler handler;
     tt_handshake shake;
 } attempt;
 
 struct tt_dial {
     tt_dial_options options;
     unsigned char greeting[TT_GREETING_BYTES];
-    unsigned epoch;
-    tt_watch stagger;
-    tt_watch deadline;
+    tt_handler stagger;
+    tt_handler deadline;
     int started;
     int usable; /* those that are ruled out come last */
     int count;
@@ -52,7 +52,7 @@ struct tt_dial {
 
 static void hang_up(attempt *self)
 {
-    tt_watch_stop(&self->watch);
+    tt_handler_stop(&self->handler);
     tt_socket_close(self->stream);
     self->stream = NULL;
     self->connected = false;
@@ -60,8 +60,8 @@ static void hang_up(attempt *self)
 
 static void stop(tt_dial *dial)
 {
-    tt_watch_stop(&dial->stagger);
-    tt_watch_stop(&dial->deadline);
+    tt_handler_stop(&dial->stagger);
+    tt_handler_stop(&dial->deadline);
     for (int i = 0; i < dial->started; i++)
         hang_up(&dial->attempts[i]);
 }
@@ -72,10 +72,10 @@ static void describe(const tt_dial *dial, char *buffer, size_t capacity)
     tt_text_add(&text, dial->count ? "tried" : "there is no address to try");
     for (int i = 0; i < dial->count; i++) {
         const attempt *self = &dial->attempts[i];
-        char endpoint[TT_ENDPOINT_TEXT_BYTES];
+        char endpoint[TT_SOCKADDR_TEXT_BYTES];
         char meaning[128];
         tt_text_add(&text, "%s %s (%s%s)", i ? "," : "",
-                    tt_endpoint_describe(&self->route.endpoint, endpoint),
+                    tt_sockaddr_describe(&self->route.endpoint, endpoint),
                     self->route.ruled_out ? "skipped: " : "",
                     self->route.ruled_out ? self->route.ruled_out
                     : self->remark        ? self->remark
@@ -90,10 +90,8 @@ static void finish(tt_dial *dial, tt_dial_outcome verdict, tt_socket *stream, co
     stop(dial);
     if (!message)
         describe(dial, description, sizeof description);
-    tt_loop_begin_callback(dial);
     dial->options.done(dial->options.context,
                        &(tt_dial_result){verdict, stream, message ? message : description});
-    tt_loop_end_callback();
 }
 
 /* One address's refusal settles little while another is silent: it may be some other host's. */
@@ -129,9 +127,9 @@ static void give_up(attempt *self, finding found, const char *remark, int cause)
         return;
     }
     self->retry_after = TT_MIN(self->retry_after + self->retry_after / 2, LONGEST_RETRY);
-    tt_watch_after(&self->watch, self->retry_after);
+    tt_handler_set_timer(&self->handler, self->retry_after);
     if (dial->started < dial->usable)
-        tt_watch_after(&dial->stagger, 0);
+        tt_handler_set_timer(&dial->stagger, 0);
 }
 
 static void fail_to_connect(attempt *self, int cause)
@@ -162,7 +160,7 @@ static void fail_to_connect(attempt *self, int cause)
 static void succeed(attempt *self)
 {
     tt_socket *stream = self->stream;
-    tt_watch_stop(&self->watch);
+    tt_handler_stop(&self->handler);
     self->stream = NULL;
     self->remark = "connected";
     tt_routes_remember(&self->dial->options.contact, &self->route);
@@ -201,8 +199,9 @@ static void follow(attempt *self, tt_shake state)
     }
 }
 
-static void progress(void *owner)
+static void progress(void *owner, uint32_t events)
 {
+    (void)events;
     attempt *self = owner;
     if (self->connected) {
         follow(self, tt_handshake_continue(&self->shake));
@@ -211,12 +210,12 @@ static void progress(void *owner)
     int cause = 0;
     getsockopt(self->stream->socket.number, SOL_SOCKET, SO_ERROR, &cause,
                &(socklen_t){sizeof cause});
-    if (cause != 0 || !tt_watch_events(&self->watch, &self->stream->socket, EPOLLIN)) {
+    if (cause != 0 || !tt_handler_watch(&self->handler, self->stream->socket.number, EPOLLIN)) {
         fail_to_connect(self, cause ? cause : errno);
         return;
     }
     const tt_dial_options *options = &self->dial->options;
-    tt_watch_cancel_timer(&self->watch);
+    tt_handler_cancel_timer(&self->handler);
     self->connected = true;
     self->finding = UNSETTLED;
     self->remark = "connected, but no answer";
@@ -233,8 +232,8 @@ static void try_now(void *owner)
     }
     hang_up(self);
     self->stream = tt_socket_connect(&self->route.endpoint);
-    if (self->stream && tt_watch_events(&self->watch, &self->stream->socket, EPOLLOUT))
-        tt_watch_after(&self->watch, CONNECT_PATIENCE);
+    if (self->stream && tt_handler_watch(&self->handler, self->stream->socket.number, EPOLLOUT))
+        tt_handler_set_timer(&self->handler, CONNECT_PATIENCE);
     else
         fail_to_connect(self, errno);
 }
@@ -248,7 +247,7 @@ static void start_next(void *owner)
     }
     attempt *self = &dial->attempts[dial->started++];
     if (dial->started < dial->usable)
-        tt_watch_after(&dial->stagger, STAGGER);
+        tt_handler_set_timer(&dial->stagger, STAGGER);
     try_now(self);
 }
 
@@ -262,26 +261,26 @@ static tutti_status create(const tt_dial_options *options, tt_dial **created)
     dial->options = *options;
     if (options->greeting_bytes > 0)
         memcpy(dial->greeting, options->greeting, options->greeting_bytes);
-    dial->epoch = tt_loop_epoch();
-    dial->stagger = (tt_watch){.expired = start_next, .owner = dial};
-    dial->deadline = (tt_watch){.expired = expire, .owner = dial};
+    dial->stagger = (tt_handler){&tt_control_loop, dial, .expired = start_next};
+    dial->deadline = (tt_handler){&tt_control_loop, dial, .expired = expire};
     dial->count = routes.count;
     for (int i = 0; i < routes.count; i++) {
-        dial->attempts[i] = (attempt){.dial = dial,
-                                      .route = routes.items[i],
-                                      .remark = "not yet",
-                                      .retry_after = FIRST_RETRY,
-                                      .watch = {progress, try_now, &dial->attempts[i]}};
+        dial->attempts[i] =
+            (attempt){.dial = dial,
+                      .route = routes.items[i],
+                      .remark = "not yet",
+                      .retry_after = FIRST_RETRY,
+                      .handler = {&tt_control_loop, &dial->attempts[i], progress, try_now}};
         dial->usable += !routes.items[i].ruled_out;
     }
-    tutti_status status = tt_loop_hold();
+    tutti_status status = tt_loop_retain(&tt_control_loop);
     if (status != TUTTI_OK) {
         free(dial);
         return status;
     }
-    tt_watch_after(&dial->stagger, 0);
+    tt_handler_set_timer(&dial->stagger, 0);
     if (options->timeout > 0)
-        tt_watch_after(&dial->deadline, options->timeout);
+        tt_handler_set_timer(&dial->deadline, options->timeout);
     *created = dial;
     return TUTTI_OK;
 }
@@ -290,27 +289,26 @@ tutti_status tt_dial_start(const tt_dial_options *options, tt_dial **dial)
 {
     if (options->greeting_bytes > TT_GREETING_BYTES)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "a greeting holds at most %d bytes", TT_GREETING_BYTES);
-    tt_loop_lock();
+    tt_loop_lock(&tt_control_loop);
     tutti_status status = create(options, dial);
-    tt_loop_unlock();
+    tt_loop_unlock(&tt_control_loop);
     return status;
 }
 
 void tt_dial_describe(tt_dial *dial, char *text, size_t capacity)
 {
-    tt_loop_lock();
+    tt_loop_lock(&tt_control_loop);
     describe(dial, text, capacity);
-    tt_loop_unlock();
+    tt_loop_unlock(&tt_control_loop);
 }
 
 void tt_dial_end(tt_dial *dial)
 {
     if (!dial)
         return;
-    tt_loop_lock();
-    unsigned epoch = dial->epoch;
+    tt_loop_lock(&tt_control_loop);
     stop(dial);
-    tt_loop_await_callback(dial);
     free(dial);
-    tt_loop_release_and_unlock(epoch);
+    tt_loop_release(&tt_control_loop);
+    tt_loop_unlock(&tt_control_loop);
 }

@@ -25,6 +25,13 @@ static tt_shake fail_in_openssl(const char *task)
     return TT_SHAKE_FAILED;
 }
 
+static bool hmac(const tt_secret *secret, const void *text, size_t bytes, unsigned char *signature)
+{
+    /* OpenSSL's clean-up at exit would free what threads that are still running use. */
+    return OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) &&
+           HMAC(EVP_sha256(), secret->bytes, sizeof secret->bytes, text, bytes, signature, NULL);
+}
+
 /* Covers both introductions, so it is good for one connection; and the purpose, so that it cannot
  * be sent back as the answer to itself. */
 static bool sign(const tt_handshake *shake, unsigned purpose, unsigned char *signature)
@@ -37,10 +44,7 @@ static bool sign(const tt_handshake *shake, unsigned purpose, unsigned char *sig
     } text = {shake->hello, shake->challenge, htole64(purpose)};
     if (purpose == TT_FRAME_GREETING)
         memcpy(text.greeting, shake->greeting, sizeof text.greeting);
-    /* Its clean-up at exit would pull the ground from under threads that are still running. */
-    return OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) &&
-           HMAC(EVP_sha256(), shake->secret.bytes, sizeof shake->secret.bytes,
-                (const unsigned char *)&text, sizeof text, signature, NULL);
+    return hmac(&shake->secret, &text, sizeof text, signature);
 }
 
 /* A new socket has room for all of a handshake. */
@@ -119,6 +123,9 @@ static tt_shake greet(tt_handshake *shake)
 static tt_shake after_proofs(tt_handshake *shake)
 {
     shake->proven = true;
+    memcpy(shake->stream->binding, shake->hello.nonce, sizeof shake->hello.nonce);
+    memcpy(shake->stream->binding + sizeof shake->hello.nonce, shake->challenge.nonce,
+           sizeof shake->challenge.nonce);
     if (!shake->hello.tls || conclusion(shake) != TT_SHAKE_DONE)
         return greet(shake);
     unsigned char key[TT_TLS_KEY_BYTES];
@@ -177,6 +184,9 @@ static tt_shake negotiate(tt_handshake *shake, bool *stuck)
     int result = tt_tls_negotiate(shake->stream->tls);
     *stuck = result == 0;
     shake->negotiating = result == 0;
+    tt_socket *socket = shake->stream;
+    if (result > 0 && !tt_tls_export(socket->tls, socket->binding, sizeof socket->binding))
+        return fail_in_openssl("export a key");
     if (result >= 0)
         return result == 0 ? TT_SHAKE_WAITING : greet(shake);
     if (ERR_peek_last_error() != 0)
@@ -215,6 +225,26 @@ tt_shake tt_handshake_continue(tt_handshake *shake)
     OPENSSL_thread_stop();
     errno = cause;
     return state;
+}
+
+bool tt_socket_sign(const tt_socket *socket, const tt_secret *secret, const void *text,
+                    size_t bytes, unsigned char signature[TT_SIGNATURE_BYTES])
+{
+    /* A key of its own for each socket, so that a signature is good for nothing else. */
+    tt_secret key = tt_secret_derive(secret, "socket", socket->binding, sizeof socket->binding);
+    bool is_signed = hmac(&key, text, bytes, signature);
+    if (!is_signed)
+        fail_in_openssl("sign");
+    OPENSSL_thread_stop();
+    return is_signed;
+}
+
+bool tt_socket_verify(const tt_socket *socket, const tt_secret *secret, const void *text,
+                      size_t bytes, const unsigned char signature[TT_SIGNATURE_BYTES])
+{
+    unsigned char expected[TT_SIGNATURE_BYTES];
+    return tt_socket_sign(socket, secret, text, bytes, expected) &&
+           CRYPTO_memcmp(expected, signature, sizeof expected) == 0;
 }
 
 void tt_handshake_describe_mismatch(const tt_handshake *shake, char *text, size_t capacity)

@@ -45,4 +45,11 @@ tt_shake tt_handshake_continue(tt_handshake *shake);
 /* After TT_SHAKE_MISMATCH. */
 void tt_handshake_describe_mismatch(const tt_handshake *shake, char *text, size_t capacity);
 
+/* After a handshake, these prove a further secret on the same socket. With TLS, a signature does
+ * not pass through anybody who ends the session in between. The first sets an error if it fails. */
+bool tt_socket_sign(const tt_socket *socket, const tt_secret *secret, const void *text,
+                    size_t bytes, unsigned char signature[TT_SIGNATURE_BYTES]);
+bool tt_socket_verify(const tt_socket *socket, const tt_secret *secret, const void *text,
+                      size_t bytes, const unsigned char signature[TT_SIGNATURE_BYTES]);
+
 #endif

@@ -65,9 +65,9 @@ const char *tt_ip_describe(const tt_ip *ip, char text[INET6_ADDRSTRLEN])
                            : inet_ntop(AF_INET6, ip->bytes, text, INET6_ADDRSTRLEN);
 }
 
-tt_endpoint tt_endpoint_of(const tt_ip *ip, unsigned scope, int port)
+tt_sockaddr tt_sockaddr_of(const tt_ip *ip, unsigned scope, int port)
 {
-    tt_endpoint endpoint = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons((uint16_t)port)}};
+    tt_sockaddr endpoint = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons((uint16_t)port)}};
     if (tt_ip_is_v4(ip)) {
         endpoint.v4.sin_family = AF_INET;
         memcpy(&endpoint.v4.sin_addr, ip->bytes + TT_IPV4_OFFSET, 4);
@@ -78,27 +78,27 @@ tt_endpoint tt_endpoint_of(const tt_ip *ip, unsigned scope, int port)
     return endpoint;
 }
 
-socklen_t tt_endpoint_bytes(const tt_endpoint *endpoint)
+socklen_t tt_sockaddr_bytes(const tt_sockaddr *endpoint)
 {
     return endpoint->any.sa_family == AF_INET ? sizeof endpoint->v4 : sizeof endpoint->v6;
 }
 
-int tt_endpoint_port(const tt_endpoint *endpoint)
+int tt_sockaddr_port(const tt_sockaddr *endpoint)
 {
     return ntohs(endpoint->v4.sin_port); /* both families keep it in one place */
 }
 
-const char *tt_endpoint_describe(const tt_endpoint *endpoint, char text[TT_ENDPOINT_TEXT_BYTES])
+const char *tt_sockaddr_describe(const tt_sockaddr *endpoint, char text[TT_SOCKADDR_TEXT_BYTES])
 {
     tt_ip ip = {{0}};
     tt_ip_from_socket(&endpoint->any, &ip);
     char host[INET6_ADDRSTRLEN];
     tt_ip_describe(&ip, host);
-    int port = tt_endpoint_port(endpoint);
+    int port = tt_sockaddr_port(endpoint);
     if (tt_ip_is_link_local(&ip))
-        snprintf(text, TT_ENDPOINT_TEXT_BYTES, "[%s%%%hu]:%d", host,
+        snprintf(text, TT_SOCKADDR_TEXT_BYTES, "[%s%%%hu]:%d", host,
                  (unsigned short)endpoint->v6.sin6_scope_id, port);
     else
-        snprintf(text, TT_ENDPOINT_TEXT_BYTES, tt_ip_is_v4(&ip) ? "%s:%d" : "[%s]:%d", host, port);
+        snprintf(text, TT_SOCKADDR_TEXT_BYTES, tt_ip_is_v4(&ip) ? "%s:%d" : "[%s]:%d", host, port);
     return text;
 }

@@ -14,7 +14,7 @@ typedef union {
     struct sockaddr any;
     struct sockaddr_in v4;
     struct sockaddr_in6 v6;
-} tt_endpoint;
+} tt_sockaddr;
 
 tt_ip tt_ip_from_v4(const void *four_bytes);
 
@@ -30,9 +30,9 @@ bool tt_ip_equal(const tt_ip *a, const tt_ip *b);
 const char *tt_ip_describe(const tt_ip *ip, char text[INET6_ADDRSTRLEN]);
 
 /* `scope` is an interface's index, and counts only for a link-local address. */
-tt_endpoint tt_endpoint_of(const tt_ip *ip, unsigned scope, int port);
-socklen_t tt_endpoint_bytes(const tt_endpoint *endpoint);
-int tt_endpoint_port(const tt_endpoint *endpoint);
-const char *tt_endpoint_describe(const tt_endpoint *endpoint, char text[TT_ENDPOINT_TEXT_BYTES]);
+tt_sockaddr tt_sockaddr_of(const tt_ip *ip, unsigned scope, int port);
+socklen_t tt_sockaddr_bytes(const tt_sockaddr *endpoint);
+int tt_sockaddr_port(const tt_sockaddr *endpoint);
+const char *tt_sockaddr_describe(const tt_sockaddr *endpoint, char text[TT_SOCKADDR_TEXT_BYTES]);
 
 #endif

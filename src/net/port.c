@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <netinet/tcp.h>
+#include <sys/epoll.h>
 
 /* The number that the first address is given may be taken on another. */
 #define TRIES_FOR_A_NUMBER 16
@@ -26,9 +27,9 @@ static int wanted_count(const tt_interfaces *interfaces)
 static bool add_listener(tt_port *port, const tt_ip *address, unsigned scope)
 {
     tt_listener *listener = &port->listeners[port->count];
-    tt_endpoint endpoint = tt_endpoint_of(address, scope, port->number);
-    socklen_t length = tt_endpoint_bytes(&endpoint);
-    if (!tt_descriptor_socket(&listener->socket, endpoint.any.sa_family))
+    tt_sockaddr endpoint = tt_sockaddr_of(address, scope, port->number);
+    socklen_t length = tt_sockaddr_bytes(&endpoint);
+    if (!tt_descriptor_socket(&listener->socket, endpoint.any.sa_family, SOCK_STREAM))
         return false;
     listener->address = *address;
     port->count++;
@@ -43,7 +44,7 @@ static bool add_listener(tt_port *port, const tt_ip *address, unsigned scope)
     if (bind(socket, &endpoint.any, length) != 0 || listen(socket, INT_MAX) != 0 ||
         getsockname(socket, &endpoint.any, &length) != 0)
         return false;
-    port->number = tt_endpoint_port(&endpoint);
+    port->number = tt_sockaddr_port(&endpoint);
     return true;
 }
 
@@ -66,7 +67,7 @@ static const char *add_listeners(tt_port *port, const tt_interfaces *interfaces)
 }
 
 tutti_status tt_port_open(tt_port *port, const tt_interfaces *interfaces, int number,
-                          void (*knocked)(void *listener), void *owner)
+                          void (*knocked)(void *listener, uint32_t events), void *owner)
 {
     const char *failed;
     int tries = number ? 1 : TRIES_FOR_A_NUMBER;
@@ -79,8 +80,8 @@ tutti_status tt_port_open(tt_port *port, const tt_interfaces *interfaces, int nu
     for (int i = 0; i < port->count && !failed; i++) {
         tt_listener *listener = &port->listeners[i];
         listener->owner = owner;
-        listener->watch = (tt_watch){.ready = knocked, .owner = listener};
-        if (!tt_watch_events(&listener->watch, &listener->socket, EPOLLIN))
+        listener->handler = (tt_handler){&tt_control_loop, listener, knocked};
+        if (!tt_handler_watch(&listener->handler, listener->socket.number, EPOLLIN))
             failed = "a new socket";
     }
     if (!failed)
@@ -98,7 +99,7 @@ tutti_status tt_port_open(tt_port *port, const tt_interfaces *interfaces, int nu
 void tt_port_close(tt_port *port)
 {
     for (; port->count > 0; port->count--) {
-        tt_watch_stop(&port->listeners[port->count - 1].watch);
+        tt_handler_stop(&port->listeners[port->count - 1].handler);
         tt_descriptor_close(&port->listeners[port->count - 1].socket);
     }
 }
@@ -133,6 +134,6 @@ bool tt_port_suits(const tt_port *port, const tt_interfaces *interfaces)
 void tt_port_set_accepting(tt_port *port, bool accepting)
 {
     for (int i = 0; i < port->count; i++)
-        tt_watch_events(&port->listeners[i].watch, &port->listeners[i].socket,
-                        accepting ? EPOLLIN : 0);
+        tt_handler_watch(&port->listeners[i].handler, port->listeners[i].socket.number,
+                         accepting ? EPOLLIN : 0);
 }

@@ -2,13 +2,15 @@
 #ifndef TT_NET_PORT_H
 #define TT_NET_PORT_H
 
+#include "base/descriptor.h"
 #include "base/loop.h"
 #include "net/interface.h"
+#include "net/ip.h"
 
 typedef struct {
     tt_ip address;
     tt_descriptor socket;
-    tt_watch watch;
+    tt_handler handler;
     void *owner;
 } tt_listener;
 
@@ -21,7 +23,7 @@ typedef struct {
 
 /* `number` is 0 for any. `knocked` is given the listener that has a connection. Keeps errno. */
 tutti_status tt_port_open(tt_port *port, const tt_interfaces *interfaces, int number,
-                          void (*knocked)(void *listener), void *owner);
+                          void (*knocked)(void *listener, uint32_t events), void *owner);
 void tt_port_close(tt_port *port);
 
 /* Whether it listens just where tt_port_open would. */

@@ -10,7 +10,7 @@
 
 static struct {
     uint32_t home;
-    tt_endpoint endpoint;
+    tt_sockaddr endpoint;
 } last_answers[REMEMBERED_HOSTS];
 
 typedef enum { FAMILIAR, LOOPBACK, ON_LINK, ROUTED, LINK_LOCAL, RULED_OUT } preference;
@@ -24,7 +24,7 @@ typedef struct {
     preference preferences[TT_MAX_ROUTES];
 } planner;
 
-static bool same_host(const tt_endpoint *a, const tt_endpoint *b)
+static bool same_host(const tt_sockaddr *a, const tt_sockaddr *b)
 {
     tt_ip first, second;
     return tt_ip_from_socket(&a->any, &first) && tt_ip_from_socket(&b->any, &second) &&
@@ -33,14 +33,14 @@ static bool same_host(const tt_endpoint *a, const tt_endpoint *b)
 }
 
 /* Connecting a datagram socket sends nothing, but shows which source the kernel would use. */
-static bool is_own(const tt_endpoint *endpoint)
+static bool is_own(const tt_sockaddr *endpoint)
 {
     int probe = socket(endpoint->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (probe < 0)
         return false;
-    tt_endpoint source = {0};
+    tt_sockaddr source = {0};
     socklen_t length = sizeof source;
-    bool own = connect(probe, &endpoint->any, tt_endpoint_bytes(endpoint)) == 0 &&
+    bool own = connect(probe, &endpoint->any, tt_sockaddr_bytes(endpoint)) == 0 &&
                getsockname(probe, &source.any, &length) == 0 && same_host(&source, endpoint);
     close(probe);
     return own;
@@ -80,7 +80,7 @@ static preference preference_of(const planner *plan, const tt_ip *address)
 static void consider(planner *plan, const tt_ip *address, unsigned scope)
 {
     uint32_t home = plan->contact->home;
-    tt_route route = {tt_endpoint_of(address, scope, plan->contact->port)};
+    tt_route route = {tt_sockaddr_of(address, scope, plan->contact->port)};
     preference rank = preference_of(plan, address);
     if (rank == LOOPBACK && plan->elsewhere)
         route.ruled_out = "another host's loopback";
@@ -114,7 +114,7 @@ static int count_own_addresses(const tt_contact *contact)
 {
     int own = 0;
     for (int i = 0; i < contact->count; i++) {
-        tt_endpoint endpoint = tt_endpoint_of(&contact->addresses[i], 0, contact->port);
+        tt_sockaddr endpoint = tt_sockaddr_of(&contact->addresses[i], 0, contact->port);
         own += tt_ip_is_loopback(&contact->addresses[i]) || is_own(&endpoint);
     }
     return own;

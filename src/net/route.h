@@ -7,7 +7,7 @@
 #define TT_MAX_ROUTES 24
 
 typedef struct {
-    tt_endpoint endpoint;
+    tt_sockaddr endpoint;
     const char *ruled_out; /* why it is not to be tried, or NULL */
     bool familiar;         /* that host has answered here before, so its refusal is final */
 } tt_route;

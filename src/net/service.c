@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
 
 #include "base/clock.h"
@@ -27,13 +28,14 @@ typedef enum { UNNAMED, NAMED, PROVEN, STAGE_COUNT } caller_stage;
 #define SPARE_DESCRIPTORS 32
 /* A service warns once of each host that it turns away, and of no more hosts than this. */
 #define MAX_WARNINGS 8
+#define SERVICE_BUCKETS 127
 
 typedef struct caller {
     struct lobby *lobby;
     tt_service *service; /* once named */
     caller_stage stage;
     int64_t arrival;
-    tt_watch watch;
+    tt_handler handler;
     tt_handshake shake;
     TAILQ_ENTRY(caller) link;
 } caller;
@@ -44,9 +46,9 @@ typedef struct lobby {
     bool fixed;
     bool warned;
     bool paused;
-    unsigned epoch;
-    tt_watch pause;
-    LIST_HEAD(, tt_service) services;
+    tt_handler pause;
+    LIST_HEAD(, tt_service) services[SERVICE_BUCKETS]; /* by their names */
+    int service_count;
     TAILQ_HEAD(, caller) callers[STAGE_COUNT]; /* oldest first */
     int counts[STAGE_COUNT];
     LIST_ENTRY(lobby) link;
@@ -55,13 +57,25 @@ typedef struct lobby {
 struct tt_service {
     tt_service_options options;
     lobby *lobby;
-    bool closing;
     int warnings;
-    char warned_of[MAX_WARNINGS][TT_ENDPOINT_TEXT_BYTES];
+    char warned_of[MAX_WARNINGS][TT_SOCKADDR_TEXT_BYTES];
     LIST_ENTRY(tt_service) link;
 };
 
 static LIST_HEAD(, lobby) lobbies;
+
+static void forget_in_child(void)
+{
+    /* Keeps the parent's reachable, for leak checkers. */
+    __attribute__((used)) static lobby *inherited;
+    inherited = LIST_EMPTY(&lobbies) ? inherited : LIST_FIRST(&lobbies);
+    LIST_INIT(&lobbies);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
 
 static void enter_stage(caller *self, caller_stage stage)
 {
@@ -80,7 +94,7 @@ static void leave_stage(caller *self)
 static tt_socket *release(caller *self)
 {
     tt_socket *stream = self->shake.stream;
-    tt_watch_stop(&self->watch);
+    tt_handler_stop(&self->handler);
     leave_stage(self);
     free(self);
     return stream;
@@ -93,8 +107,8 @@ static void dismiss(void *self)
 
 static tt_service *find_service(const lobby *place, uint64_t name)
 {
-    tt_service *service = LIST_FIRST(&place->services);
-    while (service && (service->options.name != name || service->closing))
+    tt_service *service = LIST_FIRST(&place->services[name % SERVICE_BUCKETS]);
+    while (service && service->options.name != name)
         service = LIST_NEXT(service, link);
     return service;
 }
@@ -111,7 +125,6 @@ static void deliver(caller *self, tt_shake state)
     else if (mismatched)
         tt_handshake_describe_mismatch(&self->shake, message, sizeof message);
     tt_socket *stream = release(self);
-    tt_loop_begin_callback(service);
     if (mismatched) {
         tt_socket_close(stream);
         if (service->options.mismatched)
@@ -119,7 +132,6 @@ static void deliver(caller *self, tt_shake state)
     } else {
         service->options.accepted(service->options.context, stream, greeting);
     }
-    tt_loop_end_callback();
 }
 
 static bool deserves_warning(tt_service *service, const char *peer)
@@ -130,7 +142,7 @@ static bool deserves_warning(tt_service *service, const char *peer)
             return false;
     if (service->warnings == MAX_WARNINGS)
         return false;
-    snprintf(service->warned_of[service->warnings++], TT_ENDPOINT_TEXT_BYTES, "%s", peer);
+    snprintf(service->warned_of[service->warnings++], TT_SOCKADDR_TEXT_BYTES, "%s", peer);
     return true;
 }
 
@@ -162,8 +174,9 @@ static tt_shake answer(caller *self)
     return tt_handshake_answer(&self->shake, &secret, options->tls);
 }
 
-static void hear(void *owner)
+static void hear(void *owner, uint32_t events)
 {
+    (void)events;
     caller *self = owner;
     tt_shake state = tt_handshake_continue(&self->shake);
     if (state == TT_SHAKE_NAMED)
@@ -182,7 +195,7 @@ static void hear(void *owner)
         dismiss(self);
     } else if (self->shake.proven && self->stage != PROVEN) {
         /* It may already count itself connected, so it must not be dropped for being slow. */
-        tt_watch_cancel_timer(&self->watch);
+        tt_handler_cancel_timer(&self->handler);
         leave_stage(self);
         enter_stage(self, PROVEN);
     }
@@ -199,7 +212,7 @@ static void pause_accepting(lobby *place)
 {
     place->paused = true;
     tt_port_set_accepting(&place->port, false);
-    tt_watch_after(&place->pause, ACCEPT_PAUSE);
+    tt_handler_set_timer(&place->pause, ACCEPT_PAUSE);
 }
 
 static bool make_room(lobby *place)
@@ -237,8 +250,9 @@ static bool is_among_the_last(int descriptor)
            (rlim_t)descriptor + SPARE_DESCRIPTORS >= limit.rlim_cur;
 }
 
-static void admit(void *knocked)
+static void admit(void *knocked, uint32_t events)
 {
+    (void)events;
     const tt_listener *listener = knocked;
     lobby *place = listener->owner;
     if (!make_room(place)) {
@@ -253,24 +267,25 @@ static void admit(void *knocked)
         free(self);
         return;
     }
-    *self = (caller){.lobby = place, .arrival = tt_now(), .watch = {hear, dismiss, self}};
+    *self = (caller){
+        .lobby = place, .arrival = tt_now(), .handler = {&tt_control_loop, self, hear, dismiss}};
     tt_handshake_listen(&self->shake, stream);
     enter_stage(self, UNNAMED);
-    if (!tt_watch_events(&self->watch, &stream->socket, EPOLLIN)) {
+    if (!tt_handler_watch(&self->handler, stream->socket.number, EPOLLIN)) {
         dismiss(self);
         return;
     }
-    tt_watch_after(&self->watch, PROOF_DEADLINE);
+    tt_handler_set_timer(&self->handler, PROOF_DEADLINE);
     if (is_among_the_last(stream->socket.number))
         pause_accepting(place);
-    hear(self);
+    hear(self, EPOLLIN);
 }
 
 static tutti_status find_lobby(const tt_interfaces *interfaces, int number, lobby **found)
 {
     for (lobby *place = LIST_FIRST(&lobbies); place; place = LIST_NEXT(place, link)) {
         *found = place;
-        if (place->epoch == tt_loop_epoch() && tt_port_suits(&place->port, interfaces) &&
+        if (tt_port_suits(&place->port, interfaces) &&
             (number ? place->port.number == number : !place->fixed))
             return TUTTI_OK;
     }
@@ -283,8 +298,7 @@ static tutti_status find_lobby(const tt_interfaces *interfaces, int number, lobb
         return status;
     }
     place->fixed = number != 0;
-    place->epoch = tt_loop_epoch();
-    place->pause = (tt_watch){.expired = resume, .owner = place};
+    place->pause = (tt_handler){&tt_control_loop, place, .expired = resume};
     for (int stage = 0; stage < STAGE_COUNT; stage++)
         TAILQ_INIT(&place->callers[stage]);
     LIST_INSERT_HEAD(&lobbies, place, link);
@@ -305,7 +319,7 @@ static void dismiss_callers_of(lobby *place, const tt_service *service)
 static void close_lobby(lobby *place)
 {
     dismiss_callers_of(place, NULL);
-    tt_watch_stop(&place->pause);
+    tt_handler_stop(&place->pause);
     tt_port_close(&place->port);
     LIST_REMOVE(place, link);
     free(place);
@@ -336,7 +350,9 @@ static tutti_status enlist(tt_service *service, const tt_interfaces *interfaces)
         errno = EADDRINUSE;
         return TUTTI_ERR_SYSTEM;
     }
-    LIST_INSERT_HEAD(&service->lobby->services, service, link);
+    LIST_INSERT_HEAD(&service->lobby->services[service->options.name % SERVICE_BUCKETS], service,
+                     link);
+    service->lobby->service_count++;
     return TUTTI_OK;
 }
 
@@ -356,46 +372,53 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
     *self = (tt_service){*options};
     self->options.name = name;
 
-    tt_loop_lock();
-    tutti_status status = tt_loop_hold();
+    tt_loop_lock(&tt_control_loop);
+    tutti_status status = tt_loop_retain(&tt_control_loop);
     bool held = status == TUTTI_OK;
     if (held && (status = enlist(self, &interfaces)) == TUTTI_OK) {
         *contact = contact_of(self, &interfaces);
         *service = self;
-        tt_loop_unlock();
+        tt_loop_unlock(&tt_control_loop);
         return TUTTI_OK;
     }
     int cause = errno;
     if (held)
-        tt_loop_release_and_unlock(tt_loop_epoch());
-    else
-        tt_loop_unlock();
+        tt_loop_release(&tt_control_loop);
+    tt_loop_unlock(&tt_control_loop);
     free(self);
     errno = cause;
     return status;
 }
 
+const tt_service_options *tt_service_find(int port, uint64_t name)
+{
+    for (const lobby *place = LIST_FIRST(&lobbies); place; place = LIST_NEXT(place, link)) {
+        const tt_service *service = place->port.number == port ? find_service(place, name) : NULL;
+        if (service)
+            return &service->options;
+    }
+    return NULL;
+}
+
 void tt_service_set_secret(tt_service *service, const tt_secret *secret, bool needs_key)
 {
-    tt_loop_lock();
+    tt_loop_lock(&tt_control_loop);
     service->options.secret = *secret;
     service->options.needs_key = needs_key;
-    tt_loop_unlock();
+    tt_loop_unlock(&tt_control_loop);
 }
 
 void tt_service_close(tt_service *service)
 {
     if (!service)
         return;
-    tt_loop_lock();
+    tt_loop_lock(&tt_control_loop);
     lobby *place = service->lobby;
-    unsigned epoch = place->epoch;
-    service->closing = true;
     dismiss_callers_of(place, service);
-    tt_loop_await_callback(service);
     LIST_REMOVE(service, link);
     free(service);
-    if (LIST_EMPTY(&place->services))
+    if (--place->service_count == 0)
         close_lobby(place);
-    tt_loop_release_and_unlock(epoch);
+    tt_loop_release(&tt_control_loop);
+    tt_loop_unlock(&tt_control_loop);
 }

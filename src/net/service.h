@@ -1,7 +1,7 @@
 /* A service takes calls from those who know its name and its secret.
  *
- * Callbacks of services and dials run one at a time on the network thread, which exists only while
- * a service or a dial does. They must not block, and may call anything in this folder. */
+ * Callbacks of services and dials are handlers of the control loop (base/loop.h). They may call
+ * anything in this folder. A forked child must not use its parent's services and dials. */
 #ifndef TT_NET_SERVICE_H
 #define TT_NET_SERVICE_H
 
@@ -35,12 +35,14 @@ typedef struct {
 tutti_status tt_service_open(const tt_service_options *options, tt_service **service,
                              tt_contact *contact);
 
+/* With the control loop's lock held: an open service of this process, or NULL. */
+const tt_service_options *tt_service_find(int port, uint64_t name);
+
 /* For callers from now on. */
 void tt_service_set_secret(tt_service *service, const tt_secret *secret, bool needs_key);
 
-/* No callback runs once this returns. It waits for one that is running, unless called from it, so
- * hold no lock that the callbacks take. Streams live on. Takes NULL; in a forked child, only frees.
- */
+/* No callback runs once this returns. It takes the control loop's lock, so hold none that the
+ * callbacks take. Accepted sockets stay open. Takes NULL. */
 void tt_service_close(tt_service *service);
 
 #endif

@@ -3,13 +3,14 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "net/connection.h"
 
-static tt_socket *finish(tt_socket *stream, const tt_endpoint *peer)
+static tt_socket *finish(tt_socket *stream, const tt_sockaddr *peer)
 {
     tt_descriptor_set(&stream->socket, IPPROTO_TCP, TCP_NODELAY, 1);
-    tt_endpoint_describe(peer, stream->peer);
+    tt_sockaddr_describe(peer, stream->peer);
     return stream;
 }
 
@@ -21,14 +22,14 @@ static tt_socket *abandon(tt_socket *stream)
     return NULL;
 }
 
-tt_socket *tt_socket_connect(const tt_endpoint *to)
+tt_socket *tt_socket_connect(const tt_sockaddr *to)
 {
     tt_socket *stream = calloc(1, sizeof *stream);
-    if (!stream || !tt_descriptor_socket(&stream->socket, to->any.sa_family))
+    if (!stream || !tt_descriptor_socket(&stream->socket, to->any.sa_family, SOCK_STREAM))
         return abandon(stream);
     /* The port that this is given may be the fixed one of a service that is yet to open. */
     tt_descriptor_set(&stream->socket, SOL_SOCKET, SO_REUSEADDR, 1);
-    if (connect(stream->socket.number, &to->any, tt_endpoint_bytes(to)) != 0 &&
+    if (connect(stream->socket.number, &to->any, tt_sockaddr_bytes(to)) != 0 &&
         errno != EINPROGRESS)
         return abandon(stream);
     return finish(stream, to);
@@ -37,8 +38,8 @@ tt_socket *tt_socket_connect(const tt_endpoint *to)
 tt_socket *tt_socket_accept(int listener)
 {
     tt_socket *stream = calloc(1, sizeof *stream);
-    tt_endpoint peer;
-    if (!stream || !tt_descriptor_accept(&stream->socket, listener, &peer))
+    tt_sockaddr peer;
+    if (!stream || !tt_descriptor_accept(&stream->socket, listener, &peer.any, sizeof peer))
         return abandon(stream);
     return finish(stream, &peer);
 }
@@ -97,6 +98,13 @@ bool tt_socket_has_buffered(tt_socket *stream)
 const char *tt_socket_peer(const tt_socket *stream)
 {
     return stream->peer;
+}
+
+uint64_t tt_socket_name(const tt_socket *stream)
+{
+    uint64_t name;
+    memcpy(&name, stream->binding, sizeof name);
+    return name;
 }
 
 void tt_socket_close(tt_socket *stream)

@@ -5,6 +5,7 @@
 #define TT_NET_SOCKET_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
@@ -27,10 +28,13 @@ int tt_socket_descriptor(const tt_socket *stream);
 /* Whether a read may yield bytes that poll will not announce. Never so after a read that gave 0. */
 bool tt_socket_has_buffered(tt_socket *stream);
 
-#define TT_ENDPOINT_TEXT_BYTES 64
+#define TT_SOCKADDR_TEXT_BYTES 64
 
 /* The other end, as "10.0.0.2:4100". Lasts as long as the stream. */
 const char *tt_socket_peer(const tt_socket *stream);
+
+/* A random number that is the same at both ends. */
+uint64_t tt_socket_name(const tt_socket *stream);
 
 /* Also frees it. Takes NULL. */
 void tt_socket_close(tt_socket *stream);

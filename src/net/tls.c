@@ -230,6 +230,13 @@ static bool encrypt_batch(tt_tls *tls, cursor at)
     return true;
 }
 
+bool tt_tls_export(tt_tls *tls, unsigned char *bytes, size_t count)
+{
+    static const char label[] = "EXPORTER-Channel-Binding"; /* RFC 9266 */
+    return SSL_export_keying_material(tls->session, bytes, count, label, strlen(label), NULL, 0,
+                                      0) == 1;
+}
+
 ssize_t tt_tls_write(tt_tls *tls, const struct iovec *parts, int count)
 {
     cursor at = {parts, parts + count};

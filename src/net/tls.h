@@ -2,6 +2,7 @@
 #ifndef TT_NET_TLS_H
 #define TT_NET_TLS_H
 
+#include "base/compiler.h"
 #include "base/descriptor.h"
 
 #define TT_TLS_KEY_BYTES 32
@@ -18,6 +19,9 @@ void tt_tls_destroy(tt_tls *tls);
 /* 1 when done, 0 until there is more to read, -1 if it failed. OpenSSL's error queue then holds the
  * reason, unless it is only that the connection has ended. */
 int tt_tls_negotiate(tt_tls *tls);
+
+/* After that: bytes that only the two ends of this session know. False if OpenSSL fails. */
+bool tt_tls_export(tt_tls *tls, unsigned char *bytes, size_t count);
 
 /* As in stream.h. */
 ssize_t tt_tls_write(tt_tls *tls, const struct iovec *parts, int count);

@@ -64,7 +64,7 @@ static void reduce_up(tt_builder *builder, const node *self, unsigned last_flags
     builder->plan.partials = builder->ranks > 2;
     if (self->child_count == 0)
         tt_builder_move(builder, 0, 1, TT_AT(TT_IN, 0), TT_AT(TT_PEER, self->parent), TT_RAW,
-                        TT_STEP_LEND);
+                        TT_STEP_ZERO_COPY);
     for (int i = 0; i < self->child_count; i++) {
         subtree child = self->children[i];
         bool last = i == self->child_count - 1;
@@ -87,7 +87,7 @@ static void reduce_up(tt_builder *builder, const node *self, unsigned last_flags
 static void relay_down(tt_builder *builder, const node *self)
 {
     tt_builder_move(builder, 0, 1, TT_AT(TT_PEER, self->parent), TT_AT(TT_OUT, 0), TT_FINAL,
-                    self->child_count ? TT_STEP_LEND : 0);
+                    self->child_count ? TT_STEP_ZERO_COPY : 0);
     to_children(builder, self);
 }
 
@@ -102,7 +102,7 @@ static void allreduce(tt_builder *builder)
     node self = locate(builder, 0);
     builder->plan.hops *= 2;
     builder->remote_hops *= 2;
-    reduce_up(builder, &self, self.is_root ? TT_STEP_LEND : 0);
+    reduce_up(builder, &self, self.is_root ? TT_STEP_ZERO_COPY : 0);
     if (self.is_root)
         to_children(builder, &self);
     else
@@ -116,7 +116,7 @@ static void broadcast(tt_builder *builder)
         relay_down(builder, &self);
         return;
     }
-    tt_builder_step(builder, 0, 1, TT_STEP_LEND);
+    tt_builder_step(builder, 0, 1, TT_STEP_ZERO_COPY);
     tt_builder_from(builder, TT_IN, 0, TT_FINAL);
     to_children(builder, &self);
     tt_builder_move(builder, 0, 1, TT_AT(TT_IN, 0), TT_AT(TT_OUT, 0), TT_FINAL, 0);
@@ -132,7 +132,7 @@ static void move_parts(tt_builder *builder, int span, tt_location outer, tt_loca
     bool zero_copy = from.space == TT_IN && to.space == TT_PEER;
     for (int done = 0; done < span; done += TT_MAX_SPAN)
         tt_builder_move(builder, 0, TT_MIN(span - done, TT_MAX_SPAN), tt_location_after(from, done),
-                        tt_location_after(to, done), TT_FINAL, zero_copy ? TT_STEP_LEND : 0);
+                        tt_location_after(to, done), TT_FINAL, zero_copy ? TT_STEP_ZERO_COPY : 0);
 }
 
 /* Where a rank's part lies at this rank: in the root's buffer, or else packed in scratch. */

@@ -20,7 +20,7 @@ static void shift(tt_builder *builder, int distance, int span, tt_location from,
         int some = TT_MIN(span - done, TT_MAX_SPAN);
         tt_builder_move(builder, 0, some, tt_location_after(from, done),
                         TT_AT(TT_PEER, tt_builder_peer(builder, distance)), TT_FINAL,
-                        from.space == TT_IN ? TT_STEP_LEND : 0);
+                        from.space == TT_IN ? TT_STEP_ZERO_COPY : 0);
         copy(builder, some, TT_AT(TT_PEER, tt_builder_peer(builder, -distance)),
              tt_location_after(to, done));
     }

@@ -21,7 +21,7 @@ typedef struct {
 } tt_call;
 
 /* The bytes of one unit in scratch memory and in partial results. */
-static inline unsigned tt_call_wide_unit(const tt_call *call)
+static inline unsigned tt_call_accumulator_size(const tt_call *call)
 {
     const tt_signature *signature = &call->signature;
     return tt_kind_reduces(signature->kind) ? tt_accumulator_size(signature->type, signature->op)

@@ -69,7 +69,7 @@ static void reduce_up(tt_builder *builder, const node *self)
 {
     bool turns_around = self->parent == NO_PARENT && builder->plan.key.kind == TT_ALLREDUCE;
     tt_builder_step(builder, self->tree, 1,
-                    turns_around || self->child_count == 0 ? TT_STEP_LEND : 0);
+                    turns_around || self->child_count == 0 ? TT_STEP_ZERO_COPY : 0);
     tt_builder_from(builder, TT_IN, self->tree, TT_RAW);
     for (int i = 0; i < self->child_count; i++)
         tt_builder_from(builder, TT_PEER, self->children[i], self->child_forms[i]);
@@ -86,11 +86,11 @@ static void broadcast_down(tt_builder *builder, const node *self)
     int block = self->tree;
     if (self->parent != NO_PARENT) {
         tt_builder_move(builder, block, 1, TT_AT(TT_PEER, self->parent), TT_AT(TT_OUT, block),
-                        TT_FINAL, self->child_count ? TT_STEP_LEND : 0);
+                        TT_FINAL, self->child_count ? TT_STEP_ZERO_COPY : 0);
         to_children(builder, self);
     } else if (builder->plan.key.kind == TT_BROADCAST) {
         tt_builder_move(builder, block, 1, TT_AT(TT_IN, block), TT_AT(TT_PEER, self->children[0]),
-                        TT_FINAL, TT_STEP_LEND);
+                        TT_FINAL, TT_STEP_ZERO_COPY);
         tt_builder_move(builder, block, 1, TT_AT(TT_IN, block), TT_AT(TT_OUT, block), TT_FINAL, 0);
     }
 }

@@ -55,7 +55,8 @@ static tt_location location_of(const tt_builder *builder, int block, int size)
 static void send_partial(tt_builder *builder, share part, int size, int peer)
 {
     tt_builder_move(builder, part.block, part.span, location_of(builder, part.block, size),
-                    TT_AT(TT_PEER, peer), tt_form_of_group(size), size == 1 ? TT_STEP_LEND : 0);
+                    TT_AT(TT_PEER, peer), tt_form_of_group(size),
+                    size == 1 ? TT_STEP_ZERO_COPY : 0);
 }
 
 static void halve(tt_builder *builder, group own, group smaller, int distance)
@@ -86,7 +87,7 @@ static void halve(tt_builder *builder, group own, group smaller, int distance)
 static void send_result(tt_builder *builder, share part, int peer)
 {
     tt_builder_move(builder, part.block, part.span, TT_AT(TT_OUT, part.block), TT_AT(TT_PEER, peer),
-                    TT_FINAL, TT_STEP_LEND);
+                    TT_FINAL, TT_STEP_ZERO_COPY);
 }
 
 static void receive_result(tt_builder *builder, share part, int peer)

@@ -91,7 +91,7 @@ static void move(const tree *t, int block, int span, tt_location from, tt_locati
 {
     bool zero_copy = (from.space == TT_IN || from.space == TT_OUT) && to.space == TT_PEER;
     tt_builder_move(t->builder, t->parts ? 0 : block, span, from, to, form,
-                    zero_copy ? TT_STEP_LEND : 0);
+                    zero_copy ? TT_STEP_ZERO_COPY : 0);
 }
 
 static void enter_stage(const tree *t, int stage)
@@ -168,7 +168,7 @@ static void share_in_machine(const tree *t)
         tt_transfer own = piece_of(t, s, 0, pass);
         if (own.span > 0 && (t->parts || !alone)) {
             tt_location from = result_at(t, own.block);
-            open_step(t, own.block, own.span, alone ? 0 : TT_STEP_LEND);
+            open_step(t, own.block, own.span, alone ? 0 : TT_STEP_ZERO_COPY);
             tt_builder_from(t->builder, from.space, from.index, TT_FINAL);
             if (t->parts)
                 tt_builder_to(t->builder, TT_OUT, origin_of(t, own.block), TT_FINAL);
@@ -344,7 +344,7 @@ static void broadcast_in_machine(const tree *t)
         if (builder->rank != builder->root) {
             move(t, block, t->span, TT_AT(TT_PEER, builder->root), TT_AT(TT_OUT, block), TT_FINAL);
         } else if (t->down.group->size > 1) {
-            open_step(t, block, t->span, TT_STEP_LEND);
+            open_step(t, block, t->span, TT_STEP_ZERO_COPY);
             tt_builder_from(builder, TT_IN, block, TT_FINAL);
             to_local_peers(t);
         }

@@ -60,7 +60,7 @@ static int block_of(const context *ctx, int owner)
 static void send_input(tt_builder *builder, int block, int peer)
 {
     tt_builder_move(builder, block, 1, TT_AT(TT_IN, block), TT_AT(TT_PEER, peer), TT_RAW,
-                    TT_STEP_LEND);
+                    TT_STEP_ZERO_COPY);
 }
 
 static void send_partials(const context *ctx)
@@ -80,7 +80,7 @@ static void send_partials(const context *ctx)
         if (remote_index < 0 || remote_index >= ctx->remote_ranks)
             continue;
         int owner = remote_rank(ctx, remote_index);
-        tt_builder_step(builder, owner, 1, group->size == 1 ? TT_STEP_LEND : 0);
+        tt_builder_step(builder, owner, 1, group->size == 1 ? TT_STEP_ZERO_COPY : 0);
         tt_builder_from_group(builder, group, owner);
         tt_builder_to(builder, TT_PEER, owner, tt_form_of_group(group->size));
     }
@@ -219,7 +219,7 @@ static void relay_result(const context *ctx, int owner)
     tt_builder *builder = ctx->builder;
     bool zero_copy = builder->plan.key.kind != TT_REDUCE && ctx->own_machine->size > 1;
     if (wants_results(ctx, builder->rank)) {
-        receive_result(ctx, owner, owner, zero_copy ? TT_STEP_LEND : 0);
+        receive_result(ctx, owner, owner, zero_copy ? TT_STEP_ZERO_COPY : 0);
     } else {
         tt_builder_step(builder, owner, 1, 0);
         tt_builder_from(builder, TT_PEER, owner, TT_FINAL);
@@ -254,7 +254,7 @@ static void collect_results(const context *ctx)
 static void allreduce(tt_builder *builder)
 {
     context ctx = context_init(builder, 4, 2);
-    sum_own_block(&ctx, TT_STEP_LEND);
+    sum_own_block(&ctx, TT_STEP_ZERO_COPY);
     tt_builder_to(builder, TT_OUT, builder->rank, TT_FINAL);
     to_all_ranks(&ctx);
     collect_results(&ctx);
@@ -283,7 +283,7 @@ static void reduce(tt_builder *builder)
 static void allgather(tt_builder *builder)
 {
     context ctx = context_init(builder, 2, 1);
-    tt_builder_step(builder, 0, 1, TT_STEP_LEND);
+    tt_builder_step(builder, 0, 1, TT_STEP_ZERO_COPY);
     tt_builder_from(builder, TT_IN, 0, TT_FINAL);
     to_all_ranks(&ctx);
     tt_builder_move(builder, 0, 1, TT_AT(TT_IN, 0), TT_AT(TT_OUT, builder->rank), TT_FINAL, 0);
@@ -299,12 +299,12 @@ static void scatter_from_root(const context *ctx)
                         relay_for(ctx, ctx->machines, ctx->own_machine, remote_rank(ctx, block)) ==
                             builder->rank;
         if (builder->rank == builder->root) {
-            tt_builder_step(builder, block, 1, TT_STEP_LEND);
+            tt_builder_step(builder, block, 1, TT_STEP_ZERO_COPY);
             tt_builder_from(builder, TT_IN, block, TT_FINAL);
             to_local_peers(ctx);
         } else {
             tt_builder_move(builder, block, 1, TT_AT(TT_PEER, builder->root), TT_AT(TT_OUT, block),
-                            TT_FINAL, is_relay ? TT_STEP_LEND : 0);
+                            TT_FINAL, is_relay ? TT_STEP_ZERO_COPY : 0);
         }
         if (is_relay)
             tt_builder_to(builder, TT_PEER, remote_rank(ctx, block), TT_FINAL);
@@ -326,7 +326,7 @@ static void broadcast(tt_builder *builder)
     }
     receive_result(&ctx, builder->rank,
                    relay_for(&ctx, ctx.machines, ctx.root_machine, builder->rank),
-                   builder->plan.blocks > 1 ? TT_STEP_LEND : 0);
+                   builder->plan.blocks > 1 ? TT_STEP_ZERO_COPY : 0);
     to_all_ranks(&ctx);
     collect_results(&ctx);
 }

@@ -23,7 +23,7 @@ static void send_to_root(tt_builder *builder)
 {
     tt_form form = tt_kind_reduces(builder->plan.key.kind) ? TT_RAW : TT_FINAL;
     tt_builder_move(builder, 0, 1, TT_AT(TT_IN, 0), TT_AT(TT_PEER, builder->root), form,
-                    TT_STEP_LEND);
+                    TT_STEP_ZERO_COPY);
 }
 
 static void receive_from_root(tt_builder *builder)
@@ -35,7 +35,7 @@ static void receive_from_root(tt_builder *builder)
 /* The host executor's low-latency path sends the same messages. */
 static void allreduce(tt_builder *builder)
 {
-    send_to_others(builder, TT_RAW, TT_STEP_LEND_APART);
+    send_to_others(builder, TT_RAW, TT_STEP_ZERO_COPY_OUT_OF_PLACE);
     builder->stage = 1;
     tt_direct_combine(builder, 0, 0, true);
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
@@ -53,7 +53,7 @@ static void reduce(tt_builder *builder)
 
 static void reduce_scatter(tt_builder *builder)
 {
-    tt_direct_scatter(builder, TT_RAW, TT_STEP_LEND);
+    tt_direct_scatter(builder, TT_RAW, TT_STEP_ZERO_COPY);
     builder->stage = 1;
     tt_direct_combine(builder, builder->rank, 0, false);
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
@@ -62,7 +62,7 @@ static void reduce_scatter(tt_builder *builder)
 static void broadcast(tt_builder *builder)
 {
     if (builder->rank == builder->root) {
-        send_to_others(builder, TT_FINAL, TT_STEP_LEND);
+        send_to_others(builder, TT_FINAL, TT_STEP_ZERO_COPY);
         copy_own(builder, 0, 0);
         return;
     }
@@ -72,7 +72,7 @@ static void broadcast(tt_builder *builder)
 
 static void allgather(tt_builder *builder)
 {
-    send_to_others(builder, TT_FINAL, TT_STEP_LEND);
+    send_to_others(builder, TT_FINAL, TT_STEP_ZERO_COPY);
     copy_own(builder, 0, builder->rank);
     builder->stage = 1;
     tt_direct_gather(builder, true);
@@ -81,7 +81,7 @@ static void allgather(tt_builder *builder)
 /* In place, a round's receives overwrite what its sends have already copied out. */
 static void alltoall(tt_builder *builder)
 {
-    tt_direct_scatter(builder, TT_FINAL, TT_STEP_LEND_APART);
+    tt_direct_scatter(builder, TT_FINAL, TT_STEP_ZERO_COPY_OUT_OF_PLACE);
     copy_own(builder, builder->rank, builder->rank);
     builder->stage = 1;
     tt_direct_gather(builder, false);
@@ -103,7 +103,7 @@ static void scatter(tt_builder *builder)
         receive_from_root(builder);
         return;
     }
-    tt_direct_scatter(builder, TT_FINAL, TT_STEP_LEND);
+    tt_direct_scatter(builder, TT_FINAL, TT_STEP_ZERO_COPY);
     copy_own(builder, builder->rank, 0);
 }
 

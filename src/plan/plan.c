@@ -102,7 +102,7 @@ tt_layout tt_plan_layout(const tt_plan *plan, const tt_call *call, size_t messag
     unsigned width = call->unit;
     if (tt_kind_reduces(plan->key.kind) &&
         (plan->partials || call->signature.op == TT_OP_PREMUL_SUM))
-        width = tt_call_wide_unit(call);
+        width = tt_call_accumulator_size(call);
     uint64_t chunk = message_bytes >> __builtin_ctz(width);
     /* One element per block always fits: messages of the widest partials have a shorter span. */
     if (plan->max_span > 1)

@@ -117,7 +117,7 @@ static call_class classify(const tt_call *call)
     call_class found = {size_class_of(call->count * call->unit), 0};
     if (tt_kind_reduces(call->signature.kind))
         found.widening_log2 =
-            (unsigned)(__builtin_ctz(tt_call_wide_unit(call)) - __builtin_ctz(call->unit));
+            (unsigned)(__builtin_ctz(tt_call_accumulator_size(call)) - __builtin_ctz(call->unit));
     return found;
 }
 

@@ -49,7 +49,7 @@ static void set_hops(tt_builder *builder, int hops)
 /* Opens a step that adds this rank's input to those of the `before` ranks behind it. */
 static void accumulate(tt_builder *builder, int block, int stride, int before, unsigned flags)
 {
-    tt_builder_step(builder, block, 1, before == 0 ? TT_STEP_LEND : flags);
+    tt_builder_step(builder, block, 1, before == 0 ? TT_STEP_ZERO_COPY : flags);
     if (before > 0)
         tt_builder_from(builder, TT_PEER, tt_builder_peer(builder, -stride),
                         tt_form_of_group(before));
@@ -65,7 +65,7 @@ static void relay_sum(tt_builder *builder, int block, int stride, int before)
 static void relay_result(tt_builder *builder, int block, int stride, bool onward)
 {
     tt_builder_move(builder, block, 1, TT_AT(TT_PEER, tt_builder_peer(builder, -stride)),
-                    TT_AT(TT_OUT, block), TT_FINAL, onward ? TT_STEP_LEND : 0);
+                    TT_AT(TT_OUT, block), TT_FINAL, onward ? TT_STEP_ZERO_COPY : 0);
     if (onward)
         tt_builder_to(builder, TT_PEER, tt_builder_peer(builder, stride), TT_FINAL);
 }
@@ -85,7 +85,7 @@ static void allreduce(tt_builder *builder)
             if (hop < ranks - 1) {
                 relay_sum(builder, block, stride, hop);
             } else if (hop == ranks - 1) {
-                accumulate(builder, block, stride, hop, TT_STEP_LEND);
+                accumulate(builder, block, stride, hop, TT_STEP_ZERO_COPY);
                 tt_builder_to(builder, TT_OUT, block, TT_FINAL);
                 tt_builder_to(builder, TT_PEER, tt_builder_peer(builder, stride), TT_FINAL);
             } else {
@@ -126,7 +126,7 @@ static void allgather(tt_builder *builder)
     int hops = half_ring(builder, 1);
     set_hops(builder, hops);
     tt_builder_move(builder, 0, 1, TT_AT(TT_IN, 0), TT_AT(TT_PEER, tt_builder_peer(builder, 1)),
-                    TT_FINAL, TT_STEP_LEND);
+                    TT_FINAL, TT_STEP_ZERO_COPY);
     if (half_ring(builder, -1) > 0)
         tt_builder_to(builder, TT_PEER, tt_builder_peer(builder, -1), TT_FINAL);
     tt_builder_move(builder, 0, 1, TT_AT(TT_IN, 0), TT_AT(TT_OUT, builder->rank), TT_FINAL, 0);
@@ -146,7 +146,7 @@ static void broadcast_link(tt_builder *builder, int block, int stride, int posit
         return;
     }
     tt_builder_move(builder, block, 1, TT_AT(TT_IN, block),
-                    TT_AT(TT_PEER, tt_builder_peer(builder, stride)), TT_FINAL, TT_STEP_LEND);
+                    TT_AT(TT_PEER, tt_builder_peer(builder, stride)), TT_FINAL, TT_STEP_ZERO_COPY);
     tt_builder_move(builder, block, 1, TT_AT(TT_IN, block), TT_AT(TT_OUT, block), TT_FINAL, 0);
 }
 

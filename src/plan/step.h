@@ -34,9 +34,9 @@ enum {
     /* Zero copy: receivers may read the step's message straight from this rank's buffer, at any
      * time until they consume it. That buffer is the step's only source if it is TT_IN or TT_OUT,
      * and otherwise its TT_OUT destination. */
-    TT_STEP_LEND = 1,
+    TT_STEP_ZERO_COPY = 1,
     /* The same, unless the call is in place. */
-    TT_STEP_LEND_APART = 2
+    TT_STEP_ZERO_COPY_OUT_OF_PLACE = 2
 };
 
 /* With one source whose form is the destinations', a step copies. Otherwise it combines its

@@ -10,14 +10,14 @@ static void scatter_inputs(tt_builder *builder)
 {
     builder->plan.blocks = (uint32_t)builder->ranks;
     builder->plan.hops = 2;
-    tt_direct_scatter(builder, TT_RAW, TT_STEP_LEND);
+    tt_direct_scatter(builder, TT_RAW, TT_STEP_ZERO_COPY);
     builder->stage = 1;
 }
 
 static void allreduce(tt_builder *builder)
 {
     scatter_inputs(builder);
-    tt_direct_combine(builder, builder->rank, TT_STEP_LEND, false);
+    tt_direct_combine(builder, builder->rank, TT_STEP_ZERO_COPY, false);
     tt_builder_to(builder, TT_OUT, builder->rank, TT_FINAL);
     tt_builder_to_others(builder, TT_FINAL);
     builder->stage = 2;
@@ -47,7 +47,7 @@ static void broadcast_as_root(tt_builder *builder, int blocks)
 {
     for (int block = 0; block < blocks; block++)
         tt_builder_move(builder, block, 1, TT_AT(TT_IN, block),
-                        TT_AT(TT_PEER, owner_of(builder, block)), TT_FINAL, TT_STEP_LEND);
+                        TT_AT(TT_PEER, owner_of(builder, block)), TT_FINAL, TT_STEP_ZERO_COPY);
     tt_builder_move(builder, 0, blocks, TT_AT(TT_IN, 0), TT_AT(TT_OUT, 0), TT_FINAL, 0);
 }
 
@@ -64,7 +64,7 @@ static void broadcast(tt_builder *builder)
     int own = tt_builder_peer(builder, -builder->root - 1);
     builder->stage = 1;
     tt_builder_move(builder, own, 1, TT_AT(TT_PEER, builder->root), TT_AT(TT_OUT, own), TT_FINAL,
-                    blocks > 1 ? TT_STEP_LEND : 0);
+                    blocks > 1 ? TT_STEP_ZERO_COPY : 0);
     for (int i = 1; i < blocks; i++)
         tt_builder_to(builder, TT_PEER, owner_of(builder, (own + i) % blocks), TT_FINAL);
 

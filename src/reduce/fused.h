@@ -29,9 +29,9 @@ INLINE void block_copy(tt_copy copy, size_t at, size_t end)
 }
 
 /* `sums` and `type` are constants in each kernel. */
-INLINE void loop_fused(bool sums, tutti_dtype type, const tt_weave *given, size_t at, size_t end)
+INLINE void loop_fused(bool sums, tutti_dtype type, const tt_fused *given, size_t at, size_t end)
 {
-    tt_weave work = *given; /* a copy, which no store can alias */
+    tt_fused work = *given; /* a copy, which no store can alias */
     pair p = sums ? pair_of(work.sum) : (pair){0};
     block b = sums ? block_first(type, TUTTI_SUM, MIDDLE, work.sum, at) : (block){.at = at};
     bool streams_sum = sums && work.sum->streaming && starts_a_line(p.first, at);
@@ -52,7 +52,7 @@ INLINE void loop_fused(bool sums, tutti_dtype type, const tt_weave *given, size_
 
 /* The range is a multiple of BLOCK_BYTES. Out of line, so that the compiler moves no arithmetic
  * across a change of the floating-point mode. */
-static __attribute__((noinline)) void fused_middle(const tt_weave *work, size_t at, size_t end)
+static __attribute__((noinline)) void fused_middle(const tt_fused *work, size_t at, size_t end)
 {
     if (!work->sum)
         loop_fused(false, TUTTI_U8, work, at, end);

@@ -236,7 +236,7 @@ static void copy_streaming(void *to, const void *from, size_t bytes)
     fence();
 }
 
-static void fused_edge(const tt_weave *work, size_t at, size_t end)
+static void fused_edge(const tt_fused *work, size_t at, size_t end)
 {
     if (at == end)
         return;
@@ -246,7 +246,7 @@ static void fused_edge(const tt_weave *work, size_t at, size_t end)
         memcpy((char *)copy->to + at, (const char *)copy->from + at, end - at);
 }
 
-static void run_fused(const tt_weave *work, size_t bytes)
+static void run_fused(const tt_fused *work, size_t bytes)
 {
     const tt_combination *sum = work->sum;
     size_t head = bytes_to_cache_line(sum ? sum->destinations[0] : work->copies[0].to);

@@ -37,9 +37,9 @@ typedef struct {
                                 * NULL */
     int copy_count;            /* 1 or more */
     tt_copy copies[TT_MAX_FUSED_COPIES];
-} tt_weave;
+} tt_fused;
 
-static inline bool tt_weave_can_sum(tutti_dtype type, tutti_op op)
+static inline bool tt_fused_can_sum(tutti_dtype type, tutti_op op)
 {
     return (op == TUTTI_SUM || op == TUTTI_AVG) &&
            (type == TUTTI_F16 || type == TUTTI_BF16 || type == TUTTI_F32 || type == TUTTI_F64);
@@ -59,7 +59,7 @@ typedef struct {
     /* memcpy whose stores bypass the caches. */
     void (*copy_streaming)(void *to, const void *from, size_t bytes);
     /* NULL where the sum and the copies are faster one after another. */
-    void (*weave)(const tt_weave *work, size_t bytes);
+    void (*fused)(const tt_fused *work, size_t bytes);
 } tt_arithmetic;
 
 /* TT_ISA_AUTO gives the best one; one that this processor lacks is TUTTI_ERR_UNSUPPORTED. */

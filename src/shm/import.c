@@ -1,6 +1,7 @@
 #include "shm/import.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "base/log.h"

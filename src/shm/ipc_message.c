@@ -3,6 +3,7 @@
 #include "shm/ipc_message.h"
 
 #include <endian.h>
+#include <string.h>
 
 #define MAGIC_BYTES 7
 

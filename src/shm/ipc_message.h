@@ -2,6 +2,8 @@
 #ifndef TT_SHM_IPC_MESSAGE_H
 #define TT_SHM_IPC_MESSAGE_H
 
+#include <stdint.h>
+
 #include "shm/region.h"
 
 typedef enum {

@@ -2,9 +2,12 @@
 
 #include <search.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/descriptor.h"
 #include "base/system.h"
 #include "shm/import.h"
 #include "shm/ipc.h"
@@ -37,7 +40,7 @@ typedef struct tt_region {
     int references;        /* ... all offers together hold one */
     unsigned char handle[TT_REGION_HANDLE_BYTES];
     share *shares;
-    uint64_t shared_with_all; /* the serial of a segment whose ranks have all mapped it */
+    uint64_t shared_with_all; /* the `group` of importers that have all mapped it */
 } region;
 
 /* A request that its sender still waits on. */
@@ -100,8 +103,7 @@ static void forget_in_child(void)
     unlock_regions();
 }
 
-/* After the sockets' handlers, so that a fork takes the two locks in the order that a send does. */
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor(TT_FORK_REGIONS))) static void watch_forks(void)
 {
     pthread_atfork(lock_regions, unlock_regions, forget_in_child);
 }
@@ -167,7 +169,7 @@ void tt_region_hear(const tt_ipc_message *answer)
     unlock_regions();
 }
 
-static void send_until_answered(inquiry *open, int file, const tt_team *team)
+static void send_until_answered(inquiry *open, int file, const _Atomic uint32_t *cancelled)
 {
     uint64_t *mute = mute_entry(open->process);
     for (int64_t patience = TT_MILLISECOND; !open->answered; patience *= 2) {
@@ -175,7 +177,7 @@ static void send_until_answered(inquiry *open, int file, const tt_team *team)
             *mute = open->process;
         tt_delivery delivery = tt_ipc_send(open->process, open->message, file);
         if (delivery == TT_UNDELIVERABLE || *mute == open->process ||
-            (team && tt_team_failed(team)))
+            (cancelled && atomic_load(cancelled)))
             return;
         int64_t deadline = tt_now() + patience;
         while (!open->answered && tt_condition_wait_until(&answers, &lock, deadline))
@@ -183,16 +185,17 @@ static void send_until_answered(inquiry *open, int file, const tt_team *team)
     }
 }
 
-/* Drops the lock while it waits, which a fault on `team`, if there is one, cuts short. True if
+/* Drops the lock while it waits, which `cancelled`, if it is given, cuts short. True if
  * the answer came. */
-static bool ask(const region *about, share *holder, tt_ipc_type type, const tt_team *team)
+static bool ask(const region *about, share *holder, tt_ipc_type type,
+                const _Atomic uint32_t *cancelled)
 {
     inquiry open = {inquiries, holder->process, {.type = type, .region = about->serial}};
     memcpy(open.message.device, holder->device, sizeof holder->device);
     memcpy(open.message.handle, about->handle, sizeof about->handle);
     inquiries = &open;
 
-    send_until_answered(&open, type == TT_IPC_MAP_HOST ? about->file : -1, team);
+    send_until_answered(&open, type == TT_IPC_MAP_HOST ? about->file : -1, cancelled);
     if (open.answered) {
         holder->answered = true;
         holder->address = open.message.address;
@@ -389,57 +392,55 @@ static share *share_like(region *shared, const share *wanted)
     return holder;
 }
 
-static uintptr_t base_at(region *shared, const tt_team *team, int peer)
+/* Where one of the importers has mapped the region, or 0. `device` is NULL for host memory. */
+static uintptr_t base_at(region *shared, const tt_importers *importers, uint64_t process,
+                         const unsigned char *device)
 {
-    share wanted = {.region = shared->serial,
-                    .process = tt_rank_process(&team->states[peer]),
-                    .own_name = tt_rank_process(team->own)};
-    bool on_gpu = shared->where == TUTTI_MEMORY_GPU;
-    if (on_gpu ? !tt_team_device(team, peer) : shared->file < 0)
-        return 0;
-    if (on_gpu)
-        memcpy(wanted.device, tt_team_device(team, peer), sizeof wanted.device);
+    share wanted = {.region = shared->serial, .process = process, .own_name = importers->self};
+    if (device)
+        memcpy(wanted.device, device, sizeof wanted.device);
     share *holder = share_like(shared, &wanted);
     if (holder && !holder->answered)
-        ask(shared, holder, on_gpu ? TT_IPC_MAP_GPU : TT_IPC_MAP_HOST, team);
+        ask(shared, holder, device ? TT_IPC_MAP_GPU : TT_IPC_MAP_HOST, importers->cancelled);
     return holder ? holder->address : 0;
 }
 
-uintptr_t tt_region_address_at(const tt_team *team, int peer, tutti_memory where,
-                               const void *address, size_t bytes)
+uintptr_t tt_region_share_gpu(const tt_importers *importer, const unsigned char device[16],
+                              const void *address, size_t bytes)
 {
     if (atomic_load_explicit(&region_count, memory_order_relaxed) == 0)
         return 0;
     lock_regions();
-    region *found = find(address, bytes, where);
-    uintptr_t base = found ? base_at(found, team, peer) : 0;
+    region *found = find(address, bytes, TUTTI_MEMORY_GPU);
+    uintptr_t base = found ? base_at(found, importer, importer->process(importer, 0), device) : 0;
     uintptr_t result = base ? base + (uintptr_t)((const char *)address - found->base) : 0;
     unlock_regions();
     return result;
 }
 
-static bool share_with_all(region *shared, const tt_team *team)
+static bool share_host(region *shared, const tt_importers *importers)
 {
-    if (shared->shared_with_all == team->header->serial)
+    if (importers->group != 0 && shared->shared_with_all == importers->group)
         return true;
-    for (int index = 0; index < team->local_size; index++) {
-        int peer = tt_team_local_peer(team, index);
-        if (!tt_team_same_process(team, team->rank, peer) && !base_at(shared, team, peer))
+    for (int index = 0; index < importers->count; index++) {
+        uint64_t process = importers->process(importers, index);
+        if (process != importers->self &&
+            (shared->file < 0 || !base_at(shared, importers, process, NULL)))
             return false;
     }
-    shared->shared_with_all = team->header->serial;
+    if (importers->group != 0)
+        shared->shared_with_all = importers->group;
     return true;
 }
 
-bool tt_region_share(const tt_team *team, int peer, const void *address, size_t bytes,
-                     tt_region_offset *place)
+bool tt_region_share_host(const tt_importers *importers, const void *address, size_t bytes,
+                          tt_region_offset *place)
 {
     if (atomic_load_explicit(&region_count, memory_order_relaxed) == 0)
         return false;
     lock_regions();
     region *found = find(address, bytes, TUTTI_MEMORY_HOST);
-    bool shared = found && (peer == TT_EVERY_RANK ? share_with_all(found, team)
-                                                  : base_at(found, team, peer) != 0);
+    bool shared = found && share_host(found, importers);
     if (shared)
         *place = (tt_region_offset){found->serial, (uint64_t)((const char *)address - found->base)};
     unlock_regions();

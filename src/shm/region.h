@@ -3,7 +3,10 @@
 #ifndef TT_SHM_REGION_H
 #define TT_SHM_REGION_H
 
-#include "control/team.h"
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "base/error.h"
 
 #define TT_REGION_HANDLE_BYTES 96
 
@@ -34,12 +37,21 @@ tt_region *tt_region_retain_gpu(const void *address);
  */
 void tt_region_release_gpu(tt_region *released, bool waits);
 
-/* Where rank `peer`, in another process, sees [address, address + bytes); 0 if that is in no region
- * of this kind, or the peer cannot map it. The first use waits a bounded time for the peer's
- * control thread; if that does not answer, later uses ask again. A GPU region is mapped for the
- * device that the peer has published. */
-uintptr_t tt_region_address_at(const tt_team *team, int peer, tutti_memory where,
-                               const void *address, size_t bytes);
+/* The processes that are to map a region. The first use of a region waits a bounded time for each
+ * one's control thread; if that does not answer, later uses ask again. */
+typedef struct tt_importers {
+    uint64_t self; /* this process's name */
+    int count;
+    uint64_t (*process)(const struct tt_importers *importers, int index);
+    const void *context;
+    uint64_t group; /* 0, or a name for this set, under which a success is remembered */
+    const _Atomic uint32_t *cancelled; /* ends the wait once it is not 0 */
+} tt_importers;
+
+/* Where one other process sees [address, address + bytes) on `device`; 0 if that is in no GPU
+ * region, or the process cannot map it. */
+uintptr_t tt_region_share_gpu(const tt_importers *importer, const unsigned char device[16],
+                              const void *address, size_t bytes);
 
 /* Names a place in a host region, in the same way for every process that maps it. */
 typedef struct {
@@ -47,9 +59,8 @@ typedef struct {
     uint64_t offset;
 } tt_region_offset;
 
-/* As tt_region_address_at for host memory, for one peer or for TT_EVERY_RANK of this machine.
- */
-bool tt_region_share(const tt_team *team, int peer, const void *address, size_t bytes,
-                     tt_region_offset *place);
+/* False unless the bytes are in a host region that all the importers have mapped. */
+bool tt_region_share_host(const tt_importers *importers, const void *address, size_t bytes,
+                          tt_region_offset *place);
 
 #endif

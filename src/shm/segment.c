@@ -1,11 +1,12 @@
 #include "shm/segment.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/rank_set.h"
 #include "base/system.h"
-#include "bootstrap/errors.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tt_segment *mapped;
@@ -22,23 +23,6 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-typedef struct {
-    size_t states, gpu_pages, gpu_pairs, links;
-} offsets;
-
-/* The driver pins the first GPU section, and madvise takes the second, by the system's pages. */
-static offsets offsets_for(const tt_segment_shape *shape)
-{
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t ranks = (size_t)shape->room;
-    offsets at;
-    at.states = TT_ROUND_UP(sizeof(tt_header), TT_PAGE);
-    at.gpu_pages = TT_ROUND_UP(at.states + (size_t)shape->size * sizeof(tt_rank_state), page);
-    at.gpu_pairs = at.gpu_pages + TT_ROUND_UP(ranks * TT_PAGE, page);
-    at.links = at.gpu_pairs + TT_ROUND_UP(ranks * ranks * TT_GPU_PAIR_BYTES, TT_PAGE);
-    return at;
-}
-
 static tutti_status add_mapping(char *base, size_t bytes, tt_segment **result)
 {
     tt_segment *segment = calloc(1, sizeof *segment);
@@ -47,13 +31,7 @@ static tutti_status add_mapping(char *base, size_t bytes, tt_segment **result)
         munmap(base, bytes);
         return status;
     }
-    segment->header = (tt_header *)base;
-    offsets at = offsets_for(
-        &(tt_segment_shape){.size = segment->header->size, .room = segment->header->room});
-    segment->states = (tt_rank_state *)(base + at.states);
-    segment->gpu_pages = base + at.gpu_pages;
-    segment->gpu_pairs = base + at.gpu_pairs;
-    segment->links = base + at.links;
+    segment->header = (tt_segment_header *)base;
     segment->bytes = bytes;
     segment->references = 1;
     segment->next = mapped;
@@ -61,14 +39,15 @@ static tutti_status add_mapping(char *base, size_t bytes, tt_segment **result)
     /* A child must not keep the memory alive, and a core dump would fill in every untouched page.
      */
     madvise(base, bytes, MADV_DONTFORK);
-    madvise(segment->gpu_pairs, bytes - at.gpu_pairs, MADV_DONTDUMP);
+    size_t dumped = segment->header->offsets[TT_SECTION_GPU];
+    madvise(base + dumped, bytes - dumped, MADV_DONTDUMP);
     *result = segment;
     return TUTTI_OK;
 }
 
-static tutti_status reserve(int room, size_t bytes, int *descriptor, void **base)
+static tutti_status reserve(bool is_shared, size_t bytes, int *descriptor, void **base)
 {
-    if (room > 1) {
+    if (is_shared) {
         TT_TRY(tt_memory_file_create(bytes, descriptor));
         return tt_memory_file_map(*descriptor, base, &bytes);
     }
@@ -77,27 +56,39 @@ static tutti_status reserve(int room, size_t bytes, int *descriptor, void **base
     return *base == MAP_FAILED ? TT_FAIL_SYSTEM("cannot allocate a communicator") : TUTTI_OK;
 }
 
-tutti_status tt_segment_create(const tt_segment_shape *shape, int creator, int *descriptor,
+tutti_status tt_segment_create(const tt_segment_layout *layout, int creator, int *descriptor,
                                tt_segment **segment)
 {
     *descriptor = -1;
-    uint64_t serial;
-    TT_TRY(tt_random_fill(&serial, sizeof serial));
-    size_t bytes = offsets_for(shape).links + shape->link_bytes;
+    tt_segment_header header = {.version = TUTTI_VERSION, .size = layout->size, .creator = creator};
+    TT_TRY(tt_random_fill(&header.serial, sizeof header.serial));
+    /* The system's pages, since madvise and the GPU driver take nothing smaller. */
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t bytes = page;
+    for (tt_section section = 0; section < TT_SECTIONS; section++) {
+        header.offsets[section] = bytes;
+        bytes += TT_ROUND_UP(layout->bytes[section], page);
+    }
     void *base;
-    TT_TRY(reserve(shape->room, bytes, descriptor, &base));
+    TT_TRY(reserve(layout->is_shared, bytes, descriptor, &base));
 
     pthread_mutex_lock(&lock);
-    tt_header *header = base;
-    header->version = TUTTI_VERSION;
-    header->serial = serial;
-    header->size = shape->size;
-    header->room = shape->room;
-    header->quorum = shape->quorum;
-    header->creator = creator;
+    memcpy(base, &header, sizeof header);
     tutti_status status = add_mapping(base, bytes, segment);
     pthread_mutex_unlock(&lock);
     return status;
+}
+
+tutti_status tt_versions_differ(int rank, uint64_t version, int other_rank, uint64_t other)
+{
+    char who[32] = "the ranks that came first run";
+    if (other_rank >= 0)
+        tt_text_add(&(tt_text){who, sizeof who, 0}, "rank %d runs", other_rank);
+    return TT_FAIL(TUTTI_ERR_MISMATCH,
+                   "the library's version must be the same on all ranks: rank %d runs %d.%d.%d, "
+                   "but %s %d.%d.%d",
+                   rank, (int)(version / 10000), (int)(version / 100 % 100), (int)(version % 100),
+                   who, (int)(other / 10000), (int)(other / 100 % 100), (int)(other % 100));
 }
 
 tutti_status tt_segment_map(int descriptor, int rank, tt_segment **segment)
@@ -105,7 +96,7 @@ tutti_status tt_segment_map(int descriptor, int rank, tt_segment **segment)
     void *base;
     size_t bytes;
     TT_TRY(tt_memory_file_map(descriptor, &base, &bytes));
-    tt_header *header = base;
+    tt_segment_header *header = base;
     if (header->version != TUTTI_VERSION) {
         /* Relaxed: the word is the whole message. */
         atomic_store_explicit(&header->other_version,
@@ -131,13 +122,13 @@ tutti_status tt_segment_map(int descriptor, int rank, tt_segment **segment)
     return status;
 }
 
-tutti_status tt_segment_check_versions(const tt_segment *segment, int *stranger)
+tutti_status tt_segment_check_versions(const tt_segment *segment, int *refused)
 {
-    const tt_header *header = segment->header;
+    const tt_segment_header *header = segment->header;
     uint64_t other = atomic_load_explicit(&header->other_version, memory_order_relaxed);
     if (other == 0)
         return TUTTI_OK;
-    *stranger = (int)(other % TT_MAX_RANKS);
+    *refused = (int)(other % TT_MAX_RANKS);
     return tt_versions_differ((int)(uint32_t)other, other >> 32, header->creator, header->version);
 }
 

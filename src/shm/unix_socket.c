@@ -4,34 +4,8 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static tt_unix_socket *open_sockets;
-
-static void lock_sockets(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock_sockets(void)
-{
-    pthread_mutex_unlock(&lock);
-}
-
-static void close_in_child(void)
-{
-    for (; open_sockets; open_sockets = open_sockets->next) {
-        close(open_sockets->descriptor);
-        open_sockets->descriptor = -1;
-    }
-    unlock_sockets();
-}
-
-__attribute__((constructor(TT_AFTER_SOCKETS - 1))) static void watch_forks(void)
-{
-    pthread_atfork(lock_sockets, unlock_sockets, close_in_child);
-}
 
 tt_unix_address tt_unix_address_of(const char *purpose, uint64_t high, uint64_t low)
 {
@@ -42,42 +16,21 @@ tt_unix_address tt_unix_address_of(const char *purpose, uint64_t high, uint64_t 
     return address;
 }
 
-static void enlist(tt_unix_socket *endpoint, int descriptor)
+tutti_status tt_unix_open(tt_descriptor *socket, int type)
 {
-    *endpoint = (tt_unix_socket){open_sockets, descriptor};
-    open_sockets = endpoint;
+    return tt_descriptor_socket(socket, AF_UNIX, type)
+               ? TUTTI_OK
+               : TT_FAIL_SYSTEM("cannot open a Unix socket");
 }
 
-tutti_status tt_unix_open(tt_unix_socket *endpoint, int type)
+bool tt_unix_bind(const tt_descriptor *socket, const tt_unix_address *address)
 {
-    lock_sockets();
-    int descriptor = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    tutti_status status = descriptor < 0 ? TT_FAIL_SYSTEM("cannot open a Unix socket") : TUTTI_OK;
-    if (descriptor >= 0)
-        enlist(endpoint, descriptor);
-    unlock_sockets();
-    return status;
+    return bind(socket->number, (const struct sockaddr *)&address->un, address->length) == 0;
 }
 
-void tt_unix_adopt(tt_unix_socket *endpoint, int descriptor)
+bool tt_unix_connect(const tt_descriptor *socket, const tt_unix_address *address)
 {
-    lock_sockets();
-    enlist(endpoint, descriptor);
-    unlock_sockets();
-}
-
-void tt_unix_close(tt_unix_socket *endpoint)
-{
-    if (endpoint->descriptor < 0)
-        return;
-    lock_sockets();
-    tt_unix_socket **link = &open_sockets;
-    while (*link != endpoint)
-        link = &(*link)->next;
-    *link = endpoint->next;
-    close(endpoint->descriptor);
-    *endpoint = TT_UNIX_CLOSED;
-    unlock_sockets();
+    return connect(socket->number, (const struct sockaddr *)&address->un, address->length) == 0;
 }
 
 bool tt_unix_peer_is_trusted(int descriptor, pid_t *pid)

@@ -1,37 +1,29 @@
 /* Unix sockets in the abstract namespace, which vanish with their last holder. They never block,
- * talk only to this user's processes, and are closed in a forked child, which would otherwise keep
- * a dead parent looking alive. */
+ * and talk only to this user's processes. */
 #ifndef TT_SHM_UNIX_SOCKET_H
 #define TT_SHM_UNIX_SOCKET_H
 
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "base/descriptor.h"
+#include "base/error.h"
 #include "shm/ipc_message.h"
-
-typedef struct tt_unix_socket {
-    struct tt_unix_socket *next;
-    int descriptor; /* -1 when closed */
-} tt_unix_socket;
 
 typedef struct {
     struct sockaddr_un un;
     socklen_t length;
 } tt_unix_address;
 
-#define TT_UNIX_CLOSED ((tt_unix_socket){NULL, -1})
 #define TT_MAX_PASSED_FILES 2
-
-/* A constructor priority: fork handlers registered from here on run after the sockets are closed.
- */
-#define TT_AFTER_SOCKETS 1000
 
 tt_unix_address tt_unix_address_of(const char *purpose, uint64_t high, uint64_t low);
 
-/* A tt_unix_socket must stay where it is while it is open. */
-tutti_status tt_unix_open(tt_unix_socket *endpoint, int type);
-void tt_unix_adopt(tt_unix_socket *endpoint, int descriptor);
-void tt_unix_close(tt_unix_socket *endpoint);
+tutti_status tt_unix_open(tt_descriptor *socket, int type);
+
+/* False, with errno set, if they fail. Connecting a datagram socket only looks the name up. */
+bool tt_unix_bind(const tt_descriptor *socket, const tt_unix_address *address);
+bool tt_unix_connect(const tt_descriptor *socket, const tt_unix_address *address);
 
 /* Whether the other end of a connection is this user's. `pid` may be NULL. */
 bool tt_unix_peer_is_trusted(int descriptor, pid_t *pid);

@@ -1,11 +1,12 @@
 #include "transport/keeper.h"
 
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/loop.h"
 #include "base/system.h"
-#include "shm/ipc.h"
 
 #define EVENTS_AT_ONCE 16
 
@@ -45,12 +46,12 @@ static void *run(void *unused)
 {
     int64_t last_tick = tt_now();
     for (bool stopping = false; !stopping;) {
-        int64_t until_tick = TT_MAX(last_tick + TT_CONTROL_TICK - tt_now(), 0);
+        int64_t until_tick = TT_MAX(last_tick + TT_TICK - tt_now(), 0);
         struct epoll_event events[EVENTS_AT_ONCE];
         int count = epoll_wait(keeper.poller, events, EVENTS_AT_ONCE,
                                (int)TT_DIVIDE_UP(until_tick, TT_MILLISECOND));
         int64_t elapsed = tt_now() - last_tick;
-        bool due = elapsed >= TT_CONTROL_TICK;
+        bool due = elapsed >= TT_TICK;
         pthread_mutex_lock(&keeper.serving);
         serve(events, count);
         for (tt_charge *charge = keeper.charges; due && charge; charge = charge->next)

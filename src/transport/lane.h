@@ -11,6 +11,7 @@
 #ifndef TT_TRANSPORT_LANE_H
 #define TT_TRANSPORT_LANE_H
 
+#include "control/team.h"
 #include "shm/region.h"
 
 #define TT_LANE_CELLS 32

@@ -126,7 +126,7 @@ static tt_sender sender_to(char *base, const geometry *g, tt_lane_kind kind, siz
 static void open_lanes(tt_links *links, const tt_team *team, tt_lane_kind kind)
 {
     geometry g = geometry_for(team->local_size, links->long_message_bytes);
-    char *base = team->segment->links;
+    char *base = tt_segment_section(team->segment, TT_SECTION_TRANSPORT);
     size_t own = (size_t)team->local_rank;
     if (kind == TT_LANE_MULTICAST)
         links->senders[kind][0] = sender_to(base, &g, kind, own, 0);

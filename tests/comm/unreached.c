@@ -46,7 +46,10 @@ static void the_parents_fault_is_the_cause(const rank_context *self)
         CHECK_OK(tutti_abort(self->comm));
         return;
     }
-    CHECK_STATUS(tutti_split(self->comm, 0, 0, &part, NULL), TUTTI_ERR_ABORTED);
+    /* With TLS, it cannot share the parent's sockets. */
+    set_setting("TUTTI_TLS", "1");
+    tutti_config config = TUTTI_CONFIG_INIT;
+    CHECK_STATUS(tutti_split(self->comm, 0, 0, &part, &config), TUTTI_ERR_ABORTED);
     CHECK(ranks_named_in(tutti_last_error()) == RANK(CULPRIT));
     CHECK_OK(tutti_destroy(part));
 }

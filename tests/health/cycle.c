@@ -224,7 +224,7 @@ static void preempt_report(int signal)
     static int preemptions;
     CHECK(++preemptions <= MAX_PREEMPTIONS);
     uint64_t version = atomic_fetch_or(stall_version, 1);
-    sleep_ms(3 * TT_CONTROL_TICK / TT_MILLISECOND);
+    sleep_ms(3 * TT_TICK / TT_MILLISECOND);
     atomic_store(stall_version, version);
 }
 

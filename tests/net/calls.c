@@ -194,14 +194,14 @@ int read_to_end(tt_socket *stream)
     return errno;
 }
 
-static tt_endpoint loopback_endpoint(int port)
+static tt_sockaddr loopback_endpoint(int port)
 {
-    return tt_endpoint_of(loopback_contact(port, 1).addresses, 0, port);
+    return tt_sockaddr_of(loopback_contact(port, 1).addresses, 0, port);
 }
 
 int raw_connect(int port)
 {
-    tt_endpoint to = loopback_endpoint(port);
+    tt_sockaddr to = loopback_endpoint(port);
     int end = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     CHECK(end >= 0 && connect(end, &to.any, sizeof to.v4) == 0);
     return end;
@@ -209,11 +209,11 @@ int raw_connect(int port)
 
 int raw_listen(int *port)
 {
-    tt_endpoint at = loopback_endpoint(0);
+    tt_sockaddr at = loopback_endpoint(0);
     int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     CHECK(listener >= 0 && bind(listener, &at.any, sizeof at.v4) == 0 && listen(listener, 64) == 0);
     CHECK(getsockname(listener, &at.any, &(socklen_t){sizeof at}) == 0);
-    *port = tt_endpoint_port(&at);
+    *port = tt_sockaddr_port(&at);
     return listener;
 }
 

@@ -204,7 +204,6 @@ static void dial_from_child(void)
     tt_socket *stream = call_expect(&outcome, (tt_dial_options){host.contact}, TT_DIAL_CONNECTED);
     server_open(&other, (tt_service_options){0});
     CHECK(other.contact.port != host.contact.port);
-    tt_service_close(host.service);
     check_reachable(&other, (tt_dial_options){0});
     server_close(&other);
     tt_socket_close(stream);

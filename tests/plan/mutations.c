@@ -144,18 +144,18 @@ static void test_memory(void)
     CHECK_REJECTED(set, 0, "in place, it reads input that has been overwritten");
 
     set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLTOALL, 2, PLAIN);
-    step_of(set, 0, 0)->flags = TT_STEP_LEND;
+    step_of(set, 0, 0)->flags = TT_STEP_ZERO_COPY;
     CHECK_REJECTED(set, 0, "still be read by a peer");
 
     /* This goes wrong only if the reader is slow, so no one order of running would show both. */
     for (int sender = 0; sender < 2; sender++) {
         set = valid_plans(TT_ALGO_ONE_SHOT, TT_ALLREDUCE, 2, PLAIN);
-        step_of(set, sender, 0)->flags = TT_STEP_LEND;
+        step_of(set, sender, 0)->flags = TT_STEP_ZERO_COPY;
         CHECK_REJECTED(set, 0, "still be read by a peer");
     }
 
     set = valid_plans(TT_ALGO_BINOMIAL, TT_REDUCE, 4, PLAIN);
-    step_of(set, 2, 0)->flags = TT_STEP_LEND;
+    step_of(set, 2, 0)->flags = TT_STEP_ZERO_COPY;
     CHECK_REJECTED(set, 0, "zero copy needs a user buffer");
 
     set = valid_plans(TT_ALGO_BRUCK, TT_ALLGATHER, 4, PLAIN);

@@ -54,7 +54,7 @@ static void expect_sum(buffers *b, const tt_combination *sum, const size_t total
     }
 }
 
-static void draw_copies(buffers *b, tt_weave *fused)
+static void draw_copies(buffers *b, tt_fused *fused)
 {
     fused->copy_count = 1 + (int)random_below(&random_state, TT_MAX_FUSED_COPIES);
     for (int c = 0; c < fused->copy_count; c++) {
@@ -78,14 +78,14 @@ static void try_fused(const tt_arithmetic *isa, buffers *b, tutti_dtype type, si
                           .destinations = (void *[]){b->used[totals[0]], b->used[totals[1]]},
                           .final = true,
                           .streaming = random_one_in(&random_state, 2)};
-    tt_weave fused = {tt_weave_can_sum(type, sum.op) ? &sum : NULL};
+    tt_fused fused = {tt_fused_can_sum(type, sum.op) ? &sum : NULL};
     if (fused.sum)
         expect_sum(b, &sum, totals);
     draw_copies(b, &fused);
 
     int rounding = random_one_in(&random_state, 4) ? FE_UPWARD : FE_TONEAREST;
     CHECK(fesetround(rounding) == 0);
-    isa->weave(&fused, b->bytes);
+    isa->fused(&fused, b->bytes);
     CHECK(fegetround() == rounding && fesetround(FE_TONEAREST) == 0);
     for (size_t i = 0; i < BUFFERS; i++)
         if (memcmp(b->whole[i], b->wanted[i], BUFFER_BYTES) != 0)
@@ -100,7 +100,7 @@ int main(void)
     for (size_t i = 0; i < BUFFERS; i++)
         b.whole[i] = guarded_allocate(BUFFER_BYTES);
     for (const tt_arithmetic *const *isa = available_isas(); *isa; isa++) {
-        if (!(*isa)->weave) {
+        if (!(*isa)->fused) {
             CHECK(strcmp((*isa)->name, "zen5") == 0);
             printf("skipped: zen5 has no fused pass\n");
             continue;

@@ -1,5 +1,6 @@
 /* The libFuzzer target for control messages: whatever decodes must encode to the same bytes. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "shm/ipc_message.h"
 

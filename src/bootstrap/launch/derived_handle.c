@@ -25,16 +25,16 @@ static uint64_t digest(const tt_secret *from, const char *label, const void *con
 /* Only the secret and the salt depend on TUTTI_SECRET, so that a rank with the wrong one still
  * finds the bootstrap root, and gets a clear error. */
 static tt_bootstrap_handle derive(const tt_launch *launch, const char *job, const char *host,
-                                  tt_reach scope)
+                                  tt_bootstrap_scope scope)
 {
     tt_secret name = tt_secret_from_text(job);
     const uint64_t *call = &launch->earlier_calls;
     tt_bootstrap_handle handle = {.venue = {digest(&name, "id high", call, sizeof *call),
                                             digest(&name, "id low", call, sizeof *call)},
-                                  .loopback_only = scope != TT_REACH_NETWORK};
+                                  .loopback_only = scope != TT_SCOPE_NETWORK};
     tt_handle_require_key(&handle, &name);
     handle.local_salt = digest(&handle.secret, "salt", host, strlen(host)) + geteuid();
-    if (scope == TT_REACH_MEMORY)
+    if (scope == TT_SCOPE_SHM)
         return handle;
     handle.spare_ports = TT_MAX_SPARE_PORTS;
     handle.desk.service = digest(&name, "root", call, sizeof *call) | 1;
@@ -45,7 +45,7 @@ static tt_bootstrap_handle derive(const tt_launch *launch, const char *job, cons
 
 void tt_derive_local_handle(const tt_launch *launch, const char *job, tt_bootstrap_args *args)
 {
-    args->ticket = derive(launch, job, "", TT_REACH_MEMORY);
+    args->ticket = derive(launch, job, "", TT_SCOPE_SHM);
 }
 
 typedef struct {
@@ -76,15 +76,16 @@ static tutti_status resolve(const tt_handle_thread *self, void *context,
 tutti_status tt_derive_network_handle(const tt_launch *launch, const tt_job_address *address,
                                       tt_bootstrap_args *args)
 {
-    tt_reach scope =
-        args->size == 1 ? TT_REACH_MEMORY : tt_reach_of(launch->settings, address->one_machine);
+    tt_bootstrap_scope scope = args->size == 1
+                                   ? TT_SCOPE_SHM
+                                   : tt_bootstrap_scope_of(launch->settings, address->one_machine);
     args->ticket = derive(launch, address->job, address->host, scope);
-    if (scope == TT_REACH_MEMORY)
+    if (scope == TT_SCOPE_SHM)
         return TUTTI_OK;
     lookup wanted = {args->ticket, .host_variable = address->host_variable, .rank = args->rank};
     wanted.handle.opens_desk = address->starts_root;
     snprintf(wanted.host, sizeof wanted.host, "%s",
-             scope == TT_REACH_LOOPBACK ? "localhost" : address->host);
+             scope == TT_SCOPE_LOOPBACK ? "localhost" : address->host);
     char timeout_reason[2 * TT_HOST_BYTES];
     snprintf(timeout_reason, sizeof timeout_reason, "the name \"%s\", from %s, does not resolve",
              wanted.host, wanted.host_variable);

@@ -148,18 +148,18 @@ const char *tutti_launcher(int *size, int *local_rank)
     return launcher ? launcher->name : NULL;
 }
 
-tt_reach tt_reach_of(const tt_settings *settings, bool one_machine)
+tt_bootstrap_scope tt_bootstrap_scope_of(const tt_settings *settings, bool one_machine)
 {
     /* Named machines may be containers, of which a launcher knows nothing. */
     if (!one_machine || tt_variable("TUTTI_MACHINE"))
-        return TT_REACH_NETWORK;
+        return TT_SCOPE_NETWORK;
     bool wants_network =
         settings->transport == TT_TRANSPORT_TCP || settings->transport == TT_TRANSPORT_FABRIC;
-    return wants_network ? TT_REACH_LOOPBACK : TT_REACH_MEMORY;
+    return wants_network ? TT_SCOPE_LOOPBACK : TT_SCOPE_SHM;
 }
 
-tutti_status tt_reach_create_id(tt_reach scope, tutti_id *id)
+tutti_status tt_id_create_for_scope(tt_bootstrap_scope scope, tutti_id *id)
 {
-    return scope == TT_REACH_MEMORY ? tt_id_create_in_memory(id)
-                                    : tt_id_create(scope == TT_REACH_LOOPBACK, id);
+    return scope == TT_SCOPE_SHM ? tt_id_create_in_memory(id)
+                                 : tt_id_create(scope == TT_SCOPE_LOOPBACK, id);
 }

@@ -66,7 +66,7 @@ void tt_id_format(const tutti_id *id, char text[TT_ID_DIGITS + 1]);
 #define TT_JOB_NAME_BYTES 1024
 #define TT_HOST_BYTES 256
 
-/* For ranks that need only TT_REACH_MEMORY. */
+/* For ranks that need only TT_SCOPE_SHM. */
 void tt_derive_local_handle(const tt_launch *launch, const char *job, tt_bootstrap_args *args);
 
 typedef struct {

@@ -158,10 +158,10 @@ static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *args)
         return TUTTI_OK;
     pid_t pid = launch->launcher;
     bool connected = leads_to_launcher(descriptor, &pid);
-    tt_reach scope =
-        tt_reach_of(launch->settings, tt_variable_hint("MPI_LOCALNRANKS") == args->size);
+    tt_bootstrap_scope scope =
+        tt_bootstrap_scope_of(launch->settings, tt_variable_hint("MPI_LOCALNRANKS") == args->size);
     tt_procfs_stat launcher;
-    if (scope == TT_REACH_MEMORY && tt_procfs_read_stat(pid, &launcher)) {
+    if (scope == TT_SCOPE_SHM && tt_procfs_read_stat(pid, &launcher)) {
         char job[64];
         snprintf(job, sizeof job, "pmi %d %llu", (int)pid, launcher.started);
         tt_derive_local_handle(launch, job, args);

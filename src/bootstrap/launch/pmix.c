@@ -112,14 +112,14 @@ static tutti_status ask_launcher(const tt_launch *launch, tt_bootstrap_args *arg
     if (args->size == 1)
         return TUTTI_OK;
     static const tt_store store = {"PMIx", broadcast};
-    return tt_store_fetch(&store, tt_reach_of(launch->settings, local_size.number == size.number),
-                          args);
+    return tt_store_fetch(
+        &store, tt_bootstrap_scope_of(launch->settings, local_size.number == size.number), args);
 }
 
 /* `size` names the variable that holds the size of a job known to be on one machine, or is NULL. */
 static tutti_status read_job(const tt_launch *launch, const char *size, tt_bootstrap_args *args)
 {
-    if (size && tt_reach_of(launch->settings, true) == TT_REACH_MEMORY) {
+    if (size && tt_bootstrap_scope_of(launch->settings, true) == TT_SCOPE_SHM) {
         /* Open MPI 4's job names are short enough to repeat, but its server has a port. */
         const char *server = tt_variable("PMIX_SERVER_URI2");
         char job[TT_JOB_NAME_BYTES];

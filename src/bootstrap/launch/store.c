@@ -54,11 +54,12 @@ static tutti_status broadcast_id(const tt_handle_thread *self, void *context,
     return tt_handle_from_id(&id, handle);
 }
 
-tutti_status tt_store_fetch(const tt_store *store, tt_reach scope, tt_bootstrap_args *args)
+tutti_status tt_store_fetch(const tt_store *store, tt_bootstrap_scope scope,
+                            tt_bootstrap_args *args)
 {
     exchange own = {.store = store, .rank = args->rank, .value = NO_HANDLE};
     tutti_id id;
-    if (args->rank == 0 && tt_outcome_add(&own.outcome, tt_reach_create_id(scope, &id)))
+    if (args->rank == 0 && tt_outcome_add(&own.outcome, tt_id_create_for_scope(scope, &id)))
         tt_id_format(&id, own.value);
     char timeout_reason[128];
     snprintf(timeout_reason, sizeof timeout_reason,

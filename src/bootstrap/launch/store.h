@@ -14,7 +14,8 @@ typedef struct {
 } tt_store;
 
 /* If this succeeds, `broadcast` is called exactly once, even if init fails. */
-tutti_status tt_store_fetch(const tt_store *store, tt_reach scope, tt_bootstrap_args *args);
+tutti_status tt_store_fetch(const tt_store *store, tt_bootstrap_scope scope,
+                            tt_bootstrap_args *args);
 
 /* Launchers fail a job whose process exits without finalizing PMI or PMIx, but an MPI in the same
  * process cannot start after that. So `finalize` runs after the program's exit handlers, and only

@@ -8,23 +8,23 @@ static tt_unix_address address_of(tt_beacon beacon, uint64_t desk)
     return tt_unix_address_of("desk", desk, (uint64_t)beacon << 32 | user);
 }
 
-void tt_beacon_bind(tt_unix_socket *socket, tt_beacon beacon, uint64_t desk)
+void tt_beacon_bind(tt_descriptor *socket, tt_beacon beacon, uint64_t desk)
 {
-    if (socket->descriptor >= 0 || tt_unix_open(socket, SOCK_DGRAM) != TUTTI_OK)
+    if (socket->number >= 0 || tt_unix_open(socket, SOCK_DGRAM) != TUTTI_OK)
         return;
     tt_unix_address address = address_of(beacon, desk);
-    if (bind(socket->descriptor, (struct sockaddr *)&address.un, address.length) != 0)
-        tt_unix_close(socket);
+    if (!tt_unix_bind(socket, &address))
+        tt_descriptor_close(socket);
 }
 
-static bool is_bound(const tt_unix_socket *probe, tt_beacon beacon, uint64_t desk)
+static bool is_bound(const tt_descriptor *probe, tt_beacon beacon, uint64_t desk)
 {
     tt_unix_address address = address_of(beacon, desk);
-    return connect(probe->descriptor, (struct sockaddr *)&address.un, address.length) == 0;
+    return tt_unix_connect(probe, &address);
 }
 
 /* The second look rules out this user's own desk, closing in between. */
-static bool is_another_users(const tt_unix_socket *probe, uint64_t desk)
+static bool is_another_users(const tt_descriptor *probe, uint64_t desk)
 {
     if (!is_bound(probe, TT_BEACON_ANY_DESK, desk) || is_bound(probe, TT_BEACON_OWN_DESK, desk))
         return false;
@@ -33,9 +33,9 @@ static bool is_another_users(const tt_unix_socket *probe, uint64_t desk)
 
 bool tt_beacons_show_others(uint64_t desk)
 {
-    tt_unix_socket probe = TT_UNIX_CLOSED;
+    tt_descriptor probe = TT_DESCRIPTOR_CLOSED;
     bool shown = tt_unix_open(&probe, SOCK_DGRAM) == TUTTI_OK &&
                  (is_bound(&probe, TT_BEACON_CALLERS, desk) || is_another_users(&probe, desk));
-    tt_unix_close(&probe);
+    tt_descriptor_close(&probe);
     return shown;
 }

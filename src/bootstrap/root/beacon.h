@@ -13,7 +13,7 @@ typedef enum {
 } tt_beacon;
 
 /* Does nothing if `socket` is open, and leaves it closed if it fails. `desk` is the desk's name. */
-void tt_beacon_bind(tt_unix_socket *socket, tt_beacon beacon, uint64_t desk);
+void tt_beacon_bind(tt_descriptor *socket, tt_beacon beacon, uint64_t desk);
 
 /* Whether the job has a rank that cannot share this one's memory. */
 bool tt_beacons_show_others(uint64_t desk);

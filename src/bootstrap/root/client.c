@@ -1,15 +1,15 @@
 #include "bootstrap/root/client.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "bootstrap/errors.h"
 #include "bootstrap/root/root.h"
-#include "control/conn.h"
 #include "net/key.h"
 #include "net/route.h"
-#include "shm/unix_socket.h"
 
 #define DIAL_TIMEOUT (20 * TT_SECOND)
 #define MAX_PAUSE TT_SECOND
@@ -20,18 +20,18 @@
  * at another port. */
 #define REFUSAL_GRACE (2 * TT_SECOND)
 
-typedef enum { TO_DESK, TO_ASK, TO_PARENT, PARENT, TO_CHILD, CHILD, READY_CHILD } wire_stage;
+typedef enum { TO_DESK, TO_ASK, TO_PARENT, PARENT, TO_CHILD, CHILD, READY_CHILD } conn_role;
 
 struct tt_checkin {
-    tt_party party;
+    tt_endpoint endpoint;
     tt_checkin_options options;
     tt_contact desk; /* with the port that has answered, once one has */
-    tt_unix_socket bell;
+    tt_descriptor bell;
 
     bool placed;
-    tt_place place;
+    tt_tree_position position;
     int parent_rank;
-    tt_wire *up; /* to the parent once attached; for the root, to the desk */
+    tt_conn *up; /* to the parent once attached; for the root, to the desk */
     bool reported_ready;
     bool has_wires; /* or is pausing, until `pause` has run out */
     int64_t pause;
@@ -40,7 +40,7 @@ struct tt_checkin {
     tutti_status refusal;
 
     tutti_status status;
-    tt_peer_info *members;
+    tt_peer_info *peers;
     tt_fault fault;
     bool told_others;
     bool answered;
@@ -49,20 +49,20 @@ struct tt_checkin {
     bool misses_parent; /* that is the trouble */
 };
 
-static tt_checkin *checkin_of(tt_party *party)
+static tt_checkin *checkin_of(tt_endpoint *endpoint)
 {
-    return (tt_checkin *)party;
+    return (tt_checkin *)endpoint;
 }
 
 static int size_of(const tt_checkin *self)
 {
-    return (int)self->options.application.size;
+    return (int)self->options.request.size;
 }
 
 static void finish(tt_checkin *self, tutti_status status)
 {
     self->status = status;
-    eventfd_write(self->bell.descriptor, 1);
+    eventfd_write(self->bell.number, 1);
 }
 
 /* With this thread's last error. */
@@ -80,26 +80,25 @@ static void note_trouble(tt_checkin *self, const char *what, const char *why)
     self->misses_parent = false;
 }
 
-static void note_unreached(tt_checkin *self, const tt_wire *wire, const char *why)
+static void note_unreached(tt_checkin *self, const tt_conn *conn, const char *why)
 {
     self->misses_parent = true;
-    if (wire->stage == TO_DESK)
+    if (conn->role == TO_DESK)
         note_trouble(self, "this rank cannot check in with other machines", why);
     else
         snprintf(self->trouble, sizeof self->trouble,
                  "this rank cannot reach rank %d (pid %d on %s): %s", self->parent_rank,
-                 self->place.parent.pid, self->place.parent.host, why);
+                 self->position.parent.pid, self->position.parent.host, why);
 }
 
 static void note_unanswered_dials(tt_checkin *self)
 {
-    TT_EACH_WIRE(wire, &self->party)
-    {
-        if (!wire->dial || wire->stage == TO_ASK || self->refused_for >= 0)
+    TT_EACH_CONN (conn, &self->endpoint) {
+        if (!conn->dialled || conn->connected || conn->role == TO_ASK || self->refused_for >= 0)
             continue;
         char tried[TT_ERROR_BYTES / 4];
-        tt_dial_describe(wire->dial, tried, sizeof tried);
-        note_unreached(self, wire, tried);
+        tt_conn_describe(conn, tried, sizeof tried);
+        note_unreached(self, conn, tried);
     }
 }
 
@@ -110,36 +109,37 @@ static void try_later(tt_checkin *self)
     self->next_pause = TT_MIN(2 * self->next_pause + 10 * TT_MILLISECOND, MAX_PAUSE);
 }
 
-static void tell_all(tt_checkin *self, const tt_note *note)
+static void tell_all(tt_checkin *self, const tt_root_message *message)
 {
-    TT_EACH_WIRE(wire, &self->party)
-    {
+    TT_EACH_CONN (conn, &self->endpoint) {
         /* Other machines have yet to hear of a fault that came before the desk answered. */
-        bool still_of_use = note->type == TT_NOTE_FAULT && wire->stage == TO_DESK && wire->dial;
-        if (wire->stage == TO_ASK || still_of_use)
+        bool still_of_use =
+            message->type == TT_ROOT_FAULT && conn->role == TO_DESK && !conn->connected;
+        if (conn->role == TO_ASK || still_of_use)
             continue;
-        tt_wire_send(wire, note);
-        tt_wire_close(wire);
+        tt_conn_send(conn, message);
+        tt_conn_close(conn);
     }
     self->up = NULL;
 }
 
 static void start_over(tt_checkin *self)
 {
-    tell_all(self, &(tt_note){.type = TT_NOTE_AGAIN});
-    tt_party_hold(&self->party, true);
+    tell_all(self, &(tt_root_message){.type = TT_ROOT_RETRY});
+    tt_endpoint_hold(&self->endpoint, true);
     self->placed = self->reported_ready = false;
     try_later(self);
 }
 
-static void dial(tt_checkin *self, const tt_contact *contact, wire_stage stage, int64_t timeout)
+static void dial(tt_checkin *self, const tt_contact *contact, conn_role role, int64_t timeout)
 {
-    tt_greeting greeting = {self->options.ticket->venue, self->place.session, self->options.rank};
-    tt_wire *wire = tt_wire_dial(&self->party, contact, greeting, timeout);
-    if (wire) {
-        wire->stage = (int)stage;
-        wire->rank = self->parent_rank;
-        wire->subject = (void *)(uintptr_t)contact->port; /* NOLINT(performance-no-int-to-ptr) */
+    tt_bootstrap_id id = self->options.ticket->venue;
+    tt_greeting greeting = {{id.high, id.low}, self->position.session, self->options.rank};
+    tt_conn *conn = tt_conn_dial(&self->endpoint, contact, greeting, timeout, false);
+    if (conn) {
+        conn->role = (int)role;
+        conn->rank = self->parent_rank;
+
     } else if (self->options.needed || self->placed) {
         fail(self, TUTTI_ERR_SYSTEM, self->options.rank);
     } else {
@@ -148,16 +148,16 @@ static void dial(tt_checkin *self, const tt_contact *contact, wire_stage stage, 
     }
 }
 
-static int port_of(const tt_wire *wire)
+static int port_of(const tt_conn *conn)
 {
-    return (int)(uintptr_t)wire->subject;
+    return conn->contact.port;
 }
 
 static bool is_dialling_desk(const tt_checkin *self, int port)
 {
     bool found = false;
-    TT_EACH_WIRE(wire, &self->party)
-    found |= wire->stage == TO_DESK && port_of(wire) == port;
+    TT_EACH_CONN (conn, &self->endpoint)
+        found |= conn->role == TO_DESK && port_of(conn) == port;
     return found;
 }
 
@@ -166,7 +166,7 @@ static void dial_next(tt_checkin *self)
     const tt_bootstrap_handle *ticket = self->options.ticket;
     self->has_wires = true;
     if (self->placed) {
-        tt_contact parent = tt_peer_contact(&self->place.parent);
+        tt_contact parent = tt_peer_contact(&self->position.parent);
         dial(self, &parent, TO_PARENT, DIAL_TIMEOUT);
         return;
     }
@@ -185,91 +185,90 @@ static bool is_needless(const tt_checkin *self)
 
 static void report_if_ready(tt_checkin *self)
 {
-    int first_child = (int)self->place.position * TT_TREE_FANOUT + 1;
+    int first_child = (int)self->position.index * TT_TREE_FANOUT + 1;
     int awaited = TT_MIN(size_of(self) - first_child, TT_TREE_FANOUT);
-    TT_EACH_WIRE(wire, &self->party)
-    awaited -= wire->stage == READY_CHILD;
+    TT_EACH_CONN (conn, &self->endpoint)
+        awaited -= conn->role == READY_CHILD;
     if (awaited > 0 || !self->up || self->reported_ready || is_needless(self))
         return;
-    tt_wire_signal(self->up, TT_NOTE_READY);
+    tt_root_signal(self->up, TT_ROOT_READY);
     self->reported_ready = true;
 }
 
-static void connected(tt_party *party, tt_wire *wire)
+static void connected(tt_endpoint *endpoint, tt_conn *conn)
 {
-    tt_checkin *self = checkin_of(party);
-    if (!wire->dialled) {
-        wire->stage = TO_CHILD;
+    tt_checkin *self = checkin_of(endpoint);
+    if (!conn->dialled) {
+        conn->role = TO_CHILD;
         if (self->told_others)
-            tt_wire_send(wire, &(tt_note){.type = TT_NOTE_FAULT, .fault = self->fault});
-        if (self->told_others || wire->greeting.session != self->place.session)
-            tt_wire_close(wire);
-    } else if (wire->stage == TO_DESK && self->told_others) {
-        tell_all(self, &(tt_note){.type = TT_NOTE_FAULT, .fault = self->fault});
-    } else if (wire->stage == TO_DESK) {
-        TT_EACH_WIRE(other, party)
-        if (other != wire && other->stage == TO_DESK)
-            tt_wire_close(other);
+            tt_conn_send(conn, &(tt_root_message){.type = TT_ROOT_FAULT, .fault = self->fault});
+        if (self->told_others || conn->greeting.session != self->position.session)
+            tt_conn_close(conn);
+    } else if (conn->role == TO_DESK && self->told_others) {
+        tell_all(self, &(tt_root_message){.type = TT_ROOT_FAULT, .fault = self->fault});
+    } else if (conn->role == TO_DESK) {
+        TT_EACH_CONN (other, endpoint)
+            if (other != conn && other->role == TO_DESK)
+                tt_conn_close(other);
         const tt_bootstrap_handle *ticket = self->options.ticket;
-        self->desk = tt_root_contact(ticket, port_of(wire) - ticket->desk.port);
+        self->desk = tt_root_contact(ticket, port_of(conn) - ticket->desk.port);
         self->has_wires = true;
         self->refused_for = -1;
         self->trouble[0] = '\0';
-        tt_wire_send(wire, &(tt_note){.type = TT_NOTE_CHECK_IN,
-                                      .rank = self->options.rank,
-                                      .application = self->options.application});
+        tt_conn_send(conn, &(tt_root_message){.type = TT_ROOT_JOIN,
+                                              .rank = self->options.rank,
+                                              .request = self->options.request});
     } else {
-        tt_wire_signal(wire, wire->stage == TO_ASK ? TT_NOTE_WHO : TT_NOTE_ATTACHED);
+        tt_root_signal(conn, conn->role == TO_ASK ? TT_ROOT_QUERY : TT_ROOT_ATTACHED);
     }
 }
 
-static void take_place(tt_checkin *self, tt_wire *desk, const tt_note *note)
+static void take_place(tt_checkin *self, tt_conn *desk, const tt_root_message *message)
 {
     self->placed = true;
-    self->place = note->place;
-    self->parent_rank = note->rank;
+    self->position = message->position;
+    self->parent_rank = message->rank;
     self->next_pause = 0;
-    tt_party_hold(&self->party, false);
-    if (self->place.position == 0)
+    tt_endpoint_hold(&self->endpoint, false);
+    if (self->position.index == 0)
         self->up = desk;
     else
         dial_next(self);
 }
 
-static void attach(tt_checkin *self, tt_wire *wire)
+static void attach(tt_checkin *self, tt_conn *conn)
 {
-    if (wire->stage == TO_CHILD) {
-        wire->stage = CHILD;
-        tt_wire_signal(wire, TT_NOTE_ATTACHED);
-    } else if (wire->stage == TO_PARENT) {
-        wire->stage = PARENT;
-        self->up = wire;
+    if (conn->role == TO_CHILD) {
+        conn->role = CHILD;
+        tt_root_signal(conn, TT_ROOT_ATTACHED);
+    } else if (conn->role == TO_PARENT) {
+        conn->role = PARENT;
+        self->up = conn;
         self->trouble[0] = '\0';
-        TT_EACH_WIRE(desk, &self->party)
-        {
-            if (desk->stage != TO_DESK)
+        TT_EACH_CONN (desk, &self->endpoint) {
+            if (desk->role != TO_DESK)
                 continue;
-            tt_wire_signal(desk, TT_NOTE_ATTACHED);
-            tt_wire_close(desk);
+            tt_root_signal(desk, TT_ROOT_ATTACHED);
+            tt_conn_close(desk);
         }
     }
 }
 
-static void take_table(tt_checkin *self, const tt_note *note)
+static void take_table(tt_checkin *self, const tt_root_message *message)
 {
-    if (note->table.count != size_of(self) || is_needless(self)) {
+    if (message->table.count != size_of(self) || is_needless(self)) {
         start_over(self);
         return;
     }
-    size_t bytes = (size_t)size_of(self) * sizeof *self->members;
-    self->members = malloc(bytes);
-    if (!self->members) {
+    size_t bytes = (size_t)size_of(self) * sizeof *self->peers;
+    self->peers = malloc(bytes);
+    if (!self->peers) {
         fail(self, TT_FAIL_SYSTEM("cannot allocate a communicator"), self->options.rank);
         return;
     }
-    memcpy(self->members, note->table.members, bytes);
-    tt_wire_close(self->up);
-    tell_all(self, note);
+    memcpy(self->peers, message->table.peers, bytes);
+    tt_conn_close(self->up);
+    tell_all(self, message);
     finish(self, TUTTI_OK);
 }
 
@@ -285,30 +284,30 @@ static void take_fault(tt_checkin *self, const tt_fault *fault)
     finish(self, fault->status);
 }
 
-static void heard(tt_party *party, tt_wire *wire, const tt_note *note)
+static void on_message(tt_endpoint *endpoint, tt_conn *conn, const tt_root_message *message)
 {
-    tt_checkin *self = checkin_of(party);
-    if (note->type == TT_NOTE_PRESENT) {
-        self->present = note->present;
+    tt_checkin *self = checkin_of(endpoint);
+    if (message->type == TT_ROOT_PRESENT) {
+        self->present = message->present;
         self->answered = true;
-        tt_switchboard_notify();
+        tt_loop_notify(&tt_control_loop);
     }
-    if (note->type == TT_NOTE_PRESENT || note->type == TT_NOTE_BYE)
-        tt_wire_close(wire);
+    if (message->type == TT_ROOT_PRESENT || message->type == TT_ROOT_BYE)
+        tt_conn_close(conn);
     if (self->status != TUTTI_IN_PROGRESS)
         return;
-    if (note->type == TT_NOTE_PLACE && !self->placed) {
-        take_place(self, wire, note);
-    } else if (note->type == TT_NOTE_ATTACHED) {
-        attach(self, wire);
-    } else if (note->type == TT_NOTE_READY && wire->stage == CHILD) {
-        wire->stage = READY_CHILD;
-    } else if (note->type == TT_NOTE_TABLE && wire == self->up) {
-        take_table(self, note);
-    } else if (note->type == TT_NOTE_AGAIN) {
+    if (message->type == TT_ROOT_POSITION && !self->placed) {
+        take_place(self, conn, message);
+    } else if (message->type == TT_ROOT_ATTACHED) {
+        attach(self, conn);
+    } else if (message->type == TT_ROOT_READY && conn->role == CHILD) {
+        conn->role = READY_CHILD;
+    } else if (message->type == TT_ROOT_TABLE && conn == self->up) {
+        take_table(self, message);
+    } else if (message->type == TT_ROOT_RETRY) {
         start_over(self);
-    } else if (note->type == TT_NOTE_FAULT) {
-        take_fault(self, &note->fault);
+    } else if (message->type == TT_ROOT_FAULT) {
+        take_fault(self, &message->fault);
     }
     report_if_ready(self);
 }
@@ -334,61 +333,61 @@ static void note_denial(tt_checkin *self, const char *tried)
 }
 
 /* Other failures may pass, or may not matter if all ranks turn up on this machine. */
-static bool is_refusal(const tt_checkin *self, tt_dial_outcome verdict)
+static bool is_refusal(const tt_checkin *self, tt_dial_outcome outcome)
 {
-    if (verdict == TT_DIAL_FAILED)
-        return self->party.credentials.tls || !tt_contact_is_local(&self->desk);
-    return verdict == TT_DIAL_DENIED || verdict == TT_DIAL_MISMATCH;
+    if (outcome == TT_DIAL_FAILED)
+        return self->endpoint.credentials.tls || !tt_contact_is_local(&self->desk);
+    return outcome == TT_DIAL_DENIED || outcome == TT_DIAL_MISMATCH;
 }
 
-static void lose_desk(tt_checkin *self, const tt_wire *wire, tt_dial_outcome verdict,
+static void lose_desk(tt_checkin *self, const tt_conn *conn, tt_dial_outcome outcome,
                       const char *why)
 {
-    if (wire->connected && self->placed) {
+    if (conn->connected && self->placed) {
         /* The tree stays, so that a death is still named. */
         note_trouble(self, "the process where machines check in has gone",
                      "it made the id, and must live until all ranks have joined");
-    } else if (self->options.needed && verdict == TT_DIAL_FAILED) {
+    } else if (self->options.needed && outcome == TT_DIAL_FAILED) {
         fail(self, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why), self->options.rank);
-    } else if (is_refusal(self, verdict)) {
-        note_unreached(self, wire, why);
-        if (verdict == TT_DIAL_DENIED)
+    } else if (is_refusal(self, outcome)) {
+        note_unreached(self, conn, why);
+        if (outcome == TT_DIAL_DENIED)
             note_denial(self, why);
-        self->refusal = verdict == TT_DIAL_FAILED ? TUTTI_ERR_SYSTEM : TUTTI_ERR_MISMATCH;
+        self->refusal = outcome == TT_DIAL_FAILED ? TUTTI_ERR_SYSTEM : TUTTI_ERR_MISMATCH;
         /* A stranger may hold one of several ports, so the calls to the others go on. */
         bool is_final = self->options.needed && self->options.ticket->spare_ports == 0;
         if (self->refused_for < 0)
             self->refused_for = is_final ? REFUSAL_GRACE : 0;
         try_later(self);
     } else {
-        note_unreached(self, wire, why);
+        note_unreached(self, conn, why);
         start_over(self);
     }
 }
 
-static void ended(tt_party *party, tt_wire *wire, tt_dial_outcome verdict, const char *why)
+static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome, const char *why)
 {
-    tt_checkin *self = checkin_of(party);
-    if (wire == self->up)
+    tt_checkin *self = checkin_of(endpoint);
+    if (conn == self->up)
         self->up = NULL;
-    if (wire->stage == TO_DESK) {
-        lose_desk(self, wire, verdict, why);
-    } else if (wire->stage == TO_PARENT && verdict == TT_DIAL_FAILED && self->options.needed) {
+    if (conn->role == TO_DESK) {
+        lose_desk(self, conn, outcome, why);
+    } else if (conn->role == TO_PARENT && outcome == TT_DIAL_FAILED && self->options.needed) {
         fail(self, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why), self->options.rank);
-    } else if (wire->stage == TO_PARENT) {
+    } else if (conn->role == TO_PARENT) {
         /* If the parent has gone, the desk will say why. */
-        note_unreached(self, wire, why);
+        note_unreached(self, conn, why);
         try_later(self);
-    } else if (wire->stage != TO_ASK && wire->stage != TO_CHILD) {
-        fail(self, tt_rank_ended_in_init(wire->rank), wire->rank);
+    } else if (conn->role != TO_ASK && conn->role != TO_CHILD) {
+        fail(self, tt_rank_ended_in_init(conn->rank), conn->rank);
     }
 }
 
-static void tend(tt_party *party, int64_t elapsed)
+static void on_tick(tt_endpoint *endpoint, int64_t elapsed)
 {
-    tt_checkin *self = checkin_of(party);
-    if (party->starved)
-        fail(self, tt_party_report_starving(party), self->options.rank);
+    tt_checkin *self = checkin_of(endpoint);
+    if (endpoint->out_of_memory)
+        fail(self, tt_endpoint_take_error(endpoint), self->options.rank);
     self->refused_for += self->refused_for < 0 ? 0 : elapsed;
     if (self->refused_for >= REFUSAL_GRACE)
         fail(self, TT_FAIL(self->refusal, "%s", self->trouble), self->options.rank);
@@ -397,18 +396,27 @@ static void tend(tt_party *party, int64_t elapsed)
         dial_next(self);
 }
 
-static const tt_role role = {connected, heard, ended, tend, NULL};
+static bool received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *bytes,
+                     size_t length)
+{
+    tt_root_message message;
+    bool valid = tt_decode(tt_root_message_code, bytes, length, TT_MAX_RANKS, &message);
+    if (valid)
+        on_message(endpoint, conn, &message);
+    return valid;
+}
+
+static const tt_endpoint_ops ops = {tt_root_message_code, connected, received, ended, on_tick, NULL,
+                                    .lingers = true};
 
 static tutti_status begin(tt_checkin *self)
 {
-    int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (bell < 0)
+    if (!tt_descriptor_event(&self->bell))
         return TT_FAIL_SYSTEM("cannot wait for other machines");
-    tt_unix_adopt(&self->bell, bell);
-    tt_contact branch;
-    TT_TRY(tt_party_listen(&self->party, 0, 0, &branch));
-    self->options.application.branch = branch.service;
-    TT_TRY(tt_party_activate(&self->party));
+    tt_contact tree_service;
+    TT_TRY(tt_endpoint_listen(&self->endpoint, 0, 0, &tree_service));
+    self->options.request.tree_service = tree_service.service;
+    tt_endpoint_set_active(&self->endpoint, true);
     dial_next(self);
     return TUTTI_OK;
 }
@@ -418,19 +426,17 @@ tutti_status tt_checkin_start(const tt_checkin_options *options, tt_checkin **ch
     tt_checkin *self = calloc(1, sizeof *self);
     if (!self)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    bool tls = options->application.settings.tls;
-    self->party = (tt_party){.role = &role,
-                             .credentials = tt_handle_credentials(options->ticket, tls),
-                             .ranks = TT_MAX_RANKS,
-                             .holding = true};
+    bool tls = options->request.settings.tls;
+    self->endpoint = (tt_endpoint){
+        .ops = &ops, .credentials = tt_handle_credentials(options->ticket, tls), .holding = true};
     self->options = *options;
     self->desk = options->ticket->desk;
-    self->bell = TT_UNIX_CLOSED;
+    self->bell = TT_DESCRIPTOR_CLOSED;
     self->status = TUTTI_IN_PROGRESS;
     self->refused_for = -1;
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     tutti_status status = begin(self);
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
     if (status == TUTTI_OK)
         *checkin = self;
     else
@@ -440,67 +446,67 @@ tutti_status tt_checkin_start(const tt_checkin_options *options, tt_checkin **ch
 
 int tt_checkin_descriptor(const tt_checkin *checkin)
 {
-    return checkin->bell.descriptor;
+    return checkin->bell.number;
 }
 
-tutti_status tt_checkin_result(tt_checkin *checkin, tt_peer_info **members, tt_fault *fault)
+tutti_status tt_checkin_result(tt_checkin *checkin, tt_peer_info **peers, tt_fault *fault)
 {
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     tutti_status status = checkin->status;
     if (status == TUTTI_OK) {
-        *members = checkin->members;
-        checkin->members = NULL;
+        *peers = checkin->peers;
+        checkin->peers = NULL;
     } else if (status != TUTTI_IN_PROGRESS) {
         *fault = checkin->fault;
     }
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
     return status;
 }
 
 bool tt_checkin_survey(tt_checkin *checkin, tt_rank_set *present, int *unreached, tt_text *trouble)
 {
     int64_t deadline = tt_now() + SURVEY_TIME;
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     checkin->answered = false;
     if (checkin->placed)
         dial(checkin, &checkin->desk, TO_ASK, SURVEY_TIME);
-    while (checkin->placed && !checkin->answered && tt_switchboard_wait(deadline))
+    while (checkin->placed && !checkin->answered && tt_loop_wait(&tt_control_loop, deadline))
         continue;
     note_unanswered_dials(checkin);
     tt_text_add(trouble, "%s", checkin->trouble);
     *present = checkin->present;
     *unreached = checkin->trouble[0] && checkin->misses_parent ? checkin->parent_rank : -1;
     bool answered = checkin->answered;
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
     return answered;
 }
 
 void tt_checkin_fail(tt_checkin *checkin, const tt_fault *fault)
 {
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     if (!checkin->told_others) {
         checkin->told_others = true;
         checkin->status = fault->status;
         checkin->fault = *fault;
-        tell_all(checkin, &(tt_note){.type = TT_NOTE_FAULT, .fault = *fault});
-        tt_party_hold(&checkin->party, false);
+        tell_all(checkin, &(tt_root_message){.type = TT_ROOT_FAULT, .fault = *fault});
+        tt_endpoint_hold(&checkin->endpoint, false);
     }
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
 }
 
 void tt_checkin_end(tt_checkin *checkin)
 {
     if (!checkin)
         return;
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     int64_t table_time = checkin->status == TUTTI_OK ? size_of(checkin) * TABLE_TIME_PER_RANK : 0;
     checkin->status = TUTTI_ERR_ABORTED;
-    tell_all(checkin, &(tt_note){.type = TT_NOTE_AGAIN});
-    tt_party_hold(&checkin->party, true);
-    tt_party_hang_up(&checkin->party, HANG_UP_TIME + table_time);
-    tt_party_end(&checkin->party);
-    tt_switchboard_unlock();
-    tt_unix_close(&checkin->bell);
-    free(checkin->members);
+    tell_all(checkin, &(tt_root_message){.type = TT_ROOT_RETRY});
+    checkin->endpoint.holding = true;
+    tt_endpoint_hang_up(&checkin->endpoint, HANG_UP_TIME + table_time);
+    tt_endpoint_end(&checkin->endpoint);
+    tt_loop_unlock(&tt_control_loop);
+    tt_descriptor_close(&checkin->bell);
+    free(checkin->peers);
     free(checkin);
 }

@@ -3,16 +3,19 @@
 #ifndef TT_BOOTSTRAP_ROOT_CLIENT_H
 #define TT_BOOTSTRAP_ROOT_CLIENT_H
 
-#include "control/message.h"
+#include "bootstrap/handle.h"
+#include "bootstrap/root/message.h"
+#include "bootstrap/section.h"
 
 typedef struct tt_checkin tt_checkin;
 
 typedef struct {
     const tt_bootstrap_handle *ticket;
     int rank;
-    tt_application application; /* all but its branch */
-    const tt_header *header;    /* of the meeting on this machine, which may make this needless */
-    bool needed;                /* it cannot */
+    tt_join_request request; /* all but its tree_service */
+    const tt_bootstrap_header
+        *header; /* of the meeting on this machine, which may make this needless */
+    bool needed; /* it cannot */
 } tt_checkin_options;
 
 tutti_status tt_checkin_start(const tt_checkin_options *options, tt_checkin **checkin);
@@ -21,7 +24,7 @@ tutti_status tt_checkin_start(const tt_checkin_options *options, tt_checkin **ch
 int tt_checkin_descriptor(const tt_checkin *checkin);
 
 /* TUTTI_IN_PROGRESS; or TUTTI_OK with the table, which the caller frees; or the fault's status. */
-tutti_status tt_checkin_result(tt_checkin *checkin, tt_peer_info **members, tt_fault *fault);
+tutti_status tt_checkin_result(tt_checkin *checkin, tt_peer_info **peers, tt_fault *fault);
 
 /* Asks the desk which ranks have come, and waits a moment for the answer. If none comes, returns
  * false. Either way, `trouble` gets what keeps this rank from the others, if anything does, and

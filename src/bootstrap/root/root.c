@@ -2,6 +2,7 @@
 #include "bootstrap/root/root.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 #include "base/system.h"
 #include "bootstrap/root/beacon.h"
@@ -14,8 +15,8 @@
 
 struct tt_root {
     tt_register book;
-    bool is_bound;                         /* to TUTTI_SECRET or the key */
-    tt_unix_socket own_beacon, any_beacon; /* for a launcher's desk */
+    bool is_bound;                        /* to TUTTI_SECRET or the key */
+    tt_descriptor own_beacon, any_beacon; /* for a launcher's desk */
     int holders;
     tt_root *next;
 };
@@ -23,7 +24,7 @@ struct tt_root {
 static tt_root *desks; /* the newest first */
 static int desk_count;
 static uint64_t token; /* in the names of this process's desks, so that it knows its own ids */
-/* As in switchboard.c. */
+/* Keeps a parent's reachable in its child, for leak checkers. */
 __attribute__((used)) static tt_root *inherited;
 
 static void forget_in_child(void)
@@ -34,7 +35,7 @@ static void forget_in_child(void)
     token = 0;
 }
 
-__attribute__((constructor(TT_AFTER_SOCKETS))) static void watch_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
     pthread_atfork(NULL, NULL, forget_in_child);
 }
@@ -51,10 +52,10 @@ static void close_desk(tt_root *desk)
         link = &(*link)->next;
     *link = desk->next;
     desk_count--;
-    tt_unix_close(&desk->any_beacon);
-    tt_unix_close(&desk->own_beacon);
+    tt_descriptor_close(&desk->any_beacon);
+    tt_descriptor_close(&desk->own_beacon);
     tt_register_clear(&desk->book);
-    tt_party_end(&desk->book.party);
+    tt_endpoint_end(&desk->book.endpoint);
     free(desk);
 }
 
@@ -62,7 +63,7 @@ static void close_oldest_idle_desk(void)
 {
     tt_root *oldest = NULL;
     for (tt_root *desk = desks; desk; desk = desk->next)
-        if (desk->holders == 0 && !desk->book.party.active)
+        if (desk->holders == 0 && !tt_endpoint_is_active(&desk->book.endpoint))
             oldest = desk;
     if (oldest)
         close_desk(oldest);
@@ -74,11 +75,11 @@ static tutti_status open_desk(const tt_bootstrap_handle *ticket, bool tls, tt_co
     tt_root *desk = calloc(1, sizeof *desk);
     if (!desk)
         return TT_FAIL_SYSTEM("cannot allocate an id");
-    desk->own_beacon = desk->any_beacon = TT_UNIX_CLOSED;
+    desk->own_beacon = desk->any_beacon = TT_DESCRIPTOR_CLOSED;
     desk->is_bound = ticket->secret_source != TT_SECRET_OF_ID;
     tt_register_start(&desk->book, ticket, tls);
     tutti_status status =
-        tt_party_listen(&desk->book.party, contact->service, contact->port, contact);
+        tt_endpoint_listen(&desk->book.endpoint, contact->service, contact->port, contact);
     if (status != TUTTI_OK) {
         int cause = errno;
         free(desk);
@@ -87,7 +88,7 @@ static tutti_status open_desk(const tt_bootstrap_handle *ticket, bool tls, tt_co
     }
     if (ticket->opens_desk)
         tt_beacon_bind(&desk->own_beacon, TT_BEACON_OWN_DESK, desk->book.name);
-    if (desk->own_beacon.descriptor >= 0)
+    if (desk->own_beacon.number >= 0)
         tt_beacon_bind(&desk->any_beacon, TT_BEACON_ANY_DESK, desk->book.name);
     if (desk_count >= MAX_DESKS)
         close_oldest_idle_desk();
@@ -99,12 +100,12 @@ static tutti_status open_desk(const tt_bootstrap_handle *ticket, bool tls, tt_co
 
 tutti_status tt_root_open(tt_bootstrap_handle *ticket, bool tls)
 {
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     tutti_status status = token ? TUTTI_OK : tt_random_fill(&token, sizeof token);
     ticket->desk = (tt_contact){.service = name_for(ticket)};
     if (status == TUTTI_OK)
         status = open_desk(ticket, tls, &ticket->desk);
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
     if (status != TUTTI_OK)
         ticket->desk = (tt_contact){0};
     return status;
@@ -123,14 +124,14 @@ void tt_root_bind(const tt_bootstrap_handle *ticket)
 {
     if (ticket->secret_source == TT_SECRET_OF_ID)
         return;
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     tt_root *desk = find(ticket);
     if (desk && !desk->is_bound) {
-        tt_service_set_secret(desk->book.party.service, &ticket->secret,
+        tt_service_set_secret(desk->book.endpoint.service, &ticket->secret,
                               ticket->secret_source == TT_SECRET_NEEDS_KEY);
         desk->is_bound = true;
     }
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
 }
 
 tt_contact tt_root_contact(const tt_bootstrap_handle *ticket, int spare)
@@ -151,9 +152,9 @@ static tt_root *hold(const tt_bootstrap_handle *ticket)
 
 tt_root *tt_root_hold(const tt_bootstrap_handle *ticket)
 {
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     tt_root *desk = hold(ticket);
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
     return desk;
 }
 
@@ -161,10 +162,10 @@ void tt_root_release(tt_root *desk)
 {
     if (!desk)
         return;
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     if (--desk->holders == 0)
         close_desk(desk);
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
 }
 
 static tutti_status open_at_fixed_port(const tt_bootstrap_handle *ticket, bool tls)
@@ -206,13 +207,13 @@ static tutti_status reopen(const tt_bootstrap_handle *ticket, bool tls)
 
 tutti_status tt_root_provide(const tt_bootstrap_handle *ticket, bool tls, tt_root **desk)
 {
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     tutti_status status = TUTTI_OK;
     *desk = hold(ticket);
     if (!*desk && (ticket->opens_desk || (token && ticket->desk.service == name_for(ticket)))) {
         status = ticket->opens_desk ? open_at_fixed_port(ticket, tls) : reopen(ticket, tls);
         *desk = hold(ticket);
     }
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
     return status;
 }

@@ -1,9 +1,9 @@
 /* Where the ranks of a job on several machines check in.
  *
- * The desk gives each a place in a tree, in the order in which they come, and a rank keeps its
+ * The desk gives each a position in a tree, in the order in which they come, and a rank keeps its
  * connection only until it has attached itself there. So a rank that dies while others are still on
  * their way is noticed, and nobody holds more than a few connections. Once the tree is complete,
- * the desk sends the table of members down it.
+ * the desk sends the table of peers down it.
  *
  * Ranks that find all the others on their own machine leave without a table. A desk may learn of
  * that late, so it never fails a meeting by itself: it asks the tree's root to. */
@@ -12,7 +12,7 @@
 
 #include "bootstrap/handle.h"
 
-/* The children of position p are at p * TT_TREE_FANOUT + 1 and after. */
+/* The children of index p are at p * TT_TREE_FANOUT + 1 and after. */
 #define TT_TREE_FANOUT 4
 
 /* For a new ticket, whose `desk` it fills in. */

@@ -1,40 +1,47 @@
 #include "bootstrap/root/sessions.h"
 
+#include <stdlib.h>
+
 #include "base/clock.h"
 #include "base/system.h"
 #include "bootstrap/errors.h"
 #include "bootstrap/root/beacon.h"
 #include "bootstrap/root/root.h"
 
-/* Ranks that have a place and have yet to take it. Any more are told to come back. */
+/* Ranks that have a position and have yet to take it. Any more are told to come back. */
 #define MAX_UNATTACHED 64
 /* How long latecomers are told why a meeting failed; less than its ranks linger. */
 #define MEMORY (400 * TT_MILLISECOND)
 
 typedef struct {
     int rank;
-    uint64_t branch;
-} position;
+    uint64_t tree_service;
+} tree_node;
 
 typedef struct tt_session {
     struct tt_session *next;
     tt_bootstrap_id venue;
     uint64_t serial;
-    tt_application first;
+    tt_join_request first;
     int size;
     int count;
     int unattached;
-    tt_wire *root;
-    position *tree;
-    tt_peer_info *members;
+    tt_conn *root;
+    tree_node *tree;
+    tt_peer_info *peers;
     tt_rank_set present;
-    tt_note verdict; /* a fault, once its type is set */
+    tt_root_message outcome; /* a fault, once its type is set */
     int64_t forget_in;
 } session;
 
-static tt_register *register_of(tt_party *party)
+static tt_register *register_of(tt_endpoint *endpoint)
 {
-    return (tt_register *)party;
+    return (tt_register *)endpoint;
+}
+
+static tt_bootstrap_id id_in(const tt_greeting *greeting)
+{
+    return (tt_bootstrap_id){greeting->id[0], greeting->id[1]};
 }
 
 /* If this fails, the next tick tries again. */
@@ -51,28 +58,28 @@ static session *find_session(const tt_register *book, tt_bootstrap_id venue)
     return found;
 }
 
-static void dismiss(tt_wire *wire, const tt_note *last_word)
+static void dismiss(tt_conn *conn, const tt_root_message *last_word)
 {
-    tt_wire_send(wire, last_word);
-    tt_wire_close(wire);
+    tt_conn_send(conn, last_word);
+    tt_conn_close(conn);
 }
 
-static void dismiss_all(tt_register *book, const session *meeting, const tt_note *last_word)
+static void dismiss_all(tt_register *book, const session *meeting, const tt_root_message *last_word)
 {
-    TT_EACH_WIRE(wire, &book->party)
-    if (wire->subject == meeting)
-        dismiss(wire, last_word);
+    TT_EACH_CONN (conn, &book->endpoint)
+        if (conn->user == meeting)
+            dismiss(conn, last_word);
 }
 
 static void forget(tt_register *book, session *meeting)
 {
-    dismiss_all(book, meeting, &(tt_note){.type = TT_NOTE_AGAIN});
+    dismiss_all(book, meeting, &(tt_root_message){.type = TT_ROOT_RETRY});
     session **link = &book->sessions;
     while (*link != meeting)
         link = &(*link)->next;
     *link = meeting->next;
     free(meeting->tree);
-    free(meeting->members);
+    free(meeting->peers);
     free(meeting);
 }
 
@@ -80,14 +87,14 @@ void tt_register_clear(tt_register *book)
 {
     while (book->sessions)
         forget(book, book->sessions);
-    tt_unix_close(&book->beacon);
+    tt_descriptor_close(&book->beacon);
 }
 
 static void settle(tt_register *book, session *meeting, const tt_fault *fault)
 {
-    meeting->verdict = (tt_note){.type = TT_NOTE_FAULT, .fault = *fault};
+    meeting->outcome = (tt_root_message){.type = TT_ROOT_FAULT, .fault = *fault};
     meeting->forget_in = MEMORY;
-    dismiss_all(book, meeting, &meeting->verdict);
+    dismiss_all(book, meeting, &meeting->outcome);
     /* Nobody else has been waiting, so the rank may just as well start over. */
     if (meeting->count == 1 && fault->status == TUTTI_ERR_ABORTED)
         forget(book, meeting);
@@ -96,56 +103,57 @@ static void settle(tt_register *book, session *meeting, const tt_fault *fault)
 /* This thread's last error. If the root agrees, it sends the fault back. */
 static void object(const session *meeting, tutti_status status, int culprit, int other)
 {
-    tt_note note = {.type = TT_NOTE_FAULT, .fault = tt_fault_from_error(status, culprit)};
-    tt_rank_set_add(&note.fault.culprits, other);
-    tt_wire_send(meeting->root, &note);
+    tt_root_message message = {.type = TT_ROOT_FAULT,
+                               .fault = tt_fault_from_error(status, culprit)};
+    tt_rank_set_add(&message.fault.culprits, other);
+    tt_conn_send(meeting->root, &message);
 }
 
-static session *begin(tt_register *book, tt_bootstrap_id venue, tt_wire *root,
-                      const tt_application *application)
+static session *begin(tt_register *book, tt_bootstrap_id venue, tt_conn *root,
+                      const tt_join_request *request)
 {
     session *meeting = calloc(1, sizeof *meeting);
-    position *tree = calloc(application->size, sizeof *tree);
-    tt_peer_info *members = calloc(application->size, sizeof *members);
-    if (!meeting || !tree || !members ||
+    tree_node *tree = calloc(request->size, sizeof *tree);
+    tt_peer_info *peers = calloc(request->size, sizeof *peers);
+    if (!meeting || !tree || !peers ||
         tt_random_fill(&meeting->serial, sizeof meeting->serial) != TUTTI_OK) {
         free(meeting);
         free(tree);
-        free(members);
+        free(peers);
         return NULL;
     }
     meeting->venue = venue;
-    meeting->first = *application;
-    meeting->size = (int)application->size;
+    meeting->first = *request;
+    meeting->size = (int)request->size;
     meeting->root = root;
     meeting->tree = tree;
-    meeting->members = members;
+    meeting->peers = peers;
     meeting->next = book->sessions;
     book->sessions = meeting;
     return meeting;
 }
 
-static tutti_status compare(const session *meeting, int rank, const tt_application *application)
+static tutti_status compare(const session *meeting, int rank, const tt_join_request *request)
 {
-    const tt_application *first = &meeting->first;
+    const tt_join_request *first = &meeting->first;
     int first_rank = meeting->tree[0].rank;
-    if (application->version != first->version)
-        return tt_versions_differ(rank, application->version, first_rank, first->version);
-    if (application->size != first->size)
-        return tt_sizes_differ(rank, (int)application->size, first_rank, meeting->size);
-    TT_TRY(tt_settings_compare(&application->settings, rank, &first->settings, first_rank));
+    if (request->version != first->version)
+        return tt_versions_differ(rank, request->version, first_rank, first->version);
+    if (request->size != first->size)
+        return tt_sizes_differ(rank, (int)request->size, first_rank, meeting->size);
+    TT_TRY(tt_settings_compare(&request->settings, rank, &first->settings, first_rank));
     if (first->settings.transport == TT_TRANSPORT_SHM &&
-        application->member.machine != first->member.machine)
+        request->info.machine != first->info.machine)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                        "TUTTI_TRANSPORT is shm, but rank %d (on %s) shares no memory with rank %d "
                        "(on %s)",
-                       rank, application->member.host, first_rank, first->member.host);
+                       rank, request->info.host, first_rank, first->info.host);
     return TUTTI_OK;
 }
 
-static bool is_admissible(const session *meeting, int rank, const tt_application *application)
+static bool is_admissible(const session *meeting, int rank, const tt_join_request *request)
 {
-    tutti_status status = compare(meeting, rank, application);
+    tutti_status status = compare(meeting, rank, request);
     if (status != TUTTI_OK)
         object(meeting, status, rank, meeting->tree[0].rank);
     else if (tt_rank_set_has(&meeting->present, rank))
@@ -155,34 +163,35 @@ static bool is_admissible(const session *meeting, int rank, const tt_application
     return false;
 }
 
-static void give_place(session *meeting, tt_wire *wire, const tt_application *application)
+static void give_place(session *meeting, tt_conn *conn, const tt_join_request *request)
 {
     int at = meeting->count++;
-    meeting->tree[at] = (position){wire->rank, application->branch};
-    meeting->members[wire->rank] = application->member;
-    tt_rank_set_add(&meeting->present, wire->rank);
+    meeting->tree[at] = (tree_node){conn->rank, request->tree_service};
+    meeting->peers[conn->rank] = request->info;
+    tt_rank_set_add(&meeting->present, conn->rank);
     meeting->unattached += at > 0;
-    wire->subject = meeting;
-    position parent = meeting->tree[(at - 1) / TT_TREE_FANOUT];
-    tt_note note = {.type = TT_NOTE_PLACE,
-                    .rank = parent.rank,
-                    .place = {meeting->serial, (uint64_t)at, meeting->members[parent.rank]}};
-    note.place.parent.service = parent.branch;
-    tt_wire_send(wire, &note);
+    conn->user = meeting;
+    tree_node parent = meeting->tree[(at - 1) / TT_TREE_FANOUT];
+    tt_root_message message = {
+        .type = TT_ROOT_POSITION,
+        .rank = parent.rank,
+        .position = {meeting->serial, (uint64_t)at, meeting->peers[parent.rank]}};
+    message.position.parent.service = parent.tree_service;
+    tt_conn_send(conn, &message);
 }
 
-static void check_in(tt_register *book, tt_wire *wire, const tt_note *note)
+static void check_in(tt_register *book, tt_conn *conn, const tt_root_message *message)
 {
-    const tt_application *application = &note->application;
-    session *meeting = find_session(book, wire->greeting.venue);
-    wire->rank = note->rank;
-    if (meeting && meeting->verdict.type)
-        dismiss(wire, &meeting->verdict);
-    else if (meeting ? is_admissible(meeting, wire->rank, application)
-                     : (meeting = begin(book, wire->greeting.venue, wire, application)) != NULL)
-        give_place(meeting, wire, application);
+    const tt_join_request *request = &message->request;
+    session *meeting = find_session(book, id_in(&conn->greeting));
+    conn->rank = message->rank;
+    if (meeting && meeting->outcome.type)
+        dismiss(conn, &meeting->outcome);
+    else if (meeting ? is_admissible(meeting, conn->rank, request)
+                     : (meeting = begin(book, id_in(&conn->greeting), conn, request)) != NULL)
+        give_place(meeting, conn, request);
     else
-        dismiss(wire, &(tt_note){.type = TT_NOTE_AGAIN});
+        dismiss(conn, &(tt_root_message){.type = TT_ROOT_RETRY});
 }
 
 /* For a rank that fails before it has checked in. */
@@ -190,121 +199,132 @@ static void hear_of_failure(tt_register *book, tt_bootstrap_id venue, const tt_f
 {
     session *meeting = find_session(book, venue);
     if (!meeting)
-        meeting = begin(book, venue, NULL, &(tt_application){.size = 1});
-    if (meeting && !meeting->verdict.type)
+        meeting = begin(book, venue, NULL, &(tt_join_request){.size = 1});
+    if (meeting && !meeting->outcome.type)
         settle(book, meeting, fault);
 }
 
-static void say_who_has_come(const tt_register *book, tt_wire *wire)
+static void say_who_has_come(const tt_register *book, tt_conn *conn)
 {
-    const session *meeting = find_session(book, wire->greeting.venue);
-    tt_note note = {.type = TT_NOTE_PRESENT};
+    const session *meeting = find_session(book, id_in(&conn->greeting));
+    tt_root_message message = {.type = TT_ROOT_PRESENT};
     if (meeting)
-        note.present = meeting->present;
-    dismiss(wire, &note);
+        message.present = meeting->present;
+    dismiss(conn, &message);
 }
 
 /* A rank that has yet to report its attachment is part of the complete tree all the same. */
 static void conclude(tt_register *book, session *meeting)
 {
     dismiss(meeting->root,
-            &(tt_note){.type = TT_NOTE_TABLE, .table = {meeting->size, meeting->members}});
-    dismiss_all(book, meeting, &(tt_note){.type = TT_NOTE_BYE});
+            &(tt_root_message){.type = TT_ROOT_TABLE, .table = {meeting->size, meeting->peers}});
+    dismiss_all(book, meeting, &(tt_root_message){.type = TT_ROOT_BYE});
     forget(book, meeting);
 }
 
-static void heard(tt_party *party, tt_wire *wire, const tt_note *note)
+static void on_message(tt_endpoint *endpoint, tt_conn *conn, const tt_root_message *message)
 {
-    tt_register *book = register_of(party);
-    session *meeting = wire->subject;
+    tt_register *book = register_of(endpoint);
+    session *meeting = conn->user;
     if (!meeting) {
-        if (note->type == TT_NOTE_CHECK_IN) {
-            check_in(book, wire, note);
-        } else if (note->type == TT_NOTE_FAULT) {
-            hear_of_failure(book, wire->greeting.venue, &note->fault);
-            tt_wire_close(wire);
+        if (message->type == TT_ROOT_JOIN) {
+            check_in(book, conn, message);
+        } else if (message->type == TT_ROOT_FAULT) {
+            hear_of_failure(book, id_in(&conn->greeting), &message->fault);
+            tt_conn_close(conn);
         } else {
-            say_who_has_come(book, wire);
+            say_who_has_come(book, conn);
         }
-    } else if (note->type == TT_NOTE_ATTACHED && wire != meeting->root) {
+    } else if (message->type == TT_ROOT_ATTACHED && conn != meeting->root) {
         meeting->unattached--;
-        tt_wire_close(wire);
-    } else if (note->type == TT_NOTE_READY && meeting->count == meeting->size) {
+        tt_conn_close(conn);
+    } else if (message->type == TT_ROOT_READY && meeting->count == meeting->size) {
         conclude(book, meeting);
-    } else if (note->type == TT_NOTE_FAULT) {
-        settle(book, meeting, &note->fault);
+    } else if (message->type == TT_ROOT_FAULT) {
+        settle(book, meeting, &message->fault);
     } else {
         forget(book, meeting);
     }
 }
 
-static void ended(tt_party *party, tt_wire *wire, tt_dial_outcome verdict, const char *why)
+static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome, const char *why)
 {
-    (void)verdict, (void)why;
-    if (!wire->subject)
+    (void)outcome, (void)why;
+    if (!conn->user)
         return;
-    tt_fault fault = tt_fault_from_error(tt_rank_ended_in_init(wire->rank), wire->rank);
-    settle(register_of(party), wire->subject, &fault);
+    tt_fault fault = tt_fault_from_error(tt_rank_ended_in_init(conn->rank), conn->rank);
+    settle(register_of(endpoint), conn->user, &fault);
 }
 
-static void connected(tt_party *party, tt_wire *wire)
+static void connected(tt_endpoint *endpoint, tt_conn *conn)
 {
-    if (tt_party_activate(party) == TUTTI_OK)
-        bind_beacon(register_of(party));
-    else
-        tt_wire_close(wire);
+    (void)conn;
+    tt_endpoint_set_active(endpoint, true);
+    bind_beacon(register_of(endpoint));
 }
 
-static void mismatched(tt_party *party, const tt_greeting *greeting, const char *message)
+static void mismatched(tt_endpoint *endpoint, const tt_greeting *greeting, const char *why)
 {
-    tt_register *book = register_of(party);
-    bool greeted = (greeting->venue.high | greeting->venue.low) != 0;
-    tt_bootstrap_id venue = greeted ? greeting->venue : book->venue;
-    tutti_status status = greeted ? TT_FAIL(TUTTI_ERR_MISMATCH, "rank %d cannot join: %s",
-                                            (int)greeting->rank, message)
-                                  : TT_FAIL(TUTTI_ERR_SYSTEM, "a rank cannot join: %s", message);
-    tt_note note = {.type = TT_NOTE_FAULT,
-                    .fault = tt_fault_from_error(status, greeted ? (int)greeting->rank : -1)};
+    tt_register *book = register_of(endpoint);
+    bool greeted = (greeting->id[0] | greeting->id[1]) != 0;
+    tt_bootstrap_id venue = greeted ? id_in(greeting) : book->venue;
+    tutti_status status =
+        greeted ? TT_FAIL(TUTTI_ERR_MISMATCH, "rank %d cannot join: %s", (int)greeting->rank, why)
+                : TT_FAIL(TUTTI_ERR_SYSTEM, "a rank cannot join: %s", why);
+    tt_root_message message = {.type = TT_ROOT_FAULT,
+                               .fault =
+                                   tt_fault_from_error(status, greeted ? (int)greeting->rank : -1)};
     const session *meeting = find_session(book, venue);
-    if (meeting && !meeting->verdict.type) {
-        tt_wire_send(meeting->root, &note);
-    } else if (tt_party_activate(party) == TUTTI_OK) {
-        hear_of_failure(book, venue, &note.fault);
+    if (meeting && !meeting->outcome.type) {
+        tt_conn_send(meeting->root, &message);
+    } else {
+        tt_endpoint_set_active(endpoint, true);
+        hear_of_failure(book, venue, &message.fault);
         bind_beacon(book);
     }
 }
 
-static void tend(tt_party *party, int64_t elapsed)
+static void on_tick(tt_endpoint *endpoint, int64_t elapsed)
 {
-    tt_register *book = register_of(party);
+    tt_register *book = register_of(endpoint);
     /* Somebody is waiting for an answer that was never sent. */
-    if (party->starved) {
+    if (endpoint->out_of_memory) {
         tt_register_clear(book);
-        tt_party_hang_up(party, 0);
-        party->starved = false;
+        tt_endpoint_hang_up(endpoint, 0);
+        endpoint->out_of_memory = false;
     }
     for (session *meeting = book->sessions, *next; meeting; meeting = next) {
         next = meeting->next;
         meeting->forget_in -= elapsed;
-        if (meeting->verdict.type && meeting->forget_in <= 0)
+        if (meeting->outcome.type && meeting->forget_in <= 0)
             forget(book, meeting);
     }
-    if (book->sessions || party->wires) {
+    if (book->sessions || endpoint->conns) {
         bind_beacon(book);
     } else {
-        tt_unix_close(&book->beacon);
-        tt_party_deactivate(party);
+        tt_descriptor_close(&book->beacon);
+        tt_endpoint_set_active(endpoint, false);
     }
 }
 
-static const tt_role role = {connected, heard, ended, tend, mismatched};
+static bool received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *bytes,
+                     size_t length)
+{
+    tt_root_message message;
+    bool valid = tt_decode(tt_root_message_code, bytes, length, TT_MAX_RANKS, &message);
+    if (valid)
+        on_message(endpoint, conn, &message);
+    return valid;
+}
+
+static const tt_endpoint_ops ops = {tt_root_message_code, connected,      received, ended, on_tick,
+                                    mismatched,           .lingers = true};
 
 void tt_register_start(tt_register *book, const tt_bootstrap_handle *ticket, bool tls)
 {
-    *book = (tt_register){.party = {.role = &role,
-                                    .credentials = tt_handle_credentials(ticket, tls),
-                                    .ranks = TT_MAX_RANKS},
-                          .venue = ticket->venue,
-                          .name = ticket->desk.service,
-                          .beacon = TT_UNIX_CLOSED};
+    *book =
+        (tt_register){.endpoint = {.ops = &ops, .credentials = tt_handle_credentials(ticket, tls)},
+                      .venue = ticket->venue,
+                      .name = ticket->desk.service,
+                      .beacon = TT_DESCRIPTOR_CLOSED};
 }

@@ -2,33 +2,34 @@
  * passes each on when it first hears it, in the order in which it did, so that nobody learns of an
  * event before its causes. */
 #include "control/mesh/state.h"
+#include "control/votes.h"
 #include "control/waiter.h"
 
-static void send_to_all(tt_mesh *mesh, const tt_note *note, int except, bool urgent)
+static void send_to_all(tt_mesh *mesh, const tt_mesh_message *message, int except, bool urgent)
 {
-    TT_EACH_WIRE(wire, &mesh->party)
-    if (tt_wire_carries_news(wire) && wire->rank != except)
-        (urgent ? tt_wire_send : tt_wire_post)(wire, note);
+    TT_EACH_CONN (conn, &mesh->endpoint)
+        if (tt_conn_carries_events(conn) && conn->rank != except)
+            (urgent ? tt_conn_send : tt_conn_post)(conn, message);
 }
 
-static tt_note fault_note(const tt_mesh *mesh)
+static tt_mesh_message fault_note(const tt_mesh *mesh)
 {
-    return (tt_note){.type = TT_NOTE_FAULT, .fault = *tt_team_fault(mesh->team)};
+    return (tt_mesh_message){.type = TT_MESH_FAULT, .fault = *tt_team_fault(mesh->team)};
 }
 
-void tt_news_tell_fault(tt_mesh *mesh)
+void tt_events_send_fault(tt_mesh *mesh)
 {
     if (mesh->told_fault || !tt_team_failed(mesh->team))
         return;
     mesh->told_fault = true;
-    tt_note note = fault_note(mesh);
-    send_to_all(mesh, &note, -1, true);
+    tt_mesh_message message = fault_note(mesh);
+    send_to_all(mesh, &message, -1, true);
 }
 
-void tt_news_flood(tt_mesh *mesh, const tt_note *note, int except, bool urgent)
+void tt_events_flood(tt_mesh *mesh, const tt_mesh_message *message, int except, bool urgent)
 {
-    tt_news_tell_fault(mesh);
-    send_to_all(mesh, note, except, urgent);
+    tt_events_send_fault(mesh);
+    send_to_all(mesh, message, except, urgent);
 }
 
 static void wake(const tt_mesh *mesh)
@@ -38,124 +39,161 @@ static void wake(const tt_mesh *mesh)
 
 static void hang_up_on(tt_mesh *mesh, int rank)
 {
-    TT_EACH_WIRE(wire, &mesh->party)
-    {
+    TT_EACH_CONN (conn, &mesh->endpoint) {
         /* What it has sent may still hold news that nobody else has. */
-        if (wire->rank != rank || !wire->dialled)
+        if (conn->rank != rank || !conn->dialled)
             continue;
-        if (wire->stage != TT_FOR_NEWS)
-            tt_query_ended(mesh, wire);
-        tt_wire_close(wire);
+        if (conn->role != TT_FOR_EVENTS)
+            tt_query_ended(mesh, conn);
+        tt_conn_close(conn);
     }
     mesh->peers[rank].out = NULL;
 }
 
 static bool is_news(const tt_mesh *mesh, int rank, tt_peer_state state)
 {
-    const tt_peer *peer = &mesh->peers[rank];
+    const tt_mesh_peer *peer = &mesh->peers[rank];
     return rank != mesh->team->rank && !tt_peer_has_ended(peer) && peer->state != state;
 }
 
-void tt_news_fate(tt_mesh *mesh, const tt_note *note, int from)
+void tt_events_on_departure(tt_mesh *mesh, const tt_mesh_message *message, int from)
 {
     const tt_team *team = mesh->team;
-    tt_peer_state state = (tt_peer_state)note->fate.state;
+    tt_peer_state state = (tt_peer_state)message->departure.state;
     bool in_good_order = state < TT_PEER_DEAD;
-    int rank = note->rank;
+    int rank = message->rank;
     if (!is_news(mesh, rank, state))
         return;
     mesh->peers[rank].state = (uint8_t)state;
     if (state != TT_PEER_UNREACHABLE)
         hang_up_on(mesh, rank);
     if (!tt_team_is_local(team, rank) && in_good_order) {
-        tt_mirror_last_call(team, rank, &note->fate.last);
+        tt_mirror_last_call(team, rank, &message->departure.last);
         /* Relaxed: the state releases it. */
-        atomic_store_explicit(&team->states[rank].blame, note->fate.blame, memory_order_relaxed);
+        atomic_store_explicit(&team->entries[rank].root_cause, message->departure.root_cause,
+                              memory_order_relaxed);
     }
     if (!tt_team_is_local(team, rank) || state == TT_PEER_DEAD)
         tt_team_mark_gone(team, rank, state);
+    /* It may not have passed on the marks that its votes rested on, but they are in the segment. */
+    if (tt_team_is_local(team, rank) && from < 0)
+        tt_mesh_send_votes(mesh);
     /* When a job ends, all ranks leave at once. */
-    tt_news_flood(mesh, note, from, !in_good_order);
+    tt_events_flood(mesh, message, from, !in_good_order);
     tt_neighbours_climb(mesh);
     wake(mesh);
 }
 
-void tt_news_report_loss(tt_mesh *mesh, int rank, tt_peer_state state)
+void tt_events_report_loss(tt_mesh *mesh, int rank, tt_peer_state state)
 {
     if (is_news(mesh, rank, state))
-        tt_news_fate(mesh, &(tt_note){.type = TT_NOTE_FATE, .rank = rank, .fate.state = state}, -1);
+        tt_events_on_departure(
+            mesh,
+            &(tt_mesh_message){.type = TT_MESH_DEPARTURE, .rank = rank, .departure.state = state},
+            -1);
 }
 
-void tt_news_marks(tt_mesh *mesh, int rank, unsigned marks, int from)
+static void flood_marks(tt_mesh *mesh, int rank, unsigned marks, int from)
 {
-    tt_peer *peer = &mesh->peers[rank];
+    tt_mesh_peer *peer = &mesh->peers[rank];
     if ((marks & ~peer->marks) == 0)
         return;
-    if (rank == mesh->team->rank && peer->vote.stage != TT_VOTE_FINAL) {
-        marks |= TT_MARK_RESIGNED;
-        from = -1;
-    }
     peer->marks |= (uint8_t)marks;
-    /* Sequentially consistent, as all of a shrink. */
-    atomic_store(&mesh->team->states[rank].excluded, 1);
-    tt_news_flood(mesh, &(tt_note){.type = TT_NOTE_MARKS, .rank = rank, .marks = peer->marks}, from,
-                  true);
-    wake(mesh);
+    tt_events_flood(mesh, &(tt_mesh_message){TT_MESH_MARKS, rank, .marks = peer->marks}, from,
+                    true);
 }
 
-void tt_news_vote(tt_mesh *mesh, int rank, const tt_vote *vote, int from)
+static void describe_vote(const tt_team *team, int rank, uint64_t vote, tt_mesh_message *message)
+{
+    message->type = TT_MESH_VOTE;
+    message->rank = rank;
+    message->vote.last = tt_history_last(&team->states[rank]);
+    message->vote.vote = vote;
+    message->vote.value = tt_votes_value(team, rank);
+}
+
+void tt_events_on_marks(tt_mesh *mesh, int rank, unsigned marks, int from)
+{
+    if ((marks & ~mesh->peers[rank].marks) == 0)
+        return;
+    tt_votes_merge_marks(mesh->team, rank, marks);
+    flood_marks(mesh, rank, marks, from);
+    if (tt_team_is_local(mesh->team, rank))
+        tt_mesh_send_votes(mesh); /* it may just have resigned */
+}
+
+void tt_events_on_vote(tt_mesh *mesh, const tt_mesh_message *message, int from)
 {
     const tt_team *team = mesh->team;
-    tt_peer *peer = &mesh->peers[rank];
-    if (vote->serial <= peer->vote.serial)
+    tt_mesh_peer *peer = &mesh->peers[message->rank];
+    if (message->vote.vote <= peer->vote)
         return;
-    if (peer->vote.serial == 0 && !tt_team_is_local(team, rank)) {
-        tt_mirror_last_call(team, rank, &vote->last);
-        atomic_store(&team->states[rank].shrink_round, 1);
-    }
-    peer->vote = *vote;
-    tt_news_flood(mesh, &(tt_note){.type = TT_NOTE_VOTE, .rank = rank, .vote = *vote}, from, true);
-    wake(mesh);
+    if (peer->vote == 0 && !tt_team_is_local(team, message->rank))
+        tt_mirror_last_call(team, message->rank, &message->vote.last);
+    peer->vote = message->vote.vote;
+    tt_votes_merge_vote(team, message->rank, peer->vote, message->vote.value);
+    tt_events_flood(mesh, message, from, true);
+}
+
+/* Effects are read before their causes, and sent after them. */
+void tt_mesh_send_votes(tt_mesh *mesh)
+{
+    const tt_team *team = mesh->team;
+    tt_loop_lock(&tt_control_loop);
+    uint64_t vote = tt_votes_latest(team, team->rank);
+    tt_rank_set resigned = {{0}};
+    for (int rank = 0; rank < team->size; rank++)
+        if (tt_votes_marks(team, rank) & TT_MARK_RESIGNED)
+            tt_rank_set_add(&resigned, rank);
+    for (int rank = 0; rank < team->size; rank++)
+        flood_marks(mesh, rank, tt_votes_marks(team, rank) & ~(unsigned)TT_MARK_RESIGNED, -1);
+
+    tt_mesh_message message;
+    describe_vote(team, team->rank, vote, &message);
+    tt_events_on_vote(mesh, &message, -1);
+    TT_EACH_RANK (rank, &resigned)
+        flood_marks(mesh, rank, TT_MARK_RESIGNED, -1);
+    tt_loop_unlock(&tt_control_loop);
 }
 
 /* The order keeps causes first: an exclusion, the vote that rests on it, the voter's end. */
-static void retell(const tt_mesh *mesh, tt_wire *wire, tt_note *note)
+static void retell(const tt_mesh *mesh, tt_conn *conn, tt_mesh_message *message)
 {
     const tt_team *team = mesh->team;
     for (int pass = 0; pass < 4; pass++) {
-        for (note->rank = 0; note->rank < team->size; note->rank++) {
-            const tt_peer *peer = &mesh->peers[note->rank];
-            const tt_rank_state *seat = &team->states[note->rank];
+        for (message->rank = 0; message->rank < team->size; message->rank++) {
+            const tt_mesh_peer *peer = &mesh->peers[message->rank];
+            const tt_rank_state *state = &team->states[message->rank];
             if ((pass == 0 || pass == 2) && peer->marks) {
-                note->type = TT_NOTE_MARKS;
-                note->marks = (uint8_t)(pass ? peer->marks : peer->marks & ~TT_MARK_RESIGNED);
-            } else if (pass == 1 && peer->vote.serial) {
-                note->type = TT_NOTE_VOTE;
-                note->vote = peer->vote;
+                message->type = TT_MESH_MARKS;
+                message->marks = (uint8_t)(pass ? peer->marks : peer->marks & ~TT_MARK_RESIGNED);
+            } else if (pass == 1 && peer->vote) {
+                describe_vote(team, message->rank, peer->vote, message);
             } else if (pass == 3 && peer->state >= TT_PEER_LEFT) {
-                note->type = TT_NOTE_FATE;
-                note->fate = (tt_fate){tt_history_last(seat), seat->blame, peer->state};
+                message->type = TT_MESH_DEPARTURE;
+                message->departure = (tt_departure_notice){
+                    tt_history_last(state), team->entries[message->rank].root_cause, peer->state};
             } else {
                 continue;
             }
-            tt_wire_send(wire, note);
+            tt_conn_send(conn, message);
         }
     }
 }
 
-void tt_news_catch_up(tt_mesh *mesh, tt_wire *wire)
+void tt_events_catch_up(tt_mesh *mesh, tt_conn *conn)
 {
-    tt_note note;
-    tt_digest_own(mesh, false, &note);
-    tt_wire_send(wire, &note);
+    tt_mesh_message message;
+    tt_status_of_self(mesh, false, &message);
+    tt_conn_send(conn, &message);
     if (mesh->told_fault) {
-        note = fault_note(mesh);
-        tt_wire_send(wire, &note);
+        message = fault_note(mesh);
+        tt_conn_send(conn, &message);
     }
-    tt_news_tell_fault(mesh);
-    note.type = TT_NOTE_LEVEL;
-    note.level = tt_mesh_own(mesh)->level;
-    tt_wire_send(wire, &note);
-    tt_query_send_card(mesh, wire);
-    retell(mesh, wire, &note);
+    tt_events_send_fault(mesh);
+    message.type = TT_MESH_LEVEL;
+    message.level = tt_mesh_own(mesh)->level;
+    tt_conn_send(conn, &message);
+    tt_query_send_address(mesh, conn);
+    retell(mesh, conn, &message);
 }

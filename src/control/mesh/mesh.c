@@ -1,93 +1,102 @@
 /* An mesh's life, and where each event goes. */
 #include "control/mesh/state.h"
 
-/* A survey costs every rank a note from each of the others, through each of its neighbours. */
-#define MIN_PACE (100 * TT_MILLISECOND)
-#define PACE_PER_RANK (250 * TT_MICROSECOND)
-#define PULSE_INTERVAL_PER_WIRE TT_MILLISECOND
+#include <stdlib.h>
+
+/* A exchange costs every rank a message from each of the others, through each of its neighbours. */
+#define MIN_INTERVAL (100 * TT_MILLISECOND)
+#define EXCHANGE_INTERVAL_PER_RANK (250 * TT_MICROSECOND)
+#define HEARTBEAT_INTERVAL_PER_CONN TT_MILLISECOND
 #define DEPARTURE_TIME (200 * TT_MILLISECOND)
 
-static tt_mesh *overlay_of(tt_party *party)
+static tt_mesh *mesh_of(tt_endpoint *endpoint)
 {
-    return (tt_mesh *)party;
+    return (tt_mesh *)endpoint;
 }
 
-static void connected(tt_party *party, tt_wire *wire)
+static void connected(tt_endpoint *endpoint, tt_conn *conn)
 {
-    tt_mesh *self = overlay_of(party);
-    if (!wire->dialled)
-        wire->stage = (int)TT_MIN(wire->greeting.session, TT_FOR_HISTORY);
-    if (self->departed || wire->rank >= party->ranks || wire->rank == self->team->rank)
-        tt_wire_close(wire);
-    else if (wire->stage == TT_FOR_NEWS)
-        tt_neighbours_connected(self, wire);
-    else if (!wire->dialled)
-        tt_query_answer(self, wire);
+    tt_mesh *self = mesh_of(endpoint);
+    if (!conn->dialled)
+        conn->role = (int)TT_MIN(conn->greeting.session, TT_FOR_HISTORY);
+    if (self->departed || conn->rank >= self->team->size || conn->rank == self->team->rank)
+        tt_conn_close(conn);
+    else if (conn->role == TT_FOR_EVENTS)
+        tt_neighbours_connected(self, conn);
+    else if (!conn->dialled)
+        tt_query_answer(self, conn);
 }
 
-static void heard(tt_party *party, tt_wire *wire, const tt_note *note)
+static void on_message(tt_mesh *self, tt_conn *conn, const tt_mesh_message *message)
 {
-    tt_mesh *self = overlay_of(party);
-    wire->has_spoken = true;
-    switch (note->type) {
-    case TT_NOTE_FAULT:
-        tt_team_raise(self->team, &note->fault);
-        tt_news_tell_fault(self);
+    switch (message->type) {
+    case TT_MESH_FAULT:
+        tt_team_raise(self->team, &message->fault);
+        tt_events_send_fault(self);
         break;
-    case TT_NOTE_DIGEST:
-        tt_digest_hear(self, note, wire->rank);
+    case TT_MESH_STATUS:
+        tt_status_on_message(self, message, conn->rank);
         break;
-    case TT_NOTE_CARD:
-        tt_query_hear(self, wire, note);
+    case TT_MESH_ADDRESS:
+        tt_query_on_address(self, conn, message);
         break;
-    case TT_NOTE_LEVEL:
-        self->peers[wire->rank].level = note->level;
+    case TT_MESH_LEVEL:
+        self->peers[conn->rank].level = message->level;
         tt_neighbours_climb(self);
         break;
-    case TT_NOTE_FATE:
-        tt_news_fate(self, note, wire->rank);
+    case TT_MESH_DEPARTURE:
+        tt_events_on_departure(self, message, conn->rank);
         break;
-    case TT_NOTE_MARKS:
-        tt_news_marks(self, note->rank, note->marks, wire->rank);
+    case TT_MESH_MARKS:
+        tt_events_on_marks(self, message->rank, message->marks, conn->rank);
         break;
-    case TT_NOTE_VOTE:
-        tt_news_vote(self, note->rank, &note->vote, wire->rank);
+    case TT_MESH_VOTE:
+        tt_events_on_vote(self, message, conn->rank);
         break;
     default:
         break;
     }
 }
 
-static void ended(tt_party *party, tt_wire *wire, tt_dial_outcome verdict, const char *why)
+static bool received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *bytes,
+                     size_t length)
 {
-    tt_mesh *self = overlay_of(party);
-    if (wire->rank >= party->ranks)
-        return;
-    if (verdict == TT_DIAL_FAILED)
-        tt_team_raise_own(self->team, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why));
-    if (wire->stage == TT_FOR_NEWS)
-        tt_neighbours_ended(self, wire, verdict);
-    else
-        tt_query_ended(self, wire);
+    tt_mesh *self = mesh_of(endpoint);
+    tt_mesh_message message;
+    bool valid = tt_decode(tt_mesh_message_code, bytes, length, self->team->size, &message);
+    if (valid)
+        on_message(self, conn, &message);
+    return valid;
 }
 
-static void tend(tt_party *party, int64_t elapsed)
+static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome, const char *why)
 {
-    tt_mesh *self = overlay_of(party);
+    tt_mesh *self = mesh_of(endpoint);
+    if (outcome == TT_DIAL_FAILED)
+        tt_team_raise_own(self->team, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why));
+    if (conn->role == TT_FOR_EVENTS)
+        tt_neighbours_ended(self, conn, outcome);
+    else
+        tt_query_ended(self, conn);
+}
+
+static void on_tick(tt_endpoint *endpoint, int64_t elapsed)
+{
+    tt_mesh *self = mesh_of(endpoint);
     if (self->departed)
         return;
-    if (party->starved)
-        tt_team_raise_own(self->team, tt_party_report_starving(party));
-    tt_news_tell_fault(self);
-    unsigned wishes = atomic_exchange_explicit(&self->wanted, 0, memory_order_relaxed);
-    tt_survey_tend(self, wishes, elapsed);
-    if (wishes & TT_WISH_CARDS)
-        tt_query_tend(self);
+    if (endpoint->out_of_memory)
+        tt_team_raise_own(self->team, tt_endpoint_take_error(endpoint));
+    tt_events_send_fault(self);
+    unsigned tasks = atomic_exchange_explicit(&self->tasks, 0, memory_order_relaxed);
+    tt_status_tick(self, tasks, elapsed);
+    if (tasks & TT_TASK_ADDRESSES)
+        tt_query_request_addresses(self);
     if (elapsed > 0)
-        tt_neighbours_tend(self, elapsed);
+        tt_neighbours_tick(self, elapsed);
 }
 
-static const tt_role role = {connected, heard, ended, tend, NULL};
+static const tt_endpoint_ops ops = {tt_mesh_message_code, connected, received, ended, on_tick};
 
 tutti_status tt_mesh_open(const tt_credentials *credentials, uint64_t name, tt_mesh **mesh,
                           tt_contact *contact)
@@ -95,10 +104,10 @@ tutti_status tt_mesh_open(const tt_credentials *credentials, uint64_t name, tt_m
     tt_mesh *self = calloc(1, sizeof *self);
     if (!self)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    self->party = (tt_party){.role = &role, .credentials = *credentials, .holding = true};
-    tt_switchboard_lock();
-    tutti_status status = tt_party_listen(&self->party, name, 0, contact);
-    tt_switchboard_unlock();
+    self->endpoint = (tt_endpoint){.ops = &ops, .credentials = *credentials, .holding = true};
+    tt_loop_lock(&tt_control_loop);
+    tutti_status status = tt_endpoint_listen(&self->endpoint, name, 0, contact);
+    tt_loop_unlock(&tt_control_loop);
     if (status == TUTTI_OK)
         *mesh = self;
     else
@@ -108,83 +117,83 @@ tutti_status tt_mesh_open(const tt_credentials *credentials, uint64_t name, tt_m
 
 tutti_status tt_mesh_start(tt_mesh *mesh, const tt_team *team, bool all_listen)
 {
-    tt_peer *peers = calloc((size_t)team->size, sizeof *peers);
+    tt_mesh_peer *peers = calloc((size_t)team->size, sizeof *peers);
     if (!peers)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     mesh->team = team;
     mesh->peers = peers;
     mesh->all_listen = all_listen;
-    mesh->party.ranks = team->size;
-    tutti_status status = tt_party_activate(&mesh->party);
-    if (status == TUTTI_OK) {
-        tt_neighbours_start(mesh);
-        int64_t load = team->ranks_per_core;
-        mesh->pace = TT_MAX(MIN_PACE, load * team->size * PACE_PER_RANK);
-        mesh->pulse_interval =
-            TT_MAX(MIN_PACE, load * mesh->neighbour_count * PULSE_INTERVAL_PER_WIRE);
-        mesh->since_survey = mesh->pace;
-        tt_party_hold(&mesh->party, false);
-    }
-    tt_switchboard_unlock();
-    return status;
+    tt_endpoint_set_active(&mesh->endpoint, true);
+    tt_neighbours_start(mesh);
+    int64_t load = team->ranks_per_core;
+    mesh->exchange_interval = TT_MAX(MIN_INTERVAL, load * team->size * EXCHANGE_INTERVAL_PER_RANK);
+    mesh->heartbeat_interval =
+        TT_MAX(MIN_INTERVAL, load * mesh->neighbour_count * HEARTBEAT_INTERVAL_PER_CONN);
+    mesh->since_exchange = mesh->exchange_interval;
+    tt_endpoint_hold(&mesh->endpoint, false);
+    tt_loop_unlock(&tt_control_loop);
+    return TUTTI_OK;
 }
 
 void tt_mesh_depart(tt_mesh *mesh, tt_peer_state state)
 {
     const tt_team *team = mesh->team;
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     if (!mesh->departed) {
-        tt_note note;
-        tt_digest_own(mesh, true, &note);
-        tt_news_flood(mesh, &note, -1, true);
-        tt_fate fate = {tt_history_last(team->own), note.digest.blame, state};
-        note = (tt_note){.type = TT_NOTE_FATE, .rank = team->rank, .fate = fate};
-        tt_news_flood(mesh, &note, -1, true);
+        tt_mesh_send_votes(mesh);
+        tt_mesh_message message;
+        tt_status_of_self(mesh, true, &message);
+        tt_events_flood(mesh, &message, -1, true);
+        tt_departure_notice departure = {tt_history_last(team->own), message.status.root_cause,
+                                         state};
+        message = (tt_mesh_message){
+            .type = TT_MESH_DEPARTURE, .rank = team->rank, .departure = departure};
+        tt_events_flood(mesh, &message, -1, true);
         mesh->departed = true;
-        tt_party_hang_up(&mesh->party, DEPARTURE_TIME);
+        tt_endpoint_hang_up(&mesh->endpoint, DEPARTURE_TIME);
     }
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
 }
 
 void tt_mesh_close(tt_mesh *mesh)
 {
     if (!mesh)
         return;
-    tt_switchboard_lock();
-    tt_party_end(&mesh->party);
-    tt_switchboard_unlock();
-    for (int rank = 0; rank < mesh->party.ranks; rank++) {
-        free(mesh->peers[rank].card);
+    tt_loop_lock(&tt_control_loop);
+    tt_endpoint_end(&mesh->endpoint);
+    tt_loop_unlock(&tt_control_loop);
+    for (int rank = 0; mesh->peers && rank < mesh->team->size; rank++) {
+        free(mesh->peers[rank].address);
         free(mesh->peers[rank].device);
     }
     free(mesh->peers);
     free(mesh);
 }
 
-tt_wire *tt_mesh_dial(tt_mesh *mesh, int rank, tt_purpose purpose, int64_t timeout)
+tt_conn *tt_mesh_dial(tt_mesh *mesh, int rank, tt_purpose purpose, int64_t timeout)
 {
     const tt_team *team = mesh->team;
     tt_contact contact = tt_peer_contact(&team->peers[rank]);
     tt_greeting greeting = {.session = purpose, .rank = team->rank};
-    tt_wire *wire = tt_wire_dial(&mesh->party, &contact, greeting, timeout);
-    if (!wire) {
+    tt_conn *conn =
+        tt_conn_dial(&mesh->endpoint, &contact, greeting, timeout, purpose == TT_FOR_EVENTS);
+    if (!conn) {
         tt_team_raise_own(team, TUTTI_ERR_SYSTEM);
         return NULL;
     }
-    wire->rank = rank;
-    wire->stage = (int)purpose;
-    wire->needs_no_goodbye = true;
-    return wire;
+    conn->rank = rank;
+    conn->role = (int)purpose;
+    return conn;
 }
 
 void tt_mesh_kick(tt_mesh *mesh)
 {
-    tt_party_kick(&mesh->party);
+    tt_endpoint_wake(&mesh->endpoint);
 }
 
-void tt_mesh_wish(tt_mesh *mesh, tt_wish wish)
+void tt_mesh_schedule(tt_mesh *mesh, tt_mesh_task task)
 {
-    atomic_fetch_or_explicit(&mesh->wanted, wish, memory_order_relaxed);
+    atomic_fetch_or_explicit(&mesh->tasks, task, memory_order_relaxed);
     tt_mesh_kick(mesh);
 }

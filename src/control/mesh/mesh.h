@@ -1,12 +1,12 @@
-/* The control channel between machines. Each rank keeps wires to O(log n) neighbours, and news
+/* The control channel between machines. Each rank keeps conns to O(log n) neighbours, and news
  * floods through them, so no rank is needed for the others to hear it. What comes is copied into
- * the sender's seat here, where the monitor reads it like any other.
+ * the sender's state here, where the monitor reads it like any other.
  *
  * Any thread may call these. docs/architecture.md has the protocol. */
 #ifndef TT_CONTROL_MESH_MESH_H
 #define TT_CONTROL_MESH_MESH_H
 
-#include "bootstrap/handle.h"
+#include "control/conn.h"
 #include "control/peer_info.h"
 
 typedef struct tt_mesh tt_mesh;
@@ -47,10 +47,11 @@ void tt_mesh_report_loss(tt_mesh *mesh, int rank, tt_peer_state state);
 /* The team has a fault to pass on. It takes no lock that a callback holds. */
 void tt_mesh_kick(tt_mesh *mesh);
 
-/* Has all mirrors brought up to date soon. Unless it is urgent, that happens at the job's pace. */
+/* Has all mirrors brought up to date soon. Unless it is urgent, that happens at the job's
+ * exchange_interval. */
 void tt_mesh_request_status(tt_mesh *mesh, bool urgent);
 
-/* Sends the neighbours a digest of this rank's seat now. */
+/* Sends the neighbours a digest of this rank's state now. */
 void tt_mesh_send_status(tt_mesh *mesh);
 
 /* The time between two surveys. It grows with the job, so that they stay cheap. */
@@ -61,26 +62,12 @@ int64_t tt_mesh_silence(const tt_mesh *mesh, int rank);
 
 /* ---- As their namesakes in roster.h. ---- */
 
-void tt_mesh_publish_address(tt_mesh *mesh, const void *card, size_t bytes);
+void tt_mesh_publish_address(tt_mesh *mesh, const void *address, size_t bytes);
 const void *tt_mesh_address(tt_mesh *mesh, int rank);
 const unsigned char *tt_mesh_device(const tt_mesh *mesh, int rank);
 void tt_mesh_refresh(tt_mesh *mesh, int rank);
 
-/* ---- Choosing the survivors of a shrink: see election.c ---- */
-
-/* With this rank itself, it withdraws. */
-void tt_election_exclude(tt_mesh *mesh, int rank);
-
-typedef enum {
-    TT_ELECTION_OPEN,     /* `ranks` are those that it waits for */
-    TT_ELECTION_DECIDED,  /* `ranks` are the survivors */
-    TT_ELECTION_HUNG,     /* there is no majority; `ranks` could form another job */
-    TT_ELECTION_EXCLUDED, /* somebody named this rank */
-    TT_ELECTION_MISSED    /* the others found it silent */
-} tt_election_state;
-
-/* Offers this rank, whose seat says what it has `finished`, and votes if it can. This rank is woken
- * when there is news. `outcome->members` gets the ranks that are described above. */
-tt_election_state tt_election_advance(tt_mesh *mesh, tt_survivors *outcome);
+/* Passes on this rank's vote, and all marks that its machine knows of (control/votes.h). */
+void tt_mesh_send_votes(tt_mesh *mesh);
 
 #endif

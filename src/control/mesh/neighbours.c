@@ -1,5 +1,5 @@
-/* Whom a rank keeps wires to: the ranks 1, 2, 8, 32, ... before and after it, and, past any that
- * are lost, the next on each side. A pair of neighbours has a wire each way. */
+/* Whom a rank keeps conns to: the ranks 1, 2, 8, 32, ... before and after it, and, past any that
+ * are lost, the next on each side. A pair of neighbours has a conn each way. */
 #include "control/mesh/state.h"
 
 #define DIAL_TIMEOUT (5 * TT_SECOND)
@@ -16,12 +16,12 @@ static int rank_at(const tt_team *team, int distance)
 
 static void call(tt_mesh *mesh, int rank)
 {
-    tt_peer *peer = &mesh->peers[rank];
+    tt_mesh_peer *peer = &mesh->peers[rank];
     peer->is_neighbour = true;
     if (peer->out || peer->pause > 0 || tt_peer_has_ended(peer))
         return;
     bool may_be_late = !mesh->all_listen && !peer->listens;
-    peer->out = tt_mesh_dial(mesh, rank, TT_FOR_NEWS, may_be_late ? 0 : DIAL_TIMEOUT);
+    peer->out = tt_mesh_dial(mesh, rank, TT_FOR_EVENTS, may_be_late ? 0 : DIAL_TIMEOUT);
 }
 
 void tt_neighbours_start(tt_mesh *mesh)
@@ -40,15 +40,15 @@ void tt_neighbours_start(tt_mesh *mesh)
     }
 }
 
-bool tt_mesh_is_silent(const tt_mesh *mesh, int rank)
+static bool is_silent(const tt_mesh *mesh, int rank)
 {
-    int64_t limit = mesh->team->own->settings.peer_timeout;
-    return limit != 0 && tt_mesh_silence(mesh, rank) >= limit + TT_CONTROL_TICK;
+    int64_t limit = mesh->team->settings->peer_timeout;
+    return limit != 0 && tt_mesh_silence(mesh, rank) >= limit + TT_TICK;
 }
 
 static bool is_lost(const tt_mesh *mesh, int rank)
 {
-    return mesh->peers[rank].state >= TT_PEER_LEFT || tt_mesh_is_silent(mesh, rank);
+    return mesh->peers[rank].state >= TT_PEER_LEFT || is_silent(mesh, rank);
 }
 
 /* From now on, a rank that refuses a call has gone. When ranks leave together, each may miss the
@@ -58,11 +58,10 @@ static void expect_all_to_listen(tt_mesh *mesh)
     if (mesh->all_listen)
         return;
     mesh->all_listen = true;
-    TT_EACH_WIRE(wire, &mesh->party)
-    {
-        if (tt_wire_carries_news(wire) && !wire->connected) {
-            mesh->peers[wire->rank].out = NULL;
-            tt_wire_close(wire);
+    TT_EACH_CONN (conn, &mesh->endpoint) {
+        if (tt_conn_carries_events(conn) && !conn->connected) {
+            mesh->peers[conn->rank].out = NULL;
+            tt_conn_close(conn);
         }
     }
 }
@@ -71,49 +70,52 @@ static void expect_all_to_listen(tt_mesh *mesh)
  * level k. So at the last level it knows that every rank has reached its own. */
 void tt_neighbours_climb(tt_mesh *mesh)
 {
-    tt_peer *own = tt_mesh_own(mesh);
+    tt_mesh_peer *own = tt_mesh_own(mesh);
     int level = mesh->last_level;
     for (int i = 0; i < mesh->neighbour_count && own->level < level; i++) {
-        const tt_peer *peer = &mesh->peers[mesh->neighbours[i]];
+        const tt_mesh_peer *peer = &mesh->peers[mesh->neighbours[i]];
         if (!is_lost(mesh, mesh->neighbours[i]))
             level = TT_MIN(level, peer->reached ? peer->level + 1 : 0);
     }
     if (level <= own->level)
         return;
     own->level = (uint8_t)level;
-    tt_news_flood(mesh, &(tt_note){.type = TT_NOTE_LEVEL, .level = own->level}, -1, true);
+    tt_events_flood(mesh, &(tt_mesh_message){.type = TT_MESH_LEVEL, .level = own->level}, -1, true);
     if (level < mesh->last_level)
         return;
     if (!tt_team_failed(mesh->team))
         expect_all_to_listen(mesh);
-    tt_switchboard_notify();
+    tt_loop_notify(&tt_control_loop);
 }
 
-void tt_neighbours_connected(tt_mesh *mesh, tt_wire *wire)
+void tt_neighbours_connected(tt_mesh *mesh, tt_conn *conn)
 {
-    tt_peer *peer = &mesh->peers[wire->rank];
+    tt_mesh_peer *peer = &mesh->peers[conn->rank];
     peer->listens = true;
     peer->refused = false;
-    wire->needs_no_goodbye = true;
-    if (wire->dialled) {
+    if (conn->dialled) {
         peer->reached = true;
-        tt_news_catch_up(mesh, wire);
+        tt_conn_keep_alive(conn, mesh->heartbeat_interval);
+        tt_events_catch_up(mesh, conn);
         tt_neighbours_climb(mesh);
     } else {
-        call(mesh, wire->rank);
+        peer->in = conn;
+        call(mesh, conn->rank);
     }
 }
 
-void tt_neighbours_ended(tt_mesh *mesh, tt_wire *wire, tt_dial_outcome verdict)
+void tt_neighbours_ended(tt_mesh *mesh, tt_conn *conn, tt_dial_outcome outcome)
 {
-    tt_peer *peer = &mesh->peers[wire->rank];
-    if (wire->dialled) {
+    tt_mesh_peer *peer = &mesh->peers[conn->rank];
+    if (peer->in == conn)
+        peer->in = NULL;
+    if (conn->dialled) {
         peer->out = NULL;
-        peer->refused = verdict == TT_DIAL_REFUSED;
-        /* Its last words, which come by the other wire, mostly make a second dial needless. */
-        peer->pause = peer->state == TT_PEER_UNREACHABLE ? DIAL_TIMEOUT : 2 * TT_CONTROL_TICK;
-    } else if (wire->has_spoken && wire->ended_in_order) {
-        tt_news_report_loss(mesh, wire->rank, TT_PEER_DEAD);
+        peer->refused = outcome == TT_DIAL_REFUSED;
+        /* Its last words, which come by the other conn, mostly make a second dial needless. */
+        peer->pause = peer->state == TT_PEER_UNREACHABLE ? DIAL_TIMEOUT : 2 * TT_TICK;
+    } else if (conn->has_received && conn->ended_in_order) {
+        tt_events_report_loss(mesh, conn->rank, TT_PEER_DEAD);
     }
 }
 
@@ -131,17 +133,17 @@ static void close_ring(tt_mesh *mesh, int side)
     }
 }
 
-void tt_neighbours_tend(tt_mesh *mesh, int64_t elapsed)
+void tt_neighbours_tick(tt_mesh *mesh, int64_t elapsed)
 {
     const tt_team *team = mesh->team;
     close_ring(mesh, -1);
     close_ring(mesh, 1);
     for (int rank = 0; rank < team->size; rank++) {
-        tt_peer *peer = &mesh->peers[rank];
+        tt_mesh_peer *peer = &mesh->peers[rank];
         if (tt_team_is_local(team, rank) && tt_team_state(team, rank) == TT_PEER_DEAD)
-            tt_news_report_loss(mesh, rank, TT_PEER_DEAD);
+            tt_events_report_loss(mesh, rank, TT_PEER_DEAD);
         if (peer->refused && tt_mesh_silence(mesh, rank) >= TT_OVERDUE)
-            tt_news_report_loss(mesh, rank, TT_PEER_UNREACHABLE);
+            tt_events_report_loss(mesh, rank, TT_PEER_UNREACHABLE);
         if (peer->is_neighbour) {
             peer->pause -= elapsed;
             call(mesh, rank);
@@ -152,51 +154,51 @@ void tt_neighbours_tend(tt_mesh *mesh, int64_t elapsed)
 
 bool tt_mesh_await_links(tt_mesh *mesh)
 {
-    const tt_peer *own = tt_mesh_own(mesh);
+    const tt_mesh_peer *own = tt_mesh_own(mesh);
     int64_t deadline = tt_now() + LINK_MOMENT;
-    tt_switchboard_lock();
-    while (own->level < mesh->last_level && tt_switchboard_wait(deadline))
+    tt_loop_lock(&tt_control_loop);
+    while (own->level < mesh->last_level && tt_loop_wait(&tt_control_loop, deadline))
         continue;
     bool linked = own->level == mesh->last_level;
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
     return linked;
 }
 
 int tt_mesh_next_unreached(tt_mesh *mesh, int from)
 {
     int next = -1;
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     for (int i = 0; i < mesh->neighbour_count; i++) {
         int rank = mesh->neighbours[i];
-        const tt_peer *peer = &mesh->peers[rank];
+        const tt_mesh_peer *peer = &mesh->peers[rank];
         if (rank >= from && (next < 0 || rank < next) && !peer->reached &&
             peer->state < TT_PEER_LEFT)
             next = rank;
     }
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
     return next;
 }
 
 bool tt_mesh_has_dropout(tt_mesh *mesh)
 {
     bool found = false;
-    tt_switchboard_lock();
+    tt_loop_lock(&tt_control_loop);
     for (int i = 0; i < mesh->neighbour_count; i++) {
-        const tt_peer *peer = &mesh->peers[mesh->neighbours[i]];
+        const tt_mesh_peer *peer = &mesh->peers[mesh->neighbours[i]];
         found |= peer->state == TT_PEER_UNREACHABLE && peer->level == 0;
     }
-    tt_switchboard_unlock();
+    tt_loop_unlock(&tt_control_loop);
     return found;
 }
 
 void tt_mesh_describe_tries(tt_mesh *mesh, int rank, tt_text *text)
 {
     char tries[TT_ERROR_BYTES / 2] = "";
-    tt_switchboard_lock();
-    const tt_wire *wire = mesh->peers[rank].out;
-    if (wire && wire->dial)
-        tt_dial_describe(wire->dial, tries, sizeof tries);
-    tt_switchboard_unlock();
+    tt_loop_lock(&tt_control_loop);
+    const tt_conn *conn = mesh->peers[rank].out;
+    if (conn && !conn->connected)
+        tt_conn_describe(conn, tries, sizeof tries);
+    tt_loop_unlock(&tt_control_loop);
     tt_contact contact = tt_peer_contact(&mesh->team->peers[rank]);
     if (tries[0])
         tt_text_add(text, "%s", tries);
@@ -206,7 +208,7 @@ void tt_mesh_describe_tries(tt_mesh *mesh, int rank, tt_text *text)
 
 void tt_mesh_report_loss(tt_mesh *mesh, int rank, tt_peer_state state)
 {
-    tt_switchboard_lock();
-    tt_news_report_loss(mesh, rank, state);
-    tt_switchboard_unlock();
+    tt_loop_lock(&tt_control_loop);
+    tt_events_report_loss(mesh, rank, state);
+    tt_loop_unlock(&tt_control_loop);
 }

@@ -1,110 +1,116 @@
-/* A digest is what the monitor reads of a seat. Neighbours get one as a pulse. When anybody wants
- * to know more, it begins a survey, by flooding a digest with the next survey's number; whoever
- * sees that floods its own. A rank is silent while a pulse or an answer is overdue. */
+/* A digest is what the monitor reads of a state. Neighbours get one as a serial. When anybody wants
+ * to know more, it begins a exchange, by flooding a digest with the next exchange's number; whoever
+ * sees that floods its own. A rank is silent while a serial or an answer is overdue. */
+#include <sched.h>
+
 #include "control/description.h"
 #include "control/mesh/state.h"
 
-#define URGENT_PACE (200 * TT_MILLISECOND)
-#define CALLS_IN_A_PULSE 4
-/* Records from all ranks together, in one survey. */
-#define CALLS_IN_A_SURVEY 8192
+#define URGENT_INTERVAL (200 * TT_MILLISECOND)
+#define CALLS_IN_A_STATUS 4
+/* Records from all ranks together, in one exchange. */
+#define CALLS_IN_AN_EXCHANGE 8192
 #define MIRROR_PATIENCE (20 * TT_MILLISECOND)
 /* What may pile up for a neighbour that is stopped, before digests skip it. */
 #define BACKLOG_PER_RANK 1024
 #define MIN_BACKLOG ((size_t)64 << 10)
+/* A status that has changed is sent this often, since a receiver may have to drop one. */
+#define STATUS_REPEATS 3
 
 /* ---- Digests ---- */
 
-static void describe_self(tt_mesh *mesh, tt_note *note)
+static void describe_self(tt_mesh *mesh, tt_mesh_message *message)
 {
     const tt_team *team = mesh->team;
-    tt_peer *own = tt_mesh_own(mesh);
-    tt_digest *digest = &note->digest;
-    note->type = TT_NOTE_DIGEST;
-    note->rank = team->rank;
-    digest->pulse = ++own->pulse;
-    digest->survey = own->survey;
-    digest->is_answer = false;
+    tt_mesh_peer *own = tt_mesh_own(mesh);
+    tt_rank_status *status = &message->status;
+    message->type = TT_MESH_STATUS;
+    message->rank = team->rank;
+    status->serial = ++own->serial;
+    status->exchange = own->exchange;
+    status->is_answer = false;
     /* Relaxed: each stands alone. */
-    digest->completed = atomic_load_explicit(&team->own->completed, memory_order_relaxed);
-    digest->blame = atomic_load_explicit(&team->own->blame, memory_order_relaxed);
+    status->completed = atomic_load_explicit(&team->own->completed, memory_order_relaxed);
+    status->root_cause =
+        atomic_load_explicit(&team->entries[team->rank].root_cause, memory_order_relaxed);
     for (tt_stall_source source = 0; source < TT_STALL_SOURCES; source++)
-        if (!tt_team_read_stall(team, team->rank, source, &digest->stalls[source]))
-            digest->stalls[source] = (tt_stall){0};
-    if (!tt_team_read_chain(team, team->rank, &digest->chain))
-        digest->chain.count = 0;
+        if (!tt_team_read_stall(team, team->rank, source, &status->stalls[source]))
+            status->stalls[source] = (tt_stall){0};
+    if (!tt_team_read_chain(team, team->rank, &status->chain))
+        status->chain.count = 0;
 }
 
-static void add_description(const tt_rank_state *seat, const tt_signature *call, tt_digest *digest)
+static void add_description(const tt_rank_state *state, const tt_signature *call,
+                            tt_rank_status *status)
 {
-    uint64_t count = digest->description_count;
-    if (call->description == 0 || count == TT_COUNT_OF(digest->descriptions))
+    uint64_t count = status->description_count;
+    if (call->description == 0 || count == TT_COUNT_OF(status->descriptions))
         return;
     for (uint64_t i = 0; i < count; i++)
-        if (digest->descriptions[i].digest == call->description)
+        if (status->descriptions[i].digest == call->description)
             return;
-    digest->description_count +=
-        tt_description_find(seat, call->description, &digest->descriptions[count]);
+    status->description_count +=
+        tt_description_find(state, call->description, &status->descriptions[count]);
 }
 
-static void add_descriptions(const tt_rank_state *seat, tt_digest *digest)
+static void add_descriptions(const tt_rank_state *state, tt_rank_status *status)
 {
-    digest->description_count = 0;
+    status->description_count = 0;
     for (tt_stall_source source = 0; source < TT_STALL_SOURCES; source++)
-        add_description(seat, &digest->stalls[source].call, digest);
-    for (size_t i = 0; i < TT_MAX(digest->collectives.count, digest->transfers.count); i++) {
-        if (i < digest->collectives.count)
-            add_description(seat, &digest->collectives.calls[i], digest);
-        if (i < digest->transfers.count)
-            add_description(seat, &digest->transfers.calls[i], digest);
+        add_description(state, &status->stalls[source].call, status);
+    for (size_t i = 0; i < TT_MAX(status->collectives.count, status->transfers.count); i++) {
+        if (i < status->collectives.count)
+            add_description(state, &status->collectives.calls[i], status);
+        if (i < status->transfers.count)
+            add_description(state, &status->transfers.calls[i], status);
     }
 }
 
-void tt_digest_own(tt_mesh *mesh, bool whole_history, tt_note *note)
+void tt_status_of_self(tt_mesh *mesh, bool whole_history, tt_mesh_message *message)
 {
-    const tt_rank_state *seat = mesh->team->own;
-    size_t most = whole_history ? TT_RECENT_CALLS : CALLS_IN_A_PULSE;
-    describe_self(mesh, note);
-    tt_history_excerpt(&seat->collectives, 0, most, &note->digest.collectives);
-    tt_history_excerpt(&seat->transfers, 0, most, &note->digest.transfers);
-    add_descriptions(seat, &note->digest);
+    const tt_rank_state *state = mesh->team->own;
+    size_t most = whole_history ? TT_RECENT_CALLS : CALLS_IN_A_STATUS;
+    describe_self(mesh, message);
+    tt_history_excerpt(&state->collectives, 0, most, &message->status.collectives);
+    tt_history_excerpt(&state->transfers, 0, most, &message->status.transfers);
+    add_descriptions(state, &message->status);
 }
 
-static void spread(tt_mesh *mesh, const tt_note *note, int from)
+static void spread(tt_mesh *mesh, const tt_mesh_message *message, int from)
 {
     size_t most = MIN_BACKLOG + BACKLOG_PER_RANK * (size_t)mesh->team->size;
-    TT_EACH_WIRE(wire, &mesh->party)
-    if (tt_wire_carries_news(wire) && wire->rank != from && wire->rank != note->rank &&
-        tt_wire_backlog(wire) < most)
-        tt_wire_send(wire, note);
+    TT_EACH_CONN (conn, &mesh->endpoint)
+        if (tt_conn_carries_events(conn) && conn->rank != from && conn->rank != message->rank &&
+            tt_conn_backlog(conn) < most)
+            tt_conn_send(conn, message);
 }
 
 /* It leaves out the calls that earlier answers brought, but for the last few. */
-static void answer_survey(tt_mesh *mesh)
+static void answer_exchange(tt_mesh *mesh)
 {
-    const tt_rank_state *seat = mesh->team->own;
-    size_t most = (size_t)TT_MAX(CALLS_IN_A_SURVEY / mesh->team->size, CALLS_IN_A_PULSE);
-    tt_mesh_own(mesh)->survey = mesh->survey;
-    tt_note note;
-    tt_digest *digest = &note.digest;
-    describe_self(mesh, &note);
-    digest->is_answer = true;
-    tt_history_excerpt(&seat->collectives, mesh->surveyed_collectives, most, &digest->collectives);
-    tt_history_excerpt(&seat->transfers, mesh->surveyed_transfers, most, &digest->transfers);
-    add_descriptions(seat, digest);
-    mesh->surveyed_collectives = TT_MAX(digest->collectives.newest, 2) - 2;
-    mesh->surveyed_transfers = TT_MAX(digest->transfers.newest, 2) - 2;
-    spread(mesh, &note, -1);
+    const tt_rank_state *state = mesh->team->own;
+    size_t most = (size_t)TT_MAX(CALLS_IN_AN_EXCHANGE / mesh->team->size, CALLS_IN_A_STATUS);
+    tt_mesh_own(mesh)->exchange = mesh->exchange;
+    tt_mesh_message message;
+    tt_rank_status *status = &message.status;
+    describe_self(mesh, &message);
+    status->is_answer = true;
+    tt_history_excerpt(&state->collectives, mesh->sent_collectives, most, &status->collectives);
+    tt_history_excerpt(&state->transfers, mesh->sent_transfers, most, &status->transfers);
+    add_descriptions(state, status);
+    mesh->sent_collectives = TT_MAX(status->collectives.newest, 2) - 2;
+    mesh->sent_transfers = TT_MAX(status->transfers.newest, 2) - 2;
+    spread(mesh, &message, -1);
 }
 
 /* ---- Mirrors. All of a machine's ranks hear the same, and take turns to write it. ---- */
 
 /* Bounded, since the rank that has its turn may have been stopped or killed. */
-static bool take_turn(tt_rank_state *seat, int64_t patience)
+static bool take_turn(tt_rank_state *state, int64_t patience)
 {
     int64_t deadline = patience ? tt_now() + patience : 0;
     /* Acquire and release: it is a lock. */
-    while (atomic_exchange_explicit(&seat->mirroring, 1, memory_order_acquire)) {
+    while (atomic_exchange_explicit(&state->mirroring, 1, memory_order_acquire)) {
         if (tt_now() >= deadline)
             return false;
         sched_yield();
@@ -112,75 +118,78 @@ static bool take_turn(tt_rank_state *seat, int64_t patience)
     return true;
 }
 
-static void end_turn(tt_rank_state *seat)
+static void end_turn(tt_rank_state *state)
 {
-    atomic_store_explicit(&seat->mirroring, 0, memory_order_release);
+    atomic_store_explicit(&state->mirroring, 0, memory_order_release);
 }
 
-/* It was asked for, and comes to one rank alone, by a wire of its own that pulses may overtake. */
-static bool is_whole_history(const tt_digest *digest)
+/* It was asked for, and comes to one rank alone, by a conn of its own that pulses may overtake. */
+static bool is_whole_history(const tt_rank_status *status)
 {
-    return !digest->is_answer &&
-           TT_MAX(digest->collectives.count, digest->transfers.count) > CALLS_IN_A_PULSE;
+    return !status->is_answer &&
+           TT_MAX(status->collectives.count, status->transfers.count) > CALLS_IN_A_STATUS;
 }
 
-static void mirror(const tt_team *team, int rank, const tt_digest *digest)
+static void mirror(const tt_team *team, int rank, const tt_rank_status *status)
 {
-    tt_rank_state *seat = &team->states[rank];
-    if (!take_turn(seat, is_whole_history(digest) ? MIRROR_PATIENCE : 0))
+    tt_rank_state *state = &team->states[rank];
+    if (!take_turn(state, is_whole_history(status) ? MIRROR_PATIENCE : 0))
         return;
-    for (uint64_t i = 0; i < digest->description_count; i++)
-        if (!tt_description_is_known(seat, (uint32_t)digest->descriptions[i].digest))
-            tt_description_add(seat, &digest->descriptions[i]);
-    tt_history_mirror(&seat->collectives, digest->collectives.newest, digest->collectives.calls,
-                      digest->collectives.count);
-    tt_history_mirror(&seat->transfers, digest->transfers.newest, digest->transfers.calls,
-                      digest->transfers.count);
+    for (uint64_t i = 0; i < status->description_count; i++)
+        if (!tt_description_is_known(state, (uint32_t)status->descriptions[i].digest))
+            tt_description_add(state, &status->descriptions[i]);
+    tt_history_mirror(&state->collectives, status->collectives.newest, status->collectives.calls,
+                      status->collectives.count);
+    tt_history_mirror(&state->transfers, status->transfers.newest, status->transfers.calls,
+                      status->transfers.count);
     /* Relaxed: the turn orders writers, and each word stands alone for readers. */
-    if (digest->pulse > atomic_load_explicit(&seat->heartbeat, memory_order_relaxed)) {
-        atomic_store_explicit(&seat->heartbeat, digest->pulse, memory_order_relaxed);
-        atomic_store_explicit(&seat->completed, digest->completed, memory_order_relaxed);
-        atomic_store_explicit(&seat->blame, digest->blame, memory_order_relaxed);
+    if (status->serial >
+        atomic_load_explicit(&team->entries[rank].heartbeat, memory_order_relaxed)) {
+        atomic_store_explicit(&team->entries[rank].heartbeat, status->serial, memory_order_relaxed);
+        atomic_store_explicit(&state->completed, status->completed, memory_order_relaxed);
+        atomic_store_explicit(&team->entries[rank].root_cause, status->root_cause,
+                              memory_order_relaxed);
         for (int source = 0; source < TT_STALL_SOURCES; source++)
-            tt_seqlock_write(seat->stalls[source].words, &digest->stalls[source], sizeof(tt_stall));
-        tt_team_write_chain(team, rank, &digest->chain);
+            tt_seqlock_write(state->stalls[source].words, &status->stalls[source],
+                             sizeof(tt_stall));
+        tt_team_write_chain(team, rank, &status->chain);
     }
-    end_turn(seat);
+    end_turn(state);
 }
 
 void tt_mirror_last_call(const tt_team *team, int rank, const tt_signature *last)
 {
-    tt_rank_state *seat = &team->states[rank];
-    if (tt_history_started(seat) >= last->number || !take_turn(seat, MIRROR_PATIENCE))
+    tt_rank_state *state = &team->states[rank];
+    if (tt_history_started(state) >= last->number || !take_turn(state, MIRROR_PATIENCE))
         return;
-    tt_history_mirror(&seat->collectives, last->number, last, last->skip ? 1 : 0);
-    end_turn(seat);
+    tt_history_mirror(&state->collectives, last->number, last, last->skip ? 1 : 0);
+    end_turn(state);
 }
 
-void tt_digest_hear(tt_mesh *mesh, const tt_note *note, int from)
+void tt_status_on_message(tt_mesh *mesh, const tt_mesh_message *message, int from)
 {
     const tt_team *team = mesh->team;
-    const tt_digest *digest = &note->digest;
-    tt_peer *peer = &mesh->peers[note->rank];
-    bool new_answer = digest->is_answer && digest->survey > peer->survey;
-    bool has_news = digest->pulse > peer->pulse || new_answer || is_whole_history(digest);
-    if (note->rank == team->rank || !has_news)
+    const tt_rank_status *status = &message->status;
+    tt_mesh_peer *peer = &mesh->peers[message->rank];
+    bool new_answer = status->is_answer && status->exchange > peer->exchange;
+    bool has_news = status->serial > peer->serial || new_answer || is_whole_history(status);
+    if (message->rank == team->rank || !has_news)
         return;
-    if (digest->pulse > peer->pulse) {
-        peer->pulse = digest->pulse;
+    if (status->serial > peer->serial) {
+        peer->serial = status->serial;
         peer->listens = true;
         peer->unheard = 0;
         atomic_store_explicit(&peer->silence, 0, memory_order_relaxed);
     }
-    if (!tt_team_is_local(team, note->rank))
-        mirror(team, note->rank, digest);
+    if (!tt_team_is_local(team, message->rank))
+        mirror(team, message->rank, status);
     if (new_answer) {
-        peer->survey = digest->survey;
-        spread(mesh, note, from);
+        peer->exchange = status->exchange;
+        spread(mesh, message, from);
     }
-    if (digest->survey > mesh->survey) {
-        mesh->survey = digest->survey;
-        mesh->since_survey = 0;
+    if (status->exchange > mesh->exchange) {
+        mesh->exchange = status->exchange;
+        mesh->since_exchange = 0;
         tt_mesh_kick(mesh);
     }
 }
@@ -192,53 +201,85 @@ static bool count_silence(tt_mesh *mesh, int64_t elapsed)
 {
     bool overdue = false;
     for (int rank = 0; rank < mesh->team->size; rank++) {
-        tt_peer *peer = &mesh->peers[rank];
-        bool owes = peer->is_neighbour || peer->survey < mesh->survey;
+        tt_mesh_peer *peer = &mesh->peers[rank];
+        bool owes = peer->is_neighbour || peer->exchange < mesh->exchange;
         if (!owes || tt_peer_has_ended(peer) || rank == mesh->team->rank)
             continue;
-        peer->unheard += elapsed;
-        int64_t silence = peer->unheard - (peer->is_neighbour ? mesh->pulse_interval : mesh->pace);
+        bool has_heartbeat = peer->in && tt_conn_take_heartbeat(peer->in);
+        peer->unheard = has_heartbeat ? 0 : peer->unheard + elapsed;
+        int64_t silence = peer->unheard -
+                          (peer->is_neighbour ? mesh->heartbeat_interval : mesh->exchange_interval);
         atomic_store_explicit(&peer->silence, TT_MAX(silence, 0), memory_order_relaxed);
         overdue |= silence >= TT_OVERDUE && !peer->marks && peer->state != TT_PEER_UNREACHABLE;
     }
     return overdue;
 }
 
-void tt_survey_tend(tt_mesh *mesh, unsigned wishes, int64_t elapsed)
+/* Changes whenever anything in this rank's status does. Relaxed: it is only a hint. */
+static uint64_t fingerprint_of(const tt_team *team)
 {
-    mesh->since_survey += elapsed;
-    mesh->since_pulse += elapsed;
+    const tt_rank_state *own = team->own;
+    const _Atomic uint64_t *counters[] = {&own->completed,
+                                          &own->collectives.count,
+                                          &own->transfers.count,
+                                          own->stalls[TT_STALL_HOST].words,
+                                          own->stalls[TT_STALL_GPU].words,
+                                          own->chain.words};
+    uint64_t sum = tt_mix((uint64_t)atomic_load_explicit(&team->entries[team->rank].root_cause,
+                                                         memory_order_relaxed));
+    for (size_t i = 0; i < TT_COUNT_OF(counters); i++)
+        sum += atomic_load_explicit(counters[i], memory_order_relaxed);
+    return sum;
+}
+
+static void send_status_if_changed(tt_mesh *mesh)
+{
+    uint64_t fingerprint = fingerprint_of(mesh->team);
+    if (fingerprint != mesh->fingerprint)
+        mesh->repeats = STATUS_REPEATS;
+    mesh->fingerprint = fingerprint;
+    if (mesh->repeats == 0)
+        return;
+    mesh->repeats--;
+    tt_mesh_message message;
+    tt_status_of_self(mesh, false, &message);
+    spread(mesh, &message, -1);
+}
+
+void tt_status_tick(tt_mesh *mesh, unsigned tasks, int64_t elapsed)
+{
+    mesh->since_exchange += elapsed;
+    mesh->since_status += elapsed;
     if (elapsed > 0 && count_silence(mesh, elapsed))
-        wishes |= TT_WISH_SURVEY;
-    if ((wishes & TT_WISH_SURVEY && mesh->since_survey >= mesh->pace) ||
-        (wishes & TT_WISH_URGENT_SURVEY && mesh->since_survey >= TT_MIN(mesh->pace, URGENT_PACE))) {
-        mesh->survey++;
-        mesh->since_survey = 0;
+        tasks |= TT_TASK_EXCHANGE;
+    if ((tasks & TT_TASK_EXCHANGE && mesh->since_exchange >= mesh->exchange_interval) ||
+        (tasks & TT_TASK_URGENT_EXCHANGE &&
+         mesh->since_exchange >= TT_MIN(mesh->exchange_interval, URGENT_INTERVAL))) {
+        mesh->exchange++;
+        mesh->since_exchange = 0;
     }
-    if (tt_mesh_own(mesh)->survey < mesh->survey) {
-        answer_survey(mesh);
-        mesh->since_pulse = 0;
-    } else if (wishes & TT_WISH_PULSE || mesh->since_pulse >= mesh->pulse_interval) {
-        tt_note note;
-        tt_digest_own(mesh, false, &note);
-        spread(mesh, &note, -1);
-        mesh->since_pulse = 0;
+    if (tt_mesh_own(mesh)->exchange < mesh->exchange) {
+        answer_exchange(mesh);
+        mesh->since_status = 0;
+    } else if (tasks & TT_TASK_STATUS || mesh->since_status >= mesh->heartbeat_interval) {
+        send_status_if_changed(mesh);
+        mesh->since_status = 0;
     }
 }
 
 void tt_mesh_request_status(tt_mesh *mesh, bool urgent)
 {
-    tt_mesh_wish(mesh, urgent ? TT_WISH_URGENT_SURVEY : TT_WISH_SURVEY);
+    tt_mesh_schedule(mesh, urgent ? TT_TASK_URGENT_EXCHANGE : TT_TASK_EXCHANGE);
 }
 
 void tt_mesh_send_status(tt_mesh *mesh)
 {
-    tt_mesh_wish(mesh, TT_WISH_PULSE);
+    tt_mesh_schedule(mesh, TT_TASK_STATUS);
 }
 
 int64_t tt_mesh_status_interval(const tt_mesh *mesh)
 {
-    return mesh->pace;
+    return mesh->exchange_interval;
 }
 
 int64_t tt_mesh_silence(const tt_mesh *mesh, int rank)

@@ -82,7 +82,8 @@ TT_DEVICE bool only_copies(const place *at, const tt_step *step)
 
 TT_DEVICE int lender_of(const place *at, const step_view *v)
 {
-    unsigned allowed = TT_STEP_LEND | (at->call->in_place ? 0 : TT_STEP_LEND_APART);
+    unsigned allowed =
+        TT_STEP_ZERO_COPY | (at->call->in_place ? 0 : TT_STEP_ZERO_COPY_OUT_OF_PLACE);
     if (!at->call->loans || !(v->step->flags & allowed) || v->count == 0)
         return -1;
     if (v->step->source_count == 1 && v->operands[0].space <= TT_OUT)

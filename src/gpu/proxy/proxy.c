@@ -65,7 +65,7 @@ static size_t enlist(tt_job *job)
 
 static tt_gpu_verdict read_verdict(const tt_proxy *proxy)
 {
-    const tt_gpu_page *page = tt_team_gpu_page(proxy->team, proxy->team->rank);
+    const tt_gpu_page *page = tt_gpu_page_of(proxy->team, proxy->team->rank);
     /* Relaxed: a lone word. */
     return (tt_gpu_verdict)__atomic_load_n(&page->verdict, __ATOMIC_RELAXED);
 }

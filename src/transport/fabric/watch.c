@@ -5,6 +5,7 @@
 #include <sys/timerfd.h>
 
 #include "base/clock.h"
+#include "base/deadline.h"
 #include "shm/ipc.h"
 #include "transport/fabric/state.h"
 

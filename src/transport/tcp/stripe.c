@@ -41,10 +41,7 @@ struct tt_stripe {
 
 static int cores_per_rank(const tt_team *team)
 {
-    cpu_set_t cores = team->own->cores;
-    for (int index = 0; index < team->local_size; index++)
-        CPU_OR(&cores, &cores, &team->states[tt_team_local_peer(team, index)].cores);
-    return CPU_COUNT(&cores) / (team->loopback_only ? team->size : team->local_size);
+    return team->local_cores / (team->loopback_only ? team->size : team->local_size);
 }
 
 int tt_stripes_choose(const tt_team *team, const tt_settings *settings)

@@ -57,7 +57,7 @@ static tutti_status read_input(const tt_check_event *event, uint32_t position, t
     const tt_step *step = event->step;
     bool several = step->destination_count > 1 || event->destinations->space == TT_ALL;
     *history |= several || (*history & USED) ? USED | REUSED : USED;
-    if (step->source_count == 1 && (step->flags & TT_STEP_LEND))
+    if (step->source_count == 1 && (step->flags & TT_STEP_ZERO_COPY))
         *history |= ZERO_COPY;
     *value = (tt_value){(tt_tree)event->rank->plan->key.rank, position};
     return TUTTI_OK;

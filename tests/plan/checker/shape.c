@@ -124,7 +124,8 @@ static tutti_status check_destinations(const tt_plan *plan, const tt_step *step)
     bool from_buffer = step->source_count == 1 && source->space <= TT_OUT;
     bool has_user_buffer = from_buffer ? copies : destinations->space == TT_OUT;
     TT_CHECK_THAT(sends || step->flags == 0, "it has flags but sends nothing");
-    TT_CHECK_THAT(has_user_buffer || !(step->flags & (TT_STEP_LEND | TT_STEP_LEND_APART)),
+    TT_CHECK_THAT(has_user_buffer ||
+                      !(step->flags & (TT_STEP_ZERO_COPY | TT_STEP_ZERO_COPY_OUT_OF_PLACE)),
                   "zero copy needs a user buffer");
     return TUTTI_OK;
 }

@@ -1,0 +1,115 @@
+/* The layout of the segment's control section: what each rank publishes about itself, and the
+ * communicator's fault. Ranks of other machines have entries too, which the mesh fills in. */
+#ifndef TT_CONTROL_STATE_H
+#define TT_CONTROL_STATE_H
+
+#include <stdalign.h>
+
+#include "base/error.h"
+#include "base/rank_set.h"
+#include "base/seqlock.h"
+#include "base/signature.h"
+#include "control/chain.h"
+
+#define TT_RECENT_CALLS 128
+#define TT_RECENT_DESCRIPTIONS 64
+
+/* A communicator's sticky error. */
+typedef struct {
+    tutti_status status;
+    tt_rank_set culprits;
+    char message[TT_ERROR_BYTES];
+} tt_fault;
+
+/* Why a rank makes no progress. */
+typedef struct {
+    tt_signature call;  /* number 0: it is not stalled */
+    int64_t since;      /* tt_now() when this stall began; it also tells one stall from the next */
+    uint64_t reports;   /* grows with every report; tt_team_report_stall sets it */
+    uint64_t seen_tag;  /* if `refused`: the tag that came ... */
+    uint64_t due_tag;   /* ... in place of this one ... */
+    uint64_t due_bytes; /* ... which includes this size */
+    uint64_t thread;    /* the tt_thread_id that runs it in the host executor, or 0 */
+    int32_t peer;       /* whom it waits for, or -1 if that is not known */
+    uint16_t refused;   /* it met a message of another call, and will not go on */
+    uint16_t sending;   /* what it has sent may still be crossing the network */
+} tt_stall;
+
+typedef enum { TT_STALL_HOST, TT_STALL_GPU, TT_STALL_SOURCES } tt_stall_source;
+
+typedef enum {
+    TT_PEER_ABSENT,
+    TT_PEER_JOINED,     /* its identity is valid from here on */
+    TT_PEER_LEFT,       /* destroyed its communicator */
+    TT_PEER_EXITED,     /* its process exited normally without that */
+    TT_PEER_DEAD,       /* its process is gone; set by whoever notices */
+    TT_PEER_UNREACHABLE /* its machine refuses connections; it may be dead, or behind a firewall */
+} tt_peer_state;
+
+typedef struct {
+    _Atomic uint64_t words[sizeof(tt_signature) / 8];
+} tt_call_record;
+
+/* The most recent calls of one class. The record of call i is at i % TT_RECENT_CALLS. */
+typedef struct {
+    _Atomic uint64_t count;
+    tt_call_record records[TT_RECENT_CALLS];
+} tt_call_ring;
+
+typedef struct {
+    uint64_t digest; /* a signature's `description` */
+    char text[88];   /* such as "float32 of shape (2, 3)" */
+} tt_description;
+
+/* The most recent ones that differ. */
+typedef struct {
+    _Atomic uint64_t count;
+    TT_SEQLOCK(tt_description) entries[TT_RECENT_DESCRIPTIONS];
+} tt_descriptions;
+
+/* What ranks read of all their peers. It is small and kept apart from the rank's state, so that a
+ * pass over a large job touches few pages. */
+typedef struct {
+    /* The name of the rank's process (shm/ipc.h). Setting it claims the rank. */
+    alignas(TT_CACHE_LINE) _Atomic uint64_t process;
+    _Atomic uint32_t state; /* tt_peer_state */
+    _Atomic uint32_t has_device;
+    int32_t pid;
+    int32_t world_rank;
+    unsigned char device[16];
+    /* See control/votes.h. */
+    _Atomic uint64_t vote;
+    _Atomic uint64_t vote_value;
+    _Atomic uint32_t marks;
+
+    alignas(TT_CACHE_LINE) _Atomic uint32_t futex;
+    _Atomic uint32_t sleepers;
+    _Atomic uint64_t heartbeat;
+    _Atomic int32_t root_cause; /* see health/world.h */
+} tt_peer_entry;
+
+/* What a rank is doing, which others read to explain a stall. */
+typedef struct {
+    /* Written by every call. */
+    alignas(TT_CACHE_LINE) _Atomic uint64_t completed; /* the last collective done on the host */
+    tt_call_ring collectives;
+    tt_call_ring transfers;
+    tt_descriptions descriptions;
+
+    alignas(TT_CACHE_LINE) TT_SEQLOCK(tt_stall) stalls[TT_STALL_SOURCES];
+    TT_SEQLOCK(tt_chain) chain;
+    _Atomic uint32_t mirroring; /* a rank here is copying a remote one's status into this entry */
+    _Atomic uint32_t reporting; /* one of its threads has claimed `fault` */
+    tt_fault fault;
+} tt_rank_state;
+
+/* It is followed by each rank's tt_peer_entry, and then by each rank's tt_rank_state. */
+typedef struct {
+    /* Read by every message and every wait, and seldom written. */
+    alignas(2 * TT_CACHE_LINE) _Atomic uint32_t fault_by; /* 1 + the rank whose report holds */
+    _Atomic uint32_t sleepers;
+
+    alignas(2 * TT_CACHE_LINE) _Atomic uint32_t has_chains; /* some rank has published one */
+} tt_team_header;
+
+#endif

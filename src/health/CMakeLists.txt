@@ -1,0 +1,1 @@
+tutti_layer(health agreement.c)
