@@ -55,7 +55,7 @@ tutti_status tutti_init_rank(tutti_comm **comm, const tutti_id *id, int rank, in
     clear(comm);
     TT_REQUIRE(id);
     tt_bootstrap_args args = {.rank = rank, .size = size};
-    TT_TRY(tt_handle_from_id(id, &args.ticket));
+    TT_TRY(tt_handle_from_id(id, &args.handle));
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
     return init(comm, &options, &args);

@@ -13,23 +13,23 @@ typedef struct {
     int32_t status;
     union {
         struct {
-            tt_bootstrap_id beacon; /* names a socket that only this rank's machine can reach */
-            int32_t reach;          /* what it needs if that is everybody's machine */
+            tt_bootstrap_id marker; /* names a socket that only this rank's machine can scope */
+            int32_t scope;          /* what it needs if that is everybody's machine */
         };
         tutti_id id;      /* from rank 0, in the second round */
         char reason[248]; /* from a rank that failed */
     };
-} offer;
+} contribution;
 
 typedef struct {
     tutti_allgather_fn *allgather;
     void *context;
     int rank;
     int size;
-    offer *offers;
-} circle;
+    contribution *gathered;
+} exchange;
 
-static tutti_status check_circle(const circle *ranks)
+static tutti_status check_arguments(const exchange *ranks)
 {
     if (!ranks->allgather)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_init_with: allgather is NULL");
@@ -44,39 +44,39 @@ static tutti_status check_circle(const circle *ranks)
     return TUTTI_OK;
 }
 
-static tutti_status prepare(tutti_comm **comm, const tutti_config *config, tt_descriptor *beacon,
-                            offer *own)
+static tutti_status prepare(tutti_comm **comm, const tutti_config *config, tt_descriptor *marker,
+                            contribution *own)
 {
     if (!comm)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_init_with: comm is NULL");
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
-    own->reach = (int32_t)tt_bootstrap_scope_of(&options.settings, true);
-    TT_TRY(tt_random_fill(&own->beacon, sizeof own->beacon));
-    TT_TRY(tt_unix_open(beacon, SOCK_DGRAM));
-    tt_unix_address address = tt_unix_address_of("beacon", own->beacon.high, own->beacon.low);
-    return tt_unix_bind(beacon, &address)
+    own->scope = (int32_t)tt_bootstrap_scope_of(&options.settings, true);
+    TT_TRY(tt_random_fill(&own->marker, sizeof own->marker));
+    TT_TRY(tt_unix_open(marker, SOCK_DGRAM));
+    tt_unix_address address = tt_unix_address_of("marker", own->marker.high, own->marker.low);
+    return tt_unix_bind(marker, &address)
                ? TUTTI_OK
                : TT_FAIL_SYSTEM("cannot bind a socket to meet the other ranks");
 }
 
-static tt_bootstrap_scope survey(const circle *ranks, const tt_descriptor *probe)
+static tt_bootstrap_scope find_scope(const exchange *ranks, const tt_descriptor *probe)
 {
-    tt_bootstrap_scope reach = TT_SCOPE_SHM;
-    for (int rank = 0; rank < ranks->size && reach != TT_SCOPE_NETWORK; rank++) {
-        const offer *theirs = &ranks->offers[rank];
+    tt_bootstrap_scope scope = TT_SCOPE_SHM;
+    for (int rank = 0; rank < ranks->size && scope != TT_SCOPE_NETWORK; rank++) {
+        const contribution *theirs = &ranks->gathered[rank];
         tt_unix_address address =
-            tt_unix_address_of("beacon", theirs->beacon.high, theirs->beacon.low);
-        bool near = tt_unix_connect(probe, &address);
-        reach = near ? TT_MAX(reach, (tt_bootstrap_scope)theirs->reach) : TT_SCOPE_NETWORK;
+            tt_unix_address_of("marker", theirs->marker.high, theirs->marker.low);
+        bool is_local = tt_unix_connect(probe, &address);
+        scope = is_local ? TT_MAX(scope, (tt_bootstrap_scope)theirs->scope) : TT_SCOPE_NETWORK;
     }
-    return reach;
+    return scope;
 }
 
-static tutti_status judge(const offer *offers, int size)
+static tutti_status check_gathered(const contribution *gathered, int size)
 {
     for (int rank = 0; rank < size; rank++) {
-        const offer *theirs = &offers[rank];
+        const contribution *theirs = &gathered[rank];
         if (theirs->rank != rank || !tutti_status_name((tutti_status)theirs->status))
             return TT_FAIL(TUTTI_ERR_MISMATCH,
                            "tutti_init_with: place %d of the all-gather does not hold what rank %d "
@@ -90,26 +90,26 @@ static tutti_status judge(const offer *offers, int size)
 }
 
 /* One round, from which every rank learns the first failure. */
-static tutti_status confer(const circle *ranks, tutti_status status, offer *own)
+static tutti_status gather_round(const exchange *ranks, tutti_status status, contribution *own)
 {
     own->status = status;
     if (status != TUTTI_OK)
         snprintf(own->reason, sizeof own->reason, "%s", tutti_last_error());
-    const char *failure = ranks->allgather(ranks->context, own, ranks->offers, sizeof *own);
+    const char *failure = ranks->allgather(ranks->context, own, ranks->gathered, sizeof *own);
     TT_TRY(status);
     return failure ? TT_FAIL(TUTTI_ERR_SYSTEM, "the ranks cannot exchange an id: %s", failure)
-                   : judge(ranks->offers, ranks->size);
+                   : check_gathered(ranks->gathered, ranks->size);
 }
 
-static tutti_status agree(const circle *ranks, tutti_comm **comm, const tutti_config *config,
-                          tt_descriptor *beacon, tutti_id *id)
+static tutti_status exchange_id(const exchange *ranks, tutti_comm **comm,
+                                const tutti_config *config, tt_descriptor *marker, tutti_id *id)
 {
-    offer own = {.rank = ranks->rank, .reason = ""};
-    TT_TRY(confer(ranks, prepare(comm, config, beacon, &own), &own));
+    contribution own = {.rank = ranks->rank, .reason = ""};
+    TT_TRY(gather_round(ranks, prepare(comm, config, marker, &own), &own));
     tutti_status status =
-        ranks->rank == 0 ? tt_id_create_for_scope(survey(ranks, beacon), &own.id) : TUTTI_OK;
-    TT_TRY(confer(ranks, status, &own));
-    *id = ranks->offers[0].id;
+        ranks->rank == 0 ? tt_id_create_for_scope(find_scope(ranks, marker), &own.id) : TUTTI_OK;
+    TT_TRY(gather_round(ranks, status, &own));
+    *id = ranks->gathered[0].id;
     return TUTTI_OK;
 }
 
@@ -120,16 +120,16 @@ tutti_status tutti_init_with(tutti_comm **comm, tutti_allgather_fn *allgather, v
      */
     if (comm)
         __atomic_store_n(comm, NULL, __ATOMIC_RELAXED);
-    circle ranks = {allgather, context, rank, size};
-    TT_TRY(check_circle(&ranks));
-    ranks.offers = calloc((size_t)size, sizeof *ranks.offers);
-    if (!ranks.offers)
+    exchange ranks = {allgather, context, rank, size};
+    TT_TRY(check_arguments(&ranks));
+    ranks.gathered = calloc((size_t)size, sizeof *ranks.gathered);
+    if (!ranks.gathered)
         return TT_FAIL_SYSTEM("tutti_init_with: cannot allocate room for the all-gather");
-    tt_descriptor beacon = TT_DESCRIPTOR_CLOSED;
+    tt_descriptor marker = TT_DESCRIPTOR_CLOSED;
     tutti_id id;
-    tutti_status status = agree(&ranks, comm, config, &beacon, &id);
-    tt_descriptor_close(&beacon);
-    free(ranks.offers);
+    tutti_status status = exchange_id(&ranks, comm, config, &marker, &id);
+    tt_descriptor_close(&marker);
+    free(ranks.gathered);
     TT_TRY(status);
     return tutti_init_rank(comm, &id, rank, size, config);
 }

@@ -2,5 +2,5 @@ tutti_layer(bootstrap bootstrap.c errors.c handle.c network.c rendezvous.c secre
                       launch/derived_handle.c launch/handle_thread.c launch/job_events.c
                       launch/launch.c launch/pmi.c launch/pmix.c launch/pmix_api.c launch/procfs.c
                       launch/srun.c launch/store.c launch/torchrun.c launch/tutti_run.c
-                      launch/unsupported.c launch/variable.c root/beacon.c root/client.c
+                      launch/unsupported.c launch/variable.c root/marker.c root/client.c
                       root/message.c root/root.c root/sessions.c)

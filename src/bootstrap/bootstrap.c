@@ -16,12 +16,12 @@
 
 typedef tt_attendance meeting;
 
-tt_segment_layout tt_bootstrap_layout(const tt_bootstrap_params *invitation, int local_size)
+tt_segment_layout tt_bootstrap_layout(const tt_bootstrap_params *params, int local_size)
 {
-    tt_segment_layout layout = {invitation->size, .is_shared = local_size > 1};
-    layout.bytes[TT_SECTION_CONTROL] = tt_team_section_bytes(invitation->size);
+    tt_segment_layout layout = {params->size, .is_shared = local_size > 1};
+    layout.bytes[TT_SECTION_CONTROL] = tt_team_section_bytes(params->size);
     layout.bytes[TT_SECTION_BOOTSTRAP] = sizeof(tt_bootstrap_header);
-    invitation->size_sections(local_size, &layout);
+    params->size_sections(local_size, &layout);
     return layout;
 }
 
@@ -39,7 +39,7 @@ static uint32_t update_joined(tt_bootstrap_header *header, uint32_t change)
 /* A shrink's bootstrap goes on without ranks that are lost or give up. */
 static bool is_tolerant(const meeting *m)
 {
-    return m->invitation->fate_elsewhere != NULL;
+    return m->params->state_in_parent != NULL;
 }
 
 /* Fails the bootstrap for everybody, unless it has just become complete. */
@@ -47,14 +47,14 @@ static void call_off(meeting *m)
 {
     if (is_tolerant(m) && m->team->own && m->fault->status == TUTTI_ERR_ABORTED)
         tt_team_mark_gone(m->team, m->team->rank, TT_PEER_LEFT);
-    else if (m->visit.segment &&
+    else if (m->rendezvous.segment &&
              update_joined(m->header, TT_BOOTSTRAP_FAILED) & TT_BOOTSTRAP_FAILED)
         tt_team_raise(m->team, m->fault);
 }
 
 static uint32_t count_arrivals(const tt_bootstrap_header *header)
 {
-    /* Relaxed: each entry speaks for itself. */
+    /* Relaxed: each args speaks for itself. */
     uint32_t count = atomic_load_explicit(&header->arrivals, memory_order_relaxed);
     return TT_MIN(count, TT_MAX_LOCAL_RANKS);
 }
@@ -81,8 +81,8 @@ static tt_rank_set absentees(const meeting *m)
 
 static void describe_absence(meeting *m, tt_rank_set *absent, tt_text *text)
 {
-    char trouble[TT_ERROR_BYTES];
-    tt_text troubles = tt_text_start(trouble, sizeof trouble);
+    char obstacle[TT_ERROR_BYTES];
+    tt_text troubles = tt_text_start(obstacle, sizeof obstacle);
     *absent = absentees(m);
     int unreached = tt_span_describe(m, absent, &troubles);
     if (tt_rank_set_count(absent) > 0) {
@@ -90,9 +90,9 @@ static void describe_absence(meeting *m, tt_rank_set *absent, tt_text *text)
         tt_text_add(text, " did not join; ");
     }
     if (troubles.length > 0)
-        tt_text_add(text, "%s", trouble);
+        tt_text_add(text, "%s", obstacle);
     else if (tt_rank_set_count(absent) > 0)
-        tt_text_add(text, "all %d ranks must start, with the same id", m->invitation->size);
+        tt_text_add(text, "all %d ranks must start, with the same id", m->params->size);
     else
         tt_text_add(text, "a rank that has begun to join does not answer; it may be stopped");
     if (unreached >= 0)
@@ -120,11 +120,11 @@ static void describe_wait(meeting *m, tt_fault *report)
     tt_text text = tt_text_start(report->message, sizeof report->message);
     tt_text_add(&text, "init has waited %.1f s: ", (double)m->deadline.waited / TT_SECOND);
     if (!m->has_ticket)
-        m->invitation->source->describe(m->invitation->source->context, &text);
-    else if (!m->visit.segment)
+        m->params->source->describe(m->params->source->context, &text);
+    else if (!m->rendezvous.segment)
         tt_text_add(&text,
                     "the process that came first (pid %d) does not answer; it may be stopped",
-                    m->visit.founder_pid);
+                    m->rendezvous.creator_pid);
     else if (m->team->mesh)
         describe_links(m->team, &report->culprits, &text);
     else
@@ -140,14 +140,14 @@ bool tt_attendance_is_overdue(meeting *m, int64_t extra)
     if (tt_deadline_take_warning(&m->deadline)) {
         tt_fault report;
         describe_wait(m, &report);
-        tt_log(TT_LOG_WARN, m->invitation->rank, "%s", report.message);
+        tt_log(TT_LOG_WARN, m->params->rank, "%s", report.message);
     }
     return false;
 }
 
 static bool must_give_up(meeting *m)
 {
-    return m->invitation->hopeless(m->invitation->context, false, m->fault) ||
+    return m->params->should_abort(m->params->context, false, m->fault) ||
            tt_attendance_is_overdue(m, 0);
 }
 
@@ -169,17 +169,17 @@ static bool neighbour_has_died(meeting *m)
 }
 
 /* Claims the ranks that will never come, as dead, and ends the wait once no other is missing. It
- * does not go by the count, since a rank may die between claiming its entry and counting itself. */
+ * does not go by the count, since a rank may die between claiming its args and counting itself. */
 static void write_off_the_lost(meeting *m)
 {
-    const tt_bootstrap_params *invitation = m->invitation;
-    const tt_team *parent = invitation->parent;
+    const tt_bootstrap_params *params = m->params;
+    const tt_team *parent = params->parent;
     bool is_complete = true;
-    for (int rank = 0; rank < invitation->size; rank++) {
+    for (int rank = 0; rank < params->size; rank++) {
         if (!tt_span_may_be_here(m, rank) || tt_team_state(m->team, rank) != TT_PEER_ABSENT)
             continue;
-        int old = invitation->parent_ranks[rank];
-        if (invitation->fate_elsewhere(invitation->context, rank) == TT_PEER_JOINED)
+        int old = params->parent_ranks[rank];
+        if (params->state_in_parent(params->context, rank) == TT_PEER_JOINED)
             is_complete = false;
         else if (!tt_team_claim(m->team, rank, NO_PROCESS, tt_team_pid(parent, old),
                                 tt_team_world_rank(parent, old), TT_PEER_DEAD) &&
@@ -187,54 +187,53 @@ static void write_off_the_lost(meeting *m)
             tt_team_mark_gone(m->team, rank, TT_PEER_DEAD);
     }
     if (is_complete && update_joined(m->header, (uint32_t)m->quorum) == (uint32_t)m->quorum)
-        tt_visit_close_doors(&m->visit);
+        tt_rendezvous_wake_all(&m->rendezvous);
 }
 
 /* Nothing says which of two ranks that differ is the wrong one. */
 static bool differs_from_creator(meeting *m, int rank)
 {
     tt_attendance_fail(m, TUTTI_ERR_MISMATCH, rank);
-    tt_rank_set_add(&m->fault->culprits, m->visit.segment->header->creator);
+    tt_rank_set_add(&m->fault->culprits, m->rendezvous.segment->header->creator);
     return true;
 }
 
 static bool stranger_has_come(meeting *m)
 {
     int stranger = -1;
-    return tt_segment_check_versions(m->visit.segment, &stranger) != TUTTI_OK &&
+    return tt_segment_check_versions(m->rendezvous.segment, &stranger) != TUTTI_OK &&
            differs_from_creator(m, stranger);
 }
 
 static bool cannot_serve(meeting *m)
 {
-    int bell = m->checkin ? tt_checkin_descriptor(m->checkin) : -1;
-    tutti_status status = tt_visit_serve(&m->visit, m->visit.founder, bell);
-    return status != TUTTI_OK && tt_attendance_fail(m, status, m->invitation->rank);
+    int event = m->client ? tt_root_client_descriptor(m->client) : -1;
+    tutti_status status = tt_rendezvous_serve(&m->rendezvous, m->rendezvous.is_creator, event);
+    return status != TUTTI_OK && tt_attendance_fail(m, status, m->params->rank);
 }
 
-static tutti_status claim_own_rank(const tt_bootstrap_params *invitation, uint64_t process,
+static tutti_status claim_own_rank(const tt_bootstrap_params *params, uint64_t process,
                                    tt_team *team)
 {
-    if (!tt_team_claim(team, team->rank, process, getpid(), invitation->world_rank, TT_PEER_JOINED))
+    if (!tt_team_claim(team, team->rank, process, getpid(), params->world_rank, TT_PEER_JOINED))
         return tt_rank_is_taken(team->rank);
     team->own = &team->states[team->rank];
-    if (invitation->device)
-        tt_team_publish_device(team, invitation->device);
+    if (params->device)
+        tt_team_publish_device(team, params->device);
     return TUTTI_OK;
 }
 
-static tutti_status compare_sizes(const tt_bootstrap_params *invitation, const tt_team *team)
+static tutti_status compare_sizes(const tt_bootstrap_params *params, const tt_team *team)
 {
-    if (invitation->size == team->size)
+    if (params->size == team->size)
         return TUTTI_OK;
-    return tt_sizes_differ(team->rank, invitation->size, team->segment->header->creator,
-                           team->size);
+    return tt_sizes_differ(team->rank, params->size, team->segment->header->creator, team->size);
 }
 
 static tutti_status compare_settings(const meeting *m)
 {
-    return tt_settings_compare(m->invitation->settings, m->team->rank, &m->header->settings,
-                               m->visit.segment->header->creator);
+    return tt_settings_compare(m->params->settings, m->team->rank, &m->header->settings,
+                               m->rendezvous.segment->header->creator);
 }
 
 /* Relaxed, here and in count_cores: what ends the bootstrap orders them. */
@@ -260,8 +259,8 @@ static int count_cores(const tt_bootstrap_header *header)
 /* Before anybody else can have the segment. */
 static tutti_status fill_in_header(meeting *m)
 {
-    m->header->settings = *m->invitation->settings;
-    m->header->secret_digest = tt_secrets_digest(&m->ticket);
+    m->header->settings = *m->params->settings;
+    m->header->secret_digest = tt_secrets_digest(&m->handle);
     tutti_status status = m->is_preliminary ? tt_secrets_offer_private_id(m) : TUTTI_OK;
     /* Release: pairs with tt_header_quorum. */
     atomic_store_explicit(&m->header->quorum, (uint32_t)m->quorum, memory_order_release);
@@ -285,56 +284,56 @@ static bool is_over(const tt_bootstrap_header *header)
 {
     /* Relaxed: a lone flag. */
     return tt_header_has_quorum(header) ||
-           atomic_load_explicit(&header->spans, memory_order_relaxed);
+           atomic_load_explicit(&header->is_multi_machine, memory_order_relaxed);
 }
 
 static void leave_segment(meeting *m)
 {
-    tt_segment_release(m->visit.segment);
-    m->visit.segment = NULL;
-    tt_visit_end(&m->visit);
+    tt_segment_release(m->rendezvous.segment);
+    m->rendezvous.segment = NULL;
+    tt_rendezvous_end(&m->rendezvous);
 }
 
 /* False if it gave up. */
 static bool enter(meeting *m, const tt_segment_layout *layout)
 {
-    const tt_bootstrap_params *invitation = m->invitation;
-    tt_visit *visit = &m->visit;
-    while (!visit->segment) {
-        tutti_status status = tt_visit_enter(visit, invitation->rank, layout);
-        if (visit->segment) {
-            *m->team = tt_team_view(visit->segment, invitation->rank, invitation->settings);
-            m->header = tt_segment_section(visit->segment, TT_SECTION_BOOTSTRAP);
+    const tt_bootstrap_params *params = m->params;
+    tt_rendezvous *rendezvous = &m->rendezvous;
+    while (!rendezvous->segment) {
+        tutti_status status = tt_rendezvous_try(rendezvous, params->rank, layout);
+        if (rendezvous->segment) {
+            *m->team = tt_team_view(rendezvous->segment, params->rank, params->settings);
+            m->header = tt_segment_section(rendezvous->segment, TT_SECTION_BOOTSTRAP);
         }
-        if (status == TUTTI_OK && visit->founder)
+        if (status == TUTTI_OK && rendezvous->is_creator)
             status = fill_in_header(m);
         if (status != TUTTI_OK)
-            return !tt_attendance_fail(m, status, invitation->rank);
+            return !tt_attendance_fail(m, status, params->rank);
         /* An earlier communicator of this id, whose ranks are still on their way out. */
-        if (visit->segment && is_over(m->header))
+        if (rendezvous->segment && is_over(m->header))
             leave_segment(m);
-        if (!visit->segment && must_give_up(m))
+        if (!rendezvous->segment && must_give_up(m))
             return false;
     }
     if (tt_secrets_compare(m) != TUTTI_OK) {
         leave_segment(m);
-        return !tt_attendance_fail(m, TUTTI_ERR_MISMATCH, invitation->rank);
+        return !tt_attendance_fail(m, TUTTI_ERR_MISMATCH, params->rank);
     }
-    if (compare_sizes(invitation, m->team) != TUTTI_OK)
-        return !differs_from_creator(m, invitation->rank);
+    if (compare_sizes(params, m->team) != TUTTI_OK)
+        return !differs_from_creator(m, params->rank);
     add_cores(m);
-    tutti_status status = claim_own_rank(invitation, m->process, m->team);
+    tutti_status status = claim_own_rank(params, m->process, m->team);
     if (status == TUTTI_OK)
         status = sign_in(m);
     if (status != TUTTI_OK)
-        return !tt_attendance_fail(m, status, invitation->rank);
-    return compare_settings(m) == TUTTI_OK || !differs_from_creator(m, invitation->rank);
+        return !tt_attendance_fail(m, status, params->rank);
+    return compare_settings(m) == TUTTI_OK || !differs_from_creator(m, params->rank);
 }
 
 static bool has_met(const meeting *m)
 {
     return m->team->own && !tt_team_gone(m->team, m->team->rank) &&
-           (tt_header_has_quorum(m->header) || (m->checkin && m->members));
+           (tt_header_has_quorum(m->header) || (m->client && m->members));
 }
 
 static bool has_failed(const meeting *m)
@@ -352,7 +351,7 @@ static void await_others(meeting *m)
 {
     bool tolerant = is_tolerant(m);
     if (!tolerant && update_joined(m->header, 1) == tt_header_quorum(m->header))
-        tt_visit_close_doors(&m->visit);
+        tt_rendezvous_wake_all(&m->rendezvous);
     while (is_waiting(m)) {
         if (tolerant)
             write_off_the_lost(m);
@@ -371,7 +370,7 @@ static bool everybody_can_know(const meeting *m)
         return false;
     tt_rank_set absent = absentees(m);
     return tt_rank_set_count(&absent) == 0 ||
-           (fault->status == TUTTI_ERR_PEER_LOST && m->invitation->losses_show_elsewhere);
+           (fault->status == TUTTI_ERR_PEER_LOST && m->params->reports_losses);
 }
 
 /* All ranks of a machine report the one fault that came first. */
@@ -389,42 +388,42 @@ static void wind_up(meeting *m)
             *m->fault = *tt_team_fault(team);
             tt_span_call_off(m, lingers);
         }
-        lingers = lingers && tt_visit_serve(&m->visit, true, -1) == TUTTI_OK;
+        lingers = lingers && tt_rendezvous_serve(&m->rendezvous, true, -1) == TUTTI_OK;
     }
 }
 
 /* False if it gave up. */
 static bool fetch_ticket(meeting *m)
 {
-    const tt_handle_source *source = m->invitation->source;
-    m->ticket = m->invitation->ticket;
+    const tt_handle_source *source = m->params->source;
+    m->handle = m->params->handle;
     tutti_status status = TUTTI_OK;
-    while (source && (status = source->fetch(source->context, &m->ticket)) == TUTTI_IN_PROGRESS) {
+    while (source && (status = source->fetch(source->context, &m->handle)) == TUTTI_IN_PROGRESS) {
         if (must_give_up(m))
             return false;
         usleep(FETCH_MICROSECONDS);
     }
     m->has_ticket = status == TUTTI_OK;
-    return m->has_ticket || !tt_attendance_fail(m, status, m->invitation->rank);
+    return m->has_ticket || !tt_attendance_fail(m, status, m->params->rank);
 }
 
 /* False if it gave up. */
 static bool meet(meeting *m)
 {
-    tt_bootstrap_id venue;
+    tt_bootstrap_id id;
     tt_segment_layout layout;
-    tutti_status status = tt_span_begin(m, &venue, &layout);
+    tutti_status status = tt_span_begin(m, &id, &layout);
     if (status != TUTTI_OK)
-        return !tt_attendance_fail(m, status, m->invitation->rank);
-    tt_visit_start(&m->visit, venue);
+        return !tt_attendance_fail(m, status, m->params->rank);
+    tt_rendezvous_start(&m->rendezvous, id);
     if (enter(m, &layout))
         await_others(m);
     else
         call_off(m);
     bool goes_on = has_met(m) || (tt_attendance_must_start_again(m) && !has_failed(m));
-    if (!goes_on && m->visit.segment)
+    if (!goes_on && m->rendezvous.segment)
         wind_up(m);
-    tt_visit_end(&m->visit);
+    tt_rendezvous_end(&m->rendezvous);
     return goes_on;
 }
 
@@ -433,12 +432,12 @@ static bool end_preliminary_meeting(meeting *m)
 {
     const tt_bootstrap_header *header = m->header;
     tutti_status status = tt_header_has_quorum(header)
-                              ? tt_handle_from_id(&header->private_id, &m->ticket)
+                              ? tt_handle_from_id(&header->private_id, &m->handle)
                               : TUTTI_OK;
     leave_segment(m);
     *m->team = (tt_team){0};
     m->is_preliminary = m->defers_check_in = false;
-    return status == TUTTI_OK || !tt_attendance_fail(m, status, m->invitation->rank);
+    return status == TUTTI_OK || !tt_attendance_fail(m, status, m->params->rank);
 }
 
 static bool attend_with_others(meeting *m)
@@ -461,40 +460,39 @@ static bool survey_machines(meeting *m)
     }
     tutti_status status = tt_span_adopt(m);
     if (status != TUTTI_OK) {
-        tt_attendance_fail(m, status, m->invitation->rank);
+        tt_attendance_fail(m, status, m->params->rank);
         tt_team_raise(m->team, m->fault);
     }
     return status == TUTTI_OK;
 }
 
-static tutti_status attend_alone(const tt_bootstrap_params *invitation, tt_team *team)
+static tutti_status attend_alone(const tt_bootstrap_params *params, tt_team *team)
 {
-    tt_root_release(tt_root_hold(&invitation->ticket));
+    tt_root_release(tt_root_hold(&params->handle));
     int no_file;
     tt_segment *segment;
-    tt_segment_layout layout = tt_bootstrap_layout(invitation, 1);
+    tt_segment_layout layout = tt_bootstrap_layout(params, 1);
     TT_TRY(tt_segment_create(&layout, 0, &no_file, &segment));
-    *team = tt_team_view(segment, 0, invitation->settings);
-    return claim_own_rank(invitation, 1, team);
+    *team = tt_team_view(segment, 0, params->settings);
+    return claim_own_rank(params, 1, team);
 }
 
-tutti_status tt_bootstrap_join(const tt_bootstrap_params *invitation, tt_team *team,
-                               tt_fault *fault)
+tutti_status tt_bootstrap_join(const tt_bootstrap_params *params, tt_team *team, tt_fault *fault)
 {
     *team = (tt_team){0};
     fault->status = TUTTI_OK;
-    const tt_settings *settings = invitation->settings;
-    meeting m = {.invitation = invitation,
+    const tt_settings *settings = params->settings;
+    meeting m = {.params = params,
                  .team = team,
                  .fault = fault,
                  .deadline =
                      tt_deadline_start(settings->timeout ? settings->timeout : DEFAULT_DEADLINE,
                                        settings->warn_after)};
     tutti_status status =
-        invitation->size == 1 ? attend_alone(invitation, team) : tt_ipc_acquire(&m.process);
+        params->size == 1 ? attend_alone(params, team) : tt_ipc_acquire(&m.process);
     if (status != TUTTI_OK)
-        tt_attendance_fail(&m, status, invitation->rank);
-    if (status != TUTTI_OK || invitation->size == 1)
+        tt_attendance_fail(&m, status, params->rank);
+    if (status != TUTTI_OK || params->size == 1)
         return status;
     bool met = attend_with_others(&m) && survey_machines(&m);
     status = met && team->mesh ? tt_span_link(&m) : TUTTI_OK;
@@ -502,8 +500,8 @@ tutti_status tt_bootstrap_join(const tt_bootstrap_params *invitation, tt_team *t
     if (met)
         return status;
     tt_team_free_peers(team);
-    if (m.visit.segment)
-        tt_segment_release(m.visit.segment);
+    if (m.rendezvous.segment)
+        tt_segment_release(m.rendezvous.segment);
     tt_ipc_release();
     *team = (tt_team){0};
     return TT_FAIL(fault->status, "%s", fault->message);

@@ -12,12 +12,12 @@ static const char magic[8] = "tutti id";
 
 typedef struct {
     char magic[8];
-    tt_bootstrap_id venue;
+    tt_bootstrap_id id;
     tt_secret secret;
     uint8_t spare_ports;
     uint8_t loopback_only;
     uint8_t needs_key;
-    unsigned char desk[85];
+    unsigned char root[85];
 } id_fields;
 
 _Static_assert(sizeof(id_fields) == sizeof(tutti_id), "an id is its fields");
@@ -31,13 +31,13 @@ static bool is_confined_to_loopback(void)
            tt_filter_is_loopback(&filter);
 }
 
-static tutti_status open_desk_if_possible(tt_bootstrap_handle *ticket)
+static tutti_status open_root_if_possible(tt_bootstrap_handle *handle)
 {
     tt_settings settings;
     TT_TRY(tt_settings_read(&settings));
     if (settings.transport == TT_TRANSPORT_SHM)
         return TUTTI_OK;
-    tutti_status status = tt_root_open(ticket, settings.tls);
+    tutti_status status = tt_root_open(handle, settings.tls);
     if (status == TUTTI_OK || settings.transport != TT_TRANSPORT_AUTO ||
         (status == TUTTI_ERR_ARGUMENT && !is_confined_to_loopback()))
         return status;
@@ -45,21 +45,20 @@ static tutti_status open_desk_if_possible(tt_bootstrap_handle *ticket)
     return TUTTI_OK;
 }
 
-/* The id keeps as many of the desk's addresses as fit. */
-static tutti_status create(bool loopback_only, bool with_desk, tutti_id *id)
+/* The id keeps as many of the root's addresses as fit. */
+static tutti_status create(bool loopback_only, bool with_root, tutti_id *id)
 {
-    tt_bootstrap_handle ticket = {.loopback_only = loopback_only};
-    TT_TRY(tt_random_fill(&ticket.venue, sizeof ticket.venue));
-    TT_TRY(tt_secret_random(&ticket.secret));
-    if (with_desk)
-        TT_TRY(open_desk_if_possible(&ticket));
-    id_fields fields = {
-        .venue = ticket.venue, .secret = ticket.secret, .loopback_only = loopback_only};
+    tt_bootstrap_handle handle = {.loopback_only = loopback_only};
+    TT_TRY(tt_random_fill(&handle.id, sizeof handle.id));
+    TT_TRY(tt_secret_random(&handle.secret));
+    if (with_root)
+        TT_TRY(open_root_if_possible(&handle));
+    id_fields fields = {.id = handle.id, .secret = handle.secret, .loopback_only = loopback_only};
     memcpy(fields.magic, magic, sizeof magic);
-    tt_contact_pack(&ticket.desk, fields.desk, sizeof fields.desk);
+    tt_contact_pack(&handle.root, fields.root, sizeof fields.root);
     memcpy(id, &fields, sizeof fields);
-    TT_TRY(tt_handle_from_id(id, &ticket));
-    tt_root_bind(&ticket);
+    TT_TRY(tt_handle_from_id(id, &handle));
+    tt_root_bind(&handle);
     return TUTTI_OK;
 }
 
@@ -73,33 +72,33 @@ tutti_status tt_id_create_in_memory(tutti_id *id)
     return create(true, false, id);
 }
 
-void tt_handle_require_key(tt_bootstrap_handle *ticket, const tt_secret *job)
+void tt_handle_require_key(tt_bootstrap_handle *handle, const tt_secret *job)
 {
     tt_secret user;
     bool is_set = tt_secret_from_environment(&user);
-    ticket->secret = is_set ? tt_secret_bind(job, &user) : *job;
-    ticket->secret_source = is_set ? TT_SECRET_OF_VARIABLE : TT_SECRET_NEEDS_KEY;
+    handle->secret = is_set ? tt_secret_bind(job, &user) : *job;
+    handle->secret_source = is_set ? TT_SECRET_OF_VARIABLE : TT_SECRET_NEEDS_KEY;
 }
 
-tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *ticket)
+tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *handle)
 {
     id_fields fields;
     memcpy(&fields, id, sizeof fields);
-    *ticket = (tt_bootstrap_handle){.venue = fields.venue,
+    *handle = (tt_bootstrap_handle){.id = fields.id,
                                     .secret = fields.secret,
                                     .spare_ports = fields.spare_ports,
                                     .loopback_only = fields.loopback_only,
                                     .from_id = true};
     if (memcmp(fields.magic, magic, sizeof magic) != 0 || fields.spare_ports > TT_MAX_SPARE_PORTS ||
-        !tt_contact_unpack(fields.desk, sizeof fields.desk, &ticket->desk))
+        !tt_contact_unpack(fields.root, sizeof fields.root, &handle->root))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "the id did not come from tutti_id_create, or was damaged on its way");
     if (fields.needs_key || tt_secret_from_environment(&(tt_secret){{0}})) {
-        /* The addresses count, so that nobody can put a relay of their own in the desk's place.
+        /* The addresses count, so that nobody can put a relay of their own in the root's place.
          * The flag does not, as it makes no difference with TUTTI_SECRET. */
         fields.needs_key = 0;
         tt_secret job = tt_secret_derive(&fields.secret, "id", &fields, sizeof fields);
-        tt_handle_require_key(ticket, &job);
+        tt_handle_require_key(handle, &job);
     }
     return TUTTI_OK;
 }
@@ -117,9 +116,9 @@ tutti_status tutti_id_require_key(tutti_id *id)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_id_require_key: id is NULL");
     tutti_id marked = *id;
     marked.bytes[offsetof(id_fields, needs_key)] = 1;
-    tt_bootstrap_handle ticket;
-    TT_TRY(tt_handle_from_id(&marked, &ticket));
-    tt_root_bind(&ticket);
+    tt_bootstrap_handle handle;
+    TT_TRY(tt_handle_from_id(&marked, &handle));
+    tt_root_bind(&handle);
     *id = marked;
     return TUTTI_OK;
 }

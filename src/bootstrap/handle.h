@@ -1,4 +1,4 @@
-/* A ticket is all that a rank needs to find the others. An id holds one, and a launcher must come
+/* A handle is all that a rank needs to find the others. An id holds one, and a launcher must come
  * by one. */
 #ifndef TT_BOOTSTRAP_HANDLE_H
 #define TT_BOOTSTRAP_HANDLE_H
@@ -23,44 +23,44 @@ typedef enum {
 } tt_secret_source;
 
 typedef struct {
-    tt_bootstrap_id venue; /* one desk serves any number of venues */
+    tt_bootstrap_id id; /* one root serves any number of venues */
     /* Keeps jobs whose venues are alike apart on one machine. Machines need not agree on it. */
     uint64_t local_salt;
     tt_secret secret;
     tt_secret_source secret_source;
-    tt_contact desk;     /* where machines check in; with port 0, all ranks must be on one */
-    uint8_t spare_ports; /* the desk may be at any of this many ports after its own instead */
-    bool opens_desk;     /* this rank's init must, at the contact's port and under its name */
+    tt_contact root;     /* where machines check in; with port 0, all ranks must be on one */
+    uint8_t spare_ports; /* the root may be at any of this many ports after its own instead */
+    bool opens_root;     /* this rank's init must, at the contact's port and under its name */
     bool loopback_only;  /* nothing listens beyond loopback */
     bool from_id;        /* and not from a job's name */
 } tt_bootstrap_handle;
 
 #define TT_MAX_SPARE_PORTS 3
 
-static inline tt_credentials tt_handle_credentials(const tt_bootstrap_handle *ticket, bool tls)
+static inline tt_credentials tt_handle_credentials(const tt_bootstrap_handle *handle, bool tls)
 {
-    return (tt_credentials){ticket->secret, ticket->secret_source == TT_SECRET_NEEDS_KEY,
-                            ticket->loopback_only, tls};
+    return (tt_credentials){handle->secret, handle->secret_source == TT_SECRET_NEEDS_KEY,
+                            handle->loopback_only, tls};
 }
 
 /* Gives it a secret that takes TUTTI_SECRET, or else the key, besides `job`, which may be public.
  */
-void tt_handle_require_key(tt_bootstrap_handle *ticket, const tt_secret *job);
+void tt_handle_require_key(tt_bootstrap_handle *handle, const tt_secret *job);
 
-/* A random id, whose desk this process keeps open until one of its own ranks has met there. */
+/* A random id, whose root this process keeps open until one of its own ranks has met there. */
 tutti_status tt_id_create(bool loopback_only, tutti_id *id);
 
-/* A random id without a desk, for ranks that share memory. */
+/* A random id without a root, for ranks that share memory. */
 tutti_status tt_id_create_in_memory(tutti_id *id);
 
 /* Applies TUTTI_SECRET, which is never part of an id. */
-tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *ticket);
+tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *handle);
 
-/* A ticket that is still on its way. A communicator's join asks for it about once a millisecond,
+/* A handle that is still on its way. A communicator's join asks for it about once a millisecond,
  * from one thread, and can be aborted or run out of time meanwhile. */
 typedef struct {
     /* TUTTI_IN_PROGRESS until it has it. It does not block. */
-    tutti_status (*fetch)(void *context, tt_bootstrap_handle *ticket);
+    tutti_status (*fetch)(void *context, tt_bootstrap_handle *handle);
     /* Appends what `fetch` is waiting for. */
     void (*describe)(void *context, tt_text *text);
     /* Called once, when the join has ended in any way, or could not begin. */
@@ -72,15 +72,15 @@ typedef struct {
 typedef struct {
     int rank;
     int size;
-    tt_bootstrap_handle ticket; /* unless there is a source; one rank alone needs neither */
+    tt_bootstrap_handle handle; /* unless there is a source; one rank alone needs neither */
     tt_handle_source source;    /* all NULL if there is none */
     bool from_tutti_run;        /* this is tutti_init under `tutti run` */
 } tt_bootstrap_args;
 
-static inline void tt_bootstrap_args_release(const tt_bootstrap_args *entry)
+static inline void tt_bootstrap_args_release(const tt_bootstrap_args *args)
 {
-    if (entry->source.release)
-        entry->source.release(entry->source.context);
+    if (args->source.release)
+        args->source.release(args->source.context);
 }
 
 #endif

@@ -19,8 +19,8 @@ typedef struct {
     _Atomic uint32_t quorum; /* with this many joined, nobody else is awaited */
 
     _Atomic uint32_t joined;
-    _Atomic uint32_t spans;       /* the bootstrap is over, with ranks on other machines */
-    _Atomic uint32_t has_refused; /* a process with another TUTTI_SECRET has come and gone */
+    _Atomic uint32_t is_multi_machine; /* the bootstrap is over, with ranks on other machines */
+    _Atomic uint32_t has_refused;      /* a process with another TUTTI_SECRET has come and gone */
     _Atomic uint64_t cores[CPU_SETSIZE / 64]; /* the union of the ranks' affinities */
 
     /* 1 + each rank that has come, in order, so that a large job's absent ranks need no look. */
@@ -34,7 +34,7 @@ static inline uint32_t tt_header_quorum(const tt_bootstrap_header *header)
     return atomic_load_explicit(&header->quorum, memory_order_acquire);
 }
 
-/* Acquire: a full count shows every rank's entry, and the failed bit shows the fault. */
+/* Acquire: a full count shows every rank's args, and the failed bit shows the fault. */
 static inline uint32_t tt_header_joined(const tt_bootstrap_header *header)
 {
     return atomic_load_explicit(&header->joined, memory_order_acquire);

@@ -9,12 +9,12 @@
 #include "control/mesh/mesh.h"
 
 typedef struct {
-    const tt_bootstrap_params *invitation;
+    const tt_bootstrap_params *params;
     tt_team *team;
     tt_fault *fault;
-    tt_bootstrap_handle ticket;
+    tt_bootstrap_handle handle;
     bool has_ticket;
-    tt_visit visit;
+    tt_rendezvous rendezvous;
     uint64_t process;
     uint32_t arrival; /* its place in the header's `arrived` */
     tt_deadline deadline;
@@ -23,7 +23,7 @@ typedef struct {
     cpu_set_t cores;
     bool warned_of_refusal;
 
-    /* A job on one machine needs no key. So ranks on the desk's machine put off checking in until a
+    /* A job on one machine needs no key. So ranks on the root's machine put off checking in until a
      * rank of another machine has. */
     bool defers_check_in;
     /* Ranks that are to share no memory meanwhile meet in it all the same. If all come, they start
@@ -31,14 +31,14 @@ typedef struct {
     bool is_preliminary;
     tt_root *private_desk; /* that id's, in the first rank */
 
-    tt_root *desk;
-    tt_checkin *checkin;
+    tt_root *root;
+    tt_root_client *client;
     tt_mesh *mesh;
     tt_peer_info *members; /* once they are known, if they are on several machines */
     bool expects_others;   /* on other machines, as far as this rank can tell */
     uint32_t last_count;
-    int64_t check_in_at;              /* in the deadline's time */
-    char trouble[TT_ERROR_BYTES / 2]; /* why it could not begin to check in */
+    int64_t check_in_at;               /* in the deadline's time */
+    char obstacle[TT_ERROR_BYTES / 2]; /* why it could not begin to check in */
 } tt_attendance;
 
 /* Takes this thread's last error as the reason to give up, and returns true. */
@@ -56,7 +56,7 @@ static inline bool tt_attendance_must_start_again(const tt_attendance *self)
 
 /* bootstrap.c */
 
-tt_segment_layout tt_bootstrap_layout(const tt_bootstrap_params *invitation, int local_size);
+tt_segment_layout tt_bootstrap_layout(const tt_bootstrap_params *params, int local_size);
 
 /* True, with the fault filled in, once the deadline and `extra` have passed. */
 bool tt_attendance_is_overdue(tt_attendance *self, int64_t extra);
@@ -66,26 +66,26 @@ bool tt_attendance_is_overdue(tt_attendance *self, int64_t extra);
 /* Ends `defers_check_in` once the job is known to reach further. */
 void tt_secrets_notice_others(tt_attendance *self);
 
-/* Reads or makes the key, if the ticket has yet to be bound to it. */
-tutti_status tt_secrets_bind_key(tt_bootstrap_handle *ticket);
+/* Reads or makes the key, if the handle has yet to be bound to it. */
+tutti_status tt_secrets_bind_key(tt_bootstrap_handle *handle);
 
 /* What ranks of one machine compare of TUTTI_SECRET; 0 without one. */
-uint64_t tt_secrets_digest(const tt_bootstrap_handle *ticket);
+uint64_t tt_secrets_digest(const tt_bootstrap_handle *handle);
 
 /* For a rank that has the segment. After an error it leaves alone, and the others go on. */
 tutti_status tt_secrets_compare(tt_attendance *self);
 void tt_secrets_warn_of_refusal(tt_attendance *self);
 
-/* For the founder of a preliminary meeting. The others read the id once that is complete. */
+/* For the is_creator of a preliminary meeting. The others read the id once that is complete. */
 tutti_status tt_secrets_offer_private_id(tt_attendance *self);
 
 /* span.c */
 
-/* Once the ticket is known. */
+/* Once the handle is known. */
 void tt_span_prepare(tt_attendance *self);
 
 /* Says which segment to look for, and where. */
-tutti_status tt_span_begin(tt_attendance *self, tt_bootstrap_id *venue, tt_segment_layout *layout);
+tutti_status tt_span_begin(tt_attendance *self, tt_bootstrap_id *id, tt_segment_layout *layout);
 
 /* False only for ranks that are known to be on other machines. */
 bool tt_span_may_be_here(const tt_attendance *self, int rank);
@@ -99,7 +99,7 @@ void tt_span_call_off(tt_attendance *self, bool may_linger);
 
 /* Appends what keeps this rank from other machines, and corrects the set of absent ranks.
  * Returns a rank that this one cannot reach, or -1. */
-int tt_span_describe(tt_attendance *self, tt_rank_set *absent, tt_text *trouble);
+int tt_span_describe(tt_attendance *self, tt_rank_set *absent, tt_text *obstacle);
 
 /* Gives the team its members and its mesh. */
 tutti_status tt_span_adopt(tt_attendance *self);

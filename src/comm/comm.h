@@ -133,7 +133,7 @@ void tt_comm_free(tutti_comm *comm);
  */
 bool tt_parent_rules_out(const tutti_comm *comm, tt_fault *fault);
 
-/* As `fate_elsewhere` in tt_bootstrap_params. */
+/* As `state_in_parent` in tt_bootstrap_params. */
 tt_peer_state tt_parent_fate(const tutti_comm *comm, int rank);
 
 /* comm.c */

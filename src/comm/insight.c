@@ -34,7 +34,7 @@ tutti_status tt_insight_open(tutti_comm *comm)
     if (!insight->stats) {
         uint64_t origin =
             parent && parent->stats ? tt_counter_read(&parent->stats->communicator) : 0;
-        TT_TRY(tt_stats_file_add(comm->rank, comm->size, name_of(comm->entry.ticket.venue), origin,
+        TT_TRY(tt_stats_file_add(comm->rank, comm->size, name_of(comm->entry.handle.id), origin,
                                  &insight->stats));
         insight->stats->profiles = settings->profile;
     }

@@ -98,7 +98,7 @@ static bool is_hopeless(void *context, bool others_may_have_met, tt_fault *fault
     if (others_may_have_met)
         return false;
     return comm->parent ? tt_parent_rules_out(comm, fault)
-                        : tt_job_events_rule_out(&comm->job_events, fault);
+                        : tt_job_events_find_fault(&comm->job_events, fault);
 }
 
 static tt_peer_state fate_in_parent(void *context, int rank)
@@ -163,7 +163,7 @@ static void *attend(void *context)
         tt_job_events_open(comm->parent ? NULL : &comm->entry, &comm->options.settings);
     const tt_gpu_device *device = &comm->options.device;
     tt_bootstrap_params invitation = {
-        .ticket = comm->entry.ticket,
+        .handle = comm->entry.handle,
         .source = comm->entry.source.fetch ? &comm->entry.source : NULL,
         .rank = comm->rank,
         .size = comm->size,
@@ -172,14 +172,14 @@ static void *attend(void *context)
         .settings = &comm->options.settings,
         .device = device->context ? device->uuid : NULL,
         .sees_rdma = tt_transport_sees_rdma,
-        .losses_show_elsewhere =
+        .reports_losses =
             comm->parent || (comm->entry.from_tutti_run && comm->job_events.file >= 0),
-        .hopeless = is_hopeless,
+        .should_abort = is_hopeless,
         .context = comm};
     if (comm->parent) {
         invitation.parent = &comm->parent->team;
         invitation.parent_ranks = comm->parent_ranks;
-        invitation.fate_elsewhere = comm->from_shrink ? fate_in_parent : NULL;
+        invitation.state_in_parent = comm->from_shrink ? fate_in_parent : NULL;
     }
     tutti_status status = tt_bootstrap_join(&invitation, &comm->team, &comm->join_fault);
     bool met = comm->team.own != NULL;

@@ -142,7 +142,7 @@ static tutti_status join_survivors(tutti_comm *comm, const tt_agreement_result *
 
     tutti_comm *shrunk;
     tt_bootstrap_args args = {
-        .rank = rank, .size = size, .ticket.venue = id_of_survivors(&comm->team, size)};
+        .rank = rank, .size = size, .handle.id = id_of_survivors(&comm->team, size)};
     TT_TRY(tt_comm_create(&comm->options, &args, comm, members, &shrunk));
     shrunk->parent_calls = agreed->least_value;
     shrunk->from_shrink = true;

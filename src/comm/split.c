@@ -68,7 +68,7 @@ tutti_status tt_split_create(const tt_split *split, tutti_comm **part)
     int rank = 0;
     while (members[rank] != parent->rank)
         rank++;
-    tt_bootstrap_args entry = {.rank = rank, .size = size, .ticket.venue = venue};
+    tt_bootstrap_args entry = {.rank = rank, .size = size, .handle.id = venue};
     return tt_comm_create(&split->options, &entry, parent, members, part);
 }
 

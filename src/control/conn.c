@@ -146,13 +146,13 @@ static void on_dialled(void *context, const tt_dial_result *result)
 {
     tt_conn *conn = context;
     const tt_endpoint *endpoint = conn->endpoint;
-    if (!result->stream) {
-        end(conn, result->verdict, result->message);
+    if (!result->socket) {
+        end(conn, result->outcome, result->message);
         return;
     }
     tt_dial_end(conn->dial);
     conn->dial = NULL;
-    tt_mux *mux = tt_mux_create(result->stream, true, endpoint->credentials.tls, &conn->contact);
+    tt_mux *mux = tt_mux_create(result->socket, true, endpoint->credentials.tls, &conn->contact);
     if (!mux) {
         end(conn, TT_DIAL_FAILED, tutti_last_error());
         return;
@@ -167,7 +167,7 @@ static tutti_status dial_socket(tt_conn *conn)
                                .secret = credentials->secret,
                                .tls = credentials->tls,
                                .loopback_only = credentials->loopback_only,
-                               .patient = conn->timeout == 0,
+                               .waits_for_service = conn->timeout == 0,
                                .timeout = conn->timeout,
                                .greeting = &conn->greeting,
                                .greeting_bytes = sizeof conn->greeting,

@@ -10,7 +10,7 @@
 
 typedef struct {
     uint64_t service;
-    uint32_t home;
+    uint32_t netns;
     uint16_t port;
     uint8_t count;
     uint8_t v4_mask; /* bit i: address i is IPv4 */
@@ -21,7 +21,7 @@ _Static_assert(TT_CONTACT_ADDRESSES <= 8, "a bit for each address");
 
 void tt_contact_pack(const tt_contact *contact, unsigned char *bytes, size_t capacity)
 {
-    packed_header header = {htole64(contact->service), htole32(contact->home),
+    packed_header header = {htole64(contact->service), htole32(contact->netns),
                             htole16(contact->port)};
     memset(bytes, 0, capacity);
     size_t used = sizeof header;
@@ -45,7 +45,7 @@ bool tt_contact_unpack(const unsigned char *bytes, size_t capacity, tt_contact *
     memcpy(&header, bytes, sizeof header);
     if (header.count > TT_CONTACT_ADDRESSES || header.v4_mask >> header.count != 0)
         return false;
-    *contact = (tt_contact){le64toh(header.service), le32toh(header.home), le16toh(header.port),
+    *contact = (tt_contact){le64toh(header.service), le32toh(header.netns), le16toh(header.port),
                             header.count};
     size_t used = sizeof header;
     for (int i = 0; i < header.count; i++) {

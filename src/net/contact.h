@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     uint64_t service; /* its name; never 0 */
-    uint32_t home;    /* tells the service's network namespace from others; 0 if unknown */
+    uint32_t netns;    /* tells the service's network namespace from others; 0 if unknown */
     uint16_t port;    /* 0 in a contact that leads nowhere */
     uint16_t count;
     tt_ip addresses[TT_CONTACT_ADDRESSES]; /* the best first */

@@ -8,35 +8,35 @@
 #include "base/clock.h"
 #include "base/loop.h"
 #include "base/text.h"
-#include "net/connection.h"
+#include "net/dial_target.h"
 #include "net/handshake.h"
-#include "net/route.h"
+#include "net/socket_internal.h"
 
 #define STAGGER (150 * TT_MILLISECOND)
 #define FIRST_RETRY (2 * TT_MILLISECOND)
 #define LONGEST_RETRY (250 * TT_MILLISECOND)
 /* Starting afresh keeps the kernel's pauses between requests from growing to a minute. */
-#define CONNECT_PATIENCE (3500 * TT_MILLISECOND)
+#define CONNECT_TIMEOUT (3500 * TT_MILLISECOND)
 
 typedef enum {
     UNTRIED,
-    UNSETTLED, /* the service may yet answer here */
+    PENDING, /* the service may yet answer here */
     NO_ROUTE,
-    NOBODY
-} finding;
+    REFUSED
+} attempt_state;
 
 /* The tries at one address. */
 typedef struct {
     tt_dial *dial;
-    tt_route route;
-    finding finding;
-    const char *remark; /* on the last try, or NULL for the meaning of `cause` */
+    tt_dial_target target;
+    attempt_state attempt_state;
+    const char *note; /* on the last try, or NULL for the meaning of `cause` */
     int cause;
     int64_t retry_after;
-    tt_socket *stream; /* while a try is under way */
+    tt_socket *socket; /* while a try is under way */
     bool connected;
     tt_handler handler;
-    tt_handshake shake;
+    tt_handshake handshake;
 } attempt;
 
 struct tt_dial {
@@ -50,11 +50,11 @@ struct tt_dial {
     attempt attempts[];
 };
 
-static void hang_up(attempt *self)
+static void disconnect(attempt *self)
 {
     tt_handler_stop(&self->handler);
-    tt_socket_close(self->stream);
-    self->stream = NULL;
+    tt_socket_close(self->socket);
+    self->socket = NULL;
     self->connected = false;
 }
 
@@ -63,7 +63,7 @@ static void stop(tt_dial *dial)
     tt_handler_stop(&dial->stagger);
     tt_handler_stop(&dial->deadline);
     for (int i = 0; i < dial->started; i++)
-        hang_up(&dial->attempts[i]);
+        disconnect(&dial->attempts[i]);
 }
 
 static void describe(const tt_dial *dial, char *buffer, size_t capacity)
@@ -72,26 +72,26 @@ static void describe(const tt_dial *dial, char *buffer, size_t capacity)
     tt_text_add(&text, dial->count ? "tried" : "there is no address to try");
     for (int i = 0; i < dial->count; i++) {
         const attempt *self = &dial->attempts[i];
-        char endpoint[TT_SOCKADDR_TEXT_BYTES];
+        char sockaddr[TT_SOCKADDR_TEXT_BYTES];
         char meaning[128];
         tt_text_add(&text, "%s %s (%s%s)", i ? "," : "",
-                    tt_sockaddr_describe(&self->route.endpoint, endpoint),
-                    self->route.ruled_out ? "skipped: " : "",
-                    self->route.ruled_out ? self->route.ruled_out
-                    : self->remark        ? self->remark
-                                          : strerror_r(self->cause, meaning, sizeof meaning));
+                    tt_sockaddr_describe(&self->target.address, sockaddr),
+                    self->target.skip_reason ? "skipped: " : "",
+                    self->target.skip_reason ? self->target.skip_reason
+                    : self->note             ? self->note
+                                             : strerror_r(self->cause, meaning, sizeof meaning));
     }
 }
 
 /* The dial may be gone afterwards. */
-static void finish(tt_dial *dial, tt_dial_outcome verdict, tt_socket *stream, const char *message)
+static void finish(tt_dial *dial, tt_dial_outcome outcome, tt_socket *socket, const char *message)
 {
     char description[TT_ERROR_BYTES];
     stop(dial);
     if (!message)
         describe(dial, description, sizeof description);
     dial->options.done(dial->options.context,
-                       &(tt_dial_result){verdict, stream, message ? message : description});
+                       &(tt_dial_result){outcome, socket, message ? message : description});
 }
 
 /* One address's refusal settles little while another is silent: it may be some other host's. */
@@ -101,10 +101,10 @@ static bool is_refused(const tt_dial *dial)
     bool open = false;
     for (int i = 0; i < dial->usable; i++) {
         const attempt *self = &dial->attempts[i];
-        if (self->finding == NOBODY && self->route.familiar)
+        if (self->attempt_state == REFUSED && self->target.has_answered)
             return true;
-        refused |= self->finding == NOBODY;
-        open |= self->finding == UNTRIED || self->finding == UNSETTLED;
+        refused |= self->attempt_state == REFUSED;
+        open |= self->attempt_state == UNTRIED || self->attempt_state == PENDING;
     }
     return refused && !open;
 }
@@ -115,14 +115,14 @@ static void expire(void *owner)
     finish(dial, is_refused(dial) ? TT_DIAL_REFUSED : TT_DIAL_SILENT, NULL, NULL);
 }
 
-static void give_up(attempt *self, finding found, const char *remark, int cause)
+static void fail_attempt(attempt *self, attempt_state found, const char *note, int cause)
 {
     tt_dial *dial = self->dial;
-    hang_up(self);
-    self->finding = found;
-    self->remark = remark;
+    disconnect(self);
+    self->attempt_state = found;
+    self->note = note;
     self->cause = cause;
-    if (!dial->options.patient && is_refused(dial)) {
+    if (!dial->options.waits_for_service && is_refused(dial)) {
         finish(dial, TT_DIAL_REFUSED, NULL, NULL);
         return;
     }
@@ -136,12 +136,12 @@ static void fail_to_connect(attempt *self, int cause)
 {
     switch (cause) {
     case ECONNREFUSED:
-        give_up(self, NOBODY, NULL, cause);
+        fail_attempt(self, REFUSED, NULL, cause);
         break;
     case ENETUNREACH:
     case EAFNOSUPPORT:
     case EADDRNOTAVAIL:
-        give_up(self, NO_ROUTE, NULL, cause);
+        fail_attempt(self, NO_ROUTE, NULL, cause);
         break;
     case EMFILE:
     case ENFILE:
@@ -153,48 +153,48 @@ static void fail_to_connect(attempt *self, int cause)
         finish(self->dial, TT_DIAL_FAILED, NULL, tutti_last_error());
         break;
     default:
-        give_up(self, UNSETTLED, NULL, cause);
+        fail_attempt(self, PENDING, NULL, cause);
     }
 }
 
 static void succeed(attempt *self)
 {
-    tt_socket *stream = self->stream;
+    tt_socket *socket = self->socket;
     tt_handler_stop(&self->handler);
-    self->stream = NULL;
-    self->remark = "connected";
-    tt_routes_remember(&self->dial->options.contact, &self->route);
-    finish(self->dial, TT_DIAL_CONNECTED, stream, "");
+    self->socket = NULL;
+    self->note = "connected";
+    tt_dial_target_remember(&self->dial->options.contact, &self->target);
+    finish(self->dial, TT_DIAL_CONNECTED, socket, "");
 }
 
-static void follow(attempt *self, tt_shake state)
+static void on_handshake(attempt *self, tt_handshake_state state)
 {
     char message[256];
     switch (state) {
-    case TT_SHAKE_WAITING:
-    case TT_SHAKE_NAMED:
+    case TT_HANDSHAKE_WAITING:
+    case TT_HANDSHAKE_NAMED:
         break;
-    case TT_SHAKE_DONE:
+    case TT_HANDSHAKE_DONE:
         succeed(self);
         break;
-    case TT_SHAKE_MISMATCH:
-        tt_handshake_describe_mismatch(&self->shake, message, sizeof message);
+    case TT_HANDSHAKE_MISMATCH:
+        tt_handshake_describe_mismatch(&self->handshake, message, sizeof message);
         finish(self->dial, TT_DIAL_MISMATCH, NULL, message);
         break;
-    case TT_SHAKE_UNKNOWN:
-        give_up(self, NOBODY, "the process there is not, or no longer, in this job", 0);
+    case TT_HANDSHAKE_UNKNOWN:
+        fail_attempt(self, REFUSED, "the process there is not, or no longer, in this job", 0);
         break;
-    case TT_SHAKE_DENIED:
-        self->remark = "it has another secret";
+    case TT_HANDSHAKE_DENIED:
+        self->note = "it has another secret";
         finish(self->dial, TT_DIAL_DENIED, NULL, NULL);
         break;
-    case TT_SHAKE_JUNK:
-        give_up(self, NOBODY, "another program answers there", 0);
+    case TT_HANDSHAKE_MALFORMED:
+        fail_attempt(self, REFUSED, "another program answers there", 0);
         break;
-    case TT_SHAKE_DROPPED:
-        give_up(self, UNSETTLED, errno ? NULL : "it hung up", errno);
+    case TT_HANDSHAKE_DROPPED:
+        fail_attempt(self, PENDING, errno ? NULL : "it hung up", errno);
         break;
-    case TT_SHAKE_FAILED:
+    case TT_HANDSHAKE_FAILED:
         finish(self->dial, TT_DIAL_FAILED, NULL, tutti_last_error());
     }
 }
@@ -204,36 +204,37 @@ static void progress(void *owner, uint32_t events)
     (void)events;
     attempt *self = owner;
     if (self->connected) {
-        follow(self, tt_handshake_continue(&self->shake));
+        on_handshake(self, tt_handshake_continue(&self->handshake));
         return;
     }
     int cause = 0;
-    getsockopt(self->stream->socket.number, SOL_SOCKET, SO_ERROR, &cause,
+    getsockopt(self->socket->descriptor.number, SOL_SOCKET, SO_ERROR, &cause,
                &(socklen_t){sizeof cause});
-    if (cause != 0 || !tt_handler_watch(&self->handler, self->stream->socket.number, EPOLLIN)) {
+    if (cause != 0 || !tt_handler_watch(&self->handler, self->socket->descriptor.number, EPOLLIN)) {
         fail_to_connect(self, cause ? cause : errno);
         return;
     }
     const tt_dial_options *options = &self->dial->options;
     tt_handler_cancel_timer(&self->handler);
     self->connected = true;
-    self->finding = UNSETTLED;
-    self->remark = "connected, but no answer";
-    follow(self, tt_handshake_call(&self->shake, self->stream, options->contact.service,
-                                   &options->secret, options->tls, self->dial->greeting));
+    self->attempt_state = PENDING;
+    self->note = "connected, but no answer";
+    on_handshake(self,
+                 tt_handshake_connect(&self->handshake, self->socket, options->contact.service,
+                                      &options->secret, options->tls, self->dial->greeting));
 }
 
 static void try_now(void *owner)
 {
     attempt *self = owner;
-    if (self->stream || self->finding == UNTRIED) {
-        self->finding = UNSETTLED;
-        self->remark = "no answer";
+    if (self->socket || self->attempt_state == UNTRIED) {
+        self->attempt_state = PENDING;
+        self->note = "no answer";
     }
-    hang_up(self);
-    self->stream = tt_socket_connect(&self->route.endpoint);
-    if (self->stream && tt_handler_watch(&self->handler, self->stream->socket.number, EPOLLOUT))
-        tt_handler_set_timer(&self->handler, CONNECT_PATIENCE);
+    disconnect(self);
+    self->socket = tt_socket_connect(&self->target.address);
+    if (self->socket && tt_handler_watch(&self->handler, self->socket->descriptor.number, EPOLLOUT))
+        tt_handler_set_timer(&self->handler, CONNECT_TIMEOUT);
     else
         fail_to_connect(self, errno);
 }
@@ -253,9 +254,9 @@ static void start_next(void *owner)
 
 static tutti_status create(const tt_dial_options *options, tt_dial **created)
 {
-    tt_routes routes;
-    TT_TRY(tt_routes_plan(&options->contact, options->loopback_only, &routes));
-    tt_dial *dial = calloc(1, sizeof *dial + (size_t)routes.count * sizeof(attempt));
+    tt_dial_targets targets;
+    TT_TRY(tt_dial_targets_select(&options->contact, options->loopback_only, &targets));
+    tt_dial *dial = calloc(1, sizeof *dial + (size_t)targets.count * sizeof(attempt));
     if (!dial)
         return TT_FAIL_SYSTEM("cannot allocate a dial");
     dial->options = *options;
@@ -263,15 +264,15 @@ static tutti_status create(const tt_dial_options *options, tt_dial **created)
         memcpy(dial->greeting, options->greeting, options->greeting_bytes);
     dial->stagger = (tt_handler){&tt_control_loop, dial, .expired = start_next};
     dial->deadline = (tt_handler){&tt_control_loop, dial, .expired = expire};
-    dial->count = routes.count;
-    for (int i = 0; i < routes.count; i++) {
+    dial->count = targets.count;
+    for (int i = 0; i < targets.count; i++) {
         dial->attempts[i] =
             (attempt){.dial = dial,
-                      .route = routes.items[i],
-                      .remark = "not yet",
+                      .target = targets.items[i],
+                      .note = "not yet",
                       .retry_after = FIRST_RETRY,
                       .handler = {&tt_control_loop, &dial->attempts[i], progress, try_now}};
-        dial->usable += !routes.items[i].ruled_out;
+        dial->usable += !targets.items[i].skip_reason;
     }
     tutti_status status = tt_loop_retain(&tt_control_loop);
     if (status != TUTTI_OK) {

@@ -79,7 +79,7 @@ static bool matches(const tt_filter_rule *rule, const char *name, const tt_ip *a
     return strncasecmp(name, rule->name, strlen(rule->name) + rule->exact) == 0;
 }
 
-bool tt_filter_admits(const tt_filter *filter, const char *name, const tt_ip *address)
+bool tt_filter_matches(const tt_filter *filter, const char *name, const tt_ip *address)
 {
     bool admitted = filter->count == 0 || filter->rules[0].excludes;
     for (int i = 0; i < filter->count; i++)

@@ -23,7 +23,7 @@ typedef struct {
 } tt_filter;
 
 tutti_status tt_filter_parse(const char *text, tt_filter *filter);
-bool tt_filter_admits(const tt_filter *filter, const char *name, const tt_ip *address);
+bool tt_filter_matches(const tt_filter *filter, const char *name, const tt_ip *address);
 
 /* Whether it is just "lo". */
 bool tt_filter_is_loopback(const tt_filter *filter);

@@ -9,20 +9,20 @@
 #include <string.h>
 
 #include "base/system.h"
-#include "net/connection.h"
+#include "net/socket_internal.h"
 
 /* What is signed for it is never sent. */
 #define PURPOSE_TLS_KEY 0xff
 
 _Static_assert(TT_TLS_KEY_BYTES == TT_SIGNATURE_BYTES, "the key is a signature");
 
-static tt_shake fail_in_openssl(const char *task)
+static tt_handshake_state fail_in_openssl(const char *task)
 {
     const char *reason = ERR_reason_error_string(ERR_peek_error());
     tt_error_set("OpenSSL cannot %s: %s%s", task, reason ? reason : "out of memory",
                  reason ? "; see openssl.cnf, or OPENSSL_CONF, at both ends" : "");
     ERR_clear_error();
-    return TT_SHAKE_FAILED;
+    return TT_HANDSHAKE_FAILED;
 }
 
 static bool hmac(const tt_secret *secret, const void *text, size_t bytes, unsigned char *signature)
@@ -34,192 +34,198 @@ static bool hmac(const tt_secret *secret, const void *text, size_t bytes, unsign
 
 /* Covers both introductions, so it is good for one connection; and the purpose, so that it cannot
  * be sent back as the answer to itself. */
-static bool sign(const tt_handshake *shake, unsigned purpose, unsigned char *signature)
+static bool sign(const tt_handshake *handshake, unsigned purpose, unsigned char *signature)
 {
     struct {
-        tt_introduction hello;
-        tt_introduction challenge;
+        tt_auth_hello hello;
+        tt_auth_hello challenge;
         uint64_t purpose;
         unsigned char greeting[TT_GREETING_BYTES];
-    } text = {shake->hello, shake->challenge, htole64(purpose)};
-    if (purpose == TT_FRAME_GREETING)
-        memcpy(text.greeting, shake->greeting, sizeof text.greeting);
-    return hmac(&shake->secret, &text, sizeof text, signature);
+    } text = {handshake->hello, handshake->challenge, htole64(purpose)};
+    if (purpose == TT_AUTH_GREETING)
+        memcpy(text.greeting, handshake->greeting, sizeof text.greeting);
+    return hmac(&handshake->secret, &text, sizeof text, signature);
 }
 
 /* A new socket has room for all of a handshake. */
-static tt_shake send_frame(tt_handshake *shake, const tt_frame *frame, tt_shake if_sent)
+static tt_handshake_state send_message(tt_handshake *handshake, const tt_auth_message *message,
+                                       tt_handshake_state if_sent)
 {
-    unsigned char bytes[TT_FRAME_MAX_BYTES];
-    struct iovec part = {bytes, tt_frame_encode(frame, bytes)};
-    return tt_socket_write_short(shake->stream, part) ? if_sent : TT_SHAKE_DROPPED;
+    unsigned char bytes[TT_AUTH_MAX_BYTES];
+    struct iovec part = {bytes, tt_auth_encode(message, bytes)};
+    return tt_socket_write_short(handshake->socket, part) ? if_sent : TT_HANDSHAKE_DROPPED;
 }
 
-static tt_shake send_signed(tt_handshake *shake, tt_frame_kind kind, tt_shake if_sent)
+static tt_handshake_state send_signed(tt_handshake *handshake, tt_auth_type kind,
+                                      tt_handshake_state if_sent)
 {
-    tt_frame frame = {kind};
-    memcpy(frame.greeting, shake->greeting, sizeof frame.greeting);
-    return sign(shake, kind, frame.signature) ? send_frame(shake, &frame, if_sent)
-                                              : fail_in_openssl("sign");
+    tt_auth_message message = {kind};
+    memcpy(message.greeting, handshake->greeting, sizeof message.greeting);
+    return sign(handshake, kind, message.signature) ? send_message(handshake, &message, if_sent)
+                                                    : fail_in_openssl("sign");
 }
 
-static tt_shake introduce(tt_handshake *shake, tt_frame_kind kind, uint64_t service, bool tls)
+static tt_handshake_state send_hello(tt_handshake *handshake, tt_auth_type kind, uint64_t service,
+                                     bool tls)
 {
-    tt_introduction *own = kind == TT_FRAME_HELLO ? &shake->hello : &shake->challenge;
-    *own = (tt_introduction){htole64(service), htole32(TUTTI_VERSION), htole32(tls)};
+    tt_auth_hello *own = kind == TT_AUTH_HELLO ? &handshake->hello : &handshake->challenge;
+    *own = (tt_auth_hello){htole64(service), htole32(TUTTI_VERSION), htole32(tls)};
     if (tt_random_fill(own->nonce, sizeof own->nonce) != TUTTI_OK)
-        return TT_SHAKE_FAILED;
-    return send_frame(shake, &(tt_frame){kind, *own}, TT_SHAKE_WAITING);
+        return TT_HANDSHAKE_FAILED;
+    return send_message(handshake, &(tt_auth_message){kind, *own}, TT_HANDSHAKE_WAITING);
 }
 
-tt_shake tt_handshake_call(tt_handshake *shake, tt_socket *stream, uint64_t service,
-                           const tt_secret *secret, bool tls,
-                           const unsigned char greeting[TT_GREETING_BYTES])
+tt_handshake_state tt_handshake_connect(tt_handshake *handshake, tt_socket *socket,
+                                        uint64_t service, const tt_secret *secret, bool tls,
+                                        const unsigned char greeting[TT_GREETING_BYTES])
 {
-    *shake = (tt_handshake){stream, *secret, TT_FRAME_CHALLENGE};
-    memcpy(shake->greeting, greeting, sizeof shake->greeting);
-    return introduce(shake, TT_FRAME_HELLO, service, tls);
+    *handshake = (tt_handshake){socket, *secret, TT_AUTH_CHALLENGE};
+    memcpy(handshake->greeting, greeting, sizeof handshake->greeting);
+    return send_hello(handshake, TT_AUTH_HELLO, service, tls);
 }
 
-void tt_handshake_listen(tt_handshake *shake, tt_socket *stream)
+void tt_handshake_accept(tt_handshake *handshake, tt_socket *socket)
 {
-    *shake = (tt_handshake){.stream = stream, .awaited = TT_FRAME_HELLO};
+    *handshake = (tt_handshake){.socket = socket, .awaited = TT_AUTH_HELLO};
 }
 
-uint64_t tt_handshake_name(const tt_handshake *shake)
+uint64_t tt_handshake_name(const tt_handshake *handshake)
 {
-    return le64toh(shake->hello.service);
+    return le64toh(handshake->hello.service);
 }
 
-tt_shake tt_handshake_answer(tt_handshake *shake, const tt_secret *secret, bool tls)
+tt_handshake_state tt_handshake_answer(tt_handshake *handshake, const tt_secret *secret, bool tls)
 {
     if (!secret)
-        return send_frame(shake, &(tt_frame){TT_FRAME_UNKNOWN}, TT_SHAKE_UNKNOWN);
-    shake->secret = *secret;
-    shake->awaited = TT_FRAME_PROOF;
-    return introduce(shake, TT_FRAME_CHALLENGE, tt_handshake_name(shake), tls);
+        return send_message(handshake, &(tt_auth_message){TT_AUTH_UNKNOWN}, TT_HANDSHAKE_UNKNOWN);
+    handshake->secret = *secret;
+    handshake->awaited = TT_AUTH_CLIENT_PROOF;
+    return send_hello(handshake, TT_AUTH_CHALLENGE, tt_handshake_name(handshake), tls);
 }
 
-static bool is_caller(const tt_handshake *shake)
+static bool is_client(const tt_handshake *handshake)
 {
-    return shake->awaited == TT_FRAME_CHALLENGE || shake->awaited == TT_FRAME_COUNTERPROOF;
+    return handshake->awaited == TT_AUTH_CHALLENGE || handshake->awaited == TT_AUTH_SERVICE_PROOF;
 }
 
-static tt_shake conclusion(const tt_handshake *shake)
+static tt_handshake_state final_state(const tt_handshake *handshake)
 {
-    bool agree = shake->hello.version == shake->challenge.version &&
-                 shake->hello.tls == shake->challenge.tls;
-    return agree ? TT_SHAKE_DONE : TT_SHAKE_MISMATCH;
+    bool agree = handshake->hello.version == handshake->challenge.version &&
+                 handshake->hello.tls == handshake->challenge.tls;
+    return agree ? TT_HANDSHAKE_DONE : TT_HANDSHAKE_MISMATCH;
 }
 
-/* The greeting comes last, so only a service that has proved itself sees it, and a caller with
+/* The greeting comes last, so only a service that has proved itself sees it, and a client with
  * several connections under way commits to one. */
-static tt_shake greet(tt_handshake *shake)
+static tt_handshake_state greet(tt_handshake *handshake)
 {
-    return is_caller(shake) ? send_signed(shake, TT_FRAME_GREETING, conclusion(shake))
-                            : TT_SHAKE_WAITING;
+    return is_client(handshake) ? send_signed(handshake, TT_AUTH_GREETING, final_state(handshake))
+                                : TT_HANDSHAKE_WAITING;
 }
 
-static tt_shake after_proofs(tt_handshake *shake)
+static tt_handshake_state after_proofs(tt_handshake *handshake)
 {
-    shake->proven = true;
-    memcpy(shake->stream->binding, shake->hello.nonce, sizeof shake->hello.nonce);
-    memcpy(shake->stream->binding + sizeof shake->hello.nonce, shake->challenge.nonce,
-           sizeof shake->challenge.nonce);
-    if (!shake->hello.tls || conclusion(shake) != TT_SHAKE_DONE)
-        return greet(shake);
+    handshake->proven = true;
+    memcpy(handshake->socket->binding, handshake->hello.nonce, sizeof handshake->hello.nonce);
+    memcpy(handshake->socket->binding + sizeof handshake->hello.nonce, handshake->challenge.nonce,
+           sizeof handshake->challenge.nonce);
+    if (!handshake->hello.tls || final_state(handshake) != TT_HANDSHAKE_DONE)
+        return greet(handshake);
     unsigned char key[TT_TLS_KEY_BYTES];
-    if (sign(shake, PURPOSE_TLS_KEY, key))
-        shake->stream->tls = tt_tls_create(&shake->stream->socket, is_caller(shake), key);
-    shake->negotiating = true;
-    return shake->stream->tls ? TT_SHAKE_WAITING : fail_in_openssl("start TLS");
+    if (sign(handshake, PURPOSE_TLS_KEY, key))
+        handshake->socket->tls =
+            tt_tls_create(&handshake->socket->descriptor, is_client(handshake), key);
+    handshake->negotiating = true;
+    return handshake->socket->tls ? TT_HANDSHAKE_WAITING : fail_in_openssl("start TLS");
 }
 
-static tt_shake take_signed(tt_handshake *shake, const tt_frame *frame)
+static tt_handshake_state take_signed(tt_handshake *handshake, const tt_auth_message *message)
 {
-    if (frame->kind == TT_FRAME_GREETING)
-        memcpy(shake->greeting, frame->greeting, sizeof shake->greeting);
+    if (message->kind == TT_AUTH_GREETING)
+        memcpy(handshake->greeting, message->greeting, sizeof handshake->greeting);
     unsigned char expected[TT_SIGNATURE_BYTES];
-    if (!sign(shake, frame->kind, expected))
+    if (!sign(handshake, message->kind, expected))
         return fail_in_openssl("sign");
-    if (CRYPTO_memcmp(expected, frame->signature, sizeof expected) != 0)
-        return frame->kind == TT_FRAME_PROOF
-                   ? send_frame(shake, &(tt_frame){TT_FRAME_DENIED}, TT_SHAKE_DENIED)
-                   : TT_SHAKE_DENIED;
-    if (frame->kind == TT_FRAME_GREETING)
-        return conclusion(shake);
-    if (frame->kind == TT_FRAME_PROOF) {
-        shake->awaited = TT_FRAME_GREETING;
-        tt_shake state = send_signed(shake, TT_FRAME_COUNTERPROOF, TT_SHAKE_WAITING);
-        if (state != TT_SHAKE_WAITING)
+    if (CRYPTO_memcmp(expected, message->signature, sizeof expected) != 0)
+        return message->kind == TT_AUTH_CLIENT_PROOF
+                   ? send_message(handshake, &(tt_auth_message){TT_AUTH_DENIED},
+                                  TT_HANDSHAKE_DENIED)
+                   : TT_HANDSHAKE_DENIED;
+    if (message->kind == TT_AUTH_GREETING)
+        return final_state(handshake);
+    if (message->kind == TT_AUTH_CLIENT_PROOF) {
+        handshake->awaited = TT_AUTH_GREETING;
+        tt_handshake_state state =
+            send_signed(handshake, TT_AUTH_SERVICE_PROOF, TT_HANDSHAKE_WAITING);
+        if (state != TT_HANDSHAKE_WAITING)
             return state;
     }
-    return after_proofs(shake);
+    return after_proofs(handshake);
 }
 
-static tt_shake take(tt_handshake *shake, const tt_frame *frame)
+static tt_handshake_state take(tt_handshake *handshake, const tt_auth_message *message)
 {
-    if (frame->kind == TT_FRAME_UNKNOWN && shake->awaited == TT_FRAME_CHALLENGE)
-        return TT_SHAKE_UNKNOWN;
-    if (frame->kind == TT_FRAME_DENIED && shake->awaited == TT_FRAME_COUNTERPROOF)
-        return TT_SHAKE_DENIED;
-    if (frame->kind != shake->awaited)
-        return TT_SHAKE_JUNK;
-    switch (frame->kind) {
-    case TT_FRAME_HELLO:
-        shake->hello = frame->introduction;
-        return TT_SHAKE_NAMED;
-    case TT_FRAME_CHALLENGE:
-        shake->challenge = frame->introduction;
-        shake->awaited = TT_FRAME_COUNTERPROOF;
-        return send_signed(shake, TT_FRAME_PROOF, TT_SHAKE_WAITING);
+    if (message->kind == TT_AUTH_UNKNOWN && handshake->awaited == TT_AUTH_CHALLENGE)
+        return TT_HANDSHAKE_UNKNOWN;
+    if (message->kind == TT_AUTH_DENIED && handshake->awaited == TT_AUTH_SERVICE_PROOF)
+        return TT_HANDSHAKE_DENIED;
+    if (message->kind != handshake->awaited)
+        return TT_HANDSHAKE_MALFORMED;
+    switch (message->kind) {
+    case TT_AUTH_HELLO:
+        handshake->hello = message->hello;
+        return TT_HANDSHAKE_NAMED;
+    case TT_AUTH_CHALLENGE:
+        handshake->challenge = message->hello;
+        handshake->awaited = TT_AUTH_SERVICE_PROOF;
+        return send_signed(handshake, TT_AUTH_CLIENT_PROOF, TT_HANDSHAKE_WAITING);
     default:
-        return take_signed(shake, frame);
+        return take_signed(handshake, message);
     }
 }
 
 /* Each of these takes one step, and sets `stuck` if that needs more bytes. */
-static tt_shake negotiate(tt_handshake *shake, bool *stuck)
+static tt_handshake_state negotiate(tt_handshake *handshake, bool *stuck)
 {
-    int result = tt_tls_negotiate(shake->stream->tls);
+    int result = tt_tls_negotiate(handshake->socket->tls);
     *stuck = result == 0;
-    shake->negotiating = result == 0;
-    tt_socket *socket = shake->stream;
+    handshake->negotiating = result == 0;
+    tt_socket *socket = handshake->socket;
     if (result > 0 && !tt_tls_export(socket->tls, socket->binding, sizeof socket->binding))
         return fail_in_openssl("export a key");
     if (result >= 0)
-        return result == 0 ? TT_SHAKE_WAITING : greet(shake);
+        return result == 0 ? TT_HANDSHAKE_WAITING : greet(handshake);
     if (ERR_peek_last_error() != 0)
         return fail_in_openssl("negotiate TLS 1.3");
     errno = EPROTO;
-    return TT_SHAKE_DROPPED;
+    return TT_HANDSHAKE_DROPPED;
 }
 
-/* Never reads beyond a frame: what follows is the stream's. */
-static tt_shake receive(tt_handshake *shake, bool *stuck)
+/* Never reads beyond a message: what follows is the socket's. */
+static tt_handshake_state receive(tt_handshake *handshake, bool *stuck)
 {
-    tt_frame frame;
-    int missing = tt_frame_decode(shake->inbox, shake->received, &frame);
+    tt_auth_message message;
+    int missing = tt_auth_decode(handshake->input, handshake->received, &message);
     if (missing < 0)
-        return TT_SHAKE_JUNK;
+        return TT_HANDSHAKE_MALFORMED;
     if (missing == 0) {
-        shake->received = 0;
-        return take(shake, &frame);
+        handshake->received = 0;
+        return take(handshake, &message);
     }
-    struct iovec part = {shake->inbox + shake->received, (size_t)missing};
-    ssize_t got = tt_socket_read(shake->stream, &part, 1);
+    struct iovec part = {handshake->input + handshake->received, (size_t)missing};
+    ssize_t got = tt_socket_read(handshake->socket, &part, 1);
     if (got < 0)
-        return TT_SHAKE_DROPPED;
+        return TT_HANDSHAKE_DROPPED;
     *stuck = got == 0;
-    shake->received += (size_t)got;
-    return TT_SHAKE_WAITING;
+    handshake->received += (size_t)got;
+    return TT_HANDSHAKE_WAITING;
 }
 
-tt_shake tt_handshake_continue(tt_handshake *shake)
+tt_handshake_state tt_handshake_continue(tt_handshake *handshake)
 {
-    tt_shake state = TT_SHAKE_WAITING;
-    for (bool stuck = false; state == TT_SHAKE_WAITING && !stuck;)
-        state = shake->negotiating ? negotiate(shake, &stuck) : receive(shake, &stuck);
+    tt_handshake_state state = TT_HANDSHAKE_WAITING;
+    for (bool stuck = false; state == TT_HANDSHAKE_WAITING && !stuck;)
+        state = handshake->negotiating ? negotiate(handshake, &stuck) : receive(handshake, &stuck);
     /* What OpenSSL keeps for this thread would be lost in a forked child. */
     int cause = errno;
     OPENSSL_thread_stop();
@@ -247,15 +253,15 @@ bool tt_socket_verify(const tt_socket *socket, const tt_secret *secret, const vo
            CRYPTO_memcmp(expected, signature, sizeof expected) == 0;
 }
 
-void tt_handshake_describe_mismatch(const tt_handshake *shake, char *text, size_t capacity)
+void tt_handshake_describe_mismatch(const tt_handshake *handshake, char *text, size_t capacity)
 {
-    const tt_introduction *other = is_caller(shake) ? &shake->challenge : &shake->hello;
+    const tt_auth_hello *other = is_client(handshake) ? &handshake->challenge : &handshake->hello;
     unsigned version = le32toh(other->version);
     if (version != TUTTI_VERSION)
         snprintf(text, capacity, "the library's version is %u.%u.%u at %s but %d.%d.%d here",
-                 version / 10000, version / 100 % 100, version % 100, shake->stream->peer,
+                 version / 10000, version / 100 % 100, version % 100, handshake->socket->peer,
                  TUTTI_VERSION_MAJOR, TUTTI_VERSION_MINOR, TUTTI_VERSION_PATCH);
     else
         snprintf(text, capacity, "TUTTI_TLS is %d at %s but %d here", other->tls != 0,
-                 shake->stream->peer, other->tls == 0);
+                 handshake->socket->peer, other->tls == 0);
 }

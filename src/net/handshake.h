@@ -2,48 +2,48 @@
 #ifndef TT_NET_HANDSHAKE_H
 #define TT_NET_HANDSHAKE_H
 
-#include "net/frame.h"
+#include "net/auth_message.h"
 
 typedef enum {
-    TT_SHAKE_WAITING,  /* for bytes to read */
-    TT_SHAKE_NAMED,    /* the caller has named a service: call tt_handshake_answer */
-    TT_SHAKE_DONE,     /* the rest are final too */
-    TT_SHAKE_MISMATCH, /* done, but for the version or TLS */
-    TT_SHAKE_UNKNOWN,  /* there is no such service */
-    TT_SHAKE_DENIED,   /* the secrets differ */
-    TT_SHAKE_JUNK,     /* the other end is something else */
-    TT_SHAKE_DROPPED,  /* the connection ended; errno says why */
-    TT_SHAKE_FAILED    /* this process could not do its part; see the last error */
-} tt_shake;
+    TT_HANDSHAKE_WAITING,   /* for bytes to read */
+    TT_HANDSHAKE_NAMED,     /* the client has named a service: call tt_handshake_answer */
+    TT_HANDSHAKE_DONE,      /* the rest are final too */
+    TT_HANDSHAKE_MISMATCH,  /* done, but for the version or TLS */
+    TT_HANDSHAKE_UNKNOWN,   /* there is no such service */
+    TT_HANDSHAKE_DENIED,    /* the secrets differ */
+    TT_HANDSHAKE_MALFORMED, /* the other end is something else */
+    TT_HANDSHAKE_DROPPED,   /* the connection ended; errno says why */
+    TT_HANDSHAKE_FAILED     /* this process could not do its part; see the last error */
+} tt_handshake_state;
 
 typedef struct {
-    tt_socket *stream;
+    tt_socket *socket;
     tt_secret secret;
-    tt_frame_kind awaited;
+    tt_auth_type awaited;
     bool proven;      /* the other end knows the secret */
     bool negotiating; /* TLS */
-    tt_introduction hello;
-    tt_introduction challenge;
+    tt_auth_hello hello;
+    tt_auth_hello challenge;
     unsigned char greeting[TT_GREETING_BYTES];
-    unsigned char inbox[TT_FRAME_MAX_BYTES];
+    unsigned char input[TT_AUTH_MAX_BYTES];
     size_t received;
 } tt_handshake;
 
-/* The caller's side, once connected. */
-tt_shake tt_handshake_call(tt_handshake *shake, tt_socket *stream, uint64_t service,
-                           const tt_secret *secret, bool tls,
-                           const unsigned char greeting[TT_GREETING_BYTES]);
+/* The client's side, once connected. */
+tt_handshake_state tt_handshake_connect(tt_handshake *handshake, tt_socket *socket,
+                                        uint64_t service, const tt_secret *secret, bool tls,
+                                        const unsigned char greeting[TT_GREETING_BYTES]);
 
 /* The service's side. `secret` is NULL if there is no service of that name. */
-void tt_handshake_listen(tt_handshake *shake, tt_socket *stream);
-uint64_t tt_handshake_name(const tt_handshake *shake);
-tt_shake tt_handshake_answer(tt_handshake *shake, const tt_secret *secret, bool tls);
+void tt_handshake_accept(tt_handshake *handshake, tt_socket *socket);
+uint64_t tt_handshake_name(const tt_handshake *handshake);
+tt_handshake_state tt_handshake_answer(tt_handshake *handshake, const tt_secret *secret, bool tls);
 
 /* For both, when there may be something to read. */
-tt_shake tt_handshake_continue(tt_handshake *shake);
+tt_handshake_state tt_handshake_continue(tt_handshake *handshake);
 
-/* After TT_SHAKE_MISMATCH. */
-void tt_handshake_describe_mismatch(const tt_handshake *shake, char *text, size_t capacity);
+/* After TT_HANDSHAKE_MISMATCH. */
+void tt_handshake_describe_mismatch(const tt_handshake *handshake, char *text, size_t capacity);
 
 /* After a handshake, these prove a further secret on the same socket. With TLS, a signature does
  * not pass through anybody who ends the session in between. The first sets an error if it fails. */

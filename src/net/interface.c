@@ -51,7 +51,7 @@ static unsigned index_of(const struct ifaddrs *all, const char *name)
     return if_nametoindex(name);
 }
 
-static int64_t merit_of(const tt_interface *item, const request *wanted)
+static int64_t score_of(const tt_interface *item, const request *wanted)
 {
     if (item->loopback)
         return -1;
@@ -68,14 +68,14 @@ static void insert(tt_interfaces *list, const tt_interface *item)
         int worst = list->count - 1;
         while (worst > 0 && list->items[worst].loopback)
             worst--;
-        if (!item->loopback && list->items[worst].merit >= item->merit)
+        if (!item->loopback && list->items[worst].score >= item->score)
             return;
         list->count--;
         memmove(&list->items[worst], &list->items[worst + 1],
                 (size_t)(list->count - worst) * sizeof *item);
     }
     int at = list->count++;
-    for (; at > 0 && list->items[at - 1].merit < item->merit; at--)
+    for (; at > 0 && list->items[at - 1].score < item->score; at--)
         list->items[at] = list->items[at - 1];
     list->items[at] = *item;
 }
@@ -113,11 +113,11 @@ static tutti_status gather(const request *wanted, tt_interfaces *list)
     list->count = 0;
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
         tt_interface item;
-        if (!read_entry(entry, &item) || !tt_filter_admits(&filter, item.name, &item.address) ||
+        if (!read_entry(entry, &item) || !tt_filter_matches(&filter, item.name, &item.address) ||
             (wanted->for_listening && !is_running(entry)) || (only_lo && !item.loopback))
             continue;
         item.index = index_of(all, item.name);
-        item.merit = merit_of(&item, wanted);
+        item.score = score_of(&item, wanted);
         insert(list, &item);
     }
     list->everything = filter.count == 0;
@@ -138,23 +138,23 @@ tutti_status tt_interfaces_allowed(bool loopback_only, tt_interfaces *interfaces
     return gather(&(request){loopback_only, false, NULL}, interfaces);
 }
 
-uint32_t tt_interfaces_home(void)
+uint32_t tt_netns_id(void)
 {
     struct {
         char boot[40];
         uint64_t space;
-    } facts = {{0}};
+    } info = {{0}};
     struct stat space;
     int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return 0;
-    ssize_t length = read(file, facts.boot, sizeof facts.boot);
+    ssize_t length = read(file, info.boot, sizeof info.boot);
     close(file);
     if (length <= 0 || stat("/proc/thread-self/ns/net", &space) != 0)
         return 0;
-    facts.space = space.st_ino;
-    tt_secret digest = tt_secret_derive(&(tt_secret){{0}}, "home", &facts, sizeof facts);
-    uint32_t home;
-    memcpy(&home, digest.bytes, sizeof home);
-    return home ? home : 1;
+    info.space = space.st_ino;
+    tt_secret digest = tt_secret_derive(&(tt_secret){{0}}, "netns", &info, sizeof info);
+    uint32_t netns;
+    memcpy(&netns, digest.bytes, sizeof netns);
+    return netns ? netns : 1;
 }

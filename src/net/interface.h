@@ -15,7 +15,7 @@ typedef struct {
     tt_ip address;
     int prefix; /* of its subnet, out of 128 bits */
     bool loopback;
-    int64_t merit;
+    int64_t score;
 } tt_interface;
 
 typedef struct {
@@ -25,15 +25,15 @@ typedef struct {
     bool loopback_only; /* nothing beyond loopback is selected */
 } tt_interfaces;
 
-/* The best first: cards by speed and then by nearness to `near` (see tt_service_options), virtual
+/* The best first: NICs by speed and then by nearness to `near` (see tt_service_options), virtual
  * interfaces, link-local addresses, loopback. A TUTTI_IFACE that selects nothing is
  * TUTTI_ERR_ARGUMENT, which lists what exists. */
 tutti_status tt_interfaces_select(bool loopback_only, const char *near, tt_interfaces *interfaces);
 
-/* For dialling: cards are not ranked, and those whose link is down count, since it may return. */
+/* For dialling: NICs are not ranked, and those whose link is down count, since it may return. */
 tutti_status tt_interfaces_allowed(bool loopback_only, tt_interfaces *interfaces);
 
-/* This network namespace's tt_contact.home. */
-uint32_t tt_interfaces_home(void);
+/* This network namespace's tt_contact.netns. */
+uint32_t tt_netns_id(void);
 
 #endif

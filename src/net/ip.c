@@ -67,37 +67,37 @@ const char *tt_ip_describe(const tt_ip *ip, char text[INET6_ADDRSTRLEN])
 
 tt_sockaddr tt_sockaddr_of(const tt_ip *ip, unsigned scope, int port)
 {
-    tt_sockaddr endpoint = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons((uint16_t)port)}};
+    tt_sockaddr sockaddr = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons((uint16_t)port)}};
     if (tt_ip_is_v4(ip)) {
-        endpoint.v4.sin_family = AF_INET;
-        memcpy(&endpoint.v4.sin_addr, ip->bytes + TT_IPV4_OFFSET, 4);
+        sockaddr.v4.sin_family = AF_INET;
+        memcpy(&sockaddr.v4.sin_addr, ip->bytes + TT_IPV4_OFFSET, 4);
     } else {
-        memcpy(&endpoint.v6.sin6_addr, ip, sizeof *ip);
-        endpoint.v6.sin6_scope_id = tt_ip_is_link_local(ip) ? scope : 0;
+        memcpy(&sockaddr.v6.sin6_addr, ip, sizeof *ip);
+        sockaddr.v6.sin6_scope_id = tt_ip_is_link_local(ip) ? scope : 0;
     }
-    return endpoint;
+    return sockaddr;
 }
 
-socklen_t tt_sockaddr_bytes(const tt_sockaddr *endpoint)
+socklen_t tt_sockaddr_bytes(const tt_sockaddr *sockaddr)
 {
-    return endpoint->any.sa_family == AF_INET ? sizeof endpoint->v4 : sizeof endpoint->v6;
+    return sockaddr->any.sa_family == AF_INET ? sizeof sockaddr->v4 : sizeof sockaddr->v6;
 }
 
-int tt_sockaddr_port(const tt_sockaddr *endpoint)
+int tt_sockaddr_port(const tt_sockaddr *sockaddr)
 {
-    return ntohs(endpoint->v4.sin_port); /* both families keep it in one place */
+    return ntohs(sockaddr->v4.sin_port); /* both families keep it in one place */
 }
 
-const char *tt_sockaddr_describe(const tt_sockaddr *endpoint, char text[TT_SOCKADDR_TEXT_BYTES])
+const char *tt_sockaddr_describe(const tt_sockaddr *sockaddr, char text[TT_SOCKADDR_TEXT_BYTES])
 {
     tt_ip ip = {{0}};
-    tt_ip_from_socket(&endpoint->any, &ip);
+    tt_ip_from_socket(&sockaddr->any, &ip);
     char host[INET6_ADDRSTRLEN];
     tt_ip_describe(&ip, host);
-    int port = tt_sockaddr_port(endpoint);
+    int port = tt_sockaddr_port(sockaddr);
     if (tt_ip_is_link_local(&ip))
         snprintf(text, TT_SOCKADDR_TEXT_BYTES, "[%s%%%hu]:%d", host,
-                 (unsigned short)endpoint->v6.sin6_scope_id, port);
+                 (unsigned short)sockaddr->v6.sin6_scope_id, port);
     else
         snprintf(text, TT_SOCKADDR_TEXT_BYTES, tt_ip_is_v4(&ip) ? "%s:%d" : "[%s]:%d", host, port);
     return text;

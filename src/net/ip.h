@@ -31,8 +31,8 @@ const char *tt_ip_describe(const tt_ip *ip, char text[INET6_ADDRSTRLEN]);
 
 /* `scope` is an interface's index, and counts only for a link-local address. */
 tt_sockaddr tt_sockaddr_of(const tt_ip *ip, unsigned scope, int port);
-socklen_t tt_sockaddr_bytes(const tt_sockaddr *endpoint);
-int tt_sockaddr_port(const tt_sockaddr *endpoint);
-const char *tt_sockaddr_describe(const tt_sockaddr *endpoint, char text[TT_SOCKADDR_TEXT_BYTES]);
+socklen_t tt_sockaddr_bytes(const tt_sockaddr *sockaddr);
+int tt_sockaddr_port(const tt_sockaddr *sockaddr);
+const char *tt_sockaddr_describe(const tt_sockaddr *sockaddr, char text[TT_SOCKADDR_TEXT_BYTES]);
 
 #endif

@@ -18,12 +18,12 @@ static long read_number(const char *folder, const char *file)
 {
     char path[PATH_MAX + 32];
     snprintf(path, sizeof path, "%s/%s", folder, file);
-    FILE *stream = fopen(path, "re");
-    if (!stream)
+    FILE *opened = fopen(path, "re");
+    if (!opened)
         return -1;
     char text[32];
-    long number = fgets(text, sizeof text, stream) ? strtol(text, NULL, 10) : -1;
-    fclose(stream);
+    long number = fgets(text, sizeof text, opened) ? strtol(text, NULL, 10) : -1;
+    fclose(opened);
     return number;
 }
 
@@ -54,7 +54,7 @@ static bool find_pci_device(const char *id, char device[PATH_MAX])
     return realpath(path, device) != NULL;
 }
 
-/* A virtio card is the child of its PCI device. */
+/* A virtio nic is the child of its PCI device. */
 static long node_of(const char *device)
 {
     long node = read_number(device, "numa_node");
@@ -69,29 +69,29 @@ static int shared_folders(const char *a, const char *b)
     return count;
 }
 
-static int nearness(const char *card, const char *near)
+static int nearness(const char *nic, const char *near)
 {
     char other[PATH_MAX];
     if (near && find_pci_device(near, other))
-        return TT_MIN(2 * shared_folders(card, other) + (node_of(card) == node_of(other)),
+        return TT_MIN(2 * shared_folders(nic, other) + (node_of(nic) == node_of(other)),
                       NEARNESS_LIMIT - 1);
     unsigned node;
-    return getcpu(NULL, &node) == 0 && node_of(card) == (long)node;
+    return getcpu(NULL, &node) == 0 && node_of(nic) == (long)node;
 }
 
 int64_t tt_nic_score(const char *interface, const char *near)
 {
     char folder[64];
     snprintf(folder, sizeof folder, "/sys/class/net/%.*s", (int)strcspn(interface, ":"), interface);
-    char card[PATH_MAX];
-    if (!find_device(folder, card))
+    char nic[PATH_MAX];
+    if (!find_device(folder, nic))
         return 0;
     long megabits = read_number(folder, "speed");
-    return TT_MAX(megabits, 1) * NEARNESS_LIMIT + nearness(card, near);
+    return TT_MAX(megabits, 1) * NEARNESS_LIMIT + nearness(nic, near);
 }
 
-int tt_nic_nearness(const char *card, const char *near)
+int tt_nic_nearness(const char *nic, const char *near)
 {
     char device[PATH_MAX];
-    return find_pci_device(card, device) ? nearness(device, near) : 0;
+    return find_pci_device(nic, device) ? nearness(device, near) : 0;
 }

@@ -27,24 +27,24 @@ static int wanted_count(const tt_interfaces *interfaces)
 static bool add_listener(tt_port *port, const tt_ip *address, unsigned scope)
 {
     tt_listener *listener = &port->listeners[port->count];
-    tt_sockaddr endpoint = tt_sockaddr_of(address, scope, port->number);
-    socklen_t length = tt_sockaddr_bytes(&endpoint);
-    if (!tt_descriptor_socket(&listener->socket, endpoint.any.sa_family, SOCK_STREAM))
+    tt_sockaddr sockaddr = tt_sockaddr_of(address, scope, port->number);
+    socklen_t length = tt_sockaddr_bytes(&sockaddr);
+    if (!tt_descriptor_socket(&listener->socket, sockaddr.any.sa_family, SOCK_STREAM))
         return false;
     listener->address = *address;
     port->count++;
     int socket = listener->socket.number;
     tt_descriptor_set(&listener->socket, SOL_SOCKET, SO_REUSEADDR, 1);
     tt_descriptor_set(&listener->socket, IPPROTO_TCP, TCP_DEFER_ACCEPT, SILENCE_SECONDS);
-    if (endpoint.any.sa_family == AF_INET6) {
+    if (sockaddr.any.sa_family == AF_INET6) {
         tt_descriptor_set(&listener->socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
         /* A new address cannot otherwise be bound until it is known to be no duplicate. */
         tt_descriptor_set(&listener->socket, IPPROTO_IP, IP_FREEBIND, 1);
     }
-    if (bind(socket, &endpoint.any, length) != 0 || listen(socket, INT_MAX) != 0 ||
-        getsockname(socket, &endpoint.any, &length) != 0)
+    if (bind(socket, &sockaddr.any, length) != 0 || listen(socket, INT_MAX) != 0 ||
+        getsockname(socket, &sockaddr.any, &length) != 0)
         return false;
-    port->number = tt_sockaddr_port(&endpoint);
+    port->number = tt_sockaddr_port(&sockaddr);
     return true;
 }
 
@@ -67,7 +67,7 @@ static const char *add_listeners(tt_port *port, const tt_interfaces *interfaces)
 }
 
 tutti_status tt_port_open(tt_port *port, const tt_interfaces *interfaces, int number,
-                          void (*knocked)(void *listener, uint32_t events), void *owner)
+                          void (*on_ready)(void *listener, uint32_t events), void *owner)
 {
     const char *failed;
     int tries = number ? 1 : TRIES_FOR_A_NUMBER;
@@ -80,7 +80,7 @@ tutti_status tt_port_open(tt_port *port, const tt_interfaces *interfaces, int nu
     for (int i = 0; i < port->count && !failed; i++) {
         tt_listener *listener = &port->listeners[i];
         listener->owner = owner;
-        listener->handler = (tt_handler){&tt_control_loop, listener, knocked};
+        listener->handler = (tt_handler){&tt_control_loop, listener, on_ready};
         if (!tt_handler_watch(&listener->handler, listener->socket.number, EPOLLIN))
             failed = "a new socket";
     }

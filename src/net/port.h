@@ -21,9 +21,9 @@ typedef struct {
     tt_listener listeners[TT_MAX_INTERFACES];
 } tt_port;
 
-/* `number` is 0 for any. `knocked` is given the listener that has a connection. Keeps errno. */
+/* `number` is 0 for any. `on_ready` is given the listener that has a connection. Keeps errno. */
 tutti_status tt_port_open(tt_port *port, const tt_interfaces *interfaces, int number,
-                          void (*knocked)(void *listener, uint32_t events), void *owner);
+                          void (*on_ready)(void *listener, uint32_t events), void *owner);
 void tt_port_close(tt_port *port);
 
 /* Whether it listens just where tt_port_open would. */

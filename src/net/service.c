@@ -10,38 +10,38 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/system.h"
-#include "net/connection.h"
 #include "net/handshake.h"
 #include "net/key.h"
 #include "net/port.h"
+#include "net/socket_internal.h"
 
-/* How far a caller has got. Those who have proved nothing are limited in number and in time. */
-typedef enum { UNNAMED, NAMED, PROVEN, STAGE_COUNT } caller_stage;
+/* How far a client has got. Those who have proved nothing are limited in number and in time. */
+typedef enum { UNNAMED, NAMED, PROVEN, STAGE_COUNT } client_stage;
 
 #define MAX_UNNAMED 8
 #define MAX_NAMED 64
-#define PROOF_DEADLINE (10 * TT_SECOND)
+#define PROOF_TIMEOUT (10 * TT_SECOND)
 /* With MAX_NAMED reached, newcomers wait in the kernel until the oldest has had this long. */
 #define PROOF_GRACE TT_SECOND
 #define ACCEPT_PAUSE (20 * TT_MILLISECOND)
-/* A crowd of callers is slowed down before it takes those that this process's own dials need. */
+/* A crowd of clients is slowed down before it takes those that this process's own dials need. */
 #define SPARE_DESCRIPTORS 32
 /* A service warns once of each host that it turns away, and of no more hosts than this. */
 #define MAX_WARNINGS 8
 #define SERVICE_BUCKETS 127
 
-typedef struct caller {
-    struct lobby *lobby;
+typedef struct client {
+    struct acceptor *acceptor;
     tt_service *service; /* once named */
-    caller_stage stage;
+    client_stage stage;
     int64_t arrival;
     tt_handler handler;
-    tt_handshake shake;
-    TAILQ_ENTRY(caller) link;
-} caller;
+    tt_handshake handshake;
+    TAILQ_ENTRY(client) link;
+} client;
 
-/* A port, the services behind it, and their callers. */
-typedef struct lobby {
+/* A port, the services behind it, and their clients. */
+typedef struct acceptor {
     tt_port port;
     bool fixed;
     bool warned;
@@ -49,27 +49,27 @@ typedef struct lobby {
     tt_handler pause;
     LIST_HEAD(, tt_service) services[SERVICE_BUCKETS]; /* by their names */
     int service_count;
-    TAILQ_HEAD(, caller) callers[STAGE_COUNT]; /* oldest first */
+    TAILQ_HEAD(, client) clients[STAGE_COUNT]; /* oldest first */
     int counts[STAGE_COUNT];
-    LIST_ENTRY(lobby) link;
-} lobby;
+    LIST_ENTRY(acceptor) link;
+} acceptor;
 
 struct tt_service {
     tt_service_options options;
-    lobby *lobby;
+    acceptor *acceptor;
     int warnings;
     char warned_of[MAX_WARNINGS][TT_SOCKADDR_TEXT_BYTES];
     LIST_ENTRY(tt_service) link;
 };
 
-static LIST_HEAD(, lobby) lobbies;
+static LIST_HEAD(, acceptor) acceptors;
 
 static void forget_in_child(void)
 {
     /* Keeps the parent's reachable, for leak checkers. */
-    __attribute__((used)) static lobby *inherited;
-    inherited = LIST_EMPTY(&lobbies) ? inherited : LIST_FIRST(&lobbies);
-    LIST_INIT(&lobbies);
+    __attribute__((used)) static acceptor *inherited;
+    inherited = LIST_EMPTY(&acceptors) ? inherited : LIST_FIRST(&acceptors);
+    LIST_INIT(&acceptors);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -77,60 +77,60 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-static void enter_stage(caller *self, caller_stage stage)
+static void enter_stage(client *self, client_stage stage)
 {
     self->stage = stage;
-    TAILQ_INSERT_TAIL(&self->lobby->callers[stage], self, link);
-    self->lobby->counts[stage]++;
+    TAILQ_INSERT_TAIL(&self->acceptor->clients[stage], self, link);
+    self->acceptor->counts[stage]++;
 }
 
-static void leave_stage(caller *self)
+static void leave_stage(client *self)
 {
-    TAILQ_REMOVE(&self->lobby->callers[self->stage], self, link);
-    self->lobby->counts[self->stage]--;
-    tt_port_set_accepting(&self->lobby->port, !self->lobby->paused);
+    TAILQ_REMOVE(&self->acceptor->clients[self->stage], self, link);
+    self->acceptor->counts[self->stage]--;
+    tt_port_set_accepting(&self->acceptor->port, !self->acceptor->paused);
 }
 
-static tt_socket *release(caller *self)
+static tt_socket *release(client *self)
 {
-    tt_socket *stream = self->shake.stream;
+    tt_socket *socket = self->handshake.socket;
     tt_handler_stop(&self->handler);
     leave_stage(self);
     free(self);
-    return stream;
+    return socket;
 }
 
-static void dismiss(void *self)
+static void drop_client(void *self)
 {
     tt_socket_close(release(self));
 }
 
-static tt_service *find_service(const lobby *place, uint64_t name)
+static tt_service *find_service(const acceptor *owner, uint64_t name)
 {
-    tt_service *service = LIST_FIRST(&place->services[name % SERVICE_BUCKETS]);
+    tt_service *service = LIST_FIRST(&owner->services[name % SERVICE_BUCKETS]);
     while (service && service->options.name != name)
         service = LIST_NEXT(service, link);
     return service;
 }
 
-static void deliver(caller *self, tt_shake state)
+static void deliver(client *self, tt_handshake_state state)
 {
     const tt_service *service = self->service;
     _Alignas(max_align_t) unsigned char greeting[TT_GREETING_BYTES];
-    memcpy(greeting, self->shake.greeting, sizeof greeting);
-    bool mismatched = state != TT_SHAKE_DONE;
+    memcpy(greeting, self->handshake.greeting, sizeof greeting);
+    bool mismatched = state != TT_HANDSHAKE_DONE;
     char message[256];
-    if (state == TT_SHAKE_FAILED)
+    if (state == TT_HANDSHAKE_FAILED)
         snprintf(message, sizeof message, "%s", tutti_last_error());
     else if (mismatched)
-        tt_handshake_describe_mismatch(&self->shake, message, sizeof message);
-    tt_socket *stream = release(self);
+        tt_handshake_describe_mismatch(&self->handshake, message, sizeof message);
+    tt_socket *socket = release(self);
     if (mismatched) {
-        tt_socket_close(stream);
+        tt_socket_close(socket);
         if (service->options.mismatched)
             service->options.mismatched(service->options.context, message, greeting);
     } else {
-        service->options.accepted(service->options.context, stream, greeting);
+        service->options.accepted(service->options.context, socket, greeting);
     }
 }
 
@@ -146,20 +146,20 @@ static bool deserves_warning(tt_service *service, const char *peer)
     return true;
 }
 
-static void log_refusal(const caller *self, const char *why)
+static void log_refusal(const client *self, const char *why)
 {
-    const char *peer = tt_socket_peer(self->shake.stream);
+    const char *peer = tt_socket_peer(self->handshake.socket);
     bool warns = why && self->service && deserves_warning(self->service, peer);
     tt_log(warns ? TT_LOG_WARN : TT_LOG_DEBUG, -1, "turned away %s: %s", peer,
            why ? why : "it is no caller of a service here");
 }
 
 /* Without its key, a service denies everybody, so that a rank need not wait for the deadline. */
-static tt_shake answer(caller *self)
+static tt_handshake_state answer(client *self)
 {
-    self->service = find_service(self->lobby, tt_handshake_name(&self->shake));
+    self->service = find_service(self->acceptor, tt_handshake_name(&self->handshake));
     if (!self->service)
-        return tt_handshake_answer(&self->shake, NULL, false);
+        return tt_handshake_answer(&self->handshake, NULL, false);
     leave_stage(self);
     enter_stage(self, NAMED);
     tt_service_options *options = &self->service->options;
@@ -169,31 +169,31 @@ static tt_shake answer(caller *self)
     if (options->needs_key) {
         log_refusal(self, tutti_last_error());
         if (tt_secret_random(&secret) != TUTTI_OK)
-            return TT_SHAKE_FAILED;
+            return TT_HANDSHAKE_FAILED;
     }
-    return tt_handshake_answer(&self->shake, &secret, options->tls);
+    return tt_handshake_answer(&self->handshake, &secret, options->tls);
 }
 
-static void hear(void *owner, uint32_t events)
+static void on_readable(void *owner, uint32_t events)
 {
     (void)events;
-    caller *self = owner;
-    tt_shake state = tt_handshake_continue(&self->shake);
-    if (state == TT_SHAKE_NAMED)
+    client *self = owner;
+    tt_handshake_state state = tt_handshake_continue(&self->handshake);
+    if (state == TT_HANDSHAKE_NAMED)
         state = answer(self);
-    if (state == TT_SHAKE_FAILED)
+    if (state == TT_HANDSHAKE_FAILED)
         log_refusal(self, tutti_last_error());
-    if (state == TT_SHAKE_DONE || state == TT_SHAKE_MISMATCH ||
-        (state == TT_SHAKE_FAILED && self->shake.proven)) {
+    if (state == TT_HANDSHAKE_DONE || state == TT_HANDSHAKE_MISMATCH ||
+        (state == TT_HANDSHAKE_FAILED && self->handshake.proven)) {
         deliver(self, state);
-    } else if (state != TT_SHAKE_WAITING) {
-        if (state == TT_SHAKE_DENIED)
+    } else if (state != TT_HANDSHAKE_WAITING) {
+        if (state == TT_HANDSHAKE_DENIED)
             log_refusal(self, "its secret is wrong; if it is a rank of this job, it needs the same "
                               "TUTTI_SECRET, or else the same key file");
-        else if (state != TT_SHAKE_FAILED)
+        else if (state != TT_HANDSHAKE_FAILED)
             log_refusal(self, NULL);
-        dismiss(self);
-    } else if (self->shake.proven && self->stage != PROVEN) {
+        drop_client(self);
+    } else if (self->handshake.proven && self->stage != PROVEN) {
         /* It may already count itself connected, so it must not be dropped for being slow. */
         tt_handler_cancel_timer(&self->handler);
         leave_stage(self);
@@ -201,135 +201,136 @@ static void hear(void *owner, uint32_t events)
     }
 }
 
-static void resume(void *owner)
+static void resume(void *context)
 {
-    lobby *place = owner;
-    place->paused = false;
-    tt_port_set_accepting(&place->port, true);
+    acceptor *owner = context;
+    owner->paused = false;
+    tt_port_set_accepting(&owner->port, true);
 }
 
-static void pause_accepting(lobby *place)
+static void pause_accepting(acceptor *owner)
 {
-    place->paused = true;
-    tt_port_set_accepting(&place->port, false);
-    tt_handler_set_timer(&place->pause, ACCEPT_PAUSE);
+    owner->paused = true;
+    tt_port_set_accepting(&owner->port, false);
+    tt_handler_set_timer(&owner->pause, ACCEPT_PAUSE);
 }
 
-static bool make_room(lobby *place)
+static bool make_room(acceptor *owner)
 {
-    if (place->counts[NAMED] >= MAX_NAMED) {
-        caller *oldest = TAILQ_FIRST(&place->callers[NAMED]);
+    if (owner->counts[NAMED] >= MAX_NAMED) {
+        client *oldest = TAILQ_FIRST(&owner->clients[NAMED]);
         if (tt_now() - oldest->arrival < PROOF_GRACE)
             return false;
-        dismiss(oldest);
+        drop_client(oldest);
     }
-    if (place->counts[UNNAMED] >= MAX_UNNAMED)
-        dismiss(TAILQ_FIRST(&place->callers[UNNAMED]));
+    if (owner->counts[UNNAMED] >= MAX_UNNAMED)
+        drop_client(TAILQ_FIRST(&owner->clients[UNNAMED]));
     return true;
 }
 
-static void cope_with_shortage(lobby *place)
+static void on_resource_shortage(acceptor *owner)
 {
-    if (place->counts[UNNAMED] > 0) {
-        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a dismissed caller has left the list. */
-        dismiss(TAILQ_FIRST(&place->callers[UNNAMED]));
+    if (owner->counts[UNNAMED] > 0) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a dismissed client has left the list. */
+        drop_client(TAILQ_FIRST(&owner->clients[UNNAMED]));
         return;
     }
-    tt_error_set_system("cannot accept connections on port %d", place->port.number);
-    if (!place->warned)
+    tt_error_set_system("cannot accept connections on port %d", owner->port.number);
+    if (!owner->warned)
         tt_log(TT_LOG_WARN, -1, "%s", tutti_last_error());
-    place->warned = true;
-    pause_accepting(place);
+    owner->warned = true;
+    pause_accepting(owner);
 }
 
 /* The kernel gives out the lowest free number, so a high one means that few are left. */
-static bool is_among_the_last(int descriptor)
+static bool is_near_limit(int descriptor)
 {
     struct rlimit limit;
     return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
            (rlim_t)descriptor + SPARE_DESCRIPTORS >= limit.rlim_cur;
 }
 
-static void admit(void *knocked, uint32_t events)
+static void on_connection(void *on_ready, uint32_t events)
 {
     (void)events;
-    const tt_listener *listener = knocked;
-    lobby *place = listener->owner;
-    if (!make_room(place)) {
-        pause_accepting(place);
+    const tt_listener *listener = on_ready;
+    acceptor *owner = listener->owner;
+    if (!make_room(owner)) {
+        pause_accepting(owner);
         return;
     }
-    caller *self = malloc(sizeof *self);
-    tt_socket *stream = self ? tt_socket_accept(listener->socket.number) : NULL;
-    if (!stream) {
+    client *self = malloc(sizeof *self);
+    tt_socket *socket = self ? tt_socket_accept(listener->socket.number) : NULL;
+    if (!socket) {
         if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)
-            cope_with_shortage(place);
+            on_resource_shortage(owner);
         free(self);
         return;
     }
-    *self = (caller){
-        .lobby = place, .arrival = tt_now(), .handler = {&tt_control_loop, self, hear, dismiss}};
-    tt_handshake_listen(&self->shake, stream);
+    *self = (client){.acceptor = owner,
+                     .arrival = tt_now(),
+                     .handler = {&tt_control_loop, self, on_readable, drop_client}};
+    tt_handshake_accept(&self->handshake, socket);
     enter_stage(self, UNNAMED);
-    if (!tt_handler_watch(&self->handler, stream->socket.number, EPOLLIN)) {
-        dismiss(self);
+    if (!tt_handler_watch(&self->handler, socket->descriptor.number, EPOLLIN)) {
+        drop_client(self);
         return;
     }
-    tt_handler_set_timer(&self->handler, PROOF_DEADLINE);
-    if (is_among_the_last(stream->socket.number))
-        pause_accepting(place);
-    hear(self, EPOLLIN);
+    tt_handler_set_timer(&self->handler, PROOF_TIMEOUT);
+    if (is_near_limit(socket->descriptor.number))
+        pause_accepting(owner);
+    on_readable(self, EPOLLIN);
 }
 
-static tutti_status find_lobby(const tt_interfaces *interfaces, int number, lobby **found)
+static tutti_status find_acceptor(const tt_interfaces *interfaces, int number, acceptor **found)
 {
-    for (lobby *place = LIST_FIRST(&lobbies); place; place = LIST_NEXT(place, link)) {
-        *found = place;
-        if (tt_port_suits(&place->port, interfaces) &&
-            (number ? place->port.number == number : !place->fixed))
+    for (acceptor *owner = LIST_FIRST(&acceptors); owner; owner = LIST_NEXT(owner, link)) {
+        *found = owner;
+        if (tt_port_suits(&owner->port, interfaces) &&
+            (number ? owner->port.number == number : !owner->fixed))
             return TUTTI_OK;
     }
-    lobby *place = calloc(1, sizeof *place);
-    if (!place)
+    acceptor *owner = calloc(1, sizeof *owner);
+    if (!owner)
         return TT_FAIL_SYSTEM("cannot allocate a port");
-    tutti_status status = tt_port_open(&place->port, interfaces, number, admit, place);
+    tutti_status status = tt_port_open(&owner->port, interfaces, number, on_connection, owner);
     if (status != TUTTI_OK) {
-        free(place);
+        free(owner);
         return status;
     }
-    place->fixed = number != 0;
-    place->pause = (tt_handler){&tt_control_loop, place, .expired = resume};
+    owner->fixed = number != 0;
+    owner->pause = (tt_handler){&tt_control_loop, owner, .expired = resume};
     for (int stage = 0; stage < STAGE_COUNT; stage++)
-        TAILQ_INIT(&place->callers[stage]);
-    LIST_INSERT_HEAD(&lobbies, place, link);
-    *found = place;
+        TAILQ_INIT(&owner->clients[stage]);
+    LIST_INSERT_HEAD(&acceptors, owner, link);
+    *found = owner;
     return TUTTI_OK;
 }
 
-static void dismiss_callers_of(lobby *place, const tt_service *service)
+static void drop_clients_of(acceptor *owner, const tt_service *service)
 {
     for (int stage = 0; stage < STAGE_COUNT; stage++)
-        for (caller *self = TAILQ_FIRST(&place->callers[stage]), *next; self; self = next) {
+        for (client *self = TAILQ_FIRST(&owner->clients[stage]), *next; self; self = next) {
             next = TAILQ_NEXT(self, link);
             if (self->service == service)
-                dismiss(self);
+                drop_client(self);
         }
 }
 
-static void close_lobby(lobby *place)
+static void close_acceptor(acceptor *owner)
 {
-    dismiss_callers_of(place, NULL);
-    tt_handler_stop(&place->pause);
-    tt_port_close(&place->port);
-    LIST_REMOVE(place, link);
-    free(place);
+    drop_clients_of(owner, NULL);
+    tt_handler_stop(&owner->pause);
+    tt_port_close(&owner->port);
+    LIST_REMOVE(owner, link);
+    free(owner);
 }
 
 /* The last place is loopback's, if the port has it. */
 static tt_contact contact_of(const tt_service *service, const tt_interfaces *interfaces)
 {
-    tt_contact contact = {service->options.name, tt_interfaces_home(),
-                          (uint16_t)service->lobby->port.number};
+    tt_contact contact = {service->options.name, tt_netns_id(),
+                          (uint16_t)service->acceptor->port.number};
     for (int i = 0; i < interfaces->count; i++) {
         const tt_interface *item = &interfaces->items[i];
         if (contact.count < TT_CONTACT_ADDRESSES)
@@ -342,17 +343,17 @@ static tt_contact contact_of(const tt_service *service, const tt_interfaces *int
     return contact;
 }
 
-static tutti_status enlist(tt_service *service, const tt_interfaces *interfaces)
+static tutti_status add_service(tt_service *service, const tt_interfaces *interfaces)
 {
-    TT_TRY(find_lobby(interfaces, service->options.port, &service->lobby));
-    if (find_service(service->lobby, service->options.name)) {
-        tt_error_set("port %d already has this service", service->lobby->port.number);
+    TT_TRY(find_acceptor(interfaces, service->options.port, &service->acceptor));
+    if (find_service(service->acceptor, service->options.name)) {
+        tt_error_set("port %d already has this service", service->acceptor->port.number);
         errno = EADDRINUSE;
         return TUTTI_ERR_SYSTEM;
     }
-    LIST_INSERT_HEAD(&service->lobby->services[service->options.name % SERVICE_BUCKETS], service,
+    LIST_INSERT_HEAD(&service->acceptor->services[service->options.name % SERVICE_BUCKETS], service,
                      link);
-    service->lobby->service_count++;
+    service->acceptor->service_count++;
     return TUTTI_OK;
 }
 
@@ -375,7 +376,7 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
     tt_loop_lock(&tt_control_loop);
     tutti_status status = tt_loop_retain(&tt_control_loop);
     bool held = status == TUTTI_OK;
-    if (held && (status = enlist(self, &interfaces)) == TUTTI_OK) {
+    if (held && (status = add_service(self, &interfaces)) == TUTTI_OK) {
         *contact = contact_of(self, &interfaces);
         *service = self;
         tt_loop_unlock(&tt_control_loop);
@@ -392,8 +393,8 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
 
 const tt_service_options *tt_service_find(int port, uint64_t name)
 {
-    for (const lobby *place = LIST_FIRST(&lobbies); place; place = LIST_NEXT(place, link)) {
-        const tt_service *service = place->port.number == port ? find_service(place, name) : NULL;
+    for (const acceptor *owner = LIST_FIRST(&acceptors); owner; owner = LIST_NEXT(owner, link)) {
+        const tt_service *service = owner->port.number == port ? find_service(owner, name) : NULL;
         if (service)
             return &service->options;
     }
@@ -413,12 +414,12 @@ void tt_service_close(tt_service *service)
     if (!service)
         return;
     tt_loop_lock(&tt_control_loop);
-    lobby *place = service->lobby;
-    dismiss_callers_of(place, service);
+    acceptor *owner = service->acceptor;
+    drop_clients_of(owner, service);
     LIST_REMOVE(service, link);
     free(service);
-    if (--place->service_count == 0)
-        close_lobby(place);
+    if (--owner->service_count == 0)
+        close_acceptor(owner);
     tt_loop_release(&tt_control_loop);
     tt_loop_unlock(&tt_control_loop);
 }

@@ -16,15 +16,15 @@ typedef struct tt_service tt_service;
 typedef struct {
     uint64_t name; /* 0 for a random one */
     tt_secret secret;
-    bool needs_key; /* the first caller has `secret` bound to the user's key, as by tt_key_bind */
+    bool needs_key; /* the first client has `secret` bound to the user's key, as by tt_key_bind */
     bool tls;
     bool loopback_only; /* whatever TUTTI_IFACE says */
     int port;           /* 0 for the one that this process's services share */
     const char *near;   /* a PCI device such as "0000:3b:00.0", or NULL for this thread's node */
 
-    /* The stream is the callee's. The greeting is padded with zeros to TT_GREETING_BYTES. */
-    void (*accepted)(void *context, tt_socket *stream, const void *greeting);
-    /* Optional: a caller knew the secret, but differs in its version or in TUTTI_TLS; or OpenSSL
+    /* The socket is the accepted's. The greeting is padded with zeros to TT_GREETING_BYTES. */
+    void (*accepted)(void *context, tt_socket *socket, const void *greeting);
+    /* Optional: a client knew the secret, but differs in its version or in TUTTI_TLS; or OpenSSL
      * failed with it, and the greeting is all zeros. */
     void (*mismatched)(void *context, const char *message, const void *greeting);
     void *context;
@@ -38,7 +38,7 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
 /* With the control loop's lock held: an open service of this process, or NULL. */
 const tt_service_options *tt_service_find(int port, uint64_t name);
 
-/* For callers from now on. */
+/* For clients from now on. */
 void tt_service_set_secret(tt_service *service, const tt_secret *secret, bool needs_key);
 
 /* No callback runs once this returns. It takes the control loop's lock, so hold none that the

@@ -11,32 +11,32 @@
 
 typedef struct tt_socket tt_socket;
 
-/* Both return the bytes moved; 0 if none can be now; or -1 once the stream is over, with errno the
+/* Both return the bytes moved; 0 if none can be now; or -1 once the socket is over, with errno the
  * cause, which is 0 if the other end closed it in good order. The parts must hold at least a byte.
  *
  * What a write reports as moved is with the kernel. The bytes that it did not take must be the next
  * ones offered, unchanged, because TLS may have begun to send them. */
-ssize_t tt_socket_write(tt_socket *stream, const struct iovec *parts, int count);
-ssize_t tt_socket_read(tt_socket *stream, const struct iovec *parts, int count);
+ssize_t tt_socket_write(tt_socket *socket, const struct iovec *parts, int count);
+ssize_t tt_socket_read(tt_socket *socket, const struct iovec *parts, int count);
 
-/* All of a few bytes, on a stream that is sure to have room for them. */
-bool tt_socket_write_short(tt_socket *stream, struct iovec part);
+/* All of a few bytes, on a socket that is sure to have room for them. */
+bool tt_socket_write_short(tt_socket *socket, struct iovec part);
 
 /* For the owner's poll set and socket options; nobody else watches it. -1 in a forked child. */
-int tt_socket_descriptor(const tt_socket *stream);
+int tt_socket_descriptor(const tt_socket *socket);
 
 /* Whether a read may yield bytes that poll will not announce. Never so after a read that gave 0. */
-bool tt_socket_has_buffered(tt_socket *stream);
+bool tt_socket_has_buffered(tt_socket *socket);
 
 #define TT_SOCKADDR_TEXT_BYTES 64
 
-/* The other end, as "10.0.0.2:4100". Lasts as long as the stream. */
-const char *tt_socket_peer(const tt_socket *stream);
+/* The other end, as "10.0.0.2:4100". Lasts as long as the socket. */
+const char *tt_socket_peer(const tt_socket *socket);
 
 /* A random number that is the same at both ends. */
-uint64_t tt_socket_name(const tt_socket *stream);
+uint64_t tt_socket_name(const tt_socket *socket);
 
 /* Also frees it. Takes NULL. */
-void tt_socket_close(tt_socket *stream);
+void tt_socket_close(tt_socket *socket);
 
 #endif

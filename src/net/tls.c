@@ -9,22 +9,22 @@
 
 #define RECORD_BYTES ((size_t)SSL3_RT_MAX_PLAIN_LENGTH)
 #define BATCH_RECORDS 4
-#define OUTBOX_BYTES (BATCH_RECORDS * (RECORD_BYTES + 64) + 1024)
+#define OUTPUT_BYTES (BATCH_RECORDS * (RECORD_BYTES + 64) + 1024)
 
 struct tt_tls {
     pthread_mutex_t lock; /* an SSL object serves one thread at a time */
     SSL *session;
     const tt_descriptor *socket;
     unsigned char key[TT_TLS_KEY_BYTES];
-    bool drained;    /* the last read ended for want of bytes */
-    bool read_over;  /* ... or for good, */
-    int read_cause;  /* with this errno */
-    bool at_end;     /* of the socket's bytes */
-    size_t records;  /* written under the present key */
-    size_t owed;     /* bytes that are encrypted, but not yet reported as moved */
-    size_t out_sent; /* OpenSSL writes to the outbox, so that a system call takes several records */
+    bool would_block;  /* the last read ended for want of bytes */
+    bool read_over;    /* ... or for good, */
+    int read_cause;    /* with this errno */
+    bool at_end;       /* of the socket's bytes */
+    size_t records;    /* written under the present key */
+    size_t unreported; /* bytes that are encrypted, but not yet reported as moved */
+    size_t out_sent; /* OpenSSL writes to the output, so that a system call takes several records */
     size_t out_filled;
-    unsigned char outbox[OUTBOX_BYTES];
+    unsigned char output[OUTPUT_BYTES];
 };
 
 /* Made once, under the network thread's lock. */
@@ -34,9 +34,9 @@ static BIO_METHOD *transport;
 static int transport_write(BIO *bio, const char *bytes, int count)
 {
     tt_tls *tls = BIO_get_data(bio);
-    if ((size_t)count > OUTBOX_BYTES - tls->out_filled)
+    if ((size_t)count > OUTPUT_BYTES - tls->out_filled)
         return -1;
-    memcpy(tls->outbox + tls->out_filled, bytes, (size_t)count);
+    memcpy(tls->output + tls->out_filled, bytes, (size_t)count);
     tls->out_filled += (size_t)count;
     return count;
 }
@@ -116,21 +116,21 @@ static bool prepare_context(void)
     SSL_CTX_set_psk_find_session_callback(made, find_key);
     SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(made, 0);
-    /* What travels on a stream has lengths of its own, so a cut cannot pass for an end. */
+    /* What travels on a socket has lengths of its own, so a cut cannot pass for an end. */
     SSL_CTX_set_options(made, SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_read_ahead(made, 1);
-    SSL_CTX_set_default_read_buffer_len(made, OUTBOX_BYTES);
+    SSL_CTX_set_default_read_buffer_len(made, OUTPUT_BYTES);
     context = made;
     return true;
 }
 
-tt_tls *tt_tls_create(const tt_descriptor *socket, bool as_caller,
+tt_tls *tt_tls_create(const tt_descriptor *socket, bool as_client,
                       const unsigned char key[TT_TLS_KEY_BYTES])
 {
     tt_tls *tls = prepare_context() ? malloc(sizeof *tls) : NULL;
     if (!tls)
         return NULL;
-    memset(tls, 0, offsetof(tt_tls, outbox));
+    memset(tls, 0, offsetof(tt_tls, output));
     pthread_mutex_init(&tls->lock, NULL);
     tls->socket = socket;
     memcpy(tls->key, key, sizeof tls->key);
@@ -143,7 +143,7 @@ tt_tls *tt_tls_create(const tt_descriptor *socket, bool as_caller,
     BIO_set_data(bio, tls);
     BIO_set_init(bio, 1);
     SSL_set_bio(tls->session, bio, bio);
-    (as_caller ? SSL_set_connect_state : SSL_set_accept_state)(tls->session);
+    (as_client ? SSL_set_connect_state : SSL_set_accept_state)(tls->session);
     return tls;
 }
 
@@ -154,11 +154,11 @@ void tt_tls_destroy(tt_tls *tls)
     free(tls);
 }
 
-/* 1 once the outbox is empty, 0 if the socket is full, -1 if it failed. */
+/* 1 once the output is empty, 0 if the socket is full, -1 if it failed. */
 static int flush(tt_tls *tls)
 {
     while (tls->out_sent < tls->out_filled) {
-        ssize_t sent = send(tls->socket->number, tls->outbox + tls->out_sent,
+        ssize_t sent = send(tls->socket->number, tls->output + tls->out_sent,
                             tls->out_filled - tls->out_sent, MSG_NOSIGNAL);
         if (sent < 0)
             return errno == EAGAIN || errno == EINTR ? 0 : -1;
@@ -224,7 +224,7 @@ static bool encrypt_batch(tt_tls *tls, cursor at)
             errno = tls->read_cause ? tls->read_cause : EPIPE;
             return false;
         }
-        tls->owed += bytes;
+        tls->unreported += bytes;
         tls->records++;
     }
     return true;
@@ -244,8 +244,8 @@ ssize_t tt_tls_write(tt_tls *tls, const struct iovec *parts, int count)
     int state;
     pthread_mutex_lock(&tls->lock);
     while ((state = flush(tls)) == 1) {
-        size_t settled = advance(&at, tls->owed, NULL);
-        tls->owed -= settled;
+        size_t settled = advance(&at, tls->unreported, NULL);
+        tls->unreported -= settled;
         moved += settled;
         if (at.part == at.end)
             break;
@@ -260,8 +260,8 @@ ssize_t tt_tls_write(tt_tls *tls, const struct iovec *parts, int count)
 
 static void note_failed_read(tt_tls *tls)
 {
-    tls->drained = SSL_want_read(tls->session) && !tls->at_end && !tls->read_cause;
-    if (tls->drained)
+    tls->would_block = SSL_want_read(tls->session) && !tls->at_end && !tls->read_cause;
+    if (tls->would_block)
         return;
     ERR_clear_error();
     tls->read_over = true;
@@ -274,8 +274,8 @@ ssize_t tt_tls_read(tt_tls *tls, const struct iovec *parts, int count)
     cursor at = {parts, parts + count};
     size_t moved = advance(&at, 0, NULL);
     pthread_mutex_lock(&tls->lock);
-    tls->drained = false;
-    while (at.part < at.end && !tls->drained && !tls->read_over) {
+    tls->would_block = false;
+    while (at.part < at.end && !tls->would_block && !tls->read_over) {
         size_t got;
         if (SSL_read_ex(tls->session, (char *)at.part->iov_base + at.offset,
                         at.part->iov_len - at.offset, &got))
@@ -292,7 +292,7 @@ ssize_t tt_tls_read(tt_tls *tls, const struct iovec *parts, int count)
 bool tt_tls_has_buffered(tt_tls *tls)
 {
     pthread_mutex_lock(&tls->lock);
-    bool has = tls->read_over || (!tls->drained && SSL_has_pending(tls->session));
+    bool has = tls->read_over || (!tls->would_block && SSL_has_pending(tls->session));
     pthread_mutex_unlock(&tls->lock);
     return has;
 }

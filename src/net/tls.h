@@ -12,7 +12,7 @@
 typedef struct tt_tls tt_tls;
 
 /* NULL if OpenSSL fails. */
-tt_tls *tt_tls_create(const tt_descriptor *socket, bool as_caller,
+tt_tls *tt_tls_create(const tt_descriptor *socket, bool as_client,
                       const unsigned char key[TT_TLS_KEY_BYTES]);
 void tt_tls_destroy(tt_tls *tls);
 

@@ -17,7 +17,7 @@ struct tt_import {
     char *base;
     size_t bytes;
     int pins;
-    bool withdrawn;
+    bool is_revoked;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -40,13 +40,13 @@ void tt_import_set_gpu_handler(tt_import_gpu_handler *handler)
     atomic_store(&gpu_handler, handler);
 }
 
-const void *tt_import_pin(uint64_t owner, tt_region_offset place, tt_import **pin)
+const void *tt_import_pin(uint64_t owner, tt_region_offset offset, tt_import **pin)
 {
     pthread_mutex_lock(&lock);
     tt_import **link = &imports;
-    while (*link && ((*link)->owner != owner || (*link)->region != place.serial))
+    while (*link && ((*link)->owner != owner || (*link)->region != offset.serial))
         link = &(*link)->next;
-    tt_import *found = *link && !(*link)->withdrawn ? *link : NULL;
+    tt_import *found = *link && !(*link)->is_revoked ? *link : NULL;
     if (found) {
         found->pins++;
         /* To the front: the rest of this call's messages will want it too. */
@@ -56,7 +56,7 @@ const void *tt_import_pin(uint64_t owner, tt_region_offset place, tt_import **pi
     }
     pthread_mutex_unlock(&lock);
     *pin = found;
-    return found ? found->base + place.offset : NULL;
+    return found ? found->base + offset.offset : NULL;
 }
 
 static void *map(int file, size_t *bytes)
@@ -70,7 +70,7 @@ static void *map(int file, size_t *bytes)
     return base;
 }
 
-static bool is_named(const tt_import *import, const tt_ipc_message *request)
+static bool matches(const tt_import *import, const tt_ipc_message *request)
 {
     return !request || (import->owner == request->sender && import->region == request->region);
 }
@@ -80,7 +80,7 @@ static uintptr_t add(const tt_ipc_message *request, int file)
     /* The request is repeated if an answer is slow or lost. */
     pthread_mutex_lock(&lock);
     tt_import *import = imports;
-    while (import && !is_named(import, request))
+    while (import && !matches(import, request))
         import = import->next;
     char *base = import ? import->base : NULL;
     pthread_mutex_unlock(&lock);
@@ -103,22 +103,22 @@ static uintptr_t add(const tt_ipc_message *request, int file)
 
 static void sweep(void)
 {
-    tt_import *doomed = NULL;
+    tt_import *unused_imports = NULL;
     pthread_mutex_lock(&lock);
     for (tt_import **link = &imports; *link;) {
         tt_import *import = *link;
-        if (import->withdrawn && import->pins == 0) {
+        if (import->is_revoked && import->pins == 0) {
             *link = import->next;
-            import->next = doomed;
-            doomed = import;
+            import->next = unused_imports;
+            unused_imports = import;
         } else {
             link = &import->next;
         }
     }
     pthread_mutex_unlock(&lock);
-    while (doomed) {
-        tt_import *import = doomed;
-        doomed = import->next;
+    while (unused_imports) {
+        tt_import *import = unused_imports;
+        unused_imports = import->next;
         munmap(import->base, import->bytes);
         free(import);
     }
@@ -128,18 +128,18 @@ static void sweep(void)
 void tt_import_unpin(tt_import *pin)
 {
     pthread_mutex_lock(&lock);
-    bool unused = --pin->pins == 0 && pin->withdrawn;
+    bool unused = --pin->pins == 0 && pin->is_revoked;
     pthread_mutex_unlock(&lock);
     if (unused)
         sweep();
 }
 
-static void withdraw_where(bool (*chosen)(const tt_import *, const tt_ipc_message *),
-                           const tt_ipc_message *request)
+static void revoke_where(bool (*chosen)(const tt_import *, const tt_ipc_message *),
+                         const tt_ipc_message *request)
 {
     pthread_mutex_lock(&lock);
     for (tt_import *import = imports; import; import = import->next)
-        import->withdrawn |= chosen(import, request);
+        import->is_revoked |= chosen(import, request);
     pthread_mutex_unlock(&lock);
     sweep();
 }
@@ -167,7 +167,7 @@ void tt_import_serve(const tt_ipc_message *request, int file)
     }
     tt_ipc_message answer = *request;
     if (request->type == TT_IPC_UNMAP) {
-        withdraw_where(is_named, request);
+        revoke_where(matches, request);
         answer.type = TT_IPC_UNMAPPED;
     } else if (request->type == TT_IPC_MAP_HOST || request->type == TT_IPC_MAP_GPU) {
         answer.address = request->type == TT_IPC_MAP_HOST ? add(request, file) : 0;
@@ -178,16 +178,16 @@ void tt_import_serve(const tt_ipc_message *request, int file)
     tt_ipc_send(request->sender, answer, -1);
 }
 
-void tt_import_tidy(void)
+void tt_import_tick(void)
 {
     static unsigned ticks;
     if (++ticks % TICKS_BETWEEN_PROBES == 0)
-        withdraw_where(is_orphaned, NULL);
+        revoke_where(is_orphaned, NULL);
 }
 
 void tt_import_drop_all(void)
 {
-    withdraw_where(is_named, NULL);
+    revoke_where(matches, NULL);
     tt_import_gpu_handler *handler = atomic_load(&gpu_handler);
     if (handler)
         handler(NULL);

@@ -6,9 +6,9 @@
 
 typedef struct tt_import tt_import;
 
-/* Keeps a host region mapped, whatever its owner does, and gives the address of a place in it.
- * NULL if the owner has withdrawn it. */
-const void *tt_import_pin(uint64_t owner, tt_region_offset place, tt_import **pin);
+/* Keeps a host region mapped, whatever its owner does, and gives the address of a offset in it.
+ * NULL if the owner has is_revoked it. */
+const void *tt_import_pin(uint64_t owner, tt_region_offset offset, tt_import **pin);
 void tt_import_unpin(tt_import *pin);
 
 /* Takes over a request about GPU memory, and answers it later; NULL asks to unmap all of it. The
@@ -23,11 +23,11 @@ void tt_import_set_gpu_handler(tt_import_gpu_handler *handler);
 void tt_import_serve(const tt_ipc_message *request, int file);
 
 /* Unmaps what belonged to processes that have ended. */
-void tt_import_tidy(void);
+void tt_import_tick(void);
 void tt_import_drop_all(void);
 
 /* Takes in an answer to one of this process's own requests (region.c). */
-void tt_region_hear(const tt_ipc_message *answer);
+void tt_region_on_answer(const tt_ipc_message *answer);
 
 /* Tries again to tell congested processes of freed regions (region.c). */
 void tt_region_resend(void);

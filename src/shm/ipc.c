@@ -47,7 +47,7 @@ static void on_message(void *unused, uint32_t events)
     if (tt_unix_receive(ipc.endpoint.number, &message, files) != TT_RECEIVED)
         return;
     if (message.type == TT_IPC_MAPPED || message.type == TT_IPC_UNMAPPED)
-        tt_region_hear(&message);
+        tt_region_on_answer(&message);
     else
         tt_import_serve(&message, files[0]);
     tt_close_files(files);
@@ -56,9 +56,9 @@ static void on_message(void *unused, uint32_t events)
 static void on_tick(void *unused, int64_t elapsed)
 {
     (void)unused, (void)elapsed;
-    tt_import_tidy();
+    tt_import_tick();
     tt_region_resend();
-    tt_snapshot_tidy();
+    tt_snapshot_tick();
 }
 
 static tutti_status open_sockets(void)
@@ -141,7 +141,7 @@ void tt_ipc_release(void)
     pthread_mutex_unlock(&ipc.lifecycle);
 }
 
-tt_delivery tt_ipc_send(uint64_t process, tt_ipc_message message, int file)
+tt_send_result tt_ipc_send(uint64_t process, tt_ipc_message message, int file)
 {
     tt_unix_address address = address_of(process);
     pthread_mutex_lock(&ipc.sending);
@@ -150,7 +150,7 @@ tt_delivery tt_ipc_send(uint64_t process, tt_ipc_message message, int file)
     bool congested = !sent && errno == EAGAIN;
     pthread_mutex_unlock(&ipc.sending);
     if (sent)
-        return TT_DELIVERED;
+        return TT_SENT;
     return congested ? TT_CONGESTED : TT_UNDELIVERABLE;
 }
 

@@ -11,10 +11,10 @@
 tutti_status tt_ipc_acquire(uint64_t *process);
 void tt_ipc_release(void);
 
-typedef enum { TT_DELIVERED, TT_CONGESTED, TT_UNDELIVERABLE } tt_delivery;
+typedef enum { TT_SENT, TT_CONGESTED, TT_UNDELIVERABLE } tt_send_result;
 
 /* Any thread, at any time; it does not wait. `file` is -1 or goes along. */
-tt_delivery tt_ipc_send(uint64_t process, tt_ipc_message message, int file);
+tt_send_result tt_ipc_send(uint64_t process, tt_ipc_message message, int file);
 
 /* Between an acquire and its release. True only if the kernel says that nobody has that name; a
  * stopped process still has it. */

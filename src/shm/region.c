@@ -15,18 +15,18 @@
 
 #define MIN_SHARED_BUFFER ((size_t)16 << 10)
 /* A request is repeated after 1 ms, 2 ms and so on, up to this. */
-#define LAST_PATIENCE (512 * TT_MILLISECOND)
+#define MAX_RETRY_TIMEOUT (512 * TT_MILLISECOND)
 
 /* One other process's mapping of a region. */
-typedef struct share {
-    struct share *next;
+typedef struct mapping {
+    struct mapping *next;
     uint64_t region;
     uint64_t process;
     uint64_t own_name;        /* this process's name at the time; the mapping ends with it */
     unsigned char device[16]; /* zero for host memory */
     uintptr_t address;
     bool answered;
-} share;
+} mapping;
 
 typedef struct tt_region {
     char *base;
@@ -36,30 +36,30 @@ typedef struct tt_region {
     int file; /* host memory that can be shared, else -1 */
     bool on_heap;
     tt_snapshot *snapshot; /* a caller's buffer that has a file, else NULL */
-    int offers;            /* these two are for GPU memory; ... */
-    int references;        /* ... all offers together hold one */
+    int exports;           /* these two are for GPU memory; ... */
+    int references;        /* ... all exports together hold one */
     unsigned char handle[TT_REGION_HANDLE_BYTES];
-    share *shares;
+    mapping *mappings;
     uint64_t shared_with_all; /* the `group` of importers that have all mapped it */
 } region;
 
 /* A request that its sender still waits on. */
-typedef struct inquiry {
-    struct inquiry *next;
+typedef struct request {
+    struct request *next;
     uint64_t process;
     tt_ipc_message message;
     bool answered;
-} inquiry;
+} request;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t answers = PTHREAD_COND_INITIALIZER;
 static void *regions; /* a search tree */
-static inquiry *inquiries;
-static share *undismissed; /* of freed regions, whose holders had no room for the message */
+static request *requests;
+static mapping *unsent_unmaps; /* of freed regions, whose holders had no room for the message */
 static uint64_t last_serial;
 /* Processes that have let a request run out. They are asked, but not waited for, until they answer;
  * else a stopped one would cost a second for each buffer. A collision only costs that second. */
-static uint64_t mute_processes[251];
+static uint64_t unresponsive[251];
 static _Atomic size_t region_count; /* relaxed: a region's creation precedes any use of it */
 
 static void lock_regions(void)
@@ -72,22 +72,22 @@ static void unlock_regions(void)
     pthread_mutex_unlock(&lock);
 }
 
-static void free_shares(share **list)
+static void free_mappings(mapping **list)
 {
     while (*list) {
-        share *holder = *list;
-        *list = holder->next;
-        free(holder);
+        mapping *peer = *list;
+        *list = peer->next;
+        free(peer);
     }
 }
 
 /* Peers map the parent's memory, and must hear nothing of what becomes of the child's copy. */
-static void disown(const void *node, VISIT visit, int depth)
+static void detach_in_child(const void *node, VISIT visit, int depth)
 {
     (void)visit;
     (void)depth;
     region *inherited = *(region *const *)node;
-    free_shares(&inherited->shares);
+    free_mappings(&inherited->mappings);
     inherited->shared_with_all = 0;
     if (inherited->snapshot)
         inherited->file = -1;
@@ -96,10 +96,10 @@ static void disown(const void *node, VISIT visit, int depth)
 
 static void forget_in_child(void)
 {
-    twalk(regions, disown);
-    free_shares(&undismissed);
+    twalk(regions, detach_in_child);
+    free_mappings(&unsent_unmaps);
     pthread_cond_init(&answers, NULL);
-    inquiries = NULL;
+    requests = NULL;
     unlock_regions();
 }
 
@@ -126,11 +126,11 @@ static region *find(const void *address, size_t bytes, tutti_memory where)
     return (size_t)(key.base - (*node)->base) + bytes <= (*node)->bytes ? *node : NULL;
 }
 
-static tutti_status insert(const region *model)
+static tutti_status insert(const region *initial)
 {
     region *added = malloc(sizeof *added);
     if (added) {
-        *added = *model;
+        *added = *initial;
         added->serial = ++last_serial;
     }
     region **node = added ? tsearch(added, &regions, compare_ranges) : NULL;
@@ -143,112 +143,112 @@ static tutti_status insert(const region *model)
         return TT_FAIL_SYSTEM("cannot keep track of a buffer");
     return TT_FAIL(TUTTI_ERR_ARGUMENT,
                    "the buffer at %p overlaps one that was freed while still registered",
-                   (void *)model->base);
+                   (void *)initial->base);
 }
 
-static uint64_t *mute_entry(uint64_t process)
+static uint64_t *unresponsive_entry(uint64_t process)
 {
-    return &mute_processes[process % TT_COUNT_OF(mute_processes)];
+    return &unresponsive[process % TT_COUNT_OF(unresponsive)];
 }
 
-void tt_region_hear(const tt_ipc_message *answer)
+void tt_region_on_answer(const tt_ipc_message *answer)
 {
     bool mapped = answer->type == TT_IPC_MAPPED;
     lock_regions();
-    *mute_entry(answer->sender) = 0;
-    for (inquiry *open = inquiries; open; open = open->next) {
-        tt_ipc_message *asked = &open->message;
-        if (open->process == answer->sender && asked->region == answer->region &&
+    *unresponsive_entry(answer->sender) = 0;
+    for (request *pending = requests; pending; pending = pending->next) {
+        tt_ipc_message *asked = &pending->message;
+        if (pending->process == answer->sender && asked->region == answer->region &&
             mapped == (asked->type != TT_IPC_UNMAP) &&
             memcmp(asked->device, answer->device, sizeof asked->device) == 0) {
             asked->address = answer->address;
-            open->answered = true;
+            pending->answered = true;
         }
     }
     pthread_cond_broadcast(&answers);
     unlock_regions();
 }
 
-static void send_until_answered(inquiry *open, int file, const _Atomic uint32_t *cancelled)
+static void send_until_answered(request *pending, int file, const _Atomic uint32_t *cancelled)
 {
-    uint64_t *mute = mute_entry(open->process);
-    for (int64_t patience = TT_MILLISECOND; !open->answered; patience *= 2) {
-        if (patience > LAST_PATIENCE)
-            *mute = open->process;
-        tt_delivery delivery = tt_ipc_send(open->process, open->message, file);
-        if (delivery == TT_UNDELIVERABLE || *mute == open->process ||
+    uint64_t *entry = unresponsive_entry(pending->process);
+    for (int64_t timeout = TT_MILLISECOND; !pending->answered; timeout *= 2) {
+        if (timeout > MAX_RETRY_TIMEOUT)
+            *entry = pending->process;
+        tt_send_result result = tt_ipc_send(pending->process, pending->message, file);
+        if (result == TT_UNDELIVERABLE || *entry == pending->process ||
             (cancelled && atomic_load(cancelled)))
             return;
-        int64_t deadline = tt_now() + patience;
-        while (!open->answered && tt_condition_wait_until(&answers, &lock, deadline))
+        int64_t deadline = tt_now() + timeout;
+        while (!pending->answered && tt_condition_wait_until(&answers, &lock, deadline))
             continue;
     }
 }
 
 /* Drops the lock while it waits, which `cancelled`, if it is given, cuts short. True if
  * the answer came. */
-static bool ask(const region *about, share *holder, tt_ipc_type type,
+static bool ask(const region *about, mapping *peer, tt_ipc_type type,
                 const _Atomic uint32_t *cancelled)
 {
-    inquiry open = {inquiries, holder->process, {.type = type, .region = about->serial}};
-    memcpy(open.message.device, holder->device, sizeof holder->device);
-    memcpy(open.message.handle, about->handle, sizeof about->handle);
-    inquiries = &open;
+    request pending = {requests, peer->process, {.type = type, .region = about->serial}};
+    memcpy(pending.message.device, peer->device, sizeof peer->device);
+    memcpy(pending.message.handle, about->handle, sizeof about->handle);
+    requests = &pending;
 
-    send_until_answered(&open, type == TT_IPC_MAP_HOST ? about->file : -1, cancelled);
-    if (open.answered) {
-        holder->answered = true;
-        holder->address = open.message.address;
+    send_until_answered(&pending, type == TT_IPC_MAP_HOST ? about->file : -1, cancelled);
+    if (pending.answered) {
+        peer->answered = true;
+        peer->address = pending.message.address;
     }
 
-    inquiry **link = &inquiries;
-    while (*link != &open)
+    request **link = &requests;
+    while (*link != &pending)
         link = &(*link)->next;
-    *link = open.next;
-    return open.answered;
+    *link = pending.next;
+    return pending.answered;
 }
 
 /* Memory lives on for as long as a peer maps it, so nothing needs to wait for that to end. */
-static void dismiss(share *holder)
+static void send_unmap(mapping *peer)
 {
-    tt_ipc_message unmap = {.type = TT_IPC_UNMAP, .region = holder->region};
-    memcpy(unmap.device, holder->device, sizeof unmap.device);
-    if (tt_ipc_send(holder->process, unmap, -1) == TT_CONGESTED) {
-        holder->next = undismissed;
-        undismissed = holder;
+    tt_ipc_message unmap = {.type = TT_IPC_UNMAP, .region = peer->region};
+    memcpy(unmap.device, peer->device, sizeof unmap.device);
+    if (tt_ipc_send(peer->process, unmap, -1) == TT_CONGESTED) {
+        peer->next = unsent_unmaps;
+        unsent_unmaps = peer;
     } else {
-        free(holder);
+        free(peer);
     }
 }
 
 void tt_region_resend(void)
 {
     lock_regions();
-    share *rest = undismissed;
-    undismissed = NULL;
+    mapping *rest = unsent_unmaps;
+    unsent_unmaps = NULL;
     while (rest) {
-        share *holder = rest;
-        rest = holder->next;
-        dismiss(holder);
+        mapping *peer = rest;
+        rest = peer->next;
+        send_unmap(peer);
     }
     unlock_regions();
 }
 
-static void unlist(region *gone)
+static void remove_region(region *gone)
 {
     tdelete(gone, &regions, compare_ranges);
     atomic_fetch_sub_explicit(&region_count, 1, memory_order_relaxed);
 }
 
-static void end_shares(region *gone, bool waits)
+static void end_mappings(region *gone, bool waits)
 {
-    while (gone->shares) {
-        share *holder = gone->shares;
-        gone->shares = holder->next;
-        if (waits && ask(gone, holder, TT_IPC_UNMAP, NULL))
-            free(holder);
+    while (gone->mappings) {
+        mapping *peer = gone->mappings;
+        gone->mappings = peer->next;
+        if (waits && ask(gone, peer, TT_IPC_UNMAP, NULL))
+            free(peer);
         else
-            dismiss(holder);
+            send_unmap(peer);
     }
 }
 
@@ -263,17 +263,17 @@ static void release_host_memory(const region *memory)
         close(memory->file);
 }
 
-static tutti_status add_host(const region *model, tutti_status status, void **base)
+static tutti_status add_host(const region *initial, tutti_status status, void **base)
 {
     if (status == TUTTI_OK) {
         lock_regions();
-        status = insert(model);
+        status = insert(initial);
         unlock_regions();
     }
     if (status == TUTTI_OK)
-        *base = model->base;
+        *base = initial->base;
     else
-        release_host_memory(model);
+        release_host_memory(initial);
     return status;
 }
 
@@ -284,14 +284,14 @@ static tutti_status alloc_shared(size_t bytes, bool copy_on_fork, void **base)
     if (bytes > installed)
         return TT_FAIL(TUTTI_ERR_SYSTEM, "cannot allocate %zu bytes: this machine has %zu", bytes,
                        installed);
-    region model = {.where = TUTTI_MEMORY_HOST};
-    TT_TRY(tt_memory_file_create(TT_ROUND_UP(bytes, TT_PAGE), &model.file));
+    region initial = {.where = TUTTI_MEMORY_HOST};
+    TT_TRY(tt_memory_file_create(TT_ROUND_UP(bytes, TT_PAGE), &initial.file));
     void *mapped = NULL;
-    tutti_status status = tt_memory_file_map(model.file, &mapped, &model.bytes);
-    model.base = mapped;
+    tutti_status status = tt_memory_file_map(initial.file, &mapped, &initial.bytes);
+    initial.base = mapped;
     if (status == TUTTI_OK && copy_on_fork)
-        status = tt_snapshot_register(mapped, model.bytes, model.file, &model.snapshot);
-    return add_host(&model, status, base);
+        status = tt_snapshot_register(mapped, initial.bytes, initial.file, &initial.snapshot);
+    return add_host(&initial, status, base);
 }
 
 tutti_status tt_region_alloc_host(size_t bytes, void **base)
@@ -303,12 +303,12 @@ tutti_status tt_region_alloc_buffer(size_t bytes, void **base)
 {
     if (bytes >= MIN_SHARED_BUFFER)
         return alloc_shared(bytes, true, base);
-    region model = {.bytes = TT_ROUND_UP(bytes, TT_CACHE_LINE),
-                    .where = TUTTI_MEMORY_HOST,
-                    .file = -1,
-                    .on_heap = true};
-    model.base = aligned_alloc(TT_CACHE_LINE, model.bytes);
-    return add_host(&model, model.base ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a buffer"),
+    region initial = {.bytes = TT_ROUND_UP(bytes, TT_CACHE_LINE),
+                      .where = TUTTI_MEMORY_HOST,
+                      .file = -1,
+                      .on_heap = true};
+    initial.base = aligned_alloc(TT_CACHE_LINE, initial.bytes);
+    return add_host(&initial, initial.base ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a buffer"),
                     base);
 }
 
@@ -318,8 +318,8 @@ bool tt_region_free_host(void *base)
     region *found = find(base, 1, TUTTI_MEMORY_HOST);
     bool known = found && found->base == base;
     if (known) {
-        unlist(found);
-        end_shares(found, false);
+        remove_region(found);
+        end_mappings(found, false);
     }
     unlock_regions();
     if (known) {
@@ -332,14 +332,14 @@ bool tt_region_free_host(void *base)
 tutti_status tt_region_export_gpu(void *base, size_t bytes,
                                   const unsigned char handle[TT_REGION_HANDLE_BYTES])
 {
-    region model = {base,       bytes,       .where = TUTTI_MEMORY_GPU,
-                    .file = -1, .offers = 1, .references = 1};
-    memcpy(model.handle, handle, sizeof model.handle);
+    region initial = {base,       bytes,        .where = TUTTI_MEMORY_GPU,
+                      .file = -1, .exports = 1, .references = 1};
+    memcpy(initial.handle, handle, sizeof initial.handle);
     lock_regions();
     region *found = find(base, bytes, TUTTI_MEMORY_GPU);
     if (found)
-        found->offers++;
-    tutti_status status = found ? TUTTI_OK : insert(&model);
+        found->exports++;
+    tutti_status status = found ? TUTTI_OK : insert(&initial);
     unlock_regions();
     return status;
 }
@@ -348,9 +348,9 @@ tt_region *tt_region_unexport_gpu(void *base)
 {
     lock_regions();
     region *found = find(base, 1, TUTTI_MEMORY_GPU);
-    bool last = found && --found->offers == 0;
+    bool last = found && --found->exports == 0;
     if (last)
-        unlist(found);
+        remove_region(found);
     unlock_regions();
     return last ? found : NULL;
 }
@@ -369,7 +369,7 @@ void tt_region_release_gpu(tt_region *released, bool waits)
 {
     lock_regions();
     if (--released->references == 0) {
-        end_shares(released, waits);
+        end_mappings(released, waits);
         free(released);
     }
     unlock_regions();
@@ -377,32 +377,32 @@ void tt_region_release_gpu(tt_region *released, bool waits)
 
 /* Listed before it is asked for: a peer that does not answer may yet map the region, and must be
  * told to unmap it. */
-static share *share_like(region *shared, const share *wanted)
+static mapping *find_or_add_mapping(region *shared, const mapping *wanted)
 {
-    for (share *holder = shared->shares; holder; holder = holder->next)
-        if (holder->process == wanted->process && holder->own_name == wanted->own_name &&
-            memcmp(holder->device, wanted->device, sizeof wanted->device) == 0)
-            return holder;
-    share *holder = malloc(sizeof *holder);
-    if (holder) {
-        *holder = *wanted;
-        holder->next = shared->shares;
-        shared->shares = holder;
+    for (mapping *peer = shared->mappings; peer; peer = peer->next)
+        if (peer->process == wanted->process && peer->own_name == wanted->own_name &&
+            memcmp(peer->device, wanted->device, sizeof wanted->device) == 0)
+            return peer;
+    mapping *peer = malloc(sizeof *peer);
+    if (peer) {
+        *peer = *wanted;
+        peer->next = shared->mappings;
+        shared->mappings = peer;
     }
-    return holder;
+    return peer;
 }
 
 /* Where one of the importers has mapped the region, or 0. `device` is NULL for host memory. */
 static uintptr_t base_at(region *shared, const tt_importers *importers, uint64_t process,
                          const unsigned char *device)
 {
-    share wanted = {.region = shared->serial, .process = process, .own_name = importers->self};
+    mapping wanted = {.region = shared->serial, .process = process, .own_name = importers->self};
     if (device)
         memcpy(wanted.device, device, sizeof wanted.device);
-    share *holder = share_like(shared, &wanted);
-    if (holder && !holder->answered)
-        ask(shared, holder, device ? TT_IPC_MAP_GPU : TT_IPC_MAP_HOST, importers->cancelled);
-    return holder ? holder->address : 0;
+    mapping *peer = find_or_add_mapping(shared, &wanted);
+    if (peer && !peer->answered)
+        ask(shared, peer, device ? TT_IPC_MAP_GPU : TT_IPC_MAP_HOST, importers->cancelled);
+    return peer ? peer->address : 0;
 }
 
 uintptr_t tt_region_share_gpu(const tt_importers *importer, const unsigned char device[16],
@@ -434,7 +434,7 @@ static bool share_host(region *shared, const tt_importers *importers)
 }
 
 bool tt_region_share_host(const tt_importers *importers, const void *address, size_t bytes,
-                          tt_region_offset *place)
+                          tt_region_offset *offset)
 {
     if (atomic_load_explicit(&region_count, memory_order_relaxed) == 0)
         return false;
@@ -442,7 +442,8 @@ bool tt_region_share_host(const tt_importers *importers, const void *address, si
     region *found = find(address, bytes, TUTTI_MEMORY_HOST);
     bool shared = found && share_host(found, importers);
     if (shared)
-        *place = (tt_region_offset){found->serial, (uint64_t)((const char *)address - found->base)};
+        *offset =
+            (tt_region_offset){found->serial, (uint64_t)((const char *)address - found->base)};
     unlock_regions();
     return shared;
 }

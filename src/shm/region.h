@@ -1,5 +1,5 @@
 /* Memory of this process that other processes can map: what tutti_alloc and tutti_register make.
- * A peer maps a region on first use, and unmaps it when it is withdrawn. */
+ * A peer maps a region on first use, and unmaps it when it is is_revoked. */
 #ifndef TT_SHM_REGION_H
 #define TT_SHM_REGION_H
 
@@ -53,7 +53,7 @@ typedef struct tt_importers {
 uintptr_t tt_region_share_gpu(const tt_importers *importer, const unsigned char device[16],
                               const void *address, size_t bytes);
 
-/* Names a place in a host region, in the same way for every process that maps it. */
+/* Names a offset in a host region, in the same way for every process that maps it. */
 typedef struct {
     uint64_t serial;
     uint64_t offset;
@@ -61,6 +61,6 @@ typedef struct {
 
 /* False unless the bytes are in a host region that all the importers have mapped. */
 bool tt_region_share_host(const tt_importers *importers, const void *address, size_t bytes,
-                          tt_region_offset *place);
+                          tt_region_offset *offset);
 
 #endif

@@ -21,7 +21,7 @@ typedef enum {
 } tt_section;
 
 typedef struct {
-    /* These two keep their place in every version, so that different versions detect each other.
+    /* These two keep their offset in every version, so that different versions detect each other.
      * A release that changes any section's layout, or how calls are cut, needs a new version. */
     uint64_t version;
     _Atomic uint64_t other_version; /* a refused process's version << 32 | its rank */

@@ -46,9 +46,9 @@ static uint64_t available_bytes(void)
 static bool allocate_copy(tt_snapshot *self)
 {
     /* The kernel would grant any size, and then kill a process. */
-    struct stat facts;
-    if (fstat(self->file, &facts) != 0 ||
-        (uint64_t)facts.st_blocks * BLOCK_BYTES > available_bytes() / 10 * 9)
+    struct stat info;
+    if (fstat(self->file, &info) != 0 ||
+        (uint64_t)info.st_blocks * BLOCK_BYTES > available_bytes() / 10 * 9)
         return false;
     void *copy = mmap(NULL, self->bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -184,7 +184,7 @@ void tt_snapshot_set_caching(bool enabled)
     pthread_mutex_unlock(&lock);
 }
 
-void tt_snapshot_tidy(void)
+void tt_snapshot_tick(void)
 {
     if (pthread_mutex_trylock(&lock) != 0)
         return;

@@ -17,11 +17,11 @@ tutti_status tt_snapshot_register(void *base, size_t bytes, int file, tt_snapsho
 /* Takes NULL. */
 void tt_snapshot_deregister(tt_snapshot *snapshot);
 
-/* While some thread calls tt_snapshot_tidy, the parent keeps its copies for a moment after a fork,
+/* While some thread calls tt_snapshot_tick, the parent keeps its copies for a moment after a fork,
  * so that children which are forked in a row share the pages that did not change. */
 void tt_snapshot_set_caching(bool enabled);
 
 /* Never waits for a fork. */
-void tt_snapshot_tidy(void);
+void tt_snapshot_tick(void);
 
 #endif

@@ -54,22 +54,22 @@ bool tt_unix_send(int descriptor, const tt_unix_address *to, const tt_ipc_messag
 {
     unsigned char bytes[TT_IPC_MAX_BYTES];
     struct iovec body = {bytes, tt_ipc_encode(message, bytes)};
-    struct msghdr envelope = {.msg_iov = &body, .msg_iovlen = 1};
+    struct msghdr header = {.msg_iov = &body, .msg_iovlen = 1};
     if (to) {
-        envelope.msg_name = (void *)&to->un;
-        envelope.msg_namelen = to->length;
+        header.msg_name = (void *)&to->un;
+        header.msg_namelen = to->length;
     }
     ancillary extra = {.bytes = {0}};
     if (file_count > 0) {
         size_t file_bytes = (size_t)file_count * sizeof(int);
-        envelope.msg_control = extra.bytes;
-        envelope.msg_controllen = CMSG_SPACE(file_bytes);
+        header.msg_control = extra.bytes;
+        header.msg_controllen = CMSG_SPACE(file_bytes);
         extra.alignment.cmsg_level = SOL_SOCKET;
         extra.alignment.cmsg_type = SCM_RIGHTS;
         extra.alignment.cmsg_len = CMSG_LEN(file_bytes);
         memcpy(extra.bytes + CMSG_LEN(0), files, file_bytes);
     }
-    return sendmsg(descriptor, &envelope, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
+    return sendmsg(descriptor, &header, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0;
 }
 
 void tt_close_files(int files[TT_MAX_PASSED_FILES])
@@ -82,11 +82,11 @@ void tt_close_files(int files[TT_MAX_PASSED_FILES])
 }
 
 /* False if the message carries another user's credentials. */
-static bool read_ancillary(struct msghdr *envelope, int files[TT_MAX_PASSED_FILES])
+static bool read_ancillary(struct msghdr *header, int files[TT_MAX_PASSED_FILES])
 {
     bool trusted = true;
     int kept = 0;
-    for (struct cmsghdr *item = CMSG_FIRSTHDR(envelope); item; item = CMSG_NXTHDR(envelope, item)) {
+    for (struct cmsghdr *item = CMSG_FIRSTHDR(header); item; item = CMSG_NXTHDR(header, item)) {
         if (item->cmsg_type == SCM_CREDENTIALS) {
             struct ucred sender;
             memcpy(&sender, CMSG_DATA(item), sizeof sender);
@@ -105,7 +105,8 @@ static bool read_ancillary(struct msghdr *envelope, int files[TT_MAX_PASSED_FILE
     return trusted;
 }
 
-tt_receipt tt_unix_receive(int descriptor, tt_ipc_message *message, int files[TT_MAX_PASSED_FILES])
+tt_receive_result tt_unix_receive(int descriptor, tt_ipc_message *message,
+                                  int files[TT_MAX_PASSED_FILES])
 {
     for (int i = 0; i < TT_MAX_PASSED_FILES; i++)
         files[i] = -1;
@@ -113,15 +114,15 @@ tt_receipt tt_unix_receive(int descriptor, tt_ipc_message *message, int files[TT
     unsigned char bytes[TT_IPC_MAX_BYTES + 1];
     struct iovec body = {bytes, sizeof bytes};
     ancillary extra;
-    struct msghdr envelope = {.msg_iov = &body,
-                              .msg_iovlen = 1,
-                              .msg_control = extra.bytes,
-                              .msg_controllen = sizeof extra.bytes};
-    ssize_t length = recvmsg(descriptor, &envelope, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    struct msghdr header = {.msg_iov = &body,
+                            .msg_iovlen = 1,
+                            .msg_control = extra.bytes,
+                            .msg_controllen = sizeof extra.bytes};
+    ssize_t length = recvmsg(descriptor, &header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     if (length < 0)
-        return errno == EAGAIN || errno == EINTR ? TT_RECEIVED_NOTHING : TT_RECEIVED_JUNK;
-    if (read_ancillary(&envelope, files) && tt_ipc_decode(bytes, (size_t)length, message))
+        return errno == EAGAIN || errno == EINTR ? TT_RECEIVED_NOTHING : TT_RECEIVED_INVALID;
+    if (read_ancillary(&header, files) && tt_ipc_decode(bytes, (size_t)length, message))
         return TT_RECEIVED;
     tt_close_files(files);
-    return TT_RECEIVED_JUNK;
+    return TT_RECEIVED_INVALID;
 }

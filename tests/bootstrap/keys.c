@@ -126,7 +126,7 @@ static void another_secret_on_the_same_machine(const rank_context *self)
     job_id(self);
     prepare(self, 0);
     if (self->rank == STRANGER) {
-        hosts_shell(0, "until grep -q tutti-venue /proc/self/net/unix; do sleep 0.01; done");
+        hosts_shell(0, "until grep -q tutti-bootstrap /proc/self/net/unix; do sleep 0.01; done");
         be_refused(self, "not that of rank 0");
         return;
     }

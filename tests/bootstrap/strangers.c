@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "bootstrap/handle.h"
-#include "net/frame.h"
+#include "net/auth_message.h"
 #include "support/capture.h"
 #include "support/host_jobs.h"
 
@@ -16,7 +16,7 @@
 #define PAYLOAD "gradients that are nobody else's business"
 
 /* A challenge, and then a denial. */
-#define MOST_ANSWERED (2 * TT_FRAME_HEADER_BYTES + sizeof(tt_introduction))
+#define MOST_ANSWERED (2 * TT_AUTH_HEADER_BYTES + sizeof(tt_auth_hello))
 
 enum { READY, JOINED, DONE };
 
@@ -55,8 +55,8 @@ static void pester(struct sockaddr_in to)
     memset(oversized, 0xff, sizeof oversized);
     CHECK(hear_out(call_and_say(to, oversized, sizeof oversized)) == 0);
     memcpy(oversized, magic, sizeof magic - 1);
-    oversized[sizeof magic - 1] = TT_FRAME_HELLO;
-    CHECK(hear_out(call_and_say(to, oversized, sizeof oversized)) <= TT_FRAME_HEADER_BYTES);
+    oversized[sizeof magic - 1] = TT_AUTH_HELLO;
+    CHECK(hear_out(call_and_say(to, oversized, sizeof oversized)) <= TT_AUTH_HEADER_BYTES);
     int end = call_and_say(to, magic, 4);
     CHECK(setsockopt(end, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)) ==
           0);
@@ -183,7 +183,7 @@ static void replay(const capture *wire)
         if (call->from_caller) {
             size_t answered = hear_out(call_and_say(call->to, call->bytes, call->length));
             CHECK(answered <= MOST_ANSWERED);
-            challenged += answered > TT_FRAME_HEADER_BYTES;
+            challenged += answered > TT_AUTH_HEADER_BYTES;
         }
     CHECK(challenged > 0);
 }

@@ -118,9 +118,9 @@ static void check(const rank_context *self)
     if (given->size < 2)
         return;
     CHECK(first.rank == 1 && !first.source.fetch);
-    CHECK(first.ticket.loopback_only && first.ticket.desk.port == 0);
+    CHECK(first.handle.loopback_only && first.handle.root.port == 0);
     CHECK_OK(tt_launcher_read(&settings, &second));
-    CHECK(memcmp(&first.ticket.venue, &second.ticket.venue, sizeof(tt_bootstrap_id)) != 0);
+    CHECK(memcmp(&first.handle.id, &second.handle.id, sizeof(tt_bootstrap_id)) != 0);
 }
 
 static void tells_the_local_rank(const rank_context *self)

@@ -1,8 +1,8 @@
-add_library(test_calls STATIC calls.c tap.c $<TARGET_OBJECTS:tt_net> $<TARGET_OBJECTS:tt_base>)
+add_library(test_calls STATIC blocking.c tap.c $<TARGET_OBJECTS:tt_net> $<TARGET_OBJECTS:tt_base>)
 target_link_libraries(test_calls PUBLIC test_reference OpenSSL::SSL Threads::Threads)
 target_include_directories(test_calls PUBLIC ${PROJECT_SOURCE_DIR}/src)
 
-foreach(name dials interfaces key outsiders streams values)
+foreach(name dials interfaces key sockets unauthenticated values)
   tutti_test(net_${name} SOURCES ${name}.c LIBRARIES test_calls test_hosts LABELS net)
 endforeach()
 
@@ -12,7 +12,7 @@ target_link_libraries(fuzz_net PRIVATE tt_net)
 
 # The script makes a build of its own, so a sanitizer's build would only repeat it.
 if(NOT TUTTI_SANITIZE)
-  set(fuzzed base/error base/system base/text net/contact base/descriptor net/filter net/frame
+  set(fuzzed base/error base/system base/text net/contact base/descriptor net/filter net/auth_message
              net/handshake net/ip net/socket net/tls)
   list(TRANSFORM fuzzed REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
   add_test(NAME net_fuzz COMMAND ../support/fuzz.sh 50000 fuzz_net.seeds fuzz_net.c ${fuzzed}

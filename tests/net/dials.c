@@ -1,4 +1,4 @@
-/* Each verdict of a dial, and the lives of services, dials and the network thread. */
+/* Each outcome of a dial, and the lives of services, dials and the network thread. */
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "net/calls.h"
+#include "net/blocking.h"
 #include "support/ranks.h"
 
 static server host, other;
@@ -32,7 +32,7 @@ static void services_share_a_port(void)
 static void a_wrong_secret_is_denied(void)
 {
     server_open(&host, (tt_service_options){0});
-    call_expect(&outcome, (tt_dial_options){host.contact, {"wrong"}, .patient = true},
+    call_expect(&outcome, (tt_dial_options){host.contact, {"wrong"}, .waits_for_service = true},
                 TT_DIAL_DENIED);
     CHECK_CONTAINS(outcome.message, "another secret");
     server_close(&host);
@@ -62,15 +62,16 @@ static void silence_is_no_refusal(void)
     CHECK_CONTAINS(outcome.message, "no address");
 }
 
-static void a_patient_dial_outwaits_the_service(void)
+static void a_dial_can_wait_for_its_service(void)
 {
     server_open(&other, (tt_service_options){0});
     int port = other.contact.port;
     tt_contact contact;
     CHECK_OK(tt_contact_resolve(" localhost ", port, 77, &contact));
-    call_expect(&outcome, (tt_dial_options){contact, .patient = true, .timeout = TT_SECOND},
+    call_expect(&outcome,
+                (tt_dial_options){contact, .waits_for_service = true, .timeout = TT_SECOND},
                 TT_DIAL_REFUSED);
-    call_start(&outcome, (tt_dial_options){contact, .patient = true});
+    call_start(&outcome, (tt_dial_options){contact, .waits_for_service = true});
     char text[256] = "";
     for (; !strstr(text, "in this job"); pause_for(TT_MILLISECOND))
         tt_dial_describe(outcome.dial, text, sizeof text);
@@ -100,16 +101,16 @@ static void taken_ports_and_names_are_reported(void)
     server_close(&host);
 }
 
-static void a_crowd_gets_in(bool tls)
+static void many_clients_connect(bool tls)
 {
-    enum { CROWD = 100 }; /* more than a port takes on at once */
-    static call calls[CROWD];
+    enum { CLIENTS = 100 }; /* more than a port takes on at once */
+    static call calls[CLIENTS];
     server_open(&host, (tt_service_options){.tls = tls});
-    for (int i = 0; i < CROWD; i++)
+    for (int i = 0; i < CLIENTS; i++)
         call_start(&calls[i], (tt_dial_options){host.contact, .tls = tls, .greeting = &i,
                                                 .greeting_bytes = sizeof i});
-    bool seen[CROWD] = {false};
-    for (int i = 0; i < CROWD; i++) {
+    bool seen[CLIENTS] = {false};
+    for (int i = 0; i < CLIENTS; i++) {
         int greeting[TT_GREETING_BYTES / sizeof(int)];
         tt_socket_close(call_finish(&calls[i], TT_DIAL_CONNECTED));
         tt_socket_close(server_take(&host, greeting));
@@ -125,11 +126,11 @@ typedef struct {
     atomic_int ended;
 } one_call;
 
-static void accept_once(void *context, tt_socket *stream, const void *greeting)
+static void accept_once(void *context, tt_socket *socket, const void *greeting)
 {
     (void)greeting;
     one_call *self = context;
-    tt_socket_close(stream);
+    tt_socket_close(socket);
     tt_service_close(self->service);
     self->ended++;
 }
@@ -137,8 +138,8 @@ static void accept_once(void *context, tt_socket *stream, const void *greeting)
 static void end_own_dial(void *context, const tt_dial_result *result)
 {
     one_call *self = context;
-    CHECK(result->verdict == TT_DIAL_CONNECTED);
-    tt_socket_close(result->stream);
+    CHECK(result->outcome == TT_DIAL_CONNECTED);
+    tt_socket_close(result->socket);
     tt_dial_end(self->dial);
     self->ended++;
 }
@@ -155,17 +156,17 @@ static void callbacks_may_end_their_owners(void)
 }
 
 /* Under a sanitizer, a callback that came after its owner's end would touch freed memory. */
-static void count_stream(void *context, tt_socket *stream, const void *greeting)
+static void count_socket(void *context, tt_socket *socket, const void *greeting)
 {
     (void)greeting;
     pause_for(100 * TT_MICROSECOND);
     ++*(int *)context;
-    tt_socket_close(stream);
+    tt_socket_close(socket);
 }
 
 static void count_result(void *context, const tt_dial_result *result)
 {
-    count_stream(context, result->stream, NULL);
+    count_socket(context, result->socket, NULL);
 }
 
 static void *end_at_any_moment(void *unused)
@@ -177,7 +178,7 @@ static void *end_at_any_moment(void *unused)
         tt_dial *dial;
         tt_dial_options options = {.done = count_result, .context = counts[1]};
         CHECK_OK(
-            tt_service_open(&(tt_service_options){.accepted = count_stream, .context = counts[0]},
+            tt_service_open(&(tt_service_options){.accepted = count_socket, .context = counts[0]},
                             &service, &options.contact));
         CHECK_OK(tt_dial_start(&options, &dial));
         pause_for(round * 5 * TT_MICROSECOND);
@@ -201,12 +202,12 @@ static void ends_race_with_callbacks(void)
 
 static void dial_from_child(void)
 {
-    tt_socket *stream = call_expect(&outcome, (tt_dial_options){host.contact}, TT_DIAL_CONNECTED);
+    tt_socket *socket = call_expect(&outcome, (tt_dial_options){host.contact}, TT_DIAL_CONNECTED);
     server_open(&other, (tt_service_options){0});
     CHECK(other.contact.port != host.contact.port);
     check_reachable(&other, (tt_dial_options){0});
     server_close(&other);
-    tt_socket_close(stream);
+    tt_socket_close(socket);
 }
 
 static void a_child_starts_afresh(void)
@@ -291,15 +292,15 @@ int main(void)
     int threads = UNDER_SANITIZER ? count_entries("/proc/self/task") : 1;
     a_wrong_secret_is_denied();
     silence_is_no_refusal();
-    a_patient_dial_outwaits_the_service();
+    a_dial_can_wait_for_its_service();
     taken_ports_and_names_are_reported();
     for (int tls = 0; tls < 2; tls++) {
         both_ends_learn_that_tls_differs(tls);
-        a_crowd_gets_in(tls);
+        many_clients_connect(tls);
     }
     time_spent_stopped_does_not_count();
-    /* Sanitizers need descriptors of their own, and cannot follow a child whose new thread gets the
-     * stack of one of its parent's. */
+    /* Sanitizers need descriptors of their own, and cannot on_handshake a child whose new thread
+     * gets the stack of one of its parent's. */
     if (!UNDER_SANITIZER) {
         const char *log = stderr_of(descriptors_run_out);
         CHECK_CONTAINS(log, "cannot accept connections on port");

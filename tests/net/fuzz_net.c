@@ -3,9 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "net/connection.h"
 #include "net/filter.h"
 #include "net/handshake.h"
+#include "net/socket_internal.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count);
 
@@ -15,14 +15,14 @@ static void require(bool condition)
         abort();
 }
 
-static void fuzz_frame(const uint8_t *bytes, size_t count)
+static void fuzz_message(const uint8_t *bytes, size_t count)
 {
-    tt_frame frame;
-    int missing = tt_frame_decode(bytes, count, &frame);
-    require(missing < 0 || count + (size_t)missing <= TT_FRAME_MAX_BYTES);
-    unsigned char again[TT_FRAME_MAX_BYTES];
+    tt_auth_message message;
+    int missing = tt_auth_decode(bytes, count, &message);
+    require(missing < 0 || count + (size_t)missing <= TT_AUTH_MAX_BYTES);
+    unsigned char again[TT_AUTH_MAX_BYTES];
     if (missing == 0)
-        require(tt_frame_encode(&frame, again) == count && memcmp(again, bytes, count) == 0);
+        require(tt_auth_encode(&message, again) == count && memcmp(again, bytes, count) == 0);
 }
 
 static void fuzz_contact(const uint8_t *bytes, size_t count)
@@ -42,34 +42,36 @@ static void fuzz_filter(const uint8_t *bytes, size_t count)
     char *text = strndup((const char *)bytes, count);
     tt_filter filter;
     if (text && tt_filter_parse(text, &filter) == TUTTI_OK)
-        tt_filter_admits(&filter, "eth0", &(tt_ip){{0xfd}});
+        tt_filter_matches(&filter, "eth0", &(tt_ip){{0xfd}});
     free(text);
 }
 
 /* The bytes are all that the other end says, and must prove nothing. */
-static void fuzz_handshake(const uint8_t *bytes, size_t count, bool as_caller)
+static void fuzz_handshake(const uint8_t *bytes, size_t count, bool as_client)
 {
     int ends[2];
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     require(write(ends[1], bytes, count) == (ssize_t)count);
-    tt_socket stream = {.socket.number = ends[0]};
+    tt_socket socket = {.descriptor.number = ends[0]};
     tt_secret secret = {{0}};
-    tt_handshake shake;
-    if (as_caller)
-        tt_handshake_call(&shake, &stream, 1, &secret, false, (uint8_t[TT_GREETING_BYTES]){0});
+    tt_handshake handshake;
+    if (as_client)
+        tt_handshake_connect(&handshake, &socket, 1, &secret, false,
+                             (uint8_t[TT_GREETING_BYTES]){0});
     else
-        tt_handshake_listen(&shake, &stream);
-    tt_shake state = tt_handshake_continue(&shake);
-    if (state == TT_SHAKE_NAMED && tt_handshake_answer(&shake, &secret, false) == TT_SHAKE_WAITING)
-        state = tt_handshake_continue(&shake);
-    require(!shake.proven && state != TT_SHAKE_DONE && state != TT_SHAKE_MISMATCH);
+        tt_handshake_accept(&handshake, &socket);
+    tt_handshake_state state = tt_handshake_continue(&handshake);
+    if (state == TT_HANDSHAKE_NAMED &&
+        tt_handshake_answer(&handshake, &secret, false) == TT_HANDSHAKE_WAITING)
+        state = tt_handshake_continue(&handshake);
+    require(!handshake.proven && state != TT_HANDSHAKE_DONE && state != TT_HANDSHAKE_MISMATCH);
     close(ends[0]);
     close(ends[1]);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count)
 {
-    fuzz_frame(bytes, count);
+    fuzz_message(bytes, count);
     fuzz_contact(bytes, count);
     fuzz_filter(bytes, count);
     fuzz_handshake(bytes, count, false);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/mount.h>
 
-#include "net/calls.h"
+#include "net/blocking.h"
 #include "net/interface.h"
 #include "net/ip.h"
 #include "support/hosts.h"
@@ -27,7 +27,7 @@ static void create_hosts(int count)
 }
 
 /* A port is open on the host of the thread that opens it, but calls are made by the network
- * thread. So the caller's host is where that starts. */
+ * thread. So the client's host is where that starts. */
 static void open_on(int serving, int calling, tt_service_options options, const char *selection)
 {
     static server starter;
@@ -41,30 +41,30 @@ static void open_on(int serving, int calling, tt_service_options options, const 
     server_close(&starter);
 }
 
-static void check_route(tt_contact contact, const char *expected)
+static void check_dialled_address(tt_contact contact, const char *expected)
 {
-    tt_socket *stream = call_expect(&outcome, (tt_dial_options){contact}, TT_DIAL_CONNECTED);
-    CHECK_CONTAINS(tt_socket_peer(stream), expected);
+    tt_socket *socket = call_expect(&outcome, (tt_dial_options){contact}, TT_DIAL_CONNECTED);
+    CHECK_CONTAINS(tt_socket_peer(socket), expected);
     tt_socket_close(server_take(&host, NULL));
-    tt_socket_close(stream);
+    tt_socket_close(socket);
 }
 
-static void check_route_between_hosts(const char *expected)
+static void check_dial_between_hosts(const char *expected)
 {
     open_on(0, 1, (tt_service_options){0}, "");
-    check_route(host.contact, expected);
+    check_dialled_address(host.contact, expected);
     server_close(&host);
 }
 
 static void families(void)
 {
     create_hosts(2);
-    check_route_between_hosts("10.77.0.1:");
+    check_dial_between_hosts("10.77.0.1:");
     hosts_shell(1, "ip -4 addr flush dev eth0");
-    check_route_between_hosts("[fd77::1]:");
+    check_dial_between_hosts("[fd77::1]:");
     hosts_shell(0, "ip -6 addr flush dev eth0 scope global");
     hosts_shell(1, ADD_DEAD_END("other0", "192.168.9.2/24"));
-    check_route_between_hosts("[fe80::");
+    check_dial_between_hosts("[fe80::");
 
     hosts_shell(0, "ip -6 addr flush dev eth0");
     open_on(0, 1, (tt_service_options){0}, "");
@@ -121,14 +121,14 @@ static void names(void)
     for (size_t i = 0; i < TT_COUNT_OF(selections); i++) {
         open_on(0, 0, fixed, selections[i][0]);
         CHECK(setenv("TUTTI_IFACE", selections[i][0], 1) == 0);
-        check_route(inside, selections[i][1]);
-        check_route(outside, selections[i][1]);
-        check_route(host.contact, selections[i][1]);
+        check_dialled_address(inside, selections[i][1]);
+        check_dialled_address(outside, selections[i][1]);
+        check_dialled_address(host.contact, selections[i][1]);
         CHECK(unsetenv("TUTTI_IFACE") == 0);
         server_close(&host);
     }
     open_on(0, 1, fixed, "");
-    check_route(outside, "10.77.0.1:4100");
+    check_dialled_address(outside, "10.77.0.1:4100");
     server_close(&host);
     CHECK(tt_contact_resolve("no-such-host.invalid", 4100, 7, &inside) != TUTTI_OK);
     CHECK_CONTAINS(tutti_last_error(), "cannot look up the host \"no-such-host.invalid\"");
@@ -157,10 +157,10 @@ static void selections(void)
     open_on(0, 1, (tt_service_options){.loopback_only = true}, "eth0");
     check_listeners("127.0.0.1");
     open_on(0, 1, (tt_service_options){0}, "^docker,lo,fe80::/10");
-    check_route(host.contact, "10.77.0.1");
+    check_dialled_address(host.contact, "10.77.0.1");
     check_listeners("10.77.0.1 [fd77::1]");
     open_on(0, 1, (tt_service_options){0}, "fd77::/64");
-    check_route(host.contact, "fd77::1");
+    check_dialled_address(host.contact, "fd77::1");
     CHECK(setenv("TUTTI_IFACE", "lo", 1) == 0);
     call_expect(&outcome, (tt_dial_options){host.contact}, TT_DIAL_SILENT);
     CHECK_CONTAINS(outcome.message, "only loopback is selected");
@@ -188,7 +188,7 @@ static void check_order(const char *near, const char *expected)
 }
 
 /* Over a made-up sysfs, in which only ib1 is on this thread's node, whichever that is. */
-static void cards_are_ranked(void)
+static void nics_are_ranked(void)
 {
     create_hosts(1);
     hosts_shell(0, ADD_DEAD_END("docker0", "172.17.0.1/16") ADD_DEAD_END("bond0", "10.1.0.1/24")
@@ -224,9 +224,9 @@ static void many_addresses(void)
         0, ADD_DEAD_END("pods",
                         "10.200.0.1/32") "for i in $(seq 2 100); do"
                                          " echo addr add 10.200.0.$i/32 dev pods; done | ip -b -");
-    check_route_between_hosts("10.77.0.1");
+    check_dial_between_hosts("10.77.0.1");
     open_on(0, 0, (tt_service_options){0}, "");
-    check_route(host.contact, "127.0.0.1");
+    check_dialled_address(host.contact, "127.0.0.1");
     server_close(&host);
 }
 
@@ -236,7 +236,7 @@ int main(void)
     misleading_addresses();
     names();
     selections();
-    cards_are_ranked();
+    nics_are_ranked();
     many_addresses();
     return 0;
 }

@@ -21,9 +21,9 @@ static bool pass_on(tap *self, int direction, int from, int to)
 static void *relay(void *argument)
 {
     tap *self = argument;
-    int caller = accept(self->listener, NULL, NULL);
-    CHECK(caller >= 0 && close(self->listener) == 0);
-    struct pollfd ends[2] = {{caller, POLLIN}, {raw_connect(self->target), POLLIN}};
+    int client = accept(self->listener, NULL, NULL);
+    CHECK(client >= 0 && close(self->listener) == 0);
+    struct pollfd ends[2] = {{client, POLLIN}, {raw_connect(self->target), POLLIN}};
     for (bool open = true; open;) {
         CHECK(poll(ends, 2, TEST_DEADLINE / TT_MILLISECOND) > 0);
         for (int from = 0; from < 2 && open; from++)

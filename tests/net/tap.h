@@ -1,12 +1,12 @@
-/* Stands between one caller and a port on loopback, records what passes, and may damage it. */
+/* Stands between one client and a port on loopback, records what passes, and may damage it. */
 #ifndef TESTS_NET_TAP_H
 #define TESTS_NET_TAP_H
 
-#include "net/calls.h"
+#include "net/blocking.h"
 
 #define TAP_BYTES 8192
 
-enum { TO_SERVICE, TO_CALLER };
+enum { TO_SERVICE, TO_CLIENT };
 
 typedef struct {
     tt_contact contact; /* to dial in place of the service's */

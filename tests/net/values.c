@@ -1,7 +1,7 @@
 /* Secrets, contacts and TUTTI_IFACE's language. */
 #include <stdlib.h>
 
-#include "net/calls.h"
+#include "net/blocking.h"
 #include "net/filter.h"
 #include "net/ip.h"
 
@@ -42,7 +42,7 @@ static void check_packed(const tt_contact *contact, size_t capacity, const char 
     tt_contact_pack(contact, bytes, capacity);
     tt_contact copy;
     CHECK(tt_contact_unpack(bytes, capacity, &copy));
-    CHECK(copy.service == contact->service && copy.home == contact->home);
+    CHECK(copy.service == contact->service && copy.netns == contact->netns);
     char text[TT_CONTACT_TEXT_BYTES];
     if (strcmp(tt_contact_describe(&copy, text), expected) != 0)
         FAIL("%zu bytes hold %s", capacity, text);
@@ -97,7 +97,7 @@ static void filters(void)
         CHECK_OK(tt_filter_parse(cases[i][0], &filter));
         for (size_t at = 0; at < TT_COUNT_OF(interfaces); at++) {
             tt_ip address = ip_of(interfaces[at][1]);
-            if (tt_filter_admits(&filter, interfaces[at][0], &address) != (cases[i][1][at] == '1'))
+            if (tt_filter_matches(&filter, interfaces[at][0], &address) != (cases[i][1][at] == '1'))
                 FAIL("\"%s\" is wrong about %s", cases[i][0], interfaces[at][0]);
         }
     }

@@ -29,23 +29,23 @@ static tt_bootstrap_handle derive(const tt_launch *launch, const char *job, cons
 {
     tt_secret name = tt_secret_from_text(job);
     const uint64_t *call = &launch->earlier_calls;
-    tt_bootstrap_handle handle = {.venue = {digest(&name, "id high", call, sizeof *call),
-                                            digest(&name, "id low", call, sizeof *call)},
+    tt_bootstrap_handle handle = {.id = {digest(&name, "id high", call, sizeof *call),
+                                         digest(&name, "id low", call, sizeof *call)},
                                   .loopback_only = scope != TT_SCOPE_NETWORK};
     tt_handle_require_key(&handle, &name);
     handle.local_salt = digest(&handle.secret, "salt", host, strlen(host)) + geteuid();
     if (scope == TT_SCOPE_SHM)
         return handle;
     handle.spare_ports = TT_MAX_SPARE_PORTS;
-    handle.desk.service = digest(&name, "root", call, sizeof *call) | 1;
-    handle.desk.port =
+    handle.root.service = digest(&name, "root", call, sizeof *call) | 1;
+    handle.root.port =
         (uint16_t)(FIRST_PORT + digest(&name, "port", NULL, 0) % (PORT_COUNT - TT_MAX_SPARE_PORTS));
     return handle;
 }
 
 void tt_derive_local_handle(const tt_launch *launch, const char *job, tt_bootstrap_args *args)
 {
-    args->ticket = derive(launch, job, "", TT_SCOPE_SHM);
+    args->handle = derive(launch, job, "", TT_SCOPE_SHM);
 }
 
 typedef struct {
@@ -60,10 +60,10 @@ static tutti_status resolve(const tt_handle_thread *self, void *context,
                             tt_bootstrap_handle *handle)
 {
     const lookup *wanted = context;
-    const tt_contact *root = &wanted->handle.desk;
+    const tt_contact *root = &wanted->handle.root;
     *handle = wanted->handle;
     for (bool first = true; !tt_handle_thread_is_abandoned(self); first = false) {
-        if (tt_contact_resolve(wanted->host, root->port, root->service, &handle->desk) == TUTTI_OK)
+        if (tt_contact_resolve(wanted->host, root->port, root->service, &handle->root) == TUTTI_OK)
             break;
         if (first)
             tt_log(TT_LOG_WARN, wanted->rank, "%s: %s; retrying", wanted->host_variable,
@@ -79,11 +79,11 @@ tutti_status tt_derive_network_handle(const tt_launch *launch, const tt_job_addr
     tt_bootstrap_scope scope = args->size == 1
                                    ? TT_SCOPE_SHM
                                    : tt_bootstrap_scope_of(launch->settings, address->one_machine);
-    args->ticket = derive(launch, address->job, address->host, scope);
+    args->handle = derive(launch, address->job, address->host, scope);
     if (scope == TT_SCOPE_SHM)
         return TUTTI_OK;
-    lookup wanted = {args->ticket, .host_variable = address->host_variable, .rank = args->rank};
-    wanted.handle.opens_desk = address->starts_root;
+    lookup wanted = {args->handle, .host_variable = address->host_variable, .rank = args->rank};
+    wanted.handle.opens_root = address->starts_root;
     snprintf(wanted.host, sizeof wanted.host, "%s",
              scope == TT_SCOPE_LOOPBACK ? "localhost" : address->host);
     char timeout_reason[2 * TT_HOST_BYTES];

@@ -22,8 +22,8 @@ static int open_file(void)
 {
     const char *path = getenv("TUTTI_EVENTS");
     const char *id = getenv("TUTTI_ID");
-    struct stat facts;
-    if (!path || !id || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode) || facts.st_nlink != 0)
+    struct stat info;
+    if (!path || !id || stat(path, &info) != 0 || !S_ISREG(info.st_mode) || info.st_nlink != 0)
         return -1;
     int file = tt_descriptor_set_aside(open(path, O_RDWR | O_APPEND | O_CLOEXEC));
     char header[HEADER_BYTES + 1] = "";
@@ -36,9 +36,9 @@ static int open_file(void)
 /* In one write, so that the ranks' lines do not mix. */
 static bool append(int file, const tt_text *line)
 {
-    struct stat facts;
-    return line->length < line->capacity && fstat(file, &facts) == 0 &&
-           tt_file_may_reach((uint64_t)facts.st_size + line->length) &&
+    struct stat info;
+    return line->length < line->capacity && fstat(file, &info) == 0 &&
+           tt_file_may_reach((uint64_t)info.st_size + line->length) &&
            write(file, line->buffer, line->length) > 0;
 }
 
@@ -54,32 +54,32 @@ static void announce_first_init(int file, int rank)
     append(file, &line);
 }
 
-tt_job_events tt_job_events_open(const tt_bootstrap_args *entry, const tt_settings *settings)
+tt_job_events tt_job_events_open(const tt_bootstrap_args *args, const tt_settings *settings)
 {
-    tt_job_events events = {.file = entry ? open_file() : -1, .entry = entry};
+    tt_job_events events = {.file = args ? open_file() : -1, .args = args};
     if (events.file < 0)
         return events;
     announce_first_init(events.file, (int)settings->rank);
-    if (entry->rank != settings->rank || entry->size != settings->size)
+    if (args->rank != settings->rank || args->size != settings->size)
         tt_job_events_close(&events, NULL);
-    events.ignored_until = entry->from_tutti_run ? 0 : tt_now() + OWN_ID_DELAY;
+    events.ignored_until = args->from_tutti_run ? 0 : tt_now() + OWN_ID_DELAY;
     return events;
 }
 
 /* It differs for each tutti_init of a process, and is the same on all ranks. */
 static int64_t init_name(const tt_job_events *events)
 {
-    return (int64_t)(events->entry->ticket.venue.low & INT64_MAX);
+    return (int64_t)(events->args->handle.id.low & INT64_MAX);
 }
 
 void tt_job_events_close(tt_job_events *events, const tt_fault *failure)
 {
     if (events->file < 0)
         return;
-    if (failure && events->entry->from_tutti_run) {
+    if (failure && events->args->from_tutti_run) {
         char buffer[LINE_BYTES];
         tt_text line = tt_text_start(buffer, sizeof buffer);
-        tt_text_add(&line, "failed %d %d %" PRId64 " %d", events->entry->rank, (int)getpid(),
+        tt_text_add(&line, "failed %d %d %" PRId64 " %d", events->args->rank, (int)getpid(),
                     init_name(events), (int)failure->status);
         TT_EACH_RANK (rank, &failure->culprits)
             tt_text_add(&line, " %d", rank);
@@ -125,12 +125,12 @@ static bool has_begun(const char *text, int rank)
 /* An init with its own id may leave out a rank that has been in an earlier one, or replace it. */
 static bool find_lost_rank(const tt_job_events *events, const char *text, tt_fault *fault)
 {
-    const tt_bootstrap_args *entry = events->entry;
+    const tt_bootstrap_args *args = events->args;
     for (const char *at = text; (at = next_line(at));) {
         bool killed = skip_word(&at, "killed");
         int64_t rank = killed || skip_word(&at, "exited") ? take_number(&at) : -1;
-        if (rank < 0 || rank >= entry->size || rank == entry->rank ||
-            (!entry->from_tutti_run && has_begun(text, (int)rank)))
+        if (rank < 0 || rank >= args->size || rank == args->rank ||
+            (!args->from_tutti_run && has_begun(text, (int)rank)))
             continue;
         tt_error_set("rank %d was lost: its process %s %d before it had joined", (int)rank,
                      killed ? "was killed by signal" : "exited with status", (int)take_number(&at));
@@ -166,28 +166,28 @@ static bool find_failure(const tt_job_events *events, const char *text, bool ran
         int64_t pid = take_number(&at);
         if (take_number(&at) != init_name(events))
             continue;
-        if (rank == events->entry->rank)
+        if (rank == events->args->rank)
             return false;
         if (!first && (rank_is_lost || kill((pid_t)pid, 0) == 0))
             first = at;
     }
-    return first && read_failure(first, events->entry->size, fault);
+    return first && read_failure(first, events->args->size, fault);
 }
 
-bool tt_job_events_rule_out(tt_job_events *events, tt_fault *fault)
+bool tt_job_events_find_fault(tt_job_events *events, tt_fault *fault)
 {
-    struct stat facts;
-    if (events->file < 0 || tt_now() < events->ignored_until || fstat(events->file, &facts) != 0 ||
-        facts.st_size == events->bytes_seen)
+    struct stat info;
+    if (events->file < 0 || tt_now() < events->ignored_until || fstat(events->file, &info) != 0 ||
+        info.st_size == events->bytes_seen)
         return false;
-    char *text = calloc((size_t)facts.st_size + 1, 1);
-    bool hopeless = false;
-    if (text && pread(events->file, text, (size_t)facts.st_size, 0) == facts.st_size) {
+    char *text = calloc((size_t)info.st_size + 1, 1);
+    bool found = false;
+    if (text && pread(events->file, text, (size_t)info.st_size, 0) == info.st_size) {
         bool lost = find_lost_rank(events, text, fault);
         /* A rank often exits because this init has failed, which is then the better report. */
-        hopeless = find_failure(events, text, lost, fault) || lost;
-        events->bytes_seen = hopeless ? 0 : facts.st_size;
+        found = find_failure(events, text, lost, fault) || lost;
+        events->bytes_seen = found ? 0 : info.st_size;
     }
     free(text);
-    return hopeless;
+    return found;
 }

@@ -15,16 +15,16 @@
 /* One init's view of the file. */
 typedef struct {
     int file; /* -1 if this init is not one of the whole job */
-    const tt_bootstrap_args *entry;
+    const tt_bootstrap_args *args;
     int64_t ignored_until;
     int64_t bytes_seen;
 } tt_job_events;
 
-/* `entry` is NULL for a split or a shrink, whose parent knows better. */
-tt_job_events tt_job_events_open(const tt_bootstrap_args *entry, const tt_settings *settings);
+/* `args` is NULL for a split or a shrink, whose parent knows better. */
+tt_job_events tt_job_events_open(const tt_bootstrap_args *args, const tt_settings *settings);
 
 /* True, with the report filled in, if the init can no longer succeed. */
-bool tt_job_events_rule_out(tt_job_events *events, tt_fault *fault);
+bool tt_job_events_find_fault(tt_job_events *events, tt_fault *fault);
 
 /* Unless `failure` is NULL, ranks that come to this init later will get it too. */
 void tt_job_events_close(tt_job_events *events, const tt_fault *failure);

@@ -10,8 +10,8 @@ static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *args)
     if (!tt_id_parse(tt_variable("TUTTI_ID"), &id))
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "TUTTI_ID must be an id as %zu hex digits",
                        TT_ID_DIGITS);
-    TT_TRY(tt_handle_from_id(&id, &args->ticket));
-    args->ticket.venue.low += launch->earlier_calls;
+    TT_TRY(tt_handle_from_id(&id, &args->handle));
+    args->handle.id.low += launch->earlier_calls;
     return TUTTI_OK;
 }
 

@@ -8,30 +8,30 @@
 #include "base/descriptor.h"
 #include "bootstrap/errors.h"
 #include "bootstrap/root/root.h"
+#include "net/dial_target.h"
 #include "net/key.h"
-#include "net/route.h"
 
 #define DIAL_TIMEOUT (20 * TT_SECOND)
 #define MAX_PAUSE TT_SECOND
-#define SURVEY_TIME (300 * TT_MILLISECOND)
-#define HANG_UP_TIME (100 * TT_MILLISECOND)
+#define QUERY_TIMEOUT (300 * TT_MILLISECOND)
+#define CLOSE_TIMEOUT (100 * TT_MILLISECOND)
 #define TABLE_TIME_PER_RANK (100 * TT_MICROSECOND)
-/* How long a desk's refusal is ignored, in case all ranks turn up on this machine, or the true desk
+/* How long a root's refusal is ignored, in case all ranks turn up on this machine, or the true root
  * at another port. */
 #define REFUSAL_GRACE (2 * TT_SECOND)
 
-typedef enum { TO_DESK, TO_ASK, TO_PARENT, PARENT, TO_CHILD, CHILD, READY_CHILD } conn_role;
+typedef enum { TO_ROOT, TO_QUERY, TO_PARENT, PARENT, TO_CHILD, CHILD, READY_CHILD } conn_role;
 
-struct tt_checkin {
+struct tt_root_client {
     tt_endpoint endpoint;
-    tt_checkin_options options;
-    tt_contact desk; /* with the port that has answered, once one has */
-    tt_descriptor bell;
+    tt_root_client_options options;
+    tt_contact root; /* with the port that has answered, once one has */
+    tt_descriptor event;
 
     bool placed;
     tt_tree_position position;
     int parent_rank;
-    tt_conn *up; /* to the parent once attached; for the root, to the desk */
+    tt_conn *up; /* to the parent once attached; for the root, to the root */
     bool reported_ready;
     bool has_wires; /* or is pausing, until `pause` has run out */
     int64_t pause;
@@ -42,31 +42,31 @@ struct tt_checkin {
     tutti_status status;
     tt_peer_info *peers;
     tt_fault fault;
-    bool told_others;
+    bool has_sent_fault;
     bool answered;
     tt_rank_set present;
-    char trouble[TT_ERROR_BYTES / 2];
-    bool misses_parent; /* that is the trouble */
+    char obstacle[TT_ERROR_BYTES / 2];
+    bool misses_parent; /* that is the obstacle */
 };
 
-static tt_checkin *checkin_of(tt_endpoint *endpoint)
+static tt_root_client *client_of(tt_endpoint *endpoint)
 {
-    return (tt_checkin *)endpoint;
+    return (tt_root_client *)endpoint;
 }
 
-static int size_of(const tt_checkin *self)
+static int size_of(const tt_root_client *self)
 {
     return (int)self->options.request.size;
 }
 
-static void finish(tt_checkin *self, tutti_status status)
+static void finish(tt_root_client *self, tutti_status status)
 {
     self->status = status;
-    eventfd_write(self->bell.number, 1);
+    eventfd_write(self->event.number, 1);
 }
 
 /* With this thread's last error. */
-static void fail(tt_checkin *self, tutti_status status, int culprit)
+static void fail(tt_root_client *self, tutti_status status, int culprit)
 {
     if (self->status != TUTTI_IN_PROGRESS)
         return;
@@ -74,27 +74,27 @@ static void fail(tt_checkin *self, tutti_status status, int culprit)
     finish(self, status);
 }
 
-static void note_trouble(tt_checkin *self, const char *what, const char *why)
+static void note_obstacle(tt_root_client *self, const char *what, const char *why)
 {
-    snprintf(self->trouble, sizeof self->trouble, "%s: %s", what, why);
+    snprintf(self->obstacle, sizeof self->obstacle, "%s: %s", what, why);
     self->misses_parent = false;
 }
 
-static void note_unreached(tt_checkin *self, const tt_conn *conn, const char *why)
+static void note_unreached(tt_root_client *self, const tt_conn *conn, const char *why)
 {
     self->misses_parent = true;
-    if (conn->role == TO_DESK)
-        note_trouble(self, "this rank cannot check in with other machines", why);
+    if (conn->role == TO_ROOT)
+        note_obstacle(self, "this rank cannot check in with other machines", why);
     else
-        snprintf(self->trouble, sizeof self->trouble,
+        snprintf(self->obstacle, sizeof self->obstacle,
                  "this rank cannot reach rank %d (pid %d on %s): %s", self->parent_rank,
                  self->position.parent.pid, self->position.parent.host, why);
 }
 
-static void note_unanswered_dials(tt_checkin *self)
+static void note_unanswered_dials(tt_root_client *self)
 {
     TT_EACH_CONN (conn, &self->endpoint) {
-        if (!conn->dialled || conn->connected || conn->role == TO_ASK || self->refused_for >= 0)
+        if (!conn->dialled || conn->connected || conn->role == TO_QUERY || self->refused_for >= 0)
             continue;
         char tried[TT_ERROR_BYTES / 4];
         tt_conn_describe(conn, tried, sizeof tried);
@@ -102,20 +102,20 @@ static void note_unanswered_dials(tt_checkin *self)
     }
 }
 
-static void try_later(tt_checkin *self)
+static void retry_later(tt_root_client *self)
 {
     self->has_wires = false;
     self->pause = self->next_pause;
     self->next_pause = TT_MIN(2 * self->next_pause + 10 * TT_MILLISECOND, MAX_PAUSE);
 }
 
-static void tell_all(tt_checkin *self, const tt_root_message *message)
+static void broadcast_and_close(tt_root_client *self, const tt_root_message *message)
 {
     TT_EACH_CONN (conn, &self->endpoint) {
-        /* Other machines have yet to hear of a fault that came before the desk answered. */
+        /* Other machines have yet to hear of a fault that came before the root answered. */
         bool still_of_use =
-            message->type == TT_ROOT_FAULT && conn->role == TO_DESK && !conn->connected;
-        if (conn->role == TO_ASK || still_of_use)
+            message->type == TT_ROOT_FAULT && conn->role == TO_ROOT && !conn->connected;
+        if (conn->role == TO_QUERY || still_of_use)
             continue;
         tt_conn_send(conn, message);
         tt_conn_close(conn);
@@ -123,28 +123,28 @@ static void tell_all(tt_checkin *self, const tt_root_message *message)
     self->up = NULL;
 }
 
-static void start_over(tt_checkin *self)
+static void restart(tt_root_client *self)
 {
-    tell_all(self, &(tt_root_message){.type = TT_ROOT_RETRY});
+    broadcast_and_close(self, &(tt_root_message){.type = TT_ROOT_RETRY});
     tt_endpoint_hold(&self->endpoint, true);
     self->placed = self->reported_ready = false;
-    try_later(self);
+    retry_later(self);
 }
 
-static void dial(tt_checkin *self, const tt_contact *contact, conn_role role, int64_t timeout)
+static void dial(tt_root_client *self, const tt_contact *contact, conn_role role, int64_t timeout)
 {
-    tt_bootstrap_id id = self->options.ticket->venue;
+    tt_bootstrap_id id = self->options.handle->id;
     tt_greeting greeting = {{id.high, id.low}, self->position.session, self->options.rank};
     tt_conn *conn = tt_conn_dial(&self->endpoint, contact, greeting, timeout, false);
     if (conn) {
         conn->role = (int)role;
         conn->rank = self->parent_rank;
 
-    } else if (self->options.needed || self->placed) {
+    } else if (self->options.is_required || self->placed) {
         fail(self, TUTTI_ERR_SYSTEM, self->options.rank);
     } else {
-        note_trouble(self, "this rank cannot call other machines", tutti_last_error());
-        try_later(self);
+        note_obstacle(self, "this rank cannot call other machines", tutti_last_error());
+        retry_later(self);
     }
 }
 
@@ -153,43 +153,43 @@ static int port_of(const tt_conn *conn)
     return conn->contact.port;
 }
 
-static bool is_dialling_desk(const tt_checkin *self, int port)
+static bool is_dialling_root(const tt_root_client *self, int port)
 {
     bool found = false;
     TT_EACH_CONN (conn, &self->endpoint)
-        found |= conn->role == TO_DESK && port_of(conn) == port;
+        found |= conn->role == TO_ROOT && port_of(conn) == port;
     return found;
 }
 
-static void dial_next(tt_checkin *self)
+static void dial_next(tt_root_client *self)
 {
-    const tt_bootstrap_handle *ticket = self->options.ticket;
+    const tt_bootstrap_handle *handle = self->options.handle;
     self->has_wires = true;
     if (self->placed) {
         tt_contact parent = tt_peer_contact(&self->position.parent);
         dial(self, &parent, TO_PARENT, DIAL_TIMEOUT);
         return;
     }
-    for (int spare = 0; spare <= ticket->spare_ports; spare++) {
-        tt_contact desk = tt_root_contact(ticket, spare);
-        if (!is_dialling_desk(self, desk.port))
-            dial(self, &desk, TO_DESK, 0);
+    for (int spare = 0; spare <= handle->spare_ports; spare++) {
+        tt_contact root = tt_root_contact(handle, spare);
+        if (!is_dialling_root(self, root.port))
+            dial(self, &root, TO_ROOT, 0);
     }
 }
 
 /* A table that lists a rank which has since met all the others locally would be wrong. */
-static bool is_needless(const tt_checkin *self)
+static bool is_complete_locally(const tt_root_client *self)
 {
     return tt_header_has_quorum(self->options.header);
 }
 
-static void report_if_ready(tt_checkin *self)
+static void report_if_ready(tt_root_client *self)
 {
     int first_child = (int)self->position.index * TT_TREE_FANOUT + 1;
     int awaited = TT_MIN(size_of(self) - first_child, TT_TREE_FANOUT);
     TT_EACH_CONN (conn, &self->endpoint)
         awaited -= conn->role == READY_CHILD;
-    if (awaited > 0 || !self->up || self->reported_ready || is_needless(self))
+    if (awaited > 0 || !self->up || self->reported_ready || is_complete_locally(self))
         return;
     tt_root_signal(self->up, TT_ROOT_READY);
     self->reported_ready = true;
@@ -197,33 +197,33 @@ static void report_if_ready(tt_checkin *self)
 
 static void connected(tt_endpoint *endpoint, tt_conn *conn)
 {
-    tt_checkin *self = checkin_of(endpoint);
+    tt_root_client *self = client_of(endpoint);
     if (!conn->dialled) {
         conn->role = TO_CHILD;
-        if (self->told_others)
+        if (self->has_sent_fault)
             tt_conn_send(conn, &(tt_root_message){.type = TT_ROOT_FAULT, .fault = self->fault});
-        if (self->told_others || conn->greeting.session != self->position.session)
+        if (self->has_sent_fault || conn->greeting.session != self->position.session)
             tt_conn_close(conn);
-    } else if (conn->role == TO_DESK && self->told_others) {
-        tell_all(self, &(tt_root_message){.type = TT_ROOT_FAULT, .fault = self->fault});
-    } else if (conn->role == TO_DESK) {
+    } else if (conn->role == TO_ROOT && self->has_sent_fault) {
+        broadcast_and_close(self, &(tt_root_message){.type = TT_ROOT_FAULT, .fault = self->fault});
+    } else if (conn->role == TO_ROOT) {
         TT_EACH_CONN (other, endpoint)
-            if (other != conn && other->role == TO_DESK)
+            if (other != conn && other->role == TO_ROOT)
                 tt_conn_close(other);
-        const tt_bootstrap_handle *ticket = self->options.ticket;
-        self->desk = tt_root_contact(ticket, port_of(conn) - ticket->desk.port);
+        const tt_bootstrap_handle *handle = self->options.handle;
+        self->root = tt_root_contact(handle, port_of(conn) - handle->root.port);
         self->has_wires = true;
         self->refused_for = -1;
-        self->trouble[0] = '\0';
+        self->obstacle[0] = '\0';
         tt_conn_send(conn, &(tt_root_message){.type = TT_ROOT_JOIN,
                                               .rank = self->options.rank,
                                               .request = self->options.request});
     } else {
-        tt_root_signal(conn, conn->role == TO_ASK ? TT_ROOT_QUERY : TT_ROOT_ATTACHED);
+        tt_root_signal(conn, conn->role == TO_QUERY ? TT_ROOT_QUERY : TT_ROOT_ATTACHED);
     }
 }
 
-static void take_place(tt_checkin *self, tt_conn *desk, const tt_root_message *message)
+static void on_position(tt_root_client *self, tt_conn *root, const tt_root_message *message)
 {
     self->placed = true;
     self->position = message->position;
@@ -231,12 +231,12 @@ static void take_place(tt_checkin *self, tt_conn *desk, const tt_root_message *m
     self->next_pause = 0;
     tt_endpoint_hold(&self->endpoint, false);
     if (self->position.index == 0)
-        self->up = desk;
+        self->up = root;
     else
         dial_next(self);
 }
 
-static void attach(tt_checkin *self, tt_conn *conn)
+static void on_attached(tt_root_client *self, tt_conn *conn)
 {
     if (conn->role == TO_CHILD) {
         conn->role = CHILD;
@@ -244,20 +244,20 @@ static void attach(tt_checkin *self, tt_conn *conn)
     } else if (conn->role == TO_PARENT) {
         conn->role = PARENT;
         self->up = conn;
-        self->trouble[0] = '\0';
-        TT_EACH_CONN (desk, &self->endpoint) {
-            if (desk->role != TO_DESK)
+        self->obstacle[0] = '\0';
+        TT_EACH_CONN (root, &self->endpoint) {
+            if (root->role != TO_ROOT)
                 continue;
-            tt_root_signal(desk, TT_ROOT_ATTACHED);
-            tt_conn_close(desk);
+            tt_root_signal(root, TT_ROOT_ATTACHED);
+            tt_conn_close(root);
         }
     }
 }
 
-static void take_table(tt_checkin *self, const tt_root_message *message)
+static void on_table(tt_root_client *self, const tt_root_message *message)
 {
-    if (message->table.count != size_of(self) || is_needless(self)) {
-        start_over(self);
+    if (message->table.count != size_of(self) || is_complete_locally(self)) {
+        restart(self);
         return;
     }
     size_t bytes = (size_t)size_of(self) * sizeof *self->peers;
@@ -268,25 +268,25 @@ static void take_table(tt_checkin *self, const tt_root_message *message)
     }
     memcpy(self->peers, message->table.peers, bytes);
     tt_conn_close(self->up);
-    tell_all(self, message);
+    broadcast_and_close(self, message);
     finish(self, TUTTI_OK);
 }
 
 /* Another rank's time may run out first, while only this one knows why. */
-static void take_fault(tt_checkin *self, const tt_fault *fault)
+static void on_fault(tt_root_client *self, const tt_fault *fault)
 {
     self->fault = *fault;
     note_unanswered_dials(self);
-    if (fault->status == TUTTI_ERR_TIMEOUT && self->trouble[0]) {
+    if (fault->status == TUTTI_ERR_TIMEOUT && self->obstacle[0]) {
         tt_text text = tt_text_start(self->fault.message, sizeof self->fault.message);
-        tt_text_add(&text, "%s; %s", fault->message, self->trouble);
+        tt_text_add(&text, "%s; %s", fault->message, self->obstacle);
     }
     finish(self, fault->status);
 }
 
 static void on_message(tt_endpoint *endpoint, tt_conn *conn, const tt_root_message *message)
 {
-    tt_checkin *self = checkin_of(endpoint);
+    tt_root_client *self = client_of(endpoint);
     if (message->type == TT_ROOT_PRESENT) {
         self->present = message->present;
         self->answered = true;
@@ -297,25 +297,25 @@ static void on_message(tt_endpoint *endpoint, tt_conn *conn, const tt_root_messa
     if (self->status != TUTTI_IN_PROGRESS)
         return;
     if (message->type == TT_ROOT_POSITION && !self->placed) {
-        take_place(self, conn, message);
+        on_position(self, conn, message);
     } else if (message->type == TT_ROOT_ATTACHED) {
-        attach(self, conn);
+        on_attached(self, conn);
     } else if (message->type == TT_ROOT_READY && conn->role == CHILD) {
         conn->role = READY_CHILD;
     } else if (message->type == TT_ROOT_TABLE && conn == self->up) {
-        take_table(self, message);
+        on_table(self, message);
     } else if (message->type == TT_ROOT_RETRY) {
-        start_over(self);
+        restart(self);
     } else if (message->type == TT_ROOT_FAULT) {
-        take_fault(self, &message->fault);
+        on_fault(self, &message->fault);
     }
     report_if_ready(self);
 }
 
-static void note_denial(tt_checkin *self, const char *tried)
+static void note_denial(tt_root_client *self, const char *tried)
 {
-    const tt_secret_source source = self->options.ticket->secret_source;
-    tt_text text = tt_text_start(self->trouble, sizeof self->trouble);
+    const tt_secret_source source = self->options.handle->secret_source;
+    tt_text text = tt_text_start(self->obstacle, sizeof self->obstacle);
     tt_text_add(&text, "this rank cannot check in with other machines: ");
     char path[PATH_MAX];
     if (source == TT_SECRET_OF_KEY && tt_key_path(path) == TUTTI_OK)
@@ -328,26 +328,26 @@ static void note_denial(tt_checkin *self, const char *tried)
                     "its secret is not the job's; TUTTI_SECRET is %s here, and must be the same "
                     "on all ranks%s",
                     source == TT_SECRET_OF_VARIABLE ? "set" : "not set",
-                    self->options.ticket->from_id ? " and in the process that made the id" : "");
+                    self->options.handle->from_id ? " and in the process that made the id" : "");
     tt_text_add(&text, "; %s", tried);
 }
 
 /* Other failures may pass, or may not matter if all ranks turn up on this machine. */
-static bool is_refusal(const tt_checkin *self, tt_dial_outcome outcome)
+static bool is_refusal(const tt_root_client *self, tt_dial_outcome outcome)
 {
     if (outcome == TT_DIAL_FAILED)
-        return self->endpoint.credentials.tls || !tt_contact_is_local(&self->desk);
+        return self->endpoint.credentials.tls || !tt_contact_is_local(&self->root);
     return outcome == TT_DIAL_DENIED || outcome == TT_DIAL_MISMATCH;
 }
 
-static void lose_desk(tt_checkin *self, const tt_conn *conn, tt_dial_outcome outcome,
-                      const char *why)
+static void on_root_lost(tt_root_client *self, const tt_conn *conn, tt_dial_outcome outcome,
+                         const char *why)
 {
     if (conn->connected && self->placed) {
         /* The tree stays, so that a death is still named. */
-        note_trouble(self, "the process where machines check in has gone",
-                     "it made the id, and must live until all ranks have joined");
-    } else if (self->options.needed && outcome == TT_DIAL_FAILED) {
+        note_obstacle(self, "the process where machines check in has gone",
+                      "it made the id, and must live until all ranks have joined");
+    } else if (self->options.is_required && outcome == TT_DIAL_FAILED) {
         fail(self, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why), self->options.rank);
     } else if (is_refusal(self, outcome)) {
         note_unreached(self, conn, why);
@@ -355,42 +355,42 @@ static void lose_desk(tt_checkin *self, const tt_conn *conn, tt_dial_outcome out
             note_denial(self, why);
         self->refusal = outcome == TT_DIAL_FAILED ? TUTTI_ERR_SYSTEM : TUTTI_ERR_MISMATCH;
         /* A stranger may hold one of several ports, so the calls to the others go on. */
-        bool is_final = self->options.needed && self->options.ticket->spare_ports == 0;
+        bool is_final = self->options.is_required && self->options.handle->spare_ports == 0;
         if (self->refused_for < 0)
             self->refused_for = is_final ? REFUSAL_GRACE : 0;
-        try_later(self);
+        retry_later(self);
     } else {
         note_unreached(self, conn, why);
-        start_over(self);
+        restart(self);
     }
 }
 
 static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome, const char *why)
 {
-    tt_checkin *self = checkin_of(endpoint);
+    tt_root_client *self = client_of(endpoint);
     if (conn == self->up)
         self->up = NULL;
-    if (conn->role == TO_DESK) {
-        lose_desk(self, conn, outcome, why);
-    } else if (conn->role == TO_PARENT && outcome == TT_DIAL_FAILED && self->options.needed) {
+    if (conn->role == TO_ROOT) {
+        on_root_lost(self, conn, outcome, why);
+    } else if (conn->role == TO_PARENT && outcome == TT_DIAL_FAILED && self->options.is_required) {
         fail(self, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why), self->options.rank);
     } else if (conn->role == TO_PARENT) {
-        /* If the parent has gone, the desk will say why. */
+        /* If the parent has gone, the root will say why. */
         note_unreached(self, conn, why);
-        try_later(self);
-    } else if (conn->role != TO_ASK && conn->role != TO_CHILD) {
+        retry_later(self);
+    } else if (conn->role != TO_QUERY && conn->role != TO_CHILD) {
         fail(self, tt_rank_ended_in_init(conn->rank), conn->rank);
     }
 }
 
 static void on_tick(tt_endpoint *endpoint, int64_t elapsed)
 {
-    tt_checkin *self = checkin_of(endpoint);
+    tt_root_client *self = client_of(endpoint);
     if (endpoint->out_of_memory)
         fail(self, tt_endpoint_take_error(endpoint), self->options.rank);
     self->refused_for += self->refused_for < 0 ? 0 : elapsed;
     if (self->refused_for >= REFUSAL_GRACE)
-        fail(self, TT_FAIL(self->refusal, "%s", self->trouble), self->options.rank);
+        fail(self, TT_FAIL(self->refusal, "%s", self->obstacle), self->options.rank);
     self->pause -= elapsed;
     if (self->status == TUTTI_IN_PROGRESS && !self->has_wires && self->pause <= 0)
         dial_next(self);
@@ -409,9 +409,9 @@ static bool received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *
 static const tt_endpoint_ops ops = {tt_root_message_code, connected, received, ended, on_tick, NULL,
                                     .lingers = true};
 
-static tutti_status begin(tt_checkin *self)
+static tutti_status begin(tt_root_client *self)
 {
-    if (!tt_descriptor_event(&self->bell))
+    if (!tt_descriptor_event(&self->event))
         return TT_FAIL_SYSTEM("cannot wait for other machines");
     tt_contact tree_service;
     TT_TRY(tt_endpoint_listen(&self->endpoint, 0, 0, &tree_service));
@@ -421,92 +421,93 @@ static tutti_status begin(tt_checkin *self)
     return TUTTI_OK;
 }
 
-tutti_status tt_checkin_start(const tt_checkin_options *options, tt_checkin **checkin)
+tutti_status tt_root_client_start(const tt_root_client_options *options, tt_root_client **client)
 {
-    tt_checkin *self = calloc(1, sizeof *self);
+    tt_root_client *self = calloc(1, sizeof *self);
     if (!self)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     bool tls = options->request.settings.tls;
     self->endpoint = (tt_endpoint){
-        .ops = &ops, .credentials = tt_handle_credentials(options->ticket, tls), .holding = true};
+        .ops = &ops, .credentials = tt_handle_credentials(options->handle, tls), .holding = true};
     self->options = *options;
-    self->desk = options->ticket->desk;
-    self->bell = TT_DESCRIPTOR_CLOSED;
+    self->root = options->handle->root;
+    self->event = TT_DESCRIPTOR_CLOSED;
     self->status = TUTTI_IN_PROGRESS;
     self->refused_for = -1;
     tt_loop_lock(&tt_control_loop);
     tutti_status status = begin(self);
     tt_loop_unlock(&tt_control_loop);
     if (status == TUTTI_OK)
-        *checkin = self;
+        *client = self;
     else
-        tt_checkin_end(self);
+        tt_root_client_end(self);
     return status;
 }
 
-int tt_checkin_descriptor(const tt_checkin *checkin)
+int tt_root_client_descriptor(const tt_root_client *client)
 {
-    return checkin->bell.number;
+    return client->event.number;
 }
 
-tutti_status tt_checkin_result(tt_checkin *checkin, tt_peer_info **peers, tt_fault *fault)
+tutti_status tt_root_client_result(tt_root_client *client, tt_peer_info **peers, tt_fault *fault)
 {
     tt_loop_lock(&tt_control_loop);
-    tutti_status status = checkin->status;
+    tutti_status status = client->status;
     if (status == TUTTI_OK) {
-        *peers = checkin->peers;
-        checkin->peers = NULL;
+        *peers = client->peers;
+        client->peers = NULL;
     } else if (status != TUTTI_IN_PROGRESS) {
-        *fault = checkin->fault;
+        *fault = client->fault;
     }
     tt_loop_unlock(&tt_control_loop);
     return status;
 }
 
-bool tt_checkin_survey(tt_checkin *checkin, tt_rank_set *present, int *unreached, tt_text *trouble)
+bool tt_root_client_query(tt_root_client *client, tt_rank_set *present, int *unreached,
+                          tt_text *obstacle)
 {
-    int64_t deadline = tt_now() + SURVEY_TIME;
+    int64_t deadline = tt_now() + QUERY_TIMEOUT;
     tt_loop_lock(&tt_control_loop);
-    checkin->answered = false;
-    if (checkin->placed)
-        dial(checkin, &checkin->desk, TO_ASK, SURVEY_TIME);
-    while (checkin->placed && !checkin->answered && tt_loop_wait(&tt_control_loop, deadline))
+    client->answered = false;
+    if (client->placed)
+        dial(client, &client->root, TO_QUERY, QUERY_TIMEOUT);
+    while (client->placed && !client->answered && tt_loop_wait(&tt_control_loop, deadline))
         continue;
-    note_unanswered_dials(checkin);
-    tt_text_add(trouble, "%s", checkin->trouble);
-    *present = checkin->present;
-    *unreached = checkin->trouble[0] && checkin->misses_parent ? checkin->parent_rank : -1;
-    bool answered = checkin->answered;
+    note_unanswered_dials(client);
+    tt_text_add(obstacle, "%s", client->obstacle);
+    *present = client->present;
+    *unreached = client->obstacle[0] && client->misses_parent ? client->parent_rank : -1;
+    bool answered = client->answered;
     tt_loop_unlock(&tt_control_loop);
     return answered;
 }
 
-void tt_checkin_fail(tt_checkin *checkin, const tt_fault *fault)
+void tt_root_client_fail(tt_root_client *client, const tt_fault *fault)
 {
     tt_loop_lock(&tt_control_loop);
-    if (!checkin->told_others) {
-        checkin->told_others = true;
-        checkin->status = fault->status;
-        checkin->fault = *fault;
-        tell_all(checkin, &(tt_root_message){.type = TT_ROOT_FAULT, .fault = *fault});
-        tt_endpoint_hold(&checkin->endpoint, false);
+    if (!client->has_sent_fault) {
+        client->has_sent_fault = true;
+        client->status = fault->status;
+        client->fault = *fault;
+        broadcast_and_close(client, &(tt_root_message){.type = TT_ROOT_FAULT, .fault = *fault});
+        tt_endpoint_hold(&client->endpoint, false);
     }
     tt_loop_unlock(&tt_control_loop);
 }
 
-void tt_checkin_end(tt_checkin *checkin)
+void tt_root_client_end(tt_root_client *client)
 {
-    if (!checkin)
+    if (!client)
         return;
     tt_loop_lock(&tt_control_loop);
-    int64_t table_time = checkin->status == TUTTI_OK ? size_of(checkin) * TABLE_TIME_PER_RANK : 0;
-    checkin->status = TUTTI_ERR_ABORTED;
-    tell_all(checkin, &(tt_root_message){.type = TT_ROOT_RETRY});
-    checkin->endpoint.holding = true;
-    tt_endpoint_hang_up(&checkin->endpoint, HANG_UP_TIME + table_time);
-    tt_endpoint_end(&checkin->endpoint);
+    int64_t table_time = client->status == TUTTI_OK ? size_of(client) * TABLE_TIME_PER_RANK : 0;
+    client->status = TUTTI_ERR_ABORTED;
+    broadcast_and_close(client, &(tt_root_message){.type = TT_ROOT_RETRY});
+    client->endpoint.holding = true;
+    tt_endpoint_hang_up(&client->endpoint, CLOSE_TIMEOUT + table_time);
+    tt_endpoint_end(&client->endpoint);
     tt_loop_unlock(&tt_control_loop);
-    tt_descriptor_close(&checkin->bell);
-    free(checkin->peers);
-    free(checkin);
+    tt_descriptor_close(&client->event);
+    free(client->peers);
+    free(client);
 }

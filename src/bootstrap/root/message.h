@@ -7,7 +7,7 @@
 
 typedef enum {
     TT_ROOT_JOIN = 1,
-    TT_ROOT_POSITION, /* attach yourself to `rank` */
+    TT_ROOT_POSITION, /* on_attached yourself to `rank` */
     TT_ROOT_ATTACHED, /* asked of a parent, confirmed by it, and reported to the root */
     TT_ROOT_READY,    /* my whole subtree has attached itself */
     TT_ROOT_TABLE,

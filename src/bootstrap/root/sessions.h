@@ -1,4 +1,4 @@
-/* A desk's register of the meetings that it is arranging. The switchboard's lock is held. */
+/* A root's register of the meetings that it is arranging. The switchboard's lock is held. */
 #ifndef TT_BOOTSTRAP_ROOT_SESSIONS_H
 #define TT_BOOTSTRAP_ROOT_SESSIONS_H
 
@@ -8,15 +8,15 @@
 
 typedef struct {
     tt_endpoint endpoint;
-    struct tt_session *sessions;
-    tt_bootstrap_id venue; /* its ticket's, for callers who could not name one */
-    uint64_t name;         /* the desk's, whichever port it has */
-    tt_descriptor beacon;  /* TT_BEACON_CALLERS */
-} tt_register;
+    struct tt_session *list;
+    tt_bootstrap_id id;   /* its handle's, for callers who could not name one */
+    uint64_t name;        /* the root's, whichever port it has */
+    tt_descriptor marker; /* TT_MARKER_CLIENTS */
+} tt_sessions;
 
-void tt_register_start(tt_register *book, const tt_bootstrap_handle *ticket, bool tls);
+void tt_sessions_start(tt_sessions *sessions, const tt_bootstrap_handle *handle, bool tls);
 
 /* Tells all who are waiting to check in again. */
-void tt_register_clear(tt_register *book);
+void tt_sessions_clear(tt_sessions *sessions);
 
 #endif

@@ -99,9 +99,9 @@ static void on_dialled(void *context, const tt_dial_result *result)
 {
     tt_line *line = context;
     line->answered = true;
-    line->verdict = result->verdict;
-    if (result->stream) {
-        welcome(line, result->stream);
+    line->verdict = result->outcome;
+    if (result->socket) {
+        welcome(line, result->socket);
         return;
     }
     line->dial_message = strdup(result->message);

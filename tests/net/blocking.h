@@ -1,6 +1,6 @@
 /* Services and dials for tests that would rather wait than be called back. */
-#ifndef TESTS_NET_CALLS_H
-#define TESTS_NET_CALLS_H
+#ifndef TESTS_NET_BLOCKING_H
+#define TESTS_NET_BLOCKING_H
 
 #include <pthread.h>
 
@@ -8,7 +8,7 @@
 #include "net/dial.h"
 #include "support/check.h"
 
-#define SERVER_STREAMS 400
+#define SERVER_SOCKETS 400
 #define TEST_DEADLINE (30 * TT_SECOND)
 
 extern const tt_secret test_secret;
@@ -19,30 +19,30 @@ typedef struct {
     int accepted;
     int mismatches;
     int taken;
-    tt_socket *streams[SERVER_STREAMS];
-    unsigned char greetings[SERVER_STREAMS][TT_GREETING_BYTES];
+    tt_socket *sockets[SERVER_SOCKETS];
+    unsigned char greetings[SERVER_SOCKETS][TT_GREETING_BYTES];
     char mismatch[256];
 } server;
 
 /* These two supply the callbacks, and test_secret unless the options have a secret. */
 void server_open(server *self, tt_service_options options);
-/* The next stream, which is the caller's. `greeting` may be NULL. */
+/* The next socket, which is the client's. `greeting` may be NULL. */
 tt_socket *server_take(server *self, void *greeting);
 const char *server_await_mismatch(server *self);
-/* Checks that the service got no stream but those taken. */
+/* Checks that the service got no socket but those taken. */
 void server_close(server *self);
 
 typedef struct {
     tt_dial *dial;
     bool done;
-    tt_dial_outcome verdict;
-    tt_socket *stream;
+    tt_dial_outcome outcome;
+    tt_socket *socket;
     char message[TT_ERROR_BYTES];
 } call;
 
 void call_start(call *self, tt_dial_options options);
 bool call_is_done(call *self);
-/* Waits, checks the verdict and ends the dial. Returns the stream, if there is one. */
+/* Waits, checks the outcome and ends the dial. Returns the socket, if there is one. */
 tt_socket *call_finish(call *self, tt_dial_outcome expected);
 tt_socket *call_expect(call *self, tt_dial_options options, tt_dial_outcome expected);
 
@@ -50,10 +50,10 @@ tt_socket *call_expect(call *self, tt_dial_options options, tt_dial_outcome expe
 void check_reachable(server *self, tt_dial_options options);
 
 void await_descriptor(int descriptor, short events);
-void write_all(tt_socket *stream, const void *bytes, size_t count);
-void read_all(tt_socket *stream, void *bytes, size_t count);
-/* Discards bytes until the stream is over, and returns errno. */
-int read_to_end(tt_socket *stream);
+void write_all(tt_socket *socket, const void *bytes, size_t count);
+void read_all(tt_socket *socket, void *bytes, size_t count);
+/* Discards bytes until the socket is over, and returns errno. */
+int read_to_end(tt_socket *socket);
 
 /* Plain, blocking sockets on 127.0.0.1. */
 int raw_connect(int port);

@@ -1,12 +1,12 @@
-/* A stream's inside, for those who make one. */
-#ifndef TT_NET_CONNECTION_H
-#define TT_NET_CONNECTION_H
+/* A socket's inside, for those who make one. */
+#ifndef TT_NET_SOCKET_INTERNAL_H
+#define TT_NET_SOCKET_INTERNAL_H
 
 #include "net/ip.h"
 #include "net/tls.h"
 
 struct tt_socket {
-    tt_descriptor socket;
+    tt_descriptor descriptor;
     tt_tls *tls;               /* NULL if plain */
     unsigned char binding[32]; /* the same at both ends, and on no other socket */
     char peer[TT_SOCKADDR_TEXT_BYTES];

@@ -1,4 +1,4 @@
-#include "net/calls.h"
+#include "net/blocking.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -34,13 +34,13 @@ static tt_secret or_test_secret(tt_secret secret)
     return memcmp(&secret, &(tt_secret){{0}}, sizeof secret) == 0 ? test_secret : secret;
 }
 
-static void on_accepted(void *context, tt_socket *stream, const void *greeting)
+static void on_accepted(void *context, tt_socket *socket, const void *greeting)
 {
     server *self = context;
     pthread_mutex_lock(&lock);
-    CHECK(self->accepted - self->taken < SERVER_STREAMS);
-    memcpy(self->greetings[self->accepted % SERVER_STREAMS], greeting, TT_GREETING_BYTES);
-    self->streams[self->accepted++ % SERVER_STREAMS] = stream;
+    CHECK(self->accepted - self->taken < SERVER_SOCKETS);
+    memcpy(self->greetings[self->accepted % SERVER_SOCKETS], greeting, TT_GREETING_BYTES);
+    self->sockets[self->accepted++ % SERVER_SOCKETS] = socket;
     announce_and_unlock();
 }
 
@@ -66,11 +66,11 @@ void server_open(server *self, tt_service_options options)
 tt_socket *server_take(server *self, void *greeting)
 {
     AWAIT_LOCKED(self->accepted > self->taken);
-    int at = self->taken++ % SERVER_STREAMS;
+    int at = self->taken++ % SERVER_SOCKETS;
     if (greeting)
         memcpy(greeting, self->greetings[at], TT_GREETING_BYTES);
     pthread_mutex_unlock(&lock);
-    return self->streams[at];
+    return self->sockets[at];
 }
 
 const char *server_await_mismatch(server *self)
@@ -93,8 +93,8 @@ static void on_done(void *context, const tt_dial_result *result)
     pthread_mutex_lock(&lock);
     CHECK(!self->done);
     self->done = true;
-    self->verdict = result->verdict;
-    self->stream = result->stream;
+    self->outcome = result->outcome;
+    self->socket = result->socket;
     snprintf(self->message, sizeof self->message, "%s", result->message);
     announce_and_unlock();
 }
@@ -121,10 +121,10 @@ tt_socket *call_finish(call *self, tt_dial_outcome expected)
     AWAIT_LOCKED(self->done);
     pthread_mutex_unlock(&lock);
     tt_dial_end(self->dial);
-    if (self->verdict != expected)
-        FAIL("the verdict is %d, not %d: %s", self->verdict, expected, self->message);
-    CHECK((self->stream != NULL) == (expected == TT_DIAL_CONNECTED));
-    return self->stream;
+    if (self->outcome != expected)
+        FAIL("the verdict is %d, not %d: %s", self->outcome, expected, self->message);
+    CHECK((self->socket != NULL) == (expected == TT_DIAL_CONNECTED));
+    return self->socket;
 }
 
 tt_socket *call_expect(call *self, tt_dial_options options, tt_dial_outcome expected)
@@ -159,37 +159,37 @@ void await_descriptor(int descriptor, short events)
     CHECK(ready == 1);
 }
 
-void write_all(tt_socket *stream, const void *bytes, size_t count)
+void write_all(tt_socket *socket, const void *bytes, size_t count)
 {
     for (size_t done = 0; done < count;) {
-        await_descriptor(tt_socket_descriptor(stream), POLLOUT);
+        await_descriptor(tt_socket_descriptor(socket), POLLOUT);
         ssize_t sent =
-            tt_socket_write(stream, &(struct iovec){(char *)bytes + done, count - done}, 1);
+            tt_socket_write(socket, &(struct iovec){(char *)bytes + done, count - done}, 1);
         CHECK(sent >= 0);
         done += (size_t)sent;
     }
 }
 
-static ssize_t read_some(tt_socket *stream, void *bytes, size_t count)
+static ssize_t read_some(tt_socket *socket, void *bytes, size_t count)
 {
-    if (!tt_socket_has_buffered(stream))
-        await_descriptor(tt_socket_descriptor(stream), POLLIN);
-    return tt_socket_read(stream, &(struct iovec){bytes, count}, 1);
+    if (!tt_socket_has_buffered(socket))
+        await_descriptor(tt_socket_descriptor(socket), POLLIN);
+    return tt_socket_read(socket, &(struct iovec){bytes, count}, 1);
 }
 
-void read_all(tt_socket *stream, void *bytes, size_t count)
+void read_all(tt_socket *socket, void *bytes, size_t count)
 {
     for (size_t done = 0; done < count;) {
-        ssize_t got = read_some(stream, (char *)bytes + done, count - done);
+        ssize_t got = read_some(socket, (char *)bytes + done, count - done);
         CHECK(got >= 0);
         done += (size_t)got;
     }
 }
 
-int read_to_end(tt_socket *stream)
+int read_to_end(tt_socket *socket)
 {
     char bytes[4096];
-    while (read_some(stream, bytes, sizeof bytes) >= 0)
+    while (read_some(socket, bytes, sizeof bytes) >= 0)
         continue;
     return errno;
 }

@@ -7,7 +7,7 @@
 #include <sys/time.h>
 #include <sys/wait.h>
 
-#include "net/calls.h"
+#include "net/blocking.h"
 #include "net/tls.h"
 #include "support/data.h"
 
@@ -42,33 +42,33 @@ static int draw_parts(uint64_t *random, unsigned char *from, size_t left, struct
     return count;
 }
 
-static void *flood(void *stream)
+static void *flood(void *socket)
 {
     uint64_t random = 1;
     struct iovec parts[MAX_PARTS];
     for (size_t done = 0; done < FLOOD_BYTES;) {
         int count = draw_parts(&random, pattern + done, FLOOD_BYTES - done, parts);
-        ssize_t sent = tt_socket_write(stream, parts, count);
+        ssize_t sent = tt_socket_write(socket, parts, count);
         CHECK(sent >= 0);
         if (sent == 0)
-            await_descriptor(tt_socket_descriptor(stream), POLLOUT);
+            await_descriptor(tt_socket_descriptor(socket), POLLOUT);
         done += (size_t)sent;
     }
     return NULL;
 }
 
-static void *drain(void *stream)
+static void *drain(void *socket)
 {
     uint64_t random = 2;
     struct iovec parts[MAX_PARTS];
     unsigned char *bytes = malloc(FLOOD_BYTES);
     CHECK(bytes);
     for (size_t done = 0; done < FLOOD_BYTES;) {
-        if (!tt_socket_has_buffered(stream))
-            await_descriptor(tt_socket_descriptor(stream), POLLIN);
+        if (!tt_socket_has_buffered(socket))
+            await_descriptor(tt_socket_descriptor(socket), POLLIN);
         int count = draw_parts(&random, bytes + done, FLOOD_BYTES - done, parts);
-        ssize_t got = tt_socket_read(stream, parts, count);
-        CHECK(got > 0 || (got == 0 && !tt_socket_has_buffered(stream)));
+        ssize_t got = tt_socket_read(socket, parts, count);
+        CHECK(got > 0 || (got == 0 && !tt_socket_has_buffered(socket)));
         done += (size_t)got;
     }
     CHECK(memcmp(bytes, pattern, FLOOD_BYTES) == 0);

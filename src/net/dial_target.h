@@ -1,0 +1,28 @@
+/* Which of a contact's addresses are worth trying from here, and in what order. */
+#ifndef TT_NET_DIAL_TARGET_H
+#define TT_NET_DIAL_TARGET_H
+
+#include "net/ip.h"
+
+#define TT_MAX_DIAL_TARGETS 24
+
+typedef struct {
+    tt_sockaddr address;
+    const char *skip_reason; /* why it is not to be tried, or NULL */
+    bool has_answered;       /* that host has answered here before, so its refusal is final */
+} tt_dial_target;
+
+typedef struct {
+    int count;
+    tt_dial_target items[TT_MAX_DIAL_TARGETS];
+} tt_dial_targets;
+
+/* Whether the service is known to be in this network namespace. Sends nothing. */
+bool tt_contact_is_local(const tt_contact *contact);
+
+/* Both need the network thread's lock. */
+tutti_status tt_dial_targets_select(const tt_contact *contact, bool loopback_only,
+                                    tt_dial_targets *targets);
+void tt_dial_target_remember(const tt_contact *contact, const tt_dial_target *target);
+
+#endif
