@@ -47,6 +47,7 @@ struct tutti_comm {
     int rank;
     int size;
     tt_team team;
+    tt_transport transport;
     tt_host *host;
     tt_gpu *gpu;
     tt_insight insight;

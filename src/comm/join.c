@@ -4,8 +4,6 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "comm/comm.h"
-#include "transport/carrier.h"
-#include "transport/shm.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t child_joined = PTHREAD_COND_INITIALIZER;
@@ -42,8 +40,7 @@ __attribute__((destructor)) static void announce_exit(void)
     for (tutti_comm *comm = all; comm; comm = comm->next) {
         if (tt_comm_phase(comm) != TT_READY)
             continue;
-        if (comm->host)
-            tt_host_settle(comm->host);
+        tt_transport_flush(&comm->transport);
         tt_family_publish(comm->family, &comm->team);
         tt_team_depart(&comm->team, TT_PEER_EXITED);
     }
@@ -114,7 +111,8 @@ static tutti_status equip(tutti_comm *comm)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     TT_TRY(tt_insight_open(comm));
     const char *near = options->device.pci[0] ? options->device.pci : NULL;
-    TT_TRY(tt_host_create(&comm->team, &options->settings, options->arithmetic, near,
+    TT_TRY(tt_transport_open(&comm->transport, &comm->team, &options->settings, near));
+    TT_TRY(tt_host_create(&comm->team, &comm->transport, &options->settings, options->arithmetic,
                           comm->insight.stats, &comm->host));
     TT_TRY(tt_gpu_create(&comm->team, &options->device, &options->settings, options->max_blocks,
                          &comm->gpu));
@@ -256,6 +254,7 @@ void tt_comm_free(tutti_comm *comm)
             tt_gpu_destroy(comm->gpu);
         if (comm->host)
             tt_host_destroy(comm->host);
+        tt_transport_close(&comm->transport);
         tt_family_publish(comm->family, &comm->team);
         tt_bootstrap_leave(&comm->team);
     }

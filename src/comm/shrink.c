@@ -31,8 +31,8 @@ static uint64_t end_own_work(tutti_comm *comm, bool excluding)
     }
     tt_waiter_finish(&waiter);
     tt_worker_drain(comm);
-    if (comm->host && !excluding)
-        tt_host_settle(comm->host);
+    if (!excluding)
+        tt_transport_flush(&comm->transport);
 
     /* Read before the release, which lets unfinished calls fall through. */
     uint64_t on_gpu = comm->gpu ? tt_gpu_completed(comm->gpu) : 0;

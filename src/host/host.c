@@ -13,12 +13,9 @@ size_t tt_host_section_bytes(int ranks)
     return (size_t)ranks * sizeof(tt_host_flags);
 }
 
-static tutti_status connect_to_peers(tt_host *host, const tt_settings *settings, const char *near)
+static tutti_status prepare_for_peers(tt_host *host, const tt_settings *settings)
 {
     const tt_team *team = host->team;
-    TT_TRY(tt_links_open(&host->links, team));
-    if (team->topology.machines > 1)
-        TT_TRY(tt_remote_open(team, settings, near, host->links.message_bytes, &host->remote));
     tt_link_costs costs = tt_host_costs(team->topology, host->links.message_bytes, team->crowded);
     if (host->remote) {
         costs.network = tt_remote_costs(host->remote);
@@ -46,14 +43,16 @@ static tutti_status connect_to_peers(tt_host *host, const tt_settings *settings,
     return TUTTI_OK;
 }
 
-tutti_status tt_host_create(const tt_team *team, const tt_settings *settings,
-                            const tt_arithmetic *arithmetic, const char *near, tt_stats *stats,
-                            tt_host **result)
+tutti_status tt_host_create(const tt_team *team, const tt_transport *transport,
+                            const tt_settings *settings, const tt_arithmetic *arithmetic,
+                            tt_stats *stats, tt_host **result)
 {
     tt_host *host = calloc(1, sizeof *host);
     if (!host)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     host->team = team;
+    host->links = transport->shm;
+    host->remote = transport->remote;
     host->arithmetic = arithmetic;
     host->stats = stats;
     host->waiter = tt_waiter_start(team);
@@ -61,7 +60,7 @@ tutti_status tt_host_create(const tt_team *team, const tt_settings *settings,
     bool times_every_spin = stats->profiles || team->topology.machines > 1;
     stats->meter.spins_left = stats->meter.spins_per_look =
         times_every_spin ? 1 : TT_SPINS_PER_LOOK;
-    tutti_status status = team->size == 1 ? TUTTI_OK : connect_to_peers(host, settings, near);
+    tutti_status status = team->size == 1 ? TUTTI_OK : prepare_for_peers(host, settings);
     if (status == TUTTI_OK)
         *result = host;
     else
@@ -69,21 +68,10 @@ tutti_status tt_host_create(const tt_team *team, const tt_settings *settings,
     return status;
 }
 
-void tt_host_settle(tt_host *host)
-{
-    if (host->remote)
-        tt_remote_settle(host->remote);
-}
-
 void tt_host_destroy(tt_host *host)
 {
-    if (host->remote) {
-        tt_remote_settle(host->remote);
-        tt_remote_close(host->remote);
-    }
     tt_planner_destroy(host->planner);
     tt_planner_destroy(host->foreseer);
-    tt_links_close(&host->links);
     free(host->sources);
     free(host->destinations);
     free(host->wide);

@@ -7,22 +7,18 @@
 #include "host/window.h"
 #include "reduce/reduce.h"
 #include "stats/counters.h"
+#include "transport/transport.h"
 
 typedef struct tt_host tt_host;
 
 /* Its section of the segment, for so many ranks on this machine. */
 size_t tt_host_section_bytes(int ranks);
 
-/* `near` is a PCI device whose nearest network card is preferred, such as "0000:3b:00.0", or NULL.
- */
-tutti_status tt_host_create(const tt_team *team, const tt_settings *settings,
-                            const tt_arithmetic *arithmetic, const char *near, tt_stats *stats,
-                            tt_host **result);
+/* The transport must outlive it. */
+tutti_status tt_host_create(const tt_team *team, const tt_transport *transport,
+                            const tt_settings *settings, const tt_arithmetic *arithmetic,
+                            tt_stats *stats, tt_host **result);
 void tt_host_destroy(tt_host *host);
-
-/* Waits until this process could end without the loss of anything that it has sent to other
- * machines. Any thread; it returns at once after a fault, or while another thread is in a call. */
-void tt_host_settle(tt_host *host);
 
 /* How a call with peers will be cut. For the issuing thread, also while another runs calls; its
  * failure is not raised. */

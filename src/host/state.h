@@ -6,8 +6,6 @@
 #include "control/waiter.h"
 #include "host/host.h"
 #include "plan/planner.h"
-#include "transport/remote.h"
-#include "transport/shm.h"
 
 /* A shorter message is copied sooner than its loan could be returned. */
 #define TT_MIN_LOAN ((size_t)8 << 10)
@@ -84,10 +82,10 @@ struct tt_host {
     tt_stats *stats;
     tt_planner *planner;
     tt_planner *foreseer; /* its twin, for tt_host_layout */
-    tt_links links;
-    tt_remote *remote; /* NULL with one machine */
-    uint64_t digest;   /* of every collective so far */
-    tt_via network;    /* what `remote` uses */
+    tt_links links;       /* the transport's fields, copied to save a load for each message */
+    tt_remote *remote;    /* NULL with one machine */
+    uint64_t digest;      /* of every collective so far */
+    tt_via network;       /* what `remote` uses */
     size_t min_loan;
     bool all_threads;
     tt_small small;
