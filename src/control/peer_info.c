@@ -20,28 +20,28 @@ tt_peer_info tt_peer_info_of_self(const tt_team *team, const cpu_set_t *cores,
 {
     const tt_peer_entry *own = &team->entries[team->rank];
     const unsigned char *device = tt_team_device(team, team->rank);
-    tt_peer_info member = {.machine = team->segment->header->serial,
-                           .kernel = kernel_name(team->segment->header->serial),
-                           .service = contact->service,
-                           .pid = own->pid,
-                           .world_rank = own->world_rank,
-                           .cores = (uint16_t)CPU_COUNT(cores),
-                           .has_device = device != NULL};
-    while (member.first_core < CPU_SETSIZE - 1 && !CPU_ISSET(member.first_core, cores))
-        member.first_core++;
+    tt_peer_info info = {.machine = team->segment->header->serial,
+                         .kernel = kernel_name(team->segment->header->serial),
+                         .service = contact->service,
+                         .pid = own->pid,
+                         .world_rank = own->world_rank,
+                         .cores = (uint16_t)CPU_COUNT(cores),
+                         .has_device = device != NULL};
+    while (info.first_core < CPU_SETSIZE - 1 && !CPU_ISSET(info.first_core, cores))
+        info.first_core++;
     if (device)
-        memcpy(member.device, device, sizeof member.device);
-    gethostname(member.host, sizeof member.host - 1);
-    tt_contact_pack(contact, member.contact, sizeof member.contact);
-    return member;
+        memcpy(info.device, device, sizeof info.device);
+    gethostname(info.host, sizeof info.host - 1);
+    tt_contact_pack(contact, info.contact, sizeof info.contact);
+    return info;
 }
 
-tt_contact tt_peer_contact(const tt_peer_info *member)
+tt_contact tt_peer_contact(const tt_peer_info *info)
 {
     tt_contact contact;
-    if (!tt_contact_unpack(member->contact, sizeof member->contact, &contact))
+    if (!tt_contact_unpack(info->contact, sizeof info->contact, &contact))
         contact = (tt_contact){0};
-    contact.service = member->service;
+    contact.service = info->service;
     return contact;
 }
 
@@ -49,10 +49,10 @@ tt_contact tt_peer_contact(const tt_peer_info *member)
 
 static int by_machine(const void *left, const void *right, void *context)
 {
-    const tt_peer_info *members = context;
+    const tt_peer_info *peers = context;
     int a = *(const int *)left;
     int b = *(const int *)right;
-    int order = COMPARE(members[a].machine, members[b].machine);
+    int order = COMPARE(peers[a].machine, peers[b].machine);
     return order ? order : a - b;
 }
 
@@ -65,26 +65,26 @@ static int by_cores(const void *left, const void *right, void *context)
 }
 
 /* Ranks whose cores begin at the same one are taken to share them all. */
-static int most_ranks_per_core(tt_peer_info *members, int *order, int size)
+static int most_ranks_per_core(tt_peer_info *peers, int *order, int size)
 {
-    qsort_r(order, (size_t)size, sizeof *order, by_cores, members);
+    qsort_r(order, (size_t)size, sizeof *order, by_cores, peers);
     int most = 1;
     for (int first = 0, end; first < size; first = end) {
         int cores = 1;
-        for (end = first; end < size && by_cores(&order[first], &order[end], members) == 0; end++)
-            cores = TT_MAX(cores, members[order[end]].cores);
+        for (end = first; end < size && by_cores(&order[first], &order[end], peers) == 0; end++)
+            cores = TT_MAX(cores, peers[order[end]].cores);
         most = TT_MAX(most, TT_DIVIDE_UP(end - first, cores));
     }
     return most;
 }
 
 /* Returns how many machines there are. */
-static int number_machines(tt_peer_info *members, int *order, int size, int *machine_of,
+static int number_machines(tt_peer_info *peers, int *order, int size, int *machine_of,
                            int *index_of)
 {
-    qsort_r(order, (size_t)size, sizeof *order, by_machine, members);
+    qsort_r(order, (size_t)size, sizeof *order, by_machine, peers);
     for (int at = 0, first = 0; at < size; at++) {
-        if (members[order[at]].machine != members[order[first]].machine)
+        if (peers[order[at]].machine != peers[order[first]].machine)
             first = at;
         index_of[order[at]] = at - first;
         machine_of[order[at]] = order[first]; /* its lowest rank, for now */
@@ -95,7 +95,7 @@ static int number_machines(tt_peer_info *members, int *order, int size, int *mac
     return machines;
 }
 
-tutti_status tt_team_set_peers(tt_team *team, tt_peer_info *members)
+tutti_status tt_team_set_peers(tt_team *team, tt_peer_info *peers)
 {
     int size = team->size;
     int *machine_of = malloc(3 * (size_t)size * sizeof(int));
@@ -105,21 +105,21 @@ tutti_status tt_team_set_peers(tt_team *team, tt_peer_info *members)
     int *ranks = index_of + size;
     for (int rank = 0; rank < size; rank++)
         ranks[rank] = rank;
-    team->ranks_per_core = most_ranks_per_core(members, ranks, size);
+    team->ranks_per_core = most_ranks_per_core(peers, ranks, size);
     team->crowded = team->ranks_per_core > 1;
     team->topology =
-        (tt_topology){number_machines(members, ranks, size, machine_of, index_of), machine_of};
+        (tt_topology){number_machines(peers, ranks, size, machine_of, index_of), machine_of};
     team->local_size = 0;
     team->all_see_rdma = true;
     for (int rank = 0; rank < size; rank++) {
-        team->all_see_rdma &= members[rank].sees_rdma != 0;
+        team->all_see_rdma &= peers[rank].sees_rdma != 0;
         if (tt_team_is_local(team, rank))
             ranks[team->local_size++] = rank;
     }
     team->local_rank = index_of[team->rank];
     team->local_index_of = index_of;
     team->local_ranks = ranks;
-    team->peers = members;
+    team->peers = peers;
     return TUTTI_OK;
 }
 

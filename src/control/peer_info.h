@@ -23,15 +23,15 @@ typedef struct tt_peer_info {
     unsigned char contact[88];
 } tt_peer_info;
 
-/* A rank that has taken its seat, and can be dialled at `contact`. */
+/* Of a rank that has joined, and can be dialled at `contact`. */
 tt_peer_info tt_peer_info_of_self(const tt_team *team, const cpu_set_t *cores,
                                   const tt_contact *contact);
 
-/* One that leads nowhere if the member's is damaged. */
-tt_contact tt_peer_contact(const tt_peer_info *member);
+/* One that leads nowhere if its bytes are damaged. */
+tt_contact tt_peer_contact(const tt_peer_info *info);
 
-/* Turns the view of one machine into that of several. On success the team owns `members`. */
-tutti_status tt_team_set_peers(tt_team *team, tt_peer_info *members);
+/* Works out which ranks share a machine. On success the team owns `peers`. */
+tutti_status tt_team_set_peers(tt_team *team, tt_peer_info *peers);
 void tt_team_free_peers(tt_team *team);
 
 #endif

@@ -13,6 +13,7 @@
 
 #define TT_RECENT_CALLS 128
 #define TT_RECENT_DESCRIPTIONS 64
+#define TT_ADDRESS_BYTES 128
 
 /* A communicator's sticky error. */
 typedef struct {
@@ -45,6 +46,12 @@ typedef enum {
     TT_PEER_DEAD,       /* its process is gone; set by whoever notices */
     TT_PEER_UNREACHABLE /* its machine refuses connections; it may be dead, or behind a firewall */
 } tt_peer_state;
+
+/* An unreachable rank may still run. */
+static inline bool tt_peer_has_ended(tt_peer_state state)
+{
+    return state >= TT_PEER_LEFT && state != TT_PEER_UNREACHABLE;
+}
 
 typedef struct {
     _Atomic uint64_t words[sizeof(tt_signature) / 8];
@@ -97,6 +104,8 @@ typedef struct {
     tt_descriptions descriptions;
 
     alignas(TT_CACHE_LINE) TT_SEQLOCK(tt_stall) stalls[TT_STALL_SOURCES];
+    _Atomic uint32_t has_address;
+    unsigned char address[TT_ADDRESS_BYTES]; /* see tt_team_address */
     TT_SEQLOCK(tt_chain) chain;
     _Atomic uint32_t mirroring; /* a rank here is copying a remote one's status into this entry */
     _Atomic uint32_t reporting; /* one of its threads has claimed `fault` */

@@ -75,7 +75,7 @@ void tt_team_raise(const tt_team *team, const tt_fault *fault)
     while (team->own && !tt_team_failed(team))
         sched_yield();
     if (team->mesh)
-        tt_mesh_kick(team->mesh);
+        tt_mesh_wake(team->mesh);
 }
 
 tt_fault tt_fault_from_error(tutti_status status, int culprit)
@@ -157,7 +157,7 @@ void tt_team_mark_gone(const tt_team *team, int rank, tt_peer_state state)
     _Atomic uint32_t *word = &team->entries[rank].state;
     uint32_t before = atomic_load_explicit(word, memory_order_relaxed);
     /* Release: pairs with tt_team_gone. */
-    while ((before < TT_PEER_LEFT || before == TT_PEER_UNREACHABLE) &&
+    while (!tt_peer_has_ended(before) &&
            !atomic_compare_exchange_weak_explicit(word, &before, state, memory_order_release,
                                                   memory_order_relaxed))
         continue;
@@ -187,22 +187,6 @@ void tt_text_add_process(tt_text *text, const tt_team *team, int rank)
         tt_text_add(text, " on %s", team->peers[rank].host);
 }
 
-void tt_team_publish_address(const tt_team *team, const void *address, size_t bytes)
-{
-    tt_mesh_publish_address(team->mesh, address, bytes);
-}
-
-const void *tt_team_address(const tt_team *team, int rank)
-{
-    return tt_mesh_address(team->mesh, rank);
-}
-
-void tt_team_refresh(const tt_team *team, int rank)
-{
-    if (!tt_team_is_local(team, rank))
-        tt_mesh_refresh(team->mesh, rank);
-}
-
 void tt_team_publish_device(const tt_team *team, const unsigned char uuid[16])
 {
     tt_peer_entry *own = &team->entries[team->rank];
@@ -214,8 +198,8 @@ void tt_team_publish_device(const tt_team *team, const unsigned char uuid[16])
 
 const unsigned char *tt_team_device(const tt_team *team, int rank)
 {
-    if (!tt_team_is_local(team, rank))
-        return tt_mesh_device(team->mesh, rank);
+    if (team->peers && team->peers[rank].has_device)
+        return team->peers[rank].device;
     const tt_peer_entry *entry = &team->entries[rank];
     /* Acquire: pairs with tt_team_publish_device. */
     return atomic_load_explicit(&entry->has_device, memory_order_acquire) ? entry->device : NULL;

@@ -160,8 +160,6 @@ void tt_team_refresh(const tt_team *team, int rank);
 
 /* ---- Endpoint addresses: what ranks on other machines need to reach a rank's transport. ---- */
 
-#define TT_ADDRESS_BYTES 128
-
 /* Once. */
 void tt_team_publish_address(const tt_team *team, const void *address, size_t bytes);
 

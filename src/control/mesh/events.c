@@ -1,6 +1,5 @@
-/* Facts that every rank must learn: the fault, who has gone, who is excluded, and votes. A rank
- * passes each on when it first hears it, in the order in which it did, so that nobody learns of an
- * event before its causes. */
+/* Events that every rank must learn of: the fault, departures, marks and votes. A rank floods each
+ * when it first receives it, in that order, so that nobody learns of an event before its causes. */
 #include "control/mesh/state.h"
 #include "control/votes.h"
 #include "control/waiter.h"
@@ -12,17 +11,17 @@ static void send_to_all(tt_mesh *mesh, const tt_mesh_message *message, int excep
             (urgent ? tt_conn_send : tt_conn_post)(conn, message);
 }
 
-static tt_mesh_message fault_note(const tt_mesh *mesh)
+static tt_mesh_message fault_message(const tt_mesh *mesh)
 {
     return (tt_mesh_message){.type = TT_MESH_FAULT, .fault = *tt_team_fault(mesh->team)};
 }
 
 void tt_events_send_fault(tt_mesh *mesh)
 {
-    if (mesh->told_fault || !tt_team_failed(mesh->team))
+    if (mesh->sent_fault || !tt_team_failed(mesh->team))
         return;
-    mesh->told_fault = true;
-    tt_mesh_message message = fault_note(mesh);
+    mesh->sent_fault = true;
+    tt_mesh_message message = fault_message(mesh);
     send_to_all(mesh, &message, -1, true);
 }
 
@@ -32,15 +31,10 @@ void tt_events_flood(tt_mesh *mesh, const tt_mesh_message *message, int except, 
     send_to_all(mesh, message, except, urgent);
 }
 
-static void wake(const tt_mesh *mesh)
-{
-    tt_wake(mesh->team, mesh->team->rank);
-}
-
 static void hang_up_on(tt_mesh *mesh, int rank)
 {
     TT_EACH_CONN (conn, &mesh->endpoint) {
-        /* What it has sent may still hold news that nobody else has. */
+        /* Its own connection stays, since it may hold events that nobody else has. */
         if (conn->rank != rank || !conn->dialled)
             continue;
         if (conn->role != TT_FOR_EVENTS)
@@ -50,24 +44,24 @@ static void hang_up_on(tt_mesh *mesh, int rank)
     mesh->peers[rank].out = NULL;
 }
 
-static bool is_news(const tt_mesh *mesh, int rank, tt_peer_state state)
+static bool is_new_state(const tt_mesh *mesh, int rank, tt_peer_state state)
 {
     const tt_mesh_peer *peer = &mesh->peers[rank];
-    return rank != mesh->team->rank && !tt_peer_has_ended(peer) && peer->state != state;
+    return rank != mesh->team->rank && !tt_peer_has_ended(peer->state) && peer->state != state;
 }
 
 void tt_events_on_departure(tt_mesh *mesh, const tt_mesh_message *message, int from)
 {
     const tt_team *team = mesh->team;
     tt_peer_state state = (tt_peer_state)message->departure.state;
-    bool in_good_order = state < TT_PEER_DEAD;
+    bool is_orderly = state < TT_PEER_DEAD;
     int rank = message->rank;
-    if (!is_news(mesh, rank, state))
+    if (!is_new_state(mesh, rank, state))
         return;
     mesh->peers[rank].state = (uint8_t)state;
     if (state != TT_PEER_UNREACHABLE)
         hang_up_on(mesh, rank);
-    if (!tt_team_is_local(team, rank) && in_good_order) {
+    if (!tt_team_is_local(team, rank) && is_orderly) {
         tt_mirror_last_call(team, rank, &message->departure.last);
         /* Relaxed: the state releases it. */
         atomic_store_explicit(&team->entries[rank].root_cause, message->departure.root_cause,
@@ -78,19 +72,19 @@ void tt_events_on_departure(tt_mesh *mesh, const tt_mesh_message *message, int f
     /* It may not have passed on the marks that its votes rested on, but they are in the segment. */
     if (tt_team_is_local(team, rank) && from < 0)
         tt_mesh_send_votes(mesh);
-    /* When a job ends, all ranks leave at once. */
-    tt_events_flood(mesh, message, from, !in_good_order);
-    tt_neighbours_climb(mesh);
-    wake(mesh);
+    /* Orderly departures are batched, since all ranks of a job leave at once. */
+    tt_events_flood(mesh, message, from, !is_orderly);
+    tt_neighbours_advance_level(mesh);
+    tt_wake(team, team->rank);
 }
 
-void tt_events_report_loss(tt_mesh *mesh, int rank, tt_peer_state state)
+void tt_mesh_report_loss(tt_mesh *mesh, int rank, tt_peer_state state)
 {
-    if (is_news(mesh, rank, state))
+    tt_loop_lock(&tt_control_loop);
+    if (is_new_state(mesh, rank, state))
         tt_events_on_departure(
-            mesh,
-            &(tt_mesh_message){.type = TT_MESH_DEPARTURE, .rank = rank, .departure.state = state},
-            -1);
+            mesh, &(tt_mesh_message){TT_MESH_DEPARTURE, rank, .departure.state = state}, -1);
+    tt_loop_unlock(&tt_control_loop);
 }
 
 static void flood_marks(tt_mesh *mesh, int rank, unsigned marks, int from)
@@ -156,8 +150,8 @@ void tt_mesh_send_votes(tt_mesh *mesh)
     tt_loop_unlock(&tt_control_loop);
 }
 
-/* The order keeps causes first: an exclusion, the vote that rests on it, the voter's end. */
-static void retell(const tt_mesh *mesh, tt_conn *conn, tt_mesh_message *message)
+/* The order keeps causes first: marks, the votes that rest on them, resignations, departures. */
+static void resend_events(const tt_mesh *mesh, tt_conn *conn, tt_mesh_message *message)
 {
     const tt_team *team = mesh->team;
     for (int pass = 0; pass < 4; pass++) {
@@ -181,13 +175,14 @@ static void retell(const tt_mesh *mesh, tt_conn *conn, tt_mesh_message *message)
     }
 }
 
+/* Sends a new neighbour all that was flooded before it was connected. */
 void tt_events_catch_up(tt_mesh *mesh, tt_conn *conn)
 {
     tt_mesh_message message;
     tt_status_of_self(mesh, false, &message);
     tt_conn_send(conn, &message);
-    if (mesh->told_fault) {
-        message = fault_note(mesh);
+    if (mesh->sent_fault) {
+        message = fault_message(mesh);
         tt_conn_send(conn, &message);
     }
     tt_events_send_fault(mesh);
@@ -195,5 +190,5 @@ void tt_events_catch_up(tt_mesh *mesh, tt_conn *conn)
     message.level = tt_mesh_own(mesh)->level;
     tt_conn_send(conn, &message);
     tt_query_send_address(mesh, conn);
-    retell(mesh, conn, &message);
+    resend_events(mesh, conn, &message);
 }

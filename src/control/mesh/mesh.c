@@ -1,13 +1,19 @@
-/* An mesh's life, and where each event goes. */
+/* Opens and closes a mesh, and dispatches what its endpoint reports. */
 #include "control/mesh/state.h"
 
 #include <stdlib.h>
 
-/* A exchange costs every rank a message from each of the others, through each of its neighbours. */
+/* An exchange costs every rank a message from each of the others, through each of its neighbours.
+ */
 #define MIN_INTERVAL (100 * TT_MILLISECOND)
 #define EXCHANGE_INTERVAL_PER_RANK (250 * TT_MICROSECOND)
 #define HEARTBEAT_INTERVAL_PER_CONN TT_MILLISECOND
 #define DEPARTURE_TIME (200 * TT_MILLISECOND)
+/* A quiet mesh takes fewer ticks the more the process has, so that together they stay cheap. */
+#define QUIET_INTERVAL_PER_MESH TT_MILLISECOND
+#define MAX_QUIET_INTERVAL TT_SECOND
+
+static int mesh_count; /* under the control loop's lock */
 
 static tt_mesh *mesh_of(tt_endpoint *endpoint)
 {
@@ -42,7 +48,7 @@ static void on_message(tt_mesh *self, tt_conn *conn, const tt_mesh_message *mess
         break;
     case TT_MESH_LEVEL:
         self->peers[conn->rank].level = message->level;
-        tt_neighbours_climb(self);
+        tt_neighbours_advance_level(self);
         break;
     case TT_MESH_DEPARTURE:
         tt_events_on_departure(self, message, conn->rank);
@@ -72,6 +78,7 @@ static bool received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *
 static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome, const char *why)
 {
     tt_mesh *self = mesh_of(endpoint);
+    self->is_quiet = false;
     if (outcome == TT_DIAL_FAILED)
         tt_team_raise_own(self->team, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why));
     if (conn->role == TT_FOR_EVENTS)
@@ -83,6 +90,13 @@ static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome,
 static void on_tick(tt_endpoint *endpoint, int64_t elapsed)
 {
     tt_mesh *self = mesh_of(endpoint);
+    int64_t interval = TT_MIN(mesh_count * QUIET_INTERVAL_PER_MESH, MAX_QUIET_INTERVAL);
+    self->deferred = elapsed > 0 ? self->deferred + elapsed : 0;
+    if (elapsed > 0 && self->is_quiet && self->deferred < interval)
+        return;
+    elapsed = self->deferred;
+    self->deferred = 0;
+    self->is_quiet = elapsed > 0;
     if (self->departed)
         return;
     if (endpoint->out_of_memory)
@@ -121,6 +135,7 @@ tutti_status tt_mesh_start(tt_mesh *mesh, const tt_team *team, bool all_listen)
     if (!peers)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     tt_loop_lock(&tt_control_loop);
+    mesh_count++;
     mesh->team = team;
     mesh->peers = peers;
     mesh->all_listen = all_listen;
@@ -161,12 +176,9 @@ void tt_mesh_close(tt_mesh *mesh)
     if (!mesh)
         return;
     tt_loop_lock(&tt_control_loop);
+    mesh_count -= mesh->team != NULL;
     tt_endpoint_end(&mesh->endpoint);
     tt_loop_unlock(&tt_control_loop);
-    for (int rank = 0; mesh->peers && rank < mesh->team->size; rank++) {
-        free(mesh->peers[rank].address);
-        free(mesh->peers[rank].device);
-    }
     free(mesh->peers);
     free(mesh);
 }
@@ -187,7 +199,7 @@ tt_conn *tt_mesh_dial(tt_mesh *mesh, int rank, tt_purpose purpose, int64_t timeo
     return conn;
 }
 
-void tt_mesh_kick(tt_mesh *mesh)
+void tt_mesh_wake(tt_mesh *mesh)
 {
     tt_endpoint_wake(&mesh->endpoint);
 }
@@ -195,5 +207,5 @@ void tt_mesh_kick(tt_mesh *mesh)
 void tt_mesh_schedule(tt_mesh *mesh, tt_mesh_task task)
 {
     atomic_fetch_or_explicit(&mesh->tasks, task, memory_order_relaxed);
-    tt_mesh_kick(mesh);
+    tt_mesh_wake(mesh);
 }

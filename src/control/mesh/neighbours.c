@@ -1,9 +1,9 @@
-/* Whom a rank keeps conns to: the ranks 1, 2, 8, 32, ... before and after it, and, past any that
- * are lost, the next on each side. A pair of neighbours has a conn each way. */
+/* Whom a rank is connected to: the ranks 1, 2, 8, 32, ... before and after it, and, past any that
+ * are lost, the next on each side. A pair of neighbours has a connection each way. */
 #include "control/mesh/state.h"
 
 #define DIAL_TIMEOUT (5 * TT_SECOND)
-#define LINK_MOMENT (20 * TT_MILLISECOND)
+#define AWAIT_TIME (20 * TT_MILLISECOND)
 /* How many ranks in a row that do not answer are dialled at once. */
 #define MAX_DETOUR 8
 
@@ -14,11 +14,11 @@ static int rank_at(const tt_team *team, int distance)
     return (team->rank + distance + team->size) % team->size;
 }
 
-static void call(tt_mesh *mesh, int rank)
+static void dial_neighbour(tt_mesh *mesh, int rank)
 {
     tt_mesh_peer *peer = &mesh->peers[rank];
     peer->is_neighbour = true;
-    if (peer->out || peer->pause > 0 || tt_peer_has_ended(peer))
+    if (peer->out || peer->redial_in > 0 || tt_peer_has_ended(peer->state))
         return;
     bool may_be_late = !mesh->all_listen && !peer->listens;
     peer->out = tt_mesh_dial(mesh, rank, TT_FOR_EVENTS, may_be_late ? 0 : DIAL_TIMEOUT);
@@ -35,7 +35,7 @@ void tt_neighbours_start(tt_mesh *mesh)
             int rank = rank_at(team, side * step);
             if (!mesh->peers[rank].is_neighbour)
                 mesh->neighbours[mesh->neighbour_count++] = rank;
-            call(mesh, rank);
+            dial_neighbour(mesh, rank);
         }
     }
 }
@@ -51,8 +51,8 @@ static bool is_lost(const tt_mesh *mesh, int rank)
     return mesh->peers[rank].state >= TT_PEER_LEFT || is_silent(mesh, rank);
 }
 
-/* From now on, a rank that refuses a call has gone. When ranks leave together, each may miss the
- * others' last words, and then nothing else tells. */
+/* From now on, a rank that refuses a connection has gone. When ranks leave together, each may miss
+ * the others' departure notices, and a refusal is then the only sign. */
 static void expect_all_to_listen(tt_mesh *mesh)
 {
     if (mesh->all_listen)
@@ -66,9 +66,10 @@ static void expect_all_to_listen(tt_mesh *mesh)
     }
 }
 
-/* A rank is at level 1 once it has reached its neighbours, and at level k + 1 once they are all at
- * level k. So at the last level it knows that every rank has reached its own. */
-void tt_neighbours_climb(tt_mesh *mesh)
+/* The start-up barrier. A rank is at level 1 once it has reached its neighbours, and at level k + 1
+ * once they are all at level k. So at the last level it knows that every rank has reached its own.
+ */
+void tt_neighbours_advance_level(tt_mesh *mesh)
 {
     tt_mesh_peer *own = tt_mesh_own(mesh);
     int level = mesh->last_level;
@@ -97,10 +98,10 @@ void tt_neighbours_connected(tt_mesh *mesh, tt_conn *conn)
         peer->reached = true;
         tt_conn_keep_alive(conn, mesh->heartbeat_interval);
         tt_events_catch_up(mesh, conn);
-        tt_neighbours_climb(mesh);
+        tt_neighbours_advance_level(mesh);
     } else {
         peer->in = conn;
-        call(mesh, conn->rank);
+        dial_neighbour(mesh, conn->rank);
     }
 }
 
@@ -112,13 +113,14 @@ void tt_neighbours_ended(tt_mesh *mesh, tt_conn *conn, tt_dial_outcome outcome)
     if (conn->dialled) {
         peer->out = NULL;
         peer->refused = outcome == TT_DIAL_REFUSED;
-        /* Its last words, which come by the other conn, mostly make a second dial needless. */
-        peer->pause = peer->state == TT_PEER_UNREACHABLE ? DIAL_TIMEOUT : 2 * TT_TICK;
+        /* Its departure notice, on the other connection, usually makes a second dial needless. */
+        peer->redial_in = peer->state == TT_PEER_UNREACHABLE ? DIAL_TIMEOUT : 2 * TT_TICK;
     } else if (conn->has_received && conn->ended_in_order) {
-        tt_events_report_loss(mesh, conn->rank, TT_PEER_DEAD);
+        tt_mesh_report_loss(mesh, conn->rank, TT_PEER_DEAD);
     }
 }
 
+/* Keeps the mesh connected, by taking on the ranks beyond those that are lost or silent. */
 static void close_ring(tt_mesh *mesh, int side)
 {
     const tt_team *team = mesh->team;
@@ -141,21 +143,22 @@ void tt_neighbours_tick(tt_mesh *mesh, int64_t elapsed)
     for (int rank = 0; rank < team->size; rank++) {
         tt_mesh_peer *peer = &mesh->peers[rank];
         if (tt_team_is_local(team, rank) && tt_team_state(team, rank) == TT_PEER_DEAD)
-            tt_events_report_loss(mesh, rank, TT_PEER_DEAD);
+            tt_mesh_report_loss(mesh, rank, TT_PEER_DEAD);
         if (peer->refused && tt_mesh_silence(mesh, rank) >= TT_OVERDUE)
-            tt_events_report_loss(mesh, rank, TT_PEER_UNREACHABLE);
+            tt_mesh_report_loss(mesh, rank, TT_PEER_UNREACHABLE);
         if (peer->is_neighbour) {
-            peer->pause -= elapsed;
-            call(mesh, rank);
+            mesh->is_quiet &= tt_peer_has_ended(peer->state) || (peer->in && peer->out);
+            peer->redial_in -= elapsed;
+            dial_neighbour(mesh, rank);
         }
     }
-    tt_neighbours_climb(mesh);
+    tt_neighbours_advance_level(mesh);
 }
 
 bool tt_mesh_await_links(tt_mesh *mesh)
 {
     const tt_mesh_peer *own = tt_mesh_own(mesh);
-    int64_t deadline = tt_now() + LINK_MOMENT;
+    int64_t deadline = tt_now() + AWAIT_TIME;
     tt_loop_lock(&tt_control_loop);
     while (own->level < mesh->last_level && tt_loop_wait(&tt_control_loop, deadline))
         continue;
@@ -193,22 +196,10 @@ bool tt_mesh_has_dropout(tt_mesh *mesh)
 
 void tt_mesh_describe_tries(tt_mesh *mesh, int rank, tt_text *text)
 {
-    char tries[TT_ERROR_BYTES / 2] = "";
+    char tries[TT_ERROR_BYTES / 2];
     tt_loop_lock(&tt_control_loop);
-    const tt_conn *conn = mesh->peers[rank].out;
-    if (conn && !conn->connected)
-        tt_conn_describe(conn, tries, sizeof tries);
+    tt_conn idle = {.contact = tt_peer_contact(&mesh->team->peers[rank])};
+    tt_conn_describe(mesh->peers[rank].out ? mesh->peers[rank].out : &idle, tries, sizeof tries);
     tt_loop_unlock(&tt_control_loop);
-    tt_contact contact = tt_peer_contact(&mesh->team->peers[rank]);
-    if (tries[0])
-        tt_text_add(text, "%s", tries);
-    else
-        tt_text_add(text, "tried %s", tt_contact_describe(&contact, tries));
-}
-
-void tt_mesh_report_loss(tt_mesh *mesh, int rank, tt_peer_state state)
-{
-    tt_loop_lock(&tt_control_loop);
-    tt_events_report_loss(mesh, rank, state);
-    tt_loop_unlock(&tt_control_loop);
+    tt_text_add(text, "%s", tries);
 }

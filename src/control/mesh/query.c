@@ -1,33 +1,31 @@
-/* Cards, devices and whole histories. Neighbours are sent a rank's address; anybody else dials it,
- * gets the answer, and hangs up. */
+/* Endpoint addresses, devices and whole histories. Neighbours are sent a rank's address; anybody
+ * else dials it, gets the answer, and closes the connection. */
 #include "control/mesh/state.h"
-
 #include "control/waiter.h"
-#include <stdlib.h>
 
 #define MAX_QUERIES 8
 #define REFRESH_TIME (500 * TT_MILLISECOND)
 
-static unsigned char *load(_Atomic(unsigned char *) const *place)
+/* Several ranks of a machine may do this at once, with the same bytes. */
+static void store_once(_Atomic uint32_t *is_set, void *field, const void *bytes, size_t count)
 {
-    return atomic_load_explicit(place, memory_order_acquire);
+    if (atomic_load_explicit(is_set, memory_order_relaxed))
+        return;
+    memcpy(field, bytes, count);
+    /* Release: pairs with known_address and tt_team_device. */
+    atomic_store_explicit(is_set, 1, memory_order_release);
 }
 
-static void keep(tt_mesh *mesh, _Atomic(unsigned char *) *place, const void *bytes, size_t count)
+static const unsigned char *known_address(const tt_team *team, int rank)
 {
-    if (load(place))
-        return;
-    unsigned char *copy = malloc(count);
-    if (copy)
-        atomic_store_explicit(place, memcpy(copy, bytes, count), memory_order_release);
-    else
-        mesh->endpoint.out_of_memory = true;
+    const tt_rank_state *state = &team->states[rank];
+    return atomic_load_explicit(&state->has_address, memory_order_acquire) ? state->address : NULL;
 }
 
 void tt_query_send_address(const tt_mesh *mesh, tt_conn *conn)
 {
     const tt_team *team = mesh->team;
-    const unsigned char *address = load(&tt_mesh_own(mesh)->address);
+    const unsigned char *address = known_address(team, team->rank);
     const unsigned char *device = tt_team_device(team, team->rank);
     if (!address && conn->role != TT_FOR_HISTORY)
         return;
@@ -56,13 +54,15 @@ void tt_query_answer(tt_mesh *mesh, tt_conn *conn)
 
 void tt_query_on_address(tt_mesh *mesh, const tt_conn *conn, const tt_mesh_message *message)
 {
-    tt_mesh_peer *peer = &mesh->peers[conn->rank];
+    tt_rank_state *state = &mesh->team->states[conn->rank];
+    tt_peer_entry *entry = &mesh->team->entries[conn->rank];
     if (message->address.has_address)
-        keep(mesh, &peer->address, message->address.bytes, sizeof message->address.bytes);
+        store_once(&state->has_address, state->address, message->address.bytes,
+                   sizeof state->address);
     if (message->address.has_device)
-        keep(mesh, &peer->device, message->address.device, sizeof message->address.device);
-    if (atomic_load_explicit(&peer->wants_address, memory_order_relaxed))
-        tt_wake_sleeper(mesh->team, mesh->team->rank);
+        store_once(&entry->has_device, entry->device, message->address.device,
+                   sizeof entry->device);
+    tt_wake(mesh->team, TT_EVERY_RANK);
 }
 
 void tt_query_ended(tt_mesh *mesh, const tt_conn *conn)
@@ -74,10 +74,11 @@ void tt_query_ended(tt_mesh *mesh, const tt_conn *conn)
     } else if (conn->dialled) {
         peer->queried = false;
         mesh->queries--;
-        /* Others may be waiting their turn. One that failed is tried again at the next tick. */
+        /* Others may be waiting for a free query. One that failed is tried again at the next tick.
+         */
         atomic_fetch_or_explicit(&mesh->tasks, TT_TASK_ADDRESSES, memory_order_relaxed);
         if (conn->has_received)
-            tt_mesh_kick(mesh);
+            tt_mesh_wake(mesh);
     }
 }
 
@@ -88,43 +89,38 @@ void tt_query_request_addresses(tt_mesh *mesh)
         int rank = (team->rank + step) % team->size;
         tt_mesh_peer *peer = &mesh->peers[rank];
         if (!atomic_load_explicit(&peer->wants_address, memory_order_relaxed) ||
-            load(&peer->address) || peer->queried || peer->reached || tt_peer_has_ended(peer) ||
-            tt_team_failed(team))
+            known_address(team, rank) || peer->queried || peer->reached ||
+            tt_peer_has_ended(peer->state) || tt_team_failed(team))
             continue;
         peer->queried = tt_mesh_dial(mesh, rank, TT_FOR_ADDRESS, 0) != NULL;
         mesh->queries += peer->queried;
     }
 }
 
-void tt_mesh_publish_address(tt_mesh *mesh, const void *address, size_t bytes)
+void tt_team_publish_address(const tt_team *team, const void *address, size_t bytes)
 {
-    unsigned char padded[TT_ADDRESS_BYTES] = {0};
-    memcpy(padded, address, bytes);
     tt_loop_lock(&tt_control_loop);
-    keep(mesh, &tt_mesh_own(mesh)->address, padded, sizeof padded);
-    TT_EACH_CONN (conn, &mesh->endpoint)
+    store_once(&team->own->has_address, team->own->address, address, bytes);
+    TT_EACH_CONN (conn, &team->mesh->endpoint)
         if (conn->connected && conn->dialled == (conn->role == TT_FOR_EVENTS))
-            tt_query_send_address(mesh, conn);
+            tt_query_send_address(team->mesh, conn);
     tt_loop_unlock(&tt_control_loop);
 }
 
-const void *tt_mesh_address(tt_mesh *mesh, int rank)
+const void *tt_team_address(const tt_team *team, int rank)
 {
-    tt_mesh_peer *peer = &mesh->peers[rank];
-    const unsigned char *address = load(&peer->address);
-    if (!address && !atomic_exchange_explicit(&peer->wants_address, true, memory_order_relaxed))
-        tt_mesh_schedule(mesh, TT_TASK_ADDRESSES);
+    _Atomic bool *is_wanted = &team->mesh->peers[rank].wants_address;
+    const unsigned char *address = known_address(team, rank);
+    if (!address && !atomic_exchange_explicit(is_wanted, true, memory_order_relaxed))
+        tt_mesh_schedule(team->mesh, TT_TASK_ADDRESSES);
     return address;
 }
 
-const unsigned char *tt_mesh_device(const tt_mesh *mesh, int rank)
+void tt_team_refresh(const tt_team *team, int rank)
 {
-    const tt_peer_info *member = &mesh->team->peers[rank];
-    return member->has_device ? member->device : load(&mesh->peers[rank].device);
-}
-
-void tt_mesh_refresh(tt_mesh *mesh, int rank)
-{
+    if (tt_team_is_local(team, rank))
+        return;
+    tt_mesh *mesh = team->mesh;
     const tt_mesh_peer *peer = &mesh->peers[rank];
     int64_t deadline = tt_now() + REFRESH_TIME;
     tt_loop_lock(&tt_control_loop);

@@ -1,6 +1,7 @@
-/* A digest is what the monitor reads of a state. Neighbours get one as a serial. When anybody wants
- * to know more, it begins a exchange, by flooding a digest with the next exchange's number; whoever
- * sees that floods its own. A rank is silent while a serial or an answer is overdue. */
+/* A rank's status is what monitors on other machines read of it. Neighbours get it when it changes.
+ * A rank that needs everybody's begins an exchange: it floods its status with the next exchange's
+ * number, and whoever sees that floods its own. A rank is silent while its heartbeat, or its answer
+ * in an exchange, is overdue. */
 #include <sched.h>
 
 #include "control/description.h"
@@ -10,14 +11,14 @@
 #define CALLS_IN_A_STATUS 4
 /* Records from all ranks together, in one exchange. */
 #define CALLS_IN_AN_EXCHANGE 8192
-#define MIRROR_PATIENCE (20 * TT_MILLISECOND)
-/* What may pile up for a neighbour that is stopped, before digests skip it. */
+#define MIRROR_TIMEOUT (20 * TT_MILLISECOND)
+/* What may pile up for a neighbour that is stopped, before it is sent no more status messages. */
 #define BACKLOG_PER_RANK 1024
 #define MIN_BACKLOG ((size_t)64 << 10)
 /* A status that has changed is sent this often, since a receiver may have to drop one. */
 #define STATUS_REPEATS 3
 
-/* ---- Digests ---- */
+/* ---- This rank's status ---- */
 
 static void describe_self(tt_mesh *mesh, tt_mesh_message *message)
 {
@@ -29,7 +30,7 @@ static void describe_self(tt_mesh *mesh, tt_mesh_message *message)
     status->serial = ++own->serial;
     status->exchange = own->exchange;
     status->is_answer = false;
-    /* Relaxed: each stands alone. */
+    /* Relaxed: no other data depends on either. */
     status->completed = atomic_load_explicit(&team->own->completed, memory_order_relaxed);
     status->root_cause =
         atomic_load_explicit(&team->entries[team->rank].root_cause, memory_order_relaxed);
@@ -76,7 +77,7 @@ void tt_status_of_self(tt_mesh *mesh, bool whole_history, tt_mesh_message *messa
     add_descriptions(state, &message->status);
 }
 
-static void spread(tt_mesh *mesh, const tt_mesh_message *message, int from)
+static void send_to_neighbours(tt_mesh *mesh, const tt_mesh_message *message, int from)
 {
     size_t most = MIN_BACKLOG + BACKLOG_PER_RANK * (size_t)mesh->team->size;
     TT_EACH_CONN (conn, &mesh->endpoint)
@@ -100,15 +101,15 @@ static void answer_exchange(tt_mesh *mesh)
     add_descriptions(state, status);
     mesh->sent_collectives = TT_MAX(status->collectives.newest, 2) - 2;
     mesh->sent_transfers = TT_MAX(status->transfers.newest, 2) - 2;
-    spread(mesh, &message, -1);
+    send_to_neighbours(mesh, &message, -1);
 }
 
-/* ---- Mirrors. All of a machine's ranks hear the same, and take turns to write it. ---- */
+/* ---- Mirrors: the copies of remote ranks' states, which all ranks of a machine write. ---- */
 
-/* Bounded, since the rank that has its turn may have been stopped or killed. */
-static bool take_turn(tt_rank_state *state, int64_t patience)
+/* Bounded, since the holder may have been stopped or killed. */
+static bool lock_mirror(tt_rank_state *state, int64_t timeout)
 {
-    int64_t deadline = patience ? tt_now() + patience : 0;
+    int64_t deadline = timeout ? tt_now() + timeout : 0;
     /* Acquire and release: it is a lock. */
     while (atomic_exchange_explicit(&state->mirroring, 1, memory_order_acquire)) {
         if (tt_now() >= deadline)
@@ -118,12 +119,12 @@ static bool take_turn(tt_rank_state *state, int64_t patience)
     return true;
 }
 
-static void end_turn(tt_rank_state *state)
+static void unlock_mirror(tt_rank_state *state)
 {
     atomic_store_explicit(&state->mirroring, 0, memory_order_release);
 }
 
-/* It was asked for, and comes to one rank alone, by a conn of its own that pulses may overtake. */
+/* The answer to tt_team_refresh, which later status messages may have overtaken. */
 static bool is_whole_history(const tt_rank_status *status)
 {
     return !status->is_answer &&
@@ -133,7 +134,7 @@ static bool is_whole_history(const tt_rank_status *status)
 static void mirror(const tt_team *team, int rank, const tt_rank_status *status)
 {
     tt_rank_state *state = &team->states[rank];
-    if (!take_turn(state, is_whole_history(status) ? MIRROR_PATIENCE : 0))
+    if (!lock_mirror(state, is_whole_history(status) ? MIRROR_TIMEOUT : 0))
         return;
     for (uint64_t i = 0; i < status->description_count; i++)
         if (!tt_description_is_known(state, (uint32_t)status->descriptions[i].digest))
@@ -142,7 +143,7 @@ static void mirror(const tt_team *team, int rank, const tt_rank_status *status)
                       status->collectives.count);
     tt_history_mirror(&state->transfers, status->transfers.newest, status->transfers.calls,
                       status->transfers.count);
-    /* Relaxed: the turn orders writers, and each word stands alone for readers. */
+    /* Relaxed: the lock orders writers, and each word stands alone for readers. */
     if (status->serial >
         atomic_load_explicit(&team->entries[rank].heartbeat, memory_order_relaxed)) {
         atomic_store_explicit(&team->entries[rank].heartbeat, status->serial, memory_order_relaxed);
@@ -154,16 +155,16 @@ static void mirror(const tt_team *team, int rank, const tt_rank_status *status)
                              sizeof(tt_stall));
         tt_team_write_chain(team, rank, &status->chain);
     }
-    end_turn(state);
+    unlock_mirror(state);
 }
 
 void tt_mirror_last_call(const tt_team *team, int rank, const tt_signature *last)
 {
     tt_rank_state *state = &team->states[rank];
-    if (tt_history_started(state) >= last->number || !take_turn(state, MIRROR_PATIENCE))
+    if (tt_history_started(state) >= last->number || !lock_mirror(state, MIRROR_TIMEOUT))
         return;
     tt_history_mirror(&state->collectives, last->number, last, last->skip ? 1 : 0);
-    end_turn(state);
+    unlock_mirror(state);
 }
 
 void tt_status_on_message(tt_mesh *mesh, const tt_mesh_message *message, int from)
@@ -172,44 +173,45 @@ void tt_status_on_message(tt_mesh *mesh, const tt_mesh_message *message, int fro
     const tt_rank_status *status = &message->status;
     tt_mesh_peer *peer = &mesh->peers[message->rank];
     bool new_answer = status->is_answer && status->exchange > peer->exchange;
-    bool has_news = status->serial > peer->serial || new_answer || is_whole_history(status);
-    if (message->rank == team->rank || !has_news)
+    bool is_new = status->serial > peer->serial || new_answer || is_whole_history(status);
+    if (message->rank == team->rank || !is_new)
         return;
     if (status->serial > peer->serial) {
         peer->serial = status->serial;
         peer->listens = true;
-        peer->unheard = 0;
+        peer->unheard_for = 0;
         atomic_store_explicit(&peer->silence, 0, memory_order_relaxed);
     }
     if (!tt_team_is_local(team, message->rank))
         mirror(team, message->rank, status);
     if (new_answer) {
         peer->exchange = status->exchange;
-        spread(mesh, message, from);
+        send_to_neighbours(mesh, message, from);
     }
     if (status->exchange > mesh->exchange) {
         mesh->exchange = status->exchange;
         mesh->since_exchange = 0;
-        tt_mesh_kick(mesh);
+        tt_mesh_wake(mesh);
     }
 }
 
 /* ---- Time ---- */
 
-/* Returns whether somebody who matters is overdue. */
+/* Returns whether a rank that has not been given up on is overdue. */
 static bool count_silence(tt_mesh *mesh, int64_t elapsed)
 {
     bool overdue = false;
     for (int rank = 0; rank < mesh->team->size; rank++) {
         tt_mesh_peer *peer = &mesh->peers[rank];
         bool owes = peer->is_neighbour || peer->exchange < mesh->exchange;
-        if (!owes || tt_peer_has_ended(peer) || rank == mesh->team->rank)
+        if (!owes || tt_peer_has_ended(peer->state) || rank == mesh->team->rank)
             continue;
         bool has_heartbeat = peer->in && tt_conn_take_heartbeat(peer->in);
-        peer->unheard = has_heartbeat ? 0 : peer->unheard + elapsed;
-        int64_t silence = peer->unheard -
+        peer->unheard_for = has_heartbeat ? 0 : peer->unheard_for + elapsed;
+        int64_t silence = peer->unheard_for -
                           (peer->is_neighbour ? mesh->heartbeat_interval : mesh->exchange_interval);
         atomic_store_explicit(&peer->silence, TT_MAX(silence, 0), memory_order_relaxed);
+        mesh->is_quiet &= silence <= 0 && peer->exchange >= mesh->exchange;
         overdue |= silence >= TT_OVERDUE && !peer->marks && peer->state != TT_PEER_UNREACHABLE;
     }
     return overdue;
@@ -243,7 +245,7 @@ static void send_status_if_changed(tt_mesh *mesh)
     mesh->repeats--;
     tt_mesh_message message;
     tt_status_of_self(mesh, false, &message);
-    spread(mesh, &message, -1);
+    send_to_neighbours(mesh, &message, -1);
 }
 
 void tt_status_tick(tt_mesh *mesh, unsigned tasks, int64_t elapsed)
@@ -258,6 +260,7 @@ void tt_status_tick(tt_mesh *mesh, unsigned tasks, int64_t elapsed)
         mesh->exchange++;
         mesh->since_exchange = 0;
     }
+    mesh->is_quiet &= tasks == 0 && mesh->repeats == 0;
     if (tt_mesh_own(mesh)->exchange < mesh->exchange) {
         answer_exchange(mesh);
         mesh->since_status = 0;
