@@ -9,12 +9,23 @@ function(tutti_layer name)
   target_link_libraries(tt_${name} PUBLIC ${system_libraries})
 endfunction()
 
-foreach(layer base reduce plan net shm control bootstrap stats transport host gpu health comm api)
+include(layers.cmake)
+foreach(layer ${TUTTI_LAYERS})
   add_subdirectory(${layer})
   if(TARGET tt_${layer})
     list(APPEND layer_objects $<TARGET_OBJECTS:tt_${layer}>)
   endif()
 endforeach()
+
+file(GLOB_RECURSE checked CONFIGURE_DEPENDS *.[ch] *.cu *.cuh)
+add_custom_command(
+  OUTPUT layers.stamp
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${CMAKE_CURRENT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/layers.cmake
+  COMMAND ${CMAKE_COMMAND} -E touch layers.stamp
+  DEPENDS layers.cmake ${checked}
+  COMMENT "Checking that no include points up"
+  VERBATIM)
+add_custom_target(check_layers DEPENDS layers.stamp)
 
 add_library(tutti SHARED ${layer_objects})
 add_library(tutti_static STATIC ${layer_objects})
@@ -22,6 +33,7 @@ foreach(library tutti tutti_static)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:include>)
   target_link_libraries(${library} PRIVATE ${system_libraries})
+  add_dependencies(${library} check_layers)
 endforeach()
 
 set(symbol_map ${CMAKE_CURRENT_SOURCE_DIR}/tutti.map)
