@@ -15,8 +15,8 @@ add_custom_command(
           ../plan/layout.h ../plan/step.h ../reduce/integers.h
   COMMENT "Compiling the GPU kernels"
   VERBATIM)
-set_source_files_properties(image.c PROPERTIES OBJECT_DEPENDS ${image}
+set_source_files_properties(device/image.c PROPERTIES OBJECT_DEPENDS ${image}
                                                COMPILE_DEFINITIONS TT_GPU_IMAGE_PATH="${image}")
 
 include(sources.cmake)
-tutti_layer(gpu ${TUTTI_GPU_SOURCES} image.c ${image})
+tutti_layer(gpu ${TUTTI_GPU_SOURCES} device/image.c ${image})

@@ -2,7 +2,7 @@
 #ifndef TT_GPU_BUFFERS_H
 #define TT_GPU_BUFFERS_H
 
-#include "gpu/turn.h"
+#include "gpu/exec/task_list.h"
 
 typedef struct {
     char *start; /* NULL if it is empty */

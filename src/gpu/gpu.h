@@ -36,7 +36,7 @@ void tt_gpu_destroy(tt_gpu *gpu);
  * buffers that the GPU cannot reach, before it gets a number. Chooses the device if need be. */
 tutti_status tt_gpu_admit(tt_gpu *gpu, const tt_call *call);
 
-/* ---- An admitted call's way: by kernels, or by the proxy (gpu/role.h) ---- */
+/* ---- An admitted call's way: by kernels, or by the proxy (gpu/exec/path.h) ---- */
 
 bool tt_gpu_knows_way(tt_gpu *gpu, const tt_call *call);
 

@@ -1,7 +1,8 @@
 # The layer's host code, which the tests also build against a simulated driver.
-set(TUTTI_GPU_SOURCES account.c admission.c buffers.c bulk.c census.c context.c direct.c driver.c
-                      enqueue.c house.c import.c lane.c link.c meeting.c memory.c order.c rank.c
-                      resource.c role.c route.c service.c staged.c table.c turn.c watch.c
-                      proxy/courier.c proxy/job.c proxy/launch.c proxy/pack.c proxy/proxy.c
-                      proxy/window.c)
+set(TUTTI_GPU_SOURCES buffers.c device/context.c device/driver.c device/resource.c proxy/courier.c
+                      proxy/job.c proxy/pack.c proxy/proxy.c proxy/window.c exec/bulk.c exec/check.c
+                      exec/connect.c exec/direct.c exec/enqueue.c exec/fifo.c exec/import.c
+                      exec/kernel_plan.c exec/match.c exec/memory.c exec/order.c exec/path.c
+                      exec/process.c exec/proxy_launch.c exec/rank.c exec/service.c exec/sharing.c
+                      exec/staged.c exec/stats.c exec/task_list.c exec/watch.c exec/work_buffer.c)
 list(TRANSFORM TUTTI_GPU_SOURCES PREPEND ${CMAKE_CURRENT_LIST_DIR}/)

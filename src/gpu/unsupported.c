@@ -1,7 +1,7 @@
 /* The GPU layer of a build without nvcc: host calls work, and GPU calls say why they do not. */
 #include <stdlib.h>
 
-#include "gpu/role.h"
+#include "gpu/exec/path.h"
 
 struct tt_gpu {
     char unused;

@@ -52,4 +52,4 @@ if(TARGET large_pages)
 endif()
 
 tutti_model_test(gpu_model_fifo fifo.pml)
-tutti_model_test(gpu_model_loan loan.pml)
+tutti_model_test(gpu_model_zero_copy zero_copy.pml)

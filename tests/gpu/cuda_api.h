@@ -2,7 +2,7 @@
 #ifndef TESTS_GPU_CUDA_API_H
 #define TESTS_GPU_CUDA_API_H
 
-#include "gpu/driver_api.h"
+#include "gpu/device/driver_api.h"
 
 enum { CUDA_CAPTURE_GLOBAL = 0, CUDA_CAPTURE_THREAD_LOCAL = 1, CUDA_MANAGED_GLOBAL = 1 };
 

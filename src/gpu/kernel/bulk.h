@@ -3,7 +3,7 @@
 #ifndef TT_GPU_KERNEL_BULK_H
 #define TT_GPU_KERNEL_BULK_H
 
-#include "gpu/kernel/ledger.h"
+#include "gpu/kernel/stats.h"
 #include "gpu/kernel/streaming.h"
 
 TT_DEVICE void run_bulk_as(const tt_gpu_bulk *bulk, tutti_dtype type, unsigned width)

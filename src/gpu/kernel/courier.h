@@ -3,8 +3,8 @@
 #ifndef TT_GPU_KERNEL_COURIER_H
 #define TT_GPU_KERNEL_COURIER_H
 
+#include "gpu/kernel/job.h"
 #include "gpu/kernel/mailbox.h"
-#include "gpu/kernel/work.h"
 
 #define PACKS_IN_FLIGHT 4
 #define ERRANDS_AT_ONCE 128

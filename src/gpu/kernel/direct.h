@@ -4,7 +4,7 @@
 
 #include "gpu/kernel/combine.h"
 #include "gpu/kernel/finish.h"
-#include "gpu/kernel/ledger.h"
+#include "gpu/kernel/stats.h"
 
 TT_DEVICE const tt_gpu_job *job_of_tile(const tt_gpu_job *jobs, uint32_t count, uint64_t tile)
 {

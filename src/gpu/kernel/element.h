@@ -3,7 +3,7 @@
 #ifndef TT_GPU_KERNEL_ELEMENT_H
 #define TT_GPU_KERNEL_ELEMENT_H
 
-#include "gpu/kernel/tables.h"
+#include "gpu/kernel/types.h"
 #include "reduce/integers.h"
 
 #define F32_SIGN 0x80000000U

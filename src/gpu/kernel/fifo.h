@@ -2,7 +2,7 @@
 #ifndef TT_GPU_KERNEL_FIFO_H
 #define TT_GPU_KERNEL_FIFO_H
 
-#include "gpu/kernel/tables.h"
+#include "gpu/kernel/types.h"
 
 typedef struct {
     tt_gpu_channel *channel;

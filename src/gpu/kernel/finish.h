@@ -2,7 +2,7 @@
 #ifndef TT_GPU_KERNEL_FINISH_H
 #define TT_GPU_KERNEL_FINISH_H
 
-#include "gpu/kernel/tables.h"
+#include "gpu/kernel/types.h"
 
 #define LEFT_WORK (1ULL << 32)
 

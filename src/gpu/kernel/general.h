@@ -3,7 +3,7 @@
 #define TT_GPU_KERNEL_GENERAL_H
 
 #include "gpu/kernel/element.h"
-#include "gpu/kernel/work.h"
+#include "gpu/kernel/job.h"
 
 #define TREE_DEPTH 11 /* enough for TT_GPU_MAX_RANKS sources */
 

@@ -5,7 +5,7 @@
 #define TT_GPU_KERNEL_STAGED_H
 
 #include "gpu/kernel/finish.h"
-#include "gpu/kernel/sprint.h"
+#include "gpu/kernel/low_latency.h"
 
 /* A prime, so that the reports rotate over a block's tracks. */
 #define VISITS_BETWEEN_REPORTS 257

@@ -4,7 +4,7 @@
 #define TT_GPU_KERNEL_STREAMING_H
 
 #include "gpu/kernel/element.h"
-#include "gpu/kernel/work.h"
+#include "gpu/kernel/job.h"
 
 #define LOADS_IN_FLIGHT 8
 #define MAX_LANES 8

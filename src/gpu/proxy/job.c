@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "gpu/buffers.h"
-#include "gpu/rank.h"
+#include "gpu/exec/rank.h"
 
 static bool is_loop(const tt_job_member *member, const tt_call *call, tt_kind kind)
 {

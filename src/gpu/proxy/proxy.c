@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/system.h"
-#include "gpu/kernel/tables.h"
+#include "gpu/kernel/types.h"
 
 #define HOLDING_NAP TT_MILLISECOND
 #define THREADS_OF_A_CORE 2

@@ -10,7 +10,7 @@
 
 #include <pthread.h>
 
-#include "gpu/context.h"
+#include "gpu/device/context.h"
 #include "gpu/proxy/job.h"
 
 /* One rank's. It has a thread only once it has led a job. */

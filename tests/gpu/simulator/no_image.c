@@ -1,4 +1,4 @@
 /* Without nvcc there is no fat binary, and the simulator needs none. */
-#include "gpu/context.h"
+#include "gpu/device/context.h"
 
 const unsigned char tt_gpu_image[1];

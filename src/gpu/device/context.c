@@ -1,0 +1,102 @@
+#include "gpu/device/context.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "gpu/gpu.h"
+
+static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+static const tt_gpu_context *_Atomic contexts; /* sequentially consistent, and seldom written */
+
+static tutti_status describe(void *handle, tt_cuda_device *device)
+{
+    tt_cuda_scope scope;
+    TT_TRY(tt_cuda_enter(handle, &scope));
+    tutti_status status = tt_cuda_describe_device(device);
+    tt_cuda_leave(&scope);
+    return status;
+}
+
+static tutti_status load(tt_gpu_context *context)
+{
+    static const char *const names[TT_KERNEL_COUNT] = {
+        "tutti_direct", "tutti_narrow", "tutti_wide",   "tutti_staged",
+        "tutti_upload", "tutti_finish", "tutti_courier"};
+    TT_TRY(describe(context->handle, &context->device));
+    tt_cuda_scope scope;
+    TT_TRY(tt_cuda_enter(context->handle, &scope));
+    tutti_status status =
+        tt_cuda_load_kernels(tt_gpu_image, names, TT_KERNEL_COUNT, context->kernels);
+    tt_cuda_leave(&scope);
+    return status;
+}
+
+static tutti_status find_or_add(void *handle, uint64_t id, const tt_gpu_context **context)
+{
+    for (*context = contexts; *context; *context = (*context)->next)
+        if ((*context)->id == id)
+            return TUTTI_OK;
+    tt_gpu_context *added = malloc(sizeof *added);
+    if (!added)
+        return TT_FAIL_SYSTEM("cannot allocate a GPU context's record");
+    *added = (tt_gpu_context){.next = contexts, .handle = handle, .id = id};
+    tutti_status status = load(added);
+    if (status != TUTTI_OK) {
+        free(added);
+        return status;
+    }
+    contexts = *context = added;
+    return TUTTI_OK;
+}
+
+tutti_status tt_gpu_context_get(void *handle, const tt_gpu_context **context)
+{
+    uint64_t id;
+    TT_TRY(tt_cuda_context_id(handle, &id));
+    pthread_mutex_lock(&loading);
+    tutti_status status = find_or_add(handle, id, context);
+    pthread_mutex_unlock(&loading);
+    return status;
+}
+
+const tt_gpu_context *tt_gpu_context_find(const unsigned char uuid[16])
+{
+    const tt_gpu_context *context = contexts;
+    while (context && memcmp(context->device.uuid, uuid, sizeof context->device.uuid) != 0)
+        context = context->next;
+    return context;
+}
+
+tutti_status tt_gpu_context_guess(const void *address, void **handle)
+{
+    TT_TRY(tt_cuda_load());
+    *handle = tt_cuda_current_context();
+    int holder = *handle ? 0 : tt_cuda_device_of(address);
+    return *handle ? TUTTI_OK : tt_cuda_primary_context(TT_MAX(holder, 0), handle);
+}
+
+tutti_status tt_gpu_support(void)
+{
+    return tt_cuda_load();
+}
+
+tutti_status tt_gpu_choose_device(int index, tt_gpu_device *device)
+{
+    *device = (tt_gpu_device){0};
+    void *handle = NULL;
+    tt_cuda_device found;
+    if (index == TUTTI_DEVICE_CURRENT) {
+        /* A GPU that cannot be used is no reason to refuse host calls: a GPU call will say why. */
+        handle = tt_cuda_current_context();
+        if (!handle || tt_cuda_load() != TUTTI_OK || describe(handle, &found) != TUTTI_OK)
+            return TUTTI_OK;
+    } else {
+        TT_TRY(tt_cuda_load());
+        TT_TRY(tt_cuda_primary_context(index, &handle));
+        TT_TRY(describe(handle, &found));
+    }
+    device->context = handle;
+    memcpy(device->uuid, found.uuid, sizeof device->uuid);
+    memcpy(device->pci, found.pci, sizeof device->pci);
+    return TUTTI_OK;
+}

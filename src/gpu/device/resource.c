@@ -1,0 +1,164 @@
+#include "gpu/device/resource.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+/* Lists are seldom changed, so their atomics are sequentially consistent. */
+static tt_gpu_resources retired;
+
+/* Held while freeing, so that nobody becomes a spinner meanwhile. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static tt_gpu_spinner *spinners;
+
+/* A child cannot use its parent's GPU state, and the service thread may have held the lock. */
+static void forget_in_child(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    spinners = NULL;
+    atomic_store(&retired, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+/* Sequentially consistent, like a spinner's own flag: each is set before the other is read. */
+static atomic_bool collecting;
+
+/* After a device reset, the same handle and addresses may be the program's new ones. */
+static bool has_its_context(const tt_gpu_resource *resource)
+{
+    uint64_t id;
+    return tt_cuda_context_id(resource->context, &id) == TUTTI_OK && id == resource->context_id;
+}
+
+/* Errors are dropped: they mean that the context has ended, and its resources with it. */
+static void dispose(const tt_gpu_resource *resource)
+{
+    tt_cuda_scope scope;
+    if (resource->dispose) {
+        resource->dispose(resource->object, resource->bytes);
+    } else if (has_its_context(resource) && tt_cuda_enter(resource->context, &scope) == TUTTI_OK) {
+        tt_cuda_dispose(resource->kind, resource->object);
+        tt_cuda_leave(&scope);
+    }
+}
+
+static void push(tt_gpu_resources *list, tt_gpu_resource *first, tt_gpu_resource *last)
+{
+    last->next = atomic_load(list);
+    while (!atomic_compare_exchange_weak(list, &last->next, first))
+        continue;
+}
+
+tutti_status tt_gpu_resource_keep(tt_gpu_resources *list, tt_gpu_resource resource)
+{
+    if (resource.context)
+        TT_TRY(tt_cuda_context_id(resource.context, &resource.context_id));
+    tt_gpu_resource *kept = malloc(sizeof *kept);
+    if (!kept) {
+        dispose(&resource);
+        return TT_FAIL_SYSTEM("cannot keep track of a GPU resource");
+    }
+    *kept = resource;
+    push(list, kept, kept);
+    return TUTTI_OK;
+}
+
+void tt_gpu_resource_retire(tt_gpu_resources *list)
+{
+    tt_gpu_resource *first = atomic_exchange(list, NULL);
+    tt_gpu_resource *last = first;
+    while (last && last->next)
+        last = last->next;
+    if (first)
+        push(&retired, first, last);
+}
+
+static bool all_are_quiet(void)
+{
+    for (tt_gpu_spinner **link = &spinners; *link;) {
+        tt_gpu_spinner *spinner = *link;
+        if (!spinner->is_quiet(spinner->owner))
+            return false;
+        if (spinner->orphaned) {
+            *link = spinner->next;
+            free(spinner->owner);
+        } else {
+            link = &spinner->next;
+        }
+    }
+    return true;
+}
+
+bool tt_gpu_resource_all_quiet(void)
+{
+    pthread_mutex_lock(&lock);
+    bool quiet = all_are_quiet();
+    pthread_mutex_unlock(&lock);
+    return quiet;
+}
+
+static bool collect_locked(void)
+{
+    /* Taken first: what is retired after the look below may be in use by a later launch. */
+    tt_gpu_resources taken = atomic_exchange(&retired, NULL);
+    atomic_store(&collecting, true);
+    bool quiet = all_are_quiet();
+    if (!quiet)
+        tt_gpu_resource_retire(&taken);
+    for (tt_gpu_resource *next, *resource = taken; resource; resource = next) {
+        next = resource->next;
+        dispose(resource);
+        free(resource);
+    }
+    atomic_store(&collecting, false);
+    return quiet;
+}
+
+/* The lock comes first, so that this also waits for what another thread is freeing. */
+bool tt_gpu_resource_collect(void)
+{
+    pthread_mutex_lock(&lock);
+    bool done = !atomic_load(&retired) || collect_locked();
+    pthread_mutex_unlock(&lock);
+    return done;
+}
+
+void tt_gpu_resource_await_collection(void)
+{
+    if (TT_UNLIKELY(atomic_load(&collecting))) {
+        pthread_mutex_lock(&lock);
+        pthread_mutex_unlock(&lock);
+    }
+}
+
+void tt_gpu_spinner_add(tt_gpu_spinner *spinner)
+{
+    pthread_mutex_lock(&lock);
+    spinner->next = spinners;
+    spinners = spinner;
+    pthread_mutex_unlock(&lock);
+}
+
+void tt_gpu_spinner_remove(tt_gpu_spinner *spinner)
+{
+    pthread_mutex_lock(&lock);
+    tt_gpu_spinner **link = &spinners;
+    while (*link != spinner)
+        link = &(*link)->next;
+    *link = spinner->next;
+    pthread_mutex_unlock(&lock);
+}
+
+void tt_gpu_spinner_orphan(tt_gpu_spinner *spinner, bool (*is_quiet)(void *owner), void *owner)
+{
+    pthread_mutex_lock(&lock);
+    bool listed = spinner->owner;
+    *spinner = (tt_gpu_spinner){listed ? spinner->next : spinners, is_quiet, owner, true};
+    if (!listed)
+        spinners = spinner;
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,52 @@
+/* Things to give back later. Freeing GPU memory waits for every kernel of the context and stops all
+ * launches meanwhile, so it would deadlock with a kernel that waits for one of them. Resources are
+ * therefore retired, and freed only at a moment when no kernel of Tutti's can be waiting. */
+#ifndef TT_GPU_DEVICE_RESOURCE_H
+#define TT_GPU_DEVICE_RESOURCE_H
+
+#include "gpu/device/driver.h"
+
+typedef struct tt_gpu_resource {
+    struct tt_gpu_resource *next;
+    void *object;
+    size_t bytes;
+    /* Either the driver's object in a context, or one that `dispose` gives back. */
+    void *context;
+    uint64_t context_id; /* tt_gpu_resource_keep sets it */
+    tt_cuda_object kind;
+    void (*dispose)(void *object, size_t bytes);
+} tt_gpu_resource;
+
+/* Any thread may add to a list; it is freed newest first. */
+typedef _Atomic(tt_gpu_resource *) tt_gpu_resources;
+
+/* If the resource cannot be listed, it is freed at once. */
+tutti_status tt_gpu_resource_keep(tt_gpu_resources *list, tt_gpu_resource resource);
+
+/* Takes over the whole list. It never waits for the device. */
+void tt_gpu_resource_retire(tt_gpu_resources *list);
+
+/* Frees what is retired, if that is safe now. False if it was not. */
+bool tt_gpu_resource_collect(void);
+
+/* Whether no kernel that waits for other ranks is in flight in this process, or about to be. */
+bool tt_gpu_resource_all_quiet(void);
+
+/* Someone whose kernels wait for other ranks, or use what is retired. */
+typedef struct tt_gpu_spinner {
+    struct tt_gpu_spinner *next;
+    bool (*is_quiet)(void *owner); /* none of them is in flight or about to be */
+    void *owner;
+    bool orphaned;
+} tt_gpu_spinner;
+
+/* For a spinner that has just stopped being quiet, before it launches. */
+void tt_gpu_resource_await_collection(void);
+
+void tt_gpu_spinner_add(tt_gpu_spinner *spinner);
+void tt_gpu_spinner_remove(tt_gpu_spinner *spinner);
+
+/* Lists a spinner, if it is not listed yet, until it is next found quiet; `owner` is then freed. */
+void tt_gpu_spinner_orphan(tt_gpu_spinner *spinner, bool (*is_quiet)(void *owner), void *owner);
+
+#endif

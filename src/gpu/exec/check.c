@@ -1,0 +1,69 @@
+#include "gpu/exec/check.h"
+
+#include "gpu/exec/rank.h"
+
+static bool holds(tt_gpu_range outer, tt_gpu_range inner)
+{
+    size_t offset = (uintptr_t)inner.start - (uintptr_t)outer.start;
+    return offset < outer.bytes && inner.bytes <= outer.bytes - offset;
+}
+
+/* Remembers the whole allocation if it holds the range, which may also span several. */
+static bool is_addressable(tt_gpu_admitted *known, tt_gpu_range range)
+{
+    for (size_t i = 0; i < TT_GPU_KNOWN_RANGES; i++)
+        if (holds(known->ranges[i], range))
+            return true;
+    if (!tt_cuda_can_address(range.start))
+        return false;
+    void *base = NULL;
+    size_t bytes = 0;
+    tt_cuda_allocation_of(range.start, &base, &bytes);
+    if (holds((tt_gpu_range){base, bytes}, range))
+        range = (tt_gpu_range){base, bytes};
+    else if (!tt_cuda_can_address(range.start + range.bytes - 1))
+        return false;
+    known->ranges[known->oldest++ % TT_GPU_KNOWN_RANGES] = range;
+    return true;
+}
+
+static tutti_status check_range(tt_gpu *gpu, void *stream, const char *name, tt_gpu_range range)
+{
+    if (!range.start || gpu->context->device.reads_pageable ||
+        is_addressable(&gpu->admitted, range))
+        return TUTTI_OK;
+    /* Memory that a graph allocates exists only when the graph runs. */
+    uint64_t capture;
+    TT_TRY(tt_cuda_stream_capture(stream, &capture));
+    if (capture)
+        return TUTTI_OK;
+    if (tt_cuda_can_address(range.start))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s (%p) ends before the %zu bytes that the call uses",
+                       name, (void *)range.start, range.bytes);
+    return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                   "%s (%p) is not memory that GPU %d can address; for host memory, pass "
+                   "TUTTI_HOST as the stream",
+                   name, (void *)range.start, gpu->context->device.index);
+}
+
+static tutti_status check_stream(tt_gpu *gpu, void *stream)
+{
+    void *context = gpu->context->handle;
+    if (stream != gpu->admitted.stream)
+        TT_TRY(tt_cuda_stream_context(stream, &context));
+    if (context != gpu->context->handle)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "the stream belongs to another GPU or context than this rank's, GPU %d",
+                       gpu->context->device.index);
+    gpu->admitted.stream = stream;
+    return TUTTI_OK;
+}
+
+tutti_status tt_gpu_admission_check(tt_gpu *gpu, const tt_call *call)
+{
+    int ranks = gpu->team->size;
+    TT_TRY(check_stream(gpu, call->stream));
+    TT_TRY(check_range(gpu, call->stream, "the scalar", tt_gpu_scalar_of(call)));
+    TT_TRY(check_range(gpu, call->stream, "the input", tt_gpu_span_of(call, ranks, TT_IN)));
+    return check_range(gpu, call->stream, "the output", tt_gpu_span_of(call, ranks, TT_OUT));
+}

@@ -1,0 +1,19 @@
+/* Refuses calls whose stream or buffers this rank's GPU cannot use. Threads that ask the driver
+ * such things at once queue for its locks, so a rank remembers the last answers. */
+#ifndef TT_GPU_EXEC_CHECK_H
+#define TT_GPU_EXEC_CHECK_H
+
+#include "gpu/buffers.h"
+
+#define TT_GPU_KNOWN_RANGES 16
+
+typedef struct {
+    void *stream; /* at first the default one, which every context has */
+    tt_gpu_range ranges[TT_GPU_KNOWN_RANGES];
+    unsigned oldest;
+} tt_gpu_admitted;
+
+/* The rank's context is entered. */
+tutti_status tt_gpu_admission_check(tt_gpu *gpu, const tt_call *call);
+
+#endif

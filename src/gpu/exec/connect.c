@@ -1,0 +1,319 @@
+/* The sender asks, the receiver offers GPU memory, and the sender accepts it. If the sender cannot
+ * map it, or a setting says so, the receiver offers shared host memory instead. */
+#include "gpu/exec/connect.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "control/peer_memory.h"
+#include "gpu/exec/rank.h"
+#include "shm/import.h"
+#include "shm/region.h"
+
+typedef enum { NO_OFFER, OFFER_GPU, OFFER_HOST } offer;
+typedef enum { NO_REPLY, WANTED, ACCEPTED, DECLINED } reply;
+
+/* Stores to the two words release what goes with them, and loads acquire it. */
+typedef struct {
+    _Atomic uint32_t offer;    /* the receiver's, like the rest */
+    _Atomic uint32_t reply;    /* the sender's ... */
+    uint32_t shared;           /* ... like this: it tells the shape to a rank that has no census */
+    void *address;             /* for a sender in the same process */
+    tt_cuda_ipc_handle handle; /* for another process, like the FIFO's offset in that memory */
+    size_t offset;
+    tt_region_offset place;
+} handshake;
+
+_Static_assert(TT_GPU_LANES * sizeof(handshake) <= TT_GPU_PAIR_BYTES, "a pair has room for these");
+
+/* One FIFO, as one of its ends sees it. */
+typedef struct {
+    tt_gpu *gpu;
+    int peer;
+    tt_gpu_link_state *state;
+    handshake *shake;
+    tt_gpu_lane_shape shape;
+    bool may_wait; /* for the peer's control thread, which the service thread must not */
+} fifo_end;
+
+static void knock(const tt_gpu *gpu, int at, int from)
+{
+    tt_gpu_page *page = tt_gpu_page_of(gpu->team, at);
+    /* Release: pairs with tt_gpu_link_serve. */
+    __atomic_fetch_or(&page->knocks[from / 64], UINT64_C(1) << from % 64, __ATOMIC_RELEASE);
+    tt_wake(gpu->team, at);
+}
+
+static void say(const fifo_end *end, _Atomic uint32_t *word, uint32_t value)
+{
+    atomic_store_explicit(word, value, memory_order_release);
+    knock(end->gpu, end->peer, end->gpu->team->rank);
+}
+
+static uint32_t hear(const _Atomic uint32_t *word)
+{
+    return atomic_load_explicit(word, memory_order_acquire);
+}
+
+static bool is_in_process(const fifo_end *end)
+{
+    return tt_team_same_process(end->gpu->team, end->gpu->team->rank, end->peer);
+}
+
+static void free_region(void *base, size_t bytes)
+{
+    (void)bytes;
+    tt_region_free_host(base);
+}
+
+static void unpin_import(void *import, size_t bytes)
+{
+    (void)bytes;
+    tt_import_unpin(import);
+}
+
+static tutti_status keep(const fifo_end *end, void *object, void (*dispose)(void *, size_t))
+{
+    return tt_gpu_resource_keep(&end->gpu->house->resources,
+                                (tt_gpu_resource){.object = object, .dispose = dispose});
+}
+
+static tutti_status pin(const fifo_end *end, void *memory, void **on_gpu)
+{
+    return tt_gpu_house_pin(end->gpu->house, end->gpu->context->handle, memory, end->shape.bytes,
+                            on_gpu);
+}
+
+static tutti_status make_host_memory(const fifo_end *end)
+{
+    void *memory;
+    TT_TRY(tt_region_alloc_host(end->shape.bytes, &memory));
+    TT_TRY(keep(end, memory, free_region));
+    TT_TRY(pin(end, memory, &end->shake->address));
+    end->state->on_host = memory;
+    end->state->on_host_since = tt_now();
+    return TUTTI_OK;
+}
+
+/* A peer that does not answer may only be stopped, so it is asked again until it counts as lost.
+ * One that has gone is for the wait to report. */
+static tutti_status offer_host_memory(const fifo_end *end)
+{
+    tt_gpu_link_state *state = end->state;
+    if (!state->on_host)
+        TT_TRY(make_host_memory(end));
+    if (is_in_process(end) || tt_team_share_host(end->gpu->team, end->peer, state->on_host,
+                                                 end->shape.bytes, &end->shake->place)) {
+        state->in = end->shake->address;
+        say(end, &end->shake->offer, OFFER_HOST);
+        return TUTTI_OK;
+    }
+    int64_t patience = end->gpu->settings.peer_timeout;
+    if (patience == 0 || tt_now() - state->on_host_since < 2 * patience ||
+        tt_team_gone(end->gpu->team, end->peer))
+        return TUTTI_OK;
+    return TT_FAIL(TUTTI_ERR_SYSTEM, "rank %d cannot map the host memory for GPU messages",
+                   end->peer);
+}
+
+/* A peer's kernel may write to a FIFO after this rank has freed it. Where another process maps it,
+ * it therefore lies in blocks that hold nothing else: the mapping keeps a whole block alive, but
+ * the driver would hand a part of one to the program. */
+static tutti_status allocate_fifo(const fifo_end *end)
+{
+    tt_gpu_links *links = &end->gpu->links;
+    size_t bytes = end->shape.bytes;
+    if (is_in_process(end) || bytes % TT_CUDA_BLOCK_BYTES == 0)
+        return tt_gpu_new_memory(end->gpu, bytes, &end->state->offered);
+    if (!links->block || links->block_used + bytes > TT_CUDA_BLOCK_BYTES) {
+        void *block;
+        TT_TRY(tt_gpu_new_memory(end->gpu, TT_CUDA_BLOCK_BYTES, &block));
+        links->block = block;
+        links->block_used = 0;
+    }
+    end->shake->offset = links->block_used;
+    end->state->offered = links->block + links->block_used;
+    links->block_used += bytes;
+    return TUTTI_OK;
+}
+
+/* The clearing is polled for: its stream may share a hardware queue with one that waits. */
+static tutti_status offer_gpu_memory(const fifo_end *end)
+{
+    tt_gpu *gpu = end->gpu;
+    if (!end->state->offered) {
+        TT_TRY(allocate_fifo(end));
+        TT_TRY(tt_cuda_zero(end->state->offered, end->shape.channels * sizeof(tt_gpu_channel),
+                            gpu->setup_stream));
+    }
+    tutti_status cleared = tt_cuda_stream_state(gpu->setup_stream);
+    if (cleared == TUTTI_IN_PROGRESS) {
+        knock(gpu, gpu->team->rank, end->peer);
+        return TUTTI_OK;
+    }
+    TT_TRY(cleared);
+    end->shake->address = end->state->offered;
+    /* If this fails, the sender will decline the empty handle. */
+    if (!is_in_process(end))
+        tt_cuda_export((char *)end->state->offered - end->shake->offset, &end->shake->handle);
+    say(end, &end->shake->offer, OFFER_GPU);
+    return TUTTI_OK;
+}
+
+static tutti_status connect_receiver(const fifo_end *end)
+{
+    reply heard = hear(&end->shake->reply);
+    if (end->state->in)
+        return TUTTI_OK;
+    if (heard == DECLINED || end->gpu->settings.gpu_path == TT_GPU_PATH_HOST)
+        return end->may_wait ? offer_host_memory(end) : TUTTI_OK;
+    if (heard == ACCEPTED)
+        end->state->in = end->state->offered;
+    return hear(&end->shake->offer) == NO_OFFER ? offer_gpu_memory(end) : TUTTI_OK;
+}
+
+static tutti_status map_gpu_memory(const fifo_end *end, void **memory)
+{
+    tt_gpu *gpu = end->gpu;
+    *memory = NULL;
+    if (is_in_process(end)) {
+        if (tt_cuda_join_contexts(gpu->context->handle, gpu->house->residents[end->peer].context))
+            *memory = end->shake->address;
+        return TUTTI_OK;
+    }
+    void *mapped;
+    if (!tt_cuda_import(&end->shake->handle, &mapped))
+        return TUTTI_OK;
+    /* Otherwise the receiver may have freed the memory first, and the handle could be any's.
+     * Sequentially consistent: pairs with tt_gpu_link_close. */
+    if (atomic_load(&end->shake->offer) == OFFER_GPU)
+        *memory = (char *)mapped + end->shake->offset;
+    return tt_gpu_house_keep(gpu->house, gpu->context->handle, TT_CUDA_IMPORT, mapped);
+}
+
+/* Leaves NULL if the receiver has gone meanwhile, which the wait will then report. */
+static tutti_status map_host_memory(const fifo_end *end, void **on_gpu)
+{
+    *on_gpu = is_in_process(end) ? end->shake->address : NULL;
+    if (*on_gpu)
+        return TUTTI_OK;
+    tt_import *import;
+    uint64_t owner = tt_team_process(end->gpu->team, end->peer);
+    const void *memory = tt_import_pin(owner, end->shake->place, &import);
+    if (!memory)
+        return TUTTI_OK;
+    TT_TRY(keep(end, import, unpin_import));
+    return pin(end, (void *)memory, on_gpu);
+}
+
+static tutti_status connect_sender(const fifo_end *end)
+{
+    if (end->state->out)
+        return TUTTI_OK;
+    offer heard = hear(&end->shake->offer);
+    reply said = hear(&end->shake->reply);
+    void *memory = NULL;
+    if (heard == OFFER_HOST) {
+        TT_TRY(map_host_memory(end, &memory));
+        end->state->out_is_staged_on_host = true;
+    } else if (heard == OFFER_GPU && said != DECLINED) {
+        TT_TRY(map_gpu_memory(end, &memory));
+        say(end, &end->shake->reply, memory ? ACCEPTED : DECLINED);
+    } else if (said == NO_REPLY) {
+        end->shake->shared = end->shape.rings;
+        say(end, &end->shake->reply, WANTED);
+    }
+    end->state->out = memory;
+    return TUTTI_OK;
+}
+
+static tutti_status find_end(tt_gpu *gpu, int peer, tt_gpu_lane lane, bool sends, fifo_end *end)
+{
+    tt_gpu_links *links = &gpu->links;
+    if (!links->states)
+        links->states = calloc((size_t)gpu->team->size * TT_GPU_LANES, sizeof *links->states);
+    if (!links->states)
+        return TT_FAIL_SYSTEM("cannot allocate a table of GPU links");
+    int rank = gpu->team->rank;
+    handshake *shakes = tt_gpu_pair_of(gpu->team, sends ? rank : peer, sends ? peer : rank);
+    *end = (fifo_end){gpu, peer, &links->states[peer * TT_GPU_LANES + lane], &shakes[lane]};
+    return TUTTI_OK;
+}
+
+static tutti_status connect_locked(tt_gpu *gpu, int peer, tt_gpu_lane lane, bool sends,
+                                   tt_gpu_channel **fifo, bool *on_host)
+{
+    fifo_end end;
+    TT_TRY(find_end(gpu, peer, lane, sends, &end));
+    end.shape = tt_gpu_lane_shape_of(gpu, lane, peer);
+    end.may_wait = true;
+    TT_TRY(sends ? connect_sender(&end) : connect_receiver(&end));
+    *fifo = sends ? end.state->out : end.state->in;
+    *on_host = sends ? end.state->out_is_staged_on_host : end.state->on_host != NULL;
+    return TUTTI_OK;
+}
+
+tutti_status tt_gpu_link_connect(tt_gpu *gpu, int peer, tt_gpu_lane lane, bool sends,
+                                 tt_gpu_channel **fifo, bool *on_host)
+{
+    pthread_mutex_lock(&gpu->links.lock);
+    tutti_status status = connect_locked(gpu, peer, lane, sends, fifo, on_host);
+    pthread_mutex_unlock(&gpu->links.lock);
+    return status;
+}
+
+/* Host memory is left to the issuing threads, so neither end needs its shape here. */
+static tutti_status serve_peer(tt_gpu *gpu, int peer)
+{
+    for (tt_gpu_lane lane = 0; lane < TT_GPU_LANES; lane++) {
+        fifo_end end;
+        TT_TRY(find_end(gpu, peer, lane, true, &end));
+        if (hear(&end.shake->offer) == OFFER_GPU && hear(&end.shake->reply) != DECLINED)
+            TT_TRY(connect_sender(&end));
+        TT_TRY(find_end(gpu, peer, lane, false, &end));
+        if (hear(&end.shake->reply) == WANTED) {
+            end.shape = tt_gpu_lane_shape_for(lane, gpu->team->size, end.shake->shared);
+            TT_TRY(connect_receiver(&end));
+        }
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status serve_knocks(tt_gpu *gpu, uint64_t *knocks, int first_peer)
+{
+    /* Acquire: pairs with knock. */
+    uint64_t peers = __atomic_exchange_n(knocks, 0, __ATOMIC_ACQUIRE);
+    tt_cuda_scope scope;
+    TT_TRY(tt_cuda_enter(gpu->context->handle, &scope));
+    tutti_status status = TUTTI_OK;
+    for (; peers && status == TUTTI_OK; peers &= peers - 1)
+        status = serve_peer(gpu, first_peer + __builtin_ctzll(peers));
+    tt_cuda_leave(&scope);
+    return status;
+}
+
+tutti_status tt_gpu_link_serve(tt_gpu *gpu)
+{
+    tt_gpu_page *page = tt_gpu_page_of(gpu->team, gpu->team->rank);
+    if (pthread_mutex_trylock(&gpu->links.lock) != 0)
+        return TUTTI_OK;
+    tutti_status status = TUTTI_OK;
+    for (int first = 0; first < gpu->team->size && status == TUTTI_OK; first += 64)
+        if (__atomic_load_n(&page->knocks[first / 64], __ATOMIC_RELAXED))
+            status = serve_knocks(gpu, &page->knocks[first / 64], first);
+    pthread_mutex_unlock(&gpu->links.lock);
+    return status;
+}
+
+void tt_gpu_link_close(tt_gpu *gpu)
+{
+    for (int i = 0; gpu->links.states && i < gpu->team->size * TT_GPU_LANES; i++) {
+        const tt_gpu_link_state *state = &gpu->links.states[i];
+        if (!state->offered || state->in)
+            continue;
+        handshake *shakes = tt_gpu_pair_of(gpu->team, i / TT_GPU_LANES, gpu->team->rank);
+        atomic_store(&shakes[i % TT_GPU_LANES].offer, NO_OFFER);
+    }
+    free(gpu->links.states);
+    pthread_mutex_destroy(&gpu->links.lock);
+}

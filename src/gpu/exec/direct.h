@@ -1,0 +1,19 @@
+/* Launches for calls whose ranks are all siblings: one kernel reads and writes their buffers. */
+#ifndef TT_GPU_EXEC_DIRECT_H
+#define TT_GPU_EXEC_DIRECT_H
+
+#include "gpu/exec/work_buffer.h"
+
+/* Between start and finish, add matched calls in an order in which they may run. */
+tutti_status tt_gpu_direct_start(const tt_gpu_crew *crew);
+
+/* `entries` has every rank's, by rank. */
+tutti_status tt_gpu_direct_add_collective(const tt_gpu_crew *crew,
+                                          const tt_gpu_entry *const *entries);
+tutti_status tt_gpu_direct_add_transfer(const tt_gpu_crew *crew, const tt_gpu_entry *send,
+                                        const tt_gpu_entry *receive);
+
+/* Launches what is left. */
+tutti_status tt_gpu_direct_finish(const tt_gpu_crew *crew);
+
+#endif

@@ -1,0 +1,51 @@
+#include "gpu/exec/fifo.h"
+
+#include "gpu/exec/rank.h"
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+/* A rank whose turn it is has the whole GPU. Otherwise it leaves most of it to the program. */
+#define CHANNELS_IN_TURNS 128
+#define CHANNELS 32
+
+/* A rank's FIFOs take 100 MiB in all. With the scratch memory that leaves 20 MiB for tables. */
+static const struct {
+    size_t all_peers;
+    size_t one_peer;
+    size_t least_slot;
+} budgets[TT_GPU_LANES] = {
+    [TT_GPU_SHORT_COLLECTIVES] = {2 * MIB, 512 * KIB, KIB},
+    [TT_GPU_LONG_COLLECTIVES] = {80 * MIB, 80 * MIB, 16 * KIB},
+    [TT_GPU_SHORT_TRANSFERS] = {2 * MIB, 512 * KIB, KIB},
+    [TT_GPU_LONG_TRANSFERS] = {16 * MIB, 16 * MIB, 16 * KIB},
+};
+
+/* Whole blocks, or a size of which several fill one. */
+static size_t without_waste(size_t bytes)
+{
+    if (bytes >= TT_CUDA_BLOCK_BYTES)
+        return bytes / TT_CUDA_BLOCK_BYTES * TT_CUDA_BLOCK_BYTES;
+    return (size_t)1 << (63 - __builtin_clzll(bytes));
+}
+
+tt_gpu_lane_shape tt_gpu_lane_shape_for(tt_gpu_lane lane, int ranks, bool shared)
+{
+    tt_gpu_lane_shape shape = {.most_channels = shared ? CHANNELS_IN_TURNS : CHANNELS,
+                               .rings = shared};
+    shape.bytes = without_waste(
+        TT_MIN(budgets[lane].one_peer, budgets[lane].all_peers / (size_t)(ranks - 1)));
+    size_t channels = shape.bytes / (TT_GPU_DEPTH * budgets[lane].least_slot);
+    shape.channels = (uint32_t)TT_MAX(1, TT_MIN(channels, shape.most_channels));
+    size_t slot = (shape.bytes / shape.channels - sizeof(tt_gpu_channel)) / TT_GPU_DEPTH;
+    shape.slot_bytes = (uint32_t)(slot / alignof(tt_gpu_channel) * alignof(tt_gpu_channel));
+    return shape;
+}
+
+tt_gpu_lane_shape tt_gpu_lane_shape_of(const tt_gpu *gpu, tt_gpu_lane lane, int peer)
+{
+    return tt_gpu_lane_shape_for(lane, gpu->team->size,
+                                 tt_gpu_lane_is_collective(lane)
+                                     ? gpu->census.any_takes_turns
+                                     : tt_gpu_takes_turns_with(gpu, peer));
+}

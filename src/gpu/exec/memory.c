@@ -1,0 +1,184 @@
+#include "gpu/exec/memory.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+#include "gpu/exec/rank.h"
+#include "gpu/exec/service.h"
+#include "shm/region.h"
+
+_Static_assert(sizeof(tt_cuda_ipc_handle) <= TT_REGION_HANDLE_BYTES, "a region holds a handle");
+
+/* A buffer that was allocated or registered. */
+typedef struct {
+    const void *buffer;
+    bool allocated;
+    size_t count; /* how often it is registered */
+    void *context;
+    void *offered; /* the allocation that peers may map, or NULL */
+} holding;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void *holdings; /* a search tree */
+
+static void release_from_graph(void *region)
+{
+    tt_region_release_gpu(region, false);
+}
+
+tutti_status tt_gpu_memory_retain_in_graph(const void *address, void *stream)
+{
+    tt_region *region = tt_region_retain_gpu(address);
+    return region ? tt_cuda_retain_in_graph(stream, release_from_graph, region) : TUTTI_OK;
+}
+
+static int compare_holdings(const void *left, const void *right)
+{
+    const holding *a = left;
+    const holding *b = right;
+    if (a->buffer != b->buffer)
+        return (uintptr_t)a->buffer < (uintptr_t)b->buffer ? -1 : 1;
+    return a->allocated - b->allocated;
+}
+
+/* Memory that cannot be exported is simply not offered. The context is entered. */
+static tutti_status offer(holding *held)
+{
+    union {
+        tt_cuda_ipc_handle cuda;
+        unsigned char bytes[TT_REGION_HANDLE_BYTES];
+    } handle = {.bytes = {0}};
+    void *base;
+    size_t bytes;
+    if (!tt_cuda_is_exportable(held->buffer) ||
+        !tt_cuda_allocation_of(held->buffer, &base, &bytes) || !tt_cuda_export(base, &handle.cuda))
+        return TUTTI_OK;
+    TT_TRY(tt_region_export_gpu(base, bytes, handle.bytes));
+    held->offered = base;
+    return TUTTI_OK;
+}
+
+static void release_retired(void *region, size_t bytes)
+{
+    (void)bytes;
+    tt_region_release_gpu(region, false);
+}
+
+/* Peers unmap the allocation only once no call in flight here can have lent it to them. */
+static void drop(holding *held)
+{
+    tt_region *region = held->offered ? tt_region_unexport_gpu(held->offered) : NULL;
+    if (region && tt_gpu_resource_all_quiet()) {
+        tt_region_release_gpu(region, true);
+    } else if (region) {
+        tt_gpu_resources lent = NULL;
+        tt_gpu_resource_keep(&lent,
+                             (tt_gpu_resource){.object = region, .dispose = release_retired});
+        tt_gpu_resource_retire(&lent);
+    }
+    free(held);
+}
+
+static tutti_status hold_locked(holding model)
+{
+    holding **node = tfind(&model, &holdings, compare_holdings);
+    if (node) {
+        (*node)->count++;
+        return TUTTI_OK;
+    }
+    holding *held = malloc(sizeof *held);
+    if (!held)
+        return TT_FAIL_SYSTEM("cannot keep track of a GPU buffer");
+    *held = model;
+    held->count = 1;
+    tutti_status status = offer(held);
+    if (status == TUTTI_OK && !tsearch(held, &holdings, compare_holdings))
+        status = TT_FAIL_SYSTEM("cannot keep track of a GPU buffer");
+    if (status != TUTTI_OK)
+        drop(held);
+    return status;
+}
+
+static tutti_status hold(const void *buffer, bool allocated, void *context)
+{
+    pthread_mutex_lock(&lock);
+    tutti_status status =
+        hold_locked((holding){.buffer = buffer, .allocated = allocated, .context = context});
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+/* Undoes one hold, and gives its context; NULL if there was none. */
+static void *let_go(const void *buffer, bool allocated)
+{
+    holding key = {.buffer = buffer, .allocated = allocated};
+    pthread_mutex_lock(&lock);
+    holding **node = tfind(&key, &holdings, compare_holdings);
+    holding *held = node ? *node : NULL;
+    void *context = held ? held->context : NULL;
+    bool last = held && --held->count == 0;
+    if (last)
+        tdelete(held, &holdings, compare_holdings);
+    pthread_mutex_unlock(&lock);
+    if (last)
+        drop(held);
+    return context;
+}
+
+static tutti_status allocate(void *context, size_t bytes, void **buffer)
+{
+    void *memory;
+    TT_TRY(tt_cuda_alloc(bytes, &memory));
+    tutti_status status = hold(memory, true, context);
+    if (status == TUTTI_OK)
+        *buffer = memory;
+    else
+        tt_cuda_dispose(TT_CUDA_MEMORY, memory);
+    return status;
+}
+
+tutti_status tt_gpu_alloc(const tt_gpu *on, size_t bytes, void **buffer)
+{
+    void *context = on ? on->house->residents[on->team->local_rank].context : NULL;
+    if (!context)
+        TT_TRY(tt_gpu_context_guess(NULL, &context));
+    tt_gpu_service_collect();
+    tt_cuda_scope scope;
+    TT_TRY(tt_cuda_enter(context, &scope));
+    tutti_status status = allocate(context, bytes, buffer);
+    tt_cuda_leave(&scope);
+    return status;
+}
+
+tutti_status tt_gpu_free(void *buffer)
+{
+    void *context = let_go(buffer, true);
+    if (!context)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "%p did not come from tutti_alloc", buffer);
+    tt_gpu_resources freed = NULL;
+    tutti_status status = tt_gpu_resource_keep(
+        &freed, (tt_gpu_resource){.object = buffer, .context = context, .kind = TT_CUDA_MEMORY});
+    tt_gpu_resource_retire(&freed);
+    tt_gpu_service_collect();
+    return status;
+}
+
+tutti_status tt_gpu_register(const void *buffer, size_t bytes)
+{
+    (void)bytes; /* peers map whole allocations */
+    void *context;
+    TT_TRY(tt_gpu_context_guess(buffer, &context));
+    tt_cuda_scope scope;
+    TT_TRY(tt_cuda_enter(context, &scope));
+    tutti_status status = hold(buffer, false, context);
+    tt_cuda_leave(&scope);
+    return status;
+}
+
+tutti_status tt_gpu_deregister(const void *buffer)
+{
+    if (!let_go(buffer, false))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "%p is not registered", buffer);
+    tt_gpu_service_collect();
+    return TUTTI_OK;
+}

@@ -1,0 +1,205 @@
+#include "gpu/exec/path.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "control/history.h"
+#include "gpu/exec/rank.h"
+
+#define PATIENCE (500 * TT_MILLISECOND)
+#define NAP TT_MILLISECOND /* a host call wakes only those that it sends to */
+
+static tt_gpu_page *page_of(const tt_gpu *gpu, int rank)
+{
+    return tt_gpu_page_of(gpu->team, rank);
+}
+
+/* Sequentially consistent, so a rank's claim comes before the record of its first GPU call. */
+static tt_gpu_role role_of(const tt_gpu *gpu, int rank)
+{
+    return (tt_gpu_role)__atomic_load_n(&page_of(gpu, rank)->role, __ATOMIC_SEQ_CST);
+}
+
+static void assign(const tt_gpu *gpu, int rank, tt_gpu_role role)
+{
+    uint64_t none = TT_GPU_NO_ROLE;
+    __atomic_compare_exchange_n(&page_of(gpu, rank)->role, &none, role, false, __ATOMIC_SEQ_CST,
+                                __ATOMIC_SEQ_CST);
+}
+
+void tt_gpu_role_claim(tt_gpu *gpu)
+{
+    const tt_team *team = gpu->team;
+    assign(gpu, team->rank, TT_GPU_GPU_RANK);
+    tt_wake(team, TT_EVERY_RANK);
+    bool was_host_rank = role_of(gpu, team->rank) == TT_GPU_HOST_RANK;
+    gpu->roles.all_proxied = team->size > 1 && (team->topology.machines > 1 || was_host_rank ||
+                                                gpu->settings.gpu_path == TT_GPU_PATH_PROXY);
+    if (was_host_rank && team->topology.machines == 1)
+        tt_log(TT_LOG_WARN, team->rank,
+               "this rank has answered a GPU call with host memory, so its GPU calls on this "
+               "communicator go through host memory too");
+}
+
+static bool all_are_gpu_ranks(const tt_gpu *gpu)
+{
+    return gpu->roles.gpu_ranks == gpu->team->size;
+}
+
+/* A rank whose role the call's way still depends on, or -1. */
+static int undecided_rank(tt_gpu *gpu, const tt_signature *call)
+{
+    tt_gpu_roles *roles = &gpu->roles;
+    if (TT_LIKELY(all_are_gpu_ranks(gpu)) || roles->all_proxied)
+        return -1;
+    if (!tt_kind_is_collective(call->kind))
+        return role_of(gpu, call->root) == TT_GPU_NO_ROLE ? call->root : -1;
+    while (!all_are_gpu_ranks(gpu) && role_of(gpu, roles->gpu_ranks) == TT_GPU_GPU_RANK)
+        roles->gpu_ranks++;
+    for (int rank = roles->gpu_ranks; rank < gpu->team->size && !roles->has_host_rank; rank++)
+        roles->has_host_rank = role_of(gpu, rank) == TT_GPU_HOST_RANK;
+    return all_are_gpu_ranks(gpu) || roles->has_host_rank ? -1 : roles->gpu_ranks;
+}
+
+bool tt_gpu_knows_way(tt_gpu *gpu, const tt_call *call)
+{
+    return undecided_rank(gpu, &call->signature) < 0;
+}
+
+bool tt_gpu_is_proxied(const tt_gpu *gpu, const tt_call *call)
+{
+    if (TT_LIKELY(all_are_gpu_ranks(gpu)))
+        return false;
+    if (gpu->roles.all_proxied || call->stream == TUTTI_HOST)
+        return true;
+    return tt_kind_is_collective(call->signature.kind) ||
+           role_of(gpu, call->signature.root) == TT_GPU_HOST_RANK;
+}
+
+static bool has_answered(const tt_team *team, int rank, const tt_signature *call)
+{
+    const tt_rank_state *seat = &team->states[rank];
+    tt_signature answer;
+    if (tt_kind_is_collective(call->kind))
+        return tt_history_started(seat) >= call->number;
+    return tt_history_transfer(seat, call->kind == TT_SEND ? TT_RECV : TT_SEND, team->rank,
+                               call->number, &answer);
+}
+
+/* A host rank may answer only once this thread's other calls have reached somebody else. */
+static bool seems_stuck_on_host(const tt_team *team, int rank)
+{
+    tt_stall stall;
+    return !tt_team_device(team, rank) && tt_team_read_stall(team, rank, TT_STALL_HOST, &stall);
+}
+
+/* A rank that has made a GPU call has claimed its role before, and keeps it. */
+static void find_host_ranks(const tt_gpu *gpu, const tt_signature *call, bool impatient)
+{
+    const tt_team *team = gpu->team;
+    bool collective = tt_kind_is_collective(call->kind);
+    int end = collective ? team->size : call->root + 1;
+    for (int rank = collective ? gpu->roles.gpu_ranks : call->root; rank < end; rank++)
+        if (role_of(gpu, rank) == TT_GPU_NO_ROLE &&
+            (has_answered(team, rank, call) || (impatient && seems_stuck_on_host(team, rank))))
+            assign(gpu, rank, TT_GPU_HOST_RANK);
+}
+
+bool tt_gpu_has_proxy(const tt_gpu *gpu)
+{
+    return tt_gpu_proxy(gpu) != NULL;
+}
+
+tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *captured)
+{
+    tt_cuda_scope scope;
+    uint64_t capture = 0;
+    tutti_status status = tt_cuda_enter(gpu->context->handle, &scope);
+    if (status == TUTTI_OK) {
+        status = tt_cuda_stream_capture(call->stream, &capture);
+        tt_cuda_leave(&scope);
+    }
+    *captured = capture != 0;
+    return status == TUTTI_OK ? status : tt_team_raise_own(gpu->team, status);
+}
+
+/* A captured collective may never take this number, so other ranks must not compare theirs with it.
+ * It waits as a receive does. */
+static void report(tt_waiter *waiter, const tt_signature *call, int rank, bool captured)
+{
+    tt_stall stall = {.call = *call, .peer = rank};
+    if (tt_kind_is_collective(call->kind) && captured)
+        stall.call = (tt_signature){.number = 1, .root = rank, .kind = TT_RECV};
+    else if (tt_kind_is_collective(call->kind))
+        tt_history_record_collective(waiter->team->own, call);
+    tt_waiter_report(waiter, &stall);
+}
+
+tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone)
+{
+    const tt_team *team = gpu->team;
+    const tt_signature *signature = &call->signature;
+    bool captured;
+    TT_TRY(tt_gpu_is_captured(gpu, call, &captured));
+    bool may_guess = !alone || !tt_kind_is_collective(signature->kind);
+    tt_waiter waiter = tt_waiter_start(team);
+    waiter.max_nap = NAP;
+    int rank;
+    for (int64_t since = tt_now();;) {
+        find_host_ranks(gpu, signature, may_guess && tt_now() - since > PATIENCE);
+        rank = undecided_rank(gpu, signature);
+        if (rank < 0 || tt_team_failed(team))
+            break;
+        /* A wait that patience will end must not be taken for a deadlock. */
+        if (tt_waiter_pause(&waiter) && tt_gpu_may_report(gpu) &&
+            !(may_guess && seems_stuck_on_host(team, rank)))
+            report(&waiter, signature, rank, captured);
+    }
+    tt_waiter_finish(&waiter);
+    return rank < 0 ? TUTTI_OK : tt_team_error(team);
+}
+
+void tt_gpu_note_collective(tt_gpu *gpu, uint64_t number)
+{
+    /* Relaxed: the call's record follows, and releases it. */
+    __atomic_store_n(&page_of(gpu, gpu->team->rank)->last_collective, number, __ATOMIC_RELAXED);
+}
+
+static uint64_t last_collective_of(const tt_gpu *gpu, int rank)
+{
+    return __atomic_load_n(&page_of(gpu, rank)->last_collective, __ATOMIC_RELAXED);
+}
+
+/* A rank that still waits for roles has recorded its call, but has not noted it. */
+static bool made_on_host(const tt_gpu *gpu, int rank, const tt_signature *call)
+{
+    tt_signature theirs;
+    if (!tt_history_collective(&gpu->team->states[rank], call->number, &theirs) || theirs.skip ||
+        tt_signature_digest(&theirs) != tt_signature_digest(call))
+        return false;
+    uint64_t last = last_collective_of(gpu, rank);
+    return last > 0 && last < call->number;
+}
+
+void tt_gpu_role_check(const tt_gpu *gpu)
+{
+    const tt_team *team = gpu->team;
+    tt_stall stall;
+    uint64_t last = last_collective_of(gpu, team->rank);
+    bool waits =
+        tt_team_read_stall(team, team->rank, TT_STALL_GPU, &stall) ||
+        (tt_team_read_stall(team, team->rank, TT_STALL_HOST, &stall) && stall.call.number == last);
+    if (!waits || !tt_kind_is_collective(stall.call.kind) || stall.call.number > last)
+        return;
+    for (int rank = 0; rank < team->size; rank++) {
+        if (!made_on_host(gpu, rank, &stall.call))
+            continue;
+        tt_error_set("call %" PRIu64 " does not match: rank %d passed a stream, but rank %d, which "
+                     "used its GPU before, passed TUTTI_HOST; TUTTI_GPU_PATH=proxy allows that",
+                     stall.call.number, team->rank, rank);
+        tt_fault fault = tt_fault_from_error(TUTTI_ERR_MISMATCH, rank);
+        tt_team_raise(team, &fault);
+        return;
+    }
+}

@@ -1,0 +1,32 @@
+/* Which calls need the proxy. Between machines, all do. On one machine, those do that involve a
+ * *host rank*: one that takes part with host memory before it has made any GPU call.
+ *
+ * A rank's role is a word in its page that is set once: by its own first GPU call, or by a peer
+ * that finds it to be a host rank. So all ranks agree on it, and host calls do nothing for it. */
+#ifndef TT_GPU_EXEC_PATH_H
+#define TT_GPU_EXEC_PATH_H
+
+#include "gpu/gpu.h"
+#include "gpu/kernel/types.h"
+
+typedef struct {
+    int gpu_ranks; /* the ranks below this one are known to be */
+    bool has_host_rank;
+    bool all_proxied;
+} tt_gpu_roles;
+
+/* For a rank that cannot have a GPU. Sequentially consistent, like every use of a role. */
+static inline void tt_gpu_declare_host_rank(const tt_team *team)
+{
+    tt_gpu_page *page = tt_gpu_page_of(team, team->rank);
+    __atomic_store_n(&page->role, TT_GPU_HOST_RANK, __ATOMIC_SEQ_CST);
+}
+
+/* At the rank's first GPU call. */
+void tt_gpu_role_claim(tt_gpu *gpu);
+
+/* For the control thread. Raises a mismatch if this rank's kernels wait for a collective that a GPU
+ * rank has made with host memory. */
+void tt_gpu_role_check(const tt_gpu *gpu);
+
+#endif

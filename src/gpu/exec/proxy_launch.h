@@ -1,0 +1,11 @@
+/* Puts a job on a stream. */
+#ifndef TT_GPU_EXEC_PROXY_LAUNCH_H
+#define TT_GPU_EXEC_PROXY_LAUNCH_H
+
+#include "gpu/exec/task_list.h"
+
+/* The proxied calls of these turns become one job, on the first's stream. Its context is entered.
+ */
+tutti_status tt_proxy_launch(tt_gpu_turn *const *turns, size_t count);
+
+#endif

@@ -1,0 +1,79 @@
+/* One rank's state, which the files of this layer share. */
+#ifndef TT_GPU_EXEC_RANK_H
+#define TT_GPU_EXEC_RANK_H
+
+#include "gpu/device/context.h"
+#include "gpu/exec/check.h"
+#include "gpu/exec/connect.h"
+#include "gpu/exec/kernel_plan.h"
+#include "gpu/exec/order.h"
+#include "gpu/exec/path.h"
+#include "gpu/exec/process.h"
+#include "gpu/exec/sharing.h"
+#include "gpu/exec/stats.h"
+#include "gpu/exec/task_list.h"
+#include "gpu/exec/watch.h"
+#include "gpu/exec/work_buffer.h"
+#include "gpu/proxy/proxy.h"
+
+struct tt_gpu {
+    const tt_team *team;
+    tt_gpu_house *house;
+    tt_settings settings;
+    unsigned max_blocks;
+
+    /* Set at the first call. Other threads may use them once `bound` is, with acquire. */
+    atomic_bool bound;
+    const tt_gpu_context *context;
+    tt_gpu_page *page;
+    tt_gpu_state *state;
+    void *setup_stream;
+
+    /* For the issuing thread, or for a sibling that launches while that thread waits. */
+    tt_gpu_turn turn;
+    tt_gpu_admitted admitted;
+    tt_gpu_census census;
+    tt_gpu_roles roles;
+    tt_gpu_order order;
+    tt_gpu_routes routes;
+    tt_gpu_table table;
+    tt_gpu_table items;
+    tt_gpu_workspace workspaces[TT_GPU_LAUNCH_KINDS];
+    tt_gpu_spinner spinner; /* listed from its first staged call on */
+
+    tt_proxy *_Atomic proxy; /* from its first proxied call on */
+    tt_gpu_links links;
+    tt_gpu_watcher watcher;
+    tt_gpu_books books;
+    tt_gpu *next_in_service;
+};
+
+static inline bool tt_gpu_is_bound(const tt_gpu *gpu)
+{
+    return atomic_load_explicit(&gpu->bound, memory_order_acquire);
+}
+
+static inline tt_proxy *tt_gpu_proxy(const tt_gpu *gpu)
+{
+    return atomic_load_explicit(&gpu->proxy, memory_order_acquire);
+}
+
+/* A rank has one place for the stalls of its threads, and the proxy's work comes first. */
+static inline bool tt_gpu_may_report(const tt_gpu *gpu)
+{
+    return !tt_proxy_has_work(tt_gpu_proxy(gpu));
+}
+
+static inline tt_gpu_page *tt_gpu_page_on_gpu(const tt_gpu *gpu)
+{
+    return (tt_gpu_page *)(gpu->house->pages_on_gpu + (size_t)gpu->team->local_rank * TT_PAGE);
+}
+
+/* Each makes one of the driver's objects that lasts as long as the house, in the entered context.
+ */
+tutti_status tt_gpu_new_memory(tt_gpu *gpu, size_t bytes, void **memory);
+tutti_status tt_gpu_new_stream(tt_gpu *gpu, void **stream);
+tutti_status tt_gpu_new_event(tt_gpu *gpu, void **event);
+tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned);
+
+#endif

@@ -1,0 +1,173 @@
+#include "gpu/exec/service.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "gpu/exec/import.h"
+#include "gpu/exec/rank.h"
+
+#define TICK (50 * TT_MILLISECOND)
+#define FREEING_TICK (5 * TT_MILLISECOND) /* a busy program's GPU is idle only for moments */
+#define EXIT_PATIENCE TT_SECOND
+
+static struct {
+    pthread_mutex_t lock; /* for the rest; never held across a call to the driver */
+    pthread_cond_t changed;
+    tt_gpu *ranks;
+    tt_gpu *visited;
+    bool running;
+    bool woken;
+    bool exiting;
+} service;
+
+static void reset(void)
+{
+    memset(&service, 0, sizeof service);
+    pthread_mutex_init(&service.lock, NULL);
+    pthread_cond_init(&service.changed, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    reset();
+    pthread_atfork(NULL, NULL, reset);
+}
+
+static void serve(tt_gpu *gpu)
+{
+    if (!tt_gpu_is_watched(gpu))
+        return;
+    if (!tt_team_failed(gpu->team) && gpu->team->topology.machines == 1) {
+        tutti_status status = tt_gpu_link_serve(gpu);
+        if (status != TUTTI_OK)
+            tt_team_raise_own(gpu->team, status);
+    }
+    tt_gpu_check_device(gpu);
+}
+
+/* Drops the lock for each of them. */
+static void serve_ranks(void)
+{
+    for (tt_gpu *gpu = service.ranks; gpu; gpu = gpu->next_in_service) {
+        service.visited = gpu;
+        pthread_mutex_unlock(&service.lock);
+        serve(gpu);
+        pthread_mutex_lock(&service.lock);
+        service.visited = NULL;
+        pthread_cond_broadcast(&service.changed);
+    }
+}
+
+static void *run(void *unused)
+{
+    pthread_mutex_lock(&service.lock);
+    while (!service.exiting) {
+        service.woken = false;
+        pthread_mutex_unlock(&service.lock);
+        bool has_imports = tt_gpu_import_serve();
+        bool all_freed = tt_gpu_resource_collect();
+        pthread_mutex_lock(&service.lock);
+        serve_ranks();
+        if (service.woken)
+            continue;
+        if (!service.ranks && !has_imports && all_freed)
+            break;
+        tt_condition_wait_until(&service.changed, &service.lock,
+                                tt_now() + (all_freed ? TICK : FREEING_TICK));
+    }
+    service.running = false;
+    pthread_cond_broadcast(&service.changed);
+    pthread_mutex_unlock(&service.lock);
+    return unused;
+}
+
+static void wake_locked(void)
+{
+    service.woken = true;
+    pthread_cond_broadcast(&service.changed);
+}
+
+/* The driver's own exit handlers are older, and so tear it down after this. */
+static void stop_at_exit(void)
+{
+    pthread_mutex_lock(&service.lock);
+    service.exiting = true;
+    wake_locked();
+    int64_t deadline = tt_now() + EXIT_PATIENCE;
+    while (service.running && tt_condition_wait_until(&service.changed, &service.lock, deadline))
+        continue;
+    pthread_mutex_unlock(&service.lock);
+}
+
+static tutti_status start_locked(void)
+{
+    static bool stops_at_exit;
+    if (service.running || service.exiting)
+        return TUTTI_OK;
+    pthread_t thread;
+    TT_TRY(tt_thread_start(&thread, "tutti-gpu", run, NULL));
+    pthread_detach(thread);
+    service.running = true;
+    stops_at_exit = stops_at_exit || atexit(stop_at_exit) == 0;
+    return TUTTI_OK;
+}
+
+tutti_status tt_gpu_service_add(tt_gpu *gpu)
+{
+    pthread_mutex_lock(&service.lock);
+    tutti_status status = start_locked();
+    if (status == TUTTI_OK) {
+        gpu->next_in_service = service.ranks;
+        service.ranks = gpu;
+    }
+    pthread_mutex_unlock(&service.lock);
+    return status;
+}
+
+void tt_gpu_service_remove(tt_gpu *gpu)
+{
+    pthread_mutex_lock(&service.lock);
+    while (service.visited == gpu)
+        pthread_cond_wait(&service.changed, &service.lock);
+    tt_gpu **link = &service.ranks;
+    while (*link && *link != gpu)
+        link = &(*link)->next_in_service;
+    if (*link) {
+        *link = gpu->next_in_service;
+        wake_locked();
+    }
+    pthread_mutex_unlock(&service.lock);
+}
+
+bool tt_gpu_service_has_peer_in(uint64_t process)
+{
+    bool found = false;
+    pthread_mutex_lock(&service.lock);
+    for (const tt_gpu *gpu = service.ranks; gpu; gpu = gpu->next_in_service) {
+        for (int i = 0; i < gpu->team->local_size; i++) {
+            int peer = tt_team_local_peer(gpu->team, i);
+            found |= tt_team_process(gpu->team, peer) == process &&
+                     tt_team_state(gpu->team, peer) != TT_PEER_LEFT;
+        }
+    }
+    pthread_mutex_unlock(&service.lock);
+    return found;
+}
+
+void tt_gpu_service_wake(void)
+{
+    pthread_mutex_lock(&service.lock);
+    tutti_status status = start_locked();
+    wake_locked();
+    pthread_mutex_unlock(&service.lock);
+    if (status != TUTTI_OK)
+        tt_log(TT_LOG_WARN, -1, "GPU memory will be freed late: %s", tutti_last_error());
+}
+
+void tt_gpu_service_collect(void)
+{
+    if (!tt_gpu_resource_collect())
+        tt_gpu_service_wake();
+}

@@ -1,0 +1,28 @@
+/* Launches of the kernel that runs plans over FIFOs. */
+#ifndef TT_GPU_EXEC_STAGED_H
+#define TT_GPU_EXEC_STAGED_H
+
+#include "gpu/exec/work_buffer.h"
+
+/* A launch that is being put together. */
+typedef struct {
+    const tt_gpu_crew *crew;
+    uint64_t serial;
+    uint32_t all_channels; /* these three as in tt_gpu_header */
+    uint32_t channels;
+    uint32_t first_channel;
+    uint64_t wakes; /* how often it may have to wait for another process's turn */
+    bool parks;
+    bool counts_pieces;
+    const tt_gpu_entry *lone; /* its call, if it has only one */
+} tt_gpu_staging;
+
+tutti_status tt_gpu_staged_start(tt_gpu_staging *staging, const tt_gpu_crew *crew);
+
+/* Adds prepared calls of one queue of one of the crew's turns, as a track. */
+tutti_status tt_gpu_staged_add(tt_gpu_staging *staging, const tt_gpu_turn *turn,
+                               const tt_gpu_entry *entries, size_t count);
+
+tutti_status tt_gpu_staged_finish(tt_gpu_staging *staging);
+
+#endif
