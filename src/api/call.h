@@ -93,7 +93,7 @@ TT_ALWAYS_INLINE tutti_status tt_call_check_supported(tutti_comm *comm, const tt
 {
     if (TT_UNLIKELY(comm->options.settings.algorithm != TT_ALGO_AUTO))
         TT_TRY(tt_planner_check_forced(&comm->options.settings, &call->signature));
-    return call->stream == TUTTI_HOST ? TUTTI_OK : tt_gpu_admit(comm->gpu, call);
+    return call->stream == TUTTI_HOST ? TUTTI_OK : tt_gpu_check_call(comm->gpu, call);
 }
 
 TT_ALWAYS_INLINE tutti_status tt_call_submit(tutti_comm *comm, tt_call *call)

@@ -216,7 +216,7 @@ static tutti_status allgather_alloc(tutti_comm *comm, const void *in, size_t cou
         part.signature.kind = TT_SEND;
         part.in = in;
         part.count = count * tt_dtype_size(type);
-        TT_TRY(tt_gpu_admit(comm->gpu, &part));
+        TT_TRY(tt_gpu_check_call(comm->gpu, &part));
     }
     TT_TRY(gather_counts(comm, count, counts));
     return gather_into_new_buffer(comm, in, out, counts, type, stream, part.signature.description);

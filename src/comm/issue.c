@@ -46,11 +46,11 @@ static tutti_status find_ways(tutti_comm *comm, const tt_call *calls, size_t cou
 {
     for (const tt_call *call = calls; call < calls + count; call++) {
         if (is_host_call(call) || call->signature.skip ||
-            TT_LIKELY(tt_gpu_knows_way(comm->gpu, call)))
+            TT_LIKELY(tt_gpu_path_is_known(comm->gpu, call)))
             continue;
         tt_call next = *call;
         next.signature.number = tt_counter_read(tt_comm_counter(comm, &call->signature)) + 1;
-        TT_TRY(tt_gpu_find_way(comm->gpu, &next, alone));
+        TT_TRY(tt_gpu_resolve_path(comm->gpu, &next, alone));
     }
     return TUTTI_OK;
 }
@@ -67,7 +67,7 @@ static void number_for_kernels(tutti_comm *comm, tt_call *call)
 {
     tt_comm_number(comm, call, 1);
     if (tt_kind_is_collective(call->signature.kind))
-        tt_gpu_note_collective(comm->gpu, call->signature.number);
+        tt_gpu_record_collective(comm->gpu, call->signature.number);
     tt_history_record(comm->team.own, &call->signature);
     tt_stats_enqueue(comm->insight.stats, call);
 }

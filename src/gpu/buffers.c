@@ -83,7 +83,7 @@ static footprint footprint_of(const tt_call *call, int ranks)
                        tt_gpu_scalar_of(call)};
 }
 
-void tt_gpu_find_dependencies(tt_gpu_entry *entries, size_t count, int ranks)
+void tt_gpu_find_dependencies(tt_gpu_task *entries, size_t count, int ranks)
 {
     footprint window[WINDOW_CALLS];
     footprint hull = {{0}}; /* spares the search where each call lies beyond those before it */

@@ -23,6 +23,6 @@ tt_gpu_range tt_gpu_scalar_of(const tt_call *call);
 
 /* Marks the calls that must wait for all before them. The calls between two marks may run in any
  * order, and at once. */
-void tt_gpu_find_dependencies(tt_gpu_entry *entries, size_t count, int ranks);
+void tt_gpu_find_dependencies(tt_gpu_task *entries, size_t count, int ranks);
 
 #endif

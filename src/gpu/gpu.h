@@ -34,21 +34,21 @@ void tt_gpu_destroy(tt_gpu *gpu);
 
 /* Refuses a call that cannot run on this rank's device, such as one with no usable GPU or with
  * buffers that the GPU cannot reach, before it gets a number. Chooses the device if need be. */
-tutti_status tt_gpu_admit(tt_gpu *gpu, const tt_call *call);
+tutti_status tt_gpu_check_call(tt_gpu *gpu, const tt_call *call);
 
 /* ---- An admitted call's way: by kernels, or by the proxy (gpu/exec/path.h) ---- */
 
-bool tt_gpu_knows_way(tt_gpu *gpu, const tt_call *call);
+bool tt_gpu_path_is_known(tt_gpu *gpu, const tt_call *call);
 
 /* Waits until the way is known. The call has the number that it would get. It is `alone` if the
  * thread issues no other with it. A failure is raised on the team. */
-tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone);
+tutti_status tt_gpu_resolve_path(tt_gpu *gpu, const tt_call *call, bool alone);
 
 /* Once the way is known. */
 bool tt_gpu_is_proxied(const tt_gpu *gpu, const tt_call *call);
 
 /* For a collective that is not proxied, before it is recorded. */
-void tt_gpu_note_collective(tt_gpu *gpu, uint64_t number);
+void tt_gpu_record_collective(tt_gpu *gpu, uint64_t number);
 
 /* Whether a call's stream is being captured. A failure is raised on the team. */
 tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *captured);
@@ -71,7 +71,7 @@ void tt_gpu_await_proxy(tt_gpu *gpu);
 /* The proxy numbers calls as it runs them, since a replay counts as making them again. */
 typedef struct {
     /* Numbers the calls that have no number, once the host executor is free. */
-    void (*take_turn)(void *self, tt_call *calls, size_t count, bool replayed);
+    void (*number_calls)(void *self, tt_call *calls, size_t count, bool replayed);
     void *self;
 } tt_gpu_owner;
 

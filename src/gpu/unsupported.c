@@ -34,19 +34,19 @@ void tt_gpu_destroy(tt_gpu *gpu)
     free(gpu);
 }
 
-tutti_status tt_gpu_admit(tt_gpu *gpu, const tt_call *call)
+tutti_status tt_gpu_check_call(tt_gpu *gpu, const tt_call *call)
 {
     (void)gpu, (void)call;
     return tt_gpu_support();
 }
 
-bool tt_gpu_knows_way(tt_gpu *gpu, const tt_call *call)
+bool tt_gpu_path_is_known(tt_gpu *gpu, const tt_call *call)
 {
     (void)gpu, (void)call;
     return false;
 }
 
-tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone)
+tutti_status tt_gpu_resolve_path(tt_gpu *gpu, const tt_call *call, bool alone)
 {
     (void)gpu, (void)call, (void)alone;
     return tt_gpu_support();
@@ -58,7 +58,7 @@ bool tt_gpu_is_proxied(const tt_gpu *gpu, const tt_call *call)
     return false;
 }
 
-void tt_gpu_note_collective(tt_gpu *gpu, uint64_t number)
+void tt_gpu_record_collective(tt_gpu *gpu, uint64_t number)
 {
     (void)gpu, (void)number;
 }

@@ -138,7 +138,7 @@ static void short_calls(gpu_rank *self)
                               i % 5 ? TUTTI_SUM : TUTTI_AVG, counts[variant / 2],
                               .root = (int)variant % self->size, .in_place = i % 7 < 3,
                               .misaligned = i % 11 == 0, .seed = i});
-        gpu_meet(self);
+        gpu_barrier(self);
         if (i % 5 == 1 && (size_t)self->rank == variant % (size_t)self->size)
             sleep_microseconds((long)gpu_scale(1000, 5000));
         CHECK_OK(case_issue(test));

@@ -39,7 +39,7 @@ static int32_t *warm_up(gpu_rank *self, size_t count)
     int32_t *values = gpu_ints(self, count, 1);
     CHECK_OK(sum(self->comm, values, count, self->stream));
     gpu_expect_ints(self, values, count, self->size);
-    gpu_meet(self);
+    gpu_barrier(self);
     return values;
 }
 
@@ -71,7 +71,7 @@ static void short_receive(gpu_rank *self)
         expect_fault(self, issued, TUTTI_ERR_MISMATCH, "999");
         CHECK(strstr(tutti_last_error(), "1000") || strstr(tutti_last_error(), "4000"));
     }
-    gpu_meet(self);
+    gpu_barrier(self);
     expect_usable_after_abort(self);
     /* A proxy leaves the output of a failed call undefined, so only what lies beyond is known. */
     size_t first = self->rank == 1 && gpu_is_proxied(self->place) ? COUNT - 1 : 0;
@@ -88,7 +88,7 @@ static void uneven_parts_disagree(gpu_rank *self)
         tutti_alltoallv(self->comm, in, given, NULL, out, expected, NULL, TUTTI_I32, self->stream);
     if (self->rank == 1)
         expect_fault(self, issued, TUTTI_ERR_MISMATCH, "alltoallv");
-    gpu_meet(self);
+    gpu_barrier(self);
     expect_usable_after_abort(self);
 }
 
@@ -97,22 +97,22 @@ static void held_until_released(gpu_rank *self)
 {
     int32_t *values = warm_up(self, MIB);
     /* A second launch that siblings share would wait for all their streams, held ones too. */
-    bool has_siblings =
+    bool shares_context =
         self->place->threads > 1 && !self->place->path && !gpu_is_proxied(self->place);
-    bool absent = self->rank >= self->size - (has_siblings ? self->place->threads : 1);
-    for (int call = 0; call < (has_siblings ? 1 : 2) && !absent; call++)
+    bool absent = self->rank >= self->size - (shares_context ? self->place->threads : 1);
+    for (int call = 0; call < (shares_context ? 1 : 2) && !absent; call++)
         CHECK_OK(sum(self->comm, values, MIB, self->stream));
-    gpu_meet(self);
+    gpu_barrier(self);
     if (absent) {
         CHECK_OK(tutti_abort(self->comm));
     } else {
         expect_fault(self, TUTTI_OK, TUTTI_ERR_ABORTED, "abort");
         expect_held(self);
     }
-    gpu_meet(self);
+    gpu_barrier(self);
     if (self->rank == 0)
         expect_usable_after_abort(self);
-    gpu_meet(self);
+    gpu_barrier(self);
     if (self->rank != 0 && !absent) {
         expect_held(self);
         expect_usable_after_abort(self);
@@ -120,7 +120,7 @@ static void held_until_released(gpu_rank *self)
 }
 
 /* The sender gives up and overwrites what it has lent, so the late receiver must not succeed. */
-static void revoked_loan(gpu_rank *self)
+static void revoked_zero_copy(gpu_rank *self)
 {
     int32_t *values = warm_up(self, MIB);
     gpu_gate gate = {NULL};
@@ -128,13 +128,13 @@ static void revoked_loan(gpu_rank *self)
         gate = gpu_gate_close(self->stream);
     CHECK_OK(self->rank == 0 ? tutti_send(self->comm, values, MIB, TUTTI_I32, 1, self->stream)
                              : tutti_recv(self->comm, values, MIB, TUTTI_I32, 0, self->stream));
-    gpu_meet(self);
+    gpu_barrier(self);
     if (self->rank == 0) {
         expect_held(self);
         CHECK_OK(tutti_abort(self->comm));
         gpu_set_ints(self, values, MIB, -1);
     }
-    gpu_meet(self);
+    gpu_barrier(self);
     if (self->rank == 1) {
         gpu_gate_open(gate);
         expect_held(self);
@@ -188,7 +188,7 @@ static void late(gpu_rank *self)
         expect_held(self);
         expect_usable_after_abort(self);
     }
-    gpu_meet(self);
+    gpu_barrier(self);
 }
 
 static void left_before_a_replay(gpu_rank *self)
@@ -197,7 +197,7 @@ static void left_before_a_replay(gpu_rank *self)
     CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_THREAD_LOCAL);
     CHECK_OK(sum(self->comm, values, COUNT, self->stream));
     void *graph = gpu_end_capture(self->stream);
-    gpu_meet(self);
+    gpu_barrier(self);
     CUDA(cuGraphLaunch, graph, self->stream);
     gpu_expect_ints(self, values, COUNT, self->size * self->size);
     if (self->rank == 1)
@@ -219,7 +219,7 @@ static void left_before_a_fifo(gpu_rank *self)
         CHECK_OK(tutti_destroy(self->comm));
         self->comm = NULL;
     }
-    gpu_meet(self);
+    gpu_barrier(self);
     if (self->rank == 0)
         expect_fault(self, tutti_recv(self->comm, values, COUNT, TUTTI_I32, 1, self->stream),
                      TUTTI_ERR_PEER_LOST, "rank 1");
@@ -231,7 +231,7 @@ static void both_receive_first(gpu_rank *self)
     tutti_status issued =
         tutti_recv(self->comm, values, COUNT, TUTTI_I32, 1 - self->rank, self->stream);
     expect_fault(self, issued, TUTTI_ERR_MISMATCH, "wait for each other");
-    gpu_meet(self);
+    gpu_barrier(self);
     expect_usable_after_abort(self);
 }
 
@@ -299,7 +299,7 @@ static void nobody_asks(gpu_rank *self)
 {
     int32_t *values = warm_up(self, COUNT);
     if (self->rank == 1) {
-        gpu_meet(self);
+        gpu_barrier(self);
         CHECK_OK(tutti_abort(self->comm));
         return;
     }
@@ -307,7 +307,7 @@ static void nobody_asks(gpu_rank *self)
     CHECK_OK(tutti_init(&bystander, NULL));
     CHECK_OK(sum(self->comm, values, COUNT, self->stream));
     CHECK_OK(tutti_broadcast(bystander, values, values + 1, 1, TUTTI_I32, 0, self->stream));
-    gpu_meet(self);
+    gpu_barrier(self);
     CHECK(cuda.cuStreamSynchronize(self->stream) != 0);
     CHECK_STATUS(tutti_sync(bystander), TUTTI_ERR_DEVICE);
     CHECK_OK(tutti_destroy(bystander));
@@ -337,13 +337,13 @@ static void faults_of_pairs(gpu_rank *self)
 {
     gpu_body *const faults[] = {wrong_count, far_wrong_count, short_receive, uneven_parts_disagree,
                                 left_before_a_replay};
-    GPU_RUN_AFRESH(self, faults);
+    GPU_RUN_FRESH_COMMS(self, faults);
 }
 
 static void faults_of_kernels(gpu_rank *self)
 {
     gpu_body *const faults[] = {wrong_count, held_until_released};
-    GPU_RUN_AFRESH(self, faults);
+    GPU_RUN_FRESH_COMMS(self, faults);
 }
 
 int main(void)
@@ -365,7 +365,7 @@ int main(void)
     };
     GPU_RUN_EACH(waiting, faults_of_kernels);
     gpu_run(&(placement){"a revoked loan", 1, 2, .path = "staged", .transport = "shm"},
-            revoked_loan);
+            revoked_zero_copy);
 
     gpu_run(&(placement){"a FIFO in host memory", 2, 1, .path = "host", .transport = "shm"},
             left_before_a_fifo);

@@ -100,7 +100,7 @@ void *gpu_new_stream(void)
     return stream;
 }
 
-void gpu_meet(const gpu_rank *self)
+void gpu_barrier(const gpu_rank *self)
 {
     pthread_barrier_wait(self->barrier);
 }
@@ -263,7 +263,7 @@ static void *rank_main(void *argument)
     self->memory =
         (test_memory){place->name, self->stream, arena_take, arena_return, copy, copy, false, self};
     self->arena = make_arena(self);
-    gpu_meet(self);
+    gpu_barrier(self);
     thread->body(self);
     CHECK_OK(tutti_destroy(self->comm));
     if (place->memory == LIBRARY)
@@ -293,7 +293,7 @@ static void host_rank_main(const rank_context *process)
     CHECK_OK(tutti_init_rank(&self.comm, self.id, self.rank, self.size, &config));
     self.memory =
         (test_memory){place->name, TUTTI_HOST, arena_take, arena_return, copy, copy, false, &self};
-    gpu_meet(&self);
+    gpu_barrier(&self);
     work->body(&self);
     CHECK_OK(tutti_destroy(self.comm));
     free(self.arena);
@@ -391,14 +391,14 @@ void gpu_run_each(const placement *places, size_t count, gpu_body *body)
         gpu_run(&places[i], body);
 }
 
-void gpu_run_afresh(gpu_rank *self, gpu_body *const *bodies, size_t count)
+void gpu_run_fresh_comms(gpu_rank *self, gpu_body *const *bodies, size_t count)
 {
     tutti_comm *whole = self->comm;
     for (size_t i = 0; i < count; i++) {
         CHECK_OK(tutti_split(whole, 0, 0, &self->comm, NULL));
         bodies[i](self);
         CHECK_OK(tutti_destroy(self->comm));
-        gpu_meet(self);
+        gpu_barrier(self);
         self->arena_used = self->arena_buffers = 0;
     }
     self->comm = whole;

@@ -77,9 +77,9 @@ void gpu_run_each(const placement *places, size_t count, gpu_body *body);
 #define GPU_RUN_EACH(places, body) gpu_run_each(places, COUNT_OF(places), body)
 
 /* Gives each body a fresh communicator and an empty arena, so that they share one process start. */
-void gpu_run_afresh(gpu_rank *self, gpu_body *const *bodies, size_t count);
+void gpu_run_fresh_comms(gpu_rank *self, gpu_body *const *bodies, size_t count);
 
-#define GPU_RUN_AFRESH(self, bodies) gpu_run_afresh(self, bodies, COUNT_OF(bodies))
+#define GPU_RUN_FRESH_COMMS(self, bodies) gpu_run_fresh_comms(self, bodies, COUNT_OF(bodies))
 
 /* `real` on a GPU, and `simulated` on the far slower simulator. */
 size_t gpu_scale(size_t real, size_t simulated);
@@ -97,7 +97,7 @@ op_case *gpu_prepare(gpu_rank *self, case_spec spec);
 void gpu_run_case(gpu_rank *self, case_spec spec);
 
 /* A barrier that does not use the library. */
-void gpu_meet(const gpu_rank *self);
+void gpu_barrier(const gpu_rank *self);
 
 void *gpu_new_stream(void);
 

@@ -8,10 +8,10 @@
 #define COUNT 1000
 #define FRESH_BUFFERS 32
 #define FRESH_COUNT (64 * KIB)
-#define LENT_COUNT (100 * KIB) /* too long for a sprint of two blocks */
+#define ZERO_COPY_COUNT (100 * KIB) /* too long for a sprint of two blocks */
 #define LARGE_BYTES (64 * MIB)
 #define SLACK (LARGE_BYTES / 2) /* the driver keeps some memory for itself */
-#define PATIENCE_MILLISECONDS 20000
+#define TIMEOUT_MILLISECONDS 20000
 #define PEER_TIMEOUT_SECONDS 2
 
 static tutti_status sum(tutti_comm *comm, int32_t *values, size_t count, void *stream)
@@ -32,23 +32,23 @@ static size_t free_memory_at_rest(gpu_rank *self)
 {
     CHECK_OK(sum(self->comm, gpu_ints(self, COUNT, 1), COUNT, self->stream));
     CHECK_OK(tutti_sync(self->comm));
-    gpu_meet(self);
+    gpu_barrier(self);
     size_t free_bytes = free_memory();
-    gpu_meet(self);
+    gpu_barrier(self);
     return free_bytes;
 }
 
 /* No rank calls the library meanwhile. */
 static void expect_memory_back(const gpu_rank *self, size_t at_first)
 {
-    gpu_meet(self);
+    gpu_barrier(self);
     for (int waited = 0; free_memory() + SLACK < at_first; waited++) {
-        if (waited == PATIENCE_MILLISECONDS)
+        if (waited == TIMEOUT_MILLISECONDS)
             FAIL("rank %d: %zu MiB have not come back", self->rank,
                  (at_first - free_memory()) / MIB);
         sleep_microseconds(1000);
     }
-    gpu_meet(self);
+    gpu_barrier(self);
 }
 
 static int32_t *allocate(size_t bytes)
@@ -73,7 +73,7 @@ static void expect_untouched(gpu_rank *self, int32_t *fresh[FRESH_BUFFERS])
 {
     for (int i = 0; i < FRESH_BUFFERS; i++)
         gpu_expect_ints(self, fresh[i], FRESH_COUNT, 0);
-    gpu_meet(self);
+    gpu_barrier(self);
     for (int i = 0; i < FRESH_BUFFERS; i++)
         CUDA(cuMemFree_v2, fresh[i]);
 }
@@ -86,7 +86,7 @@ static tutti_comm *connect_anew(gpu_rank *self, int32_t *values)
     CHECK_OK(sum(comm, values, COUNT, self->stream));
     CHECK_OK(sum(comm, values, MIB, self->stream));
     CHECK_OK(tutti_sync(comm));
-    gpu_meet(self);
+    gpu_barrier(self);
     return comm;
 }
 
@@ -110,19 +110,19 @@ static void run_late_kernel(gpu_rank *self, bool both_destroy)
         gate = gpu_gate_close(self->stream);
         CHECK_OK(sum(comm, values, COUNT, self->stream));
     }
-    gpu_meet(self);
+    gpu_barrier(self);
     if (!is_late || both_destroy)
         abort_and_destroy(comm);
-    gpu_meet(self);
+    gpu_barrier(self);
     int32_t *fresh[FRESH_BUFFERS];
     take_fresh_buffers(fresh);
-    gpu_meet(self);
+    gpu_barrier(self);
     if (is_late)
         gpu_gate_open(gate);
     if (is_late && !both_destroy)
         abort_and_destroy(comm);
     CUDA(cuStreamSynchronize, self->stream);
-    gpu_meet(self);
+    gpu_barrier(self);
     expect_untouched(self, fresh);
     expect_memory_back(self, at_first);
 }
@@ -140,7 +140,7 @@ static void *capture_sum(gpu_rank *self, tutti_comm *comm, int32_t *values)
     CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_THREAD_LOCAL);
     CHECK_OK(sum(comm, values, COUNT, self->stream));
     void *graph = gpu_end_capture(self->stream);
-    gpu_meet(self);
+    gpu_barrier(self);
     return graph;
 }
 
@@ -151,13 +151,13 @@ static void replay_after_abort(gpu_rank *self)
     tutti_comm *comm = connect_anew(self, values);
     void *graph = capture_sum(self, comm, values);
     abort_and_destroy(comm);
-    gpu_meet(self);
+    gpu_barrier(self);
     int32_t *fresh[FRESH_BUFFERS];
     take_fresh_buffers(fresh);
-    gpu_meet(self);
+    gpu_barrier(self);
     CUDA(cuGraphLaunch, graph, self->stream);
     CUDA(cuStreamSynchronize, self->stream);
-    gpu_meet(self);
+    gpu_barrier(self);
     expect_untouched(self, fresh);
     CUDA(cuGraphExecDestroy, graph);
     expect_memory_back(self, at_first);
@@ -170,12 +170,12 @@ static void replay_after_destroy(gpu_rank *self)
     tutti_comm *comm = connect_anew(self, values);
     void *graph = capture_sum(self, comm, values);
     CHECK_OK(tutti_destroy(comm));
-    gpu_meet(self);
+    gpu_barrier(self);
     if (self->rank == 0) {
         CUDA(cuGraphLaunch, graph, self->stream);
         CHECK(cuda.cuStreamSynchronize(self->stream) != 0);
     }
-    gpu_meet(self);
+    gpu_barrier(self);
 }
 
 static void outliving_work(gpu_rank *self)
@@ -206,18 +206,18 @@ typedef enum { DEREGISTERED, FREED, SENDER_BUSY, RECEIVER_BUSY, CAPTURED, ENDING
 static void transfer(gpu_rank *self, int32_t *values)
 {
     CHECK_OK(self->rank == 0
-                 ? tutti_send(self->comm, values, LENT_COUNT, TUTTI_I32, 1, self->stream)
-                 : tutti_recv(self->comm, values, LENT_COUNT, TUTTI_I32, 0, self->stream));
+                 ? tutti_send(self->comm, values, ZERO_COPY_COUNT, TUTTI_I32, 1, self->stream)
+                 : tutti_recv(self->comm, values, ZERO_COPY_COUNT, TUTTI_I32, 0, self->stream));
 }
 
-static void lend_then_free(gpu_rank *self, ending how)
+static void send_then_free(gpu_rank *self, ending how)
 {
     void *values = NULL;
     if (how == FREED)
         CHECK_OK(tutti_alloc(&values, LARGE_BYTES, TUTTI_MEMORY_GPU));
     else
         CHECK_OK(tutti_register(values = allocate(LARGE_BYTES), LARGE_BYTES));
-    gpu_set_ints(self, values, LENT_COUNT, 1 + (int32_t)how);
+    gpu_set_ints(self, values, ZERO_COPY_COUNT, 1 + (int32_t)how);
     if (how == CAPTURED)
         CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_THREAD_LOCAL);
     transfer(self, values);
@@ -225,10 +225,10 @@ static void lend_then_free(gpu_rank *self, ending how)
     if (how != SENDER_BUSY)
         CUDA(cuStreamSynchronize, self->stream);
     if (how == RECEIVER_BUSY)
-        gpu_meet(self);
+        gpu_barrier(self);
     CHECK_OK(how == FREED ? tutti_free(values) : tutti_deregister(values));
     if (how >= SENDER_BUSY)
-        gpu_meet(self);
+        gpu_barrier(self);
     if (graph) {
         CUDA(cuGraphLaunch, graph, self->stream);
         CUDA(cuGraphExecDestroy, graph);
@@ -239,90 +239,91 @@ static void lend_then_free(gpu_rank *self, ending how)
 }
 
 /* Where it is late, the sender has deregistered before the receiver makes its call. */
-static void borrow(gpu_rank *self, ending how, int32_t *values)
+static void receive_zero_copy(gpu_rank *self, ending how, int32_t *values)
 {
     if (how == CAPTURED)
         CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_THREAD_LOCAL);
     if (how == SENDER_BUSY)
-        gpu_meet(self);
+        gpu_barrier(self);
     transfer(self, values);
     if (how == CAPTURED) {
         void *graph = gpu_end_capture(self->stream);
-        gpu_meet(self);
+        gpu_barrier(self);
         CUDA(cuGraphLaunch, graph, self->stream);
         CUDA(cuGraphExecDestroy, graph);
     }
-    gpu_expect_ints(self, values, LENT_COUNT, 1 + (int32_t)how);
+    gpu_expect_ints(self, values, ZERO_COPY_COUNT, 1 + (int32_t)how);
     if (how == RECEIVER_BUSY) {
         gpu_gate gate = gpu_gate_close(self->stream);
         CHECK_OK(tutti_send(self->comm, values, 1, TUTTI_I32, 0, self->stream));
-        gpu_meet(self);
-        gpu_meet(self);
+        gpu_barrier(self);
+        gpu_barrier(self);
         gpu_gate_open(gate);
     }
 }
 
-static void lent_memory_comes_back(gpu_rank *self)
+static void zero_copy_memory_is_freed(gpu_rank *self)
 {
-    int32_t *values = gpu_ints(self, LENT_COUNT, 0);
+    int32_t *values = gpu_ints(self, ZERO_COPY_COUNT, 0);
     transfer(self, values);
     size_t at_first = free_memory_at_rest(self);
     for (ending how = 0; how < ENDINGS; how++) {
         if (self->rank == 0)
-            lend_then_free(self, how);
+            send_then_free(self, how);
         else
-            borrow(self, how, values);
+            receive_zero_copy(self, how, values);
         expect_memory_back(self, at_first);
     }
 }
 
 /* The receiver makes its call once it has noticed that the lender's process is gone. */
-static void loan_of_a_killed_rank(gpu_rank *self)
+static void zero_copy_from_killed_rank(gpu_rank *self)
 {
-    int32_t *values = gpu_ints(self, LENT_COUNT, self->rank);
+    int32_t *values = gpu_ints(self, ZERO_COPY_COUNT, self->rank);
     transfer(self, values);
-    gpu_set_ints(self, values, LENT_COUNT, 7 + self->rank);
+    gpu_set_ints(self, values, ZERO_COPY_COUNT, 7 + self->rank);
     if (self->rank == 0) {
         transfer(self, values);
         sleep_microseconds(200000);
-        gpu_meet(self);
+        gpu_barrier(self);
         raise(SIGKILL);
     }
-    gpu_meet(self);
+    gpu_barrier(self);
     sleep_microseconds(1500000);
-    tutti_status status = tutti_recv(self->comm, values, LENT_COUNT, TUTTI_I32, 0, self->stream);
+    tutti_status status =
+        tutti_recv(self->comm, values, ZERO_COPY_COUNT, TUTTI_I32, 0, self->stream);
     if (status == TUTTI_OK)
         status = tutti_sync(self->comm);
     CHECK(status == TUTTI_OK || status == TUTTI_ERR_PEER_LOST);
     CHECK_OK(tutti_abort(self->comm));
     CUDA(cuStreamSynchronize, self->stream);
     if (status == TUTTI_OK)
-        gpu_expect_ints(self, values, LENT_COUNT, 7);
+        gpu_expect_ints(self, values, ZERO_COPY_COUNT, 7);
 }
 
 /* The loan is in the FIFO when the receiver's graph starts, so nothing makes that wait and fail.
  * Neither process has a communicator left, and the receiver has allocated since. */
-static void loan_between_outliving_graphs(gpu_rank *self)
+static void zero_copy_between_outliving_graphs(gpu_rank *self)
 {
-    int32_t *values = gpu_ints(self, LENT_COUNT, self->rank);
+    int32_t *values = gpu_ints(self, ZERO_COPY_COUNT, self->rank);
     transfer(self, values);
-    gpu_set_ints(self, values, LENT_COUNT, 7 + self->rank);
+    gpu_set_ints(self, values, ZERO_COPY_COUNT, 7 + self->rank);
     CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_THREAD_LOCAL);
     transfer(self, values);
     void *graph = gpu_end_capture(self->stream);
-    gpu_meet(self);
+    gpu_barrier(self);
     CHECK_OK(tutti_destroy(self->comm));
     self->comm = NULL;
     sleep_microseconds(200000);
-    gpu_set_ints(self, allocate(LARGE_BYTES), LENT_COUNT, 0);
-    gpu_meet(self);
-    for (int turn = 0; turn < self->size; turn++) {
-        if (turn == self->rank) {
+    gpu_set_ints(self, allocate(LARGE_BYTES), ZERO_COPY_COUNT, 0);
+    gpu_barrier(self);
+    for (int rank = 0; rank < self->size; rank++) {
+        if (rank == self->rank) {
             CUDA(cuGraphLaunch, graph, self->stream);
             if (cuda.cuStreamSynchronize(self->stream) == 0)
-                gpu_expect_ints(self, values, LENT_COUNT, 7);
+                gpu_expect_ints(self, values, ZERO_COPY_COUNT, 7);
         }
-        gpu_meet(self);
+        gpu_barrier(self);
     }
 }
 
@@ -345,7 +346,7 @@ static void *free_on_the_side(void *argument)
  * then needs a FIFO and a mapping from rank 0, which also has a call in flight. */
 static void heartbeat_outlasts_a_free(gpu_rank *self)
 {
-    int32_t *values = gpu_ints(self, LENT_COUNT, 1 + self->rank);
+    int32_t *values = gpu_ints(self, ZERO_COPY_COUNT, 1 + self->rank);
     free_memory_at_rest(self);
     gpu_gate gate = {NULL};
     doomed_memory doomed = {NULL, allocate(LARGE_BYTES)};
@@ -356,18 +357,18 @@ static void heartbeat_outlasts_a_free(gpu_rank *self)
     if (self->rank == 0) {
         pthread_t thread;
         CHECK(pthread_create(&thread, NULL, free_on_the_side, &doomed) == 0);
-        gpu_meet(self);
+        gpu_barrier(self);
         sleep_microseconds((PEER_TIMEOUT_SECONDS + 1) * 1000000L);
         gpu_gate_open(gate);
         CHECK(pthread_join(thread, NULL) == 0);
-        CHECK_OK(tutti_recv(self->comm, values, LENT_COUNT, TUTTI_I32, 1, self->stream));
+        CHECK_OK(tutti_recv(self->comm, values, ZERO_COPY_COUNT, TUTTI_I32, 1, self->stream));
     } else {
-        gpu_meet(self);
-        CHECK_OK(tutti_send(self->comm, values, LENT_COUNT, TUTTI_I32, 0, self->stream));
+        gpu_barrier(self);
+        CHECK_OK(tutti_send(self->comm, values, ZERO_COPY_COUNT, TUTTI_I32, 0, self->stream));
     }
     CHECK_OK(tutti_sync(self->comm));
     gpu_expect_ints(self, values, COUNT, 3);
-    gpu_expect_ints(self, values + COUNT, LENT_COUNT - COUNT, 2);
+    gpu_expect_ints(self, values + COUNT, ZERO_COPY_COUNT - COUNT, 2);
 }
 
 /* The gate stands for another thread's proxied call, which waits for this one in the same hardware
@@ -389,7 +390,7 @@ static void first_call_behind_a_waiting_stream(gpu_rank *self)
 static void more_threads_than_copy_queues(gpu_rank *self)
 {
     int32_t *values = gpu_ints(self, COUNT, 1);
-    gpu_meet(self);
+    gpu_barrier(self);
     sleep_microseconds(self->rank * 30000L);
     CHECK_OK(sum(self->comm, values, COUNT, self->stream));
     gpu_expect_ints(self, values, COUNT, self->size);
@@ -408,13 +409,13 @@ int main(void)
     gpu_run(&(placement){"threads' graphs", 1, 2}, freed_once_the_graphs_are_gone);
     gpu_run(
         &(placement){"lent memory", 2, 1, .path = "staged", .transport = "shm", .max_blocks = 2},
-        lent_memory_comes_back);
+        zero_copy_memory_is_freed);
     gpu_run(&(placement){"a killed lender", 2, 1, .path = "staged", .transport = "shm",
                          .memory = REGISTERED, .max_blocks = 2, .killed_ranks = 1},
-            loan_of_a_killed_rank);
+            zero_copy_from_killed_rank);
     gpu_run(&(placement){"a loan between graphs", 2, 1, .path = "staged", .transport = "shm",
                          .memory = REGISTERED, .arena_bytes = LARGE_BYTES, .max_blocks = 2},
-            loan_between_outliving_graphs);
+            zero_copy_between_outliving_graphs);
     gpu_run(&(placement){"a locked driver", 2, 1, .path = "staged", .transport = "shm",
                          .memory = REGISTERED, .peer_timeout = PEER_TIMEOUT_SECONDS},
             heartbeat_outlasts_a_free);

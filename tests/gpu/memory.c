@@ -22,14 +22,14 @@ static void every_kind(gpu_rank *self)
 static void finish_frees(gpu_rank *self)
 {
     CHECK_OK(tutti_sync(self->comm));
-    gpu_meet(self);
+    gpu_barrier(self);
     void *any;
     CHECK_OK(tutti_alloc(&any, 1, TUTTI_MEMORY_GPU));
     CHECK_OK(tutti_free(any));
 }
 
 /* Rank 1 comes late, so a send that copies is done at once, and one that lends is not. */
-static void registered_memory_is_lent(gpu_rank *self)
+static void registered_memory_is_zero_copy(gpu_rank *self)
 {
     size_t count = gpu_scale(MIB, 100 * KIB); /* too long for a sprint */
     int32_t *values = gpu_ints(self, count, self->rank);
@@ -48,7 +48,7 @@ static void registered_memory_is_lent(gpu_rank *self)
         } else if (self->rank == 0) {
             CHECK_OK(tutti_sync(self->comm));
         }
-        gpu_meet(self);
+        gpu_barrier(self);
         if (gate.word)
             gpu_gate_open(gate);
         gpu_expect_ints(self, values, count, 0);
@@ -60,7 +60,7 @@ static void registered_memory_is_lent(gpu_rank *self)
 static void registered(gpu_rank *self)
 {
     every_kind(self);
-    registered_memory_is_lent(self);
+    registered_memory_is_zero_copy(self);
 }
 
 static void bad_buffers(gpu_rank *self)
@@ -107,9 +107,9 @@ static size_t free_memory(const gpu_rank *self)
 {
     size_t free_bytes;
     size_t total;
-    gpu_meet(self);
+    gpu_barrier(self);
     CUDA(cuMemGetInfo_v2, &free_bytes, &total);
-    gpu_meet(self);
+    gpu_barrier(self);
     return free_bytes;
 }
 

@@ -228,7 +228,7 @@ static void the_driver_is_locked(gpu_rank *self)
         void *spare = NULL;
         if (!gpu_is_host_rank(self))
             CUDA(cuMemAlloc_v2, &spare, MIB);
-        gpu_meet(self);
+        gpu_barrier(self);
         sleep_microseconds(self->rank == 1 ? MOMENT_MICROSECONDS : 0);
         sum(self->comm, values, values, count, self->stream);
         if (spare)
@@ -290,10 +290,10 @@ static void a_rank_without_gpus_need_not_answer(gpu_rank *self)
 {
     int32_t *values = gpu_ints(self, SHORT, 1);
     if (gpu_is_host_rank(self))
-        gpu_meet(self);
+        gpu_barrier(self);
     sum(self->comm, values, values, SHORT, self->stream);
     if (!gpu_is_host_rank(self))
-        gpu_meet(self);
+        gpu_barrier(self);
     gpu_expect_ints(self, values, SHORT, self->size);
 }
 
@@ -336,7 +336,7 @@ static void destroyed_with_calls_to_come(gpu_rank *self)
     gpu_gate gate = gpu_gate_close(self->stream);
     for (int i = 0; i < 4; i++)
         sum(self->comm, values, values, i % 2 ? LONG : SHORT, self->stream);
-    gpu_meet(self);
+    gpu_barrier(self);
     CHECK_OK(tutti_abort(self->comm));
     pthread_t opener = gpu_gate_open_later(gate);
     CHECK_OK(tutti_destroy(self->comm));
@@ -373,7 +373,7 @@ static void a_group_fails_as_one(gpu_rank *self)
         CHECK_OK(tutti_abort(self->comm));
     }
     gpu_expect_ints(self, done, SHORT, self->size);
-    gpu_meet(self);
+    gpu_barrier(self);
     CHECK_OK(tutti_destroy(other));
 }
 
@@ -382,27 +382,27 @@ static void groups(gpu_rank *self)
     gpu_body *const bodies[] = {dependent_long_calls,       a_group_that_overflows,
                                 peers_choose_the_order,     transfers_of_both_kinds,
                                 replays_beside_plain_calls, the_driver_is_locked};
-    GPU_RUN_AFRESH(self, bodies);
+    GPU_RUN_FRESH_COMMS(self, bodies);
 }
 
 static void beside_a_host_rank(gpu_rank *self)
 {
     gpu_body *const bodies[] = {gpu_ranks_keep_their_kernels, kernels_and_proxy_in_one_group,
                                 every_kind_through_rings};
-    GPU_RUN_AFRESH(self, bodies);
+    GPU_RUN_FRESH_COMMS(self, bodies);
     groups(self);
 }
 
 static void changing_sides(gpu_rank *self)
 {
     gpu_body *const bodies[] = {a_gpu_rank_keeps_to_its_gpu, a_host_rank_by_choice};
-    GPU_RUN_AFRESH(self, bodies);
+    GPU_RUN_FRESH_COMMS(self, bodies);
 }
 
 static void faults(gpu_rank *self)
 {
     gpu_body *const bodies[] = {destroyed_with_calls_to_come, a_group_fails_as_one};
-    GPU_RUN_AFRESH(self, bodies);
+    GPU_RUN_FRESH_COMMS(self, bodies);
 }
 
 int main(void)

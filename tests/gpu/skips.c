@@ -28,14 +28,14 @@ static int32_t *warm_up(gpu_rank *self)
     CHECK_OK(sum(self, values, COUNT));
     gpu_expect_ints(self, values, COUNT, self->size);
     gpu_set_ints(self, values, COUNT, 1);
-    gpu_meet(self);
+    gpu_barrier(self);
     return values;
 }
 
 static void first_call_is_empty(gpu_rank *self)
 {
     int32_t *values = gpu_ints(self, COUNT, 1);
-    gpu_meet(self);
+    gpu_barrier(self);
     if (self->rank == 1)
         CHECK_OK(sum(self, values, 0));
     expect_mismatch(self, sum(self, values, COUNT), "rank 1 called allreduce(count=0");
@@ -96,7 +96,7 @@ static void harmless_in_a_graph(gpu_rank *self)
     CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_THREAD_LOCAL);
     sums_among_skips(self, values);
     void *graph = gpu_end_capture(self->stream);
-    gpu_meet(self);
+    gpu_barrier(self);
     for (int replay = 0; replay < 2; replay++) {
         CUDA(cuGraphLaunch, graph, self->stream);
         CHECK_OK(sum(self, values, 0));
@@ -113,7 +113,7 @@ static void empty_in_one_graph(gpu_rank *self)
     CHECK_OK(sum(self, values, COUNT));
     CHECK_OK(sum(self, values, self->rank == 1 ? 0 : COUNT));
     void *graph = gpu_end_capture(self->stream);
-    gpu_meet(self);
+    gpu_barrier(self);
     CUDA(cuGraphLaunch, graph, self->stream);
     expect_mismatch(self, TUTTI_OK, "rank 1 called allreduce(count=0");
 }
@@ -125,7 +125,7 @@ static void shapes_differ(gpu_rank *self)
         tutti_describe(self->comm, self->rank == 0 ? NULL : "int32", wide, self->rank ? 1 : 2));
     CHECK_OK(sum(self, values, COUNT));
     gpu_expect_ints(self, values, COUNT, self->size);
-    gpu_meet(self);
+    gpu_barrier(self);
     /* The first of three matches both others. */
     if (self->rank >= self->size - 2)
         CHECK_OK(tutti_describe(self->comm, "int32", self->rank == 1 ? tall : wide, 2));
@@ -143,11 +143,11 @@ static void only_destroy_can_tell(gpu_rank *self)
     tutti_status issued = sum(&on_other, values, self->rank == 1 ? 0 : COUNT);
     if (self->rank == 1)
         expect_mismatch(&on_other, issued, "rank 1 called allreduce(count=0");
-    gpu_meet(self);
+    gpu_barrier(self);
     sleep_microseconds(200000); /* for the fault to reach other machines first */
     bool told = self->rank == 1 || issued != TUTTI_OK;
     CHECK_STATUS(tutti_destroy(other), told ? TUTTI_OK : TUTTI_ERR_MISMATCH);
-    gpu_meet(self);
+    gpu_barrier(self);
     CUDA(cuStreamSynchronize, self->stream);
 }
 
@@ -156,7 +156,7 @@ static void all(gpu_rank *self)
     static gpu_body *const bodies[] = {
         first_call_is_empty, only_the_root_broadcasts, last_call_is_refused, harmless_on_all,
         harmless_in_a_graph, empty_in_one_graph,       shapes_differ,        only_destroy_can_tell};
-    GPU_RUN_AFRESH(self, bodies);
+    GPU_RUN_FRESH_COMMS(self, bodies);
 }
 
 int main(void)

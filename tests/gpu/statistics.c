@@ -71,7 +71,7 @@ static void a_late_rank_is_blamed(gpu_rank *self)
     uint64_t before = total_of(self, "wait", NULL, 1).nanoseconds;
     /* Several delays, since a rank that is slow to start misses part of one. */
     for (int tries = 0; tries < 3; tries++) {
-        gpu_meet(self);
+        gpu_barrier(self);
         if (self->rank == 1)
             sleep_microseconds(DELAY_MICROSECONDS);
         sum(self, values);
@@ -84,7 +84,7 @@ static void a_late_rank_is_blamed(gpu_rank *self)
 static void always_on(gpu_rank *self)
 {
     gpu_body *const bodies[] = {traffic, a_late_rank_is_blamed};
-    GPU_RUN_AFRESH(self, bodies);
+    GPU_RUN_FRESH_COMMS(self, bodies);
 }
 
 static void profile(gpu_rank *self)

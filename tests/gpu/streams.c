@@ -22,7 +22,7 @@ static void issue_order_across_streams(gpu_rank *self)
     void *streams[] = {gpu_new_stream(), gpu_new_stream()};
     sum_in_place(self->comm, first, COUNT, streams[0]);
     CHECK_OK(tutti_sync(self->comm));
-    gpu_meet(self);
+    gpu_barrier(self);
 
     gpu_gate gate = gpu_gate_close(streams[0]);
     sum_in_place(self->comm, first, COUNT, streams[0]);
@@ -38,18 +38,18 @@ static void issue_order_across_streams(gpu_rank *self)
 /* Each call reads what the one before it wrote, at another offset and so on other channels. */
 static void dependent_calls_in_a_group(gpu_rank *self)
 {
-    enum { LINKS = 6 };
+    enum { CALLS = 6 };
     size_t count = gpu_scale(300007, 20011);
-    int32_t *chain[LINKS + 1];
-    for (int i = 0; i <= LINKS; i++)
+    int32_t *chain[CALLS + 1];
+    for (int i = 0; i <= CALLS; i++)
         chain[i] = gpu_ints(self, count, i == 0);
     void *other_stream = gpu_new_stream();
     CHECK_OK(tutti_group_begin());
-    for (int i = 0; i < LINKS; i++)
+    for (int i = 0; i < CALLS; i++)
         CHECK_OK(tutti_allreduce(self->comm, chain[i], chain[i + 1], count, TUTTI_I32, TUTTI_SUM,
                                  i % 2 ? self->stream : other_stream));
     CHECK_OK(tutti_group_end());
-    gpu_expect_ints(self, chain[LINKS], count, power(self->size, LINKS));
+    gpu_expect_ints(self, chain[CALLS], count, power(self->size, CALLS));
 }
 
 static void a_very_long_group(gpu_rank *self)
@@ -158,7 +158,7 @@ static void replays_with_new_data(gpu_rank *self)
     op_case *cases[COUNT_OF(specs)];
     for (size_t i = 0; i < COUNT_OF(specs); i++)
         cases[i] = case_prepare(self->comm, &specs[i], &self->memory);
-    gpu_meet(self);
+    gpu_barrier(self);
     CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_GLOBAL);
     CHECK_OK(case_issue(cases[0]));
     CHECK_OK(tutti_group_begin());
@@ -166,14 +166,14 @@ static void replays_with_new_data(gpu_rank *self)
         CHECK_OK(case_issue(cases[i]));
     CHECK_OK(tutti_group_end());
     CHECK_OK(tutti_poll(self->comm));
-    gpu_meet(self);
+    gpu_barrier(self);
     void *graph = gpu_end_capture(self->stream);
-    gpu_meet(self);
+    gpu_barrier(self);
 
     for (uint64_t replay = 1; replay <= 4; replay++) {
         for (size_t i = 0; i < COUNT_OF(specs); i++)
             case_refill(cases[i], replay);
-        gpu_meet(self);
+        gpu_barrier(self);
         CUDA(cuGraphLaunch, graph, self->stream);
         for (size_t i = 0; i < COUNT_OF(specs); i++)
             case_verify(cases[i]);
@@ -191,12 +191,12 @@ static void replays_keep_their_place(gpu_rank *self)
     CUDA(cuStreamBeginCapture_v2, other, CUDA_CAPTURE_THREAD_LOCAL);
     sum_in_place(self->comm, first, COUNT, other);
     void *graph = gpu_end_capture(other);
-    gpu_meet(self);
+    gpu_barrier(self);
 
     gpu_gate gate = gpu_gate_close(other);
     CUDA(cuGraphLaunch, graph, other);
     CHECK_STATUS(tutti_poll(self->comm), TUTTI_IN_PROGRESS);
-    gpu_meet(self);
+    gpu_barrier(self);
     CHECK_OK(tutti_allreduce(self->comm, first, second, COUNT, TUTTI_I32, TUTTI_SUM, self->stream));
     sleep_microseconds(MOMENT_MICROSECONDS);
     gpu_gate_open(gate);

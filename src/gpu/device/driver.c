@@ -142,7 +142,7 @@ static bool enable_peer(void *context, void *peer)
     return result == 0 || result == TT_CUDA_PEER_ALREADY_ENABLED;
 }
 
-bool tt_cuda_join_contexts(void *a, void *b)
+bool tt_cuda_enable_peer_access(void *a, void *b)
 {
     return a == b || (enable_peer(a, b) && enable_peer(b, a));
 }
@@ -226,7 +226,7 @@ tutti_status tt_cuda_copy(void *to, const void *from, size_t bytes, void *stream
 }
 
 /* The driver hands a short copy to the compute engine, unless it has several rows. */
-tutti_status tt_cuda_copy_out_of_turn(void *to, const void *from, size_t bytes, void *stream)
+tutti_status tt_cuda_copy_on_engine(void *to, const void *from, size_t bytes, void *stream)
 {
     if (bytes < 2 || bytes > MAX_EMBEDDED_COPY)
         return tt_cuda_copy(to, from, bytes, stream);
@@ -344,7 +344,7 @@ tutti_status tt_cuda_await_count(uint64_t *word, uint32_t value, void *stream)
     return checked(cuStreamBatchMemOp_v2(stream, 1, &wait, 0), "make a stream wait");
 }
 
-tutti_status tt_cuda_await_bell(uint64_t *word, void *stream)
+tutti_status tt_cuda_await_doorbell(uint64_t *word, void *stream)
 {
     tt_cuda_memory_operation both[] = {{TT_CUDA_WAIT_32, word, 1, TT_CUDA_EQUAL},
                                        {TT_CUDA_WRITE_32, word, 0, 0}};

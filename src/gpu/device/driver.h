@@ -39,7 +39,7 @@ void tt_cuda_leave(tt_cuda_scope *scope);
 tutti_status tt_cuda_describe_device(tt_cuda_device *device);
 
 /* Lets each context address the other's memory, if the hardware can. */
-bool tt_cuda_join_contexts(void *a, void *b);
+bool tt_cuda_enable_peer_access(void *a, void *b);
 
 /* ---- Kernels ---- */
 
@@ -68,7 +68,7 @@ bool tt_cuda_copies_in_order(const void *start, size_t bytes);
 tutti_status tt_cuda_copy(void *to, const void *from, size_t bytes, void *stream);
 
 /* From pinned memory to the GPU's, without the turn on a shared GPU that a short copy takes. */
-tutti_status tt_cuda_copy_out_of_turn(void *to, const void *from, size_t bytes, void *stream);
+tutti_status tt_cuda_copy_on_engine(void *to, const void *from, size_t bytes, void *stream);
 
 /* Whether other processes and peer devices could map the allocation. */
 bool tt_cuda_is_exportable(const void *address);
@@ -107,7 +107,7 @@ tutti_status tt_cuda_event_state(void *event);
 tutti_status tt_cuda_await_count(uint64_t *word, uint32_t value, void *stream);
 
 /* The stream waits for the word to be 1, and clears it. */
-tutti_status tt_cuda_await_bell(uint64_t *word, void *stream);
+tutti_status tt_cuda_await_doorbell(uint64_t *word, void *stream);
 
 /* These two act on the whole word, and the wait is for `value` or more. */
 tutti_status tt_cuda_write(uint64_t *word, uint64_t value, void *stream);

@@ -9,17 +9,17 @@ static tt_gpu_resources retired;
 
 /* Held while freeing, so that nobody becomes a spinner meanwhile. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static tt_gpu_spinner *spinners;
+static tt_gpu_free_blocker *blockers;
 
 /* A child cannot use its parent's GPU state, and the service thread may have held the lock. */
 static void forget_in_child(void)
 {
     pthread_mutex_init(&lock, NULL);
-    spinners = NULL;
+    blockers = NULL;
     atomic_store(&retired, NULL);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_handler(void)
 {
     pthread_atfork(NULL, NULL, forget_in_child);
 }
@@ -77,28 +77,28 @@ void tt_gpu_resource_retire(tt_gpu_resources *list)
         push(&retired, first, last);
 }
 
-static bool all_are_quiet(void)
+static bool all_are_idle(void)
 {
-    for (tt_gpu_spinner **link = &spinners; *link;) {
-        tt_gpu_spinner *spinner = *link;
-        if (!spinner->is_quiet(spinner->owner))
+    for (tt_gpu_free_blocker **link = &blockers; *link;) {
+        tt_gpu_free_blocker *blocker = *link;
+        if (!blocker->is_idle(blocker->owner))
             return false;
-        if (spinner->orphaned) {
-            *link = spinner->next;
-            free(spinner->owner);
+        if (blocker->orphaned) {
+            *link = blocker->next;
+            free(blocker->owner);
         } else {
-            link = &spinner->next;
+            link = &blocker->next;
         }
     }
     return true;
 }
 
-bool tt_gpu_resource_all_quiet(void)
+bool tt_gpu_resource_can_free(void)
 {
     pthread_mutex_lock(&lock);
-    bool quiet = all_are_quiet();
+    bool idle = all_are_idle();
     pthread_mutex_unlock(&lock);
-    return quiet;
+    return idle;
 }
 
 static bool collect_locked(void)
@@ -106,8 +106,8 @@ static bool collect_locked(void)
     /* Taken first: what is retired after the look below may be in use by a later launch. */
     tt_gpu_resources taken = atomic_exchange(&retired, NULL);
     atomic_store(&collecting, true);
-    bool quiet = all_are_quiet();
-    if (!quiet)
+    bool idle = all_are_idle();
+    if (!idle)
         tt_gpu_resource_retire(&taken);
     for (tt_gpu_resource *next, *resource = taken; resource; resource = next) {
         next = resource->next;
@@ -115,7 +115,7 @@ static bool collect_locked(void)
         free(resource);
     }
     atomic_store(&collecting, false);
-    return quiet;
+    return idle;
 }
 
 /* The lock comes first, so that this also waits for what another thread is freeing. */
@@ -135,30 +135,31 @@ void tt_gpu_resource_await_collection(void)
     }
 }
 
-void tt_gpu_spinner_add(tt_gpu_spinner *spinner)
+void tt_gpu_free_blocker_add(tt_gpu_free_blocker *blocker)
 {
     pthread_mutex_lock(&lock);
-    spinner->next = spinners;
-    spinners = spinner;
+    blocker->next = blockers;
+    blockers = blocker;
     pthread_mutex_unlock(&lock);
 }
 
-void tt_gpu_spinner_remove(tt_gpu_spinner *spinner)
+void tt_gpu_free_blocker_remove(tt_gpu_free_blocker *blocker)
 {
     pthread_mutex_lock(&lock);
-    tt_gpu_spinner **link = &spinners;
-    while (*link != spinner)
+    tt_gpu_free_blocker **link = &blockers;
+    while (*link != blocker)
         link = &(*link)->next;
-    *link = spinner->next;
+    *link = blocker->next;
     pthread_mutex_unlock(&lock);
 }
 
-void tt_gpu_spinner_orphan(tt_gpu_spinner *spinner, bool (*is_quiet)(void *owner), void *owner)
+void tt_gpu_free_blocker_orphan(tt_gpu_free_blocker *blocker, bool (*is_idle)(void *owner),
+                                void *owner)
 {
     pthread_mutex_lock(&lock);
-    bool listed = spinner->owner;
-    *spinner = (tt_gpu_spinner){listed ? spinner->next : spinners, is_quiet, owner, true};
+    bool listed = blocker->owner;
+    *blocker = (tt_gpu_free_blocker){listed ? blocker->next : blockers, is_idle, owner, true};
     if (!listed)
-        spinners = spinner;
+        blockers = blocker;
     pthread_mutex_unlock(&lock);
 }

@@ -30,23 +30,24 @@ void tt_gpu_resource_retire(tt_gpu_resources *list);
 bool tt_gpu_resource_collect(void);
 
 /* Whether no kernel that waits for other ranks is in flight in this process, or about to be. */
-bool tt_gpu_resource_all_quiet(void);
+bool tt_gpu_resource_can_free(void);
 
 /* Someone whose kernels wait for other ranks, or use what is retired. */
-typedef struct tt_gpu_spinner {
-    struct tt_gpu_spinner *next;
-    bool (*is_quiet)(void *owner); /* none of them is in flight or about to be */
+typedef struct tt_gpu_free_blocker {
+    struct tt_gpu_free_blocker *next;
+    bool (*is_idle)(void *owner); /* none of them is in flight or about to be */
     void *owner;
     bool orphaned;
-} tt_gpu_spinner;
+} tt_gpu_free_blocker;
 
 /* For a spinner that has just stopped being quiet, before it launches. */
 void tt_gpu_resource_await_collection(void);
 
-void tt_gpu_spinner_add(tt_gpu_spinner *spinner);
-void tt_gpu_spinner_remove(tt_gpu_spinner *spinner);
+void tt_gpu_free_blocker_add(tt_gpu_free_blocker *blocker);
+void tt_gpu_free_blocker_remove(tt_gpu_free_blocker *blocker);
 
 /* Lists a spinner, if it is not listed yet, until it is next found quiet; `owner` is then freed. */
-void tt_gpu_spinner_orphan(tt_gpu_spinner *spinner, bool (*is_quiet)(void *owner), void *owner);
+void tt_gpu_free_blocker_orphan(tt_gpu_free_blocker *blocker, bool (*is_idle)(void *owner),
+                                void *owner);
 
 #endif

@@ -3,7 +3,7 @@
 #include "gpu/exec/rank.h"
 
 /* Of reads and writes together, for each multiprocessor. Less does not pay for a further launch. */
-#define LEAST_TRAFFIC ((uint64_t)256 << 10)
+#define MIN_TRAFFIC ((uint64_t)256 << 10)
 
 static bool is_plain_sum(const tt_gpu_job *job)
 {
@@ -15,7 +15,7 @@ static bool is_plain_sum(const tt_gpu_job *job)
 static bool suits(const tt_gpu *gpu, const tt_gpu_job *job, char *const *operands)
 {
     unsigned count = (unsigned)job->sources + job->destinations;
-    if (tt_gpu_job_bytes(job) * count < LEAST_TRAFFIC * (uint64_t)gpu->context->device.sms ||
+    if (tt_gpu_job_bytes(job) * count < MIN_TRAFFIC * (uint64_t)gpu->context->device.sms ||
         TT_MAX(job->sources, job->destinations) > TT_GPU_BULK_WIDE || gpu->settings.profile)
         return false;
     for (unsigned i = 0; i < count; i++)
@@ -24,17 +24,17 @@ static bool suits(const tt_gpu *gpu, const tt_gpu_job *job, char *const *operand
     return job->action == TT_GPU_COPY || is_plain_sum(job);
 }
 
-tutti_status tt_gpu_bulk_take(const tt_gpu_crew *crew, tt_gpu_job *job, char **operands)
+tutti_status tt_gpu_bulk_launch(const tt_gpu_launch_group *group, tt_gpu_job *job, char **operands)
 {
-    tt_gpu *gpu = crew->turns[0]->gpu;
+    tt_gpu *gpu = group->lists[0]->gpu;
     uint64_t bytes = (tt_gpu_job_bytes(job) - 1) / TT_GPU_PACK_BYTES * TT_GPU_PACK_BYTES;
     uint64_t blocks = TT_DIVIDE_UP(bytes, (uint64_t)TT_GPU_DIRECT_THREADS * TT_GPU_PACK_BYTES);
     /* Where blocks are capped, the other kernel's loads in flight count for more. */
-    if (!suits(gpu, job, operands) || tt_gpu_crew_blocks(crew, blocks) < blocks)
+    if (!suits(gpu, job, operands) || tt_gpu_limit_blocks(group, blocks) < blocks)
         return TUTTI_OK;
-    crew->turns[0]->launched = true;
-    tt_gpu_header *header = tt_gpu_table_header(&gpu->table);
-    tt_gpu_bulk bulk = {.tally = header->begun ? NULL : &gpu->state->tallies[crew->kind],
+    group->lists[0]->launched = true;
+    tt_gpu_work_header *header = tt_gpu_work_header_of(&gpu->work);
+    tt_gpu_bulk bulk = {.launch = header->begun ? NULL : &gpu->state->launches[group->mode],
                         .bytes = bytes,
                         .source_count = job->sources,
                         .destination_count = job->destinations,
@@ -49,5 +49,5 @@ tutti_status tt_gpu_bulk_take(const tt_gpu_crew *crew, tt_gpu_job *job, char **o
 
     tt_kernel kernel = job->sources > TT_GPU_BULK_NARROW ? TT_KERNEL_WIDE : TT_KERNEL_NARROW;
     return tt_cuda_launch(gpu->context->kernels[kernel], (unsigned)blocks, TT_GPU_DIRECT_THREADS,
-                          &bulk, crew->turns[0]->streams[crew->kind]);
+                          &bulk, group->lists[0]->streams[group->mode]);
 }

@@ -6,6 +6,6 @@
 
 /* If the job suits that kernel, launches all but its end, and leaves that in `job` and `operands`.
  * So the table's own launch always follows, and leaves the receipts. */
-tutti_status tt_gpu_bulk_take(const tt_gpu_crew *crew, tt_gpu_job *job, char **operands);
+tutti_status tt_gpu_bulk_launch(const tt_gpu_launch_group *group, tt_gpu_job *job, char **operands);
 
 #endif

@@ -9,7 +9,7 @@ static bool holds(tt_gpu_range outer, tt_gpu_range inner)
 }
 
 /* Remembers the whole allocation if it holds the range, which may also span several. */
-static bool is_addressable(tt_gpu_admitted *known, tt_gpu_range range)
+static bool is_addressable(tt_gpu_check_cache *known, tt_gpu_range range)
 {
     for (size_t i = 0; i < TT_GPU_KNOWN_RANGES; i++)
         if (holds(known->ranges[i], range))
@@ -29,8 +29,7 @@ static bool is_addressable(tt_gpu_admitted *known, tt_gpu_range range)
 
 static tutti_status check_range(tt_gpu *gpu, void *stream, const char *name, tt_gpu_range range)
 {
-    if (!range.start || gpu->context->device.reads_pageable ||
-        is_addressable(&gpu->admitted, range))
+    if (!range.start || gpu->context->device.reads_pageable || is_addressable(&gpu->checked, range))
         return TUTTI_OK;
     /* Memory that a graph allocates exists only when the graph runs. */
     uint64_t capture;
@@ -49,17 +48,17 @@ static tutti_status check_range(tt_gpu *gpu, void *stream, const char *name, tt_
 static tutti_status check_stream(tt_gpu *gpu, void *stream)
 {
     void *context = gpu->context->handle;
-    if (stream != gpu->admitted.stream)
+    if (stream != gpu->checked.stream)
         TT_TRY(tt_cuda_stream_context(stream, &context));
     if (context != gpu->context->handle)
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "the stream belongs to another GPU or context than this rank's, GPU %d",
                        gpu->context->device.index);
-    gpu->admitted.stream = stream;
+    gpu->checked.stream = stream;
     return TUTTI_OK;
 }
 
-tutti_status tt_gpu_admission_check(tt_gpu *gpu, const tt_call *call)
+tutti_status tt_gpu_check_arguments(tt_gpu *gpu, const tt_call *call)
 {
     int ranks = gpu->team->size;
     TT_TRY(check_stream(gpu, call->stream));

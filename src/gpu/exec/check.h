@@ -11,9 +11,9 @@ typedef struct {
     void *stream; /* at first the default one, which every context has */
     tt_gpu_range ranges[TT_GPU_KNOWN_RANGES];
     unsigned oldest;
-} tt_gpu_admitted;
+} tt_gpu_check_cache;
 
 /* The rank's context is entered. */
-tutti_status tt_gpu_admission_check(tt_gpu *gpu, const tt_call *call);
+tutti_status tt_gpu_check_arguments(tt_gpu *gpu, const tt_call *call);
 
 #endif

@@ -17,40 +17,42 @@ typedef enum { NO_REPLY, WANTED, ACCEPTED, DECLINED } reply;
 typedef struct {
     _Atomic uint32_t offer;    /* the receiver's, like the rest */
     _Atomic uint32_t reply;    /* the sender's ... */
-    uint32_t shared;           /* ... like this: it tells the shape to a rank that has no census */
+    uint32_t time_sliced;      /* ... like this: it tells the shape to a rank that has no census */
     void *address;             /* for a sender in the same process */
     tt_cuda_ipc_handle handle; /* for another process, like the FIFO's offset in that memory */
     size_t offset;
     tt_region_offset place;
-} handshake;
+} handshake_record;
 
-_Static_assert(TT_GPU_LANES * sizeof(handshake) <= TT_GPU_PAIR_BYTES, "a pair has room for these");
+_Static_assert(TT_GPU_FIFO_CLASSES * sizeof(handshake_record) <= TT_GPU_PAIR_BYTES,
+               "a pair has room for these");
 
 /* One FIFO, as one of its ends sees it. */
 typedef struct {
     tt_gpu *gpu;
     int peer;
-    tt_gpu_link_state *state;
-    handshake *shake;
-    tt_gpu_lane_shape shape;
+    tt_gpu_connection *state;
+    handshake_record *handshake;
+    tt_gpu_fifo_shape shape;
     bool may_wait; /* for the peer's control thread, which the service thread must not */
 } fifo_end;
 
-static void knock(const tt_gpu *gpu, int at, int from)
+static void notify_peer(const tt_gpu *gpu, int at, int from)
 {
     tt_gpu_page *page = tt_gpu_page_of(gpu->team, at);
-    /* Release: pairs with tt_gpu_link_serve. */
-    __atomic_fetch_or(&page->knocks[from / 64], UINT64_C(1) << from % 64, __ATOMIC_RELEASE);
+    /* Release: pairs with tt_gpu_connections_serve. */
+    __atomic_fetch_or(&page->connect_requests[from / 64], UINT64_C(1) << from % 64,
+                      __ATOMIC_RELEASE);
     tt_wake(gpu->team, at);
 }
 
-static void say(const fifo_end *end, _Atomic uint32_t *word, uint32_t value)
+static void publish(const fifo_end *end, _Atomic uint32_t *word, uint32_t value)
 {
     atomic_store_explicit(word, value, memory_order_release);
-    knock(end->gpu, end->peer, end->gpu->team->rank);
+    notify_peer(end->gpu, end->peer, end->gpu->team->rank);
 }
 
-static uint32_t hear(const _Atomic uint32_t *word)
+static uint32_t load_state(const _Atomic uint32_t *word)
 {
     return atomic_load_explicit(word, memory_order_acquire);
 }
@@ -74,14 +76,14 @@ static void unpin_import(void *import, size_t bytes)
 
 static tutti_status keep(const fifo_end *end, void *object, void (*dispose)(void *, size_t))
 {
-    return tt_gpu_resource_keep(&end->gpu->house->resources,
+    return tt_gpu_resource_keep(&end->gpu->process->resources,
                                 (tt_gpu_resource){.object = object, .dispose = dispose});
 }
 
 static tutti_status pin(const fifo_end *end, void *memory, void **on_gpu)
 {
-    return tt_gpu_house_pin(end->gpu->house, end->gpu->context->handle, memory, end->shape.bytes,
-                            on_gpu);
+    return tt_gpu_process_pin(end->gpu->process, end->gpu->context->handle, memory,
+                              end->shape.bytes, on_gpu);
 }
 
 static tutti_status make_host_memory(const fifo_end *end)
@@ -89,7 +91,7 @@ static tutti_status make_host_memory(const fifo_end *end)
     void *memory;
     TT_TRY(tt_region_alloc_host(end->shape.bytes, &memory));
     TT_TRY(keep(end, memory, free_region));
-    TT_TRY(pin(end, memory, &end->shake->address));
+    TT_TRY(pin(end, memory, &end->handshake->address));
     end->state->on_host = memory;
     end->state->on_host_since = tt_now();
     return TUTTI_OK;
@@ -99,13 +101,13 @@ static tutti_status make_host_memory(const fifo_end *end)
  * One that has gone is for the wait to report. */
 static tutti_status offer_host_memory(const fifo_end *end)
 {
-    tt_gpu_link_state *state = end->state;
+    tt_gpu_connection *state = end->state;
     if (!state->on_host)
         TT_TRY(make_host_memory(end));
     if (is_in_process(end) || tt_team_share_host(end->gpu->team, end->peer, state->on_host,
-                                                 end->shape.bytes, &end->shake->place)) {
-        state->in = end->shake->address;
-        say(end, &end->shake->offer, OFFER_HOST);
+                                                 end->shape.bytes, &end->handshake->place)) {
+        state->in = end->handshake->address;
+        publish(end, &end->handshake->offer, OFFER_HOST);
         return TUTTI_OK;
     }
     int64_t patience = end->gpu->settings.peer_timeout;
@@ -121,19 +123,19 @@ static tutti_status offer_host_memory(const fifo_end *end)
  * the driver would hand a part of one to the program. */
 static tutti_status allocate_fifo(const fifo_end *end)
 {
-    tt_gpu_links *links = &end->gpu->links;
+    tt_gpu_connections *connections = &end->gpu->connections;
     size_t bytes = end->shape.bytes;
     if (is_in_process(end) || bytes % TT_CUDA_BLOCK_BYTES == 0)
         return tt_gpu_new_memory(end->gpu, bytes, &end->state->offered);
-    if (!links->block || links->block_used + bytes > TT_CUDA_BLOCK_BYTES) {
+    if (!connections->block || connections->block_used + bytes > TT_CUDA_BLOCK_BYTES) {
         void *block;
         TT_TRY(tt_gpu_new_memory(end->gpu, TT_CUDA_BLOCK_BYTES, &block));
-        links->block = block;
-        links->block_used = 0;
+        connections->block = block;
+        connections->block_used = 0;
     }
-    end->shake->offset = links->block_used;
-    end->state->offered = links->block + links->block_used;
-    links->block_used += bytes;
+    end->handshake->offset = connections->block_used;
+    end->state->offered = connections->block + connections->block_used;
+    connections->block_used += bytes;
     return TUTTI_OK;
 }
 
@@ -148,28 +150,29 @@ static tutti_status offer_gpu_memory(const fifo_end *end)
     }
     tutti_status cleared = tt_cuda_stream_state(gpu->setup_stream);
     if (cleared == TUTTI_IN_PROGRESS) {
-        knock(gpu, gpu->team->rank, end->peer);
+        notify_peer(gpu, gpu->team->rank, end->peer);
         return TUTTI_OK;
     }
     TT_TRY(cleared);
-    end->shake->address = end->state->offered;
+    end->handshake->address = end->state->offered;
     /* If this fails, the sender will decline the empty handle. */
     if (!is_in_process(end))
-        tt_cuda_export((char *)end->state->offered - end->shake->offset, &end->shake->handle);
-    say(end, &end->shake->offer, OFFER_GPU);
+        tt_cuda_export((char *)end->state->offered - end->handshake->offset,
+                       &end->handshake->handle);
+    publish(end, &end->handshake->offer, OFFER_GPU);
     return TUTTI_OK;
 }
 
 static tutti_status connect_receiver(const fifo_end *end)
 {
-    reply heard = hear(&end->shake->reply);
+    reply seen = load_state(&end->handshake->reply);
     if (end->state->in)
         return TUTTI_OK;
-    if (heard == DECLINED || end->gpu->settings.gpu_path == TT_GPU_PATH_HOST)
+    if (seen == DECLINED || end->gpu->settings.gpu_path == TT_GPU_PATH_HOST)
         return end->may_wait ? offer_host_memory(end) : TUTTI_OK;
-    if (heard == ACCEPTED)
+    if (seen == ACCEPTED)
         end->state->in = end->state->offered;
-    return hear(&end->shake->offer) == NO_OFFER ? offer_gpu_memory(end) : TUTTI_OK;
+    return load_state(&end->handshake->offer) == NO_OFFER ? offer_gpu_memory(end) : TUTTI_OK;
 }
 
 static tutti_status map_gpu_memory(const fifo_end *end, void **memory)
@@ -177,29 +180,30 @@ static tutti_status map_gpu_memory(const fifo_end *end, void **memory)
     tt_gpu *gpu = end->gpu;
     *memory = NULL;
     if (is_in_process(end)) {
-        if (tt_cuda_join_contexts(gpu->context->handle, gpu->house->residents[end->peer].context))
-            *memory = end->shake->address;
+        if (tt_cuda_enable_peer_access(gpu->context->handle,
+                                       gpu->process->ranks[end->peer].context))
+            *memory = end->handshake->address;
         return TUTTI_OK;
     }
     void *mapped;
-    if (!tt_cuda_import(&end->shake->handle, &mapped))
+    if (!tt_cuda_import(&end->handshake->handle, &mapped))
         return TUTTI_OK;
     /* Otherwise the receiver may have freed the memory first, and the handle could be any's.
-     * Sequentially consistent: pairs with tt_gpu_link_close. */
-    if (atomic_load(&end->shake->offer) == OFFER_GPU)
-        *memory = (char *)mapped + end->shake->offset;
-    return tt_gpu_house_keep(gpu->house, gpu->context->handle, TT_CUDA_IMPORT, mapped);
+     * Sequentially consistent: pairs with tt_gpu_connections_close. */
+    if (atomic_load(&end->handshake->offer) == OFFER_GPU)
+        *memory = (char *)mapped + end->handshake->offset;
+    return tt_gpu_process_keep(gpu->process, gpu->context->handle, TT_CUDA_IMPORT, mapped);
 }
 
 /* Leaves NULL if the receiver has gone meanwhile, which the wait will then report. */
 static tutti_status map_host_memory(const fifo_end *end, void **on_gpu)
 {
-    *on_gpu = is_in_process(end) ? end->shake->address : NULL;
+    *on_gpu = is_in_process(end) ? end->handshake->address : NULL;
     if (*on_gpu)
         return TUTTI_OK;
     tt_import *import;
     uint64_t owner = tt_team_process(end->gpu->team, end->peer);
-    const void *memory = tt_import_pin(owner, end->shake->place, &import);
+    const void *memory = tt_import_pin(owner, end->handshake->place, &import);
     if (!memory)
         return TUTTI_OK;
     TT_TRY(keep(end, import, unpin_import));
@@ -210,42 +214,45 @@ static tutti_status connect_sender(const fifo_end *end)
 {
     if (end->state->out)
         return TUTTI_OK;
-    offer heard = hear(&end->shake->offer);
-    reply said = hear(&end->shake->reply);
+    offer seen = load_state(&end->handshake->offer);
+    reply replied = load_state(&end->handshake->reply);
     void *memory = NULL;
-    if (heard == OFFER_HOST) {
+    if (seen == OFFER_HOST) {
         TT_TRY(map_host_memory(end, &memory));
         end->state->out_is_staged_on_host = true;
-    } else if (heard == OFFER_GPU && said != DECLINED) {
+    } else if (seen == OFFER_GPU && replied != DECLINED) {
         TT_TRY(map_gpu_memory(end, &memory));
-        say(end, &end->shake->reply, memory ? ACCEPTED : DECLINED);
-    } else if (said == NO_REPLY) {
-        end->shake->shared = end->shape.rings;
-        say(end, &end->shake->reply, WANTED);
+        publish(end, &end->handshake->reply, memory ? ACCEPTED : DECLINED);
+    } else if (replied == NO_REPLY) {
+        end->handshake->time_sliced = end->shape.may_park;
+        publish(end, &end->handshake->reply, WANTED);
     }
     end->state->out = memory;
     return TUTTI_OK;
 }
 
-static tutti_status find_end(tt_gpu *gpu, int peer, tt_gpu_lane lane, bool sends, fifo_end *end)
+static tutti_status find_end(tt_gpu *gpu, int peer, tt_gpu_fifo_class fifo_class, bool sends,
+                             fifo_end *end)
 {
-    tt_gpu_links *links = &gpu->links;
-    if (!links->states)
-        links->states = calloc((size_t)gpu->team->size * TT_GPU_LANES, sizeof *links->states);
-    if (!links->states)
+    tt_gpu_connections *connections = &gpu->connections;
+    if (!connections->states)
+        connections->states =
+            calloc((size_t)gpu->team->size * TT_GPU_FIFO_CLASSES, sizeof *connections->states);
+    if (!connections->states)
         return TT_FAIL_SYSTEM("cannot allocate a table of GPU links");
     int rank = gpu->team->rank;
-    handshake *shakes = tt_gpu_pair_of(gpu->team, sends ? rank : peer, sends ? peer : rank);
-    *end = (fifo_end){gpu, peer, &links->states[peer * TT_GPU_LANES + lane], &shakes[lane]};
+    handshake_record *records = tt_gpu_pair_of(gpu->team, sends ? rank : peer, sends ? peer : rank);
+    *end = (fifo_end){gpu, peer, &connections->states[peer * TT_GPU_FIFO_CLASSES + fifo_class],
+                      &records[fifo_class]};
     return TUTTI_OK;
 }
 
-static tutti_status connect_locked(tt_gpu *gpu, int peer, tt_gpu_lane lane, bool sends,
+static tutti_status connect_locked(tt_gpu *gpu, int peer, tt_gpu_fifo_class fifo_class, bool sends,
                                    tt_gpu_channel **fifo, bool *on_host)
 {
     fifo_end end;
-    TT_TRY(find_end(gpu, peer, lane, sends, &end));
-    end.shape = tt_gpu_lane_shape_of(gpu, lane, peer);
+    TT_TRY(find_end(gpu, peer, fifo_class, sends, &end));
+    end.shape = tt_gpu_fifo_shape_of(gpu, fifo_class, peer);
     end.may_wait = true;
     TT_TRY(sends ? connect_sender(&end) : connect_receiver(&end));
     *fifo = sends ? end.state->out : end.state->in;
@@ -253,36 +260,38 @@ static tutti_status connect_locked(tt_gpu *gpu, int peer, tt_gpu_lane lane, bool
     return TUTTI_OK;
 }
 
-tutti_status tt_gpu_link_connect(tt_gpu *gpu, int peer, tt_gpu_lane lane, bool sends,
-                                 tt_gpu_channel **fifo, bool *on_host)
+tutti_status tt_gpu_connect(tt_gpu *gpu, int peer, tt_gpu_fifo_class fifo_class, bool sends,
+                            tt_gpu_channel **fifo, bool *on_host)
 {
-    pthread_mutex_lock(&gpu->links.lock);
-    tutti_status status = connect_locked(gpu, peer, lane, sends, fifo, on_host);
-    pthread_mutex_unlock(&gpu->links.lock);
+    pthread_mutex_lock(&gpu->connections.lock);
+    tutti_status status = connect_locked(gpu, peer, fifo_class, sends, fifo, on_host);
+    pthread_mutex_unlock(&gpu->connections.lock);
     return status;
 }
 
 /* Host memory is left to the issuing threads, so neither end needs its shape here. */
 static tutti_status serve_peer(tt_gpu *gpu, int peer)
 {
-    for (tt_gpu_lane lane = 0; lane < TT_GPU_LANES; lane++) {
+    for (tt_gpu_fifo_class fifo_class = 0; fifo_class < TT_GPU_FIFO_CLASSES; fifo_class++) {
         fifo_end end;
-        TT_TRY(find_end(gpu, peer, lane, true, &end));
-        if (hear(&end.shake->offer) == OFFER_GPU && hear(&end.shake->reply) != DECLINED)
+        TT_TRY(find_end(gpu, peer, fifo_class, true, &end));
+        if (load_state(&end.handshake->offer) == OFFER_GPU &&
+            load_state(&end.handshake->reply) != DECLINED)
             TT_TRY(connect_sender(&end));
-        TT_TRY(find_end(gpu, peer, lane, false, &end));
-        if (hear(&end.shake->reply) == WANTED) {
-            end.shape = tt_gpu_lane_shape_for(lane, gpu->team->size, end.shake->shared);
+        TT_TRY(find_end(gpu, peer, fifo_class, false, &end));
+        if (load_state(&end.handshake->reply) == WANTED) {
+            end.shape =
+                tt_gpu_fifo_shape_for(fifo_class, gpu->team->size, end.handshake->time_sliced);
             TT_TRY(connect_receiver(&end));
         }
     }
     return TUTTI_OK;
 }
 
-static tutti_status serve_knocks(tt_gpu *gpu, uint64_t *knocks, int first_peer)
+static tutti_status serve_requests(tt_gpu *gpu, uint64_t *connect_requests, int first_peer)
 {
     /* Acquire: pairs with knock. */
-    uint64_t peers = __atomic_exchange_n(knocks, 0, __ATOMIC_ACQUIRE);
+    uint64_t peers = __atomic_exchange_n(connect_requests, 0, __ATOMIC_ACQUIRE);
     tt_cuda_scope scope;
     TT_TRY(tt_cuda_enter(gpu->context->handle, &scope));
     tutti_status status = TUTTI_OK;
@@ -292,28 +301,29 @@ static tutti_status serve_knocks(tt_gpu *gpu, uint64_t *knocks, int first_peer)
     return status;
 }
 
-tutti_status tt_gpu_link_serve(tt_gpu *gpu)
+tutti_status tt_gpu_connections_serve(tt_gpu *gpu)
 {
     tt_gpu_page *page = tt_gpu_page_of(gpu->team, gpu->team->rank);
-    if (pthread_mutex_trylock(&gpu->links.lock) != 0)
+    if (pthread_mutex_trylock(&gpu->connections.lock) != 0)
         return TUTTI_OK;
     tutti_status status = TUTTI_OK;
     for (int first = 0; first < gpu->team->size && status == TUTTI_OK; first += 64)
-        if (__atomic_load_n(&page->knocks[first / 64], __ATOMIC_RELAXED))
-            status = serve_knocks(gpu, &page->knocks[first / 64], first);
-    pthread_mutex_unlock(&gpu->links.lock);
+        if (__atomic_load_n(&page->connect_requests[first / 64], __ATOMIC_RELAXED))
+            status = serve_requests(gpu, &page->connect_requests[first / 64], first);
+    pthread_mutex_unlock(&gpu->connections.lock);
     return status;
 }
 
-void tt_gpu_link_close(tt_gpu *gpu)
+void tt_gpu_connections_close(tt_gpu *gpu)
 {
-    for (int i = 0; gpu->links.states && i < gpu->team->size * TT_GPU_LANES; i++) {
-        const tt_gpu_link_state *state = &gpu->links.states[i];
+    for (int i = 0; gpu->connections.states && i < gpu->team->size * TT_GPU_FIFO_CLASSES; i++) {
+        const tt_gpu_connection *state = &gpu->connections.states[i];
         if (!state->offered || state->in)
             continue;
-        handshake *shakes = tt_gpu_pair_of(gpu->team, i / TT_GPU_LANES, gpu->team->rank);
-        atomic_store(&shakes[i % TT_GPU_LANES].offer, NO_OFFER);
+        handshake_record *records =
+            tt_gpu_pair_of(gpu->team, i / TT_GPU_FIFO_CLASSES, gpu->team->rank);
+        atomic_store(&records[i % TT_GPU_FIFO_CLASSES].offer, NO_OFFER);
     }
-    free(gpu->links.states);
-    pthread_mutex_destroy(&gpu->links.lock);
+    free(gpu->connections.states);
+    pthread_mutex_destroy(&gpu->connections.lock);
 }

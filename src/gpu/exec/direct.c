@@ -4,13 +4,13 @@
 #include "gpu/exec/bulk.h"
 #include "gpu/exec/rank.h"
 
-#define LEAST_TILE ((uint64_t)TT_GPU_DIRECT_THREADS * TT_GPU_PACK_BYTES)
-#define LARGEST_TILE ((uint64_t)128 << 10)
-#define LARGEST_TABLE ((size_t)256 << 10) /* a longer group takes several launches */
+#define MIN_TILE ((uint64_t)TT_GPU_DIRECT_THREADS * TT_GPU_PACK_BYTES)
+#define MAX_TILE ((uint64_t)128 << 10)
+#define MAX_WORK_BYTES ((size_t)256 << 10) /* a longer group takes several launches */
 
-static tt_gpu *leader_of(const tt_gpu_crew *crew)
+static tt_gpu *leader_of(const tt_gpu_launch_group *group)
 {
-    return crew->turns[0]->gpu;
+    return group->lists[0]->gpu;
 }
 
 /* Small tiles spread a small call over the GPU, and large ones cost less each. */
@@ -21,11 +21,11 @@ static void cut_into_tiles(tt_gpu *gpu, uint64_t blocks)
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++)
         total += tt_gpu_job_bytes(&jobs[i]);
-    uint64_t tile = LEAST_TILE;
-    while (tile < LARGEST_TILE && tile * blocks < total / 2)
+    uint64_t tile = MIN_TILE;
+    while (tile < MAX_TILE && tile * blocks < total / 2)
         tile *= 2;
 
-    tt_gpu_header *header = tt_gpu_table_header(&gpu->table);
+    tt_gpu_work_header *header = tt_gpu_work_header_of(&gpu->work);
     header->tile_bytes = (uint32_t)tile;
     for (size_t i = 0; i < count; i++) {
         jobs[i].first_tile = header->tiles;
@@ -33,84 +33,85 @@ static void cut_into_tiles(tt_gpu *gpu, uint64_t blocks)
     }
 }
 
-static tutti_status launch(const tt_gpu_crew *crew)
+static tutti_status launch(const tt_gpu_launch_group *group)
 {
-    tt_gpu *gpu = leader_of(crew);
-    uint64_t blocks =
-        tt_gpu_crew_blocks(crew, (uint64_t)gpu->context->device.sms * TT_GPU_DIRECT_BLOCKS_PER_SM);
-    for (size_t i = 0; i < crew->count; i++)
-        crew->turns[i]->launched = true;
+    tt_gpu *gpu = leader_of(group);
+    uint64_t blocks = tt_gpu_limit_blocks(group, (uint64_t)gpu->context->device.sms *
+                                                     TT_GPU_DIRECT_BLOCKS_PER_SM);
+    for (size_t i = 0; i < group->count; i++)
+        group->lists[i]->launched = true;
     cut_into_tiles(gpu, blocks);
-    blocks = TT_MAX(1, TT_MIN(blocks, tt_gpu_table_header(&gpu->table)->tiles));
+    blocks = TT_MAX(1, TT_MIN(blocks, tt_gpu_work_header_of(&gpu->work)->tiles));
     tt_gpu_arguments arguments;
-    TT_TRY(tt_gpu_table_seal(crew, (tt_gpu_needs){.item_bytes = sizeof(tt_gpu_job)}, &arguments));
+    TT_TRY(
+        tt_gpu_work_seal(group, (tt_gpu_work_needs){.item_bytes = sizeof(tt_gpu_job)}, &arguments));
     return tt_cuda_launch(gpu->context->kernels[TT_KERNEL_DIRECT], (unsigned)blocks,
                           TT_GPU_DIRECT_THREADS, &arguments,
-                          crew->turns[0]->streams[TT_GPU_DIRECT]);
+                          group->lists[0]->streams[TT_GPU_DIRECT]);
 }
 
-tutti_status tt_gpu_direct_start(const tt_gpu_crew *crew)
+tutti_status tt_gpu_direct_start(const tt_gpu_launch_group *group)
 {
-    TT_TRY(tt_gpu_order_gather(crew->turns, crew->count, TT_GPU_DIRECT));
-    return tt_gpu_table_start(leader_of(crew));
+    TT_TRY(tt_gpu_order_join(group->lists, group->count, TT_GPU_DIRECT));
+    return tt_gpu_work_start(leader_of(group));
 }
 
-tutti_status tt_gpu_direct_finish(const tt_gpu_crew *crew)
+tutti_status tt_gpu_direct_finish(const tt_gpu_launch_group *group)
 {
-    if (crew->count == 1 && leader_of(crew)->items.used == 0) {
-        crew->turns[0]->receipt_due = false;
+    if (group->count == 1 && leader_of(group)->items.used == 0) {
+        group->lists[0]->completion_due = false;
         return TUTTI_OK;
     }
-    TT_TRY(launch(crew));
-    return tt_gpu_order_scatter(crew->turns, crew->count, TT_GPU_DIRECT);
+    TT_TRY(launch(group));
+    return tt_gpu_order_fork(group->lists, group->count, TT_GPU_DIRECT);
 }
 
 /* The jobs of one launch run at once, so a call that depends on one of them starts another. */
-static tutti_status make_way(const tt_gpu_crew *crew, bool depends)
+static tutti_status flush_if_needed(const tt_gpu_launch_group *group, bool depends)
 {
-    tt_gpu *gpu = leader_of(crew);
-    if (gpu->items.used == 0 || (!depends && gpu->table.used + gpu->items.used < LARGEST_TABLE))
+    tt_gpu *gpu = leader_of(group);
+    if (gpu->items.used == 0 || (!depends && gpu->work.used + gpu->items.used < MAX_WORK_BYTES))
         return TUTTI_OK;
-    TT_TRY(launch(crew));
-    return tt_gpu_table_start(gpu);
+    TT_TRY(launch(group));
+    return tt_gpu_work_start(gpu);
 }
 
-static tutti_status add_job(const tt_gpu_crew *crew, tt_gpu_job job, char **operands)
+static tutti_status add_job(const tt_gpu_launch_group *group, tt_gpu_job job, char **operands)
 {
     if (job.count == 0 || job.destinations == 0)
         return TUTTI_OK;
-    TT_TRY(tt_gpu_bulk_take(crew, &job, operands));
-    tt_gpu *gpu = leader_of(crew);
+    TT_TRY(tt_gpu_bulk_launch(group, &job, operands));
+    tt_gpu *gpu = leader_of(group);
     uint32_t at;
     size_t bytes = ((size_t)job.sources + job.destinations) * sizeof *operands;
-    TT_TRY(tt_gpu_table_add(&gpu->table, operands, bytes, &job.operands));
-    return tt_gpu_table_add(&gpu->items, &job, sizeof job, &at);
+    TT_TRY(tt_gpu_work_add(&gpu->work, operands, bytes, &job.operands));
+    return tt_gpu_work_add(&gpu->items, &job, sizeof job, &at);
 }
 
-static tutti_status add_copy(const tt_gpu_crew *crew, tt_gpu_range from, char *to)
+static tutti_status add_copy(const tt_gpu_launch_group *group, tt_gpu_range from, char *to)
 {
     tt_gpu_job job = {from.bytes, .sources = 1, .destinations = to != from.start};
-    return add_job(crew, job, (char *[]){from.start, to});
+    return add_job(group, job, (char *[]){from.start, to});
 }
 
-tutti_status tt_gpu_direct_add_transfer(const tt_gpu_crew *crew, const tt_gpu_entry *send,
-                                        const tt_gpu_entry *receive)
+tutti_status tt_gpu_direct_add_transfer(const tt_gpu_launch_group *group, const tt_gpu_task *send,
+                                        const tt_gpu_task *receive)
 {
-    TT_TRY(make_way(crew, send->depends || receive->depends));
-    return add_copy(crew, tt_gpu_block_of(send->call, 1, TT_IN, 0), receive->call->out);
+    TT_TRY(flush_if_needed(group, send->depends || receive->depends));
+    return add_copy(group, tt_gpu_block_of(send->call, 1, TT_IN, 0), receive->call->out);
 }
 
 /* One collective, as all ranks called it. */
 typedef struct {
-    const tt_gpu_crew *crew;
-    const tt_gpu_entry *const *entries;
+    const tt_gpu_launch_group *group;
+    const tt_gpu_task *const *tasks;
     const tt_signature *signature;
     int ranks;
 } collective;
 
 static tt_gpu_range block_at(const collective *c, int rank, tt_space space, int block)
 {
-    return tt_gpu_block_of(c->entries[rank]->call, c->ranks, space, block);
+    return tt_gpu_block_of(c->tasks[rank]->call, c->ranks, space, block);
 }
 
 /* In place, what two ranks give each other changes places. */
@@ -121,22 +122,22 @@ static tutti_status add_pair(const collective *c, int a, int b)
     char *to_a = block_at(c, a, TT_OUT, b).start;
     char *to_b = block_at(c, b, TT_OUT, a).start;
     if (a == b)
-        return add_copy(c->crew, from_a, to_a);
-    if (c->entries[a]->call->in_place || c->entries[b]->call->in_place) {
+        return add_copy(c->group, from_a, to_a);
+    if (c->tasks[a]->call->in_place || c->tasks[b]->call->in_place) {
         tt_gpu_job job = {from_a.bytes, .sources = 2, .destinations = 2, .action = TT_GPU_EXCHANGE};
-        return add_job(c->crew, job, (char *[]){from_a.start, from_b.start, to_b, to_a});
+        return add_job(c->group, job, (char *[]){from_a.start, from_b.start, to_b, to_a});
     }
-    TT_TRY(add_copy(c->crew, from_a, to_b));
-    return add_copy(c->crew, from_b, to_a);
+    TT_TRY(add_copy(c->group, from_a, to_b));
+    return add_copy(c->group, from_b, to_a);
 }
 
 static tutti_status add_scalars(const collective *c, uint32_t *at)
 {
-    tt_gpu_table *table = &leader_of(c->crew)->table;
-    TT_TRY(tt_gpu_table_add(table, NULL, (size_t)c->ranks * sizeof(tt_gpu_form), at));
+    tt_gpu_work_buffer *work = &leader_of(c->group)->work;
+    TT_TRY(tt_gpu_work_add(work, NULL, (size_t)c->ranks * sizeof(tt_gpu_form), at));
     for (int rank = 0; rank < c->ranks; rank++) {
-        const tt_call *call = c->entries[rank]->call;
-        TT_GPU_AT(tt_gpu_form, table->bytes, *at)
+        const tt_call *call = c->tasks[rank]->call;
+        TT_GPU_AT(tt_gpu_form, work->bytes, *at)
         [rank] = (tt_gpu_form){call->scalar, call->scalar_on_gpu, .scaled = true};
     }
     return TUTTI_OK;
@@ -147,18 +148,18 @@ typedef struct {
     int end;
 } rank_range;
 
-static rank_range givers_of(const collective *c, int block)
+static rank_range senders_of(const collective *c, int block)
 {
     tt_kind kind = c->signature->kind;
     if (tt_kind_reduces(kind))
         return (rank_range){0, c->ranks};
-    int giver = kind == TT_BROADCAST || kind == TT_SCATTER ? c->signature->root : block;
-    return (rank_range){giver, giver + 1};
+    int sender = kind == TT_BROADCAST || kind == TT_SCATTER ? c->signature->root : block;
+    return (rank_range){sender, sender + 1};
 }
 
-static rank_range takers_of(const collective *c, int block)
+static rank_range receivers_of(const collective *c, int block)
 {
-    if (tt_gpu_has_blocks(c->entries[0]->call, TT_IN))
+    if (tt_gpu_has_blocks(c->tasks[0]->call, TT_IN))
         return (rank_range){block, block + 1};
     if (c->signature->kind == TT_REDUCE || c->signature->kind == TT_GATHER)
         return (rank_range){c->signature->root, c->signature->root + 1};
@@ -168,23 +169,23 @@ static rank_range takers_of(const collective *c, int block)
 static tutti_status add_block(const collective *c, int block, tt_gpu_job job)
 {
     char *operands[2 * TT_GPU_MAX_RANKS];
-    rank_range givers = givers_of(c, block);
-    rank_range takers = takers_of(c, block);
-    tt_gpu_range first = block_at(c, givers.first, TT_IN, block);
+    rank_range senders = senders_of(c, block);
+    rank_range receivers = receivers_of(c, block);
+    tt_gpu_range first = block_at(c, senders.first, TT_IN, block);
     job.count = first.bytes / tt_gpu_job_unit(&job);
-    for (int rank = givers.first; rank < givers.end; rank++)
+    for (int rank = senders.first; rank < senders.end; rank++)
         operands[job.sources++] = block_at(c, rank, TT_IN, block).start;
-    for (int rank = takers.first; rank < takers.end; rank++) {
+    for (int rank = receivers.first; rank < receivers.end; rank++) {
         char *to = block_at(c, rank, TT_OUT, block).start;
         if (job.action == TT_GPU_REDUCE || to != first.start)
             operands[job.sources + job.destinations++] = to;
     }
-    return add_job(c->crew, job, operands);
+    return add_job(c->group, job, operands);
 }
 
 static tutti_status add_blocks(const collective *c)
 {
-    const tt_call *call = c->entries[0]->call;
+    const tt_call *call = c->tasks[0]->call;
     bool scales = c->signature->op == TT_OP_PREMUL_SUM;
     bool reduces = tt_kind_reduces(c->signature->kind) && (c->ranks > 1 || scales);
     tt_gpu_job job = {.ranks = (uint16_t)c->ranks,
@@ -200,18 +201,18 @@ static tutti_status add_blocks(const collective *c)
     return TUTTI_OK;
 }
 
-tutti_status tt_gpu_direct_add_collective(const tt_gpu_crew *crew,
-                                          const tt_gpu_entry *const *entries)
+tutti_status tt_gpu_direct_add_collective(const tt_gpu_launch_group *group,
+                                          const tt_gpu_task *const *tasks)
 {
-    collective c = {crew, entries, &entries[0]->call->signature, leader_of(crew)->team->size};
+    collective c = {group, tasks, &tasks[0]->call->signature, leader_of(group)->team->size};
     bool depends = false;
     for (int rank = 0; rank < c.ranks; rank++)
-        depends |= entries[rank]->depends;
-    TT_TRY(make_way(crew, depends));
+        depends |= tasks[rank]->depends;
+    TT_TRY(flush_if_needed(group, depends));
     if (c.signature->kind != TT_ALLTOALL && c.signature->kind != TT_ALLTOALLV)
         return add_blocks(&c);
     for (int a = 0; a < c.ranks; a++) {
-        TT_TRY(make_way(crew, false));
+        TT_TRY(flush_if_needed(group, false));
         for (int b = a; b < c.ranks; b++)
             TT_TRY(add_pair(&c, a, b));
     }

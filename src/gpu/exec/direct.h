@@ -5,15 +5,15 @@
 #include "gpu/exec/work_buffer.h"
 
 /* Between start and finish, add matched calls in an order in which they may run. */
-tutti_status tt_gpu_direct_start(const tt_gpu_crew *crew);
+tutti_status tt_gpu_direct_start(const tt_gpu_launch_group *group);
 
-/* `entries` has every rank's, by rank. */
-tutti_status tt_gpu_direct_add_collective(const tt_gpu_crew *crew,
-                                          const tt_gpu_entry *const *entries);
-tutti_status tt_gpu_direct_add_transfer(const tt_gpu_crew *crew, const tt_gpu_entry *send,
-                                        const tt_gpu_entry *receive);
+/* `tasks` has every rank's, by rank. */
+tutti_status tt_gpu_direct_add_collective(const tt_gpu_launch_group *group,
+                                          const tt_gpu_task *const *tasks);
+tutti_status tt_gpu_direct_add_transfer(const tt_gpu_launch_group *group, const tt_gpu_task *send,
+                                        const tt_gpu_task *receive);
 
 /* Launches what is left. */
-tutti_status tt_gpu_direct_finish(const tt_gpu_crew *crew);
+tutti_status tt_gpu_direct_finish(const tt_gpu_launch_group *group);
 
 #endif

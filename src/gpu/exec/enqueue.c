@@ -13,42 +13,42 @@
 #include "gpu/exec/rank.h"
 #include "gpu/exec/staged.h"
 
-#define PATIENCE (100 * TT_MICROSECOND)
-#define SPINS_PER_LOOK 32
+#define FLUSH_AFTER (100 * TT_MICROSECOND)
+#define SPINS_PER_POLL 32
 #define POLLING_NAP TT_MILLISECOND /* for waits that may end without a wake */
 
-static bool is_alive(const tt_gpu_turn *turn)
+static bool is_alive(const tt_gpu_task_list *list)
 {
-    return turn->status == TUTTI_OK;
+    return list->status == TUTTI_OK;
 }
 
-static void fail(tt_gpu_turn *turn, tutti_status status)
+static void fail(tt_gpu_task_list *list, tutti_status status)
 {
-    if (status != TUTTI_OK && is_alive(turn)) {
-        status = tt_team_raise_own(turn->gpu->team, status);
-        tt_gpu_meeting_withdraw(turn);
-        turn->status = status;
+    if (status != TUTTI_OK && is_alive(list)) {
+        status = tt_team_raise_own(list->gpu->team, status);
+        tt_gpu_match_cancel(list);
+        list->status = status;
     }
 }
 
 /* Runs one stage of a turn in its context. A failure ends that turn, but not the others. */
-static void run(tt_gpu_turn *turn, tutti_status (*stage)(tt_gpu_turn *))
+static void run(tt_gpu_task_list *list, tutti_status (*stage)(tt_gpu_task_list *))
 {
     tt_cuda_scope scope;
-    tutti_status status = tt_cuda_enter(turn->gpu->context->handle, &scope);
+    tutti_status status = tt_cuda_enter(list->gpu->context->handle, &scope);
     if (status == TUTTI_OK) {
-        status = stage(turn);
+        status = stage(list);
         tt_cuda_leave(&scope);
     }
-    fail(turn, status);
+    fail(list, status);
 }
 
 /* Lets a moment pass. True if the caller is to report the wait. */
-static bool pause_turn(tt_gpu_turn *turn)
+static bool pause_list(tt_gpu_task_list *list)
 {
-    if (tt_team_failed(turn->gpu->team))
-        fail(turn, tt_team_error(turn->gpu->team));
-    return is_alive(turn) && tt_waiter_pause(&turn->waiter) && tt_gpu_may_report(turn->gpu);
+    if (tt_team_failed(list->gpu->team))
+        fail(list, tt_team_error(list->gpu->team));
+    return is_alive(list) && tt_waiter_pause(&list->waiter) && tt_gpu_may_report(list->gpu);
 }
 
 /* ---- Sorting the queues into ways ---- */
@@ -56,71 +56,71 @@ static bool pause_turn(tt_gpu_turn *turn)
 /* A rank whose device has to be known first, or -1. */
 static int unknown_rank(tt_gpu *gpu, const tt_gpu_queue *queue)
 {
-    bool all_known = tt_gpu_census_update(gpu);
+    bool all_known = tt_gpu_sharing_update(gpu);
     if (queue->peer == TT_GPU_COLLECTIVES)
-        return all_known ? -1 : gpu->census.known;
+        return all_known ? -1 : gpu->sharing.known;
     return tt_team_device(gpu->team, queue->peer) ? -1 : queue->peer;
 }
 
 /* Ranks may capture at different times, and replay without the library, so they cannot meet. */
-static tt_gpu_launch_kind way_of(const tt_gpu_turn *turn, const tt_gpu_queue *queue)
+static tt_gpu_launch_mode mode_of(const tt_gpu_task_list *list, const tt_gpu_queue *queue)
 {
-    const tt_gpu *gpu = turn->gpu;
+    const tt_gpu *gpu = list->gpu;
     if (queue->peer == gpu->team->rank || gpu->team->size == 1)
         return TT_GPU_DIRECT;
-    if (turn->capture)
+    if (list->capture)
         return TT_GPU_SOLO;
     if (queue->peer != TT_GPU_COLLECTIVES)
-        return tt_gpu_is_sibling(gpu, queue->peer) ? TT_GPU_DIRECT : TT_GPU_SOLO;
-    if (gpu->census.siblings == gpu->team->size)
+        return tt_gpu_same_context(gpu, queue->peer) ? TT_GPU_DIRECT : TT_GPU_SOLO;
+    if (gpu->sharing.context_ranks == gpu->team->size)
         return TT_GPU_DIRECT;
-    return gpu->census.siblings > 1 ? TT_GPU_JOINT : TT_GPU_SOLO;
+    return gpu->sharing.context_ranks > 1 ? TT_GPU_JOINT : TT_GPU_SOLO;
 }
 
-static tutti_status sort_queues(tt_gpu_turn *turn)
+static tutti_status choose_modes(tt_gpu_task_list *list)
 {
-    for (tt_gpu_queue *queue = turn->queues; queue < tt_gpu_turn_end(turn); queue++) {
-        for (int rank; is_alive(turn) && (rank = unknown_rank(turn->gpu, queue)) >= 0;)
-            if (pause_turn(turn))
-                tt_waiter_report(&turn->waiter, &(tt_stall){.call = queue->entries->call->signature,
-                                                            .peer = rank});
-        tt_waiter_finish(&turn->waiter);
-        TT_TRY(turn->status);
-        queue->way = way_of(turn, queue);
-        turn->to_meet += queue->way != TT_GPU_SOLO;
-        turn->solo_due |= queue->way == TT_GPU_SOLO;
-        turn->joint_due |= queue->way == TT_GPU_JOINT;
-        turn->meets_others |= queue->way == TT_GPU_DIRECT && queue->peer != turn->gpu->team->rank &&
-                              turn->gpu->team->size > 1;
+    for (tt_gpu_queue *queue = list->queues; queue < tt_gpu_task_list_end(list); queue++) {
+        for (int rank; is_alive(list) && (rank = unknown_rank(list->gpu, queue)) >= 0;)
+            if (pause_list(list))
+                tt_waiter_report(&list->waiter,
+                                 &(tt_stall){.call = queue->tasks->call->signature, .peer = rank});
+        tt_waiter_finish(&list->waiter);
+        TT_TRY(list->status);
+        queue->mode = mode_of(list, queue);
+        list->to_match += queue->mode != TT_GPU_SOLO;
+        list->solo_due |= queue->mode == TT_GPU_SOLO;
+        list->joint_due |= queue->mode == TT_GPU_JOINT;
+        list->has_direct_peer |= queue->mode == TT_GPU_DIRECT &&
+                                 queue->peer != list->gpu->team->rank && list->gpu->team->size > 1;
     }
-    atomic_init(&turn->meeting_over, turn->to_meet == 0);
+    atomic_init(&list->match_done, list->to_match == 0);
     return TUTTI_OK;
 }
 
-static bool are_together(const tt_gpu_turn *a, const tt_gpu_turn *b)
+static bool share_launches(const tt_gpu_task_list *a, const tt_gpu_task_list *b)
 {
     return a->gpu->context == b->gpu->context && a->capture == b->capture;
 }
 
-static bool waits_on_stream(const tt_gpu_turn *turn)
+static bool waits_on_stream(const tt_gpu_task_list *list)
 {
-    return turn->solo_due || turn->joint_due || turn->proxied;
+    return list->solo_due || list->joint_due || list->proxied;
 }
 
 /* What waits for peers must not share a stream with the group's other launches. */
-static bool must_fork(tt_gpu_turn *first, const tt_gpu_turn *turn)
+static bool must_fork(tt_gpu_task_list *first, const tt_gpu_task_list *list)
 {
     bool solo = false;
     bool joint = false;
     bool proxied = false;
-    bool others = turn->proxied && turn->queue_count > 0;
-    for (tt_gpu_turn *other = first; other; other = other->next) {
-        if (is_alive(other) && are_together(other, turn)) {
+    bool others = list->proxied && list->queue_count > 0;
+    for (tt_gpu_task_list *other = first; other; other = other->next) {
+        if (is_alive(other) && share_launches(other, list)) {
             solo |= other->solo_due;
             joint |= other->joint_due;
             proxied |= other->proxied;
-            others |= other->meets_others || (other->joint_due && turn->joint_due &&
-                                              other->gpu->house != turn->gpu->house);
+            others |= other->has_direct_peer || (other->joint_due && list->joint_due &&
+                                                 other->gpu->process != list->gpu->process);
         }
     }
     return others || solo + joint + proxied > 1;
@@ -128,14 +128,14 @@ static bool must_fork(tt_gpu_turn *first, const tt_gpu_turn *turn)
 
 /* ---- Launching ---- */
 
-static bool is_quiet(void *owner)
+static bool is_idle(void *owner)
 {
     const tt_gpu *gpu = owner;
     if (gpu->order.launching)
         return false;
     /* A replay needs no call, and may wait for another thread's. */
     const tt_team *team = gpu->team;
-    bool replays = gpu->order.captured && tt_gpu_house_has_graphs(gpu->house);
+    bool replays = gpu->order.captured && tt_gpu_process_has_graphs(gpu->process);
     for (int i = 0; replays && i < team->local_size; i++)
         if (i != team->local_rank &&
             tt_team_same_process(team, team->rank, tt_team_local_peer(team, i)))
@@ -143,28 +143,28 @@ static bool is_quiet(void *owner)
     return tt_gpu_order_state(gpu) != TUTTI_IN_PROGRESS;
 }
 
-static tutti_status begin(tt_gpu_turn *turn)
+static tutti_status begin(tt_gpu_task_list *list)
 {
-    tt_gpu *gpu = turn->gpu;
-    if (waits_on_stream(turn)) {
-        if (!gpu->spinner.owner) {
-            gpu->spinner = (tt_gpu_spinner){NULL, is_quiet, gpu};
-            tt_gpu_spinner_add(&gpu->spinner);
+    tt_gpu *gpu = list->gpu;
+    if (waits_on_stream(list)) {
+        if (!gpu->free_blocker.owner) {
+            gpu->free_blocker = (tt_gpu_free_blocker){NULL, is_idle, gpu};
+            tt_gpu_free_blocker_add(&gpu->free_blocker);
         }
         gpu->order.launching = true;
         tt_gpu_resource_await_collection();
     }
-    return tt_gpu_order_begin(turn);
+    return tt_gpu_order_begin(list);
 }
 
-static tutti_status prepare_queue(tt_gpu_turn *turn, tt_gpu_queue *queue)
+static tutti_status prepare_queue(tt_gpu_task_list *list, tt_gpu_queue *queue)
 {
     for (; queue->prepared < queue->count; queue->prepared++) {
-        tt_gpu_entry *entry = &queue->entries[queue->prepared];
-        int lacking;
-        TT_TRY(tt_gpu_route_prepare(turn->gpu, entry, &lacking));
-        if (lacking >= 0) {
-            turn->setup = (tt_stall){.call = entry->call->signature, .peer = lacking};
+        tt_gpu_task *task = &queue->tasks[queue->prepared];
+        int blocked_on;
+        TT_TRY(tt_gpu_plan_prepare(list->gpu, task, &blocked_on));
+        if (blocked_on >= 0) {
+            list->setup = (tt_stall){.call = task->call->signature, .peer = blocked_on};
             return TUTTI_OK;
         }
     }
@@ -172,193 +172,193 @@ static tutti_status prepare_queue(tt_gpu_turn *turn, tt_gpu_queue *queue)
 }
 
 /* Sets up FIFOs, and attends the meeting whenever the turn has something new to offer it. */
-static tutti_status advance(tt_gpu_turn *turn)
+static tutti_status advance(tt_gpu_task_list *list)
 {
-    bool news = !turn->attended;
-    turn->setup.call.number = 0;
-    turn->solo_ready = true;
-    for (tt_gpu_queue *queue = turn->queues; queue < tt_gpu_turn_end(turn); queue++) {
-        if (queue->way == TT_GPU_DIRECT || queue->prepared == queue->count)
+    bool has_new_queues = !list->attended;
+    list->setup.call.number = 0;
+    list->solo_ready = true;
+    for (tt_gpu_queue *queue = list->queues; queue < tt_gpu_task_list_end(list); queue++) {
+        if (queue->mode == TT_GPU_DIRECT || queue->prepared == queue->count)
             continue;
-        TT_TRY(prepare_queue(turn, queue));
+        TT_TRY(prepare_queue(list, queue));
         bool ready = queue->prepared == queue->count;
-        turn->solo_ready &= ready || queue->way != TT_GPU_SOLO;
-        news |= ready && queue->way == TT_GPU_JOINT;
+        list->solo_ready &= ready || queue->mode != TT_GPU_SOLO;
+        has_new_queues |= ready && queue->mode == TT_GPU_JOINT;
     }
-    if (news && turn->to_meet > 0)
-        TT_TRY(tt_gpu_meeting_attend(turn, false));
-    turn->attended = true;
+    if (has_new_queues && list->to_match > 0)
+        TT_TRY(tt_gpu_match_post(list, false));
+    list->attended = true;
     return TUTTI_OK;
 }
 
-static tutti_status insist(tt_gpu_turn *turn)
+static tutti_status flush_matches(tt_gpu_task_list *list)
 {
-    return tt_gpu_meeting_attend(turn, true);
+    return tt_gpu_match_post(list, true);
 }
 
-static tutti_status launch_crew(const tt_gpu_crew *crew)
+static tutti_status launch_staged(const tt_gpu_launch_group *group)
 {
-    tt_gpu_staging staging;
-    TT_TRY(tt_gpu_staged_start(&staging, crew));
-    for (size_t i = 0; i < crew->count; i++)
-        for (tt_gpu_queue *queue = crew->turns[i]->queues; queue < tt_gpu_turn_end(crew->turns[i]);
-             queue++) {
-            if (queue->way == TT_GPU_SOLO)
-                TT_TRY(tt_gpu_staged_add(&staging, crew->turns[i], queue->entries, queue->count));
+    tt_gpu_staged_launch launch;
+    TT_TRY(tt_gpu_staged_start(&launch, group));
+    for (size_t i = 0; i < group->count; i++)
+        for (tt_gpu_queue *queue = group->lists[i]->queues;
+             queue < tt_gpu_task_list_end(group->lists[i]); queue++) {
+            if (queue->mode == TT_GPU_SOLO)
+                TT_TRY(tt_gpu_staged_add(&launch, group->lists[i], queue->tasks, queue->count));
         }
-    TT_TRY(tt_gpu_staged_finish(&staging));
-    if (crew->final)
-        crew->turns[0]->receipt_launched = true;
+    TT_TRY(tt_gpu_staged_finish(&launch));
+    if (group->final)
+        group->lists[0]->completion_launched = true;
     return TUTTI_OK;
 }
 
 /* Lists the turns that go with `leader` and have a launch of that kind due. */
-static tutti_status gather(const tt_gpu_turn *leader, tt_gpu_launch_kind kind,
-                           tt_gpu_turn *turns[TT_GPU_MAX_RANKS], size_t *count)
+static tutti_status collect_lists(const tt_gpu_task_list *leader, tt_gpu_launch_mode mode,
+                                  tt_gpu_task_list *lists[TT_GPU_MAX_RANKS], size_t *count)
 {
-    for (tt_gpu_turn *turn = leader->first; turn; turn = turn->next) {
-        bool due = kind == TT_GPU_SOLO ? turn->solo_due : turn->proxy_due;
-        if (!is_alive(turn) || !due || !are_together(turn, leader))
+    for (tt_gpu_task_list *list = leader->first; list; list = list->next) {
+        bool due = mode == TT_GPU_SOLO ? list->solo_due : list->proxy_due;
+        if (!is_alive(list) || !due || !share_launches(list, leader))
             continue;
         if (*count == TT_GPU_MAX_RANKS)
             return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "a group can span %d communicators on one GPU",
                            TT_GPU_MAX_RANKS);
-        turns[(*count)++] = turn;
+        lists[(*count)++] = list;
     }
     return TUTTI_OK;
 }
 
-static tutti_status launch_proxied(tt_gpu_turn *leader)
+static tutti_status launch_proxied(tt_gpu_task_list *leader)
 {
-    tt_gpu_turn *turns[TT_GPU_MAX_RANKS];
+    tt_gpu_task_list *lists[TT_GPU_MAX_RANKS];
     size_t count = 0;
-    TT_TRY(gather(leader, TT_GPU_PROXIED, turns, &count));
-    tutti_status status = tt_proxy_launch(turns, count);
+    TT_TRY(collect_lists(leader, TT_GPU_PROXIED, lists, &count));
+    tutti_status status = tt_proxy_launch(lists, count);
     for (size_t i = 0; i < count; i++) {
-        turns[i]->proxy_due = false;
-        fail(turns[i], status);
+        lists[i]->proxy_due = false;
+        fail(lists[i], status);
     }
     return status;
 }
 
 /* Launches the solo queues of this turn and of those that go with it, once all are ready. */
-static tutti_status launch_solo(tt_gpu_turn *leader)
+static tutti_status launch_solo(tt_gpu_task_list *leader)
 {
-    tt_gpu_turn *turns[TT_GPU_MAX_RANKS];
-    tt_gpu_crew crew = {turns, 0, TT_GPU_SOLO};
-    TT_TRY(gather(leader, TT_GPU_SOLO, turns, &crew.count));
-    for (size_t i = 0; i < crew.count; i++)
-        if (!turns[i]->solo_ready)
+    tt_gpu_task_list *lists[TT_GPU_MAX_RANKS];
+    tt_gpu_launch_group group = {lists, 0, TT_GPU_SOLO};
+    TT_TRY(collect_lists(leader, TT_GPU_SOLO, lists, &group.count));
+    for (size_t i = 0; i < group.count; i++)
+        if (!lists[i]->solo_ready)
             return TUTTI_OK;
-    crew.final = crew.count == 1 && !leader->forked;
-    tutti_status status = launch_crew(&crew);
-    for (size_t i = 0; i < crew.count; i++) {
-        turns[i]->solo_due = false;
-        turns[i]->solo_launched = true;
-        fail(turns[i], status);
+    group.final = group.count == 1 && !leader->forked;
+    tutti_status status = launch_staged(&group);
+    for (size_t i = 0; i < group.count; i++) {
+        lists[i]->solo_due = false;
+        lists[i]->solo_launched = true;
+        fail(lists[i], status);
     }
     return status;
 }
 
 /* ---- Waiting ---- */
 
-static bool is_waiting(const tt_gpu_turn *turn)
+static bool is_waiting(const tt_gpu_task_list *list)
 {
-    return is_alive(turn) && (turn->solo_due || !tt_gpu_meeting_is_over(turn));
+    return is_alive(list) && (list->solo_due || !tt_gpu_match_is_done(list));
 }
 
 /* A meeting ends sooner than a thread that has yielded comes back, so it is worth spinning for. */
-static void wait_a_moment(tt_gpu_turn *turn, int64_t since)
+static void wait_briefly(tt_gpu_task_list *list, int64_t since)
 {
-    bool patient = !turn->insisted && tt_now() - since < PATIENCE;
-    if (patient && !turn->gpu->team->crowded) {
-        for (int spins = 0; spins < SPINS_PER_LOOK && !tt_gpu_meeting_is_over(turn); spins++)
+    bool may_spin = !list->insisted && tt_now() - since < FLUSH_AFTER;
+    if (may_spin && !list->gpu->team->crowded) {
+        for (int spins = 0; spins < SPINS_PER_POLL && !tt_gpu_match_is_done(list); spins++)
             tt_relax();
         return;
     }
-    if (!patient && !turn->insisted) {
-        turn->insisted = true;
-        run(turn, insist);
+    if (!may_spin && !list->insisted) {
+        list->insisted = true;
+        run(list, flush_matches);
         return;
     }
-    bool sets_up = turn->setup.call.number != 0;
-    turn->waiter.max_nap = sets_up || turn->first->next ? POLLING_NAP : 0;
-    tt_stall stall = turn->setup;
-    if (pause_turn(turn) && (sets_up || tt_gpu_meeting_stall(turn, &stall)))
-        tt_waiter_report(&turn->waiter, &stall);
+    bool sets_up = list->setup.call.number != 0;
+    list->waiter.max_nap = sets_up || list->first->next ? POLLING_NAP : 0;
+    tt_stall stall = list->setup;
+    if (pause_list(list) && (sets_up || tt_gpu_match_stall(list, &stall)))
+        tt_waiter_report(&list->waiter, &stall);
 }
 
-static void drive(tt_gpu_turn *first)
+static void progress(tt_gpu_task_list *first)
 {
     int64_t since = tt_now();
     for (bool waiting = true; waiting;) {
-        for (tt_gpu_turn *turn = first; turn; turn = turn->next) {
-            if (is_waiting(turn) && (!turn->attended || turn->setup.call.number != 0))
-                run(turn, advance);
+        for (tt_gpu_task_list *list = first; list; list = list->next) {
+            if (is_waiting(list) && (!list->attended || list->setup.call.number != 0))
+                run(list, advance);
         }
-        for (tt_gpu_turn *turn = first; turn; turn = turn->next) {
-            if (is_alive(turn) && turn->solo_due && turn->solo_ready)
-                run(turn, launch_solo);
+        for (tt_gpu_task_list *list = first; list; list = list->next) {
+            if (is_alive(list) && list->solo_due && list->solo_ready)
+                run(list, launch_solo);
         }
         waiting = false;
-        for (tt_gpu_turn *turn = first; turn; turn = turn->next) {
-            if (is_waiting(turn))
-                wait_a_moment(turn, since);
+        for (tt_gpu_task_list *list = first; list; list = list->next) {
+            if (is_waiting(list))
+                wait_briefly(list, since);
             else
-                tt_waiter_finish(&turn->waiter);
-            waiting |= is_waiting(turn);
+                tt_waiter_finish(&list->waiter);
+            waiting |= is_waiting(list);
         }
     }
-    for (const tt_gpu_turn *turn = first; turn; turn = turn->next)
-        if (is_alive(turn))
-            tt_gpu_books_enter(turn, since);
+    for (const tt_gpu_task_list *list = first; list; list = list->next)
+        if (is_alive(list))
+            tt_gpu_stats_add(list, since);
 }
 
-static tutti_status open_turn(tt_gpu_turn *turn, const tt_gpu_batch *batch)
+static tutti_status open_list(tt_gpu_task_list *list, const tt_gpu_batch *batch)
 {
-    TT_TRY(tt_gpu_turn_open(turn, batch));
+    TT_TRY(tt_gpu_task_list_open(list, batch));
     tt_cuda_scope scope;
     TT_TRY(tt_cuda_enter(batch->gpu->context->handle, &scope));
-    tutti_status status = tt_gpu_order_survey(turn, batch);
+    tutti_status status = tt_gpu_order_list_streams(list, batch);
     tt_cuda_leave(&scope);
-    return status == TUTTI_OK ? sort_queues(turn) : status;
+    return status == TUTTI_OK ? choose_modes(list) : status;
 }
 
-static void close_turn(tt_gpu_turn *turn)
+static void close_list(tt_gpu_task_list *list)
 {
-    tt_waiter_finish(&turn->waiter);
-    if (turn->begun)
-        run(turn, tt_gpu_order_end);
-    if (turn->gpu->spinner.owner)
-        turn->gpu->order.launching = false;
+    tt_waiter_finish(&list->waiter);
+    if (list->begun)
+        run(list, tt_gpu_order_end);
+    if (list->gpu->free_blocker.owner)
+        list->gpu->order.launching = false;
 }
 
 tutti_status tt_gpu_enqueue(const tt_gpu_batch *batches, size_t count)
 {
-    tt_gpu_turn *first = count > 0 ? &batches[0].gpu->turn : NULL;
+    tt_gpu_task_list *first = count > 0 ? &batches[0].gpu->list : NULL;
     for (size_t i = 0; i < count; i++) {
-        tt_gpu_turn *turn = &batches[i].gpu->turn;
-        fail(turn, open_turn(turn, &batches[i]));
-        turn->first = first;
-        turn->next = i + 1 < count ? &batches[i + 1].gpu->turn : NULL;
+        tt_gpu_task_list *list = &batches[i].gpu->list;
+        fail(list, open_list(list, &batches[i]));
+        list->first = first;
+        list->next = i + 1 < count ? &batches[i + 1].gpu->list : NULL;
     }
-    for (tt_gpu_turn *turn = first; turn; turn = turn->next) {
-        if (is_alive(turn)) {
-            turn->forked = waits_on_stream(turn) && must_fork(first, turn);
-            run(turn, begin);
+    for (tt_gpu_task_list *list = first; list; list = list->next) {
+        if (is_alive(list)) {
+            list->forked = waits_on_stream(list) && must_fork(first, list);
+            run(list, begin);
         }
     }
-    for (tt_gpu_turn *turn = first; turn; turn = turn->next) {
-        if (is_alive(turn) && turn->proxy_due)
-            run(turn, launch_proxied);
+    for (tt_gpu_task_list *list = first; list; list = list->next) {
+        if (is_alive(list) && list->proxy_due)
+            run(list, launch_proxied);
     }
-    drive(first);
-    for (tt_gpu_turn *turn = first; turn; turn = turn->next) {
-        close_turn(turn);
+    progress(first);
+    for (tt_gpu_task_list *list = first; list; list = list->next) {
+        close_list(list);
     }
-    for (tt_gpu_turn *turn = first; turn; turn = turn->next) {
-        if (!is_alive(turn))
-            return tt_team_error(turn->gpu->team);
+    for (tt_gpu_task_list *list = first; list; list = list->next) {
+        if (!is_alive(list))
+            return tt_team_error(list->gpu->team);
     }
     return TUTTI_OK;
 }

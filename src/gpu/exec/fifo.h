@@ -11,28 +11,28 @@ typedef enum {
     TT_GPU_LONG_COLLECTIVES,
     TT_GPU_SHORT_TRANSFERS,
     TT_GPU_LONG_TRANSFERS,
-    TT_GPU_LANES
-} tt_gpu_lane;
+    TT_GPU_FIFO_CLASSES
+} tt_gpu_fifo_class;
 
 #define TT_GPU_SCRATCH_BYTES ((size_t)8 << 20)
 
 typedef struct {
     uint32_t channels;
-    uint32_t most_channels; /* of any lane of this kind and peer */
+    uint32_t max_channels; /* of any lane of this kind and peer */
     uint32_t slot_bytes;
-    bool rings; /* its ends may park */
+    bool may_park; /* its ends may park */
     size_t bytes;
-} tt_gpu_lane_shape;
+} tt_gpu_fifo_shape;
 
-static inline bool tt_gpu_lane_is_collective(tt_gpu_lane lane)
+static inline bool tt_gpu_fifo_is_collective(tt_gpu_fifo_class fifo_class)
 {
-    return lane <= TT_GPU_LONG_COLLECTIVES;
+    return fifo_class <= TT_GPU_LONG_COLLECTIVES;
 }
 
-/* `shared`: processes that use the lane take turns on a GPU. */
-tt_gpu_lane_shape tt_gpu_lane_shape_for(tt_gpu_lane lane, int ranks, bool shared);
+/* `time_sliced`: processes that use the lane take turns on a GPU. */
+tt_gpu_fifo_shape tt_gpu_fifo_shape_for(tt_gpu_fifo_class fifo_class, int ranks, bool time_sliced);
 
 /* Collective lanes need every rank's device to be known, and the others only the peer's. */
-tt_gpu_lane_shape tt_gpu_lane_shape_of(const tt_gpu *gpu, tt_gpu_lane lane, int peer);
+tt_gpu_fifo_shape tt_gpu_fifo_shape_of(const tt_gpu *gpu, tt_gpu_fifo_class fifo_class, int peer);
 
 #endif

@@ -21,16 +21,16 @@ typedef struct import {
 } import;
 
 /* The processes whose loans one graph may read. */
-typedef struct lenders {
-    LIST_ENTRY(lenders) links;
+typedef struct graph_peers {
+    LIST_ENTRY(graph_peers) connectors;
     int count;
     uint64_t processes[];
-} lenders;
+} graph_peers;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* never held across a driver call */
 static import *queue;
 static bool dropping_all;
-static LIST_HEAD(, lenders) graphs;
+static LIST_HEAD(, graph_peers) graphs;
 
 /* The service thread's. */
 static import *imports;
@@ -44,7 +44,7 @@ static void forget_in_child(void)
     tt_import_set_gpu_handler(NULL);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_handler(void)
 {
     pthread_atfork(NULL, NULL, forget_in_child);
 }
@@ -94,32 +94,33 @@ void tt_gpu_import_accept_requests(void)
 
 static void release_from_graph(void *argument)
 {
-    lenders *ended = argument;
+    graph_peers *ended = argument;
     pthread_mutex_lock(&lock);
-    LIST_REMOVE(ended, links);
+    LIST_REMOVE(ended, connectors);
     pthread_mutex_unlock(&lock);
     free(ended);
 }
 
 tutti_status tt_gpu_import_retain_in_graph(const tt_team *team, void *stream)
 {
-    lenders *added = malloc(sizeof *added + (size_t)team->local_size * sizeof *added->processes);
+    graph_peers *added =
+        malloc(sizeof *added + (size_t)team->local_size * sizeof *added->processes);
     if (!added)
         return TT_FAIL_SYSTEM("cannot keep track of a graph");
     added->count = team->local_size;
     for (int i = 0; i < added->count; i++)
         added->processes[i] = tt_team_process(team, tt_team_local_peer(team, i));
     pthread_mutex_lock(&lock);
-    LIST_INSERT_HEAD(&graphs, added, links);
+    LIST_INSERT_HEAD(&graphs, added, connectors);
     pthread_mutex_unlock(&lock);
     return tt_cuda_retain_in_graph(stream, release_from_graph, added);
 }
 
-static bool lends_to_a_graph(uint64_t process)
+static bool is_used_by_graph(uint64_t process)
 {
     bool found = false;
     pthread_mutex_lock(&lock);
-    for (const lenders *each = LIST_FIRST(&graphs); each; each = LIST_NEXT(each, links))
+    for (const graph_peers *each = LIST_FIRST(&graphs); each; each = LIST_NEXT(each, connectors))
         for (int i = 0; i < each->count; i++)
             found |= each->processes[i] == process;
     pthread_mutex_unlock(&lock);
@@ -156,7 +157,7 @@ static bool is_orphaned(const import *mapped, const tt_ipc_message *unused)
     uint64_t owner = mapped->request.sender;
     return (mapped->dropped ||
             (tt_process_has_ended(owner) && !tt_gpu_service_has_peer_in(owner))) &&
-           !lends_to_a_graph(owner);
+           !is_used_by_graph(owner);
 }
 
 static uintptr_t open_handle(import *added)
@@ -194,7 +195,7 @@ static uintptr_t map(import *added)
 
 /* The owner is about to free the region, so it is unmapped before the answer if that is safe now.
  * Waiting until it is could deadlock: a kernel here may need the owner's next call. */
-static tt_ipc_message carry_out(import *taken)
+static tt_ipc_message handle_request(import *taken)
 {
     tt_ipc_message answer = taken->request;
     if (answer.type == TT_IPC_MAP_GPU) {
@@ -224,7 +225,7 @@ bool tt_gpu_import_serve(void)
         import *taken = queue;
         queue = taken->next;
         pthread_mutex_unlock(&lock);
-        tt_ipc_message answer = carry_out(taken);
+        tt_ipc_message answer = handle_request(taken);
         pthread_mutex_lock(&lock);
         /* Otherwise the request was for a name that this process no longer has. */
         if (!dropping_all)

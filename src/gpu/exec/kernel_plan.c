@@ -6,50 +6,50 @@
 #include "gpu/exec/rank.h"
 
 _Static_assert(TT_GPU_DEPTH >= TT_LANE_DEPTH, "plans rely on this many slots");
-_Static_assert((sizeof(tt_gpu_route) | sizeof(tt_gpu_step) | sizeof(tt_operand)) % 8 == 0,
+_Static_assert((sizeof(tt_gpu_plan) | sizeof(tt_gpu_step) | sizeof(tt_operand)) % 8 == 0,
                "a route's links are aligned");
 
-#define LEAST_SPREAD_BYTES 8192 /* a shorter round is not worth a channel of its own, */
-#define LEAST_SPREAD_PIECE 2048 /* nor is one with shorter messages */
-#define SCRATCH_PER_MESSAGE 4   /* no plan's scratch blocks outgrow this many of its messages */
-#define SPINNING_BLOCKS 64      /* about half a GPU; all ranks must assume the same */
+#define MIN_SPREAD_BYTES 8192 /* a shorter round is not worth a channel of its own, */
+#define MIN_SPREAD_PIECE 2048 /* nor is one with shorter messages */
+#define SCRATCH_PER_MESSAGE 4 /* no plan's scratch blocks outgrow this many of its messages */
+#define SPINNING_BLOCKS 64    /* about half a GPU; all ranks must assume the same */
 
 /* ---- Choosing ---- */
 
 /* How many of a lane's channels run at once. Spinning ranks divide their GPU's blocks. */
-static uint32_t channels_abreast(const tt_gpu *gpu, tt_gpu_lane lane,
-                                 const tt_gpu_lane_shape *shape)
+static uint32_t concurrent_channels(const tt_gpu *gpu, tt_gpu_fifo_class fifo_class,
+                                    const tt_gpu_fifo_shape *shape)
 {
-    if (shape->rings || !tt_gpu_lane_is_collective(lane))
+    if (shape->may_park || !tt_gpu_fifo_is_collective(fifo_class))
         return shape->channels;
-    uint32_t blocks = TT_MAX(SPINNING_BLOCKS / (uint32_t)gpu->census.most_sharers, 1);
+    uint32_t blocks = TT_MAX(SPINNING_BLOCKS / (uint32_t)gpu->sharing.max_ranks_per_gpu, 1);
     return TT_MIN(blocks, shape->channels);
 }
 
-static tutti_status make_planner(tt_gpu *gpu, tt_gpu_lane long_lane, tt_planner **planner)
+static tutti_status make_planner(tt_gpu *gpu, tt_gpu_fifo_class long_class, tt_planner **planner)
 {
     int ranks = gpu->team->size;
-    bool shared = tt_gpu_lane_is_collective(long_lane) && gpu->census.any_takes_turns;
-    tt_gpu_lane_shape shape = tt_gpu_lane_shape_for(long_lane, ranks, shared);
+    bool time_sliced = tt_gpu_fifo_is_collective(long_class) && gpu->sharing.any_time_sliced;
+    tt_gpu_fifo_shape shape = tt_gpu_fifo_shape_for(long_class, ranks, time_sliced);
     /* Where processes take turns, a hop is a switch of about 140 us, and every rank's work adds up.
      * The channels that run at once count as one link, and waves make further messages cheap. */
-    uint32_t passes = shape.channels / channels_abreast(gpu, long_lane, &shape);
-    tt_link_costs costs = {.hop_ns = shared ? 140000 : 5000,
+    uint32_t passes = shape.channels / concurrent_channels(gpu, long_class, &shape);
+    tt_link_costs costs = {.hop_ns = time_sliced ? 140000 : 5000,
                            .message_ns = 200,
-                           .send_ps_byte = (shared ? 1 : 4) * passes,
+                           .send_ps_byte = (time_sliced ? 1 : 4) * passes,
                            .receive_ps_byte = passes,
                            .local_ps_byte = passes,
                            .message_bytes = (size_t)shape.slot_bytes * shape.channels};
     return tt_planner_create(gpu->team->rank, ranks, &costs, &gpu->settings, planner);
 }
 
-static size_t message_bytes_for(const tt_plan *plan, const tt_gpu_lane_shape *shape)
+static size_t message_bytes_for(const tt_plan *plan, const tt_gpu_fifo_shape *shape)
 {
     tt_algorithm algorithm = plan->key.algorithm;
     if (algorithm == TT_ALGO_ONE_SHOT || algorithm == TT_ALGO_TWO_SHOT || algorithm == TT_ALGO_RING)
         return shape->slot_bytes;
     return TT_MIN(shape->slot_bytes,
-                  TT_GPU_SCRATCH_BYTES / shape->most_channels / SCRATCH_PER_MESSAGE);
+                  TT_GPU_SCRATCH_BYTES / shape->max_channels / SCRATCH_PER_MESSAGE);
 }
 
 /* Shortens the rounds so that every channel gets as many. */
@@ -57,46 +57,46 @@ static void spread(tt_layout *layout, uint32_t channels, unsigned unit)
 {
     uint64_t pieces = TT_ROUND_UP(tt_layout_rounds(layout), channels);
     uint32_t blocks = layout->split ? layout->blocks : 1;
-    uint64_t least = TT_MAX(LEAST_SPREAD_BYTES / blocks, LEAST_SPREAD_PIECE) / unit;
+    uint64_t least = TT_MAX(MIN_SPREAD_BYTES / blocks, MIN_SPREAD_PIECE) / unit;
     uint64_t even = TT_DIVIDE_UP(layout->count, pieces * blocks);
     even = TT_ROUND_UP(TT_MAX(even, least), layout->grain);
     layout->chunk = TT_MIN(layout->chunk, even);
 }
 
 /* A variable-size all-to-all's count differs from rank to rank, so it must not sway the cut. */
-static tutti_status cut(const tt_gpu *gpu, const tt_plan *plan, tt_gpu_entry *entry,
-                        tt_gpu_lane *lane)
+static tutti_status choose_rounds(const tt_gpu *gpu, const tt_plan *plan, tt_gpu_task *task,
+                                  tt_gpu_fifo_class *fifo_class)
 {
-    const tt_call *call = entry->call;
-    bool agreed = call->signature.kind != TT_ALLTOALLV;
-    tt_gpu_lane_shape shape = tt_gpu_lane_shape_of(gpu, *lane, call->signature.root);
+    const tt_call *call = task->call;
+    bool same_count = call->signature.kind != TT_ALLTOALLV;
+    tt_gpu_fifo_shape shape = tt_gpu_fifo_shape_of(gpu, *fifo_class, call->signature.root);
     tt_layout layout;
-    bool is_short = agreed && tt_plan_fits(plan, shape.slot_bytes);
+    bool is_short = same_count && tt_plan_fits(plan, shape.slot_bytes);
     if (is_short) {
         layout = tt_plan_layout(plan, call, message_bytes_for(plan, &shape));
-        is_short = tt_layout_rounds(&layout) <= channels_abreast(gpu, *lane, &shape);
+        is_short = tt_layout_rounds(&layout) <= concurrent_channels(gpu, *fifo_class, &shape);
     }
     if (!is_short) {
-        shape = tt_gpu_lane_shape_of(gpu, ++*lane, call->signature.root);
+        shape = tt_gpu_fifo_shape_of(gpu, ++*fifo_class, call->signature.root);
         layout = tt_plan_layout(plan, call, message_bytes_for(plan, &shape));
     }
-    if (agreed)
-        spread(&layout, channels_abreast(gpu, *lane, &shape), call->unit);
+    if (same_count)
+        spread(&layout, concurrent_channels(gpu, *fifo_class, &shape), call->unit);
 
     uint64_t rounds = tt_layout_rounds(&layout);
     if (rounds > UINT32_MAX)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "a GPU call cannot take 2^32 rounds; split it");
-    entry->chunk = (uint32_t)layout.chunk;
-    entry->grain = layout.grain;
-    entry->rounds = (uint32_t)rounds;
+    task->chunk = (uint32_t)layout.chunk;
+    task->grain = layout.grain;
+    task->rounds = (uint32_t)rounds;
     return TUTTI_OK;
 }
 
 /* ---- Translating ---- */
 
-static void free_route(void *route)
+static void free_plan(void *node)
 {
-    tt_gpu_cached_route *cached = route;
+    tt_gpu_cached_plan *cached = node;
     free(cached->uses);
     free(cached->image);
     free(cached);
@@ -113,20 +113,21 @@ static uint32_t number_peers(const tt_plan *plan, uint16_t numbers[TT_MAX_LOCAL_
     return count;
 }
 
-static void name_links(tt_gpu_cached_route *route, const uint16_t *numbers)
+static void assign_connectors(tt_gpu_cached_plan *cached, const uint16_t *numbers)
 {
-    const tt_plan *plan = route->plan;
+    const tt_plan *plan = cached->plan;
     for (const tt_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        route->lends |= (step->flags & (TT_STEP_ZERO_COPY | TT_STEP_ZERO_COPY_OUT_OF_PLACE)) != 0;
+        cached->zero_copy |=
+            (step->flags & (TT_STEP_ZERO_COPY | TT_STEP_ZERO_COPY_OUT_OF_PLACE)) != 0;
         for (uint32_t i = 0; i < step->source_count + step->destination_count; i++) {
-            tt_operand *operand = &route->operands[step->first_operand + i];
+            tt_operand *operand = &cached->operands[step->first_operand + i];
             if (operand->space != TT_PEER)
                 continue;
-            uint32_t link = numbers[operand->index] - 1U;
-            route->links[link].peer = operand->index;
-            route->uses[link].receives |= i < step->source_count;
-            route->uses[link].sends |= i >= step->source_count;
-            operand->index = link;
+            uint32_t connector = numbers[operand->index] - 1U;
+            cached->connectors[connector].peer = operand->index;
+            cached->uses[connector].receives |= i < step->source_count;
+            cached->uses[connector].sends |= i >= step->source_count;
+            operand->index = connector;
         }
     }
 }
@@ -160,152 +161,154 @@ static bool can_join(const tt_plan *plan, const tt_step *first, uint32_t steps)
 /* Waiting for a whole wave cannot deadlock in these two algorithms: one round's messages fit their
  * FIFOs, so a send needs only earlier rounds to end, and a late receive holds up only later ones.
  */
-static void form_waves(const tt_plan *plan, tt_gpu_step *steps)
+static void group_steps(const tt_plan *plan, tt_gpu_step *steps)
 {
     bool may_join =
         plan->key.algorithm == TT_ALGO_ONE_SHOT || plan->key.algorithm == TT_ALGO_TWO_SHOT;
     for (uint32_t i = 0, first = 0; i < plan->step_count; i++) {
         steps[i] = (tt_gpu_step){plan->steps[i], 1};
-        if (may_join && i > first && i - first < TT_GPU_MAX_WAVE &&
+        if (may_join && i > first && i - first < TT_GPU_MAX_GROUP_STEPS &&
             can_join(plan, &plan->steps[first], i - first))
-            steps[first].wave++;
+            steps[first].group_steps++;
         else
             first = i;
     }
 }
 
-static tutti_status translate(tt_gpu_cached_route *route, bool nearby)
+static tutti_status translate(tt_gpu_cached_plan *cached, bool gpu_scope)
 {
-    const tt_plan *plan = route->plan;
+    const tt_plan *plan = cached->plan;
     uint16_t numbers[TT_MAX_LOCAL_RANKS];
-    uint32_t links = number_peers(plan, numbers);
+    uint32_t connectors = number_peers(plan, numbers);
     size_t step_bytes = plan->step_count * sizeof(tt_gpu_step);
     size_t operand_bytes = plan->operand_count * sizeof(tt_operand);
-    route->image_bytes =
-        sizeof(tt_gpu_route) + step_bytes + operand_bytes + links * sizeof(tt_gpu_link);
-    route->image = calloc(1, route->image_bytes);
-    route->uses = calloc(links + 1, sizeof *route->uses);
-    if (!route->image || !route->uses)
+    cached->image_bytes =
+        sizeof(tt_gpu_plan) + step_bytes + operand_bytes + connectors * sizeof(tt_gpu_connector);
+    cached->image = calloc(1, cached->image_bytes);
+    cached->uses = calloc(connectors + 1, sizeof *cached->uses);
+    if (!cached->image || !cached->uses)
         return TT_FAIL_SYSTEM("cannot allocate a GPU plan");
 
-    *route->image = (tt_gpu_route){.step_count = plan->step_count,
+    *cached->image = (tt_gpu_plan){.step_count = plan->step_count,
                                    .operand_count = plan->operand_count,
-                                   .link_count = links,
+                                   .connector_count = connectors,
                                    .blocks = plan->blocks,
-                                   .channels = route->shape.channels,
-                                   .slot_bytes = route->shape.slot_bytes,
+                                   .channels = cached->shape.channels,
+                                   .slot_bytes = cached->shape.slot_bytes,
                                    .split = plan->split,
-                                   .rings = route->shape.rings,
-                                   .nearby = nearby};
-    tt_gpu_step *steps = (tt_gpu_step *)(route->image + 1);
-    form_waves(plan, steps);
-    route->operands = memcpy(steps + plan->step_count, plan->operands, operand_bytes);
-    route->links = (tt_gpu_link *)(route->operands + plan->operand_count);
-    name_links(route, numbers);
+                                   .may_park = cached->shape.may_park,
+                                   .gpu_scope = gpu_scope};
+    tt_gpu_step *steps = (tt_gpu_step *)(cached->image + 1);
+    group_steps(plan, steps);
+    cached->operands = memcpy(steps + plan->step_count, plan->operands, operand_bytes);
+    cached->connectors = (tt_gpu_connector *)(cached->operands + plan->operand_count);
+    assign_connectors(cached, numbers);
     return TUTTI_OK;
 }
 
 /* A forced path stands in for separate GPUs, so it keeps their ordering. */
-static bool is_nearby(const tt_gpu *gpu, const tt_plan *plan)
+static bool is_gpu_scope(const tt_gpu *gpu, const tt_plan *plan)
 {
     if (!tt_kind_is_collective(plan->key.kind))
-        return tt_gpu_is_sibling(gpu, plan->key.root) ||
-               tt_gpu_takes_turns_with(gpu, plan->key.root);
-    return gpu->settings.gpu_path == TT_GPU_PATH_AUTO && gpu->census.sharers == gpu->team->size;
+        return tt_gpu_same_context(gpu, plan->key.root) ||
+               tt_gpu_is_time_sliced_with(gpu, plan->key.root);
+    return gpu->settings.gpu_path == TT_GPU_PATH_AUTO &&
+           gpu->sharing.ranks_on_gpu == gpu->team->size;
 }
 
-static int compare_routes(const void *left, const void *right)
+static int compare_plans(const void *left, const void *right)
 {
-    const tt_gpu_cached_route *a = left;
-    const tt_gpu_cached_route *b = right;
+    const tt_gpu_cached_plan *a = left;
+    const tt_gpu_cached_plan *b = right;
     if (a->plan != b->plan)
         return (uintptr_t)a->plan < (uintptr_t)b->plan ? -1 : 1;
-    return (int)a->lane - (int)b->lane;
+    return (int)a->fifo_class - (int)b->fifo_class;
 }
 
-static tutti_status find_route(tt_gpu *gpu, const tt_plan *plan, tt_gpu_lane lane,
-                               tt_gpu_cached_route **route)
+static tutti_status find_plan(tt_gpu *gpu, const tt_plan *plan, tt_gpu_fifo_class fifo_class,
+                              tt_gpu_cached_plan **cached)
 {
-    tt_gpu_cached_route key = {plan, lane};
-    tt_gpu_cached_route **node = tfind(&key, &gpu->routes.cache, compare_routes);
+    tt_gpu_cached_plan key = {plan, fifo_class};
+    tt_gpu_cached_plan **node = tfind(&key, &gpu->plans.cache, compare_plans);
     if (node) {
-        *route = *node;
+        *cached = *node;
         return TUTTI_OK;
     }
-    tt_gpu_cached_route *made = malloc(sizeof *made);
+    tt_gpu_cached_plan *made = malloc(sizeof *made);
     if (!made)
         return TT_FAIL_SYSTEM("cannot allocate a GPU plan");
-    *made = (tt_gpu_cached_route){plan, lane, tt_gpu_lane_shape_of(gpu, lane, plan->key.root)};
-    tutti_status status = translate(made, is_nearby(gpu, plan));
-    if (status == TUTTI_OK && !tsearch(made, &gpu->routes.cache, compare_routes))
+    *made = (tt_gpu_cached_plan){plan, fifo_class,
+                                 tt_gpu_fifo_shape_of(gpu, fifo_class, plan->key.root)};
+    tutti_status status = translate(made, is_gpu_scope(gpu, plan));
+    if (status == TUTTI_OK && !tsearch(made, &gpu->plans.cache, compare_plans))
         status = TT_FAIL_SYSTEM("cannot keep a GPU plan");
     if (status != TUTTI_OK)
-        free_route(made);
+        free_plan(made);
     else
-        *route = made;
+        *cached = made;
     return status;
 }
 
 /* ---- Connecting ---- */
 
-static tutti_status connect_route(tt_gpu *gpu, tt_gpu_cached_route *route, int *lacking)
+static tutti_status connect_plan(tt_gpu *gpu, tt_gpu_cached_plan *cached, int *blocked_on)
 {
-    for (uint32_t i = 0; i < route->image->link_count; i++) {
-        tt_gpu_link *link = &route->links[i];
-        tt_gpu_link_use *use = &route->uses[i];
-        int peer = (int)link->peer;
-        if (use->receives && !link->in)
-            TT_TRY(tt_gpu_link_connect(gpu, peer, route->lane, false, &link->in,
-                                       &use->on_host[false]));
-        if (use->sends && !link->out)
-            TT_TRY(
-                tt_gpu_link_connect(gpu, peer, route->lane, true, &link->out, &use->on_host[true]));
-        if ((use->receives && !link->in) || (use->sends && !link->out))
-            *lacking = peer;
+    for (uint32_t i = 0; i < cached->image->connector_count; i++) {
+        tt_gpu_connector *connector = &cached->connectors[i];
+        tt_gpu_connector_use *use = &cached->uses[i];
+        int peer = (int)connector->peer;
+        if (use->receives && !connector->in)
+            TT_TRY(tt_gpu_connect(gpu, peer, cached->fifo_class, false, &connector->in,
+                                  &use->on_host[false]));
+        if (use->sends && !connector->out)
+            TT_TRY(tt_gpu_connect(gpu, peer, cached->fifo_class, true, &connector->out,
+                                  &use->on_host[true]));
+        if ((use->receives && !connector->in) || (use->sends && !connector->out))
+            *blocked_on = peer;
     }
-    route->connected = *lacking < 0;
+    cached->connected = *blocked_on < 0;
     return TUTTI_OK;
 }
 
-static tutti_status provide_scratch(tt_gpu *gpu, const tt_gpu_entry *entry)
+static tutti_status provide_scratch(tt_gpu *gpu, const tt_gpu_task *task)
 {
-    const tt_plan *plan = entry->route->plan;
-    const tt_signature *call = &entry->call->signature;
-    size_t unit = tt_call_accumulator_size(entry->call);
-    if ((size_t)plan->scratch_blocks * entry->chunk * unit * entry->route->shape.most_channels >
+    const tt_plan *plan = task->cached->plan;
+    const tt_signature *call = &task->call->signature;
+    size_t unit = tt_call_accumulator_size(task->call);
+    if ((size_t)plan->scratch_blocks * task->chunk * unit * task->cached->shape.max_channels >
         TT_GPU_SCRATCH_BYTES)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "the %s algorithm needs too much GPU memory for %s",
                        tt_algorithm_name(plan->key.algorithm), tt_kind_name(call->kind));
-    return gpu->routes.scratch ? TUTTI_OK
-                               : tt_gpu_new_memory(gpu, TT_GPU_SCRATCH_BYTES, &gpu->routes.scratch);
+    return gpu->plans.scratch ? TUTTI_OK
+                              : tt_gpu_new_memory(gpu, TT_GPU_SCRATCH_BYTES, &gpu->plans.scratch);
 }
 
-static tutti_status choose_route(tt_gpu *gpu, tt_gpu_entry *entry)
+static tutti_status choose_plan(tt_gpu *gpu, tt_gpu_task *task)
 {
-    bool collective = tt_kind_is_collective(entry->call->signature.kind);
-    tt_gpu_lane lane = collective ? TT_GPU_SHORT_COLLECTIVES : TT_GPU_SHORT_TRANSFERS;
-    tt_planner **planner = &gpu->routes.planners[!collective];
+    bool collective = tt_kind_is_collective(task->call->signature.kind);
+    tt_gpu_fifo_class fifo_class = collective ? TT_GPU_SHORT_COLLECTIVES : TT_GPU_SHORT_TRANSFERS;
+    tt_planner **planner = &gpu->plans.planners[!collective];
     const tt_plan *plan;
-    TT_TRY(tt_gpu_books_add_ledger(gpu));
+    TT_TRY(tt_gpu_stats_init_kernels(gpu));
     if (!*planner)
-        TT_TRY(make_planner(gpu, lane + 1, planner));
-    TT_TRY(tt_planner_get(*planner, entry->call, &plan));
-    TT_TRY(cut(gpu, plan, entry, &lane));
-    TT_TRY(find_route(gpu, plan, lane, &entry->route));
-    return plan->scratch_blocks && entry->call->count ? provide_scratch(gpu, entry) : TUTTI_OK;
+        TT_TRY(make_planner(gpu, fifo_class + 1, planner));
+    TT_TRY(tt_planner_get(*planner, task->call, &plan));
+    TT_TRY(choose_rounds(gpu, plan, task, &fifo_class));
+    TT_TRY(find_plan(gpu, plan, fifo_class, &task->cached));
+    return plan->scratch_blocks && task->call->count ? provide_scratch(gpu, task) : TUTTI_OK;
 }
 
-tutti_status tt_gpu_route_prepare(tt_gpu *gpu, tt_gpu_entry *entry, int *lacking)
+tutti_status tt_gpu_plan_prepare(tt_gpu *gpu, tt_gpu_task *task, int *blocked_on)
 {
-    *lacking = -1;
-    if (!entry->route)
-        TT_TRY(choose_route(gpu, entry));
-    return entry->route->connected ? TUTTI_OK : connect_route(gpu, entry->route, lacking);
+    *blocked_on = -1;
+    if (!task->cached)
+        TT_TRY(choose_plan(gpu, task));
+    return task->cached->connected ? TUTTI_OK : connect_plan(gpu, task->cached, blocked_on);
 }
 
-void tt_gpu_routes_free(tt_gpu_routes *routes)
+void tt_gpu_plan_cache_free(tt_gpu_plan_cache *plans)
 {
-    tdestroy(routes->cache, free_route);
-    for (size_t i = 0; i < TT_COUNT_OF(routes->planners); i++)
-        tt_planner_destroy(routes->planners[i]);
+    tdestroy(plans->cache, free_plan);
+    for (size_t i = 0; i < TT_COUNT_OF(plans->planners); i++)
+        tt_planner_destroy(plans->planners[i]);
 }

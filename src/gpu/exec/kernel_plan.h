@@ -11,33 +11,33 @@ typedef struct {
     bool receives;
     bool sends;
     bool on_host[2]; /* by whether it sends: that FIFO is in host memory */
-} tt_gpu_link_use;
+} tt_gpu_connector_use;
 
-typedef struct tt_gpu_cached_route {
+typedef struct tt_gpu_cached_plan {
     const tt_plan *plan;
-    tt_gpu_lane lane;
-    tt_gpu_lane_shape shape;
+    tt_gpu_fifo_class fifo_class;
+    tt_gpu_fifo_shape shape;
     bool connected;
-    bool lends;            /* some step may */
-    uint64_t table_serial; /* the last table that it was copied into, and where */
-    uint32_t table_offset;
-    tt_gpu_link_use *uses; /* one per link */
-    tt_operand *operands;  /* these two are within `image` */
-    tt_gpu_link *links;
+    bool zero_copy;       /* some step may */
+    uint64_t work_serial; /* the last table that it was copied into, and where */
+    uint32_t work_offset;
+    tt_gpu_connector_use *uses; /* one per link */
+    tt_operand *operands;       /* these two are within `image` */
+    tt_gpu_connector *connectors;
     size_t image_bytes;
-    tt_gpu_route *image;
-} tt_gpu_cached_route;
+    tt_gpu_plan *image;
+} tt_gpu_cached_plan;
 
 typedef struct {
     tt_planner *planners[2]; /* for collectives, and for sends and receives */
     void *cache;             /* a search tree */
     void *scratch;
-} tt_gpu_routes;
+} tt_gpu_plan_cache;
 
 /* Fills in the entry's route and rounds, and takes the set-up of its FIFOs as far as it goes. Until
- * they are ready, `lacking` names a peer; then it is -1. The rank's context is entered. */
-tutti_status tt_gpu_route_prepare(tt_gpu *gpu, tt_gpu_entry *entry, int *lacking);
+ * they are ready, `blocked_on` names a peer; then it is -1. The rank's context is entered. */
+tutti_status tt_gpu_plan_prepare(tt_gpu *gpu, tt_gpu_task *task, int *blocked_on);
 
-void tt_gpu_routes_free(tt_gpu_routes *routes);
+void tt_gpu_plan_cache_free(tt_gpu_plan_cache *plans);
 
 #endif

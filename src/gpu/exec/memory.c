@@ -15,11 +15,11 @@ typedef struct {
     bool allocated;
     size_t count; /* how often it is registered */
     void *context;
-    void *offered; /* the allocation that peers may map, or NULL */
-} holding;
+    void *exported; /* the allocation that peers may map, or NULL */
+} registration;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *holdings; /* a search tree */
+static void *registrations; /* a search tree */
 
 static void release_from_graph(void *region)
 {
@@ -32,17 +32,17 @@ tutti_status tt_gpu_memory_retain_in_graph(const void *address, void *stream)
     return region ? tt_cuda_retain_in_graph(stream, release_from_graph, region) : TUTTI_OK;
 }
 
-static int compare_holdings(const void *left, const void *right)
+static int compare_registrations(const void *left, const void *right)
 {
-    const holding *a = left;
-    const holding *b = right;
+    const registration *a = left;
+    const registration *b = right;
     if (a->buffer != b->buffer)
         return (uintptr_t)a->buffer < (uintptr_t)b->buffer ? -1 : 1;
     return a->allocated - b->allocated;
 }
 
 /* Memory that cannot be exported is simply not offered. The context is entered. */
-static tutti_status offer(holding *held)
+static tutti_status export_buffer(registration *found)
 {
     union {
         tt_cuda_ipc_handle cuda;
@@ -50,11 +50,11 @@ static tutti_status offer(holding *held)
     } handle = {.bytes = {0}};
     void *base;
     size_t bytes;
-    if (!tt_cuda_is_exportable(held->buffer) ||
-        !tt_cuda_allocation_of(held->buffer, &base, &bytes) || !tt_cuda_export(base, &handle.cuda))
+    if (!tt_cuda_is_exportable(found->buffer) ||
+        !tt_cuda_allocation_of(found->buffer, &base, &bytes) || !tt_cuda_export(base, &handle.cuda))
         return TUTTI_OK;
     TT_TRY(tt_region_export_gpu(base, bytes, handle.bytes));
-    held->offered = base;
+    found->exported = base;
     return TUTTI_OK;
 }
 
@@ -65,63 +65,63 @@ static void release_retired(void *region, size_t bytes)
 }
 
 /* Peers unmap the allocation only once no call in flight here can have lent it to them. */
-static void drop(holding *held)
+static void drop(registration *found)
 {
-    tt_region *region = held->offered ? tt_region_unexport_gpu(held->offered) : NULL;
-    if (region && tt_gpu_resource_all_quiet()) {
+    tt_region *region = found->exported ? tt_region_unexport_gpu(found->exported) : NULL;
+    if (region && tt_gpu_resource_can_free()) {
         tt_region_release_gpu(region, true);
     } else if (region) {
-        tt_gpu_resources lent = NULL;
-        tt_gpu_resource_keep(&lent,
+        tt_gpu_resources retired = NULL;
+        tt_gpu_resource_keep(&retired,
                              (tt_gpu_resource){.object = region, .dispose = release_retired});
-        tt_gpu_resource_retire(&lent);
+        tt_gpu_resource_retire(&retired);
     }
-    free(held);
+    free(found);
 }
 
-static tutti_status hold_locked(holding model)
+static tutti_status add_reference_locked(registration model)
 {
-    holding **node = tfind(&model, &holdings, compare_holdings);
+    registration **node = tfind(&model, &registrations, compare_registrations);
     if (node) {
         (*node)->count++;
         return TUTTI_OK;
     }
-    holding *held = malloc(sizeof *held);
-    if (!held)
+    registration *found = malloc(sizeof *found);
+    if (!found)
         return TT_FAIL_SYSTEM("cannot keep track of a GPU buffer");
-    *held = model;
-    held->count = 1;
-    tutti_status status = offer(held);
-    if (status == TUTTI_OK && !tsearch(held, &holdings, compare_holdings))
+    *found = model;
+    found->count = 1;
+    tutti_status status = export_buffer(found);
+    if (status == TUTTI_OK && !tsearch(found, &registrations, compare_registrations))
         status = TT_FAIL_SYSTEM("cannot keep track of a GPU buffer");
     if (status != TUTTI_OK)
-        drop(held);
+        drop(found);
     return status;
 }
 
-static tutti_status hold(const void *buffer, bool allocated, void *context)
+static tutti_status add_reference(const void *buffer, bool allocated, void *context)
 {
     pthread_mutex_lock(&lock);
-    tutti_status status =
-        hold_locked((holding){.buffer = buffer, .allocated = allocated, .context = context});
+    tutti_status status = add_reference_locked(
+        (registration){.buffer = buffer, .allocated = allocated, .context = context});
     pthread_mutex_unlock(&lock);
     return status;
 }
 
 /* Undoes one hold, and gives its context; NULL if there was none. */
-static void *let_go(const void *buffer, bool allocated)
+static void *drop_reference(const void *buffer, bool allocated)
 {
-    holding key = {.buffer = buffer, .allocated = allocated};
+    registration key = {.buffer = buffer, .allocated = allocated};
     pthread_mutex_lock(&lock);
-    holding **node = tfind(&key, &holdings, compare_holdings);
-    holding *held = node ? *node : NULL;
-    void *context = held ? held->context : NULL;
-    bool last = held && --held->count == 0;
+    registration **node = tfind(&key, &registrations, compare_registrations);
+    registration *found = node ? *node : NULL;
+    void *context = found ? found->context : NULL;
+    bool last = found && --found->count == 0;
     if (last)
-        tdelete(held, &holdings, compare_holdings);
+        tdelete(found, &registrations, compare_registrations);
     pthread_mutex_unlock(&lock);
     if (last)
-        drop(held);
+        drop(found);
     return context;
 }
 
@@ -129,7 +129,7 @@ static tutti_status allocate(void *context, size_t bytes, void **buffer)
 {
     void *memory;
     TT_TRY(tt_cuda_alloc(bytes, &memory));
-    tutti_status status = hold(memory, true, context);
+    tutti_status status = add_reference(memory, true, context);
     if (status == TUTTI_OK)
         *buffer = memory;
     else
@@ -139,7 +139,7 @@ static tutti_status allocate(void *context, size_t bytes, void **buffer)
 
 tutti_status tt_gpu_alloc(const tt_gpu *on, size_t bytes, void **buffer)
 {
-    void *context = on ? on->house->residents[on->team->local_rank].context : NULL;
+    void *context = on ? on->process->ranks[on->team->local_rank].context : NULL;
     if (!context)
         TT_TRY(tt_gpu_context_guess(NULL, &context));
     tt_gpu_service_collect();
@@ -152,7 +152,7 @@ tutti_status tt_gpu_alloc(const tt_gpu *on, size_t bytes, void **buffer)
 
 tutti_status tt_gpu_free(void *buffer)
 {
-    void *context = let_go(buffer, true);
+    void *context = drop_reference(buffer, true);
     if (!context)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%p did not come from tutti_alloc", buffer);
     tt_gpu_resources freed = NULL;
@@ -170,14 +170,14 @@ tutti_status tt_gpu_register(const void *buffer, size_t bytes)
     TT_TRY(tt_gpu_context_guess(buffer, &context));
     tt_cuda_scope scope;
     TT_TRY(tt_cuda_enter(context, &scope));
-    tutti_status status = hold(buffer, false, context);
+    tutti_status status = add_reference(buffer, false, context);
     tt_cuda_leave(&scope);
     return status;
 }
 
 tutti_status tt_gpu_deregister(const void *buffer)
 {
-    if (!let_go(buffer, false))
+    if (!drop_reference(buffer, false))
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%p is not registered", buffer);
     tt_gpu_service_collect();
     return TUTTI_OK;

@@ -11,7 +11,7 @@
 typedef struct {
     /* Other threads read these four. They are sequentially consistent: one change a call at most.
      */
-    _Atomic uint32_t ticket;   /* of the last turn that launched anything */
+    _Atomic uint32_t sequence; /* of the last turn that launched anything */
     _Atomic uint64_t numbered; /* the last collective that a turn took on */
     atomic_bool captured;
     atomic_bool launching; /* a turn with staged calls is open */
@@ -22,10 +22,10 @@ typedef struct {
     uint64_t last_capture;
     bool state_is_clear;
     void *cleared;                  /* follows the clearing of the rank's state */
-    void *tie;                      /* recorded and awaited at once, by this rank's thread alone */
+    void *event;                    /* recorded and awaited at once, by this rank's thread alone */
     void *last_work;                /* follows the last call, in graphs too */
     void *last_in_graph;            /* follows the last call of `last_capture` */
-    void *own[TT_GPU_LAUNCH_KINDS]; /* private streams, made on first use */
+    void *own[TT_GPU_LAUNCH_MODES]; /* private streams, made on first use */
 
     void **streams; /* the caller's, in this turn */
     size_t stream_count;
@@ -38,17 +38,19 @@ typedef struct {
 tutti_status tt_gpu_order_prepare(tt_gpu *gpu);
 
 /* Lists the caller's streams, and finds whether they are being captured. */
-tutti_status tt_gpu_order_survey(tt_gpu_turn *turn, const tt_gpu_batch *batch);
+tutti_status tt_gpu_order_list_streams(tt_gpu_task_list *list, const tt_gpu_batch *batch);
 
 /* Chooses the turn's streams, and has them follow the caller's and the rank's earlier work. */
-tutti_status tt_gpu_order_begin(tt_gpu_turn *turn);
+tutti_status tt_gpu_order_begin(tt_gpu_task_list *list);
 
 /* Leaves the receipt unless a launch has, and has the caller's streams follow the turn's. */
-tutti_status tt_gpu_order_end(tt_gpu_turn *turn);
+tutti_status tt_gpu_order_end(tt_gpu_task_list *list);
 
 /* Orders a launch on the first turn's stream of that kind after, and then before, the others'. */
-tutti_status tt_gpu_order_gather(tt_gpu_turn *const *turns, size_t count, tt_gpu_launch_kind kind);
-tutti_status tt_gpu_order_scatter(tt_gpu_turn *const *turns, size_t count, tt_gpu_launch_kind kind);
+tutti_status tt_gpu_order_join(tt_gpu_task_list *const *lists, size_t count,
+                               tt_gpu_launch_mode mode);
+tutti_status tt_gpu_order_fork(tt_gpu_task_list *const *lists, size_t count,
+                               tt_gpu_launch_mode mode);
 
 /* Any thread. TUTTI_OK if all work is done, TUTTI_IN_PROGRESS, or the device's error. */
 tutti_status tt_gpu_order_state(const tt_gpu *gpu);

@@ -7,7 +7,7 @@
 #include "control/history.h"
 #include "gpu/exec/rank.h"
 
-#define PATIENCE (500 * TT_MILLISECOND)
+#define GUESS_AFTER (500 * TT_MILLISECOND)
 #define NAP TT_MILLISECOND /* a host call wakes only those that it sends to */
 
 static tt_gpu_page *page_of(const tt_gpu *gpu, int rank)
@@ -16,26 +16,26 @@ static tt_gpu_page *page_of(const tt_gpu *gpu, int rank)
 }
 
 /* Sequentially consistent, so a rank's claim comes before the record of its first GPU call. */
-static tt_gpu_role role_of(const tt_gpu *gpu, int rank)
+static tt_gpu_rank_type type_of(const tt_gpu *gpu, int rank)
 {
-    return (tt_gpu_role)__atomic_load_n(&page_of(gpu, rank)->role, __ATOMIC_SEQ_CST);
+    return (tt_gpu_rank_type)__atomic_load_n(&page_of(gpu, rank)->rank_type, __ATOMIC_SEQ_CST);
 }
 
-static void assign(const tt_gpu *gpu, int rank, tt_gpu_role role)
+static void set_type(const tt_gpu *gpu, int rank, tt_gpu_rank_type rank_type)
 {
-    uint64_t none = TT_GPU_NO_ROLE;
-    __atomic_compare_exchange_n(&page_of(gpu, rank)->role, &none, role, false, __ATOMIC_SEQ_CST,
-                                __ATOMIC_SEQ_CST);
+    uint64_t none = TT_GPU_UNDECIDED_RANK;
+    __atomic_compare_exchange_n(&page_of(gpu, rank)->rank_type, &none, rank_type, false,
+                                __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
 }
 
-void tt_gpu_role_claim(tt_gpu *gpu)
+void tt_gpu_declare_gpu_rank(tt_gpu *gpu)
 {
     const tt_team *team = gpu->team;
-    assign(gpu, team->rank, TT_GPU_GPU_RANK);
+    set_type(gpu, team->rank, TT_GPU_GPU_RANK);
     tt_wake(team, TT_EVERY_RANK);
-    bool was_host_rank = role_of(gpu, team->rank) == TT_GPU_HOST_RANK;
-    gpu->roles.all_proxied = team->size > 1 && (team->topology.machines > 1 || was_host_rank ||
-                                                gpu->settings.gpu_path == TT_GPU_PATH_PROXY);
+    bool was_host_rank = type_of(gpu, team->rank) == TT_GPU_HOST_RANK;
+    gpu->rank_types.all_proxied = team->size > 1 && (team->topology.machines > 1 || was_host_rank ||
+                                                     gpu->settings.gpu_path == TT_GPU_PATH_PROXY);
     if (was_host_rank && team->topology.machines == 1)
         tt_log(TT_LOG_WARN, team->rank,
                "this rank has answered a GPU call with host memory, so its GPU calls on this "
@@ -44,25 +44,26 @@ void tt_gpu_role_claim(tt_gpu *gpu)
 
 static bool all_are_gpu_ranks(const tt_gpu *gpu)
 {
-    return gpu->roles.gpu_ranks == gpu->team->size;
+    return gpu->rank_types.gpu_ranks == gpu->team->size;
 }
 
 /* A rank whose role the call's way still depends on, or -1. */
 static int undecided_rank(tt_gpu *gpu, const tt_signature *call)
 {
-    tt_gpu_roles *roles = &gpu->roles;
-    if (TT_LIKELY(all_are_gpu_ranks(gpu)) || roles->all_proxied)
+    tt_gpu_rank_types *rank_types = &gpu->rank_types;
+    if (TT_LIKELY(all_are_gpu_ranks(gpu)) || rank_types->all_proxied)
         return -1;
     if (!tt_kind_is_collective(call->kind))
-        return role_of(gpu, call->root) == TT_GPU_NO_ROLE ? call->root : -1;
-    while (!all_are_gpu_ranks(gpu) && role_of(gpu, roles->gpu_ranks) == TT_GPU_GPU_RANK)
-        roles->gpu_ranks++;
-    for (int rank = roles->gpu_ranks; rank < gpu->team->size && !roles->has_host_rank; rank++)
-        roles->has_host_rank = role_of(gpu, rank) == TT_GPU_HOST_RANK;
-    return all_are_gpu_ranks(gpu) || roles->has_host_rank ? -1 : roles->gpu_ranks;
+        return type_of(gpu, call->root) == TT_GPU_UNDECIDED_RANK ? call->root : -1;
+    while (!all_are_gpu_ranks(gpu) && type_of(gpu, rank_types->gpu_ranks) == TT_GPU_GPU_RANK)
+        rank_types->gpu_ranks++;
+    for (int rank = rank_types->gpu_ranks; rank < gpu->team->size && !rank_types->has_host_rank;
+         rank++)
+        rank_types->has_host_rank = type_of(gpu, rank) == TT_GPU_HOST_RANK;
+    return all_are_gpu_ranks(gpu) || rank_types->has_host_rank ? -1 : rank_types->gpu_ranks;
 }
 
-bool tt_gpu_knows_way(tt_gpu *gpu, const tt_call *call)
+bool tt_gpu_path_is_known(tt_gpu *gpu, const tt_call *call)
 {
     return undecided_rank(gpu, &call->signature) < 0;
 }
@@ -71,19 +72,19 @@ bool tt_gpu_is_proxied(const tt_gpu *gpu, const tt_call *call)
 {
     if (TT_LIKELY(all_are_gpu_ranks(gpu)))
         return false;
-    if (gpu->roles.all_proxied || call->stream == TUTTI_HOST)
+    if (gpu->rank_types.all_proxied || call->stream == TUTTI_HOST)
         return true;
     return tt_kind_is_collective(call->signature.kind) ||
-           role_of(gpu, call->signature.root) == TT_GPU_HOST_RANK;
+           type_of(gpu, call->signature.root) == TT_GPU_HOST_RANK;
 }
 
 static bool has_answered(const tt_team *team, int rank, const tt_signature *call)
 {
-    const tt_rank_state *seat = &team->states[rank];
+    const tt_rank_state *state = &team->states[rank];
     tt_signature answer;
     if (tt_kind_is_collective(call->kind))
-        return tt_history_started(seat) >= call->number;
-    return tt_history_transfer(seat, call->kind == TT_SEND ? TT_RECV : TT_SEND, team->rank,
+        return tt_history_started(state) >= call->number;
+    return tt_history_transfer(state, call->kind == TT_SEND ? TT_RECV : TT_SEND, team->rank,
                                call->number, &answer);
 }
 
@@ -95,15 +96,15 @@ static bool seems_stuck_on_host(const tt_team *team, int rank)
 }
 
 /* A rank that has made a GPU call has claimed its role before, and keeps it. */
-static void find_host_ranks(const tt_gpu *gpu, const tt_signature *call, bool impatient)
+static void find_host_ranks(const tt_gpu *gpu, const tt_signature *call, bool guess)
 {
     const tt_team *team = gpu->team;
     bool collective = tt_kind_is_collective(call->kind);
     int end = collective ? team->size : call->root + 1;
-    for (int rank = collective ? gpu->roles.gpu_ranks : call->root; rank < end; rank++)
-        if (role_of(gpu, rank) == TT_GPU_NO_ROLE &&
-            (has_answered(team, rank, call) || (impatient && seems_stuck_on_host(team, rank))))
-            assign(gpu, rank, TT_GPU_HOST_RANK);
+    for (int rank = collective ? gpu->rank_types.gpu_ranks : call->root; rank < end; rank++)
+        if (type_of(gpu, rank) == TT_GPU_UNDECIDED_RANK &&
+            (has_answered(team, rank, call) || (guess && seems_stuck_on_host(team, rank))))
+            set_type(gpu, rank, TT_GPU_HOST_RANK);
 }
 
 bool tt_gpu_has_proxy(const tt_gpu *gpu)
@@ -136,7 +137,7 @@ static void report(tt_waiter *waiter, const tt_signature *call, int rank, bool c
     tt_waiter_report(waiter, &stall);
 }
 
-tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone)
+tutti_status tt_gpu_resolve_path(tt_gpu *gpu, const tt_call *call, bool alone)
 {
     const tt_team *team = gpu->team;
     const tt_signature *signature = &call->signature;
@@ -147,7 +148,7 @@ tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone)
     waiter.max_nap = NAP;
     int rank;
     for (int64_t since = tt_now();;) {
-        find_host_ranks(gpu, signature, may_guess && tt_now() - since > PATIENCE);
+        find_host_ranks(gpu, signature, may_guess && tt_now() - since > GUESS_AFTER);
         rank = undecided_rank(gpu, signature);
         if (rank < 0 || tt_team_failed(team))
             break;
@@ -160,7 +161,7 @@ tutti_status tt_gpu_find_way(tt_gpu *gpu, const tt_call *call, bool alone)
     return rank < 0 ? TUTTI_OK : tt_team_error(team);
 }
 
-void tt_gpu_note_collective(tt_gpu *gpu, uint64_t number)
+void tt_gpu_record_collective(tt_gpu *gpu, uint64_t number)
 {
     /* Relaxed: the call's record follows, and releases it. */
     __atomic_store_n(&page_of(gpu, gpu->team->rank)->last_collective, number, __ATOMIC_RELAXED);
@@ -182,7 +183,7 @@ static bool made_on_host(const tt_gpu *gpu, int rank, const tt_signature *call)
     return last > 0 && last < call->number;
 }
 
-void tt_gpu_role_check(const tt_gpu *gpu)
+void tt_gpu_check_path_mismatch(const tt_gpu *gpu)
 {
     const tt_team *team = gpu->team;
     tt_stall stall;

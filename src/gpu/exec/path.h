@@ -13,20 +13,20 @@ typedef struct {
     int gpu_ranks; /* the ranks below this one are known to be */
     bool has_host_rank;
     bool all_proxied;
-} tt_gpu_roles;
+} tt_gpu_rank_types;
 
 /* For a rank that cannot have a GPU. Sequentially consistent, like every use of a role. */
 static inline void tt_gpu_declare_host_rank(const tt_team *team)
 {
     tt_gpu_page *page = tt_gpu_page_of(team, team->rank);
-    __atomic_store_n(&page->role, TT_GPU_HOST_RANK, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&page->rank_type, TT_GPU_HOST_RANK, __ATOMIC_SEQ_CST);
 }
 
 /* At the rank's first GPU call. */
-void tt_gpu_role_claim(tt_gpu *gpu);
+void tt_gpu_declare_gpu_rank(tt_gpu *gpu);
 
 /* For the control thread. Raises a mismatch if this rank's kernels wait for a collective that a GPU
  * rank has made with host memory. */
-void tt_gpu_role_check(const tt_gpu *gpu);
+void tt_gpu_check_path_mismatch(const tt_gpu *gpu);
 
 #endif

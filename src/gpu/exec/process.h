@@ -10,50 +10,50 @@
 #include "gpu/device/resource.h"
 #include "gpu/kernel/types.h"
 
-/* A turn may come without the lock, but leaves under it. That and `present` are sequentially
+/* A turn may come without the lock, but leaves under it. That and `posted_lists` are sequentially
  * consistent, so the last to come sees all the others. */
 typedef struct {
     alignas(TT_CACHE_LINE) void *context; /* set before its device is published */
-    alignas(TT_CACHE_LINE) struct tt_gpu_turn *_Atomic turn; /* while it waits for siblings */
-} tt_gpu_resident;
+    alignas(TT_CACHE_LINE) struct tt_gpu_task_list *_Atomic list; /* while it waits for siblings */
+} tt_gpu_process_rank;
 
 typedef struct {
-    alignas(TT_CACHE_LINE) atomic_int present;   /* the residents that have a turn */
-    alignas(TT_CACHE_LINE) pthread_mutex_t lock; /* for the turns, and for mapping the pages */
+    alignas(TT_CACHE_LINE) atomic_int posted_lists; /* the residents that have a turn */
+    alignas(TT_CACHE_LINE) pthread_mutex_t lock;    /* for the turns, and for mapping the pages */
     alignas(TT_CACHE_LINE) int references;
     atomic_int holders; /* each graph, and all ranks as one; sequentially consistent, and cold */
     tt_gpu_resources resources;
     char *pages; /* the team's GPU pages, which the house keeps mapped */
     char *pages_on_gpu;
-    tt_gpu_resident
-        residents[]; /* by local rank; kernels serve only one machine, where that is the rank */
-} tt_gpu_house;
+    tt_gpu_process_rank
+        ranks[]; /* by local rank; kernels serve only one machine, where that is the rank */
+} tt_gpu_process;
 
-tutti_status tt_gpu_house_join(const tt_team *team, tt_gpu_house **house);
-void tt_gpu_house_leave(const tt_team *team);
+tutti_status tt_gpu_process_join(const tt_team *team, tt_gpu_process **process);
+void tt_gpu_process_leave(const tt_team *team);
 
 /* Keeps the house for as long as the graph that the stream captures. The context is entered. */
-tutti_status tt_gpu_house_retain_in_graph(tt_gpu_house *house, void *stream);
+tutti_status tt_gpu_process_retain_in_graph(tt_gpu_process *process, void *stream);
 
 /* While it has a rank. */
-static inline bool tt_gpu_house_has_graphs(tt_gpu_house *house)
+static inline bool tt_gpu_process_has_graphs(tt_gpu_process *process)
 {
-    return atomic_load(&house->holders) > 1;
+    return atomic_load(&process->holders) > 1;
 }
 
 /* Spins for a moment first: a holder is done sooner than a sleeper could be woken. */
-void tt_gpu_house_lock(tt_gpu_house *house);
-void tt_gpu_house_unlock(tt_gpu_house *house);
+void tt_gpu_process_lock(tt_gpu_process *process);
+void tt_gpu_process_unlock(tt_gpu_process *process);
 
 /* Lets kernels address the pages, unless they already can. `context` is entered. */
-tutti_status tt_gpu_house_map_pages(tt_gpu_house *house, const tt_team *team, void *context);
+tutti_status tt_gpu_process_map_pages(tt_gpu_process *process, const tt_team *team, void *context);
 
 /* Has the house give back one of the driver's objects. */
-tutti_status tt_gpu_house_keep(tt_gpu_house *house, void *context, tt_cuda_object kind,
-                               void *object);
+tutti_status tt_gpu_process_keep(tt_gpu_process *process, void *context, tt_cuda_object kind,
+                                 void *object);
 
 /* Pins host memory for as long as the house lasts. `context` is entered. */
-tutti_status tt_gpu_house_pin(tt_gpu_house *house, void *context, void *memory, size_t bytes,
-                              void **on_gpu);
+tutti_status tt_gpu_process_pin(tt_gpu_process *process, void *context, void *memory, size_t bytes,
+                                void **on_gpu);
 
 #endif

@@ -21,13 +21,13 @@ typedef struct {
     tt_proxy *proxies[TT_GPU_MAX_RANKS];
 } roll;
 
-static tutti_status proxy_of(const tt_gpu_turn *turn, tt_proxy **proxy)
+static tutti_status proxy_of(const tt_gpu_task_list *list, tt_proxy **proxy)
 {
-    tt_gpu *gpu = turn->gpu;
+    tt_gpu *gpu = list->gpu;
     *proxy = tt_gpu_proxy(gpu);
     if (*proxy)
         return TUTTI_OK;
-    TT_TRY(tt_proxy_create(gpu->team, gpu->context, turn->batch->owner, proxy));
+    TT_TRY(tt_proxy_create(gpu->team, gpu->context, list->batch->owner, proxy));
     /* Release: pairs with tt_gpu_proxy. */
     atomic_store_explicit(&gpu->proxy, *proxy, memory_order_release);
     return TUTTI_OK;
@@ -160,14 +160,14 @@ static tutti_status submit_with_copies(tt_proxy *proxy, tt_job *job, const outli
     TT_TRY(tt_cuda_hand_over(&plan->mailbox->arrival, plan->job, &plan->mailbox->go,
                              TT_GPU_JOB_OVER, plan->stream));
     for (const tt_gpu_errand *copy = after; copy < after + after_count; copy++)
-        TT_TRY((guarded ? tt_cuda_copy : tt_cuda_copy_out_of_turn)(copy->to, copy->from,
-                                                                   copy->bytes, plan->stream));
+        TT_TRY((guarded ? tt_cuda_copy : tt_cuda_copy_on_engine)(copy->to, copy->from, copy->bytes,
+                                                                 plan->stream));
     return guarded ? run_courier(plan, 1, false) : TUTTI_OK;
 }
 
 /* A stream that waits could hold up the group's other streams in its hardware queue. So where the
  * group has forked, one courier stays throughout. */
-static tutti_status submit(const tt_gpu_turn *leader, tt_proxy *proxy, tt_job *job)
+static tutti_status submit(const tt_gpu_task_list *leader, tt_proxy *proxy, tt_job *job)
 {
     outline plan = {(tt_gpu_mailbox *)proxy->mailbox.on_gpu,
                     proxy->context->kernels[TT_KERNEL_COURIER], leader->streams[TT_GPU_PROXIED],
@@ -183,18 +183,18 @@ static tutti_status submit(const tt_gpu_turn *leader, tt_proxy *proxy, tt_job *j
     return enqueue_couriers(&plan, couriers, !leader->forked);
 }
 
-tutti_status tt_proxy_launch(tt_gpu_turn *const *turns, size_t count)
+tutti_status tt_proxy_launch(tt_gpu_task_list *const *lists, size_t count)
 {
     roll ranks;
     for (size_t i = 0; i < count; i++) {
-        ranks.batches[i] = turns[i]->batch;
-        TT_TRY(proxy_of(turns[i], &ranks.proxies[i]));
+        ranks.batches[i] = lists[i]->batch;
+        TT_TRY(proxy_of(lists[i], &ranks.proxies[i]));
     }
-    TT_TRY(tt_gpu_order_gather(turns, count, TT_GPU_PROXIED));
+    TT_TRY(tt_gpu_order_join(lists, count, TT_GPU_PROXIED));
     tt_job *job;
     TT_TRY(tt_job_create(ranks.batches, count, &job));
-    tt_proxy *proxy = tt_gpu_proxy(turns[0]->gpu);
-    tutti_status status = equip(turns[0]->gpu, proxy, job->bytes);
+    tt_proxy *proxy = tt_gpu_proxy(lists[0]->gpu);
+    tutti_status status = equip(lists[0]->gpu, proxy, job->bytes);
     if (status != TUTTI_OK) {
         tt_job_free(job);
         return status;
@@ -202,6 +202,6 @@ tutti_status tt_proxy_launch(tt_gpu_turn *const *turns, size_t count)
     for (size_t i = 0; i < count; i++)
         job->members[i].proxy = ranks.proxies[i];
     tt_job_place(job, proxy->memory, &proxy->courier);
-    TT_TRY(submit(turns[0], proxy, job));
-    return tt_gpu_order_scatter(turns, count, TT_GPU_PROXIED);
+    TT_TRY(submit(lists[0], proxy, job));
+    return tt_gpu_order_fork(lists, count, TT_GPU_PROXIED);
 }

@@ -6,6 +6,6 @@
 
 /* The proxied calls of these turns become one job, on the first's stream. Its context is entered.
  */
-tutti_status tt_proxy_launch(tt_gpu_turn *const *turns, size_t count);
+tutti_status tt_proxy_launch(tt_gpu_task_list *const *lists, size_t count);
 
 #endif

@@ -9,12 +9,12 @@
 #include "gpu/exec/service.h"
 
 /* Released calls take a moment to fall through, unless other work is ahead of them. */
-#define FALL_THROUGH_PATIENCE (100 * TT_MILLISECOND)
-#define FALL_THROUGH_NAP (100 * TT_MICROSECOND)
+#define DRAIN_TIMEOUT (100 * TT_MILLISECOND)
+#define DRAIN_NAP (100 * TT_MICROSECOND)
 
 static void publish_device(tt_gpu *gpu, void *context, const unsigned char uuid[16])
 {
-    gpu->house->residents[gpu->team->local_rank].context = context;
+    gpu->process->ranks[gpu->team->local_rank].context = context;
     tt_team_publish_device(gpu->team, uuid);
     tt_wake(gpu->team, TT_EVERY_RANK);
 }
@@ -34,7 +34,7 @@ tutti_status tt_gpu_create(const tt_team *team, const tt_gpu_device *device,
     if (!made)
         return TT_FAIL_SYSTEM("cannot allocate a rank's GPU state");
     memset(made, 0, sizeof *made);
-    tutti_status status = tt_gpu_house_join(team, &made->house);
+    tutti_status status = tt_gpu_process_join(team, &made->process);
     if (status != TUTTI_OK) {
         free(made);
         return status;
@@ -42,7 +42,7 @@ tutti_status tt_gpu_create(const tt_team *team, const tt_gpu_device *device,
     made->team = team;
     made->settings = *settings;
     made->max_blocks = max_blocks > 0 ? (unsigned)max_blocks : UINT_MAX;
-    pthread_mutex_init(&made->links.lock, NULL);
+    pthread_mutex_init(&made->connections.lock, NULL);
     if (device->context)
         publish_device(made, device->context, device->uuid);
     else
@@ -69,16 +69,16 @@ static bool has_finished(void *owner)
  */
 static void free_once_finished(tt_gpu *gpu)
 {
-    int64_t deadline = tt_now() + FALL_THROUGH_PATIENCE;
+    int64_t deadline = tt_now() + DRAIN_TIMEOUT;
     while (!has_finished(gpu)) {
         if (tt_now() > deadline) {
-            tt_gpu_spinner_orphan(&gpu->spinner, has_finished, gpu);
+            tt_gpu_free_blocker_orphan(&gpu->free_blocker, has_finished, gpu);
             return;
         }
-        nanosleep(&(struct timespec){0, FALL_THROUGH_NAP}, NULL);
+        nanosleep(&(struct timespec){0, DRAIN_NAP}, NULL);
     }
-    if (gpu->spinner.owner)
-        tt_gpu_spinner_remove(&gpu->spinner);
+    if (gpu->free_blocker.owner)
+        tt_gpu_free_blocker_remove(&gpu->free_blocker);
     free(gpu);
 }
 
@@ -94,20 +94,20 @@ void tt_gpu_destroy(tt_gpu *gpu)
     tt_proxy *proxy = tt_gpu_proxy(gpu);
     bool unfinished = proxy && tt_team_failed(team) && !tt_gpu_idle(gpu);
     tt_proxy_destroy(proxy, unfinished);
-    tt_gpu_turn_free(&gpu->turn);
-    tt_gpu_routes_free(&gpu->routes);
-    tt_gpu_table_free(&gpu->table);
-    tt_gpu_table_free(&gpu->items);
-    free(gpu->books.waited);
+    tt_gpu_task_list_free(&gpu->list);
+    tt_gpu_plan_cache_free(&gpu->plans);
+    tt_gpu_work_free(&gpu->work);
+    tt_gpu_work_free(&gpu->items);
+    free(gpu->stats.waited);
     free(gpu->order.streams);
-    tt_gpu_link_close(gpu);
+    tt_gpu_connections_close(gpu);
     free_once_finished(gpu);
-    tt_gpu_house_leave(team);
+    tt_gpu_process_leave(team);
 }
 
 static tutti_status keep(tt_gpu *gpu, tt_cuda_object kind, void *made, void **object)
 {
-    TT_TRY(tt_gpu_house_keep(gpu->house, gpu->context->handle, kind, made));
+    TT_TRY(tt_gpu_process_keep(gpu->process, gpu->context->handle, kind, made));
     *object = made;
     return TUTTI_OK;
 }
@@ -146,30 +146,30 @@ tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned)
     madvise(memory, bytes, MADV_HUGEPAGE);
     madvise(memory, bytes, MADV_DONTFORK);
     TT_TRY(tt_gpu_resource_keep(
-        &gpu->house->resources,
+        &gpu->process->resources,
         (tt_gpu_resource){.object = memory, .bytes = bytes, .dispose = unmap}));
     void *on_gpu;
-    TT_TRY(tt_gpu_house_pin(gpu->house, gpu->context->handle, memory, bytes, &on_gpu));
+    TT_TRY(tt_gpu_process_pin(gpu->process, gpu->context->handle, memory, bytes, &on_gpu));
     *pinned = (tt_pinned){memory, on_gpu, bytes};
     return TUTTI_OK;
 }
 
-static tutti_status furnish(tt_gpu *gpu)
+static tutti_status allocate_state(tt_gpu *gpu)
 {
     void *state;
-    TT_TRY(tt_gpu_house_map_pages(gpu->house, gpu->team, gpu->context->handle));
+    TT_TRY(tt_gpu_process_map_pages(gpu->process, gpu->team, gpu->context->handle));
     TT_TRY(tt_gpu_new_stream(gpu, &gpu->setup_stream));
     TT_TRY(tt_gpu_new_memory(gpu, sizeof *gpu->state, &state));
     TT_TRY(tt_cuda_zero(state, sizeof *gpu->state, gpu->setup_stream));
     gpu->state = state;
-    gpu->page = (tt_gpu_page *)(gpu->house->pages + (size_t)gpu->team->local_rank * TT_PAGE);
-    TT_TRY(tt_gpu_books_open(gpu));
+    gpu->page = (tt_gpu_page *)(gpu->process->pages + (size_t)gpu->team->local_rank * TT_PAGE);
+    TT_TRY(tt_gpu_stats_init(gpu));
     return tt_gpu_order_prepare(gpu);
 }
 
 static tutti_status bind(tt_gpu *gpu, const tt_call *call)
 {
-    void *chosen = gpu->house->residents[gpu->team->local_rank].context;
+    void *chosen = gpu->process->ranks[gpu->team->local_rank].context;
     void *handle = chosen;
     if (!chosen)
         TT_TRY(tt_gpu_context_guess(call->out ? call->out : call->in, &handle));
@@ -180,24 +180,24 @@ static tutti_status bind(tt_gpu *gpu, const tt_call *call)
 
     tt_cuda_scope scope;
     TT_TRY(tt_cuda_enter(handle, &scope));
-    tutti_status status = furnish(gpu);
+    tutti_status status = allocate_state(gpu);
     tt_cuda_leave(&scope);
     if (status == TUTTI_OK && gpu->team->size > 1)
         status = tt_gpu_service_add(gpu);
     if (status == TUTTI_OK)
-        tt_gpu_role_claim(gpu);
+        tt_gpu_declare_gpu_rank(gpu);
     /* Release: pairs with tt_gpu_is_bound. */
     atomic_store_explicit(&gpu->bound, status == TUTTI_OK, memory_order_release);
     return status;
 }
 
-tutti_status tt_gpu_admit(tt_gpu *gpu, const tt_call *call)
+tutti_status tt_gpu_check_call(tt_gpu *gpu, const tt_call *call)
 {
     if (TT_UNLIKELY(!tt_gpu_is_bound(gpu)))
         TT_TRY(bind(gpu, call));
     tt_cuda_scope scope;
     TT_TRY(tt_cuda_enter(gpu->context->handle, &scope));
-    tutti_status status = tt_gpu_admission_check(gpu, call);
+    tutti_status status = tt_gpu_check_arguments(gpu, call);
     tt_cuda_leave(&scope);
     return status;
 }

@@ -18,7 +18,7 @@
 
 struct tt_gpu {
     const tt_team *team;
-    tt_gpu_house *house;
+    tt_gpu_process *process;
     tt_settings settings;
     unsigned max_blocks;
 
@@ -30,21 +30,21 @@ struct tt_gpu {
     void *setup_stream;
 
     /* For the issuing thread, or for a sibling that launches while that thread waits. */
-    tt_gpu_turn turn;
-    tt_gpu_admitted admitted;
-    tt_gpu_census census;
-    tt_gpu_roles roles;
+    tt_gpu_task_list list;
+    tt_gpu_check_cache checked;
+    tt_gpu_sharing sharing;
+    tt_gpu_rank_types rank_types;
     tt_gpu_order order;
-    tt_gpu_routes routes;
-    tt_gpu_table table;
-    tt_gpu_table items;
-    tt_gpu_workspace workspaces[TT_GPU_LAUNCH_KINDS];
-    tt_gpu_spinner spinner; /* listed from its first staged call on */
+    tt_gpu_plan_cache plans;
+    tt_gpu_work_buffer work;
+    tt_gpu_work_buffer items;
+    tt_gpu_workspace workspaces[TT_GPU_LAUNCH_MODES];
+    tt_gpu_free_blocker free_blocker; /* listed from its first staged call on */
 
     tt_proxy *_Atomic proxy; /* from its first proxied call on */
-    tt_gpu_links links;
+    tt_gpu_connections connections;
     tt_gpu_watcher watcher;
-    tt_gpu_books books;
+    tt_gpu_stats stats;
     tt_gpu *next_in_service;
 };
 
@@ -66,7 +66,7 @@ static inline bool tt_gpu_may_report(const tt_gpu *gpu)
 
 static inline tt_gpu_page *tt_gpu_page_on_gpu(const tt_gpu *gpu)
 {
-    return (tt_gpu_page *)(gpu->house->pages_on_gpu + (size_t)gpu->team->local_rank * TT_PAGE);
+    return (tt_gpu_page *)(gpu->process->pages_on_gpu + (size_t)gpu->team->local_rank * TT_PAGE);
 }
 
 /* Each makes one of the driver's objects that lasts as long as the house, in the entered context.

@@ -10,7 +10,7 @@
 
 #define TICK (50 * TT_MILLISECOND)
 #define FREEING_TICK (5 * TT_MILLISECOND) /* a busy program's GPU is idle only for moments */
-#define EXIT_PATIENCE TT_SECOND
+#define EXIT_TIMEOUT TT_SECOND
 
 static struct {
     pthread_mutex_t lock; /* for the rest; never held across a call to the driver */
@@ -29,7 +29,7 @@ static void reset(void)
     pthread_cond_init(&service.changed, NULL);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
+__attribute__((constructor)) static void register_fork_handler(void)
 {
     reset();
     pthread_atfork(NULL, NULL, reset);
@@ -40,7 +40,7 @@ static void serve(tt_gpu *gpu)
     if (!tt_gpu_is_watched(gpu))
         return;
     if (!tt_team_failed(gpu->team) && gpu->team->topology.machines == 1) {
-        tutti_status status = tt_gpu_link_serve(gpu);
+        tutti_status status = tt_gpu_connections_serve(gpu);
         if (status != TUTTI_OK)
             tt_team_raise_own(gpu->team, status);
     }
@@ -95,7 +95,7 @@ static void stop_at_exit(void)
     pthread_mutex_lock(&service.lock);
     service.exiting = true;
     wake_locked();
-    int64_t deadline = tt_now() + EXIT_PATIENCE;
+    int64_t deadline = tt_now() + EXIT_TIMEOUT;
     while (service.running && tt_condition_wait_until(&service.changed, &service.lock, deadline))
         continue;
     pthread_mutex_unlock(&service.lock);

@@ -10,27 +10,27 @@ static bool same_device(const tt_team *team, int a, int b)
     return memcmp(tt_team_device(team, a), tt_team_device(team, b), UUID_BYTES) == 0;
 }
 
-static bool take_turns(const tt_gpu *gpu, int a, int b)
+static bool are_time_sliced(const tt_gpu *gpu, int a, int b)
 {
     return gpu->settings.gpu_path == TT_GPU_PATH_AUTO && same_device(gpu->team, a, b) &&
            !tt_team_same_process(gpu->team, a, b);
 }
 
-bool tt_gpu_takes_turns_with(const tt_gpu *gpu, int peer)
+bool tt_gpu_is_time_sliced_with(const tt_gpu *gpu, int peer)
 {
-    return take_turns(gpu, gpu->team->rank, peer);
+    return are_time_sliced(gpu, gpu->team->rank, peer);
 }
 
-bool tt_gpu_is_sibling(const tt_gpu *gpu, int peer)
+bool tt_gpu_same_context(const tt_gpu *gpu, int peer)
 {
     if (peer == gpu->team->rank)
         return true;
     return gpu->settings.gpu_path == TT_GPU_PATH_AUTO &&
            tt_team_same_process(gpu->team, gpu->team->rank, peer) &&
-           gpu->house->residents[peer].context == gpu->context->handle;
+           gpu->process->ranks[peer].context == gpu->context->handle;
 }
 
-static void say_who_shares(const tt_gpu *gpu, const tt_rank_set *sharing)
+static void warn_of_sharing(const tt_gpu *gpu, const tt_rank_set *sharing)
 {
     char names[TT_ERROR_BYTES / 4];
     tt_text text = tt_text_start(names, sizeof names);
@@ -48,32 +48,32 @@ static void compare_all(tt_gpu *gpu)
     for (int a = 0; a < team->size; a++) {
         if (tt_rank_set_has(&sharing, a))
             continue;
-        int sharers = 1;
+        int count = 1;
         for (int b = a + 1; b < team->size; b++) {
             if (same_device(team, a, b)) {
                 tt_rank_set_add(&sharing, a);
                 tt_rank_set_add(&sharing, b);
-                gpu->census.any_takes_turns |= take_turns(gpu, a, b);
-                sharers++;
+                gpu->sharing.any_time_sliced |= are_time_sliced(gpu, a, b);
+                count++;
             }
         }
-        gpu->census.most_sharers = TT_MAX(gpu->census.most_sharers, sharers);
+        gpu->sharing.max_ranks_per_gpu = TT_MAX(gpu->sharing.max_ranks_per_gpu, count);
     }
     if (tt_rank_set_next(&sharing, 0) == team->rank)
-        say_who_shares(gpu, &sharing);
+        warn_of_sharing(gpu, &sharing);
 }
 
-bool tt_gpu_census_update(tt_gpu *gpu)
+bool tt_gpu_sharing_update(tt_gpu *gpu)
 {
-    tt_gpu_census *census = &gpu->census;
+    tt_gpu_sharing *sharing = &gpu->sharing;
     const tt_team *team = gpu->team;
-    while (census->known < team->size && tt_team_device(team, census->known)) {
-        int peer = census->known++;
-        census->siblings += tt_gpu_is_sibling(gpu, peer);
-        census->sharers += same_device(team, team->rank, peer);
-        census->takes_turns |= tt_gpu_takes_turns_with(gpu, peer);
-        if (census->known == team->size)
+    while (sharing->known < team->size && tt_team_device(team, sharing->known)) {
+        int peer = sharing->known++;
+        sharing->context_ranks += tt_gpu_same_context(gpu, peer);
+        sharing->ranks_on_gpu += same_device(team, team->rank, peer);
+        sharing->time_sliced |= tt_gpu_is_time_sliced_with(gpu, peer);
+        if (sharing->known == team->size)
             compare_all(gpu);
     }
-    return census->known == team->size;
+    return sharing->known == team->size;
 }

@@ -6,23 +6,23 @@
 
 /* A launch that is being put together. */
 typedef struct {
-    const tt_gpu_crew *crew;
+    const tt_gpu_launch_group *group;
     uint64_t serial;
-    uint32_t all_channels; /* these three as in tt_gpu_header */
+    uint32_t all_channels; /* these three as in tt_gpu_work_header */
     uint32_t channels;
     uint32_t first_channel;
     uint64_t wakes; /* how often it may have to wait for another process's turn */
     bool parks;
     bool counts_pieces;
-    const tt_gpu_entry *lone; /* its call, if it has only one */
-} tt_gpu_staging;
+    const tt_gpu_task *only_task; /* its call, if it has only one */
+} tt_gpu_staged_launch;
 
-tutti_status tt_gpu_staged_start(tt_gpu_staging *staging, const tt_gpu_crew *crew);
+tutti_status tt_gpu_staged_start(tt_gpu_staged_launch *launch, const tt_gpu_launch_group *group);
 
 /* Adds prepared calls of one queue of one of the crew's turns, as a track. */
-tutti_status tt_gpu_staged_add(tt_gpu_staging *staging, const tt_gpu_turn *turn,
-                               const tt_gpu_entry *entries, size_t count);
+tutti_status tt_gpu_staged_add(tt_gpu_staged_launch *launch, const tt_gpu_task_list *list,
+                               const tt_gpu_task *tasks, size_t count);
 
-tutti_status tt_gpu_staged_finish(tt_gpu_staging *staging);
+tutti_status tt_gpu_staged_finish(tt_gpu_staged_launch *launch);
 
 #endif

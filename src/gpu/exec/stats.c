@@ -6,28 +6,29 @@
 #include "gpu/buffers.h"
 #include "gpu/exec/rank.h"
 
-tutti_status tt_gpu_books_add_ledger(tt_gpu *gpu)
+tutti_status tt_gpu_stats_init_kernels(tt_gpu *gpu)
 {
-    if (gpu->books.ledger_on_gpu)
+    if (gpu->stats.kernel_stats_on_gpu)
         return TUTTI_OK;
-    size_t bytes =
-        gpu->settings.profile ? sizeof(tt_gpu_ledger) : offsetof(tt_gpu_ledger, profiles);
+    size_t bytes = gpu->settings.profile ? sizeof(tt_gpu_kernel_stats)
+                                         : offsetof(tt_gpu_kernel_stats, profiles);
     tt_pinned memory;
     TT_TRY(tt_gpu_new_pinned(gpu, TT_ROUND_UP(bytes, TT_PAGE), &memory));
-    gpu->books.ledger_on_gpu = (tt_gpu_ledger *)memory.on_gpu;
+    gpu->stats.kernel_stats_on_gpu = (tt_gpu_kernel_stats *)memory.on_gpu;
     /* Release: pairs with tt_gpu_read_totals, for the mapping. */
-    atomic_store_explicit(&gpu->books.stats, (tt_gpu_ledger *)memory.on_host, memory_order_release);
+    atomic_store_explicit(&gpu->stats.kernel_stats, (tt_gpu_kernel_stats *)memory.on_host,
+                          memory_order_release);
     return TUTTI_OK;
 }
 
-tutti_status tt_gpu_books_open(tt_gpu *gpu)
+tutti_status tt_gpu_stats_init(tt_gpu *gpu)
 {
-    tt_gpu_books *books = &gpu->books;
-    if (!books->waited)
-        books->waited = calloc((size_t)gpu->team->local_size, sizeof *books->waited);
-    if (!books->waited)
+    tt_gpu_stats *stats = &gpu->stats;
+    if (!stats->waited)
+        stats->waited = calloc((size_t)gpu->team->local_size, sizeof *stats->waited);
+    if (!stats->waited)
         return TT_FAIL_SYSTEM("cannot allocate a rank's GPU statistics");
-    return gpu->settings.profile ? tt_gpu_books_add_ledger(gpu) : TUTTI_OK;
+    return gpu->settings.profile ? tt_gpu_stats_init_kernels(gpu) : TUTTI_OK;
 }
 
 /* ---- The host's part ---- */
@@ -42,10 +43,10 @@ static void add(_Atomic uint64_t *sum, uint64_t more)
 static uint64_t bytes_shared(const tt_team *team, const tt_call *call, tt_space space)
 {
     tt_kind kind = call->signature.kind;
-    bool keeps_its_own = space == TT_IN ? kind == TT_REDUCE || kind == TT_GATHER
-                                        : kind == TT_BROADCAST || kind == TT_SCATTER;
+    bool root_only = space == TT_IN ? kind == TT_REDUCE || kind == TT_GATHER
+                                    : kind == TT_BROADCAST || kind == TT_SCATTER;
     if (!tt_gpu_has_blocks(call, space))
-        return keeps_its_own && call->signature.root == team->rank
+        return root_only && call->signature.root == team->rank
                    ? 0
                    : tt_gpu_block_of(call, team->size, space, 0).bytes;
     uint64_t bytes = 0;
@@ -55,18 +56,18 @@ static uint64_t bytes_shared(const tt_team *team, const tt_call *call, tt_space 
 }
 
 /* In units, over all rounds. */
-static uint64_t length_of(const tt_gpu_entry *entry, const tt_step *step, int ranks)
+static uint64_t length_of(const tt_gpu_task *task, const tt_step *step, int ranks)
 {
-    const tt_call *call = entry->call;
-    const tt_plan *plan = entry->route->plan;
+    const tt_call *call = task->call;
+    const tt_plan *plan = task->cached->plan;
     if (call->parts)
         return call->parts[step->measured * (uint32_t)ranks + step->block].count;
     if (!plan->split)
         return step->span * call->count;
-    tt_layout layout = {call->count, entry->chunk, {NULL}, plan->blocks, entry->grain, true};
-    uint64_t last = entry->rounds - 1;
+    tt_layout layout = {call->count, task->chunk, {NULL}, plan->blocks, task->grain, true};
+    uint64_t last = task->rounds - 1;
     uint64_t stride = tt_layout_stride(&layout, last);
-    return last * step->span * entry->chunk +
+    return last * step->span * task->chunk +
            tt_layout_piece(&layout, last, stride, TT_IN, step->block, step->span).count;
 }
 
@@ -77,40 +78,39 @@ static unsigned unit_of(const tt_call *call, tt_operand message)
     return wide ? tt_call_accumulator_size(call) : call->unit;
 }
 
-static void enter_messages(tt_gpu *gpu, const tt_gpu_entry *entry)
+static void count_messages(tt_gpu *gpu, const tt_gpu_task *task)
 {
-    const tt_gpu_cached_route *route = entry->route;
-    const tt_plan *plan = route->plan;
+    const tt_gpu_cached_plan *cached = task->cached;
+    const tt_plan *plan = cached->plan;
     for (const tt_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
-        uint64_t length = length_of(entry, step, gpu->team->size);
+        uint64_t length = length_of(task, step, gpu->team->size);
         for (uint32_t i = 0; i < step->source_count + step->destination_count; i++) {
-            tt_operand operand = route->operands[step->first_operand + i];
+            tt_operand operand = cached->operands[step->first_operand + i];
             bool sends = i >= step->source_count;
             if (operand.space != TT_PEER)
                 continue;
-            tt_via via = route->uses[operand.index].on_host[sends] ? TT_VIA_SHM : TT_VIA_GPU;
-            add(&gpu->books.moved[sends][via], length * unit_of(entry->call, operand));
+            tt_via via = cached->uses[operand.index].on_host[sends] ? TT_VIA_SHM : TT_VIA_GPU;
+            add(&gpu->stats.moved[sends][via], length * unit_of(task->call, operand));
         }
     }
 }
 
-void tt_gpu_books_enter(const tt_gpu_turn *turn, int64_t since)
+void tt_gpu_stats_add(const tt_gpu_task_list *list, int64_t since)
 {
-    tt_gpu *gpu = turn->gpu;
+    tt_gpu *gpu = list->gpu;
     const tt_team *team = gpu->team;
-    if (turn->launcher != turn->rank)
-        add(&gpu->books.waited[turn->launcher], (uint64_t)(tt_now() - since));
-    for (const tt_gpu_queue *queue = turn->queues; queue < tt_gpu_turn_end(turn); queue++) {
+    if (list->launcher != list->rank)
+        add(&gpu->stats.waited[list->launcher], (uint64_t)(tt_now() - since));
+    for (const tt_gpu_queue *queue = list->queues; queue < tt_gpu_task_list_end(list); queue++) {
         if (queue->peer == team->rank || team->size == 1)
             continue;
-        for (const tt_gpu_entry *entry = queue->entries; entry < queue->entries + queue->count;
-             entry++) {
-            if (queue->way != TT_GPU_DIRECT) {
-                enter_messages(gpu, entry);
+        for (const tt_gpu_task *task = queue->tasks; task < queue->tasks + queue->count; task++) {
+            if (queue->mode != TT_GPU_DIRECT) {
+                count_messages(gpu, task);
                 continue;
             }
-            add(&gpu->books.moved[true][TT_VIA_GPU], bytes_shared(team, entry->call, TT_IN));
-            add(&gpu->books.moved[false][TT_VIA_GPU], bytes_shared(team, entry->call, TT_OUT));
+            add(&gpu->stats.moved[true][TT_VIA_GPU], bytes_shared(team, task->call, TT_IN));
+            add(&gpu->stats.moved[false][TT_VIA_GPU], bytes_shared(team, task->call, TT_OUT));
         }
     }
 }
@@ -118,37 +118,39 @@ void tt_gpu_books_enter(const tt_gpu_turn *turn, int64_t since)
 /* ---- Reading ---- */
 
 /* Relaxed, like the host's sums. */
-static uint64_t peek(const uint64_t *sum)
+static uint64_t load_counter(const uint64_t *sum)
 {
     return __atomic_load_n(sum, __ATOMIC_RELAXED);
 }
 
 static void add_total(tt_total *sum, const tt_total *more)
 {
-    sum->calls += peek(&more->calls);
-    sum->bytes += peek(&more->bytes);
-    sum->time += peek(&more->time);
+    sum->calls += load_counter(&more->calls);
+    sum->bytes += load_counter(&more->bytes);
+    sum->time += load_counter(&more->time);
 }
 
 void tt_gpu_read_totals(tt_gpu *gpu, tt_totals *sum)
 {
     if (!tt_gpu_is_bound(gpu))
         return;
-    const tt_gpu_books *books = &gpu->books;
-    const tt_gpu_ledger *stats = atomic_load_explicit(&books->stats, memory_order_acquire);
+    const tt_gpu_stats *stats = &gpu->stats;
+    const tt_gpu_kernel_stats *kernel_stats =
+        atomic_load_explicit(&stats->kernel_stats, memory_order_acquire);
     for (int kind = 0; kind < TT_KIND_COUNT; kind++)
-        sum->operations[kind].time += peek(&gpu->page->times[kind]);
+        sum->operations[kind].time += load_counter(&gpu->page->times[kind]);
     for (int via = 0; via < TT_VIA_COUNT; via++) {
-        sum->sent[via] += atomic_load_explicit(&books->moved[true][via], memory_order_relaxed);
-        sum->received[via] += atomic_load_explicit(&books->moved[false][via], memory_order_relaxed);
+        sum->sent[via] += atomic_load_explicit(&stats->moved[true][via], memory_order_relaxed);
+        sum->received[via] += atomic_load_explicit(&stats->moved[false][via], memory_order_relaxed);
     }
     for (int i = 0; i < gpu->team->local_size; i++)
         sum->waited[tt_team_local_peer(gpu->team, i)] +=
-            atomic_load_explicit(&books->waited[i], memory_order_relaxed) +
-            (stats ? peek(&stats->waited[i]) : 0);
-    for (int i = 0; stats && gpu->settings.profile && i < TT_MAX_CHANNELS; i++) {
-        add_total(&sum->channels[i], &stats->profiles[i].waits);
+            atomic_load_explicit(&stats->waited[i], memory_order_relaxed) +
+            (kernel_stats ? load_counter(&kernel_stats->waited[i]) : 0);
+    for (int i = 0; kernel_stats && gpu->settings.profile && i < TT_MAX_CHANNELS; i++) {
+        add_total(&sum->channels[i], &kernel_stats->profiles[i].waits);
         for (int primitive = 0; primitive < TT_PRIMITIVES; primitive++)
-            add_total(&sum->primitives[primitive], &stats->profiles[i].primitives[primitive]);
+            add_total(&sum->primitives[primitive],
+                      &kernel_stats->profiles[i].primitives[primitive]);
     }
 }

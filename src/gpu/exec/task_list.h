@@ -10,11 +10,11 @@ typedef struct {
     const tt_call *call;
     bool depends; /* on an earlier call of its queue, through their buffers */
     /* Staged calls only: */
-    struct tt_gpu_cached_route *route;
+    struct tt_gpu_cached_plan *cached;
     uint32_t chunk;
     uint32_t rounds;
     uint32_t grain;
-} tt_gpu_entry;
+} tt_gpu_task;
 
 #define TT_GPU_COLLECTIVES (-1)
 
@@ -22,48 +22,48 @@ typedef struct {
 typedef struct {
     int peer; /* or TT_GPU_COLLECTIVES */
     bool sends;
-    bool posted;  /* siblings may launch it */
-    bool refused; /* its next call does not match the other side's */
-    tt_gpu_launch_kind way;
-    tt_gpu_entry *entries;
+    bool posted;     /* siblings may launch it */
+    bool mismatched; /* its next call does not match the other side's */
+    tt_gpu_launch_mode mode;
+    tt_gpu_task *tasks;
     size_t count;
     size_t prepared; /* the calls whose FIFOs exist */
     size_t launched;
 } tt_gpu_queue;
 
 /* Its parts have cache lines of their own: a launcher's misses on them delay every rank. */
-typedef struct tt_gpu_turn {
+typedef struct tt_gpu_task_list {
     /* Set before the meeting, and read in it. The arrays' memory is kept from turn to turn. */
     alignas(TT_CACHE_LINE) tt_gpu *gpu;
     tt_gpu_queue *queues; /* the collectives first, then by peer, receives before sends */
-    void *streams[TT_GPU_LAUNCH_KINDS]; /* the direct one is the main one */
-    uint64_t receipt;
+    void *streams[TT_GPU_LAUNCH_MODES]; /* the direct one is the main one */
+    uint64_t completion;
     uint16_t rank;
     uint16_t queue_count;
-    uint16_t to_meet; /* its direct and joint queues */
-    uint8_t kind;     /* of its first call */
-    bool forked;      /* its staged launches have streams of their own */
+    uint16_t to_match; /* its direct and joint queues */
+    uint8_t kind;      /* of its first call */
+    bool forked;       /* its staged launches have streams of their own */
 
     /* The house's lock guards these, and the posted queues, until the meeting is over. */
-    uint16_t met;      /* the queues that are wholly launched */
-    uint16_t launcher; /* of the last of them; at first its own rank */
-    bool impatient;    /* it no longer waits for one launch that would serve all of them */
-    bool joins;        /* the launch that is being put together ... */
-    bool receipt_due;  /* ... which is its last, and leaves its receipt */
-    bool receipt_launched;
+    uint16_t matched;    /* the queues that are wholly launched */
+    uint16_t launcher;   /* of the last of them; at first its own rank */
+    bool flush;          /* it no longer waits for one launch that would serve all of them */
+    bool in_launch;      /* the launch that is being put together ... */
+    bool completion_due; /* ... which is its last, and leaves its receipt */
+    bool completion_launched;
     bool launched;
-    alignas(TT_CACHE_LINE) tt_stall refusal;
+    alignas(TT_CACHE_LINE) tt_stall mismatch;
 
-    alignas(TT_CACHE_LINE) atomic_bool meeting_over;
+    alignas(TT_CACHE_LINE) atomic_bool match_done;
 
     /* The issuing thread's alone. */
-    alignas(TT_CACHE_LINE) struct tt_gpu_turn *first; /* of the group */
-    struct tt_gpu_turn *next;
+    alignas(TT_CACHE_LINE) struct tt_gpu_task_list *first; /* of the group */
+    struct tt_gpu_task_list *next;
     tutti_status status;
     tt_waiter waiter;
-    tt_stall setup;    /* a call whose FIFOs are not ready, if its number is set */
-    uint64_t capture;  /* 0 outside a graph capture */
-    bool meets_others; /* it has a direct queue with another rank */
+    tt_stall setup;       /* a call whose FIFOs are not ready, if its number is set */
+    uint64_t capture;     /* 0 outside a graph capture */
+    bool has_direct_peer; /* it has a direct queue with another rank */
     bool joint_due;
     bool begun; /* the caller's streams lead into the turn's */
     bool attended;
@@ -74,20 +74,20 @@ typedef struct tt_gpu_turn {
     bool proxied; /* some of its batch's calls are, and those are in no queue */
     bool proxy_due;
     const tt_gpu_batch *batch;
-    tt_gpu_entry *entries;
-    size_t entry_capacity;
-} tt_gpu_turn;
+    tt_gpu_task *tasks;
+    size_t task_capacity;
+} tt_gpu_task_list;
 
 /* Sorts the calls into queues, and finds their dependencies. */
-tutti_status tt_gpu_turn_open(tt_gpu_turn *turn, const tt_gpu_batch *batch);
-void tt_gpu_turn_free(tt_gpu_turn *turn);
+tutti_status tt_gpu_task_list_open(tt_gpu_task_list *list, const tt_gpu_batch *batch);
+void tt_gpu_task_list_free(tt_gpu_task_list *list);
 
-static inline tt_gpu_queue *tt_gpu_turn_end(const tt_gpu_turn *turn)
+static inline tt_gpu_queue *tt_gpu_task_list_end(const tt_gpu_task_list *list)
 {
-    return turn->queues + turn->queue_count;
+    return list->queues + list->queue_count;
 }
 
 /* NULL if the turn has no such queue. */
-tt_gpu_queue *tt_gpu_turn_queue(const tt_gpu_turn *turn, int peer, bool sends);
+tt_gpu_queue *tt_gpu_task_list_queue(const tt_gpu_task_list *list, int peer, bool sends);
 
 #endif

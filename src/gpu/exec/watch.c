@@ -4,7 +4,7 @@
 #include "base/seqlock.h"
 #include "gpu/exec/rank.h"
 
-#define CHECKUP_INTERVAL (100 * TT_MILLISECOND)
+#define QUERY_INTERVAL (100 * TT_MILLISECOND)
 
 /* Acquire: pairs with the kernels' stores, for the records that the flags stand for. */
 static uint64_t read_word(const uint64_t *word)
@@ -16,9 +16,9 @@ static uint64_t read_word(const uint64_t *word)
 static tutti_status ask_driver(tt_gpu *gpu)
 {
     int64_t now = tt_now();
-    if (now - gpu->watcher.last_checkup < CHECKUP_INTERVAL)
+    if (now - gpu->watcher.last_query < QUERY_INTERVAL)
         return TUTTI_IN_PROGRESS;
-    gpu->watcher.last_checkup = now;
+    gpu->watcher.last_query = now;
     tt_cuda_scope scope;
     TT_TRY(tt_cuda_enter(gpu->context->handle, &scope));
     tutti_status state = tt_cuda_stream_state(gpu->setup_stream);
@@ -48,7 +48,7 @@ uint64_t tt_gpu_completed(tt_gpu *gpu)
     uint64_t known = gpu->watcher.completed;
     if (!tt_gpu_is_bound(gpu))
         return known;
-    uint32_t lower_half = (uint32_t)(read_word(&gpu->page->receipt) >> 32);
+    uint32_t lower_half = (uint32_t)(read_word(&gpu->page->completion) >> 32);
     if (gpu->watcher.released)
         return gpu->watcher.completed;
     uint64_t numbered = gpu->order.numbered;
@@ -91,7 +91,7 @@ static bool watch_waits(tt_gpu *gpu)
     tt_gpu_watcher *watcher = &gpu->watcher;
     tt_gpu_stall found;
     bool waiting = read_word(&gpu->page->waiting);
-    if (read_word(&gpu->page->refused) && read_record(gpu->page->refusal, &found)) {
+    if (read_word(&gpu->page->mismatched) && read_record(gpu->page->mismatch, &found)) {
         report(gpu, &found, true);
         return true;
     }
@@ -117,7 +117,7 @@ bool tt_gpu_watch(tt_gpu *gpu)
     if (!tt_gpu_is_watched(gpu))
         return false;
     if (!tt_team_failed(gpu->team) && gpu->team->topology.machines == 1)
-        tt_gpu_role_check(gpu);
+        tt_gpu_check_path_mismatch(gpu);
     return watch_waits(gpu) || read_word(&gpu->page->held);
 }
 
@@ -138,27 +138,28 @@ void tt_gpu_check_device(tt_gpu *gpu)
 
 /* A graver verdict replaces a milder one. The bell comes second, so a kernel that it wakes sees the
  * verdict; both are sequentially consistent for that reason. */
-static void pronounce(const tt_gpu *gpu, int rank, tt_gpu_verdict verdict)
+static void set_abort_flag(const tt_gpu *gpu, int rank, tt_gpu_abort_flag abort_flag)
 {
     tt_gpu_page *page = tt_gpu_page_of(gpu->team, rank);
-    uint64_t old = __atomic_load_n(&page->verdict, __ATOMIC_SEQ_CST);
-    while (old < verdict && !__atomic_compare_exchange_n(&page->verdict, &old, verdict, true,
-                                                         __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+    uint64_t old = __atomic_load_n(&page->abort_flag, __ATOMIC_SEQ_CST);
+    while (old < abort_flag &&
+           !__atomic_compare_exchange_n(&page->abort_flag, &old, abort_flag, true, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST))
         continue;
-    __atomic_store_n(&page->bell, 1, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&page->doorbell, 1, __ATOMIC_SEQ_CST);
 }
 
 /* This rank's stream may wait for a launch that it shares with the process's other ranks. */
-static void end_waits(tt_gpu *gpu, tt_gpu_verdict verdict)
+static void end_waits(tt_gpu *gpu, tt_gpu_abort_flag abort_flag)
 {
     const tt_team *team = gpu->team;
-    pronounce(gpu, team->rank, verdict);
+    set_abort_flag(gpu, team->rank, abort_flag);
     if (!tt_team_failed(team))
         return;
     for (int i = 0; i < team->local_size; i++) {
         int rank = tt_team_local_peer(team, i);
         if (tt_team_same_process(team, team->rank, rank))
-            pronounce(gpu, rank, TT_GPU_GIVE_UP);
+            set_abort_flag(gpu, rank, TT_GPU_ABORT_HOLD);
     }
 }
 
@@ -166,10 +167,10 @@ void tt_gpu_release(tt_gpu *gpu)
 {
     tt_gpu_completed(gpu);
     gpu->watcher.released = true;
-    end_waits(gpu, TT_GPU_RELEASE);
+    end_waits(gpu, TT_GPU_ABORT_RELEASE);
 }
 
 void tt_gpu_fail_stream(tt_gpu *gpu)
 {
-    end_waits(gpu, TT_GPU_FAIL);
+    end_waits(gpu, TT_GPU_ABORT_FAIL);
 }

@@ -7,7 +7,7 @@
 typedef struct {
     /* Any thread. Sequentially consistent: none of them is on a call's path. */
     _Atomic uint64_t completed;
-    _Atomic int64_t last_checkup; /* when the driver was last asked for errors */
+    _Atomic int64_t last_query; /* when the driver was last asked for errors */
     atomic_bool released;
     atomic_bool broken; /* the context has ended */
 

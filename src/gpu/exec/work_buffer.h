@@ -9,7 +9,7 @@ typedef struct {
     char *bytes;
     size_t used;
     size_t capacity;
-} tt_gpu_table;
+} tt_gpu_work_buffer;
 
 /* GPU memory for one kind of launch of one rank. Each launch may overwrite the last one's. */
 typedef struct {
@@ -18,37 +18,38 @@ typedef struct {
 } tt_gpu_workspace;
 
 /* Appends `bytes` of `data`, or of zeros if that is NULL, at a multiple of 8. */
-tutti_status tt_gpu_table_add(tt_gpu_table *table, const void *data, size_t bytes, uint32_t *at);
-void tt_gpu_table_free(tt_gpu_table *table);
+tutti_status tt_gpu_work_add(tt_gpu_work_buffer *work, const void *data, size_t bytes,
+                             uint32_t *at);
+void tt_gpu_work_free(tt_gpu_work_buffer *work);
 
 /* Empties the rank's table, but for a header, and its list of items. */
-tutti_status tt_gpu_table_start(tt_gpu *gpu);
+tutti_status tt_gpu_work_start(tt_gpu *gpu);
 
-static inline tt_gpu_header *tt_gpu_table_header(const tt_gpu_table *table)
+static inline tt_gpu_work_header *tt_gpu_work_header_of(const tt_gpu_work_buffer *work)
 {
-    return (tt_gpu_header *)table->bytes;
+    return (tt_gpu_work_header *)work->bytes;
 }
 
 /* A launch for several turns, by the thread of the first and with that rank's table and memory. */
 typedef struct {
-    tt_gpu_turn *const *turns;
+    tt_gpu_task_list *const *lists;
     size_t count;
-    tt_gpu_launch_kind kind;
+    tt_gpu_launch_mode mode;
     bool final; /* it leaves receipts: all of a solo launch's, and otherwise those that are due */
-} tt_gpu_crew;
+} tt_gpu_launch_group;
 
 /* As many of the wanted blocks as all of its ranks allow, and at least one. */
-unsigned tt_gpu_crew_blocks(const tt_gpu_crew *crew, uint64_t wanted);
+unsigned tt_gpu_limit_blocks(const tt_gpu_launch_group *group, uint64_t wanted);
 
 typedef struct {
     size_t item_bytes;   /* of one */
     size_t cursor_bytes; /* of all */
     bool writable;       /* the kernel writes to the table */
-} tt_gpu_needs;
+} tt_gpu_work_needs;
 
 /* Completes the table with the items and the crew's ranks, with the receipts that are due.
  * Then uploads it on the crew's stream, if it cannot travel in `arguments`. */
-tutti_status tt_gpu_table_seal(const tt_gpu_crew *crew, tt_gpu_needs needs,
-                               tt_gpu_arguments *arguments);
+tutti_status tt_gpu_work_seal(const tt_gpu_launch_group *group, tt_gpu_work_needs needs,
+                              tt_gpu_arguments *arguments);
 
 #endif

@@ -28,8 +28,8 @@ TT_DEVICE void run_bulk_as(const tt_gpu_bulk *bulk, tutti_dtype type, unsigned w
 /* For up to `width` sources. A narrow kernel has room for more threads. */
 TT_DEVICE void run_bulk(const tt_gpu_bulk *bulk, unsigned width)
 {
-    if (bulk->tally && block_index() == 0 && thread_index() == 0)
-        note_beginning(bulk->tally);
+    if (bulk->launch && block_index() == 0 && thread_index() == 0)
+        record_start_time(bulk->launch);
     if (bulk->source_count == 1)
         run_bulk_as(bulk, COPIED, 1);
     else if (bulk->type == TUTTI_F32)

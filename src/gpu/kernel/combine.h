@@ -5,26 +5,27 @@
 #include "gpu/kernel/general.h"
 #include "gpu/kernel/streaming.h"
 
-TT_DEVICE void combine_any(const work *w, uint64_t begin, uint64_t end)
+TT_DEVICE void combine_any(const job_view *w, uint64_t begin, uint64_t end)
 {
-    if (agreed(begin < end && w->job.action == TT_GPU_REDUCE))
+    if (warp_uniform(begin < end && w->job.action == TT_GPU_REDUCE))
         reduce_any(*w, begin, end);
-    else if (agreed(begin < end))
+    else if (warp_uniform(begin < end))
         move_any(*w, begin, end);
 }
 
 /* Units [begin, end). Whole packs start where the first destination is aligned, if it ever is. */
-TT_DEVICE void combine(const work *w, uint64_t begin, uint64_t end)
+TT_DEVICE void combine(const job_view *w, uint64_t begin, uint64_t end)
 {
     unsigned unit = tt_gpu_job_unit(&w->job);
     unsigned shift = unit / 2 - unit / 8; /* its logarithm: a division would be a further call */
     unsigned lead = -((uintptr_t)destination_of(w, 0) + begin * unit) % PACK_BYTES;
     uint64_t first = TT_MIN(begin + (lead & (unit - 1) ? 0 : lead >> shift), end);
-    uint64_t streamed = can_stream(w) ? (end - first) & ~(uint64_t)((PACK_BYTES >> shift) - 1) : 0;
+    uint64_t vectorized =
+        can_vectorize(w) ? (end - first) & ~(uint64_t)((PACK_BYTES >> shift) - 1) : 0;
     combine_any(w, begin, first);
-    if (agreed(streamed > 0))
-        stream_packs(*w, first * unit, (first + streamed) * unit);
-    combine_any(w, first + streamed, end);
+    if (warp_uniform(vectorized > 0))
+        run_vectorized(*w, first * unit, (first + vectorized) * unit);
+    combine_any(w, first + vectorized, end);
 }
 
 #endif

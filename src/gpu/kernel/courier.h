@@ -50,11 +50,11 @@ TT_DEVICE void carry(tt_gpu_errand errand)
     uint64_t end = errand.anchor + errand.bytes;
     bool aligned = ((uintptr_t)errand.to - (uintptr_t)errand.from) % PACK_BYTES == 0;
     for (uint64_t tile = errand.anchor / sweep * sweep + block_index() * tile_bytes;
-         agreed(tile < end); tile += sweep) {
+         warp_uniform(tile < end); tile += sweep) {
         uint64_t own = tile + (uint64_t)thread_index() * PACK_BYTES;
-        if (agreed(aligned && tile >= errand.anchor && tile + tile_bytes <= end))
+        if (warp_uniform(aligned && tile >= errand.anchor && tile + tile_bytes <= end))
             carry_whole_tile(&errand, own);
-        else if (agreed(tile + tile_bytes > errand.anchor))
+        else if (warp_uniform(tile + tile_bytes > errand.anchor))
             carry_any_tile(&errand, own);
     }
 }
@@ -65,8 +65,8 @@ TT_DEVICE void look_for_errands(const tt_gpu_courier *courier, courier_memory *s
     const tt_gpu_mailbox *mailbox = courier->mailbox;
     for (;; relax()) {
         shared->leaving =
-            !courier->stays || load_acquire(&mailbox->go, TT_GPU_EVERYWHERE) >= TT_GPU_JOB_OVER;
-        shared->posted = load_acquire(&mailbox->posted, TT_GPU_EVERYWHERE);
+            !courier->stays || load_acquire(&mailbox->go, TT_GPU_SCOPE_SYSTEM) >= TT_GPU_JOB_OVER;
+        shared->posted = load_acquire(&mailbox->posted, TT_GPU_SCOPE_SYSTEM);
         if (shared->posted == TT_GPU_DOOMED)
             trap();
         if (shared->leaving || shared->posted != shared->done)
@@ -80,27 +80,27 @@ TT_DEVICE void run_errands(tt_gpu_mailbox *mailbox, courier_memory *shared, uint
     for (unsigned i = thread_index(); i < count; i += thread_count())
         shared->errands[i] = mailbox->errands[(first + i) % TT_GPU_ERRANDS];
     block_sync();
-    for (unsigned i = 0; agreed(i < count); i++)
+    for (unsigned i = 0; warp_uniform(i < count); i++)
         carry(shared->errands[i]);
     block_sync();
     if (thread_index() != 0)
         return;
     shared->done = first + count;
     /* Release: the whole block's copies come first, through its barrier. */
-    store_release(&mailbox->blocks[block_index()].done, shared->done, TT_GPU_EVERYWHERE);
+    store_release(&mailbox->blocks[block_index()].done, shared->done, TT_GPU_SCOPE_SYSTEM);
 }
 
 TT_DEVICE void run_courier(const tt_gpu_courier *courier, courier_memory *shared)
 {
     if (thread_index() == 0)
         shared->done = load_relaxed(&courier->mailbox->blocks[block_index()].done);
-    for (bool leaving = false; agreed(!leaving);) {
+    for (bool leaving = false; warp_uniform(!leaving);) {
         if (thread_index() == 0)
             look_for_errands(courier, shared);
         block_sync();
         uint64_t posted = shared->posted;
         leaving = shared->leaving;
-        for (uint64_t next = shared->done; agreed(next < posted); next += ERRANDS_AT_ONCE)
+        for (uint64_t next = shared->done; warp_uniform(next < posted); next += ERRANDS_AT_ONCE)
             run_errands(courier->mailbox, shared, next,
                         (unsigned)TT_MIN(posted - next, ERRANDS_AT_ONCE));
         block_sync();

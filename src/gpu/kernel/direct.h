@@ -17,14 +17,14 @@ TT_DEVICE const tt_gpu_job *job_of_tile(const tt_gpu_job *jobs, uint32_t count, 
     return jobs;
 }
 
-TT_DEVICE void run_tile(const char *table, uint64_t tile)
+TT_DEVICE void run_tile(const char *work, uint64_t tile)
 {
-    const tt_gpu_header *header = TT_GPU_AT(const tt_gpu_header, table, 0);
-    work w;
+    const tt_gpu_work_header *header = TT_GPU_AT(const tt_gpu_work_header, work, 0);
+    job_view w;
     w.job =
-        *job_of_tile(TT_GPU_AT(const tt_gpu_job, table, header->items), header->item_count, tile);
-    w.operands = TT_GPU_AT(char *const, table, w.job.operands);
-    w.forms = w.job.forms ? TT_GPU_AT(const tt_gpu_form, table, w.job.forms) : NULL;
+        *job_of_tile(TT_GPU_AT(const tt_gpu_job, work, header->items), header->item_count, tile);
+    w.operands = TT_GPU_AT(char *const, work, w.job.operands);
+    w.forms = w.job.forms ? TT_GPU_AT(const tt_gpu_form, work, w.job.forms) : NULL;
     w.thread = thread_index();
     w.threads = thread_count();
     uint64_t units = header->tile_bytes / tt_gpu_job_unit(&w.job);
@@ -32,7 +32,7 @@ TT_DEVICE void run_tile(const char *table, uint64_t tile)
     uint64_t end = TT_MIN(begin + units, w.job.count);
     uint64_t start = header->profiled ? cycles() : 0;
     combine(&w, begin, end);
-    if (agreed(header->profiled != NULL) && thread_index() == 0) {
+    if (warp_uniform(header->profiled != NULL) && thread_index() == 0) {
         tt_total tile_total = {1, (end - begin) * tt_gpu_job_unit(&w.job), cycles() - start};
         count_primitive(header->profiled,
                         TT_COPIES | (w.job.action == TT_GPU_REDUCE ? TT_REDUCES : 0), tile_total);
@@ -41,33 +41,34 @@ TT_DEVICE void run_tile(const char *table, uint64_t tile)
 
 /* If one rank's earlier call was cut short, what the others have just read from it is unfinished.
  */
-TT_DEVICE void finish_ranks(const tt_gpu_rank *ranks, uint32_t count, const tt_gpu_tally *tally)
+TT_DEVICE void finish_ranks(const tt_gpu_rank *ranks, uint32_t count,
+                            const tt_gpu_launch_state *launch)
 {
-    bool tainted = false;
+    bool any_aborted = false;
     for (uint32_t i = thread_index(); i < count; i += thread_count()) {
-        tainted |= load_relaxed(&ranks[i].state->abandoned) != 0;
-        count_time(&ranks[i], tally);
+        any_aborted |= load_relaxed(&ranks[i].state->aborted) != 0;
+        count_time(&ranks[i], launch);
     }
-    tainted = block_any(tainted);
+    any_aborted = block_any(any_aborted);
     for (uint32_t i = thread_index(); i < count; i += thread_count()) {
-        if (tainted)
-            store_relaxed(&ranks[i].state->abandoned, 1);
+        if (any_aborted)
+            store_relaxed(&ranks[i].state->aborted, 1);
         finish_rank(&ranks[i]);
     }
 }
 
 TT_DEVICE void run_direct(const tt_gpu_arguments *arguments)
 {
-    const char *table = arguments->uploaded ? arguments->uploaded : arguments->table;
-    const tt_gpu_header *header = TT_GPU_AT(const tt_gpu_header, table, 0);
+    const char *work = arguments->uploaded ? arguments->uploaded : arguments->work;
+    const tt_gpu_work_header *header = TT_GPU_AT(const tt_gpu_work_header, work, 0);
     if (!header->begun && block_index() == 0 && thread_index() == 0)
-        note_beginning(header->tally);
+        record_start_time(header->launch);
     for (uint64_t tile = block_index(); tile < header->tiles; tile += block_count())
-        run_tile(table, tile);
+        run_tile(work, tile);
     block_sync();
-    if (block_any(thread_index() == 0 && leave(header->tally, false)))
-        finish_ranks(TT_GPU_AT(const tt_gpu_rank, table, header->ranks), header->rank_count,
-                     header->tally);
+    if (block_any(thread_index() == 0 && exit_block(header->launch, false)))
+        finish_ranks(TT_GPU_AT(const tt_gpu_rank, work, header->ranks), header->rank_count,
+                     header->launch);
 }
 
 #endif

@@ -77,7 +77,7 @@ TT_DEVICE uint64_t all_bits(tutti_dtype type)
     return sign_bit(type) | (sign_bit(type) - 1);
 }
 
-TT_DEVICE uint64_t in_every_lane(tutti_dtype type, uint64_t element)
+TT_DEVICE uint64_t splat(tutti_dtype type, uint64_t element)
 {
     unsigned size = tt_dtype_size(type);
     element |= size <= 1 ? element << 8 : 0;
@@ -120,7 +120,7 @@ TT_DEVICE uint64_t apply(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
 }
 
 /* On an accumulator's type. */
-TT_DEVICE_APART uint64_t divide(tutti_dtype type, uint64_t sum, uint32_t ranks)
+TT_DEVICE_NOINLINE uint64_t divide(tutti_dtype type, uint64_t sum, uint32_t ranks)
 {
     if (type == TUTTI_F64)
         return bits_of_f64(f64_of_bits(sum) / ranks);
@@ -129,7 +129,7 @@ TT_DEVICE_APART uint64_t divide(tutti_dtype type, uint64_t sum, uint32_t ranks)
     return tt_integer_divide(type, sum, ranks);
 }
 
-TT_DEVICE_APART uint64_t divide_halves(pack sums, uint32_t ranks)
+TT_DEVICE_NOINLINE uint64_t divide_halves(pack sums, uint32_t ranks)
 {
     return tt_halves_divide(sums.lower, sums.upper, ranks);
 }

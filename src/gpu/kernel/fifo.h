@@ -6,66 +6,67 @@
 
 typedef struct {
     tt_gpu_channel *channel;
-    tt_gpu_end *own;
-    tt_gpu_end *other;
+    tt_gpu_fifo_counter *own;
+    tt_gpu_fifo_counter *other;
     uint32_t count; /* this end's */
     char *slot;     /* of the next message */
     tt_gpu_envelope *envelope;
-    bool nearby;
+    bool gpu_scope;
     bool sends;
-} port;
+} fifo_end;
 
 /* For an end whose count is known. */
-TT_DEVICE port port_at(const tt_gpu_route *route, const tt_gpu_link *link, uint32_t channel,
-                       bool sends, uint32_t count)
+TT_DEVICE fifo_end fifo_at(const tt_gpu_plan *plan, const tt_gpu_connector *connector,
+                           uint32_t channel, bool sends, uint32_t count)
 {
-    tt_gpu_channel *fifo = sends ? link->out : link->in;
-    port p;
+    tt_gpu_channel *fifo = sends ? connector->out : connector->in;
+    fifo_end p;
     p.channel = fifo + channel;
     p.own = sends ? &p.channel->sender : &p.channel->receiver;
     p.other = sends ? &p.channel->receiver : &p.channel->sender;
     p.count = count;
-    p.slot = (char *)(fifo + route->channels) +
-             (channel * TT_GPU_DEPTH + p.count % TT_GPU_DEPTH) * route->slot_bytes;
+    p.slot = (char *)(fifo + plan->channels) +
+             (channel * TT_GPU_DEPTH + p.count % TT_GPU_DEPTH) * plan->slot_bytes;
     p.envelope = &p.channel->envelopes[p.count % TT_GPU_DEPTH];
-    p.nearby = route->nearby;
+    p.gpu_scope = plan->gpu_scope;
     p.sends = sends;
     return p;
 }
 
-TT_DEVICE port port_open(const tt_gpu_route *route, const tt_gpu_link *link, uint32_t channel,
-                         bool sends)
+TT_DEVICE fifo_end fifo_open(const tt_gpu_plan *plan, const tt_gpu_connector *connector,
+                             uint32_t channel, bool sends)
 {
-    const tt_gpu_end *own = sends ? &link->out[channel].sender : &link->in[channel].receiver;
-    return port_at(route, link, channel, sends, (uint32_t)load_relaxed(&own->count));
+    const tt_gpu_fifo_counter *own =
+        sends ? &connector->out[channel].sender : &connector->in[channel].receiver;
+    return fifo_at(plan, connector, channel, sends, (uint32_t)load_relaxed(&own->count));
 }
 
 /* The other end's count once the next message, or room for it, is there. */
-TT_DEVICE uint32_t port_due(const port *p)
+TT_DEVICE uint32_t fifo_due(const fifo_end *p)
 {
     return p->count + 1 - (p->sends ? TT_GPU_DEPTH : 0);
 }
 
-/* Acquire: pairs with port_advance, for the data or for the room. */
-TT_DEVICE bool other_counted(const port *p, uint32_t due)
+/* Acquire: pairs with fifo_advance, for the data or for the room. */
+TT_DEVICE bool peer_has_reached(const fifo_end *p, uint32_t due)
 {
-    return (int32_t)((uint32_t)load_acquire(&p->other->count, p->nearby) - due) >= 0;
+    return (int32_t)((uint32_t)load_acquire(&p->other->count, p->gpu_scope) - due) >= 0;
 }
 
-/* Whether the other end counts to `due` within so many looks. If not, a nonzero `bell` asks it to
- * ring. */
-TT_DEVICE bool port_reached(const port *p, uint32_t due, uint32_t looks, uint64_t bell)
+/* Whether the other end counts to `due` within so many looks. If not, a nonzero `doorbell` asks it
+ * to ring. */
+TT_DEVICE bool fifo_poll(const fifo_end *p, uint32_t due, uint32_t polls, uint64_t doorbell)
 {
     bool reached = false;
     TT_NO_UNROLL
-    for (; looks > 0 && !reached; looks--)
-        reached = other_counted(p, due);
-    if (reached || !bell)
+    for (; polls > 0 && !reached; polls--)
+        reached = peer_has_reached(p, due);
+    if (reached || !doorbell)
         return reached;
     /* Each end stores, fences and then loads, so one of them sees the other's store. */
-    store_relaxed(&p->own->wanted, bell);
-    fence(p->nearby);
-    return other_counted(p, due);
+    store_relaxed(&p->own->wanted, doorbell);
+    fence(p->gpu_scope);
+    return peer_has_reached(p, due);
 }
 
 TT_DEVICE tt_gpu_page *page_of(char *pages, uint64_t rank)
@@ -74,20 +75,20 @@ TT_DEVICE tt_gpu_page *page_of(char *pages, uint64_t rank)
 }
 
 /* Sends or consumes a message. `pages` is NULL if the other end never parks. */
-TT_DEVICE void port_advance(const port *p, char *pages)
+TT_DEVICE void fifo_advance(const fifo_end *p, char *pages)
 {
     /* Release: the whole block's accesses to the slot come first, through its barrier. */
     if (p->sends)
-        store_release(&p->own->count, p->count + 1, p->nearby);
+        store_release(&p->own->count, p->count + 1, p->gpu_scope);
     else
         store_after_loads(&p->own->count, p->count + 1);
     if (!pages)
         return;
     store_relaxed(&p->own->wanted, 0);
-    fence(p->nearby);
+    fence(p->gpu_scope);
     uint64_t wanted = load_relaxed(&p->other->wanted);
     if (wanted)
-        store_relaxed(&page_of(pages, wanted - 1)->bell, 1);
+        store_relaxed(&page_of(pages, wanted - 1)->doorbell, 1);
 }
 
 #endif

@@ -4,14 +4,14 @@
 
 #include "gpu/kernel/types.h"
 
-#define LEFT_WORK (1ULL << 32)
+#define UNFINISHED_BLOCK (1ULL << 32)
 
 TT_DEVICE void await_release(tt_gpu_page *page)
 {
     store_relaxed(&page->held, 1);
-    uint64_t verdict;
-    while ((verdict = load_relaxed(&page->verdict)) != TT_GPU_RELEASE) {
-        if (verdict == TT_GPU_FAIL)
+    uint64_t abort_flag;
+    while ((abort_flag = load_relaxed(&page->abort_flag)) != TT_GPU_ABORT_RELEASE) {
+        if (abort_flag == TT_GPU_ABORT_FAIL)
             trap();
         relax();
     }
@@ -21,23 +21,23 @@ TT_DEVICE void await_release(tt_gpu_page *page)
 /* One thread's part, once all of the rank's work is done or abandoned. */
 TT_DEVICE void finish_rank(const tt_gpu_rank *rank)
 {
-    if (rank->receipt == 0)
+    if (rank->completion == 0)
         return;
-    if (load_relaxed(&rank->state->abandoned))
+    if (load_relaxed(&rank->state->aborted))
         await_release(rank->page);
     /* Release: whoever sees the receipt may use the results. */
-    store_release(&rank->page->receipt, rank->receipt, TT_GPU_EVERYWHERE);
+    store_release(&rank->page->completion, rank->completion, TT_GPU_SCOPE_SYSTEM);
 }
 
 /* Counts this block out. In the last one, gives all blocks' count; in the others, 0. */
-TT_DEVICE uint64_t leave(tt_gpu_tally *tally, bool left_work)
+TT_DEVICE uint64_t exit_block(tt_gpu_launch_state *launch, bool unfinished)
 {
-    uint64_t own = 1 + (left_work ? LEFT_WORK : 0);
+    uint64_t own = 1 + (unfinished ? UNFINISHED_BLOCK : 0);
     /* Acquire and release: the last block answers for the writes of all. */
-    uint64_t exits = block_count() == 1 ? own : add_acquire_release(&tally->exits, own) + own;
-    if (exits % LEFT_WORK != block_count())
+    uint64_t exits = block_count() == 1 ? own : add_acquire_release(&launch->exits, own) + own;
+    if (exits % UNFINISHED_BLOCK != block_count())
         return 0;
-    store_relaxed(&tally->exits, 0);
+    store_relaxed(&launch->exits, 0);
     return exits;
 }
 

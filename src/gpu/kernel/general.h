@@ -7,7 +7,7 @@
 
 #define TREE_DEPTH 11 /* enough for TT_GPU_MAX_RANKS sources */
 
-TT_DEVICE uint64_t apply_lanes(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
+TT_DEVICE uint64_t apply_elements(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
 {
     uint64_t result = 0;
     TT_UNROLL
@@ -17,37 +17,37 @@ TT_DEVICE uint64_t apply_lanes(tutti_dtype type, tutti_op op, uint64_t a, uint64
     return result;
 }
 
-TT_DEVICE uint64_t apply_integer_lanes(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
+TT_DEVICE uint64_t apply_integer_elements(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
 {
     if (op == TUTTI_MIN || op == TUTTI_MAX) {
-        uint64_t least = apply_lanes(type, TUTTI_MIN, a, b);
+        uint64_t least = apply_elements(type, TUTTI_MIN, a, b);
         return op == TUTTI_MIN ? least : least ^ a ^ b;
     }
-    return op == TUTTI_PROD ? apply_lanes(type, TUTTI_PROD, a, b)
-                            : apply_lanes(type, TUTTI_SUM, a, b);
+    return op == TUTTI_PROD ? apply_elements(type, TUTTI_PROD, a, b)
+                            : apply_elements(type, TUTTI_SUM, a, b);
 }
 
 /* One 64-bit word of each operand, in the accumulator's type. */
-TT_DEVICE_APART uint64_t apply_word(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
+TT_DEVICE_NOINLINE uint64_t apply_word(tutti_dtype type, tutti_op op, uint64_t a, uint64_t b)
 {
     if (type == TUTTI_F64)
-        return apply_lanes(TUTTI_F64, op, a, b);
+        return apply_elements(TUTTI_F64, op, a, b);
     if (tt_dtype_is_float(type))
-        return apply_lanes(TUTTI_F32, op, a, b);
+        return apply_elements(TUTTI_F32, op, a, b);
     if (op >= TUTTI_BAND && op <= TUTTI_BXOR)
         return op == TUTTI_BAND ? a & b : op == TUTTI_BOR ? a | b : a ^ b;
     /* With their sign bits flipped, signed numbers order as unsigned ones do. */
     bool flips = tt_is_signed_integer(type) && (op == TUTTI_MIN || op == TUTTI_MAX);
-    uint64_t signs = flips ? in_every_lane(type, sign_bit(type)) : 0;
+    uint64_t signs = flips ? splat(type, sign_bit(type)) : 0;
     switch (tt_dtype_size(type)) {
     case 1:
-        return signs ^ apply_integer_lanes(TUTTI_U8, op, a ^ signs, b ^ signs);
+        return signs ^ apply_integer_elements(TUTTI_U8, op, a ^ signs, b ^ signs);
     case 2:
-        return signs ^ apply_integer_lanes(TUTTI_U16, op, a ^ signs, b ^ signs);
+        return signs ^ apply_integer_elements(TUTTI_U16, op, a ^ signs, b ^ signs);
     case 4:
-        return signs ^ apply_integer_lanes(TUTTI_U32, op, a ^ signs, b ^ signs);
+        return signs ^ apply_integer_elements(TUTTI_U32, op, a ^ signs, b ^ signs);
     default:
-        return signs ^ apply_integer_lanes(TUTTI_U64, op, a ^ signs, b ^ signs);
+        return signs ^ apply_integer_elements(TUTTI_U64, op, a ^ signs, b ^ signs);
     }
 }
 
@@ -122,12 +122,12 @@ TT_DEVICE pack finish_pack(const tt_gpu_job *job, pack value)
     return result;
 }
 
-TT_DEVICE unsigned stored_size(const work *w, uint32_t source)
+TT_DEVICE unsigned stored_size(const job_view *w, uint32_t source)
 {
     return element_size(&w->job, w->forms && w->forms[source].wide);
 }
 
-TT_DEVICE pack load_source(const work *w, uint32_t source, uint64_t index, unsigned count)
+TT_DEVICE pack load_source(const job_view *w, uint32_t source, uint64_t index, unsigned count)
 {
     unsigned size = stored_size(w, source);
     return load_some(w->operands[source] + index * size, count * size);
@@ -138,13 +138,13 @@ TT_DEVICE pack scale_pack(tutti_dtype type, const tt_gpu_form *form, pack value)
     uint64_t scalar = form->scalar & all_bits(type);
     if (form->scalar_on_gpu)
         scalar = load_some((const char *)form->scalar, tt_dtype_size(type)).lower;
-    scalar = in_every_lane(tt_dtype_accumulator(type, TUTTI_PROD), widen(type, scalar));
+    scalar = splat(tt_dtype_accumulator(type, TUTTI_PROD), widen(type, scalar));
     pack scalars = {scalar, scalar};
     return apply_pack(type, TUTTI_PROD, value, scalars);
 }
 
 /* The canonical tree over `count` elements of every source; they fit one pack of accumulators. */
-TT_DEVICE pack reduce_pack(const work *w, uint64_t index, unsigned count)
+TT_DEVICE pack reduce_pack(const job_view *w, uint64_t index, unsigned count)
 {
     tutti_dtype type = (tutti_dtype)w->job.type;
     pack subtrees[TREE_DEPTH];
@@ -171,7 +171,7 @@ TT_DEVICE pack reduce_pack(const work *w, uint64_t index, unsigned count)
 }
 
 /* Elements [begin, end) of a reduction. */
-TT_DEVICE_APART void reduce_any(work w, uint64_t begin, uint64_t end)
+TT_DEVICE_NOINLINE void reduce_any(job_view w, uint64_t begin, uint64_t end)
 {
     unsigned per_pack = PACK_BYTES / element_size(&w.job, true);
     unsigned size = element_size(&w.job, !w.job.final);
@@ -188,7 +188,7 @@ TT_DEVICE_APART void reduce_any(work w, uint64_t begin, uint64_t end)
 }
 
 /* Bytes [begin, end) of a copy or an exchange. */
-TT_DEVICE_APART void move_any(work w, uint64_t begin, uint64_t end)
+TT_DEVICE_NOINLINE void move_any(job_view w, uint64_t begin, uint64_t end)
 {
     for (uint64_t at = begin + w.thread * PACK_BYTES; at < end; at += w.threads * PACK_BYTES) {
         unsigned bytes = (unsigned)TT_MIN(PACK_BYTES, end - at);

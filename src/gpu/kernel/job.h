@@ -13,9 +13,9 @@ typedef struct {
     const tt_gpu_form *forms; /* NULL if all sources are plain */
     uint32_t thread;          /* this one's place among those that share the job, */
     uint32_t threads;         /* which are whole warps */
-} work;
+} job_view;
 
-TT_DEVICE char *destination_of(const work *w, uint32_t index)
+TT_DEVICE char *destination_of(const job_view *w, uint32_t index)
 {
     return w->operands[w->job.sources + index];
 }

@@ -27,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(TT_GPU_DIRECT_THREADS, 4)
 extern "C" __global__ void __launch_bounds__(TT_GPU_STAGED_THREADS, 1)
     tutti_staged(const __grid_constant__ tt_gpu_arguments arguments)
 {
-    __shared__ block_memory shared;
+    __shared__ block_shared shared;
     run_staged(&arguments, &shared);
 }
 

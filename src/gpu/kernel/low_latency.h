@@ -8,57 +8,57 @@
 #include "gpu/kernel/step_group.h"
 
 /* About 100 us in all, after which the wait should be reported. */
-#define SPRINT_LOOKS 16
-#define SPRINT_TRIES 16
+#define LOW_LATENCY_POLLS 16
+#define LOW_LATENCY_TRIES 16
 
 typedef struct {
-    block_memory *shared;
-    const tt_gpu_track *track;
+    block_shared *shared;
+    const tt_gpu_work_queue *queue;
     const tt_gpu_call *call;
-    const tt_gpu_route *route;
+    const tt_gpu_plan *plan;
     tt_layout layout;
     uint64_t stride;
     uint64_t tag;
     uint32_t channel;
     uint32_t unit;
-    bool abandoned; /* only the first thread knows */
-} sprint;
+    bool aborted; /* only the first thread knows */
+} low_latency_call;
 
 /* Each outranks those before it. */
-typedef enum { READY, LACKING, UNUSUAL } outlook;
+typedef enum { READY, PENDING, FALL_BACK } poll_result;
 
-TT_DEVICE sprint start_sprint(block_memory *shared)
+TT_DEVICE low_latency_call start_low_latency(block_shared *shared)
 {
-    const tt_gpu_header *header = TT_GPU_AT(const tt_gpu_header, shared->table, 0);
-    sprint s;
+    const tt_gpu_work_header *header = TT_GPU_AT(const tt_gpu_work_header, shared->work, 0);
+    low_latency_call s;
     s.shared = shared;
-    s.track = TT_GPU_AT(const tt_gpu_track, shared->table, header->items);
-    s.abandoned = thread_index() == 0 && load_relaxed(&s.track->state->abandoned);
-    s.call = TT_GPU_AT(const tt_gpu_call, shared->table, s.track->calls);
-    s.route = TT_GPU_AT(const tt_gpu_route, shared->table, s.call->route);
-    s.layout = layout_of(s.call, s.route);
+    s.queue = TT_GPU_AT(const tt_gpu_work_queue, shared->work, header->items);
+    s.aborted = thread_index() == 0 && load_relaxed(&s.queue->state->aborted);
+    s.call = TT_GPU_AT(const tt_gpu_call, shared->work, s.queue->calls);
+    s.plan = TT_GPU_AT(const tt_gpu_plan, shared->work, s.call->plan);
+    s.layout = layout_of(s.call, s.plan);
     s.stride = tt_layout_stride(&s.layout, block_index());
     s.tag = tt_signature_tag(&s.call->signature);
     s.channel = header->first_channel + block_index();
-    s.channel -= s.channel >= s.route->channels ? s.route->channels : 0;
+    s.channel -= s.channel >= s.plan->channels ? s.plan->channels : 0;
     s.unit = unit_of(s.call, TT_IN);
     return s;
 }
 
-TT_DEVICE tt_extent sprint_piece(const sprint *s, uint32_t block, uint32_t span)
+TT_DEVICE tt_extent input_piece(const low_latency_call *s, uint32_t block, uint32_t span)
 {
     return tt_layout_piece(&s->layout, block_index(), s->stride, TT_IN, block, span);
 }
 
-TT_DEVICE outlook look_at_message(const sprint *s, const tt_gpu_link *link, uint32_t spot,
-                                  bool sends)
+TT_DEVICE poll_result poll_message(const low_latency_call *s, const tt_gpu_connector *connector,
+                                   uint32_t position, bool sends)
 {
-    port p = port_open(s->route, link, s->channel, sends);
-    s->shared->counts[spot] = p.count;
-    s->shared->operands[spot] = p.slot;
-    if (!port_reached(&p, port_due(&p), SPRINT_LOOKS, 0)) {
-        store_shared(&s->shared->lacking, link->peer);
-        return LACKING;
+    fifo_end p = fifo_open(s->plan, connector, s->channel, sends);
+    s->shared->counts[position] = p.count;
+    s->shared->operands[position] = p.slot;
+    if (!fifo_poll(&p, fifo_due(&p), LOW_LATENCY_POLLS, 0)) {
+        store_shared(&s->shared->blocked_on, connector->peer);
+        return PENDING;
     }
     tt_gpu_envelope due = {s->tag, NULL};
     if (sends) {
@@ -66,73 +66,76 @@ TT_DEVICE outlook look_at_message(const sprint *s, const tt_gpu_link *link, uint
         return READY;
     }
     tt_gpu_envelope found = *p.envelope;
-    return ((found.tag ^ due.tag) | (uintptr_t)found.loan) == 0 ? READY : UNUSUAL;
+    return ((found.tag ^ due.tag) | (uintptr_t)found.zero_copy) == 0 ? READY : FALL_BACK;
 }
 
 /* This thread's part. */
-TT_DEVICE outlook look_at_wave(const sprint *s, const wave *w)
+TT_DEVICE poll_result poll_step_group(const low_latency_call *s, const step_group *g)
 {
-    outlook worst = s->abandoned ? UNUSUAL : READY;
-    for (uint32_t spot = thread_index(); spot < w->steps * w->width; spot += thread_count()) {
-        uint32_t nth = step_of(w, spot);
-        uint32_t i = spot - nth * w->width;
-        const tt_step *step = &steps_of(s->route)[w->index + nth].step;
-        tt_operand operand = w->operands[spot];
-        uint32_t length = (uint32_t)sprint_piece(s, step->block, step->span).count;
+    poll_result worst = s->aborted ? FALL_BACK : READY;
+    for (uint32_t position = thread_index(); position < g->steps * g->width;
+         position += thread_count()) {
+        uint32_t nth = step_of(g, position);
+        uint32_t i = position - nth * g->width;
+        const tt_step *step = &steps_of(s->plan)[g->index + nth].step;
+        tt_operand operand = g->operands[position];
+        uint32_t length = (uint32_t)input_piece(s, step->block, step->span).count;
         if (i == 0)
             s->shared->lengths[nth] = length;
-        outlook own = READY;
-        if (is_left_out(w, length))
-            own = UNUSUAL;
+        poll_result own = READY;
+        if (is_skipped(g, length))
+            own = FALL_BACK;
         else if (operand.space == TT_PEER)
-            own = look_at_message(s, links_of(s->route) + operand.index, spot,
-                                  i >= step->source_count);
+            own = poll_message(s, connectors_of(s->plan) + operand.index, position,
+                               i >= step->source_count);
         else
-            s->shared->operands[spot] = s->call->buffers[operand.space] +
-                                        sprint_piece(s, operand.index, step->span).offset * s->unit;
+            s->shared->operands[position] =
+                s->call->buffers[operand.space] +
+                input_piece(s, operand.index, step->span).offset * s->unit;
         worst = TT_MAX(worst, own);
     }
     return worst;
 }
 
 /* False if the general code is to take over. */
-TT_DEVICE bool await_wave(const sprint *s, const wave *w)
+TT_DEVICE bool await_step_group(const low_latency_call *s, const step_group *g)
 {
     uint64_t since = 0;
     bool ready = false;
     uint64_t awaited = NO_PEER;
-    for (unsigned tries = 0; agreed(tries < SPRINT_TRIES); tries++) {
-        outlook own = look_at_wave(s, w);
+    for (unsigned tries = 0; warp_uniform(tries < LOW_LATENCY_TRIES); tries++) {
+        poll_result own = poll_step_group(s, g);
         ready = block_all(own == READY);
-        if (agreed(ready))
+        if (warp_uniform(ready))
             break;
-        uint64_t lacking = s->shared->lacking;
-        if (block_any(own == UNUSUAL))
+        uint64_t blocked_on = s->shared->blocked_on;
+        if (block_any(own == FALL_BACK))
             break;
-        awaited = lacking;
+        awaited = blocked_on;
         since = since ? since : nanoseconds();
     }
     if (since && block_index() == 0 && thread_index() == 0)
-        add_relaxed(&s->track->stats->waited[awaited], nanoseconds() - since);
+        add_relaxed(&s->queue->stats->waited[awaited], nanoseconds() - since);
     return ready;
 }
 
 /* Slots are aligned and padded, so only the rank's own source and the destinations need care. */
-TT_DEVICE pack sum_at(const sprint *s, const work *w, tutti_dtype type, uint32_t at, pack own)
+TT_DEVICE pack sum_at(const low_latency_call *s, const job_view *w, tutti_dtype type, uint32_t at,
+                      pack own)
 {
-    pack packs[TT_GPU_SPRINT_SOURCES];
+    pack packs[TT_GPU_LOW_LATENCY_SOURCES];
     TT_UNROLL
-    for (unsigned i = 0; i < TT_GPU_SPRINT_SOURCES; i++) {
-        packs[i] = i == s->track->rank ? own : minus_zeros(type);
-        if (i < w->job.sources && i != s->track->rank)
+    for (unsigned i = 0; i < TT_GPU_LOW_LATENCY_SOURCES; i++) {
+        packs[i] = i == s->queue->rank ? own : minus_zeros(type);
+        if (i < w->job.sources && i != s->queue->rank)
             packs[i] = load_aligned(w->operands[i] + at);
     }
-    return sum(type, TT_GPU_SPRINT_SOURCES, packs, w->job.op == TUTTI_AVG ? w->job.ranks : 1);
+    return sum(type, TT_GPU_LOW_LATENCY_SOURCES, packs, w->job.op == TUTTI_AVG ? w->job.ranks : 1);
 }
 
-TT_DEVICE void sprint_through(const sprint *s, const work *w, uint32_t bytes)
+TT_DEVICE void reduce_copy_packs(const low_latency_call *s, const job_view *w, uint32_t bytes)
 {
-    const char *first = w->operands[w->job.sources > 1 ? s->track->rank : 0];
+    const char *first = w->operands[w->job.sources > 1 ? s->queue->rank : 0];
     TT_NO_UNROLL
     for (uint32_t at = w->thread * PACK_BYTES; at < bytes; at += w->threads * PACK_BYTES) {
         unsigned some = TT_MIN(bytes - at, PACK_BYTES);
@@ -149,39 +152,39 @@ TT_DEVICE void sprint_through(const sprint *s, const work *w, uint32_t bytes)
     }
 }
 
-TT_DEVICE void move_wave(const sprint *s, const wave *w)
+TT_DEVICE void move_step_group(const low_latency_call *s, const step_group *g)
 {
-    work part = work_of(s->call, s->track, w);
+    job_view part = job_of(s->call, s->queue, g);
     part.forms = NULL;
     part.operands = s->shared->operands;
     part.job.action = part.job.sources > 1 ? TT_GPU_REDUCE : TT_GPU_COPY;
-    if (agreed(!can_stream(&part))) {
+    if (warp_uniform(!can_vectorize(&part))) {
         reduce_any(part, 0, s->shared->lengths[0]);
         return;
     }
-    for (team t = team_of(&part, w); agreed(t.step < w->steps); t.step += t.count) {
-        part.operands = s->shared->operands + t.step * w->width;
-        bool in_its_place = w->width == 2 && part.operands[0] == part.operands[1];
-        sprint_through(s, &part, in_its_place ? 0 : s->shared->lengths[t.step] * s->unit);
+    for (warp_set t = warp_set_of(&part, g); warp_uniform(t.step < g->steps); t.step += t.count) {
+        part.operands = s->shared->operands + t.step * g->width;
+        bool in_place = g->width == 2 && part.operands[0] == part.operands[1];
+        reduce_copy_packs(s, &part, in_place ? 0 : s->shared->lengths[t.step] * s->unit);
     }
 }
 
 /* Returns how many of the plan's steps it took. The table is in shared memory. */
-TT_DEVICE uint32_t run_sprint(block_memory *shared, bool *finished)
+TT_DEVICE uint32_t run_low_latency(block_shared *shared, bool *finished)
 {
-    sprint s = start_sprint(shared);
+    low_latency_call s = start_low_latency(shared);
     uint32_t index = 0;
-    while (agreed(index < s.route->step_count)) {
-        wave w = wave_at(s.route, block_index(), index);
-        if (agreed(!await_wave(&s, &w)))
+    while (warp_uniform(index < s.plan->step_count)) {
+        step_group g = step_group_at(s.plan, block_index(), index);
+        if (warp_uniform(!await_step_group(&s, &g)))
             break;
-        move_wave(&s, &w);
+        move_step_group(&s, &g);
         block_sync();
-        commit_operands(shared, s.route, s.channel, &w, NULL);
+        commit_operands(shared, s.plan, s.channel, &g, NULL);
         block_sync();
-        index += w.steps;
+        index += g.steps;
     }
-    *finished = index == s.route->step_count;
+    *finished = index == s.plan->step_count;
     return index;
 }
 

@@ -1,6 +1,6 @@
 /* All that the kernels ask of the GPU. The rest of them is plain C, which the tests also run on the
  * CPU. The words that order memory are 64 bits wide. They order it for the whole system or, at far
- * less cost, for those `nearby`: on this GPU. */
+ * less cost, for those `gpu_scope`: on this GPU. */
 #ifndef TT_GPU_KERNEL_PRIMITIVES_CUH
 #define TT_GPU_KERNEL_PRIMITIVES_CUH
 
@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define TT_DEVICE static __device__ __forceinline__
-#define TT_DEVICE_APART static __device__ __noinline__
+#define TT_DEVICE_NOINLINE static __device__ __noinline__
 #define TT_UNROLL _Pragma("unroll")
 #define TT_NO_UNROLL _Pragma("unroll 1")
 
@@ -21,12 +21,12 @@
 /* Marks a condition on which the whole warp agrees. A warp has a few registers for rejoining after
  * branches that may split it, and this branch then needs none. They must suffice: where nvcc 13.0
  * spills them (BMOV in the machine code), a warp can reach a barrier in parts, which is fatal. */
-#define agreed(condition) __any_sync(~0U, condition)
+#define warp_uniform(condition) __any_sync(~0U, condition)
 
 /* Each is a barrier, which orders the memory accesses of the block's threads. */
 #define block_sync __syncthreads
-#define block_all(condition) agreed(__syncthreads_and(condition))
-#define block_any(condition) agreed(__syncthreads_or(condition))
+#define block_all(condition) warp_uniform(__syncthreads_and(condition))
+#define block_any(condition) warp_uniform(__syncthreads_or(condition))
 
 #define relax() __nanosleep(20)
 #define trap __trap
@@ -67,10 +67,10 @@ TT_DEVICE uint64_t load_relaxed(const uint64_t *word)
     return value;
 }
 
-TT_DEVICE uint64_t load_acquire(const uint64_t *word, bool nearby)
+TT_DEVICE uint64_t load_acquire(const uint64_t *word, bool gpu_scope)
 {
     uint64_t value;
-    if (nearby)
+    if (gpu_scope)
         asm volatile("ld.acquire.gpu.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
     else
         asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
@@ -82,9 +82,9 @@ TT_DEVICE void store_relaxed(uint64_t *word, uint64_t value)
     asm volatile("st.relaxed.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
-TT_DEVICE void store_release(uint64_t *word, uint64_t value, bool nearby)
+TT_DEVICE void store_release(uint64_t *word, uint64_t value, bool gpu_scope)
 {
-    if (nearby)
+    if (gpu_scope)
         asm volatile("st.release.gpu.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
     else
         asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
@@ -100,7 +100,7 @@ TT_DEVICE void store_shared(uint64_t *word, uint64_t value)
 }
 
 /* Sequentially consistent. */
-#define fence(nearby) ((nearby) ? __threadfence() : __threadfence_system())
+#define fence(gpu_scope) ((gpu_scope) ? __threadfence() : __threadfence_system())
 
 /* These three are atomic only among this GPU's threads. */
 TT_DEVICE uint64_t add_relaxed(uint64_t *word, uint64_t value)

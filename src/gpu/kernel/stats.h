@@ -4,21 +4,22 @@
 
 #include "gpu/kernel/types.h"
 
-/* The last block sees this through `leave`. */
-TT_DEVICE void note_beginning(tt_gpu_tally *tally)
+/* The last block sees this through `exit_block`. */
+TT_DEVICE void record_start_time(tt_gpu_launch_state *launch)
 {
-    store_relaxed(&tally->began, nanoseconds());
+    store_relaxed(&launch->began, nanoseconds());
 }
 
 /* The sum is kept on the GPU, since a sum in host memory would delay the receipt. */
-TT_DEVICE void count_time(const tt_gpu_rank *rank, const tt_gpu_tally *tally)
+TT_DEVICE void count_time(const tt_gpu_rank *rank, const tt_gpu_launch_state *launch)
 {
-    uint64_t time = nanoseconds() - load_relaxed(&tally->began);
+    uint64_t time = nanoseconds() - load_relaxed(&launch->began);
     uint64_t earlier = add_relaxed(&rank->state->times[rank->kind], time);
     store_relaxed(&rank->page->times[rank->kind], earlier + time);
 }
 
-TT_DEVICE_APART void count_primitive(tt_gpu_ledger *stats, unsigned primitive, tt_total more)
+TT_DEVICE_NOINLINE void count_primitive(tt_gpu_kernel_stats *stats, unsigned primitive,
+                                        tt_total more)
 {
     tt_total *total = &stats->profiles[block_index() % TT_MAX_CHANNELS].primitives[primitive];
     add_relaxed(&total->calls, more.calls);
@@ -26,7 +27,7 @@ TT_DEVICE_APART void count_primitive(tt_gpu_ledger *stats, unsigned primitive, t
     add_relaxed(&total->time, more.time);
 }
 
-TT_DEVICE void count_channel_wait(tt_gpu_ledger *stats, uint32_t channel, uint64_t time)
+TT_DEVICE void count_channel_wait(tt_gpu_kernel_stats *stats, uint32_t channel, uint64_t time)
 {
     add_relaxed(&stats->profiles[channel].waits.calls, 1);
     add_relaxed(&stats->profiles[channel].waits.time, time);

@@ -7,18 +7,18 @@
 #include "gpu/kernel/job.h"
 
 #define LOADS_IN_FLIGHT 8
-#define MAX_LANES 8
+#define MAX_FLOATS 8
 #define COPIED TUTTI_U8 /* the type of a stream that does no arithmetic */
 
 typedef struct {
-    float of[MAX_LANES];
-} lanes;
+    float of[MAX_FLOATS];
+} floats;
 
-TT_DEVICE lanes unpack(tutti_dtype type, pack elements)
+TT_DEVICE floats unpack(tutti_dtype type, pack elements)
 {
-    lanes values;
+    floats values;
     TT_UNROLL
-    for (unsigned i = 0; i < MAX_LANES; i++) {
+    for (unsigned i = 0; i < MAX_FLOATS; i++) {
         unsigned bit = i * 8 * tt_dtype_size(type) % 128;
         uint64_t word = bit < 64 ? elements.lower : elements.upper;
         values.of[i] = f32_of_bits((uint32_t)widen(type, word >> bit % 64 & all_bits(type)));
@@ -26,11 +26,11 @@ TT_DEVICE lanes unpack(tutti_dtype type, pack elements)
     return values;
 }
 
-TT_DEVICE pack repack(tutti_dtype type, lanes values)
+TT_DEVICE pack repack(tutti_dtype type, floats values)
 {
     pack elements = {0, 0};
     TT_UNROLL
-    for (unsigned i = 0; i < MAX_LANES; i++) {
+    for (unsigned i = 0; i < MAX_FLOATS; i++) {
         unsigned bit = i * 8 * tt_dtype_size(type);
         uint64_t placed = narrow(type, bits_of_f32(values.of[i])) << bit % 64;
         elements.lower |= bit / 64 == 0 ? placed : 0;
@@ -39,18 +39,18 @@ TT_DEVICE pack repack(tutti_dtype type, lanes values)
     return elements;
 }
 
-TT_DEVICE lanes add(lanes a, lanes b)
+TT_DEVICE floats add(floats a, floats b)
 {
     TT_UNROLL
-    for (unsigned i = 0; i < MAX_LANES; i++)
+    for (unsigned i = 0; i < MAX_FLOATS; i++)
         a.of[i] += b.of[i];
     return a;
 }
 
-TT_DEVICE_APART lanes divide_lanes(lanes values, float divisor)
+TT_DEVICE_NOINLINE floats divide_floats(floats values, float divisor)
 {
     TT_UNROLL
-    for (unsigned i = 0; i < MAX_LANES; i++)
+    for (unsigned i = 0; i < MAX_FLOATS; i++)
         values.of[i] /= divisor;
     return values;
 }
@@ -58,19 +58,19 @@ TT_DEVICE_APART lanes divide_lanes(lanes values, float divisor)
 /* Minus zero changes no sum, so absent sources leave the canonical tree of the others. */
 TT_DEVICE pack minus_zeros(tutti_dtype type)
 {
-    pack zeros = {in_every_lane(type, sign_bit(type)), in_every_lane(type, sign_bit(type))};
+    pack zeros = {splat(type, sign_bit(type)), splat(type, sign_bit(type))};
     return zeros;
 }
 
 TT_DEVICE pack sum(tutti_dtype type, unsigned width, const pack *packs, uint32_t divisor)
 {
-    lanes total = add(unpack(type, packs[0]), unpack(type, packs[1]));
+    floats total = add(unpack(type, packs[0]), unpack(type, packs[1]));
     if (width > 2)
         total = add(total, add(unpack(type, packs[2]), unpack(type, packs[3])));
     if (width > 4)
         total = add(total, add(add(unpack(type, packs[4]), unpack(type, packs[5])),
                                add(unpack(type, packs[6]), unpack(type, packs[7]))));
-    return repack(type, divisor > 1 ? divide_lanes(total, (float)divisor) : total);
+    return repack(type, divisor > 1 ? divide_floats(total, (float)divisor) : total);
 }
 
 /* One thread's packs at one place: `rows` of them, a stride apart, from each of `width`. */
@@ -79,9 +79,10 @@ typedef struct {
     uint32_t stride;
     uint32_t left; /* bytes, up to what the rows cover */
     pack packs[LOADS_IN_FLIGHT];
-} flight;
+} pack_rows;
 
-TT_DEVICE void load_rows(const work *w, flight *f, tutti_dtype type, unsigned width, bool aligned)
+TT_DEVICE void load_rows(const job_view *w, pack_rows *f, tutti_dtype type, unsigned width,
+                         bool aligned)
 {
     const char *sources[LOADS_IN_FLIGHT];
     TT_UNROLL
@@ -95,7 +96,7 @@ TT_DEVICE void load_rows(const work *w, flight *f, tutti_dtype type, unsigned wi
     }
 }
 
-TT_DEVICE void store_rows(const work *w, const flight *f, unsigned rows, bool aligned)
+TT_DEVICE void store_rows(const job_view *w, const pack_rows *f, unsigned rows, bool aligned)
 {
     TT_NO_UNROLL
     for (uint32_t i = 0; i < w->job.destinations; i++) {
@@ -108,12 +109,12 @@ TT_DEVICE void store_rows(const work *w, const flight *f, unsigned rows, bool al
 }
 
 /* Whole packs in bytes [at, end), from at most `width` sources. */
-TT_DEVICE void stream(const work *w, uint64_t at, uint64_t end, tutti_dtype type, unsigned width,
-                      bool aligned)
+TT_DEVICE void move_packs(const job_view *w, uint64_t at, uint64_t end, tutti_dtype type,
+                          unsigned width, bool aligned)
 {
     uint32_t divisor = w->job.op == TUTTI_AVG && w->job.final ? w->job.ranks : 1;
     unsigned rows = LOADS_IN_FLIGHT / width;
-    flight f;
+    pack_rows f;
     f.stride = w->threads * PACK_BYTES;
     TT_NO_UNROLL
     for (f.at = at + w->thread * PACK_BYTES; f.at < end; f.at += rows * f.stride) {
@@ -127,21 +128,22 @@ TT_DEVICE void stream(const work *w, uint64_t at, uint64_t end, tutti_dtype type
     }
 }
 
-TT_DEVICE void stream_sum(const work *w, uint64_t at, uint64_t end, tutti_dtype type, bool aligned)
+TT_DEVICE void sum_packs(const job_view *w, uint64_t at, uint64_t end, tutti_dtype type,
+                         bool aligned)
 {
     if (w->job.sources <= 2 && aligned)
-        stream(w, at, end, type, 2, true);
+        move_packs(w, at, end, type, 2, true);
     else if (w->job.sources <= 2)
-        stream(w, at, end, type, 2, false);
+        move_packs(w, at, end, type, 2, false);
     else if (w->job.sources <= 4 && aligned)
-        stream(w, at, end, type, 4, true);
+        move_packs(w, at, end, type, 4, true);
     else if (aligned)
-        stream(w, at, end, type, 8, true);
+        move_packs(w, at, end, type, 8, true);
     else
-        stream(w, at, end, type, 8, false);
+        move_packs(w, at, end, type, 8, false);
 }
 
-TT_DEVICE bool can_stream(const work *w)
+TT_DEVICE bool can_vectorize(const job_view *w)
 {
     const tt_gpu_job *job = &w->job;
     if (job->action != TT_GPU_REDUCE)
@@ -154,22 +156,22 @@ TT_DEVICE bool can_stream(const work *w)
     return narrow_throughout || job->type == TUTTI_F32;
 }
 
-TT_DEVICE_APART void stream_packs(work w, uint64_t at, uint64_t end)
+TT_DEVICE_NOINLINE void run_vectorized(job_view w, uint64_t at, uint64_t end)
 {
     uintptr_t low_bits = 0;
     for (uint32_t i = 0; i < (uint32_t)w.job.sources + w.job.destinations; i++)
         low_bits |= w.operands[i] ? (uintptr_t)w.operands[i] + at : 0;
     bool aligned = low_bits % PACK_BYTES == 0;
     if (w.job.action == TT_GPU_COPY && aligned)
-        stream(&w, at, end, COPIED, 1, true);
+        move_packs(&w, at, end, COPIED, 1, true);
     else if (w.job.action == TT_GPU_COPY)
-        stream(&w, at, end, COPIED, 1, false);
+        move_packs(&w, at, end, COPIED, 1, false);
     else if (w.job.type == TUTTI_F32)
-        stream_sum(&w, at, end, TUTTI_F32, aligned);
+        sum_packs(&w, at, end, TUTTI_F32, aligned);
     else if (w.job.type == TUTTI_BF16)
-        stream_sum(&w, at, end, TUTTI_BF16, aligned);
+        sum_packs(&w, at, end, TUTTI_BF16, aligned);
     else
-        stream_sum(&w, at, end, TUTTI_F16, aligned);
+        sum_packs(&w, at, end, TUTTI_F16, aligned);
 }
 
 #endif

@@ -11,33 +11,33 @@
 
 #define TT_GPU_MAX_RANKS 1024
 #define TT_GPU_DEPTH 2 /* the slots of one channel of a FIFO */
-#define TT_GPU_MAX_WAVE (TT_GPU_MAX_RANKS / 2)
+#define TT_GPU_MAX_GROUP_STEPS (TT_GPU_MAX_RANKS / 2)
 #define TT_GPU_PACK_BYTES 16 /* what a thread loads or stores at once */
 #define TT_GPU_DIRECT_THREADS 256
 #define TT_GPU_DIRECT_BLOCKS_PER_SM 3
 #define TT_GPU_BULK_NARROW 2 /* the sources that its two kernels take */
 #define TT_GPU_BULK_WIDE 8
 #define TT_GPU_STAGED_THREADS 512
-#define TT_GPU_SPRINT_SOURCES 8
+#define TT_GPU_LOW_LATENCY_SOURCES 8
 #define TT_GPU_INLINE_BYTES 3968  /* a table up to this size travels in the launch itself */
 #define TT_GPU_UPLOAD_BYTES 32000 /* a longer one is first copied by launches of this size */
 
-#define TT_GPU_AT(type, table, offset) ((type *)((table) + (offset)))
+#define TT_GPU_AT(type, work, offset) ((type *)((work) + (offset)))
 
 /* Whom a kernel orders memory for. */
-#define TT_GPU_NEARBY true
-#define TT_GPU_EVERYWHERE false
+#define TT_GPU_SCOPE_GPU true
+#define TT_GPU_SCOPE_SYSTEM false
 
 /* ---- A rank's page, in host memory that the communicator shares. ---- */
 
 typedef enum {
-    TT_GPU_CARRY_ON,
-    TT_GPU_GIVE_UP, /* stop waiting for peers, but hold the stream: another rank was released */
-    TT_GPU_FAIL,
-    TT_GPU_RELEASE
-} tt_gpu_verdict;
+    TT_GPU_ABORT_NONE,
+    TT_GPU_ABORT_HOLD, /* stop waiting for peers, but hold the stream: another rank was released */
+    TT_GPU_ABORT_FAIL,
+    TT_GPU_ABORT_RELEASE
+} tt_gpu_abort_flag;
 
-typedef enum { TT_GPU_NO_ROLE, TT_GPU_GPU_RANK, TT_GPU_HOST_RANK } tt_gpu_role;
+typedef enum { TT_GPU_UNDECIDED_RANK, TT_GPU_GPU_RANK, TT_GPU_HOST_RANK } tt_gpu_rank_type;
 
 typedef struct {
     tt_signature call;
@@ -51,19 +51,20 @@ typedef struct {
 #define TT_GPU_STALL_WORDS (sizeof(tt_gpu_stall) / 8)
 
 typedef struct {
-    alignas(64) uint64_t bell;     /* nonzero wakes this rank's parked launch */
-    alignas(64) uint64_t verdict;  /* tt_gpu_verdict, from the host */
-    alignas(64) uint64_t receipt;  /* of the last work that finished */
-    uint64_t waiting;              /* `stall` is current */
-    uint64_t refused;              /* `refusal` is valid, and final */
-    uint64_t held;                 /* a kernel holds the stream until the verdict */
-    uint64_t times[TT_KIND_COUNT]; /* copies of tt_gpu_state's */
+    alignas(64) uint64_t doorbell;   /* nonzero wakes this rank's parked launch */
+    alignas(64) uint64_t abort_flag; /* tt_gpu_abort_flag, from the host */
+    alignas(64) uint64_t completion; /* of the last work that finished */
+    uint64_t waiting;                /* `stall` is current */
+    uint64_t mismatched;             /* `mismatch` is valid, and final */
+    uint64_t held;                   /* a kernel holds the stream until the verdict */
+    uint64_t times[TT_KIND_COUNT];   /* copies of tt_gpu_state's */
     /* Each is a version and then a tt_gpu_stall, as base/seqlock.h reads them. */
     uint64_t stall[1 + TT_GPU_STALL_WORDS];
-    uint64_t refusal[1 + TT_GPU_STALL_WORDS];
-    alignas(64) uint64_t knocks[TT_GPU_MAX_RANKS / 64]; /* peers that wait on a FIFO's set-up */
-    alignas(64) uint64_t role;                          /* tt_gpu_role; see gpu/exec/path.h */
-    alignas(64) uint64_t last_collective;               /* that it has given to kernels */
+    uint64_t mismatch[1 + TT_GPU_STALL_WORDS];
+    alignas(64) uint64_t
+        connect_requests[TT_GPU_MAX_RANKS / 64]; /* peers that wait on a FIFO's set-up */
+    alignas(64) uint64_t rank_type;              /* tt_gpu_rank_type; see gpu/exec/path.h */
+    alignas(64) uint64_t last_collective;        /* that it has given to kernels */
 } tt_gpu_page;
 
 /* ---- What a rank's kernels count besides, in pinned host memory of its own. ---- */
@@ -77,12 +78,12 @@ typedef struct {
 typedef struct {
     uint64_t waited[TT_GPU_MAX_RANKS];        /* nanoseconds */
     tt_gpu_profile profiles[TT_MAX_CHANNELS]; /* these exist only with TUTTI_PROFILE */
-} tt_gpu_ledger;
+} tt_gpu_kernel_stats;
 
 /* ---- A rank's words in its GPU's memory; zero at first. ---- */
 
 /* Launches that may run at the same time for one rank, each with memory of its own. */
-typedef enum { TT_GPU_DIRECT, TT_GPU_JOINT, TT_GPU_SOLO, TT_GPU_LAUNCH_KINDS } tt_gpu_launch_kind;
+typedef enum { TT_GPU_DIRECT, TT_GPU_JOINT, TT_GPU_SOLO, TT_GPU_LAUNCH_MODES } tt_gpu_launch_mode;
 
 /* A joint launch needs every rank to be a GPU rank, so a job of the proxy can take its place. */
 #define TT_GPU_PROXIED TT_GPU_JOINT
@@ -91,15 +92,15 @@ typedef struct {
     uint64_t exits; /* blocks that are done, and in the upper half those that left work behind */
     uint64_t complete;
     uint64_t began; /* in nanoseconds */
-} tt_gpu_tally;
+} tt_gpu_launch_state;
 
 typedef struct {
-    tt_gpu_tally tallies[TT_GPU_LAUNCH_KINDS];
-    uint64_t progress;  /* steps so far */
-    uint64_t abandoned; /* a call was cut short, so no later one may send what it left */
+    tt_gpu_launch_state launches[TT_GPU_LAUNCH_MODES];
+    uint64_t progress; /* steps so far */
+    uint64_t aborted;  /* a call was cut short, so no later one may send what it left */
     uint64_t stall_lock;
     uint64_t stall_version;
-    uint64_t refusal_lock;
+    uint64_t mismatch_lock;
     uint64_t times[TT_KIND_COUNT]; /* the nanoseconds that its launches took */
 } tt_gpu_state;
 
@@ -107,20 +108,20 @@ typedef struct {
 
 typedef struct {
     uint64_t tag;
-    char *loan; /* the receiver's address of the data, if that is not in the slot */
+    char *zero_copy; /* the receiver's address of the data, if that is not in the slot */
 } tt_gpu_envelope;
 
 typedef struct {
     uint64_t count;  /* messages sent, or consumed, modulo 2^32 */
     uint64_t wanted; /* 1 + the rank whose bell the other end must ring when it moves */
-} tt_gpu_end;
+} tt_gpu_fifo_counter;
 
 /* Every word has one writer. */
 typedef struct {
-    alignas(128) tt_gpu_end sender;
+    alignas(128) tt_gpu_fifo_counter sender;
     uint64_t revoked; /* the sender gave up, and its loans are void */
     tt_gpu_envelope envelopes[TT_GPU_DEPTH];
-    alignas(64) tt_gpu_end receiver;
+    alignas(64) tt_gpu_fifo_counter receiver;
 } tt_gpu_channel;
 
 /* ---- Tables ---- */
@@ -128,8 +129,8 @@ typedef struct {
 typedef struct {
     tt_gpu_state *state;
     tt_gpu_page *page;
-    uint64_t receipt; /* what the launch leaves in the page if it is the rank's last; else 0 */
-    uint64_t kind;    /* of its first call, for which the launch's time counts */
+    uint64_t completion; /* what the launch leaves in the page if it is the rank's last; else 0 */
+    uint64_t kind;       /* of its first call, for which the launch's time counts */
 } tt_gpu_rank;
 
 typedef enum {
@@ -174,27 +175,27 @@ typedef struct {
     tt_gpu_channel *in; /* the FIFOs from and to the peer, where the plan uses them */
     tt_gpu_channel *out;
     uint64_t peer;
-} tt_gpu_link;
+} tt_gpu_connector;
 
 /* A wave is a run of steps that each send one message, or each receive one, over different links.
  * They wait together and then move their data side by side, for the latency of a single step. */
 typedef struct {
     tt_step step;
-    uint64_t wave; /* the steps in the one that starts here; 1 for a step alone */
+    uint64_t group_steps; /* the steps in the one that starts here; 1 for a step alone */
 } tt_gpu_step;
 
 /* A plan on one lane. Its steps, its operands and its links follow it; TT_PEER names a link. */
 typedef struct {
     uint32_t step_count;
     uint32_t operand_count;
-    uint32_t link_count;
+    uint32_t connector_count;
     uint32_t blocks;
     uint32_t channels;
     uint32_t slot_bytes;
     uint32_t split;
-    uint16_t rings;  /* peers may be parked */
-    uint16_t nearby; /* they are all on this GPU */
-} tt_gpu_route;
+    uint16_t may_park;  /* peers may be parked */
+    uint16_t gpu_scope; /* they are all on this GPU */
+} tt_gpu_plan;
 
 typedef struct {
     tt_signature signature;
@@ -203,9 +204,9 @@ typedef struct {
     uint64_t count;
     uint32_t chunk;
     uint32_t rounds; /* round r runs on channel (first_channel + r) % channels */
-    uint32_t route;
-    uint32_t parts; /* as in tt_call, or 0 */
-    uint32_t loans; /* per link, the peer's addresses of the two buffers, or NULL; or 0 */
+    uint32_t plan;
+    uint32_t parts;     /* as in tt_call, or 0 */
+    uint32_t zero_copy; /* per link, the peer's addresses of the two buffers, or NULL; or 0 */
     /* A piece is one channel's rounds of a call. The call starts once the track has done `after`
      * pieces, and the next call that has to wait does so for `until`. */
     uint32_t after;
@@ -223,14 +224,14 @@ typedef struct {
     tt_gpu_state *state;
     char *pages; /* of the communicator's ranks */
     char *scratch;
-    tt_gpu_ledger *stats;
+    tt_gpu_kernel_stats *stats;
     uint64_t pieces_done;   /* counted only if `until` is set; such a table is always uploaded */
     uint32_t scratch_bytes; /* per channel */
     uint32_t calls;
     uint32_t call_count;
     uint16_t rank;
     uint16_t ranks;
-} tt_gpu_track;
+} tt_gpu_work_queue;
 
 /* Where one channel stands in one track. */
 typedef struct {
@@ -243,8 +244,8 @@ typedef struct {
 
 /* The start of every table. Its items are jobs or tracks. */
 typedef struct {
-    tt_gpu_tally *tally;
-    tt_gpu_ledger *profiled; /* the launching rank's, with TUTTI_PROFILE; else NULL */
+    tt_gpu_launch_state *launch;
+    tt_gpu_kernel_stats *profiled; /* the launching rank's, with TUTTI_PROFILE; else NULL */
     uint32_t ranks;
     uint32_t rank_count;
     uint32_t items;
@@ -259,9 +260,9 @@ typedef struct {
     uint32_t first_channel;
     uint32_t all_channels;
     tt_gpu_cursor *cursors;
-    uint32_t bell_rank;
-    bool sprints; /* see kernel/sprint.h */
-} tt_gpu_header;
+    uint32_t doorbell_rank;
+    bool low_latency; /* see kernel/sprint.h */
+} tt_gpu_work_header;
 
 /* ---- The kernels' parameters ---- */
 
@@ -271,14 +272,14 @@ typedef struct {
     /* A staged table is launched several times over, and all attempts but the last may park. */
     uint16_t attempt;
     uint16_t attempts;
-    alignas(16) char table[TT_GPU_INLINE_BYTES];
+    alignas(16) char work[TT_GPU_INLINE_BYTES];
 } tt_gpu_arguments;
 
 /* A copy if it has one source, and otherwise a sum. All is aligned to whole packs. */
 typedef struct {
     const char *sources[TT_GPU_BULK_WIDE];
     char *destinations[TT_GPU_BULK_WIDE];
-    tt_gpu_tally *tally; /* NULL if an earlier launch has noted the time */
+    tt_gpu_launch_state *launch; /* NULL if an earlier launch has noted the time */
     uint64_t bytes;
     uint32_t source_count;
     uint32_t destination_count;

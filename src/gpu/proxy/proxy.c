@@ -63,18 +63,18 @@ static size_t enlist(tt_job *job)
     return running;
 }
 
-static tt_gpu_verdict read_verdict(const tt_proxy *proxy)
+static tt_gpu_abort_flag read_abort_flag(const tt_proxy *proxy)
 {
     const tt_gpu_page *page = tt_gpu_page_of(proxy->team, proxy->team->rank);
     /* Relaxed: a lone word. */
-    return (tt_gpu_verdict)__atomic_load_n(&page->verdict, __ATOMIC_RELAXED);
+    return (tt_gpu_abort_flag)__atomic_load_n(&page->abort_flag, __ATOMIC_RELAXED);
 }
 
-static tt_gpu_verdict verdict_on(const tt_proxy *proxy)
+static tt_gpu_abort_flag abort_flag_of(const tt_proxy *proxy)
 {
     if (proxy->gone)
-        return proxy->failing ? TT_GPU_FAIL : TT_GPU_RELEASE;
-    return tt_team_failed(proxy->team) ? read_verdict(proxy) : TT_GPU_RELEASE;
+        return proxy->failing ? TT_GPU_ABORT_FAIL : TT_GPU_ABORT_RELEASE;
+    return tt_team_failed(proxy->team) ? read_abort_flag(proxy) : TT_GPU_ABORT_RELEASE;
 }
 
 /* Where a job is not guarded, the stream has no kernel left that could fail in its place. */
@@ -98,9 +98,9 @@ static void hold(tt_proxy *proxy, const tt_job *job)
         bool doomed = false;
         held = false;
         for (const tt_job_member *member = job->members; member < end_of(job); member++) {
-            tt_gpu_verdict verdict = verdict_on(member->proxy);
-            doomed |= verdict == TT_GPU_FAIL;
-            held |= verdict != TT_GPU_RELEASE && !proxy->gone;
+            tt_gpu_abort_flag abort_flag = abort_flag_of(member->proxy);
+            doomed |= abort_flag == TT_GPU_ABORT_FAIL;
+            held |= abort_flag != TT_GPU_ABORT_RELEASE && !proxy->gone;
         }
         if (doomed)
             tt_courier_doom(&proxy->courier);
@@ -161,7 +161,7 @@ static tt_host_batch number_calls(const tt_job *job, const tt_job_member *member
         if (!job->entries[member->first + i].numbered)
             calls[i].signature.number = 0;
     const tt_gpu_owner *owner = &member->proxy->owner;
-    owner->take_turn(owner->self, calls, member->count, job->captured);
+    owner->number_calls(owner->self, calls, member->count, job->captured);
     return (tt_host_batch){member->host, calls, member->count, job->windows + member->first};
 }
 
@@ -366,7 +366,7 @@ void tt_proxy_destroy(tt_proxy *proxy, bool unfinished)
         return;
     pthread_mutex_lock(&lock);
     proxy->gone = true;
-    proxy->failing = read_verdict(proxy) == TT_GPU_FAIL;
+    proxy->failing = read_abort_flag(proxy) == TT_GPU_ABORT_FAIL;
     tell(proxy);
     pthread_mutex_unlock(&lock);
     tt_proxy_await_pause(proxy);

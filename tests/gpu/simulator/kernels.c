@@ -25,7 +25,7 @@ static void wide_block(const void *argument)
 
 static void staged_block(const void *argument)
 {
-    static _Thread_local block_memory shared;
+    static _Thread_local block_shared shared;
     run_staged(argument, &shared);
 }
 

@@ -11,7 +11,7 @@
 #include "gpu/simulator/simulator.h"
 
 #define TT_DEVICE static inline
-#define TT_DEVICE_APART static
+#define TT_DEVICE_NOINLINE static
 #define TT_UNROLL
 #define TT_NO_UNROLL
 
@@ -32,18 +32,18 @@ static _Thread_local sim_block *this_block;
 #define block_count() (this_block->count)
 #define WARP_THREADS 1U
 #define block_sync() ((void)0)
-#define agreed(condition) (condition)
+#define warp_uniform(condition) (condition)
 #define block_all(condition) (condition)
 #define block_any(condition) (condition)
 
 #define load_relaxed(word) __atomic_load_n(word, __ATOMIC_RELAXED)
-#define load_acquire(word, nearby) __atomic_load_n(word, __ATOMIC_ACQUIRE)
+#define load_acquire(word, gpu_scope) __atomic_load_n(word, __ATOMIC_ACQUIRE)
 #define store_relaxed(word, value) __atomic_store_n(word, value, __ATOMIC_RELAXED)
-#define store_release(word, value, nearby) __atomic_store_n(word, value, __ATOMIC_RELEASE)
+#define store_release(word, value, gpu_scope) __atomic_store_n(word, value, __ATOMIC_RELEASE)
 #define store_shared store_relaxed
 #define add_relaxed(word, value) __atomic_fetch_add(word, value, __ATOMIC_RELAXED)
 #define try_lock(word) (__atomic_exchange_n(word, 1, __ATOMIC_ACQUIRE) == 0)
-#define fence(nearby) __sync_synchronize()
+#define fence(gpu_scope) __sync_synchronize()
 
 /* Not inlined: gcc 12 miscompiles a fetch-and-add whose result is added to the same value. */
 static __attribute__((noinline)) uint64_t add_acquire_release(uint64_t *word, uint64_t value)

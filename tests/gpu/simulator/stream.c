@@ -58,7 +58,7 @@ static bool has_one_queue(void)
 
 static bool can_start(const sim_context *context, const sim_operation *operation)
 {
-    if (operation->ticket > context->passed + 1)
+    if (operation->position > context->passed + 1)
         return false;
     if (operation->action == COPY && context->blocked_copy_queues >= SIM_COPY_QUEUES)
         return getenv("CUDA_DEVICE_MAX_CONNECTIONS") != NULL;
@@ -80,7 +80,7 @@ static void *run_stream(void *handle)
         if (!holds_queue)
             stream->on_copy_queue = operation->action == COPY;
         stream->context->blocked_copy_queues += holds_queue && stream->on_copy_queue;
-        if (operation->ticket && !holds_queue) {
+        if (operation->position && !holds_queue) {
             stream->context->passed++;
             pthread_cond_broadcast(&sim_changed);
         }
@@ -93,7 +93,7 @@ static void *run_stream(void *handle)
         stream->operations.first = operation->next;
         stream->done++;
         stream->context->blocked_copy_queues -= holds_queue && stream->on_copy_queue;
-        stream->context->passed += operation->ticket && holds_queue;
+        stream->context->passed += operation->position && holds_queue;
         free(operation);
         pthread_cond_broadcast(&sim_changed);
     }
@@ -127,7 +127,7 @@ int sim_enqueue(sim_stream *stream, const sim_operation *model, const void *argu
     sim_operation *operation = sim_allocate(sizeof *operation + model->argument_bytes);
     *operation = *model;
     operation->next = NULL;
-    operation->ticket = !stream->capture && has_one_queue() ? ++stream->context->queued : 0;
+    operation->position = !stream->capture && has_one_queue() ? ++stream->context->queued : 0;
     if (model->argument_bytes)
         memcpy(operation->argument, argument, model->argument_bytes);
     sim_queue *queue = stream->capture ? &stream->capture->operations : &stream->operations;

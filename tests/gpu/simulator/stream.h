@@ -25,9 +25,9 @@ typedef struct sim_operation {
     const void *from;
     size_t bytes;
     tt_cuda_memory_operation on_memory;
-    sim_event *event; /* in a graph */
-    sim_event point;  /* in a stream */
-    uint64_t ticket;  /* in the hardware queue */
+    sim_event *event;  /* in a graph */
+    sim_event point;   /* in a stream */
+    uint64_t position; /* in the hardware queue */
     size_t argument_bytes;
     _Alignas(16) char argument[];
 } sim_operation;
