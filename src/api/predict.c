@@ -3,7 +3,7 @@
 
 #include "api/call.h"
 #include "host/costs.h"
-#include "transport/carrier.h"
+#include "transport/network.h"
 #include "transport/shm.h"
 
 #define MAX_LATENCY 1.0   /* seconds */
@@ -80,9 +80,9 @@ static tutti_status describe_links(const tutti_scenario *s, int *table, tt_link_
     if (fullest > TT_MAX_LOCAL_RANKS)
         return BAD_SCENARIO("a machine takes at most %d ranks, not %d", TT_MAX_LOCAL_RANKS,
                             fullest);
-    *costs = tt_host_costs(topology, tt_links_message_bytes(topology.machines, fullest),
+    *costs = tt_host_costs(topology, tt_transport_message_bytes(topology.machines, fullest),
                            s->cores > 0 && s->cores < fullest);
-    costs->network = tt_carrier_tcp.costs;
+    costs->network = tt_network_tcp.costs;
     return TUTTI_OK;
 }
 

@@ -14,7 +14,7 @@ typedef enum {
     TT_TRANSPORT_FABRIC
 } tt_transport_setting;
 
-typedef enum { TT_NETWORK_AUTO, TT_NETWORK_TCP, TT_NETWORK_FABRIC } tt_network;
+typedef enum { TT_NETWORK_AUTO, TT_NETWORK_TCP, TT_NETWORK_FABRIC } tt_network_setting;
 
 typedef enum {
     TT_ALGO_AUTO,
@@ -55,7 +55,7 @@ typedef enum {
 /* All fields are int64_t, so that one table can fill them and ranks can compare them. */
 typedef struct {
     int64_t transport;    /* tt_transport_setting */
-    int64_t network;      /* tt_network */
+    int64_t network;      /* tt_network_setting */
     int64_t algorithm;    /* tt_algorithm */
     int64_t order;        /* tt_order */
     int64_t isa;          /* tt_isa */

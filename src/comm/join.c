@@ -150,7 +150,7 @@ static void size_sections(int local_size, tt_segment_layout *layout)
     layout->bytes[TT_SECTION_GPU] = tt_gpu_section_bytes(local_size);
     if (local_size > 1)
         layout->bytes[TT_SECTION_TRANSPORT] =
-            tt_links_bytes(TT_MIN(layout->size, TT_MAX_LOCAL_RANKS + 1));
+            tt_shm_section_bytes(TT_MIN(layout->size, TT_MAX_LOCAL_RANKS + 1));
 }
 
 static void *attend(void *context)

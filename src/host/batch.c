@@ -7,29 +7,29 @@
 
 /* A thread sleeps on one communicator's bell, so it must look at the others by itself. */
 #define NAP_BETWEEN_COMMUNICATORS TT_MILLISECOND
-#define NEWS_PATIENCE (100 * TT_MILLISECOND)
+#define FAULT_HEAD_START (100 * TT_MILLISECOND)
 
-static void add_track(tt_host *host, size_t first)
+static void add_queue(tt_host *host, size_t first)
 {
-    tt_track *track = (tt_track *)host->tracks.data + host->track_count++;
-    track->at = first;
-    track->started = false;
-    track->span.tally = NULL;
+    tt_call_queue *queue = (tt_call_queue *)host->queues.data + host->queue_count++;
+    queue->at = first;
+    queue->started = false;
+    queue->span.tally = NULL;
 }
 
 static size_t *head_of(const tt_host *host, const tt_signature *transfer)
 {
     size_t first = transfer->kind == TT_RECV ? (size_t)host->team->size : 0;
-    return &host->track_heads[first + (size_t)transfer->root];
+    return &host->queue_heads[first + (size_t)transfer->root];
 }
 
-static void add_transfer_tracks(const tt_host_batch *batch, tt_kind kind)
+static void add_transfer_queues(const tt_host_batch *batch, tt_kind kind)
 {
     for (size_t i = 0; i < batch->count; i++) {
         const tt_signature *call = &batch->calls[i].signature;
         if (call->kind == kind && *head_of(batch->host, call) != 0) {
             *head_of(batch->host, call) = 0;
-            add_track(batch->host, i);
+            add_queue(batch->host, i);
         }
     }
 }
@@ -43,13 +43,13 @@ static size_t pass_skips(const tt_host_batch *batch, size_t at)
     return at;
 }
 
-static tutti_status lay_tracks(const tt_host_batch *batch)
+static tutti_status build_queues(const tt_host_batch *batch)
 {
     tt_host *host = batch->host;
     size_t ranks = (size_t)host->team->size;
-    size_t most_tracks = TT_MIN(batch->count, 2 * ranks + 1);
+    size_t most_queues = TT_MIN(batch->count, 2 * ranks + 1);
     TT_TRY(tt_buffer_reserve(&host->next_calls, batch->count * sizeof(size_t), "a group"));
-    TT_TRY(tt_buffer_reserve(&host->tracks, most_tracks * sizeof(tt_track), "a group"));
+    TT_TRY(tt_buffer_reserve(&host->queues, most_queues * sizeof(tt_call_queue), "a group"));
 
     size_t *next = host->next_calls.data;
     int rank = host->team->rank;
@@ -71,10 +71,10 @@ static tutti_status lay_tracks(const tt_host_batch *batch)
     }
     collectives = pass_skips(batch, collectives);
     if (collectives != TT_NO_CALL)
-        add_track(host, collectives);
+        add_queue(host, collectives);
     if (transfers) {
-        add_transfer_tracks(batch, TT_SEND);
-        add_transfer_tracks(batch, TT_RECV);
+        add_transfer_queues(batch, TT_SEND);
+        add_transfer_queues(batch, TT_RECV);
         tt_local_transfers(host, batch->calls, batch->count);
     }
     host->fusion.end = 0;
@@ -85,11 +85,11 @@ static tutti_status lay_tracks(const tt_host_batch *batch)
 static tutti_status begin_batch(const tt_host_batch *batch)
 {
     tt_host *host = batch->host;
-    host->track_count = 0;
+    host->queue_count = 0;
     if (host->remote)
         tt_remote_enter(host->remote);
     if (host->team->size > 1) {
-        tutti_status status = lay_tracks(batch);
+        tutti_status status = build_queues(batch);
         return status == TUTTI_OK ? status : tt_team_raise_own(host->team, status);
     }
     for (const tt_call *call = batch->calls; call < batch->calls + batch->count; call++) {
@@ -102,12 +102,13 @@ static tutti_status begin_batch(const tt_host_batch *batch)
     return TUTTI_OK;
 }
 
-static tutti_status start_run(tt_host *host, tt_track *track, const tt_call *call, uint64_t tag)
+static tutti_status start_run(tt_host *host, tt_call_queue *queue, const tt_call *call,
+                              uint64_t tag)
 {
     const tt_plan *plan;
     TT_TRY(tt_planner_get(host->planner, call, &plan));
-    track->started = true;
-    return tt_run_start(host, &track->run, call, plan, tag);
+    queue->started = true;
+    return tt_run_start(host, &queue->run, call, plan, tag);
 }
 
 static bool runs_fused(const tt_host *host, const tt_call *call)
@@ -115,60 +116,60 @@ static bool runs_fused(const tt_host *host, const tt_call *call)
     return host->fusion.running && tt_kind_is_collective(call->signature.kind);
 }
 
-static tt_work work_of(const tt_host_batch *batch, const tt_track *track)
+static tt_work work_of(const tt_host_batch *batch, const tt_call_queue *queue)
 {
     const tt_host *host = batch->host;
-    tt_algorithm algorithm = track->started ? track->run.plan->key.algorithm : TT_ALGO_AUTO;
-    if (track->at == TT_NO_CALL)
-        return (tt_work){track->run.call, 1};
-    const tt_call *call = &batch->calls[track->at];
-    return (tt_work){call, runs_fused(host, call) ? host->fusion.end - track->at : 1, algorithm};
+    tt_algorithm algorithm = queue->started ? queue->run.plan->key.algorithm : TT_ALGO_AUTO;
+    if (queue->at == TT_NO_CALL)
+        return (tt_work){queue->run.call, 1};
+    const tt_call *call = &batch->calls[queue->at];
+    return (tt_work){call, runs_fused(host, call) ? host->fusion.end - queue->at : 1, algorithm};
 }
 
-static void end_span(const tt_host_batch *batch, tt_track *track, bool failed)
+static void end_span(const tt_host_batch *batch, tt_call_queue *queue, bool failed)
 {
-    tt_work work = work_of(batch, track);
+    tt_work work = work_of(batch, queue);
     work.failed = failed;
-    tt_stats_end(batch->host->stats, &track->span, work);
-    track->span.tally = NULL;
+    tt_stats_end(batch->host->stats, &queue->span, work);
+    queue->span.tally = NULL;
 }
 
-static tutti_status start_next(const tt_host_batch *batch, tt_track *track)
+static tutti_status start_next(const tt_host_batch *batch, tt_call_queue *queue)
 {
     tt_host *host = batch->host;
-    const tt_call *call = &batch->calls[track->at];
+    const tt_call *call = &batch->calls[queue->at];
     if (runs_fused(host, call)) {
-        track->span = tt_stats_open_fused(host->stats, call, host->fusion.end - track->at);
+        queue->span = tt_stats_open_fused(host->stats, call, host->fusion.end - queue->at);
         tt_fusion_pack(host, batch->calls);
-        return start_run(host, track, &host->fusion.call,
+        return start_run(host, queue, &host->fusion.call,
                          tt_host_next_tag(host, host->fusion.digest, 0));
     }
     tt_history_record(host->team->own, &call->signature);
-    track->span = tt_stats_open(host->stats, call);
-    TT_TRY(start_run(host, track, call, tt_host_tag(host, &call->signature)));
-    tt_run *run = &track->run;
-    run->offer = tt_fusion_offer(batch, track->at);
-    run->window = batch->windows ? batch->windows[track->at] : NULL;
-    return run->window ? run->window->begin(run->window, run->plan, &run->layout) : TUTTI_OK;
+    queue->span = tt_stats_open(host->stats, call);
+    TT_TRY(start_run(host, queue, call, tt_host_tag(host, &call->signature)));
+    tt_run *run = &queue->run;
+    run->fusion_key = tt_fusion_propose(batch, queue->at);
+    run->staging = batch->stagings ? batch->stagings[queue->at] : NULL;
+    return run->staging ? run->staging->begin(run->staging, run->plan, &run->layout) : TUTTI_OK;
 }
 
-static void finish_run(const tt_host_batch *batch, tt_track *track)
+static void finish_run(const tt_host_batch *batch, tt_call_queue *queue)
 {
     tt_host *host = batch->host;
-    bool fused = runs_fused(host, &batch->calls[track->at]);
+    bool fused = runs_fused(host, &batch->calls[queue->at]);
     if (fused)
         tt_fusion_unpack(host, batch->calls);
-    end_span(batch, track, false);
-    if (track->run.lane == TT_LANE_COLLECTIVE) {
-        track->at = fused ? host->fusion.end - 1 : track->at;
-        host->fusion.running = track->run.offer != 0;
-        track->finished = batch->calls[track->at].signature.number;
+    end_span(batch, queue, false);
+    if (queue->run.lane == TT_LANE_COLLECTIVE) {
+        queue->at = fused ? host->fusion.end - 1 : queue->at;
+        host->fusion.running = queue->run.fusion_key != 0;
+        queue->finished = batch->calls[queue->at].signature.number;
     }
-    track->at = pass_skips(batch, ((const size_t *)host->next_calls.data)[track->at]);
-    track->started = false;
+    queue->at = pass_skips(batch, ((const size_t *)host->next_calls.data)[queue->at]);
+    queue->started = false;
     /* The last call can still fail while its messages leave. */
-    if (track->run.lane == TT_LANE_COLLECTIVE && track->at != TT_NO_CALL)
-        tt_host_complete(host, track->finished);
+    if (queue->run.lane == TT_LANE_COLLECTIVE && queue->at != TT_NO_CALL)
+        tt_host_complete(host, queue->finished);
 }
 
 /* Once its call has returned, a rank may compute for long, or exit. */
@@ -183,55 +184,55 @@ static bool has_sent_all(const tt_host *host, tt_run *last)
     return last->stall.peer < 0;
 }
 
-static tt_progress advance_track(const tt_host_batch *batch, tt_track *track)
+static tt_progress advance_queue(const tt_host_batch *batch, tt_call_queue *queue)
 {
     tt_progress so_far = TT_BLOCKED;
-    for (; track->at != TT_NO_CALL; so_far = TT_MOVED) {
-        tutti_status status = track->started ? TUTTI_OK : start_next(batch, track);
+    for (; queue->at != TT_NO_CALL; so_far = TT_MOVED) {
+        tutti_status status = queue->started ? TUTTI_OK : start_next(batch, queue);
         if (status != TUTTI_OK) {
             tt_team_raise_own(batch->host->team, status);
             return TT_FAILED;
         }
-        tt_progress progress = tt_run_advance(batch->host, &track->run);
+        tt_progress progress = tt_run_advance(batch->host, &queue->run);
         if (progress != TT_DONE)
             return TT_MAX(progress, so_far);
-        finish_run(batch, track);
+        finish_run(batch, queue);
     }
-    if (batch->host->remote && !has_sent_all(batch->host, &track->run))
+    if (batch->host->remote && !has_sent_all(batch->host, &queue->run))
         return so_far;
-    if (track->run.lane == TT_LANE_COLLECTIVE)
-        tt_host_complete(batch->host, track->finished);
+    if (queue->run.lane == TT_LANE_COLLECTIVE)
+        tt_host_complete(batch->host, queue->finished);
     return TT_DONE;
 }
 
 /* A waiter that is about to sleep looks at all peers. */
 static bool poll_network(tt_host *host)
 {
-    const tt_track *tracks = host->tracks.data;
-    bool one_peer = host->track_count == 1 && !host->waiter.sleepy;
-    return tt_remote_progress(host->remote, one_peer ? tracks[0].run.stall.peer : -1);
+    const tt_call_queue *queues = host->queues.data;
+    bool one_peer = host->queue_count == 1 && !host->waiter.sleepy;
+    return tt_remote_progress(host->remote, one_peer ? queues[0].run.stall.peer : -1);
 }
 
 static tt_progress advance_batch(const tt_host_batch *batch)
 {
     tt_host *host = batch->host;
-    tt_track *tracks = host->tracks.data;
+    tt_call_queue *queues = host->queues.data;
     /* Read first: what a peer sent before it aborted still counts. */
     bool failed = tt_team_failed(host->team);
     bool moved = false;
-    for (size_t i = 0; i < host->track_count;) {
-        tt_progress progress = advance_track(batch, &tracks[i]);
+    for (size_t i = 0; i < host->queue_count;) {
+        tt_progress progress = advance_queue(batch, &queues[i]);
         if (progress == TT_FAILED)
             return TT_FAILED;
         moved |= progress != TT_BLOCKED;
         if (progress == TT_DONE)
-            tracks[i] = tracks[--host->track_count];
+            queues[i] = queues[--host->queue_count];
         else
             i++;
     }
-    if (host->remote && host->track_count > 0 && poll_network(host))
+    if (host->remote && host->queue_count > 0 && poll_network(host))
         return TT_MOVED;
-    if (failed && host->track_count > 0)
+    if (failed && host->queue_count > 0)
         return TT_FAILED;
     return moved ? TT_MOVED : TT_BLOCKED;
 }
@@ -243,7 +244,7 @@ static int urgency(const tt_team *team, const tt_run *run)
     if (run->stall.peer >= 0 && tt_team_gone(team, run->stall.peer))
         return 3;
     /* While its own GPU owes it a copy, a rank is in no deadlock. */
-    if (run->window && run->stall.peer < 0)
+    if (run->staging && run->stall.peer < 0)
         return 2;
     return run->lane == TT_LANE_COLLECTIVE;
 }
@@ -252,18 +253,18 @@ static int urgency(const tt_team *team, const tt_run *run)
 static void report_stall(const tt_host_batch *batch)
 {
     tt_host *host = batch->host;
-    tt_track *tracks = host->tracks.data;
-    tt_track *chosen = tracks;
-    for (size_t i = 1; i < host->track_count; i++)
-        if (urgency(host->team, &tracks[i].run) > urgency(host->team, &chosen->run))
-            chosen = &tracks[i];
+    tt_call_queue *queues = host->queues.data;
+    tt_call_queue *chosen = queues;
+    for (size_t i = 1; i < host->queue_count; i++)
+        if (urgency(host->team, &queues[i].run) > urgency(host->team, &chosen->run))
+            chosen = &queues[i];
     tt_host_report(host, chosen->span.tally ? &chosen->span : NULL, work_of(batch, chosen),
                    &chosen->run.stall);
 }
 
 static const tt_run *first_run(const tt_host *host)
 {
-    return &((const tt_track *)host->tracks.data)->run;
+    return &((const tt_call_queue *)host->queues.data)->run;
 }
 
 /* As tt_host_pause. A provider can forbid sleep for ever, so such a wait is still reported: only
@@ -287,7 +288,7 @@ static void pause_all(const tt_host_batch *batches, size_t count, tt_host *sleep
     int64_t since = sleeper->waiter.since;
     for (size_t i = 0; i < count; i++) {
         tt_host *host = batches[i].host;
-        if (host->track_count == 0)
+        if (host->queue_count == 0)
             continue;
         const tt_run *run = first_run(host);
         if (host != sleeper)
@@ -310,13 +311,13 @@ static const tt_host_batch *advance_all(const tt_host_batch *batches, size_t cou
             if (progress == TT_FAILED)
                 return &batches[i];
             moved |= progress == TT_MOVED;
-            if (batches[i].host->track_count > 0)
+            if (batches[i].host->queue_count > 0)
                 unfinished = batches[i].host;
         }
         if (!unfinished)
             return NULL;
         for (size_t i = 0; i < count; i++)
-            if (batches[i].host->remote && batches[i].host->track_count == 0)
+            if (batches[i].host->remote && batches[i].host->queue_count == 0)
                 tt_remote_progress(batches[i].host->remote, -1);
         for (size_t i = 0; moved && i < count; i++)
             tt_host_resume(batches[i].host);
@@ -327,12 +328,12 @@ static const tt_host_batch *advance_all(const tt_host_batch *batches, size_t cou
 
 /* Across machines a fault's echo in another communicator could overtake its news, and this rank
  * would then blame itself. So both the echo's source and its hearer give the news a head start. */
-static void await_news(const tt_host_batch *batches, size_t count)
+static void await_own_faults(const tt_host_batch *batches, size_t count)
 {
-    int64_t deadline = tt_now() + NEWS_PATIENCE;
+    int64_t deadline = tt_now() + FAULT_HEAD_START;
     for (size_t i = 0; i < count; i++) {
         const tt_host *host = batches[i].host;
-        while (host->remote && host->track_count > 0 && !tt_team_failed(host->team) &&
+        while (host->remote && host->queue_count > 0 && !tt_team_failed(host->team) &&
                tt_now() < deadline)
             nanosleep(&(struct timespec){0, NAP_BETWEEN_COMMUNICATORS}, NULL);
     }
@@ -342,10 +343,10 @@ static void await_news(const tt_host_batch *batches, size_t count)
 static void abandon(const tt_host_batch *batch, const tt_host *cause)
 {
     tt_host *host = batch->host;
-    tt_track *tracks = host->tracks.data;
-    for (size_t i = 0; i < host->track_count; i++)
-        if (tracks[i].span.tally)
-            end_span(batch, &tracks[i], true);
+    tt_call_queue *queues = host->queues.data;
+    for (size_t i = 0; i < host->queue_count; i++)
+        if (queues[i].span.tally)
+            end_span(batch, &queues[i], true);
     tutti_status status = tt_team_error(cause->team);
     tt_error_set("its group failed on another communicator, where %s", tutti_last_error());
     tt_team_raise_own(host->team, status);
@@ -361,9 +362,9 @@ tutti_status tt_host_run(const tt_host_batch *batches, size_t count)
     if (!failed)
         failed = advance_all(batches, count);
     if (failed)
-        await_news(batches, count);
+        await_own_faults(batches, count);
     for (size_t i = 0; i < count; i++) {
-        if (failed && batches[i].host->track_count > 0)
+        if (failed && batches[i].host->queue_count > 0)
             abandon(&batches[i], failed->host);
         tt_host_resume(batches[i].host);
         batches[i].host->waiter.max_nap = 0;

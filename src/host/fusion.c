@@ -89,7 +89,7 @@ static bool can_follow(const tt_call *leader, const tt_call *call)
            call->count * call->unit <= MAX_CALL_BYTES;
 }
 
-uint32_t tt_fusion_offer(const tt_host_batch *batch, size_t first)
+uint32_t tt_fusion_propose(const tt_host_batch *batch, size_t first)
 {
     tt_host *host = batch->host;
     const tt_call *calls = batch->calls;
@@ -111,7 +111,7 @@ uint32_t tt_fusion_offer(const tt_host_batch *batch, size_t first)
         size_t bytes = call->count * call->unit;
         uintptr_t in = (uintptr_t)call->in;
         uintptr_t out = (uintptr_t)call->out;
-        if ((batch->windows && batch->windows[end]) ||
+        if ((batch->stagings && batch->stagings[end]) ||
             (total + bytes) * TT_MAX(ins, outs) > MAX_PACKED_BYTES ||
             !add_if_independent(&outputs, (range){in, in + bytes * ins},
                                 (range){out, out + bytes * outs}))

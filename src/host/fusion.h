@@ -11,7 +11,7 @@
 
 /* Looks for a series that starts at call `first`, and ends before any with a window. Returns its
  * offer, or 0. */
-uint32_t tt_fusion_offer(const tt_host_batch *batch, size_t first);
+uint32_t tt_fusion_propose(const tt_host_batch *batch, size_t first);
 
 /* Fills host->fusion.call from the accepted series. */
 void tt_fusion_pack(tt_host *host, const tt_call *calls);

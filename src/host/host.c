@@ -2,8 +2,8 @@
 #include "base/system.h"
 #include "control/history.h"
 #include "host/costs.h"
-#include "host/loan.h"
-#include "host/small.h"
+#include "host/low_latency.h"
+#include "host/zcopy.h"
 
 /* Asking whether data has arrived costs system calls or messages, and most waits end sooner. */
 #define ASK_NETWORK_AFTER (100 * TT_MILLISECOND)
@@ -16,13 +16,13 @@ size_t tt_host_section_bytes(int ranks)
 static tutti_status prepare_for_peers(tt_host *host, const tt_settings *settings)
 {
     const tt_team *team = host->team;
-    tt_link_costs costs = tt_host_costs(team->topology, host->links.message_bytes, team->crowded);
+    tt_link_costs costs = tt_host_costs(team->topology, host->shm.message_bytes, team->crowded);
     if (host->remote) {
         costs.network = tt_remote_costs(host->remote);
-        host->network = strcmp(tt_remote_name(host->remote), "tcp") ? TT_VIA_FABRIC : TT_VIA_TCP;
+        host->via = strcmp(tt_remote_name(host->remote), "tcp") ? TT_VIA_FABRIC : TT_VIA_TCP;
     }
     TT_TRY(tt_planner_create(team->rank, team->size, &costs, settings, &host->planner));
-    TT_TRY(tt_planner_create(team->rank, team->size, &costs, settings, &host->foreseer));
+    TT_TRY(tt_planner_create(team->rank, team->size, &costs, settings, &host->layout_planner));
 
     /* Each peer once, and the local buffers. */
     size_t operands = (size_t)team->size + 4;
@@ -30,13 +30,13 @@ static tutti_status prepare_for_peers(tt_host *host, const tt_settings *settings
     host->destinations = calloc(operands, sizeof *host->destinations);
     host->wide = calloc(operands, sizeof *host->wide);
     host->pins = calloc(operands, sizeof(struct tt_import *));
-    host->track_heads = calloc(2 * (size_t)team->size, sizeof *host->track_heads);
-    if (!host->sources || !host->destinations || !host->wide || !host->pins || !host->track_heads)
+    host->queue_heads = calloc(2 * (size_t)team->size, sizeof *host->queue_heads);
+    if (!host->sources || !host->destinations || !host->wide || !host->pins || !host->queue_heads)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    host->min_loan = team->size == 2 && !host->remote ? TT_MIN_LOAN_OF_A_PAIR : TT_MIN_LOAN;
+    host->min_zcopy = team->size == 2 && !host->remote ? TT_MIN_ZCOPY_OF_A_PAIR : TT_MIN_ZCOPY;
     if (host->remote)
         return TUTTI_OK;
-    tt_small_prepare(host);
+    tt_low_latency_prepare(host);
     host->all_threads = true;
     for (int peer = 0; peer < team->size; peer++)
         host->all_threads &= tt_team_same_process(team, peer, team->rank);
@@ -51,7 +51,7 @@ tutti_status tt_host_create(const tt_team *team, const tt_transport *transport,
     if (!host)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     host->team = team;
-    host->links = transport->shm;
+    host->shm = transport->shm;
     host->remote = transport->remote;
     host->arithmetic = arithmetic;
     host->stats = stats;
@@ -71,7 +71,7 @@ tutti_status tt_host_create(const tt_team *team, const tt_transport *transport,
 void tt_host_destroy(tt_host *host)
 {
     tt_planner_destroy(host->planner);
-    tt_planner_destroy(host->foreseer);
+    tt_planner_destroy(host->layout_planner);
     free(host->sources);
     free(host->destinations);
     free(host->wide);
@@ -79,8 +79,8 @@ void tt_host_destroy(tt_host *host)
     free(host->scratch.data);
     free(host->scaled.data);
     free(host->next_calls.data);
-    free(host->tracks.data);
-    free(host->track_heads);
+    free(host->queues.data);
+    free(host->queue_heads);
     free(host->fusion.packed.data);
     free(host);
 }
@@ -89,7 +89,7 @@ tutti_status tt_host_layout(tt_host *host, const tt_call *call, tt_layout *layou
                             uint32_t *max_lag)
 {
     const tt_plan *plan;
-    TT_TRY(tt_planner_get(host->foreseer, call, &plan));
+    TT_TRY(tt_planner_get(host->layout_planner, call, &plan));
     *layout = tt_run_layout(host, call, plan);
     *max_lag = plan->max_lag;
     return TUTTI_OK;
@@ -97,7 +97,7 @@ tutti_status tt_host_layout(tt_host *host, const tt_call *call, tt_layout *layou
 
 tutti_status tt_host_fail(const tt_host *host)
 {
-    tt_loan_recall_all(host->team);
+    tt_zcopy_await_readers(host->team);
     return tt_team_error(host->team);
 }
 
@@ -145,8 +145,8 @@ static tutti_status call_with_peers(tt_host *host, const tt_call *call)
     tutti_status status = tt_planner_get(host->planner, call, &plan);
     if (TT_UNLIKELY(status != TUTTI_OK))
         return tt_team_raise_own(host->team, status);
-    if (tt_small_admit(host, call, plan))
-        return tt_small_run(host, call);
+    if (tt_low_latency_admit(host, call, plan))
+        return tt_low_latency_run(host, call);
     tt_history_record(host->team->own, signature);
     if (TT_UNLIKELY(!run_to_end(host, call, plan, tt_host_tag(host, signature))))
         return tt_host_fail(host);
@@ -157,8 +157,8 @@ static tutti_status call_with_peers(tt_host *host, const tt_call *call)
 
 tutti_status tt_host_call(tt_host *host, const tt_call *call)
 {
-    if (tt_small_is_admitted(host, call))
-        return tt_small_run(host, call);
+    if (tt_low_latency_is_admitted(host, call))
+        return tt_low_latency_run(host, call);
     if (host->remote)
         return tt_host_run(&(tt_host_batch){.host = host, .calls = call, .count = 1}, 1);
     if (host->team->size > 1)

@@ -4,7 +4,7 @@
 #define TT_HOST_HOST_H
 
 #include "control/team.h"
-#include "host/window.h"
+#include "host/staging.h"
 #include "reduce/reduce.h"
 #include "stats/counters.h"
 #include "transport/transport.h"
@@ -34,7 +34,7 @@ typedef struct {
     tt_host *host;
     const tt_call *calls;
     size_t count;
-    tt_window *const *windows; /* NULL, or for each call its window or NULL */
+    tt_staging *const *stagings; /* NULL, or for each call its window or NULL */
 } tt_host_batch;
 
 /* Runs the batches together; no rank appears twice. If one fails, so do all that are unfinished. */

@@ -1,5 +1,5 @@
 /* The loop that takes a call through its plan, round by round. */
-#include "host/duet.h"
+#include "host/pair_pipeline.h"
 
 /* When the ranks' outputs add up to this, they would push each other out of the cache unread. */
 #define STREAMING_BYTES ((size_t)16 << 20)
@@ -40,7 +40,7 @@ static size_t message_bytes_for(const tt_host *host, const tt_call *call, const 
     bool collective = tt_kind_is_collective(kind);
     /* Ranks may differ in their largest part. */
     bool is_long = collective && !call->parts && call->count * call->unit >= LONG_CALL_BYTES;
-    size_t most = is_long ? host->links.long_message_bytes : host->links.message_bytes;
+    size_t most = is_long ? host->shm.long_message_bytes : host->shm.message_bytes;
     if ((kind != TT_BROADCAST && collective) || plan->blocks > 1)
         return most;
     bool remote =
@@ -69,12 +69,12 @@ tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const
     run->call = call;
     run->plan = plan;
     run->layout = tt_run_layout(host, call, plan);
-    run->window = NULL;
+    run->staging = NULL;
     run->tag = tag;
     run->rounds = tt_layout_rounds(&run->layout);
     run->tick = 0;
     run->step = 0;
-    run->offer = 0;
+    run->fusion_key = 0;
     run->lane = tt_kind_is_collective(signature->kind) ? TT_LANE_COLLECTIVE : TT_LANE_TRANSFER;
     run->wide_unit = (uint8_t)tt_call_accumulator_size(call);
     /* A result that is sent on is read again at once. */
@@ -82,9 +82,9 @@ tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const
     run->mixes_widths =
         run->wide_unit != call->unit &&
         (signature->op == TT_OP_PREMUL_SUM || plan->partials || plan->scratch_blocks > 0);
-    run->lends_pieces = run->rounds > 1 && call->count * call->unit >= TT_MIN_LOAN;
-    run->lent = false;
-    run->duet_end = run->rounds > 1 ? tt_duet_end(host, run) : 0;
+    run->zcopy_pieces = run->rounds > 1 && call->count * call->unit >= TT_MIN_ZCOPY;
+    run->is_zcopy = false;
+    run->pipeline_end = run->rounds > 1 ? tt_pair_pipeline_end(host, run) : 0;
     run->stall.seen_tag = run->stall.due_tag = run->stall.due_bytes = 0;
 
     if (plan->scratch_blocks == 0 && signature->op != TT_OP_PREMUL_SUM)
@@ -98,61 +98,61 @@ tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const
     return tt_buffer_reserve(&host->scaled, widest_span(plan) * block_bytes, "scaled inputs");
 }
 
-static bool has_returned_loans(const tt_host *host, tt_lane_kind kind, int peer, uint64_t round)
+static bool zcopy_is_done_with(const tt_host *host, tt_lane_kind kind, int peer, uint64_t round)
 {
     if (tt_team_is_local(host->team, peer))
-        return tt_sender_loans_returned(&host->links.senders[kind][peer]);
+        return tt_sender_zcopy_is_done(&host->shm.senders[kind][peer]);
     tt_remote_lane *lane = tt_remote_lane_to(host->remote, kind, peer);
-    return lane && tt_remote_loans_returned(lane, round);
+    return lane && tt_remote_zcopy_is_done(lane, round);
 }
 
 /* At least those up to this round. */
-static bool loans_returned(const tt_host *host, tt_run *run, uint64_t round)
+static bool zcopy_is_done(const tt_host *host, tt_run *run, uint64_t round)
 {
     const tt_plan *plan = run->plan;
     run->stall.refused = 0;
     for (uint32_t i = 0; i < plan->operand_count; i++) {
         tt_operand operand = plan->operands[i];
         if (operand.space == TT_PEER &&
-            !has_returned_loans(host, run->lane, (int)operand.index, round)) {
+            !zcopy_is_done_with(host, run->lane, (int)operand.index, round)) {
             run->stall.peer = (int32_t)operand.index;
             return false;
         }
     }
-    tt_sender *multicast = host->links.senders[TT_LANE_MULTICAST];
-    if (run->lane == TT_LANE_TRANSFER || host->remote || tt_sender_loans_returned(multicast))
+    tt_sender *multicast = host->shm.senders[TT_LANE_MULTICAST];
+    if (run->lane == TT_LANE_TRANSFER || host->remote || tt_sender_zcopy_is_done(multicast))
         return true;
-    run->stall.peer = tt_links_slowest_reader(host->team, multicast);
+    run->stall.peer = tt_sender_slowest_reader(host->team, multicast);
     return false;
 }
 
 /* At the end of a tick. False if it must wait. */
-static bool leave_window(const tt_host *host, tt_run *run)
+static bool leave_staging(const tt_host *host, tt_run *run)
 {
     if (run->tick < run->plan->max_lag)
         return true;
     uint64_t round = run->tick - run->plan->max_lag;
-    if (run->lent && !loans_returned(host, run, round))
+    if (run->is_zcopy && !zcopy_is_done(host, run, round))
         return false;
-    run->window->leave(run->window, round);
+    run->staging->leave(run->staging, round);
     return true;
 }
 
 /* A duet takes the tick's other steps along. */
 static tt_progress try_step(tt_host *host, tt_run *run, const tt_step *step, uint64_t round)
 {
-    switch (run->tick < run->duet_end ? tt_duet_try(host, run) : TT_DUET_DECLINED) {
-    case TT_DUET_PLAYED:
+    switch (run->tick < run->pipeline_end ? tt_pair_pipeline_try(host, run) : TT_PAIR_DECLINED) {
+    case TT_PAIR_DONE:
         run->step = run->plan->step_count - 1;
         return TT_MOVED;
-    case TT_DUET_WAITING:
+    case TT_PAIR_WAITING:
         return TT_BLOCKED;
-    case TT_DUET_FAILED:
+    case TT_PAIR_FAILED:
         return TT_FAILED;
-    case TT_DUET_DECLINED:
+    case TT_PAIR_DECLINED:
         break;
     }
-    if (TT_UNLIKELY(run->window) && !run->window->enter(run->window, round)) {
+    if (TT_UNLIKELY(run->staging) && !run->staging->enter(run->staging, round)) {
         run->stall.peer = -1;
         run->stall.refused = 0;
         return TT_BLOCKED;
@@ -177,11 +177,11 @@ tt_progress tt_run_advance(tt_host *host, tt_run *run)
                 return progress == TT_FAILED ? TT_FAILED : so_far;
             so_far = TT_MOVED;
         }
-        if (TT_UNLIKELY(run->window) && !leave_window(host, run))
+        if (TT_UNLIKELY(run->staging) && !leave_staging(host, run))
             return so_far;
         /* A long call that never has to wait must still notice an abort. */
         if (run->tick + 1 < run->rounds && tt_team_failed(host->team))
             return TT_FAILED;
     }
-    return run->lent && !loans_returned(host, run, UINT64_MAX) ? so_far : TT_DONE;
+    return run->is_zcopy && !zcopy_is_done(host, run, UINT64_MAX) ? so_far : TT_DONE;
 }

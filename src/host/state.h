@@ -8,9 +8,9 @@
 #include "plan/planner.h"
 
 /* A shorter message is copied sooner than its loan could be returned. */
-#define TT_MIN_LOAN ((size_t)8 << 10)
+#define TT_MIN_ZCOPY ((size_t)8 << 10)
 /* Two ranks answer in the slots that they are given, which makes their copies cheaper still. */
-#define TT_MIN_LOAN_OF_A_PAIR (((size_t)16 << 10) + 1)
+#define TT_MIN_ZCOPY_OF_A_PAIR (((size_t)16 << 10) + 1)
 
 /* A broadcast or a send that is longer than this is cut into several messages. */
 #define TT_MIN_ONE_WAY_PIECE ((size_t)4 << 10)
@@ -22,19 +22,19 @@ typedef struct {
     const tt_call *call;
     const tt_plan *plan;
     tt_layout layout;
-    tt_window *window; /* or NULL */
+    tt_staging *staging; /* or NULL */
     uint64_t tag;
     uint64_t rounds;
     uint64_t tick;
-    uint64_t duet_end; /* see host/duet.h */
+    uint64_t pipeline_end; /* see host/pair_pipeline.h */
     uint32_t step;
-    uint32_t offer;    /* cleared as soon as a message carries another */
-    tt_lane_kind lane; /* of its TT_PEER messages */
+    uint32_t fusion_key; /* cleared as soon as a message carries another */
+    tt_lane_kind lane;   /* of its TT_PEER messages */
     uint8_t wide_unit;
     bool mixes_widths; /* some of its data is wider than the caller's */
-    bool lends_pieces; /* even those shorter than the host's min_loan */
+    bool zcopy_pieces; /* even those shorter than the host's min_zcopy */
     bool streaming;
-    bool lent;
+    bool is_zcopy;
     tt_stall stall; /* after TT_BLOCKED: why, apart from `call` */
 } tt_run;
 
@@ -46,7 +46,7 @@ typedef struct {
     uint64_t finished; /* the number of its last collective that has run */
     tt_span span;      /* without a tally between calls */
     tt_run run;
-} tt_track;
+} tt_call_queue;
 
 #define TT_NO_CALL SIZE_MAX
 
@@ -66,29 +66,29 @@ typedef struct {
     uint8_t type;
     uint8_t op;
     bool valid;
-} tt_small_call;
+} tt_low_latency_call;
 
-/* The lanes of host/small.h, and the last call of each kind that it was found to suit. */
+/* The lanes of host/low_latency.h, and the last call of each kind that it was found to suit. */
 typedef struct {
     tt_sender *outgoing;
     tt_receiver *incoming; /* per rank */
-    tt_small_call admitted[TT_KIND_COUNT];
+    tt_low_latency_call admitted[TT_KIND_COUNT];
     tt_stall stall;
-} tt_small;
+} tt_low_latency;
 
 struct tt_host {
     const tt_team *team;
     const tt_arithmetic *arithmetic;
     tt_stats *stats;
     tt_planner *planner;
-    tt_planner *foreseer; /* its twin, for tt_host_layout */
-    tt_links links;       /* the transport's fields, copied to save a load for each message */
-    tt_remote *remote;    /* NULL with one machine */
-    uint64_t digest;      /* of every collective so far */
-    tt_via network;       /* what `remote` uses */
-    size_t min_loan;
+    tt_planner *layout_planner; /* its twin, for tt_host_layout */
+    tt_shm_lanes shm;           /* the transport's fields, copied to save a load for each message */
+    tt_remote *remote;          /* NULL with one machine */
+    uint64_t digest;            /* of every collective so far */
+    tt_via via;                 /* what `remote` uses */
+    size_t min_zcopy;
     bool all_threads;
-    tt_small small;
+    tt_low_latency low_latency;
 
     /* A step's operands. */
     const void **sources;
@@ -100,9 +100,9 @@ struct tt_host {
 
     /* The batch that is running. */
     tt_buffer next_calls; /* per call: the next one on its track */
-    tt_buffer tracks;
-    size_t track_count;
-    size_t *track_heads; /* per peer, for sends and then for receives: 1 + a call, or 0 */
+    tt_buffer queues;
+    size_t queue_count;
+    size_t *queue_heads; /* per peer, for sends and then for receives: 1 + a call, or 0 */
     tt_fusion fusion;
     tt_waiter waiter;
 };

@@ -1,8 +1,8 @@
 /* Carries out one step of a plan over the lanes. */
 #include "control/peer_memory.h"
-#include "host/loan.h"
 #include "host/state.h"
-#include "transport/pace.h"
+#include "host/zcopy.h"
+#include "transport/slot_copy.h"
 
 /* One step in one round. */
 typedef struct {
@@ -22,21 +22,21 @@ typedef struct {
     bool copies;
     bool premultiplied;
     bool mixes_widths;
-    bool borrows;
-    const void *loan; /* the buffer that messages may point at, or NULL */
-    uint32_t written; /* entries of host->destinations */
-    uint32_t pinned;  /* entries of host->pins */
+    bool reads_zcopy;
+    const void *zcopy; /* the buffer that messages may point at, or NULL */
+    uint32_t written;  /* entries of host->destinations */
+    uint32_t pinned;   /* entries of host->pins */
 } work;
 
 static tt_receiver *receiver_of(const work *w, tt_operand source)
 {
     tt_lane_kind kind = source.space == TT_ALL ? TT_LANE_MULTICAST : w->run->lane;
-    return &w->host->links.receivers[kind][source.index];
+    return &w->host->shm.receivers[kind][source.index];
 }
 
 static tt_sender *sender_of(const work *w, tt_operand destination)
 {
-    tt_sender *const *senders = w->host->links.senders;
+    tt_sender *const *senders = w->host->shm.senders;
     return destination.space == TT_ALL ? senders[TT_LANE_MULTICAST]
                                        : &senders[w->run->lane][destination.index];
 }
@@ -81,8 +81,8 @@ static char *local_address(const work *w, tt_operand operand)
         return base; /* which may be NULL */
     tt_extent piece = tt_layout_piece(&run->layout, w->round, w->stride, operand.space,
                                       operand.index, w->step->span);
-    if (TT_UNLIKELY(run->window))
-        return run->window->locate(run->window, w->round, operand, piece);
+    if (TT_UNLIKELY(run->staging))
+        return run->staging->locate(run->staging, w->round, operand, piece);
     return base + piece.offset * run->call->unit;
 }
 
@@ -113,7 +113,7 @@ static bool messages_have_come(work *w)
         const tt_receiver *lane = receiver_of(w, source);
         if (!tt_host_expect(lane, &w->tag, (int)source.index, &w->run->stall))
             return false;
-        w->borrows |= tt_receiver_cell(lane)->carriage == TT_LENT;
+        w->reads_zcopy |= tt_receiver_cell(lane)->protocol == TT_SHM_ZCOPY;
     }
     return true;
 }
@@ -134,9 +134,10 @@ static bool lanes_have_room(const work *w)
         if (!tt_plan_is_message(destination) || has_room(w, destination))
             continue;
         w->run->stall.refused = 0;
-        w->run->stall.peer = destination.space == TT_ALL
-                                 ? tt_links_slowest_reader(w->host->team, sender_of(w, destination))
-                                 : (int)destination.index;
+        w->run->stall.peer =
+            destination.space == TT_ALL
+                ? tt_sender_slowest_reader(w->host->team, sender_of(w, destination))
+                : (int)destination.index;
         return false;
     }
     return true;
@@ -146,19 +147,19 @@ static const void *message_data(work *w, tt_operand source)
 {
     if (is_remote(w, source)) {
         const tt_message_in *message = tt_remote_message(remote_lane_of(w, source));
-        if (message->offer != w->run->offer)
-            w->run->offer = 0;
+        if (message->fusion_key != w->run->fusion_key)
+            w->run->fusion_key = 0;
         return message->data;
     }
     const tt_receiver *lane = receiver_of(w, source);
     const tt_cell *cell = tt_receiver_cell(lane);
-    if (cell->offer != w->run->offer)
-        w->run->offer = 0;
-    if (cell->carriage == TT_LENT)
-        return tt_loan_borrow(w->host->team, &cell->loan, (int)source.index, w->host->pins,
-                              &w->pinned);
+    if (cell->fusion_key != w->run->fusion_key)
+        w->run->fusion_key = 0;
+    if (cell->protocol == TT_SHM_ZCOPY)
+        return tt_zcopy_map(w->host->team, &cell->zcopy, (int)source.index, w->host->pins,
+                            &w->pinned);
     /* Adopted now, the slot takes this step's own message to that rank: an answer in place. */
-    if (cell->carriage == TT_GIVEN && !w->mixes_widths)
+    if (cell->protocol == TT_SHM_HANDOVER && !w->mixes_widths)
         tt_sender_adopt(sender_of(w, source), cell);
     tt_receiver_prefetch(lane, w->count * w->run->call->unit);
     return tt_receiver_data(lane);
@@ -182,14 +183,14 @@ static void gather_sources(work *w)
     }
 }
 
-static const void *lendable_buffer(const work *w)
+static const void *zcopy_buffer(const work *w)
 {
     unsigned allowed =
         TT_STEP_ZERO_COPY | (w->run->call->in_place ? 0 : TT_STEP_ZERO_COPY_OUT_OF_PLACE);
     bool long_enough =
-        w->bytes >= w->host->min_loan || (w->run->lends_pieces && w->bytes > TT_INLINE_BYTES);
+        w->bytes >= w->host->min_zcopy || (w->run->zcopy_pieces && w->bytes > TT_INLINE_BYTES);
     /* A window's round cannot be left before its loans are back, so they need a tick to spare. */
-    bool lasts = !w->run->window || (w->spanning && w->step->lag < w->run->plan->max_lag);
+    bool lasts = !w->run->staging || (w->spanning && w->step->lag < w->run->plan->max_lag);
     if (!long_enough || !(w->step->flags & allowed) || !lasts)
         return NULL;
     tt_operand first = w->sources[0];
@@ -206,30 +207,30 @@ static bool can_address(const work *w, int reader, tt_region_offset *place)
     const tt_team *team = w->host->team;
     bool same_process = reader == TT_EVERY_RANK ? w->host->all_threads
                                                 : tt_team_same_process(team, reader, team->rank);
-    return same_process || tt_team_share_host(team, reader, w->loan, w->bytes, place);
+    return same_process || tt_team_share_host(team, reader, w->zcopy, w->bytes, place);
 }
 
 /* Returns where the message's data must be written; NULL for a loan. */
 static void *open_message(const work *w, tt_operand destination)
 {
     if (is_remote(w, destination)) {
-        w->run->lent |= w->loan != NULL;
-        return tt_remote_begin(remote_lane_of(w, destination), w->bytes, w->loan, w->round,
+        w->run->is_zcopy |= w->zcopy != NULL;
+        return tt_remote_begin(remote_lane_of(w, destination), w->bytes, w->zcopy, w->round,
                                w->run->rounds);
     }
     tt_sender *lane = sender_of(w, destination);
-    tt_loan loan = {w->loan};
-    if (!w->loan || (w->spanning && w->run->window) ||
-        !can_address(w, reader_of(destination), &loan.place))
+    tt_zcopy zcopy = {w->zcopy};
+    if (!w->zcopy || (w->spanning && w->run->staging) ||
+        !can_address(w, reader_of(destination), &zcopy.place))
         return tt_sender_begin(lane, w->bytes);
-    tt_sender_begin_loan(lane, &loan);
-    w->run->lent = true;
+    tt_sender_begin_zcopy(lane, &zcopy);
+    w->run->is_zcopy = true;
     return NULL;
 }
 
 static void gather_destinations(work *w)
 {
-    w->loan = lendable_buffer(w);
+    w->zcopy = zcopy_buffer(w);
     for (uint32_t i = 0; i < w->destination_count; i++) {
         tt_operand destination = w->destinations[i];
         void *place = tt_plan_is_message(destination) ? open_message(w, destination)
@@ -250,9 +251,9 @@ static void copy_source(const work *w)
     const void *data = host->sources[0];
     if (w->destination_count == 1 && w->destinations[0].space == TT_PEER &&
         !is_remote(w, w->destinations[0]) &&
-        tt_pace_applies(sender_of(w, w->destinations[0]), w->bytes) &&
+        tt_slot_copy_applies(sender_of(w, w->destinations[0]), w->bytes) &&
         host->destinations[0] != data) {
-        tt_pace_write(sender_of(w, w->destinations[0]), host->arithmetic, data, w->bytes);
+        tt_slot_copy(sender_of(w, w->destinations[0]), host->arithmetic, data, w->bytes);
         return;
     }
     /* Backwards, so that the peers' copies come before this rank's own. */
@@ -294,16 +295,16 @@ static void post_and_consume(const work *w)
         if (!tt_plan_is_message(destination))
             continue;
         if (is_remote(w, destination)) {
-            tt_remote_post(remote_lane_of(w, destination), w->tag, w->run->offer);
-            tt_counter_add(&stats->sent[w->host->network], w->bytes);
+            tt_remote_post(remote_lane_of(w, destination), w->tag, w->run->fusion_key);
+            tt_counter_add(&stats->sent[w->host->via], w->bytes);
             continue;
         }
         tt_sender *lane = sender_of(w, destination);
-        tt_sender_post(lane, w->tag, w->run->offer);
+        tt_sender_post(lane, w->tag, w->run->fusion_key);
         tt_wake(team, reader_of(destination));
         tt_counter_add(&stats->sent[TT_VIA_SHM], w->bytes);
         /* A slot that was kept comes back in its readers' caches, so the next is fetched early. */
-        if (lane->carriage == TT_STAGED && w->bytes < TT_PACE_MIN_BYTES &&
+        if (lane->protocol == TT_SHM_BCOPY && w->bytes < TT_SLOT_COPY_MIN_BYTES &&
             tt_sender_has_room(lane, w->bytes))
             tt_sender_prefetch(lane, w->bytes);
     }
@@ -311,7 +312,7 @@ static void post_and_consume(const work *w)
         tt_operand source = w->sources[i];
         if (!tt_plan_is_message(source))
             continue;
-        tt_via via = is_remote(w, source) ? w->host->network : TT_VIA_SHM;
+        tt_via via = is_remote(w, source) ? w->host->via : TT_VIA_SHM;
         tt_counter_add(&stats->received[via], bytes_of(w, source));
         if (is_remote(w, source)) {
             tt_remote_consume(remote_lane_of(w, source));
@@ -319,7 +320,7 @@ static void post_and_consume(const work *w)
         }
         tt_receiver *lane = receiver_of(w, source);
         const tt_cell *cell = tt_receiver_cell(lane);
-        if (cell->carriage == TT_GIVEN && w->mixes_widths)
+        if (cell->protocol == TT_SHM_HANDOVER && w->mixes_widths)
             tt_sender_adopt(sender_of(w, source), cell);
         tt_receiver_consume(lane);
         tt_wake(team, (int)source.index);
@@ -330,7 +331,7 @@ static bool move_data(work *w)
 {
     const tt_team *team = w->host->team;
     gather_sources(w);
-    if (!w->borrows || tt_loan_begin_reading(team)) {
+    if (!w->reads_zcopy || tt_zcopy_begin_reading(team)) {
         gather_destinations(w);
         bool has_work = w->count > 0 && w->written > 0;
         if (has_work && w->copies)
@@ -338,9 +339,9 @@ static bool move_data(work *w)
         else if (has_work)
             combine_sources(w);
     }
-    if (!w->borrows)
+    if (!w->reads_zcopy)
         return true;
-    bool intact = tt_loan_end_reading(team);
+    bool intact = tt_zcopy_end_reading(team);
     while (w->pinned > 0)
         tt_import_unpin(w->host->pins[--w->pinned]);
     return intact;

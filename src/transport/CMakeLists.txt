@@ -1,4 +1,4 @@
-tutti_layer(transport choice.c keeper.c remote.c remote_lane.c shm.c transport.c
-            tcp/budget.c tcp/carrier.c tcp/line.c tcp/mailbox.c tcp/poller.c tcp/porter.c
-            tcp/route.c tcp/stripe.c)
+tutti_layer(transport select.c keeper.c remote.c remote_lane.c shm.c transport.c
+            tcp/budget.c tcp/tcp.c tcp/conn.c tcp/connect.c tcp/poller.c tcp/socket_thread.c
+            tcp/pair.c tcp/stripe.c)
 include(fabric/sources.cmake)

@@ -16,22 +16,22 @@ typedef enum {
 #define TT_REMOTE_LANES TT_LANE_MULTICAST
 
 typedef enum {
-    TT_FRAME_MESSAGE = 1,
-    TT_FRAME_CREDIT,     /* only `consumed` counts */
-    TT_FRAME_CARRIER_OWN /* this and all above are a carrier's, which keeps them to itself */
-} tt_frame_type;
+    TT_REMOTE_MESSAGE = 1,
+    TT_REMOTE_CREDIT, /* only `consumed` counts */
+    TT_REMOTE_PRIVATE /* this and all above are a carrier's, which keeps them to itself */
+} tt_remote_frame_type;
 
 typedef struct {
     uint64_t tag;
-    uint32_t offer;                     /* see host/fusion.h */
+    uint32_t fusion_key;                /* see host/fusion.h */
     uint32_t bytes;                     /* of the data that belongs to it */
     uint32_t number;                    /* the message's place in its lane; it wraps around */
     uint32_t consumed[TT_REMOTE_LANES]; /* the next message that the sender will read */
-    uint8_t type;                       /* tt_frame_type */
+    uint8_t type;                       /* tt_remote_frame_type */
     uint8_t lane;                       /* tt_lane_kind */
-    uint16_t route;                     /* for the carrier's own use */
-} tt_frame;
+    uint16_t stripe;                    /* for the carrier's own use */
+} tt_remote_frame;
 
-_Static_assert(sizeof(tt_frame) == 32, "a frame has no padding");
+_Static_assert(sizeof(tt_remote_frame) == 32, "a frame has no padding");
 
 #endif

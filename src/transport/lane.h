@@ -21,24 +21,24 @@
 #define TT_PREFETCHED_BYTES 2048
 #define TT_PREFETCHED_SEND 512
 
-typedef enum { TT_INLINE, TT_STAGED, TT_GIVEN, TT_LENT } tt_carriage;
+typedef enum { TT_SHM_INLINE, TT_SHM_BCOPY, TT_SHM_HANDOVER, TT_SHM_ZCOPY } tt_shm_protocol;
 
 typedef struct {
     const void *address;    /* for the sender's own process ... */
     tt_region_offset place; /* ... and for the others */
-} tt_loan;
+} tt_zcopy;
 
 typedef struct {
     /* The low bits of the message's number, from 1. What a cell held before differs from that by
      * TT_LANE_CELLS, so wrapping around is harmless. */
     alignas(TT_CACHE_LINE) _Atomic uint16_t flag;
-    uint8_t carriage; /* tt_carriage */
+    uint8_t protocol; /* tt_shm_protocol */
     uint8_t slot;
-    uint32_t offer; /* see host/fusion.h */
+    uint32_t fusion_key; /* see host/fusion.h */
     uint64_t tag;
     union {
         unsigned char bytes[TT_INLINE_BYTES];
-        tt_loan loan;
+        tt_zcopy zcopy;
     };
 } tt_cell;
 
@@ -54,14 +54,14 @@ typedef struct {
     uint32_t readers;
     tt_tail *tails; /* one per reader */
     uint64_t sent;
-    uint64_t freed;     /* messages that are known to be consumed */
-    uint64_t last_loan; /* a message's number */
-    uint8_t owned;      /* slots that are spare, or will be once their message is consumed */
-    uint8_t reserve;    /* it never owns fewer, so the lane always holds this many messages */
+    uint64_t freed;      /* messages that are known to be consumed */
+    uint64_t last_zcopy; /* a message's number */
+    uint8_t owned;       /* slots that are spare, or will be once their message is consumed */
+    uint8_t reserve;     /* it never owns fewer, so the lane always holds this many messages */
     uint8_t spare_count;
-    uint8_t carriage;    /* of the message that has been begun ... */
+    uint8_t protocol;    /* of the message that has been begun ... */
     uint8_t slot;        /* ... and its slot */
-    uint8_t slow_writes; /* see transport/pace.h */
+    uint8_t slow_writes; /* see transport/slot_copy.h */
     uint8_t untimed_writes_left;
     uint16_t streamed_writes_left;
     uint8_t spare[TT_MAX_SLOTS];      /* a stack: the warmest is on top */
@@ -112,49 +112,50 @@ static inline char *tt_sender_slot(const tt_sender *sender)
 static inline void *tt_sender_begin(tt_sender *sender, size_t bytes)
 {
     if (bytes <= TT_INLINE_BYTES) {
-        sender->carriage = TT_INLINE;
+        sender->protocol = TT_SHM_INLINE;
         return tt_sender_cell(sender)->bytes;
     }
     bool gives = sender->owned > sender->reserve;
     sender->owned -= gives;
-    sender->carriage = gives ? TT_GIVEN : TT_STAGED;
+    sender->protocol = gives ? TT_SHM_HANDOVER : TT_SHM_BCOPY;
     sender->slot = sender->spare[--sender->spare_count];
     return tt_sender_slot(sender);
 }
 
-static inline void tt_sender_begin_loan(tt_sender *sender, const tt_loan *loan)
+static inline void tt_sender_begin_zcopy(tt_sender *sender, const tt_zcopy *zcopy)
 {
-    sender->carriage = TT_LENT;
-    sender->last_loan = sender->sent + 1;
-    tt_sender_cell(sender)->loan = *loan;
+    sender->protocol = TT_SHM_ZCOPY;
+    sender->last_zcopy = sender->sent + 1;
+    tt_sender_cell(sender)->zcopy = *zcopy;
 }
 
 /* The header is written only now: its reader polls the cell, and would take it back in between. */
-static inline void tt_sender_post(tt_sender *sender, uint64_t tag, uint32_t offer)
+static inline void tt_sender_post(tt_sender *sender, uint64_t tag, uint32_t fusion_key)
 {
     tt_cell *cell = tt_sender_cell(sender);
-    uint8_t carriage = sender->carriage;
+    uint8_t protocol = sender->protocol;
     uint8_t slot = sender->slot;
-    sender->returning[sender->sent % TT_LANE_CELLS] = carriage == TT_STAGED ? slot : TT_NO_SLOT;
+    sender->returning[sender->sent % TT_LANE_CELLS] = protocol == TT_SHM_BCOPY ? slot : TT_NO_SLOT;
     uint16_t flag = (uint16_t)++sender->sent;
-    cell->carriage = carriage;
+    cell->protocol = protocol;
     cell->slot = slot;
-    cell->offer = offer;
+    cell->fusion_key = fusion_key;
     cell->tag = tag;
     /* Releases the cell and its data. */
     atomic_store_explicit(&cell->flag, flag, memory_order_release);
 }
 
-/* Takes the slot of a TT_GIVEN message from the opposite lane. The next message goes there. */
+/* Takes the slot of a TT_SHM_HANDOVER message from the opposite lane. The next message goes there.
+ */
 static inline void tt_sender_adopt(tt_sender *sender, const tt_cell *given)
 {
     sender->spare[sender->spare_count++] = given->slot;
     sender->owned++;
 }
 
-static inline bool tt_sender_loans_returned(tt_sender *sender)
+static inline bool tt_sender_zcopy_is_done(tt_sender *sender)
 {
-    while (sender->freed < sender->last_loan)
+    while (sender->freed < sender->last_zcopy)
         if (!tt_sender_reclaim(sender))
             return false;
     return true;
@@ -182,7 +183,7 @@ static inline void tt_prefetch_for_writing(const char *data, size_t bytes)
 static inline const void *tt_receiver_data(const tt_receiver *receiver)
 {
     const tt_cell *cell = tt_receiver_cell(receiver);
-    if (cell->carriage == TT_INLINE)
+    if (cell->protocol == TT_SHM_INLINE)
         return cell->bytes;
     return receiver->slots + (size_t)cell->slot * receiver->slot_bytes;
 }
@@ -191,12 +192,12 @@ static inline const void *tt_receiver_data(const tt_receiver *receiver)
  * writing, which saves a trip to the sender's cache later. */
 static inline void tt_receiver_prefetch(const tt_receiver *receiver, size_t bytes)
 {
-    tt_carriage carriage = tt_receiver_cell(receiver)->carriage;
+    tt_shm_protocol protocol = tt_receiver_cell(receiver)->protocol;
     const char *data = tt_receiver_data(receiver);
     bytes = TT_MIN(bytes, TT_PREFETCHED_BYTES);
-    if (carriage == TT_GIVEN)
+    if (protocol == TT_SHM_HANDOVER)
         tt_prefetch_for_writing(data, bytes);
-    for (size_t at = 0; carriage == TT_STAGED && at < bytes; at += TT_CACHE_LINE)
+    for (size_t at = 0; protocol == TT_SHM_BCOPY && at < bytes; at += TT_CACHE_LINE)
         __builtin_prefetch(data + at, 0, 2);
 }
 

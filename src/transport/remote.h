@@ -7,7 +7,7 @@
 #ifndef TT_TRANSPORT_REMOTE_H
 #define TT_TRANSPORT_REMOTE_H
 
-#include "transport/carrier.h"
+#include "transport/network.h"
 
 typedef struct tt_remote_lane tt_remote_lane; /* one kind of lane to one peer, in both directions */
 
@@ -21,14 +21,14 @@ const char *tt_remote_name(const tt_remote *remote); /* its carrier's */
 
 /* Any thread. Waits until this process could end without the loss of anything that it has sent,
  * unless the communicator has failed or another thread is in a call. */
-void tt_remote_settle(tt_remote *remote);
+void tt_remote_flush(tt_remote *remote);
 
 /* All that follows is used between these two. Once the communicator has failed, leaving ends all
  * use of the caller's buffers. */
 void tt_remote_enter(tt_remote *remote);
 void tt_remote_leave(tt_remote *remote);
 
-/* As in tt_carrier_type. */
+/* As in tt_network_ops. */
 bool tt_remote_progress(tt_remote *remote, int awaited);
 
 /* True if the thread may sleep on its bell, which the network will then ring. */
@@ -45,7 +45,7 @@ tt_remote_lane *tt_remote_lane_to(tt_remote *remote, tt_lane_kind kind, int peer
 typedef struct {
     const void *data;
     uint64_t tag;
-    uint32_t offer;
+    uint32_t fusion_key;
     uint32_t bytes;
 } tt_message_in;
 
@@ -61,14 +61,14 @@ void tt_remote_consume(tt_remote_lane *lane);
 
 bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes);
 
-/* After tt_remote_has_room: starts a message, and returns where to write it. With a `loan`, which
+/* After tt_remote_has_room: starts a message, and returns where to write it. With a `zcopy`, which
  * is then sent as it is, that is NULL. */
-void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *loan, uint64_t round,
+void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *zcopy, uint64_t round,
                       uint64_t rounds);
-void tt_remote_post(tt_remote_lane *lane, uint64_t tag, uint32_t offer);
+void tt_remote_post(tt_remote_lane *lane, uint64_t tag, uint32_t fusion_key);
 
 /* Those of this round, and of earlier ones. */
-bool tt_remote_loans_returned(tt_remote_lane *lane, uint64_t round);
+bool tt_remote_zcopy_is_done(tt_remote_lane *lane, uint64_t round);
 
 /* A peer to which messages of this kind still need this rank's help, or -1. Only `peer` counts,
  * unless it is TT_EVERY_RANK. */

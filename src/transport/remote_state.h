@@ -3,83 +3,83 @@
 #define TT_TRANSPORT_REMOTE_STATE_H
 
 #include "transport/keeper.h"
-#include "transport/pool.h"
 #include "transport/remote.h"
+#include "transport/slot_pool.h"
 
 /* Every lane's numbers soon wrap around, so that this is never a rare event. */
 #define TT_FIRST_NUMBER (UINT32_MAX - 2 * TT_REMOTE_WINDOW + 1)
 
 typedef struct {
-    tt_parcel parcel; /* first, so that a parcel leads back here */
+    tt_send_request request; /* first, so that a parcel leads back here */
     tt_slot *slot;
     uint64_t round;
-} tt_departure;
+} tt_send_entry;
 
-typedef enum { TT_ABSENT, TT_ARRIVING, TT_ARRIVED } tt_arrival_state;
+typedef enum { TT_ABSENT, TT_ARRIVING, TT_ARRIVED } tt_receive_state;
 
 typedef struct {
     tt_message_in message;
     tt_slot *slot;
-    tt_arrival_state state;
-} tt_arrival;
+    tt_receive_state state;
+} tt_receive_entry;
 
-typedef struct tt_remote_link tt_remote_link;
+typedef struct tt_remote_pair tt_remote_pair;
 
 struct tt_remote_lane {
-    tt_remote_link *link;
+    tt_remote_pair *pair;
     tt_lane_kind kind;
 
     uint32_t sent;
-    uint32_t freed;  /* messages that are known to be consumed */
-    uint32_t unsent; /* parcels that are not finished ... */
-    uint32_t loans;  /* ... and those of them that are lent */
+    uint32_t freed;       /* messages that are known to be consumed */
+    uint32_t unsent;      /* parcels that are not finished ... */
+    uint32_t zcopy_sends; /* ... and those of them that are lent */
 
     uint32_t consumed;
-    uint32_t told; /* `consumed`, as of the last frame to the peer */
-    bool awaited;  /* the next message is needed now, with this tag and size */
+    uint32_t reported; /* `consumed`, as of the last frame to the peer */
+    bool awaited;      /* the next message is needed now, with this tag and size */
     uint64_t due_tag;
     size_t due_bytes;
     void *place;
 
-    tt_departure departures[TT_REMOTE_WINDOW];
-    tt_arrival arrivals[TT_REMOTE_WINDOW];
+    tt_send_entry sends[TT_REMOTE_WINDOW];
+    tt_receive_entry receives[TT_REMOTE_WINDOW];
 };
 
-struct tt_remote_link {
-    tt_remote_link *next;
+struct tt_remote_pair {
+    tt_remote_pair *next;
     tt_remote *remote;
     int peer;
     bool needed; /* a call has waited for it since the last tick */
     bool broken;
     int64_t broken_for;
     char *cause; /* NULL if there was no memory for it */
-    tt_parcel credit;
+    tt_send_request credit;
     tt_remote_lane lanes[TT_REMOTE_LANES];
 };
 
 struct tt_remote {
     tt_charge charge; /* first, so that the keeper's calls lead back here */
     const tt_team *team;
-    const tt_carrier_type *type;
+    const tt_network_ops *ops;
     size_t message_bytes;
     bool kept;
 
-    _Atomic bool attended;  /* a caller holds the lock, or is about to */
-    _Atomic int64_t untold; /* time that has passed, and that the carrier has not heard of */
+    _Atomic bool in_call;         /* a caller holds the lock, or is about to */
+    _Atomic int64_t pending_time; /* time that has passed, and that the carrier has not heard of */
 
     pthread_mutex_t lock; /* all below */
-    tt_carrier *carrier;
+    tt_network *network;
     bool halted;
-    bool visited;      /* a caller has entered since the last tick */
-    bool owes_credits; /* some link's were due while its last credit frame was unfinished */
+    bool has_entered;     /* a caller has entered since the last tick */
+    bool credits_pending; /* some link's were due while its last credit frame was unfinished */
     size_t unsent[TT_REMOTE_LANES];
-    tt_remote_link **links; /* per rank */
-    tt_remote_link *used;
-    tt_pool pool;
+    tt_remote_pair **pairs; /* per rank */
+    tt_remote_pair *used;
+    tt_slot_pool pool;
 };
 
 /* remote_lane.c */
-tt_remote_link *tt_remote_link_to(tt_remote *remote, int peer); /* NULL if memory is short */
-void tt_remote_pay_credits(tt_remote *remote);
+tt_remote_pair *tt_remote_pair_with(tt_remote *remote, int peer); /* NULL if memory is short */
+void tt_remote_send_credits(tt_remote *remote);
 
 #endif

@@ -15,7 +15,7 @@
 #define SLOT_GAP ((size_t)5 * TT_CACHE_LINE)
 
 /* The slots that a sender starts with. Sends get more, to run further ahead of their receives. */
-static const uint8_t stock[TT_LANE_KINDS] = {
+static const uint8_t initial_slots[TT_LANE_KINDS] = {
     [TT_LANE_COLLECTIVE] = 8, [TT_LANE_TRANSFER] = TT_MAX_SLOTS / 2, [TT_LANE_MULTICAST] = 8};
 
 /* The links' part of the segment holds cells, tails and slots for each kind of lane in turn. */
@@ -45,7 +45,7 @@ static size_t network_message(int local_ranks)
     return message_bytes_within(MAX_NETWORK_MESSAGE, NETWORK_MESSAGES_TOGETHER, local_ranks);
 }
 
-size_t tt_links_message_bytes(int machines, int fullest)
+size_t tt_transport_message_bytes(int machines, int fullest)
 {
     return machines > 1 ? network_message(fullest) : one_machine_message(fullest);
 }
@@ -55,7 +55,7 @@ static size_t message_bytes_of(const tt_team *team)
     int fullest = 1;
     for (int rank = 0; rank < team->size; rank++)
         fullest = TT_MAX(fullest, tt_team_local_index(team, rank) + 1);
-    return tt_links_message_bytes(team->topology.machines, fullest);
+    return tt_transport_message_bytes(team->topology.machines, fullest);
 }
 
 static size_t long_message(int ranks, size_t message_bytes)
@@ -72,12 +72,13 @@ static geometry geometry_for(int ranks, size_t message_bytes)
         g.start[kind].cells = g.end;
         g.start[kind].tails = g.start[kind].cells + lanes * TT_LANE_CELLS * sizeof(tt_cell);
         g.start[kind].slots = g.start[kind].tails + g.ranks * g.ranks * sizeof(tt_tail);
-        g.end = TT_ROUND_UP(g.start[kind].slots + lanes * stock[kind] * g.slot_bytes, TT_PAGE);
+        g.end =
+            TT_ROUND_UP(g.start[kind].slots + lanes * initial_slots[kind] * g.slot_bytes, TT_PAGE);
     }
     return g;
 }
 
-size_t tt_links_bytes(int ranks)
+size_t tt_shm_section_bytes(int ranks)
 {
     size_t longest = long_message(ranks, one_machine_message(ranks));
     size_t most = ranks == 1 ? 0 : geometry_for(ranks, longest).end;
@@ -96,12 +97,12 @@ static tt_receiver lane_between(char *base, const geometry *g, tt_lane_kind kind
     size_t lane = multicast ? from : from * g->ranks + to;
     /* A pair has two stocks side by side, the lower rank's first. */
     size_t high = TT_MAX(from, to);
-    size_t first_stock = multicast ? from : high * (high - 1) + 2 * TT_MIN(from, to);
+    size_t first_group = multicast ? from : high * (high - 1) + 2 * TT_MIN(from, to);
     /* A multicast lane's tails are adjacent, with none for its sender. */
     size_t tail = from * g->ranks + (to - (to > from));
     return (tt_receiver){.cells = (tt_cell *)(base + g->start[kind].cells) + lane * TT_LANE_CELLS,
                          .slots = base + g->start[kind].slots +
-                                  first_stock * stock[kind] * g->slot_bytes,
+                                  first_group * initial_slots[kind] * g->slot_bytes,
                          .slot_bytes = (uint32_t)g->slot_bytes,
                          .tail = (tt_tail *)(base + g->start[kind].tails) + tail};
 }
@@ -115,50 +116,50 @@ static tt_sender sender_to(char *base, const geometry *g, tt_lane_kind kind, siz
                         .slot_bytes = lane.slot_bytes,
                         .readers = multicast ? (uint32_t)g->ranks - 1 : 1,
                         .tails = lane.tail,
-                        .owned = stock[kind],
-                        .reserve = multicast ? stock[kind] : stock[kind] / 2};
-    int first_slot = !multicast && from > to ? stock[kind] : 0;
-    for (; sender.spare_count < stock[kind]; sender.spare_count++)
+                        .owned = initial_slots[kind],
+                        .reserve = multicast ? initial_slots[kind] : initial_slots[kind] / 2};
+    int first_slot = !multicast && from > to ? initial_slots[kind] : 0;
+    for (; sender.spare_count < initial_slots[kind]; sender.spare_count++)
         sender.spare[sender.spare_count] = (uint8_t)(first_slot + sender.spare_count);
     return sender;
 }
 
-static void open_lanes(tt_links *links, const tt_team *team, tt_lane_kind kind)
+static void open_lanes(tt_shm_lanes *lanes, const tt_team *team, tt_lane_kind kind)
 {
-    geometry g = geometry_for(team->local_size, links->long_message_bytes);
+    geometry g = geometry_for(team->local_size, lanes->long_message_bytes);
     char *base = tt_segment_section(team->segment, TT_SECTION_TRANSPORT);
     size_t own = (size_t)team->local_rank;
     if (kind == TT_LANE_MULTICAST)
-        links->senders[kind][0] = sender_to(base, &g, kind, own, 0);
+        lanes->senders[kind][0] = sender_to(base, &g, kind, own, 0);
     for (size_t index = 0; index < g.ranks; index++) {
         int peer = tt_team_local_peer(team, (int)index);
         if (index != own)
-            links->receivers[kind][peer] = lane_between(base, &g, kind, index, own);
+            lanes->receivers[kind][peer] = lane_between(base, &g, kind, index, own);
         if (index != own && kind != TT_LANE_MULTICAST)
-            links->senders[kind][peer] = sender_to(base, &g, kind, own, index);
+            lanes->senders[kind][peer] = sender_to(base, &g, kind, own, index);
     }
 }
 
-tutti_status tt_links_open(tt_links *links, const tt_team *team)
+tutti_status tt_shm_lanes_open(tt_shm_lanes *lanes, const tt_team *team)
 {
     size_t ranks = (size_t)team->size;
-    *links = (tt_links){.message_bytes = message_bytes_of(team)};
-    links->long_message_bytes = long_message(team->size, links->message_bytes);
+    *lanes = (tt_shm_lanes){.message_bytes = message_bytes_of(team)};
+    lanes->long_message_bytes = long_message(team->size, lanes->message_bytes);
     for (tt_lane_kind kind = 0; kind < TT_LANE_KINDS && team->local_size > 1; kind++) {
-        links->senders[kind] = calloc(kind == TT_LANE_MULTICAST ? 1 : ranks, sizeof(tt_sender));
-        links->receivers[kind] = calloc(ranks, sizeof(tt_receiver));
-        if (!links->senders[kind] || !links->receivers[kind])
+        lanes->senders[kind] = calloc(kind == TT_LANE_MULTICAST ? 1 : ranks, sizeof(tt_sender));
+        lanes->receivers[kind] = calloc(ranks, sizeof(tt_receiver));
+        if (!lanes->senders[kind] || !lanes->receivers[kind])
             return TT_FAIL_SYSTEM("cannot allocate the links to %zu ranks", ranks);
-        open_lanes(links, team, kind);
+        open_lanes(lanes, team, kind);
     }
     return TUTTI_OK;
 }
 
-void tt_links_close(tt_links *links)
+void tt_shm_lanes_close(tt_shm_lanes *lanes)
 {
     for (tt_lane_kind kind = 0; kind < TT_LANE_KINDS; kind++) {
-        free(links->senders[kind]);
-        free(links->receivers[kind]);
+        free(lanes->senders[kind]);
+        free(lanes->receivers[kind]);
     }
 }
 
@@ -175,16 +176,16 @@ bool tt_sender_reclaim(tt_sender *sender)
         uint64_t count = consumed_by(sender, reader);
         consumed = TT_MIN(consumed, count);
     }
-    bool news = consumed > sender->freed;
+    bool advanced = consumed > sender->freed;
     for (; sender->freed < consumed; sender->freed++) {
         uint8_t slot = sender->returning[sender->freed % TT_LANE_CELLS];
         if (slot != TT_NO_SLOT)
             sender->spare[sender->spare_count++] = slot;
     }
-    return news;
+    return advanced;
 }
 
-int tt_links_slowest_reader(const tt_team *team, const tt_sender *multicast)
+int tt_sender_slowest_reader(const tt_team *team, const tt_sender *multicast)
 {
     uint32_t slowest = 0;
     for (uint32_t reader = 1; reader < multicast->readers; reader++)

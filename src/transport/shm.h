@@ -10,18 +10,18 @@ typedef struct {
     tt_receiver *receivers[TT_LANE_KINDS]; /* by rank */
     size_t message_bytes;                  /* the largest message, also between machines ... */
     size_t long_message_bytes;             /* ... and the largest of a long collective */
-} tt_links;
+} tt_shm_lanes;
 
 /* The room that the lanes need in the segment, however the ranks are placed. */
-size_t tt_links_bytes(int ranks);
+size_t tt_shm_section_bytes(int ranks);
 
 /* A plan has one size of message for all its links, so the fullest machine's ranks decide. */
-size_t tt_links_message_bytes(int machines, int fullest);
+size_t tt_transport_message_bytes(int machines, int fullest);
 
-tutti_status tt_links_open(tt_links *links, const tt_team *team);
-void tt_links_close(tt_links *links);
+tutti_status tt_shm_lanes_open(tt_shm_lanes *lanes, const tt_team *team);
+void tt_shm_lanes_close(tt_shm_lanes *lanes);
 
 /* A reader that has not consumed everything sent. */
-int tt_links_slowest_reader(const tt_team *team, const tt_sender *multicast);
+int tt_sender_slowest_reader(const tt_team *team, const tt_sender *multicast);
 
 #endif

@@ -4,7 +4,7 @@ tutti_status tt_transport_open(tt_transport *transport, const tt_team *team,
                                const tt_settings *settings, const char *near)
 {
     if (team->size > 1)
-        TT_TRY(tt_links_open(&transport->shm, team));
+        TT_TRY(tt_shm_lanes_open(&transport->shm, team));
     if (team->topology.machines == 1)
         return TUTTI_OK;
     return tt_remote_open(team, settings, near, transport->shm.message_bytes, &transport->remote);
@@ -13,7 +13,7 @@ tutti_status tt_transport_open(tt_transport *transport, const tt_team *team,
 void tt_transport_flush(tt_transport *transport)
 {
     if (transport->remote)
-        tt_remote_settle(transport->remote);
+        tt_remote_flush(transport->remote);
 }
 
 void tt_transport_close(tt_transport *transport)
@@ -21,5 +21,5 @@ void tt_transport_close(tt_transport *transport)
     tt_transport_flush(transport);
     if (transport->remote)
         tt_remote_close(transport->remote);
-    tt_links_close(&transport->shm);
+    tt_shm_lanes_close(&transport->shm);
 }

@@ -8,7 +8,7 @@
 /* Starts as zeros, which is also the transport of a single rank. The fields never change once it is
  * open, so an executor may copy them. */
 typedef struct {
-    tt_links shm;      /* to the ranks of this machine */
+    tt_shm_lanes shm;  /* to the ranks of this machine */
     tt_remote *remote; /* to the others; NULL with one machine */
 } tt_transport;
 

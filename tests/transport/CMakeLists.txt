@@ -1,13 +1,13 @@
 add_library(test_traffic STATIC traffic.c)
 target_link_libraries(test_traffic PUBLIC test_support ${CMAKE_DL_LIBS})
 
-foreach(name breaks hardship lines)
+foreach(name breaks connections partial_io)
   tutti_test(transport_${name} SOURCES ${name}.c sockets.c LIBRARIES test_traffic)
 endforeach()
 target_include_directories(test_transport_breaks PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 set(fuzz_targets frames)
-set(fuzzed_frames tcp/budget.c tcp/line.c tcp/route.c tcp/stripe.c)
+set(fuzzed_frames tcp/budget.c tcp/conn.c tcp/pair.c tcp/stripe.c)
 set(fuzzed_packets fabric/receive.c)
 
 if(fabric IN_LIST networks)
@@ -32,8 +32,8 @@ endif()
 
 # Compiled with the rest, so that they are linted and cannot rot where clang is absent.
 list(TRANSFORM fuzz_targets REPLACE ".+" "fuzz_\\0.c" OUTPUT_VARIABLE fuzz_sources)
-add_library(fuzz_links OBJECT fuzz_lanes.c ${fuzz_sources})
-target_include_directories(fuzz_links PRIVATE .. $<TARGET_PROPERTY:tt_transport,INCLUDE_DIRECTORIES>)
+add_library(fuzz_transport OBJECT fuzz_lanes.c ${fuzz_sources})
+target_include_directories(fuzz_transport PRIVATE .. $<TARGET_PROPERTY:tt_transport,INCLUDE_DIRECTORIES>)
 
 # These use nothing that this build makes, so a sanitizer's build would only repeat them.
 if(TUTTI_SANITIZE)

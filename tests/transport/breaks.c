@@ -52,7 +52,7 @@ static void go_deaf(int socket, void *start)
 static void claim_too_much(int socket, void *start)
 {
     (void)start;
-    tt_frame frame = {.type = TT_FRAME_MESSAGE, .bytes = UINT32_MAX};
+    tt_remote_frame frame = {.type = TT_REMOTE_MESSAGE, .bytes = UINT32_MAX};
     CHECK(send(socket, &frame, sizeof frame, MSG_NOSIGNAL) == sizeof frame);
 }
 

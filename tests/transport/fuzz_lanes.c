@@ -18,18 +18,18 @@ void tt_remote_break(tt_remote *remote, int peer, const char *format, ...)
 }
 
 /* The lanes are given here in the carrier's place. */
-static void post(tt_carrier *carrier, tt_parcel *parcel)
+static void post(tt_network *network, tt_send_request *request)
 {
-    tt_remote_finish((tt_remote *)carrier, parcel);
+    tt_remote_finish((tt_remote *)network, request);
 }
 
 void fuzz_lanes_open(fuzz_lanes *lanes)
 {
-    static const tt_carrier_type type = {.post = post};
-    *lanes = (fuzz_lanes){{.type = &type,
-                           .carrier = (tt_carrier *)lanes,
+    static const tt_network_ops ops = {.post = post};
+    *lanes = (fuzz_lanes){{.ops = &ops,
+                           .network = (tt_network *)lanes,
                            .message_bytes = MESSAGE_BYTES,
-                           .links = lanes->links}};
+                           .pairs = lanes->pairs}};
 }
 
 static void execute(tt_remote_lane *lane, char *place)
@@ -58,6 +58,6 @@ void fuzz_lanes_execute(fuzz_lanes *lanes)
 
 void fuzz_lanes_close(fuzz_lanes *lanes)
 {
-    tt_pool_free(&lanes->remote.pool);
-    free(lanes->links[FUZZ_PEER]);
+    tt_slot_pool_free(&lanes->remote.pool);
+    free(lanes->pairs[FUZZ_PEER]);
 }

@@ -10,7 +10,7 @@
 
 typedef struct {
     tt_remote remote; /* first */
-    tt_remote_link *links[1 + FUZZ_PEER];
+    tt_remote_pair *pairs[1 + FUZZ_PEER];
     char places[TT_REMOTE_LANES][FUZZ_DUE_BYTES];
     bool broken;
 } fuzz_lanes;

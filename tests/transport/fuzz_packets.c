@@ -9,40 +9,40 @@ typedef struct {
     struct fi_cq_msg_entry next;
 } completions;
 
-tt_secret tt_fabric_proof(const tt_carrier *carrier, int sender, const tt_fabric_address *receiver)
+tt_secret tt_fabric_proof(const tt_network *network, int sender, const tt_fabric_address *receiver)
 {
-    (void)carrier, (void)sender, (void)receiver;
+    (void)network, (void)sender, (void)receiver;
     return (tt_secret){{0}};
 }
 
-tt_fabric_peer *tt_fabric_peer_of(tt_carrier *carrier, int rank)
+tt_fabric_peer *tt_fabric_peer_of(tt_network *network, int rank)
 {
-    return carrier->peers[rank];
+    return network->peers[rank];
 }
 
-tt_operation *tt_fabric_bulk(tt_carrier *carrier, tt_operation_kind kind, tt_fabric_peer *peer)
+tt_operation *tt_fabric_bulk(tt_network *network, tt_operation_kind kind, tt_fabric_peer *peer)
 {
     static tt_operation only;
-    (void)carrier;
+    (void)network;
     only = (tt_operation){.kind = kind, .peer = peer};
     return &only;
 }
 
-void tt_fabric_break(tt_carrier *carrier, tt_fabric_peer *peer)
+void tt_fabric_break(tt_network *network, tt_fabric_peer *peer)
 {
-    (void)carrier;
+    (void)network;
     peer->broken = true;
 }
 
-void tt_fabric_wake(tt_carrier *carrier, tt_fabric_peer *peer)
+void tt_fabric_schedule(tt_network *network, tt_fabric_peer *peer)
 {
-    (void)carrier, (void)peer;
+    (void)network, (void)peer;
 }
 
-void tt_fabric_learn_address(tt_carrier *carrier, tt_fabric_peer *peer, const void *address)
+void tt_fabric_learn_address(tt_network *network, tt_fabric_peer *peer, const void *address)
 {
     (void)peer;
-    memcpy(&carrier->address, address, sizeof carrier->address);
+    memcpy(&network->address, address, sizeof network->address);
 }
 
 void tt_error_set(const char *format, ...)
@@ -57,30 +57,30 @@ static ssize_t read_next(struct fid_cq *handle, void *entries, size_t most)
     return 1;
 }
 
-static void complete(tt_carrier *carrier, tt_operation *receive, size_t bytes)
+static void complete(tt_network *network, tt_operation *receive, size_t bytes)
 {
     completions queue = {{.ops = &(struct fi_ops_cq){.read = read_next}},
                          {.op_context = receive, .len = bytes}};
-    carrier->endpoint.completions = &queue.handle;
-    STAILQ_INIT(&carrier->packets_to_post);
-    STAILQ_INIT(&carrier->bulk_to_post);
-    STAILQ_INIT(&carrier->spare_bulk);
-    tt_fabric_complete(carrier);
-    carrier->endpoint.completions = NULL;
+    network->endpoint.completions = &queue.handle;
+    STAILQ_INIT(&network->packets_to_post);
+    STAILQ_INIT(&network->bulk_to_post);
+    STAILQ_INIT(&network->spare_bulk);
+    tt_fabric_complete(network);
+    network->endpoint.completions = NULL;
 }
 
 /* In memory of just its size, so that a read past its end is caught. */
-static void receive_packet(tt_carrier *carrier, const uint8_t *bytes, size_t length)
+static void receive_packet(tt_network *network, const uint8_t *bytes, size_t length)
 {
     tt_operation receive = {.kind = TT_PACKET_IN, .data = malloc(length)};
     memcpy(receive.data, bytes, length);
-    complete(carrier, &receive, length);
+    complete(network, &receive, length);
     free(receive.data);
-    tt_operation *bulk = STAILQ_FIRST(&carrier->bulk_to_post);
+    tt_operation *bulk = STAILQ_FIRST(&network->bulk_to_post);
     if (bulk) {
         memset(bulk->data, 1, bulk->frame.bytes);
         tt_operation piece = {.kind = TT_BULK_IN, .whole = bulk, .bytes = bulk->frame.bytes};
-        complete(carrier, &piece, piece.bytes);
+        complete(network, &piece, piece.bytes);
     }
 }
 
@@ -88,14 +88,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 {
     fuzz_lanes lanes;
     tt_fabric_peer peer = {.rank = FUZZ_PEER, .address = FI_ADDR_NOTAVAIL};
-    tt_carrier carrier = {.remote = &lanes.remote,
+    tt_network network = {.remote = &lanes.remote,
                           .team = &(tt_team){.size = 1 + FUZZ_PEER},
                           .peers = (tt_fabric_peer *[]){NULL, &peer}};
     fuzz_lanes_open(&lanes);
     for (size_t at = 2, size; at < length; at += size + 2) {
         size = TT_MIN((size_t)(bytes[at - 2] | bytes[at - 1] << 8), TT_PACKET_BYTES);
         fuzz_lanes_execute(&lanes);
-        receive_packet(&carrier, bytes + at, TT_MIN(size, length - at));
+        receive_packet(&network, bytes + at, TT_MIN(size, length - at));
     }
     fuzz_lanes_close(&lanes);
     return 0;

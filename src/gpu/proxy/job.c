@@ -70,7 +70,7 @@ static tutti_status fill(tt_job *job, const tt_gpu_batch *const *batches, size_t
     job->batches = malloc(count * sizeof *job->batches);
     job->calls = malloc(calls * sizeof *job->calls);
     job->entries = malloc(calls * sizeof *job->entries);
-    job->windows = calloc(calls, sizeof(tt_window *));
+    job->windows = calloc(calls, sizeof(tt_staging *));
     job->loops = malloc(calls * sizeof *job->loops);
     if (!job->members || !job->batches || !job->calls || !job->entries || !job->windows ||
         !job->loops)

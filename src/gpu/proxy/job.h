@@ -56,7 +56,7 @@ typedef struct tt_job {
 
     tt_call *calls; /* all but a rank's transfers to itself ... */
     tt_job_entry *entries;
-    tt_window **windows;
+    tt_staging **windows;
     size_t call_count;
     tt_gpu_errand *loops; /* ... which are these */
     size_t loop_count;
@@ -84,7 +84,7 @@ bool tt_job_changes_output(const tt_job *job, size_t index);
 
 /* window.c: gives a window to each call that has a buffer outside the pack, or a GPU scalar. */
 tutti_status tt_job_add_windows(tt_job *job);
-void tt_job_place_window(tt_window *face, tt_pinned memory, tt_courier *courier);
+void tt_job_place_window(tt_staging *face, tt_pinned memory, tt_courier *courier);
 
 /* The first offset from `used` on that is aligned like `buffer`, which keeps copies fast. */
 static inline size_t tt_job_align(size_t used, const void *buffer)

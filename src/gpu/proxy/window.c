@@ -22,7 +22,7 @@ typedef struct {
 } passage;
 
 typedef struct {
-    tt_window face;
+    tt_staging face;
     tt_call *call;
     int ranks;
     tt_pinned memory;
@@ -87,7 +87,7 @@ static void prepare_slice(window *w, uint64_t slice)
     w->dues[slice % w->depth] = w->courier->posted;
 }
 
-static tutti_status begin(tt_window *face, const tt_plan *plan, const tt_layout *layout)
+static tutti_status begin(tt_staging *face, const tt_plan *plan, const tt_layout *layout)
 {
     (void)plan, (void)layout;
     window *w = (window *)face;
@@ -100,7 +100,7 @@ static tutti_status begin(tt_window *face, const tt_plan *plan, const tt_layout 
     return TUTTI_OK;
 }
 
-static bool enter(tt_window *face, uint64_t round)
+static bool enter(tt_staging *face, uint64_t round)
 {
     window *w = (window *)face;
     while (TT_UNLIKELY(round >= w->ready_rounds)) {
@@ -116,7 +116,7 @@ static bool enter(tt_window *face, uint64_t round)
     return true;
 }
 
-static char *locate(tt_window *face, uint64_t round, tt_operand operand, tt_extent piece)
+static char *locate(tt_staging *face, uint64_t round, tt_operand operand, tt_extent piece)
 {
     const window *w = (const window *)face;
     tt_space space = operand.space;
@@ -130,7 +130,7 @@ static char *locate(tt_window *face, uint64_t round, tt_operand operand, tt_exte
     return w->memory.on_host + place_of(w, space, block, slice, stretch) + (start - stretch);
 }
 
-static void leave(tt_window *face, uint64_t round)
+static void leave(tt_staging *face, uint64_t round)
 {
     window *w = (window *)face;
     if ((round + 1) % w->slice_rounds != 0 && round + 1 != w->rounds)
@@ -143,7 +143,7 @@ static void leave(tt_window *face, uint64_t round)
     tt_courier_call(w->courier);
 }
 
-void tt_job_place_window(tt_window *face, tt_pinned memory, tt_courier *courier)
+void tt_job_place_window(tt_staging *face, tt_pinned memory, tt_courier *courier)
 {
     window *w = (window *)face;
     w->memory = memory;

@@ -8,13 +8,13 @@ static tutti_status refuse(void)
                    "(libfabric-dev) and build it again, or choose tcp in place of fabric");
 }
 
-bool tt_fabric_offers_rdma(const tt_carrier_options *options)
+bool tt_fabric_has_rdma(const tt_network_options *options)
 {
     (void)options;
     return false;
 }
 
-tutti_status tt_fabric_carrier(const tt_carrier_type **type)
+tutti_status tt_fabric_network(const tt_network_ops **type)
 {
     (void)type;
     return refuse();

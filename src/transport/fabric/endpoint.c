@@ -28,7 +28,7 @@ static tutti_status open_completions(tt_fabric_endpoint *endpoint)
     return TUTTI_OK;
 }
 
-static tutti_status open_objects(tt_fabric_endpoint *endpoint, const tt_carrier_options *options)
+static tutti_status open_objects(tt_fabric_endpoint *endpoint, const tt_network_options *options)
 {
     TT_TRY(tt_fabric_choose(options, &endpoint->info));
     struct fi_info *info = endpoint->info;
@@ -47,7 +47,7 @@ static tutti_status open_objects(tt_fabric_endpoint *endpoint, const tt_carrier_
 }
 
 tutti_status tt_fabric_endpoint_open(tt_fabric_endpoint *endpoint,
-                                     const tt_carrier_options *options)
+                                     const tt_network_options *options)
 {
     /* Threads that a provider starts must not take the program's signals. */
     sigset_t all;
@@ -62,7 +62,7 @@ tutti_status tt_fabric_endpoint_open(tt_fabric_endpoint *endpoint,
 void tt_fabric_endpoint_halt(tt_fabric_endpoint *endpoint)
 {
     if (endpoint->enabled)
-        tt_leftovers_note(&endpoint->leftovers, endpoint->info, &endpoint->handle->fid);
+        tt_leaked_sockets_find(&endpoint->leaked, endpoint->info, &endpoint->handle->fid);
     endpoint->enabled = false;
     CLOSE(endpoint->handle);
 }
@@ -74,7 +74,7 @@ void tt_fabric_endpoint_close(tt_fabric_endpoint *endpoint)
     CLOSE(endpoint->addresses);
     CLOSE(endpoint->domain);
     CLOSE(endpoint->fabric);
-    tt_leftovers_close(&endpoint->leftovers);
+    tt_leaked_sockets_close(&endpoint->leaked);
     tt_libfabric.freeinfo(endpoint->info);
 }
 

@@ -5,7 +5,7 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 
-#include "transport/fabric/leftovers.h"
+#include "transport/fabric/leaked_sockets.h"
 #include "transport/fabric/provider.h"
 
 typedef struct {
@@ -18,12 +18,12 @@ typedef struct {
     int wait_descriptor;   /* -1 if the provider has none */
     uint64_t next_key;
     bool enabled;
-    tt_leftover *leftovers;
+    tt_leaked_socket *leaked;
 } tt_fabric_endpoint;
 
 /* `endpoint` starts zeroed, and must be closed even if this fails. */
 tutti_status tt_fabric_endpoint_open(tt_fabric_endpoint *endpoint,
-                                     const tt_carrier_options *options);
+                                     const tt_network_options *options);
 
 /* Discards all operations, so that the provider touches none of their memory again. */
 void tt_fabric_endpoint_halt(tt_fabric_endpoint *endpoint);

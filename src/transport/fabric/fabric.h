@@ -2,13 +2,13 @@
 #ifndef TT_TRANSPORT_FABRIC_FABRIC_H
 #define TT_TRANSPORT_FABRIC_FABRIC_H
 
-#include "transport/carrier.h"
+#include "transport/network.h"
 
 /* Loads libfabric, or says why it cannot be had. */
-tutti_status tt_fabric_carrier(const tt_carrier_type **type);
+tutti_status tt_fabric_network(const tt_network_ops **type);
 
 /* Whether libfabric can be loaded, and would use an RDMA card. */
-bool tt_fabric_offers_rdma(const tt_carrier_options *options);
+bool tt_fabric_has_rdma(const tt_network_options *options);
 
 typedef void tt_fabric_visitor(void *context, const char *provider, const char *domain);
 

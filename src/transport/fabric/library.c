@@ -76,7 +76,7 @@ void tt_libfabric_leave(void)
 }
 
 /* After this library's other destructors, which still send. A forked child has no other threads. */
-__attribute__((destructor(101))) static void bar_entry(void)
+__attribute__((destructor(101))) static void block_at_exit(void)
 {
     struct timespec deadline;
     clock_gettime(CLOCK_REALTIME, &deadline);

@@ -20,7 +20,7 @@
 
 /* The modes are all those that this carrier can serve; a provider keeps the ones that it needs. No
  * order is asked for. */
-static tutti_status list_offers(struct fi_info **offers)
+static tutti_status list_infos(struct fi_info **infos)
 {
     struct fi_info *hints = tt_libfabric.dupinfo(NULL);
     if (!hints)
@@ -36,8 +36,8 @@ static tutti_status list_offers(struct fi_info **offers)
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
     uint32_t version =
         TT_MIN(tt_libfabric.version(), (uint32_t)FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
-    *offers = NULL;
-    int code = tt_libfabric.getinfo(version, NULL, NULL, 0, hints, offers);
+    *infos = NULL;
+    int code = tt_libfabric.getinfo(version, NULL, NULL, 0, hints, infos);
     tt_libfabric.freeinfo(hints);
     return tt_libfabric_check("fi_getinfo", code == -FI_ENODATA ? 0 : code);
 }
@@ -51,12 +51,12 @@ static bool is_rdma(const struct fi_info *info)
     return false;
 }
 
-uint32_t tt_fabric_dialect(const struct fi_info *info)
+uint32_t tt_fabric_provider_id(const struct fi_info *info)
 {
     tt_secret name = tt_secret_from_text(info->fabric_attr->prov_name);
-    uint32_t dialect;
-    memcpy(&dialect, name.bytes, sizeof dialect);
-    return (dialect + 2 * info->addr_format) | 1;
+    uint32_t provider_id;
+    memcpy(&provider_id, name.bytes, sizeof provider_id);
+    return (provider_id + 2 * info->addr_format) | 1;
 }
 
 uint64_t tt_fabric_tag_mask(const struct fi_info *info)
@@ -83,34 +83,34 @@ static int nearness_of(const struct fi_info *info, const char *near)
     if (!bus || bus->bus_type != FI_BUS_PCI)
         return 0;
     const struct fi_pci_attr *pci = &bus->attr.pci;
-    char card[32];
-    snprintf(card, sizeof card, "%04x:%02x:%02x.%x", pci->domain_id, pci->bus_id, pci->device_id,
+    char nic[32];
+    snprintf(nic, sizeof nic, "%04x:%02x:%02x.%x", pci->domain_id, pci->bus_id, pci->device_id,
              pci->function_id);
-    return tt_nic_nearness(card, near);
+    return tt_nic_nearness(nic, near);
 }
 
 typedef struct {
-    const tt_carrier_options *options;
+    const tt_network_options *options;
     tt_interfaces interfaces;
-} jury;
+} criteria;
 
-static int64_t merit_of(const jury *judges, const struct fi_info *info)
+static int64_t score_of(const criteria *wanted, const struct fi_info *info)
 {
     uint64_t reach = (info->caps | info->domain_attr->caps) & (FI_LOCAL_COMM | FI_REMOTE_COMM);
-    if (reach == FI_LOCAL_COMM || info->ep_attr->max_msg_size < judges->options->message_bytes ||
+    if (reach == FI_LOCAL_COMM || info->ep_attr->max_msg_size < wanted->options->message_bytes ||
         tt_fabric_tag_mask(info) >> (LEAST_TAG_BITS - 1) == 0 ||
         TT_MIN(info->tx_attr->size, info->rx_attr->size) < LEAST_QUEUE_ENTRIES)
         return UNFIT;
-    const tt_interfaces *interfaces = &judges->interfaces;
+    const tt_interfaces *interfaces = &wanted->interfaces;
     if (info->addr_format != FI_SOCKADDR && info->addr_format != FI_SOCKADDR_IN &&
         info->addr_format != FI_SOCKADDR_IN6)
-        return interfaces->loopback_only ? UNFIT : nearness_of(info, judges->options->near);
+        return interfaces->loopback_only ? UNFIT : nearness_of(info, wanted->options->near);
     tt_ip address;
     if (!tt_ip_from_socket(info->src_addr, &address) || tt_ip_is_link_local(&address))
         return UNFIT;
     for (int i = 0; i < interfaces->count; i++)
         if (tt_ip_equal(&interfaces->items[i].address, &address))
-            return 2 * interfaces->items[i].merit + tt_ip_is_v4(&address);
+            return 2 * interfaces->items[i].score + tt_ip_is_v4(&address);
     return UNFIT;
 }
 
@@ -120,38 +120,38 @@ static bool same_provider(const struct fi_info *a, const struct fi_info *b)
 }
 
 /* libfabric lists its best providers first, and for each card its best offer. */
-static const struct fi_info *find_best(const jury *judges, const struct fi_info *offers)
+static const struct fi_info *find_best(const criteria *wanted, const struct fi_info *infos)
 {
     const struct fi_info *best = NULL;
-    for (const struct fi_info *info = offers; info; info = info->next) {
-        int64_t merit = merit_of(judges, info);
-        if (merit != UNFIT && (!best || is_rdma(info) > is_rdma(best) ||
-                               (same_provider(info, best) && merit > merit_of(judges, best))))
+    for (const struct fi_info *info = infos; info; info = info->next) {
+        int64_t score = score_of(wanted, info);
+        if (score != UNFIT && (!best || is_rdma(info) > is_rdma(best) ||
+                               (same_provider(info, best) && score > score_of(wanted, best))))
             best = info;
     }
     return best;
 }
 
-static const struct fi_info *share_out(const jury *judges, const struct fi_info *best)
+static const struct fi_info *spread_over_nics(const criteria *wanted, const struct fi_info *best)
 {
     const struct fi_info *equals[TT_MAX_INTERFACES] = {best};
     int count = 1;
     for (const struct fi_info *info = best; info && count < TT_MAX_INTERFACES; info = info->next) {
-        bool equal = tt_fabric_dialect(info) == tt_fabric_dialect(best) &&
-                     merit_of(judges, info) == merit_of(judges, best);
+        bool equal = tt_fabric_provider_id(info) == tt_fabric_provider_id(best) &&
+                     score_of(wanted, info) == score_of(wanted, best);
         for (int i = 0; equal && i < count; i++)
             equal = strcmp(equals[i]->domain_attr->name, info->domain_attr->name) != 0;
         if (equal)
             equals[count++] = info;
     }
-    return equals[judges->options->team->local_rank % count];
+    return equals[wanted->options->team->local_rank % count];
 }
 
-static tutti_status fail_listing(const jury *judges, const struct fi_info *offers)
+static tutti_status fail_listing(const criteria *wanted, const struct fi_info *infos)
 {
     char buffer[TT_ERROR_BYTES / 2];
     tt_text text = tt_text_start(buffer, sizeof buffer);
-    for (const struct fi_info *info = offers; info; info = info->next) {
+    for (const struct fi_info *info = infos; info; info = info->next) {
         char item[128];
         snprintf(item, sizeof item, " %s on %s,", info->fabric_attr->prov_name,
                  info->domain_attr->name);
@@ -162,7 +162,7 @@ static tutti_status fail_listing(const jury *judges, const struct fi_info *offer
     return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                    "libfabric has no provider of tagged messages of %zu bytes on an interface that "
                    "TUTTI_IFACE allows; it offers%s and FI_PROVIDER is %.100s",
-                   judges->options->message_bytes, offers ? buffer : " none at all,",
+                   wanted->options->message_bytes, infos ? buffer : " none at all,",
                    filter ? filter : "not set");
 }
 
@@ -176,57 +176,58 @@ static void adjust(struct fi_info *info)
         info->domain_attr->mr_mode &= ~FI_MR_LOCAL;
 }
 
-tutti_status tt_fabric_choose(const tt_carrier_options *options, struct fi_info **chosen)
+tutti_status tt_fabric_choose(const tt_network_options *options, struct fi_info **chosen)
 {
-    jury judges = {options};
-    TT_TRY(tt_interfaces_select(options->team->loopback_only, options->near, &judges.interfaces));
-    struct fi_info *offers;
-    TT_TRY(list_offers(&offers));
-    const struct fi_info *best = find_best(&judges, offers);
-    tutti_status status = best ? TUTTI_OK : fail_listing(&judges, offers);
-    *chosen = best ? tt_libfabric.dupinfo(is_rdma(best) ? share_out(&judges, best) : best) : NULL;
-    tt_libfabric.freeinfo(offers);
+    criteria wanted = {options};
+    TT_TRY(tt_interfaces_select(options->team->loopback_only, options->near, &wanted.interfaces));
+    struct fi_info *infos;
+    TT_TRY(list_infos(&infos));
+    const struct fi_info *best = find_best(&wanted, infos);
+    tutti_status status = best ? TUTTI_OK : fail_listing(&wanted, infos);
+    *chosen =
+        best ? tt_libfabric.dupinfo(is_rdma(best) ? spread_over_nics(&wanted, best) : best) : NULL;
+    tt_libfabric.freeinfo(infos);
     if (!*chosen)
         return best ? tt_libfabric_check("fi_dupinfo", -FI_ENOMEM) : status;
     adjust(*chosen);
     return TUTTI_OK;
 }
 
-bool tt_fabric_offers_rdma(const tt_carrier_options *options)
+bool tt_fabric_has_rdma(const tt_network_options *options)
 {
     if (tt_libfabric_load() != TUTTI_OK || !tt_libfabric_enter())
         return false;
     struct fi_info *info = NULL;
     tt_fabric_choose(options, &info);
-    bool offers = info && is_rdma(info);
+    bool found = info && is_rdma(info);
     tt_libfabric.freeinfo(info);
     tt_libfabric_leave();
-    return offers;
+    return found;
 }
 
 /* The first fit offer with the same provider and domain, or NULL. */
-static const struct fi_info *first_alike(const jury *judges, const struct fi_info *offers,
+static const struct fi_info *first_alike(const criteria *wanted, const struct fi_info *infos,
                                          const struct fi_info *model)
 {
-    while (offers && (merit_of(judges, offers) == UNFIT || !same_provider(offers, model) ||
-                      strcmp(offers->domain_attr->name, model->domain_attr->name) != 0))
-        offers = offers->next;
-    return offers;
+    while (infos && (score_of(wanted, infos) == UNFIT || !same_provider(infos, model) ||
+                     strcmp(infos->domain_attr->name, model->domain_attr->name) != 0))
+        infos = infos->next;
+    return infos;
 }
 
 tutti_status tt_fabric_list(tt_fabric_visitor *visit, void *context)
 {
-    jury judges = {&(tt_carrier_options){0}};
-    TT_TRY(tt_interfaces_select(false, NULL, &judges.interfaces));
+    criteria wanted = {&(tt_network_options){0}};
+    TT_TRY(tt_interfaces_select(false, NULL, &wanted.interfaces));
     TT_TRY(tt_libfabric_load());
     if (!tt_libfabric_enter())
         return TUTTI_OK;
-    struct fi_info *offers = NULL;
-    tutti_status status = list_offers(&offers);
-    for (const struct fi_info *info = offers; info; info = info->next)
-        if (first_alike(&judges, offers, info) == info)
+    struct fi_info *infos = NULL;
+    tutti_status status = list_infos(&infos);
+    for (const struct fi_info *info = infos; info; info = info->next)
+        if (first_alike(&wanted, infos, info) == info)
             visit(context, info->fabric_attr->prov_name, info->domain_attr->name);
-    tt_libfabric.freeinfo(offers);
+    tt_libfabric.freeinfo(infos);
     tt_libfabric_leave();
     return status;
 }

@@ -2,15 +2,15 @@
 #ifndef TT_TRANSPORT_FABRIC_PROVIDER_H
 #define TT_TRANSPORT_FABRIC_PROVIDER_H
 
-#include "transport/carrier.h"
 #include "transport/fabric/library.h"
+#include "transport/network.h"
 
 /* The nearest card; a machine's ranks spread over RDMA cards that are equally near. The caller
  * frees the result. */
-tutti_status tt_fabric_choose(const tt_carrier_options *options, struct fi_info **chosen);
+tutti_status tt_fabric_choose(const tt_network_options *options, struct fi_info **chosen);
 
 /* Equal for endpoints that can talk to each other; never 0. */
-uint32_t tt_fabric_dialect(const struct fi_info *info);
+uint32_t tt_fabric_provider_id(const struct fi_info *info);
 
 /* The bits of a tag that the provider compares. */
 uint64_t tt_fabric_tag_mask(const struct fi_info *info);

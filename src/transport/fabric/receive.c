@@ -7,199 +7,199 @@
 
 #define COMPLETIONS_AT_ONCE 16
 
-static bool hand_over(tt_carrier *carrier, tt_operation *receive, size_t bytes,
-                      struct fid_mr *region, uint64_t tag)
+static bool post_to_provider(tt_network *network, tt_operation *receive, size_t bytes,
+                             struct fid_mr *region, uint64_t tag)
 {
     ssize_t code =
-        fi_trecv(carrier->endpoint.handle, receive->data, bytes, tt_fabric_descriptor_of(region),
+        fi_trecv(network->endpoint.handle, receive->data, bytes, tt_fabric_descriptor_of(region),
                  FI_ADDR_UNSPEC, tag, 0, &receive->context);
     if (code == -FI_EAGAIN || code == -FI_EINTR)
-        carrier->refused = true;
+        network->refused = true;
     else if (code != 0)
-        tt_fabric_fail(carrier, tt_libfabric_check("fi_trecv", code));
+        tt_fabric_fail(network, tt_libfabric_check("fi_trecv", code));
     return code == 0;
 }
 
-static bool post_piece(tt_carrier *carrier)
+static bool post_piece(tt_network *network)
 {
-    tt_operation *bulk = STAILQ_FIRST(&carrier->bulk_to_post);
-    if (!bulk || carrier->bulk_receives_left == 0)
+    tt_operation *bulk = STAILQ_FIRST(&network->bulk_to_post);
+    if (!bulk || network->bulk_receives_left == 0)
         return false;
-    const tt_frame *frame = &bulk->frame;
+    const tt_remote_frame *frame = &bulk->frame;
     tutti_status status = bulk->region ? TUTTI_OK
-                                       : tt_fabric_register(&carrier->endpoint, bulk->data,
+                                       : tt_fabric_register(&network->endpoint, bulk->data,
                                                             frame->bytes, FI_RECV, &bulk->region);
     if (status != TUTTI_OK)
-        tt_fabric_fail(carrier, status);
-    tt_operation *piece = carrier->stopped ? NULL : tt_fabric_next_piece(carrier, bulk);
+        tt_fabric_fail(network, status);
+    tt_operation *piece = network->stopped ? NULL : tt_fabric_next_piece(network, bulk);
     if (!piece)
         return false;
-    if (!hand_over(carrier, piece, piece->bytes, bulk->region,
-                   tt_bulk_tag(carrier->key, bulk->peer->rank, bulk))) {
-        tt_bulk_recycle(carrier, piece);
+    if (!post_to_provider(network, piece, piece->bytes, bulk->region,
+                          tt_bulk_tag(network->key, bulk->peer->rank, bulk))) {
+        tt_bulk_recycle(network, piece);
         return false;
     }
-    carrier->bulk_receives_left--;
+    network->bulk_receives_left--;
     /* Not after the last piece: a small queue could never hold them all. */
     if (bulk->handed == 0) {
-        bulk->peer->posted |= UINT64_C(1) << tt_bulk_place(frame);
-        tt_fabric_wake(carrier, bulk->peer);
+        bulk->peer->posted |= UINT64_C(1) << tt_bulk_index(frame);
+        tt_fabric_schedule(network, bulk->peer);
     }
     bulk->handed += piece->bytes;
     if (bulk->handed == frame->bytes)
-        STAILQ_REMOVE_HEAD(&carrier->bulk_to_post, link);
+        STAILQ_REMOVE_HEAD(&network->bulk_to_post, link);
     return true;
 }
 
-static bool post_packet(tt_carrier *carrier)
+static bool post_packet(tt_network *network)
 {
-    tt_operation *receive = STAILQ_FIRST(&carrier->packets_to_post);
+    tt_operation *receive = STAILQ_FIRST(&network->packets_to_post);
     if (!receive ||
-        !hand_over(carrier, receive, TT_PACKET_BYTES, carrier->packet_region, carrier->key))
+        !post_to_provider(network, receive, TT_PACKET_BYTES, network->packet_region, network->key))
         return false;
-    STAILQ_REMOVE_HEAD(&carrier->packets_to_post, link);
+    STAILQ_REMOVE_HEAD(&network->packets_to_post, link);
     return true;
 }
 
-bool tt_fabric_post_receives(tt_carrier *carrier)
+bool tt_fabric_post_receives(tt_network *network)
 {
     bool moved = false;
-    while (!carrier->stopped && post_piece(carrier))
+    while (!network->stopped && post_piece(network))
         moved = true;
-    while (!carrier->stopped && post_packet(carrier))
+    while (!network->stopped && post_packet(network))
         moved = true;
     return moved;
 }
 
-static void deliver(tt_carrier *carrier, tt_fabric_peer *peer, const tt_frame *frame)
+static void deliver(tt_network *network, tt_fabric_peer *peer, const tt_remote_frame *frame)
 {
-    tt_remote_deliver(carrier->remote, peer->rank, frame);
-    peer->received += frame->type == TT_FRAME_MESSAGE;
+    tt_remote_deliver(network->remote, peer->rank, frame);
+    peer->received += frame->type == TT_REMOTE_MESSAGE;
     peer->silent = 0;
-    if (TT_UNLIKELY(peer->owed))
-        tt_fabric_wake(carrier, peer);
+    if (TT_UNLIKELY(peer->owes_ack))
+        tt_fabric_schedule(network, peer);
 }
 
 /* NULL for a stranger's packet, which must change nothing. */
-static tt_fabric_peer *identify(tt_carrier *carrier, const tt_packet_header *header, size_t bytes)
+static tt_fabric_peer *identify(tt_network *network, const tt_packet_header *header, size_t bytes)
 {
-    const tt_team *team = carrier->team;
+    const tt_team *team = network->team;
     if (bytes < sizeof *header || header->sender >= (uint32_t)team->size)
         return NULL;
     int rank = (int)header->sender;
-    const tt_fabric_peer *known = carrier->peers[rank];
-    tt_secret proof = known ? known->proof_in : tt_fabric_proof(carrier, rank, &carrier->address);
+    const tt_fabric_peer *known = network->peers[rank];
+    tt_secret proof = known ? known->proof_in : tt_fabric_proof(network, rank, &network->address);
     return CRYPTO_memcmp(&proof, &header->proof, sizeof proof) == 0
-               ? tt_fabric_peer_of(carrier, rank)
+               ? tt_fabric_peer_of(network, rank)
                : NULL;
 }
 
-static void take_frame(tt_carrier *carrier, tt_fabric_peer *peer, const tt_packet *packet)
+static void take_frame(tt_network *network, tt_fabric_peer *peer, const tt_packet *packet)
 {
-    const tt_frame *frame = &packet->header.frame;
-    tt_berth berth;
-    if (!tt_remote_admit(carrier->remote, peer->rank, frame, &berth)) {
+    const tt_remote_frame *frame = &packet->header.frame;
+    tt_receive_buffer buffer;
+    if (!tt_remote_admit(network->remote, peer->rank, frame, &buffer)) {
         peer->broken = true;
     } else if (tt_frame_is_bulk(frame)) {
-        tt_operation *receive = tt_fabric_bulk(carrier, TT_BULK_IN, peer);
+        tt_operation *receive = tt_fabric_bulk(network, TT_BULK_IN, peer);
         if (!receive)
             return;
-        receive->data = berth.data;
+        receive->data = buffer.data;
         receive->frame = *frame;
-        STAILQ_INSERT_TAIL(&carrier->bulk_to_post, receive, link);
+        STAILQ_INSERT_TAIL(&network->bulk_to_post, receive, link);
     } else {
         if (frame->bytes > 0)
-            memcpy(berth.data, packet->data, frame->bytes);
-        deliver(carrier, peer, frame);
+            memcpy(buffer.data, packet->data, frame->bytes);
+        deliver(network, peer, frame);
     }
 }
 
-static void take_packet(tt_carrier *carrier, const tt_packet *packet, size_t bytes)
+static void take_packet(tt_network *network, const tt_packet *packet, size_t bytes)
 {
     const tt_packet_header *header = &packet->header;
-    tt_fabric_peer *peer = identify(carrier, header, bytes);
+    tt_fabric_peer *peer = identify(network, header, bytes);
     if (!peer)
         return;
-    const tt_frame *frame = &header->frame;
+    const tt_remote_frame *frame = &header->frame;
     bool hello = frame->type == TT_PACKET_HELLO;
     if (bytes - sizeof *header != (tt_frame_is_bulk(frame) ? 0 : frame->bytes) ||
-        (hello && frame->bytes != sizeof carrier->address)) {
+        (hello && frame->bytes != sizeof network->address)) {
         tt_error_set("a packet of %zu bytes came for a frame of %u", bytes, frame->bytes);
-        tt_fabric_break(carrier, peer);
+        tt_fabric_break(network, peer);
         return;
     }
     peer->silent = 0;
     if (tt_count_reached(header->received, peer->acknowledged))
         peer->acknowledged = header->received;
     if (TT_UNLIKELY(!peer->proven || frame->type >= TT_PACKET_HELLO))
-        tt_fabric_wake(carrier, peer);
+        tt_fabric_schedule(network, peer);
     peer->proven = true;
     if (hello && peer->address == FI_ADDR_NOTAVAIL)
-        tt_fabric_learn_address(carrier, peer, packet->data);
-    if (hello || frame->type == TT_PACKET_QUESTION) {
-        peer->owed = true;
-        peer->owed_at = header->sent;
-    } else if (frame->type == TT_PACKET_ANSWER) {
-        peer->asked = false;
+        tt_fabric_learn_address(network, peer, packet->data);
+    if (hello || frame->type == TT_PACKET_ACK_REQUEST) {
+        peer->owes_ack = true;
+        peer->ack_at = header->sent;
+    } else if (frame->type == TT_PACKET_ACK) {
+        peer->awaits_ack = false;
     } else if (frame->type == TT_PACKET_READY) {
-        for (unsigned place = 0; place < TT_BULK_PLACES; place++)
-            peer->cleared |= frame->tag & (uint64_t)(peer->announced[place] != NULL) << place;
+        for (unsigned index = 0; index < TT_BULK_INDICES; index++)
+            peer->cleared |= frame->tag & (uint64_t)(peer->announced[index] != NULL) << index;
     } else {
-        take_frame(carrier, peer, packet);
+        take_frame(network, peer, packet);
     }
 }
 
 /* Makes the operation ready for its next use. */
-static void retire(tt_carrier *carrier, tt_operation *done)
+static void retire(tt_network *network, tt_operation *done)
 {
     if (done->kind == TT_PACKET_IN) {
-        STAILQ_INSERT_TAIL(&carrier->packets_to_post, done, link);
+        STAILQ_INSERT_TAIL(&network->packets_to_post, done, link);
     } else if (done->kind == TT_PACKET_OUT) {
         done->peer->packets--;
-        STAILQ_INSERT_HEAD(&carrier->spare_packets, done, link);
+        STAILQ_INSERT_HEAD(&network->spare_packets, done, link);
     } else {
-        ++*(done->kind == TT_BULK_OUT ? &carrier->bulk_sends_left : &carrier->bulk_receives_left);
-        tt_bulk_recycle(carrier, done);
+        ++*(done->kind == TT_BULK_OUT ? &network->bulk_sends_left : &network->bulk_receives_left);
+        tt_bulk_recycle(network, done);
     }
 }
 
 /* A bulk message that has lost a piece never ends; its region stays until the carrier stops. */
-static void count_piece(tt_carrier *carrier, const tt_operation *piece)
+static void count_piece(tt_network *network, const tt_operation *piece)
 {
     tt_operation *bulk = piece->whole;
     bulk->completed += piece->bytes;
     if (bulk->completed < bulk->frame.bytes)
         return;
     if (bulk->kind == TT_BULK_IN) {
-        deliver(carrier, bulk->peer, &bulk->frame);
+        deliver(network, bulk->peer, &bulk->frame);
     } else {
-        tt_remote_finish(carrier->remote, bulk->parcel);
-        carrier->announcements_left++;
+        tt_remote_finish(network->remote, bulk->request);
+        network->announcements_left++;
     }
     tt_fabric_release(&bulk->region);
-    tt_bulk_recycle(carrier, bulk);
+    tt_bulk_recycle(network, bulk);
 }
 
-static void succeed(tt_carrier *carrier, tt_operation *done, size_t bytes)
+static void succeed(tt_network *network, tt_operation *done, size_t bytes)
 {
     if (done->kind == TT_PACKET_IN) {
-        take_packet(carrier, done->data, bytes);
+        take_packet(network, done->data, bytes);
     } else if (done->kind == TT_BULK_IN && bytes != done->bytes) {
         tt_error_set("%zu bytes came for a receive of %zu", bytes, done->bytes);
-        tt_fabric_break(carrier, done->peer);
+        tt_fabric_break(network, done->peer);
     } else if (done->kind != TT_PACKET_OUT) {
-        count_piece(carrier, done);
-    } else if (done->parcel) {
-        tt_remote_finish(carrier->remote, done->parcel);
+        count_piece(network, done);
+    } else if (done->request) {
+        tt_remote_finish(network->remote, done->request);
     }
-    retire(carrier, done);
+    retire(network, done);
 }
 
 /* Errors of no operation, and of a packet's receive, do not say whose connection failed; it may be
  * a stranger's. If a peer's packet was lost, that peer notices the silence. */
-TT_COLD static bool take_error(tt_carrier *carrier)
+TT_COLD static bool take_error(tt_network *network)
 {
-    struct fid_cq *completions = carrier->endpoint.completions;
+    struct fid_cq *completions = network->endpoint.completions;
     struct fi_cq_err_entry error = {0};
     if (fi_cq_readerr(completions, &error, 0) != 1)
         return false;
@@ -213,21 +213,21 @@ TT_COLD static bool take_error(tt_carrier *carrier)
         tt_error_set("a %s over libfabric failed: %s (%.200s)",
                      failed->kind == TT_BULK_IN ? "receive" : "send",
                      tt_libfabric.strerror(error.err), detail ? detail : "no detail");
-        tt_fabric_break(carrier, failed->peer);
+        tt_fabric_break(network, failed->peer);
     }
-    retire(carrier, failed);
+    retire(network, failed);
     return true;
 }
 
-bool tt_fabric_complete(tt_carrier *carrier)
+bool tt_fabric_complete(tt_network *network)
 {
     struct fi_cq_msg_entry entries[COMPLETIONS_AT_ONCE];
-    ssize_t count = fi_cq_read(carrier->endpoint.completions, entries, TT_COUNT_OF(entries));
+    ssize_t count = fi_cq_read(network->endpoint.completions, entries, TT_COUNT_OF(entries));
     if (count == -FI_EAVAIL)
-        return take_error(carrier);
+        return take_error(network);
     if (count < 0 && count != -FI_EAGAIN && count != -FI_EINTR)
-        tt_fabric_fail(carrier, tt_libfabric_check("fi_cq_read", count));
+        tt_fabric_fail(network, tt_libfabric_check("fi_cq_read", count));
     for (ssize_t i = 0; i < count; i++)
-        succeed(carrier, entries[i].op_context, entries[i].len);
+        succeed(network, entries[i].op_context, entries[i].len);
     return count > 0;
 }

@@ -13,15 +13,15 @@
 
 #include <sys/queue.h>
 
-#include "transport/carrier.h"
 #include "transport/fabric/endpoint.h"
+#include "transport/network.h"
 
 #define TT_PACKET_BYTES 8192 /* within EFA's MTU, and rxm's eager limit */
 
 typedef enum {
-    TT_PACKET_HELLO = TT_FRAME_CARRIER_OWN, /* a question whose data is its sender's address */
-    TT_PACKET_QUESTION,                     /* wants an answer once `sent` messages have come */
-    TT_PACKET_ANSWER,
+    TT_PACKET_HELLO = TT_REMOTE_PRIVATE, /* a question whose data is its sender's address */
+    TT_PACKET_ACK_REQUEST,               /* wants an answer once `sent` messages have come */
+    TT_PACKET_ACK,
     TT_PACKET_READY /* its tag is the set of bulk places whose receives have been posted */
 } tt_packet_type;
 
@@ -31,7 +31,7 @@ typedef struct {
     uint32_t sent;     /* messages in all lanes; both counts wrap around */
     uint32_t received; /* likewise, from the packet's receiver */
     uint32_t unused;
-    tt_frame frame;
+    tt_remote_frame frame;
 } tt_packet_header;
 
 #define TT_SHORT_BYTES (TT_PACKET_BYTES - sizeof(tt_packet_header))
@@ -43,12 +43,12 @@ typedef struct {
 
 typedef struct {
     tt_secret challenge; /* random, so that no packet for another endpoint passes for one of its */
-    uint32_t dialect;
-    unsigned char name[TT_CARRIER_ADDRESS_BYTES - sizeof(tt_secret) - sizeof(uint32_t)];
+    uint32_t provider_id;
+    unsigned char name[TT_NETWORK_ADDRESS_BYTES - sizeof(tt_secret) - sizeof(uint32_t)];
 } tt_fabric_address;
 
-#define TT_BULK_PLACES (TT_REMOTE_LANES * TT_REMOTE_WINDOW)
-_Static_assert(TT_BULK_PLACES <= 64, "a set of places is one word");
+#define TT_BULK_INDICES (TT_REMOTE_LANES * TT_REMOTE_WINDOW)
+_Static_assert(TT_BULK_INDICES <= 64, "a set of places is one word");
 
 #define TT_BULK_TAG_BITS 24 /* for the sender and the place; a piece's offset lies above them */
 
@@ -63,10 +63,10 @@ typedef struct tt_operation {
     struct tt_operation *next_made;
     tt_operation_kind kind;
     tt_fabric_peer *peer;
-    tt_parcel *parcel; /* finished by its completion, or NULL */
+    tt_send_request *request; /* finished by its completion, or NULL */
     void *data;
     struct fid_mr *region;      /* a bulk message's */
-    tt_frame frame;             /* likewise */
+    tt_remote_frame frame;      /* likewise */
     size_t handed;              /* the bytes of a bulk message that the provider has been given, */
     size_t completed;           /* and those that it has moved */
     struct tt_operation *whole; /* a piece's bulk message */
@@ -87,31 +87,31 @@ struct tt_fabric_peer {
     bool busy;   /* it is in the list of peers with something to send */
     bool proven; /* nothing but a hello goes to it before that */
     bool broken;
-    bool asked;    /* a question to it is due or unanswered */
-    bool must_ask; /* it is due */
-    bool owed;     /* it wants an answer once `received` has reached `owed_at` */
-    uint32_t owed_at;
+    bool awaits_ack;       /* a question to it is due or unanswered */
+    bool must_request_ack; /* it is due */
+    bool owes_ack;         /* it wants an answer once `received` has reached `ack_at` */
+    uint32_t ack_at;
     uint32_t sent;
     uint32_t acknowledged;
     uint32_t received;
     int packets;    /* that the provider has */
     int64_t silent; /* for so long it has owed a sign of life */
 
-    tt_parcel *first; /* those that wait */
-    tt_parcel *last;
-    tt_operation *announced[TT_BULK_PLACES]; /* bulk messages whose packets have gone ... */
-    uint64_t cleared;                        /* ... and those of them that may follow */
-    uint64_t posted;                         /* receives that it is yet to hear of */
+    tt_send_request *first; /* those that wait */
+    tt_send_request *last;
+    tt_operation *announced[TT_BULK_INDICES]; /* bulk messages whose packets have gone ... */
+    uint64_t cleared;                         /* ... and those of them that may follow */
+    uint64_t posted;                          /* receives that it is yet to hear of */
 };
 
-struct tt_carrier {
+struct tt_network {
     tt_remote *remote;
     const tt_team *team;
     tt_fabric_endpoint endpoint;
     tt_fabric_address address;
     uint64_t key;
-    int64_t patience; /* with a silent peer; 0 has no end */
-    bool stopped;     /* it has failed or been halted */
+    int64_t timeout; /* with a silent peer; 0 has no end */
+    bool stopped;    /* it has failed or been halted */
 
     tt_fabric_peer **peers; /* per rank */
     tt_fabric_peer *used;
@@ -128,8 +128,8 @@ struct tt_carrier {
     size_t announcements_left; /* bounds the memory that is registered for sends */
     size_t bulk_sends_left;    /* both count pieces */
     size_t bulk_receives_left;
-    bool refused; /* the provider said "again", and may not tell when */
-    bool unseen;  /* there is something to send that `progress` has not tried yet */
+    bool refused;       /* the provider said "again", and may not tell when */
+    bool has_new_sends; /* there is something to send that `progress` has not tried yet */
 
     int poller; /* watches the provider's descriptor, and the timer */
     int timer;
@@ -142,13 +142,13 @@ static inline bool tt_count_reached(uint32_t count, uint32_t goal)
     return (int32_t)(count - goal) >= 0;
 }
 
-static inline bool tt_frame_is_bulk(const tt_frame *frame)
+static inline bool tt_frame_is_bulk(const tt_remote_frame *frame)
 {
     return frame->bytes > TT_SHORT_BYTES;
 }
 
 /* No two frames in the lanes' windows have the same. */
-static inline unsigned tt_bulk_place(const tt_frame *frame)
+static inline unsigned tt_bulk_index(const tt_remote_frame *frame)
 {
     return frame->lane * TT_REMOTE_WINDOW + frame->number % TT_REMOTE_WINDOW;
 }
@@ -156,47 +156,47 @@ static inline unsigned tt_bulk_place(const tt_frame *frame)
 /* Of a bulk message's next piece. A packet's tag is its receiver's key. */
 static inline uint64_t tt_bulk_tag(uint64_t key, int sender, const tt_operation *bulk)
 {
-    uint64_t message = (uint64_t)(sender + 1) * TT_BULK_PLACES + tt_bulk_place(&bulk->frame);
+    uint64_t message = (uint64_t)(sender + 1) * TT_BULK_INDICES + tt_bulk_index(&bulk->frame);
     return key ^ message ^ (uint64_t)bulk->handed << TT_BULK_TAG_BITS;
 }
 
-static inline void tt_bulk_recycle(tt_carrier *carrier, tt_operation *operation)
+static inline void tt_bulk_recycle(tt_network *network, tt_operation *operation)
 {
-    STAILQ_INSERT_HEAD(&carrier->spare_bulk, operation, link);
+    STAILQ_INSERT_HEAD(&network->spare_bulk, operation, link);
 }
 
 /* ---- carrier.c. Those that give NULL have failed the communicator. ---- */
 
-tt_secret tt_fabric_proof(const tt_carrier *carrier, int sender, const tt_fabric_address *receiver);
-uint64_t tt_fabric_key(const tt_carrier *carrier, const tt_fabric_address *receiver);
-tt_fabric_peer *tt_fabric_peer_of(tt_carrier *carrier, int rank);
-tt_operation *tt_fabric_bulk(tt_carrier *carrier, tt_operation_kind kind, tt_fabric_peer *peer);
+tt_secret tt_fabric_proof(const tt_network *network, int sender, const tt_fabric_address *receiver);
+uint64_t tt_fabric_key(const tt_network *network, const tt_fabric_address *receiver);
+tt_fabric_peer *tt_fabric_peer_of(tt_network *network, int rank);
+tt_operation *tt_fabric_bulk(tt_network *network, tt_operation_kind kind, tt_fabric_peer *peer);
 
 /* It starts at bulk->handed, which the caller advances once the provider has taken the piece. */
-tt_operation *tt_fabric_next_piece(tt_carrier *carrier, tt_operation *bulk);
+tt_operation *tt_fabric_next_piece(tt_network *network, tt_operation *bulk);
 
-TT_COLD void tt_fabric_fail(tt_carrier *carrier, tutti_status status);
+TT_COLD void tt_fabric_fail(tt_network *network, tutti_status status);
 
 /* The thread's last error is the cause. */
-TT_COLD void tt_fabric_break(tt_carrier *carrier, tt_fabric_peer *peer);
+TT_COLD void tt_fabric_break(tt_network *network, tt_fabric_peer *peer);
 
 /* ---- send.c ---- */
 
-void tt_fabric_learn_address(tt_carrier *carrier, tt_fabric_peer *peer, const void *address);
-void tt_fabric_wake(tt_carrier *carrier, tt_fabric_peer *peer);
-void tt_fabric_ask(tt_carrier *carrier, tt_fabric_peer *peer);
-bool tt_fabric_send(tt_carrier *carrier);
+void tt_fabric_learn_address(tt_network *network, tt_fabric_peer *peer, const void *address);
+void tt_fabric_schedule(tt_network *network, tt_fabric_peer *peer);
+void tt_fabric_request_ack(tt_network *network, tt_fabric_peer *peer);
+bool tt_fabric_send(tt_network *network);
 
 /* ---- receive.c ---- */
 
-bool tt_fabric_post_receives(tt_carrier *carrier);
-bool tt_fabric_complete(tt_carrier *carrier);
+bool tt_fabric_post_receives(tt_network *network);
+bool tt_fabric_complete(tt_network *network);
 
 /* ---- watch.c: sleep, and silent peers ---- */
 
-tutti_status tt_fabric_watch_open(tt_carrier *carrier);
-bool tt_fabric_may_sleep(tt_carrier *carrier);
-void tt_fabric_tick(tt_carrier *carrier, int64_t elapsed);
-int tt_fabric_undelivered(tt_carrier *carrier);
+tutti_status tt_fabric_wait_open(tt_network *network);
+bool tt_fabric_may_sleep(tt_network *network);
+void tt_fabric_tick(tt_network *network, int64_t elapsed);
+int tt_fabric_undelivered(tt_network *network);
 
 #endif

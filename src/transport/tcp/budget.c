@@ -13,11 +13,11 @@
 /* Relaxed throughout: these only count. */
 static _Atomic int eighth;
 static _Atomic int taken;
-static _Atomic int unpromised;
+static _Atomic int in_use;
 
 static void reset(void)
 {
-    taken = unpromised = 0;
+    taken = in_use = 0;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -40,19 +40,19 @@ void tt_budget_measure(void)
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     int budget = ((int)TT_MIN(limit.rlim_cur, MAX_DESCRIPTORS) - RESERVED_DESCRIPTORS) / 2;
-    atomic_store_explicit(&eighth, TT_MAX(budget / TT_BUDGET_ANSWER, 1), memory_order_relaxed);
+    atomic_store_explicit(&eighth, TT_MAX(budget / TT_BUDGET_ACCEPT, 1), memory_order_relaxed);
 }
 
 bool tt_budget_take(tt_budget_mark mark)
 {
     bool granted = add(&taken, 1) < (int)mark * load(&eighth);
-    add(granted ? &unpromised : &taken, granted ? 1 : -1);
+    add(granted ? &in_use : &taken, granted ? 1 : -1);
     return granted;
 }
 
-void tt_budget_promise(void)
+void tt_budget_retire(void)
 {
-    add(&unpromised, -1);
+    add(&in_use, -1);
 }
 
 void tt_budget_return(void)
@@ -67,5 +67,5 @@ bool tt_budget_has_reached(tt_budget_mark mark)
 
 bool tt_budget_is_exceeded(void)
 {
-    return load(&unpromised) > TT_BUDGET_KEEP * load(&eighth);
+    return load(&in_use) > TT_BUDGET_KEEP * load(&eighth);
 }

@@ -8,10 +8,10 @@
 
 /* In eighths of the budget. */
 typedef enum {
-    TT_BUDGET_LUXURY = 3,
+    TT_BUDGET_STRIPE = 3,
     TT_BUDGET_KEEP = 6,
     TT_BUDGET_DIAL = 7,
-    TT_BUDGET_ANSWER = 8,
+    TT_BUDGET_ACCEPT = 8,
     TT_BUDGET_ANY = 64
 } tt_budget_mark;
 
@@ -22,7 +22,7 @@ void tt_budget_measure(void);
 bool tt_budget_take(tt_budget_mark mark);
 
 /* One that was taken will be returned soon. This comes before every return. */
-void tt_budget_promise(void);
+void tt_budget_retire(void);
 void tt_budget_return(void);
 
 bool tt_budget_has_reached(tt_budget_mark mark);

@@ -6,88 +6,88 @@
 #include "transport/tcp/state.h"
 
 /* Awaited reads that pay for leaving the poller and coming back. */
-#define FAVOUR_AFTER 8
+#define DIRECT_AFTER 8
 #define EVENTS_AT_ONCE 64
 
-static bool control(tt_line *line, int operation)
+static bool control(tt_tcp_conn *conn, int operation)
 {
-    struct epoll_event event = {.events = EPOLLIN | (line->full ? EPOLLOUT : 0), .data.ptr = line};
-    return epoll_ctl(line->carrier->poller, operation, tt_socket_descriptor(line->stream),
+    struct epoll_event event = {.events = EPOLLIN | (conn->full ? EPOLLOUT : 0), .data.ptr = conn};
+    return epoll_ctl(conn->network->poller, operation, tt_socket_descriptor(conn->socket),
                      &event) == 0;
 }
 
-bool tt_poller_add(tt_line *line)
+bool tt_poller_add(tt_tcp_conn *conn)
 {
-    if (control(line, EPOLL_CTL_ADD))
+    if (control(conn, EPOLL_CTL_ADD))
         return true;
-    tt_remote_fail(line->carrier->remote,
-                   TT_FAIL_SYSTEM("cannot watch the connection with rank %d", line->peer));
+    tt_remote_fail(conn->network->remote,
+                   TT_FAIL_SYSTEM("cannot watch the connection with rank %d", conn->peer));
     return false;
 }
 
 /* False if it was no favourite. */
-static bool disfavour(tt_line *line)
+static bool remove_direct(tt_tcp_conn *conn)
 {
-    tt_carrier *carrier = line->carrier;
-    line->awaited_reads = 0;
-    for (int i = 0; i < carrier->favourite_count; i++) {
-        if (carrier->favourites[i] == line) {
-            carrier->favourites[i] = carrier->favourites[--carrier->favourite_count];
+    tt_network *network = conn->network;
+    conn->awaited_reads = 0;
+    for (int i = 0; i < network->direct_count; i++) {
+        if (network->direct[i] == conn) {
+            network->direct[i] = network->direct[--network->direct_count];
             return true;
         }
     }
     return false;
 }
 
-void tt_poller_remove(tt_line *line)
+void tt_poller_remove(tt_tcp_conn *conn)
 {
-    if (!disfavour(line))
-        control(line, EPOLL_CTL_DEL);
+    if (!remove_direct(conn))
+        control(conn, EPOLL_CTL_DEL);
 }
 
-void tt_poller_update(tt_line *line)
+void tt_poller_update(tt_tcp_conn *conn)
 {
-    if (disfavour(line))
-        tt_poller_add(line);
+    if (remove_direct(conn))
+        tt_poller_add(conn);
     else
-        control(line, EPOLL_CTL_MOD);
+        control(conn, EPOLL_CTL_MOD);
 }
 
-void tt_poller_add_favourites(tt_carrier *carrier)
+void tt_poller_watch_all(tt_network *network)
 {
-    while (carrier->favourite_count > 0)
-        tt_poller_update(carrier->favourites[0]);
+    while (network->direct_count > 0)
+        tt_poller_update(network->direct[0]);
 }
 
-bool tt_poller_read_awaited(tt_line *line)
+bool tt_poller_read_awaited(tt_tcp_conn *conn)
 {
-    tt_carrier *carrier = line->carrier;
-    if (!tt_line_read(line))
+    tt_network *network = conn->network;
+    if (!tt_tcp_conn_read(conn))
         return false;
-    if (line->awaited_reads < FAVOUR_AFTER && carrier->favourite_count < TT_MAX_FAVOURITES &&
-        ++line->awaited_reads == FAVOUR_AFTER && control(line, EPOLL_CTL_DEL))
-        carrier->favourites[carrier->favourite_count++] = line;
+    if (conn->awaited_reads < DIRECT_AFTER && network->direct_count < TT_MAX_DIRECT &&
+        ++conn->awaited_reads == DIRECT_AFTER && control(conn, EPOLL_CTL_DEL))
+        network->direct[network->direct_count++] = conn;
     return true;
 }
 
-bool tt_poller_serve(tt_carrier *carrier)
+bool tt_poller_serve(tt_network *network)
 {
-    struct epoll_event events[EVENTS_AT_ONCE + TT_MAX_FAVOURITES];
-    int count = epoll_wait(carrier->poller, events, EVENTS_AT_ONCE, 0);
+    struct epoll_event events[EVENTS_AT_ONCE + TT_MAX_DIRECT];
+    int count = epoll_wait(network->poller, events, EVENTS_AT_ONCE, 0);
     count = TT_MAX(count, 0);
-    for (int i = 0; i < carrier->favourite_count; i++)
-        events[count++] = (struct epoll_event){EPOLLIN, {.ptr = carrier->favourites[i]}};
+    for (int i = 0; i < network->direct_count; i++)
+        events[count++] = (struct epoll_event){EPOLLIN, {.ptr = network->direct[i]}};
     bool moved = false;
     for (int i = 0; i < count; i++) {
-        tt_line *line = events[i].data.ptr;
-        if (!line) {
-            moved |= tt_mailbox_collect(carrier);
+        tt_tcp_conn *conn = events[i].data.ptr;
+        if (!conn) {
+            moved |= tt_tcp_collect(network);
             continue;
         }
         if (events[i].events & EPOLLOUT)
-            moved |= tt_line_write(line);
-        if ((events[i].events & ~(uint32_t)EPOLLOUT) && line->state != TT_LINE_OVER)
-            moved |= tt_line_read(line);
+            moved |= tt_tcp_conn_write(conn);
+        if ((events[i].events & ~(uint32_t)EPOLLOUT) && conn->state != TT_CONN_OVER)
+            moved |= tt_tcp_conn_read(conn);
     }
     return moved;
 }

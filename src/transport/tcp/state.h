@@ -12,69 +12,69 @@
 #include <string.h>
 
 #include "net/dial.h"
-#include "transport/carrier.h"
-#include "transport/tcp/outflow.h"
+#include "transport/network.h"
+#include "transport/tcp/acks.h"
 
 #define TT_TCP_STAGING_BYTES ((size_t)16 << 10)
 #define TT_MAX_STRIPES (TT_MAX_STREAMS - 1)
-#define TT_MAX_FAVOURITES 4
+#define TT_MAX_DIRECT 4
 #define TT_TCP_CAUSE_BYTES 600
 
-enum { TT_FRAME_WELCOME = TT_FRAME_CARRIER_OWN, TT_FRAME_GOODBYE };
+enum { TT_TCP_WELCOME = TT_REMOTE_PRIVATE, TT_TCP_GOODBYE };
 
 typedef struct {
-    tt_parcel *first;
-    tt_parcel *last;
-} tt_parcel_queue;
+    tt_send_request *first;
+    tt_send_request *last;
+} tt_send_queue;
 
-typedef enum { TT_LINE_NEW, TT_LINE_OPEN, TT_LINE_RETIRING, TT_LINE_OVER } tt_line_state;
+typedef enum { TT_CONN_NEW, TT_CONN_OPEN, TT_CONN_RETIRING, TT_CONN_OVER } tt_tcp_conn_state;
 
 typedef struct tt_stripe tt_stripe;
 
-typedef struct tt_line {
-    struct tt_line *next;       /* of the carrier's, or in its mailbox */
-    struct tt_line *next_dirty; /* while `dirty` */
-    tt_carrier *carrier;
+typedef struct tt_tcp_conn {
+    struct tt_tcp_conn *next;       /* of the carrier's, or in its mailbox */
+    struct tt_tcp_conn *next_dirty; /* while `dirty` */
+    tt_network *network;
     int peer;
     int dialler;
     int stripe; /* 0, or 1 + the index of the stripe that it is to become */
-    tt_line_state state;
-    tt_socket *stream;
+    tt_tcp_conn_state state;
+    tt_socket *socket;
 
-    tt_parcel_queue queue;
+    tt_send_queue queue;
     size_t written; /* of the first parcel, with its header */
     bool dirty;     /* it has queued what it has not tried to write */
     bool full;      /* the socket takes no more for now */
     bool abandoned; /* its queue points at buffers that are gone */
     int write_error;
-    bool said_goodbye;
-    bool heard_goodbye;
-    tt_parcel goodbye;
+    bool sent_goodbye;
+    bool received_goodbye;
+    tt_send_request goodbye;
 
-    tt_frame frame; /* whose data is being read */
-    char *berth;
+    tt_remote_frame frame; /* whose data is being read */
+    char *buffer;
     size_t missing;
-    tt_frame next_frame;
+    tt_remote_frame next_frame;
     size_t next_bytes; /* of it that have come */
 
     uint64_t last_use;      /* the carrier's `uses` */
     unsigned awaited_reads; /* towards becoming a favourite */
-    tt_outflow outflow;
+    tt_acks acks;
 
     tt_dial *dial;
     bool answered; /* the dial is done, and the line is or has been in the mailbox */
     tt_dial_outcome verdict;
     char *dial_message;
-} tt_line;
+} tt_tcp_conn;
 
 /* The way to one peer. */
-typedef struct tt_route {
-    struct tt_route *next;         /* of all that are in use */
-    struct tt_route *next_waiting; /* while `is_waiting` */
+typedef struct tt_tcp_pair {
+    struct tt_tcp_pair *next;         /* of all that are in use */
+    struct tt_tcp_pair *next_waiting; /* while `is_waiting` */
     int peer;
-    tt_line *line;                        /* the open one that takes new parcels, or NULL */
-    tt_line *callers[1 + TT_MAX_STRIPES]; /* by their `stripe`: dialled, and not yet open */
-    tt_parcel_queue waiting;              /* for a line */
+    tt_tcp_conn *conn;                         /* the open one that takes new parcels, or NULL */
+    tt_tcp_conn *dialling[1 + TT_MAX_STRIPES]; /* by their `stripe`: dialled, and not yet open */
+    tt_send_queue waiting;                     /* for a line */
     bool is_waiting;
     bool broken;
     int64_t next_dial;  /* not before this time */
@@ -85,33 +85,33 @@ typedef struct tt_route {
     unsigned long_messages;
     bool has_dialled_stripes;
     int last_stripe;
-} tt_route;
+} tt_tcp_pair;
 
-struct tt_carrier {
+struct tt_network {
     tt_remote *remote;
     const tt_team *team;
     tt_secret secret;
     bool tls;
-    int64_t patience;       /* with a peer that does not answer; 0 for no end */
-    int stripe_count;       /* to dial for each peer; with 0, none is accepted either */
-    _Atomic int porters[2]; /* that have been allowed: to receive, and to send */
+    int64_t timeout;              /* with a peer that does not answer; 0 for no end */
+    int stripe_count;             /* to dial for each peer; with 0, none is accepted either */
+    _Atomic int thread_counts[2]; /* that have been allowed: to receive, and to send */
     tt_service *service;
     int poller;
     int doorbell; /* rung for the mailbox, and by porters */
 
     pthread_mutex_t mailbox_lock;
-    tt_line *mailbox; /* what the network thread has accepted or dialled */
+    tt_tcp_conn *inbox; /* what the network thread has accepted or dialled */
 
-    tt_route **routes; /* per rank */
-    tt_route *used;
-    tt_route *waiting;
-    tt_line *lines;
-    tt_line *dirty;
+    tt_tcp_pair **pairs; /* per rank */
+    tt_tcp_pair *used;
+    tt_tcp_pair *waiting;
+    tt_tcp_conn *conns;
+    tt_tcp_conn *dirty;
     tt_stripe *stripes;
-    tt_line *favourites[TT_MAX_FAVOURITES]; /* see poller.c */
-    int favourite_count;
-    int full_lines;
-    bool has_dead_lines;
+    tt_tcp_conn *direct[TT_MAX_DIRECT]; /* see poller.c */
+    int direct_count;
+    int full_conns;
+    bool has_ended_conns;
     bool in_burst;          /* a long message has been posted since the last flush */
     unsigned hinted_passes; /* since the poller was last asked */
     uint64_t uses;
@@ -119,11 +119,11 @@ struct tt_carrier {
     char staging[TT_TCP_STAGING_BYTES];
 };
 
-static inline void tt_parcel_queue_add(tt_parcel_queue *queue, tt_parcel *parcel)
+static inline void tt_send_queue_add(tt_send_queue *queue, tt_send_request *request)
 {
-    parcel->next = NULL;
-    *(queue->first ? &queue->last->next : &queue->first) = parcel;
-    queue->last = parcel;
+    request->next = NULL;
+    *(queue->first ? &queue->last->next : &queue->first) = request;
+    queue->last = request;
 }
 
 /* For an errno from tt_socket_read or tt_socket_write. */
@@ -133,51 +133,54 @@ static inline const char *tt_socket_end_cause(int code)
 }
 
 /* line.c. Those that return a bool say whether anything moved. */
-void tt_line_queue(tt_line *line, tt_parcel *parcel);
-bool tt_line_write(tt_line *line);
-bool tt_line_read(tt_line *line);
-void tt_line_retire(tt_line *line);
+void tt_tcp_conn_queue(tt_tcp_conn *conn, tt_send_request *request);
+bool tt_tcp_conn_write(tt_tcp_conn *conn);
+bool tt_tcp_conn_read(tt_tcp_conn *conn);
+void tt_tcp_conn_retire(tt_tcp_conn *conn);
 
 /* poller.c */
-bool tt_poller_add(tt_line *line); /* false, and raised, if it cannot */
-void tt_poller_remove(tt_line *line);
-void tt_poller_update(tt_line *line); /* after `full` has changed */
-void tt_poller_add_favourites(tt_carrier *carrier);
-bool tt_poller_read_awaited(tt_line *line);
-bool tt_poller_serve(tt_carrier *carrier);
+bool tt_poller_add(tt_tcp_conn *conn); /* false, and raised, if it cannot */
+void tt_poller_remove(tt_tcp_conn *conn);
+void tt_poller_update(tt_tcp_conn *conn); /* after `full` has changed */
+void tt_poller_watch_all(tt_network *network);
+bool tt_poller_read_awaited(tt_tcp_conn *conn);
+bool tt_poller_serve(tt_network *network);
 
 /* route.c */
-tt_route *tt_route_to(tt_carrier *carrier, int peer); /* NULL, and raised, if memory is short */
-void tt_route_hold(tt_carrier *carrier, tt_route *route, tt_parcel *parcel);
-void tt_route_break(tt_carrier *carrier, tt_route *route, const tt_socket *stream,
-                    const char *cause);
-void tt_route_opened(tt_line *line);
-void tt_route_retiring(tt_line *line);
-void tt_route_ended(tt_line *line, const char *cause); /* NULL if nothing was lost */
-void tt_route_dial_waiting(tt_carrier *carrier);
-void tt_route_dialled(tt_line *line);
-void tt_route_tick(tt_carrier *carrier, int64_t elapsed);
+tt_tcp_pair *tt_tcp_pair_with(tt_network *network,
+                              int peer); /* NULL, and raised, if memory is short */
+void tt_tcp_pair_hold(tt_network *network, tt_tcp_pair *pair, tt_send_request *request);
+void tt_tcp_pair_break(tt_network *network, tt_tcp_pair *pair, const tt_socket *socket,
+                       const char *cause);
+void tt_tcp_pair_opened(tt_tcp_conn *conn);
+void tt_tcp_pair_retiring(tt_tcp_conn *conn);
+void tt_tcp_pair_ended(tt_tcp_conn *conn, const char *cause); /* NULL if nothing was lost */
+void tt_tcp_pair_dial_waiting(tt_network *network);
+void tt_tcp_pair_dialled(tt_tcp_conn *conn);
+void tt_tcp_pair_tick(tt_network *network, int64_t elapsed);
 
 /* mailbox.c */
-tutti_status tt_mailbox_open(tt_carrier *carrier, const char *near, tt_contact *contact);
-tutti_status tt_mailbox_dial(tt_carrier *carrier, tt_route *route, int stripe,
-                             const tt_contact *contact);
-bool tt_mailbox_collect(tt_carrier *carrier);
-void tt_mailbox_close(tt_carrier *carrier);
-void tt_line_release(tt_line *line); /* after tt_route_ended: its stream lives on in a stripe */
-void tt_line_free(tt_line *line);
+tutti_status tt_tcp_listen(tt_network *network, const char *near, tt_contact *contact);
+tutti_status tt_tcp_dial(tt_network *network, tt_tcp_pair *pair, int stripe,
+                         const tt_contact *contact);
+bool tt_tcp_collect(tt_network *network);
+void tt_tcp_stop_connecting(tt_network *network);
+void tt_tcp_conn_release(
+    tt_tcp_conn *conn); /* after tt_tcp_pair_ended: its stream lives on in a stripe */
+void tt_tcp_conn_free(tt_tcp_conn *conn);
 
 /* stripe.c */
 int tt_stripes_choose(const tt_team *team, const tt_settings *settings);
-bool tt_stripe_afford(tt_carrier *carrier, bool sends); /* takes a descriptor from the budget */
-void tt_stripe_open(tt_line *line);
+bool tt_stripe_reserve(tt_network *network, bool sends); /* takes a descriptor from the budget */
+void tt_stripe_open(tt_tcp_conn *conn);
 /* Returns what is left for the line: the parcel, or only its header. */
-tt_parcel *tt_stripe_post(tt_carrier *carrier, tt_route *route, tt_parcel *parcel);
-bool tt_stripe_expect(tt_line *line, const tt_frame *frame, void *berth); /* false if invalid */
-bool tt_stripes_collect(tt_carrier *carrier);
-void tt_stripes_tick(tt_carrier *carrier, int64_t elapsed);
-int tt_stripes_undelivered(tt_carrier *carrier);
-void tt_stripes_stop(tt_carrier *carrier);
-void tt_stripes_free(tt_carrier *carrier);
+tt_send_request *tt_stripe_post(tt_network *network, tt_tcp_pair *pair, tt_send_request *request);
+bool tt_stripe_expect(tt_tcp_conn *conn, const tt_remote_frame *frame,
+                      void *buffer); /* false if invalid */
+bool tt_stripes_collect(tt_network *network);
+void tt_stripes_tick(tt_network *network, int64_t elapsed);
+int tt_stripes_undelivered(tt_network *network);
+void tt_stripes_stop(tt_network *network);
+void tt_stripes_free(tt_network *network);
 
 #endif

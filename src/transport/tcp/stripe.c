@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "transport/tcp/budget.h"
-#include "transport/tcp/porter.h"
+#include "transport/tcp/socket_thread.h"
 #include "transport/tcp/state.h"
 
 /* Handing over a shorter message takes as long as sending it. */
@@ -16,27 +16,27 @@
 /* For the rank's own thread, and one more of the program's or of the GPU proxy. */
 #define CORES_KEPT 2
 /* Each way. Only a rank's first few peers get stripes, and plans have few. */
-#define MAX_PORTERS 32
+#define MAX_THREADS 32
 
-/* A frame's `route`: 1 + the stripe's index, and above that the low bits of the cargo's number. */
+/* A frame's `pair`: 1 + the stripe's index, and above that the low bits of the cargo's number. */
 #define INDEX_BITS 4
 #define NUMBER_MASK (UINT16_MAX >> INDEX_BITS)
 
 typedef struct {
-    tt_parcel notice;  /* the header, on its way over the line or as it came */
-    tt_parcel *parcel; /* when sending */
-    bool announced;    /* when receiving */
-} consignment;
+    tt_send_request header;   /* the header, on its way over the line or as it came */
+    tt_send_request *request; /* when sending */
+    bool announced;           /* when receiving */
+} stripe_message;
 
 struct tt_stripe {
     tt_stripe *next;
-    tt_route *route;
+    tt_tcp_pair *pair;
     bool sends;
-    uint32_t given;
+    uint32_t posted;
     uint32_t collected;
-    tt_outflow outflow;
-    consignment consignments[TT_PORTER_CARGOES];
-    tt_porter porter;
+    tt_acks acks;
+    stripe_message messages[TT_SOCKET_THREAD_DEPTH];
+    tt_socket_thread thread;
 };
 
 static int cores_per_rank(const tt_team *team)
@@ -51,203 +51,203 @@ int tt_stripes_choose(const tt_team *team, const tt_settings *settings)
                                  : TT_MIN(affordable, MAX_DEFAULT_STRIPES);
 }
 
-bool tt_stripe_afford(tt_carrier *carrier, bool sends)
+bool tt_stripe_reserve(tt_network *network, bool sends)
 {
     /* Relaxed: it only counts. */
-    _Atomic int *porters = &carrier->porters[sends];
-    if (carrier->stripe_count == 0 ||
-        atomic_load_explicit(porters, memory_order_relaxed) == MAX_PORTERS ||
-        !tt_budget_take(TT_BUDGET_LUXURY))
+    _Atomic int *thread_counts = &network->thread_counts[sends];
+    if (network->stripe_count == 0 ||
+        atomic_load_explicit(thread_counts, memory_order_relaxed) == MAX_THREADS ||
+        !tt_budget_take(TT_BUDGET_STRIPE))
         return false;
-    atomic_fetch_add_explicit(porters, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(thread_counts, 1, memory_order_relaxed);
     return true;
 }
 
-static tt_stripe *make_stripe(tt_carrier *carrier, tt_route *route, int index, bool sends)
+static tt_stripe *make_stripe(tt_network *network, tt_tcp_pair *pair, int index, bool sends)
 {
-    tt_stripe **place = &route->stripes[sends][index];
+    tt_stripe **place = &pair->stripes[sends][index];
     if (*place || !(*place = calloc(1, sizeof **place)))
         return *place;
-    (*place)->next = carrier->stripes;
-    (*place)->route = route;
+    (*place)->next = network->stripes;
+    (*place)->pair = pair;
     (*place)->sends = sends;
-    return carrier->stripes = *place;
+    return network->stripes = *place;
 }
 
 /* A sender can do without the stripe. Its receiver has promised to read it. */
-void tt_stripe_open(tt_line *line)
+void tt_stripe_open(tt_tcp_conn *conn)
 {
-    tt_carrier *carrier = line->carrier;
-    bool sends = line->dialler == carrier->team->rank;
-    tt_stripe *stripe = make_stripe(carrier, carrier->routes[line->peer], line->stripe - 1, sends);
-    if (stripe && stripe->porter.stream) {
-        tt_route_ended(line, "a stream was opened twice");
+    tt_network *network = conn->network;
+    bool sends = conn->dialler == network->team->rank;
+    tt_stripe *stripe = make_stripe(network, network->pairs[conn->peer], conn->stripe - 1, sends);
+    if (stripe && stripe->thread.socket) {
+        tt_tcp_pair_ended(conn, "a stream was opened twice");
         return;
     }
     bool started =
-        stripe && tt_porter_start(&stripe->porter, line->stream, sends, carrier->doorbell);
+        stripe && tt_socket_thread_start(&stripe->thread, conn->socket, sends, network->doorbell);
     if (!started && !sends)
-        tt_remote_fail(carrier->remote,
-                       TT_FAIL_SYSTEM("cannot start a thread to receive from rank %d", line->peer));
-    tt_route_ended(line, NULL);
+        tt_remote_fail(network->remote,
+                       TT_FAIL_SYSTEM("cannot start a thread to receive from rank %d", conn->peer));
+    tt_tcp_pair_ended(conn, NULL);
     if (started)
-        tt_line_release(line);
+        tt_tcp_conn_release(conn);
 }
 
 /* ---- Sending ---- */
 
-static void dial_stripes(tt_carrier *carrier, tt_route *route)
+static void dial_stripes(tt_network *network, tt_tcp_pair *pair)
 {
-    const unsigned char *address = tt_remote_address(carrier->remote, route->peer);
+    const unsigned char *address = tt_remote_address(network->remote, pair->peer);
     tt_contact contact;
-    if (!address || !tt_contact_unpack(address, TT_CARRIER_ADDRESS_BYTES, &contact))
+    if (!address || !tt_contact_unpack(address, TT_NETWORK_ADDRESS_BYTES, &contact))
         return;
-    route->has_dialled_stripes = true;
-    for (int index = 0; index < carrier->stripe_count && tt_stripe_afford(carrier, true); index++)
-        tt_mailbox_dial(carrier, route, 1 + index, &contact);
+    pair->has_dialled_stripes = true;
+    for (int index = 0; index < network->stripe_count && tt_stripe_reserve(network, true); index++)
+        tt_tcp_dial(network, pair, 1 + index, &contact);
 }
 
 /* The one with the least to do, in turn. */
-static int pick_stripe(const tt_carrier *carrier, tt_route *route)
+static int pick_stripe(const tt_network *network, tt_tcp_pair *pair)
 {
     int best = -1;
     uint32_t least = UINT32_MAX;
-    for (int i = 1; i <= carrier->stripe_count; i++) {
-        int index = (route->last_stripe + i) % carrier->stripe_count;
-        const tt_stripe *stripe = route->stripes[true][index];
-        if (!stripe || !stripe->porter.stream)
+    for (int i = 1; i <= network->stripe_count; i++) {
+        int index = (pair->last_stripe + i) % network->stripe_count;
+        const tt_stripe *stripe = pair->stripes[true][index];
+        if (!stripe || !stripe->thread.socket)
             continue;
-        uint32_t backlog = stripe->given - tt_porter_carried(&stripe->porter);
+        uint32_t backlog = stripe->posted - tt_socket_thread_completed(&stripe->thread);
         if (backlog < least) {
             least = backlog;
-            best = route->last_stripe = index;
+            best = pair->last_stripe = index;
         }
     }
     return best;
 }
 
-tt_parcel *tt_stripe_post(tt_carrier *carrier, tt_route *route, tt_parcel *parcel)
+tt_send_request *tt_stripe_post(tt_network *network, tt_tcp_pair *pair, tt_send_request *request)
 {
-    if (parcel->frame.bytes < MIN_STRIPED_BYTES || carrier->stripe_count == 0)
-        return parcel;
-    if (!route->has_dialled_stripes && ++route->long_messages >= STRIPES_AFTER)
-        dial_stripes(carrier, route);
+    if (request->frame.bytes < MIN_STRIPED_BYTES || network->stripe_count == 0)
+        return request;
+    if (!pair->has_dialled_stripes && ++pair->long_messages >= STRIPES_AFTER)
+        dial_stripes(network, pair);
     /* It may be the only one, which this thread would just wait for: porters add only delay. */
-    bool is_alone = parcel->whole && !carrier->in_burst;
-    carrier->in_burst = true;
-    int index = is_alone ? -1 : pick_stripe(carrier, route);
+    bool is_alone = request->whole && !network->in_burst;
+    network->in_burst = true;
+    int index = is_alone ? -1 : pick_stripe(network, pair);
     if (index < 0)
-        return parcel;
-    tt_stripe *stripe = route->stripes[true][index];
-    uint32_t at = stripe->given % TT_PORTER_CARGOES;
-    consignment *sent = &stripe->consignments[at];
-    *sent = (consignment){.notice.frame = parcel->frame, .parcel = parcel};
-    sent->notice.frame.route = (uint16_t)(stripe->given << INDEX_BITS | (uint32_t)(1 + index));
-    stripe->porter.cargoes[at] = (struct iovec){(void *)parcel->data, parcel->frame.bytes};
-    tt_porter_give(&stripe->porter, ++stripe->given);
-    return &sent->notice;
+        return request;
+    tt_stripe *stripe = pair->stripes[true][index];
+    uint32_t at = stripe->posted % TT_SOCKET_THREAD_DEPTH;
+    stripe_message *sent = &stripe->messages[at];
+    *sent = (stripe_message){.header.frame = request->frame, .request = request};
+    sent->header.frame.stripe = (uint16_t)(stripe->posted << INDEX_BITS | (uint32_t)(1 + index));
+    stripe->thread.buffers[at] = (struct iovec){(void *)request->data, request->frame.bytes};
+    tt_socket_thread_post(&stripe->thread, ++stripe->posted);
+    return &sent->header;
 }
 
 /* ---- Receiving ---- */
 
 /* Headers that took different lines may overtake each other, and the stripe itself. */
-bool tt_stripe_expect(tt_line *line, const tt_frame *frame, void *berth)
+bool tt_stripe_expect(tt_tcp_conn *conn, const tt_remote_frame *frame, void *buffer)
 {
-    tt_carrier *carrier = line->carrier;
-    int index = frame->route % (1 << INDEX_BITS) - 1;
+    tt_network *network = conn->network;
+    int index = frame->stripe % (1 << INDEX_BITS) - 1;
     if (index < 0 || index >= TT_MAX_STRIPES || frame->bytes == 0)
         return false;
-    tt_stripe *stripe = make_stripe(carrier, carrier->routes[line->peer], index, false);
+    tt_stripe *stripe = make_stripe(network, network->pairs[conn->peer], index, false);
     if (!stripe) {
-        tt_remote_fail(carrier->remote,
-                       TT_FAIL_SYSTEM("cannot allocate a stream from rank %d", line->peer));
+        tt_remote_fail(network->remote,
+                       TT_FAIL_SYSTEM("cannot allocate a stream from rank %d", conn->peer));
         return false;
     }
-    uint32_t ahead = (((uint32_t)frame->route >> INDEX_BITS) - stripe->collected) & NUMBER_MASK;
-    uint32_t at = (stripe->collected + ahead) % TT_PORTER_CARGOES;
-    if (ahead >= TT_PORTER_CARGOES || stripe->consignments[at].announced)
+    uint32_t ahead = (((uint32_t)frame->stripe >> INDEX_BITS) - stripe->collected) & NUMBER_MASK;
+    uint32_t at = (stripe->collected + ahead) % TT_SOCKET_THREAD_DEPTH;
+    if (ahead >= TT_SOCKET_THREAD_DEPTH || stripe->messages[at].announced)
         return false;
-    stripe->consignments[at] = (consignment){.notice.frame = *frame, .announced = true};
-    stripe->porter.cargoes[at] = (struct iovec){berth, frame->bytes};
-    while (stripe->given - stripe->collected < TT_PORTER_CARGOES &&
-           stripe->consignments[stripe->given % TT_PORTER_CARGOES].announced)
-        stripe->given++;
-    tt_porter_give(&stripe->porter, stripe->given);
+    stripe->messages[at] = (stripe_message){.header.frame = *frame, .announced = true};
+    stripe->thread.buffers[at] = (struct iovec){buffer, frame->bytes};
+    while (stripe->posted - stripe->collected < TT_SOCKET_THREAD_DEPTH &&
+           stripe->messages[stripe->posted % TT_SOCKET_THREAD_DEPTH].announced)
+        stripe->posted++;
+    tt_socket_thread_post(&stripe->thread, stripe->posted);
     return true;
 }
 
 /* ---- Both ---- */
 
-static bool collect(tt_carrier *carrier, tt_stripe *stripe)
+static bool collect(tt_network *network, tt_stripe *stripe)
 {
     uint32_t before = stripe->collected;
-    for (uint32_t carried = tt_porter_carried(&stripe->porter); stripe->collected != carried;
-         stripe->collected++) {
-        consignment *done = &stripe->consignments[stripe->collected % TT_PORTER_CARGOES];
-        if (stripe->sends && !done->notice.finished)
+    for (uint32_t completed = tt_socket_thread_completed(&stripe->thread);
+         stripe->collected != completed; stripe->collected++) {
+        stripe_message *done = &stripe->messages[stripe->collected % TT_SOCKET_THREAD_DEPTH];
+        if (stripe->sends && !done->header.finished)
             break;
         if (stripe->sends)
-            tt_remote_finish(carrier->remote, done->parcel);
+            tt_remote_finish(network->remote, done->request);
         else
-            tt_remote_deliver(carrier->remote, stripe->route->peer, &done->notice.frame);
+            tt_remote_deliver(network->remote, stripe->pair->peer, &done->header.frame);
         done->announced = false;
     }
-    if (tt_porter_has_failed(&stripe->porter) && !stripe->route->broken)
-        tt_route_break(carrier, stripe->route, stripe->porter.stream,
-                       tt_socket_end_cause(stripe->porter.error));
+    if (tt_socket_thread_has_failed(&stripe->thread) && !stripe->pair->broken)
+        tt_tcp_pair_break(network, stripe->pair, stripe->thread.socket,
+                          tt_socket_end_cause(stripe->thread.error));
     return stripe->collected != before;
 }
 
-bool tt_stripes_collect(tt_carrier *carrier)
+bool tt_stripes_collect(tt_network *network)
 {
     bool moved = false;
-    for (tt_stripe *stripe = carrier->stripes; stripe; stripe = stripe->next)
-        moved |= collect(carrier, stripe);
+    for (tt_stripe *stripe = network->stripes; stripe; stripe = stripe->next)
+        moved |= collect(network, stripe);
     return moved;
 }
 
 static bool is_sending(const tt_stripe *stripe)
 {
-    return stripe->sends && stripe->porter.stream && !stripe->route->broken;
+    return stripe->sends && stripe->thread.socket && !stripe->pair->broken;
 }
 
-void tt_stripes_tick(tt_carrier *carrier, int64_t elapsed)
+void tt_stripes_tick(tt_network *network, int64_t elapsed)
 {
-    for (tt_stripe *stripe = carrier->stripes; stripe; stripe = stripe->next) {
-        stripe->outflow.writes = stripe->collected;
-        stripe->outflow.unconfirmed = true;
-        if (is_sending(stripe) && tt_outflow_is_stuck(&stripe->outflow, stripe->porter.stream,
-                                                      elapsed, carrier->patience))
-            tt_route_break(carrier, stripe->route, stripe->porter.stream, TT_STUCK_CAUSE);
+    for (tt_stripe *stripe = network->stripes; stripe; stripe = stripe->next) {
+        stripe->acks.writes = stripe->collected;
+        stripe->acks.unconfirmed = true;
+        if (is_sending(stripe) &&
+            tt_acks_are_stuck(&stripe->acks, stripe->thread.socket, elapsed, network->timeout))
+            tt_tcp_pair_break(network, stripe->pair, stripe->thread.socket, TT_STUCK_CAUSE);
     }
 }
 
-int tt_stripes_undelivered(tt_carrier *carrier)
+int tt_stripes_undelivered(tt_network *network)
 {
-    for (tt_stripe *stripe = carrier->stripes; stripe; stripe = stripe->next) {
-        int peer = stripe->route->peer;
-        stripe->outflow.unconfirmed = true;
-        if (is_sending(stripe) && !tt_team_gone(carrier->team, peer) &&
-            tt_outflow_outstanding(&stripe->outflow, stripe->porter.stream) > 0)
+    for (tt_stripe *stripe = network->stripes; stripe; stripe = stripe->next) {
+        int peer = stripe->pair->peer;
+        stripe->acks.unconfirmed = true;
+        if (is_sending(stripe) && !tt_team_gone(network->team, peer) &&
+            tt_acks_outstanding(&stripe->acks, stripe->thread.socket) > 0)
             return peer;
     }
     return -1;
 }
 
-void tt_stripes_stop(tt_carrier *carrier)
+void tt_stripes_stop(tt_network *network)
 {
-    for (tt_stripe *stripe = carrier->stripes; stripe; stripe = stripe->next) {
-        if (!stripe->porter.stream)
+    for (tt_stripe *stripe = network->stripes; stripe; stripe = stripe->next) {
+        if (!stripe->thread.socket)
             continue;
-        tt_porter_stop(&stripe->porter);
-        tt_budget_promise();
+        tt_socket_thread_stop(&stripe->thread);
+        tt_budget_retire();
         tt_budget_return();
     }
 }
 
-void tt_stripes_free(tt_carrier *carrier)
+void tt_stripes_free(tt_network *network)
 {
-    tt_stripes_stop(carrier);
-    for (tt_stripe *stripe; (stripe = carrier->stripes); free(stripe))
-        carrier->stripes = stripe->next;
+    tt_stripes_stop(network);
+    for (tt_stripe *stripe; (stripe = network->stripes); free(stripe))
+        network->stripes = stripe->next;
 }

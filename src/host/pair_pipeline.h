@@ -1,22 +1,22 @@
 /* The middle of a long collective between two ranks, with all of a tick's steps in one pass. Apart,
  * each step is bound by one thing: reads from memory, reads from the peer's cache, or writes.
  * Together they overlap. Its messages are the plan's, so a peer may run either. */
-#ifndef TT_HOST_DUET_H
-#define TT_HOST_DUET_H
+#ifndef TT_HOST_PAIR_PIPELINE_H
+#define TT_HOST_PAIR_PIPELINE_H
 
 #include "host/state.h"
 
 typedef enum {
-    TT_DUET_PLAYED,
-    TT_DUET_WAITING,  /* run->stall says why */
-    TT_DUET_DECLINED, /* the next step must run by itself */
-    TT_DUET_FAILED
-} tt_duet_outcome;
+    TT_PAIR_DONE,
+    TT_PAIR_WAITING,  /* run->stall says why */
+    TT_PAIR_DECLINED, /* the next step must run by itself */
+    TT_PAIR_FAILED
+} tt_pair_outcome;
 
 /* The tick before which a run's pieces are all whole, if it suits a duet; otherwise 0. */
-uint64_t tt_duet_end(const tt_host *host, const tt_run *run);
+uint64_t tt_pair_pipeline_end(const tt_host *host, const tt_run *run);
 
 /* All the remaining steps of a tick before that one, or none. */
-tt_duet_outcome tt_duet_try(tt_host *host, tt_run *run);
+tt_pair_outcome tt_pair_pipeline_try(tt_host *host, tt_run *run);
 
 #endif

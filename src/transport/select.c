@@ -34,19 +34,19 @@ bool tt_transport_sees_rdma(void)
     return sees;
 }
 
-static bool wants_fabric(const tt_carrier_options *options)
+static bool wants_fabric(const tt_network_options *options)
 {
     const tt_settings *settings = options->settings;
     if (settings->transport != TT_TRANSPORT_AUTO)
         return settings->transport == TT_TRANSPORT_FABRIC;
     if (settings->network != TT_NETWORK_AUTO)
         return settings->network == TT_NETWORK_FABRIC;
-    return !settings->tls && options->team->all_see_rdma && tt_fabric_offers_rdma(options);
+    return !settings->tls && options->team->all_see_rdma && tt_fabric_has_rdma(options);
 }
 
-tutti_status tt_carrier_choose(const tt_carrier_options *options, const tt_carrier_type **type)
+tutti_status tt_network_select(const tt_network_options *options, const tt_network_ops **type)
 {
-    *type = &tt_carrier_tcp;
+    *type = &tt_network_tcp;
     if (!wants_fabric(options))
         return TUTTI_OK;
     if (options->settings->tls)
@@ -54,5 +54,5 @@ tutti_status tt_carrier_choose(const tt_carrier_options *options, const tt_carri
             TUTTI_ERR_UNSUPPORTED,
             "TUTTI_TLS=1 cannot encrypt what travels over libfabric; unset it, or choose "
             "tcp in place of fabric");
-    return tt_fabric_carrier(type);
+    return tt_fabric_network(type);
 }

@@ -1,4 +1,4 @@
-#include "host/small.h"
+#include "host/low_latency.h"
 
 #include "control/history.h"
 
@@ -6,35 +6,35 @@
  * cross between the cores several times. */
 #define MAX_ANTICIPATED 512
 
-void tt_small_prepare(tt_host *host)
+void tt_low_latency_prepare(tt_host *host)
 {
     bool pair = host->team->size == 2;
     tt_lane_kind kind = pair ? TT_LANE_COLLECTIVE : TT_LANE_MULTICAST;
-    host->small.outgoing = &host->links.senders[kind][pair ? 1 - host->team->rank : 0];
-    host->small.incoming = host->links.receivers[kind];
+    host->low_latency.outgoing = &host->shm.senders[kind][pair ? 1 - host->team->rank : 0];
+    host->low_latency.incoming = host->shm.receivers[kind];
 }
 
 /* Whether a rank's input has a part for each rank. */
-static bool deals_parts(tt_kind kind)
+static bool scatters_parts(tt_kind kind)
 {
     return kind == TT_REDUCE_SCATTER || kind == TT_ALLTOALL;
 }
 
-bool tt_small_admit(tt_host *host, const tt_call *call, const tt_plan *plan)
+bool tt_low_latency_admit(tt_host *host, const tt_call *call, const tt_plan *plan)
 {
     const tt_signature *signature = &call->signature;
     tt_kind kind = signature->kind;
     bool one_message = kind == TT_ALLREDUCE || kind == TT_BARRIER || kind == TT_ALLGATHER ||
-                       kind == TT_BROADCAST || (deals_parts(kind) && host->team->size == 2);
+                       kind == TT_BROADCAST || (scatters_parts(kind) && host->team->size == 2);
     /* A peer that runs the plan must neither lend nor cut its message. */
     size_t most = kind == TT_BROADCAST ? TT_MIN_ONE_WAY_PIECE
-                                       : TT_MIN(host->min_loan - 1, host->links.message_bytes);
+                                       : TT_MIN(host->min_zcopy - 1, host->shm.message_bytes);
     if (!one_message || plan->key.algorithm != TT_ALGO_ONE_SHOT ||
         signature->op == TT_OP_PREMUL_SUM || call->count * call->unit > most)
         return false;
-    host->small.admitted[kind] =
-        (tt_small_call){signature->count, signature->type, signature->op, true};
-    return tt_small_is_admitted(host, call);
+    host->low_latency.admitted[kind] =
+        (tt_low_latency_call){signature->count, signature->type, signature->op, true};
+    return tt_low_latency_is_admitted(host, call);
 }
 
 typedef struct {
@@ -101,21 +101,21 @@ TT_ALWAYS_INLINE void copy(void *to, const void *from, size_t bytes)
 
 TT_ALWAYS_INLINE void post(tt_host *host, exchange *x, const void *data)
 {
-    tt_sender *outgoing = host->small.outgoing;
+    tt_sender *outgoing = host->low_latency.outgoing;
     begin_step(x);
     x->anticipated = tt_sender_slot(outgoing);
     copy(tt_sender_begin(outgoing, x->bytes), data, x->bytes);
     tt_sender_post(outgoing, x->tag, 0);
     tt_wake(host->team, TT_EVERY_RANK);
-    if (outgoing->carriage == TT_GIVEN && x->bytes <= MAX_ANTICIPATED)
+    if (outgoing->protocol == TT_SHM_HANDOVER && x->bytes <= MAX_ANTICIPATED)
         x->anticipated_bytes = x->bytes;
     end_step(x, TT_SENDS);
 }
 
 TT_ALWAYS_INLINE bool await_message(tt_host *host, exchange *x, int peer)
 {
-    const tt_receiver *lane = &host->small.incoming[peer];
-    tt_stall *stall = &host->small.stall;
+    const tt_receiver *lane = &host->low_latency.incoming[peer];
+    tt_stall *stall = &host->low_latency.stall;
     bool arrived;
     for (;;) {
         /* Read first: what a peer sent before it aborted still counts. */
@@ -138,21 +138,21 @@ TT_ALWAYS_INLINE const void *receive(tt_host *host, exchange *x, int peer)
 {
     if (!await_message(host, x, peer))
         return NULL;
-    const tt_receiver *lane = &host->small.incoming[peer];
+    const tt_receiver *lane = &host->low_latency.incoming[peer];
     if (x->bytes > TT_INLINE_BYTES)
         tt_receiver_prefetch(lane, x->bytes);
-    if (tt_receiver_cell(lane)->carriage == TT_GIVEN)
-        tt_sender_adopt(host->small.outgoing, tt_receiver_cell(lane));
+    if (tt_receiver_cell(lane)->protocol == TT_SHM_HANDOVER)
+        tt_sender_adopt(host->low_latency.outgoing, tt_receiver_cell(lane));
     return tt_receiver_data(lane);
 }
 
 TT_ALWAYS_INLINE tutti_status finish(tt_host *host, const exchange *x, bool sent)
 {
-    tt_sender *outgoing = host->small.outgoing;
+    tt_sender *outgoing = host->low_latency.outgoing;
     tt_wake(host->team, TT_EVERY_RANK);
     /* Owning these lines now saves the next call a trip to the readers' caches. */
     if (sent && tt_sender_has_room(outgoing, x->bytes))
-        tt_sender_prefetch(outgoing, outgoing->carriage == TT_STAGED ? x->bytes : 0);
+        tt_sender_prefetch(outgoing, outgoing->protocol == TT_SHM_BCOPY ? x->bytes : 0);
     tt_host_complete(host, x->call->signature.number);
     tt_stats_end(x->stats, &x->span, work_of(x, false));
     return TUTTI_OK;
@@ -172,7 +172,7 @@ TT_ALWAYS_INLINE tutti_status broadcast(tt_host *host, const tt_call *call, bool
     begin_step(&x);
     copy(call->out, data, x.bytes);
     if (!is_root)
-        tt_receiver_consume(&host->small.incoming[root]);
+        tt_receiver_consume(&host->low_latency.incoming[root]);
     end_step(&x, is_root ? TT_COPIES : TT_RECEIVES | TT_COPIES);
     return finish(host, &x, is_root);
 }
@@ -190,11 +190,11 @@ TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *ca
     int rank = host->team->rank;
     tt_kind kind = call->signature.kind;
     const char *in = call->in;
-    bool deals = ranks == 2 && deals_parts(kind);
-    post(host, &x, deals && rank == 0 ? in + x.bytes : in);
+    bool scatters = ranks == 2 && scatters_parts(kind);
+    post(host, &x, scatters && rank == 0 ? in + x.bytes : in);
 
     /* All else that can be done is done while the messages travel. */
-    tt_receiver *incoming = host->small.incoming;
+    tt_receiver *incoming = host->low_latency.incoming;
     /* One of two ranks that looked at once would take the cell from a peer about to write it. */
     if (ranks == 2)
         tt_relax();
@@ -203,7 +203,7 @@ TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *ca
             __builtin_prefetch(tt_receiver_cell(&incoming[peer_at(i, rank)]));
     record(host, &x, 1, (size_t)ranks - 1);
     const void **sources = host->sources;
-    sources[rank] = deals && rank == 1 ? in + x.bytes : in;
+    sources[rank] = scatters && rank == 1 ? in + x.bytes : in;
     tt_combination combination = {.type = call->signature.type,
                                   .op = call->signature.op,
                                   .ranks = ranks,
@@ -257,7 +257,7 @@ __attribute__((noinline)) static tutti_status run_with_many(tt_host *host, const
     return exchange_with_all(host, call, host->team->size, false);
 }
 
-tutti_status tt_small_run(tt_host *host, const tt_call *call)
+tutti_status tt_low_latency_run(tt_host *host, const tt_call *call)
 {
     if (TT_UNLIKELY(host->stats->profiles))
         return run_profiled(host, call);

@@ -1,4 +1,4 @@
-/* A loan under abort (src/host/loan.h). The lender's caller frees the buffer as soon as the call
+/* A loan under abort (src/host/zcopy.h). The lender's caller frees the buffer as soon as the call
  * returns. A thread must then never touch it; a process, whose mapping stays, must not accept it. */
 bool same_process;
 bool posted, consumed, borrowing, failed, freed;

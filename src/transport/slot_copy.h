@@ -2,29 +2,29 @@
  * reader's cache. Between cores that share no cache, taking its lines back is slower than writing
  * past the caches, and elsewhere it is much faster. Threads move, so this is measured as it goes.
  */
-#ifndef TT_TRANSPORT_PACE_H
-#define TT_TRANSPORT_PACE_H
+#ifndef TT_TRANSPORT_SLOT_COPY_H
+#define TT_TRANSPORT_SLOT_COPY_H
 
 #include "base/clock.h"
 #include "reduce/reduce.h"
 #include "transport/lane.h"
 
-#define TT_PACE_MIN_BYTES 4096
-#define TT_PACE_SLOW_PS_BYTE 100
+#define TT_SLOT_COPY_MIN_BYTES 4096
+#define TT_SLOT_COPY_SLOW_PS_BYTE 100
 /* More than a lap of the slots, whose lines are in no cache after streamed writes. */
-#define TT_PACE_SLOW_WRITES 12
-#define TT_PACE_STREAMED_WRITES 256
+#define TT_SLOT_COPY_SLOW_WRITES 12
+#define TT_SLOT_COPY_STREAMED_WRITES 256
 /* After a fast one: reading the clock twice takes about as long as a short write. */
-#define TT_PACE_UNTIMED_WRITES 8
+#define TT_SLOT_COPY_UNTIMED_WRITES 8
 
-static inline bool tt_pace_applies(const tt_sender *lane, size_t bytes)
+static inline bool tt_slot_copy_applies(const tt_sender *lane, size_t bytes)
 {
-    return bytes >= TT_PACE_MIN_BYTES && lane->carriage == TT_STAGED && lane->readers == 1;
+    return bytes >= TT_SLOT_COPY_MIN_BYTES && lane->protocol == TT_SHM_BCOPY && lane->readers == 1;
 }
 
 /* Fills the slot of the message that has been begun. */
-static inline void tt_pace_write(tt_sender *lane, const tt_arithmetic *arithmetic, const void *data,
-                                 size_t bytes)
+static inline void tt_slot_copy(tt_sender *lane, const tt_arithmetic *arithmetic, const void *data,
+                                size_t bytes)
 {
     if (lane->streamed_writes_left > 0) {
         lane->streamed_writes_left--;
@@ -38,12 +38,12 @@ static inline void tt_pace_write(tt_sender *lane, const tt_arithmetic *arithmeti
     }
     int64_t start = tt_now();
     arithmetic->copy_local(tt_sender_slot(lane), data, bytes);
-    bool slow = (tt_now() - start) * 1000 > (int64_t)bytes * TT_PACE_SLOW_PS_BYTE;
+    bool slow = (tt_now() - start) * 1000 > (int64_t)bytes * TT_SLOT_COPY_SLOW_PS_BYTE;
     lane->slow_writes = slow ? lane->slow_writes + 1 : 0;
-    lane->untimed_writes_left = slow ? 0 : TT_PACE_UNTIMED_WRITES;
-    if (lane->slow_writes == TT_PACE_SLOW_WRITES) {
+    lane->untimed_writes_left = slow ? 0 : TT_SLOT_COPY_UNTIMED_WRITES;
+    if (lane->slow_writes == TT_SLOT_COPY_SLOW_WRITES) {
         lane->slow_writes = 0;
-        lane->streamed_writes_left = TT_PACE_STREAMED_WRITES;
+        lane->streamed_writes_left = TT_SLOT_COPY_STREAMED_WRITES;
     }
 }
 

@@ -41,12 +41,12 @@ static void alike(const rank_context *self)
     sweep(self->comm, 1 + self->mode, &memory_guarded);
 }
 
-static void both_lend(const rank_context *self)
+static void both_use_zcopy(const rank_context *self)
 {
     sweep(self->comm, 6, &memory_library);
 }
 
-static void one_lends(const rank_context *self)
+static void one_uses_zcopy(const rank_context *self)
 {
     sweep(self->comm, 3, self->rank == 0 ? &memory_library : &memory_heap);
 }
@@ -89,8 +89,8 @@ static void streamed(const rank_context *self)
 int main(void)
 {
     ranks_run_both(2, alike, NULL);
-    ranks_run(2, AS_PROCESSES, both_lend, NULL);
-    ranks_run(2, AS_PROCESSES, one_lends, NULL);
+    ranks_run(2, AS_PROCESSES, both_use_zcopy, NULL);
+    ranks_run(2, AS_PROCESSES, one_uses_zcopy, NULL);
     ranks_run_with(&(rank_options){2, AS_PROCESSES, .no_comm = true}, one_goes_step_by_step);
     ranks_run(2, AS_PROCESSES, grouped_with_sends, NULL);
     ranks_run_both(2, streamed, NULL);

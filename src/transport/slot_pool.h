@@ -1,14 +1,14 @@
 /* Buffers for messages between machines. All lanes of a rank share them, so a peer costs memory
  * only while it has messages in flight, and the buffer that is taken next is the warmest. */
-#ifndef TT_TRANSPORT_POOL_H
-#define TT_TRANSPORT_POOL_H
+#ifndef TT_TRANSPORT_SLOT_POOL_H
+#define TT_TRANSPORT_SLOT_POOL_H
 
 #include <stdint.h>
 #include <stdlib.h>
 
 #include "base/compiler.h"
 
-#define TT_POOL_CLASSES 32
+#define TT_SLOT_CLASSES 32
 
 typedef struct tt_slot {
     _Alignas(TT_CACHE_LINE) struct tt_slot *next_spare;
@@ -17,9 +17,9 @@ typedef struct tt_slot {
 } tt_slot;
 
 typedef struct {
-    tt_slot *spare[TT_POOL_CLASSES];
+    tt_slot *spare[TT_SLOT_CLASSES];
     tt_slot *made;
-} tt_pool;
+} tt_slot_pool;
 
 static inline void *tt_slot_data(tt_slot *slot)
 {
@@ -27,7 +27,7 @@ static inline void *tt_slot_data(tt_slot *slot)
 }
 
 /* NULL if memory is short. */
-static inline tt_slot *tt_pool_take(tt_pool *pool, uint32_t bytes)
+static inline tt_slot *tt_slot_take(tt_slot_pool *pool, uint32_t bytes)
 {
     unsigned size_class = 32 - (unsigned)__builtin_clz(TT_MAX(bytes, TT_CACHE_LINE) - 1);
     tt_slot *slot = pool->spare[size_class];
@@ -44,7 +44,7 @@ static inline tt_slot *tt_pool_take(tt_pool *pool, uint32_t bytes)
 }
 
 /* Empties `*held`, which may be empty already. */
-static inline void tt_pool_give(tt_pool *pool, tt_slot **held)
+static inline void tt_slot_release(tt_slot_pool *pool, tt_slot **held)
 {
     tt_slot *slot = *held;
     if (!slot)
@@ -55,7 +55,7 @@ static inline void tt_pool_give(tt_pool *pool, tt_slot **held)
 }
 
 /* Also those that were never given back. */
-static inline void tt_pool_free(tt_pool *pool)
+static inline void tt_slot_pool_free(tt_slot_pool *pool)
 {
     while (pool->made) {
         tt_slot *slot = pool->made;

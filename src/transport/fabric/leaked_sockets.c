@@ -1,4 +1,4 @@
-#include "transport/fabric/leftovers.h"
+#include "transport/fabric/leaked_sockets.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -10,8 +10,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-struct tt_leftover {
-    tt_leftover *next;
+struct tt_leaked_socket {
+    tt_leaked_socket *next;
     int descriptor;
     unsigned long inode; /* tells the socket from a later file with its number */
 };
@@ -39,19 +39,20 @@ static bool is_providers(int descriptor, const struct sockaddr_storage *port)
 
 /* The inode is read first. If another thread reuses the number in between, it is that of a file
  * which has been closed, and matches nothing later. */
-static void note(tt_leftover **list, int descriptor, const struct sockaddr_storage *port)
+static void note(tt_leaked_socket **list, int descriptor, const struct sockaddr_storage *port)
 {
     unsigned long inode = socket_inode(descriptor);
     if (inode == 0 || !is_providers(descriptor, port))
         return;
-    tt_leftover *noted = malloc(sizeof *noted);
+    tt_leaked_socket *noted = malloc(sizeof *noted);
     if (!noted)
         return;
-    *noted = (tt_leftover){*list, descriptor, inode};
+    *noted = (tt_leaked_socket){*list, descriptor, inode};
     *list = noted;
 }
 
-void tt_leftovers_note(tt_leftover **list, const struct fi_info *info, struct fid *endpoint)
+void tt_leaked_sockets_find(tt_leaked_socket **list, const struct fi_info *info,
+                            struct fid *endpoint)
 {
     /* The ports of other providers are not TCP's, so the program may be using the same number. */
     const char *provider = info->fabric_attr->prov_name;
@@ -68,9 +69,9 @@ void tt_leftovers_note(tt_leftover **list, const struct fi_info *info, struct fi
     closedir(descriptors);
 }
 
-void tt_leftovers_close(tt_leftover **list)
+void tt_leaked_sockets_close(tt_leaked_socket **list)
 {
-    for (tt_leftover *noted; (noted = *list); free(noted)) {
+    for (tt_leaked_socket *noted; (noted = *list); free(noted)) {
         if (socket_inode(noted->descriptor) == noted->inode)
             close(noted->descriptor);
         *list = noted->next;

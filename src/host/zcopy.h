@@ -2,8 +2,8 @@
  * the buffer at once. So a borrower marks its reads, and a lender that fails waits for marked
  * threads. Everything here is sequentially consistent: the borrower sees the fault, or the lender
  * sees the mark. */
-#ifndef TT_HOST_LOAN_H
-#define TT_HOST_LOAN_H
+#ifndef TT_HOST_ZCOPY_H
+#define TT_HOST_ZCOPY_H
 
 #include "control/team.h"
 
@@ -13,56 +13,57 @@
 
 /* Where this process sees a lent buffer. Another process's adds to `pins`, for tt_import_unpin.
  * NULL after raising a fault. */
-static inline const void *tt_loan_borrow(const tt_team *team, const tt_loan *loan, int lender,
-                                         struct tt_import **pins, uint32_t *pinned)
+static inline const void *tt_zcopy_map(const tt_team *team, const tt_zcopy *zcopy, int sender,
+                                       struct tt_import **pins, uint32_t *pinned)
 {
-    if (tt_team_same_process(team, lender, team->rank))
-        return loan->address;
-    const void *address = tt_import_pin(tt_team_process(team, lender), loan->place, &pins[*pinned]);
+    if (tt_team_same_process(team, sender, team->rank))
+        return zcopy->address;
+    const void *address =
+        tt_import_pin(tt_team_process(team, sender), zcopy->place, &pins[*pinned]);
     if (address) {
         ++*pinned;
         return address;
     }
     tt_fault fault =
         tt_fault_from_error(TT_FAIL(TUTTI_ERR_PEER_LOST,
-                                    "rank %d was lost: its buffer went away during a call", lender),
-                            lender);
+                                    "rank %d was lost: its buffer went away during a call", sender),
+                            sender);
     tt_team_raise(team, &fault);
     return NULL;
 }
 
 /* The host section of the segment has one for each rank of this machine. */
 typedef struct {
-    alignas(TT_CACHE_LINE) _Atomic uint32_t borrowing;
+    alignas(TT_CACHE_LINE) _Atomic uint32_t is_reading;
 } tt_host_flags;
 
-static inline _Atomic uint32_t *tt_loan_mark(const tt_team *team, int local_index)
+static inline _Atomic uint32_t *tt_zcopy_flag(const tt_team *team, int local_index)
 {
     tt_host_flags *flags = tt_segment_section(team->segment, TT_SECTION_HOST);
-    return &flags[local_index].borrowing;
+    return &flags[local_index].is_reading;
 }
 
-/* False if the buffer must not be read. tt_loan_end_reading follows either way. */
-static inline bool tt_loan_begin_reading(const tt_team *team)
+/* False if the buffer must not be read. tt_zcopy_end_reading follows either way. */
+static inline bool tt_zcopy_begin_reading(const tt_team *team)
 {
-    atomic_store(tt_loan_mark(team, team->local_rank), 1);
+    atomic_store(tt_zcopy_flag(team, team->local_rank), 1);
     return atomic_load(&team->header->fault_by) == 0;
 }
 
 /* False if what was read may have been changed: a lender in another process does not wait. */
-static inline bool tt_loan_end_reading(const tt_team *team)
+static inline bool tt_zcopy_end_reading(const tt_team *team)
 {
-    atomic_store(tt_loan_mark(team, team->local_rank), 0);
+    atomic_store(tt_zcopy_flag(team, team->local_rank), 0);
     return atomic_load(&team->header->fault_by) == 0;
 }
 
-static inline void tt_loan_recall_all(const tt_team *team)
+static inline void tt_zcopy_await_readers(const tt_team *team)
 {
     (void)atomic_load(&team->header->fault_by);
     for (int index = 0; index < team->local_size; index++) {
         int rank = tt_team_local_peer(team, index);
         while (tt_team_same_process(team, rank, team->rank) &&
-               atomic_load(tt_loan_mark(team, index)))
+               atomic_load(tt_zcopy_flag(team, index)))
             sched_yield();
     }
 }

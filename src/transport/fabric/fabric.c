@@ -1,0 +1,272 @@
+/* Opens, drives and closes the carrier. */
+#include <rdma/fi_cm.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "transport/fabric/fabric.h"
+#include "transport/fabric/state.h"
+
+#define MOST_PACKETS 64 /* each way */
+#define MOST_ANNOUNCEMENTS 128
+
+void tt_fabric_fail(tt_network *network, tutti_status status)
+{
+    network->stopped = true;
+    tt_remote_fail(network->remote, status);
+}
+
+void tt_fabric_break(tt_network *network, tt_fabric_peer *peer)
+{
+    peer->broken = true;
+    tt_remote_break(network->remote, peer->rank, "%s", tutti_last_error());
+}
+
+tt_secret tt_fabric_proof(const tt_network *network, int sender, const tt_fabric_address *receiver)
+{
+    const struct {
+        tt_secret challenge;
+        int32_t sender;
+    } question = {receiver->challenge, sender};
+    return tt_secret_derive(&network->team->secret, "fabric proof", &question, sizeof question);
+}
+
+uint64_t tt_fabric_key(const tt_network *network, const tt_fabric_address *receiver)
+{
+    tt_secret derived = tt_secret_derive(&network->team->secret, "fabric tag", &receiver->challenge,
+                                         sizeof receiver->challenge);
+    uint64_t key;
+    memcpy(&key, derived.bytes, sizeof key);
+    return key & tt_fabric_tag_mask(network->endpoint.info);
+}
+
+tt_fabric_peer *tt_fabric_peer_of(tt_network *network, int rank)
+{
+    if (TT_LIKELY(network->peers[rank]))
+        return network->peers[rank];
+    tt_fabric_peer *peer = malloc(sizeof *peer);
+    if (!peer) {
+        tt_fabric_fail(network, TT_FAIL_SYSTEM("cannot allocate the link to rank %d", rank));
+        return NULL;
+    }
+    *peer = (tt_fabric_peer){.next_used = network->used,
+                             .rank = rank,
+                             .address = FI_ADDR_NOTAVAIL,
+                             .proof_in = tt_fabric_proof(network, rank, &network->address)};
+    network->used = network->peers[rank] = peer;
+    return peer;
+}
+
+static tt_operation *make_operation(tt_network *network)
+{
+    tt_operation *operation = calloc(1, sizeof *operation);
+    if (operation) {
+        operation->next_made = network->made;
+        network->made = operation;
+    }
+    return operation;
+}
+
+tt_operation *tt_fabric_bulk(tt_network *network, tt_operation_kind kind, tt_fabric_peer *peer)
+{
+    tt_operation *operation = STAILQ_FIRST(&network->spare_bulk);
+    if (operation)
+        STAILQ_REMOVE_HEAD(&network->spare_bulk, link);
+    else
+        operation = make_operation(network);
+    if (!operation) {
+        tt_fabric_fail(network, TT_FAIL_SYSTEM("cannot allocate a message for libfabric"));
+        return NULL;
+    }
+    operation->kind = kind;
+    operation->peer = peer;
+    operation->handed = operation->completed = 0;
+    return operation;
+}
+
+tt_operation *tt_fabric_next_piece(tt_network *network, tt_operation *bulk)
+{
+    tt_operation *piece = tt_fabric_bulk(network, bulk->kind, bulk->peer);
+    if (piece) {
+        piece->whole = bulk;
+        piece->data = (char *)bulk->data + bulk->handed;
+        piece->bytes = TT_MIN(bulk->frame.bytes - bulk->handed, network->piece_bytes);
+    }
+    return piece;
+}
+
+static void post(tt_network *network, tt_send_request *request)
+{
+    tt_fabric_peer *peer = tt_fabric_peer_of(network, request->peer);
+    if (!peer)
+        return;
+    request->next = NULL;
+    *(peer->first ? &peer->last->next : &peer->first) = request;
+    peer->last = request;
+    if (TT_UNLIKELY(!peer->proven))
+        tt_fabric_request_ack(network, peer);
+    tt_fabric_schedule(network, peer);
+}
+
+static bool progress(tt_network *network, int awaited)
+{
+    (void)awaited;
+    if (network->stopped || !tt_libfabric_enter())
+        return false;
+    network->refused = false;
+    bool moved = tt_fabric_send(network);
+    /* Also what drives a provider with manual progress. */
+    bool completed = tt_fabric_complete(network);
+    moved |= tt_fabric_post_receives(network);
+    if (completed || network->has_new_sends)
+        tt_fabric_send(network);
+    tt_libfabric_leave();
+    if (moved || completed)
+        network->idle_since = 0;
+    return moved || completed;
+}
+
+static int descriptor(const tt_network *network)
+{
+    return network->poller;
+}
+
+/* Providers disagree on whether an endpoint or the regions that are bound to it go first. */
+static void stop(tt_network *network)
+{
+    tt_fabric_endpoint_halt(&network->endpoint);
+    for (tt_operation *operation = network->made; operation; operation = operation->next_made)
+        tt_fabric_release(&operation->region);
+    tt_fabric_release(&network->packet_region);
+    tt_fabric_endpoint_halt(&network->endpoint);
+}
+
+static void halt(tt_network *network)
+{
+    network->stopped = true;
+    if (!tt_libfabric_enter())
+        return;
+    stop(network);
+    tt_libfabric_leave();
+}
+
+static void close_network(tt_network *network)
+{
+    if (!tt_libfabric_enter())
+        return;
+    stop(network);
+    tt_fabric_endpoint_close(&network->endpoint);
+    tt_libfabric_leave();
+    for (tt_operation *next; network->made; network->made = next) {
+        next = network->made->next_made;
+        free(network->made);
+    }
+    for (tt_fabric_peer *next; network->used; network->used = next) {
+        next = network->used->next_used;
+        free(network->used);
+    }
+    if (network->poller >= 0)
+        close(network->poller);
+    if (network->timer >= 0)
+        close(network->timer);
+    free(network->packets);
+    free(network->peers);
+    free(network);
+}
+
+static tutti_status make_packets(tt_network *network)
+{
+    const struct fi_info *info = network->endpoint.info;
+    network->bulk_sends_left = info->tx_attr->size / 2;
+    network->bulk_receives_left = info->rx_attr->size / 2;
+    network->announcements_left = TT_MIN(network->bulk_sends_left, MOST_ANNOUNCEMENTS);
+    network->piece_bytes = tt_fabric_piece_bytes(info);
+    size_t sends = TT_MIN(network->bulk_sends_left, MOST_PACKETS);
+    size_t count = sends + TT_MIN(network->bulk_receives_left, MOST_PACKETS);
+    network->packets = aligned_alloc(TT_PAGE, count * sizeof(tt_packet));
+    for (size_t i = 0; i < count; i++) {
+        tt_operation *operation = network->packets ? make_operation(network) : NULL;
+        if (!operation)
+            return TT_FAIL_SYSTEM("cannot allocate packets for libfabric");
+        operation->kind = i < sends ? TT_PACKET_OUT : TT_PACKET_IN;
+        operation->data = &network->packets[i];
+        tt_operations *queue = i < sends ? &network->spare_packets : &network->packets_to_post;
+        STAILQ_INSERT_TAIL(queue, operation, link);
+    }
+    return tt_fabric_register(&network->endpoint, network->packets, count * sizeof(tt_packet),
+                              FI_SEND | FI_RECV, &network->packet_region);
+}
+
+static tutti_status open_endpoint(tt_network *network, const tt_network_options *options)
+{
+    const tt_team *team = options->team;
+    TT_TRY(tt_secret_random(&network->address.challenge));
+    TT_TRY(tt_fabric_endpoint_open(&network->endpoint, options));
+    const struct fi_info *info = network->endpoint.info;
+    network->address.provider_id = tt_fabric_provider_id(info);
+    size_t name_bytes = sizeof network->address.name;
+    TT_FI_TRY(fi_getname, &network->endpoint.handle->fid, network->address.name, &name_bytes);
+    network->key = tt_fabric_key(network, &network->address);
+    network->peers = calloc((size_t)team->size, sizeof(tt_fabric_peer *));
+    if (!network->peers)
+        return TT_FAIL_SYSTEM("cannot allocate the links to %d ranks", team->size);
+    TT_TRY(make_packets(network));
+    TT_TRY(tt_fabric_wait_open(network));
+    tt_fabric_post_receives(network);
+    tt_log(TT_LOG_INFO, team->rank, "reaches other machines through libfabric: %s on %s",
+           info->fabric_attr->prov_name, info->domain_attr->name);
+    return TUTTI_OK;
+}
+
+static tutti_status open_network(const tt_network_options *options, tt_network **result,
+                                 unsigned char address[TT_NETWORK_ADDRESS_BYTES])
+{
+    tt_network *network = malloc(sizeof *network);
+    if (!network)
+        return TT_FAIL_SYSTEM("cannot allocate the links to other machines");
+    *network = (tt_network){.remote = options->remote,
+                            .team = options->team,
+                            .timeout = options->settings->peer_timeout,
+                            .poller = -1,
+                            .timer = -1};
+    STAILQ_INIT(&network->spare_packets);
+    STAILQ_INIT(&network->spare_bulk);
+    STAILQ_INIT(&network->packets_to_post);
+    STAILQ_INIT(&network->bulk_to_post);
+    if (!tt_libfabric_enter()) {
+        free(network);
+        return TT_FAIL(TUTTI_ERR_SYSTEM, "cannot use libfabric while the process exits");
+    }
+    tutti_status status = open_endpoint(network, options);
+    tt_libfabric_leave();
+    if (status != TUTTI_OK) {
+        close_network(network);
+        return status;
+    }
+    memcpy(address, &network->address, sizeof network->address);
+    *result = network;
+    return TUTTI_OK;
+}
+
+tutti_status tt_fabric_network(const tt_network_ops **type)
+{
+    /* The costs are typical of a card of 100 Gbit/s, and not measured. */
+    static const tt_network_ops fabric = {.name = "fabric",
+                                          .costs = {.hop_ns = 2500,
+                                                    .message_ns = 500,
+                                                    .send_ps_byte = 20,
+                                                    .receive_ps_byte = 20,
+                                                    .wire_ps_byte = 80},
+                                          .open = open_network,
+                                          .post = post,
+                                          .progress = progress,
+                                          .descriptor = descriptor,
+                                          .may_sleep = tt_fabric_may_sleep,
+                                          .tick = tt_fabric_tick,
+                                          .undelivered = tt_fabric_undelivered,
+                                          .halt = halt,
+                                          .close = close_network};
+    *type = &fabric;
+    return tt_libfabric_load();
+}

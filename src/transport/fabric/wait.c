@@ -1,0 +1,107 @@
+/* Lets the rank sleep, and notices peers that have fallen silent. What a send's completion promises
+ * differs between providers, so only a peer's own count shows that a message has arrived. */
+#include <rdma/fi_eq.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#include "base/clock.h"
+#include "base/deadline.h"
+#include "shm/ipc.h"
+#include "transport/fabric/state.h"
+
+#define SHORTEST_NAP (20 * TT_MICROSECOND)
+#define LONGEST_NAP (10 * TT_MILLISECOND)
+#define NAPS_PER_WAIT 8 /* a nap lengthens a wait by at most one part in so many */
+#define REQUEST_ACK_AFTER (200 * TT_MILLISECOND)
+
+static bool add_to_poller(int poller, int descriptor)
+{
+    return epoll_ctl(poller, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){EPOLLIN}) == 0;
+}
+
+tutti_status tt_fabric_wait_open(tt_network *network)
+{
+    int provider = network->endpoint.wait_descriptor;
+    network->poller = epoll_create1(EPOLL_CLOEXEC);
+    network->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    if (network->poller < 0 || network->timer < 0 ||
+        !add_to_poller(network->poller, network->timer) ||
+        (provider >= 0 && !add_to_poller(network->poller, provider)))
+        return TT_FAIL_SYSTEM("cannot watch libfabric's completions");
+    return TUTTI_OK;
+}
+
+/* Setting the timer, also to 0 for never, forgets that it has expired. */
+static void set_timer(tt_network *network, int64_t nanoseconds)
+{
+    if (nanoseconds > 0 || network->timer_set)
+        timerfd_settime(network->timer, 0, &(struct itimerspec){.it_value.tv_nsec = nanoseconds},
+                        NULL);
+    network->timer_set = nanoseconds > 0;
+}
+
+static int64_t next_nap(tt_network *network)
+{
+    int64_t now = tt_now();
+    if (network->idle_since == 0)
+        network->idle_since = now;
+    return TT_MIN(SHORTEST_NAP + (now - network->idle_since) / NAPS_PER_WAIT, LONGEST_NAP);
+}
+
+bool tt_fabric_may_sleep(tt_network *network)
+{
+    if (network->stopped || !tt_libfabric_enter())
+        return true;
+    tt_fabric_endpoint *endpoint = &network->endpoint;
+    struct fid *completions = &endpoint->completions->fid;
+    int code =
+        endpoint->wait_descriptor < 0 ? -FI_ENOSYS : fi_trywait(endpoint->fabric, &completions, 1);
+    tt_libfabric_leave();
+    if (code == -FI_EAGAIN || network->has_new_sends)
+        return false;
+    set_timer(network, code != 0 || network->refused || network->busy ? next_nap(network) : 0);
+    return true;
+}
+
+/* A peer without an address is still opening its endpoint, and has been asked nothing. */
+static bool owes_a_reply(const tt_fabric_peer *peer)
+{
+    return !peer->broken && peer->address != FI_ADDR_NOTAVAIL &&
+           (peer->acknowledged != peer->sent || peer->first || peer->awaits_ack);
+}
+
+void tt_fabric_tick(tt_network *network, int64_t elapsed)
+{
+    /* Ticks add up while this rank is held inside the provider, where it could hear no answer. */
+    elapsed = TT_MIN(elapsed, TT_MAX_ELAPSED);
+    for (tt_fabric_peer *peer = network->used; peer; peer = peer->next_used) {
+        peer->silent = owes_a_reply(peer) ? peer->silent + elapsed : 0;
+        if (!peer->broken && tt_team_gone(network->team, peer->rank)) {
+            /* Some providers would try to connect again for ever. */
+            tt_error_set("it has gone");
+            tt_fabric_break(network, peer);
+        } else if (network->timeout > 0 && peer->silent > network->timeout) {
+            const struct fi_info *info = network->endpoint.info;
+            tt_error_set("it has not answered for %.1f s over libfabric (%s on %s); if the cards "
+                         "cannot reach each other, set TUTTI_IFACE or TUTTI_NETWORK=tcp",
+                         (double)peer->silent / TT_SECOND, info->fabric_attr->prov_name,
+                         info->domain_attr->name);
+            tt_fabric_break(network, peer);
+        } else if (peer->silent > REQUEST_ACK_AFTER) {
+            tt_fabric_request_ack(network, peer);
+        }
+    }
+}
+
+int tt_fabric_undelivered(tt_network *network)
+{
+    int awaited = -1;
+    for (tt_fabric_peer *peer = network->used; peer; peer = peer->next_used) {
+        if (peer->broken || peer->acknowledged == peer->sent ||
+            tt_team_gone(network->team, peer->rank))
+            continue;
+        tt_fabric_request_ack(network, peer);
+        awaited = peer->rank;
+    }
+    return awaited;
+}

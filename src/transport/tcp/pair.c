@@ -1,0 +1,193 @@
+/* Which line leads to a peer: dialling on first use, again after a goodbye, and both at once. */
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "transport/tcp/budget.h"
+#include "transport/tcp/state.h"
+
+/* After being turned away, and after no answer. */
+#define BUSY_PAUSE (8 * TT_MILLISECOND)
+#define SILENT_PAUSE (200 * TT_MILLISECOND)
+
+tt_tcp_pair *tt_tcp_pair_with(tt_network *network, int peer)
+{
+    if (TT_LIKELY(network->pairs[peer]))
+        return network->pairs[peer];
+    tt_tcp_pair *pair = calloc(1, sizeof *pair);
+    if (!pair) {
+        tt_remote_fail(network->remote, TT_FAIL_SYSTEM("cannot allocate a route to rank %d", peer));
+        return NULL;
+    }
+    *pair = (tt_tcp_pair){.next = network->used, .peer = peer};
+    return network->used = network->pairs[peer] = pair;
+}
+
+void tt_tcp_pair_hold(tt_network *network, tt_tcp_pair *pair, tt_send_request *request)
+{
+    tt_send_queue_add(&pair->waiting, request);
+    if (pair->is_waiting)
+        return;
+    pair->is_waiting = true;
+    pair->next_waiting = network->waiting;
+    network->waiting = pair;
+}
+
+static void give_up(tt_network *network, tt_tcp_pair *pair, const char *cause)
+{
+    pair->broken = true;
+    tt_remote_break(network->remote, pair->peer, "cannot connect: %s", cause);
+}
+
+void tt_tcp_pair_break(tt_network *network, tt_tcp_pair *pair, const tt_socket *socket,
+                       const char *cause)
+{
+    pair->broken = true;
+    tt_remote_break(network->remote, pair->peer, "the connection with %s broke: %s",
+                    tt_socket_peer(socket), cause);
+}
+
+/* ---- What becomes of lines ---- */
+
+/* If both ends have dialled, both keep the lower rank's line. */
+void tt_tcp_pair_opened(tt_tcp_conn *conn)
+{
+    tt_tcp_pair *pair = conn->network->pairs[conn->peer];
+    conn->state = TT_CONN_OPEN;
+    conn->last_use = ++conn->network->uses;
+    pair->unanswered = 0;
+    if (pair->dialling[0] == conn)
+        pair->dialling[0] = NULL;
+    if (pair->conn && pair->conn->dialler < conn->dialler) {
+        tt_tcp_conn_retire(conn);
+        return;
+    }
+    if (pair->conn)
+        tt_tcp_conn_retire(pair->conn);
+    pair->conn = conn;
+    for (tt_send_request *request; (request = pair->waiting.first);) {
+        pair->waiting.first = request->next;
+        tt_tcp_conn_queue(conn, request);
+    }
+}
+
+void tt_tcp_pair_retiring(tt_tcp_conn *conn)
+{
+    tt_tcp_pair *pair = conn->network->pairs[conn->peer];
+    tt_budget_retire();
+    conn->state = TT_CONN_RETIRING;
+    if (pair->conn == conn)
+        pair->conn = NULL;
+}
+
+/* Spread out, so that callers who were turned away together do not come back together. */
+static void note_turned_away(tt_tcp_pair *pair)
+{
+    int64_t now = tt_now();
+    pair->unanswered = 0;
+    pair->next_dial = now + BUSY_PAUSE / 4 + now / TT_MICROSECOND * 7919 % BUSY_PAUSE;
+}
+
+/* The line is freed later, since events and callers may still point at it. */
+void tt_tcp_pair_ended(tt_tcp_conn *conn, const char *cause)
+{
+    tt_network *network = conn->network;
+    tt_tcp_pair *pair = network->pairs[conn->peer];
+    for (tt_send_request *request = conn->queue.first; request && !cause; request = request->next)
+        if (request->frame.type == TT_REMOTE_MESSAGE)
+            cause = tt_socket_end_cause(0);
+    if (cause)
+        tt_tcp_pair_break(network, pair, conn->socket, cause);
+    if (pair->dialling[0] == conn)
+        note_turned_away(pair);
+    if (pair->dialling[conn->stripe] == conn)
+        pair->dialling[conn->stripe] = NULL;
+    if (conn->state != TT_CONN_RETIRING)
+        tt_tcp_pair_retiring(conn);
+    conn->state = TT_CONN_OVER;
+    conn->queue.first = NULL;
+    network->full_conns -= conn->full;
+    conn->full = false;
+    network->has_ended_conns = true;
+}
+
+/* ---- Dialling ---- */
+
+static bool needs_conn(const tt_tcp_pair *pair)
+{
+    return pair->waiting.first && !pair->broken;
+}
+
+static void try_dial(tt_network *network, tt_tcp_pair *pair, int64_t now)
+{
+    if (pair->dialling[0] || now < pair->next_dial)
+        return;
+    const unsigned char *address = tt_remote_address(network->remote, pair->peer);
+    if (!address)
+        return;
+    tt_contact contact;
+    if (!tt_contact_unpack(address, TT_NETWORK_ADDRESS_BYTES, &contact)) {
+        give_up(network, pair, "its address is invalid");
+        return;
+    }
+    if (!tt_budget_take(TT_BUDGET_DIAL)) {
+        pair->unanswered = 0;
+        return;
+    }
+    tutti_status status = tt_tcp_dial(network, pair, 0, &contact);
+    if (status != TUTTI_OK) {
+        pair->broken = true;
+        tt_remote_fail(network->remote, status);
+    }
+}
+
+void tt_tcp_pair_dial_waiting(tt_network *network)
+{
+    int64_t now = tt_now();
+    for (tt_tcp_pair **link = &network->waiting, *pair; (pair = *link);) {
+        pair->is_waiting = needs_conn(pair);
+        if (pair->is_waiting) {
+            try_dial(network, pair, now);
+            link = &pair->next_waiting;
+        } else {
+            *link = pair->next_waiting;
+        }
+    }
+}
+
+/* A dial has failed. Stripes are tried only once. */
+void tt_tcp_pair_dialled(tt_tcp_conn *conn)
+{
+    tt_network *network = conn->network;
+    tt_tcp_pair *pair = network->pairs[conn->peer];
+    const char *message = conn->dial_message ? conn->dial_message : "no memory for the cause";
+    pair->dialling[conn->stripe] = NULL;
+    if (conn->stripe)
+        return;
+    if (conn->verdict == TT_DIAL_SILENT) {
+        pair->next_dial = tt_now() + SILENT_PAUSE;
+        free(pair->last_failure);
+        pair->last_failure = conn->dial_message;
+        conn->dial_message = NULL;
+    } else if (!needs_conn(pair)) {
+        return; /* the peer's own call has served */
+    } else if (conn->verdict == TT_DIAL_FAILED) {
+        pair->broken = true;
+        tt_remote_fail(network->remote, TT_FAIL(TUTTI_ERR_SYSTEM, "cannot connect to rank %d: %s",
+                                                pair->peer, message));
+    } else {
+        give_up(network, pair, message);
+    }
+}
+
+void tt_tcp_pair_tick(tt_network *network, int64_t elapsed)
+{
+    for (tt_tcp_pair *pair = network->waiting; pair; pair = pair->next_waiting) {
+        pair->unanswered += elapsed;
+        if (!needs_conn(pair) || network->timeout == 0 || pair->unanswered < network->timeout)
+            continue;
+        char tried[TT_TCP_CAUSE_BYTES] = "it does not answer";
+        if (pair->dialling[0] && pair->dialling[0]->dial)
+            tt_dial_describe(pair->dialling[0]->dial, tried, sizeof tried);
+        give_up(network, pair, pair->last_failure ? pair->last_failure : tried);
+    }
+}

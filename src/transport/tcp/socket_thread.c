@@ -1,0 +1,116 @@
+#include "transport/tcp/socket_thread.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/system.h"
+
+/* Within a call, the next cargo comes sooner than a sleeper would wake. */
+#define YIELD_FOR (200 * TT_MICROSECOND)
+
+static bool is_stopping(const tt_socket_thread *thread)
+{
+    /* Relaxed: a lone flag. */
+    return atomic_load_explicit(&thread->stopping, memory_order_relaxed);
+}
+
+static bool is_idle(const tt_socket_thread *thread, uint32_t next)
+{
+    /* Acquire: pairs with tt_socket_thread_post. */
+    return atomic_load_explicit(&thread->posted, memory_order_acquire) == next &&
+           !is_stopping(thread);
+}
+
+static bool await_buffer(tt_socket_thread *thread, uint32_t next)
+{
+    for (int64_t end = tt_now() + YIELD_FOR; is_idle(thread, next) && tt_now() < end;)
+        sched_yield();
+    pthread_mutex_lock(&thread->lock);
+    while (is_idle(thread, next))
+        pthread_cond_wait(&thread->has_work, &thread->lock);
+    pthread_mutex_unlock(&thread->lock);
+    return !is_stopping(thread);
+}
+
+static bool transfer(tt_socket_thread *thread, struct iovec buffer)
+{
+    struct pollfd ready = {tt_socket_descriptor(thread->socket), thread->sends ? POLLOUT : POLLIN,
+                           0};
+    while (buffer.iov_len > 0 && !is_stopping(thread)) {
+        ssize_t moved =
+            (thread->sends ? tt_socket_write : tt_socket_read)(thread->socket, &buffer, 1);
+        if (moved < 0) {
+            thread->error = errno;
+            return false;
+        }
+        if (moved == 0)
+            poll(&ready, 1, -1);
+        buffer = (struct iovec){(char *)buffer.iov_base + moved, buffer.iov_len - (size_t)moved};
+    }
+    return buffer.iov_len == 0;
+}
+
+static void *run(void *context)
+{
+    tt_socket_thread *thread = context;
+    for (uint32_t next = 0; await_buffer(thread, next) &&
+                            transfer(thread, thread->buffers[next % TT_SOCKET_THREAD_DEPTH]);) {
+        /* Release, here and below: pairs with the functions in the header. */
+        atomic_store_explicit(&thread->completed, ++next, memory_order_release);
+        eventfd_write(thread->doorbell, 1);
+    }
+    atomic_store_explicit(&thread->stopped, true, memory_order_release);
+    eventfd_write(thread->doorbell, 1);
+    return NULL;
+}
+
+static void destroy(tt_socket_thread *thread)
+{
+    pthread_cond_destroy(&thread->has_work);
+    pthread_mutex_destroy(&thread->lock);
+    thread->socket = NULL;
+}
+
+bool tt_socket_thread_start(tt_socket_thread *thread, tt_socket *socket, bool sends, int doorbell)
+{
+    thread->socket = socket;
+    thread->sends = sends;
+    thread->doorbell = doorbell;
+    pthread_mutex_init(&thread->lock, NULL);
+    pthread_cond_init(&thread->has_work, NULL);
+    if (tt_thread_start(&thread->id, sends ? "tutti-send" : "tutti-receive", run, thread) !=
+        TUTTI_OK)
+        destroy(thread);
+    return thread->socket != NULL;
+}
+
+static void signal_thread(tt_socket_thread *thread)
+{
+    pthread_mutex_lock(&thread->lock);
+    pthread_cond_signal(&thread->has_work);
+    pthread_mutex_unlock(&thread->lock);
+}
+
+void tt_socket_thread_post(tt_socket_thread *thread, uint32_t count)
+{
+    /* Releases the cargoes and their data. */
+    atomic_store_explicit(&thread->posted, count, memory_order_release);
+    if (thread->socket)
+        signal_thread(thread);
+}
+
+void tt_socket_thread_stop(tt_socket_thread *thread)
+{
+    if (!thread->socket)
+        return;
+    atomic_store_explicit(&thread->stopping, true, memory_order_relaxed);
+    signal_thread(thread);
+    /* Ends its poll. */
+    shutdown(tt_socket_descriptor(thread->socket), SHUT_RDWR);
+    pthread_join(thread->id, NULL);
+    tt_socket_close(thread->socket);
+    destroy(thread);
+}
