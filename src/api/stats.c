@@ -1,6 +1,6 @@
 /* The statistics of a communicator, and the status of this machine's jobs. */
 #include "api/call.h"
-#include "stats/survey.h"
+#include "stats/status.h"
 
 tutti_status tutti_stats(tutti_comm *comm, tutti_stat_fn *visit, void *context)
 {

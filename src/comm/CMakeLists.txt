@@ -1,2 +1,2 @@
-tutti_layer(comm agreement.c chain.c circle.c clocks.c comm.c delay.c insight.c issue.c join.c
-                 liveness.c monitor.c options.c parent.c shrink.c skip.c split.c worker.c)
+tutti_layer(comm clock_sync.c comm.c issue.c join.c options.c parent.c shrink.c skip.c split.c
+                 telemetry.c worker.c)

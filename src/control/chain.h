@@ -1,5 +1,5 @@
 /* A stalled rank publishes a wait chain: a wait that depends on a second, which depends on a third,
- * and so on to the rank's own. The waits may be in any communicators. See comm/chain.h. */
+ * and so on to the rank's own. The waits may be in any communicators. See health/chain.h. */
 #ifndef TT_CONTROL_CHAIN_H
 #define TT_CONTROL_CHAIN_H
 

@@ -11,7 +11,7 @@ add_custom_command(
   COMMAND ${TUTTI_NVCC} -fatbin "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]" --threads=2
           -fmad=false -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
           ${CMAKE_CURRENT_SOURCE_DIR}/kernel/kernels.cu -o ${image}
-  DEPENDS ${kernel_sources} ../base/signature.h ../base/types.h ../stats/account.h
+  DEPENDS ${kernel_sources} ../base/signature.h ../base/types.h ../stats/totals.h
           ../plan/layout.h ../plan/step.h ../reduce/integers.h
   COMMENT "Compiling the GPU kernels"
   VERBATIM)

@@ -4,7 +4,7 @@
 
 #include "gpu/section.h"
 #include "host/host.h"
-#include "stats/account.h"
+#include "stats/totals.h"
 
 /* One rank's GPU state in one communicator. */
 typedef struct tt_gpu tt_gpu;

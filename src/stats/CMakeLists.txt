@@ -1,5 +1,5 @@
-tutti_layer(stats board.c lateness.c counters.c printable.c search.c stats.c survey.c trace.c
-                    trace_file.c)
+tutti_layer(stats counters.c file.c lateness.c printable.c rows.c status.c status_search.c trace.c
+                  trace_file.c)
 
 if(TUTTI_NVCC)
   file(REAL_PATH ${TUTTI_NVCC} nvcc)

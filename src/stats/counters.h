@@ -1,5 +1,5 @@
 /* One rank's record of its calls in one communicator. `tutti status` reads it from outside
- * (stats/board.h), and tutti_stats from any thread.
+ * (stats/file.h), and tutti_stats from any thread.
  *
  * Every counter has one writer at a time and stands alone, so all of them are relaxed. */
 #ifndef TT_STATS_COUNTERS_H
@@ -12,7 +12,7 @@
 #include "base/seqlock.h"
 #include "base/settings.h"
 #include "plan/call.h"
-#include "stats/account.h"
+#include "stats/totals.h"
 
 #define TT_RECENT_DELAYS 256
 #define TT_ALWAYS_TIMED_BYTES ((uint64_t)256 << 10)

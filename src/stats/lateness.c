@@ -2,7 +2,7 @@
  * start from the longest wait and follow the waits to a rank that had little of its own. */
 #include <stdlib.h>
 
-#include "stats/survey.h"
+#include "stats/status.h"
 
 typedef struct {
     tt_delay delay;

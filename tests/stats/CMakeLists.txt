@@ -1,15 +1,15 @@
 tutti_test(stats_counters SOURCES counters.c LIBRARIES test_support)
 
-add_executable(stats_actor actor.c)
-target_include_directories(stats_actor PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(stats_actor PRIVATE tutti Threads::Threads)
-add_dependencies(stats_actor tutti_cli)
+add_executable(stats_scripted_rank scripted_rank.c)
+target_include_directories(stats_scripted_rank PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(stats_scripted_rank PRIVATE tutti Threads::Threads)
+add_dependencies(stats_scripted_rank tutti_cli)
 
 find_program(TUTTI_PYTHON3 python3)
 function(stats_script name)
   add_test(NAME stats_${name}
            COMMAND ${TUTTI_PYTHON3} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py
-                   $<TARGET_FILE:tutti_cli> $<TARGET_FILE:stats_actor> ${ARGN})
+                   $<TARGET_FILE:tutti_cli> $<TARGET_FILE:stats_scripted_rank> ${ARGN})
   set_tests_properties(stats_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                                                   ENVIRONMENT TUTTI_IFACE=lo)
 endfunction()
@@ -22,7 +22,7 @@ if(NOT TUTTI_SANITIZE)
   foreach(name tracing status)
     add_test(NAME stats_${name}_large_pages
              COMMAND ${TUTTI_PYTHON3} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py
-                     $<TARGET_FILE:tutti_cli> $<TARGET_FILE:stats_actor>)
+                     $<TARGET_FILE:tutti_cli> $<TARGET_FILE:stats_scripted_rank>)
     set_tests_properties(stats_${name}_large_pages PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                          ENVIRONMENT "TUTTI_IFACE=lo;${with_large_pages}")
   endforeach()

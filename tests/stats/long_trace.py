@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from stage import finish, run_tests, start
+from jobs import finish, run_tests, start
 from traces import calls, load
 
 

@@ -1,6 +1,6 @@
 import sys
 
-from stage import finish, run_tests, skip, start
+from jobs import finish, run_tests, skip, start
 
 if len(sys.argv) < 4:
     skip("this build has no NVTX headers")

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from stage import ACTOR, TUTTI, eventually, finish, kill, run_tests, skip, start
+from jobs import ACTOR, TUTTI, eventually, finish, kill, run_tests, skip, start
 
 NOBODY = 65534
 

@@ -7,7 +7,7 @@ import time
 from itertools import product
 from pathlib import Path
 
-from stage import ACTOR, eventually, finish, kill, run_tests, start
+from jobs import ACTOR, eventually, finish, kill, run_tests, start
 from traces import calls, check_rows, load, skew
 
 TRACED = {"TUTTI_TRACE": "trace.json"}

@@ -7,7 +7,7 @@
 
 #include "base/signature.h"
 #include "plan/layout.h"
-#include "stats/account.h"
+#include "stats/totals.h"
 
 #define TT_GPU_MAX_RANKS 1024
 #define TT_GPU_DEPTH 2 /* the slots of one channel of a FIFO */

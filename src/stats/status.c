@@ -1,4 +1,4 @@
-#include "stats/survey.h"
+#include "stats/status.h"
 
 #include "base/buffer.h"
 #include "base/rank_set.h"

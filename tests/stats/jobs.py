@@ -1,4 +1,4 @@
-"""Starts actor.c's ranks as processes, in a scratch folder, and ends whatever is left of them."""
+"""Starts scripted_rank.c's ranks as processes, in a scratch folder, and ends whatever is left of them."""
 
 import contextlib
 import os

@@ -1,8 +1,8 @@
 /* A family is a first communicator and all that are split or shrunk from it; it numbers its ranks
  * as the first one does. One rank's handles share a note of who holds that rank up in any of them.
  * Each publishes the note in its seat, so that blame passes from one communicator to the next. */
-#ifndef TT_COMM_FAMILY_H
-#define TT_COMM_FAMILY_H
+#ifndef TT_HEALTH_WORLD_H
+#define TT_HEALTH_WORLD_H
 
 #include <stdatomic.h>
 

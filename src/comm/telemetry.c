@@ -1,9 +1,9 @@
 #include <unistd.h>
 
 #include "comm/comm.h"
-#include "stats/board.h"
+#include "stats/file.h"
 #include "stats/nvtx.h"
-#include "stats/stats.h"
+#include "stats/rows.h"
 #include "stats/trace.h"
 
 /* Kernels' waits are known only as totals, so ranks compare them over stretches of this length. */

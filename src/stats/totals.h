@@ -1,6 +1,6 @@
 /* The totals that an executor hands over for tutti_stats. Plain data, which kernels may share. */
-#ifndef TT_STATS_ACCOUNT_H
-#define TT_STATS_ACCOUNT_H
+#ifndef TT_STATS_TOTALS_H
+#define TT_STATS_TOTALS_H
 
 #include "base/signature.h"
 #include "plan/step.h"

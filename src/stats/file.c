@@ -1,4 +1,4 @@
-#include "stats/board.h"
+#include "stats/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* The threads that may make a handle's next call, judging by the past. */
-#ifndef TT_COMM_USERS_H
-#define TT_COMM_USERS_H
+#ifndef TT_HEALTH_USERS_H
+#define TT_HEALTH_USERS_H
 
 #include <stdatomic.h>
 #include <stdbool.h>

@@ -5,8 +5,8 @@
  * circle. Of several chains it takes a circle, or else the longest: only one that goes round can
  * keep growing. A circle with more waits than a chain has entries is found by the checkpoint, as in
  * Brent's algorithm, and by one of its ranks only. */
-#ifndef TT_COMM_CHAIN_H
-#define TT_COMM_CHAIN_H
+#ifndef TT_HEALTH_CHAIN_H
+#define TT_HEALTH_CHAIN_H
 
 #include "base/rank_set.h"
 #include "control/chain.h"

@@ -1,6 +1,6 @@
 /* A communicator's statistics, trace and profiler ranges. */
-#ifndef TT_COMM_INSIGHT_H
-#define TT_COMM_INSIGHT_H
+#ifndef TT_COMM_TELEMETRY_H
+#define TT_COMM_TELEMETRY_H
 
 #include "base/loop.h"
 #include "shm/ipc.h"

@@ -1,4 +1,4 @@
-#include "comm/chain.h"
+#include "health/chain.h"
 
 #include <inttypes.h>
 

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "stats/board.h"
+#include "stats/file.h"
 #include "stats/printable.h"
-#include "stats/survey.h"
+#include "stats/status.h"
 
 typedef struct {
     tt_stats_fn *found;

@@ -1,10 +1,10 @@
 /* The monitor runs on the control thread. When its rank is stalled, it reads the team to find out
  * why, and raises what it finds for all ranks. Every rank has one, so none is indispensable. */
-#ifndef TT_COMM_MONITOR_H
-#define TT_COMM_MONITOR_H
+#ifndef TT_HEALTH_MONITOR_H
+#define TT_HEALTH_MONITOR_H
 
 #include "base/loop.h"
-#include "comm/circle.h"
+#include "health/cycle.h"
 #include "shm/ipc.h"
 
 /* A rank whose heartbeat has missed this much may be stopped, so its last stall means nothing. */

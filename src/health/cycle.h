@@ -1,11 +1,11 @@
 /* Finds ranks that wait for each other in different communicators, and ends their waits.
  *
- * A wait chain (comm/chain.h) passes from one handle of this process to another only where a thread
+ * A wait chain (health/chain.h) passes from one handle of this process to another only where a thread
  * is blocked on the second, and is expected to make the call that the first is missing. */
-#ifndef TT_COMM_CIRCLE_H
-#define TT_COMM_CIRCLE_H
+#ifndef TT_HEALTH_CYCLE_H
+#define TT_HEALTH_CYCLE_H
 
-#include "comm/chain.h"
+#include "health/chain.h"
 #include "control/team.h"
 #include "shm/segment.h"
 

@@ -1,6 +1,6 @@
 /* Reads the ledgers of this user's processes, from outside. Nothing in them is trusted. */
-#ifndef TT_STATS_SURVEY_H
-#define TT_STATS_SURVEY_H
+#ifndef TT_STATS_STATUS_H
+#define TT_STATS_STATUS_H
 
 #include "stats/counters.h"
 

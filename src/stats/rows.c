@@ -1,4 +1,4 @@
-#include "stats/stats.h"
+#include "stats/rows.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* A rank's totals as the rows of tutti_stats. */
-#ifndef TT_STATS_STATS_H
-#define TT_STATS_STATS_H
+#ifndef TT_STATS_ROWS_H
+#define TT_STATS_ROWS_H
 
 #include "stats/counters.h"
 

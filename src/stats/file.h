@@ -1,8 +1,8 @@
 /* A process keeps all its ledgers in one anonymous file, which stays open while it has any. The
  * kernel lets only the same user open it through /proc, and a reader needs nothing of the process,
  * which may be hung or stopped. */
-#ifndef TT_STATS_BOARD_H
-#define TT_STATS_BOARD_H
+#ifndef TT_STATS_FILE_H
+#define TT_STATS_FILE_H
 
 #include "stats/counters.h"
 

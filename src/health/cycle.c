@@ -1,4 +1,4 @@
-#include "comm/circle.h"
+#include "health/cycle.h"
 
 #include "base/log.h"
 #include "comm/worker.h"
