@@ -188,7 +188,7 @@ tutti_status tutti_device_uuid(const tutti_comm *comm, int rank, unsigned char u
 int tutti_faulty_ranks(const tutti_comm *comm, int *ranks, int capacity)
 {
     tt_phase phase = comm ? tt_comm_phase(comm) : TT_INHERITED;
-    const tt_fault *fault = phase == TT_NEVER_MET ? &comm->join_fault : NULL;
+    const tt_fault *fault = phase == TT_JOIN_FAILED ? &comm->join_fault : NULL;
     if (phase == TT_READY)
         fault = tt_team_fault(&comm->team);
     if (!fault)

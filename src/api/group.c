@@ -181,7 +181,7 @@ static bool finish_pending_inits(pending_init *pending_inits, tt_outcome *outcom
             continue;
         /* Even if another call of the group failed, ranks that got this one's color and key wait
          * for it. */
-        if (outcome->status == TUTTI_OK || tt_split_has_ballots(&pending->split))
+        if (outcome->status == TUTTI_OK || tt_split_has_gathered(&pending->split))
             tt_outcome_add(outcome, start_split_comm(pending, !pending_inits->next));
         tt_split_end(&pending->split);
     }

@@ -23,7 +23,7 @@ tutti_status tt_group_submit(tutti_comm *comm, tt_call *call);
 static inline tt_call *tt_group_next_call(const tutti_comm *comm)
 {
     bool mine = comm && comm->group && pthread_equal(comm->group_thread, pthread_self());
-    return mine && comm->queued < TT_MAX_GROUP_CALLS ? tt_comm_vacancy(comm) : NULL;
+    return mine && comm->queued < TT_MAX_GROUP_CALLS ? tt_comm_queue_tail(comm) : NULL;
 }
 
 /* Makes the end of the open group, if there is one, return this communicator's sticky error too. */

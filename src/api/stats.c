@@ -9,11 +9,11 @@ tutti_status tutti_stats(tutti_comm *comm, tutti_stat_fn *visit, void *context)
     tt_phase phase = tt_comm_phase(comm);
     if (phase == TT_INHERITED)
         return tt_comm_report(comm);
-    return phase == TT_READY ? tt_insight_visit(comm, visit, context) : TUTTI_OK;
+    return phase == TT_READY ? tt_telemetry_visit(comm, visit, context) : TUTTI_OK;
 }
 
 tutti_status tutti_survey(tutti_sighting_fn *visit, void *context)
 {
     TT_REQUIRE(visit);
-    return tt_survey(visit, context);
+    return tt_status_collect(visit, context);
 }

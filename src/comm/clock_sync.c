@@ -2,7 +2,7 @@
  * those to their neighbours. A rank asks several times, and believes the quickest answer. */
 #include "comm/worker.h"
 
-#define QUESTIONS 16
+#define ROUND_TRIPS 16
 
 static tutti_status transfer(tutti_comm *comm, tt_kind kind, int peer, int64_t *value)
 {
@@ -16,32 +16,32 @@ static tutti_status transfer(tutti_comm *comm, tt_kind kind, int peer, int64_t *
     return tt_host_call(comm->host, &call);
 }
 
-static tutti_status ask(tutti_comm *comm, int teacher)
+static tutti_status read_clock_of(tutti_comm *comm, int server)
 {
     int64_t quickest = INT64_MAX;
     int64_t clock = 0;
-    for (int i = 0; i < QUESTIONS; i++) {
+    for (int i = 0; i < ROUND_TRIPS; i++) {
         int64_t asked = tt_now();
         int64_t answer = 0;
-        TT_TRY(transfer(comm, TT_SEND, teacher, &answer));
-        TT_TRY(transfer(comm, TT_RECV, teacher, &answer));
+        TT_TRY(transfer(comm, TT_SEND, server, &answer));
+        TT_TRY(transfer(comm, TT_RECV, server, &answer));
         int64_t trip = tt_now() - asked;
         if (trip < quickest) {
             quickest = trip;
             clock = answer - (asked + trip / 2);
         }
     }
-    tt_trace_file_align(comm->insight.trace_file, clock, comm->size);
+    tt_trace_file_align(comm->telemetry.trace_file, clock, comm->size);
     return TUTTI_OK;
 }
 
-static tutti_status answer(tutti_comm *comm, int pupil)
+static tutti_status answer(tutti_comm *comm, int client)
 {
-    for (int i = 0; i < QUESTIONS; i++) {
+    for (int i = 0; i < ROUND_TRIPS; i++) {
         int64_t time;
-        TT_TRY(transfer(comm, TT_RECV, pupil, &time));
-        time = tt_now() + tt_trace_file_clock(comm->insight.trace_file);
-        TT_TRY(transfer(comm, TT_SEND, pupil, &time));
+        TT_TRY(transfer(comm, TT_RECV, client, &time));
+        time = tt_now() + tt_trace_file_clock(comm->telemetry.trace_file);
+        TT_TRY(transfer(comm, TT_SEND, client, &time));
     }
     return TUTTI_OK;
 }
@@ -59,13 +59,13 @@ tutti_status tt_clocks_align(tutti_comm *comm)
     const tt_team *team = &comm->team;
     const tt_topology *topology = &team->topology;
     if (team->local_rank > 0)
-        return ask(comm, tt_team_local_peer(team, 0));
+        return read_clock_of(comm, tt_team_local_peer(team, 0));
     int machine = topology->machine_of[comm->rank];
     int bit = 1;
     while (bit <= machine)
         bit *= 2;
     if (machine > 0)
-        TT_TRY(ask(comm, first_rank_of(topology, machine - bit / 2)));
+        TT_TRY(read_clock_of(comm, first_rank_of(topology, machine - bit / 2)));
     for (; machine + bit < topology->machines; bit *= 2)
         TT_TRY(answer(comm, first_rank_of(topology, machine + bit)));
     for (int index = 1; index < team->local_size; index++)

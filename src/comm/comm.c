@@ -7,7 +7,7 @@
 #include "control/waiter.h"
 
 /* Nothing wakes a thread when the GPU finishes. */
-#define GPU_NAP TT_MILLISECOND
+#define GPU_POLL_INTERVAL TT_MILLISECOND
 
 static void note_loss(tutti_comm *comm, const tt_fault *fault)
 {
@@ -16,9 +16,9 @@ static void note_loss(tutti_comm *comm, const tt_fault *fault)
         return;
     /* A rank that left in good order may have done so because of a loss of its own. */
     int32_t earlier =
-        tt_liveness_has_crashed(comm, culprit) ? 0 : tt_seat_blame(&comm->team, culprit);
-    tt_family_note(comm->family,
-                   earlier < 0 ? earlier : -1 - tt_team_world_rank(&comm->team, culprit));
+        tt_liveness_has_crashed(comm, culprit) ? 0 : tt_root_cause_of(&comm->team, culprit);
+    tt_world_set_cause(comm->world,
+                       earlier < 0 ? earlier : -1 - tt_team_world_rank(&comm->team, culprit));
 }
 
 void tt_comm_note_fault(tutti_comm *comm)
@@ -26,16 +26,16 @@ void tt_comm_note_fault(tutti_comm *comm)
     /* Acquire and release: a thread that finds the flag set also finds the loss noted. */
     if (atomic_load_explicit(&comm->fault_noted, memory_order_acquire))
         return;
-    bool met = tt_comm_phase(comm) != TT_NEVER_MET;
-    const tt_fault *fault = met ? tt_team_fault(&comm->team) : &comm->join_fault;
-    if (met) {
+    bool joined = tt_comm_phase(comm) != TT_JOIN_FAILED;
+    const tt_fault *fault = joined ? tt_team_fault(&comm->team) : &comm->join_fault;
+    if (joined) {
         note_loss(comm, fault);
-        tt_circle_pass_fault_on(comm, fault);
+        tt_cycle_propagate(comm, fault);
     }
     if (atomic_exchange_explicit(&comm->fault_noted, true, memory_order_release))
         return;
-    if (comm->insight.stats)
-        tt_stats_fail(comm->insight.stats, fault->message);
+    if (comm->telemetry.stats)
+        tt_stats_fail(comm->telemetry.stats, fault->message);
     /* An abort is somebody's decision, and the usual way to shut down. */
     tt_log(fault->status == TUTTI_ERR_ABORTED ? TT_LOG_INFO : TT_LOG_ERROR, comm->rank, "%s",
            fault->message);
@@ -52,7 +52,7 @@ tutti_status tt_comm_report(tutti_comm *comm)
     tt_comm_note_fault(comm);
     /* Relaxed: a lone flag for the monitor. */
     atomic_store_explicit(&comm->fault_heard, true, memory_order_relaxed);
-    if (phase == TT_NEVER_MET)
+    if (phase == TT_JOIN_FAILED)
         return TT_FAIL(comm->join_fault.status, "%s", comm->join_fault.message);
     return tt_team_error(&comm->team);
 }
@@ -85,7 +85,7 @@ bool tt_comm_idle(tutti_comm *comm)
 void tt_comm_await_gpu(tutti_comm *comm)
 {
     tt_waiter waiter = tt_waiter_start(&comm->team);
-    waiter.max_nap = GPU_NAP;
+    waiter.max_nap = GPU_POLL_INTERVAL;
     /* Relaxed: a lone word for the control thread. */
     while (!gpu_idle(comm) && !tt_team_failed(&comm->team))
         if (tt_waiter_pause(&waiter))
@@ -124,14 +124,14 @@ tutti_status tt_comm_sync(tutti_comm *comm)
 
 void tt_comm_raise_abort(tutti_comm *comm)
 {
-    tt_verdict verdict;
-    tt_verdict_start(&verdict, TUTTI_ERR_ABORTED);
-    tt_rank_set_add(&verdict.fault.culprits, comm->rank);
-    tt_text_add(&verdict.text, "rank %d aborted the communicator", comm->rank);
-    int32_t loss = tt_family_loss(comm->family);
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, TUTTI_ERR_ABORTED);
+    tt_rank_set_add(&diagnosis.fault.culprits, comm->rank);
+    tt_text_add(&diagnosis.text, "rank %d aborted the communicator", comm->rank);
+    int32_t loss = tt_world_loss(comm->world);
     if (loss)
-        tt_text_add(&verdict.text, ", after losing " TT_FAMILY_RANK, tt_blame_rank(loss));
-    tt_verdict_raise(&verdict, &comm->team);
+        tt_text_add(&diagnosis.text, ", after losing " TT_WORLD_RANK, tt_root_cause_rank(loss));
+    tt_diagnosis_raise(&diagnosis, &comm->team);
     tt_comm_release_gpu(comm);
 }
 

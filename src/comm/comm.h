@@ -7,19 +7,19 @@
 #include "base/buffer.h"
 #include "bootstrap/bootstrap.h"
 #include "bootstrap/launch/job_events.h"
-#include "health/world.h"
 #include "comm/telemetry.h"
-#include "health/monitor.h"
-#include "health/users.h"
 #include "gpu/gpu.h"
 #include "health/agreement.h"
+#include "health/monitor.h"
+#include "health/users.h"
+#include "health/world.h"
 #include "host/host.h"
 
 typedef enum {
     TT_JOINING,
     TT_READY,
-    TT_NEVER_MET, /* init failed; see `join_fault` */
-    TT_INHERITED  /* this is a forked child's copy of the handle */
+    TT_JOIN_FAILED, /* init failed; see `join_fault` */
+    TT_INHERITED    /* this is a forked child's copy of the handle */
 } tt_phase;
 
 /* What a communicator is made with, and passes on to those that come from it. */
@@ -50,7 +50,7 @@ struct tutti_comm {
     tt_transport transport;
     tt_host *host;
     tt_gpu *gpu;
-    tt_insight insight;
+    tt_telemetry telemetry;
     tt_options options;
 
     /* For the thread that issues calls. The control thread reads the users and the counters. */
@@ -91,7 +91,7 @@ struct tutti_comm {
     bool join_failed;
     tt_fault join_fault;
 
-    tt_family *family;
+    tt_world *world;
     int *parent_ranks; /* NULL for a first communicator */
     uint64_t parent_calls;
     tt_agreement *agreement; /* once it has begun to shrink */
@@ -132,10 +132,10 @@ void tt_comm_free(tutti_comm *comm);
 
 /* parent.c: true, with the report filled in, if a split's or shrink's join can no longer succeed.
  */
-bool tt_parent_rules_out(const tutti_comm *comm, tt_fault *fault);
+bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault);
 
 /* As `state_in_parent` in tt_bootstrap_params. */
-tt_peer_state tt_parent_fate(const tutti_comm *comm, int rank);
+tt_peer_state tt_parent_peer_state(const tutti_comm *comm, int rank);
 
 /* comm.c */
 
@@ -152,7 +152,7 @@ static inline tutti_status tt_comm_usable(tutti_comm *comm)
     return tt_comm_status(comm);
 }
 
-/* Any thread: logs the fault, once, and passes its cause on to the family. */
+/* Any thread: logs the fault, once, and passes its cause on to the world. */
 void tt_comm_note_fault(tutti_comm *comm);
 
 bool tt_comm_idle(tutti_comm *comm);
@@ -177,7 +177,7 @@ tutti_status tt_comm_queue(tutti_comm *comm, const tt_call *call);
 
 /* Where the next queued call goes, if there is room already. One without `parts` may be written
  * straight there, and then counted with tt_comm_count_queued. */
-static inline tt_call *tt_comm_vacancy(const tutti_comm *comm)
+static inline tt_call *tt_comm_queue_tail(const tutti_comm *comm)
 {
     bool room = (comm->queued + 1) * sizeof(tt_call) <= comm->queue.capacity;
     return room ? (tt_call *)comm->queue.data + comm->queued : NULL;

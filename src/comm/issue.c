@@ -30,7 +30,7 @@ void tt_comm_number(tutti_comm *comm, tt_call *calls, size_t count)
 }
 
 /* Earlier work that runs elsewhere comes first. */
-static tutti_status settle(tutti_comm *comm, bool for_host)
+static tutti_status await_earlier_work(tutti_comm *comm, bool for_host)
 {
     /* Relaxed: only this thread sets it. */
     bool has_worker = atomic_load_explicit(&comm->worker, memory_order_relaxed) != NULL;
@@ -42,7 +42,7 @@ static tutti_status settle(tutti_comm *comm, bool for_host)
     return tt_comm_usable(comm);
 }
 
-static tutti_status find_ways(tutti_comm *comm, const tt_call *calls, size_t count, bool alone)
+static tutti_status choose_paths(tutti_comm *comm, const tt_call *calls, size_t count, bool alone)
 {
     for (const tt_call *call = calls; call < calls + count; call++) {
         if (is_host_call(call) || call->signature.skip ||
@@ -55,7 +55,7 @@ static tutti_status find_ways(tutti_comm *comm, const tt_call *calls, size_t cou
     return TUTTI_OK;
 }
 
-static void take_turn(void *self, tt_call *calls, size_t count, bool replayed)
+static void number_for_proxy(void *self, tt_call *calls, size_t count, bool replayed)
 {
     /* A graph is launched without the library, so nobody has waited for the worker yet. */
     if (replayed)
@@ -69,7 +69,7 @@ static void number_for_kernels(tutti_comm *comm, tt_call *call)
     if (tt_kind_is_collective(call->signature.kind))
         tt_gpu_record_collective(comm->gpu, call->signature.number);
     tt_history_record(comm->team.own, &call->signature);
-    tt_stats_enqueue(comm->insight.stats, call);
+    tt_stats_enqueue(comm->telemetry.stats, call);
 }
 
 tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count)
@@ -86,24 +86,25 @@ tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count)
             number_for_kernels(comm, &calls[i]);
         tt_calls_move(calls, i, kept++);
     }
-    return (tt_gpu_batch){comm->gpu, calls, kept, comm->host, {take_turn, comm}};
+    return (tt_gpu_batch){comm->gpu, calls, kept, comm->host, {number_for_proxy, comm}};
 }
 
 static tutti_status enqueue_alone(tutti_comm *comm, tt_call *call)
 {
-    TT_TRY(find_ways(comm, call, 1, true));
+    TT_TRY(choose_paths(comm, call, 1, true));
     tt_gpu_batch batch = tt_comm_gpu_batch(comm, call, 1);
     return tt_gpu_enqueue(&batch, 1);
 }
 
 /* Takes out the skips that cannot go with these GPU calls: those before their first collective,
- * whose number find_ways must know, and those that the proxy would count again at each replay. */
+ * whose number choose_paths must know, and those that the proxy would count again at each replay.
+ */
 static tutti_status prepare_gpu_calls(tutti_comm *comm, tt_call *calls, size_t *count, bool alone)
 {
     if (TT_LIKELY(!(comm->queue_contents & TT_SKIPS)))
-        return find_ways(comm, calls, *count, alone && *count == 1);
+        return choose_paths(comm, calls, *count, alone && *count == 1);
     TT_TRY(tt_comm_extract_skips(comm, calls, count, false));
-    TT_TRY(find_ways(comm, calls, *count, false));
+    TT_TRY(choose_paths(comm, calls, *count, false));
     bool captured;
     TT_TRY(tt_gpu_is_captured(comm->gpu, calls, &captured));
     const tt_call collective = {.signature.kind = TT_BARRIER};
@@ -164,7 +165,7 @@ TT_ALWAYS_INLINE tutti_status issue(tutti_comm *comm, tt_call *call)
 {
     if (!tt_kind_is_collective(call->signature.kind))
         TT_TRY(check_transfers_to_self(comm, call, 1));
-    TT_TRY(settle(comm, is_host_call(call)));
+    TT_TRY(await_earlier_work(comm, is_host_call(call)));
     tutti_status status;
     if (is_host_call(call)) {
         give_number(comm, &call->signature);
@@ -187,7 +188,7 @@ TT_COLD static tutti_status issue_annotated(tutti_comm *comm, tt_call *call)
 
 tutti_status tt_comm_issue(tutti_comm *comm, tt_call *call)
 {
-    return TT_UNLIKELY(comm->insight.annotates) ? issue_annotated(comm, call) : issue(comm, call);
+    return TT_UNLIKELY(comm->telemetry.annotates) ? issue_annotated(comm, call) : issue(comm, call);
 }
 
 static tutti_status keep_copy(tutti_comm *comm, const tt_call *call)
@@ -247,8 +248,8 @@ static int gpu_calls_first(const void *left, const void *right)
 static tutti_status prepare_mixed_transfers(tutti_comm *comm)
 {
     tt_call *calls = comm->queue.data;
-    TT_TRY(settle(comm, true));
-    TT_TRY(find_ways(comm, calls, comm->queued, false));
+    TT_TRY(await_earlier_work(comm, true));
+    TT_TRY(choose_paths(comm, calls, comm->queued, false));
     tt_comm_number(comm, calls, comm->queued);
     for (size_t i = 0; i < comm->queued; i++) {
         if (!is_host_call(&calls[i]) && tt_gpu_is_proxied(comm->gpu, &calls[i])) {
@@ -295,7 +296,7 @@ static size_t take_calls(tutti_comm *comm, bool for_host, tt_call **taken, tt_ou
         (comm->queue_contents & TT_HOST_CALLS && is_host_call(&calls[start])) != for_host)
         return 0;
     if (!tt_outcome_add(outcome, mixes_transfers_only(comm) ? tt_comm_usable(comm)
-                                                            : settle(comm, for_host))) {
+                                                            : await_earlier_work(comm, for_host))) {
         comm->flushed = comm->queued;
         return 0;
     }
@@ -379,9 +380,9 @@ static tutti_status flush(tutti_comm *first, tutti_request *request)
 
 tutti_status tt_comm_flush(tutti_comm *first, tutti_request *request)
 {
-    if (TT_LIKELY(!first->insight.annotates))
+    if (TT_LIKELY(!first->telemetry.annotates))
         return flush(first, request);
-    tt_insight_push_group(first, first->queue.data, first->queued);
+    tt_telemetry_push_group(first, first->queue.data, first->queued);
     tutti_status status = flush(first, request);
     tt_nvtx_pop();
     return status;

@@ -19,7 +19,7 @@ static void unlock_list(void)
     pthread_mutex_unlock(&lock);
 }
 
-static void disown_in_child(void)
+static void mark_inherited(void)
 {
     /* Relaxed: a child has one thread. */
     for (; all; all = all->next)
@@ -30,7 +30,7 @@ static void disown_in_child(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    pthread_atfork(lock_list, unlock_list, disown_in_child);
+    pthread_atfork(lock_list, unlock_list, mark_inherited);
 }
 
 /* A process that exits after its last call has not crashed, and should harm nobody. */
@@ -41,7 +41,7 @@ __attribute__((destructor)) static void announce_exit(void)
         if (tt_comm_phase(comm) != TT_READY)
             continue;
         tt_transport_flush(&comm->transport);
-        tt_family_publish(comm->family, &comm->team);
+        tt_world_publish(comm->world, &comm->team);
         tt_team_depart(&comm->team, TT_PEER_EXITED);
     }
     unlock_list();
@@ -51,21 +51,21 @@ tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *
                             tutti_comm *parent, int *parent_ranks, tutti_comm **result)
 {
     tutti_comm *comm = calloc(1, sizeof *comm);
-    tt_family *family = parent ? parent->family : calloc(1, sizeof *family);
-    if (!comm || !family) {
+    tt_world *world = parent ? parent->world : calloc(1, sizeof *world);
+    if (!comm || !world) {
         tutti_status status = TT_FAIL_SYSTEM("cannot allocate a communicator");
         tt_bootstrap_args_release(entry);
         free(comm);
         free(parent_ranks);
         if (!parent)
-            free(family);
+            free(world);
         return status;
     }
     if (!parent)
-        family->rank = entry->rank;
+        world->rank = entry->rank;
     /* Relaxed: the parent's reference keeps it alive meanwhile. */
-    atomic_fetch_add_explicit(&family->references, 1, memory_order_relaxed);
-    comm->family = family;
+    atomic_fetch_add_explicit(&world->references, 1, memory_order_relaxed);
+    comm->world = world;
     tt_users_init(&comm->users, tt_thread_id());
     comm->rank = entry->rank;
     comm->size = entry->size;
@@ -83,7 +83,7 @@ tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *
     return TUTTI_OK;
 }
 
-static bool is_hopeless(void *context, bool others_may_have_met, tt_fault *fault)
+static bool must_give_up(void *context, bool others_may_have_met, tt_fault *fault)
 {
     tutti_comm *comm = context;
     bool parent_aborted = comm->parent && atomic_load(&comm->parent->aborted);
@@ -94,30 +94,30 @@ static bool is_hopeless(void *context, bool others_may_have_met, tt_fault *fault
     }
     if (others_may_have_met)
         return false;
-    return comm->parent ? tt_parent_rules_out(comm, fault)
+    return comm->parent ? tt_parent_has_failed(comm, fault)
                         : tt_job_events_find_fault(&comm->job_events, fault);
 }
 
-static tt_peer_state fate_in_parent(void *context, int rank)
+static tt_peer_state state_in_parent(void *context, int rank)
 {
-    return tt_parent_fate(context, rank);
+    return tt_parent_peer_state(context, rank);
 }
 
-static tutti_status equip(tutti_comm *comm)
+static tutti_status create_layers(tutti_comm *comm)
 {
     const tt_options *options = &comm->options;
     comm->transfers = calloc(2 * (size_t)comm->size, sizeof *comm->transfers);
     if (!comm->transfers)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    TT_TRY(tt_insight_open(comm));
+    TT_TRY(tt_telemetry_open(comm));
     const char *near = options->device.pci[0] ? options->device.pci : NULL;
     TT_TRY(tt_transport_open(&comm->transport, &comm->team, &options->settings, near));
     TT_TRY(tt_host_create(&comm->team, &comm->transport, &options->settings, options->arithmetic,
-                          comm->insight.stats, &comm->host));
+                          comm->telemetry.stats, &comm->host));
     TT_TRY(tt_gpu_create(&comm->team, &options->device, &options->settings, options->max_blocks,
                          &comm->gpu));
     TT_TRY(tt_monitor_start(comm));
-    TT_TRY(tt_insight_start(comm));
+    TT_TRY(tt_telemetry_start(comm));
     char where[32] = "over shared memory";
     if (comm->team.mesh)
         snprintf(where, sizeof where, "on %d machines", comm->team.topology.machines);
@@ -153,41 +153,40 @@ static void size_sections(int local_size, tt_segment_layout *layout)
             tt_shm_section_bytes(TT_MIN(layout->size, TT_MAX_LOCAL_RANKS + 1));
 }
 
-static void *attend(void *context)
+static void *run_join(void *context)
 {
     tutti_comm *comm = context;
-    tt_insight_open(comm); /* if it fails, it does so again where all ranks hear of it */
+    tt_telemetry_open(comm); /* if it fails, it does so again where all ranks hear of it */
     comm->job_events =
         tt_job_events_open(comm->parent ? NULL : &comm->entry, &comm->options.settings);
     const tt_gpu_device *device = &comm->options.device;
-    tt_bootstrap_params invitation = {
-        .handle = comm->entry.handle,
-        .source = comm->entry.source.fetch ? &comm->entry.source : NULL,
-        .rank = comm->rank,
-        .size = comm->size,
-        .world_rank = comm->family->rank,
-        .size_sections = size_sections,
-        .settings = &comm->options.settings,
-        .device = device->context ? device->uuid : NULL,
-        .sees_rdma = tt_transport_sees_rdma,
-        .reports_losses =
-            comm->parent || (comm->entry.from_tutti_run && comm->job_events.file >= 0),
-        .should_abort = is_hopeless,
-        .context = comm};
+    tt_bootstrap_params params = {.handle = comm->entry.handle,
+                                  .source = comm->entry.source.fetch ? &comm->entry.source : NULL,
+                                  .rank = comm->rank,
+                                  .size = comm->size,
+                                  .world_rank = comm->world->rank,
+                                  .size_sections = size_sections,
+                                  .settings = &comm->options.settings,
+                                  .device = device->context ? device->uuid : NULL,
+                                  .sees_rdma = tt_transport_sees_rdma,
+                                  .reports_losses = comm->parent || (comm->entry.from_tutti_run &&
+                                                                     comm->job_events.file >= 0),
+                                  .should_abort = must_give_up,
+                                  .context = comm};
     if (comm->parent) {
-        invitation.parent = &comm->parent->team;
-        invitation.parent_ranks = comm->parent_ranks;
-        invitation.state_in_parent = comm->from_shrink ? fate_in_parent : NULL;
+        params.parent = &comm->parent->team;
+        params.parent_ranks = comm->parent_ranks;
+        params.state_in_parent = comm->from_shrink ? state_in_parent : NULL;
     }
-    tutti_status status = tt_bootstrap_join(&invitation, &comm->team, &comm->join_fault);
-    bool met = comm->team.own != NULL;
-    tt_job_events_close(&comm->job_events, met ? NULL : &comm->join_fault);
+    tutti_status status = tt_bootstrap_join(&params, &comm->team, &comm->join_fault);
+    bool joined = comm->team.own != NULL;
+    tt_job_events_close(&comm->job_events, joined ? NULL : &comm->join_fault);
     if (status == TUTTI_OK)
-        status = equip(comm);
-    if (met && status != TUTTI_OK)
+        status = create_layers(comm);
+    if (joined && status != TUTTI_OK)
         tt_team_raise_own(&comm->team, status);
     comm->join_failed = status != TUTTI_OK;
-    end_join(comm, met ? TT_READY : TT_NEVER_MET);
+    end_join(comm, joined ? TT_READY : TT_JOIN_FAILED);
     return NULL;
 }
 
@@ -203,18 +202,18 @@ tutti_status tt_comm_await_join(tutti_comm *comm)
 
 tutti_status tt_comm_join(tutti_comm *comm)
 {
-    attend(comm);
+    run_join(comm);
     return tt_comm_await_join(comm);
 }
 
 tutti_status tt_comm_join_in_background(tutti_comm *comm)
 {
-    tutti_status status = tt_thread_start(&comm->joiner, "tutti-init", attend, comm);
+    tutti_status status = tt_thread_start(&comm->joiner, "tutti-init", run_join, comm);
     comm->has_joiner = status == TUTTI_OK;
     if (status != TUTTI_OK) {
         comm->join_fault = tt_fault_from_error(status, comm->rank);
         comm->join_failed = true;
-        end_join(comm, TT_NEVER_MET);
+        end_join(comm, TT_JOIN_FAILED);
     }
     return status;
 }
@@ -248,20 +247,20 @@ void tt_comm_free(tutti_comm *comm)
         pthread_join(comm->joiner, NULL);
     unlist(comm);
     if (tt_comm_phase(comm) == TT_READY) {
-        tt_insight_stop(comm);
+        tt_telemetry_stop(comm);
         tt_monitor_stop(comm);
         if (comm->gpu)
             tt_gpu_destroy(comm->gpu);
         if (comm->host)
             tt_host_destroy(comm->host);
         tt_transport_close(&comm->transport);
-        tt_family_publish(comm->family, &comm->team);
+        tt_world_publish(comm->world, &comm->team);
         tt_bootstrap_leave(&comm->team);
     }
-    tt_insight_close(comm);
+    tt_telemetry_close(comm);
     /* Acquire and release: the last handle frees what the others wrote. */
-    if (atomic_fetch_sub_explicit(&comm->family->references, 1, memory_order_acq_rel) == 1)
-        free(comm->family);
+    if (atomic_fetch_sub_explicit(&comm->world->references, 1, memory_order_acq_rel) == 1)
+        free(comm->world);
     pthread_mutex_destroy(&comm->join_lock);
     pthread_cond_destroy(&comm->joined);
     free(comm->transfers);

@@ -21,26 +21,26 @@ static bool member_is_out(const tutti_comm *comm, tt_fault *fault)
             tt_rank_set_add(&lost, comm->parent_ranks[rank]);
     if (tt_rank_set_count(&lost) == 0)
         return false;
-    tt_verdict verdict;
-    tt_verdict_start(&verdict, TUTTI_ERR_PEER_LOST);
-    tt_liveness_describe(comm->parent, &lost, &verdict);
-    return inherit(comm, &verdict.fault, fault);
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, TUTTI_ERR_PEER_LOST);
+    tt_liveness_describe(comm->parent, &lost, &diagnosis);
+    return inherit(comm, &diagnosis.fault, fault);
 }
 
-/* The fault may have reached a member before its ballots did, and then it never comes. */
+/* The fault may have reached a member before its infos did, and then it never comes. */
 static bool split_has_failed(const tutti_comm *comm, tt_fault *fault)
 {
     const tt_fault *cause = tt_team_fault(&comm->parent->team);
     return cause && inherit(comm, cause, fault);
 }
 
-bool tt_parent_rules_out(const tutti_comm *comm, tt_fault *fault)
+bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault)
 {
     /* A shrink's members are final, and it goes on without those that are lost. */
     return !comm->from_shrink && (split_has_failed(comm, fault) || member_is_out(comm, fault));
 }
 
-tt_peer_state tt_parent_fate(const tutti_comm *comm, int rank)
+tt_peer_state tt_parent_peer_state(const tutti_comm *comm, int rank)
 {
     int old = comm->parent_ranks[rank];
     if (rank == comm->rank || !tt_liveness_is_out(comm->parent, old))

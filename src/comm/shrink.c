@@ -7,14 +7,14 @@
 #include "control/waiter.h"
 
 /* How long this rank's unfinished work may wait, when it may be waiting for an excluded rank. */
-#define PATIENCE_WITH_EXCLUDED (500 * TT_MILLISECOND)
+#define EXCLUDED_STALL_TIMEOUT (500 * TT_MILLISECOND)
 
-static void retire(const tutti_comm *comm, const char *how)
+static void mark_shrunk(const tutti_comm *comm, const char *how)
 {
-    tt_verdict verdict;
-    tt_verdict_start(&verdict, TUTTI_ERR_ABORTED);
-    tt_text_add(&verdict.text, "the communicator %s, and can only be destroyed", how);
-    tt_verdict_raise(&verdict, &comm->team);
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, TUTTI_ERR_ABORTED);
+    tt_text_add(&diagnosis.text, "the communicator %s, and can only be destroyed", how);
+    tt_diagnosis_raise(&diagnosis, &comm->team);
 }
 
 /* Returns the last collective that this rank has finished. */
@@ -26,8 +26,8 @@ static uint64_t end_own_work(tutti_comm *comm, bool excluding)
     while (!tt_comm_idle(comm) && !tt_team_failed(team)) {
         tt_wait wait;
         if (tt_waiter_pause(&waiter) && excluding && tt_wait_read(team, comm->rank, &wait) &&
-            tt_now() - wait.stall.since > PATIENCE_WITH_EXCLUDED)
-            retire(comm, "is being shrunk");
+            tt_now() - wait.stall.since > EXCLUDED_STALL_TIMEOUT)
+            mark_shrunk(comm, "is being shrunk");
     }
     tt_waiter_finish(&waiter);
     tt_worker_drain(comm);
@@ -54,24 +54,25 @@ static tutti_status fail_as_left_out(const tutti_comm *comm)
                    comm->rank, by_name ? "it was excluded" : "the others found it silent");
 }
 
-static tutti_status give_up(const tutti_comm *comm, tt_verdict *verdict)
+static tutti_status give_up(const tutti_comm *comm, tt_diagnosis *diagnosis)
 {
-    tt_verdict_raise(verdict, &comm->team);
-    return TT_FAIL(verdict->fault.status, "%s", verdict->fault.message);
+    tt_diagnosis_raise(diagnosis, &comm->team);
+    return TT_FAIL(diagnosis->fault.status, "%s", diagnosis->fault.message);
 }
 
 /* Nothing is decided and this rank's vote stands, so the shrink can be called again. */
-static tutti_status fail_for_majority(tutti_comm *comm, const tt_rank_set *rivals)
+static tutti_status fail_for_majority(tutti_comm *comm, const tt_rank_set *silent)
 {
     comm->shrink_is_over = false;
-    tt_verdict verdict;
-    tt_verdict_start(&verdict, TUTTI_ERR_PEER_LOST);
-    verdict.fault.culprits = *rivals;
-    tt_text_add(&verdict.text, "cannot shrink without a majority: ");
-    tt_text_add_each_rank(&verdict.text, rivals);
-    tt_text_add(&verdict.text, " fell silent, and could go on as a second job; end those processes "
-                               "or let them continue, then shrink again");
-    return give_up(comm, &verdict);
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, TUTTI_ERR_PEER_LOST);
+    diagnosis.fault.culprits = *silent;
+    tt_text_add(&diagnosis.text, "cannot shrink without a majority: ");
+    tt_text_add_each_rank(&diagnosis.text, silent);
+    tt_text_add(&diagnosis.text,
+                " fell silent, and could go on as a second job; end those processes "
+                "or let them continue, then shrink again");
+    return give_up(comm, &diagnosis);
 }
 
 /* Fails once the shrink is aborted or overdue. */
@@ -84,15 +85,15 @@ static tutti_status check_deadline(const tutti_comm *comm, tt_deadline *deadline
     if (!tt_deadline_has_expired(deadline) && !tt_deadline_take_warning(deadline))
         return TUTTI_OK;
 
-    tt_verdict verdict;
-    tt_verdict_start(&verdict, TUTTI_ERR_TIMEOUT);
-    verdict.fault.culprits = *awaited;
-    tt_text_add(&verdict.text, "tutti_shrink has waited %.1f s for ", (double)waited / TT_SECOND);
-    tt_text_add_each_rank(&verdict.text, awaited);
-    tt_text_add(&verdict.text, " to call it");
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, TUTTI_ERR_TIMEOUT);
+    diagnosis.fault.culprits = *awaited;
+    tt_text_add(&diagnosis.text, "tutti_shrink has waited %.1f s for ", (double)waited / TT_SECOND);
+    tt_text_add_each_rank(&diagnosis.text, awaited);
+    tt_text_add(&diagnosis.text, " to call it");
     if (tt_deadline_has_expired(deadline))
-        return give_up(comm, &verdict);
-    tt_log(TT_LOG_WARN, comm->rank, "%s", verdict.fault.message);
+        return give_up(comm, &diagnosis);
+    tt_log(TT_LOG_WARN, comm->rank, "%s", diagnosis.fault.message);
     return TUTTI_OK;
 }
 
@@ -112,7 +113,7 @@ static tutti_status agree(tutti_comm *comm, tt_agreement_result *result)
         return fail_for_majority(comm, &result->ranks);
     if (state == TT_AGREEMENT_EXCLUDED)
         return fail_as_left_out(comm);
-    retire(comm, "has been shrunk");
+    mark_shrunk(comm, "has been shrunk");
     return TUTTI_OK;
 }
 
@@ -189,7 +190,7 @@ tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count, tut
     if (status == TUTTI_OK) {
         /* Now, or the monitor would note the loss after it has been forgotten. */
         tt_comm_note_fault(comm);
-        tt_family_forget_loss(comm->family);
+        tt_world_forget_loss(comm->world);
     }
     if (status == TUTTI_OK || !comm->shrink_is_over)
         return status;

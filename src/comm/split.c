@@ -10,18 +10,18 @@ tutti_status tt_split_begin(tt_split *split, tutti_comm *parent, int color, int 
         TT_TRY(tt_options_read(config, &split->options));
     if (!split->options.device.context)
         split->options.device = parent->options.device;
-    tt_ballot own = {color, key};
+    tt_split_info own = {color, key};
     TT_TRY(tt_random_fill(&own.venue, sizeof own.venue));
-    split->ballots = calloc((size_t)parent->size, sizeof own);
-    if (!split->ballots)
+    split->infos = calloc((size_t)parent->size, sizeof own);
+    if (!split->infos)
         return tt_team_raise_own(&parent->team, TT_FAIL_SYSTEM("cannot allocate a split"));
-    split->ballots[parent->rank] = own;
+    split->infos[parent->rank] = own;
     *gather = (tt_call){.signature = {.count = sizeof own,
                                       .detail = TT_DETAIL_SPLIT,
                                       .kind = TT_ALLGATHER,
                                       .type = TUTTI_U8},
-                        .in = &split->ballots[parent->rank],
-                        .out = split->ballots,
+                        .in = &split->infos[parent->rank],
+                        .out = split->infos,
                         .stream = TUTTI_HOST,
                         .count = sizeof own,
                         .in_place = true,
@@ -29,30 +29,30 @@ tutti_status tt_split_begin(tt_split *split, tutti_comm *parent, int color, int 
     return TUTTI_OK;
 }
 
-bool tt_split_has_ballots(const tt_split *split)
+bool tt_split_has_gathered(const tt_split *split)
 {
     const tutti_comm *parent = split->parent;
     if (tt_comm_phase(parent) != TT_READY || tt_team_failed(&parent->team))
         return false;
-    /* Venues are random, and the ballots start out as zeros. */
-    tt_bootstrap_id venue = split->ballots[(parent->rank + 1) % parent->size].venue;
+    /* Venues are random, and the infos start out as zeros. */
+    tt_bootstrap_id venue = split->infos[(parent->rank + 1) % parent->size].venue;
     return (venue.high | venue.low) != 0;
 }
 
 static int by_key_then_rank(const void *left, const void *right, void *context)
 {
-    const tt_ballot *ballots = context;
+    const tt_split_info *infos = context;
     int a = *(const int *)left;
     int b = *(const int *)right;
-    if (ballots[a].key != ballots[b].key)
-        return ballots[a].key < ballots[b].key ? -1 : 1;
+    if (infos[a].key != infos[b].key)
+        return infos[a].key < infos[b].key ? -1 : 1;
     return a - b;
 }
 
 tutti_status tt_split_create(const tt_split *split, tutti_comm **part)
 {
     tutti_comm *parent = split->parent;
-    int color = split->ballots[parent->rank].color;
+    int color = split->infos[parent->rank].color;
     *part = NULL;
     if (color == TUTTI_NO_COLOR)
         return TUTTI_OK;
@@ -61,10 +61,10 @@ tutti_status tt_split_create(const tt_split *split, tutti_comm **part)
         return TT_FAIL_SYSTEM("cannot allocate a split");
     int size = 0;
     for (int rank = 0; rank < parent->size; rank++)
-        if (split->ballots[rank].color == color)
+        if (split->infos[rank].color == color)
             members[size++] = rank;
-    tt_bootstrap_id venue = split->ballots[members[0]].venue;
-    qsort_r(members, (size_t)size, sizeof *members, by_key_then_rank, split->ballots);
+    tt_bootstrap_id venue = split->infos[members[0]].venue;
+    qsort_r(members, (size_t)size, sizeof *members, by_key_then_rank, split->infos);
     int rank = 0;
     while (members[rank] != parent->rank)
         rank++;
@@ -74,5 +74,5 @@ tutti_status tt_split_create(const tt_split *split, tutti_comm **part)
 
 void tt_split_end(tt_split *split)
 {
-    free(split->ballots);
+    free(split->infos);
 }

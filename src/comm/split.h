@@ -1,4 +1,4 @@
-/* A split is an all-gather of ballots on the parent, after which each colour meets on its own. */
+/* A split is an all-gather of infos on the parent, after which each colour meets on its own. */
 #ifndef TT_COMM_SPLIT_H
 #define TT_COMM_SPLIT_H
 
@@ -8,12 +8,12 @@ typedef struct {
     int32_t color;
     int32_t key;
     tt_bootstrap_id venue; /* used if this is its colour's lowest rank */
-} tt_ballot;
+} tt_split_info;
 
 typedef struct {
     tutti_comm *parent;
     tt_options options;
-    tt_ballot *ballots;
+    tt_split_info *infos;
 } tt_split;
 
 /* Gives the all-gather to issue. A split that has begun needs tt_split_end. */
@@ -21,7 +21,7 @@ tutti_status tt_split_begin(tt_split *split, tutti_comm *parent, int color, int 
                             const tutti_config *config, tt_call *gather);
 
 /* After a group that failed: whether the all-gather ran all the same. */
-bool tt_split_has_ballots(const tt_split *split);
+bool tt_split_has_gathered(const tt_split *split);
 
 /* After the all-gather: a handle that has yet to join, or NULL for TUTTI_NO_COLOR. */
 tutti_status tt_split_create(const tt_split *split, tutti_comm **part);

@@ -15,25 +15,25 @@ typedef struct {
 
     /* For the control thread, which passes on what only it sees of the GPU. */
     tt_handler handler;
-    int64_t gpu_occasion;
-    uint64_t *gpu_waited; /* per rank, as that occasion began */
-} tt_insight;
+    int64_t gpu_interval;
+    uint64_t *gpu_waited; /* per rank, as that key began */
+} tt_telemetry;
 
 /* Before the meeting, so that a rank that is stuck there can be seen, and so that no rank is done
  * with the trace's file before all have it. It may be repeated after a failure. */
-tutti_status tt_insight_open(tutti_comm *comm);
+tutti_status tt_telemetry_open(tutti_comm *comm);
 
 /* The end of init. A trace of several machines has their ranks compare clocks here. */
-tutti_status tt_insight_start(tutti_comm *comm);
+tutti_status tt_telemetry_start(tutti_comm *comm);
 
 /* Once the work has ended, and before the executors do; then after them. */
-void tt_insight_stop(tutti_comm *comm);
-void tt_insight_close(tutti_comm *comm);
+void tt_telemetry_stop(tutti_comm *comm);
+void tt_telemetry_close(tutti_comm *comm);
 
-tutti_status tt_insight_visit(tutti_comm *comm, tutti_stat_fn *visit, void *context);
+tutti_status tt_telemetry_visit(tutti_comm *comm, tutti_stat_fn *visit, void *context);
 
 /* As tt_nvtx_push, for one communicator's calls in a group. */
-void tt_insight_push_group(const tutti_comm *comm, const tt_call *calls, size_t count);
+void tt_telemetry_push_group(const tutti_comm *comm, const tt_call *calls, size_t count);
 
 /* clocks.c: collective. Gives every rank's trace the time of rank 0's. */
 tutti_status tt_clocks_align(tutti_comm *comm);

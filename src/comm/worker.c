@@ -5,7 +5,7 @@
 #include "base/system.h"
 #include "stats/nvtx.h"
 
-#define PROXY_NAP (50 * TT_MICROSECOND)
+#define PROXY_POLL_INTERVAL (50 * TT_MICROSECOND)
 
 static pthread_mutex_t lifetime = PTHREAD_MUTEX_INITIALIZER; /* of every worker */
 
@@ -113,10 +113,10 @@ static tutti_status run_job(tutti_comm *comm, const job *work)
         tt_comm_await_gpu(comm);
     TT_TRY(tt_team_error(&comm->team));
     tt_comm_number(comm, work->calls, work->count);
-    if (comm->insight.annotates)
-        tt_insight_push_group(comm, work->calls, work->count);
+    if (comm->telemetry.annotates)
+        tt_telemetry_push_group(comm, work->calls, work->count);
     tutti_status status = tt_host_run(&(tt_host_batch){comm->host, work->calls, work->count}, 1);
-    if (comm->insight.annotates)
+    if (comm->telemetry.annotates)
         tt_nvtx_pop();
     return status;
 }
@@ -283,7 +283,7 @@ void tt_worker_drain(tutti_comm *comm)
 void tt_worker_await_from_proxy(tutti_comm *comm)
 {
     while (!tt_worker_idle_or_stopped(comm))
-        nanosleep(&(struct timespec){0, PROXY_NAP}, NULL);
+        nanosleep(&(struct timespec){0, PROXY_POLL_INTERVAL}, NULL);
 }
 
 void tt_worker_stop(tutti_comm *comm)

@@ -9,15 +9,15 @@
 
 #define TT_CHAIN_ENTRIES 32
 
-/* Values of a `timeout` with which a circle never becomes an error. */
-#define TT_CIRCLE_TIMEOUT_OFF 0
-#define TT_CIRCLE_OTHER_THREAD (-1)
+/* Values of a `timeout` with which a cycle never becomes an error. */
+#define TT_CYCLE_TIMEOUT_OFF 0
+#define TT_CYCLE_OTHER_THREAD (-1)
 
 /* One rank's wait. */
 typedef struct {
     uint64_t id; /* of this stall, among all communicators' */
     tt_signature call;
-    int64_t timeout;       /* how long a circle through it may last */
+    int64_t timeout;       /* how long a cycle through it may last */
     uint32_t communicator; /* as `tutti status` shows it */
     int32_t pid;
     int32_t rank;

@@ -5,15 +5,15 @@
 #include "control/state.h"
 
 /* Any thread. False if the rank has not used it, or no longer remembers it. */
-bool tt_description_find(const tt_rank_state *seat, uint32_t digest, tt_description *found);
+bool tt_description_find(const tt_rank_state *state, uint32_t digest, tt_description *found);
 
 /* One thread at a time, as is adding. */
-bool tt_description_is_known(const tt_rank_state *seat, uint32_t digest);
+bool tt_description_is_known(const tt_rank_state *state, uint32_t digest);
 
 /* One that is not known. It takes the place of the oldest. */
-void tt_description_add(tt_rank_state *seat, const tt_description *description);
+void tt_description_add(tt_rank_state *state, const tt_description *description);
 
 /* Appends " on float32 of shape (2, 3)", or nothing for a digest of 0. */
-void tt_text_add_description(tt_text *text, const tt_rank_state *seat, uint32_t digest);
+void tt_text_add_description(tt_text *text, const tt_rank_state *state, uint32_t digest);
 
 #endif

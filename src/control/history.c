@@ -55,27 +55,27 @@ void tt_history_mirror(tt_call_ring *ring, uint64_t newest, const tt_signature *
         fill_hole(&ring->records[(newest - back) % TT_RECENT_CALLS], &calls[back]);
 }
 
-static uint64_t newest_transfer(const tt_rank_state *seat)
+static uint64_t newest_transfer(const tt_rank_state *state)
 {
     /* Relaxed: read_record acquires. */
-    return atomic_load_explicit(&seat->transfers.count, memory_order_relaxed);
+    return atomic_load_explicit(&state->transfers.count, memory_order_relaxed);
 }
 
-void tt_history_record_skip(tt_rank_state *seat, const tt_signature *skip)
+void tt_history_record_skip(tt_rank_state *state, const tt_signature *skip)
 {
     tt_signature before;
-    bool follows_skip = read_record(&seat->collectives, skip->number - 1, &before) && before.skip;
+    bool follows_skip = read_record(&state->collectives, skip->number - 1, &before) && before.skip;
     tt_signature record = *skip;
     record.detail = follows_skip ? before.detail + (before.detail < UINT32_MAX) : 1;
-    tt_history_record_collective(seat, &record);
+    tt_history_record_collective(state, &record);
 }
 
 /* Whether the record of call `later` shows that call `number` was a skip. */
-static bool infer_skip(const tt_rank_state *seat, uint64_t later, uint64_t number,
+static bool infer_skip(const tt_rank_state *state, uint64_t later, uint64_t number,
                        tt_signature *call)
 {
     tt_signature record;
-    if (later <= number || !read_record(&seat->collectives, later, &record) || !record.skip ||
+    if (later <= number || !read_record(&state->collectives, later, &record) || !record.skip ||
         later - number >= record.detail)
         return false;
     *call = (tt_signature){.number = number,
@@ -84,30 +84,31 @@ static bool infer_skip(const tt_rank_state *seat, uint64_t later, uint64_t numbe
     return true;
 }
 
-bool tt_history_collective(const tt_rank_state *seat, uint64_t number, tt_signature *call)
+bool tt_history_collective(const tt_rank_state *state, uint64_t number, tt_signature *call)
 {
-    if (read_record(&seat->collectives, number, call))
+    if (read_record(&state->collectives, number, call))
         return true;
     /* A mirror may have only the newest records, of which the last may be a call that waits. */
-    uint64_t newest = tt_history_started(seat);
+    uint64_t newest = tt_history_started(state);
     return number < newest &&
-           (infer_skip(seat, newest, number, call) || infer_skip(seat, newest - 1, number, call) ||
-            infer_skip(seat, newest - TT_MIN(newest, TT_RECENT_CALLS - 2), number, call));
+           (infer_skip(state, newest, number, call) ||
+            infer_skip(state, newest - 1, number, call) ||
+            infer_skip(state, newest - TT_MIN(newest, TT_RECENT_CALLS - 2), number, call));
 }
 
-tt_signature tt_history_last(const tt_rank_state *seat)
+tt_signature tt_history_last(const tt_rank_state *state)
 {
-    uint64_t number = tt_history_started(seat);
+    uint64_t number = tt_history_started(state);
     tt_signature last;
-    return read_record(&seat->collectives, number, &last) && last.skip
+    return read_record(&state->collectives, number, &last) && last.skip
                ? last
                : (tt_signature){.number = number};
 }
 
-bool tt_history_transfer(const tt_rank_state *seat, tt_kind kind, int peer, uint64_t number,
+bool tt_history_transfer(const tt_rank_state *state, tt_kind kind, int peer, uint64_t number,
                          tt_signature *call)
 {
-    for (uint64_t i = newest_transfer(seat); read_record(&seat->transfers, i, call); i--)
+    for (uint64_t i = newest_transfer(state); read_record(&state->transfers, i, call); i--)
         if (call->kind == kind && call->root == peer && call->number == number)
             return true;
     return false;
@@ -120,18 +121,18 @@ void tt_text_add_call(tt_text *text, const tt_signature *call)
                 call->number, tt_signature_describe(call, described));
 }
 
-void tt_history_describe(const tt_rank_state *seat, int most, const char *before, const char *after,
-                         tt_text *text)
+void tt_history_describe(const tt_rank_state *state, int most, const char *before,
+                         const char *after, tt_text *text)
 {
     tt_signature newest_first[TT_RECENT_CALLS];
-    uint64_t collective = tt_history_started(seat);
-    uint64_t transfer = newest_transfer(seat);
+    uint64_t collective = tt_history_started(state);
+    uint64_t transfer = newest_transfer(state);
     int count = 0;
     for (; count < TT_MIN(most, TT_RECENT_CALLS - 1); count++) {
-        if (read_record(&seat->transfers, transfer, &newest_first[count]) &&
+        if (read_record(&state->transfers, transfer, &newest_first[count]) &&
             (int32_t)(newest_first[count].detail - (uint32_t)collective) >= 0)
             transfer--;
-        else if (tt_history_collective(seat, collective, &newest_first[count]))
+        else if (tt_history_collective(state, collective, &newest_first[count]))
             collective--;
         else
             break;
@@ -139,7 +140,7 @@ void tt_history_describe(const tt_rank_state *seat, int most, const char *before
     while (count-- > 0) {
         tt_text_add(text, "%s", before);
         tt_text_add_call(text, &newest_first[count]);
-        tt_text_add_description(text, seat, newest_first[count].description);
+        tt_text_add_description(text, state, newest_first[count].description);
         tt_text_add(text, "%s", after);
     }
 }

@@ -18,45 +18,45 @@ static inline void tt_history_put(tt_call_ring *ring, uint64_t count, const tt_s
     atomic_store_explicit(&ring->count, count, memory_order_release);
 }
 
-static inline void tt_history_record_collective(tt_rank_state *seat, const tt_signature *call)
+static inline void tt_history_record_collective(tt_rank_state *state, const tt_signature *call)
 {
-    tt_history_put(&seat->collectives, call->number, call);
+    tt_history_put(&state->collectives, call->number, call);
 }
 
 /* A record also stands for the skips just before it, since any number of them may pass without a
  * wait for other ranks, and push each other out of the ring. */
-void tt_history_record_skip(tt_rank_state *seat, const tt_signature *skip);
+void tt_history_record_skip(tt_rank_state *state, const tt_signature *skip);
 
 /* Call as the operation starts. One thread at a time, so its own counts can be read relaxed. */
-static inline void tt_history_record(tt_rank_state *seat, const tt_signature *call)
+static inline void tt_history_record(tt_rank_state *state, const tt_signature *call)
 {
     if (tt_kind_is_collective(call->kind)) {
-        tt_history_record_collective(seat, call);
+        tt_history_record_collective(state, call);
         return;
     }
     /* A transfer notes the collective before it, which puts the two rings in one order. */
     tt_signature record = *call;
-    record.detail = (uint32_t)atomic_load_explicit(&seat->collectives.count, memory_order_relaxed);
-    uint64_t count = atomic_load_explicit(&seat->transfers.count, memory_order_relaxed);
-    tt_history_put(&seat->transfers, count + 1, &record);
+    record.detail = (uint32_t)atomic_load_explicit(&state->collectives.count, memory_order_relaxed);
+    uint64_t count = atomic_load_explicit(&state->transfers.count, memory_order_relaxed);
+    tt_history_put(&state->transfers, count + 1, &record);
 }
 
 /* The number of the last collective that a rank has started. */
-static inline uint64_t tt_history_started(const tt_rank_state *seat)
+static inline uint64_t tt_history_started(const tt_rank_state *state)
 {
     /* Acquire: its record is then readable. */
-    return atomic_load_explicit(&seat->collectives.count, memory_order_acquire);
+    return atomic_load_explicit(&state->collectives.count, memory_order_acquire);
 }
 
 /* False if the rank has not started that collective, or no longer remembers it. */
-bool tt_history_collective(const tt_rank_state *seat, uint64_t number, tt_signature *call);
+bool tt_history_collective(const tt_rank_state *state, uint64_t number, tt_signature *call);
 
 /* The last collective that a rank has started, of which only the number is given unless it is a
  * skip. */
-tt_signature tt_history_last(const tt_rank_state *seat);
+tt_signature tt_history_last(const tt_rank_state *state);
 
 /* Finds a rank's send to, or receive from, `peer` with this number. */
-bool tt_history_transfer(const tt_rank_state *seat, tt_kind kind, int peer, uint64_t number,
+bool tt_history_transfer(const tt_rank_state *state, tt_kind kind, int peer, uint64_t number,
                          tt_signature *call);
 
 /* A ring's newest records, on their way to its mirror on another machine. */
@@ -75,8 +75,8 @@ void tt_history_mirror(tt_call_ring *ring, uint64_t newest, const tt_signature *
 
 /* Appends up to `most` calls, oldest first, each as `before` and "call 7: barrier()" and `after`.
  */
-void tt_history_describe(const tt_rank_state *seat, int most, const char *before, const char *after,
-                         tt_text *text);
+void tt_history_describe(const tt_rank_state *state, int most, const char *before,
+                         const char *after, tt_text *text);
 
 /* Appends "call 7: barrier()", or "message 3: send(...)". */
 void tt_text_add_call(tt_text *text, const tt_signature *call);

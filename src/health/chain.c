@@ -9,19 +9,19 @@
 /* The shortest timeout, which changes no other that it is joined with. */
 #define ANY_TIMEOUT 1
 
-int64_t tt_circle_join_timeouts(int64_t a, int64_t b)
+int64_t tt_cycle_join_timeouts(int64_t a, int64_t b)
 {
     return a > 0 && b > 0 ? TT_MAX(a, b) : TT_MIN(a, b);
 }
 
-bool tt_circle_is_better(tt_circle circle, const tt_chain *chain, tt_circle other,
-                         const tt_chain *other_chain)
+bool tt_cycle_is_better(tt_cycle cycle, const tt_chain *chain, tt_cycle other,
+                        const tt_chain *other_chain)
 {
-    if (!circle.length || !other.length)
-        return !other.length && (circle.length || chain->length > other_chain->length);
-    if ((circle.timeout > 0) != (other.timeout > 0))
-        return circle.timeout > 0;
-    return circle.length < other.length;
+    if (!cycle.length || !other.length)
+        return !other.length && (cycle.length || chain->length > other_chain->length);
+    if ((cycle.timeout > 0) != (other.timeout > 0))
+        return cycle.timeout > 0;
+    return cycle.length < other.length;
 }
 
 static void drop_oldest(tt_chain *chain, uint64_t count)
@@ -30,32 +30,32 @@ static void drop_oldest(tt_chain *chain, uint64_t count)
     memmove(chain->entries, chain->entries + count, chain->count * sizeof *chain->entries);
 }
 
-tt_circle tt_chain_close(tt_chain *chain, const tt_chain_entry *own)
+tt_cycle tt_chain_close(tt_chain *chain, const tt_chain_entry *own)
 {
     const tt_chain_entry *newest = &chain->entries[chain->count - 1];
     tt_checkpoint *checkpoint = &chain->checkpoint;
     checkpoint->distance++;
-    checkpoint->timeout = tt_circle_join_timeouts(checkpoint->timeout, newest->timeout);
+    checkpoint->timeout = tt_cycle_join_timeouts(checkpoint->timeout, newest->timeout);
     checkpoint->crossings += newest->communicator != own->communicator;
 
     int64_t timeout = ANY_TIMEOUT;
     bool crosses = false;
     for (uint64_t i = chain->count; i-- > 0;) {
-        timeout = tt_circle_join_timeouts(timeout, chain->entries[i].timeout);
+        timeout = tt_cycle_join_timeouts(timeout, chain->entries[i].timeout);
         crosses |= chain->entries[i].communicator != own->communicator;
         if (chain->entries[i].id != own->id)
             continue;
         drop_oldest(chain, i);
         chain->length = chain->count;
         /* A deadlock within one communicator is delay.c's. */
-        return (tt_circle){crosses ? chain->count : 0, timeout};
+        return (tt_cycle){crosses ? chain->count : 0, timeout};
     }
     bool closed = checkpoint->id == own->id && checkpoint->crossings > 0;
-    return (tt_circle){closed ? checkpoint->distance : 0, checkpoint->timeout};
+    return (tt_cycle){closed ? checkpoint->distance : 0, checkpoint->timeout};
 }
 
-/* The highest id wins, so that all of a circle's chains come to have the same checkpoint. One that
- * lies before the circle never comes round, and is given up. */
+/* The highest id wins, so that all of a cycle's chains come to have the same checkpoint. One that
+ * lies before the cycle never comes round, and is given up. */
 static void move_checkpoint(tt_checkpoint *checkpoint, uint64_t id)
 {
     bool expired = checkpoint->distance >= checkpoint->max_distance;
@@ -78,7 +78,7 @@ void tt_chain_append(tt_chain *chain, const tt_chain_entry *own)
     move_checkpoint(&chain->checkpoint, own->id);
 }
 
-/* So that all of a circle's ranks describe it alike. */
+/* So that all of a cycle's ranks describe it alike. */
 static uint64_t first_to_describe(const tt_chain *chain)
 {
     const tt_chain_entry *first = chain->entries;
@@ -88,9 +88,9 @@ static uint64_t first_to_describe(const tt_chain *chain)
     return (uint64_t)(first - chain->entries);
 }
 
-void tt_text_add_circle(tt_text *text, const tt_chain *chain, tt_circle circle)
+void tt_text_add_cycle(tt_text *text, const tt_chain *chain, tt_cycle cycle)
 {
-    uint64_t first = circle.length == chain->count ? first_to_describe(chain) : 0;
+    uint64_t first = cycle.length == chain->count ? first_to_describe(chain) : 0;
     size_t end = text->length + MAX_DESCRIPTION;
     uint64_t shown = 0;
     for (; shown < chain->count && text->length < end; shown++) {
@@ -101,10 +101,10 @@ void tt_text_add_circle(tt_text *text, const tt_chain *chain, tt_circle circle)
         tt_text_add(text, " on communicator %08" PRIx32 " for rank %d", entry->communicator,
                     entry->peer);
     }
-    if (shown == circle.length)
+    if (shown == cycle.length)
         tt_text_add(text, ", which is the first");
     else
-        tt_text_add(text, ", and so on, through %" PRIu64 " waits in all", circle.length);
+        tt_text_add(text, ", and so on, through %" PRIu64 " waits in all", cycle.length);
 }
 
 void tt_chain_add_ranks(const tt_chain *chain, uint32_t communicator, int size, tt_rank_set *ranks)

@@ -6,7 +6,7 @@
 
 /* Shorter stalls are common, and not worth a chain. */
 #define PUBLISH_AFTER (2 * TT_TICK)
-/* A chain's waits were each seen at a different moment, so a circle must last to count. */
+/* A chain's waits were each seen at a different moment, so a cycle must last to count. */
 #define CONFIRM_AFTER (4 * TT_TICK)
 /* Between ranks that are threads of this process, a chain advances by a wait or more each pass. */
 #define MAX_PASSES 8
@@ -16,7 +16,7 @@ static tutti_comm *handles;
 
 static tutti_comm *next_of(const tutti_comm *comm)
 {
-    return comm->monitor.circle.next;
+    return comm->monitor.cycle.next;
 }
 
 static void forget_in_child(void)
@@ -32,12 +32,12 @@ __attribute__((constructor)) static void watch_forks(void)
 
 static tt_stall_watch *watch_of(tutti_comm *comm)
 {
-    return &comm->monitor.circle.current;
+    return &comm->monitor.cycle.current;
 }
 
 static uint64_t name_of(const tutti_comm *comm)
 {
-    return tt_counter_read(&comm->insight.stats->communicator);
+    return tt_counter_read(&comm->telemetry.stats->communicator);
 }
 
 static uint32_t short_name_of(const tutti_comm *comm)
@@ -45,21 +45,21 @@ static uint32_t short_name_of(const tutti_comm *comm)
     return (uint32_t)(name_of(comm) >> 32);
 }
 
-void tt_circle_add_handle(tutti_comm *comm)
+void tt_cycle_add_handle(tutti_comm *comm)
 {
     pthread_mutex_lock(&lock);
-    comm->monitor.circle.next = handles;
+    comm->monitor.cycle.next = handles;
     handles = comm;
     pthread_mutex_unlock(&lock);
 }
 
-void tt_circle_remove_handle(tutti_comm *comm)
+void tt_cycle_remove_handle(tutti_comm *comm)
 {
     pthread_mutex_lock(&lock);
     tutti_comm **link = &handles;
     while (*link != comm)
-        link = &(*link)->monitor.circle.next;
-    *link = comm->monitor.circle.next;
+        link = &(*link)->monitor.cycle.next;
+    *link = comm->monitor.cycle.next;
     for (tutti_comm *other = handles; other; other = next_of(other))
         if (watch_of(other)->source == comm)
             watch_of(other)->source = NULL;
@@ -110,7 +110,7 @@ static bool is_held_up(tutti_comm *idle, tutti_comm *stalled, int64_t *timeout)
     bool other_thread = tt_users_include_other_than(users, thread) ||
                         tt_users_include_other_than(&stalled->users, thread) ||
                         (tt_users_at(users, 0) == 0 && creator_has_other_rank(idle));
-    *timeout = other_thread ? TT_CIRCLE_OTHER_THREAD : idle->options.settings.peer_timeout;
+    *timeout = other_thread ? TT_CYCLE_OTHER_THREAD : idle->options.settings.peer_timeout;
     return true;
 }
 
@@ -147,7 +147,7 @@ static bool needs_this_rank(tutti_comm *comm, const tt_chain_entry *wait, const 
 typedef struct {
     tt_chain_entry own;
     tutti_comm *source; /* NULL while nobody is known to wait for this stall */
-    tt_circle circle;
+    tt_cycle cycle;
     tt_chain chain;
 } best_chain;
 
@@ -166,12 +166,12 @@ static void consider_waiters(tutti_comm *source, const tt_stall *stall, int64_t 
             continue;
         uses_mirror |= !tt_team_is_local(team, rank);
         wait->peer = source->rank;
-        wait->timeout = tt_circle_join_timeouts(wait->timeout, timeout);
-        tt_circle circle = tt_chain_close(&chain, &best->own);
-        if (best->source && !tt_circle_is_better(circle, &chain, best->circle, &best->chain))
+        wait->timeout = tt_cycle_join_timeouts(wait->timeout, timeout);
+        tt_cycle cycle = tt_chain_close(&chain, &best->own);
+        if (best->source && !tt_cycle_is_better(cycle, &chain, best->cycle, &best->chain))
             continue;
         best->source = source;
-        best->circle = circle;
+        best->cycle = cycle;
         memcpy(&best->chain, &chain, tt_chain_bytes(chain.count));
     }
     /* Without surveys, a mirror would keep the chain of a stall that has ended. */
@@ -187,7 +187,7 @@ static tt_chain_entry entry_of(tutti_comm *comm)
     return (tt_chain_entry){
         .id = tt_mix(tt_mix(name_of(comm) + (uint64_t)comm->rank) + (uint64_t)stall->since),
         .call = stall->call,
-        .timeout = tt_users_at(&comm->users, 1) ? TT_CIRCLE_OTHER_THREAD
+        .timeout = tt_users_at(&comm->users, 1) ? TT_CYCLE_OTHER_THREAD
                                                 : comm->options.settings.peer_timeout,
         .communicator = short_name_of(comm),
         .pid = tt_team_pid(&comm->team, comm->rank),
@@ -202,10 +202,10 @@ static bool publish(tutti_comm *comm, const tt_chain *chain)
     for (uint64_t i = 0; i < chain->count; i++)
         digest = tt_mix(digest + chain->entries[i].id + (uint64_t)chain->entries[i].peer) | 1;
     digest += chain->count ? chain->checkpoint.id : 0;
-    bool changed = digest != comm->monitor.circle.published;
+    bool changed = digest != comm->monitor.cycle.published;
     if (changed || chain->count > 0)
         tt_team_write_chain(&comm->team, comm->rank, chain);
-    comm->monitor.circle.published = digest;
+    comm->monitor.cycle.published = digest;
     if (changed && comm->team.mesh)
         tt_mesh_send_status(comm->team.mesh);
     return changed;
@@ -216,7 +216,7 @@ static bool extend_chain(tutti_comm *comm)
     tt_stall_watch *watch = watch_of(comm);
     best_chain best;
     best.source = NULL;
-    best.circle = watch->circle = (tt_circle){0};
+    best.cycle = watch->cycle = (tt_cycle){0};
     best.chain.count = 0;
     if (watch->stalled_for < PUBLISH_AFTER || watch->unconfirmed_for >= TT_STALE_AFTER ||
         tt_team_failed(&comm->team))
@@ -228,10 +228,10 @@ static bool extend_chain(tutti_comm *comm)
     for (tutti_comm *idle = handles; idle; idle = next_of(idle))
         if (tt_team_has_chains(&idle->team) && is_held_up(idle, comm, &timeout))
             consider_waiters(idle, NULL, timeout, &best);
-    watch->circle = best.circle;
-    /* A full chain may be part of a circle that only one rank sees. The source is kept when the
+    watch->cycle = best.cycle;
+    /* A full chain may be part of a cycle that only one rank sees. The source is kept when the
      * chain goes, since that news can overtake the fault that caused it. */
-    if (best.circle.length > 0 || best.chain.count == TT_CHAIN_ENTRIES) {
+    if (best.cycle.length > 0 || best.chain.count == TT_CHAIN_ENTRIES) {
         watch->source = best.source;
         memcpy(&watch->incoming, &best.chain, tt_chain_bytes(best.chain.count));
     }
@@ -241,24 +241,24 @@ static bool extend_chain(tutti_comm *comm)
 
 /* ---- Warnings and errors ---- */
 
-static void raise_circle(tutti_comm *comm, const tt_chain *chain, const char *message)
+static void raise_cycle(tutti_comm *comm, const tt_chain *chain, const char *message)
 {
-    tt_verdict verdict;
-    tt_verdict_start(&verdict, TUTTI_ERR_MISMATCH);
-    tt_chain_add_ranks(chain, short_name_of(comm), comm->size, &verdict.fault.culprits);
-    tt_text_add(&verdict.text, "%.*s", (int)strcspn(message, "\n"), message);
-    tt_verdict_raise(&verdict, &comm->team);
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, TUTTI_ERR_MISMATCH);
+    tt_chain_add_ranks(chain, short_name_of(comm), comm->size, &diagnosis.fault.culprits);
+    tt_text_add(&diagnosis.text, "%.*s", (int)strcspn(message, "\n"), message);
+    tt_diagnosis_raise(&diagnosis, &comm->team);
 }
 
-void tt_circle_pass_fault_on(tutti_comm *comm, const tt_fault *fault)
+void tt_cycle_propagate(tutti_comm *comm, const tt_fault *fault)
 {
-    const char *message = strstr(fault->message, TT_CIRCLE_WORDS);
+    const char *message = strstr(fault->message, TT_CYCLE_TEXT);
     if (fault->status != TUTTI_ERR_MISMATCH || !message)
         return;
     pthread_mutex_lock(&lock);
     const tt_stall_watch *watch = watch_of(comm);
     if (watch->source)
-        raise_circle(watch->source, &watch->incoming, message);
+        raise_cycle(watch->source, &watch->incoming, message);
     pthread_mutex_unlock(&lock);
 }
 
@@ -269,43 +269,43 @@ static void warn(const tutti_comm *comm, const char *message, int64_t timeout)
                (double)timeout / TT_SECOND);
     else
         tt_log(TT_LOG_WARN, comm->rank, "%s; this is no error, since %s", message,
-               timeout == TT_CIRCLE_OTHER_THREAD ? "another thread may yet make one of the calls"
-                                                 : "the peer timeout is 0");
+               timeout == TT_CYCLE_OTHER_THREAD ? "another thread may yet make one of the calls"
+                                                : "the peer timeout is 0");
 }
 
 static void report(tutti_comm *comm, int64_t elapsed)
 {
     tt_stall_watch *watch = watch_of(comm);
-    tt_circle circle = watch->circle;
+    tt_cycle cycle = watch->cycle;
     /* The time before the first sighting does not count. */
-    elapsed = watch->circle_for > 0 ? elapsed : 1;
-    watch->circle_for = circle.length ? watch->circle_for + elapsed : 0;
-    watch->expiring_for += circle.length && circle.timeout > 0 ? elapsed : 0;
-    bool confirmed = watch->circle_for >= CONFIRM_AFTER;
-    if (!confirmed && comm->monitor.circle.shown)
-        tt_stats_show_circle(comm->insight.stats, "");
-    comm->monitor.circle.shown = confirmed;
+    elapsed = watch->found_for > 0 ? elapsed : 1;
+    watch->found_for = cycle.length ? watch->found_for + elapsed : 0;
+    watch->expiring_for += cycle.length && cycle.timeout > 0 ? elapsed : 0;
+    bool confirmed = watch->found_for >= CONFIRM_AFTER;
+    if (!confirmed && comm->monitor.cycle.shown)
+        tt_stats_show_cycle(comm->telemetry.stats, "");
+    comm->monitor.cycle.shown = confirmed;
     if (!confirmed)
         return;
 
     char message[TT_ERROR_BYTES];
     tt_text text = tt_text_start(message, sizeof message);
-    tt_text_add(&text, TT_CIRCLE_WORDS ", in a circle: ");
+    tt_text_add(&text, TT_CYCLE_TEXT ", in a circle: ");
     const char *description = message + text.length;
-    tt_text_add_circle(&text, &watch->incoming, circle);
-    tt_stats_show_circle(comm->insight.stats, description);
-    bool expires = circle.timeout > 0;
+    tt_text_add_cycle(&text, &watch->incoming, cycle);
+    tt_stats_show_cycle(comm->telemetry.stats, description);
+    bool expires = cycle.timeout > 0;
     /* By the call, since anything that comes over the network begins a new stall. */
     uint64_t warning =
         tt_mix(tt_signature_tag(&watch->stall.call) + (uint64_t)watch->stall.call.root) + expires;
-    if (warning != comm->monitor.circle.warned)
-        warn(comm, message, circle.timeout);
-    comm->monitor.circle.warned = warning;
-    if (expires && watch->expiring_for >= circle.timeout && watch->source) {
-        raise_circle(watch->source, &watch->incoming, message);
-        /* The fault of a longer circle comes round, from a rank that knows its culprits. */
-        if (circle.length == watch->incoming.count)
-            raise_circle(comm, &watch->incoming, message);
+    if (warning != comm->monitor.cycle.warned)
+        warn(comm, message, cycle.timeout);
+    comm->monitor.cycle.warned = warning;
+    if (expires && watch->expiring_for >= cycle.timeout && watch->source) {
+        raise_cycle(watch->source, &watch->incoming, message);
+        /* The fault of a longer cycle comes round, from a rank that knows its culprits. */
+        if (cycle.length == watch->incoming.count)
+            raise_cycle(comm, &watch->incoming, message);
     }
 }
 
@@ -358,7 +358,7 @@ static void tick_all(int64_t elapsed)
         report(comm, elapsed);
 }
 
-void tt_circle_tick(tutti_comm *comm, int64_t elapsed)
+void tt_cycle_tick(tutti_comm *comm, int64_t elapsed)
 {
     pthread_mutex_lock(&lock);
     /* Chains pass between handles, so one tick serves them all. */
@@ -367,10 +367,10 @@ void tt_circle_tick(tutti_comm *comm, int64_t elapsed)
     pthread_mutex_unlock(&lock);
 }
 
-bool tt_circle_includes(const tutti_comm *comm)
+bool tt_cycle_includes(const tutti_comm *comm)
 {
     pthread_mutex_lock(&lock);
-    bool included = comm->monitor.circle.current.circle.length > 0;
+    bool included = comm->monitor.cycle.current.cycle.length > 0;
     pthread_mutex_unlock(&lock);
     return included;
 }

@@ -1,15 +1,15 @@
-/* Follows who waits for whom, to find the rank that is really late, or a circle within one
+/* Follows who waits for whom, to find the rank that is really late, or a cycle within one
  * communicator. */
 #include "base/log.h"
 #include "comm/comm.h"
 #include "control/history.h"
 
-#define MAX_LINKS_SHOWN 8
+#define MAX_WAITS_SHOWN 8
 
 /* One block reports a kernel's wait, while another may have work and be kept from running. */
 #define TICKS_FOR_A_BUSY_GPU (5 * TT_SECOND / TT_TICK)
 /* Data that has reached a machine may still be with one of its threads. Looks are 20 ms apart. */
-#define LOOKS_FOR_A_NETWORK 10
+#define POLLS_FOR_A_NETWORK 10
 
 static bool is_waiting(const tutti_comm *comm, int rank, tt_wait *wait)
 {
@@ -17,25 +17,25 @@ static bool is_waiting(const tutti_comm *comm, int rank, tt_wait *wait)
 }
 
 /* The ranks that must make a further call before this stall can end. */
-static tt_rank_set debtors_of(const tt_team *team, const tt_stall *stall)
+static tt_rank_set awaited_ranks(const tt_team *team, const tt_stall *stall)
 {
-    tt_rank_set debtors = {{0}};
+    tt_rank_set awaited = {{0}};
     if (tt_kind_is_collective(stall->call.kind)) {
         for (int rank = 0; rank < team->size; rank++)
             if (tt_history_started(&team->states[rank]) < stall->call.number)
-                tt_rank_set_add(&debtors, rank);
+                tt_rank_set_add(&awaited, rank);
     } else if (stall->peer >= 0) {
-        tt_rank_set_add(&debtors, stall->peer);
+        tt_rank_set_add(&awaited, stall->peer);
     }
-    return debtors;
+    return awaited;
 }
 
 /* One rank that `wait` depends on and that is itself waiting, or -1. One that has refused a message
  * waits for nobody, and its own monitor says why. */
 static int next_in_chain(const tutti_comm *comm, const tt_wait *wait, tt_wait *next)
 {
-    tt_rank_set debtors = debtors_of(&comm->team, &wait->stall);
-    TT_EACH_RANK (rank, &debtors)
+    tt_rank_set awaited = awaited_ranks(&comm->team, &wait->stall);
+    TT_EACH_RANK (rank, &awaited)
         if (is_waiting(comm, rank, next) && !next->stall.refused)
             return rank;
     return -1;
@@ -45,49 +45,49 @@ static int next_in_chain(const tutti_comm *comm, const tt_wait *wait, tt_wait *n
 static bool has_persisted(const tt_team *team, tt_wait *noted, const tt_wait *wait)
 {
     uint64_t grace = wait->source == TT_STALL_GPU ? TICKS_FOR_A_BUSY_GPU : 0;
-    grace += team->mesh ? LOOKS_FOR_A_NETWORK : 0;
+    grace += team->mesh ? POLLS_FOR_A_NETWORK : 0;
     if (noted->stall.since == wait->stall.since && noted->source == wait->source)
         return tt_wait_confirmed(wait, noted->stall.reports + grace);
     *noted = *wait;
     return false;
 }
 
-/* A circle is real only if all its members were in their stalls at one moment, with nothing on its
+/* A cycle is real only if all its members were in their stalls at one moment, with nothing on its
  * way to each other, and every one has looked again since; so any change starts the count afresh
  * for all. */
 static void check_for_deadlock(tutti_comm *comm, const tt_wait *own)
 {
     tt_peer_watch *peers = comm->monitor.peers;
-    tt_verdict verdict;
-    tt_verdict_start(&verdict, TUTTI_ERR_MISMATCH);
-    tt_rank_set *circle = &verdict.fault.culprits;
-    tt_text_add(&verdict.text, "the calls do not match, and wait for each other: rank %d",
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, TUTTI_ERR_MISMATCH);
+    tt_rank_set *cycle = &diagnosis.fault.culprits;
+    tt_text_add(&diagnosis.text, "the calls do not match, and wait for each other: rank %d",
                 comm->rank);
     bool unchanged = true;
     bool confirmed = true;
     tt_wait wait = *own;
     int rank = comm->rank;
-    for (int links = 0; rank >= 0 && !tt_rank_set_has(circle, rank); links++) {
-        tt_rank_set_add(circle, rank);
-        const tt_stall *noted = &peers[rank].in_cycle.stall;
+    for (int links = 0; rank >= 0 && !tt_rank_set_has(cycle, rank); links++) {
+        tt_rank_set_add(cycle, rank);
+        const tt_stall *noted = &peers[rank].in_deadlock.stall;
         unchanged &= noted->since == wait.stall.since && !noted->sending && !wait.stall.sending;
-        confirmed &= has_persisted(&comm->team, &peers[rank].in_cycle, &wait);
+        confirmed &= has_persisted(&comm->team, &peers[rank].in_deadlock, &wait);
         tt_wait current = wait;
         rank = next_in_chain(comm, &current, &wait);
-        if (links < MAX_LINKS_SHOWN) {
-            tt_text_add(&verdict.text, "%s waits in ", links ? ", which" : "");
-            tt_text_add_call(&verdict.text, &current.stall.call);
-            tt_text_add(&verdict.text, " for rank %d", rank);
-        } else if (links == MAX_LINKS_SHOWN) {
-            tt_text_add(&verdict.text, ", and so on");
+        if (links < MAX_WAITS_SHOWN) {
+            tt_text_add(&diagnosis.text, "%s waits in ", links ? ", which" : "");
+            tt_text_add_call(&diagnosis.text, &current.stall.call);
+            tt_text_add(&diagnosis.text, " for rank %d", rank);
+        } else if (links == MAX_WAITS_SHOWN) {
+            tt_text_add(&diagnosis.text, ", and so on");
         }
     }
     if (rank == comm->rank && unchanged && confirmed)
-        tt_verdict_raise(&verdict, &comm->team);
+        tt_diagnosis_raise(&diagnosis, &comm->team);
     if (rank != comm->rank || !unchanged) {
-        TT_EACH_RANK (member, circle)
-            if (!tt_wait_read(&comm->team, member, &peers[member].in_cycle))
-                peers[member].in_cycle.stall.since = 0;
+        TT_EACH_RANK (member, cycle)
+            if (!tt_wait_read(&comm->team, member, &peers[member].in_deadlock))
+                peers[member].in_deadlock.stall.since = 0;
     }
 }
 
@@ -99,7 +99,7 @@ static tt_rank_set find_stragglers(const tutti_comm *comm, const tt_wait *own)
     int *queue = comm->monitor.queue;
     queue[0] = comm->rank;
     tt_rank_set_add(&reached, comm->rank);
-    uint64_t expanded = 0; /* a collective whose debtors are queued already */
+    uint64_t expanded = 0; /* a collective whose awaited are queued already */
     for (int next = 0, queued = 1; next < queued; next++) {
         tt_wait wait = *own;
         if (next > 0 && !is_waiting(comm, queue[next], &wait)) {
@@ -109,12 +109,12 @@ static tt_rank_set find_stragglers(const tutti_comm *comm, const tt_wait *own)
         bool collective = tt_kind_is_collective(wait.stall.call.kind);
         if (collective && wait.stall.call.number == expanded)
             continue;
-        tt_rank_set debtors = debtors_of(&comm->team, &wait.stall);
-        if (collective && tt_rank_set_count(&debtors) > 0)
+        tt_rank_set awaited = awaited_ranks(&comm->team, &wait.stall);
+        if (collective && tt_rank_set_count(&awaited) > 0)
             expanded = wait.stall.call.number;
         else if (wait.stall.peer >= 0)
-            tt_rank_set_add(&debtors, wait.stall.peer); /* it has begun, and is slow or stopped */
-        TT_EACH_RANK (rank, &debtors) {
+            tt_rank_set_add(&awaited, wait.stall.peer); /* it has begun, and is slow or stopped */
+        TT_EACH_RANK (rank, &awaited) {
             if (!tt_rank_set_has(&reached, rank))
                 queue[queued++] = rank;
             tt_rank_set_add(&reached, rank);
@@ -123,7 +123,7 @@ static tt_rank_set find_stragglers(const tutti_comm *comm, const tt_wait *own)
     return stragglers;
 }
 
-static int member_with_family_rank(const tt_team *team, int world_rank)
+static int rank_of_world_rank(const tt_team *team, int world_rank)
 {
     for (int rank = 0; rank < team->size; rank++)
         if (tt_team_world_rank(team, rank) == world_rank)
@@ -131,13 +131,13 @@ static int member_with_family_rank(const tt_team *team, int world_rank)
     return -1;
 }
 
-/* Stragglers may themselves be waiting, in other communicators of the family. */
+/* Stragglers may themselves be waiting, in other communicators of the world. */
 typedef struct {
-    tt_rank_set here;      /* causes, as ranks of this communicator */
-    tt_rank_set elsewhere; /* causes that are not members, as family ranks */
-    tt_rank_set proxies;   /* the members that those hold up */
-    int32_t blame;         /* one of the causes, to pass on */
-    int32_t loss;          /* what one of the stragglers has lost elsewhere, or 0 */
+    tt_rank_set here;            /* causes, as ranks of this communicator */
+    tt_rank_set elsewhere;       /* causes that are not members, as world ranks */
+    tt_rank_set waiting_members; /* the members that those hold up */
+    int32_t root_cause;          /* one of the causes, to pass on */
+    int32_t loss;                /* what one of the stragglers has lost elsewhere, or 0 */
 } causes;
 
 static causes find_causes(const tutti_comm *comm, const tt_wait *wait)
@@ -146,49 +146,49 @@ static causes find_causes(const tutti_comm *comm, const tt_wait *wait)
     tt_rank_set stragglers = find_stragglers(comm, wait);
     causes found = {0};
     TT_EACH_RANK (rank, &stragglers) {
-        int32_t blame =
-            tt_liveness_silence(comm, rank) < TT_STALE_AFTER ? tt_seat_blame(team, rank) : 0;
+        int32_t root_cause =
+            tt_liveness_silence(comm, rank) < TT_STALE_AFTER ? tt_root_cause_of(team, rank) : 0;
         /* A loss stays noted while the rank goes on without the lost one, so it is only a hint. */
-        if (blame < 0) {
-            found.loss = blame;
-            blame = 0;
+        if (root_cause < 0) {
+            found.loss = root_cause;
+            root_cause = 0;
         }
-        int cause = blame ? tt_blame_rank(blame) : tt_team_world_rank(team, rank);
-        int member = blame ? member_with_family_rank(team, cause) : rank;
-        found.blame = 1 + cause;
+        int cause = root_cause ? tt_root_cause_rank(root_cause) : tt_team_world_rank(team, rank);
+        int member = root_cause ? rank_of_world_rank(team, cause) : rank;
+        found.root_cause = 1 + cause;
         if (member >= 0) {
             tt_rank_set_add(&found.here, member == comm->rank ? rank : member);
         } else {
             tt_rank_set_add(&found.elsewhere, cause);
-            tt_rank_set_add(&found.proxies, rank);
+            tt_rank_set_add(&found.waiting_members, rank);
         }
     }
     return found;
 }
 
 static void describe_delay(const tutti_comm *comm, const tt_wait *wait, const causes *found,
-                           tt_verdict *verdict)
+                           tt_diagnosis *diagnosis)
 {
-    tt_text *text = &verdict->text;
-    tt_verdict_start(verdict, TUTTI_ERR_TIMEOUT);
+    tt_text *text = &diagnosis->text;
+    tt_diagnosis_start(diagnosis, TUTTI_ERR_TIMEOUT);
     tt_text_add_call(text, &wait->stall.call);
     tt_text_add(text, " has waited %.1f s for ", (double)comm->monitor.stalled_for / TT_SECOND);
     int first = tt_rank_set_next(&found->here, 0);
-    verdict->fault.culprits = first >= 0 ? found->here : found->proxies;
+    diagnosis->fault.culprits = first >= 0 ? found->here : found->waiting_members;
     if (first >= 0) {
         tt_text_add_each_rank(text, &found->here);
         int world_rank = tt_team_world_rank(&comm->team, first);
         if (world_rank != first && tt_rank_set_count(&found->here) == 1)
-            tt_text_add(text, " (" TT_FAMILY_RANK ")", world_rank);
-        if (tt_circle_includes(comm))
-            tt_text_add(text, ": " TT_CIRCLE_WORDS);
+            tt_text_add(text, " (" TT_WORLD_RANK ")", world_rank);
+        if (tt_cycle_includes(comm))
+            tt_text_add(text, ": " TT_CYCLE_TEXT);
         else if (tt_liveness_silence(comm, first) >= TT_STALE_AFTER)
             tt_text_add(text, ": stopped or frozen%s",
                         tt_team_is_local(&comm->team, first) ? "" : ", or cut off");
         else
             tt_text_add(text, ": alive, but late");
         if (found->loss)
-            tt_text_add(text, ", after losing " TT_FAMILY_RANK, tt_blame_rank(found->loss));
+            tt_text_add(text, ", after losing " TT_WORLD_RANK, tt_root_cause_rank(found->loss));
     } else if (tt_rank_set_count(&found->elsewhere) > 0) {
         tt_text_add_each_rank(text, &found->elsewhere);
         tt_text_add(text, " of the original communicator, which holds up a member of this one");
@@ -202,23 +202,24 @@ void tt_delay_check(tutti_comm *comm, const tt_wait *wait)
     tt_monitor *monitor = &comm->monitor;
     check_for_deadlock(comm, wait);
     causes found = find_causes(comm, wait);
-    if (found.blame)
-        tt_family_note(comm->family, found.blame);
+    if (found.root_cause)
+        tt_world_set_cause(comm->world, found.root_cause);
 
     int64_t timeout = comm->options.settings.timeout;
-    /* A short timeout is stretched until stopped ranks stand out and blame has had time to travel.
+    /* A short timeout is stretched until stopped ranks stand out and root_cause has had time to
+     * travel.
      */
     bool overdue =
         timeout != 0 && monitor->stalled_for >= TT_MAX(timeout, TT_STALE_AFTER + TT_TICK);
     bool notable = monitor->next_warning != 0 && monitor->stalled_for >= monitor->next_warning;
     if (!overdue && !notable)
         return;
-    tt_verdict verdict;
-    describe_delay(comm, wait, &found, &verdict);
+    tt_diagnosis diagnosis;
+    describe_delay(comm, wait, &found, &diagnosis);
     if (overdue) {
-        tt_verdict_raise(&verdict, &comm->team);
+        tt_diagnosis_raise(&diagnosis, &comm->team);
     } else {
-        tt_log(TT_LOG_WARN, comm->rank, "%s", verdict.fault.message);
+        tt_log(TT_LOG_WARN, comm->rank, "%s", diagnosis.fault.message);
         monitor->next_warning *= 2;
     }
 }

@@ -80,7 +80,7 @@ static void describe_one(const tutti_comm *comm, int rank, tt_text *text)
     tt_text_add_process(&(tt_text){process, sizeof process, 0}, team, rank);
     tt_text_add(text, "rank %d ", rank);
     if (world_rank != rank)
-        tt_text_add(text, "(" TT_FAMILY_RANK ") ", world_rank);
+        tt_text_add(text, "(" TT_WORLD_RANK ") ", world_rank);
     if (state == TT_PEER_DEAD)
         tt_text_add(text, "was lost: its process (%s) was killed or crashed", process);
     else if (state == TT_PEER_EXITED)
@@ -96,25 +96,25 @@ static void describe_one(const tutti_comm *comm, int rank, tt_text *text)
                     tt_team_is_local(team, rank) ? "" : ", or is cut off from the network");
     else
         tt_text_add(text, "is shrinking the communicator");
-    int32_t blame = tt_seat_blame(team, rank);
-    if (blame < 0 && !tt_liveness_has_crashed(comm, rank))
-        tt_text_add(text, ", after losing " TT_FAMILY_RANK, tt_blame_rank(blame));
+    int32_t root_cause = tt_root_cause_of(team, rank);
+    if (root_cause < 0 && !tt_liveness_has_crashed(comm, rank))
+        tt_text_add(text, ", after losing " TT_WORLD_RANK, tt_root_cause_rank(root_cause));
 }
 
-void tt_liveness_describe(const tutti_comm *comm, const tt_rank_set *ranks, tt_verdict *verdict)
+void tt_liveness_describe(const tutti_comm *comm, const tt_rank_set *ranks, tt_diagnosis *diagnosis)
 {
     enum { MAX_DESCRIBED = 8 };
-    verdict->fault.culprits = *ranks;
+    diagnosis->fault.culprits = *ranks;
     if (tt_rank_set_count(ranks) > MAX_DESCRIBED) {
-        tt_text_add_ranks(&verdict->text, ranks);
-        tt_text_add(&verdict->text, " are gone; ");
-        describe_one(comm, tt_rank_set_next(ranks, 0), &verdict->text);
+        tt_text_add_ranks(&diagnosis->text, ranks);
+        tt_text_add(&diagnosis->text, " are gone; ");
+        describe_one(comm, tt_rank_set_next(ranks, 0), &diagnosis->text);
         return;
     }
     const char *before = "";
     TT_EACH_RANK (rank, ranks) {
-        tt_text_add(&verdict->text, "%s", before);
-        describe_one(comm, rank, &verdict->text);
+        tt_text_add(&diagnosis->text, "%s", before);
+        describe_one(comm, rank, &diagnosis->text);
         before = "; ";
     }
 }
@@ -136,14 +136,14 @@ static bool gather_crashed(const tutti_comm *comm, tt_rank_set *crashed)
 static void raise_loss(const tutti_comm *comm, const tt_rank_set *lost, tutti_status status,
                        const tt_wait *wait)
 {
-    tt_verdict verdict;
-    tt_verdict_start(&verdict, status);
-    tt_liveness_describe(comm, lost, &verdict);
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, status);
+    tt_liveness_describe(comm, lost, &diagnosis);
     if (wait) {
-        tt_text_add(&verdict.text, "; this stops ");
-        tt_text_add_call(&verdict.text, &wait->stall.call);
+        tt_text_add(&diagnosis.text, "; this stops ");
+        tt_text_add_call(&diagnosis.text, &wait->stall.call);
     }
-    tt_verdict_raise(&verdict, &comm->team);
+    tt_diagnosis_raise(&diagnosis, &comm->team);
 }
 
 void tt_liveness_raise_any(tutti_comm *comm)
@@ -158,18 +158,18 @@ void tt_liveness_raise_any(tutti_comm *comm)
 static bool is_missed(const tutti_comm *comm, const tt_wait *wait, int rank)
 {
     const tt_team *team = &comm->team;
-    const tt_rank_state *seat = &team->states[rank];
+    const tt_rank_state *state = &team->states[rank];
     const tt_signature *call = &wait->stall.call;
     bool collective = tt_kind_is_collective(call->kind);
     bool awaited = wait->stall.peer == rank;
     if (tt_liveness_has_crashed(comm, rank))
         return awaited || !collective || wait->source == TT_STALL_GPU ||
-               atomic_load_explicit(&seat->completed, memory_order_acquire) < call->number;
+               atomic_load_explicit(&state->completed, memory_order_acquire) < call->number;
     /* It may have left in good order, and what it had done by then is not known. */
     if (tt_team_state(team, rank) == TT_PEER_UNREACHABLE)
         return awaited;
     return (tt_team_gone(team, rank) || tt_votes_latest(team, rank) != 0) &&
-           (awaited || (collective && tt_history_started(seat) < call->number));
+           (awaited || (collective && tt_history_started(state) < call->number));
 }
 
 bool tt_liveness_check(tutti_comm *comm, const tt_wait *wait)

@@ -10,8 +10,8 @@
 /* How long to wait for more ranks to reach the call, so that the majority is known. */
 #define PATIENCE (450 * TT_MILLISECOND)
 /* For a remote sender's calls to come. */
-#define SURVEY_TIME (250 * TT_MILLISECOND)
-#define MAX_VERSIONS_SHOWN 6
+#define STATUS_EXCHANGE_TIME (250 * TT_MILLISECOND)
+#define MAX_VARIANTS_SHOWN 6
 #define MAX_PLAUSIBLE_BYTES (UINT64_C(1) << 48)
 
 /* A GPU may be far behind its rank's ring, so the call that it is stalled in counts too. */
@@ -35,7 +35,7 @@ static bool calls_match(const tt_signature *a, const tt_signature *b)
 }
 
 /* Whether one text serves for both. */
-static bool same_version(const tt_signature *a, const tt_signature *b)
+static bool same_variant(const tt_signature *a, const tt_signature *b)
 {
     if (a->skip || b->skip)
         return a->skip == b->skip && a->kind == b->kind;
@@ -47,14 +47,14 @@ typedef struct {
     tt_signature call;
     int count;
     tt_rank_set ranks;
-} version;
+} variant;
 
-static version version_of(const tt_team *team, const tt_signature *model)
+static variant variant_of(const tt_team *team, const tt_signature *model)
 {
-    version result = {*model};
+    variant result = {*model};
     for (int rank = 0; rank < team->size; rank++) {
         tt_signature call;
-        if (call_of(team, rank, model->number, &call) && same_version(&call, model)) {
+        if (call_of(team, rank, model->number, &call) && same_variant(&call, model)) {
             result.count++;
             tt_rank_set_add(&result.ranks, rank);
         }
@@ -69,7 +69,7 @@ static void add_call(tt_text *text, const tt_team *team, int rank, const tt_sign
     tt_text_add_description(text, &team->states[rank], call->description);
 }
 
-static void add_version(tt_text *text, const char *before, const tt_team *team, const version *made)
+static void add_variant(tt_text *text, const char *before, const tt_team *team, const variant *made)
 {
     tt_text_add(text, "%s", before);
     tt_text_add_ranks(text, &made->ranks);
@@ -78,34 +78,34 @@ static void add_version(tt_text *text, const char *before, const tt_team *team, 
 
 /* The commonest version of the call that is not a skip. Its count is 0 if another that it does not
  * match is as common. */
-static version find_majority(const tt_team *team, uint64_t number)
+static variant find_majority(const tt_team *team, uint64_t number)
 {
-    version best = {0};
+    variant best = {0};
     bool tied = false;
     for (int rank = 0; rank < team->size && 2 * best.count <= team->size; rank++) {
         tt_signature call;
         if (tt_rank_set_has(&best.ranks, rank) || !call_of(team, rank, number, &call) || call.skip)
             continue;
-        version other = version_of(team, &call);
+        variant other = variant_of(team, &call);
         tied |= other.count == best.count && !calls_match(&call, &best.call);
         if (other.count > best.count) {
             best = other;
             tied = false;
         }
     }
-    return tied ? (version){0} : best;
+    return tied ? (variant){0} : best;
 }
 
 /* The ranks whose call does not match the majority's. With no majority, or with one that matches
  * any type or shape and so takes no side, all that differ from it. */
-static tt_rank_set find_culprits(const tt_team *team, uint64_t number, const version *majority)
+static tt_rank_set find_culprits(const tt_team *team, uint64_t number, const variant *majority)
 {
     tt_rank_set mismatched = {{0}};
     tt_rank_set different = {{0}};
     for (int rank = 0; rank < team->size; rank++) {
         tt_signature call;
         if (!call_of(team, rank, number, &call) ||
-            (majority->count > 0 && same_version(&call, &majority->call)))
+            (majority->count > 0 && same_variant(&call, &majority->call)))
             continue;
         tt_rank_set_add(&different, rank);
         if (majority->count == 0 || !calls_match(&call, &majority->call))
@@ -116,28 +116,28 @@ static tt_rank_set find_culprits(const tt_team *team, uint64_t number, const ver
 
 static void raise_collective_mismatch(const tt_team *team, uint64_t number)
 {
-    tt_verdict verdict;
-    tt_verdict_start(&verdict, TUTTI_ERR_MISMATCH);
-    tt_text_add(&verdict.text, "call %" PRIu64 " does not match", number);
-    version majority = find_majority(team, number);
-    verdict.fault.culprits = find_culprits(team, number, &majority);
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, TUTTI_ERR_MISMATCH);
+    tt_text_add(&diagnosis.text, "call %" PRIu64 " does not match", number);
+    variant majority = find_majority(team, number);
+    diagnosis.fault.culprits = find_culprits(team, number, &majority);
     tt_rank_set shown = {{0}};
-    int versions = 0;
-    TT_EACH_RANK (rank, &verdict.fault.culprits) {
+    int variants = 0;
+    TT_EACH_RANK (rank, &diagnosis.fault.culprits) {
         tt_signature call;
         if (tt_rank_set_has(&shown, rank) || !call_of(team, rank, number, &call) ||
-            ++versions > MAX_VERSIONS_SHOWN)
+            ++variants > MAX_VARIANTS_SHOWN)
             continue;
-        version made = version_of(team, &call);
-        add_version(&verdict.text, versions == 1 ? ": " : "; ", team, &made);
+        variant made = variant_of(team, &call);
+        add_variant(&diagnosis.text, variants == 1 ? ": " : "; ", team, &made);
         TT_EACH_RANK (alike, &made.ranks)
             tt_rank_set_add(&shown, alike);
     }
-    if (versions > MAX_VERSIONS_SHOWN)
-        tt_text_add(&verdict.text, "; more ranks differ in other ways");
+    if (variants > MAX_VARIANTS_SHOWN)
+        tt_text_add(&diagnosis.text, "; more ranks differ in other ways");
     if (majority.count > 0)
-        add_version(&verdict.text, "; ", team, &majority);
-    tt_verdict_raise(&verdict, team);
+        add_variant(&diagnosis.text, "; ", team, &majority);
+    tt_diagnosis_raise(&diagnosis, team);
 }
 
 /* Whether all ranks that are known to have made this call match it, and each other. */
@@ -158,10 +158,10 @@ static bool all_match(const tt_team *team, tt_signature model, bool *everyone_ha
 }
 
 /* The first collective up to `last` on which some ranks differ, or 0. */
-static uint64_t find_disagreement(tutti_comm *comm, uint64_t last, bool *everyone_has_made_it)
+static uint64_t find_mismatch(tutti_comm *comm, uint64_t last, bool *everyone_has_made_it)
 {
     const tt_team *team = &comm->team;
-    uint64_t *agreed = &comm->monitor.agreed_through;
+    uint64_t *agreed = &comm->monitor.matched_through;
     uint64_t oldest = last > TT_RECENT_CALLS ? last - TT_RECENT_CALLS : 0;
     for (uint64_t number = TT_MAX(*agreed, oldest) + 1; number <= last; number++) {
         tt_signature own;
@@ -192,7 +192,7 @@ static uint64_t compare_with_neighbour(tutti_comm *comm)
            tt_history_collective(neighbour, number, &other)) {
         bool both_skip = own.skip && other.skip;
         /* Descriptions that match without being equal may still differ from a third rank's. */
-        if (!both_skip && !same_version(&own, &other))
+        if (!both_skip && !same_variant(&own, &other))
             return number;
         number -= both_skip ? TT_MIN(number, TT_MAX(TT_MIN(own.detail, other.detail), 1)) : 1;
     }
@@ -254,18 +254,18 @@ static void describe_collective(const tt_team *team, const tt_stall *stall, tt_t
 /* What is left when the rings do not explain a refused message. */
 static void raise_refusal(const tt_team *team, const tt_stall *stall)
 {
-    tt_verdict verdict;
-    tt_verdict_start(&verdict, TUTTI_ERR_MISMATCH);
-    tt_rank_set_add(&verdict.fault.culprits, team->rank);
-    tt_rank_set_add(&verdict.fault.culprits, stall->peer);
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, TUTTI_ERR_MISMATCH);
+    tt_rank_set_add(&diagnosis.fault.culprits, team->rank);
+    tt_rank_set_add(&diagnosis.fault.culprits, stall->peer);
     if (tt_kind_is_collective(stall->call.kind))
-        describe_collective(team, stall, &verdict.text);
+        describe_collective(team, stall, &diagnosis.text);
     else
-        describe_transfer(team, stall, &verdict.text);
-    tt_verdict_raise(&verdict, team);
+        describe_transfer(team, stall, &diagnosis.text);
+    tt_diagnosis_raise(&diagnosis, team);
 }
 
-bool tt_agreement_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
+bool tt_mismatch_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
 {
     const tt_team *team = &comm->team;
     tt_monitor *monitor = &comm->monitor;
@@ -275,19 +275,20 @@ bool tt_agreement_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
     uint64_t last = in_collective ? wait->stall.call.number
                     : wait        ? tt_history_started(team->own)
                                   : compare_with_neighbour(comm);
-    uint64_t number = find_disagreement(comm, last, &complete);
+    uint64_t number = find_mismatch(comm, last, &complete);
     if (number == 0 && !refused) {
-        monitor->disagreed_for = 0;
+        monitor->mismatched_for = 0;
         return false;
     }
-    monitor->disagreed_for += elapsed;
+    monitor->mismatched_for += elapsed;
     if (team->mesh)
         tt_mesh_request_status(team->mesh, true);
     /* A collective's is later, so that a rank whose ring does explain it comes first. */
-    int64_t refusal_after = in_collective ? PATIENCE + 3 * TT_TICK : (team->mesh ? SURVEY_TIME : 0);
-    if (number != 0 && (complete || monitor->disagreed_for >= PATIENCE))
+    int64_t refusal_after =
+        in_collective ? PATIENCE + 3 * TT_TICK : (team->mesh ? STATUS_EXCHANGE_TIME : 0);
+    if (number != 0 && (complete || monitor->mismatched_for >= PATIENCE))
         raise_collective_mismatch(team, number);
-    else if (number == 0 && monitor->disagreed_for >= refusal_after)
+    else if (number == 0 && monitor->mismatched_for >= refusal_after)
         raise_refusal(team, &wait->stall);
     return true;
 }

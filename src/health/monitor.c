@@ -16,22 +16,22 @@ bool tt_wait_read(const tt_team *team, int rank, tt_wait *wait)
     return tt_team_read_stall(team, rank, TT_STALL_HOST, &wait->stall);
 }
 
-void tt_verdict_start(tt_verdict *verdict, tutti_status status)
+void tt_diagnosis_start(tt_diagnosis *diagnosis, tutti_status status)
 {
-    verdict->fault = (tt_fault){.status = status};
-    verdict->text = tt_text_start(verdict->fault.message, sizeof verdict->fault.message);
+    diagnosis->fault = (tt_fault){.status = status};
+    diagnosis->text = tt_text_start(diagnosis->fault.message, sizeof diagnosis->fault.message);
 }
 
-void tt_verdict_raise(tt_verdict *verdict, const tt_team *team)
+void tt_diagnosis_raise(tt_diagnosis *diagnosis, const tt_team *team)
 {
-    int culprit = tt_rank_set_next(&verdict->fault.culprits, 0);
+    int culprit = tt_rank_set_next(&diagnosis->fault.culprits, 0);
     char calls[TT_ERROR_BYTES / 2];
     tt_text history = tt_text_start(calls, sizeof calls);
     if (culprit >= 0)
         tt_history_describe(&team->states[culprit], CALLS_IN_A_REPORT, "\n    ", "", &history);
     if (history.length > 0)
-        tt_text_add(&verdict->text, "\n  the last calls of rank %d:%s", culprit, calls);
-    tt_team_raise(team, &verdict->fault);
+        tt_text_add(&diagnosis->text, "\n  the last calls of rank %d:%s", culprit, calls);
+    tt_team_raise(team, &diagnosis->fault);
 }
 
 /* A caller that only synchronises its stream would otherwise wait for ever. */
@@ -91,8 +91,8 @@ static void tick(void *owner, int64_t elapsed)
     /* Relaxed: only its changing matters. */
     atomic_fetch_add_explicit(&team->entries[team->rank].heartbeat, 1, memory_order_relaxed);
     tt_gpu_watch(comm->gpu);
-    tt_family_publish(comm->family, team);
-    tt_circle_tick(comm, elapsed);
+    tt_world_publish(comm->world, team);
+    tt_cycle_tick(comm, elapsed);
 
     tt_wait wait;
     bool stalled = tt_wait_read(team, team->rank, &wait);
@@ -101,7 +101,7 @@ static void tick(void *owner, int64_t elapsed)
         tt_liveness_scan(comm, monitor->since_scan);
         monitor->since_scan = 0;
     }
-    if (!tt_team_failed(team) && !tt_agreement_check(comm, stalled ? &wait : NULL, elapsed) &&
+    if (!tt_team_failed(team) && !tt_mismatch_check(comm, stalled ? &wait : NULL, elapsed) &&
         stalled) {
         time_stall(comm, &wait, elapsed);
         if (!tt_liveness_check(comm, &wait) && has_full_picture(comm))
@@ -123,7 +123,7 @@ tutti_status tt_monitor_start(tutti_comm *comm)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     monitor->queue = (int *)(monitor->peers + comm->size);
     monitor->handler = (tt_handler){&tt_control_loop, comm, .tick = tick};
-    tt_circle_add_handle(comm);
+    tt_cycle_add_handle(comm);
     tt_loop_lock(&tt_control_loop);
     tt_handler_set_ticking(&monitor->handler, true);
     tt_loop_unlock(&tt_control_loop);
@@ -137,6 +137,6 @@ void tt_monitor_stop(tutti_comm *comm)
     tt_loop_lock(&tt_control_loop);
     tt_handler_stop(&comm->monitor.handler);
     tt_loop_unlock(&tt_control_loop);
-    tt_circle_remove_handle(comm);
+    tt_cycle_remove_handle(comm);
     free(comm->monitor.peers);
 }

@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
     uint64_t heartbeat;
     _Atomic int64_t silence; /* relaxed: shrink and poll read it as a lone number */
-    tt_wait in_cycle;        /* its stall when it was first seen in a deadlock */
+    tt_wait in_deadlock;     /* its stall when it was first seen in a deadlock */
 } tt_peer_watch;
 
 typedef struct {
@@ -34,14 +34,14 @@ typedef struct {
     uint64_t doubt_reports; /* the stall's reports when a loss was first suspected; 0: none is */
     int64_t doubt_began;    /* `stalled_for` then */
 
-    uint64_t agreed_through;   /* no earlier collective needs comparing again */
+    uint64_t matched_through;  /* no earlier collective needs comparing again */
     uint64_t compared_through; /* likewise, with the next rank's alone */
-    int64_t disagreed_for;
+    int64_t mismatched_for;
 
     int64_t unheard_for; /* how long a fault has held the stream without anybody asking */
     bool stream_failed;
 
-    tt_circle_watch circle;
+    tt_cycle_watch cycle;
 } tt_monitor;
 
 tutti_status tt_monitor_start(tutti_comm *comm);
@@ -62,16 +62,16 @@ static inline bool tt_wait_confirmed(const tt_wait *wait, uint64_t reports)
 typedef struct {
     tt_fault fault;
     tt_text text;
-} tt_verdict;
+} tt_diagnosis;
 
-void tt_verdict_start(tt_verdict *verdict, tutti_status status);
+void tt_diagnosis_start(tt_diagnosis *diagnosis, tutti_status status);
 
 /* Adds the first culprit's last calls, and raises it. */
-void tt_verdict_raise(tt_verdict *verdict, const tt_team *team);
+void tt_diagnosis_raise(tt_diagnosis *diagnosis, const tt_team *team);
 
 /* agreement.c: compares calls. `wait` is NULL if the rank is not stalled. True while they disagree.
  */
-bool tt_agreement_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed);
+bool tt_mismatch_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed);
 
 /* liveness.c */
 void tt_liveness_scan(tutti_comm *comm, int64_t elapsed);
@@ -88,7 +88,8 @@ bool tt_liveness_check(tutti_comm *comm, const tt_wait *wait);
 /* Any thread: raises the loss of every dead or silent rank, if there is one. */
 void tt_liveness_raise_any(tutti_comm *comm);
 /* Any thread: the report for ranks that are gone or silent. */
-void tt_liveness_describe(const tutti_comm *comm, const tt_rank_set *ranks, tt_verdict *verdict);
+void tt_liveness_describe(const tutti_comm *comm, const tt_rank_set *ranks,
+                          tt_diagnosis *diagnosis);
 
 /* delay.c: finds deadlocks and stragglers. */
 void tt_delay_check(tutti_comm *comm, const tt_wait *wait);

@@ -12,7 +12,7 @@
 typedef struct {
     uint64_t latest; /* the issuing thread's copy of recent[0]; before any call, nobody's id */
     uint64_t creator;
-    /* The latest first. Relaxed: a circle must be seen again and again before it counts. */
+    /* The latest first. Relaxed: a cycle must be seen again and again before it counts. */
     _Atomic uint64_t recent[TT_RECENT_USERS];
 } tt_users;
 

@@ -14,7 +14,7 @@ static void add_queue(tt_host *host, size_t first)
     tt_call_queue *queue = (tt_call_queue *)host->queues.data + host->queue_count++;
     queue->at = first;
     queue->started = false;
-    queue->span.tally = NULL;
+    queue->span.counters = NULL;
 }
 
 static size_t *head_of(const tt_host *host, const tt_signature *transfer)
@@ -131,7 +131,7 @@ static void end_span(const tt_host_batch *batch, tt_call_queue *queue, bool fail
     tt_work work = work_of(batch, queue);
     work.failed = failed;
     tt_stats_end(batch->host->stats, &queue->span, work);
-    queue->span.tally = NULL;
+    queue->span.counters = NULL;
 }
 
 static tutti_status start_next(const tt_host_batch *batch, tt_call_queue *queue)
@@ -258,7 +258,7 @@ static void report_stall(const tt_host_batch *batch)
     for (size_t i = 1; i < host->queue_count; i++)
         if (urgency(host->team, &queues[i].run) > urgency(host->team, &chosen->run))
             chosen = &queues[i];
-    tt_host_report(host, chosen->span.tally ? &chosen->span : NULL, work_of(batch, chosen),
+    tt_host_report(host, chosen->span.counters ? &chosen->span : NULL, work_of(batch, chosen),
                    &chosen->run.stall);
 }
 
@@ -345,7 +345,7 @@ static void abandon(const tt_host_batch *batch, const tt_host *cause)
     tt_host *host = batch->host;
     tt_call_queue *queues = host->queues.data;
     for (size_t i = 0; i < host->queue_count; i++)
-        if (queues[i].span.tally)
+        if (queues[i].span.counters)
             end_span(batch, &queues[i], true);
     tutti_status status = tt_team_error(cause->team);
     tt_error_set("its group failed on another communicator, where %s", tutti_last_error());

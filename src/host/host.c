@@ -58,8 +58,8 @@ tutti_status tt_host_create(const tt_team *team, const tt_transport *transport,
     host->waiter = tt_waiter_start(team);
     /* A look at the network takes far longer than one at the clock. */
     bool times_every_spin = stats->profiles || team->topology.machines > 1;
-    stats->meter.spins_left = stats->meter.spins_per_look =
-        times_every_spin ? 1 : TT_SPINS_PER_LOOK;
+    stats->wait.spins_left = stats->wait.spins_per_read =
+        times_every_spin ? 1 : TT_SPINS_PER_CLOCK_READ;
     tutti_status status = team->size == 1 ? TUTTI_OK : prepare_for_peers(host, settings);
     if (status == TUTTI_OK)
         *result = host;
@@ -108,7 +108,7 @@ void tt_host_report(tt_host *host, const tt_span *span, tt_work work, tt_stall *
     stall->sending = host->remote && (tt_now() - host->waiter.since < ASK_NETWORK_AFTER ||
                                       tt_remote_is_sending(host->remote));
     tt_waiter_report(&host->waiter, stall);
-    tt_stats_publish_wait(host->stats, span, work, stall->peer);
+    tt_stats_trace_wait(host->stats, span, work, stall->peer);
 }
 
 static bool run_to_end(tt_host *host, const tt_call *call, const tt_plan *plan, uint64_t tag)

@@ -44,7 +44,7 @@ typedef struct {
     size_t at; /* the current call, or TT_NO_CALL */
     bool started;
     uint64_t finished; /* the number of its last collective that has run */
-    tt_span span;      /* without a tally between calls */
+    tt_span span;      /* without counters between calls */
     tt_run run;
 } tt_call_queue;
 

@@ -18,7 +18,7 @@
 #define TT_ALWAYS_TIMED_BYTES ((uint64_t)256 << 10)
 
 /* A wait reads the clock only after this many spins, which a prompt peer's message beats. */
-#define TT_SPINS_PER_LOOK 16
+#define TT_SPINS_PER_CLOCK_READ 16
 
 typedef _Atomic uint64_t tt_counter;
 
@@ -32,14 +32,14 @@ typedef struct {
 typedef struct {
     alignas(TT_CACHE_LINE) tt_sum sum;
     uint64_t estimate; /* a call's time, without its measured waits */
-    int64_t skips_left;
-    int64_t skips;
+    int64_t untimed_left;
+    int64_t untimed;
     int64_t timed_at;
-} tt_tally;
+} tt_op_counters;
 
 /* A long wait in a collective, from which it follows who came last. */
 typedef struct {
-    uint64_t occasion; /* the call's number; for kernels, a stretch of time that ranks share */
+    uint64_t key; /* the call's number; for kernels, a stretch of time that ranks share */
     uint64_t nanoseconds;
     int64_t peer;
 } tt_delay;
@@ -58,7 +58,7 @@ typedef struct {
 
 typedef struct {
     char text[TT_ERROR_BYTES];
-} tt_circle_text;
+} tt_cycle_text;
 
 typedef struct {
     tt_signature call;
@@ -68,19 +68,19 @@ typedef struct {
 /* The executor's wait of the moment. */
 typedef struct {
     uint32_t spins_left;
-    uint32_t spins_per_look;
-    int64_t mark; /* it is accounted for up to here; 0 before the first look */
+    uint32_t spins_per_read;
+    int64_t updated_at; /* it is accounted for up to here; 0 before the first look */
     int64_t began;
-    uint64_t mark_cycles;
+    uint64_t updated_cycles;
     tt_counter total; /* of all waits so far */
     bool published;
     int longest_peer;
     uint64_t longest; /* since the last call ended */
-} tt_meter;
+} tt_wait_timer;
 
 typedef enum { TT_STATS_JOINING, TT_STATS_READY, TT_STATS_FAILED } tt_stats_phase;
 
-enum { TT_ON_HOST, TT_BY_PROXY, TT_BY_KERNELS, TT_WAYS };
+enum { TT_ON_HOST, TT_BY_PROXY, TT_BY_KERNELS, TT_EXECUTORS };
 
 #define TT_HOST_CHANNELS 2
 
@@ -98,7 +98,7 @@ typedef struct tt_stats {
 
     /* Of use only in its own process. */
     struct tt_stats *next;
-    uint64_t offset; /* in the board */
+    uint64_t offset; /* in the file */
     uint64_t bytes;
     struct tt_trace *trace; /* or NULL */
     bool has_sibling;
@@ -109,16 +109,17 @@ typedef struct tt_stats {
     tt_counter open_calls;
     tt_counter sent[TT_VIA_COUNT];
     tt_counter received[TT_VIA_COUNT];
-    tt_meter meter;
+    tt_wait_timer wait;
     TT_SEQLOCK(tt_holdup) holdup;
-    tt_tally tallies[TT_WAYS][TT_KIND_COUNT]; /* the issuing thread writes TT_BY_KERNELS */
+    tt_op_counters operations[TT_EXECUTORS]
+                             [TT_KIND_COUNT]; /* the issuing thread writes TT_BY_KERNELS */
     tt_sum primitives[TT_PRIMITIVES];
     tt_sum channels[TT_HOST_CHANNELS];
 
-    TT_SEQLOCK(tt_enqueued) enqueued;  /* by the issuing thread */
-    TT_SEQLOCK(tt_holdup) gpu_holdup;  /* by the control thread */
-    tt_counter gpu_waited;             /* likewise */
-    TT_SEQLOCK(tt_circle_text) circle; /* likewise */
+    TT_SEQLOCK(tt_enqueued) enqueued; /* by the issuing thread */
+    TT_SEQLOCK(tt_holdup) gpu_holdup; /* by the control thread */
+    tt_counter gpu_waited;            /* likewise */
+    TT_SEQLOCK(tt_cycle_text) cycle;  /* likewise */
 
     tt_delays delays[2]; /* per tutti_memory; the control thread writes the GPU's */
     tt_counter waited[]; /* per rank, by the executor */
@@ -154,33 +155,33 @@ static inline uint64_t tt_call_bytes(const tt_call *call, int ranks)
 /* ---- Calls in the host executor: begin, count and end, in this order. Spans may overlap. ---- */
 
 typedef struct {
-    tt_tally *tally;
+    tt_op_counters *counters;
     int64_t began; /* 0 if it is not timed */
     uint64_t waited_before;
 } tt_span;
 
-static inline tt_tally *tt_stats_tally(tt_stats *stats, const tt_call *call)
+static inline tt_op_counters *tt_stats_counters_of(tt_stats *stats, const tt_call *call)
 {
-    return &stats->tallies[call->stream == TUTTI_HOST ? TT_ON_HOST : TT_BY_PROXY]
-                          [call->signature.kind];
+    return &stats->operations[call->stream == TUTTI_HOST ? TT_ON_HOST : TT_BY_PROXY]
+                             [call->signature.kind];
 }
 
 TT_ALWAYS_INLINE tt_span tt_stats_begin(tt_stats *stats, const tt_call *call)
 {
-    tt_tally *tally = tt_stats_tally(stats, call);
-    bool timed = --tally->skips_left < 0 || call->count * call->unit >= TT_ALWAYS_TIMED_BYTES;
-    return (tt_span){tally, TT_UNLIKELY(timed) ? tt_now() : 0,
-                     tt_counter_read(&stats->meter.total)};
+    tt_op_counters *counters = tt_stats_counters_of(stats, call);
+    bool timed = --counters->untimed_left < 0 || call->count * call->unit >= TT_ALWAYS_TIMED_BYTES;
+    return (tt_span){counters, TT_UNLIKELY(timed) ? tt_now() : 0,
+                     tt_counter_read(&stats->wait.total)};
 }
 
 /* Apart from the beginning, so that a short call can do it while its message travels. */
 TT_ALWAYS_INLINE void tt_stats_count(tt_stats *stats, const tt_span *span, const tt_call *call,
                                      uint64_t bytes)
 {
-    tt_sum *sum = &span->tally->sum;
+    tt_sum *sum = &span->counters->sum;
     tt_counter_add(&sum->calls, 1);
     tt_counter_add(&sum->bytes, bytes);
-    tt_counter_add(&sum->time, span->began ? 0 : span->tally->estimate);
+    tt_counter_add(&sum->time, span->began ? 0 : span->counters->estimate);
     tt_seqlock_write(stats->current.words, &call->signature, sizeof call->signature);
     tt_counter_add(&stats->open_calls, 1);
 }
@@ -204,7 +205,7 @@ void tt_stats_measure(tt_stats *stats, tt_span span, tt_work work);
 
 TT_ALWAYS_INLINE void tt_stats_end(tt_stats *stats, const tt_span *span, tt_work work)
 {
-    if (TT_UNLIKELY(span->began || span->waited_before != tt_counter_read(&stats->meter.total)))
+    if (TT_UNLIKELY(span->began || span->waited_before != tt_counter_read(&stats->wait.total)))
         tt_stats_measure(stats, *span, work);
     tt_counter_add(&stats->open_calls, UINT64_MAX);
 }
@@ -214,35 +215,35 @@ tt_span tt_stats_open_fused(tt_stats *stats, const tt_call *calls, size_t count)
 
 /* ---- Waits ---- */
 
-void tt_stats_look(tt_stats *stats, int peer, int channel, int64_t since);
-void tt_stats_settle(tt_stats *stats);
+void tt_stats_update_wait(tt_stats *stats, int peer, int channel, int64_t since);
+void tt_stats_end_wait(tt_stats *stats);
 
 /* Before each pause. A profile counts even the first. */
 TT_ALWAYS_INLINE void tt_stats_pausing(tt_stats *stats, int channel)
 {
-    if (TT_UNLIKELY(stats->profiles) && !stats->meter.mark)
-        tt_stats_look(stats, -1, channel, 0);
+    if (TT_UNLIKELY(stats->profiles) && !stats->wait.updated_at)
+        tt_stats_update_wait(stats, -1, channel, 0);
 }
 
 /* After each pause. `peer` may be -1; `since` is the waiter's, and not 0 once it has stopped
  * spinning. */
 TT_ALWAYS_INLINE void tt_stats_paused(tt_stats *stats, int peer, int channel, int64_t since)
 {
-    if (TT_UNLIKELY(--stats->meter.spins_left == 0 || since))
-        tt_stats_look(stats, peer, channel, since);
+    if (TT_UNLIKELY(--stats->wait.spins_left == 0 || since))
+        tt_stats_update_wait(stats, peer, channel, since);
 }
 
 /* Ends a wait, if there is one. */
 TT_ALWAYS_INLINE void tt_stats_resume(tt_stats *stats)
 {
-    tt_meter *meter = &stats->meter;
-    if (TT_UNLIKELY(meter->mark))
-        tt_stats_settle(stats);
-    meter->spins_left = meter->spins_per_look;
+    tt_wait_timer *wait = &stats->wait;
+    if (TT_UNLIKELY(wait->updated_at))
+        tt_stats_end_wait(stats);
+    wait->spins_left = wait->spins_per_read;
 }
 
 /* Shows a long wait to `tutti status` and in the trace, until it ends. `span` may be NULL. */
-void tt_stats_publish_wait(tt_stats *stats, const tt_span *span, tt_work work, int peer);
+void tt_stats_trace_wait(tt_stats *stats, const tt_span *span, tt_work work, int peer);
 
 /* ---- The profile ---- */
 
@@ -283,8 +284,8 @@ void tt_delays_add(tt_delays *delays, tt_delay delay);
 /* Forgets the executor's calls so far. */
 void tt_stats_clear(tt_stats *stats);
 
-/* Describes the circle through communicators that this rank waits in; "" if there is none. */
-void tt_stats_show_circle(tt_stats *stats, const char *description);
+/* Describes the cycle through communicators that this rank waits in; "" if there is none. */
+void tt_stats_show_cycle(tt_stats *stats, const char *description);
 
 /* Once. */
 void tt_stats_fail(tt_stats *stats, const char *error);

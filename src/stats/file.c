@@ -47,7 +47,8 @@ __attribute__((constructor)) static void watch_forks(void)
 /* The seal promises readers that what they have mapped stays there. */
 static bool open_file(void)
 {
-    file = tt_descriptor_set_aside(memfd_create(TT_BOARD_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    file =
+        tt_descriptor_set_aside(memfd_create(TT_STATS_FILE_NAME, MFD_CLOEXEC | MFD_ALLOW_SEALING));
     return file >= 0 && fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK) == 0;
 }
 

@@ -6,7 +6,7 @@
 
 #include "stats/counters.h"
 
-#define TT_BOARD_NAME "tutti-status"
+#define TT_STATS_FILE_NAME "tutti-status"
 #define TT_STATS_MAGIC UINT64_C(0x7265676465647474)
 #define TT_STATS_LAYOUT ((uint64_t)TUTTI_VERSION << 32 | sizeof(tt_stats))
 

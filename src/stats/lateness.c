@@ -1,4 +1,4 @@
-/* Who was last? A rank mostly waits for a neighbour that is waiting itself. So for each occasion,
+/* Who was last? A rank mostly waits for a neighbour that is waiting itself. So for each key,
  * start from the longest wait and follow the waits to a rank that had little of its own. */
 #include <stdlib.h>
 
@@ -18,12 +18,12 @@ void tt_delays_copy(const tt_delays *delays, int rank, tt_delay_list *list)
                                        &list->delays[list->count], sizeof(tt_delay));
 }
 
-static int by_occasion_then_rank(const void *left, const void *right)
+static int by_key_then_rank(const void *left, const void *right)
 {
     const entry *a = left;
     const entry *b = right;
-    if (a->delay.occasion != b->delay.occasion)
-        return a->delay.occasion < b->delay.occasion ? -1 : 1;
+    if (a->delay.key != b->delay.key)
+        return a->delay.key < b->delay.key ? -1 : 1;
     return (a->rank > b->rank) - (a->rank < b->rank);
 }
 
@@ -36,7 +36,7 @@ static int64_t last_of(const entry *entries, size_t count)
     const entry *at = longest;
     for (size_t steps = 0; steps < count; steps++) {
         entry key = {at->delay, (int)at->delay.peer};
-        at = bsearch(&key, entries, count, sizeof key, by_occasion_then_rank);
+        at = bsearch(&key, entries, count, sizeof key, by_key_then_rank);
         if (!at || at->delay.nanoseconds < longest->delay.nanoseconds / 2)
             return key.delay.peer;
         shortest = at->delay.nanoseconds < shortest->delay.nanoseconds ? at : shortest;
@@ -45,17 +45,17 @@ static int64_t last_of(const entry *entries, size_t count)
 }
 
 /* Before this, a missing delay may only have been forgotten. */
-static uint64_t horizon_of(const tt_delay_list *const *lists, size_t count)
+static uint64_t oldest_complete_key(const tt_delay_list *const *lists, size_t count)
 {
-    uint64_t horizon = 0;
+    uint64_t oldest_complete = 0;
     for (size_t i = 0; i < count; i++) {
         /* Its oldest places may have been refilled while they were copied. */
         uint64_t oldest = UINT64_MAX;
         for (int j = 0; lists[i]->overflowed && j < lists[i]->count; j++)
-            oldest = TT_MIN(oldest, lists[i]->delays[j].occasion);
-        horizon = oldest == UINT64_MAX ? horizon : TT_MAX(horizon, oldest);
+            oldest = TT_MIN(oldest, lists[i]->delays[j].key);
+        oldest_complete = oldest == UINT64_MAX ? oldest_complete : TT_MAX(oldest_complete, oldest);
     }
-    return horizon;
+    return oldest_complete;
 }
 
 tutti_status tt_count_lateness(const tt_delay_list *const *lists, size_t count, int ranks,
@@ -64,15 +64,15 @@ tutti_status tt_count_lateness(const tt_delay_list *const *lists, size_t count, 
     entry *entries = calloc(count, TT_RECENT_DELAYS * sizeof *entries);
     if (!entries)
         return TT_FAIL_SYSTEM("cannot allocate a survey");
-    uint64_t horizon = horizon_of(lists, count);
+    uint64_t oldest_complete = oldest_complete_key(lists, count);
     size_t total = 0;
     for (size_t i = 0; i < count; i++)
         for (int j = 0; j < lists[i]->count; j++)
-            if (lists[i]->delays[j].occasion >= horizon)
+            if (lists[i]->delays[j].key >= oldest_complete)
                 entries[total++] = (entry){lists[i]->delays[j], lists[i]->rank};
-    qsort(entries, total, sizeof *entries, by_occasion_then_rank);
+    qsort(entries, total, sizeof *entries, by_key_then_rank);
     for (size_t first = 0, end = 0; first < total; first = end) {
-        while (end < total && entries[end].delay.occasion == entries[first].delay.occasion)
+        while (end < total && entries[end].delay.key == entries[first].delay.key)
             end++;
         int64_t last = last_of(entries + first, end - first);
         if (last >= 0 && last < ranks)

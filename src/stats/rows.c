@@ -30,8 +30,8 @@ typedef struct {
 
 typedef enum { IN_NANOSECONDS, IN_CYCLES } unit;
 
-static void offer(const visitor *to, const char *group, const char *name, int index, tt_total total,
-                  unit time)
+static void add_row(const visitor *to, const char *group, const char *name, int index,
+                    tt_total total, unit time)
 {
     if (!name || (total.calls | total.bytes | total.time) == 0)
         return;
@@ -48,45 +48,46 @@ static tt_total plus(tt_total total, const tt_sum *sum)
                       total.time + tt_counter_read(&sum->time)};
 }
 
-static void offer_traffic(const visitor *to, tt_via via, uint64_t sent, uint64_t received)
+static void add_traffic(const visitor *to, tt_via via, uint64_t sent, uint64_t received)
 {
-    offer(to, "sent", transports[via], -1, (tt_total){.bytes = sent}, IN_NANOSECONDS);
-    offer(to, "received", transports[via], -1, (tt_total){.bytes = received}, IN_NANOSECONDS);
+    add_row(to, "sent", transports[via], -1, (tt_total){.bytes = sent}, IN_NANOSECONDS);
+    add_row(to, "received", transports[via], -1, (tt_total){.bytes = received}, IN_NANOSECONDS);
 }
 
 static void visit_host(const tt_stats *stats, const visitor *to)
 {
     const tt_total none = {0};
     for (int kind = 0; kind < TT_KIND_COUNT; kind++)
-        offer(to, "operation", tt_kind_name(kind), -1,
-              plus(none, &stats->tallies[TT_ON_HOST][kind].sum), IN_NANOSECONDS);
+        add_row(to, "operation", tt_kind_name(kind), -1,
+                plus(none, &stats->operations[TT_ON_HOST][kind].sum), IN_NANOSECONDS);
     for (int via = 0; via < TT_VIA_COUNT; via++)
-        offer_traffic(to, via, tt_counter_read(&stats->sent[via]),
-                      tt_counter_read(&stats->received[via]));
+        add_traffic(to, via, tt_counter_read(&stats->sent[via]),
+                    tt_counter_read(&stats->received[via]));
     for (int rank = 0; rank < stats->size; rank++)
-        offer(to, "wait", "rank", rank, (tt_total){.time = tt_counter_read(&stats->waited[rank])},
-              IN_NANOSECONDS);
+        add_row(to, "wait", "rank", rank, (tt_total){.time = tt_counter_read(&stats->waited[rank])},
+                IN_NANOSECONDS);
     for (int i = 0; i < TT_PRIMITIVES; i++)
-        offer(to, "primitive", primitives[i], -1, plus(none, &stats->primitives[i]), IN_CYCLES);
+        add_row(to, "primitive", primitives[i], -1, plus(none, &stats->primitives[i]), IN_CYCLES);
     for (int i = 0; i < TT_HOST_CHANNELS; i++)
-        offer(to, "channel", "wait", i, plus(none, &stats->channels[i]), IN_CYCLES);
+        add_row(to, "channel", "wait", i, plus(none, &stats->channels[i]), IN_CYCLES);
 }
 
 static void visit_gpu(const tt_stats *stats, const tt_totals *kernels, const visitor *to)
 {
     for (int kind = 0; kind < TT_KIND_COUNT; kind++) {
-        tt_total total = plus(kernels->operations[kind], &stats->tallies[TT_BY_PROXY][kind].sum);
-        offer(to, "operation", tt_kind_name(kind), -1,
-              plus(total, &stats->tallies[TT_BY_KERNELS][kind].sum), IN_NANOSECONDS);
+        tt_total total = plus(kernels->operations[kind], &stats->operations[TT_BY_PROXY][kind].sum);
+        add_row(to, "operation", tt_kind_name(kind), -1,
+                plus(total, &stats->operations[TT_BY_KERNELS][kind].sum), IN_NANOSECONDS);
     }
     for (int via = 0; via < TT_VIA_COUNT; via++)
-        offer_traffic(to, via, kernels->sent[via], kernels->received[via]);
+        add_traffic(to, via, kernels->sent[via], kernels->received[via]);
     for (int rank = 0; rank < stats->size; rank++)
-        offer(to, "wait", "rank", rank, (tt_total){.time = kernels->waited[rank]}, IN_NANOSECONDS);
+        add_row(to, "wait", "rank", rank, (tt_total){.time = kernels->waited[rank]},
+                IN_NANOSECONDS);
     for (int i = 0; i < TT_PRIMITIVES; i++)
-        offer(to, "primitive", primitives[i], -1, kernels->primitives[i], IN_CYCLES);
+        add_row(to, "primitive", primitives[i], -1, kernels->primitives[i], IN_CYCLES);
     for (int i = 0; i < TT_MAX_CHANNELS; i++)
-        offer(to, "channel", "wait", i, kernels->channels[i], IN_CYCLES);
+        add_row(to, "channel", "wait", i, kernels->channels[i], IN_CYCLES);
 }
 
 void tt_stats_visit(const tt_stats *stats, const tt_totals *kernels, tutti_stat_fn *visit,

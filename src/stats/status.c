@@ -9,10 +9,10 @@
 
 typedef struct {
     tutti_sighting sighting; /* without the strings below, since a copy moves */
-    tt_process process;
+    tt_status_process process;
     char call[TT_SIGNATURE_TEXT_BYTES];
     char error[sizeof(((tt_stats *)0)->error)];
-    tt_circle_text circle;
+    tt_cycle_text cycle;
     tt_delay_list delays[2];
 } copy;
 
@@ -53,7 +53,7 @@ static tt_signature read_activity(const tt_stats *stats, tutti_sighting *sightin
     return current;
 }
 
-static tutti_status keep(void *context, const tt_process *process, const tt_stats *stats)
+static tutti_status keep(void *context, const tt_status_process *process, const tt_stats *stats)
 {
     collection *all = context;
     TT_TRY(tt_buffer_reserve(&all->copies, (all->count + 1) * sizeof(copy), "a survey"));
@@ -66,7 +66,7 @@ static tutti_status keep(void *context, const tt_process *process, const tt_stat
                                  stats->size,
                                  process->pid,
                                  process->stopped,
-                                 .waited_nanoseconds = tt_counter_read(&stats->meter.total) +
+                                 .waited_nanoseconds = tt_counter_read(&stats->wait.total) +
                                                        tt_counter_read(&stats->gpu_waited),
                                  .waits_for = -1};
     if (sighting->rank < 0 || sighting->rank >= sighting->ranks || sighting->ranks > TT_MAX_RANKS)
@@ -86,12 +86,12 @@ static tutti_status keep(void *context, const tt_process *process, const tt_stat
         kept->error[sizeof kept->error - 1] = '\0';
         tt_make_printable(kept->error);
     }
-    read_record(stats->circle.words, &kept->circle, sizeof kept->circle);
-    kept->circle.text[sizeof kept->circle.text - 1] = '\0';
+    read_record(stats->cycle.words, &kept->cycle, sizeof kept->cycle);
+    kept->cycle.text[sizeof kept->cycle.text - 1] = '\0';
     /* The control thread takes a tick to notice that a wait has ended. */
     if (strcmp(sighting->state, "waiting") != 0)
-        kept->circle.text[0] = '\0';
-    tt_make_printable(kept->circle.text);
+        kept->cycle.text[0] = '\0';
+    tt_make_printable(kept->cycle.text);
     for (size_t i = 0; i < TT_COUNT_OF(kept->delays); i++)
         tt_delays_copy(&stats->delays[i], sighting->rank, &kept->delays[i]);
     all->count++;
@@ -148,7 +148,7 @@ static tutti_status visit_all(copy *copies, size_t count, tutti_sighting_fn *vis
             sighting->program = first->process.program;
             sighting->error = first->error;
             sighting->call = first->call;
-            sighting->circle = first->circle.text;
+            sighting->circle = first->cycle.text;
             sighting->delayed_calls = shared.delayed_calls;
             sighting->most_often_last = shared.most_often_last;
             sighting->times_last = shared.times_last;
@@ -158,10 +158,10 @@ static tutti_status visit_all(copy *copies, size_t count, tutti_sighting_fn *vis
     return TUTTI_OK;
 }
 
-tutti_status tt_survey(tutti_sighting_fn *visit, void *context)
+tutti_status tt_status_collect(tutti_sighting_fn *visit, void *context)
 {
     collection all = {0};
-    tutti_status status = tt_search_ledgers(keep, &all);
+    tutti_status status = tt_status_search(keep, &all);
     if (status == TUTTI_OK && all.count > 0)
         status = visit_all(all.copies.data, all.count, visit, context);
     free(all.copies.data);

@@ -4,7 +4,7 @@
 
 #include "stats/counters.h"
 
-tutti_status tt_survey(tutti_sighting_fn *visit, void *context);
+tutti_status tt_status_collect(tutti_sighting_fn *visit, void *context);
 
 /* search.c */
 
@@ -12,12 +12,13 @@ typedef struct {
     int pid;
     bool stopped;
     char program[64];
-} tt_process;
+} tt_status_process;
 
 /* The stats is mapped only for the call, without `waited`. */
-typedef tutti_status tt_stats_fn(void *context, const tt_process *process, const tt_stats *stats);
+typedef tutti_status tt_stats_fn(void *context, const tt_status_process *process,
+                                 const tt_stats *stats);
 
-tutti_status tt_search_ledgers(tt_stats_fn *found, void *context);
+tutti_status tt_status_search(tt_stats_fn *found, void *context);
 
 /* lateness.c */
 
@@ -31,7 +32,7 @@ typedef struct {
 
 void tt_delays_copy(const tt_delays *delays, int rank, tt_delay_list *list);
 
-/* Adds one to times_last[r] for each occasion on which rank r held up these ranks. */
+/* Adds one to times_last[r] for each key on which rank r held up these ranks. */
 tutti_status tt_count_lateness(const tt_delay_list *const *lists, size_t count, int ranks,
                                int *times_last);
 

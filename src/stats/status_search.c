@@ -16,12 +16,12 @@
 typedef struct {
     tt_stats_fn *found;
     void *context;
-    tt_process process;
+    tt_status_process process;
 } search;
 
-static bool is_board(int folder, const char *link)
+static bool is_stats_file(int folder, const char *link)
 {
-    static const char wanted[] = "/memfd:" TT_BOARD_NAME " (deleted)";
+    static const char wanted[] = "/memfd:" TT_STATS_FILE_NAME " (deleted)";
     char target[sizeof wanted];
     return readlinkat(folder, link, target, sizeof target) == sizeof wanted - 1 &&
            memcmp(target, wanted, sizeof wanted - 1) == 0;
@@ -29,20 +29,20 @@ static bool is_board(int folder, const char *link)
 
 /* The number may have come to mean another file by now, which opening could disturb. So the file is
  * first only named, and looked at again. */
-static int open_board(int folder, const char *link)
+static int open_stats_file(int folder, const char *link)
 {
-    int handle = is_board(folder, link) ? openat(folder, link, O_PATH | O_CLOEXEC) : -1;
+    int handle = is_stats_file(folder, link) ? openat(folder, link, O_PATH | O_CLOEXEC) : -1;
     if (handle < 0)
         return -1;
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", handle);
-    int board = is_board(AT_FDCWD, path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    int file = is_stats_file(AT_FDCWD, path) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     close(handle);
-    return board;
+    return file;
 }
 
 /* The line is "pid (name) state ...", and a name may contain anything. */
-static bool read_process(int folder, tt_process *process)
+static bool read_process(int folder, tt_status_process *process)
 {
     char line[256] = "";
     int file = openat(folder, "stat", O_RDONLY | O_CLOEXEC);
@@ -60,10 +60,10 @@ static bool read_process(int folder, tt_process *process)
     return true;
 }
 
-static tutti_status read_ledger(const search *self, int board, off_t offset)
+static tutti_status read_stats(const search *self, int file, off_t offset)
 {
     size_t bytes = sizeof(tt_stats);
-    const tt_stats *stats = mmap(NULL, bytes, PROT_READ, MAP_SHARED, board, offset);
+    const tt_stats *stats = mmap(NULL, bytes, PROT_READ, MAP_SHARED, file, offset);
     if (stats == MAP_FAILED)
         return TT_FAIL_SYSTEM("cannot map the status of process %d", self->process.pid);
     tutti_status status = TUTTI_OK;
@@ -74,28 +74,28 @@ static tutti_status read_ledger(const search *self, int board, off_t offset)
     return status;
 }
 
-static tutti_status read_board(const search *self, int board)
+static tutti_status read_stats_file(const search *self, int file)
 {
-    struct stat facts;
-    int seals = fcntl(board, F_GET_SEALS);
-    if (fstat(board, &facts) != 0 || seals < 0 || !(seals & F_SEAL_SHRINK))
+    struct stat info;
+    int seals = fcntl(file, F_GET_SEALS);
+    if (fstat(file, &info) != 0 || seals < 0 || !(seals & F_SEAL_SHRINK))
         return TUTTI_OK;
     off_t page = sysconf(_SC_PAGESIZE);
-    for (off_t offset = 0; (offset = lseek(board, offset, SEEK_DATA)) >= 0;) {
+    for (off_t offset = 0; (offset = lseek(file, offset, SEEK_DATA)) >= 0;) {
         struct {
             uint64_t magic, layout;
         } head = {0};
         offset -= offset % page;
-        bool is_ledger =
-            pread(board, &head, sizeof head, offset) == sizeof head && head.magic == TT_STATS_MAGIC;
-        if (is_ledger && head.layout != TT_STATS_LAYOUT) {
+        bool is_stats =
+            pread(file, &head, sizeof head, offset) == sizeof head && head.magic == TT_STATS_MAGIC;
+        if (is_stats && head.layout != TT_STATS_LAYOUT) {
             tt_log(TT_LOG_WARN, -1,
                    "process %d (%s) runs another version of Tutti, and is left out",
                    self->process.pid, self->process.program);
             break;
         }
-        if (is_ledger && offset + (off_t)sizeof(tt_stats) <= facts.st_size)
-            TT_TRY(read_ledger(self, board, offset));
+        if (is_stats && offset + (off_t)sizeof(tt_stats) <= info.st_size)
+            TT_TRY(read_stats(self, file, offset));
         offset += page;
     }
     return TUTTI_OK;
@@ -104,8 +104,8 @@ static tutti_status read_board(const search *self, int board)
 static tutti_status search_process(search *self, int folder)
 {
     /* The kernel would let root read everybody's. */
-    struct stat facts;
-    if (fstat(folder, &facts) != 0 || facts.st_uid != geteuid())
+    struct stat info;
+    if (fstat(folder, &info) != 0 || info.st_uid != geteuid())
         return TUTTI_OK;
     int descriptors = openat(folder, "fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *listing = descriptors < 0 ? NULL : fdopendir(descriptors);
@@ -116,18 +116,18 @@ static tutti_status search_process(search *self, int folder)
     }
     tutti_status status = TUTTI_OK;
     for (const struct dirent *entry; status == TUTTI_OK && (entry = readdir(listing));) {
-        int board = open_board(descriptors, entry->d_name);
-        if (board < 0)
+        int file = open_stats_file(descriptors, entry->d_name);
+        if (file < 0)
             continue;
         if (read_process(folder, &self->process))
-            status = read_board(self, board);
-        close(board);
+            status = read_stats_file(self, file);
+        close(file);
     }
     closedir(listing);
     return status;
 }
 
-tutti_status tt_search_ledgers(tt_stats_fn *found, void *context)
+tutti_status tt_status_search(tt_stats_fn *found, void *context)
 {
     DIR *listing = opendir("/proc");
     if (!listing)

@@ -27,9 +27,9 @@ struct tt_trace {
     pthread_mutex_t lock; /* all below */
     tt_buffer rows;
     size_t row_count;
-    int64_t hold_place; /* -1 until it is needed */
-    bool holds;
-    tt_signature held;
+    int64_t unfinished_offset; /* -1 until it is needed */
+    bool has_unfinished;
+    tt_signature unfinished;
 };
 
 static void describe(tt_trace *trace, const char *what, int tid, char label[LABEL_BYTES])
@@ -80,7 +80,7 @@ tutti_status tt_trace_create(tt_trace_file *file, const tt_stats *stats, int pid
     tt_trace *trace = malloc(sizeof *trace);
     if (!trace)
         return TT_FAIL_SYSTEM("cannot allocate a trace");
-    *trace = (tt_trace){file, stats, pid, .hold_place = -1};
+    *trace = (tt_trace){file, stats, pid, .unfinished_offset = -1};
     pthread_mutex_init(&trace->lock, NULL);
     tutti_status status = add_row(trace);
     if (status != TUTTI_OK) {
@@ -128,8 +128,8 @@ static void add_arguments(tt_text *text, const tt_event *event, int ranks)
 }
 
 /* Its first call alone. No event is as long as a piece. */
-static size_t spell(const tt_trace *trace, const tt_event *event, int tid, const char *more,
-                    char piece[TT_TRACE_PIECE_BYTES])
+static size_t format_event(const tt_trace *trace, const tt_event *event, int tid, const char *more,
+                           char piece[TT_TRACE_PIECE_BYTES])
 {
     const tt_call *call = event->work.calls;
     const tt_signature *signature = &call->signature;
@@ -148,11 +148,11 @@ static size_t spell(const tt_trace *trace, const tt_event *event, int tid, const
     return text.length;
 }
 
-static void fill_hold(tt_trace *trace, char piece[TT_TRACE_PIECE_BYTES], size_t bytes)
+static void write_unfinished(tt_trace *trace, char piece[TT_TRACE_PIECE_BYTES], size_t bytes)
 {
     memset(piece + bytes, ' ', TT_TRACE_PIECE_BYTES - bytes);
-    tt_trace_file_put(trace->file, trace->hold_place, piece, TT_TRACE_PIECE_BYTES);
-    trace->holds = bytes > 0;
+    tt_trace_file_put(trace->file, trace->unfinished_offset, piece, TT_TRACE_PIECE_BYTES);
+    trace->has_unfinished = bytes > 0;
 }
 
 void tt_trace_add(tt_trace *trace, const tt_event *event)
@@ -165,25 +165,25 @@ void tt_trace_add(tt_trace *trace, const tt_event *event)
     tt_event one = *event;
     for (size_t i = 0; i < event->work.count; i++) {
         one.ended = one.began + share;
-        tt_trace_file_append(trace->file, piece, spell(trace, &one, place->tid, "", piece));
+        tt_trace_file_append(trace->file, piece, format_event(trace, &one, place->tid, "", piece));
         one.began = one.ended;
         one.work.calls++;
         one.peer = -1;
     }
-    if (trace->holds &&
-        memcmp(&trace->held, &event->work.calls->signature, sizeof trace->held) == 0)
-        fill_hold(trace, piece, 0);
+    if (trace->has_unfinished &&
+        memcmp(&trace->unfinished, &event->work.calls->signature, sizeof trace->unfinished) == 0)
+        write_unfinished(trace, piece, 0);
     pthread_mutex_unlock(&trace->lock);
 }
 
-void tt_trace_hold(tt_trace *trace, const tt_event *event)
+void tt_trace_set_unfinished(tt_trace *trace, const tt_event *event)
 {
     char piece[TT_TRACE_PIECE_BYTES];
     pthread_mutex_lock(&trace->lock);
-    if (trace->hold_place < 0)
-        trace->hold_place = tt_trace_file_reserve(trace->file, sizeof piece);
-    trace->held = event->work.calls->signature;
+    if (trace->unfinished_offset < 0)
+        trace->unfinished_offset = tt_trace_file_reserve(trace->file, sizeof piece);
+    trace->unfinished = event->work.calls->signature;
     int tid = row_from(trace, event->began)->tid;
-    fill_hold(trace, piece, spell(trace, event, tid, ",\"unfinished\":true", piece));
+    write_unfinished(trace, piece, format_event(trace, event, tid, ",\"unfinished\":true", piece));
     pthread_mutex_unlock(&trace->lock);
 }

@@ -25,6 +25,6 @@ void tt_trace_destroy(tt_trace *trace);
 void tt_trace_add(tt_trace *trace, const tt_event *event);
 
 /* Shows a call as unfinished, until it is added or another is held. */
-void tt_trace_hold(tt_trace *trace, const tt_event *event);
+void tt_trace_set_unfinished(tt_trace *trace, const tt_event *event);
 
 #endif

@@ -32,8 +32,8 @@
 enum { GROWTH_LOCK, PRESENCE_LOCK };
 
 /* Whoever holds the lock for longer has been stopped. */
-#define LOCK_PATIENCE (10 * TT_SECOND)
-#define LOCK_NAP (200 * TT_MICROSECOND)
+#define LOCK_TIMEOUT (10 * TT_SECOND)
+#define LOCK_POLL_INTERVAL (200 * TT_MICROSECOND)
 
 /* Two are enough, unless other runs keep renaming the file. */
 #define MAX_OPENS 16
@@ -96,11 +96,11 @@ static bool set_lock(int descriptor, off_t byte, short type)
 
 static bool lock_growth(int descriptor)
 {
-    int64_t deadline = tt_now() + LOCK_PATIENCE;
+    int64_t deadline = tt_now() + LOCK_TIMEOUT;
     while (!set_lock(descriptor, GROWTH_LOCK, F_WRLCK)) {
         if ((errno != EAGAIN && errno != EACCES) || tt_now() > deadline)
             return false;
-        nanosleep(&(struct timespec){0, LOCK_NAP}, NULL);
+        nanosleep(&(struct timespec){0, LOCK_POLL_INTERVAL}, NULL);
     }
     return true;
 }
@@ -166,11 +166,11 @@ static bool move_tail(int descriptor, int64_t from, int64_t to)
 /* It starts a page: the last, unless a process was killed while it added blanks. */
 static bool find_tail(int descriptor, int64_t *place)
 {
-    struct stat facts;
-    if (fstat(descriptor, &facts) != 0)
+    struct stat info;
+    if (fstat(descriptor, &info) != 0)
         return false;
     char text[TAIL_BYTES] = "  ";
-    *place = TT_ROUND_UP(facts.st_size, TT_PAGE);
+    *place = TT_ROUND_UP(info.st_size, TT_PAGE);
     while (text[0] == ' ' && (*place -= TT_PAGE) >= 0)
         if (pread(descriptor, text, sizeof text, *place) < 0)
             return false;
@@ -230,9 +230,9 @@ static tutti_status refuse(const char *path)
 
 static bool path_leads_to(const tt_trace_file *file, int flags)
 {
-    struct stat facts;
-    return fstatat(AT_FDCWD, file->path, &facts, flags) == 0 && facts.st_dev == file->device &&
-           facts.st_ino == file->inode;
+    struct stat info;
+    return fstatat(AT_FDCWD, file->path, &info, flags) == 0 && info.st_dev == file->device &&
+           info.st_ino == file->inode;
 }
 
 /* A launcher that restarts a failed job would otherwise destroy the trace of the failure. */
@@ -277,20 +277,20 @@ static tutti_status enter(tt_trace_file *file)
 /* Takes over the descriptor if it returns a file that has it. Otherwise, closing it unlocks it. */
 static tutti_status adopt(const char *path, int descriptor, tt_trace_file **result)
 {
-    struct stat facts;
-    if (fstat(descriptor, &facts) != 0)
+    struct stat info;
+    if (fstat(descriptor, &info) != 0)
         return refuse(path);
-    if (!S_ISREG(facts.st_mode))
+    if (!S_ISREG(info.st_mode))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "TUTTI_TRACE is \"%.1000s\", which is not a regular file", path);
     for (*result = files; *result; *result = (*result)->next)
-        if ((*result)->device == facts.st_dev && (*result)->inode == facts.st_ino)
+        if ((*result)->device == info.st_dev && (*result)->inode == info.st_ino)
             return TUTTI_OK;
     size_t path_bytes = strlen(path) + 1;
     tt_trace_file *file = malloc(sizeof *file + path_bytes);
     if (!file)
         return refuse(path);
-    *file = (tt_trace_file){files, descriptor, facts.st_dev, facts.st_ino};
+    *file = (tt_trace_file){files, descriptor, info.st_dev, info.st_ino};
     memcpy(file->path, path, path_bytes);
     tutti_status status = lock_growth(descriptor) ? enter(file) : refuse(path);
     if (status != TUTTI_OK) {
