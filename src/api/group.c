@@ -58,7 +58,7 @@ void tt_group_record_failure(tutti_comm *comm)
 TT_COLD static void record_thread(group *mine, tutti_comm *comm)
 {
     mine->thread = tt_thread_id();
-    tt_users_add(&comm->users, mine->thread);
+    tt_users_add(&comm->monitor.users, mine->thread);
 }
 
 static bool is_in_another_group(const tutti_comm *comm)
@@ -94,7 +94,7 @@ tutti_status tt_group_submit(tutti_comm *comm, tt_call *call)
     /* Without this, the compiler calls __tls_get_addr again at each use. */
     __asm__("" : "+r"(mine));
     TT_TRY(tt_group_check_thread(comm, call->signature.kind));
-    if (TT_UNLIKELY(comm->users.latest != mine->thread))
+    if (TT_UNLIKELY(comm->monitor.users.latest != mine->thread))
         record_thread(mine, comm);
     if (mine->depth == 0)
         return tt_comm_issue(comm, call);

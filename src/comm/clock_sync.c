@@ -1,5 +1,5 @@
-/* The trace's time passes from rank 0 down a binomial tree of the machines' first ranks, and from
- * those to their neighbours. A rank asks several times, and believes the quickest answer. */
+/* Rank 0's trace clock is passed down a binomial tree of the machines' first ranks, and from those
+ * to their local ranks. Each rank makes several round trips, and uses the quickest. */
 #include "comm/worker.h"
 
 #define ROUND_TRIPS 16
@@ -35,7 +35,7 @@ static tutti_status read_clock_of(tutti_comm *comm, int server)
     return TUTTI_OK;
 }
 
-static tutti_status answer(tutti_comm *comm, int client)
+static tutti_status serve_clock_to(tutti_comm *comm, int client)
 {
     for (int i = 0; i < ROUND_TRIPS; i++) {
         int64_t time;
@@ -67,8 +67,8 @@ tutti_status tt_clocks_align(tutti_comm *comm)
     if (machine > 0)
         TT_TRY(read_clock_of(comm, first_rank_of(topology, machine - bit / 2)));
     for (; machine + bit < topology->machines; bit *= 2)
-        TT_TRY(answer(comm, first_rank_of(topology, machine + bit)));
+        TT_TRY(serve_clock_to(comm, first_rank_of(topology, machine + bit)));
     for (int index = 1; index < team->local_size; index++)
-        TT_TRY(answer(comm, tt_team_local_peer(team, index)));
+        TT_TRY(serve_clock_to(comm, tt_team_local_peer(team, index)));
     return TUTTI_OK;
 }

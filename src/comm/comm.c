@@ -9,18 +9,6 @@
 /* Nothing wakes a thread when the GPU finishes. */
 #define GPU_POLL_INTERVAL TT_MILLISECOND
 
-static void note_loss(tutti_comm *comm, const tt_fault *fault)
-{
-    int culprit = tt_rank_set_next(&fault->culprits, 0);
-    if (fault->status != TUTTI_ERR_PEER_LOST || culprit < 0)
-        return;
-    /* A rank that left in good order may have done so because of a loss of its own. */
-    int32_t earlier =
-        tt_liveness_has_crashed(comm, culprit) ? 0 : tt_root_cause_of(&comm->team, culprit);
-    tt_world_set_cause(comm->world,
-                       earlier < 0 ? earlier : -1 - tt_team_world_rank(&comm->team, culprit));
-}
-
 void tt_comm_note_fault(tutti_comm *comm)
 {
     /* Acquire and release: a thread that finds the flag set also finds the loss noted. */
@@ -29,8 +17,8 @@ void tt_comm_note_fault(tutti_comm *comm)
     bool joined = tt_comm_phase(comm) != TT_JOIN_FAILED;
     const tt_fault *fault = joined ? tt_team_fault(&comm->team) : &comm->join_fault;
     if (joined) {
-        note_loss(comm, fault);
-        tt_cycle_propagate(comm, fault);
+        tt_liveness_note_loss(&comm->monitor, fault);
+        tt_cycle_propagate(&comm->monitor, fault);
     }
     if (atomic_exchange_explicit(&comm->fault_noted, true, memory_order_release))
         return;
@@ -51,7 +39,7 @@ tutti_status tt_comm_report(tutti_comm *comm)
         return TUTTI_OK;
     tt_comm_note_fault(comm);
     /* Relaxed: a lone flag for the monitor. */
-    atomic_store_explicit(&comm->fault_heard, true, memory_order_relaxed);
+    atomic_store_explicit(&comm->monitor.fault_seen, true, memory_order_relaxed);
     if (phase == TT_JOIN_FAILED)
         return TT_FAIL(comm->join_fault.status, "%s", comm->join_fault.message);
     return tt_team_error(&comm->team);
@@ -89,14 +77,14 @@ void tt_comm_await_gpu(tutti_comm *comm)
     /* Relaxed: a lone word for the control thread. */
     while (!gpu_idle(comm) && !tt_team_failed(&comm->team))
         if (tt_waiter_pause(&waiter))
-            atomic_store_explicit(&comm->gpu_waiter, tt_thread_id(), memory_order_relaxed);
-    atomic_store_explicit(&comm->gpu_waiter, 0, memory_order_relaxed);
+            atomic_store_explicit(&comm->monitor.gpu_waiter, tt_thread_id(), memory_order_relaxed);
+    atomic_store_explicit(&comm->monitor.gpu_waiter, 0, memory_order_relaxed);
     tt_waiter_finish(&waiter);
 }
 
 void tt_comm_release_gpu(tutti_comm *comm)
 {
-    atomic_store_explicit(&comm->fault_heard, true, memory_order_relaxed);
+    atomic_store_explicit(&comm->monitor.fault_seen, true, memory_order_relaxed);
     if (comm->gpu)
         tt_gpu_release(comm->gpu);
 }
@@ -107,9 +95,9 @@ tutti_status tt_comm_poll(tutti_comm *comm)
         return TUTTI_IN_PROGRESS;
     TT_TRY(tt_comm_report(comm));
     bool idle = tt_comm_idle(comm);
-    /* Work in flight may not need a rank that has gone; the monitor judges that. */
+    /* Work in flight may not need a rank that has gone; the monitor decides that. */
     if (idle)
-        tt_liveness_raise_any(comm);
+        tt_liveness_raise_any(&comm->monitor);
     TT_TRY(tt_comm_report(comm));
     return idle ? TUTTI_OK : TUTTI_IN_PROGRESS;
 }
@@ -128,14 +116,14 @@ void tt_comm_raise_abort(tutti_comm *comm)
     tt_diagnosis_start(&diagnosis, TUTTI_ERR_ABORTED);
     tt_rank_set_add(&diagnosis.fault.culprits, comm->rank);
     tt_text_add(&diagnosis.text, "rank %d aborted the communicator", comm->rank);
-    int32_t loss = tt_world_loss(comm->world);
+    int32_t loss = tt_world_loss(comm->monitor.world);
     if (loss)
         tt_text_add(&diagnosis.text, ", after losing " TT_WORLD_RANK, tt_root_cause_rank(loss));
     tt_diagnosis_raise(&diagnosis, &comm->team);
     tt_comm_release_gpu(comm);
 }
 
-/* The thread whose wait this ends may destroy the handle at once; the lock holds it back. */
+/* A thread that this wakes may destroy the handle at once, so hold the lock until the end. */
 void tt_comm_abort(tutti_comm *comm)
 {
     if (tt_comm_phase(comm) == TT_INHERITED)
@@ -151,14 +139,14 @@ static tutti_status finish_work(tutti_comm *comm)
 {
     tt_worker_stop(comm);
     /* Relaxed: a lone flag. Otherwise this is the caller's last chance to hear of lost results. */
-    bool heard = atomic_load_explicit(&comm->fault_heard, memory_order_relaxed);
+    bool seen = atomic_load_explicit(&comm->monitor.fault_seen, memory_order_relaxed);
     tt_comm_await_gpu(comm);
     bool unfinished = !gpu_idle(comm);
     if (tt_team_failed(&comm->team)) {
         tt_comm_note_fault(comm);
         tt_comm_release_gpu(comm);
     }
-    return unfinished && !heard ? tt_comm_report(comm) : TUTTI_OK;
+    return unfinished && !seen ? tt_comm_report(comm) : TUTTI_OK;
 }
 
 tutti_status tt_comm_destroy(tutti_comm *comm)

@@ -11,8 +11,6 @@
 #include "gpu/gpu.h"
 #include "health/agreement.h"
 #include "health/monitor.h"
-#include "health/users.h"
-#include "health/world.h"
 #include "host/host.h"
 
 typedef enum {
@@ -37,7 +35,7 @@ typedef enum {
     TT_COLLECTIVES = 4,
     TT_TRANSFERS = 8,
     TT_PARTS = 16,
-    TT_SKIPS = 32 /* which count as none of the others */
+    TT_SKIPS = 32 /* a skip sets none of the other bits */
 } tt_queue_content;
 
 typedef struct tt_worker tt_worker;
@@ -53,16 +51,12 @@ struct tutti_comm {
     tt_telemetry telemetry;
     tt_options options;
 
-    /* For the thread that issues calls. The control thread reads the users and the counters. */
-    tt_users users;
-    tt_counter collectives;
-    tt_counter *transfers;  /* sends to each peer, then receives from each */
-    bool gpu_busy;          /* work may have been enqueued or captured */
-    tt_buffer parts;        /* a variable-size call's, or a list's, while it is made */
+    /* For the thread that issues calls. Its call numbers are in the monitor. */
+    tt_buffer parts;        /* of the variable-size call or the list that is being built */
     tt_buffer descriptions; /* a uint32_t for each tutti_describe since the last call */
     size_t described;
 
-    /* Its share of an open group. */
+    /* Its calls in an open group. */
     const void *group;
     pthread_t group_thread;
     tutti_comm *next_in_group;
@@ -74,10 +68,8 @@ struct tutti_comm {
     _Atomic uint64_t unqueued_skips; /* the group was full, or another thread made them */
 
     tt_worker *_Atomic worker;
-    _Atomic uint64_t gpu_waiter; /* the tt_thread_id in tt_comm_await_gpu, or 0 */
-    _Atomic bool aborted;        /* sequentially consistent, since it is never hot */
+    _Atomic bool aborted; /* sequentially consistent, since it is never hot */
     _Atomic bool fault_noted;
-    _Atomic bool fault_heard; /* the caller has been told, or has let the stream go */
     tt_monitor monitor;
 
     tt_bootstrap_args entry;
@@ -91,27 +83,18 @@ struct tutti_comm {
     bool join_failed;
     tt_fault join_fault;
 
-    tt_world *world;
     int *parent_ranks; /* NULL for a first communicator */
     uint64_t parent_calls;
     tt_agreement *agreement; /* once it has begun to shrink */
     bool shrink_is_over;
-    tutti_comm *next; /* among this process's */
+    int joining_children;        /* splits and shrinks that still read this team */
+    LIST_ENTRY(tutti_comm) link; /* among this process's */
 };
 
 static inline tt_phase tt_comm_phase(const tutti_comm *comm)
 {
     /* Acquire: pairs with the end of the join. */
     return atomic_load_explicit(&comm->phase, memory_order_acquire);
-}
-
-/* Counts the calls that are numbered along with this one. Whoever runs those has it to itself: a
- * proxy for its own, or the worker while it has any. */
-static inline tt_counter *tt_comm_counter(tutti_comm *comm, const tt_signature *call)
-{
-    return tt_kind_is_collective(call->kind)
-               ? &comm->collectives
-               : &comm->transfers[(call->kind == TT_RECV ? comm->size : 0) + call->root];
 }
 
 /* options.c: from the environment and `given`, which may be NULL. */
@@ -130,8 +113,7 @@ tutti_status tt_comm_await_join(tutti_comm *comm);
 /* Once its join and its work have ended. */
 void tt_comm_free(tutti_comm *comm);
 
-/* parent.c: true, with the report filled in, if a split's or shrink's join can no longer succeed.
- */
+/* parent.c: true, and fills in `fault`, if a split's join can no longer succeed. */
 bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault);
 
 /* As `state_in_parent` in tt_bootstrap_params. */
@@ -139,7 +121,7 @@ tt_peer_state tt_parent_peer_state(const tutti_comm *comm, int rank);
 
 /* comm.c */
 
-/* TUTTI_OK, or the lasting error, of which the caller then counts as told. Init has ended. */
+/* TUTTI_OK, or the sticky error, which the caller then counts as having seen. Init has ended. */
 tutti_status tt_comm_report(tutti_comm *comm);
 
 /* The same, after waiting for init. */
@@ -152,7 +134,7 @@ static inline tutti_status tt_comm_usable(tutti_comm *comm)
     return tt_comm_status(comm);
 }
 
-/* Any thread: logs the fault, once, and passes its cause on to the world. */
+/* Any thread: logs the fault, once, and records its root cause for related communicators. */
 void tt_comm_note_fault(tutti_comm *comm);
 
 bool tt_comm_idle(tutti_comm *comm);
@@ -195,7 +177,7 @@ tutti_status tt_comm_flush(tutti_comm *first, tutti_request *request);
 
 void tt_calls_free_parts(const tt_call *calls, size_t count);
 
-/* To a place that is free, or its own. The parts go along. */
+/* `to` is unused, or equals `from`. The parts move along. */
 static inline void tt_calls_move(tt_call *calls, size_t from, size_t to)
 {
     if (from == to)
@@ -204,7 +186,8 @@ static inline void tt_calls_move(tt_call *calls, size_t from, size_t to)
     calls[from].parts = NULL;
 }
 
-/* For GPU calls whose ways are known. Numbers those for kernels, and leaves out their skips. */
+/* For GPU calls whose path is chosen. Numbers those that kernels run, and leaves out their skips.
+ */
 tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count);
 
 /* skip.c. Failures are raised on the team. */

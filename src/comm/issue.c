@@ -17,7 +17,7 @@ static bool is_host_call(const tt_call *call)
 
 static void give_number(tutti_comm *comm, tt_signature *call)
 {
-    tt_counter *counter = tt_comm_counter(comm, call);
+    tt_counter *counter = tt_monitor_counter(&comm->monitor, call);
     call->number = tt_counter_read(counter) + 1;
     tt_counter_set(counter, call->number);
 }
@@ -29,12 +29,12 @@ void tt_comm_number(tutti_comm *comm, tt_call *calls, size_t count)
             give_number(comm, &calls[i].signature);
 }
 
-/* Earlier work that runs elsewhere comes first. */
 static tutti_status await_earlier_work(tutti_comm *comm, bool for_host)
 {
-    /* Relaxed: only this thread sets it. */
+    /* Relaxed: only this thread sets these. */
     bool has_worker = atomic_load_explicit(&comm->worker, memory_order_relaxed) != NULL;
-    if (TT_LIKELY(!has_worker && !(for_host && comm->gpu_busy)))
+    bool uses_gpu = atomic_load_explicit(&comm->monitor.uses_gpu, memory_order_relaxed);
+    if (TT_LIKELY(!has_worker && !(for_host && uses_gpu)))
         return TUTTI_OK;
     tt_worker_drain(comm);
     if (for_host)
@@ -49,7 +49,8 @@ static tutti_status choose_paths(tutti_comm *comm, const tt_call *calls, size_t 
             TT_LIKELY(tt_gpu_path_is_known(comm->gpu, call)))
             continue;
         tt_call next = *call;
-        next.signature.number = tt_counter_read(tt_comm_counter(comm, &call->signature)) + 1;
+        next.signature.number =
+            tt_counter_read(tt_monitor_counter(&comm->monitor, &call->signature)) + 1;
         TT_TRY(tt_gpu_resolve_path(comm->gpu, &next, alone));
     }
     return TUTTI_OK;
@@ -74,7 +75,8 @@ static void number_for_kernels(tutti_comm *comm, tt_call *call)
 
 tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count)
 {
-    comm->gpu_busy = true;
+    /* Relaxed: see tt_monitor. */
+    atomic_store_explicit(&comm->monitor.uses_gpu, true, memory_order_relaxed);
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
         bool proxied = tt_gpu_is_proxied(comm->gpu, &calls[i]);

@@ -1,13 +1,14 @@
-/* Making and unmaking handles, and this process's list of them. */
+/* Creating and freeing communicators, and this process's list of them. */
 #include <stdio.h>
 
 #include "base/log.h"
 #include "base/system.h"
-#include "comm/comm.h"
+#include "comm/worker.h"
+#include "stats/rows.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t child_joined = PTHREAD_COND_INITIALIZER;
-static tutti_comm *all;
+static LIST_HEAD(, tutti_comm) all;
 
 static void lock_list(void)
 {
@@ -22,8 +23,10 @@ static void unlock_list(void)
 static void mark_inherited(void)
 {
     /* Relaxed: a child has one thread. */
-    for (; all; all = all->next)
-        atomic_store_explicit(&all->phase, TT_INHERITED, memory_order_relaxed);
+    tutti_comm *comm;
+    LIST_FOREACH (comm, &all, link)
+        atomic_store_explicit(&comm->phase, TT_INHERITED, memory_order_relaxed);
+    LIST_INIT(&all);
     pthread_cond_init(&child_joined, NULL);
     unlock_list();
 }
@@ -33,25 +36,43 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(lock_list, unlock_list, mark_inherited);
 }
 
-/* A process that exits after its last call has not crashed, and should harm nobody. */
+/* A process that exits after its last call has not crashed, and must not fail its peers. */
 __attribute__((destructor)) static void announce_exit(void)
 {
     lock_list();
-    for (tutti_comm *comm = all; comm; comm = comm->next) {
+    tutti_comm *comm;
+    LIST_FOREACH (comm, &all, link) {
         if (tt_comm_phase(comm) != TT_READY)
             continue;
         tt_transport_flush(&comm->transport);
-        tt_world_publish(comm->world, &comm->team);
+        tt_world_publish(comm->monitor.world, &comm->team);
         tt_team_depart(&comm->team, TT_PEER_EXITED);
     }
     unlock_list();
 }
 
+static bool worker_is_idle(void *comm)
+{
+    return tt_worker_idle_or_stopped(comm);
+}
+
+static bool worker_blocks(void *comm, uint64_t thread)
+{
+    return tt_worker_blocks(comm, thread);
+}
+
+static void note_fault(void *comm)
+{
+    tt_comm_note_fault(comm);
+}
+
+static const tt_monitor_ops monitor_ops = {worker_is_idle, worker_blocks, note_fault};
+
 tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *entry,
                             tutti_comm *parent, int *parent_ranks, tutti_comm **result)
 {
     tutti_comm *comm = calloc(1, sizeof *comm);
-    tt_world *world = parent ? parent->world : calloc(1, sizeof *world);
+    tt_world *world = parent ? parent->monitor.world : calloc(1, sizeof *world);
     if (!comm || !world) {
         tutti_status status = TT_FAIL_SYSTEM("cannot allocate a communicator");
         tt_bootstrap_args_release(entry);
@@ -65,8 +86,8 @@ tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *
         world->rank = entry->rank;
     /* Relaxed: the parent's reference keeps it alive meanwhile. */
     atomic_fetch_add_explicit(&world->references, 1, memory_order_relaxed);
-    comm->world = world;
-    tt_users_init(&comm->users, tt_thread_id());
+    comm->monitor = (tt_monitor){&monitor_ops, comm, &comm->team, .world = world};
+    tt_users_init(&comm->monitor.users, tt_thread_id());
     comm->rank = entry->rank;
     comm->size = entry->size;
     comm->options = *options;
@@ -76,8 +97,9 @@ tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *
     pthread_mutex_init(&comm->join_lock, NULL);
     pthread_cond_init(&comm->joined, NULL);
     lock_list();
-    comm->next = all;
-    all = comm;
+    LIST_INSERT_HEAD(&all, comm, link);
+    if (parent)
+        parent->joining_children++;
     unlock_list();
     *result = comm;
     return TUTTI_OK;
@@ -106,8 +128,8 @@ static tt_peer_state state_in_parent(void *context, int rank)
 static tutti_status create_layers(tutti_comm *comm)
 {
     const tt_options *options = &comm->options;
-    comm->transfers = calloc(2 * (size_t)comm->size, sizeof *comm->transfers);
-    if (!comm->transfers)
+    comm->monitor.transfers = calloc(2 * (size_t)comm->size, sizeof *comm->monitor.transfers);
+    if (!comm->monitor.transfers)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     TT_TRY(tt_telemetry_open(comm));
     const char *near = options->device.pci[0] ? options->device.pci : NULL;
@@ -116,7 +138,11 @@ static tutti_status create_layers(tutti_comm *comm)
                           comm->telemetry.stats, &comm->host));
     TT_TRY(tt_gpu_create(&comm->team, &options->device, &options->settings, options->max_blocks,
                          &comm->gpu));
-    TT_TRY(tt_monitor_start(comm));
+    comm->monitor.gpu = comm->gpu;
+    comm->monitor.stats = comm->telemetry.stats;
+    comm->team.stalls_for_status = comm->telemetry.stats->stalls;
+    if (comm->size > 1)
+        TT_TRY(tt_monitor_start(&comm->monitor));
     TT_TRY(tt_telemetry_start(comm));
     char where[32] = "over shared memory";
     if (comm->team.mesh)
@@ -131,6 +157,8 @@ static void end_join(tutti_comm *comm, tt_phase phase)
 {
     tt_bootstrap_args_release(&comm->entry);
     lock_list();
+    if (comm->parent)
+        comm->parent->joining_children--;
     comm->parent = NULL;
     pthread_cond_broadcast(&child_joined);
     unlock_list();
@@ -156,7 +184,7 @@ static void size_sections(int local_size, tt_segment_layout *layout)
 static void *run_join(void *context)
 {
     tutti_comm *comm = context;
-    tt_telemetry_open(comm); /* if it fails, it does so again where all ranks hear of it */
+    tt_telemetry_open(comm); /* a failure recurs in create_layers, where all ranks hear of it */
     comm->job_events =
         tt_job_events_open(comm->parent ? NULL : &comm->entry, &comm->options.settings);
     const tt_gpu_device *device = &comm->options.device;
@@ -164,7 +192,7 @@ static void *run_join(void *context)
                                   .source = comm->entry.source.fetch ? &comm->entry.source : NULL,
                                   .rank = comm->rank,
                                   .size = comm->size,
-                                  .world_rank = comm->world->rank,
+                                  .world_rank = comm->monitor.world->rank,
                                   .size_sections = size_sections,
                                   .settings = &comm->options.settings,
                                   .device = device->context ? device->uuid : NULL,
@@ -196,7 +224,7 @@ tutti_status tt_comm_await_join(tutti_comm *comm)
     while (tt_comm_phase(comm) == TT_JOINING)
         pthread_cond_wait(&comm->joined, &comm->join_lock);
     pthread_mutex_unlock(&comm->join_lock);
-    /* What quicker ranks have done to the communicator since is for its first call to report. */
+    /* A fault that faster ranks have raised since is left for the first call to report. */
     return comm->join_failed ? tt_comm_report(comm) : TUTTI_OK;
 }
 
@@ -218,26 +246,12 @@ tutti_status tt_comm_join_in_background(tutti_comm *comm)
     return status;
 }
 
-static bool has_joining_child(const tutti_comm *comm)
-{
-    const tutti_comm *other = all;
-    while (other && other->parent != comm)
-        other = other->next;
-    return other != NULL;
-}
-
 static void unlist(tutti_comm *comm)
 {
     lock_list();
-    /* Such a child reads this team. */
-    while (has_joining_child(comm))
+    while (comm->joining_children > 0)
         pthread_cond_wait(&child_joined, &lock);
-    for (tutti_comm **link = &all; *link; link = &(*link)->next) {
-        if (*link == comm) {
-            *link = comm->next;
-            break;
-        }
-    }
+    LIST_REMOVE(comm, link);
     unlock_list();
 }
 
@@ -247,23 +261,24 @@ void tt_comm_free(tutti_comm *comm)
         pthread_join(comm->joiner, NULL);
     unlist(comm);
     if (tt_comm_phase(comm) == TT_READY) {
-        tt_telemetry_stop(comm);
-        tt_monitor_stop(comm);
+        if (comm->options.settings.stats)
+            tt_telemetry_visit(comm, tt_stats_log, &comm->rank);
+        tt_monitor_stop(&comm->monitor);
         if (comm->gpu)
             tt_gpu_destroy(comm->gpu);
         if (comm->host)
             tt_host_destroy(comm->host);
         tt_transport_close(&comm->transport);
-        tt_world_publish(comm->world, &comm->team);
+        tt_world_publish(comm->monitor.world, &comm->team);
         tt_bootstrap_leave(&comm->team);
     }
     tt_telemetry_close(comm);
     /* Acquire and release: the last handle frees what the others wrote. */
-    if (atomic_fetch_sub_explicit(&comm->world->references, 1, memory_order_acq_rel) == 1)
-        free(comm->world);
+    if (atomic_fetch_sub_explicit(&comm->monitor.world->references, 1, memory_order_acq_rel) == 1)
+        free(comm->monitor.world);
     pthread_mutex_destroy(&comm->join_lock);
     pthread_cond_destroy(&comm->joined);
-    free(comm->transfers);
+    free(comm->monitor.transfers);
     free(comm->parts.data);
     free(comm->descriptions.data);
     free(comm->queue.data);

@@ -1,4 +1,4 @@
-/* A rank that never comes to a split's or a shrink's meeting shows only in the parent. */
+/* A rank that never joins a split or a shrink can be found lost only in the parent communicator. */
 #include "comm/comm.h"
 #include "control/votes.h"
 
@@ -15,19 +15,20 @@ static bool inherit(const tutti_comm *comm, const tt_fault *cause, tt_fault *fau
 
 static bool member_is_out(const tutti_comm *comm, tt_fault *fault)
 {
+    tt_monitor_request(&comm->parent->monitor);
     tt_rank_set lost = {{0}};
     for (int rank = 0; rank < comm->size; rank++)
-        if (tt_liveness_is_out(comm->parent, comm->parent_ranks[rank]))
+        if (tt_liveness_is_out(&comm->parent->monitor, comm->parent_ranks[rank]))
             tt_rank_set_add(&lost, comm->parent_ranks[rank]);
     if (tt_rank_set_count(&lost) == 0)
         return false;
     tt_diagnosis diagnosis;
     tt_diagnosis_start(&diagnosis, TUTTI_ERR_PEER_LOST);
-    tt_liveness_describe(comm->parent, &lost, &diagnosis);
+    tt_liveness_describe(&comm->parent->monitor, &lost, &diagnosis);
     return inherit(comm, &diagnosis.fault, fault);
 }
 
-/* The fault may have reached a member before its infos did, and then it never comes. */
+/* A member that got the parent's fault before the split's all-gather ended never joins. */
 static bool split_has_failed(const tutti_comm *comm, tt_fault *fault)
 {
     const tt_fault *cause = tt_team_fault(&comm->parent->team);
@@ -43,7 +44,8 @@ bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault)
 tt_peer_state tt_parent_peer_state(const tutti_comm *comm, int rank)
 {
     int old = comm->parent_ranks[rank];
-    if (rank == comm->rank || !tt_liveness_is_out(comm->parent, old))
+    tt_monitor_request(&comm->parent->monitor);
+    if (rank == comm->rank || !tt_liveness_is_out(&comm->parent->monitor, old))
         return TT_PEER_JOINED;
     tt_peer_state state = tt_team_state(&comm->parent->team, old);
     /* If it is only stopped, it must find on waking that the others have gone on without it. */

@@ -1,4 +1,4 @@
-/* The survivors agree on who they are, and then meet as a new communicator. */
+/* The survivors agree on who they are, and then join a new communicator. */
 #include "base/log.h"
 #include "comm/comm.h"
 #include "comm/worker.h"
@@ -105,8 +105,10 @@ static tutti_status agree(tutti_comm *comm, tt_agreement_result *result)
     tutti_status status = TUTTI_OK;
     tt_agreement_state state;
     while ((state = tt_agreement_advance(comm->agreement, result)) == TT_AGREEMENT_OPEN &&
-           (status = check_deadline(comm, &deadline, &result->ranks)) == TUTTI_OK)
+           (status = check_deadline(comm, &deadline, &result->ranks)) == TUTTI_OK) {
+        tt_monitor_request(&comm->monitor);
         tt_waiter_rest(&waiter);
+    }
     tt_waiter_finish(&waiter);
     TT_TRY(status);
     if (state == TT_AGREEMENT_NO_MAJORITY)
@@ -158,16 +160,16 @@ static tutti_status join_survivors(tutti_comm *comm, const tt_agreement_result *
     return is_left_out ? fail_as_left_out(comm) : status;
 }
 
-static bool is_silent(const void *comm, int rank)
+static bool is_silent(const void *monitor, int rank)
 {
-    return tt_liveness_is_silent(comm, rank);
+    return tt_liveness_is_silent(monitor, rank);
 }
 
 static tutti_status shrink(tutti_comm *comm, bool excluding, tutti_comm **survivors)
 {
     if (!comm->agreement)
-        comm->agreement =
-            tt_agreement_create(&comm->team, end_own_work(comm, excluding), is_silent, comm);
+        comm->agreement = tt_agreement_create(&comm->team, end_own_work(comm, excluding), is_silent,
+                                              &comm->monitor);
     if (!comm->agreement)
         return TT_FAIL_SYSTEM("cannot allocate a shrink");
     tt_agreement_result agreed;
@@ -190,7 +192,7 @@ tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count, tut
     if (status == TUTTI_OK) {
         /* Now, or the monitor would note the loss after it has been forgotten. */
         tt_comm_note_fault(comm);
-        tt_world_forget_loss(comm->world);
+        tt_world_forget_loss(comm->monitor.world);
     }
     if (status == TUTTI_OK || !comm->shrink_is_over)
         return status;

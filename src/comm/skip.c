@@ -1,7 +1,7 @@
-/* Numbers skips, the collectives that this rank does not make, in their turn and without waiting.
+/* Numbers skips, the collectives that this rank does not make, in order and without waiting.
  *
- * Whoever runs a communicator's collectives also numbers them, so a skip goes to the worker or the
- * proxy while earlier calls may be there. Among a group's collectives it stays where it is. */
+ * The thread that runs a communicator's collectives also numbers them, so a skip goes to the worker
+ * or the proxy while either may have earlier calls. In a group it keeps its position. */
 #include "comm/worker.h"
 #include "control/history.h"
 
@@ -11,8 +11,8 @@ void tt_comm_record_skip(tutti_comm *comm, tt_call *skip)
     tt_history_record_skip(comm->team.own, &skip->signature);
 }
 
-/* A stream of the library's keeps it out of any graph that the caller is capturing. So a skip
- * counts once, whichever stream the call had, and on ranks that have no proxy yet as well. */
+/* The library's own stream keeps the skip out of any graph that the caller is capturing. So it
+ * counts once, as it does on ranks that have no proxy yet. */
 static tutti_status skip_by_proxy(tutti_comm *comm, tt_call *skip)
 {
     tutti_status status = tt_gpu_private_stream(comm->gpu, &skip->stream);

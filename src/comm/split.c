@@ -11,7 +11,7 @@ tutti_status tt_split_begin(tt_split *split, tutti_comm *parent, int color, int 
     if (!split->options.device.context)
         split->options.device = parent->options.device;
     tt_split_info own = {color, key};
-    TT_TRY(tt_random_fill(&own.venue, sizeof own.venue));
+    TT_TRY(tt_random_fill(&own.id, sizeof own.id));
     split->infos = calloc((size_t)parent->size, sizeof own);
     if (!split->infos)
         return tt_team_raise_own(&parent->team, TT_FAIL_SYSTEM("cannot allocate a split"));
@@ -34,9 +34,9 @@ bool tt_split_has_gathered(const tt_split *split)
     const tutti_comm *parent = split->parent;
     if (tt_comm_phase(parent) != TT_READY || tt_team_failed(&parent->team))
         return false;
-    /* Venues are random, and the infos start out as zeros. */
-    tt_bootstrap_id venue = split->infos[(parent->rank + 1) % parent->size].venue;
-    return (venue.high | venue.low) != 0;
+    /* Ids are random, and the array starts as zeros. */
+    tt_bootstrap_id id = split->infos[(parent->rank + 1) % parent->size].id;
+    return (id.high | id.low) != 0;
 }
 
 static int by_key_then_rank(const void *left, const void *right, void *context)
@@ -63,12 +63,12 @@ tutti_status tt_split_create(const tt_split *split, tutti_comm **part)
     for (int rank = 0; rank < parent->size; rank++)
         if (split->infos[rank].color == color)
             members[size++] = rank;
-    tt_bootstrap_id venue = split->infos[members[0]].venue;
+    tt_bootstrap_id id = split->infos[members[0]].id;
     qsort_r(members, (size_t)size, sizeof *members, by_key_then_rank, split->infos);
     int rank = 0;
     while (members[rank] != parent->rank)
         rank++;
-    tt_bootstrap_args entry = {.rank = rank, .size = size, .handle.id = venue};
+    tt_bootstrap_args entry = {.rank = rank, .size = size, .handle.id = id};
     return tt_comm_create(&split->options, &entry, parent, members, part);
 }
 

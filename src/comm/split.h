@@ -1,4 +1,4 @@
-/* A split is an all-gather of infos on the parent, after which each colour meets on its own. */
+/* A split all-gathers colours and keys on the parent; then each colour bootstraps on its own. */
 #ifndef TT_COMM_SPLIT_H
 #define TT_COMM_SPLIT_H
 
@@ -7,7 +7,7 @@
 typedef struct {
     int32_t color;
     int32_t key;
-    tt_bootstrap_id venue; /* used if this is its colour's lowest rank */
+    tt_bootstrap_id id; /* used if this is its colour's lowest rank */
 } tt_split_info;
 
 typedef struct {

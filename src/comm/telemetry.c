@@ -1,22 +1,20 @@
 #include <unistd.h>
 
 #include "comm/comm.h"
+#include "control/peer_info.h"
 #include "stats/file.h"
 #include "stats/nvtx.h"
 #include "stats/rows.h"
 #include "stats/trace.h"
 
-/* Kernels' waits are known only as totals, so ranks compare them over stretches of this length. */
-#define GPU_INTERVAL (200 * TT_MILLISECOND)
-
-/* It tells communicators apart, and gives away too little of the venue to find it. */
-static uint64_t name_of(tt_bootstrap_id venue)
+/* A hash, so that the name in `tutti status` does not reveal the bootstrap id. */
+static uint64_t name_of(tt_bootstrap_id id)
 {
-    return venue.high | venue.low ? tt_mix(tt_mix(venue.high) + venue.low) : 0;
+    return id.high | id.low ? tt_mix(tt_mix(id.high) + id.low) : 0;
 }
 
-/* For ranks that began without a ticket. */
-static uint64_t name_once_met(const tt_team *team)
+/* For ranks that began without a bootstrap id. */
+static uint64_t name_after_join(const tt_team *team)
 {
     if (!team->mesh)
         return name_of((tt_bootstrap_id){team->segment->header->serial});
@@ -50,15 +48,26 @@ tutti_status tt_telemetry_open(tutti_comm *comm)
     return status;
 }
 
-/* A process that is one rank stays under the number that it first had, however it comes by further
- * communicators: frameworks make their subgroups with ids. */
+static bool process_has_other_rank(const tt_team *team)
+{
+    const tt_peer_info *peers = team->peers;
+    for (int rank = 0; rank < team->size; rank++)
+        if (rank != team->rank &&
+            (peers ? peers[rank].kernel == peers[team->rank].kernel && peers[rank].pid == getpid()
+                   : tt_team_same_process(team, rank, team->rank)))
+            return true;
+    return false;
+}
+
+/* A process with a single rank keeps its first rank as its pid in all communicators, since
+ * frameworks make their subgroups with ids and not by splitting. */
 static int trace_pid_of(const tutti_comm *comm)
 {
     if (comm->parent && comm->parent->telemetry.trace_file)
         return comm->parent->telemetry.trace_pid;
-    if (tt_stats_file_has_sibling(comm->telemetry.stats))
+    if (process_has_other_rank(&comm->team))
         return comm->rank;
-    /* Relaxed: one word, with the process in it so that a forked child does not heed it. */
+    /* Relaxed: one word, which includes the pid so that a forked child ignores it. */
     static _Atomic uint64_t first;
     uint64_t known = atomic_load_explicit(&first, memory_order_relaxed);
     if (known >> 32 == (uint64_t)getpid())
@@ -81,69 +90,16 @@ static tutti_status start_trace(tutti_comm *comm)
                            &telemetry->stats->trace);
 }
 
-static tutti_status read_kernels(tutti_comm *comm, tt_totals *totals)
-{
-    *totals = (tt_totals){.waited = calloc((size_t)comm->size, sizeof *totals->waited)};
-    if (!totals->waited)
-        return TT_FAIL_SYSTEM("cannot allocate the statistics");
-    if (comm->gpu)
-        tt_gpu_read_totals(comm->gpu, totals);
-    return TUTTI_OK;
-}
-
-static void note_gpu_delay(tutti_comm *comm)
-{
-    tt_telemetry *telemetry = &comm->telemetry;
-    tt_stats *stats = telemetry->stats;
-    int64_t key = tt_now() / GPU_INTERVAL;
-    tt_totals kernels;
-    if (key == telemetry->gpu_interval || !tt_counter_read(stats->enqueued.words) ||
-        read_kernels(comm, &kernels) != TUTTI_OK)
-        return;
-    tt_delay delay = {(uint64_t)key, 0, -1};
-    uint64_t longest = 0;
-    for (int rank = 0; rank < comm->size; rank++) {
-        uint64_t before = telemetry->gpu_waited ? telemetry->gpu_waited[rank] : 0;
-        uint64_t waited = kernels.waited[rank] - TT_MIN(before, kernels.waited[rank]);
-        delay.nanoseconds += waited;
-        delay.peer = waited > longest ? rank : delay.peer;
-        longest = TT_MAX(longest, waited);
-    }
-    tt_delays_add(&stats->delays[TUTTI_MEMORY_GPU], delay);
-    tt_counter_add(&stats->gpu_waited, delay.nanoseconds);
-    free(telemetry->gpu_waited);
-    telemetry->gpu_waited = kernels.waited;
-    telemetry->gpu_interval = key;
-}
-
-static void tick(void *owner, int64_t elapsed)
-{
-    (void)elapsed;
-    tutti_comm *comm = owner;
-    tt_stall stall;
-    tt_holdup holdup = {0};
-    if (tt_team_read_stall(&comm->team, comm->rank, TT_STALL_GPU, &stall))
-        holdup = (tt_holdup){stall.call, stall.peer, tt_now() - stall.since};
-    tt_seqlock_write(comm->telemetry.stats->gpu_holdup.words, &holdup, sizeof holdup);
-    note_gpu_delay(comm);
-}
-
 tutti_status tt_telemetry_start(tutti_comm *comm)
 {
     tt_telemetry *telemetry = &comm->telemetry;
     tt_stats *stats = telemetry->stats;
     if (!tt_counter_read(&stats->communicator))
-        tt_counter_set(&stats->communicator, name_once_met(&comm->team));
+        tt_counter_set(&stats->communicator, name_after_join(&comm->team));
     /* Relaxed: this phase publishes nothing. The monitor may have noted a failure already. */
     atomic_compare_exchange_strong_explicit(&stats->phase, &(uint32_t){TT_STATS_JOINING},
                                             TT_STATS_READY, memory_order_relaxed,
                                             memory_order_relaxed);
-    if (comm->size > 1) {
-        telemetry->handler = (tt_handler){&tt_control_loop, comm, .tick = tick};
-        tt_loop_lock(&tt_control_loop);
-        tt_handler_set_ticking(&telemetry->handler, true);
-        tt_loop_unlock(&tt_control_loop);
-    }
     telemetry->annotates = tt_nvtx_wanted();
     return telemetry->trace_file ? start_trace(comm) : TUTTI_OK;
 }
@@ -152,20 +108,14 @@ tutti_status tt_telemetry_visit(tutti_comm *comm, tutti_stat_fn *visit, void *co
 {
     if (!comm->telemetry.stats)
         return TUTTI_OK;
-    tt_totals kernels;
-    TT_TRY(read_kernels(comm, &kernels));
+    tt_totals kernels = {.waited = calloc((size_t)comm->size, sizeof *kernels.waited)};
+    if (!kernels.waited)
+        return TT_FAIL_SYSTEM("cannot allocate the statistics");
+    if (comm->gpu)
+        tt_gpu_read_totals(comm->gpu, &kernels);
     tt_stats_visit(comm->telemetry.stats, &kernels, visit, context);
     free(kernels.waited);
     return TUTTI_OK;
-}
-
-void tt_telemetry_stop(tutti_comm *comm)
-{
-    tt_loop_lock(&tt_control_loop);
-    tt_handler_stop(&comm->telemetry.handler);
-    tt_loop_unlock(&tt_control_loop);
-    if (comm->options.settings.stats)
-        tt_telemetry_visit(comm, tt_stats_log, &comm->rank);
 }
 
 void tt_telemetry_close(tutti_comm *comm)
@@ -175,7 +125,6 @@ void tt_telemetry_close(tutti_comm *comm)
         return;
     if (stats->trace)
         tt_trace_destroy(stats->trace);
-    free(comm->telemetry.gpu_waited);
     tt_stats_file_remove(stats);
 }
 

@@ -18,7 +18,7 @@ tutti_status tt_worker_submit(tutti_comm *comm, tutti_request *request);
 /* For a worker that has earlier calls. Nobody waits for it. */
 tutti_status tt_worker_submit_skip(tutti_comm *comm, const tt_call *skip);
 
-/* Any thread. The second also while another may stop the worker. */
+/* Any thread. The second is safe even while another thread stops the worker. */
 bool tt_worker_idle(tutti_comm *comm);
 bool tt_worker_idle_or_stopped(tutti_comm *comm);
 

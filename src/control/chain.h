@@ -24,8 +24,7 @@ typedef struct {
     int32_t peer; /* whom it waits for; in the newest entry, -1 if that is not certain */
 } tt_chain_entry;
 
-/* A wait that the chain remembers after its entry has been dropped, and a summary of those since.
- */
+/* A wait that is remembered after its entry has been dropped, with a summary of later ones. */
 typedef struct {
     uint64_t id;
     uint64_t distance;

@@ -7,10 +7,10 @@
 /* Any thread. False if the rank has not used it, or no longer remembers it. */
 bool tt_description_find(const tt_rank_state *state, uint32_t digest, tt_description *found);
 
-/* One thread at a time, as is adding. */
+/* For the thread that adds descriptions. */
 bool tt_description_is_known(const tt_rank_state *state, uint32_t digest);
 
-/* One that is not known. It takes the place of the oldest. */
+/* Adds one that is not known yet, in place of the oldest. */
 void tt_description_add(tt_rank_state *state, const tt_description *description);
 
 /* Appends " on float32 of shape (2, 3)", or nothing for a digest of 0. */

@@ -88,7 +88,8 @@ bool tt_history_collective(const tt_rank_state *state, uint64_t number, tt_signa
 {
     if (read_record(&state->collectives, number, call))
         return true;
-    /* A mirror may have only the newest records, of which the last may be a call that waits. */
+    /* A remote rank's copy may have only the newest records, of which the last may be a stalled
+     * call. */
     uint64_t newest = tt_history_started(state);
     return number < newest &&
            (infer_skip(state, newest, number, call) ||

@@ -23,8 +23,8 @@ static inline void tt_history_record_collective(tt_rank_state *state, const tt_s
     tt_history_put(&state->collectives, call->number, call);
 }
 
-/* A record also stands for the skips just before it, since any number of them may pass without a
- * wait for other ranks, and push each other out of the ring. */
+/* A skip's record also counts the skips just before it: skips wait for nobody, so any number of
+ * them may overrun the ring. */
 void tt_history_record_skip(tt_rank_state *state, const tt_signature *skip);
 
 /* Call as the operation starts. One thread at a time, so its own counts can be read relaxed. */
@@ -59,7 +59,7 @@ tt_signature tt_history_last(const tt_rank_state *state);
 bool tt_history_transfer(const tt_rank_state *state, tt_kind kind, int peer, uint64_t number,
                          tt_signature *call);
 
-/* A ring's newest records, on their way to its mirror on another machine. */
+/* A ring's newest records, as they are sent to other machines. */
 typedef struct {
     uint64_t newest;
     uint64_t count;
@@ -69,7 +69,8 @@ typedef struct {
 /* At most `most` records, and none up to number `after`. */
 void tt_history_excerpt(const tt_call_ring *ring, uint64_t after, size_t most, tt_excerpt *excerpt);
 
-/* One thread at a time. Records that no excerpt brings are holes, and read as forgotten. */
+/* Adds an excerpt to the copy of a remote rank's ring. One thread at a time. Records that no
+ * excerpt has brought read as forgotten. */
 void tt_history_mirror(tt_call_ring *ring, uint64_t newest, const tt_signature *calls,
                        size_t count);
 

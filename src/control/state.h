@@ -38,6 +38,8 @@ typedef struct {
 
 typedef enum { TT_STALL_HOST, TT_STALL_GPU, TT_STALL_SOURCES } tt_stall_source;
 
+typedef TT_SEQLOCK(tt_stall) tt_stall_record;
+
 typedef enum {
     TT_PEER_ABSENT,
     TT_PEER_JOINED,     /* its identity is valid from here on */
@@ -103,7 +105,7 @@ typedef struct {
     tt_call_ring transfers;
     tt_descriptions descriptions;
 
-    alignas(TT_CACHE_LINE) TT_SEQLOCK(tt_stall) stalls[TT_STALL_SOURCES];
+    alignas(TT_CACHE_LINE) tt_stall_record stalls[TT_STALL_SOURCES];
     _Atomic uint32_t has_address;
     unsigned char address[TT_ADDRESS_BYTES]; /* see tt_team_address */
     TT_SEQLOCK(tt_chain) chain;

@@ -117,6 +117,8 @@ void tt_team_report_stall(const tt_team *team, tt_stall_source source, const tt_
     /* Relaxed: this is the only writer. */
     report.reports = atomic_load_explicit(&words[0], memory_order_relaxed) / 2;
     tt_seqlock_write(words, &report, sizeof report);
+    if (team->stalls_for_status)
+        tt_seqlock_write(team->stalls_for_status[source].words, &report, sizeof report);
 }
 
 bool tt_team_read_stall(const tt_team *team, int rank, tt_stall_source source, tt_stall *stall)

@@ -22,6 +22,7 @@ typedef struct {
     int size;
     bool crowded; /* more ranks than cores; all ranks agree on it */
     const tt_settings *settings;
+    tt_stall_record *stalls_for_status; /* NULL, or where `tutti status` reads this rank's stalls */
 
     tt_topology topology;
     int local_rank; /* its index among this machine's ranks, which keep their order */

@@ -14,7 +14,7 @@
 
 static void count_sleeper(const tt_team *team, uint32_t change)
 {
-    /* Sequentially consistent: the caller's next look at its condition stays after this. */
+    /* Sequentially consistent: the caller's next test of its condition stays after this. */
     atomic_fetch_add(&team->entries[team->rank].sleepers, change);
     atomic_fetch_add(&team->header->sleepers, change);
 }
@@ -32,13 +32,13 @@ bool tt_waiter_rest(tt_waiter *waiter)
     }
     if (waiter->sleepy) {
         int64_t nap = TT_MIN(waited / 4, waiter->max_nap ? waiter->max_nap : MAX_NAP);
-        struct timespec span = {nap / TT_SECOND, nap % TT_SECOND};
-        syscall(SYS_futex, futex, FUTEX_WAIT, waiter->futex, &span, NULL, 0);
+        struct timespec timeout = {nap / TT_SECOND, nap % TT_SECOND};
+        syscall(SYS_futex, futex, FUTEX_WAIT, waiter->futex, &timeout, NULL, 0);
     } else {
         count_sleeper(waiter->team, 1);
         waiter->sleepy = true;
     }
-    /* Acquire: the caller then sees whatever was stored before the futex last rang. */
+    /* Acquire: the caller then sees whatever was stored before the last tt_wake_sleeper. */
     waiter->futex = atomic_load_explicit(futex, memory_order_acquire);
     return true;
 }
@@ -51,7 +51,7 @@ void tt_waiter_report(tt_waiter *waiter, const tt_stall *stall)
     waiter->reported = true;
 }
 
-void tt_waiter_rouse(tt_waiter *waiter)
+void tt_waiter_reset(tt_waiter *waiter)
 {
     if (waiter->sleepy)
         count_sleeper(waiter->team, UINT32_MAX);

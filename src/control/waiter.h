@@ -16,7 +16,7 @@
 typedef struct {
     const tt_team *team;
     uint32_t spins;
-    uint32_t futex;  /* its value before the caller last looked at its condition */
+    uint32_t futex;  /* its value before the caller last tested its condition */
     int64_t since;   /* 0 while spinning */
     int64_t max_nap; /* 0 for the default; lower it if progress may come without a tt_wake */
     bool sleepy;     /* peers know that they must wake this rank */
@@ -29,12 +29,12 @@ static inline tt_waiter tt_waiter_start(const tt_team *team)
 }
 
 bool tt_waiter_rest(tt_waiter *waiter);
-void tt_waiter_rouse(tt_waiter *waiter);
+void tt_waiter_reset(tt_waiter *waiter);
 void tt_wake_sleeper(const tt_team *team, int rank);
 
 #define TT_WAITER_SPINS 256
 
-/* Lets a moment pass. True once the wait is long enough to be worth reporting. */
+/* Spins, yields or sleeps once. True once the wait is long enough to report. */
 static inline bool tt_waiter_pause(tt_waiter *waiter)
 {
     if (TT_UNLIKELY(waiter->spins >= TT_WAITER_SPINS || waiter->team->crowded))
@@ -44,7 +44,7 @@ static inline bool tt_waiter_pause(tt_waiter *waiter)
     return false;
 }
 
-/* Counts a look at the network, which takes as long as several spins. */
+/* Counts a poll of the network, which takes as long as several spins. */
 static inline void tt_waiter_count_poll(tt_waiter *waiter)
 {
     if (waiter->spins < TT_WAITER_SPINS)
@@ -58,7 +58,7 @@ void tt_waiter_report(tt_waiter *waiter, const tt_stall *stall);
 static inline void tt_waiter_finish(tt_waiter *waiter)
 {
     if (TT_UNLIKELY(waiter->since != 0))
-        tt_waiter_rouse(waiter);
+        tt_waiter_reset(waiter);
     waiter->spins = 0;
 }
 
@@ -66,7 +66,7 @@ static inline void tt_waiter_finish(tt_waiter *waiter)
 static inline void tt_wake(const tt_team *team, int rank)
 {
     /* Relaxed and unfenced, since a fence here would slow every message. A rank that announces its
-     * sleep while that store is still in flight is missed, but its first naps are brief. */
+     * sleep while that store is still in flight is missed, but its first sleeps are brief. */
     if (TT_UNLIKELY(atomic_load_explicit(&team->header->sleepers, memory_order_relaxed) != 0))
         tt_wake_sleeper(team, rank);
 }

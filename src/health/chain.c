@@ -47,15 +47,15 @@ tt_cycle tt_chain_close(tt_chain *chain, const tt_chain_entry *own)
             continue;
         drop_oldest(chain, i);
         chain->length = chain->count;
-        /* A deadlock within one communicator is delay.c's. */
+        /* delay.c reports a deadlock within one communicator. */
         return (tt_cycle){crosses ? chain->count : 0, timeout};
     }
     bool closed = checkpoint->id == own->id && checkpoint->crossings > 0;
     return (tt_cycle){closed ? checkpoint->distance : 0, checkpoint->timeout};
 }
 
-/* The highest id wins, so that all of a cycle's chains come to have the same checkpoint. One that
- * lies before the cycle never comes round, and is given up. */
+/* The highest id wins, so that all of a cycle's chains come to have the same checkpoint. A
+ * checkpoint outside the cycle is never reached again, and expires. */
 static void move_checkpoint(tt_checkpoint *checkpoint, uint64_t id)
 {
     bool expired = checkpoint->distance >= checkpoint->max_distance;

@@ -1,19 +1,19 @@
 /* Follows who waits for whom, to find the rank that is really late, or a cycle within one
  * communicator. */
 #include "base/log.h"
-#include "comm/comm.h"
 #include "control/history.h"
+#include "health/monitor.h"
 
 #define MAX_WAITS_SHOWN 8
 
-/* One block reports a kernel's wait, while another may have work and be kept from running. */
+/* One thread block reports a kernel's wait, while another may have work but no multiprocessor. */
 #define TICKS_FOR_A_BUSY_GPU (5 * TT_SECOND / TT_TICK)
-/* Data that has reached a machine may still be with one of its threads. Looks are 20 ms apart. */
+/* Data that has reached a machine may not have reached its rank yet. Polls are 20 ms apart. */
 #define POLLS_FOR_A_NETWORK 10
 
-static bool is_waiting(const tutti_comm *comm, int rank, tt_wait *wait)
+static bool is_waiting(const tt_monitor *monitor, int rank, tt_wait *wait)
 {
-    return tt_liveness_is_current(comm, rank) && tt_wait_read(&comm->team, rank, wait);
+    return tt_liveness_is_current(monitor, rank) && tt_wait_read(monitor->team, rank, wait);
 }
 
 /* The ranks that must make a further call before this stall can end. */
@@ -30,18 +30,19 @@ static tt_rank_set awaited_ranks(const tt_team *team, const tt_stall *stall)
     return awaited;
 }
 
-/* One rank that `wait` depends on and that is itself waiting, or -1. One that has refused a message
- * waits for nobody, and its own monitor says why. */
-static int next_in_chain(const tutti_comm *comm, const tt_wait *wait, tt_wait *next)
+/* A rank that `wait` depends on and that is itself waiting, or -1. A rank that has refused a
+ * message waits for nobody; its own monitor reports that. */
+static int next_in_chain(const tt_monitor *monitor, const tt_wait *wait, tt_wait *next)
 {
-    tt_rank_set awaited = awaited_ranks(&comm->team, &wait->stall);
+    tt_rank_set awaited = awaited_ranks(monitor->team, &wait->stall);
     TT_EACH_RANK (rank, &awaited)
-        if (is_waiting(comm, rank, next) && !next->stall.refused)
+        if (is_waiting(monitor, rank, next) && !next->stall.refused)
             return rank;
     return -1;
 }
 
-/* Whether a stall is the one that was noted, and has been confirmed since. If not, notes it. */
+/* Whether `wait` is the stall in `noted`, and has been confirmed since. Otherwise stores it there.
+ */
 static bool has_persisted(const tt_team *team, tt_wait *noted, const tt_wait *wait)
 {
     uint64_t grace = wait->source == TT_STALL_GPU ? TICKS_FOR_A_BUSY_GPU : 0;
@@ -52,64 +53,63 @@ static bool has_persisted(const tt_team *team, tt_wait *noted, const tt_wait *wa
     return false;
 }
 
-/* A cycle is real only if all its members were in their stalls at one moment, with nothing on its
- * way to each other, and every one has looked again since; so any change starts the count afresh
- * for all. */
-static void check_for_deadlock(tutti_comm *comm, const tt_wait *own)
+/* A deadlock is real only if all its ranks were stalled at one moment with no data in flight, and
+ * each has polled again since. So any change restarts the count for all. */
+static void check_for_deadlock(tt_monitor *monitor, const tt_wait *own)
 {
-    tt_peer_watch *peers = comm->monitor.peers;
+    tt_peer_watch *peers = monitor->peers;
     tt_diagnosis diagnosis;
     tt_diagnosis_start(&diagnosis, TUTTI_ERR_MISMATCH);
     tt_rank_set *cycle = &diagnosis.fault.culprits;
     tt_text_add(&diagnosis.text, "the calls do not match, and wait for each other: rank %d",
-                comm->rank);
+                monitor->team->rank);
     bool unchanged = true;
     bool confirmed = true;
     tt_wait wait = *own;
-    int rank = comm->rank;
-    for (int links = 0; rank >= 0 && !tt_rank_set_has(cycle, rank); links++) {
+    int rank = monitor->team->rank;
+    for (int waits = 0; rank >= 0 && !tt_rank_set_has(cycle, rank); waits++) {
         tt_rank_set_add(cycle, rank);
         const tt_stall *noted = &peers[rank].in_deadlock.stall;
         unchanged &= noted->since == wait.stall.since && !noted->sending && !wait.stall.sending;
-        confirmed &= has_persisted(&comm->team, &peers[rank].in_deadlock, &wait);
+        confirmed &= has_persisted(monitor->team, &peers[rank].in_deadlock, &wait);
         tt_wait current = wait;
-        rank = next_in_chain(comm, &current, &wait);
-        if (links < MAX_WAITS_SHOWN) {
-            tt_text_add(&diagnosis.text, "%s waits in ", links ? ", which" : "");
+        rank = next_in_chain(monitor, &current, &wait);
+        if (waits < MAX_WAITS_SHOWN) {
+            tt_text_add(&diagnosis.text, "%s waits in ", waits ? ", which" : "");
             tt_text_add_call(&diagnosis.text, &current.stall.call);
             tt_text_add(&diagnosis.text, " for rank %d", rank);
-        } else if (links == MAX_WAITS_SHOWN) {
+        } else if (waits == MAX_WAITS_SHOWN) {
             tt_text_add(&diagnosis.text, ", and so on");
         }
     }
-    if (rank == comm->rank && unchanged && confirmed)
-        tt_diagnosis_raise(&diagnosis, &comm->team);
-    if (rank != comm->rank || !unchanged) {
+    if (rank == monitor->team->rank && unchanged && confirmed)
+        tt_diagnosis_raise(&diagnosis, monitor->team);
+    if (rank != monitor->team->rank || !unchanged) {
         TT_EACH_RANK (member, cycle)
-            if (!tt_wait_read(&comm->team, member, &peers[member].in_deadlock))
+            if (!tt_wait_read(monitor->team, member, &peers[member].in_deadlock))
                 peers[member].in_deadlock.stall.since = 0;
     }
 }
 
 /* The ranks at the ends of all chains of waiting that start here. */
-static tt_rank_set find_stragglers(const tutti_comm *comm, const tt_wait *own)
+static tt_rank_set find_stragglers(const tt_monitor *monitor, const tt_wait *own)
 {
     tt_rank_set stragglers = {{0}};
     tt_rank_set reached = {{0}};
-    int *queue = comm->monitor.queue;
-    queue[0] = comm->rank;
-    tt_rank_set_add(&reached, comm->rank);
-    uint64_t expanded = 0; /* a collective whose awaited are queued already */
+    int *queue = monitor->queue;
+    queue[0] = monitor->team->rank;
+    tt_rank_set_add(&reached, monitor->team->rank);
+    uint64_t expanded = 0; /* a collective whose awaited ranks are queued already */
     for (int next = 0, queued = 1; next < queued; next++) {
         tt_wait wait = *own;
-        if (next > 0 && !is_waiting(comm, queue[next], &wait)) {
+        if (next > 0 && !is_waiting(monitor, queue[next], &wait)) {
             tt_rank_set_add(&stragglers, queue[next]);
             continue;
         }
         bool collective = tt_kind_is_collective(wait.stall.call.kind);
         if (collective && wait.stall.call.number == expanded)
             continue;
-        tt_rank_set awaited = awaited_ranks(&comm->team, &wait.stall);
+        tt_rank_set awaited = awaited_ranks(monitor->team, &wait.stall);
         if (collective && tt_rank_set_count(&awaited) > 0)
             expanded = wait.stall.call.number;
         else if (wait.stall.peer >= 0)
@@ -135,20 +135,21 @@ static int rank_of_world_rank(const tt_team *team, int world_rank)
 typedef struct {
     tt_rank_set here;            /* causes, as ranks of this communicator */
     tt_rank_set elsewhere;       /* causes that are not members, as world ranks */
-    tt_rank_set waiting_members; /* the members that those hold up */
+    tt_rank_set waiting_members; /* the members that wait for those */
     int32_t root_cause;          /* one of the causes, to pass on */
     int32_t loss;                /* what one of the stragglers has lost elsewhere, or 0 */
 } causes;
 
-static causes find_causes(const tutti_comm *comm, const tt_wait *wait)
+static causes find_causes(const tt_monitor *monitor, const tt_wait *wait)
 {
-    const tt_team *team = &comm->team;
-    tt_rank_set stragglers = find_stragglers(comm, wait);
+    const tt_team *team = monitor->team;
+    tt_rank_set stragglers = find_stragglers(monitor, wait);
     causes found = {0};
     TT_EACH_RANK (rank, &stragglers) {
         int32_t root_cause =
-            tt_liveness_silence(comm, rank) < TT_STALE_AFTER ? tt_root_cause_of(team, rank) : 0;
-        /* A loss stays noted while the rank goes on without the lost one, so it is only a hint. */
+            tt_liveness_silence(monitor, rank) < TT_STALE_AFTER ? tt_root_cause_of(team, rank) : 0;
+        /* A loss stays recorded while the rank goes on without the lost one, so it is only a hint.
+         */
         if (root_cause < 0) {
             found.loss = root_cause;
             root_cause = 0;
@@ -157,7 +158,7 @@ static causes find_causes(const tutti_comm *comm, const tt_wait *wait)
         int member = root_cause ? rank_of_world_rank(team, cause) : rank;
         found.root_cause = 1 + cause;
         if (member >= 0) {
-            tt_rank_set_add(&found.here, member == comm->rank ? rank : member);
+            tt_rank_set_add(&found.here, member == monitor->team->rank ? rank : member);
         } else {
             tt_rank_set_add(&found.elsewhere, cause);
             tt_rank_set_add(&found.waiting_members, rank);
@@ -166,25 +167,25 @@ static causes find_causes(const tutti_comm *comm, const tt_wait *wait)
     return found;
 }
 
-static void describe_delay(const tutti_comm *comm, const tt_wait *wait, const causes *found,
+static void describe_delay(const tt_monitor *monitor, const tt_own_stall *own, const causes *found,
                            tt_diagnosis *diagnosis)
 {
     tt_text *text = &diagnosis->text;
     tt_diagnosis_start(diagnosis, TUTTI_ERR_TIMEOUT);
-    tt_text_add_call(text, &wait->stall.call);
-    tt_text_add(text, " has waited %.1f s for ", (double)comm->monitor.stalled_for / TT_SECOND);
+    tt_text_add_call(text, &own->wait.stall.call);
+    tt_text_add(text, " has waited %.1f s for ", (double)own->deadline.waited / TT_SECOND);
     int first = tt_rank_set_next(&found->here, 0);
     diagnosis->fault.culprits = first >= 0 ? found->here : found->waiting_members;
     if (first >= 0) {
         tt_text_add_each_rank(text, &found->here);
-        int world_rank = tt_team_world_rank(&comm->team, first);
+        int world_rank = tt_team_world_rank(monitor->team, first);
         if (world_rank != first && tt_rank_set_count(&found->here) == 1)
             tt_text_add(text, " (" TT_WORLD_RANK ")", world_rank);
-        if (tt_cycle_includes(comm))
+        if (monitor->cycle.found.length > 0)
             tt_text_add(text, ": " TT_CYCLE_TEXT);
-        else if (tt_liveness_silence(comm, first) >= TT_STALE_AFTER)
+        else if (tt_liveness_silence(monitor, first) >= TT_STALE_AFTER)
             tt_text_add(text, ": stopped or frozen%s",
-                        tt_team_is_local(&comm->team, first) ? "" : ", or cut off");
+                        tt_team_is_local(monitor->team, first) ? "" : ", or cut off");
         else
             tt_text_add(text, ": alive, but late");
         if (found->loss)
@@ -197,29 +198,20 @@ static void describe_delay(const tutti_comm *comm, const tt_wait *wait, const ca
     }
 }
 
-void tt_delay_check(tutti_comm *comm, const tt_wait *wait)
+void tt_delay_check(tt_monitor *monitor, tt_own_stall *own)
 {
-    tt_monitor *monitor = &comm->monitor;
-    check_for_deadlock(comm, wait);
-    causes found = find_causes(comm, wait);
+    check_for_deadlock(monitor, &own->wait);
+    causes found = find_causes(monitor, &own->wait);
     if (found.root_cause)
-        tt_world_set_cause(comm->world, found.root_cause);
+        tt_world_set_cause(monitor->world, found.root_cause);
 
-    int64_t timeout = comm->options.settings.timeout;
-    /* A short timeout is stretched until stopped ranks stand out and root_cause has had time to
-     * travel.
-     */
-    bool overdue =
-        timeout != 0 && monitor->stalled_for >= TT_MAX(timeout, TT_STALE_AFTER + TT_TICK);
-    bool notable = monitor->next_warning != 0 && monitor->stalled_for >= monitor->next_warning;
-    if (!overdue && !notable)
+    bool overdue = tt_deadline_has_expired(&own->deadline);
+    if (!overdue && !tt_deadline_take_warning(&own->deadline))
         return;
     tt_diagnosis diagnosis;
-    describe_delay(comm, wait, &found, &diagnosis);
-    if (overdue) {
-        tt_diagnosis_raise(&diagnosis, &comm->team);
-    } else {
-        tt_log(TT_LOG_WARN, comm->rank, "%s", diagnosis.fault.message);
-        monitor->next_warning *= 2;
-    }
+    describe_delay(monitor, own, &found, &diagnosis);
+    if (overdue)
+        tt_diagnosis_raise(&diagnosis, monitor->team);
+    else
+        tt_log(TT_LOG_WARN, monitor->team->rank, "%s", diagnosis.fault.message);
 }

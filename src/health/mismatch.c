@@ -1,20 +1,20 @@
-/* Finds the call on which ranks disagree. Messages' tags stop a wrong call, but say nothing of who
- * is wrong, and ranks that chose different algorithms may never exchange one. */
+/* Finds the call on which ranks differ. Message tags stop a wrong call, but do not say which rank
+ * is wrong, and ranks that chose different algorithms may never exchange a message. */
 #include <inttypes.h>
 
-#include "comm/comm.h"
 #include "control/description.h"
 #include "control/history.h"
 #include "control/mesh/mesh.h"
+#include "health/monitor.h"
 
 /* How long to wait for more ranks to reach the call, so that the majority is known. */
-#define PATIENCE (450 * TT_MILLISECOND)
-/* For a remote sender's calls to come. */
+#define MAJORITY_TIMEOUT (450 * TT_MILLISECOND)
+/* Time for a remote sender's call history to arrive. */
 #define STATUS_EXCHANGE_TIME (250 * TT_MILLISECOND)
 #define MAX_VARIANTS_SHOWN 6
 #define MAX_PLAUSIBLE_BYTES (UINT64_C(1) << 48)
 
-/* A GPU may be far behind its rank's ring, so the call that it is stalled in counts too. */
+/* The call that a GPU is stalled in may have left its rank's history already. */
 static bool call_of(const tt_team *team, int rank, uint64_t number, tt_signature *call)
 {
     if (tt_history_collective(&team->states[rank], number, call))
@@ -34,7 +34,7 @@ static bool calls_match(const tt_signature *a, const tt_signature *b)
     return tt_tags_match(tt_signature_tag(a), tt_signature_tag(b));
 }
 
-/* Whether one text serves for both. */
+/* Whether both have the same description in a message. */
 static bool same_variant(const tt_signature *a, const tt_signature *b)
 {
     if (a->skip || b->skip)
@@ -42,7 +42,7 @@ static bool same_variant(const tt_signature *a, const tt_signature *b)
     return tt_signature_tag(a) == tt_signature_tag(b);
 }
 
-/* The ranks that made a call in one way. */
+/* The ranks that made a call with the same arguments. */
 typedef struct {
     tt_signature call;
     int count;
@@ -76,8 +76,8 @@ static void add_variant(tt_text *text, const char *before, const tt_team *team, 
     add_call(text, team, TT_MAX(tt_rank_set_next(&made->ranks, 0), 0), &made->call);
 }
 
-/* The commonest version of the call that is not a skip. Its count is 0 if another that it does not
- * match is as common. */
+/* The most common variant of the call, skips apart. Its count is 0 if it ties with a variant that
+ * it does not match. */
 static variant find_majority(const tt_team *team, uint64_t number)
 {
     variant best = {0};
@@ -96,8 +96,8 @@ static variant find_majority(const tt_team *team, uint64_t number)
     return tied ? (variant){0} : best;
 }
 
-/* The ranks whose call does not match the majority's. With no majority, or with one that matches
- * any type or shape and so takes no side, all that differ from it. */
+/* The ranks whose call does not match the majority's. If there is no majority, or it matches any
+ * type and shape, all ranks whose call differs from it. */
 static tt_rank_set find_culprits(const tt_team *team, uint64_t number, const variant *majority)
 {
     tt_rank_set mismatched = {{0}};
@@ -158,28 +158,28 @@ static bool all_match(const tt_team *team, tt_signature model, bool *everyone_ha
 }
 
 /* The first collective up to `last` on which some ranks differ, or 0. */
-static uint64_t find_mismatch(tutti_comm *comm, uint64_t last, bool *everyone_has_made_it)
+static uint64_t find_mismatch(tt_monitor *monitor, uint64_t last, bool *everyone_has_made_it)
 {
-    const tt_team *team = &comm->team;
-    uint64_t *agreed = &comm->monitor.matched_through;
+    const tt_team *team = monitor->team;
+    uint64_t *matched = &monitor->matched_through;
     uint64_t oldest = last > TT_RECENT_CALLS ? last - TT_RECENT_CALLS : 0;
-    for (uint64_t number = TT_MAX(*agreed, oldest) + 1; number <= last; number++) {
+    for (uint64_t number = TT_MAX(*matched, oldest) + 1; number <= last; number++) {
         tt_signature own;
         if (!call_of(team, team->rank, number, &own))
             continue;
         if (!all_match(team, own, everyone_has_made_it))
             return number;
-        if (*everyone_has_made_it && number == TT_MAX(*agreed, oldest) + 1)
-            *agreed = number;
+        if (*everyone_has_made_it && number == TT_MAX(*matched, oldest) + 1)
+            *matched = number;
     }
     return 0;
 }
 
 /* Catches calls that differ without stalling anybody, such as a broadcast with two roots, or one
  * that only its root makes. Gives the number of such a call, or 0. */
-static uint64_t compare_with_neighbour(tutti_comm *comm)
+static uint64_t compare_with_neighbour(tt_monitor *monitor)
 {
-    const tt_team *team = &comm->team;
+    const tt_team *team = monitor->team;
     const tt_rank_state *neighbour = &team->states[(team->rank + 1) % team->size];
     uint64_t own_last = tt_history_started(team->own);
     uint64_t other_last = tt_history_started(neighbour);
@@ -187,8 +187,7 @@ static uint64_t compare_with_neighbour(tutti_comm *comm)
     uint64_t number = last;
     tt_signature own;
     tt_signature other;
-    while (number > comm->monitor.compared_through &&
-           tt_history_collective(team->own, number, &own) &&
+    while (number > monitor->compared_through && tt_history_collective(team->own, number, &own) &&
            tt_history_collective(neighbour, number, &other)) {
         bool both_skip = own.skip && other.skip;
         /* Descriptions that match without being equal may still differ from a third rank's. */
@@ -197,7 +196,7 @@ static uint64_t compare_with_neighbour(tutti_comm *comm)
         number -= both_skip ? TT_MIN(number, TT_MAX(TT_MIN(own.detail, other.detail), 1)) : 1;
     }
     if (number < last)
-        comm->monitor.compared_through = last;
+        monitor->compared_through = last;
     return 0;
 }
 
@@ -251,7 +250,7 @@ static void describe_collective(const tt_team *team, const tt_stall *stall, tt_t
     }
 }
 
-/* What is left when the rings do not explain a refused message. */
+/* For a refused message that the call histories do not explain. */
 static void raise_refusal(const tt_team *team, const tt_stall *stall)
 {
     tt_diagnosis diagnosis;
@@ -265,17 +264,16 @@ static void raise_refusal(const tt_team *team, const tt_stall *stall)
     tt_diagnosis_raise(&diagnosis, team);
 }
 
-bool tt_mismatch_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
+bool tt_mismatch_check(tt_monitor *monitor, const tt_wait *wait, int64_t elapsed)
 {
-    const tt_team *team = &comm->team;
-    tt_monitor *monitor = &comm->monitor;
+    const tt_team *team = monitor->team;
     bool in_collective = wait && tt_kind_is_collective(wait->stall.call.kind);
     bool refused = wait && wait->stall.refused && wait->stall.peer >= 0;
     bool complete = false;
     uint64_t last = in_collective ? wait->stall.call.number
                     : wait        ? tt_history_started(team->own)
-                                  : compare_with_neighbour(comm);
-    uint64_t number = find_mismatch(comm, last, &complete);
+                                  : compare_with_neighbour(monitor);
+    uint64_t number = find_mismatch(monitor, last, &complete);
     if (number == 0 && !refused) {
         monitor->mismatched_for = 0;
         return false;
@@ -283,10 +281,10 @@ bool tt_mismatch_check(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
     monitor->mismatched_for += elapsed;
     if (team->mesh)
         tt_mesh_request_status(team->mesh, true);
-    /* A collective's is later, so that a rank whose ring does explain it comes first. */
+    /* A collective waits longer, so that a rank whose history does explain it reports first. */
     int64_t refusal_after =
-        in_collective ? PATIENCE + 3 * TT_TICK : (team->mesh ? STATUS_EXCHANGE_TIME : 0);
-    if (number != 0 && (complete || monitor->mismatched_for >= PATIENCE))
+        in_collective ? MAJORITY_TIMEOUT + 3 * TT_TICK : (team->mesh ? STATUS_EXCHANGE_TIME : 0);
+    if (number != 0 && (complete || monitor->mismatched_for >= MAJORITY_TIMEOUT))
         raise_collective_mismatch(team, number);
     else if (number == 0 && monitor->mismatched_for >= refusal_after)
         raise_refusal(team, &wait->stall);

@@ -1,11 +1,31 @@
+#include "health/monitor.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
 #include "base/log.h"
-#include "comm/comm.h"
 #include "control/history.h"
 #include "control/mesh/mesh.h"
 
-/* A rank that waits for nobody is in no hurry to learn who has died. */
+/* How often a rank that is not stalled reads its peers' heartbeats, at most. */
 #define IDLE_SCAN_INTERVAL (200 * TT_MILLISECOND)
+/* With more idle monitors than this, each gets a full check less often than every tick. */
+#define IDLE_CHECKS_PER_TICK 32
 #define CALLS_IN_A_REPORT 4
+
+struct tt_monitor_list tt_monitors;
+static int monitor_count;
+
+static void forget_in_child(void)
+{
+    LIST_INIT(&tt_monitors);
+    monitor_count = 0;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_in_child);
+}
 
 bool tt_wait_read(const tt_team *team, int rank, tt_wait *wait)
 {
@@ -35,108 +55,174 @@ void tt_diagnosis_raise(tt_diagnosis *diagnosis, const tt_team *team)
 }
 
 /* A caller that only synchronises its stream would otherwise wait for ever. */
-static void fail_stream_if_unheard(tutti_comm *comm, int64_t elapsed)
+static void fail_stream_if_unseen(tt_monitor *monitor, int64_t elapsed)
 {
-    tt_monitor *monitor = &comm->monitor;
-    int64_t patience = comm->options.settings.peer_timeout;
+    int64_t timeout = monitor->team->settings->peer_timeout;
     /* Relaxed: a lone flag. */
-    if (monitor->stream_failed || patience == 0 ||
-        atomic_load_explicit(&comm->fault_heard, memory_order_relaxed) ||
-        !tt_gpu_holds_stream(comm->gpu))
+    if (monitor->stream_failed || timeout == 0 ||
+        atomic_load_explicit(&monitor->fault_seen, memory_order_relaxed) ||
+        !tt_gpu_holds_stream(monitor->gpu))
         return;
-    monitor->unheard_for += elapsed;
-    if (monitor->unheard_for < patience)
+    monitor->unseen_for += elapsed;
+    if (monitor->unseen_for < timeout)
         return;
-    tt_log(TT_LOG_ERROR, comm->rank,
+    tt_log(TT_LOG_ERROR, monitor->team->rank,
            "nobody has asked for that error in %.1f s, so the stream is made to fail; use "
            "tutti_sync or tutti_poll to handle it instead",
-           (double)patience / TT_SECOND);
-    tt_gpu_fail_stream(comm->gpu);
+           (double)timeout / TT_SECOND);
+    tt_gpu_fail_stream(monitor->gpu);
     monitor->stream_failed = true;
 }
 
-static void time_stall(tutti_comm *comm, const tt_wait *wait, int64_t elapsed)
+/* Returns whether there is a stall. */
+static bool update_stall(tt_monitor *monitor, tt_stall_source source, int64_t elapsed)
 {
-    tt_monitor *monitor = &comm->monitor;
-    if (wait->stall.since == monitor->stall_began) {
-        monitor->stalled_for += elapsed;
-    } else {
-        monitor->stall_began = wait->stall.since;
-        monitor->stalled_for = TT_MIN(tt_now() - wait->stall.since, elapsed);
-        monitor->next_warning = comm->options.settings.warn_after;
-        monitor->doubt_reports = 0;
+    const tt_settings *settings = monitor->team->settings;
+    tt_own_stall *own = &monitor->stalls[source];
+    tt_stall stall;
+    /* A report that is being written must not look like the stall's end, and restart its timeout.
+     */
+    if (!tt_seqlock_read(monitor->team->own->stalls[source].words, &stall, sizeof stall))
+        stall = own->wait.stall;
+    if (stall.call.number == 0) {
+        *own = (tt_own_stall){0};
+        return false;
     }
+    if (stall.since == own->wait.stall.since) {
+        tt_deadline_update(&own->deadline);
+        own->unconfirmed_for =
+            stall.reports == own->wait.stall.reports ? own->unconfirmed_for + elapsed : 0;
+    } else {
+        /* A short timeout is stretched until stopped ranks stand out and root causes have spread.
+         */
+        int64_t timeout =
+            settings->timeout ? TT_MAX(settings->timeout, TT_STALE_AFTER + TT_TICK) : 0;
+        *own = (tt_own_stall){.deadline = tt_deadline_start(timeout, settings->warn_after)};
+        own->deadline.waited = TT_MIN(tt_now() - stall.since, elapsed);
+    }
+    own->wait = (tt_wait){stall, source};
+    return true;
 }
 
-/* Who waits for whom on other machines is known only a while after asking. */
-static bool has_full_picture(tutti_comm *comm)
+/* Requests the status of ranks on other machines, and says whether it has had time to come. */
+static bool knows_remote_stalls(const tt_team *team, int64_t stalled_for)
 {
-    tt_mesh *mesh = comm->team.mesh;
-    if (!mesh)
+    if (!team->mesh)
         return true;
-    int64_t stalled_for = comm->monitor.stalled_for;
-    int64_t timeout = comm->options.settings.timeout;
-    int64_t pace = tt_mesh_status_interval(mesh);
+    int64_t timeout = team->settings->timeout;
+    int64_t interval = tt_mesh_status_interval(team->mesh);
     bool nearly_overdue = timeout != 0 && stalled_for >= timeout - TT_SECOND;
-    if (stalled_for >= pace || nearly_overdue)
-        tt_mesh_request_status(mesh, nearly_overdue);
-    return stalled_for >= 3 * pace || (timeout != 0 && stalled_for >= timeout);
+    if (stalled_for >= interval || nearly_overdue)
+        tt_mesh_request_status(team->mesh, nearly_overdue);
+    return stalled_for >= 3 * interval || (timeout != 0 && stalled_for >= timeout);
 }
 
-static void tick(void *owner, int64_t elapsed)
+/* Kernels' waits are known only as totals, which are compared between ranks for each interval. */
+static void sample_gpu_waits(tt_monitor *monitor)
 {
-    tutti_comm *comm = owner;
-    tt_monitor *monitor = &comm->monitor;
-    const tt_team *team = &comm->team;
-    /* Relaxed: only its changing matters. */
-    atomic_fetch_add_explicit(&team->entries[team->rank].heartbeat, 1, memory_order_relaxed);
-    tt_gpu_watch(comm->gpu);
-    tt_world_publish(comm->world, team);
-    tt_cycle_tick(comm, elapsed);
+    int64_t interval = tt_now() / TT_GPU_DELAY_INTERVAL;
+    if (interval == monitor->gpu_interval)
+        return;
+    tt_totals kernels = {.waited = calloc((size_t)monitor->team->size, sizeof *kernels.waited)};
+    if (!kernels.waited)
+        return;
+    tt_gpu_read_totals(monitor->gpu, &kernels);
+    tt_delay delay = {(uint64_t)interval, 0, -1};
+    uint64_t longest = 0;
+    for (int rank = 0; rank < monitor->team->size; rank++) {
+        uint64_t *before = &monitor->peers[rank].gpu_waited;
+        uint64_t waited = kernels.waited[rank] - TT_MIN(*before, kernels.waited[rank]);
+        *before = kernels.waited[rank];
+        delay.nanoseconds += waited;
+        delay.peer = waited > longest ? rank : delay.peer;
+        longest = TT_MAX(longest, waited);
+    }
+    free(kernels.waited);
+    tt_delays_add(&monitor->stats->delays[TUTTI_MEMORY_GPU], delay);
+    tt_counter_add(&monitor->stats->gpu_waited, delay.nanoseconds);
+    monitor->gpu_interval = interval;
+}
 
-    tt_wait wait;
-    bool stalled = tt_wait_read(team, team->rank, &wait);
-    monitor->since_scan += elapsed;
-    if (stalled || tt_team_failed(team) || monitor->since_scan >= IDLE_SCAN_INTERVAL) {
-        tt_liveness_scan(comm, monitor->since_scan);
+static void check(tt_monitor *monitor, int64_t elapsed)
+{
+    const tt_team *team = monitor->team;
+    tt_gpu_watch(monitor->gpu);
+    tt_world_publish(monitor->world, team);
+    /* A GPU stall comes first, since it is in the earlier call. */
+    tt_own_stall *own = NULL;
+    for (tt_stall_source source = TT_STALL_HOST; source <= TT_STALL_GPU; source++)
+        if (update_stall(monitor, source, elapsed))
+            own = &monitor->stalls[source];
+    tt_cycle_tick(monitor, elapsed);
+
+    if (own || tt_team_failed(team) || monitor->since_scan >= IDLE_SCAN_INTERVAL) {
+        tt_liveness_scan(monitor, monitor->since_scan);
         monitor->since_scan = 0;
     }
-    if (!tt_team_failed(team) && !tt_mismatch_check(comm, stalled ? &wait : NULL, elapsed) &&
-        stalled) {
-        time_stall(comm, &wait, elapsed);
-        if (!tt_liveness_check(comm, &wait) && has_full_picture(comm))
-            tt_delay_check(comm, &wait);
-    }
+    bool mismatched =
+        !tt_team_failed(team) && tt_mismatch_check(monitor, own ? &own->wait : NULL, elapsed);
+    if (own && !mismatched && !tt_team_failed(team) && !tt_liveness_check(monitor, own) &&
+        knows_remote_stalls(team, own->deadline.waited))
+        tt_delay_check(monitor, own);
     if (tt_team_failed(team)) {
-        tt_comm_note_fault(comm);
-        fail_stream_if_unheard(comm, elapsed);
+        monitor->ops->note_fault(monitor->owner);
+        fail_stream_if_unseen(monitor, elapsed);
+    }
+    monitor->is_busy = own || mismatched || tt_team_failed(team);
+}
+
+/* An idle one touches only the monitor, its heartbeat and its stall. All accesses here are relaxed:
+ * a heartbeat need only change, and the other words only prompt a check. */
+static void tick(void *owner, int64_t elapsed)
+{
+    tt_monitor *monitor = owner;
+    tt_counter_add(&monitor->entry->heartbeat, 1);
+    monitor->since_scan += elapsed;
+    bool uses_gpu = atomic_load_explicit(&monitor->uses_gpu, memory_order_relaxed);
+    if (uses_gpu)
+        sample_gpu_waits(monitor);
+    if (uses_gpu || monitor->is_busy || tt_counter_read(monitor->stalled_call) != 0 ||
+        atomic_load_explicit(&monitor->requested, memory_order_relaxed) ||
+        ++monitor->idle_ticks * IDLE_CHECKS_PER_TICK >= monitor_count) {
+        atomic_store_explicit(&monitor->requested, false, memory_order_relaxed);
+        monitor->idle_ticks = 0;
+        check(monitor, elapsed);
+    } else if (tt_cycle_any_stalled() ||
+               atomic_load_explicit(&monitor->entry->root_cause, memory_order_relaxed) > 0) {
+        /* A stall in another communicator may have changed the root cause. */
+        tt_world_publish(monitor->world, monitor->team);
     }
 }
 
-tutti_status tt_monitor_start(tutti_comm *comm)
+tutti_status tt_monitor_start(tt_monitor *monitor)
 {
-    if (comm->size == 1)
-        return TUTTI_OK;
-    tt_monitor *monitor = &comm->monitor;
-    monitor->peers = calloc((size_t)comm->size, sizeof *monitor->peers + sizeof *monitor->queue);
+    const tt_team *team = monitor->team;
+    monitor->peers = calloc((size_t)team->size, sizeof *monitor->peers + sizeof *monitor->queue);
     if (!monitor->peers)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    monitor->queue = (int *)(monitor->peers + comm->size);
-    monitor->handler = (tt_handler){&tt_control_loop, comm, .tick = tick};
-    tt_cycle_add_handle(comm);
+    monitor->queue = (int *)(monitor->peers + team->size);
+    monitor->entry = &team->entries[team->rank];
+    monitor->stalled_call =
+        &team->own->stalls[TT_STALL_HOST].words[1 + offsetof(tt_stall, call.number) / 8];
+    monitor->last_probed = team->local_rank;
+    monitor->handler = (tt_handler){&tt_control_loop, monitor, .tick = tick};
     tt_loop_lock(&tt_control_loop);
+    LIST_INSERT_HEAD(&tt_monitors, monitor, link);
+    monitor_count++;
     tt_handler_set_ticking(&monitor->handler, true);
     tt_loop_unlock(&tt_control_loop);
     return TUTTI_OK;
 }
 
-void tt_monitor_stop(tutti_comm *comm)
+void tt_monitor_stop(tt_monitor *monitor)
 {
-    if (!comm->monitor.peers)
+    if (!monitor->peers)
         return;
     tt_loop_lock(&tt_control_loop);
-    tt_handler_stop(&comm->monitor.handler);
+    tt_handler_stop(&monitor->handler);
+    tt_cycle_forget(monitor);
+    LIST_REMOVE(monitor, link);
+    monitor_count--;
     tt_loop_unlock(&tt_control_loop);
-    tt_cycle_remove_handle(comm);
-    free(comm->monitor.peers);
+    free(monitor->peers);
 }

@@ -1,4 +1,4 @@
-/* The threads that may make a handle's next call, judging by the past. */
+/* The threads that have recently made calls on a communicator, and so may make its next one. */
 #ifndef TT_HEALTH_USERS_H
 #define TT_HEALTH_USERS_H
 

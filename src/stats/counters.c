@@ -1,4 +1,4 @@
-/* The stats's paths that read a clock. */
+/* The parts of counting that are off the hot path. */
 #include "stats/counters.h"
 
 #include <stdio.h>
@@ -7,10 +7,10 @@
 
 /* One kind of call is timed about once in this long, or more often ... */
 #define SAMPLE_EVERY (50 * TT_MICROSECOND)
-/* ... and a prime number of calls apart at most, so that a loop's calls all get their turn. */
+/* ... and at least every 127th call: a prime, so that each call of a loop gets sampled. */
 #define MAX_UNTIMED 126
 
-/* A shorter wait is no rank's lateness. */
+/* A shorter wait does not count as a delay. */
 #define MIN_DELAY (100 * TT_MICROSECOND)
 
 static void take_sample(tt_op_counters *counters, int64_t now, uint64_t duration)
@@ -18,7 +18,7 @@ static void take_sample(tt_op_counters *counters, int64_t now, uint64_t duration
     int64_t apart = TT_MAX((now - counters->timed_at) / (counters->untimed + 1), 1);
     /* A sample in which the thread lost its core must not stand for many calls. */
     counters->estimate = TT_MIN(duration, (uint64_t)TT_MIN(apart, SAMPLE_EVERY));
-    /* Slowly, so that a short burst does not cost the slow calls after it their timing. */
+    /* Grows slowly, so that slow calls after a short burst are still timed. */
     counters->untimed =
         TT_MIN(TT_MIN(SAMPLE_EVERY / apart, 2 * counters->untimed + 1), MAX_UNTIMED);
     counters->untimed_left = counters->untimed;
@@ -88,7 +88,7 @@ void tt_stats_update_wait(tt_stats *stats, int peer, int channel, int64_t since)
         profile_wait(stats, &stats->channels[channel]);
     int64_t now = tt_now();
     if (!wait->updated_at)
-        wait->updated_at = wait->began = since ? since : now;
+        wait->updated_at = since ? since : now;
     uint64_t waited = (uint64_t)(now - wait->updated_at);
     wait->updated_at = now;
     tt_counter_add(&wait->total, waited);
@@ -101,21 +101,9 @@ void tt_stats_update_wait(tt_stats *stats, int peer, int channel, int64_t since)
     }
 }
 
-void tt_stats_end_wait(tt_stats *stats)
-{
-    tt_wait_timer *wait = &stats->wait;
-    wait->updated_at = 0;
-    if (wait->published)
-        tt_seqlock_write(stats->holdup.words, &(tt_holdup){0}, sizeof(tt_holdup));
-    wait->published = false;
-}
-
 void tt_stats_trace_wait(tt_stats *stats, const tt_span *span, tt_work work, int peer)
 {
     tt_wait_timer *wait = &stats->wait;
-    tt_holdup holdup = {work.calls->signature, peer, wait->updated_at - wait->began};
-    tt_seqlock_write(stats->holdup.words, &holdup, sizeof holdup);
-    wait->published = true;
     if (stats->trace && span)
         tt_trace_set_unfinished(
             stats->trace, &(tt_event){work, span->began, wait->updated_at,
@@ -126,8 +114,7 @@ void tt_stats_enqueue(tt_stats *stats, const tt_call *call)
 {
     tt_sum_add(&stats->operations[TT_BY_KERNELS][call->signature.kind].sum,
                tt_call_bytes(call, stats->size), 0);
-    tt_enqueued enqueued = {call->signature, tt_counter_read(stats->current.words)};
-    tt_seqlock_write(stats->enqueued.words, &enqueued, sizeof enqueued);
+    tt_stats_set_last_call(stats, &call->signature);
     if (!stats->trace)
         return;
     int64_t now = tt_now();
@@ -157,7 +144,7 @@ void tt_stats_clear(tt_stats *stats)
     }
     for (int rank = 0; rank < stats->size; rank++)
         tt_counter_set(&stats->waited[rank], 0);
-    tt_seqlock_write(stats->current.words, &(tt_signature){0}, sizeof(tt_signature));
+    tt_stats_set_last_call(stats, &(tt_signature){0});
 }
 
 void tt_stats_show_cycle(tt_stats *stats, const char *description)

@@ -1,5 +1,5 @@
-/* One rank's record of its calls in one communicator. `tutti status` reads it from outside
- * (stats/file.h), and tutti_stats from any thread.
+/* One rank's counters for one communicator. `tutti status` reads them from outside (stats/file.h),
+ * and tutti_stats from any thread.
  *
  * Every counter has one writer at a time and stands alone, so all of them are relaxed. */
 #ifndef TT_STATS_COUNTERS_H
@@ -11,13 +11,15 @@
 #include "base/error.h"
 #include "base/seqlock.h"
 #include "base/settings.h"
+#include "control/state.h"
 #include "plan/call.h"
 #include "stats/totals.h"
 
 #define TT_RECENT_DELAYS 256
+#define TT_GPU_DELAY_INTERVAL (200 * TT_MILLISECOND)
 #define TT_ALWAYS_TIMED_BYTES ((uint64_t)256 << 10)
 
-/* A wait reads the clock only after this many spins, which a prompt peer's message beats. */
+/* A wait reads the clock only after this many spins, so the shortest waits never do. */
 #define TT_SPINS_PER_CLOCK_READ 16
 
 typedef _Atomic uint64_t tt_counter;
@@ -28,7 +30,7 @@ typedef struct {
     tt_counter time;
 } tt_sum;
 
-/* One kind of call. Where calls come fast, only some are timed, and stand for those in between. */
+/* One kind of call. When calls come fast, only a sample is timed, and the rest are estimated. */
 typedef struct {
     alignas(TT_CACHE_LINE) tt_sum sum;
     uint64_t estimate; /* a call's time, without its measured waits */
@@ -37,9 +39,9 @@ typedef struct {
     int64_t timed_at;
 } tt_op_counters;
 
-/* A long wait in a collective, from which it follows who came last. */
+/* A long wait in a collective. Those of all ranks show which rank came last. */
 typedef struct {
-    uint64_t key; /* the call's number; for kernels, a stretch of time that ranks share */
+    uint64_t key; /* the call's number; for kernels, tt_now() / TT_GPU_DELAY_INTERVAL */
     uint64_t nanoseconds;
     int64_t peer;
 } tt_delay;
@@ -49,31 +51,17 @@ typedef struct {
     TT_SEQLOCK(tt_delay) entries[TT_RECENT_DELAYS];
 } tt_delays;
 
-/* A wait that is going on. */
-typedef struct {
-    tt_signature call; /* number 0: there is none */
-    int64_t peer;      /* or -1 */
-    int64_t nanoseconds;
-} tt_holdup;
-
 typedef struct {
     char text[TT_ERROR_BYTES];
 } tt_cycle_text;
 
-typedef struct {
-    tt_signature call;
-    uint64_t executor_version; /* of `current` then, which tells the later of the two */
-} tt_enqueued;
-
-/* The executor's wait of the moment. */
+/* The host executor's current wait. */
 typedef struct {
     uint32_t spins_left;
     uint32_t spins_per_read;
-    int64_t updated_at; /* it is accounted for up to here; 0 before the first look */
-    int64_t began;
+    int64_t updated_at; /* counted up to this time; 0 until the clock is first read */
     uint64_t updated_cycles;
     tt_counter total; /* of all waits so far */
-    bool published;
     int longest_peer;
     uint64_t longest; /* since the last call ended */
 } tt_wait_timer;
@@ -97,32 +85,29 @@ typedef struct tt_stats {
     char error[512];
 
     /* Of use only in its own process. */
-    struct tt_stats *next;
-    uint64_t offset; /* in the file */
-    uint64_t bytes;
+    uint64_t offset;        /* in the file */
     struct tt_trace *trace; /* or NULL */
-    bool has_sibling;
+    tt_counter *waited;     /* per rank, by the host executor */
     bool profiles;
 
-    /* Written by the thread that runs the host executor. */
-    alignas(TT_CACHE_LINE) TT_SEQLOCK(tt_signature) current;
+    /* Written by the thread that runs the host executor. The issuing thread writes `last_call` too,
+     * and TT_BY_KERNELS. */
+    alignas(TT_CACHE_LINE) tt_call_record last_call;
     tt_counter open_calls;
     tt_counter sent[TT_VIA_COUNT];
     tt_counter received[TT_VIA_COUNT];
     tt_wait_timer wait;
-    TT_SEQLOCK(tt_holdup) holdup;
-    tt_op_counters operations[TT_EXECUTORS]
-                             [TT_KIND_COUNT]; /* the issuing thread writes TT_BY_KERNELS */
+    tt_op_counters operations[TT_EXECUTORS][TT_KIND_COUNT];
     tt_sum primitives[TT_PRIMITIVES];
     tt_sum channels[TT_HOST_CHANNELS];
 
-    TT_SEQLOCK(tt_enqueued) enqueued; /* by the issuing thread */
-    TT_SEQLOCK(tt_holdup) gpu_holdup; /* by the control thread */
-    tt_counter gpu_waited;            /* likewise */
-    TT_SEQLOCK(tt_cycle_text) cycle;  /* likewise */
+    /* tt_team_report_stall writes these along with the segment's, which other programs cannot open.
+     */
+    tt_stall_record stalls[TT_STALL_SOURCES];
 
-    tt_delays delays[2]; /* per tutti_memory; the control thread writes the GPU's */
-    tt_counter waited[]; /* per rank, by the executor */
+    tt_counter gpu_waited;           /* by the control thread */
+    TT_SEQLOCK(tt_cycle_text) cycle; /* likewise */
+    tt_delays delays[2];             /* per tutti_memory; the control thread writes the GPU's */
 } tt_stats;
 
 static inline uint64_t tt_counter_read(const tt_counter *counter)
@@ -152,7 +137,27 @@ static inline uint64_t tt_call_bytes(const tt_call *call, int ranks)
     return bytes;
 }
 
-/* ---- Calls in the host executor: begin, count and end, in this order. Spans may overlap. ---- */
+/* A call that differs from the last only in its number takes one store. Otherwise the number, which
+ * is word 0, is 0 during the change. Release: pairs with read_last_call in status.c. */
+TT_ALWAYS_INLINE void tt_stats_set_last_call(tt_stats *stats, const tt_signature *call)
+{
+    _Atomic uint64_t *record = stats->last_call.words;
+    uint64_t words[TT_COUNT_OF(stats->last_call.words)];
+    memcpy(words, call, sizeof words);
+    uint64_t changed = 0;
+#pragma GCC unroll 3
+    for (size_t i = 1; i < TT_COUNT_OF(words); i++)
+        changed |= words[i] ^ tt_counter_read(&record[i]);
+    if (changed) {
+        tt_counter_set(&record[0], 0);
+#pragma GCC unroll 3
+        for (size_t i = 1; i < TT_COUNT_OF(words); i++)
+            atomic_store_explicit(&record[i], words[i], memory_order_release);
+    }
+    atomic_store_explicit(&record[0], words[0], memory_order_release);
+}
+
+/* ---- Calls in the host executor: begin, count and end, in this order. They may overlap. ---- */
 
 typedef struct {
     tt_op_counters *counters;
@@ -174,7 +179,7 @@ TT_ALWAYS_INLINE tt_span tt_stats_begin(tt_stats *stats, const tt_call *call)
                      tt_counter_read(&stats->wait.total)};
 }
 
-/* Apart from the beginning, so that a short call can do it while its message travels. */
+/* Separate from tt_stats_begin, so that a short call can count while its message travels. */
 TT_ALWAYS_INLINE void tt_stats_count(tt_stats *stats, const tt_span *span, const tt_call *call,
                                      uint64_t bytes)
 {
@@ -182,7 +187,7 @@ TT_ALWAYS_INLINE void tt_stats_count(tt_stats *stats, const tt_span *span, const
     tt_counter_add(&sum->calls, 1);
     tt_counter_add(&sum->bytes, bytes);
     tt_counter_add(&sum->time, span->began ? 0 : span->counters->estimate);
-    tt_seqlock_write(stats->current.words, &call->signature, sizeof call->signature);
+    tt_stats_set_last_call(stats, &call->signature);
     tt_counter_add(&stats->open_calls, 1);
 }
 
@@ -193,7 +198,7 @@ static inline tt_span tt_stats_open(tt_stats *stats, const tt_call *call)
     return span;
 }
 
-/* What a span was spent on. */
+/* The calls that were timed. */
 typedef struct {
     const tt_call *calls;
     size_t count;           /* more than one if they were fused */
@@ -210,13 +215,12 @@ TT_ALWAYS_INLINE void tt_stats_end(tt_stats *stats, const tt_span *span, tt_work
     tt_counter_add(&stats->open_calls, UINT64_MAX);
 }
 
-/* One span for calls of one kind that run as one. */
+/* For calls of one kind that run as one. */
 tt_span tt_stats_open_fused(tt_stats *stats, const tt_call *calls, size_t count);
 
 /* ---- Waits ---- */
 
 void tt_stats_update_wait(tt_stats *stats, int peer, int channel, int64_t since);
-void tt_stats_end_wait(tt_stats *stats);
 
 /* Before each pause. A profile counts even the first. */
 TT_ALWAYS_INLINE void tt_stats_pausing(tt_stats *stats, int channel)
@@ -238,11 +242,11 @@ TT_ALWAYS_INLINE void tt_stats_resume(tt_stats *stats)
 {
     tt_wait_timer *wait = &stats->wait;
     if (TT_UNLIKELY(wait->updated_at))
-        tt_stats_end_wait(stats);
+        wait->updated_at = 0;
     wait->spins_left = wait->spins_per_read;
 }
 
-/* Shows a long wait to `tutti status` and in the trace, until it ends. `span` may be NULL. */
+/* Shows a stalled call in the trace, until it ends. `span` may be NULL. */
 void tt_stats_trace_wait(tt_stats *stats, const tt_span *span, tt_work work, int peer);
 
 /* ---- The profile ---- */
@@ -287,7 +291,7 @@ void tt_stats_clear(tt_stats *stats);
 /* Describes the cycle through communicators that this rank waits in; "" if there is none. */
 void tt_stats_show_cycle(tt_stats *stats, const char *description);
 
-/* Once. */
+/* Marks the rank as failed. Call it once. */
 void tt_stats_fail(tt_stats *stats, const char *error);
 
 #endif

@@ -6,19 +6,21 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/system.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static tt_stats *ledgers; /* in the order of their offsets */
 static int file = -1;
-static uint64_t file_bytes;
+static size_t entry_count; /* in the file */
+static size_t used_count;
+static tt_buffer free_offsets; /* a uint64_t for each unused entry, with room for all entries */
 
-static void lock_board(void)
+static void lock_file(void)
 {
     pthread_mutex_lock(&lock);
 }
 
-static void unlock_board(void)
+static void unlock_file(void)
 {
     pthread_mutex_unlock(&lock);
 }
@@ -28,20 +30,21 @@ static void close_file(void)
     if (file >= 0)
         close(file);
     file = -1;
-    file_bytes = 0;
+    entry_count = used_count = 0;
+    free(free_offsets.data);
+    free_offsets = (tt_buffer){0};
 }
 
 /* A child would otherwise pass for its parent's ranks. */
 static void forget_in_child(void)
 {
-    ledgers = NULL;
     close_file();
-    unlock_board();
+    unlock_file();
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-    pthread_atfork(lock_board, unlock_board, forget_in_child);
+    pthread_atfork(lock_file, unlock_file, forget_in_child);
 }
 
 /* The seal promises readers that what they have mapped stays there. */
@@ -52,107 +55,99 @@ static bool open_file(void)
     return file >= 0 && fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK) == 0;
 }
 
-static void *map_place(uint64_t offset, uint64_t bytes)
+static size_t entry_bytes(void)
 {
-    if (file < 0 && !open_file())
-        return MAP_FAILED;
-    if (offset + bytes > file_bytes) {
-        if (!tt_file_may_reach(offset + bytes) || ftruncate(file, (off_t)(offset + bytes)) != 0)
-            return MAP_FAILED;
-        file_bytes = offset + bytes;
-    }
-    return mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)offset);
+    return TT_ROUND_UP(sizeof(tt_stats), (size_t)sysconf(_SC_PAGESIZE));
 }
 
-static tutti_status insert(uint64_t bytes, tt_stats **result)
+static bool add_free_entry(void)
 {
-    uint64_t offset = 0;
-    tt_stats **link = &ledgers;
-    for (; *link && (*link)->offset < offset + bytes; link = &(*link)->next)
-        offset = (*link)->offset + (*link)->bytes;
-    tt_stats *stats = map_place(offset, bytes);
-    if (stats == MAP_FAILED) {
-        tutti_status status =
-            TT_FAIL_SYSTEM("cannot create %zu bytes of shared memory", (size_t)bytes);
-        if (!ledgers)
-            close_file();
-        return status;
-    }
-    madvise(stats, bytes, MADV_DONTFORK);
+    uint64_t end = (entry_count + 1) * entry_bytes();
+    if ((file < 0 && !open_file()) ||
+        tt_buffer_reserve(&free_offsets, (entry_count + 1) * sizeof end, "statistics") !=
+            TUTTI_OK ||
+        !tt_file_may_reach(end) || ftruncate(file, (off_t)end) != 0)
+        return false;
+    *(uint64_t *)free_offsets.data = entry_count++ * entry_bytes();
+    return true;
+}
+
+/* NULL, with errno set, on failure. */
+static tt_stats *map_entry(void)
+{
+    if (used_count == entry_count && !add_free_entry())
+        return NULL;
+    uint64_t offset = ((const uint64_t *)free_offsets.data)[entry_count - used_count - 1];
+    tt_stats *stats =
+        mmap(NULL, entry_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, file, (off_t)offset);
+    if (stats == MAP_FAILED)
+        return NULL;
+    madvise(stats, entry_bytes(), MADV_DONTFORK);
     stats->offset = offset;
-    stats->bytes = bytes;
-    stats->next = *link;
-    *link = *result = stats;
-    return TUTTI_OK;
+    used_count++;
+    return stats;
 }
 
-static void find_sibling(tt_stats *stats, uint64_t communicator)
+static tutti_status take_entry(tt_stats **stats)
 {
-    for (tt_stats *other = ledgers; other && communicator; other = other->next)
-        if (other != stats && tt_counter_read(&other->communicator) == communicator)
-            other->has_sibling = stats->has_sibling = true;
+    lock_file();
+    *stats = map_entry();
+    tutti_status status =
+        *stats ? TUTTI_OK
+               : TT_FAIL_SYSTEM("cannot create %zu bytes of shared memory", entry_bytes());
+    if (used_count == 0)
+        close_file();
+    unlock_file();
+    return status;
 }
 
-/* A rank that is alone waits for nobody, and should cost no file. */
-static tutti_status make_private(size_t bytes, tt_stats **result)
+/* A single rank waits for nobody, so it needs no file. */
+static tutti_status make_private(tt_stats **stats)
 {
-    bytes = TT_ROUND_UP(bytes, alignof(tt_stats));
-    *result = aligned_alloc(alignof(tt_stats), bytes);
-    if (!*result)
+    *stats = aligned_alloc(alignof(tt_stats), sizeof **stats);
+    if (!*stats)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    memset((void *)*result, 0, bytes);
-    (*result)->size = 1;
+    memset((void *)*stats, 0, sizeof **stats);
     return TUTTI_OK;
 }
 
 tutti_status tt_stats_file_add(int rank, int size, uint64_t communicator, uint64_t parent,
                                tt_stats **result)
 {
-    size_t bytes = sizeof(tt_stats) + (size_t)size * sizeof(tt_counter);
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    if (size == 1)
-        return make_private(bytes, result);
-    lock_board();
-    tutti_status status = insert(TT_ROUND_UP(bytes, page), result);
-    if (status == TUTTI_OK) {
-        tt_stats *stats = *result;
-        stats->layout = TT_STATS_LAYOUT;
-        stats->rank = rank;
-        stats->size = size;
-        stats->parent = parent;
-        tt_counter_set(&stats->communicator, communicator);
-        find_sibling(stats, communicator);
-        atomic_store_explicit(&stats->magic, TT_STATS_MAGIC, memory_order_release);
+    tt_counter *waited = calloc((size_t)size, sizeof *waited);
+    if (!waited)
+        return TT_FAIL_SYSTEM("cannot allocate a communicator");
+    tutti_status status = size == 1 ? make_private(result) : take_entry(result);
+    if (status != TUTTI_OK) {
+        free(waited);
+        return status;
     }
-    unlock_board();
-    return status;
-}
-
-bool tt_stats_file_has_sibling(const tt_stats *stats)
-{
-    lock_board();
-    bool has_sibling = stats->has_sibling;
-    unlock_board();
-    return has_sibling;
+    tt_stats *stats = *result;
+    stats->layout = TT_STATS_LAYOUT;
+    stats->rank = rank;
+    stats->size = size;
+    stats->parent = parent;
+    stats->waited = waited;
+    tt_counter_set(&stats->communicator, communicator);
+    /* Release: pairs with status_search.c. */
+    atomic_store_explicit(&stats->magic, TT_STATS_MAGIC, memory_order_release);
+    return TUTTI_OK;
 }
 
 void tt_stats_file_remove(tt_stats *stats)
 {
+    free(stats->waited);
     if (stats->size == 1) {
         free(stats);
         return;
     }
-    lock_board();
-    tt_stats **link = &ledgers;
-    while (*link != stats)
-        link = &(*link)->next;
-    *link = stats->next;
-    size_t bytes = stats->bytes;
-    /* The next stats here must start from zeros. */
-    if (madvise(stats, bytes, MADV_REMOVE) != 0)
-        memset((void *)stats, 0, bytes);
-    munmap(stats, bytes);
-    if (!ledgers)
+    lock_file();
+    ((uint64_t *)free_offsets.data)[entry_count - used_count--] = stats->offset;
+    /* The entry's next user must find zeros. */
+    if (madvise(stats, entry_bytes(), MADV_REMOVE) != 0)
+        memset((void *)stats, 0, entry_bytes());
+    munmap(stats, entry_bytes());
+    if (used_count == 0)
         close_file();
-    unlock_board();
+    unlock_file();
 }

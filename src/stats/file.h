@@ -1,4 +1,4 @@
-/* A process keeps all its ledgers in one anonymous file, which stays open while it has any. The
+/* A process keeps all its tt_stats in one anonymous file, which stays open while it has any. The
  * kernel lets only the same user open it through /proc, and a reader needs nothing of the process,
  * which may be hung or stopped. */
 #ifndef TT_STATS_FILE_H
@@ -13,8 +13,5 @@
 tutti_status tt_stats_file_add(int rank, int size, uint64_t communicator, uint64_t parent,
                                tt_stats **result);
 void tt_stats_file_remove(tt_stats *stats);
-
-/* Whether another rank of its communicator has been added in this process. */
-bool tt_stats_file_has_sibling(const tt_stats *stats);
 
 #endif

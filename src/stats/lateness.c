@@ -1,5 +1,5 @@
-/* Who was last? A rank mostly waits for a neighbour that is waiting itself. So for each key,
- * start from the longest wait and follow the waits to a rank that had little of its own. */
+/* Finds the rank that came last. A rank mostly waits for a neighbour that is waiting itself, so for
+ * each call, start from the longest wait and follow the waits to a rank that waited little. */
 #include <stdlib.h>
 
 #include "stats/status.h"
@@ -44,12 +44,12 @@ static int64_t last_of(const entry *entries, size_t count)
     return shortest->rank; /* they waited for each other, in turn */
 }
 
-/* Before this, a missing delay may only have been forgotten. */
+/* Before this key, some rank's delays may have been overwritten. */
 static uint64_t oldest_complete_key(const tt_delay_list *const *lists, size_t count)
 {
     uint64_t oldest_complete = 0;
     for (size_t i = 0; i < count; i++) {
-        /* Its oldest places may have been refilled while they were copied. */
+        /* Its oldest entries may have been overwritten while they were copied. */
         uint64_t oldest = UINT64_MAX;
         for (int j = 0; lists[i]->overflowed && j < lists[i]->count; j++)
             oldest = TT_MIN(oldest, lists[i]->delays[j].key);
@@ -63,7 +63,7 @@ tutti_status tt_count_lateness(const tt_delay_list *const *lists, size_t count, 
 {
     entry *entries = calloc(count, TT_RECENT_DELAYS * sizeof *entries);
     if (!entries)
-        return TT_FAIL_SYSTEM("cannot allocate a survey");
+        return TT_FAIL_SYSTEM("cannot allocate the status");
     uint64_t oldest_complete = oldest_complete_key(lists, count);
     size_t total = 0;
     for (size_t i = 0; i < count; i++)

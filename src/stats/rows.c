@@ -7,7 +7,7 @@
 
 static const char *const transports[TT_VIA_COUNT] = {"shm", "tcp", "fabric", "gpu"};
 
-/* A result that goes nowhere else is copied as a matter of course, so the name does not say it. */
+/* As in NCCL, a name omits the copy if the result goes nowhere else. */
 static const char *const primitives[TT_PRIMITIVES] = {
     [TT_COPIES] = "copy",
     [TT_SENDS] = "send",

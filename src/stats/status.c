@@ -8,16 +8,16 @@
 #define READ_ATTEMPTS 1000
 
 typedef struct {
-    tutti_sighting sighting; /* without the strings below, since a copy moves */
+    tutti_sighting sighting; /* without the strings below, since a snapshot moves */
     tt_status_process process;
     char call[TT_SIGNATURE_TEXT_BYTES];
     char error[sizeof(((tt_stats *)0)->error)];
     tt_cycle_text cycle;
     tt_delay_list delays[2];
-} copy;
+} snapshot;
 
 typedef struct {
-    tt_buffer copies;
+    tt_buffer snapshots;
     size_t count;
 } collection;
 
@@ -30,34 +30,46 @@ static void read_record(const _Atomic uint64_t *words, void *value, size_t bytes
     memset(value, 0, bytes);
 }
 
-static tt_signature read_activity(const tt_stats *stats, tutti_sighting *sighting)
+/* Zeros if the writer has been stopped halfway. Acquire: pairs with tt_stats_set_last_call. */
+static tt_signature read_last_call(const tt_stats *stats)
 {
-    tt_holdup holdup;
-    read_record(stats->holdup.words, &holdup, sizeof holdup);
-    if (holdup.call.number == 0)
-        read_record(stats->gpu_holdup.words, &holdup, sizeof holdup);
-    if (holdup.call.number != 0) {
-        sighting->state = "waiting";
-        sighting->waits_for =
-            holdup.peer >= 0 && holdup.peer < sighting->ranks ? (int)holdup.peer : -1;
-        sighting->waiting_nanoseconds = (uint64_t)holdup.nanoseconds;
-        return holdup.call;
+    const _Atomic uint64_t *record = stats->last_call.words;
+    uint64_t words[TT_COUNT_OF(stats->last_call.words)];
+    tt_signature call = {0};
+    for (int attempt = 0; attempt < READ_ATTEMPTS && call.number == 0; attempt++) {
+        for (size_t i = 0; i < TT_COUNT_OF(words); i++)
+            words[i] = atomic_load_explicit(&record[i], memory_order_acquire);
+        if (words[0] == tt_counter_read(&record[0]))
+            memcpy(&call, words, sizeof call);
     }
-    sighting->state = tt_counter_read(&stats->open_calls) ? "calling" : "idle";
-    tt_enqueued enqueued;
-    read_record(stats->enqueued.words, &enqueued, sizeof enqueued);
-    if (enqueued.call.number && enqueued.executor_version == tt_counter_read(stats->current.words))
-        return enqueued.call;
-    tt_signature current;
-    read_record(stats->current.words, &current, sizeof current);
-    return current;
+    return call;
 }
 
-static tutti_status keep(void *context, const tt_status_process *process, const tt_stats *stats)
+/* Fills in the state, and returns the call to show. */
+static tt_signature read_activity(const tt_stats *stats, bool failed, tutti_sighting *sighting)
+{
+    /* A failed rank keeps its last stall, though it no longer waits. */
+    for (tt_stall_source source = 0; source < TT_STALL_SOURCES && !failed; source++) {
+        tt_stall stall;
+        read_record(stats->stalls[source].words, &stall, sizeof stall);
+        if (stall.call.number == 0)
+            continue;
+        int64_t now = tt_now();
+        sighting->state = "waiting";
+        sighting->waits_for = stall.peer >= 0 && stall.peer < sighting->ranks ? stall.peer : -1;
+        sighting->waiting_nanoseconds = (uint64_t)now - (uint64_t)TT_MIN(stall.since, now);
+        return stall.call;
+    }
+    sighting->state = tt_counter_read(&stats->open_calls) ? "calling" : "idle";
+    return read_last_call(stats);
+}
+
+static tutti_status add_snapshot(void *context, const tt_status_process *process,
+                                 const tt_stats *stats)
 {
     collection *all = context;
-    TT_TRY(tt_buffer_reserve(&all->copies, (all->count + 1) * sizeof(copy), "a survey"));
-    copy *kept = (copy *)all->copies.data + all->count;
+    TT_TRY(tt_buffer_reserve(&all->snapshots, (all->count + 1) * sizeof(snapshot), "the status"));
+    snapshot *kept = (snapshot *)all->snapshots.data + all->count;
     tutti_sighting *sighting = &kept->sighting;
     *sighting = (tutti_sighting){sizeof *sighting,
                                  tt_counter_read(&stats->communicator),
@@ -73,12 +85,12 @@ static tutti_status keep(void *context, const tt_status_process *process, const 
         return TUTTI_OK;
     kept->process = *process;
     kept->call[0] = kept->error[0] = '\0';
-    tt_signature call = read_activity(stats, sighting);
+    /* Acquire: pairs with tt_stats_fail. */
+    uint32_t phase = atomic_load_explicit(&stats->phase, memory_order_acquire);
+    tt_signature call = read_activity(stats, phase == TT_STATS_FAILED, sighting);
     sighting->number = call.number;
     if (call.number && call.type < TT_DTYPE_COUNT && call.op <= TT_OP_PREMUL_SUM)
         tt_signature_describe(&call, kept->call);
-    /* Acquire: pairs with tt_stats_fail. */
-    uint32_t phase = atomic_load_explicit(&stats->phase, memory_order_acquire);
     if (phase != TT_STATS_READY)
         sighting->state = phase == TT_STATS_JOINING ? "joining" : "failed";
     if (phase == TT_STATS_FAILED) {
@@ -109,13 +121,13 @@ static int by_communicator_then_rank(const void *left, const void *right)
     return a->rank != b->rank ? a->rank - b->rank : a->pid - b->pid;
 }
 
-static tutti_status find_last(const copy *members, size_t count, tutti_sighting *shared)
+static tutti_status find_last(const snapshot *members, size_t count, tutti_sighting *shared)
 {
     int ranks = members->sighting.ranks;
     int *times_last = calloc((size_t)ranks, sizeof *times_last);
     const tt_delay_list **lists = calloc(count, sizeof(const tt_delay_list *));
     tutti_status status =
-        times_last && lists ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a survey");
+        times_last && lists ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate the status");
     for (size_t memory = 0; status == TUTTI_OK && memory < TT_COUNT_OF(members->delays); memory++) {
         for (size_t i = 0; i < count; i++)
             lists[i] = &members[i].delays[memory];
@@ -134,11 +146,13 @@ static tutti_status find_last(const copy *members, size_t count, tutti_sighting 
     return status;
 }
 
-static tutti_status visit_all(copy *copies, size_t count, tutti_sighting_fn *visit, void *context)
+static tutti_status visit_all(snapshot *snapshots, size_t count, tutti_sighting_fn *visit,
+                              void *context)
 {
-    qsort(copies, count, sizeof *copies, by_communicator_then_rank);
-    for (copy *first = copies, *end = first; first < copies + count;) {
-        while (end < copies + count && end->sighting.communicator == first->sighting.communicator &&
+    qsort(snapshots, count, sizeof *snapshots, by_communicator_then_rank);
+    for (snapshot *first = snapshots, *end = first; first < snapshots + count;) {
+        while (end < snapshots + count &&
+               end->sighting.communicator == first->sighting.communicator &&
                end->sighting.ranks == first->sighting.ranks)
             end++;
         tutti_sighting shared;
@@ -161,9 +175,9 @@ static tutti_status visit_all(copy *copies, size_t count, tutti_sighting_fn *vis
 tutti_status tt_status_collect(tutti_sighting_fn *visit, void *context)
 {
     collection all = {0};
-    tutti_status status = tt_status_search(keep, &all);
+    tutti_status status = tt_status_search(add_snapshot, &all);
     if (status == TUTTI_OK && all.count > 0)
-        status = visit_all(all.copies.data, all.count, visit, context);
-    free(all.copies.data);
+        status = visit_all(all.snapshots.data, all.count, visit, context);
+    free(all.snapshots.data);
     return status;
 }

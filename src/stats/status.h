@@ -1,4 +1,4 @@
-/* Reads the ledgers of this user's processes, from outside. Nothing in them is trusted. */
+/* tutti_survey: reads the stats files of this user's processes. Nothing in them is trusted. */
 #ifndef TT_STATS_STATUS_H
 #define TT_STATS_STATUS_H
 
@@ -6,7 +6,7 @@
 
 tutti_status tt_status_collect(tutti_sighting_fn *visit, void *context);
 
-/* search.c */
+/* status_search.c */
 
 typedef struct {
     int pid;
@@ -14,7 +14,7 @@ typedef struct {
     char program[64];
 } tt_status_process;
 
-/* The stats is mapped only for the call, without `waited`. */
+/* `stats` is mapped only during the call, and its pointers are another process's. */
 typedef tutti_status tt_stats_fn(void *context, const tt_status_process *process,
                                  const tt_stats *stats);
 
@@ -32,7 +32,7 @@ typedef struct {
 
 void tt_delays_copy(const tt_delays *delays, int rank, tt_delay_list *list);
 
-/* Adds one to times_last[r] for each key on which rank r held up these ranks. */
+/* Adds one to times_last[r] for each call in which rank r delayed these ranks. */
 tutti_status tt_count_lateness(const tt_delay_list *const *lists, size_t count, int ranks,
                                int *times_last);
 

@@ -1,5 +1,5 @@
-/* Finds boards among the descriptors in /proc. Processes come and go meanwhile, so whatever cannot
- * be read is passed over. */
+/* Finds stats files among the descriptors in /proc. Processes come and go meanwhile, so whatever
+ * cannot be read is skipped. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -27,8 +27,8 @@ static bool is_stats_file(int folder, const char *link)
            memcmp(target, wanted, sizeof wanted - 1) == 0;
 }
 
-/* The number may have come to mean another file by now, which opening could disturb. So the file is
- * first only named, and looked at again. */
+/* The descriptor may have been reused for another file, which opening could disturb. So it is first
+ * opened with O_PATH, and checked again. */
 static int open_stats_file(int folder, const char *link)
 {
     int handle = is_stats_file(folder, link) ? openat(folder, link, O_PATH | O_CLOEXEC) : -1;

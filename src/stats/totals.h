@@ -1,4 +1,4 @@
-/* The totals that an executor hands over for tutti_stats. Plain data, which kernels may share. */
+/* The totals that an executor reports for tutti_stats. Plain data, which kernels may share. */
 #ifndef TT_STATS_TOTALS_H
 #define TT_STATS_TOTALS_H
 

@@ -127,7 +127,7 @@ static void add_arguments(tt_text *text, const tt_event *event, int ranks)
         tt_text_add(text, ",\"failed\":true");
 }
 
-/* Its first call alone. No event is as long as a piece. */
+/* Formats the event's first call, which always fits. */
 static size_t format_event(const tt_trace *trace, const tt_event *event, int tid, const char *more,
                            char piece[TT_TRACE_PIECE_BYTES])
 {

@@ -24,7 +24,7 @@ void tt_trace_destroy(tt_trace *trace);
 /* Any thread. Several calls share the time equally. */
 void tt_trace_add(tt_trace *trace, const tt_event *event);
 
-/* Shows a call as unfinished, until it is added or another is held. */
+/* Shows a call as unfinished, until it is added or another takes its place. */
 void tt_trace_set_unfinished(tt_trace *trace, const tt_event *event);
 
 #endif
