@@ -5,6 +5,7 @@ foreach(name abort cycle dead descriptions mismatch mismatch_groups root_cause s
 endforeach()
 target_include_directories(test_health_cycle PRIVATE ${PROJECT_SOURCE_DIR}/src)
 tutti_test(health_cuts SOURCES cuts.c LIBRARIES test_jobs LABELS hosts)
+tutti_test(health_liveness SOURCES liveness.c LIBRARIES test_faults LABELS faults)
 
 # glibc counts the free blocks in a thread's cache as used, which would look like a leak.
 if(NOT TUTTI_SANITIZE)

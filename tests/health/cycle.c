@@ -7,16 +7,17 @@
 #include "comm/comm.h"
 #include "support/jobs.h"
 
-#define CIRCLE "ranks wait for each other in different communicators, in a circle: "
+#define CYCLE "ranks wait for each other in different communicators, in a circle: "
 #define LONGER_THAN_THE_TIMEOUT_MS (PEER_TIMEOUT_MS + 1000)
-#define MORE_THAN_A_LINK_HOLDS ((size_t)32 << 20)
+#define IDLE_COMMUNICATORS 100
+#define MORE_THAN_A_LANE_HOLDS ((size_t)32 << 20)
 
 enum { FAILED };
 
-/* Bits of a scene's argument. */
+/* Bits of a job's argument. */
 enum { CALL, GROUP, WAIT, SYNC, LATER_CALL, BLOCKING = 7 };
 enum { BARRIER = 0, SUM = 8, RECEIVE = 16, SEND = 24, OPERATION = 24 };
-enum { UNRELATED = 32, USED_BEFORE = 64, SKIPPED_BEFORE = 128 };
+enum { UNRELATED = 32, USED_BEFORE = 64, SKIPPED_BEFORE = 128, AMONG_IDLE = 256 };
 
 static tutti_comm *split(const rank_context *self, bool is_member)
 {
@@ -80,7 +81,7 @@ static void shrink_and_sum(tutti_comm *comm)
     CHECK_OK(tutti_destroy(shrunk));
 }
 
-/* ---- Circles ---- */
+/* ---- Cycles ---- */
 
 static tutti_status operate(tutti_comm *comm, long how, void *buffer)
 {
@@ -91,7 +92,7 @@ static tutti_status operate(tutti_comm *comm, long how, void *buffer)
     case RECEIVE:
         return tutti_recv(comm, buffer, 1, TUTTI_U8, peer, TUTTI_HOST);
     case SEND:
-        return tutti_send(comm, buffer, MORE_THAN_A_LINK_HOLDS, TUTTI_U8, peer, TUTTI_HOST);
+        return tutti_send(comm, buffer, MORE_THAN_A_LANE_HOLDS, TUTTI_U8, peer, TUTTI_HOST);
     default:
         return tutti_barrier(comm, TUTTI_HOST);
     }
@@ -117,6 +118,10 @@ static tutti_status block_in(tutti_comm *comm, long how, void *buffer)
 static void opposite_orders(const rank_context *self)
 {
     long how = job_argument(self);
+    tutti_comm *idle[IDLE_COMMUNICATORS];
+    int idle_count = how & AMONG_IDLE ? IDLE_COMMUNICATORS : 0;
+    for (int i = 0; i < idle_count; i++)
+        idle[i] = split(self, true);
     tutti_comm *comms[2];
     for (int i = 0; i < 2; i++) {
         comms[i] = another_communicator(self);
@@ -125,16 +130,18 @@ static void opposite_orders(const rank_context *self)
             CHECK_OK(self->rank == i ? receive_one(comms[i], 1 - i) : send_one(comms[i], i));
         }
     }
-    void *buffer = calloc(1, MORE_THAN_A_LINK_HOLDS);
+    void *buffer = calloc(1, MORE_THAN_A_LANE_HOLDS);
     CHECK(buffer);
     tutti_comm *own = comms[self->rank];
     double began = seconds_now();
-    CHECK_FAULT(own, block_in(own, how, buffer), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CIRCLE);
+    CHECK_FAULT(own, block_in(own, how, buffer), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CYCLE);
     CHECK(seconds_now() - began >= PEER_TIMEOUT_MS / 1000.0);
     /* At once: otherwise this call could still match the peer's. */
     tutti_comm *other = comms[1 - self->rank];
-    CHECK_FAULT(other, tutti_poll(other), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CIRCLE);
+    CHECK_FAULT(other, tutti_poll(other), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CYCLE);
     free(buffer);
+    for (int i = 0; i < idle_count; i++)
+        CHECK_OK(tutti_destroy(idle[i]));
     shrink_and_sum(comms[0]);
     shrink_and_sum(comms[1]);
     CHECK_OK(checked_sum(self->comm, 1));
@@ -151,19 +158,19 @@ static void ring_of_pairs(const rank_context *self)
     tutti_comm *with_next = pairs[self->rank % 2];
     tutti_comm *with_previous = pairs[1 - self->rank % 2];
     CHECK_FAULT(with_next, self->rank % 3 ? checked_sum(with_next, 1) : receive_one(with_next, 1),
-                TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CIRCLE);
+                TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CYCLE);
     char ending[64] = "for rank 1, which is the first";
     if (self->size > 8)
         snprintf(ending, sizeof ending, "through %d waits in all", self->size);
     CHECK_CONTAINS(tutti_last_error(), ending);
     CHECK_FAULT(with_previous, tutti_poll(with_previous), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1),
-                CIRCLE);
+                CYCLE);
     shrink_and_sum(pairs[0]);
     shrink_and_sum(pairs[1]);
     CHECK_OK(checked_sum(self->comm, 1));
 }
 
-/* Ranks 1 and 3 are the circle. Rank 0 is late, rank 2 waits for it, and rank 4 waits with 1. */
+/* Ranks 1 and 3 are the cycle. Rank 0 is late, rank 2 waits for it, and rank 4 waits with 1. */
 static void with_bystanders(const rank_context *self)
 {
     tutti_comm *all = split(self, true);
@@ -175,8 +182,8 @@ static void with_bystanders(const rank_context *self)
     if (self->rank == 2)
         CHECK_OK(receive_one(self->comm, 0));
     if (self->rank == 3)
-        CHECK_FAULT(odd, checked_sum(odd, 1), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CIRCLE);
-    CHECK_FAULT(all, checked_sum(all, 1), TUTTI_ERR_MISMATCH, RANK(1) | RANK(3), CIRCLE);
+        CHECK_FAULT(odd, checked_sum(odd, 1), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CYCLE);
+    CHECK_FAULT(all, checked_sum(all, 1), TUTTI_ERR_MISMATCH, RANK(1) | RANK(3), CYCLE);
     job_raise_flag(self, FAILED);
     shrink_and_sum(all);
     CHECK_OK(tutti_destroy(odd));
@@ -189,13 +196,13 @@ static void two_waits_in_one_communicator(const rank_context *self)
     tutti_comm *second = split(self, true);
     CHECK_STATUS(receive_one(self->rank == 2 ? second : first, (self->rank + 1) % 3),
                  TUTTI_ERR_MISMATCH);
-    CHECK_FAULT(first, poll_until_failure(first), TUTTI_ERR_MISMATCH, RANK(3) - 1, CIRCLE);
-    CHECK_FAULT(second, poll_until_failure(second), TUTTI_ERR_MISMATCH, RANK(0) | RANK(2), CIRCLE);
+    CHECK_FAULT(first, poll_until_failure(first), TUTTI_ERR_MISMATCH, RANK(3) - 1, CYCLE);
+    CHECK_FAULT(second, poll_until_failure(second), TUTTI_ERR_MISMATCH, RANK(0) | RANK(2), CYCLE);
     shrink_and_sum(first);
     shrink_and_sum(second);
 }
 
-/* Rank 0's group has ended on one of its communicators, which is then no part of the circle. */
+/* Rank 0's group has ended on one of its communicators, which is then no part of the cycle. */
 static void through_a_group(const rank_context *self)
 {
     tutti_comm *done = split(self, true);
@@ -205,8 +212,8 @@ static void through_a_group(const rank_context *self)
         CHECK_OK(tutti_barrier(done, TUTTI_HOST));
     CHECK_STATUS(self->rank == 0 ? barriers_in_a_group(done, stuck) : checked_sum(third, 1),
                  TUTTI_ERR_MISMATCH);
-    CHECK_FAULT(stuck, tutti_poll(stuck), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CIRCLE);
-    CHECK_FAULT(third, tutti_poll(third), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CIRCLE);
+    CHECK_FAULT(stuck, tutti_poll(stuck), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CYCLE);
+    CHECK_FAULT(third, tutti_poll(third), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CYCLE);
     CHECK_OK(checked_sum(done, 1));
     CHECK_OK(tutti_destroy(done));
     shrink_and_sum(stuck);
@@ -237,14 +244,14 @@ static void reports_are_preempted(const rank_context *self)
     struct timeval within_the_timeout = {.tv_sec = 1};
     CHECK(setitimer(ITIMER_REAL, &(struct itimerval){within_the_timeout, within_the_timeout},
                     NULL) == 0);
-    CHECK_FAULT(own, tutti_barrier(own, TUTTI_HOST), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CIRCLE);
+    CHECK_FAULT(own, tutti_barrier(own, TUTTI_HOST), TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), CYCLE);
     CHECK(signal(SIGALRM, SIG_IGN) != SIG_ERR);
     CHECK_STATUS(tutti_poll(comms[1 - self->rank]), TUTTI_ERR_MISMATCH);
     shrink_and_sum(comms[0]);
     shrink_and_sum(comms[1]);
 }
 
-/* ---- Circles that are named, and are no error ---- */
+/* ---- Cycles that are named, and are no error ---- */
 
 static void *barrier_in(void *comm)
 {
@@ -264,29 +271,29 @@ static void in_a_thread(void *(*run)(void *), void *argument)
     CHECK(pthread_create(&thread, NULL, run, argument) == 0 && pthread_join(thread, NULL) == 0);
 }
 
-static void note_circle(void *found, const tutti_sighting *sighting)
+static void note_cycle(void *found, const tutti_sighting *sighting)
 {
     if (sighting->pid == getpid() && strstr(sighting->circle, "which is the first"))
         *(bool *)found = true;
 }
 
-/* Until tutti_survey has shown a circle for longer than the timeout. */
-static void outlast_circle(void)
+/* Until tutti_survey has shown a cycle for longer than the timeout. */
+static void outlast_cycle(void)
 {
     for (bool found = false; !found; sleep_ms(100))
-        CHECK_OK(tutti_survey(note_circle, &found));
+        CHECK_OK(tutti_survey(note_cycle, &found));
     sleep_ms(LONGER_THAN_THE_TIMEOUT_MS);
 }
 
-static void *barrier_after_circle(void *comm)
+static void *barrier_after_cycle(void *comm)
 {
-    outlast_circle();
+    outlast_cycle();
     return barrier_in(comm);
 }
 
-static void *abort_after_circle(void *comm)
+static void *abort_after_cycle(void *comm)
 {
-    outlast_circle();
+    outlast_cycle();
     CHECK_OK(tutti_abort(comm));
     return NULL;
 }
@@ -294,10 +301,10 @@ static void *abort_after_circle(void *comm)
 static void check_log(const char *ending)
 {
     const char *log = log_release();
-    const char *warning = strstr(log, "warning: " CIRCLE "rank 0 (pid ");
+    const char *warning = strstr(log, "warning: " CYCLE "rank 0 (pid ");
     CHECK_CONTAINS(log, ending);
-    if (!warning || strstr(warning + 1, "warning: " CIRCLE))
-        FAIL("the circle is not logged exactly once: %s", log);
+    if (!warning || strstr(warning + 1, "warning: " CYCLE))
+        FAIL("the cycle is not logged exactly once: %s", log);
     CHECK_CONTAINS(warning, ": barrier() on communicator ");
     CHECK_CONTAINS(warning, " for rank 1, which as rank 1 (pid ");
 }
@@ -329,7 +336,7 @@ static void another_thread_has_used_one(const rank_context *self)
     log_capture();
     pthread_t thread;
     if (self->rank == 0)
-        CHECK(pthread_create(&thread, NULL, barrier_after_circle, second) == 0);
+        CHECK(pthread_create(&thread, NULL, barrier_after_cycle, second) == 0);
     tutti_status status = self->rank == 0 ? TUTTI_OK : tutti_barrier(second, TUTTI_HOST);
     status = status == TUTTI_OK ? tutti_barrier(first, TUTTI_HOST) : status;
     check_log("; this is no error, since another thread may yet make one of the calls");
@@ -344,7 +351,7 @@ static void without_a_peer_timeout(const rank_context *self)
     tutti_comm *comms[2] = {split(self, true), split(self, true)};
     log_capture();
     pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, abort_after_circle, comms[self->rank]) == 0);
+    CHECK(pthread_create(&thread, NULL, abort_after_cycle, comms[self->rank]) == 0);
     tutti_status status = tutti_barrier(comms[self->rank], TUTTI_HOST);
     check_log("; this is no error, since the peer timeout is 0");
     CHECK_STATUS(status, TUTTI_ERR_ABORTED);
@@ -353,7 +360,7 @@ static void without_a_peer_timeout(const rank_context *self)
     shrink_and_sum(comms[1]);
 }
 
-/* ---- No circles: these have two communicators of all ranks, and log nothing ---- */
+/* ---- No cycles: these have two communicators of all ranks, and log nothing ---- */
 
 typedef void healthy_body(const rank_context *self, tutti_comm *first, tutti_comm *second);
 
@@ -566,7 +573,7 @@ static void healthy_job(const rank_context *self)
     CHECK_OK(tutti_destroy(second));
 }
 
-/* One thread makes all ranks, plays the first itself, and leaves the second to one that is late. */
+/* One thread makes all ranks, runs the first itself, and leaves the second to one that is late. */
 static void creator_is_one_of_the_ranks(const rank_context *self)
 {
     tutti_comm *ranks[2];
@@ -584,14 +591,14 @@ static void creator_is_one_of_the_ranks(const rank_context *self)
 
 int main(void)
 {
-    static const long ways[] = {CALL | BARRIER,
-                                CALL | SUM | UNRELATED,
-                                CALL | RECEIVE | USED_BEFORE,
-                                CALL | SEND,
-                                GROUP | RECEIVE | UNRELATED,
-                                WAIT | SUM | USED_BEFORE,
-                                SYNC | BARRIER | UNRELATED,
-                                LATER_CALL | RECEIVE};
+    static const long variants[] = {CALL | BARRIER,
+                                    CALL | SUM | UNRELATED,
+                                    CALL | RECEIVE | USED_BEFORE,
+                                    CALL | SEND,
+                                    GROUP | RECEIVE | UNRELATED,
+                                    WAIT | SUM | USED_BEFORE,
+                                    SYNC | BARRIER | UNRELATED,
+                                    LATER_CALL | RECEIVE};
     set_setting("TUTTI_PEER_TIMEOUT", PEER_TIMEOUT_TEXT);
     /* Under a sanitizer, or with rxm clearing its buffers, so many jobs would keep each other's
      * ranks from a core for longer than the timeout. */
@@ -602,10 +609,12 @@ int main(void)
     if (!ranks_use_network())
         START_JOB(ring_of_pairs, 40, .as_threads = true);
     START_JOB(ring_of_pairs, 6);
-    for (size_t i = 0; i < COUNT_OF(ways); i++)
-        START_JOB(opposite_orders, 2, .argument = ways[i]);
+    for (size_t i = 0; i < COUNT_OF(variants); i++)
+        START_JOB(opposite_orders, 2, .argument = variants[i]);
     START_JOB(opposite_orders, 2, .argument = CALL | BARRIER | UNRELATED, .as_threads = true);
     START_JOB(opposite_orders, 2, .argument = WAIT | RECEIVE, .as_threads = true);
+    if (!ranks_use_network())
+        START_JOB(opposite_orders, 2, .argument = CALL | BARRIER | AMONG_IDLE);
     START_JOB(with_bystanders, 5);
     START_JOB(two_waits_in_one_communicator, 3);
     START_JOB(through_a_group, 2);

@@ -7,8 +7,8 @@ import sys
 import tempfile
 import time
 
-TUTTI, ACTOR = sys.argv[1:3]
-PATIENCE = 120
+TUTTI, SCRIPTED_RANK = sys.argv[1:3]
+TIMEOUT = 120
 
 started = []
 
@@ -18,9 +18,9 @@ def skip(why):
     sys.exit(77)
 
 
-def start(ranks, script, env=None, program=ACTOR, prefix=lambda rank: [], only=None, **options):
+def start(ranks, script, env=None, program=SCRIPTED_RANK, prefix=lambda rank: [], only=None, **options):
     """One process per rank. With no launcher above them, none is ended for another's failure."""
-    # Ranks that share no memory meet at a port of the id's maker, so that stays alive.
+    # Ranks that share no memory bootstrap through the process that made the id, so it stays alive.
     launched = [TUTTI, "run", "-n", "1", "sh", "-c", "printenv TUTTI_ID; exec sleep 600"]
     started.append(subprocess.Popen(launched, stdout=subprocess.PIPE, text=True))
     job = {"TUTTI_ID": started[-1].stdout.readline().strip()}
@@ -41,7 +41,7 @@ def start(ranks, script, env=None, program=ACTOR, prefix=lambda rank: [], only=N
 
 
 def finish(processes, statuses=None):
-    output = "".join(process.communicate(timeout=PATIENCE)[0] for process in processes)
+    output = "".join(process.communicate(timeout=TIMEOUT)[0] for process in processes)
     actual = [process.returncode for process in processes]
     assert actual == (statuses or [0] * len(processes)), (actual, output)
     return output
@@ -56,7 +56,7 @@ def kill(processes):
 
 
 def eventually(look, holds):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not holds(seen := look()):
         assert time.monotonic() < deadline, seen
         time.sleep(0.02)

@@ -1,6 +1,6 @@
 /* A rank that follows a script, for the tests of traces and of `tutti status`.
  *
- *     actor [threads:N] [RANK@]STEP[:NUMBER]...
+ *     scripted_rank [threads:N] [RANK@]STEP[:NUMBER]...
  *
  * With `RANK@`, only that rank takes the step. */
 #include <locale.h>
@@ -21,7 +21,7 @@ typedef struct {
     int rank;
     tutti_comm *comm;
     tutti_comm *first;
-} actor;
+} rank_script;
 
 static tutti_status sum(tutti_comm *comm, size_t count)
 {
@@ -68,7 +68,7 @@ static void group(tutti_comm *comm, bool in_background)
 }
 
 /* The same ranks in reverse, by an id. */
-static void rejoin(actor *self)
+static void rejoin(rank_script *self)
 {
     tutti_id id;
     CHECK_OK(tutti_id_create(&id));
@@ -82,7 +82,7 @@ static void print_stat(void *context, const tutti_stat *stat)
     printf("%d %s %s %zu\n", *(int *)context, stat->group, stat->name, (size_t)stat->bytes);
 }
 
-static bool take_call(actor *self, const char *step, long number)
+static bool run_call(rank_script *self, const char *step, long number)
 {
     tutti_comm *comm = self->comm;
     if (strcmp(step, "sums") == 0)
@@ -90,7 +90,7 @@ static bool take_call(actor *self, const char *step, long number)
             CHECK_OK(sum(comm, 2));
     else if (strcmp(step, "sum") == 0)
         CHECK_OK(sum(comm, (size_t)number));
-    else if (strcmp(step, "doomed") == 0)
+    else if (strcmp(step, "failing_sum") == 0)
         CHECK(sum(comm, (size_t)number) != TUTTI_OK);
     else if (strcmp(step, "barrier") == 0)
         CHECK_OK(tutti_barrier(comm, TUTTI_HOST));
@@ -111,7 +111,7 @@ static bool take_call(actor *self, const char *step, long number)
     return true;
 }
 
-static void take_step(actor *self, const char *step, long number)
+static void run_step(rank_script *self, const char *step, long number)
 {
     if (strcmp(step, "nap") == 0)
         nap(number);
@@ -122,12 +122,12 @@ static void take_step(actor *self, const char *step, long number)
     else if (strcmp(step, "fork") == 0)
         fork_a_child();
     else
-        CHECK(take_call(self, step, number));
+        CHECK(run_call(self, step, number));
 }
 
-static void *act(void *context)
+static void *run_script(void *context)
 {
-    actor *self = context;
+    rank_script *self = context;
     tutti_status status =
         self->threads ? tutti_init_rank(&self->first, &self->id, self->rank, self->threads, NULL)
                       : tutti_init(&self->first, NULL);
@@ -141,7 +141,7 @@ static void *act(void *context)
         char step[32];
         snprintf(step, sizeof step, "%.*s", (int)strcspn(start, ":"), start);
         if (!at || strtol(*word, NULL, 10) == self->rank)
-            take_step(self, step, colon ? strtol(colon + 1, NULL, 10) : 0);
+            run_step(self, step, colon ? strtol(colon + 1, NULL, 10) : 0);
     }
     if (self->comm != self->first)
         CHECK_OK(tutti_destroy(self->comm));
@@ -153,16 +153,16 @@ int main(int argc, char **argv)
 {
     setlocale(LC_ALL, "");
     if (argc < 2 || strncmp(argv[1], "threads:", strlen("threads:")) != 0)
-        return act(&(actor){argv + 1}) != NULL;
+        return run_script(&(rank_script){argv + 1}) != NULL;
     int count = (int)strtol(argv[1] + strlen("threads:"), NULL, 10);
     CHECK(count <= MOST_THREADS);
-    actor actors[MOST_THREADS];
+    rank_script scripts[MOST_THREADS];
     pthread_t threads[MOST_THREADS];
     tutti_id id;
     CHECK_OK(tutti_id_create(&id));
     for (int rank = 0; rank < count; rank++) {
-        actors[rank] = (actor){argv + 2, id, count, rank};
-        CHECK(pthread_create(&threads[rank], NULL, act, &actors[rank]) == 0);
+        scripts[rank] = (rank_script){argv + 2, id, count, rank};
+        CHECK(pthread_create(&threads[rank], NULL, run_script, &scripts[rank]) == 0);
     }
     for (int rank = 0; rank < count; rank++)
         CHECK(pthread_join(threads[rank], NULL) == 0);

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from jobs import ACTOR, TUTTI, eventually, finish, kill, run_tests, skip, start
+from jobs import SCRIPTED_RANK, TUTTI, eventually, finish, kill, run_tests, skip, start
 
 NOBODY = 65534
 
@@ -17,7 +17,7 @@ def table(tutti=TUTTI, **options):
     return subprocess.check_output([tutti, "status"], text=True, **options)
 
 
-def survey():
+def status():
     return json.loads(subprocess.check_output([TUTTI, "status", "--json"]))["communicators"]
 
 
@@ -29,11 +29,11 @@ def await_one(**columns):
     def holds(comms):
         return len(comms) == 1 and all(column(comms[0], k) == v for k, v in columns.items())
 
-    return eventually(survey, holds)[0]
+    return eventually(status, holds)[0]
 
 
 def test_no_job():
-    assert survey() == []
+    assert status() == []
     assert "no Tutti job" in table()
     refusal = subprocess.run([TUTTI, "status", "12"], capture_output=True, text=True)
     assert refusal.returncode == 2 and "no arguments" in refusal.stderr
@@ -45,16 +45,16 @@ def test_a_hung_job_goes_on_after_being_asked():
     assert column(comm, "pid") == [process.pid for process in job]
     assert comm["ranks"][0]["call"] == "allreduce(count=77, f32, sum)"
     assert comm["held_up_by"] == [1] and not comm["circular_wait"] and comm["circle"] is None
-    eventually(survey, lambda comms: comms[0]["ranks"][0]["waiting_seconds"] > 0.1)
+    eventually(status, lambda comms: comms[0]["ranks"][0]["waiting_seconds"] > 0.1)
     text = table()
     assert "#5 allreduce(count=77, f32, sum)" in text and "after #4 allreduce(count=2" in text
     assert "Held up by rank 1, which is in no call" in text
     Path("go").touch()
     finish(job)
-    assert survey() == []
+    assert status() == []
 
 
-def test_ranks_that_meet_over_tcp():
+def test_ranks_that_join_over_tcp():
     start(3, "sums:4 1@await barrier", {"TUTTI_TRANSPORT": "tcp"})
     comm = await_one(number=[5, 4, 5], state=["waiting", "idle", "waiting"])
     assert comm["held_up_by"] == [1]
@@ -78,7 +78,7 @@ def test_a_rank_that_never_comes_to_init():
 
 
 def test_a_failed_job():
-    job = start(2, "barrier 1@await doomed:2 await")
+    job = start(2, "barrier 1@await failing_sum:2 await")
     await_one(waits_for=[1, None], number=[2, 1])
     kill(job[1:])
     assert "rank 1" in await_one(state=["failed"])["ranks"][0]["error"]
@@ -91,15 +91,15 @@ def test_threads_and_a_split():
         return len(comms) == 3 and any(r["call"] == "recv(count=1, u8, from=0)" for r in waits)
 
     start(1, "threads:4 split 0@recv:0 await")
-    comms = eventually(survey, has_come_to_the_receive)
+    comms = eventually(status, has_come_to_the_receive)
     (first,) = (comm for comm in comms if comm["size"] == 4)
     assert [comm["parent"] for comm in comms if comm is not first] == [first["id"]] * 2
 
 
-def test_a_circle_through_two_communicators():
+def test_a_cycle_through_two_communicators():
     for settings in {}, {"TUTTI_TRANSPORT": "tcp"}:
         job = start(2, "rejoin 0@first_barrier 1@sum:3", settings)
-        comms = eventually(survey, lambda comms: [c["circular_wait"] for c in comms] == [True] * 2)
+        comms = eventually(status, lambda comms: [c["circular_wait"] for c in comms] == [True] * 2)
         circle = comms[0]["circle"]
         assert circle == comms[1]["circle"] and circle.endswith(", which is the first")
         # Both wait as rank 0, since the second communicator has the ranks in reverse.
@@ -123,7 +123,7 @@ def test_the_late_rank_is_named_and_not_its_neighbours():
         kill(job)
 
 
-def test_ranks_that_take_turns_are_not_blamed():
+def test_ranks_that_take_turns_are_not_named():
     start(3, "0@nap:40 sum:2 1@nap:40 sum:2 2@nap:40 sum:2 " * 4 + "await")
     comm = await_one(number=[12] * 3, state=["idle"] * 3)
     assert comm["usually_last"] is None and comm["delayed_calls"] >= 6
@@ -131,21 +131,21 @@ def test_ranks_that_take_turns_are_not_blamed():
 
 def test_a_busy_job_is_read_whole():
     start(2, "sum:1 sums:2000000000")
-    eventually(survey, lambda comms: comms and min(column(comms[0], "number")) > 1)
+    eventually(status, lambda comms: comms and min(column(comms[0], "number")) > 1)
     for _ in range(20):
-        assert set(column(survey()[0], "call")) <= {"allreduce(count=2, f32, sum)", None}
+        assert set(column(status()[0], "call")) <= {"allreduce(count=2, f32, sum)", None}
 
 
 def copy_programs(name):
     """To where another user can run them."""
     Path().chmod(0o777)
-    shutil.copy(Path(ACTOR).parents[1] / "lib/libtutti.so.0", ".")
-    return shutil.copy(TUTTI, "./tutti"), shutil.copy(ACTOR, name)
+    shutil.copy(Path(SCRIPTED_RANK).parents[1] / "lib/libtutti.so.0", ".")
+    return shutil.copy(TUTTI, "./tutti"), shutil.copy(SCRIPTED_RANK, name)
 
 
 def test_a_programs_name_stays_text():
-    _, actor = copy_programs(os.fsdecode(b'./a) T "\x1b[2J\xff'))
-    start(2, "await", {"LD_LIBRARY_PATH": "."}, program=actor)
+    _, program = copy_programs(os.fsdecode(b'./a) T "\x1b[2J\xff'))
+    start(2, "await", {"LD_LIBRARY_PATH": "."}, program=program)
     await_one(program=['a) T "?[2J?'] * 2, stopped=[False] * 2)
     assert "\x1b" not in table()
 
@@ -154,11 +154,11 @@ def test_users_see_only_their_own():
     if Path("/proc/self/uid_map").read_text().split()[2] == "1":
         print("  not run: it needs a second user")
         return
-    tutti, actor = copy_programs("./theirs")
+    tutti, program = copy_programs("./theirs")
     library = {"LD_LIBRARY_PATH": "."}
     other = {"user": NOBODY, "group": NOBODY}
     start(2, "await")
-    start(3, "await", library, program=actor, **other)
+    start(3, "await", library, program=program, **other)
     text = eventually(lambda: table(tutti, env=library, **other), lambda t: t.count("idle") == 3)
     assert await_one(state=["idle"] * 2)["size"] == 2
     assert table(tutti, env=library, **other) == text and text.count("communicator") == 1

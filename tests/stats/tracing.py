@@ -7,7 +7,7 @@ import time
 from itertools import product
 from pathlib import Path
 
-from jobs import ACTOR, eventually, finish, kill, run_tests, start
+from jobs import SCRIPTED_RANK, eventually, finish, kill, run_tests, start
 from traces import calls, check_rows, load, skew
 
 TRACED = {"TUTTI_TRACE": "trace.json"}
@@ -95,7 +95,7 @@ def test_a_forked_child_does_not_keep_the_run_going():
 
 
 def test_a_killed_rank_loses_nothing():
-    job = start(3, f"sums:200 1@signal:{signal.SIGKILL} doomed:2", TRACED)
+    job = start(3, f"sums:200 1@signal:{signal.SIGKILL} failing_sum:2", TRACED)
     finish(job, [0, -signal.SIGKILL, 0])
     events = load()
     assert [len(calls(events, pid=rank)) for rank in range(3)] == [201, 200, 201]
@@ -164,8 +164,8 @@ def test_all_ranks_hear_of_one_ranks_trouble():
 
 
 def test_a_programs_name_stays_text():
-    name = shutil.copy(ACTOR, os.fsdecode(b'./"}]}\\\n\x1b\xff\xc3\xa9%s'))
-    library = {"LD_LIBRARY_PATH": str(Path(ACTOR).parents[1] / "lib")}
+    name = shutil.copy(SCRIPTED_RANK, os.fsdecode(b'./"}]}\\\n\x1b\xff\xc3\xa9%s'))
+    library = {"LD_LIBRARY_PATH": str(Path(SCRIPTED_RANK).parents[1] / "lib")}
     finish(start(1, "barrier", TRACED | library, program=name))
     (label,) = (e["args"]["name"] for e in load() if e["name"] == "process_name")
     assert '"}]}\\???é%s' in label
