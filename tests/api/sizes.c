@@ -53,7 +53,7 @@ static void run_grouped_on_rank_1(const rank_context *self, const case_spec *spe
 }
 
 /* A group runs the plan, and between threads it lends. Lone calls of these sizes may do neither. */
-static void lone_calls_meet_plans(const rank_context *self)
+static void single_calls_match_groups(const rank_context *self)
 {
     static const case_kind kinds[] = {CASE_ALLREDUCE, CASE_REDUCE_SCATTER, CASE_ALLGATHER,
                                       CASE_ALLTOALL, CASE_BROADCAST};
@@ -95,7 +95,7 @@ int main(void)
     ranks_run(16, AS_PROCESSES, small_and_medium, NULL);
     for (int size = 2; size <= 3; size++) {
         ranks_run_both(size, every_small_size, NULL);
-        ranks_run(size, AS_THREADS, lone_calls_meet_plans, NULL);
+        ranks_run(size, AS_THREADS, single_calls_match_groups, NULL);
     }
     ranks_run_both(2, beyond_the_caches, NULL);
     ranks_run(3, AS_PROCESSES, beyond_the_caches, "all-reduce only");

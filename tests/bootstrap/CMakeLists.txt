@@ -17,14 +17,16 @@ target_compile_definitions(test_bootstrap_version PRIVATE OTHER_LIBRARY="$<TARGE
 target_link_libraries(test_bootstrap_version PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(test_bootstrap_version other_version)
 
-foreach(name addresses confined identity keys openssl)
+foreach(name addresses identity keys loopback_only openssl)
   tutti_test(bootstrap_${name} SOURCES ${name}.c LIBRARIES test_jobs LABELS hosts)
 endforeach()
-target_compile_definitions(test_bootstrap_confined PRIVATE TUTTI_PROGRAM="$<TARGET_FILE:tutti_cli>")
-add_dependencies(test_bootstrap_confined tutti_cli)
+target_compile_definitions(test_bootstrap_loopback_only
+                           PRIVATE TUTTI_PROGRAM="$<TARGET_FILE:tutti_cli>")
+add_dependencies(test_bootstrap_loopback_only tutti_cli)
 
 # With the static library, which can read the secret out of an id.
-tutti_test(bootstrap_strangers SOURCES strangers.c LIBRARIES tutti_static test_jobs LABELS hosts)
+tutti_test(bootstrap_unauthenticated SOURCES unauthenticated.c LIBRARIES tutti_static test_jobs
+           LABELS hosts)
 
 tutti_test(bootstrap_init_with SOURCES init_with.c LIBRARIES test_support)
 tutti_test(bootstrap_pmi SOURCES pmi.c LIBRARIES test_support)

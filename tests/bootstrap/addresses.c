@@ -8,7 +8,7 @@
 
 static const char *master;
 
-static void meet_both_ways(const rank_context *self)
+static void init_by_id_and_by_name(const rank_context *self)
 {
     int host = self->rank % HOSTS;
     job_finish(job_join_by_id(self, host, RANKS));
@@ -18,7 +18,7 @@ static void meet_both_ways(const rank_context *self)
 static void run_with_master(const char *name)
 {
     master = name;
-    RUN_JOB(meet_both_ways, RANKS);
+    RUN_JOB(init_by_id_and_by_name, RANKS);
 }
 
 /* By its index, docker0 is listed before eth0. */
@@ -42,7 +42,7 @@ static void own_name_is_loopback(const rank_context *self)
     CHECK(unshare(CLONE_NEWNS | CLONE_NEWUTS) == 0 && sethostname(name, strlen(name)) == 0);
     hosts_replace_file("/etc/hosts", file);
     master = "host0";
-    meet_both_ways(self);
+    init_by_id_and_by_name(self);
 }
 
 static void init_has_no_way_to_rank_0(const rank_context *self)

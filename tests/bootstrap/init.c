@@ -3,7 +3,7 @@
 
 #include "support/common.h"
 
-static void run_unjoined(int size, rank_mode mode, rank_body *body)
+static void run_without_comm(int size, rank_mode mode, rank_body *body)
 {
     ranks_run_with(&(rank_options){size, mode, .no_comm = true}, body);
 }
@@ -146,13 +146,13 @@ static void test_names(void)
 int main(void)
 {
     test_names();
-    run_unjoined(1, AS_PROCESSES, alone_without_a_launcher);
-    run_unjoined(1, AS_PROCESSES, configs);
-    run_unjoined(1, AS_PROCESSES, bad_arguments);
+    run_without_comm(1, AS_PROCESSES, alone_without_a_launcher);
+    run_without_comm(1, AS_PROCESSES, configs);
+    run_without_comm(1, AS_PROCESSES, bad_arguments);
     for (rank_mode mode = AS_THREADS; mode <= AS_PROCESSES; mode++) {
-        run_unjoined(4, mode, nonblocking);
-        run_unjoined(4, mode, rank_0_comes_last);
+        run_without_comm(4, mode, nonblocking);
+        run_without_comm(4, mode, rank_0_comes_last);
     }
-    run_unjoined(2, AS_PROCESSES, threads_and_processes_mixed);
+    run_without_comm(2, AS_PROCESSES, threads_and_processes_mixed);
     return 0;
 }

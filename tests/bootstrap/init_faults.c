@@ -3,7 +3,7 @@
 
 #include "support/jobs.h"
 
-enum { SEATED };
+enum { CONNECTED };
 
 /* Rank 0 makes the meeting, and the others come while it waits. */
 static tutti_status join_after_rank_0(const rank_context *self, int rank, int size,
@@ -12,12 +12,12 @@ static tutti_status join_after_rank_0(const rank_context *self, int rank, int si
     tutti_config config = TUTTI_CONFIG_INIT;
     config.nonblocking = 1;
     if (self->rank != 0) {
-        job_wait_flag(self, SEATED, 1);
+        job_wait_flag(self, CONNECTED, 1);
         return tutti_init_rank(comm, self->id, rank, size, NULL);
     }
     CHECK_STATUS(tutti_init_rank(comm, self->id, rank, size, &config), TUTTI_IN_PROGRESS);
     sleep_ms(300);
-    job_raise_flag(self, SEATED);
+    job_raise_flag(self, CONNECTED);
     return tutti_sync(*comm);
 }
 
@@ -130,7 +130,7 @@ static void rank_dies_at_random(const rank_context *self)
     CHECK_OK(tutti_destroy(comm));
 }
 
-static void founder_is_stopped(const rank_context *self)
+static void root_is_stopped(const rank_context *self)
 {
     tutti_config config = TUTTI_CONFIG_INIT;
     config.timeout = self->rank ? 0.5 : 60;
@@ -159,7 +159,7 @@ int main(void)
     START_JOB(rank_0_starts_last, 3, .no_comm = true);
     START_JOB(rank_dies_while_waiting, 3, .no_comm = true, .argument = 0, .killed = RANK(0));
     START_JOB(rank_dies_while_waiting, 3, .no_comm = true, .argument = 2, .killed = RANK(2));
-    START_JOB(founder_is_stopped, 2, .no_comm = true, .killed = RANK(0));
+    START_JOB(root_is_stopped, 2, .no_comm = true, .killed = RANK(0));
     for (long seed = 0; seed < 8; seed++)
         START_JOB(rank_dies_at_random, 4, .no_comm = true, .argument = seed,
                   .killed = RANK(seed % 4));

@@ -1,11 +1,11 @@
 /* A job on several machines proves the user's key or TUTTI_SECRET, and one on one machine needs
- * neither. Each job has two ranks. The third process is the stranger, who has a key of its own. */
+ * neither. Each job has two ranks. The third process is the outsider, who has a key of its own. */
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "support/host_jobs.h"
 
-#define STRANGER 2
+#define OUTSIDER 2
 #define SECRET "what only the ranks of this job know"
 
 enum { READY, DONE };
@@ -25,8 +25,8 @@ static void prepare(const rank_context *self, int host)
 {
     long how = job_argument(self);
     hosts_enter(host);
-    use_config(self->rank == STRANGER ? "stranger" : "user");
-    set_setting("TUTTI_SECRET", how & WITH_SECRET && self->rank != STRANGER ? SECRET : NULL);
+    use_config(self->rank == OUTSIDER ? "stranger" : "user");
+    set_setting("TUTTI_SECRET", how & WITH_SECRET && self->rank != OUTSIDER ? SECRET : NULL);
     set_setting("TUTTI_TLS", how & WITH_TLS ? "1" : NULL);
     set_setting("TUTTI_TRANSPORT", how & WITH_TCP ? "tcp" : NULL);
 }
@@ -82,7 +82,7 @@ static void be_refused(const rank_context *self, const char *words)
     job_raise_flag(self, READY);
 }
 
-static void outwait_the_stranger(const rank_context *self)
+static void join_after_the_outsider(const rank_context *self)
 {
     if (self->rank == 1)
         job_wait_flag(self, READY, 1);
@@ -92,11 +92,11 @@ static void outwait_the_stranger(const rank_context *self)
     CHECK(self->rank == 1 || (warning && !strstr(warning + 1, "turned away")));
 }
 
-static void a_stranger_takes_a_late_ranks_place(const rank_context *self)
+static void an_outsider_takes_a_late_ranks_place(const rank_context *self)
 {
     prepare(self, self->rank);
-    if (self->rank != STRANGER)
-        outwait_the_stranger(self);
+    if (self->rank != OUTSIDER)
+        join_after_the_outsider(self);
     else if ((job_argument(self) & WAYS) == BY_ID)
         be_refused(self, "is not set here");
     else
@@ -107,8 +107,8 @@ static void a_stranger_takes_a_late_ranks_place(const rank_context *self)
 static void another_user_of_the_same_machine(const rank_context *self)
 {
     prepare(self, 0);
-    if (self->rank != STRANGER) {
-        outwait_the_stranger(self);
+    if (self->rank != OUTSIDER) {
+        join_after_the_outsider(self);
         return;
     }
     if ((job_argument(self) & WAYS) == BY_TORCHRUN && seteuid(65534) == 0)
@@ -125,12 +125,12 @@ static void another_secret_on_the_same_machine(const rank_context *self)
     hosts_enter(0);
     job_id(self);
     prepare(self, 0);
-    if (self->rank == STRANGER) {
+    if (self->rank == OUTSIDER) {
         hosts_shell(0, "until grep -q tutti-bootstrap /proc/self/net/unix; do sleep 0.01; done");
         be_refused(self, "not that of rank 0");
         return;
     }
-    outwait_the_stranger(self);
+    join_after_the_outsider(self);
 }
 
 static void a_job_on_one_machine(const rank_context *self)
@@ -154,9 +154,9 @@ static void expect_refusal_of(tutti_id id)
     CHECK_OK(tutti_destroy(comm));
 }
 
-/* The stranger offers an id of its own, which asks for no key; and rank 0's with other addresses.
+/* The outsider offers an id of its own, which asks for no key; and rank 0's with other addresses.
  */
-static void a_stranger_replaces_the_id(const rank_context *self)
+static void an_outsider_replaces_the_id(const rank_context *self)
 {
     prepare(self, self->rank);
     tutti_id *ids = job_shared(self);
@@ -169,8 +169,8 @@ static void a_stranger_replaces_the_id(const rank_context *self)
         return;
     }
     job_wait_flag(self, READY, 2);
-    expect_refusal_of(ids[STRANGER]);
-    static const unsigned char loopback[] = {127, 0, 0, 1}, relay[] = {10, 77, 0, STRANGER + 1};
+    expect_refusal_of(ids[OUTSIDER]);
+    static const unsigned char loopback[] = {127, 0, 0, 1}, relay[] = {10, 77, 0, OUTSIDER + 1};
     void *address = memmem(ids[0].bytes, sizeof ids[0].bytes, loopback, sizeof loopback);
     CHECK(address);
     memcpy(address, relay, sizeof relay);
@@ -185,10 +185,10 @@ static void await_ports(int wanted)
 }
 
 /* It takes the job's port on rank 0's machine, so that rank 0 gets a spare one. */
-static void a_stranger_poses_as_rank_0(const rank_context *self)
+static void an_outsider_poses_as_rank_0(const rank_context *self)
 {
     prepare(self, 0);
-    if (self->rank == STRANGER) {
+    if (self->rank == OUTSIDER) {
         tutti_comm *comm;
         tutti_config config = TUTTI_CONFIG_INIT;
         config.nonblocking = 1;
@@ -252,14 +252,14 @@ int main(void)
     hosts_shell(0, "mount -t tmpfs none /tmp");
     set_setting("TUTTI_LOG", "warn");
     set_setting("TUTTI_TIMEOUT", "60");
-    static const long strangers[] = {BY_TORCHRUN,
+    static const long outsiders[] = {BY_TORCHRUN,
                                      BY_SRUN | WITH_TLS,
                                      BY_PUBLIC_ID,
                                      BY_PUBLIC_ID | WITH_TCP,
                                      BY_PUBLIC_ID | WITH_SECRET,
                                      BY_ID | WITH_SECRET};
-    for (size_t i = 0; i < COUNT_OF(strangers); i++)
-        RUN_JOB(a_stranger_takes_a_late_ranks_place, 3, .argument = strangers[i]);
+    for (size_t i = 0; i < COUNT_OF(outsiders); i++)
+        RUN_JOB(an_outsider_takes_a_late_ranks_place, 3, .argument = outsiders[i]);
     for (long way = BY_TORCHRUN; way <= BY_ID; way++) {
         RUN_JOB(a_job_on_one_machine, 2, .argument = way);
         RUN_JOB(a_job_on_one_machine, 2, .argument = way | WITH_TCP);
@@ -267,8 +267,8 @@ int main(void)
     RUN_JOB(another_user_of_the_same_machine, 3, .argument = BY_TORCHRUN);
     RUN_JOB(another_user_of_the_same_machine, 3, .argument = BY_PUBLIC_ID | WITH_TCP);
     RUN_JOB(another_secret_on_the_same_machine, 3, .argument = BY_ID | WITH_SECRET);
-    RUN_JOB(a_stranger_replaces_the_id, 3);
-    RUN_JOB(a_stranger_poses_as_rank_0, 3);
+    RUN_JOB(an_outsider_replaces_the_id, 3);
+    RUN_JOB(an_outsider_poses_as_rank_0, 3);
     RUN_JOB(the_files_text_is_the_same_secret, 2, .argument = BY_TORCHRUN);
     RUN_JOB(the_files_text_is_the_same_secret, 2, .argument = BY_PUBLIC_ID);
     RUN_JOB(a_rank_without_a_home, 1, .argument = BY_TORCHRUN);

@@ -14,7 +14,7 @@ typedef struct {
     const char *message;
 } script;
 
-static void play_rank(const script *play, int channel)
+static void run_rank(const script *test, int channel)
 {
     char number[16];
     snprintf(number, sizeof number, "%d", channel);
@@ -22,28 +22,28 @@ static void play_rank(const script *play, int channel)
     set_variable("PMI_RANK", "1");
     set_variable("PMI_SIZE", "2");
     tutti_config config = TUTTI_CONFIG_INIT;
-    config.timeout = play->status == TUTTI_ERR_TIMEOUT ? 0.2 : 60;
+    config.timeout = test->status == TUTTI_ERR_TIMEOUT ? 0.2 : 60;
     config.nonblocking = 1;
     tutti_comm *comm;
     tutti_init(&comm, &config);
-    if (play->status == TUTTI_ERR_ABORTED)
+    if (test->status == TUTTI_ERR_ABORTED)
         CHECK_OK(tutti_abort(comm));
-    CHECK_REFUSED(tutti_sync(comm), play->status, play->message);
+    CHECK_REFUSED(tutti_sync(comm), test->status, test->message);
     CHECK(!strstr(tutti_last_error(), "5ec2e7"));
     tutti_destroy(comm);
     _exit(0);
 }
 
-static void perform(const script *play)
+static void perform(const script *test)
 {
     int ends[2];
     CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-    CHECK(write(ends[0], play->replies, strlen(play->replies)) >= 0);
-    if (play->hangs_up)
+    CHECK(write(ends[0], test->replies, strlen(test->replies)) >= 0);
+    if (test->hangs_up)
         CHECK(shutdown(ends[0], SHUT_WR) == 0);
     pid_t rank = fork();
     if (rank == 0)
-        play_rank(play, ends[1]);
+        run_rank(test, ends[1]);
     int status;
     CHECK(waitpid(rank, &status, 0) == rank && status == 0);
     close(ends[0]);

@@ -52,7 +52,7 @@ static void waited_for_in_reverse(const rank_context *self)
 }
 
 /* Calls run in issue order, so each of these implies that the request's work is done. */
-static void later_calls_wait_their_turn(const rank_context *self)
+static void later_calls_run_after_it(const rank_context *self)
 {
     for (int way = 0; way < 3; way++) {
         tutti_comm *comm;
@@ -102,7 +102,7 @@ int main(void)
         if (size > 1)
             ranks_run_both(size, progress_without_the_caller, NULL);
         ranks_run_both(size, waited_for_in_reverse, NULL);
-        ranks_run_both(size, later_calls_wait_their_turn, NULL);
+        ranks_run_both(size, later_calls_run_after_it, NULL);
         ranks_run_both(size, communicators_do_not_block_each_other, NULL);
     }
     ranks_run(2, AS_PROCESSES, misuse, NULL);

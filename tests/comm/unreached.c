@@ -6,16 +6,16 @@
 
 #include "support/jobs.h"
 
-enum { DEAF, CALLER, CULPRIT, RANKS };
+enum { UNREACHABLE, CALLER, CULPRIT, RANKS };
 
 /* Sequentially consistent: speed does not matter. */
-static _Atomic bool is_deaf;
+static _Atomic bool ignores_connections;
 
 int __real_accept4(int listener, struct sockaddr *peer, socklen_t *length, int flags);
 int __wrap_accept4(int listener, struct sockaddr *peer, socklen_t *length, int flags);
 int __wrap_accept4(int listener, struct sockaddr *peer, socklen_t *length, int flags)
 {
-    if (!is_deaf)
+    if (!ignores_connections)
         return __real_accept4(listener, peer, length, flags);
     errno = ENOBUFS;
     return -1;
@@ -38,7 +38,7 @@ static void connect_every_pair(const rank_context *self)
 static void the_parents_fault_is_the_cause(const rank_context *self)
 {
     connect_every_pair(self);
-    is_deaf = self->rank == DEAF;
+    ignores_connections = self->rank == UNREACHABLE;
     tutti_comm *part = NULL;
     if (self->rank == CULPRIT) {
         CHECK_OK(tutti_split(self->comm, TUTTI_NO_COLOR, 0, &part, NULL));

@@ -4,8 +4,8 @@ foreach(name abort cycle dead descriptions mismatch mismatch_groups root_cause s
   tutti_test_over_networks(health_${name})
 endforeach()
 target_include_directories(test_health_cycle PRIVATE ${PROJECT_SOURCE_DIR}/src)
-tutti_test(health_cuts SOURCES cuts.c LIBRARIES test_jobs LABELS hosts)
 tutti_test(health_liveness SOURCES liveness.c LIBRARIES test_faults LABELS faults)
+tutti_test(health_partitions SOURCES partitions.c LIBRARIES test_jobs LABELS hosts)
 
 # glibc counts the free blocks in a thread's cache as used, which would look like a leak.
 if(NOT TUTTI_SANITIZE)
@@ -21,8 +21,8 @@ foreach(function malloc calloc realloc aligned_alloc memfd_create mmap pthread_c
   target_link_options(test_health_allocations PRIVATE LINKER:--wrap=${function})
 endforeach()
 
-add_executable(chaos chaos.c chaos_calls.c chaos_director.c chaos_placement.c chaos_rank.c
-                     chaos_script.c)
+add_executable(chaos chaos.c chaos_calls.c chaos_injector.c chaos_placement.c chaos_rank.c
+                     chaos_schedule.c)
 target_link_libraries(chaos PRIVATE test_faults test_hosts)
 add_test(NAME health_chaos COMMAND chaos 40)
 set_tests_properties(health_chaos PROPERTIES TIMEOUT 600 LABELS faults)

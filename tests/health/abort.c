@@ -6,7 +6,7 @@
 
 #define ABORTED "rank 0 aborted the communicator"
 
-enum { TOLD };
+enum { NOTIFIED };
 
 typedef struct {
     pthread_t thread;
@@ -79,12 +79,12 @@ static void abort_during_a_wait(const rank_context *self)
     if (self->rank == 0)
         aborter_start(&second, self->comm, 200000);
     if (self->rank == 2) {
-        job_wait_flag(self, TOLD, 2);
+        job_wait_flag(self, NOTIFIED, 2);
         poll_until_failure(self->comm);
     }
     CHECK_FAULT(self->comm, wait_in((wait_kind)job_argument(self), self->comm), TUTTI_ERR_ABORTED,
                 RANK(0), ABORTED);
-    job_raise_flag(self, TOLD);
+    job_raise_flag(self, NOTIFIED);
     if (self->rank == 0)
         aborter_finish(&second);
 }
@@ -142,13 +142,13 @@ static void free_everything_at_once(const rank_context *self)
 /* Rank 0 gives up while it waits for the others to agree, or for a stopped member to come. */
 static void abort_during_a_shrink(const rank_context *self)
 {
-    bool while_meeting = job_argument(self);
-    if (self->rank == 2 && while_meeting)
+    bool during_bootstrap = job_argument(self);
+    if (self->rank == 2 && during_bootstrap)
         signal_self_after(SIGSTOP, 300000);
-    else if (while_meeting)
+    else if (during_bootstrap)
         job_wait_stopped(self, 2);
     else if (self->rank != 0)
-        job_wait_flag(self, TOLD, 1);
+        job_wait_flag(self, NOTIFIED, 1);
     aborter second;
     if (self->rank == 0)
         aborter_start(&second, self->comm, 500000);
@@ -158,7 +158,7 @@ static void abort_during_a_shrink(const rank_context *self)
         CHECK_STATUS(status, TUTTI_ERR_ABORTED);
         aborter_finish(&second);
         job_signal_rank(self, 2, SIGCONT);
-        job_raise_flag(self, TOLD);
+        job_raise_flag(self, NOTIFIED);
         return;
     }
     CHECK_OK(status);

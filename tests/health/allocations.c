@@ -60,7 +60,7 @@ typedef struct {
     unsigned char *large;
     void *small;
     void *gathered;
-} belongings;
+} handles;
 
 static tutti_status queue_calls(tutti_comm *comm, unsigned char *bytes)
 {
@@ -84,7 +84,7 @@ static tutti_status run_request(tutti_comm *comm, unsigned char *bytes)
     return queued == TUTTI_OK ? status : queued;
 }
 
-static tutti_status use_everything(const rank_context *self, belongings *own)
+static tutti_status use_everything(const rank_context *self, handles *own)
 {
     size_t counts[2];
     TRY(tutti_init_rank(&own->comm, self->id, self->rank, 2,
@@ -103,7 +103,7 @@ static tutti_status use_everything(const rank_context *self, belongings *own)
     return tutti_barrier(own->shrunk, TUTTI_HOST);
 }
 
-static void let_go(const belongings *own)
+static void release_all(const handles *own)
 {
     CHECK_OK(tutti_destroy(own->shrunk));
     CHECK_OK(tutti_destroy(own->part));
@@ -117,7 +117,7 @@ enum { GAVE_UP };
 
 typedef struct {
     const rank_context *self;
-    belongings own;
+    handles own;
     _Atomic bool done;
 } peer;
 
@@ -154,7 +154,7 @@ static void be_the_peer(const rank_context *self)
             !(ranks_use_network() && strstr(text, "rank 0 failed: cannot ")))
             FAIL("the wrong rank is named in \"%s\"", text);
     }
-    let_go(&waiting.own);
+    release_all(&waiting.own);
 }
 
 /* How many allocations a whole run takes, from the job to the test. */
@@ -167,7 +167,7 @@ static void one_allocation_fails(const rank_context *self)
         return;
     }
     resources before = resources_count();
-    belongings own = {0};
+    handles own = {0};
     /* Rank 0 makes the meeting in odd runs, and mostly joins it in even ones. */
     sleep_ms(job_argument(self) % 2 ? 0 : 5);
     allocations = 0;
@@ -182,7 +182,7 @@ static void one_allocation_fails(const rank_context *self)
         CHECK_CONTAINS(tutti_last_error(), "cannot ");
         CHECK_CONTAINS(tutti_last_error(), "(ulimit -v)");
     }
-    let_go(&own);
+    release_all(&own);
     job_raise_flag(self, GAVE_UP);
     CHECK(resources_return_to(before));
 }

@@ -13,17 +13,17 @@
 #include "support/isolation.h"
 #include "support/resources.h"
 
-/* Each job's processes get their own copy of the script, and share the tally. */
-static script current;
-static tally *totals;
+/* Each job's processes get their own copy of the schedule, and share the chaos_totals. */
+static schedule current;
+static chaos_totals *totals;
 
 static void chaos_job(const rank_context *self)
 {
     ranks_barrier(self);
     if (self->rank == current.size)
-        chaos_direct(self, &current, totals);
+        chaos_inject(self, &current, totals);
     else
-        chaos_take_part(self, &current, totals);
+        chaos_run_rank(self, &current, totals);
 }
 
 static long parse_number(const char *text, long least, long most)
@@ -35,7 +35,7 @@ static long parse_number(const char *text, long least, long most)
     return number;
 }
 
-static void print_tally(void)
+static void print_totals(void)
 {
     printf("%-28s %6s %16s %13s\n", "fault", "count", "worst detection", "worst shrink");
     for (fault_kind kind = 0; kind < FAULT_KINDS; kind++) {
@@ -52,7 +52,7 @@ static void print_tally(void)
     for (placement where = 0; where < PLACEMENTS; where++)
         if (totals->placed[where] > 0)
             printf("%ld faults %s\n", totals->placed[where], placements[where]);
-    printf("worst of %ld shrinks from %d ranks: %.3f s\n", totals->large_shrinks, MOST_RANKS,
+    printf("worst of %ld shrinks from %d ranks: %.3f s\n", totals->large_shrinks, MAX_RANKS,
            totals->worst_large_shrink);
     printf("checked %ld results and %ld reports\n", totals->results, totals->reports);
 }
@@ -83,14 +83,14 @@ int main(int argc, char **argv)
     bool isolated = isolate();
     placement best = placement_prepare(isolated);
 
-    for (long left = faults; left > 0; left -= current.episode_count, seed++) {
-        current = script_draw((uint64_t)seed, left < MAX_EPISODES ? (int)left : MAX_EPISODES, best);
+    for (long left = faults; left > 0; left -= current.trial_count, seed++) {
+        current = schedule_draw((uint64_t)seed, left < MAX_TRIALS ? (int)left : MAX_TRIALS, best);
         placement_begin_job(&current);
         START_JOB(chaos_job, current.size + 1, .no_comm = true, .argument = seed,
                   .killed = current.killed);
     }
     jobs_wait();
-    print_tally();
+    print_totals();
     check_nothing_is_left(isolated);
     return 0;
 }

@@ -1,6 +1,7 @@
-/* What the chaos tool's files share. A job follows a script that is drawn from its seed: in each
- * episode its ranks do random work, meet one fault, and shrink if they must. One more process, the
- * director, sends the signals and keeps the time. Atomics are sequentially consistent: none is hot.
+/* What the chaos tool's files share. A job follows a schedule that is drawn from its seed: in
+ * each fault_trial its ranks do random work, meet one fault, and shrink if they must. One more
+ * process, the director, sends the signals and keeps the time. Atomics are sequentially consistent:
+ * none is hot.
  */
 #ifndef TESTS_HEALTH_CHAOS_H
 #define TESTS_HEALTH_CHAOS_H
@@ -9,9 +10,9 @@
 
 #include "support/jobs.h"
 
-#define MAX_EPISODES 8
-#define MOST_RANKS 16
-#define MOST_MACHINES 4
+#define MAX_TRIALS 8
+#define MAX_RANKS 16
+#define MAX_MACHINES 4
 #define PEER_TIMEOUT_SECONDS 1.5
 #define TIMEOUT_SECONDS 3.0
 #define NOBODY (-1)
@@ -19,8 +20,8 @@
 typedef enum {
     FAULT_PAUSE,
     FAULT_BRIEF_STOP,
-    FAULT_JOB_STOP, /* all ranks, for longer than the peer timeout */
-    FAULT_STRANGER, /* during init, so only in a job's first episode */
+    FAULT_JOB_STOP,     /* all ranks, for longer than the peer timeout */
+    FAULT_WRONG_SECRET, /* during init, so only in a job's first fault_trial */
     FAULT_SKIPS_EVERYWHERE,
     FAULT_WILDCARDS,
     FAULT_LISTED_TWICE,
@@ -33,7 +34,7 @@ typedef enum {
     FAULT_ABORT,
     FAULT_WRONG_CALL,
     FAULT_LATENESS,
-    FAULT_CIRCLE,
+    FAULT_CYCLE,
     FAULT_EMPTY_CALL,
     FAULT_REFUSED_CALL,
     FAULT_SKIPPED_CALL,
@@ -43,7 +44,7 @@ typedef enum {
     FAULT_KINDS
 } fault_kind;
 
-typedef struct player player;
+typedef struct chaos_rank chaos_rank;
 
 typedef struct {
     const char *name;
@@ -51,9 +52,10 @@ typedef struct {
     int fewest_ranks;
     tutti_status status;
     const char *words;
-    const char *more_words;                /* or NULL */
-    tutti_status (*calls)(const player *); /* what every rank does at the episode's step, or NULL */
-    bool shrinks_anyway;                   /* although it is harmless */
+    const char *more_words; /* or NULL */
+    tutti_status (*calls)(
+        const chaos_rank *); /* what every rank does at the fault_trial's step, or NULL */
+    bool shrinks_anyway;     /* although it is harmless */
     bool removes_victim;
     bool victim_acts;   /* it brings the fault about itself, between two steps of its work */
     double due_seconds; /* how long the library is to wait before it reports the fault */
@@ -74,12 +76,12 @@ typedef struct {
     uint64_t members;
     uint64_t survivors;
     uint64_t seed;
-} episode;
+} fault_trial;
 
 typedef enum {
     PLACED_AS_SET, /* by TEST_MACHINES or TUTTI_TRANSPORT */
     PLACED_TOGETHER,
-    PLACED_ON_PLAYED_MACHINES,
+    PLACED_ON_EMULATED_MACHINES,
     PLACED_IN_NAMESPACES, /* the hosts of support/hosts.h */
     PLACEMENTS
 } placement;
@@ -87,14 +89,14 @@ typedef enum {
 typedef struct {
     int size;
     placement placement;
-    int machines[MOST_RANKS];
-    int episode_count;
+    int machines[MAX_RANKS];
+    int trial_count;
     uint64_t killed;
-    episode episodes[MAX_EPISODES];
-} script;
+    fault_trial trials[MAX_TRIALS];
+} schedule;
 
 /* `best` is the last placement that can be used. Namespaces give way to played machines. */
-script script_draw(uint64_t seed, int most_episodes, placement best);
+schedule schedule_draw(uint64_t seed, int max_trials, placement best);
 
 /* ---- chaos_placement.c ---- */
 
@@ -102,26 +104,26 @@ script script_draw(uint64_t seed, int most_episodes, placement best);
 placement placement_prepare(bool isolated);
 
 /* The first for the process that then starts the job; the others for that job's processes. */
-void placement_begin_job(const script *job);
-void placement_take(const script *job, int rank);
-void placement_take_as_stranger(const script *job);
+void placement_begin_job(const schedule *job);
+void placement_take(const schedule *job, int rank);
+void placement_take_as_outsider(const schedule *job);
 
 int placement_count_sockets(void);
 
 /* ---- A job ---- */
 
-/* What a job's processes tell each other about one episode. Times are from seconds_now. */
+/* What a job's processes tell each other about one fault_trial. Times are from seconds_now. */
 typedef struct {
-    _Atomic int stranger_refused;
+    _Atomic int outsider_refused;
     _Atomic int ready;
-    _Atomic int told;
+    _Atomic int notified;
     _Atomic int recovered;
     _Atomic int second_victim_shrinks;
-    _Atomic double inflicted_at;
-    _Atomic double last_told_at;
+    _Atomic double injected_at;
+    _Atomic double last_notified_at;
     _Atomic double last_shrink_call_at;
     _Atomic double last_shrink_return_at;
-} progress;
+} trial_progress;
 
 typedef struct {
     _Atomic long faults[FAULT_KINDS];
@@ -129,43 +131,43 @@ typedef struct {
     _Atomic double worst_detection[FAULT_KINDS];
     _Atomic double worst_shrink[FAULT_KINDS];
     _Atomic double worst_large_shrink;
-    _Atomic long large_shrinks; /* of MOST_RANKS ranks */
+    _Atomic long large_shrinks; /* of MAX_RANKS ranks */
     _Atomic long results;
     _Atomic long reports;
-} tally;
+} chaos_totals;
 
 /* One rank. */
-struct player {
+struct chaos_rank {
     const rank_context *context;
-    tally *totals;
+    chaos_totals *totals;
     tutti_comm *comm;
-    int first_ranks[MOST_RANKS]; /* of the communicator's ranks */
-    const episode *plan;
-    progress *state;
+    int world_ranks[MAX_RANKS]; /* of the communicator's ranks */
+    const fault_trial *trial;
+    trial_progress *state;
 };
 
-static inline bool is_victim(const player *self)
+static inline bool is_victim(const chaos_rank *self)
 {
-    return self->plan->victim == self->context->rank;
+    return self->trial->victim == self->context->rank;
 }
 
 /* chaos_calls.c: the `calls` of the traits. */
-tutti_status make_wrong_call(const player *self);
-tutti_status wait_in_a_circle(const player *self);
-tutti_status skip_on_one_rank(const player *self);
-tutti_status skip_on_all_ranks(const player *self);
-tutti_status describe_differently(const player *self);
-tutti_status describe_with_wildcards(const player *self);
-tutti_status list_buffer_twice(const player *self);
-tutti_status average_large_integers(const player *self);
-tutti_status fork_during_request(const player *self);
+tutti_status make_wrong_call(const chaos_rank *self);
+tutti_status wait_in_a_cycle(const chaos_rank *self);
+tutti_status skip_on_one_rank(const chaos_rank *self);
+tutti_status skip_on_all_ranks(const chaos_rank *self);
+tutti_status describe_differently(const chaos_rank *self);
+tutti_status describe_with_wildcards(const chaos_rank *self);
+tutti_status list_buffer_twice(const chaos_rank *self);
+tutti_status average_large_integers(const chaos_rank *self);
+tutti_status fork_during_request(const chaos_rank *self);
 
-void chaos_direct(const rank_context *self, const script *job, tally *totals);
-void chaos_take_part(const rank_context *context, const script *job, tally *totals);
+void chaos_inject(const rank_context *self, const schedule *job, chaos_totals *totals);
+void chaos_run_rank(const rank_context *context, const schedule *job, chaos_totals *totals);
 
-static inline progress *progress_of(const rank_context *self, int index)
+static inline trial_progress *progress_of(const rank_context *self, int index)
 {
-    return (progress *)job_shared(self) + index;
+    return (trial_progress *)job_shared(self) + index;
 }
 
 static inline int count_of(uint64_t ranks)

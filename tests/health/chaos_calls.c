@@ -1,4 +1,4 @@
-/* Faults that lie in what the ranks call. All ranks draw the same from the episode's seed. */
+/* Faults that lie in what the ranks call. All ranks draw the same from the fault_trial's seed. */
 #include <stdlib.h>
 #include <sys/wait.h>
 
@@ -9,18 +9,18 @@ static const size_t counts[] = {1, 12, 13, 2000, 2001, 100000};
 static const size_t wide[] = {2, 3};
 static const size_t tall[] = {3, 2};
 
-static uint64_t common_random(const player *self)
+static uint64_t common_random(const chaos_rank *self)
 {
-    return random_fork(self->plan->seed, MOST_RANKS);
+    return random_fork(self->trial->seed, MAX_RANKS);
 }
 
-static uint64_t own_random(const player *self)
+static uint64_t own_random(const chaos_rank *self)
 {
-    return random_fork(self->plan->seed, (uint64_t)self->context->rank);
+    return random_fork(self->trial->seed, (uint64_t)self->context->rank);
 }
 
 /* A collective of a kind below `kind_limit`, and not an empty one. */
-static case_spec draw_case(const player *self, uint64_t *random, case_kind kind_limit)
+static case_spec draw_case(const chaos_rank *self, uint64_t *random, case_kind kind_limit)
 {
     int size = tutti_size(self->comm);
     case_spec spec = case_draw(random, kind_limit, size, 200000 / (size_t)size);
@@ -28,7 +28,7 @@ static case_spec draw_case(const player *self, uint64_t *random, case_kind kind_
     return spec;
 }
 
-static op_case *prepare_sum(const player *self, uint64_t *random, const test_memory *memory,
+static op_case *prepare_sum(const chaos_rank *self, uint64_t *random, const test_memory *memory,
                             bool in_place)
 {
     case_spec spec = draw_case(self, random, CASE_ALLREDUCE + 1);
@@ -46,7 +46,7 @@ static tutti_status finish(op_case *done, tutti_status status)
     return status;
 }
 
-tutti_status make_wrong_call(const player *self)
+tutti_status make_wrong_call(const chaos_rank *self)
 {
     uint64_t random = common_random(self);
     size_t usual = random_below(&random, COUNT_OF(counts));
@@ -68,20 +68,20 @@ static tutti_status receive_in_a_request(tutti_comm *pair)
 
 /* The victim waits for its partner in a communicator of their own, and all others for the victim.
  */
-tutti_status wait_in_a_circle(const player *self)
+tutti_status wait_in_a_cycle(const chaos_rank *self)
 {
     uint64_t random = common_random(self);
     size_t count = RANDOM_PICK(&random, counts);
-    bool in_circle = is_victim(self) || self->plan->partner == self->context->rank;
+    bool in_cycle = is_victim(self) || self->trial->partner == self->context->rank;
     tutti_comm *pair;
-    CHECK_OK(tutti_split(self->comm, in_circle ? 0 : TUTTI_NO_COLOR, 0, &pair, NULL));
-    raise_to(&self->state->inflicted_at, seconds_now());
+    CHECK_OK(tutti_split(self->comm, in_cycle ? 0 : TUTTI_NO_COLOR, 0, &pair, NULL));
+    raise_to(&self->state->injected_at, seconds_now());
     tutti_status status = is_victim(self) && random_one_in(&random, 2)
                               ? receive_in_a_request(pair)
                               : checked_sum(is_victim(self) ? pair : self->comm, count);
-    if (!in_circle || status != TUTTI_ERR_MISMATCH)
+    if (!in_cycle || status != TUTTI_ERR_MISMATCH)
         return status;
-    CHECK_FAULT(pair, tutti_poll(pair), status, RANK(0) | RANK(1), traits_of[FAULT_CIRCLE].words);
+    CHECK_FAULT(pair, tutti_poll(pair), status, RANK(0) | RANK(1), traits_of[FAULT_CYCLE].words);
     self->totals->reports++;
     tutti_comm *shrunk;
     CHECK_OK(tutti_shrink(pair, NULL, 0, &shrunk));
@@ -126,19 +126,19 @@ static tutti_status leave_call_out(tutti_comm *comm, fault_kind how, uint64_t *r
 }
 
 /* The victim then makes the very call that it left out, or no further one. */
-tutti_status skip_on_one_rank(const player *self)
+tutti_status skip_on_one_rank(const chaos_rank *self)
 {
     uint64_t random = common_random(self);
     size_t count = RANDOM_PICK(&random, counts);
     if (!is_victim(self))
         return checked_sum(self->comm, count);
-    CHECK_OK(leave_call_out(self->comm, self->plan->kind, &random));
+    CHECK_OK(leave_call_out(self->comm, self->trial->kind, &random));
     return random_one_in(&random, 2) ? checked_sum(self->comm, count)
                                      : poll_until_failure(self->comm);
 }
 
 /* Each rank has its own reasons, and the victim is late with them. */
-tutti_status skip_on_all_ranks(const player *self)
+tutti_status skip_on_all_ranks(const chaos_rank *self)
 {
     static const fault_kind reasons[] = {FAULT_EMPTY_CALL, FAULT_REFUSED_CALL, FAULT_SKIPPED_CALL,
                                          FAULT_ABSENT_TENSORS};
@@ -147,7 +147,7 @@ tutti_status skip_on_all_ranks(const player *self)
     int run = RANDOM_PICK(&random, runs);
     random = own_random(self);
     if (is_victim(self))
-        sleep_ms(self->plan->duration_ms);
+        sleep_ms(self->trial->duration_ms);
     for (int i = 0; i < run; i++) {
         fault_kind reason = RANDOM_PICK(&random, reasons);
         CHECK_OK(leave_call_out(self->comm, reason, &random));
@@ -158,23 +158,23 @@ tutti_status skip_on_all_ranks(const player *self)
 /* ---- Types and shapes ---- */
 
 /* In these, every rank needs the victim's data, so none may succeed. */
-tutti_status describe_differently(const player *self)
+tutti_status describe_differently(const chaos_rank *self)
 {
     static const case_kind kinds[] = {CASE_ALLREDUCE, CASE_REDUCE_SCATTER, CASE_ALLGATHER,
                                       CASE_ALLTOALL};
     uint64_t random = common_random(self);
-    case_spec spec = {.type = TUTTI_F32, .op = TUTTI_SUM, .seed = self->plan->seed};
+    case_spec spec = {.type = TUTTI_F32, .op = TUTTI_SUM, .seed = self->trial->seed};
     spec.kind = RANDOM_PICK(&random, kinds);
     spec.count = 6 * (1 + RANDOM_PICK(&random, counts) / 100);
     op_case *call = case_prepare(self->comm, &spec, &memory_heap);
-    bool other_type = is_victim(self) && self->plan->kind == FAULT_TYPES_DIFFER;
-    bool other_shape = is_victim(self) && self->plan->kind == FAULT_SHAPES_DIFFER;
+    bool other_type = is_victim(self) && self->trial->kind == FAULT_TYPES_DIFFER;
+    bool other_shape = is_victim(self) && self->trial->kind == FAULT_SHAPES_DIFFER;
     tutti_status status =
         tutti_describe(self->comm, other_type ? "int32" : "float32", other_shape ? tall : wide, 2);
     return finish(call, status == TUTTI_OK ? case_issue(call) : status);
 }
 
-tutti_status describe_with_wildcards(const player *self)
+tutti_status describe_with_wildcards(const chaos_rank *self)
 {
     uint64_t random = common_random(self);
     case_spec spec = draw_case(self, &random, CASE_SHIFT);
@@ -189,7 +189,7 @@ tutti_status describe_with_wildcards(const player *self)
 
 /* ---- Calls that are right, and easy to get wrong ---- */
 
-tutti_status list_buffer_twice(const player *self)
+tutti_status list_buffer_twice(const chaos_rank *self)
 {
     uint64_t random = common_random(self);
     /* In place, or a second reduction would leave no trace. */
@@ -211,7 +211,7 @@ static __int128 large_value(tutti_dtype type, int rank, size_t index)
 }
 
 /* A value's first bytes are its lowest. */
-tutti_status average_large_integers(const player *self)
+tutti_status average_large_integers(const chaos_rank *self)
 {
     uint64_t random = common_random(self);
     tutti_dtype type = (tutti_dtype)random_below(&random, TUTTI_U64 + 1);
@@ -237,7 +237,7 @@ tutti_status average_large_integers(const player *self)
     return status;
 }
 
-static void meddle_in_a_child(tutti_tensor buffers, tutti_request *request)
+static void overwrite_in_a_child(tutti_tensor buffers, tutti_request *request)
 {
     pid_t child = fork();
     CHECK(child >= 0);
@@ -253,19 +253,19 @@ static void meddle_in_a_child(tutti_tensor buffers, tutti_request *request)
     CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
-tutti_status fork_during_request(const player *self)
+tutti_status fork_during_request(const chaos_rank *self)
 {
     uint64_t random = common_random(self);
     op_case *sum = prepare_sum(self, &random, &memory_library, false);
     /* So that the victim's request is often still running. */
     if (!is_victim(self))
-        sleep_microseconds(self->plan->delay_microseconds);
+        sleep_microseconds(self->trial->delay_microseconds);
     tutti_request *request;
     CHECK_OK(tutti_group_begin());
     CHECK_OK(case_issue(sum));
     CHECK_OK(tutti_group_end_async(&request));
     if (is_victim(self)) {
-        meddle_in_a_child(case_tensor(sum), request);
+        overwrite_in_a_child(case_tensor(sum), request);
         self->totals->reports++;
     }
     return finish(sum, tutti_wait(request));

@@ -1,4 +1,4 @@
-/* Puts a job's processes on the machines that its script names. */
+/* Puts a job's processes on the machines that its schedule names. */
 #include <stdlib.h>
 #include <sys/wait.h>
 
@@ -8,7 +8,7 @@
 #include "support/resources.h"
 
 /* The last has no rank, and is the stranger's. */
-#define HOSTS (MOST_MACHINES + 1)
+#define HOSTS (MAX_MACHINES + 1)
 
 static bool has_hosts;
 
@@ -39,32 +39,32 @@ placement placement_prepare(bool isolated)
     }
     CHECK(!isolated || raise_loopback());
     puts("without network namespaces, played machines take their place");
-    return PLACED_ON_PLAYED_MACHINES;
+    return PLACED_ON_EMULATED_MACHINES;
 }
 
-void placement_begin_job(const script *job)
+void placement_begin_job(const schedule *job)
 {
     if (job->placement == PLACED_AS_SET)
         return;
     set_setting("TUTTI_IFACE", job->placement == PLACED_IN_NAMESPACES ? NULL : "lo");
     set_setting("TUTTI_SECRET",
-                job->episodes[0].kind == FAULT_STRANGER ? "the job's own secret" : NULL);
+                job->trials[0].kind == FAULT_WRONG_SECRET ? "the job's own secret" : NULL);
 }
 
-static void move_to(const script *job, int machine)
+static void move_to(const schedule *job, int machine)
 {
     if (job->placement == PLACED_IN_NAMESPACES)
         hosts_enter(machine);
-    else if (job->placement == PLACED_ON_PLAYED_MACHINES)
+    else if (job->placement == PLACED_ON_EMULATED_MACHINES)
         set_setting("TUTTI_MACHINE", (char[]){(char)('a' + machine), '\0'});
 }
 
-void placement_take(const script *job, int rank)
+void placement_take(const schedule *job, int rank)
 {
     move_to(job, job->machines[rank]);
 }
 
-void placement_take_as_stranger(const script *job)
+void placement_take_as_outsider(const schedule *job)
 {
     move_to(job, HOSTS - 1);
     set_setting("TUTTI_SECRET", "the secret of a stranger");

@@ -6,14 +6,14 @@
 #include "support/resources.h"
 
 #define HARMLESS_STEPS 12
-#define MOST_GROUPED 6
+#define MAX_GROUPED 6
 
-static uint64_t members_of(const player *self)
+static uint64_t members_of(const chaos_rank *self)
 {
     uint64_t members = 0;
     for (int rank = 0; rank < tutti_size(self->comm); rank++) {
-        CHECK(RANK(self->first_ranks[rank]) > members);
-        members |= RANK(self->first_ranks[rank]);
+        CHECK(RANK(self->world_ranks[rank]) > members);
+        members |= RANK(self->world_ranks[rank]);
     }
     return members;
 }
@@ -28,12 +28,12 @@ static tutti_status end_group(bool as_request)
 }
 
 /* A lone operation, or a group of them. */
-static tutti_status take_step(const player *self, uint64_t *random)
+static tutti_status take_step(const chaos_rank *self, uint64_t *random)
 {
     bool grouped = random_one_in(random, 3);
-    size_t count = grouped ? 1 + random_below(random, MOST_GROUPED) : 1;
+    size_t count = grouped ? 1 + random_below(random, MAX_GROUPED) : 1;
     size_t most_bytes = random_one_in(random, 8) ? 200000 / (size_t)tutti_size(self->comm) : 2000;
-    op_case *cases[MOST_GROUPED];
+    op_case *cases[MAX_GROUPED];
     tutti_status status = grouped ? tutti_group_begin() : TUTTI_OK;
     for (size_t i = 0; i < count; i++) {
         case_spec spec = case_draw(random, grouped ? CASE_ALLGATHER_ALLOC : CASE_KIND_COUNT,
@@ -54,36 +54,37 @@ static tutti_status take_step(const player *self, uint64_t *random)
 }
 
 /* False if this rank has left the job. */
-static bool misbehave(player *self)
+static bool inject_own_fault(chaos_rank *self)
 {
-    const episode *plan = self->plan;
-    self->state->inflicted_at = seconds_now();
-    if (plan->kind == FAULT_PAUSE)
-        sleep_ms(plan->duration_ms);
-    if (plan->kind == FAULT_LATENESS)
-        await_count(&self->state->told, count_of(plan->members) - 1);
-    return plan->kind != FAULT_EARLY_EXIT;
+    const fault_trial *trial = self->trial;
+    self->state->injected_at = seconds_now();
+    if (trial->kind == FAULT_PAUSE)
+        sleep_ms(trial->duration_ms);
+    if (trial->kind == FAULT_LATENESS)
+        await_count(&self->state->notified, count_of(trial->members) - 1);
+    return trial->kind != FAULT_EARLY_EXIT;
 }
 
-/* TUTTI_OK after a harmless episode, or if this rank is to leave. */
-static tutti_status work(player *self)
+/* TUTTI_OK after a harmless fault_trial, or if this rank is to leave. */
+static tutti_status work(chaos_rank *self)
 {
-    const episode *plan = self->plan;
-    const fault_traits *traits = &traits_of[plan->kind];
-    uint64_t random = plan->seed;
+    const fault_trial *trial = self->trial;
+    const fault_traits *traits = &traits_of[trial->kind];
+    uint64_t random = trial->seed;
     tutti_status status = TUTTI_OK;
     for (int step = 0; status == TUTTI_OK; step++) {
         if (step == HARMLESS_STEPS && traits->status == TUTTI_OK)
             break;
-        if (step == plan->step && traits->calls) {
+        if (step == trial->step && traits->calls) {
             /* The fault exists from the moment that the last rank has made its call. */
-            raise_to(&self->state->inflicted_at, seconds_now());
+            raise_to(&self->state->injected_at, seconds_now());
             status = traits->calls(self);
             CHECK(status != TUTTI_OK || traits->status == TUTTI_OK);
             self->totals->results += status == TUTTI_OK;
             continue;
         }
-        if (step == plan->step && traits->victim_acts && is_victim(self) && !misbehave(self))
+        if (step == trial->step && traits->victim_acts && is_victim(self) &&
+            !inject_own_fault(self))
             break;
         status = take_step(self, &random);
     }
@@ -92,16 +93,16 @@ static tutti_status work(player *self)
 
 static void *abort_after_delay(void *context)
 {
-    const player *self = context;
-    sleep_microseconds(self->plan->delay_microseconds);
-    self->state->inflicted_at = seconds_now();
+    const chaos_rank *self = context;
+    sleep_microseconds(self->trial->delay_microseconds);
+    self->state->injected_at = seconds_now();
     CHECK_OK(tutti_abort(self->comm));
     return NULL;
 }
 
-static tutti_status work_and_maybe_abort(player *self)
+static tutti_status work_and_maybe_abort(chaos_rank *self)
 {
-    if (self->plan->kind != FAULT_ABORT || !is_victim(self))
+    if (self->trial->kind != FAULT_ABORT || !is_victim(self))
         return work(self);
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, abort_after_delay, self) == 0);
@@ -111,16 +112,16 @@ static tutti_status work_and_maybe_abort(player *self)
 }
 
 /* Its number in the present communicator. */
-static int rank_of(const player *self, int first_rank)
+static int rank_of(const chaos_rank *self, int world_rank)
 {
-    return count_of(members_of(self) & (RANK(first_rank) - 1));
+    return count_of(members_of(self) & (RANK(world_rank) - 1));
 }
 
-static void check_report(const player *self, tutti_status status, int victim)
+static void check_report(const chaos_rank *self, tutti_status status, int victim)
 {
-    const fault_traits *traits = &traits_of[self->plan->kind];
+    const fault_traits *traits = &traits_of[self->trial->kind];
     int culprit = rank_of(self, victim);
-    int partner = self->plan->partner == NOBODY ? culprit : rank_of(self, self->plan->partner);
+    int partner = self->trial->partner == NOBODY ? culprit : rank_of(self, self->trial->partner);
     const char *flaw =
         status == traits->status
             ? fault_flaw(self->comm, status, RANK(culprit) | RANK(partner), traits->words)
@@ -133,85 +134,85 @@ static void check_report(const player *self, tutti_status status, int victim)
     self->totals->reports++;
 }
 
-static void shrink(player *self)
+static void shrink(chaos_rank *self)
 {
     tutti_comm *shrunk;
     raise_to(&self->state->last_shrink_call_at, seconds_now());
     CHECK_OK(tutti_shrink(self->comm, NULL, 0, &shrunk));
     raise_to(&self->state->last_shrink_return_at, seconds_now());
     for (int rank = 0; rank < tutti_size(shrunk); rank++)
-        self->first_ranks[rank] = self->first_ranks[tutti_parent_rank(shrunk, rank)];
-    CHECK(self->first_ranks[tutti_rank(shrunk)] == self->context->rank);
+        self->world_ranks[rank] = self->world_ranks[tutti_parent_rank(shrunk, rank)];
+    CHECK(self->world_ranks[tutti_rank(shrunk)] == self->context->rank);
     CHECK_OK(tutti_destroy(self->comm));
     self->comm = shrunk;
 }
 
-static void recover(player *self)
+static void recover(chaos_rank *self)
 {
-    const episode *plan = self->plan;
-    if (plan->second_victim == self->context->rank)
+    const fault_trial *trial = self->trial;
+    if (trial->second_victim == self->context->rank)
         self->state->second_victim_shrinks = 1;
     shrink(self);
     /* The second victim may have lived long enough to become a member. */
-    if (plan->second_victim != NOBODY && members_of(self) & RANK(plan->second_victim)) {
-        check_report(self, sum_until_failure(self->comm), plan->second_victim);
+    if (trial->second_victim != NOBODY && members_of(self) & RANK(trial->second_victim)) {
+        check_report(self, sum_until_failure(self->comm), trial->second_victim);
         shrink(self);
     }
-    CHECK(members_of(self) == plan->survivors);
+    CHECK(members_of(self) == trial->survivors);
     CHECK_OK(checked_sum(self->comm, 1000));
     self->totals->results++;
 }
 
 /* False if this rank is no longer a member. */
-static bool play_episode(player *self)
+static bool run_trial(chaos_rank *self)
 {
-    const episode *plan = self->plan;
-    progress *state = self->state;
+    const fault_trial *trial = self->trial;
+    trial_progress *state = self->state;
     state->ready++;
-    await_count(&state->ready, count_of(plan->members));
+    await_count(&state->ready, count_of(trial->members));
     tutti_status status = work_and_maybe_abort(self);
     double ended_at = seconds_now();
-    if (traits_of[plan->kind].status == TUTTI_OK) {
+    if (traits_of[trial->kind].status == TUTTI_OK) {
         CHECK_OK(status);
-        if (traits_of[plan->kind].shrinks_anyway)
+        if (traits_of[trial->kind].shrinks_anyway)
             recover(self);
-    } else if (is_victim(self) && plan->kind == FAULT_EARLY_EXIT) {
+    } else if (is_victim(self) && trial->kind == FAULT_EARLY_EXIT) {
         CHECK_OK(status);
         return false;
-    } else if (is_victim(self) && plan->kind == FAULT_LASTING_STOP) {
-        check_report(self, status, plan->victim);
+    } else if (is_victim(self) && trial->kind == FAULT_LASTING_STOP) {
+        check_report(self, status, trial->victim);
         CHECK_STATUS(tutti_shrink(self->comm, NULL, 0, &(tutti_comm *){NULL}), TUTTI_ERR_ABORTED);
         return false;
     } else {
-        check_report(self, status, plan->victim);
-        raise_to(&state->last_told_at, ended_at);
-        state->told++;
+        check_report(self, status, trial->victim);
+        raise_to(&state->last_notified_at, ended_at);
+        state->notified++;
         recover(self);
     }
     state->recovered++;
-    await_count(&state->recovered, count_of(plan->survivors) + 1);
+    await_count(&state->recovered, count_of(trial->survivors) + 1);
     return true;
 }
 
-void chaos_take_part(const rank_context *context, const script *job, tally *totals)
+void chaos_run_rank(const rank_context *context, const schedule *job, chaos_totals *totals)
 {
     placement_take(job, context->rank);
     resources before = resources_count();
-    player self = {.context = context, .totals = totals};
+    chaos_rank self = {.context = context, .totals = totals};
     for (int rank = 0; rank < job->size; rank++)
-        self.first_ranks[rank] = rank;
+        self.world_ranks[rank] = rank;
     tutti_config config = TUTTI_CONFIG_INIT;
     config.peer_timeout = PEER_TIMEOUT_SECONDS;
     config.timeout = TIMEOUT_SECONDS;
     /* The stranger asks for the place of a rank that is late. */
-    if (job->episodes[0].kind == FAULT_STRANGER && job->episodes[0].victim == context->rank)
-        await_count(&progress_of(context, 0)->stranger_refused, 1);
+    if (job->trials[0].kind == FAULT_WRONG_SECRET && job->trials[0].victim == context->rank)
+        await_count(&progress_of(context, 0)->outsider_refused, 1);
     CHECK_OK(tutti_init_rank(&self.comm, context->id, context->rank, job->size, &config));
     bool member = true;
-    for (int index = 0; member && index < job->episode_count; index++) {
-        self.plan = &job->episodes[index];
+    for (int index = 0; member && index < job->trial_count; index++) {
+        self.trial = &job->trials[index];
         self.state = progress_of(context, index);
-        member = play_episode(&self);
+        member = run_trial(&self);
     }
     if (member)
         CHECK_OK(checked_sum(self.comm, 1000));

@@ -7,7 +7,7 @@
 #define RANKS 4
 #define KILLED "was killed or crashed"
 
-enum { GONE, TOLD };
+enum { GONE, NOTIFIED };
 
 static void killed_at_random(const rank_context *self)
 {
@@ -20,7 +20,7 @@ static void killed_at_random(const rank_context *self)
 }
 
 /* The peers read the victim's buffer in place, and write into a lane that it no longer empties. */
-static void killed_while_lending(const rank_context *self)
+static void killed_during_zero_copy(const rank_context *self)
 {
     size_t bytes = (size_t)8 << 20;
     void *buffer;
@@ -120,7 +120,7 @@ static void leaves_after_last_call(const rank_context *self)
 }
 
 /* Rank 0 is stopped throughout, so the others must find the fault without it. */
-static void nobody_is_indispensable(const rank_context *self)
+static void found_without_rank_0(const rank_context *self)
 {
     if (self->rank == 0)
         raise(SIGSTOP);
@@ -128,8 +128,8 @@ static void nobody_is_indispensable(const rank_context *self)
     if (self->rank == 3)
         raise(SIGKILL);
     CHECK_FAULT(self->comm, checked_sum(self->comm, 1), TUTTI_ERR_PEER_LOST, RANK(3), KILLED);
-    job_raise_flag(self, TOLD);
-    job_wait_flag(self, TOLD, 2);
+    job_raise_flag(self, NOTIFIED);
+    job_wait_flag(self, NOTIFIED, 2);
     if (self->rank == 1)
         job_signal_rank(self, 0, SIGKILL);
 }
@@ -140,7 +140,7 @@ int main(void)
     START_JOB(leaves_after_last_call, 3, .argument = true);
     for (long seed = 0; seed < 12; seed++)
         START_JOB(killed_at_random, RANKS, .argument = seed, .killed = RANK(seed % RANKS));
-    START_JOB(killed_while_lending, 3, .killed = RANK(1));
+    START_JOB(killed_during_zero_copy, 3, .killed = RANK(1));
     START_JOB(killed_at_end_of_chain, RANKS, .killed = RANK(RANKS - 1));
     START_JOB(poll_finds_a_death, 3, .killed = RANK(0));
     START_JOB(death_is_logged_once, 2, .no_comm = true, .killed = RANK(0));
@@ -148,7 +148,7 @@ int main(void)
     START_JOB(destroys_early, RANKS, .no_comm = true, .argument = 500000);
     START_JOB(destroys_early, RANKS, .no_comm = true, .argument = 500000, .as_threads = true);
     START_JOB(exits_early, RANKS);
-    START_JOB(nobody_is_indispensable, RANKS, .killed = RANK(0) | RANK(3));
+    START_JOB(found_without_rank_0, RANKS, .killed = RANK(0) | RANK(3));
     jobs_wait();
     return 0;
 }

@@ -96,7 +96,7 @@ static void one_rank_differs(const rank_context *self)
     CHECK_FAULT(self->comm, status, TUTTI_ERR_MISMATCH, RANK(ODD_RANK), expected);
 }
 
-static void message_to_the_letter(const rank_context *self)
+static void exact_message(const rank_context *self)
 {
     static const char expected[] =
         "call 1042 does not match: rank 2 called allreduce(count=78, f32, sum); "
@@ -124,7 +124,7 @@ static void skipped_call(const rank_context *self)
                 RANK(0), "call 1 does not match: rank 0 called allreduce(count=20, u32, sum)");
 }
 
-static void tie_blames_both(const rank_context *self)
+static void tie_names_both(const rank_context *self)
 {
     CHECK_FAULT(self->comm, checked_sum(self->comm, 5 + (size_t)self->rank), TUTTI_ERR_MISMATCH,
                 RANK(0) | RANK(1),
@@ -197,13 +197,13 @@ int main(void)
     for (long i = 0; i < (long)COUNT_OF(differences); i++)
         START_JOB(one_rank_differs, 4, .argument = i);
     START_JOB(skipped_call, 3);
-    START_JOB(tie_blames_both, 2);
+    START_JOB(tie_names_both, 2);
     START_JOB(mismatch_without_everybody, 5);
     START_JOB(every_rank_is_the_root, 2);
     START_JOB(moved_bytes_may_differ_in_type, 3);
     START_JOB(recent_calls, 2);
-    START_JOB(message_to_the_letter, 8);
-    START_JOB(message_to_the_letter, 8, .as_threads = true);
+    START_JOB(exact_message, 8);
+    START_JOB(exact_message, 8, .as_threads = true);
     jobs_wait();
     return 0;
 }

@@ -8,7 +8,7 @@
 #define RANKS 4
 #define CAUSE "rank 3 of the original communicator"
 
-enum { TOLD };
+enum { NOTIFIED };
 
 typedef struct {
     tutti_comm *row;
@@ -37,7 +37,7 @@ static void check_timeout_names_the_cause(const rank_context *self, tutti_comm *
     CHECK_STATUS(checked_sum(comm, 1), TUTTI_ERR_TIMEOUT);
     CHECK_CONTAINS(tutti_last_error(), " s for " CAUSE ", which holds up ");
     CHECK(faulty_ranks(comm) == RANK(1));
-    job_raise_flag(self, TOLD);
+    job_raise_flag(self, NOTIFIED);
 }
 
 static void late_or_stopped_elsewhere(const rank_context *self)
@@ -51,7 +51,7 @@ static void late_or_stopped_elsewhere(const rank_context *self)
     if (self->rank == 3 && stops)
         raise(SIGSTOP);
     if (self->rank == 3)
-        job_wait_flag(self, TOLD, 1);
+        job_wait_flag(self, NOTIFIED, 1);
     if (self->rank >= 2)
         CHECK_OK(checked_sum(own.row, 1));
     grid_destroy(own);
@@ -66,7 +66,7 @@ static void late_member_holds_up_another(const rank_context *self)
     tutti_comm *all;
     CHECK_OK(tutti_split(self->comm, 0, 0, &all, &config));
     if (self->rank == 3)
-        job_wait_flag(self, TOLD, 2);
+        job_wait_flag(self, NOTIFIED, 2);
     if (self->rank >= 2) {
         CHECK_OK(checked_sum(own.row, 1));
         /* Until the news comes, the others' parts would make a whole sum. */
@@ -74,7 +74,7 @@ static void late_member_holds_up_another(const rank_context *self)
     }
     CHECK_FAULT(all, checked_sum(all, 1), TUTTI_ERR_TIMEOUT, RANK(3),
                 "for rank 3: alive, but late");
-    job_raise_flag(self, TOLD);
+    job_raise_flag(self, NOTIFIED);
     CHECK_OK(tutti_destroy(all));
     grid_destroy(own);
 }

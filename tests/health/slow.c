@@ -8,7 +8,7 @@
 #define RANKS 4
 #define LAST (RANKS - 1)
 
-enum { TOLD };
+enum { NOTIFIED };
 
 /* Along a chain, so that most ranks wait for a neighbour that is not the cause. */
 static tutti_status pass_along(const rank_context *self)
@@ -27,12 +27,12 @@ static tutti_status chain_or_sum(const rank_context *self)
     return job_argument(self) ? pass_along(self) : checked_sum(self->comm, 100000);
 }
 
-static void resume_when_all_are_told(const rank_context *self, int victim)
+static void resume_when_all_are_notified(const rank_context *self, int victim)
 {
-    job_raise_flag(self, TOLD);
+    job_raise_flag(self, NOTIFIED);
     if (self->rank != 1)
         return;
-    job_wait_flag(self, TOLD, RANKS - 1);
+    job_wait_flag(self, NOTIFIED, RANKS - 1);
     job_signal_rank(self, victim, SIGCONT);
 }
 
@@ -45,7 +45,7 @@ static void stopped_between_calls(const rank_context *self)
     CHECK_FAULT(self->comm, chain_or_sum(self), TUTTI_ERR_PEER_LOST, RANK(LAST),
                 "has been stopped or frozen for ");
     CHECK(seconds_now() - start > 0.5e-3 * PEER_TIMEOUT_MS);
-    resume_when_all_are_told(self, LAST);
+    resume_when_all_are_notified(self, LAST);
 }
 
 static void stopped_inside_a_call(const rank_context *self)
@@ -54,7 +54,7 @@ static void stopped_inside_a_call(const rank_context *self)
         signal_self_after(SIGSTOP, 20000);
     CHECK_FAULT(self->comm, sum_until_failure(self->comm), TUTTI_ERR_PEER_LOST, RANK(0),
                 "has been stopped or frozen");
-    resume_when_all_are_told(self, 0);
+    resume_when_all_are_notified(self, 0);
 }
 
 /* Each buffer is one that the stopped rank is asked to map, and then to unmap. */
@@ -175,12 +175,12 @@ static void late_rank_times_out(const rank_context *self)
 {
     ranks_barrier(self);
     if (self->rank == LAST) {
-        job_wait_flag(self, TOLD, RANKS - 1);
+        job_wait_flag(self, NOTIFIED, RANKS - 1);
         poll_until_failure(self->comm);
     }
     CHECK_FAULT(self->comm, chain_or_sum(self), TUTTI_ERR_TIMEOUT, RANK(LAST),
                 " s for rank 3: alive, but late");
-    job_raise_flag(self, TOLD);
+    job_raise_flag(self, NOTIFIED);
 }
 
 /* The victim is stopped while it waits, and the ranks that it waited for have come since. */
@@ -192,7 +192,7 @@ static void stopped_rank_times_out(const rank_context *self)
         job_wait_stopped(self, 0);
     CHECK_FAULT(self->comm, sum_until_failure(self->comm), TUTTI_ERR_TIMEOUT, RANK(0),
                 " s for rank 0: stopped or frozen");
-    resume_when_all_are_told(self, 0);
+    resume_when_all_are_notified(self, 0);
 }
 
 int main(void)

@@ -86,18 +86,18 @@ static void create_and_destroy(const rank_context *self, int cycles)
  * and its own check. */
 static void cycles_leak_nothing(const rank_context *self)
 {
-    enum { STRETCHES = 10, HALF_THE_SMALLEST_ALLOCATION = 16 };
+    enum { INTERVALS = 10, HALF_THE_SMALLEST_ALLOCATION = 16 };
     int cycles = UNDER_SANITIZER && ranks_use_network() ? 10 : 100;
     resources before = resources_count();
     create_and_destroy(self, 20);
     int grown = 0;
-    for (int i = 0; i < STRETCHES; i++) {
+    for (int i = 0; i < INTERVALS; i++) {
         size_t heap = mallinfo2().uordblks;
         create_and_destroy(self, cycles);
         grown += mallinfo2().uordblks >= heap + (size_t)cycles * HALF_THE_SMALLEST_ALLOCATION;
     }
     CHECK(resources_return_to(before));
-    CHECK(grown <= STRETCHES / 2);
+    CHECK(grown <= INTERVALS / 2);
 }
 
 static rlim_t limit_descriptors(rlim_t most)

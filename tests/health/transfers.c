@@ -58,15 +58,15 @@ static void sender_is_far_ahead(const rank_context *self)
                     TUTTI_ERR_MISMATCH, RANK(0) | RANK(1), "rank 0 gave 8 bytes; rank 1 called");
 }
 
-/* The last rank only waits for a member of the circle. */
+/* The last rank only waits for a member of the cycle. */
 static void all_receive_first(const rank_context *self)
 {
-    int circle = self->size - 1;
+    int cycle = self->size - 1;
     int value;
     CHECK_FAULT(self->comm,
-                tutti_recv(self->comm, &value, 1, TUTTI_I32, (self->rank + 1) % circle, TUTTI_HOST),
-                TUTTI_ERR_MISMATCH, RANK(circle) - 1, DEADLOCK);
-    CHECK(!(ranks_named_in(tutti_last_error()) & RANK(circle)));
+                tutti_recv(self->comm, &value, 1, TUTTI_I32, (self->rank + 1) % cycle, TUTTI_HOST),
+                TUTTI_ERR_MISMATCH, RANK(cycle) - 1, DEADLOCK);
+    CHECK(!(ranks_named_in(tutti_last_error()) & RANK(cycle)));
 }
 
 static void all_send_first(const rank_context *self)

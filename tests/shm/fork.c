@@ -5,7 +5,7 @@
 
 #include "support/jobs.h"
 
-enum { CHILD_RUNS, TOLD, CHILD_ENDS };
+enum { CHILD_RUNS, NOTIFIED, CHILD_ENDS };
 
 typedef enum { EXITS, EXECS, USES_THE_HANDLE, CHILD_KINDS } child_kind;
 
@@ -58,7 +58,7 @@ static void child_outlives_its_parent(const rank_context *self)
         if (child == 0) {
             alarm(60);
             job_raise_flag(self, CHILD_RUNS);
-            job_wait_flag(self, TOLD, 1);
+            job_wait_flag(self, NOTIFIED, 1);
             job_raise_flag(self, CHILD_ENDS);
             _exit(0);
         }
@@ -66,7 +66,7 @@ static void child_outlives_its_parent(const rank_context *self)
         raise(SIGKILL);
     }
     CHECK_FAULT(self->comm, checked_sum(self->comm, 1), TUTTI_ERR_PEER_LOST, RANK(0), "was killed");
-    job_raise_flag(self, TOLD);
+    job_raise_flag(self, NOTIFIED);
     job_wait_flag(self, CHILD_ENDS, 1);
 }
 

@@ -15,35 +15,35 @@
 typedef struct {
     _Atomic pid_t pids[RANKS_LIMIT];
     _Atomic int flags[FLAGS];
-} board;
+} shared_state;
 
 typedef struct {
     pid_t pid;
     const char *name;
     rank_body *body;
     job_options options;
-} scene;
+} running_job;
 
-static scene running[MAX_JOBS_AT_ONCE];
+static running_job running[MAX_JOBS_AT_ONCE];
 static int at_once = 4;
 static int running_count;
 
-static board *board_of(const rank_context *self)
+static shared_state *state_of(const rank_context *self)
 {
     return self->shared;
 }
 
-static void play(const rank_context *self)
+static void run_rank(const rank_context *self)
 {
-    board_of(self)->pids[self->rank] = getpid();
-    ((const scene *)self->argument)->body(self);
+    state_of(self)->pids[self->rank] = getpid();
+    ((const running_job *)self->argument)->body(self);
 }
 
 static void finish_one(void)
 {
     int status;
     pid_t pid = wait(&status);
-    scene *ended = running;
+    running_job *ended = running;
     while (ended < running + running_count && ended->pid != pid)
         ended++;
     CHECK(ended < running + running_count);
@@ -57,8 +57,8 @@ void job_start(const char *name, rank_body *body, job_options options)
 {
     if (running_count == at_once)
         finish_one();
-    scene *started = &running[running_count++];
-    *started = (scene){0, name, body, options};
+    running_job *started = &running[running_count++];
+    *started = (running_job){0, name, body, options};
     CHECK(fflush(NULL) == 0);
     started->pid = fork();
     CHECK(started->pid >= 0);
@@ -72,7 +72,7 @@ void job_start(const char *name, rank_body *body, job_options options)
                                    .no_comm = options.no_comm,
                                    .killed_ranks = options.killed,
                                    .watchdog_seconds = WATCHDOG_SECONDS},
-                   play);
+                   run_rank);
     _exit(0);
 }
 
@@ -89,22 +89,22 @@ void jobs_wait(void)
 
 long job_argument(const rank_context *self)
 {
-    return ((const scene *)self->argument)->options.argument;
+    return ((const running_job *)self->argument)->options.argument;
 }
 
 void *job_shared(const rank_context *self)
 {
-    return board_of(self) + 1;
+    return state_of(self) + 1;
 }
 
 void job_raise_flag(const rank_context *self, int flag)
 {
-    board_of(self)->flags[flag]++;
+    state_of(self)->flags[flag]++;
 }
 
 int job_flag(const rank_context *self, int flag)
 {
-    return board_of(self)->flags[flag];
+    return state_of(self)->flags[flag];
 }
 
 void job_wait_flag(const rank_context *self, int flag, int count)
@@ -115,9 +115,9 @@ void job_wait_flag(const rank_context *self, int flag, int count)
 
 pid_t job_pid(const rank_context *self, int rank)
 {
-    while (board_of(self)->pids[rank] == 0)
+    while (state_of(self)->pids[rank] == 0)
         sleep_ms(1);
-    return board_of(self)->pids[rank];
+    return state_of(self)->pids[rank];
 }
 
 void job_signal_rank(const rank_context *self, int rank, int signal)

@@ -140,10 +140,10 @@ pid_t id_holder_start(tutti_id *id)
     return pid;
 }
 
-void id_holder_stop(pid_t keeper)
+void id_holder_stop(pid_t holder)
 {
     int status;
-    CHECK(kill(keeper, SIGKILL) == 0 && waitpid(keeper, &status, 0) == keeper);
+    CHECK(kill(holder, SIGKILL) == 0 && waitpid(holder, &status, 0) == holder);
     CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
 }
 
@@ -233,11 +233,11 @@ void ranks_run_with(const rank_options *options, rank_body *body)
     pid_t children[RANKS_LIMIT];
     CHECK(count <= RANKS_LIMIT);
     CHECK(fflush(NULL) == 0);
-    pid_t keeper = id_holder_start(&job->id);
+    pid_t holder = id_holder_start(&job->id);
     for (int child = 0; child < count; child++)
         children[child] = child_start(job, child);
     children_await(options, children, count);
-    id_holder_stop(keeper);
+    id_holder_stop(holder);
     CHECK(munmap(job, sizeof *job) == 0);
 }
 

@@ -56,7 +56,7 @@ void rank_take_machine(int rank);
 
 /* An id comes with a thread, so another process makes it, and keeps it until it is stopped. */
 pid_t id_holder_start(tutti_id *id);
-void id_holder_stop(pid_t keeper);
+void id_holder_stop(pid_t holder);
 
 /* A barrier that does not use the library. */
 void ranks_barrier(const rank_context *self);

@@ -1,4 +1,4 @@
-/* A cut link is blamed on the ranks behind it, and a partition never makes two jobs. */
+/* A cut link is faulty on the ranks behind it, and a partition never makes two jobs. */
 #include <sys/wait.h>
 
 #include "support/host_jobs.h"
@@ -6,7 +6,7 @@
 #define PATIENCE_TEXT "3"
 #define PATIENCE 3.0
 
-enum { BUSY, MENDED, LOSSY };
+enum { BUSY, RESTORED, LOSSY };
 
 static int host_count;
 
@@ -39,12 +39,12 @@ static tutti_comm *join_and_be_cut(const rank_context *self)
     return comm;
 }
 
-static void check_blame(const rank_context *self, tutti_comm *comm)
+static void check_faulty_ranks(const rank_context *self, tutti_comm *comm)
 {
     CHECK_STATUS(sum_until_failure(comm), TUTTI_ERR_PEER_LOST);
-    uint64_t blamed = faulty_ranks(comm);
-    if (blamed == 0 || (blamed & ~other_side(self)) || ranks_named_in(tutti_last_error()) != blamed)
-        FAIL("rank %d blames the set 0x%x: %s", self->rank, (unsigned)blamed, tutti_last_error());
+    uint64_t faulty = faulty_ranks(comm);
+    if (faulty == 0 || (faulty & ~other_side(self)) || ranks_named_in(tutti_last_error()) != faulty)
+        FAIL("rank %d blames the set 0x%x: %s", self->rank, (unsigned)faulty, tutti_last_error());
 }
 
 static void the_other_side_is_named(const rank_context *self)
@@ -53,7 +53,7 @@ static void the_other_side_is_named(const rank_context *self)
     tutti_comm *comm = join_and_be_cut(self);
     double start = seconds_now();
     if (comm) {
-        check_blame(self, comm);
+        check_faulty_ranks(self, comm);
         CHECK(seconds_now() - start > PATIENCE / 2);
     }
     /* A rank that left now would give its neighbours another reason to fail. */
@@ -67,13 +67,13 @@ static void a_short_cut_does_no_harm(const rank_context *self)
     if (!comm) {
         sleep_ms(1000);
         hosts_partition(0);
-        job_raise_flag(self, MENDED);
+        job_raise_flag(self, RESTORED);
         return;
     }
-    for (int mended = 0; !mended;) {
+    for (int restored = 0; !restored;) {
         CHECK_OK(checked_sum(comm, 5000));
-        mended = job_flag(self, MENDED);
-        CHECK_OK(tutti_allreduce(comm, &mended, &mended, 1, TUTTI_I32, TUTTI_MAX, TUTTI_HOST));
+        restored = job_flag(self, RESTORED);
+        CHECK_OK(tutti_allreduce(comm, &restored, &restored, 1, TUTTI_I32, TUTTI_MAX, TUTTI_HOST));
     }
     job_finish(comm);
 }
@@ -111,7 +111,7 @@ static void only_a_majority_goes_on(const rank_context *self)
     tutti_comm *comm = join_and_be_cut(self);
     tutti_comm *survivors = NULL;
     if (comm) {
-        check_blame(self, comm);
+        check_faulty_ranks(self, comm);
         int side = size - __builtin_popcountll(other_side(self));
         CHECK_STATUS(tutti_shrink(comm, NULL, 0, &survivors),
                      2 * side > size ? TUTTI_OK : TUTTI_ERR_PEER_LOST);

@@ -1,5 +1,5 @@
-/* A job's ports give strangers nothing, and its wire and log do not give the secret away. Each job
- * here has two ranks, on hosts 0 and 1. The third process is the stranger, on host 2. */
+/* A job's ports give outsiders nothing, and its traffic and log do not give the secret away. Each
+ * job here has two ranks, on hosts 0 and 1. The third process is the outsider, on host 2. */
 #include <arpa/inet.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 #include "support/capture.h"
 #include "support/host_jobs.h"
 
-#define STRANGER 2
+#define OUTSIDER 2
 #define MAX_PORTS 8
 #define IDLERS 100
 #define SECRET "what only the ranks of this job know"
@@ -22,7 +22,7 @@ enum { READY, JOINED, DONE };
 
 static const char magic[] = "\x89tutti\n";
 
-static int call_and_say(struct sockaddr_in to, const void *bytes, size_t count)
+static int connect_and_send(struct sockaddr_in to, const void *bytes, size_t count)
 {
     int end = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     CHECK(end >= 0);
@@ -35,7 +35,7 @@ static int call_and_say(struct sockaddr_in to, const void *bytes, size_t count)
 }
 
 /* How much the other end says before it hangs up. */
-static size_t hear_out(int end)
+static size_t read_until_closed(int end)
 {
     size_t total = 0;
     for (ssize_t got = 1; end >= 0 && got > 0; total += (size_t)TT_MAX(got, 0)) {
@@ -47,46 +47,47 @@ static size_t hear_out(int end)
 }
 
 /* The idle connections last as long as the process. */
-static void pester(struct sockaddr_in to)
+static void send_junk(struct sockaddr_in to)
 {
     static const char request[] = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
-    CHECK(hear_out(call_and_say(to, request, strlen(request))) == 0);
+    CHECK(read_until_closed(connect_and_send(to, request, strlen(request))) == 0);
     unsigned char oversized[4096];
     memset(oversized, 0xff, sizeof oversized);
-    CHECK(hear_out(call_and_say(to, oversized, sizeof oversized)) == 0);
+    CHECK(read_until_closed(connect_and_send(to, oversized, sizeof oversized)) == 0);
     memcpy(oversized, magic, sizeof magic - 1);
     oversized[sizeof magic - 1] = TT_AUTH_HELLO;
-    CHECK(hear_out(call_and_say(to, oversized, sizeof oversized)) <= TT_AUTH_HEADER_BYTES);
-    int end = call_and_say(to, magic, 4);
+    CHECK(read_until_closed(connect_and_send(to, oversized, sizeof oversized)) <=
+          TT_AUTH_HEADER_BYTES);
+    int end = connect_and_send(to, magic, 4);
     CHECK(setsockopt(end, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger)) ==
           0);
     close(end);
     for (size_t i = 0; i < IDLERS; i++)
-        CHECK(call_and_say(to, magic, i % 2 * 4) >= 0);
+        CHECK(connect_and_send(to, magic, i % 2 * 4) >= 0);
 }
 
-static void pester_host(int host)
+static void send_junk_to_host(int host)
 {
     int ports[MAX_PORTS];
     hosts_enter(host);
     int count = job_open_ports(ports, MAX_PORTS);
     CHECK(count > 0);
-    hosts_enter(STRANGER);
+    hosts_enter(OUTSIDER);
     for (int i = 0; i < count; i++)
-        pester((struct sockaddr_in){
+        send_junk((struct sockaddr_in){
             AF_INET, htons((uint16_t)ports[i]), {inet_addr(hosts_address(host))}});
 }
 
 /* They come while rank 0 waits for rank 1, and again before the ranks' first use of a link. */
 static void stray_clients(const rank_context *self)
 {
-    if (self->rank == STRANGER) {
+    if (self->rank == OUTSIDER) {
         job_id(self);
-        pester_host(0);
+        send_junk_to_host(0);
         job_raise_flag(self, READY);
         job_wait_flag(self, JOINED, 2);
-        pester_host(0);
-        pester_host(1);
+        send_junk_to_host(0);
+        send_junk_to_host(1);
         job_raise_flag(self, READY);
         job_wait_flag(self, DONE, 2);
         return;
@@ -105,7 +106,7 @@ static void stray_clients(const rank_context *self)
 
 static void fail_to_join(const char *words)
 {
-    hosts_enter(STRANGER);
+    hosts_enter(OUTSIDER);
     job_set_place(1, 2, hosts_address(0));
     tutti_comm *comm;
     CHECK(tutti_init(&comm, NULL) != TUTTI_OK);
@@ -116,7 +117,7 @@ static void fail_to_join(const char *words)
 /* It asks for rank 1's place before rank 1 does. */
 static void wrong_secret(const rank_context *self)
 {
-    if (self->rank == STRANGER) {
+    if (self->rank == OUTSIDER) {
         set_setting("TUTTI_SECRET", "a guess");
         fail_to_join("secret");
         job_raise_flag(self, READY);
@@ -130,7 +131,7 @@ static void wrong_secret(const rank_context *self)
 /* The job was restarted with the same name and secret, but one of its old ranks lived on. */
 static void rank_of_an_earlier_job(const rank_context *self)
 {
-    if (self->rank == STRANGER) {
+    if (self->rank == OUTSIDER) {
         job_wait_flag(self, JOINED, 2);
         set_setting("TUTTI_TIMEOUT", "1");
         fail_to_join("");
@@ -152,7 +153,7 @@ static void id_of_an_earlier_job(const rank_context *self)
     if (self->rank == 0)
         CHECK_OK(tutti_id_create(earlier));
     job_id(self);
-    if (self->rank != STRANGER) {
+    if (self->rank != OUTSIDER) {
         CHECK_OK(tutti_init_rank(&comm, earlier, self->rank, 2, NULL));
         job_finish(comm);
         job_raise_flag(self, DONE);
@@ -175,13 +176,14 @@ static tt_secret secret_of(const tutti_id *id)
     return ticket.secret;
 }
 
-static void replay(const capture *wire)
+static void replay(const capture *traffic)
 {
-    hosts_enter(STRANGER);
+    hosts_enter(OUTSIDER);
     int challenged = 0;
-    for (const flow *call = wire->flows; call < wire->flows + wire->count; call++)
+    for (const flow *call = traffic->flows; call < traffic->flows + traffic->count; call++)
         if (call->from_caller) {
-            size_t answered = hear_out(call_and_say(call->to, call->bytes, call->length));
+            size_t answered =
+                read_until_closed(connect_and_send(call->to, call->bytes, call->length));
             CHECK(answered <= MOST_ANSWERED);
             challenged += answered > TT_AUTH_HEADER_BYTES;
         }
@@ -190,17 +192,17 @@ static void replay(const capture *wire)
 
 static void eavesdrop(const rank_context *self, bool tls)
 {
-    static capture wire;
-    capture_start(&wire, 1);
+    static capture traffic;
+    capture_start(&traffic, 1);
     job_raise_flag(self, READY);
     while (job_flag(self, JOINED) < 2)
-        capture_collect(&wire);
-    capture_collect(&wire);
+        capture_collect(&traffic);
+    capture_collect(&traffic);
     tt_secret secret = secret_of(job_id(self));
-    CHECK(!capture_saw(&wire, secret.bytes, 8) && !capture_saw(&wire, secret.bytes + 8, 8));
-    CHECK(!capture_saw(&wire, SECRET, 8));
-    CHECK(capture_saw(&wire, PAYLOAD, sizeof PAYLOAD) == !tls);
-    replay(&wire);
+    CHECK(!capture_saw(&traffic, secret.bytes, 8) && !capture_saw(&traffic, secret.bytes + 8, 8));
+    CHECK(!capture_saw(&traffic, SECRET, 8));
+    CHECK(capture_saw(&traffic, PAYLOAD, sizeof PAYLOAD) == !tls);
+    replay(&traffic);
     job_raise_flag(self, READY);
 }
 
@@ -212,10 +214,10 @@ static void check_log(const char *log, tt_secret secret)
     CHECK(*log && !strcasestr(log, hex) && !strstr(log, SECRET));
 }
 
-static void wire_and_log(const rank_context *self)
+static void traffic_and_log(const rank_context *self)
 {
     bool tls = job_argument(self);
-    if (self->rank == STRANGER) {
+    if (self->rank == OUTSIDER) {
         eavesdrop(self, tls);
         return;
     }
@@ -261,7 +263,7 @@ int main(void)
     RUN_JOB(rank_of_an_earlier_job, 3);
     RUN_JOB(id_of_an_earlier_job, 3);
     for (int variant = 0; variant < 2; variant++) {
-        RUN_JOB(wire_and_log, 3, .argument = variant);
+        RUN_JOB(traffic_and_log, 3, .argument = variant);
         RUN_JOB(tls_on_one_side, 2, .argument = variant);
     }
     return 0;

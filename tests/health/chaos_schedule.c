@@ -5,7 +5,7 @@ const fault_traits traits_of[FAULT_KINDS] = {
     [FAULT_PAUSE] = {"pause", 6, 2, TUTTI_OK, .victim_acts = true},
     [FAULT_BRIEF_STOP] = {"brief stop", 6, 2, TUTTI_OK},
     [FAULT_JOB_STOP] = {"whole job stopped", 1, 2, TUTTI_OK},
-    [FAULT_STRANGER] = {"stranger during init", 0, 2, TUTTI_OK, .shrinks_anyway = true},
+    [FAULT_WRONG_SECRET] = {"stranger during init", 0, 2, TUTTI_OK, .shrinks_anyway = true},
     [FAULT_SKIPS_EVERYWHERE] = {"calls left out on all ranks", 2, 2, TUTTI_OK,
                                 .calls = skip_on_all_ranks, .shrinks_anyway = true},
     [FAULT_WILDCARDS] = {"types and shapes by wildcard", 2, 2, TUTTI_OK,
@@ -28,9 +28,9 @@ const fault_traits traits_of[FAULT_KINDS] = {
                           .calls = make_wrong_call},
     [FAULT_LATENESS] = {"late beyond the timeout", 1, 2, TUTTI_ERR_TIMEOUT, "alive, but late",
                         .victim_acts = true, .due_seconds = TIMEOUT_SECONDS},
-    [FAULT_CIRCLE] = {"circle through communicators", 2, 2, TUTTI_ERR_MISMATCH,
-                      "in different communicators, in a circle", "which is the first",
-                      wait_in_a_circle, .due_seconds = PEER_TIMEOUT_SECONDS},
+    [FAULT_CYCLE] = {"circle through communicators", 2, 2, TUTTI_ERR_MISMATCH,
+                     "in different communicators, in a circle", "which is the first",
+                     wait_in_a_cycle, .due_seconds = PEER_TIMEOUT_SECONDS},
     [FAULT_EMPTY_CALL] = {"empty call on one rank", 2, 2, TUTTI_ERR_MISMATCH, "does not match",
                           "called allreduce(count=0", skip_on_one_rank},
     [FAULT_REFUSED_CALL] = {"refused call on one rank", 2, 2, TUTTI_ERR_MISMATCH, "does not match",
@@ -58,20 +58,20 @@ static fault_kind draw_kind(uint64_t *random, int ranks)
 static int draw_rank(uint64_t *random, uint64_t ranks)
 {
     for (;;) {
-        int rank = (int)random_below(random, MOST_RANKS);
+        int rank = (int)random_below(random, MAX_RANKS);
         if (ranks & RANK(rank))
             return rank;
     }
 }
 
-static episode draw_episode(uint64_t *random, uint64_t members, bool admits_stranger)
+static fault_trial draw_trial(uint64_t *random, uint64_t members, bool during_init)
 {
-    episode drawn = {.members = members, .survivors = members, .second_victim = NOBODY};
-    drawn.kind = admits_stranger && random_one_in(random, 4) ? FAULT_STRANGER
-                                                             : draw_kind(random, count_of(members));
+    fault_trial drawn = {.members = members, .survivors = members, .second_victim = NOBODY};
+    drawn.kind = during_init && random_one_in(random, 4) ? FAULT_WRONG_SECRET
+                                                         : draw_kind(random, count_of(members));
     drawn.victim = draw_rank(random, members);
     drawn.partner =
-        drawn.kind == FAULT_CIRCLE ? draw_rank(random, members & ~RANK(drawn.victim)) : NOBODY;
+        drawn.kind == FAULT_CYCLE ? draw_rank(random, members & ~RANK(drawn.victim)) : NOBODY;
     drawn.victim_returns = drawn.kind == FAULT_LASTING_STOP && random_one_in(random, 2);
     drawn.step = (int)random_below(random, 8);
     drawn.delay_microseconds = (long)random_below(random, 20000);
@@ -87,13 +87,13 @@ static episode draw_episode(uint64_t *random, uint64_t members, bool admits_stra
 }
 
 /* The machines are uneven and interleaved, and at least two are used. */
-static void draw_placement(uint64_t random, placement best, script *job)
+static void draw_placement(uint64_t random, placement best, schedule *job)
 {
     static const placement placements[] = {PLACED_TOGETHER, PLACED_TOGETHER,
-                                           PLACED_ON_PLAYED_MACHINES, PLACED_IN_NAMESPACES};
+                                           PLACED_ON_EMULATED_MACHINES, PLACED_IN_NAMESPACES};
     placement drawn = RANDOM_PICK(&random, placements);
     job->placement = drawn < best ? drawn : best;
-    size_t machines = 2 + random_below(&random, MOST_MACHINES - 1);
+    size_t machines = 2 + random_below(&random, MAX_MACHINES - 1);
     for (bool spans = false; job->placement > PLACED_TOGETHER && !spans;) {
         for (int rank = 0; rank < job->size; rank++) {
             job->machines[rank] = (int)random_below(&random, machines);
@@ -102,18 +102,16 @@ static void draw_placement(uint64_t random, placement best, script *job)
     }
 }
 
-script script_draw(uint64_t seed, int most_episodes, placement best)
+schedule schedule_draw(uint64_t seed, int max_trials, placement best)
 {
-    static const int sizes[] = {2, 3, 4, 4, 5, 6, 7, 8, MOST_RANKS};
+    static const int sizes[] = {2, 3, 4, 4, 5, 6, 7, 8, MAX_RANKS};
     uint64_t random = random_fork(seed, 0);
-    script job = {.size = RANDOM_PICK(&random, sizes)};
+    schedule job = {.size = RANDOM_PICK(&random, sizes)};
     draw_placement(random_fork(seed, 1), best, &job);
     uint64_t members = RANK(job.size) - 1;
-    while (job.episode_count < most_episodes && job.episode_count < MAX_EPISODES &&
-           count_of(members) > 1) {
-        episode *next = &job.episodes[job.episode_count++];
-        *next =
-            draw_episode(&random, members, next == job.episodes && job.placement > PLACED_TOGETHER);
+    while (job.trial_count < max_trials && job.trial_count < MAX_TRIALS && count_of(members) > 1) {
+        fault_trial *next = &job.trials[job.trial_count++];
+        *next = draw_trial(&random, members, next == job.trials && job.placement > PLACED_TOGETHER);
         if (next->kind != FAULT_EARLY_EXIT && !next->victim_returns)
             job.killed |= members & ~next->survivors;
         members = next->survivors;
