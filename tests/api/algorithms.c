@@ -72,7 +72,7 @@ static void run_or_refuse(const rank_context *self, case_spec spec)
     case_free(refused);
 }
 
-/* In any order, the bits are not the reference's, but all ranks have the same ones. */
+/* With TUTTI_ORDER=any the bits differ from the reference's, but all ranks have the same ones. */
 static void check_ranks_agree(const rank_context *self)
 {
     enum { COUNT = 4000 };
@@ -86,7 +86,8 @@ static void check_ranks_agree(const rank_context *self)
     CHECK(memcmp(self->shared, values, sizeof values) == 0);
 }
 
-/* Their partial sums are 2 or 4 times as wide as the inputs. Types take turns over the jobs. */
+/* An integer average's partial sums are 2 or 4 times as wide as its inputs. Each job takes other
+ * types. */
 static void integer_averages(const rank_context *self)
 {
     for (case_kind kind = 0; case_kind_reduces(kind); kind++) {
@@ -136,7 +137,7 @@ static void test_algorithms(void)
     set_variable("TUTTI_ORDER", NULL);
 }
 
-/* Each rank asks for another one, and takes the best if this processor lacks that. */
+/* Each rank asks for another instruction set, and takes the best if this processor lacks that. */
 static void mixed_instruction_sets(const rank_context *self)
 {
     static const char *const names[] = {"portable", "avx2", "avx512", "zen5"};

@@ -82,7 +82,7 @@ static void types_and_operators(tutti_comm *comm)
     REFUSED(tutti_op_destroy(TUTTI_SUM), "operator");
 }
 
-/* The good tensor must not go out alone. */
+/* The valid tensor must not be sent either. */
 static void a_list_with_one_bad_tensor(tutti_comm *comm)
 {
     tutti_tensor tensors[] = {{in, out, 4, TUTTI_F32}, {in + 8, NULL, 4, TUTTI_F32}};

@@ -66,7 +66,7 @@ static void every_type_and_operator(const rank_context *self)
     }
 }
 
-/* Whether a call is in place is each rank's own business, except in an all-to-all. */
+/* Each rank chooses whether its call is in place, except in an all-to-all. */
 static void in_place_on_some_ranks(const rank_context *self)
 {
     for (case_kind kind = 0; kind < CASE_KIND_COUNT; kind++)

@@ -1,4 +1,4 @@
-/* What a communicator of 16 ranks takes of each, after using every lane. */
+/* The memory that each of 16 ranks needs for a communicator, after using every lane. */
 #include "api/meminfo.h"
 
 #define RANKS 16

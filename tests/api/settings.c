@@ -69,7 +69,7 @@ static void each_attempt(const rank_context *self)
     }
 }
 
-/* What two inits write to a descriptor. */
+/* Returns what two inits write to a descriptor. */
 static void capture(int descriptor, char *text, size_t capacity)
 {
     int file = memfd_create("captured", 0);

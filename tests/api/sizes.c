@@ -52,7 +52,8 @@ static void run_grouped_on_rank_1(const rank_context *self, const case_spec *spe
     case_finish(started);
 }
 
-/* A group runs the plan, and between threads it lends. Lone calls of these sizes may do neither. */
+/* A group runs the plan, with zero copy between threads. Single calls of these sizes may take a
+ * fast path instead. */
 static void single_calls_match_groups(const rank_context *self)
 {
     static const case_kind kinds[] = {CASE_ALLREDUCE, CASE_REDUCE_SCATTER, CASE_ALLGATHER,

@@ -1,4 +1,4 @@
-/* A link's flag has 16 bits. Equal calls with new data and random pauses go past that, and no rank
+/* A lane's flag has 16 bits. Equal calls with new data and random pauses go past that, and no rank
  * may ever take an old message for a new one. */
 #include "support/common.h"
 
@@ -40,8 +40,8 @@ static void exchange(const rank_context *self, case_kind kind, int call, size_t 
     }
 }
 
-/* If the calls near a wrap are longer than the rest, what they leave in the link lies untouched
- * until the flag comes round again. */
+/* If the calls near a wrap are longer than the rest, what they leave in the lane stays untouched
+ * until the flag has the same value again. */
 static void past_the_wrap(const rank_context *self)
 {
     const series *spec = self->argument;

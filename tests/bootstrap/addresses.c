@@ -57,7 +57,7 @@ static void init_has_no_way_to_rank_0(const rank_context *self)
     CHECK_OK(tutti_destroy(comm));
 }
 
-/* At least one of the two says what it tried. */
+/* At least one of the two ranks lists the addresses that it tried. */
 static void two_ranks_have_no_way_to_each_other(const rank_context *self)
 {
     hosts_enter(self->rank);

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced by each launcher's test. It moves the test into namespaces of its own, with the hosts
-# "node1" and "node2" of hosts/hosts.h, and "head" at their switch. No packet can leave them, and
+# "node1" and "node2" of support/hosts.h, and "head" at their switch. No packet can leave them, and
 # every process in them ends with the test. $BUILD and $SOURCE name the two trees.
 set -eu
 

@@ -5,7 +5,7 @@
 
 enum { CONNECTED };
 
-/* Rank 0 makes the meeting, and the others come while it waits. */
+/* Rank 0 starts the bootstrap, and the others join while it waits. */
 static tutti_status join_after_rank_0(const rank_context *self, int rank, int size,
                                       tutti_comm **comm)
 {
@@ -96,7 +96,7 @@ static void rank_0_starts_last(const rank_context *self)
     CHECK_OK(tutti_destroy(comm));
 }
 
-/* The victim comes first or last of those that come; one more rank never does. */
+/* The victim joins first or last; one more rank never joins. */
 static void rank_dies_while_waiting(const rank_context *self)
 {
     int victim = (int)job_argument(self);
@@ -109,7 +109,7 @@ static void rank_dies_while_waiting(const rank_context *self)
     CHECK_OK(tutti_destroy(comm));
 }
 
-/* One that dies before it has reached the others cannot be told from one that never started. */
+/* A rank that dies before it has connected looks like one that never started. */
 static void rank_dies_at_random(const rank_context *self)
 {
     uint64_t random = random_fork((uint64_t)job_argument(self), 0);

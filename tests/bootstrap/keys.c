@@ -10,7 +10,7 @@
 
 enum { READY, DONE };
 
-/* A scene's argument is a way to start, and any of the flags. */
+/* A job's argument is a way to start, and any of the flags. */
 enum { BY_TORCHRUN, BY_SRUN, BY_PUBLIC_ID, BY_ID, WAYS = 3 };
 enum { WITH_SECRET = 4, WITH_TLS = 8, WITH_TCP = 16 };
 
@@ -25,7 +25,7 @@ static void prepare(const rank_context *self, int host)
 {
     long how = job_argument(self);
     hosts_enter(host);
-    use_config(self->rank == OUTSIDER ? "stranger" : "user");
+    use_config(self->rank == OUTSIDER ? "outsider" : "user");
     set_setting("TUTTI_SECRET", how & WITH_SECRET && self->rank != OUTSIDER ? SECRET : NULL);
     set_setting("TUTTI_TLS", how & WITH_TLS ? "1" : NULL);
     set_setting("TUTTI_TRANSPORT", how & WITH_TCP ? "tcp" : NULL);
@@ -100,7 +100,7 @@ static void an_outsider_takes_a_late_ranks_place(const rank_context *self)
     else if ((job_argument(self) & WAYS) == BY_ID)
         be_refused(self, "is not set here");
     else
-        be_refused(self, "copy the file /tmp/stranger/tutti/key");
+        be_refused(self, "copy the file /tmp/outsider/tutti/key");
 }
 
 /* Without real root there is no other user to become, but a machine's name keeps it apart too. */
@@ -121,7 +121,8 @@ static void another_user_of_the_same_machine(const rank_context *self)
 
 static void another_secret_on_the_same_machine(const rank_context *self)
 {
-    /* The id's maker, as `tutti run` is, need not have the secret of a job on one machine. */
+    /* The process that makes the id, such as `tutti run`, need not have the secret of a job on one
+     * machine. */
     hosts_enter(0);
     job_id(self);
     prepare(self, 0);
@@ -140,7 +141,7 @@ static void a_job_on_one_machine(const rank_context *self)
     if (self->rank == 1) {
         set_setting("XDG_CONFIG_HOME", NULL);
         set_setting("HOME", NULL);
-        sleep_ms(250); /* for rank 0 to wonder about other machines */
+        sleep_ms(250); /* time for rank 0 to look for other machines */
     }
     join_and_finish(self);
     CHECK(access("/tmp/untouched", F_OK) != 0);
@@ -184,7 +185,7 @@ static void await_ports(int wanted)
         sleep_ms(10);
 }
 
-/* It takes the job's port on rank 0's machine, so that rank 0 gets a spare one. */
+/* The outsider takes the job's port on rank 0's machine, so that rank 0 gets a spare one. */
 static void an_outsider_poses_as_rank_0(const rank_context *self)
 {
     prepare(self, 0);
@@ -235,7 +236,7 @@ static void a_rank_without_a_home(const rank_context *self)
     CHECK_OK(tutti_destroy(comm));
 }
 
-/* Rank 0 has yet to check in when the other machine's rank fails. */
+/* Rank 0 has yet to join when the other machine's rank fails. */
 static void tls_on_one_side(const rank_context *self)
 {
     prepare(self, self->rank);

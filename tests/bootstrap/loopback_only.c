@@ -39,7 +39,7 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         hosts_shell(0, "%s '%s' run -n 3 '%s' rank", settings[i], TUTTI_PROGRAM, argv[0]);
 
-    /* Shows that such a port would be seen. */
+    /* Shows that the check would see such a port. */
     hosts_enter(0);
     int ports[4];
     CHECK_OK(tutti_id_create(&(tutti_id){{0}}));

@@ -1,6 +1,6 @@
 #!/bin/bash
 # mpirun.sh openmpi|mpich debian|conda one_machine|two_machines
-# `scripts/setup.sh ci` puts conda-forge's builds in build/envs.
+# `scripts/setup.sh all` puts conda-forge's builds in build/envs.
 . "$SOURCE/tests/bootstrap/cluster.sh"
 
 mpirun=mpirun.$1 mpicc=mpicc.$1 libraries=$SCRATCH/tutti/lib
@@ -37,7 +37,7 @@ one_machine() {
     joined 1 1
     benches 1 3 "${here[@]}"
 
-    # Two jobs at once. The late rank keeps the others waiting, where strays would meet them.
+    # Two jobs at once. The late rank keeps the others waiting, so that a rank could join the wrong job.
     late="sh -c '[ \$$rank_variable != 0 ] || sleep 0.3; exec rank init'"
     together "JOB_TAG=1 TMPDIR=$(mktemp -d) ${here[*]} $late" "JOB_TAG=2 ${here[*]} $late"
     joined 3 1 2

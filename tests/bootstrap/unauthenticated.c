@@ -1,5 +1,6 @@
-/* A job's ports give outsiders nothing, and its traffic and log do not give the secret away. Each
- * job here has two ranks, on hosts 0 and 1. The third process is the outsider, on host 2. */
+/* A job's ports reveal nothing to an unauthenticated process, and its traffic and log do not reveal
+ * the secret. Each job here has two ranks, on hosts 0 and 1. The third process is the outsider, on
+ * host 2. */
 #include <arpa/inet.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -34,7 +35,7 @@ static int connect_and_send(struct sockaddr_in to, const void *bytes, size_t cou
     return end;
 }
 
-/* How much the other end says before it hangs up. */
+/* Returns how many bytes the other end sends before it closes. */
 static size_t read_until_closed(int end)
 {
     size_t total = 0;
@@ -78,7 +79,8 @@ static void send_junk_to_host(int host)
             AF_INET, htons((uint16_t)ports[i]), {inet_addr(hosts_address(host))}});
 }
 
-/* They come while rank 0 waits for rank 1, and again before the ranks' first use of a link. */
+/* Stray clients connect while rank 0 waits for rank 1, and again before the ranks' first message.
+ */
 static void stray_clients(const rank_context *self)
 {
     if (self->rank == OUTSIDER) {
@@ -114,7 +116,7 @@ static void fail_to_join(const char *words)
     CHECK_OK(tutti_destroy(comm));
 }
 
-/* It asks for rank 1's place before rank 1 does. */
+/* The outsider claims rank 1 before the real one does. */
 static void wrong_secret(const rank_context *self)
 {
     if (self->rank == OUTSIDER) {
@@ -144,7 +146,7 @@ static void rank_of_an_earlier_job(const rank_context *self)
     job_finish(comm);
 }
 
-/* Its id leads to the very port at which the present job is meeting. */
+/* The earlier job's id has the very port of the present job's bootstrap root. */
 static void id_of_an_earlier_job(const rank_context *self)
 {
     tutti_id *earlier = (tutti_id *)job_shared(self) + 1;

@@ -38,7 +38,7 @@ static void empty_calls_are_harmless(const rank_context *self)
     check_usable(self->comm);
 }
 
-/* Runs of like calls invite fusing. Each rank cuts them into groups in its own way, and with
+/* Runs of similar calls can be fused. Each rank cuts them into groups in its own way, and with
  * `argument` set rank 0 uses none. The reference is what each call gives alone. */
 static void fused_like_unfused(const rank_context *self)
 {

@@ -68,7 +68,7 @@ static void later_calls_run_after_it(const rank_context *self)
     }
 }
 
-/* Had the first request to finish before the second starts, the ranks would wait for each other. */
+/* If the first request had to finish before the second starts, the ranks would deadlock. */
 static void communicators_do_not_block_each_other(const rank_context *self)
 {
     tutti_comm *comms[2] = {self->comm};

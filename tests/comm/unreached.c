@@ -1,5 +1,5 @@
-/* A rank that gives up a split before it has reached anybody cannot say why. The linker's --wrap
- * keeps its neighbour from answering. */
+/* A rank that abandons a split before it has connected to any peer cannot send the cause. The
+ * linker's --wrap keeps its neighbour from accepting. */
 #include <errno.h>
 #include <stdatomic.h>
 #include <sys/socket.h>
@@ -21,7 +21,7 @@ int __wrap_accept4(int listener, struct sockaddr *peer, socklen_t *length, int f
     return -1;
 }
 
-/* So that the split's ballots need no new connection. */
+/* So that the split's exchange of colors and keys needs no new connection. */
 static void connect_every_pair(const rank_context *self)
 {
     char out[RANKS] = {0};
@@ -46,7 +46,7 @@ static void the_parents_fault_is_the_cause(const rank_context *self)
         CHECK_OK(tutti_abort(self->comm));
         return;
     }
-    /* With TLS, it cannot share the parent's sockets. */
+    /* With TLS, the new communicator cannot share the parent's sockets. */
     set_setting("TUTTI_TLS", "1");
     tutti_config config = TUTTI_CONFIG_INIT;
     CHECK_STATUS(tutti_split(self->comm, 0, 0, &part, &config), TUTTI_ERR_ABORTED);

@@ -139,7 +139,8 @@ static void free_everything_at_once(const rank_context *self)
     }
 }
 
-/* Rank 0 gives up while it waits for the others to agree, or for a stopped member to come. */
+/* Rank 0 aborts while it waits for the agreement, or for a stopped rank to join the new
+ * communicator. */
 static void abort_during_a_shrink(const rank_context *self)
 {
     bool during_bootstrap = job_argument(self);
@@ -167,7 +168,8 @@ static void abort_during_a_shrink(const rank_context *self)
     CHECK_OK(tutti_destroy(shrunk));
 }
 
-/* Some ranks get their ballots and others the error. None may be left waiting for its part. */
+/* Some ranks complete the split's exchange and others get the error. None may be left waiting for
+ * its new communicator. */
 static void abort_between_splits(const rank_context *self)
 {
     uint64_t random = 2;

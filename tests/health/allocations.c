@@ -121,8 +121,8 @@ typedef struct {
     _Atomic bool done;
 } peer;
 
-/* A rank that fails before it has reached the meeting is merely absent, so the wait is cut short.
- */
+/* A rank that fails before it reaches the bootstrap is merely absent, so its peer aborts rather
+ * than wait for the timeout. */
 static void *abort_if_alone(void *context)
 {
     peer *waiting = context;
@@ -148,7 +148,8 @@ static void be_the_peer(const rank_context *self)
     if (status != TUTTI_OK && status != TUTTI_ERR_ABORTED) {
         if (status != TUTTI_ERR_SYSTEM)
             CHECK_STATUS(status, TUTTI_ERR_PEER_LOST);
-        /* The other may say that what it could not allocate was for its link to this one. */
+        /* Rank 0's message may name this rank, as the peer of the connection that it could not
+         * allocate. */
         const char *text = tutti_last_error();
         if ((ranks_named_in(text) & RANK(self->rank)) &&
             !(ranks_use_network() && strstr(text, "rank 0 failed: cannot ")))
@@ -157,7 +158,7 @@ static void be_the_peer(const rank_context *self)
     release_all(&waiting.own);
 }
 
-/* How many allocations a whole run takes, from the job to the test. */
+/* How many allocations a whole run takes. The first job writes it, and main reads it. */
 static _Atomic long *needed;
 
 static void one_allocation_fails(const rank_context *self)
@@ -168,7 +169,7 @@ static void one_allocation_fails(const rank_context *self)
     }
     resources before = resources_count();
     handles own = {0};
-    /* Rank 0 makes the meeting in odd runs, and mostly joins it in even ones. */
+    /* Rank 0 starts the bootstrap in odd runs, and mostly joins it in even ones. */
     sleep_ms(job_argument(self) % 2 ? 0 : 5);
     allocations = 0;
     countdown = job_argument(self) / 2 - 1;

@@ -13,7 +13,7 @@
 #include "support/isolation.h"
 #include "support/resources.h"
 
-/* Each job's processes get their own copy of the schedule, and share the chaos_totals. */
+/* Each job's processes get their own copy of the schedule, and share the totals. */
 static schedule current;
 static chaos_totals *totals;
 
@@ -47,7 +47,7 @@ static void print_totals(void)
         putchar('\n');
     }
     static const char *const placements[PLACEMENTS] = {"placed by the environment",
-                                                       "on one machine", "on played machines",
+                                                       "on one machine", "on emulated machines",
                                                        "in network namespaces"};
     for (placement where = 0; where < PLACEMENTS; where++)
         if (totals->placed[where] > 0)

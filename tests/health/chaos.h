@@ -1,8 +1,6 @@
-/* What the chaos tool's files share. A job follows a schedule that is drawn from its seed: in
- * each fault_trial its ranks do random work, meet one fault, and shrink if they must. One more
- * process, the director, sends the signals and keeps the time. Atomics are sequentially consistent:
- * none is hot.
- */
+/* What the chaos tool's files share. A job follows a schedule that is drawn from its seed: in each
+ * trial its ranks do random work, suffer one fault, and shrink if they must. One more process, the
+ * injector, sends the signals. Atomics are sequentially consistent: none is hot. */
 #ifndef TESTS_HEALTH_CHAOS_H
 #define TESTS_HEALTH_CHAOS_H
 
@@ -21,7 +19,7 @@ typedef enum {
     FAULT_PAUSE,
     FAULT_BRIEF_STOP,
     FAULT_JOB_STOP,     /* all ranks, for longer than the peer timeout */
-    FAULT_WRONG_SECRET, /* during init, so only in a job's first fault_trial */
+    FAULT_WRONG_SECRET, /* during init, so only in a job's first trial */
     FAULT_SKIPS_EVERYWHERE,
     FAULT_WILDCARDS,
     FAULT_LISTED_TWICE,
@@ -52,12 +50,11 @@ typedef struct {
     int fewest_ranks;
     tutti_status status;
     const char *words;
-    const char *more_words; /* or NULL */
-    tutti_status (*calls)(
-        const chaos_rank *); /* what every rank does at the fault_trial's step, or NULL */
-    bool shrinks_anyway;     /* although it is harmless */
+    const char *more_words;                    /* or NULL */
+    tutti_status (*calls)(const chaos_rank *); /* what every rank calls at `step`, or NULL */
+    bool shrinks_anyway;                       /* the fault is harmless, but the ranks shrink */
     bool removes_victim;
-    bool victim_acts;   /* it brings the fault about itself, between two steps of its work */
+    bool victim_acts;   /* the victim causes the fault, between two steps of its work */
     double due_seconds; /* how long the library is to wait before it reports the fault */
 } fault_traits;
 
@@ -68,7 +65,7 @@ typedef struct {
     fault_kind kind;
     int victim;
     int second_victim;   /* killed once it has begun to shrink, or NOBODY */
-    int partner;         /* with whom the victim waits in a circle, or NOBODY */
+    int partner;         /* with whom the victim waits in a cycle, or NOBODY */
     bool victim_returns; /* after a lasting stop, once the others have gone on without it */
     int step;
     long delay_microseconds;
@@ -95,15 +92,15 @@ typedef struct {
     fault_trial trials[MAX_TRIALS];
 } schedule;
 
-/* `best` is the last placement that can be used. Namespaces give way to played machines. */
+/* `best` is the highest placement available. Emulated machines replace missing namespaces. */
 schedule schedule_draw(uint64_t seed, int max_trials, placement best);
 
 /* ---- chaos_placement.c ---- */
 
-/* Before any job. Returns the last placement that can be used. */
+/* Call it before any job. Returns the highest placement available. */
 placement placement_prepare(bool isolated);
 
-/* The first for the process that then starts the job; the others for that job's processes. */
+/* The first is for the process that starts the job; the others are for the job's processes. */
 void placement_begin_job(const schedule *job);
 void placement_take(const schedule *job, int rank);
 void placement_take_as_outsider(const schedule *job);
@@ -112,7 +109,7 @@ int placement_count_sockets(void);
 
 /* ---- A job ---- */
 
-/* What a job's processes tell each other about one fault_trial. Times are from seconds_now. */
+/* What a job's processes tell each other about one trial. Times are from seconds_now. */
 typedef struct {
     _Atomic int outsider_refused;
     _Atomic int ready;

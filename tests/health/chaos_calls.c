@@ -1,4 +1,4 @@
-/* Faults that lie in what the ranks call. All ranks draw the same from the fault_trial's seed. */
+/* Faults in what the ranks call. All ranks draw the same values from the trial's seed. */
 #include <stdlib.h>
 #include <sys/wait.h>
 
@@ -54,7 +54,7 @@ tutti_status make_wrong_call(const chaos_rank *self)
     return checked_sum(self->comm, counts[is_victim(self) ? odd : usual]);
 }
 
-/* ---- A circle ---- */
+/* ---- A wait cycle ---- */
 
 static tutti_status receive_in_a_request(tutti_comm *pair)
 {
@@ -137,7 +137,7 @@ tutti_status skip_on_one_rank(const chaos_rank *self)
                                      : poll_until_failure(self->comm);
 }
 
-/* Each rank has its own reasons, and the victim is late with them. */
+/* Each rank leaves its calls out in other ways, and the victim does so late. */
 tutti_status skip_on_all_ranks(const chaos_rank *self)
 {
     static const fault_kind reasons[] = {FAULT_EMPTY_CALL, FAULT_REFUSED_CALL, FAULT_SKIPPED_CALL,
@@ -210,7 +210,7 @@ static __int128 large_value(tutti_dtype type, int rank, size_t index)
     return is_signed && index % 2 ? -limit + distance : limit - 1 - distance;
 }
 
-/* A value's first bytes are its lowest. */
+/* This assumes little-endian integers. */
 tutti_status average_large_integers(const chaos_rank *self)
 {
     uint64_t random = common_random(self);

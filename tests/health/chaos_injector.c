@@ -1,5 +1,5 @@
-/* The process that signals a job's ranks, plays the stranger, and adds the job to the chaos_totals.
- */
+/* The process that signals a job's ranks, tries to join with a wrong secret, and adds the job to
+ * the totals. */
 #include <signal.h>
 
 #include "health/chaos.h"

@@ -7,7 +7,7 @@
 #include "support/isolation.h"
 #include "support/resources.h"
 
-/* The last has no rank, and is the stranger's. */
+/* The last host has no rank: it is for the outsider, which has a wrong secret. */
 #define HOSTS (MAX_MACHINES + 1)
 
 static bool has_hosts;
@@ -33,12 +33,12 @@ placement placement_prepare(bool isolated)
     has_hosts = can_create_hosts();
     if (has_hosts) {
         hosts_create(HOSTS);
-        /* A job's id is made here, and so its ranks meet here. */
+        /* A job's id is made here, so this host runs its bootstrap root. */
         hosts_enter(0);
         return PLACED_IN_NAMESPACES;
     }
     CHECK(!isolated || raise_loopback());
-    puts("without network namespaces, played machines take their place");
+    puts("without network namespaces, TUTTI_MACHINE emulates the machines");
     return PLACED_ON_EMULATED_MACHINES;
 }
 
@@ -67,7 +67,7 @@ void placement_take(const schedule *job, int rank)
 void placement_take_as_outsider(const schedule *job)
 {
     move_to(job, HOSTS - 1);
-    set_setting("TUTTI_SECRET", "the secret of a stranger");
+    set_setting("TUTTI_SECRET", "the secret of an outsider");
 }
 
 int placement_count_sockets(void)

@@ -27,7 +27,7 @@ static tutti_status end_group(bool as_request)
     return status == TUTTI_OK ? tutti_wait(request) : status;
 }
 
-/* A lone operation, or a group of them. */
+/* A single operation, or a group of them. */
 static tutti_status take_step(const chaos_rank *self, uint64_t *random)
 {
     bool grouped = random_one_in(random, 3);
@@ -65,7 +65,7 @@ static bool inject_own_fault(chaos_rank *self)
     return trial->kind != FAULT_EARLY_EXIT;
 }
 
-/* TUTTI_OK after a harmless fault_trial, or if this rank is to leave. */
+/* TUTTI_OK after a harmless trial, or if this rank is to leave. */
 static tutti_status work(chaos_rank *self)
 {
     const fault_trial *trial = self->trial;
@@ -111,7 +111,7 @@ static tutti_status work_and_maybe_abort(chaos_rank *self)
     return status;
 }
 
-/* Its number in the present communicator. */
+/* Translates a world rank to a rank of the present communicator. */
 static int rank_of(const chaos_rank *self, int world_rank)
 {
     return count_of(members_of(self) & (RANK(world_rank) - 1));
@@ -204,7 +204,7 @@ void chaos_run_rank(const rank_context *context, const schedule *job, chaos_tota
     tutti_config config = TUTTI_CONFIG_INIT;
     config.peer_timeout = PEER_TIMEOUT_SECONDS;
     config.timeout = TIMEOUT_SECONDS;
-    /* The stranger asks for the place of a rank that is late. */
+    /* The outsider claims the rank of a process that is late. */
     if (job->trials[0].kind == FAULT_WRONG_SECRET && job->trials[0].victim == context->rank)
         await_count(&progress_of(context, 0)->outsider_refused, 1);
     CHECK_OK(tutti_init_rank(&self.comm, context->id, context->rank, job->size, &config));

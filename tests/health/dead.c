@@ -51,11 +51,11 @@ static void killed_at_end_of_chain(const rank_context *self)
 static void poll_finds_a_death(const rank_context *self)
 {
     CHECK_OK(checked_sum(self->comm, 7));
-    ranks_barrier(self); /* a death that is found also ends the sum of a slower rank */
+    ranks_barrier(self); /* a detected death also fails the sum of a slower rank */
     if (self->rank == 0)
         raise(SIGKILL);
     CHECK_FAULT(self->comm, poll_until_failure(self->comm), TUTTI_ERR_PEER_LOST, RANK(0), KILLED);
-    /* Another machine knows only the calls that it had been told of. */
+    /* A rank on another machine knows only of the calls that were reported to it. */
     if (!ranks_use_network())
         CHECK_CONTAINS(tutti_last_error(),
                        "the last calls of rank 0:\n    call 1: allreduce(count=7,");

@@ -82,11 +82,11 @@ static void missing_ones_match(const rank_context *self)
         if (which < GATHER)
             CHECK(out[COUNT - 1] == (which == BROADCAST ? 1.0F : (float)self->size));
     }
-    sleep_ms(700); /* for a false alarm */
+    sleep_ms(700); /* time for a false alarm */
     CHECK_OK(checked_sum(self->comm, 1));
 }
 
-/* In a chain, the last rank gets the root's data from one that says nothing of its own. */
+/* In a chain, the last rank gets the root's data through a rank that gave no description. */
 static void passed_on(const rank_context *self)
 {
     ranks_barrier(self);
@@ -142,7 +142,7 @@ static void holds_for_one_call(const rank_context *self)
     CHECK_OK(checked_sum(self->comm, 1));
 }
 
-/* A rank shows a description's text by its digest, so two with one digest would show the same. */
+/* A rank finds a description's text by its hash, so two texts with one hash would be confused. */
 static void names_stay_apart(const rank_context *self)
 {
     static const char *const names[] = {

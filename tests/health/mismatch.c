@@ -174,7 +174,8 @@ static void recent_calls(const rank_context *self)
     CHECK_OK(self->rank == 0 ? tutti_send(comm, "abc", 3, TUTTI_I8, 1, TUTTI_HOST)
                              : tutti_recv(comm, text, 3, TUTTI_I8, 0, TUTTI_HOST));
     CHECK_OK(checked_sum(comm, 9));
-    ranks_barrier(self); /* a short call sends first, and is noted while its message travels */
+    ranks_barrier(
+        self); /* a short call sends first, and enters the history while its message travels */
     CHECK(tutti_recent_calls(comm, 0, text, sizeof text) == strlen(expected));
     CHECK(strcmp(text, expected) == 0);
     CHECK(tutti_recent_calls(comm, 0, text, 7) == strlen(expected) && strcmp(text, "call 1") == 0);

@@ -1,4 +1,4 @@
-/* A cut link is faulty on the ranks behind it, and a partition never makes two jobs. */
+/* An error names the ranks behind a cut network link, and a partition never makes two jobs. */
 #include <sys/wait.h>
 
 #include "support/host_jobs.h"
@@ -24,7 +24,7 @@ static uint64_t other_side(const rank_context *self)
     return ranks;
 }
 
-/* The last process is no rank: it cuts the hosts in the argument off, and gets NULL. */
+/* The last process is no rank: it cuts off the hosts in the job's argument, and gets NULL. */
 static tutti_comm *join_and_be_cut(const rank_context *self)
 {
     int size = self->size - 1;
@@ -78,7 +78,7 @@ static void a_short_cut_does_no_harm(const rank_context *self)
     job_finish(comm);
 }
 
-/* While long packets are lost, each rank waits for the other, and their pulses say so. */
+/* While long packets are lost, each rank waits for the other, and their heartbeats say so. */
 static void data_on_its_way_is_no_deadlock(const rank_context *self)
 {
     if (self->rank == 2) {
@@ -93,7 +93,8 @@ static void data_on_its_way_is_no_deadlock(const rank_context *self)
     CHECK_OK(job_exchange(comm));
     job_raise_flag(self, BUSY);
     job_wait_flag(self, LOSSY, 1);
-    char question[1100] = {0}; /* one packet, since a batch of them passes any port */
+    char question[1100] = {
+        0}; /* one packet, since the kernel's batches of packets ignore the MTU */
     if (self->rank == 0) {
         CHECK_OK(tutti_send(comm, question, sizeof question, TUTTI_U8, 1, TUTTI_HOST));
         CHECK_OK(tutti_recv(comm, question, 1, TUTTI_U8, 1, TUTTI_HOST));
@@ -125,7 +126,7 @@ static void only_a_majority_goes_on(const rank_context *self)
             survivors = NULL;
         }
     }
-    /* What the lost ranks still had to say arrives now, and must not disturb the new job. */
+    /* Delayed messages from the lost ranks arrive now, and must not disturb the new job. */
     ranks_barrier(self);
     if (!comm) {
         hosts_partition(0);
@@ -137,7 +138,7 @@ static void only_a_majority_goes_on(const rank_context *self)
         job_finish(survivors);
 }
 
-/* Mostly they wait, so each has a process and a network of its own. */
+/* The jobs mostly wait, so they run at once, each on a network of its own. */
 static pid_t start(rank_body *body, int hosts, int ranks, long cut_hosts)
 {
     pid_t child = fork();

@@ -57,7 +57,7 @@ static void late_or_stopped_elsewhere(const rank_context *self)
     grid_destroy(own);
 }
 
-/* Ranks 0 and 1 wait for both 2 and 3, but only 3 is to blame. */
+/* Ranks 0 and 1 wait for both 2 and 3, but only 3 is the root cause. */
 static void late_member_holds_up_another(const rank_context *self)
 {
     grid own = grid_create(self, 0);
@@ -69,7 +69,7 @@ static void late_member_holds_up_another(const rank_context *self)
         job_wait_flag(self, NOTIFIED, 2);
     if (self->rank >= 2) {
         CHECK_OK(checked_sum(own.row, 1));
-        /* Until the news comes, the others' parts would make a whole sum. */
+        /* Until the loss is reported, the other ranks could still complete a sum. */
         poll_until_failure(all);
     }
     CHECK_FAULT(all, checked_sum(all, 1), TUTTI_ERR_TIMEOUT, RANK(3),
@@ -141,7 +141,7 @@ static void killed_during_splits(const rank_context *self)
     }
     CHECK_STATUS(status, TUTTI_ERR_PEER_LOST);
     CHECK(ranks_named_in(tutti_last_error()) == RANK(1));
-    /* Every survivor is out of its split, or this would wait for it. */
+    /* Every survivor has returned from its split, or this call would wait for it. */
     tutti_comm *survivors;
     CHECK_OK(tutti_shrink(self->comm, NULL, 0, &survivors));
     CHECK_OK(tutti_destroy(survivors));

@@ -5,7 +5,7 @@
 #include "support/jobs.h"
 
 #define MAX_RANKS 12
-#define LONG_RUN 1000 /* more than a rank remembers */
+#define LONG_RUN 1000 /* more than a rank's history holds */
 
 enum { DONE };
 
@@ -157,7 +157,7 @@ static void one_leaves(const rank_context *self)
     CHECK_OK(tutti_destroy(joined.comm));
 }
 
-/* The root needs nobody, so no rank waits. Later skips must not hide that. */
+/* The root only sends, so no rank waits. Later skips must not hide the mismatch. */
 static void nobody_waits(const rank_context *self)
 {
     uint32_t value = 1;
@@ -202,14 +202,14 @@ static void list_ends_early(const rank_context *self)
                  "allreduce(count=1, u32, sum, tensor=0, the last)");
 }
 
-/* Each rank has its own reasons, and is done with them before the next rank begins. */
+/* Each rank leaves its calls out in other ways, and finishes before the next rank begins. */
 static void harmless_on_all(const rank_context *self)
 {
     job_wait_flag(self, DONE, self->rank);
     for (size_t i = 0; i < LONG_RUN; i++)
         forms[(i + (size_t)self->rank) % COUNT_OF(forms)].make(self->comm);
     job_raise_flag(self, DONE);
-    sleep_ms(700); /* for a false alarm */
+    sleep_ms(700); /* time for a false alarm */
     CHECK_OK(checked_sum(self->comm, 1));
     empty(self->comm);
     tutti_comm *same;
@@ -240,7 +240,7 @@ static void harmless_behind_a_request(const rank_context *self)
         CHECK(values[i] == (counts[i] ? (uint32_t)self->size : 1));
 }
 
-/* The other ranks have rank 1's ballot, and wait for it in the new communicator. */
+/* The other ranks have rank 1's color and key, and wait for it in the new communicator. */
 static void split_beside_a_refusal(const rank_context *self)
 {
     tutti_comm *other;

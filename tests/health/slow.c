@@ -79,7 +79,7 @@ static void stopped_rank_is_offered_buffers(const rank_context *self)
     job_signal_rank(self, 1, SIGKILL);
 }
 
-/* More buffers are freed than the stopped rank's socket has room to be told of, by default. */
+/* More buffers are freed than the stopped rank's socket can hold messages for, by default. */
 static void stopped_rank_unmaps_later(const rank_context *self)
 {
     enum { BUFFERS = 100, BYTES = 20000 };
@@ -118,7 +118,7 @@ static void resumed_in_time(const rank_context *self)
         CHECK_OK(checked_sum(self->comm, 50000));
 }
 
-/* The last rank is outside the communicator, and plays the shell that stops and continues a job. */
+/* The last rank is outside the communicator. Like a shell, it stops and continues the job. */
 static void whole_job_is_stopped(const rank_context *self)
 {
     enum { JOINED, RESUMED };
@@ -150,7 +150,7 @@ static double processor_seconds(void)
     return (double)clock() / CLOCKS_PER_SEC;
 }
 
-/* It is later than the peer timeout, which is for silent ranks only. */
+/* The delay exceeds the peer timeout, which applies only to ranks that send no heartbeats. */
 static void late_rank_gets_a_warning(const rank_context *self)
 {
     log_capture();

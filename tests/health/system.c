@@ -50,7 +50,7 @@ static void timer_interrupts_everything(const rank_context *self)
     CHECK(sigaction(SIGPIPE, NULL, &action) == 0 && action.sa_handler == SIG_DFL);
 }
 
-/* Rank 1 knocks and hangs up while rank 0 is stopped, whose welcome then meets a closed socket. */
+/* Rank 1 connects and closes while rank 0 is stopped, so rank 0 replies to a closed socket. */
 static void peer_hangs_up(const rank_context *self)
 {
     tutti_config config = TUTTI_CONFIG_INIT;
@@ -81,8 +81,8 @@ static void create_and_destroy(const rank_context *self, int cycles)
     }
 }
 
-/* A leak grows the heap in stretch after stretch. A set-up does so once, but at any time: OpenSSL's
- * comes with the first init that is slow enough to ask the network. A sanitizer has its own heap,
+/* A leak grows the heap in every interval. One-time set-up does so once, but at any time: OpenSSL's
+ * comes with the first init that is slow enough to try the network. A sanitizer has its own heap,
  * and its own check. */
 static void cycles_leak_nothing(const rank_context *self)
 {
@@ -124,7 +124,7 @@ static int enough_descriptors(void)
     return ranks_use_network() ? 24 : 6;
 }
 
-/* Over the network, how many are open at one moment varies, and links are made on first use. */
+/* Over the network, the number of open descriptors varies, since peers connect on first use. */
 static void few_descriptors(const rank_context *self)
 {
     int spare = (int)job_argument(self);
@@ -148,7 +148,7 @@ static void few_descriptors(const rank_context *self)
     CHECK(resources_return_to(before));
 }
 
-/* Rank 1 cannot take the file of rank 0's buffer, which is then staged. */
+/* Rank 1 cannot receive the descriptor of rank 0's buffer, so the data is staged. */
 static void no_descriptor_for_a_buffer(const rank_context *self)
 {
     op_case *sum = case_prepare(

@@ -42,7 +42,7 @@ static void large_receive_differs(const rank_context *self)
     check_sizes_differ(self, 1000000, (size_t)job_argument(self));
 }
 
-/* The sender has made so many calls since that its ring has forgotten the send. */
+/* The sender has made so many calls since that the send has left its history. */
 static void sender_is_far_ahead(const rank_context *self)
 {
     char bytes[8] = {0};

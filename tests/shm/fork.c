@@ -43,7 +43,7 @@ static void child_comes_and_goes(const rank_context *self)
             be_child((child_kind)job_argument(self), self->comm);
         int status;
         CHECK(waitpid(child, &status, 0) == child && status == 0);
-        /* Long enough for the peer to act on a false sign of this rank's end. */
+        /* Long enough for the peer to react, if it took the child's exit for this rank's. */
         sleep_ms(250);
     }
     CHECK_OK(checked_sum(self->comm, 100));

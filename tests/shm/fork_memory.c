@@ -44,7 +44,7 @@ static void finish(child paused)
     CHECK(waitpid(paused.pid, &status, 0) == paused.pid && status == 0);
 }
 
-/* One that a file of /proc gives in KiB. */
+/* Reads a size that a file of /proc gives in KiB. */
 static size_t read_size(const char *path, const char *label)
 {
     FILE *file = fopen(path, "re");

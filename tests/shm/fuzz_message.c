@@ -1,4 +1,4 @@
-/* The libFuzzer target for control messages: whatever decodes must encode to the same bytes. */
+/* The libFuzzer target for IPC messages: whatever decodes must encode to the same bytes. */
 #include <stdlib.h>
 #include <string.h>
 

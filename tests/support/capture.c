@@ -46,7 +46,7 @@ static void take(capture *self, const unsigned char *packet, size_t length)
         return;
     memcpy(&tcp, packet + (size_t)ip.ihl * 4, sizeof tcp);
     size_t headers = (size_t)(ip.ihl + tcp.doff) * 4;
-    /* Calls that were refused say nothing, and there may be many. */
+    /* Refused connections carry no data, and there may be many. */
     if (length == headers && !(tcp.syn && tcp.ack))
         return;
     flow *current = flow_of(self, &ip, &tcp);

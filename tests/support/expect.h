@@ -1,4 +1,4 @@
-/* What a rank must be told about a fault. */
+/* Checks of the error that a rank gets for a fault. */
 #ifndef TESTS_SUPPORT_EXPECT_H
 #define TESTS_SUPPORT_EXPECT_H
 

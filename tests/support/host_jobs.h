@@ -1,4 +1,4 @@
-/* Scenes whose ranks are on the hosts of hosts.h. Only one runs at a time. */
+/* Jobs whose ranks are on the hosts of hosts.h. Only one runs at a time. */
 #ifndef TESTS_SUPPORT_HOST_JOBS_H
 #define TESTS_SUPPORT_HOST_JOBS_H
 

@@ -25,8 +25,8 @@ const char *hosts_address(int host);
 /* Runs a shell command there, which must succeed. */
 TT_PRINTF(2) void hosts_shell(int host, const char *format, ...);
 
-/* Packets between the hosts whose bits are set and the others vanish, and nobody is told. 0 mends.
- */
+/* Silently drops the packets between the hosts whose bits are set and the others. 0 restores the
+ * network. */
 void hosts_partition(unsigned mask);
 
 /* Limits a host's link in each direction. */

@@ -9,7 +9,7 @@
 #include "support/expect.h"
 #include "support/ranks.h"
 
-/* Far above any delay that a busy machine causes, so that only a stopped rank falls silent. */
+/* Far above any delay that a busy machine causes, so that only a stopped rank misses it. */
 #define PEER_TIMEOUT_TEXT "1.5"
 #define PEER_TIMEOUT_MS 1500
 

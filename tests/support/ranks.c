@@ -99,7 +99,7 @@ bool ranks_use_network(void)
 }
 
 /* libfabric takes a third of a second to load and start, so a sweep's many ranks inherit it. The
- * link's own tests start it cold. */
+ * transport's own tests start it cold. */
 __attribute__((constructor)) static void start_libfabric_once(void)
 {
     const char *transport = getenv("TUTTI_TRANSPORT");

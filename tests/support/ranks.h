@@ -54,7 +54,8 @@ bool ranks_use_network(void);
 bool ranks_share_memory(const rank_context *self, int a, int b);
 void rank_take_machine(int rank);
 
-/* An id comes with a thread, so another process makes it, and keeps it until it is stopped. */
+/* An id has a thread for its bootstrap root, so another process makes the id and stays alive until
+ * it is stopped. */
 pid_t id_holder_start(tutti_id *id);
 void id_holder_stop(pid_t holder);
 
