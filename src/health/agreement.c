@@ -181,7 +181,8 @@ tt_agreement_state tt_agreement_advance(tt_agreement *agreement, tt_agreement_re
         view seen = current_view(agreement);
         uint64_t binding = binding_vote(agreement);
         stage reached = stage_of(own->vote);
-        if (own->marks)
+        /* A rank that was wrongly reported dead is in no view, not even its own. */
+        if (own->marks || has_ended(own))
             return TT_AGREEMENT_EXCLUDED;
         if (binding)
             return commit(agreement, view_of(agreement, binding), result);

@@ -7,9 +7,9 @@
  * lose ranks, and come to be the same everywhere. A commit binds all who still have that voter in
  * view: they cannot have decided otherwise, as that would have taken its vote.
  *
- * A view must outnumber the ranks outside it that could still commit. That a rank has ended or
- * resigned is learnt only after the marks that its own votes rested on (control/votes.h), so two
- * views that leave each other out cannot both do so, and a partition cannot leave two jobs. */
+ * A view must outnumber the ranks outside it that could still commit. A rank has sent its marks
+ * before it is sure, so they arrive before the news that it has ended or resigned. So two disjoint
+ * views cannot both have a majority, and a partition cannot leave two jobs. */
 #ifndef TT_HEALTH_AGREEMENT_H
 #define TT_HEALTH_AGREEMENT_H
 
@@ -27,7 +27,7 @@ typedef enum {
     TT_AGREEMENT_OPEN,        /* `ranks` are those that it waits for */
     TT_AGREEMENT_DECIDED,     /* `ranks` are the survivors */
     TT_AGREEMENT_NO_MAJORITY, /* `ranks` could form another job; it may be advanced again later */
-    TT_AGREEMENT_EXCLUDED     /* this rank has been marked */
+    TT_AGREEMENT_EXCLUDED     /* this rank has been marked, or reported dead */
 } tt_agreement_state;
 
 typedef struct {

@@ -4,8 +4,10 @@ foreach(name abort cycle dead descriptions mismatch mismatch_groups root_cause s
   tutti_test_over_networks(health_${name})
 endforeach()
 target_include_directories(test_health_cycle PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(test_health_shrink PRIVATE ${PROJECT_SOURCE_DIR}/src)
 tutti_test(health_liveness SOURCES liveness.c LIBRARIES test_faults LABELS faults)
 tutti_test(health_partitions SOURCES partitions.c LIBRARIES test_jobs LABELS hosts)
+tutti_model_test(health_model_agreement agreement.pml)
 
 # glibc counts the free blocks in a thread's cache as used, which would look like a leak.
 if(NOT TUTTI_SANITIZE)

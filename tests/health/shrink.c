@@ -1,6 +1,7 @@
 /* Survivors agree on a new communicator, and go on. */
 #include <signal.h>
 
+#include "comm/comm.h"
 #include "support/jobs.h"
 
 #define EVERYBODY(size) (RANK(size) - 1)
@@ -184,6 +185,18 @@ static void rank_leaves_instead(const rank_context *self)
         CHECK_OK(tutti_destroy(shrink_to(self->comm, RANK(0) | RANK(2), NULL, 0)));
 }
 
+/* As when a proxy between two machines closes a control socket, which looks like a death. */
+static void live_rank_is_reported_dead(const rank_context *self)
+{
+    ranks_barrier(self);
+    atomic_store(&self->comm->team.entries[1].state, TT_PEER_DEAD);
+    ranks_barrier(self);
+    if (self->rank == 1)
+        check_left_out(self->comm, "rank 1 was left out of the shrunk communicator");
+    else
+        CHECK_OK(tutti_destroy(shrink_to(self->comm, RANK(0) | RANK(2), NULL, 0)));
+}
+
 static void start_losing(int size, uint64_t victims)
 {
     START_JOB(lose_ranks, size, .argument = (long)victims, .killed = victims);
@@ -205,6 +218,7 @@ int main(void)
     START_JOB(shrink_after_abort_or_mismatch, 3, .argument = false);
     START_JOB(last_common_call, 3);
     START_JOB(rank_leaves_instead, 3);
+    START_JOB(live_rank_is_reported_dead, 3);
     start_losing(2, RANK(1));
     start_losing(4, RANK(0));
     start_losing(5, RANK(1) | RANK(3));
