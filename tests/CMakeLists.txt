@@ -69,8 +69,8 @@ if(TUTTI_FABRIC AND TUTTI_FABRIC_HEADERS AND TUTTI_LIBFABRIC)
   list(APPEND networks fabric)
 endif()
 
-set(suites support reduce plan net shm control bootstrap stats transport host gpu health comm api
-           cli doctor nccl package)
+set(suites support base reduce plan net shm control bootstrap stats transport host gpu health comm
+           api cli doctor nccl package)
 if(TUTTI_SANITIZE STREQUAL thread)
   # These start no thread.
   list(REMOVE_ITEM suites reduce plan)

@@ -1,3 +1,7 @@
 tutti_test(control_mesh SOURCES mesh.c LIBRARIES test_faults LABELS faults)
+tutti_test(control_sockets SOURCES sockets.c LIBRARIES test_faults LABELS faults)
+
+tutti_test(control_conn SOURCES conn.c LIBRARIES tutti_static)
+target_include_directories(test_control_conn PRIVATE ${PROJECT_SOURCE_DIR}/src)
 
 tutti_model_test(control_model_wake wake.pml)

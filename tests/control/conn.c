@@ -1,0 +1,115 @@
+/* A socket that was dialled with one endpoint's secret gives no access to another endpoint. */
+#include "control/conn.h"
+
+#include "support/check.h"
+
+#define TIMEOUT (60 * TT_SECOND)
+
+typedef struct {
+    tt_endpoint endpoint;
+    tt_contact contact;
+    int connected;
+    int received;
+    int ended;
+    uint64_t message;        /* the last */
+    tt_dial_outcome outcome; /* of the last connection that ended */
+} party;
+
+static void code(tt_codec *codec, void *message)
+{
+    tt_code_bytes(codec, message, sizeof(uint64_t));
+}
+
+static void on_connected(tt_endpoint *endpoint, tt_conn *conn)
+{
+    (void)conn;
+    ((party *)endpoint)->connected++;
+    tt_loop_notify(&tt_control_loop);
+}
+
+static bool on_received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *bytes,
+                        size_t length)
+{
+    (void)conn;
+    party *self = (party *)endpoint;
+    self->received++;
+    tt_loop_notify(&tt_control_loop);
+    return tt_decode(code, bytes, length, 1, &self->message);
+}
+
+static void on_ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome, const char *why)
+{
+    (void)conn, (void)why;
+    party *self = (party *)endpoint;
+    self->ended++;
+    self->outcome = outcome;
+    tt_loop_notify(&tt_control_loop);
+}
+
+static void await(const int *counter, int count)
+{
+    for (int64_t until = tt_now() + TIMEOUT; *counter < count;)
+        CHECK(tt_loop_wait(&tt_control_loop, until));
+}
+
+static void start(party *self, const char *secret, bool tls)
+{
+    static const tt_endpoint_ops ops = {code, on_connected, on_received, on_ended};
+    *self = (party){{&ops, {tt_secret_from_text(secret), .loopback_only = true, .tls = tls}}};
+    CHECK_OK(tt_endpoint_listen(&self->endpoint, 0, 0, &self->contact));
+}
+
+static tt_conn *dial(party *from, const party *to)
+{
+    tt_conn *conn = tt_conn_dial(&from->endpoint, &to->contact, (tt_greeting){0}, TIMEOUT, true);
+    CHECK(conn);
+    return conn;
+}
+
+static void check_delivery(tt_conn *conn, party *to, uint64_t message)
+{
+    tt_conn_send(conn, &message);
+    await(&to->received, to->received + 1);
+    CHECK(to->message == message);
+}
+
+static void secrets_stay_apart(bool tls)
+{
+    party first_caller, first, second_caller, second;
+    tt_loop_lock(&tt_control_loop);
+    start(&first_caller, "the first job's secret", tls);
+    start(&first, "the first job's secret", tls);
+    start(&second_caller, "the second job's secret", tls);
+    start(&second, "the second job's secret", tls);
+    tt_conn *to_first = dial(&first_caller, &first);
+    await(&first_caller.connected, 1);
+
+    /* A new socket's handshake would have given TT_DIAL_DENIED. */
+    dial(&first_caller, &second);
+    await(&first_caller.ended, 1);
+    CHECK(first_caller.outcome == TT_DIAL_REFUSED && second.connected == 0);
+
+    tt_conn *to_second = dial(&second_caller, &second);
+    await(&second_caller.connected, 1);
+    CHECK(to_second->mux == to_first->mux);
+    check_delivery(to_first, &first, 1);
+    check_delivery(to_second, &second, 2);
+
+    tt_conn_close(to_first);
+    await(&first.ended, 1);
+    check_delivery(to_second, &second, 3);
+    CHECK(first.received == 1 && second.received == 2 && second.ended == 0);
+
+    tt_endpoint_end(&first_caller.endpoint);
+    tt_endpoint_end(&second_caller.endpoint);
+    tt_endpoint_end(&first.endpoint);
+    tt_endpoint_end(&second.endpoint);
+    tt_loop_unlock(&tt_control_loop);
+}
+
+int main(void)
+{
+    secrets_stay_apart(false);
+    secrets_stay_apart(true);
+    return 0;
+}
