@@ -7,14 +7,14 @@
 #include "comm/comm.h"
 #include "shm/unix_socket.h"
 
-/* What each rank says. Once the arguments allow it, a rank takes part whatever else went wrong. */
+/* One rank's part of the all-gather. With valid arguments, even a failed rank takes part. */
 typedef struct {
     int32_t rank;
     int32_t status;
     union {
         struct {
-            tt_bootstrap_id marker; /* names a socket that only this rank's machine can scope */
-            int32_t scope;          /* what it needs if that is everybody's machine */
+            tt_bootstrap_id marker; /* names a socket that only this rank's machine can reach */
+            int32_t scope; /* the tt_bootstrap_scope that it needs if all ranks are local */
         };
         tutti_id id;      /* from rank 0, in the second round */
         char reason[248]; /* from a rank that failed */
@@ -57,7 +57,7 @@ static tutti_status prepare(tutti_comm **comm, const tutti_config *config, tt_de
     tt_unix_address address = tt_unix_address_of("marker", own->marker.high, own->marker.low);
     return tt_unix_bind(marker, &address)
                ? TUTTI_OK
-               : TT_FAIL_SYSTEM("cannot bind a socket to meet the other ranks");
+               : TT_FAIL_SYSTEM("cannot bind a socket to find the other ranks");
 }
 
 static tt_bootstrap_scope find_scope(const exchange *ranks, const tt_descriptor *probe)
@@ -116,8 +116,7 @@ static tutti_status exchange_id(const exchange *ranks, tutti_comm **comm,
 tutti_status tutti_init_with(tutti_comm **comm, tutti_allgather_fn *allgather, void *context,
                              int rank, int size, const tutti_config *config)
 {
-    /* Atomic, as another thread may be waiting for the handle; relaxed, as NULL publishes nothing.
-     */
+    /* Atomic, as another thread may poll it; relaxed, as NULL publishes nothing. */
     if (comm)
         __atomic_store_n(comm, NULL, __ATOMIC_RELAXED);
     exchange ranks = {allgather, context, rank, size};

@@ -1,9 +1,11 @@
 #include "base/system.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -79,15 +81,26 @@ tutti_status tt_memory_file_create(size_t bytes, int *descriptor)
 
 tutti_status tt_memory_file_map(int descriptor, void **base, size_t *bytes)
 {
-    struct stat facts;
-    if (fstat(descriptor, &facts) != 0)
+    struct stat info;
+    if (fstat(descriptor, &info) != 0)
         return TT_FAIL_SYSTEM("cannot inspect shared memory");
-    *bytes = (size_t)facts.st_size;
+    *bytes = (size_t)info.st_size;
     void *mapped = mmap(NULL, *bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (mapped == MAP_FAILED)
         return TT_FAIL_SYSTEM("cannot map %zu bytes of shared memory", *bytes);
     *base = mapped;
     return TUTTI_OK;
+}
+
+bool tt_symbols_bind(void *library, const tt_symbol *symbols, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        void *address = library ? dlsym(library, symbols[i].name) : NULL;
+        if (!address)
+            return false;
+        memcpy(symbols[i].pointer, &address, sizeof address);
+    }
+    return true;
 }
 
 bool tt_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline)

@@ -20,8 +20,8 @@ tutti_status tt_random_fill(void *bytes, size_t count);
 /* False, with errno set, if growing a file to this size would raise SIGXFSZ. */
 bool tt_file_may_reach(uint64_t bytes);
 
-/* Moves a descriptor above the standard three, where a program that has closed one would write into
- * it. Gives -1 for -1. */
+/* Moves a descriptor above 2, since a program that has closed stdout or stderr may still write to
+ * that number. Gives -1 for -1. */
 int tt_descriptor_set_aside(int descriptor);
 
 /* Shareable memory with no name in any file system, so nothing can be left behind. */
@@ -29,6 +29,14 @@ tutti_status tt_memory_file_create(size_t bytes, int *descriptor);
 
 /* Maps all of such a file. */
 tutti_status tt_memory_file_map(int descriptor, void **base, size_t *bytes);
+
+typedef struct {
+    const char *name;
+    void *pointer; /* to the function pointer that gets its address */
+} tt_symbol;
+
+/* False if `library`, from dlopen, is NULL or lacks one of them; dlerror then says why. */
+bool tt_symbols_bind(void *library, const tt_symbol *symbols, size_t count);
 
 /* Waits on a condition until tt_now() reaches `deadline`. False once it has. */
 bool tt_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);

@@ -1,4 +1,4 @@
-tutti_layer(bootstrap bootstrap.c errors.c handle.c network.c rendezvous.c secrets.c
+tutti_layer(bootstrap bootstrap.c errors.c handle.c local.c network.c rendezvous.c timeout.c
                       launch/derived_handle.c launch/handle_thread.c launch/job_events.c
                       launch/launch.c launch/pmi.c launch/pmix.c launch/pmix_api.c launch/procfs.c
                       launch/srun.c launch/store.c launch/torchrun.c launch/tutti_run.c

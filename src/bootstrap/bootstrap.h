@@ -1,5 +1,5 @@
-/* Turns a id, a rank and a size into a full team. On one machine, either all ranks succeed,
- * or none does. On several, a rank that fails at the last moment is lost to the others. */
+/* Turns a bootstrap handle, a rank and a size into a team. On one machine, either all ranks succeed
+ * or none does. On several, a rank that fails at the last moment counts as lost to the others. */
 #ifndef TT_BOOTSTRAP_BOOTSTRAP_H
 #define TT_BOOTSTRAP_BOOTSTRAP_H
 
@@ -17,25 +17,25 @@ typedef struct {
     const tt_settings *settings;
     const unsigned char *device; /* a UUID, or NULL */
     bool (*sees_rdma)(void);     /* optional; asked only if there may be other machines */
-    bool reports_losses;         /* `should_abort` tells a latecomer of them */
+    bool reports_losses;         /* `should_abort` tells a late rank about lost ones */
 
-    /* For a split or a shrink ; else NULL. */
+    /* For a split or a shrink; else NULL. */
     const tt_team *parent;
     const int *parent_ranks;
 
-    /* Asked now and then; true, with the report filled in, to give up. */
+    /* Polled during waits; true, with `fault` filled in, ends the bootstrap. */
     bool (*should_abort)(void *context, bool others_may_have_finished, tt_fault *fault);
-    /* Optional. TT_PEER_DEAD or TT_PEER_UNREACHABLE lets the meeting go on without that rank, which
-     * the new communicator then counts as lost; TT_PEER_JOINED waits for it. */
+    /* For a shrink; else NULL. TT_PEER_JOINED waits for the rank. Any other state goes on without
+     * it, and the new communicator counts it as lost. */
     tt_peer_state (*state_in_parent)(void *context, int rank);
     void *context;
 } tt_bootstrap_params;
 
-/* On failure, `fault` says why, and `team->own` is NULL; or it is not, and the team says why.
- */
+/* After a failure, either `team->own` is NULL and `fault` says why, or the team exists, has a
+ * sticky error, and must be left. */
 tutti_status tt_bootstrap_join(const tt_bootstrap_params *params, tt_team *team, tt_fault *fault);
 
-/* Gives up the seat and the segment. */
+/* Marks this rank as having left, and releases the mesh and the segment. */
 void tt_bootstrap_leave(tt_team *team);
 
 #endif

@@ -1,4 +1,4 @@
-/* Why a meeting fails, in the same words on one machine and between several. Each sets this
+/* Init errors that both a machine's ranks and the bootstrap root can detect. Each sets this
  * thread's last error, and returns its status. */
 #ifndef TT_BOOTSTRAP_ERRORS_H
 #define TT_BOOTSTRAP_ERRORS_H

@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "bootstrap/root/root.h"
 #include "net/filter.h"
+#include "net/key.h"
 
 static const char magic[8] = "tutti id";
 
@@ -80,6 +81,22 @@ void tt_handle_require_key(tt_bootstrap_handle *handle, const tt_secret *job)
     handle->secret_source = is_set ? TT_SECRET_OF_VARIABLE : TT_SECRET_NEEDS_KEY;
 }
 
+void tt_handle_describe_denial(const tt_bootstrap_handle *handle, tt_text *text)
+{
+    char path[PATH_MAX];
+    if (handle->secret_source == TT_SECRET_OF_KEY && tt_key_path(path) == TUTTI_OK)
+        tt_text_add(text,
+                    "its key is not the job's; set TUTTI_SECRET to one long random text on all "
+                    "ranks, or copy the file %.300s from the job's first machine to the others",
+                    path);
+    else
+        tt_text_add(text,
+                    "its secret is not the job's; TUTTI_SECRET is %s here, and must be the same "
+                    "on all ranks%s",
+                    handle->secret_source == TT_SECRET_OF_VARIABLE ? "set" : "not set",
+                    handle->from_id ? " and in the process that made the id" : "");
+}
+
 tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *handle)
 {
     id_fields fields;
@@ -94,8 +111,8 @@ tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *handle)
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "the id did not come from tutti_id_create, or was damaged on its way");
     if (fields.needs_key || tt_secret_from_environment(&(tt_secret){{0}})) {
-        /* The addresses count, so that nobody can put a relay of their own in the root's place.
-         * The flag does not, as it makes no difference with TUTTI_SECRET. */
+        /* The secret covers the addresses, so that nobody can substitute a relay for the root. It
+         * does not cover the flag, which makes no difference with TUTTI_SECRET. */
         fields.needs_key = 0;
         tt_secret job = tt_secret_derive(&fields.secret, "id", &fields, sizeof fields);
         tt_handle_require_key(handle, &job);

@@ -1,5 +1,5 @@
-/* A handle is all that a rank needs to find the others. An id holds one, and a launcher must come
- * by one. */
+/* A bootstrap handle is all that a rank needs to find the others. It comes from a tutti_id or from
+ * a launcher. */
 #ifndef TT_BOOTSTRAP_HANDLE_H
 #define TT_BOOTSTRAP_HANDLE_H
 
@@ -9,7 +9,7 @@
 #include "net/contact.h"
 #include "net/secret.h"
 
-/* Where one communicator's ranks meet. */
+/* Names one communicator's bootstrap. */
 typedef struct {
     uint64_t high;
     uint64_t low;
@@ -18,19 +18,19 @@ typedef struct {
 typedef enum {
     TT_SECRET_OF_ID,       /* random, and as private as the id */
     TT_SECRET_OF_VARIABLE, /* bound to TUTTI_SECRET */
-    TT_SECRET_NEEDS_KEY,   /* strangers may know it, so it must be bound to the key before use */
+    TT_SECRET_NEEDS_KEY,   /* may be public, so it must be bound to the key before use */
     TT_SECRET_OF_KEY
 } tt_secret_source;
 
 typedef struct {
-    tt_bootstrap_id id; /* one root serves any number of venues */
-    /* Keeps jobs whose venues are alike apart on one machine. Machines need not agree on it. */
+    tt_bootstrap_id id; /* one root serves any number of ids */
+    /* Separates jobs with equal ids on one machine. Machines need not agree on it. */
     uint64_t local_salt;
     tt_secret secret;
     tt_secret_source secret_source;
-    tt_contact root;     /* where machines check in; with port 0, all ranks must be on one */
+    tt_contact root;     /* with port 0, all ranks must be on one machine */
     uint8_t spare_ports; /* the root may be at any of this many ports after its own instead */
-    bool opens_root;     /* this rank's init must, at the contact's port and under its name */
+    bool opens_root;     /* this rank runs the root, at that port and service name */
     bool loopback_only;  /* nothing listens beyond loopback */
     bool from_id;        /* and not from a job's name */
 } tt_bootstrap_handle;
@@ -43,11 +43,13 @@ static inline tt_credentials tt_handle_credentials(const tt_bootstrap_handle *ha
                             handle->loopback_only, tls};
 }
 
-/* Gives it a secret that takes TUTTI_SECRET, or else the key, besides `job`, which may be public.
- */
+/* Sets the secret to `job`, which may be public, bound to TUTTI_SECRET or else to the key. */
 void tt_handle_require_key(tt_bootstrap_handle *handle, const tt_secret *job);
 
-/* A random id, whose root this process keeps open until one of its own ranks has met there. */
+/* Appends what to do about a root that denies the handle's secret. */
+void tt_handle_describe_denial(const tt_bootstrap_handle *handle, tt_text *text);
+
+/* A random id. This process runs its root until one of its own ranks has finished init with it. */
 tutti_status tt_id_create(bool loopback_only, tutti_id *id);
 
 /* A random id without a root, for ranks that share memory. */
@@ -56,14 +58,14 @@ tutti_status tt_id_create_in_memory(tutti_id *id);
 /* Applies TUTTI_SECRET, which is never part of an id. */
 tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *handle);
 
-/* A handle that is still on its way. A communicator's join asks for it about once a millisecond,
- * from one thread, and can be aborted or run out of time meanwhile. */
+/* A handle that has yet to arrive. The bootstrap polls it from one thread, about once a
+ * millisecond, and can be aborted or time out meanwhile. */
 typedef struct {
-    /* TUTTI_IN_PROGRESS until it has it. It does not block. */
+    /* TUTTI_IN_PROGRESS until the handle is there. Does not block. */
     tutti_status (*fetch)(void *context, tt_bootstrap_handle *handle);
     /* Appends what `fetch` is waiting for. */
     void (*describe)(void *context, tt_text *text);
-    /* Called once, when the join has ended in any way, or could not begin. */
+    /* Called once, however init has ended. */
     void (*release)(void *context);
     void *context;
 } tt_handle_source;

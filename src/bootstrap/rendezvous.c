@@ -37,7 +37,7 @@ static tutti_status connect_to_creator(tt_rendezvous *rendezvous)
                    ? TUTTI_OK
                    : TT_FAIL(TUTTI_ERR_SYSTEM, "another user's process is using this id; all ranks "
                                                "must run as one user");
-    /* The socket is bound but not yet listening, is being given up, or has a full queue. */
+    /* The socket is bound but not yet listening, is being closed, or has a full queue. */
     if (errno != ECONNREFUSED && errno != EAGAIN && errno != EINTR)
         return TT_FAIL_SYSTEM("cannot connect to the other ranks");
     tt_descriptor_close(&rendezvous->connection);
@@ -76,7 +76,7 @@ tutti_status tt_rendezvous_try(tt_rendezvous *rendezvous, int rank, const tt_seg
     if (tt_unix_bind(&rendezvous->listener, &rendezvous->address))
         return create_segment(rendezvous, rank, layout);
     if (errno != EADDRINUSE)
-        return TT_FAIL_SYSTEM("cannot bind a socket to meet the other ranks");
+        return TT_FAIL_SYSTEM("cannot bind a socket to find the other ranks");
     tt_descriptor_close(&rendezvous->listener);
     return connect_to_creator(rendezvous);
 }
@@ -88,15 +88,15 @@ tutti_status tt_rendezvous_serve(tt_rendezvous *rendezvous, bool wakes_on_connec
          POLL_MS);
     /* Bounded, so that a client that keeps reconnecting cannot hold this rank here. */
     for (int served = 0; listener >= 0 && served < TT_MAX_LOCAL_RANKS; served++) {
-        int peer = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-        if (peer < 0 && (errno == EMFILE || errno == ENFILE))
-            return TT_FAIL_SYSTEM("cannot let the other ranks in");
-        if (peer < 0)
-            break;
+        tt_descriptor peer;
+        if (!tt_descriptor_accept(&peer, listener, NULL, 0))
+            return errno == EMFILE || errno == ENFILE
+                       ? TT_FAIL_SYSTEM("cannot accept the other ranks' connections")
+                       : TUTTI_OK;
         int files[] = {rendezvous->file.number, listener};
-        if (tt_unix_peer_is_trusted(peer, NULL))
-            tt_unix_send(peer, NULL, &(tt_ipc_message){.type = TT_IPC_SEGMENT}, files, 2);
-        close(peer);
+        if (tt_unix_peer_is_trusted(peer.number, NULL))
+            tt_unix_send(peer.number, NULL, &(tt_ipc_message){.type = TT_IPC_SEGMENT}, files, 2);
+        tt_descriptor_close(&peer);
     }
     return TUTTI_OK;
 }

@@ -8,22 +8,22 @@
 #include "base/rank_set.h"
 #include "base/settings.h"
 
-/* In `joined`: the bootstrap has failed, and nobody else may count as joined. */
+/* In `joined`: the bootstrap has failed, and the count no longer changes. */
 #define TT_BOOTSTRAP_FAILED UINT32_C(0x80000000)
 
 typedef struct {
-    /* The segment's creator writes these before it lets anybody in, and then releases `quorum`. */
+    /* The creator writes these before it hands out the segment, and then releases `quorum`. */
     tt_settings settings;
     uint64_t secret_digest;  /* of its TUTTI_SECRET, or 0 without one */
     tutti_id private_id;     /* for the bootstrap that follows a preliminary one */
-    _Atomic uint32_t quorum; /* with this many joined, nobody else is awaited */
+    _Atomic uint32_t quorum; /* the value of `joined` that ends the wait */
 
     _Atomic uint32_t joined;
     _Atomic uint32_t is_multi_machine; /* the bootstrap is over, with ranks on other machines */
-    _Atomic uint32_t has_refused;      /* a process with another TUTTI_SECRET has come and gone */
+    _Atomic uint32_t has_refused;      /* a process with another TUTTI_SECRET was refused */
     _Atomic uint64_t cores[CPU_SETSIZE / 64]; /* the union of the ranks' affinities */
 
-    /* 1 + each rank that has come, in order, so that a large job's absent ranks need no look. */
+    /* 1 + each rank that has come, in order of arrival: absent ranks' pages need not be read. */
     _Atomic uint32_t arrivals;
     _Atomic int32_t arrived[TT_MAX_LOCAL_RANKS];
 } tt_bootstrap_header;
@@ -43,6 +43,13 @@ static inline uint32_t tt_header_joined(const tt_bootstrap_header *header)
 static inline bool tt_header_has_quorum(const tt_bootstrap_header *header)
 {
     return tt_header_joined(header) == tt_header_quorum(header);
+}
+
+static inline bool tt_header_is_finished(const tt_bootstrap_header *header)
+{
+    /* Relaxed: the flag guards no data. */
+    return tt_header_has_quorum(header) ||
+           atomic_load_explicit(&header->is_multi_machine, memory_order_relaxed);
 }
 
 #endif

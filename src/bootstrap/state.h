@@ -1,4 +1,5 @@
-/* One rank's way through a meeting: meeting.c takes it on this machine, and span.c beyond. */
+/* One rank's state during a bootstrap, and what this folder's files call of each other. A function
+ * here that returns an error has filled in `fault`. */
 #ifndef TT_BOOTSTRAP_STATE_H
 #define TT_BOOTSTRAP_STATE_H
 
@@ -8,105 +9,102 @@
 #include "bootstrap/root/root.h"
 #include "control/mesh/mesh.h"
 
+/* A job on one machine must not need the user's key, and connecting to the root does. So ranks on
+ * the root's machine connect only once a marker shows that a remote rank has. */
+typedef enum {
+    TT_BOOTSTRAP_NORMAL,
+    TT_BOOTSTRAP_DEFERRED, /* no remote rank is known yet */
+    /* The same, for ranks that are told to share no memory: they count themselves in a temporary
+     * segment. If all come, they start again under a private id, which needs no key. */
+    TT_BOOTSTRAP_PRELIMINARY,
+    TT_BOOTSTRAP_RESTARTING /* a preliminary bootstrap has found remote ranks, and is void */
+} tt_bootstrap_mode;
+
 typedef struct {
     const tt_bootstrap_params *params;
     tt_team *team;
     tt_fault *fault;
-    tt_bootstrap_handle handle;
-    bool has_ticket;
-    tt_rendezvous rendezvous;
-    uint64_t process;
-    uint32_t arrival; /* its place in the header's `arrived` */
     tt_deadline deadline;
+    tt_bootstrap_mode mode;
+    const tt_handle_source *source; /* NULL once the handle has come */
+    tt_bootstrap_handle handle;
+
+    /* On this machine: */
+    tt_rendezvous rendezvous;
     tt_bootstrap_header *header; /* once it has the segment */
+    uint64_t process;
+    uint32_t arrival; /* its index in the header's `arrived` */
     int quorum;
     cpu_set_t cores;
     bool warned_of_refusal;
 
-    /* A job on one machine needs no key. So ranks on the root's machine put off checking in until a
-     * rank of another machine has. */
-    bool defers_check_in;
-    /* Ranks that are to share no memory meanwhile meet in it all the same. If all come, they start
-     * again, under an id that the first has made and that no stranger can know. */
-    bool is_preliminary;
-    tt_root *private_desk; /* that id's, in the first rank */
-
-    tt_root *root;
+    /* Between machines: */
+    tt_root *root;         /* if this process runs it */
+    tt_root *private_root; /* of the private id, in the rank that made that */
     tt_root_client *client;
     tt_mesh *mesh;
-    tt_peer_info *members; /* once they are known, if they are on several machines */
-    bool expects_others;   /* on other machines, as far as this rank can tell */
-    uint32_t last_count;
-    int64_t check_in_at;               /* in the deadline's time */
-    char obstacle[TT_ERROR_BYTES / 2]; /* why it could not begin to check in */
-} tt_attendance;
+    tt_peer_info *peers; /* once they are known, if they are on several machines */
+    bool expects_remote_ranks;
+    uint32_t last_joined;
+    int64_t connect_at;                     /* to the root; compared with `deadline.waited` */
+    char connect_error[TT_ERROR_BYTES / 2]; /* why the client could not be started */
+} tt_bootstrap;
 
-/* Takes this thread's last error as the reason to give up, and returns true. */
-static inline bool tt_attendance_fail(tt_attendance *self, tutti_status status, int culprit)
+/* If `status` is an error, records this thread's last error with `culprit` as the cause. */
+static inline tutti_status tt_bootstrap_blame(tt_bootstrap *self, tutti_status status, int culprit)
 {
-    *self->fault = tt_fault_from_error(status, culprit);
-    return true;
+    if (status != TUTTI_OK)
+        *self->fault = tt_fault_from_error(status, culprit);
+    return status;
 }
 
-/* A preliminary meeting cannot become complete, as there are ranks on other machines. */
-static inline bool tt_attendance_must_start_again(const tt_attendance *self)
+/* The same, for this rank's own errors. */
+static inline tutti_status tt_bootstrap_record(tt_bootstrap *self, tutti_status status)
 {
-    return self->is_preliminary && !self->defers_check_in;
+    return tt_bootstrap_blame(self, status, self->params->rank);
 }
-
-/* bootstrap.c */
-
-tt_segment_layout tt_bootstrap_layout(const tt_bootstrap_params *params, int local_size);
-
-/* True, with the fault filled in, once the deadline and `extra` have passed. */
-bool tt_attendance_is_overdue(tt_attendance *self, int64_t extra);
-
-/* secrets.c */
-
-/* Ends `defers_check_in` once the job is known to reach further. */
-void tt_secrets_notice_others(tt_attendance *self);
-
-/* Reads or makes the key, if the handle has yet to be bound to it. */
-tutti_status tt_secrets_bind_key(tt_bootstrap_handle *handle);
-
-/* What ranks of one machine compare of TUTTI_SECRET; 0 without one. */
-uint64_t tt_secrets_digest(const tt_bootstrap_handle *handle);
-
-/* For a rank that has the segment. After an error it leaves alone, and the others go on. */
-tutti_status tt_secrets_compare(tt_attendance *self);
-void tt_secrets_warn_of_refusal(tt_attendance *self);
-
-/* For the is_creator of a preliminary meeting. The others read the id once that is complete. */
-tutti_status tt_secrets_offer_private_id(tt_attendance *self);
-
-/* span.c */
-
-/* Once the handle is known. */
-void tt_span_prepare(tt_attendance *self);
-
-/* Says which segment to look for, and where. */
-tutti_status tt_span_begin(tt_attendance *self, tt_bootstrap_id *id, tt_segment_layout *layout);
 
 /* False only for ranks that are known to be on other machines. */
-bool tt_span_may_be_here(const tt_attendance *self, int rank);
+static inline bool tt_bootstrap_may_be_local(const tt_bootstrap_params *params, int rank)
+{
+    return !params->parent || tt_team_is_local(params->parent, params->parent_ranks[rank]);
+}
 
-/* For a rank with a seat: checks in when the time has come, and sets `members` once all ranks have.
- * True, with the fault filled in, if the meeting has failed. */
-bool tt_span_has_failed(tt_attendance *self);
+/* ---- timeout.c ---- */
 
-/* Lets the other machines know of `fault`. */
-void tt_span_call_off(tt_attendance *self, bool may_linger);
+/* Every wait calls this: an error if `should_abort` says so, or the deadline has passed. */
+tutti_status tt_bootstrap_check_wait(tt_bootstrap *self, bool others_may_have_finished);
 
-/* Appends what keeps this rank from other machines, and corrects the set of absent ranks.
- * Returns a rank that this one cannot reach, or -1. */
-int tt_span_describe(tt_attendance *self, tt_rank_set *absent, tt_text *obstacle);
+/* ---- local.c ---- */
 
-/* Gives the team its members and its mesh. */
-tutti_status tt_span_adopt(tt_attendance *self);
+/* Gets the segment and waits in it for this machine's ranks, or for `peers`. */
+tutti_status tt_local_join(tt_bootstrap *self, tt_bootstrap_id id, const tt_segment_layout *layout);
+void tt_local_release_segment(tt_bootstrap *self);
+tutti_status tt_local_claim_rank(tt_bootstrap *self);
 
-/* Until the mesh stands. A failure is raised on the team. */
-tutti_status tt_span_link(tt_attendance *self);
+/* Those that may be on this machine, and have not come. */
+tt_rank_set tt_local_absent_ranks(const tt_bootstrap *self);
 
-void tt_span_end(tt_attendance *self);
+/* ---- network.c ---- */
+
+/* Chooses the mode, once the handle is known. */
+void tt_network_prepare(tt_bootstrap *self);
+
+/* Gives the id of this machine's segment, and how many ranks can share it. Sets `quorum`. */
+tutti_status tt_network_begin(tt_bootstrap *self, tt_bootstrap_id *id, int *local_size);
+
+/* Connects to the root when that is due, and sets `peers` once all ranks have. */
+tutti_status tt_network_progress(tt_bootstrap *self);
+
+/* Sends `fault` to the other machines. */
+void tt_network_send_fault(tt_bootstrap *self, bool may_connect);
+
+/* Gives the team its peers and its control mesh. */
+tutti_status tt_network_start_mesh(tt_bootstrap *self);
+
+/* Waits until the mesh is connected. A failure is raised on the team. */
+tutti_status tt_network_await_mesh(tt_bootstrap *self);
+
+void tt_network_end(tt_bootstrap *self);
 
 #endif

@@ -4,7 +4,7 @@
 
 static const char magic[TT_AUTH_HEADER_BYTES - 1] = {'\x89', 't', 'u', 't', 't', 'i', '\n'};
 
-/* Each kind carries one run of tt_auth_message's fields. */
+/* Each type carries one run of tt_auth_message's fields. */
 static const struct {
     size_t offset;
     size_t bytes;
@@ -20,10 +20,10 @@ static const struct {
 size_t tt_auth_encode(const tt_auth_message *message, unsigned char bytes[TT_AUTH_MAX_BYTES])
 {
     memcpy(bytes, magic, sizeof magic);
-    bytes[sizeof magic] = (unsigned char)message->kind;
-    memcpy(bytes + TT_AUTH_HEADER_BYTES, (const char *)message + bodies[message->kind].offset,
-           bodies[message->kind].bytes);
-    return TT_AUTH_HEADER_BYTES + bodies[message->kind].bytes;
+    bytes[sizeof magic] = (unsigned char)message->type;
+    memcpy(bytes + TT_AUTH_HEADER_BYTES, (const char *)message + bodies[message->type].offset,
+           bodies[message->type].bytes);
+    return TT_AUTH_HEADER_BYTES + bodies[message->type].bytes;
 }
 
 int tt_auth_decode(const unsigned char *bytes, size_t count, tt_auth_message *message)
@@ -32,13 +32,13 @@ int tt_auth_decode(const unsigned char *bytes, size_t count, tt_auth_message *me
         return -1;
     if (count < TT_AUTH_HEADER_BYTES)
         return (int)(TT_AUTH_HEADER_BYTES - count);
-    unsigned kind = bytes[sizeof magic];
-    if (kind < TT_AUTH_HELLO || kind >= TT_AUTH_TYPE_LIMIT)
+    unsigned type = bytes[sizeof magic];
+    if (type < TT_AUTH_HELLO || type >= TT_AUTH_TYPE_LIMIT)
         return -1;
-    size_t length = TT_AUTH_HEADER_BYTES + bodies[kind].bytes;
+    size_t length = TT_AUTH_HEADER_BYTES + bodies[type].bytes;
     if (count != length)
         return count < length ? (int)(length - count) : -1;
-    *message = (tt_auth_message){(tt_auth_type)kind};
-    memcpy((char *)message + bodies[kind].offset, bytes + TT_AUTH_HEADER_BYTES, bodies[kind].bytes);
+    *message = (tt_auth_message){(tt_auth_type)type};
+    memcpy((char *)message + bodies[type].offset, bytes + TT_AUTH_HEADER_BYTES, bodies[type].bytes);
     return 0;
 }

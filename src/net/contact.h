@@ -1,4 +1,5 @@
-/* Where a service can be dialled. Plain bytes without padding, and no secret. */
+/* A service's contact information: its name, port and addresses. Plain bytes without padding, and
+ * no secret. */
 #ifndef TT_NET_CONTACT_H
 #define TT_NET_CONTACT_H
 
@@ -16,8 +17,8 @@ typedef struct {
 
 typedef struct {
     uint64_t service; /* its name; never 0 */
-    uint32_t netns;    /* tells the service's network namespace from others; 0 if unknown */
-    uint16_t port;    /* 0 in a contact that leads nowhere */
+    uint32_t netns;   /* a hash of the service's host and network namespace; 0 if unknown */
+    uint16_t port;    /* 0 in an empty contact */
     uint16_t count;
     tt_ip addresses[TT_CONTACT_ADDRESSES]; /* the best first */
 } tt_contact;
@@ -29,7 +30,7 @@ typedef struct {
 /* Fills all `capacity` bytes, at least TT_CONTACT_MIN_BYTES, leaving out what does not fit. */
 void tt_contact_pack(const tt_contact *contact, unsigned char *bytes, size_t capacity);
 
-/* False if the bytes are no contact. */
+/* False if the bytes are malformed. */
 bool tt_contact_unpack(const unsigned char *bytes, size_t capacity, tt_contact *contact);
 
 /* `host` is a name or an address. Blocks in the resolver: never call it from a callback. */

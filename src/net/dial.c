@@ -15,7 +15,7 @@
 #define STAGGER (150 * TT_MILLISECOND)
 #define FIRST_RETRY (2 * TT_MILLISECOND)
 #define LONGEST_RETRY (250 * TT_MILLISECOND)
-/* Starting afresh keeps the kernel's pauses between requests from growing to a minute. */
+/* A new socket keeps the kernel's SYN back-off from growing to a minute. */
 #define CONNECT_TIMEOUT (3500 * TT_MILLISECOND)
 
 typedef enum {
@@ -29,7 +29,7 @@ typedef enum {
 typedef struct {
     tt_dial *dial;
     tt_dial_target target;
-    attempt_state attempt_state;
+    attempt_state state;
     const char *note; /* on the last try, or NULL for the meaning of `cause` */
     int cause;
     int64_t retry_after;
@@ -83,7 +83,7 @@ static void describe(const tt_dial *dial, char *buffer, size_t capacity)
     }
 }
 
-/* The dial may be gone afterwards. */
+/* The callback may free the dial. */
 static void finish(tt_dial *dial, tt_dial_outcome outcome, tt_socket *socket, const char *message)
 {
     char description[TT_ERROR_BYTES];
@@ -94,17 +94,18 @@ static void finish(tt_dial *dial, tt_dial_outcome outcome, tt_socket *socket, co
                        &(tt_dial_result){outcome, socket, message ? message : description});
 }
 
-/* One address's refusal settles little while another is silent: it may be some other host's. */
+/* A refusal may come from another host that has the same address, so it is final only if that
+ * address has answered before, or if no other address is pending. */
 static bool is_refused(const tt_dial *dial)
 {
     bool refused = false;
     bool open = false;
     for (int i = 0; i < dial->usable; i++) {
         const attempt *self = &dial->attempts[i];
-        if (self->attempt_state == REFUSED && self->target.has_answered)
+        if (self->state == REFUSED && self->target.has_answered)
             return true;
-        refused |= self->attempt_state == REFUSED;
-        open |= self->attempt_state == UNTRIED || self->attempt_state == PENDING;
+        refused |= self->state == REFUSED;
+        open |= self->state == UNTRIED || self->state == PENDING;
     }
     return refused && !open;
 }
@@ -119,7 +120,7 @@ static void fail_attempt(attempt *self, attempt_state found, const char *note, i
 {
     tt_dial *dial = self->dial;
     disconnect(self);
-    self->attempt_state = found;
+    self->state = found;
     self->note = note;
     self->cause = cause;
     if (!dial->options.waits_for_service && is_refused(dial)) {
@@ -217,7 +218,7 @@ static void progress(void *owner, uint32_t events)
     const tt_dial_options *options = &self->dial->options;
     tt_handler_cancel_timer(&self->handler);
     self->connected = true;
-    self->attempt_state = PENDING;
+    self->state = PENDING;
     self->note = "connected, but no answer";
     on_handshake(self,
                  tt_handshake_connect(&self->handshake, self->socket, options->contact.service,
@@ -227,8 +228,8 @@ static void progress(void *owner, uint32_t events)
 static void try_now(void *owner)
 {
     attempt *self = owner;
-    if (self->socket || self->attempt_state == UNTRIED) {
-        self->attempt_state = PENDING;
+    if (self->socket || self->state == UNTRIED) {
+        self->state = PENDING;
         self->note = "no answer";
     }
     disconnect(self);

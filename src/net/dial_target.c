@@ -97,7 +97,7 @@ static void consider(selection *self, const tt_ip *address, unsigned scope)
     add(self, target, target.skip_reason ? SKIPPED : target.has_answered ? HAS_ANSWERED : rank);
 }
 
-/* Nothing says which link a link-local address is on. */
+/* A link-local address does not say which link it is on. */
 static void consider_on_each_link(selection *self, const tt_ip *address)
 {
     int scopes = 0;

@@ -8,7 +8,7 @@
 
 typedef struct {
     tt_sockaddr address;
-    const char *skip_reason; /* why it is not to be tried, or NULL */
+    const char *skip_reason; /* NULL if it is to be tried */
     bool has_answered;       /* that host has answered here before, so its refusal is final */
 } tt_dial_target;
 
@@ -20,7 +20,7 @@ typedef struct {
 /* Whether the service is known to be in this network namespace. Sends nothing. */
 bool tt_contact_is_local(const tt_contact *contact);
 
-/* Both need the network thread's lock. */
+/* Both need the control loop's lock. The second is for a target that has answered. */
 tutti_status tt_dial_targets_select(const tt_contact *contact, bool loopback_only,
                                     tt_dial_targets *targets);
 void tt_dial_target_remember(const tt_contact *contact, const tt_dial_target *target);

@@ -41,7 +41,7 @@ static bool parse_item(const char *text, size_t length, tt_filter_rule *rule)
     if (length >= sizeof rule->name || strcspn(text, "/*^=") < length)
         return false;
     memcpy(rule->name, text, length);
-    /* "lo" promises loopback, whatever else begins so. */
+    /* "lo" means loopback, and not every name with that prefix. */
     rule->exact = !starred && (rule->exact || strcasecmp(rule->name, "lo") == 0);
     return true;
 }

@@ -11,7 +11,7 @@
 #include "base/system.h"
 #include "net/socket_internal.h"
 
-/* What is signed for it is never sent. */
+/* The signature for this purpose is the TLS key, and is never sent. */
 #define PURPOSE_TLS_KEY 0xff
 
 _Static_assert(TT_TLS_KEY_BYTES == TT_SIGNATURE_BYTES, "the key is a signature");
@@ -32,8 +32,8 @@ static bool hmac(const tt_secret *secret, const void *text, size_t bytes, unsign
            HMAC(EVP_sha256(), secret->bytes, sizeof secret->bytes, text, bytes, signature, NULL);
 }
 
-/* Covers both introductions, so it is good for one connection; and the purpose, so that it cannot
- * be sent back as the answer to itself. */
+/* The signature covers both hellos, so it cannot be replayed, and its purpose, so it cannot be
+ * reflected. */
 static bool sign(const tt_handshake *handshake, unsigned purpose, unsigned char *signature)
 {
     struct {
@@ -56,23 +56,23 @@ static tt_handshake_state send_message(tt_handshake *handshake, const tt_auth_me
     return tt_socket_write_short(handshake->socket, part) ? if_sent : TT_HANDSHAKE_DROPPED;
 }
 
-static tt_handshake_state send_signed(tt_handshake *handshake, tt_auth_type kind,
+static tt_handshake_state send_signed(tt_handshake *handshake, tt_auth_type type,
                                       tt_handshake_state if_sent)
 {
-    tt_auth_message message = {kind};
+    tt_auth_message message = {type};
     memcpy(message.greeting, handshake->greeting, sizeof message.greeting);
-    return sign(handshake, kind, message.signature) ? send_message(handshake, &message, if_sent)
+    return sign(handshake, type, message.signature) ? send_message(handshake, &message, if_sent)
                                                     : fail_in_openssl("sign");
 }
 
-static tt_handshake_state send_hello(tt_handshake *handshake, tt_auth_type kind, uint64_t service,
+static tt_handshake_state send_hello(tt_handshake *handshake, tt_auth_type type, uint64_t service,
                                      bool tls)
 {
-    tt_auth_hello *own = kind == TT_AUTH_HELLO ? &handshake->hello : &handshake->challenge;
+    tt_auth_hello *own = type == TT_AUTH_HELLO ? &handshake->hello : &handshake->challenge;
     *own = (tt_auth_hello){htole64(service), htole32(TUTTI_VERSION), htole32(tls)};
     if (tt_random_fill(own->nonce, sizeof own->nonce) != TUTTI_OK)
         return TT_HANDSHAKE_FAILED;
-    return send_message(handshake, &(tt_auth_message){kind, *own}, TT_HANDSHAKE_WAITING);
+    return send_message(handshake, &(tt_auth_message){type, *own}, TT_HANDSHAKE_WAITING);
 }
 
 tt_handshake_state tt_handshake_connect(tt_handshake *handshake, tt_socket *socket,
@@ -139,21 +139,21 @@ static tt_handshake_state after_proofs(tt_handshake *handshake)
     return handshake->socket->tls ? TT_HANDSHAKE_WAITING : fail_in_openssl("start TLS");
 }
 
-static tt_handshake_state take_signed(tt_handshake *handshake, const tt_auth_message *message)
+static tt_handshake_state on_signed(tt_handshake *handshake, const tt_auth_message *message)
 {
-    if (message->kind == TT_AUTH_GREETING)
+    if (message->type == TT_AUTH_GREETING)
         memcpy(handshake->greeting, message->greeting, sizeof handshake->greeting);
     unsigned char expected[TT_SIGNATURE_BYTES];
-    if (!sign(handshake, message->kind, expected))
+    if (!sign(handshake, message->type, expected))
         return fail_in_openssl("sign");
     if (CRYPTO_memcmp(expected, message->signature, sizeof expected) != 0)
-        return message->kind == TT_AUTH_CLIENT_PROOF
+        return message->type == TT_AUTH_CLIENT_PROOF
                    ? send_message(handshake, &(tt_auth_message){TT_AUTH_DENIED},
                                   TT_HANDSHAKE_DENIED)
                    : TT_HANDSHAKE_DENIED;
-    if (message->kind == TT_AUTH_GREETING)
+    if (message->type == TT_AUTH_GREETING)
         return final_state(handshake);
-    if (message->kind == TT_AUTH_CLIENT_PROOF) {
+    if (message->type == TT_AUTH_CLIENT_PROOF) {
         handshake->awaited = TT_AUTH_GREETING;
         tt_handshake_state state =
             send_signed(handshake, TT_AUTH_SERVICE_PROOF, TT_HANDSHAKE_WAITING);
@@ -163,15 +163,15 @@ static tt_handshake_state take_signed(tt_handshake *handshake, const tt_auth_mes
     return after_proofs(handshake);
 }
 
-static tt_handshake_state take(tt_handshake *handshake, const tt_auth_message *message)
+static tt_handshake_state on_message(tt_handshake *handshake, const tt_auth_message *message)
 {
-    if (message->kind == TT_AUTH_UNKNOWN && handshake->awaited == TT_AUTH_CHALLENGE)
+    if (message->type == TT_AUTH_UNKNOWN && handshake->awaited == TT_AUTH_CHALLENGE)
         return TT_HANDSHAKE_UNKNOWN;
-    if (message->kind == TT_AUTH_DENIED && handshake->awaited == TT_AUTH_SERVICE_PROOF)
+    if (message->type == TT_AUTH_DENIED && handshake->awaited == TT_AUTH_SERVICE_PROOF)
         return TT_HANDSHAKE_DENIED;
-    if (message->kind != handshake->awaited)
+    if (message->type != handshake->awaited)
         return TT_HANDSHAKE_MALFORMED;
-    switch (message->kind) {
+    switch (message->type) {
     case TT_AUTH_HELLO:
         handshake->hello = message->hello;
         return TT_HANDSHAKE_NAMED;
@@ -180,15 +180,15 @@ static tt_handshake_state take(tt_handshake *handshake, const tt_auth_message *m
         handshake->awaited = TT_AUTH_SERVICE_PROOF;
         return send_signed(handshake, TT_AUTH_CLIENT_PROOF, TT_HANDSHAKE_WAITING);
     default:
-        return take_signed(handshake, message);
+        return on_signed(handshake, message);
     }
 }
 
-/* Each of these takes one step, and sets `stuck` if that needs more bytes. */
-static tt_handshake_state negotiate(tt_handshake *handshake, bool *stuck)
+/* Each of these takes one step, and sets `needs_bytes` if that needs more bytes. */
+static tt_handshake_state negotiate(tt_handshake *handshake, bool *needs_bytes)
 {
     int result = tt_tls_negotiate(handshake->socket->tls);
-    *stuck = result == 0;
+    *needs_bytes = result == 0;
     handshake->negotiating = result == 0;
     tt_socket *socket = handshake->socket;
     if (result > 0 && !tt_tls_export(socket->tls, socket->binding, sizeof socket->binding))
@@ -201,8 +201,8 @@ static tt_handshake_state negotiate(tt_handshake *handshake, bool *stuck)
     return TT_HANDSHAKE_DROPPED;
 }
 
-/* Never reads beyond a message: what follows is the socket's. */
-static tt_handshake_state receive(tt_handshake *handshake, bool *stuck)
+/* Never reads beyond a message, since the bytes that follow belong to the socket's owner. */
+static tt_handshake_state receive(tt_handshake *handshake, bool *needs_bytes)
 {
     tt_auth_message message;
     int missing = tt_auth_decode(handshake->input, handshake->received, &message);
@@ -210,13 +210,13 @@ static tt_handshake_state receive(tt_handshake *handshake, bool *stuck)
         return TT_HANDSHAKE_MALFORMED;
     if (missing == 0) {
         handshake->received = 0;
-        return take(handshake, &message);
+        return on_message(handshake, &message);
     }
     struct iovec part = {handshake->input + handshake->received, (size_t)missing};
     ssize_t got = tt_socket_read(handshake->socket, &part, 1);
     if (got < 0)
         return TT_HANDSHAKE_DROPPED;
-    *stuck = got == 0;
+    *needs_bytes = got == 0;
     handshake->received += (size_t)got;
     return TT_HANDSHAKE_WAITING;
 }
@@ -224,9 +224,10 @@ static tt_handshake_state receive(tt_handshake *handshake, bool *stuck)
 tt_handshake_state tt_handshake_continue(tt_handshake *handshake)
 {
     tt_handshake_state state = TT_HANDSHAKE_WAITING;
-    for (bool stuck = false; state == TT_HANDSHAKE_WAITING && !stuck;)
-        state = handshake->negotiating ? negotiate(handshake, &stuck) : receive(handshake, &stuck);
-    /* What OpenSSL keeps for this thread would be lost in a forked child. */
+    for (bool needs_bytes = false; state == TT_HANDSHAKE_WAITING && !needs_bytes;)
+        state = handshake->negotiating ? negotiate(handshake, &needs_bytes)
+                                       : receive(handshake, &needs_bytes);
+    /* Frees OpenSSL's per-thread state, which a forked child would leak. */
     int cause = errno;
     OPENSSL_thread_stop();
     errno = cause;

@@ -7,11 +7,11 @@
 typedef enum {
     TT_HANDSHAKE_WAITING,   /* for bytes to read */
     TT_HANDSHAKE_NAMED,     /* the client has named a service: call tt_handshake_answer */
-    TT_HANDSHAKE_DONE,      /* the rest are final too */
-    TT_HANDSHAKE_MISMATCH,  /* done, but for the version or TLS */
+    TT_HANDSHAKE_DONE,      /* this and all below are final */
+    TT_HANDSHAKE_MISMATCH,  /* authenticated, but the version or TUTTI_TLS differs */
     TT_HANDSHAKE_UNKNOWN,   /* there is no such service */
     TT_HANDSHAKE_DENIED,    /* the secrets differ */
-    TT_HANDSHAKE_MALFORMED, /* the other end is something else */
+    TT_HANDSHAKE_MALFORMED, /* the other end is another program */
     TT_HANDSHAKE_DROPPED,   /* the connection ended; errno says why */
     TT_HANDSHAKE_FAILED     /* this process could not do its part; see the last error */
 } tt_handshake_state;
@@ -45,8 +45,8 @@ tt_handshake_state tt_handshake_continue(tt_handshake *handshake);
 /* After TT_HANDSHAKE_MISMATCH. */
 void tt_handshake_describe_mismatch(const tt_handshake *handshake, char *text, size_t capacity);
 
-/* After a handshake, these prove a further secret on the same socket. With TLS, a signature does
- * not pass through anybody who ends the session in between. The first sets an error if it fails. */
+/* After a handshake, these prove a further secret on the same socket. A signature is valid only on
+ * that socket, and with TLS only in that session. The first sets an error if it fails. */
 bool tt_socket_sign(const tt_socket *socket, const tt_secret *secret, const void *text,
                     size_t bytes, unsigned char signature[TT_SIGNATURE_BYTES]);
 bool tt_socket_verify(const tt_socket *socket, const tt_secret *secret, const void *text,

@@ -61,7 +61,7 @@ static int64_t score_of(const tt_interface *item, const request *wanted)
     return 1 + (wanted->for_listening ? tt_nic_score(item->name, wanted->near) : 0);
 }
 
-/* When the list is full, the worst address but loopback's makes room. */
+/* When the list is full, the worst address other than loopback is dropped. */
 static void insert(tt_interfaces *list, const tt_interface *item)
 {
     if (list->count == TT_MAX_INTERFACES) {
@@ -153,8 +153,6 @@ uint32_t tt_netns_id(void)
     if (length <= 0 || stat("/proc/thread-self/ns/net", &space) != 0)
         return 0;
     info.space = space.st_ino;
-    tt_secret digest = tt_secret_derive(&(tt_secret){{0}}, "netns", &info, sizeof info);
-    uint32_t netns;
-    memcpy(&netns, digest.bytes, sizeof netns);
+    uint32_t netns = (uint32_t)tt_secret_digest(&(tt_secret){{0}}, "netns", &info, sizeof info);
     return netns ? netns : 1;
 }

@@ -15,7 +15,7 @@
 #define REMEDY "or set TUTTI_SECRET to one long random text on all ranks"
 
 /* The XDG Base Directory Specification says to ignore a relative path. */
-static const char *folder_in(const char *variable)
+static const char *folder_from(const char *variable)
 {
     const char *folder = getenv(variable);
     return folder && folder[0] == '/' ? folder : NULL;
@@ -23,8 +23,8 @@ static const char *folder_in(const char *variable)
 
 tutti_status tt_key_path(char path[PATH_MAX])
 {
-    const char *config = folder_in("XDG_CONFIG_HOME");
-    const char *home = folder_in("HOME");
+    const char *config = folder_from("XDG_CONFIG_HOME");
+    const char *home = folder_from("HOME");
     if (!config && !home)
         return TT_FAIL(TUTTI_ERR_SYSTEM, "this user's key has no place, as neither XDG_CONFIG_HOME "
                                          "nor HOME names a folder; set one, " REMEDY);
@@ -50,14 +50,14 @@ static tutti_status refuse(const char *path, const char *fault_and_remedy)
 
 static tutti_status check_access(int file, const char *path)
 {
-    struct stat facts;
-    if (fstat(file, &facts) != 0)
+    struct stat info;
+    if (fstat(file, &info) != 0)
         return fail_to("read", path);
-    if (!S_ISREG(facts.st_mode))
+    if (!S_ISREG(info.st_mode))
         return refuse(path, "is not a regular file; remove it");
-    if (facts.st_uid != geteuid())
+    if (info.st_uid != geteuid())
         return refuse(path, "belongs to another user; replace it with one of your own");
-    if (facts.st_mode & (S_IRWXG | S_IRWXO))
+    if (info.st_mode & (S_IRWXG | S_IRWXO))
         return refuse(path, "is open to other users; run chmod 600 on it");
     return TUTTI_OK;
 }
@@ -105,7 +105,7 @@ tutti_status tt_key_check(const char *path)
 static bool make_folders(const char *path)
 {
     char folder[PATH_MAX];
-    const char *home = folder_in("XDG_CONFIG_HOME") ? NULL : folder_in("HOME");
+    const char *home = folder_from("XDG_CONFIG_HOME") ? NULL : folder_from("HOME");
     for (const char *end = path + (home ? strlen(home) : 0); (end = strchr(end + 1, '/'));) {
         snprintf(folder, sizeof folder, "%.*s", (int)(end - path), path);
         if (access(folder, F_OK) != 0 && mkdir(folder, S_IRWXU) != 0 && errno != EEXIST)
@@ -134,7 +134,7 @@ static bool publish(const char *temporary, const char *path)
            renameat2(AT_FDCWD, temporary, AT_FDCWD, path, RENAME_NOREPLACE) == 0 || errno == EEXIST;
 }
 
-/* Ranks may race for it, so what this one wrote need not be what the file then holds. */
+/* Ranks may race to make it, so the file may end up with another rank's key. */
 static tutti_status make_key(const char *path)
 {
     tt_secret random;

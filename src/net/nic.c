@@ -54,7 +54,7 @@ static bool find_pci_device(const char *id, char device[PATH_MAX])
     return realpath(path, device) != NULL;
 }
 
-/* A virtio nic is the child of its PCI device. */
+/* A virtio NIC is the child of its PCI device. */
 static long node_of(const char *device)
 {
     long node = read_number(device, "numa_node");

@@ -5,9 +5,9 @@
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
 
-/* The number that the first address is given may be taken on another. */
+/* The port that the kernel picks for the first address may be taken on another. */
 #define TRIES_FOR_A_NUMBER 16
-/* The kernel keeps a connection to itself for this long, unless it speaks. */
+/* TCP_DEFER_ACCEPT: the kernel holds back a connection that sends nothing for this long. */
 #define SILENCE_SECONDS 10
 
 static bool wants_everywhere(const tt_interfaces *interfaces)

@@ -30,7 +30,7 @@ void tt_port_close(tt_port *port);
 bool tt_port_suits(const tt_port *port, const tt_interfaces *interfaces);
 bool tt_port_has(const tt_port *port, const tt_ip *address);
 
-/* While it does not, connections wait in the kernel. */
+/* While it does not accept, connections wait in the kernel's backlog. */
 void tt_port_set_accepting(tt_port *port, bool accepting);
 
 #endif

@@ -1,5 +1,5 @@
-/* SHA-256's own functions, unlike their successors, need no provider loaded, which takes longer
- * than starting a job on one machine. */
+/* The deprecated SHA-256 functions need no provider, whose loading would take longer than starting
+ * a job on one machine. */
 #define OPENSSL_SUPPRESS_DEPRECATED
 
 #include "net/secret.h"
@@ -32,6 +32,14 @@ tt_secret tt_secret_derive(const tt_secret *from, const char *label, const void 
     tt_secret derived;
     memcpy(derived.bytes, digest, sizeof derived.bytes);
     return derived;
+}
+
+uint64_t tt_secret_digest(const tt_secret *from, const char *label, const void *context,
+                          size_t context_bytes)
+{
+    uint64_t digest;
+    memcpy(&digest, tt_secret_derive(from, label, context, context_bytes).bytes, sizeof digest);
+    return digest;
 }
 
 tt_secret tt_secret_bind(const tt_secret *job, const tt_secret *user)

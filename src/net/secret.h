@@ -1,4 +1,5 @@
-/* What admits a process to a job. Nothing here initialises OpenSSL, so all of it is cheap. */
+/* The secret that a job's ranks prove to each other. Nothing here initialises OpenSSL, so all of it
+ * is cheap. */
 #ifndef TT_NET_SECRET_H
 #define TT_NET_SECRET_H
 
@@ -16,7 +17,11 @@ tutti_status tt_secret_random(tt_secret *secret);
 tt_secret tt_secret_derive(const tt_secret *from, const char *label, const void *context,
                            size_t context_bytes);
 
-/* A secret that takes both a job's, which strangers may know, and the user's own. */
+/* The first 64 bits of the same. */
+uint64_t tt_secret_digest(const tt_secret *from, const char *label, const void *context,
+                          size_t context_bytes);
+
+/* Combines a job's secret, which may be public, with the user's own. */
 tt_secret tt_secret_bind(const tt_secret *job, const tt_secret *user);
 
 /* Skips what editors and shells put around a text: white space, and a byte order mark. Returns the

@@ -15,16 +15,18 @@
 #include "net/port.h"
 #include "net/socket_internal.h"
 
-/* How far a client has got. Those who have proved nothing are limited in number and in time. */
+/* A client is NAMED once it has named a service. Until it is PROVEN, limits on number and time
+ * apply. */
 typedef enum { UNNAMED, NAMED, PROVEN, STAGE_COUNT } client_stage;
 
 #define MAX_UNNAMED 8
 #define MAX_NAMED 64
 #define PROOF_TIMEOUT (10 * TT_SECOND)
-/* With MAX_NAMED reached, newcomers wait in the kernel until the oldest has had this long. */
+/* At MAX_NAMED, new clients wait in the backlog until the oldest has had this long. */
 #define PROOF_GRACE TT_SECOND
 #define ACCEPT_PAUSE (20 * TT_MILLISECOND)
-/* A crowd of clients is slowed down before it takes those that this process's own dials need. */
+/* Accepting slows down this close to RLIMIT_NOFILE, to leave descriptors for this process's dials.
+ */
 #define SPARE_DESCRIPTORS 32
 /* A service warns once of each host that it turns away, and of no more hosts than this. */
 #define MAX_WARNINGS 8
@@ -45,7 +47,7 @@ typedef struct acceptor {
     tt_port port;
     bool fixed;
     bool warned;
-    bool paused;
+
     tt_handler pause;
     LIST_HEAD(, tt_service) services[SERVICE_BUCKETS]; /* by their names */
     int service_count;
@@ -66,7 +68,7 @@ static LIST_HEAD(, acceptor) acceptors;
 
 static void forget_in_child(void)
 {
-    /* Keeps the parent's reachable, for leak checkers. */
+    /* Keeps the parent's list reachable, for leak checkers. */
     __attribute__((used)) static acceptor *inherited;
     inherited = LIST_EMPTY(&acceptors) ? inherited : LIST_FIRST(&acceptors);
     LIST_INIT(&acceptors);
@@ -88,7 +90,6 @@ static void leave_stage(client *self)
 {
     TAILQ_REMOVE(&self->acceptor->clients[self->stage], self, link);
     self->acceptor->counts[self->stage]--;
-    tt_port_set_accepting(&self->acceptor->port, !self->acceptor->paused);
 }
 
 static tt_socket *release(client *self)
@@ -151,10 +152,10 @@ static void log_refusal(const client *self, const char *why)
     const char *peer = tt_socket_peer(self->handshake.socket);
     bool warns = why && self->service && deserves_warning(self->service, peer);
     tt_log(warns ? TT_LOG_WARN : TT_LOG_DEBUG, -1, "turned away %s: %s", peer,
-           why ? why : "it is no caller of a service here");
+           why ? why : "it is no client of a service here");
 }
 
-/* Without its key, a service denies everybody, so that a rank need not wait for the deadline. */
+/* If the key cannot be read, a random secret denies the client at once, instead of a timeout. */
 static tt_handshake_state answer(client *self)
 {
     self->service = find_service(self->acceptor, tt_handshake_name(&self->handshake));
@@ -204,13 +205,13 @@ static void on_readable(void *owner, uint32_t events)
 static void resume(void *context)
 {
     acceptor *owner = context;
-    owner->paused = false;
+
     tt_port_set_accepting(&owner->port, true);
 }
 
 static void pause_accepting(acceptor *owner)
 {
-    owner->paused = true;
+
     tt_port_set_accepting(&owner->port, false);
     tt_handler_set_timer(&owner->pause, ACCEPT_PAUSE);
 }
@@ -231,7 +232,7 @@ static bool make_room(acceptor *owner)
 static void on_resource_shortage(acceptor *owner)
 {
     if (owner->counts[UNNAMED] > 0) {
-        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a dismissed client has left the list. */
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a dropped client has left the list. */
         drop_client(TAILQ_FIRST(&owner->clients[UNNAMED]));
         return;
     }
@@ -326,7 +327,7 @@ static void close_acceptor(acceptor *owner)
     free(owner);
 }
 
-/* The last place is loopback's, if the port has it. */
+/* If the addresses do not all fit, loopback's still takes the last entry. */
 static tt_contact contact_of(const tt_service *service, const tt_interfaces *interfaces)
 {
     tt_contact contact = {service->options.name, tt_netns_id(),
@@ -375,18 +376,16 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
 
     tt_loop_lock(&tt_control_loop);
     tutti_status status = tt_loop_retain(&tt_control_loop);
-    bool held = status == TUTTI_OK;
-    if (held && (status = add_service(self, &interfaces)) == TUTTI_OK) {
+    if (status == TUTTI_OK && (status = add_service(self, &interfaces)) != TUTTI_OK)
+        tt_loop_release(&tt_control_loop);
+    int cause = errno;
+    if (status == TUTTI_OK) {
         *contact = contact_of(self, &interfaces);
         *service = self;
-        tt_loop_unlock(&tt_control_loop);
-        return TUTTI_OK;
+    } else {
+        free(self);
     }
-    int cause = errno;
-    if (held)
-        tt_loop_release(&tt_control_loop);
     tt_loop_unlock(&tt_control_loop);
-    free(self);
     errno = cause;
     return status;
 }

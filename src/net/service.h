@@ -1,6 +1,7 @@
-/* A service takes calls from those who know its name and its secret.
+/* A service accepts connections from clients that know its name and its secret. Many services can
+ * share a port.
  *
- * Callbacks of services and dials are handlers of the control loop (base/loop.h). They may call
+ * Callbacks of services and dials are handlers of the control loop (base/loop.h), and may call
  * anything in this folder. A forked child must not use its parent's services and dials. */
 #ifndef TT_NET_SERVICE_H
 #define TT_NET_SERVICE_H
@@ -16,13 +17,14 @@ typedef struct tt_service tt_service;
 typedef struct {
     uint64_t name; /* 0 for a random one */
     tt_secret secret;
-    bool needs_key; /* the first client has `secret` bound to the user's key, as by tt_key_bind */
+    bool needs_key; /* bind `secret` to the user's key when the first client comes */
     bool tls;
     bool loopback_only; /* whatever TUTTI_IFACE says */
     int port;           /* 0 for the one that this process's services share */
     const char *near;   /* a PCI device such as "0000:3b:00.0", or NULL for this thread's node */
 
-    /* The socket is the accepted's. The greeting is padded with zeros to TT_GREETING_BYTES. */
+    /* Takes over the socket. The greeting is the client's first, signed message, padded with zeros
+     * to TT_GREETING_BYTES. */
     void (*accepted)(void *context, tt_socket *socket, const void *greeting);
     /* Optional: a client knew the secret, but differs in its version or in TUTTI_TLS; or OpenSSL
      * failed with it, and the greeting is all zeros. */
@@ -38,7 +40,7 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
 /* With the control loop's lock held: an open service of this process, or NULL. */
 const tt_service_options *tt_service_find(int port, uint64_t name);
 
-/* For clients from now on. */
+/* Applies to later handshakes. */
 void tt_service_set_secret(tt_service *service, const tt_secret *secret, bool needs_key);
 
 /* No callback runs once this returns. It takes the control loop's lock, so hold none that the

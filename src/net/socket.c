@@ -27,7 +27,7 @@ tt_socket *tt_socket_connect(const tt_sockaddr *to)
     tt_socket *socket = calloc(1, sizeof *socket);
     if (!socket || !tt_descriptor_socket(&socket->descriptor, to->any.sa_family, SOCK_STREAM))
         return abandon(socket);
-    /* The port that this is given may be the fixed one of a service that is yet to open. */
+    /* Its ephemeral port may be the fixed port of a service that is yet to open. */
     tt_descriptor_set(&socket->descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
     if (connect(socket->descriptor.number, &to->any, tt_sockaddr_bytes(to)) != 0 &&
         errno != EINPROGRESS)

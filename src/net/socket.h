@@ -1,6 +1,6 @@
-/* A TCP connection whose other end has proved the secret. It never blocks, delays or raises
- * SIGPIPE, and is closed in a forked child, which would otherwise keep a dead parent looking alive.
- * One thread may write while another reads. */
+/* A TCP connection whose other end has proved the secret. It is non-blocking, has TCP_NODELAY,
+ * never raises SIGPIPE, and is closed in a forked child. One thread may write while another reads.
+ */
 #ifndef TT_NET_SOCKET_H
 #define TT_NET_SOCKET_H
 
@@ -11,11 +11,11 @@
 
 typedef struct tt_socket tt_socket;
 
-/* Both return the bytes moved; 0 if none can be now; or -1 once the socket is over, with errno the
- * cause, which is 0 if the other end closed it in good order. The parts must hold at least a byte.
+/* Both return the bytes moved; 0 if they would block; or -1 once the connection has ended, with
+ * errno the cause, or 0 for an orderly close. The parts must hold at least a byte.
  *
- * What a write reports as moved is with the kernel. The bytes that it did not take must be the next
- * ones offered, unchanged, because TLS may have begun to send them. */
+ * Bytes that a write reports as moved are with the kernel. The rest must be passed again next,
+ * unchanged, because TLS may have begun to send them. */
 ssize_t tt_socket_write(tt_socket *socket, const struct iovec *parts, int count);
 ssize_t tt_socket_read(tt_socket *socket, const struct iovec *parts, int count);
 

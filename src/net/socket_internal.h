@@ -1,4 +1,4 @@
-/* A socket's inside, for those who make one. */
+/* A socket's fields and constructors, for dials and services. */
 #ifndef TT_NET_SOCKET_INTERNAL_H
 #define TT_NET_SOCKET_INTERNAL_H
 
@@ -8,7 +8,7 @@
 struct tt_socket {
     tt_descriptor descriptor;
     tt_tls *tls;               /* NULL if plain */
-    unsigned char binding[32]; /* the same at both ends, and on no other socket */
+    unsigned char binding[32]; /* both nonces, or the TLS exporter: unique to this connection */
     char peer[TT_SOCKADDR_TEXT_BYTES];
 };
 

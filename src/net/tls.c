@@ -22,12 +22,12 @@ struct tt_tls {
     bool at_end;       /* of the socket's bytes */
     size_t records;    /* written under the present key */
     size_t unreported; /* bytes that are encrypted, but not yet reported as moved */
-    size_t out_sent; /* OpenSSL writes to the output, so that a system call takes several records */
+    size_t out_sent;   /* OpenSSL writes to `output`, so that one send takes several records */
     size_t out_filled;
     unsigned char output[OUTPUT_BYTES];
 };
 
-/* Made once, under the network thread's lock. */
+/* Made once, under the control loop's lock. */
 static SSL_CTX *context;
 static BIO_METHOD *transport;
 
@@ -116,7 +116,7 @@ static bool prepare_context(void)
     SSL_CTX_set_psk_find_session_callback(made, find_key);
     SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(made, 0);
-    /* What travels on a socket has lengths of its own, so a cut cannot pass for an end. */
+    /* Our messages carry their lengths, so truncation cannot pass for an orderly end. */
     SSL_CTX_set_options(made, SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_read_ahead(made, 1);
     SSL_CTX_set_default_read_buffer_len(made, OUTPUT_BYTES);
@@ -154,7 +154,7 @@ void tt_tls_destroy(tt_tls *tls)
     free(tls);
 }
 
-/* 1 once the output is empty, 0 if the socket is full, -1 if it failed. */
+/* 1 once `output` is empty, 0 if the socket is full, -1 if it failed. */
 static int flush(tt_tls *tls)
 {
     while (tls->out_sent < tls->out_filled) {
@@ -177,7 +177,7 @@ int tt_tls_negotiate(tt_tls *tls)
     /* A new socket always has room for these few hundred bytes. */
     if (flush(tls) != 1)
         return -1;
-    /* "Reused" means by the key: a certificate proves nothing here. */
+    /* "Reused" means that the pre-shared key was used; a certificate would prove nothing here. */
     if (result == 1)
         return SSL_session_reused(tls->session) ? 1 : -1;
     /* SSL_want_read stays true after the other end's alert. */

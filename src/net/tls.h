@@ -23,7 +23,7 @@ int tt_tls_negotiate(tt_tls *tls);
 /* After that: bytes that only the two ends of this session know. False if OpenSSL fails. */
 bool tt_tls_export(tt_tls *tls, unsigned char *bytes, size_t count);
 
-/* As in stream.h. */
+/* As in socket.h. */
 ssize_t tt_tls_write(tt_tls *tls, const struct iovec *parts, int count);
 ssize_t tt_tls_read(tt_tls *tls, const struct iovec *parts, int count);
 bool tt_tls_has_buffered(tt_tls *tls);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/queue.h>
 
 #include "base/log.h"
 #include "base/system.h"
@@ -11,7 +12,7 @@
 #define TICKS_BETWEEN_PROBES 40
 
 struct tt_import {
-    tt_import *next;
+    LIST_ENTRY(tt_import) link;
     uint64_t owner;
     uint64_t region;
     char *base;
@@ -21,13 +22,13 @@ struct tt_import {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static tt_import *imports;
+static LIST_HEAD(, tt_import) imports;
 static tt_import_gpu_handler *_Atomic gpu_handler; /* sequentially consistent: it is seldom used */
 
 static void forget_in_child(void)
 {
     pthread_mutex_init(&lock, NULL);
-    imports = NULL;
+    LIST_INIT(&imports);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -40,19 +41,25 @@ void tt_import_set_gpu_handler(tt_import_gpu_handler *handler)
     atomic_store(&gpu_handler, handler);
 }
 
+static tt_import *find(uint64_t owner, uint64_t region)
+{
+    tt_import *import = LIST_FIRST(&imports);
+    while (import && (import->owner != owner || import->region != region))
+        import = LIST_NEXT(import, link);
+    return import;
+}
+
 const void *tt_import_pin(uint64_t owner, tt_region_offset offset, tt_import **pin)
 {
     pthread_mutex_lock(&lock);
-    tt_import **link = &imports;
-    while (*link && ((*link)->owner != owner || (*link)->region != offset.serial))
-        link = &(*link)->next;
-    tt_import *found = *link && !(*link)->is_revoked ? *link : NULL;
+    tt_import *found = find(owner, offset.serial);
+    if (found && found->is_revoked)
+        found = NULL;
     if (found) {
         found->pins++;
         /* To the front: the rest of this call's messages will want it too. */
-        *link = found->next;
-        found->next = imports;
-        imports = found;
+        LIST_REMOVE(found, link);
+        LIST_INSERT_HEAD(&imports, found, link);
     }
     pthread_mutex_unlock(&lock);
     *pin = found;
@@ -79,9 +86,7 @@ static uintptr_t add(const tt_ipc_message *request, int file)
 {
     /* The request is repeated if an answer is slow or lost. */
     pthread_mutex_lock(&lock);
-    tt_import *import = imports;
-    while (import && !matches(import, request))
-        import = import->next;
+    tt_import *import = find(request->sender, request->region);
     char *base = import ? import->base : NULL;
     pthread_mutex_unlock(&lock);
     if (base)
@@ -95,53 +100,48 @@ static uintptr_t add(const tt_ipc_message *request, int file)
     import->owner = request->sender;
     import->region = request->region;
     pthread_mutex_lock(&lock);
-    import->next = imports;
-    imports = import;
+    LIST_INSERT_HEAD(&imports, import, link);
     pthread_mutex_unlock(&lock);
     return (uintptr_t)import->base;
 }
 
-static void sweep(void)
+/* Without the lock, since unmapping can take long. */
+static void destroy(tt_import *import)
 {
-    tt_import *unused_imports = NULL;
-    pthread_mutex_lock(&lock);
-    for (tt_import **link = &imports; *link;) {
-        tt_import *import = *link;
-        if (import->is_revoked && import->pins == 0) {
-            *link = import->next;
-            import->next = unused_imports;
-            unused_imports = import;
-        } else {
-            link = &import->next;
-        }
-    }
-    pthread_mutex_unlock(&lock);
-    while (unused_imports) {
-        tt_import *import = unused_imports;
-        unused_imports = import->next;
-        munmap(import->base, import->bytes);
-        free(import);
-    }
+    munmap(import->base, import->bytes);
+    free(import);
 }
 
-/* A FIFO's pin may outlast the control thread. */
+/* Unmaps it here, since a pin may outlast the control thread. */
 void tt_import_unpin(tt_import *pin)
 {
     pthread_mutex_lock(&lock);
     bool unused = --pin->pins == 0 && pin->is_revoked;
+    if (unused)
+        LIST_REMOVE(pin, link);
     pthread_mutex_unlock(&lock);
     if (unused)
-        sweep();
+        destroy(pin);
 }
 
 static void revoke_where(bool (*chosen)(const tt_import *, const tt_ipc_message *),
                          const tt_ipc_message *request)
 {
+    LIST_HEAD(, tt_import) unused = {NULL};
     pthread_mutex_lock(&lock);
-    for (tt_import *import = imports; import; import = import->next)
+    for (tt_import *import = LIST_FIRST(&imports), *next; import; import = next) {
+        next = LIST_NEXT(import, link);
         import->is_revoked |= chosen(import, request);
+        if (import->is_revoked && import->pins == 0) {
+            LIST_REMOVE(import, link);
+            LIST_INSERT_HEAD(&unused, import, link);
+        }
+    }
     pthread_mutex_unlock(&lock);
-    sweep();
+    for (tt_import *import = LIST_FIRST(&unused), *next; import; import = next) {
+        next = LIST_NEXT(import, link);
+        destroy(import);
+    }
 }
 
 static bool is_orphaned(const tt_import *import, const tt_ipc_message *unused)

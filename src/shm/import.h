@@ -6,8 +6,8 @@
 
 typedef struct tt_import tt_import;
 
-/* Keeps a host region mapped, whatever its owner does, and gives the address of a offset in it.
- * NULL if the owner has is_revoked it. */
+/* Keeps a host region mapped until the unpin, and gives an address in it. NULL if its owner has
+ * freed it. */
 const void *tt_import_pin(uint64_t owner, tt_region_offset offset, tt_import **pin);
 void tt_import_unpin(tt_import *pin);
 
@@ -26,10 +26,10 @@ void tt_import_serve(const tt_ipc_message *request, int file);
 void tt_import_tick(void);
 void tt_import_drop_all(void);
 
-/* Takes in an answer to one of this process's own requests (region.c). */
+/* Handles an answer to one of this process's own requests (region.c). */
 void tt_region_on_answer(const tt_ipc_message *answer);
 
-/* Tries again to tell congested processes of freed regions (region.c). */
+/* Resends the unmap requests that met a full socket (region.c). */
 void tt_region_resend(void);
 
 #endif

@@ -118,7 +118,7 @@ static void stop(void)
     tt_import_drop_all();
     tt_snapshot_set_caching(false);
     close_sockets();
-    tt_region_resend(); /* drops what is left: peers unmap a process's memory once its name goes */
+    tt_region_resend(); /* drops the rest: peers unmap a process's memory once its socket is gone */
 }
 
 tutti_status tt_ipc_acquire(uint64_t *process)

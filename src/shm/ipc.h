@@ -13,11 +13,11 @@ void tt_ipc_release(void);
 
 typedef enum { TT_SENT, TT_CONGESTED, TT_UNDELIVERABLE } tt_send_result;
 
-/* Any thread, at any time; it does not wait. `file` is -1 or goes along. */
+/* Any thread, at any time; does not block. `file` is -1, or a descriptor to pass. */
 tt_send_result tt_ipc_send(uint64_t process, tt_ipc_message message, int file);
 
-/* Between an acquire and its release. True only if the kernel says that nobody has that name; a
- * stopped process still has it. */
+/* Between an acquire and its release. True only if no socket has that name; a stopped process still
+ * has it. */
 bool tt_process_has_ended(uint64_t process);
 
 #endif

@@ -36,8 +36,8 @@ typedef struct tt_region {
     int file; /* host memory that can be shared, else -1 */
     bool on_heap;
     tt_snapshot *snapshot; /* a caller's buffer that has a file, else NULL */
-    int exports;           /* these two are for GPU memory; ... */
-    int references;        /* ... all exports together hold one */
+    int exports;           /* GPU memory only */
+    int references;        /* GPU memory only; all exports together hold one */
     unsigned char handle[TT_REGION_HANDLE_BYTES];
     mapping *mappings;
     uint64_t shared_with_all; /* the `group` of importers that have all mapped it */
@@ -45,7 +45,7 @@ typedef struct tt_region {
 
 /* A request that its sender still waits on. */
 typedef struct request {
-    struct request *next;
+    LIST_ENTRY(request) link;
     uint64_t process;
     tt_ipc_message message;
     bool answered;
@@ -54,11 +54,11 @@ typedef struct request {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t answers = PTHREAD_COND_INITIALIZER;
 static void *regions; /* a search tree */
-static request *requests;
-static mapping *unsent_unmaps; /* of freed regions, whose holders had no room for the message */
+static LIST_HEAD(, request) requests;
+static mapping *unsent_unmaps; /* of freed regions, where the peer's socket was full */
 static uint64_t last_serial;
-/* Processes that have let a request run out. They are asked, but not waited for, until they answer;
- * else a stopped one would cost a second for each buffer. A collision only costs that second. */
+/* Processes for which a request has timed out. Until they answer, requests to them are not waited
+ * for; otherwise a stopped one would cost a second for each buffer, as a collision here does. */
 static uint64_t unresponsive[251];
 static _Atomic size_t region_count; /* relaxed: a region's creation precedes any use of it */
 
@@ -81,7 +81,7 @@ static void free_mappings(mapping **list)
     }
 }
 
-/* Peers map the parent's memory, and must hear nothing of what becomes of the child's copy. */
+/* Peers map the parent's memory, so the child must not send them unmap requests. */
 static void detach_in_child(const void *node, VISIT visit, int depth)
 {
     (void)visit;
@@ -99,7 +99,7 @@ static void forget_in_child(void)
     twalk(regions, detach_in_child);
     free_mappings(&unsent_unmaps);
     pthread_cond_init(&answers, NULL);
-    requests = NULL;
+    LIST_INIT(&requests);
     unlock_regions();
 }
 
@@ -156,7 +156,7 @@ void tt_region_on_answer(const tt_ipc_message *answer)
     bool mapped = answer->type == TT_IPC_MAPPED;
     lock_regions();
     *unresponsive_entry(answer->sender) = 0;
-    for (request *pending = requests; pending; pending = pending->next) {
+    for (request *pending = LIST_FIRST(&requests); pending; pending = LIST_NEXT(pending, link)) {
         tt_ipc_message *asked = &pending->message;
         if (pending->process == answer->sender && asked->region == answer->region &&
             mapped == (asked->type != TT_IPC_UNMAP) &&
@@ -185,15 +185,15 @@ static void send_until_answered(request *pending, int file, const _Atomic uint32
     }
 }
 
-/* Drops the lock while it waits, which `cancelled`, if it is given, cuts short. True if
- * the answer came. */
+/* Sends a request and drops the lock while it waits. True if the answer came. */
 static bool ask(const region *about, mapping *peer, tt_ipc_type type,
                 const _Atomic uint32_t *cancelled)
 {
-    request pending = {requests, peer->process, {.type = type, .region = about->serial}};
+    request pending = {.process = peer->process,
+                       .message = {.type = type, .region = about->serial}};
     memcpy(pending.message.device, peer->device, sizeof peer->device);
     memcpy(pending.message.handle, about->handle, sizeof about->handle);
-    requests = &pending;
+    LIST_INSERT_HEAD(&requests, &pending, link);
 
     send_until_answered(&pending, type == TT_IPC_MAP_HOST ? about->file : -1, cancelled);
     if (pending.answered) {
@@ -201,10 +201,7 @@ static bool ask(const region *about, mapping *peer, tt_ipc_type type,
         peer->address = pending.message.address;
     }
 
-    request **link = &requests;
-    while (*link != &pending)
-        link = &(*link)->next;
-    *link = pending.next;
+    LIST_REMOVE(&pending, link);
     return pending.answered;
 }
 
@@ -375,8 +372,8 @@ void tt_region_release_gpu(tt_region *released, bool waits)
     unlock_regions();
 }
 
-/* Listed before it is asked for: a peer that does not answer may yet map the region, and must be
- * told to unmap it. */
+/* A mapping is listed before it is requested: a peer that does not answer may yet map the region,
+ * and must then be told to unmap it. */
 static mapping *find_or_add_mapping(region *shared, const mapping *wanted)
 {
     for (mapping *peer = shared->mappings; peer; peer = peer->next)

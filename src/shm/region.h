@@ -1,5 +1,5 @@
-/* Memory of this process that other processes can map: what tutti_alloc and tutti_register make.
- * A peer maps a region on first use, and unmaps it when it is is_revoked. */
+/* Memory of this process that other processes can map: what tutti_alloc and tutti_register make. A
+ * peer maps a region on first use, and unmaps it when the owner frees it. */
 #ifndef TT_SHM_REGION_H
 #define TT_SHM_REGION_H
 
@@ -22,19 +22,18 @@ tutti_status tt_region_alloc_buffer(size_t bytes, void **base);
 /* False if `base` came from neither of these. Peers unmap it soon after. */
 bool tt_region_free_host(void *base);
 
-/* Offers a whole GPU allocation, which peers open by `handle`. Offers of one base are counted. */
+/* Exports a whole GPU allocation, which peers open by `handle`. Exports of one base are counted. */
 tutti_status tt_region_export_gpu(void *base, size_t bytes,
                                   const unsigned char handle[TT_REGION_HANDLE_BYTES]);
 
-/* Undoes one offer. After the last, the region is lent no more, and the caller gets a reference to
- * it; otherwise NULL. Peers keep it mapped while there is a reference. */
+/* Undoes one export. After the last, no further peer can map the region, and the caller gets a
+ * reference to it; otherwise NULL. Peers keep it mapped while there is a reference. */
 tt_region *tt_region_unexport_gpu(void *base);
 
 /* Another reference, or NULL if the address is in no GPU region. */
 tt_region *tt_region_retain_gpu(const void *address);
 
-/* After the last reference, tells peers to unmap the region, and may wait a bounded time for that.
- */
+/* After the last reference, tells peers to unmap the region. `waits` is for a bounded time. */
 void tt_region_release_gpu(tt_region *released, bool waits);
 
 /* The processes that are to map a region. The first use of a region waits a bounded time for each
@@ -53,7 +52,7 @@ typedef struct tt_importers {
 uintptr_t tt_region_share_gpu(const tt_importers *importer, const unsigned char device[16],
                               const void *address, size_t bytes);
 
-/* Names a offset in a host region, in the same way for every process that maps it. */
+/* A location in a host region, which is the same for every process that maps it. */
 typedef struct {
     uint64_t serial;
     uint64_t offset;

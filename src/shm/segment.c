@@ -9,13 +9,18 @@
 #include "base/system.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static tt_segment *mapped;
+static LIST_HEAD(bucket, tt_segment) mapped[1024]; /* by their serials */
+
+static struct bucket *bucket_of(const tt_segment_header *header)
+{
+    return &mapped[header->serial % TT_COUNT_OF(mapped)];
+}
 
 /* A child has none of the mappings. */
 static void forget_in_child(void)
 {
     pthread_mutex_init(&lock, NULL);
-    mapped = NULL;
+    memset(mapped, 0, sizeof mapped);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -34,10 +39,8 @@ static tutti_status add_mapping(char *base, size_t bytes, tt_segment **result)
     segment->header = (tt_segment_header *)base;
     segment->bytes = bytes;
     segment->references = 1;
-    segment->next = mapped;
-    mapped = segment;
-    /* A child must not keep the memory alive, and a core dump would fill in every untouched page.
-     */
+    LIST_INSERT_HEAD(bucket_of(segment->header), segment, link);
+    /* A child must not keep the memory alive, and a core dump would fault in untouched pages. */
     madvise(base, bytes, MADV_DONTFORK);
     size_t dumped = segment->header->offsets[TT_SECTION_GPU];
     madvise(base + dumped, bytes - dumped, MADV_DONTDUMP);
@@ -98,7 +101,7 @@ tutti_status tt_segment_map(int descriptor, int rank, tt_segment **segment)
     TT_TRY(tt_memory_file_map(descriptor, &base, &bytes));
     tt_segment_header *header = base;
     if (header->version != TUTTI_VERSION) {
-        /* Relaxed: the word is the whole message. */
+        /* Relaxed: the word guards no other data. */
         atomic_store_explicit(&header->other_version,
                               (uint64_t)TUTTI_VERSION << 32 | (uint32_t)rank, memory_order_relaxed);
         tutti_status status = tt_versions_differ(rank, TUTTI_VERSION, -1, header->version);
@@ -108,9 +111,9 @@ tutti_status tt_segment_map(int descriptor, int rank, tt_segment **segment)
 
     tutti_status status = TUTTI_OK;
     pthread_mutex_lock(&lock);
-    tt_segment *known = mapped;
+    tt_segment *known = LIST_FIRST(bucket_of(header));
     while (known && known->header->serial != header->serial)
-        known = known->next;
+        known = LIST_NEXT(known, link);
     if (known) {
         munmap(base, bytes);
         known->references++;
@@ -143,10 +146,7 @@ void tt_segment_release(tt_segment *segment)
 {
     pthread_mutex_lock(&lock);
     if (--segment->references == 0) {
-        tt_segment **link = &mapped;
-        while (*link != segment)
-            link = &(*link)->next;
-        *link = segment->next;
+        LIST_REMOVE(segment, link);
         munmap(segment->header, segment->bytes);
         free(segment);
     }

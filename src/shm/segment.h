@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/queue.h>
 
 #include "base/error.h"
 
@@ -21,8 +22,8 @@ typedef enum {
 } tt_section;
 
 typedef struct {
-    /* These two keep their offset in every version, so that different versions detect each other.
-     * A release that changes any section's layout, or how calls are cut, needs a new version. */
+    /* These two keep their offsets in every version, so that different versions detect each other.
+     * A release that changes a section's layout, or how calls are chunked, needs a new version. */
     uint64_t version;
     _Atomic uint64_t other_version; /* a refused process's version << 32 | its rank */
 
@@ -34,7 +35,7 @@ typedef struct {
 
 /* This process's mapping, which all its ranks of the communicator share. */
 typedef struct tt_segment {
-    struct tt_segment *next;
+    LIST_ENTRY(tt_segment) link;
     int references;
     size_t bytes;
     tt_segment_header *header;

@@ -63,7 +63,7 @@ static void drop_copy(tt_snapshot *self)
     self->copy = NULL;
 }
 
-/* Earlier children share a cached copy's pages for as long as nothing writes to them. */
+/* With a cached copy only changed bytes are written, so earlier children keep sharing the rest. */
 static bool copy_range(const tt_snapshot *self, off_t at, off_t end, bool cached)
 {
     static char current[STEP_BYTES];

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <pthread.h>
+
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -49,11 +49,15 @@ typedef union {
     char bytes[CMSG_SPACE(TT_MAX_PASSED_FILES * sizeof(int)) + CMSG_SPACE(sizeof(struct ucred))];
 } ancillary;
 
+static size_t length_of(const tt_ipc_message *message)
+{
+    return message->type == TT_IPC_SEGMENT ? sizeof message->type : sizeof *message;
+}
+
 bool tt_unix_send(int descriptor, const tt_unix_address *to, const tt_ipc_message *message,
                   const int *files, int file_count)
 {
-    unsigned char bytes[TT_IPC_MAX_BYTES];
-    struct iovec body = {bytes, tt_ipc_encode(message, bytes)};
+    struct iovec body = {(void *)message, length_of(message)};
     struct msghdr header = {.msg_iov = &body, .msg_iovlen = 1};
     if (to) {
         header.msg_name = (void *)&to->un;
@@ -110,9 +114,8 @@ tt_receive_result tt_unix_receive(int descriptor, tt_ipc_message *message,
 {
     for (int i = 0; i < TT_MAX_PASSED_FILES; i++)
         files[i] = -1;
-    /* One byte more than any message, so that a longer one cannot pass for it. */
-    unsigned char bytes[TT_IPC_MAX_BYTES + 1];
-    struct iovec body = {bytes, sizeof bytes};
+    *message = (tt_ipc_message){0};
+    struct iovec body = {message, sizeof *message};
     ancillary extra;
     struct msghdr header = {.msg_iov = &body,
                             .msg_iovlen = 1,
@@ -121,7 +124,9 @@ tt_receive_result tt_unix_receive(int descriptor, tt_ipc_message *message,
     ssize_t length = recvmsg(descriptor, &header, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
     if (length < 0)
         return errno == EAGAIN || errno == EINTR ? TT_RECEIVED_NOTHING : TT_RECEIVED_INVALID;
-    if (read_ancillary(&header, files) && tt_ipc_decode(bytes, (size_t)length, message))
+    if (read_ancillary(&header, files) && !(header.msg_flags & MSG_TRUNC) &&
+        message->type >= TT_IPC_SEGMENT && message->type <= TT_IPC_UNMAPPED &&
+        (size_t)length == length_of(message))
         return TT_RECEIVED;
     tt_close_files(files);
     return TT_RECEIVED_INVALID;

@@ -35,10 +35,10 @@ bool tt_unix_send(int descriptor, const tt_unix_address *to, const tt_ipc_messag
 typedef enum {
     TT_RECEIVED,
     TT_RECEIVED_NOTHING, /* yet */
-    TT_RECEIVED_INVALID  /* a stranger's or malformed message, or the end of a connection */
+    TT_RECEIVED_INVALID  /* another user's or a malformed message, or the end of a connection */
 } tt_receive_result;
 
-/* Files that did not come, as happens when descriptors run out, are -1. */
+/* Entries of `files` that did not arrive, as when descriptors run out, are -1. */
 tt_receive_result tt_unix_receive(int descriptor, tt_ipc_message *message,
                                   int files[TT_MAX_PASSED_FILES]);
 

@@ -1,9 +1,9 @@
-add_library(test_calls STATIC blocking.c tap.c $<TARGET_OBJECTS:tt_net> $<TARGET_OBJECTS:tt_base>)
-target_link_libraries(test_calls PUBLIC test_reference OpenSSL::SSL Threads::Threads)
-target_include_directories(test_calls PUBLIC ${PROJECT_SOURCE_DIR}/src)
+add_library(test_blocking STATIC blocking.c tap.c $<TARGET_OBJECTS:tt_net> $<TARGET_OBJECTS:tt_base>)
+target_link_libraries(test_blocking PUBLIC test_reference OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(test_blocking PUBLIC ${PROJECT_SOURCE_DIR}/src)
 
 foreach(name dials interfaces key sockets unauthenticated values)
-  tutti_test(net_${name} SOURCES ${name}.c LIBRARIES test_calls test_hosts LABELS net)
+  tutti_test(net_${name} SOURCES ${name}.c LIBRARIES test_blocking test_hosts LABELS net)
 endforeach()
 
 # Compiled with the rest, so that it is linted and cannot rot where clang is absent.

@@ -122,7 +122,7 @@ tt_socket *call_finish(call *self, tt_dial_outcome expected)
     pthread_mutex_unlock(&lock);
     tt_dial_end(self->dial);
     if (self->outcome != expected)
-        FAIL("the verdict is %d, not %d: %s", self->outcome, expected, self->message);
+        FAIL("the outcome is %d, not %d: %s", self->outcome, expected, self->message);
     CHECK((self->socket != NULL) == (expected == TT_DIAL_CONNECTED));
     return self->socket;
 }

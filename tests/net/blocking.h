@@ -26,7 +26,7 @@ typedef struct {
 
 /* These two supply the callbacks, and test_secret unless the options have a secret. */
 void server_open(server *self, tt_service_options options);
-/* The next socket, which is the client's. `greeting` may be NULL. */
+/* The next socket, which the test must close. `greeting` may be NULL. */
 tt_socket *server_take(server *self, void *greeting);
 const char *server_await_mismatch(server *self);
 /* Checks that the service got no socket but those taken. */
@@ -52,7 +52,7 @@ void check_reachable(server *self, tt_dial_options options);
 void await_descriptor(int descriptor, short events);
 void write_all(tt_socket *socket, const void *bytes, size_t count);
 void read_all(tt_socket *socket, void *bytes, size_t count);
-/* Discards bytes until the socket is over, and returns errno. */
+/* Discards bytes until the socket has ended, and returns errno. */
 int read_to_end(tt_socket *socket);
 
 /* Plain, blocking sockets on 127.0.0.1. */

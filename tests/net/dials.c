@@ -1,4 +1,4 @@
-/* Each outcome of a dial, and the lives of services, dials and the network thread. */
+/* Each outcome of a dial, and the lives of services, dials and the control thread. */
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -124,12 +124,12 @@ typedef struct {
     tt_service *service;
     tt_dial *dial;
     atomic_int ended;
-} one_call;
+} one_dial;
 
 static void accept_once(void *context, tt_socket *socket, const void *greeting)
 {
     (void)greeting;
-    one_call *self = context;
+    one_dial *self = context;
     tt_socket_close(socket);
     tt_service_close(self->service);
     self->ended++;
@@ -137,7 +137,7 @@ static void accept_once(void *context, tt_socket *socket, const void *greeting)
 
 static void end_own_dial(void *context, const tt_dial_result *result)
 {
-    one_call *self = context;
+    one_dial *self = context;
     CHECK(result->outcome == TT_DIAL_CONNECTED);
     tt_socket_close(result->socket);
     tt_dial_end(self->dial);
@@ -146,7 +146,7 @@ static void end_own_dial(void *context, const tt_dial_result *result)
 
 static void callbacks_may_end_their_owners(void)
 {
-    one_call self = {0};
+    one_dial self = {0};
     tt_dial_options dial = {.done = end_own_dial, .context = &self};
     CHECK_OK(tt_service_open(&(tt_service_options){.accepted = accept_once, .context = &self},
                              &self.service, &dial.contact));
@@ -299,7 +299,7 @@ int main(void)
         many_clients_connect(tls);
     }
     time_spent_stopped_does_not_count();
-    /* Sanitizers need descriptors of their own, and cannot on_handshake a child whose new thread
+    /* Sanitizers need descriptors of their own, and cannot follow a child whose new thread
      * gets the stack of one of its parent's. */
     if (!UNDER_SANITIZER) {
         const char *log = stderr_of(descriptors_run_out);

@@ -26,18 +26,18 @@ static void create_hosts(int count)
     CHECK(open(hosts_path(0), O_RDONLY | O_CLOEXEC) >= 0);
 }
 
-/* A port is open on the host of the thread that opens it, but calls are made by the network
+/* A port is open on the host of the thread that opens it, but dials are made by the control
  * thread. So the client's host is where that starts. */
-static void open_on(int serving, int calling, tt_service_options options, const char *selection)
+static void open_on(int serving, int dialling, tt_service_options options, const char *selection)
 {
     static server starter;
-    hosts_enter(calling);
+    hosts_enter(dialling);
     server_open(&starter, (tt_service_options){.loopback_only = true, .port = 9});
     hosts_enter(serving);
     CHECK(setenv("TUTTI_IFACE", selection, 1) == 0);
     server_open(&host, options);
     CHECK(unsetenv("TUTTI_IFACE") == 0);
-    hosts_enter(calling);
+    hosts_enter(dialling);
     server_close(&starter);
 }
 
@@ -200,16 +200,15 @@ static void nics_are_ranked(void)
     CPU_SET(cpu, &here);
     CHECK(sched_setaffinity(0, sizeof here, &here) == 0);
     CHECK(mount("none", "/sys", "tmpfs", 0, NULL) == 0);
-    hosts_shell(
-        0,
-        "cd /sys; mkdir -p bus/pci/devices devices/a/switch/gpu;"
-        "card() { mkdir -p class/net/$1 devices/$2; echo $3 > devices/$2/numa_node;"
-        " ln -s /sys/devices/$2 class/net/$1/device; };"
-        "card eth0 a/switch/slow 99; card bond0/lower_ib0 a/switch/fast 99; card ib1 b/c %u;"
-        "echo 1000 > class/net/eth0/speed; echo 100000 > class/net/bond0/speed;"
-        "echo 100000 > class/net/ib1/speed;"
-        "ln -s /sys/devices/a/switch/gpu bus/pci/devices/0000:3b:00.0",
-        node);
+    hosts_shell(0,
+                "cd /sys; mkdir -p bus/pci/devices devices/a/switch/gpu;"
+                "nic() { mkdir -p class/net/$1 devices/$2; echo $3 > devices/$2/numa_node;"
+                " ln -s /sys/devices/$2 class/net/$1/device; };"
+                "nic eth0 a/switch/slow 99; nic bond0/lower_ib0 a/switch/fast 99; nic ib1 b/c %u;"
+                "echo 1000 > class/net/eth0/speed; echo 100000 > class/net/bond0/speed;"
+                "echo 100000 > class/net/ib1/speed;"
+                "ln -s /sys/devices/a/switch/gpu bus/pci/devices/0000:3b:00.0",
+                node);
     hosts_enter(0);
     check_order(NULL, "ib1 bond0 eth0 docker0 lo");
     check_order("00000000:3B:00.0", "bond0 ib1 eth0 docker0 lo");

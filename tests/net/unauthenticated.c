@@ -53,7 +53,7 @@ static void record_a_handshake(bool tls)
     CHECK(tap_saw(&recording, PAYLOAD, sizeof PAYLOAD) == !tls);
 }
 
-static void junk_gets_no_answer(void)
+static void malformed_input_gets_no_answer(void)
 {
     static const char request[] = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
     CHECK(read_until_closed(connect_and_say(request, strlen(request))) == 0);
@@ -72,17 +72,17 @@ static void junk_gets_no_answer(void)
     check_reachable(&host, (tt_dial_options){0});
 }
 
-static void idlers_neither_block_nor_pile_up(size_t said, int most_descriptors)
+static void idle_clients_neither_block_nor_pile_up(size_t said, int most_descriptors)
 {
-    enum { IDLERS = 100 };
+    enum { IDLE_CLIENTS = 100 };
     int before = count_entries("/proc/self/fd");
-    int idlers[IDLERS];
-    for (int i = 0; i < IDLERS; i++)
-        idlers[i] = connect_and_say(recording.bytes[TO_SERVICE], said);
+    int idle_clients[IDLE_CLIENTS];
+    for (int i = 0; i < IDLE_CLIENTS; i++)
+        idle_clients[i] = connect_and_say(recording.bytes[TO_SERVICE], said);
     check_reachable(&host, (tt_dial_options){.timeout = 8 * TT_SECOND});
-    CHECK(count_entries("/proc/self/fd") - before - IDLERS <= most_descriptors);
-    for (int i = 0; i < IDLERS; i++)
-        close(idlers[i]);
+    CHECK(count_entries("/proc/self/fd") - before - IDLE_CLIENTS <= most_descriptors);
+    for (int i = 0; i < IDLE_CLIENTS; i++)
+        close(idle_clients[i]);
 }
 
 static void a_replayed_client_is_denied(void)
@@ -103,7 +103,7 @@ static int accept_a_dial(int *listener)
     return end;
 }
 
-/* It answers the client's proof with an old counterproof, or with that same proof. */
+/* It answers the client's proof with an old service proof, or with that same proof. */
 static void a_false_service_gets_no_greeting(bool reflects)
 {
     int listener;
@@ -188,10 +188,10 @@ int main(void)
 
     server_open(&host, (tt_service_options){0});
     record_a_handshake(false);
-    junk_gets_no_answer();
-    idlers_neither_block_nor_pile_up(0, 0);
-    idlers_neither_block_nor_pile_up(4, 8);
-    idlers_neither_block_nor_pile_up(HELLO_BYTES, 64 + 8);
+    malformed_input_gets_no_answer();
+    idle_clients_neither_block_nor_pile_up(0, 0);
+    idle_clients_neither_block_nor_pile_up(4, 8);
+    idle_clients_neither_block_nor_pile_up(HELLO_BYTES, 64 + 8);
     int slow_client = connect_and_say(recording.bytes[TO_SERVICE], HELLO_BYTES);
     a_replayed_client_is_denied();
     a_false_service_gets_no_greeting(false);

@@ -14,14 +14,6 @@
 
 #define RETRY_MICROSECONDS 250000
 
-static uint64_t digest(const tt_secret *from, const char *label, const void *context, size_t bytes)
-{
-    tt_secret derived = tt_secret_derive(from, label, context, bytes);
-    uint64_t number;
-    memcpy(&number, derived.bytes, sizeof number);
-    return number;
-}
-
 /* Only the secret and the salt depend on TUTTI_SECRET, so that a rank with the wrong one still
  * finds the bootstrap root, and gets a clear error. */
 static tt_bootstrap_handle derive(const tt_launch *launch, const char *job, const char *host,
@@ -29,17 +21,17 @@ static tt_bootstrap_handle derive(const tt_launch *launch, const char *job, cons
 {
     tt_secret name = tt_secret_from_text(job);
     const uint64_t *call = &launch->earlier_calls;
-    tt_bootstrap_handle handle = {.id = {digest(&name, "id high", call, sizeof *call),
-                                         digest(&name, "id low", call, sizeof *call)},
+    tt_bootstrap_handle handle = {.id = {tt_secret_digest(&name, "id high", call, sizeof *call),
+                                         tt_secret_digest(&name, "id low", call, sizeof *call)},
                                   .loopback_only = scope != TT_SCOPE_NETWORK};
     tt_handle_require_key(&handle, &name);
-    handle.local_salt = digest(&handle.secret, "salt", host, strlen(host)) + geteuid();
+    handle.local_salt = tt_secret_digest(&handle.secret, "salt", host, strlen(host)) + geteuid();
     if (scope == TT_SCOPE_SHM)
         return handle;
     handle.spare_ports = TT_MAX_SPARE_PORTS;
-    handle.root.service = digest(&name, "root", call, sizeof *call) | 1;
-    handle.root.port =
-        (uint16_t)(FIRST_PORT + digest(&name, "port", NULL, 0) % (PORT_COUNT - TT_MAX_SPARE_PORTS));
+    handle.root.service = tt_secret_digest(&name, "root", call, sizeof *call) | 1;
+    handle.root.port = (uint16_t)(FIRST_PORT + tt_secret_digest(&name, "port", NULL, 0) %
+                                                   (PORT_COUNT - TT_MAX_SPARE_PORTS));
     return handle;
 }
 

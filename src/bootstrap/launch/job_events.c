@@ -13,11 +13,11 @@
 
 #define HEADER_BYTES (2 * sizeof(tutti_id))
 #define LINE_BYTES (TT_ERROR_BYTES + 6 * TT_MAX_LOCAL_RANKS)
-/* An init with an id of its own may be among one rank's threads, which come at about one time. */
+/* An init with its own id may be among one process's threads, and not concern the job. Such an init
+ * finishes within this time, during which the file is ignored. */
 #define OWN_ID_DELAY TT_SECOND
 
-/* The path leads through /proc, and may name any file if it is stale or from outside a container.
- */
+/* The path is under /proc, and may name any file if it is stale or from outside a container. */
 static int open_file(void)
 {
     const char *path = getenv("TUTTI_EVENTS");
@@ -66,7 +66,7 @@ tt_job_events tt_job_events_open(const tt_bootstrap_args *args, const tt_setting
     return events;
 }
 
-/* It differs for each tutti_init of a process, and is the same on all ranks. */
+/* Differs for each tutti_init of a process, and is the same on all ranks. */
 static int64_t init_name(const tt_job_events *events)
 {
     return (int64_t)(events->args->handle.id.low & INT64_MAX);
@@ -154,7 +154,8 @@ static bool read_failure(const char *at, int size, tt_fault *fault)
 }
 
 /* A rank may be a script that runs several programs, whose inits have the same names. So a failure
- * counts only if this rank had no part in it, and if the one that had cannot try again. */
+ * counts only if this rank did not record it too, and if the rank that did cannot be about to retry
+ * in a new process. */
 static bool find_failure(const tt_job_events *events, const char *text, bool rank_is_lost,
                          tt_fault *fault)
 {

@@ -20,13 +20,13 @@ typedef struct {
     int64_t bytes_seen;
 } tt_job_events;
 
-/* `args` is NULL for a split or a shrink, whose parent knows better. */
+/* `args` is NULL for a split or a shrink, which learns of lost ranks from its parent. */
 tt_job_events tt_job_events_open(const tt_bootstrap_args *args, const tt_settings *settings);
 
-/* True, with the report filled in, if the init can no longer succeed. */
+/* True, with `fault` filled in, if the init can no longer succeed. */
 bool tt_job_events_find_fault(tt_job_events *events, tt_fault *fault);
 
-/* Unless `failure` is NULL, ranks that come to this init later will get it too. */
+/* Appends `failure`, unless it is NULL, for ranks that reach this init later. */
 void tt_job_events_close(tt_job_events *events, const tt_fault *failure);
 
 #endif

@@ -2,33 +2,24 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/auxv.h>
 
+#include "base/system.h"
 #include "bootstrap/launch/procfs.h"
 
 #define LIBRARY "libpmix.so.2"
 
 static bool bind_all(void *library, tt_pmix *pmix)
 {
-    const struct {
-        const char *name;
-        void *slot;
-    } functions[] = {{"PMIx_Init", &pmix->init},
-                     {"PMIx_Finalize", &pmix->finalize},
-                     {"PMIx_Put", &pmix->put},
-                     {"PMIx_Commit", &pmix->commit},
-                     {"PMIx_Fence", &pmix->fence},
-                     {"PMIx_Get", &pmix->get},
-                     {"PMIx_Error_string", &pmix->explain},
-                     {"PMIx_Get_version", &pmix->version}};
-    for (size_t i = 0; i < TT_COUNT_OF(functions); i++) {
-        void *address = library ? dlsym(library, functions[i].name) : NULL;
-        if (!address)
-            return false;
-        memcpy(functions[i].slot, &address, sizeof address);
-    }
-    return true;
+    const tt_symbol functions[] = {{"PMIx_Init", &pmix->init},
+                                   {"PMIx_Finalize", &pmix->finalize},
+                                   {"PMIx_Put", &pmix->put},
+                                   {"PMIx_Commit", &pmix->commit},
+                                   {"PMIx_Fence", &pmix->fence},
+                                   {"PMIx_Get", &pmix->get},
+                                   {"PMIx_Error_string", &pmix->explain},
+                                   {"PMIx_Get_version", &pmix->version}};
+    return tt_symbols_bind(library, functions, TT_COUNT_OF(functions));
 }
 
 /* The launcher's own copy is the one that its MPI would load, and may be on no search path. */

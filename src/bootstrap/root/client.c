@@ -9,17 +9,22 @@
 #include "bootstrap/errors.h"
 #include "bootstrap/root/root.h"
 #include "net/dial_target.h"
-#include "net/key.h"
 
 #define DIAL_TIMEOUT (20 * TT_SECOND)
 #define MAX_PAUSE TT_SECOND
 #define QUERY_TIMEOUT (300 * TT_MILLISECOND)
 #define CLOSE_TIMEOUT (100 * TT_MILLISECOND)
 #define TABLE_TIME_PER_RANK (100 * TT_MICROSECOND)
-/* How long a root's refusal is ignored, in case all ranks turn up on this machine, or the true root
- * at another port. */
+/* How long a refusal is ignored: all ranks may turn up here, or the real root at another port. */
 #define REFUSAL_GRACE (2 * TT_SECOND)
 
+typedef enum {
+    JOINING,   /* waits for a position from the root */
+    ATTACHING, /* waits for its parent and its subtree */
+    READY      /* waits for the table */
+} client_state;
+
+/* TO_PARENT and TO_CHILD become PARENT and CHILD once attached. */
 typedef enum { TO_ROOT, TO_QUERY, TO_PARENT, PARENT, TO_CHILD, CHILD, READY_CHILD } conn_role;
 
 struct tt_root_client {
@@ -28,16 +33,14 @@ struct tt_root_client {
     tt_contact root; /* with the port that has answered, once one has */
     tt_descriptor event;
 
-    bool placed;
+    client_state state;
     tt_tree_position position;
     int parent_rank;
-    tt_conn *up; /* to the parent once attached; for the root, to the root */
-    bool reported_ready;
-    bool has_wires; /* or is pausing, until `pause` has run out */
-    int64_t pause;
+    tt_conn *up; /* to the parent once attached; at index 0, to the root */
+    tt_handler retry_timer;
     int64_t next_pause;
-    int64_t refused_for;
-    tutti_status refusal;
+    tutti_status refusal; /* TUTTI_OK unless `refusal_timer` has been set */
+    tt_handler refusal_timer;
 
     tutti_status status;
     tt_peer_info *peers;
@@ -45,8 +48,8 @@ struct tt_root_client {
     bool has_sent_fault;
     bool answered;
     tt_rank_set present;
-    char obstacle[TT_ERROR_BYTES / 2];
-    bool misses_parent; /* that is the obstacle */
+    char obstacle[TT_ERROR_BYTES / 2]; /* why this rank cannot connect, or empty */
+    bool misses_parent;                /* the obstacle is a failed dial */
 };
 
 static tt_root_client *client_of(tt_endpoint *endpoint)
@@ -65,7 +68,7 @@ static void finish(tt_root_client *self, tutti_status status)
     eventfd_write(self->event.number, 1);
 }
 
-/* With this thread's last error. */
+/* Takes this thread's last error as the message. */
 static void fail(tt_root_client *self, tutti_status status, int culprit)
 {
     if (self->status != TUTTI_IN_PROGRESS)
@@ -76,7 +79,7 @@ static void fail(tt_root_client *self, tutti_status status, int culprit)
 
 static void note_obstacle(tt_root_client *self, const char *what, const char *why)
 {
-    snprintf(self->obstacle, sizeof self->obstacle, "%s: %s", what, why);
+    snprintf(self->obstacle, sizeof self->obstacle, "%s%s", what, why);
     self->misses_parent = false;
 }
 
@@ -84,7 +87,7 @@ static void note_unreached(tt_root_client *self, const tt_conn *conn, const char
 {
     self->misses_parent = true;
     if (conn->role == TO_ROOT)
-        note_obstacle(self, "this rank cannot check in with other machines", why);
+        note_obstacle(self, TT_ROOT_UNREACHABLE, why);
     else
         snprintf(self->obstacle, sizeof self->obstacle,
                  "this rank cannot reach rank %d (pid %d on %s): %s", self->parent_rank,
@@ -94,7 +97,8 @@ static void note_unreached(tt_root_client *self, const tt_conn *conn, const char
 static void note_unanswered_dials(tt_root_client *self)
 {
     TT_EACH_CONN (conn, &self->endpoint) {
-        if (!conn->dialled || conn->connected || conn->role == TO_QUERY || self->refused_for >= 0)
+        if (!conn->dialled || conn->connected || conn->role == TO_QUERY ||
+            self->refusal != TUTTI_OK)
             continue;
         char tried[TT_ERROR_BYTES / 4];
         tt_conn_describe(conn, tried, sizeof tried);
@@ -104,15 +108,14 @@ static void note_unanswered_dials(tt_root_client *self)
 
 static void retry_later(tt_root_client *self)
 {
-    self->has_wires = false;
-    self->pause = self->next_pause;
+    tt_handler_set_timer(&self->retry_timer, self->next_pause);
     self->next_pause = TT_MIN(2 * self->next_pause + 10 * TT_MILLISECOND, MAX_PAUSE);
 }
 
 static void broadcast_and_close(tt_root_client *self, const tt_root_message *message)
 {
     TT_EACH_CONN (conn, &self->endpoint) {
-        /* Other machines have yet to hear of a fault that came before the root answered. */
+        /* A dial to the root goes on, so that the fault can be sent once it connects. */
         bool still_of_use =
             message->type == TT_ROOT_FAULT && conn->role == TO_ROOT && !conn->connected;
         if (conn->role == TO_QUERY || still_of_use)
@@ -127,7 +130,7 @@ static void restart(tt_root_client *self)
 {
     broadcast_and_close(self, &(tt_root_message){.type = TT_ROOT_RETRY});
     tt_endpoint_hold(&self->endpoint, true);
-    self->placed = self->reported_ready = false;
+    self->state = JOINING;
     retry_later(self);
 }
 
@@ -139,33 +142,30 @@ static void dial(tt_root_client *self, const tt_contact *contact, conn_role role
     if (conn) {
         conn->role = (int)role;
         conn->rank = self->parent_rank;
-
-    } else if (self->options.is_required || self->placed) {
+    } else if (self->options.is_required || self->state != JOINING) {
         fail(self, TUTTI_ERR_SYSTEM, self->options.rank);
     } else {
-        note_obstacle(self, "this rank cannot call other machines", tutti_last_error());
+        note_obstacle(self, TT_ROOT_UNREACHABLE, tutti_last_error());
         retry_later(self);
     }
-}
-
-static int port_of(const tt_conn *conn)
-{
-    return conn->contact.port;
 }
 
 static bool is_dialling_root(const tt_root_client *self, int port)
 {
     bool found = false;
     TT_EACH_CONN (conn, &self->endpoint)
-        found |= conn->role == TO_ROOT && port_of(conn) == port;
+        found |= conn->role == TO_ROOT && conn->contact.port == port;
     return found;
 }
 
-static void dial_next(tt_root_client *self)
+static void dial_next(void *context)
 {
+    tt_root_client *self = context;
     const tt_bootstrap_handle *handle = self->options.handle;
-    self->has_wires = true;
-    if (self->placed) {
+    tt_handler_cancel_timer(&self->retry_timer);
+    if (self->status != TUTTI_IN_PROGRESS)
+        return;
+    if (self->state != JOINING) {
         tt_contact parent = tt_peer_contact(&self->position.parent);
         dial(self, &parent, TO_PARENT, DIAL_TIMEOUT);
         return;
@@ -177,7 +177,7 @@ static void dial_next(tt_root_client *self)
     }
 }
 
-/* A table that lists a rank which has since met all the others locally would be wrong. */
+/* The local ranks have then finished without a table, so one that lists them would be wrong. */
 static bool is_complete_locally(const tt_root_client *self)
 {
     return tt_header_has_quorum(self->options.header);
@@ -189,10 +189,10 @@ static void report_if_ready(tt_root_client *self)
     int awaited = TT_MIN(size_of(self) - first_child, TT_TREE_FANOUT);
     TT_EACH_CONN (conn, &self->endpoint)
         awaited -= conn->role == READY_CHILD;
-    if (awaited > 0 || !self->up || self->reported_ready || is_complete_locally(self))
+    if (awaited > 0 || !self->up || self->state != ATTACHING || is_complete_locally(self))
         return;
     tt_root_signal(self->up, TT_ROOT_READY);
-    self->reported_ready = true;
+    self->state = READY;
 }
 
 static void connected(tt_endpoint *endpoint, tt_conn *conn)
@@ -211,9 +211,10 @@ static void connected(tt_endpoint *endpoint, tt_conn *conn)
             if (other != conn && other->role == TO_ROOT)
                 tt_conn_close(other);
         const tt_bootstrap_handle *handle = self->options.handle;
-        self->root = tt_root_contact(handle, port_of(conn) - handle->root.port);
-        self->has_wires = true;
-        self->refused_for = -1;
+        self->root = tt_root_contact(handle, conn->contact.port - handle->root.port);
+        tt_handler_cancel_timer(&self->retry_timer);
+        tt_handler_cancel_timer(&self->refusal_timer);
+        self->refusal = TUTTI_OK;
         self->obstacle[0] = '\0';
         tt_conn_send(conn, &(tt_root_message){.type = TT_ROOT_JOIN,
                                               .rank = self->options.rank,
@@ -225,7 +226,7 @@ static void connected(tt_endpoint *endpoint, tt_conn *conn)
 
 static void on_position(tt_root_client *self, tt_conn *root, const tt_root_message *message)
 {
-    self->placed = true;
+    self->state = ATTACHING;
     self->position = message->position;
     self->parent_rank = message->rank;
     self->next_pause = 0;
@@ -272,7 +273,7 @@ static void on_table(tt_root_client *self, const tt_root_message *message)
     finish(self, TUTTI_OK);
 }
 
-/* Another rank's time may run out first, while only this one knows why. */
+/* Another rank may time out first, while only this one knows the cause. */
 static void on_fault(tt_root_client *self, const tt_fault *fault)
 {
     self->fault = *fault;
@@ -284,9 +285,8 @@ static void on_fault(tt_root_client *self, const tt_fault *fault)
     finish(self, fault->status);
 }
 
-static void on_message(tt_endpoint *endpoint, tt_conn *conn, const tt_root_message *message)
+static void on_message(tt_root_client *self, tt_conn *conn, const tt_root_message *message)
 {
-    tt_root_client *self = client_of(endpoint);
     if (message->type == TT_ROOT_PRESENT) {
         self->present = message->present;
         self->answered = true;
@@ -296,7 +296,7 @@ static void on_message(tt_endpoint *endpoint, tt_conn *conn, const tt_root_messa
         tt_conn_close(conn);
     if (self->status != TUTTI_IN_PROGRESS)
         return;
-    if (message->type == TT_ROOT_POSITION && !self->placed) {
+    if (message->type == TT_ROOT_POSITION && self->state == JOINING) {
         on_position(self, conn, message);
     } else if (message->type == TT_ROOT_ATTACHED) {
         on_attached(self, conn);
@@ -312,26 +312,6 @@ static void on_message(tt_endpoint *endpoint, tt_conn *conn, const tt_root_messa
     report_if_ready(self);
 }
 
-static void note_denial(tt_root_client *self, const char *tried)
-{
-    const tt_secret_source source = self->options.handle->secret_source;
-    tt_text text = tt_text_start(self->obstacle, sizeof self->obstacle);
-    tt_text_add(&text, "this rank cannot check in with other machines: ");
-    char path[PATH_MAX];
-    if (source == TT_SECRET_OF_KEY && tt_key_path(path) == TUTTI_OK)
-        tt_text_add(&text,
-                    "its key is not the job's; set TUTTI_SECRET to one long random text on all "
-                    "ranks, or copy the file %.300s from the job's first machine to the others",
-                    path);
-    else
-        tt_text_add(&text,
-                    "its secret is not the job's; TUTTI_SECRET is %s here, and must be the same "
-                    "on all ranks%s",
-                    source == TT_SECRET_OF_VARIABLE ? "set" : "not set",
-                    self->options.handle->from_id ? " and in the process that made the id" : "");
-    tt_text_add(&text, "; %s", tried);
-}
-
 /* Other failures may pass, or may not matter if all ranks turn up on this machine. */
 static bool is_refusal(const tt_root_client *self, tt_dial_outcome outcome)
 {
@@ -343,21 +323,26 @@ static bool is_refusal(const tt_root_client *self, tt_dial_outcome outcome)
 static void on_root_lost(tt_root_client *self, const tt_conn *conn, tt_dial_outcome outcome,
                          const char *why)
 {
-    if (conn->connected && self->placed) {
-        /* The tree stays, so that a death is still named. */
-        note_obstacle(self, "the process where machines check in has gone",
+    if (conn->connected && self->state != JOINING) {
+        /* The tree stays connected, so that a rank's death is still reported. */
+        note_obstacle(self, "the bootstrap root's process has gone: ",
                       "it made the id, and must live until all ranks have joined");
     } else if (self->options.is_required && outcome == TT_DIAL_FAILED) {
         fail(self, TT_FAIL(TUTTI_ERR_SYSTEM, "%s", why), self->options.rank);
     } else if (is_refusal(self, outcome)) {
         note_unreached(self, conn, why);
-        if (outcome == TT_DIAL_DENIED)
-            note_denial(self, why);
-        self->refusal = outcome == TT_DIAL_FAILED ? TUTTI_ERR_SYSTEM : TUTTI_ERR_MISMATCH;
-        /* A stranger may hold one of several ports, so the calls to the others go on. */
+        if (outcome == TT_DIAL_DENIED) {
+            tt_text text = tt_text_start(self->obstacle, sizeof self->obstacle);
+            tt_text_add(&text, TT_ROOT_UNREACHABLE);
+            tt_handle_describe_denial(self->options.handle, &text);
+            tt_text_add(&text, "; %s", why);
+        }
+
+        /* Another program may hold one of several ports, so the other dials go on. */
         bool is_final = self->options.is_required && self->options.handle->spare_ports == 0;
-        if (self->refused_for < 0)
-            self->refused_for = is_final ? REFUSAL_GRACE : 0;
+        if (self->refusal == TUTTI_OK)
+            tt_handler_set_timer(&self->refusal_timer, is_final ? 0 : REFUSAL_GRACE);
+        self->refusal = outcome == TT_DIAL_FAILED ? TUTTI_ERR_SYSTEM : TUTTI_ERR_MISMATCH;
         retry_later(self);
     } else {
         note_unreached(self, conn, why);
@@ -383,17 +368,18 @@ static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome,
     }
 }
 
+static void on_refusal_expired(void *context)
+{
+    tt_root_client *self = context;
+    fail(self, TT_FAIL(self->refusal, "%s", self->obstacle), self->options.rank);
+}
+
 static void on_tick(tt_endpoint *endpoint, int64_t elapsed)
 {
+    (void)elapsed;
     tt_root_client *self = client_of(endpoint);
     if (endpoint->out_of_memory)
         fail(self, tt_endpoint_take_error(endpoint), self->options.rank);
-    self->refused_for += self->refused_for < 0 ? 0 : elapsed;
-    if (self->refused_for >= REFUSAL_GRACE)
-        fail(self, TT_FAIL(self->refusal, "%s", self->obstacle), self->options.rank);
-    self->pause -= elapsed;
-    if (self->status == TUTTI_IN_PROGRESS && !self->has_wires && self->pause <= 0)
-        dial_next(self);
 }
 
 static bool received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *bytes,
@@ -402,7 +388,7 @@ static bool received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *
     tt_root_message message;
     bool valid = tt_decode(tt_root_message_code, bytes, length, TT_MAX_RANKS, &message);
     if (valid)
-        on_message(endpoint, conn, &message);
+        on_message(client_of(endpoint), conn, &message);
     return valid;
 }
 
@@ -433,7 +419,8 @@ tutti_status tt_root_client_start(const tt_root_client_options *options, tt_root
     self->root = options->handle->root;
     self->event = TT_DESCRIPTOR_CLOSED;
     self->status = TUTTI_IN_PROGRESS;
-    self->refused_for = -1;
+    self->retry_timer = (tt_handler){&tt_control_loop, self, .expired = dial_next};
+    self->refusal_timer = (tt_handler){&tt_control_loop, self, .expired = on_refusal_expired};
     tt_loop_lock(&tt_control_loop);
     tutti_status status = begin(self);
     tt_loop_unlock(&tt_control_loop);
@@ -449,7 +436,7 @@ int tt_root_client_descriptor(const tt_root_client *client)
     return client->event.number;
 }
 
-tutti_status tt_root_client_result(tt_root_client *client, tt_peer_info **peers, tt_fault *fault)
+tutti_status tt_root_client_poll(tt_root_client *client, tt_peer_info **peers, tt_fault *fault)
 {
     tt_loop_lock(&tt_control_loop);
     tutti_status status = client->status;
@@ -460,7 +447,7 @@ tutti_status tt_root_client_result(tt_root_client *client, tt_peer_info **peers,
         *fault = client->fault;
     }
     tt_loop_unlock(&tt_control_loop);
-    return status;
+    return status == TUTTI_IN_PROGRESS ? TUTTI_OK : status;
 }
 
 bool tt_root_client_query(tt_root_client *client, tt_rank_set *present, int *unreached,
@@ -469,9 +456,10 @@ bool tt_root_client_query(tt_root_client *client, tt_rank_set *present, int *unr
     int64_t deadline = tt_now() + QUERY_TIMEOUT;
     tt_loop_lock(&tt_control_loop);
     client->answered = false;
-    if (client->placed)
+    if (client->state != JOINING)
         dial(client, &client->root, TO_QUERY, QUERY_TIMEOUT);
-    while (client->placed && !client->answered && tt_loop_wait(&tt_control_loop, deadline))
+    while (client->state != JOINING && !client->answered &&
+           tt_loop_wait(&tt_control_loop, deadline))
         continue;
     note_unanswered_dials(client);
     tt_text_add(obstacle, "%s", client->obstacle);
@@ -505,6 +493,8 @@ void tt_root_client_end(tt_root_client *client)
     broadcast_and_close(client, &(tt_root_message){.type = TT_ROOT_RETRY});
     client->endpoint.holding = true;
     tt_endpoint_hang_up(&client->endpoint, CLOSE_TIMEOUT + table_time);
+    tt_handler_stop(&client->retry_timer);
+    tt_handler_stop(&client->refusal_timer);
     tt_endpoint_end(&client->endpoint);
     tt_loop_unlock(&tt_control_loop);
     tt_descriptor_close(&client->event);

@@ -1,5 +1,5 @@
-/* One rank's side of checking in: see desk.h. The switchboard does the talking, and the rank's own
- * thread, which goes on meeting on its machine, looks at the result now and then. */
+/* A rank's client of the bootstrap root: see root.h. It runs on the control thread, while the
+ * rank's own thread waits for the ranks of its machine and polls it. */
 #ifndef TT_BOOTSTRAP_ROOT_CLIENT_H
 #define TT_BOOTSTRAP_ROOT_CLIENT_H
 
@@ -7,32 +7,32 @@
 #include "bootstrap/root/message.h"
 #include "bootstrap/section.h"
 
+#define TT_ROOT_UNREACHABLE "this rank cannot connect to the bootstrap root: "
+
 typedef struct tt_root_client tt_root_client;
 
 typedef struct {
     const tt_bootstrap_handle *handle;
     int rank;
-    tt_join_request request; /* all but its tree_service */
-    const tt_bootstrap_header
-        *header;      /* of the meeting on this machine, which may make this needless */
-    bool is_required; /* it cannot */
+    tt_join_request request;           /* all but its tree_service */
+    const tt_bootstrap_header *header; /* all ranks may yet turn up there */
+    bool is_required;                  /* some are known to be remote */
 } tt_root_client_options;
 
 tutti_status tt_root_client_start(const tt_root_client_options *options, tt_root_client **client);
 
-/* Readable once tt_root_client_result has something new to say. */
+/* Readable once tt_root_client_poll has a result. */
 int tt_root_client_descriptor(const tt_root_client *client);
 
-/* TUTTI_IN_PROGRESS; or TUTTI_OK with the table, which the caller frees; or the fault's status. */
-tutti_status tt_root_client_result(tt_root_client *client, tt_peer_info **peers, tt_fault *fault);
+/* Sets `peers`, which the caller frees, if the table has come. After a failure it sets `fault`. */
+tutti_status tt_root_client_poll(tt_root_client *client, tt_peer_info **peers, tt_fault *fault);
 
-/* Asks the root which ranks have come, and waits a moment for the answer. If none comes, returns
- * false. Either way, `obstacle` gets what keeps this rank from the others, if anything does, and
- * `unreached` the rank that it cannot reach, or -1. */
+/* Asks the root which ranks have joined; false if it does not answer soon. Either way, appends to
+ * `obstacle` why this rank cannot connect, if so, and sets `unreached` to that peer or -1. */
 bool tt_root_client_query(tt_root_client *client, tt_rank_set *present, int *unreached,
                           tt_text *obstacle);
 
-/* Tells the others that the meeting has failed, unless they have been told. */
+/* Sends the fault to the root and through the tree. Only the first call counts. */
 void tt_root_client_fail(tt_root_client *client, const tt_fault *fault);
 
 /* Takes NULL. */

@@ -23,7 +23,7 @@ static bool is_bound(const tt_descriptor *probe, tt_marker marker, uint64_t root
     return tt_unix_connect(probe, &address);
 }
 
-/* The second look rules out this user's own root, closing in between. */
+/* The second probe rules out this user's own root having closed between the first two. */
 static bool is_another_users(const tt_descriptor *probe, uint64_t root)
 {
     if (!is_bound(probe, TT_MARKER_ANY_ROOT, root) || is_bound(probe, TT_MARKER_OWN_ROOT, root))

@@ -7,14 +7,14 @@
 
 typedef enum {
     TT_ROOT_JOIN = 1,
-    TT_ROOT_POSITION, /* on_attached yourself to `rank` */
+    TT_ROOT_POSITION, /* the client's place in the tree; `rank` is its parent */
     TT_ROOT_ATTACHED, /* asked of a parent, confirmed by it, and reported to the root */
-    TT_ROOT_READY,    /* my whole subtree has attached itself */
+    TT_ROOT_READY,    /* the sender's whole subtree is attached */
     TT_ROOT_TABLE,
-    TT_ROOT_RETRY,   /* this session is void; join again if you still need to */
+    TT_ROOT_RETRY,   /* this session is void, and the client must join again */
     TT_ROOT_QUERY,   /* asks which ranks have joined ... */
     TT_ROOT_PRESENT, /* ... and the answer */
-    TT_ROOT_BYE,     /* I close this connection, but am not lost */
+    TT_ROOT_BYE,     /* the sender is closing the connection, but is not lost */
     TT_ROOT_FAULT
 } tt_root_message_type;
 

@@ -1,4 +1,4 @@
-/* This process's roots. The switchboard's lock guards them. */
+/* This process's bootstrap roots. The control loop's lock guards them. */
 #include "bootstrap/root/root.h"
 
 #include <errno.h>
@@ -10,27 +10,27 @@
 #include "net/ip.h"
 #include "shm/unix_socket.h"
 
-/* Nothing says when an id that is used only by other processes has served its purpose. */
+/* A root whose id only other processes use never learns that it is done, so old ones are closed. */
 #define MAX_ROOTS 4096
 
 struct tt_root {
     tt_sessions sessions;
     bool is_bound;                        /* to TUTTI_SECRET or the key */
     tt_descriptor own_marker, any_marker; /* for a launcher's root */
-    int holders;
-    tt_root *next;
+    int references;
+    LIST_ENTRY(tt_root) link;
 };
 
-static tt_root *roots; /* the newest first */
+static LIST_HEAD(, tt_root) roots; /* the newest first */
 static int root_count;
-static uint64_t token; /* in the names of this process's roots, so that it knows its own ids */
-/* Keeps a parent's reachable in its child, for leak checkers. */
+static uint64_t token; /* mixed into its roots' names, so that it recognises its own ids */
+/* Keeps the parent's list reachable in a child, for leak checkers. */
 __attribute__((used)) static tt_root *inherited;
 
 static void forget_in_child(void)
 {
-    inherited = roots ? roots : inherited;
-    roots = NULL;
+    inherited = LIST_EMPTY(&roots) ? inherited : LIST_FIRST(&roots);
+    LIST_INIT(&roots);
     root_count = 0;
     token = 0;
 }
@@ -47,10 +47,7 @@ static uint64_t name_for(const tt_bootstrap_handle *handle)
 
 static void close_root(tt_root *root)
 {
-    tt_root **link = &roots;
-    while (*link != root)
-        link = &(*link)->next;
-    *link = root->next;
+    LIST_REMOVE(root, link);
     root_count--;
     tt_descriptor_close(&root->any_marker);
     tt_descriptor_close(&root->own_marker);
@@ -62,8 +59,8 @@ static void close_root(tt_root *root)
 static void close_oldest_idle_root(void)
 {
     tt_root *oldest = NULL;
-    for (tt_root *root = roots; root; root = root->next)
-        if (root->holders == 0 && !tt_endpoint_is_active(&root->sessions.endpoint))
+    for (tt_root *root = LIST_FIRST(&roots); root; root = LIST_NEXT(root, link))
+        if (root->references == 0 && !tt_endpoint_is_active(&root->sessions.endpoint))
             oldest = root;
     if (oldest)
         close_root(oldest);
@@ -92,8 +89,7 @@ static tutti_status open_root(const tt_bootstrap_handle *handle, bool tls, tt_co
         tt_marker_bind(&root->any_marker, TT_MARKER_ANY_ROOT, root->sessions.name);
     if (root_count >= MAX_ROOTS)
         close_oldest_idle_root();
-    root->next = roots;
-    roots = root;
+    LIST_INSERT_HEAD(&roots, root, link);
     root_count++;
     return TUTTI_OK;
 }
@@ -113,13 +109,13 @@ tutti_status tt_root_open(tt_bootstrap_handle *handle, bool tls)
 
 static tt_root *find(const tt_bootstrap_handle *handle)
 {
-    tt_root *root = roots;
+    tt_root *root = LIST_FIRST(&roots);
     while (root && root->sessions.name != handle->root.service)
-        root = root->next;
+        root = LIST_NEXT(root, link);
     return root;
 }
 
-/* Only once: a later handle may come from an id that a stranger has altered. */
+/* Only once: a later handle may come from an id that an attacker has altered. */
 void tt_root_bind(const tt_bootstrap_handle *handle)
 {
     if (handle->secret_source == TT_SECRET_OF_ID)
@@ -142,18 +138,12 @@ tt_contact tt_root_contact(const tt_bootstrap_handle *handle, int spare)
     return contact;
 }
 
-static tt_root *hold(const tt_bootstrap_handle *handle)
-{
-    tt_root *root = find(handle);
-    if (root)
-        root->holders++;
-    return root;
-}
-
 tt_root *tt_root_hold(const tt_bootstrap_handle *handle)
 {
     tt_loop_lock(&tt_control_loop);
-    tt_root *root = hold(handle);
+    tt_root *root = find(handle);
+    if (root)
+        root->references++;
     tt_loop_unlock(&tt_control_loop);
     return root;
 }
@@ -163,7 +153,7 @@ void tt_root_release(tt_root *root)
     if (!root)
         return;
     tt_loop_lock(&tt_control_loop);
-    if (--root->holders == 0)
+    if (--root->references == 0)
         close_root(root);
     tt_loop_unlock(&tt_control_loop);
 }
@@ -194,11 +184,11 @@ static tutti_status reopen(const tt_bootstrap_handle *handle, bool tls)
 {
     tt_contact contact = {.service = handle->root.service};
     TT_TRY(open_root(handle, tls, &contact));
-    /* A stranger may have written the addresses of a relay into an old id. */
-    bool is_altered = roots->is_bound && !leads_only_to(&handle->root, &contact);
+    /* An attacker may have written a relay's addresses into an old id. */
+    bool is_altered = LIST_FIRST(&roots)->is_bound && !leads_only_to(&handle->root, &contact);
     if (contact.port == handle->root.port && !is_altered)
         return TUTTI_OK;
-    close_root(roots);
+    close_root(LIST_FIRST(&roots));
     if (is_altered)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "the id has addresses that the process which made it "
                                            "does not have; make a new one");
@@ -209,10 +199,10 @@ tutti_status tt_root_provide(const tt_bootstrap_handle *handle, bool tls, tt_roo
 {
     tt_loop_lock(&tt_control_loop);
     tutti_status status = TUTTI_OK;
-    *root = hold(handle);
+    *root = tt_root_hold(handle);
     if (!*root && (handle->opens_root || (token && handle->root.service == name_for(handle)))) {
         status = handle->opens_root ? open_at_fixed_port(handle, tls) : reopen(handle, tls);
-        *root = hold(handle);
+        *root = tt_root_hold(handle);
     }
     tt_loop_unlock(&tt_control_loop);
     return status;

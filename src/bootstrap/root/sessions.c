@@ -8,9 +8,9 @@
 #include "bootstrap/root/marker.h"
 #include "bootstrap/root/root.h"
 
-/* Ranks that have a position and have yet to take it. Any more are told to come back. */
+/* Ranks that have a position and are not attached yet. Any more are told to retry. */
 #define MAX_UNATTACHED 64
-/* How long latecomers are told why a self failed; less than its ranks linger. */
+/* How long late ranks are told why a session failed; less than LINGER in local.c. */
 #define FAULT_RETENTION (400 * TT_MILLISECOND)
 
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
 } tree_node;
 
 typedef struct tt_session {
-    struct tt_session *next;
+    LIST_ENTRY(tt_session) link;
     tt_bootstrap_id id;
     uint64_t serial;
     tt_join_request first;
@@ -31,7 +31,8 @@ typedef struct tt_session {
     tt_peer_info *peers;
     tt_rank_set present;
     tt_root_message outcome; /* a fault, once its type is set */
-    int64_t forget_in;
+    tt_handler expiry;       /* of a failed session */
+    tt_sessions *owner;
 } session;
 
 static tt_sessions *sessions_of(tt_endpoint *endpoint)
@@ -52,9 +53,9 @@ static void bind_marker(tt_sessions *sessions)
 
 static session *find_session(const tt_sessions *sessions, tt_bootstrap_id id)
 {
-    session *found = sessions->list;
+    session *found = LIST_FIRST(&sessions->list);
     while (found && (found->id.high != id.high || found->id.low != id.low))
-        found = found->next;
+        found = LIST_NEXT(found, link);
     return found;
 }
 
@@ -64,21 +65,19 @@ static void send_and_close(tt_conn *conn, const tt_root_message *message)
     tt_conn_close(conn);
 }
 
-static void send_and_close_all(tt_sessions *sessions, const session *self,
-                               const tt_root_message *message)
+static void send_and_close_all(const session *self, const tt_root_message *message)
 {
-    TT_EACH_CONN (conn, &sessions->endpoint)
+    TT_EACH_CONN (conn, &self->owner->endpoint)
         if (conn->user == self)
             send_and_close(conn, message);
 }
 
-static void end_session(tt_sessions *sessions, session *self)
+static void end_session(void *context)
 {
-    send_and_close_all(sessions, self, &(tt_root_message){.type = TT_ROOT_RETRY});
-    session **link = &sessions->list;
-    while (*link != self)
-        link = &(*link)->next;
-    *link = self->next;
+    session *self = context;
+    send_and_close_all(self, &(tt_root_message){.type = TT_ROOT_RETRY});
+    tt_handler_stop(&self->expiry);
+    LIST_REMOVE(self, link);
     free(self->tree);
     free(self->peers);
     free(self);
@@ -86,22 +85,25 @@ static void end_session(tt_sessions *sessions, session *self)
 
 void tt_sessions_clear(tt_sessions *sessions)
 {
-    while (sessions->list)
-        end_session(sessions, sessions->list);
+    for (session *self = LIST_FIRST(&sessions->list), *next; self; self = next) {
+        next = LIST_NEXT(self, link);
+        end_session(self);
+    }
     tt_descriptor_close(&sessions->marker);
 }
 
-static void fail_session(tt_sessions *sessions, session *self, const tt_fault *fault)
+static void fail_session(session *self, const tt_fault *fault)
 {
     self->outcome = (tt_root_message){.type = TT_ROOT_FAULT, .fault = *fault};
-    self->forget_in = FAULT_RETENTION;
-    send_and_close_all(sessions, self, &self->outcome);
-    /* Nobody else has been waiting, so the rank may just as well start over. */
+    tt_handler_set_timer(&self->expiry, FAULT_RETENTION);
+    send_and_close_all(self, &self->outcome);
+    /* No other rank was waiting, so the one that aborted may start again at once. */
     if (self->count == 1 && fault->status == TUTTI_ERR_ABORTED)
-        end_session(sessions, self);
+        end_session(self);
 }
 
-/* This thread's last error. If the root agrees, it sends the fault back. */
+/* Sends this thread's last error to the rank at index 0, which sends it back unless it has
+ * finished. */
 static void propose_fault(const session *self, tutti_status status, int culprit, int other)
 {
     tt_root_message message = {.type = TT_ROOT_FAULT,
@@ -110,7 +112,7 @@ static void propose_fault(const session *self, tutti_status status, int culprit,
     tt_conn_send(self->tree_root, &message);
 }
 
-static session *begin(tt_sessions *sessions, tt_bootstrap_id id, tt_conn *root,
+static session *begin(tt_sessions *sessions, tt_bootstrap_id id, tt_conn *first,
                       const tt_join_request *request)
 {
     session *self = calloc(1, sizeof *self);
@@ -126,11 +128,12 @@ static session *begin(tt_sessions *sessions, tt_bootstrap_id id, tt_conn *root,
     self->id = id;
     self->first = *request;
     self->size = (int)request->size;
-    self->tree_root = root;
+    self->tree_root = first;
     self->tree = tree;
     self->peers = peers;
-    self->next = sessions->list;
-    sessions->list = self;
+    self->owner = sessions;
+    self->expiry = (tt_handler){&tt_control_loop, self, .expired = end_session};
+    LIST_INSERT_HEAD(&sessions->list, self, link);
     return self;
 }
 
@@ -194,14 +197,14 @@ static void on_join(tt_sessions *sessions, tt_conn *conn, const tt_root_message 
         send_and_close(conn, &(tt_root_message){.type = TT_ROOT_RETRY});
 }
 
-/* For a rank that fails before it has checked in. */
+/* For a rank that fails before it has joined. */
 static void on_early_fault(tt_sessions *sessions, tt_bootstrap_id id, const tt_fault *fault)
 {
     session *self = find_session(sessions, id);
     if (!self)
         self = begin(sessions, id, NULL, &(tt_join_request){.size = 1});
     if (self && !self->outcome.type)
-        fail_session(sessions, self, fault);
+        fail_session(self, fault);
 }
 
 static void answer_query(const tt_sessions *sessions, tt_conn *conn)
@@ -214,17 +217,16 @@ static void answer_query(const tt_sessions *sessions, tt_conn *conn)
 }
 
 /* A rank that has yet to report its attachment is part of the complete tree all the same. */
-static void send_table(tt_sessions *sessions, session *self)
+static void send_table(session *self)
 {
     send_and_close(self->tree_root,
                    &(tt_root_message){.type = TT_ROOT_TABLE, .table = {self->size, self->peers}});
-    send_and_close_all(sessions, self, &(tt_root_message){.type = TT_ROOT_BYE});
-    end_session(sessions, self);
+    send_and_close_all(self, &(tt_root_message){.type = TT_ROOT_BYE});
+    end_session(self);
 }
 
-static void on_message(tt_endpoint *endpoint, tt_conn *conn, const tt_root_message *message)
+static void on_message(tt_sessions *sessions, tt_conn *conn, const tt_root_message *message)
 {
-    tt_sessions *sessions = sessions_of(endpoint);
     session *self = conn->user;
     if (!self) {
         if (message->type == TT_ROOT_JOIN) {
@@ -239,21 +241,21 @@ static void on_message(tt_endpoint *endpoint, tt_conn *conn, const tt_root_messa
         self->unattached--;
         tt_conn_close(conn);
     } else if (message->type == TT_ROOT_READY && self->count == self->size) {
-        send_table(sessions, self);
+        send_table(self);
     } else if (message->type == TT_ROOT_FAULT) {
-        fail_session(sessions, self, &message->fault);
+        fail_session(self, &message->fault);
     } else {
-        end_session(sessions, self);
+        end_session(self);
     }
 }
 
 static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome, const char *why)
 {
-    (void)outcome, (void)why;
+    (void)endpoint, (void)outcome, (void)why;
     if (!conn->user)
         return;
     tt_fault fault = tt_fault_from_error(tt_rank_ended_in_init(conn->rank), conn->rank);
-    fail_session(sessions_of(endpoint), conn->user, &fault);
+    fail_session(conn->user, &fault);
 }
 
 static void connected(tt_endpoint *endpoint, tt_conn *conn)
@@ -286,20 +288,15 @@ static void mismatched(tt_endpoint *endpoint, const tt_greeting *greeting, const
 
 static void on_tick(tt_endpoint *endpoint, int64_t elapsed)
 {
+    (void)elapsed;
     tt_sessions *sessions = sessions_of(endpoint);
-    /* Somebody is waiting for an answer that was never sent. */
+    /* A reply was lost, so some client would wait for ever. */
     if (endpoint->out_of_memory) {
         tt_sessions_clear(sessions);
         tt_endpoint_hang_up(endpoint, 0);
         endpoint->out_of_memory = false;
     }
-    for (session *self = sessions->list, *next; self; self = next) {
-        next = self->next;
-        self->forget_in -= elapsed;
-        if (self->outcome.type && self->forget_in <= 0)
-            end_session(sessions, self);
-    }
-    if (sessions->list || endpoint->conns) {
+    if (!LIST_EMPTY(&sessions->list) || endpoint->conns) {
         bind_marker(sessions);
     } else {
         tt_descriptor_close(&sessions->marker);
@@ -313,7 +310,7 @@ static bool received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *
     tt_root_message message;
     bool valid = tt_decode(tt_root_message_code, bytes, length, TT_MAX_RANKS, &message);
     if (valid)
-        on_message(endpoint, conn, &message);
+        on_message(sessions_of(endpoint), conn, &message);
     return valid;
 }
 

@@ -1,4 +1,4 @@
-/* A root's register of the meetings that it is arranging. The switchboard's lock is held. */
+/* A root's sessions, one for each bootstrap in progress. The control loop's lock guards them. */
 #ifndef TT_BOOTSTRAP_ROOT_SESSIONS_H
 #define TT_BOOTSTRAP_ROOT_SESSIONS_H
 
@@ -8,15 +8,15 @@
 
 typedef struct {
     tt_endpoint endpoint;
-    struct tt_session *list;
-    tt_bootstrap_id id;   /* its handle's, for callers who could not name one */
-    uint64_t name;        /* the root's, whichever port it has */
+    LIST_HEAD(, tt_session) list;
+    tt_bootstrap_id id;   /* the handle's, for clients that failed before their greeting */
+    uint64_t name;        /* the root's service name, whichever port it has */
     tt_descriptor marker; /* TT_MARKER_CLIENTS */
 } tt_sessions;
 
 void tt_sessions_start(tt_sessions *sessions, const tt_bootstrap_handle *handle, bool tls);
 
-/* Tells all who are waiting to check in again. */
+/* Ends all sessions, and tells their clients to join again. */
 void tt_sessions_clear(tt_sessions *sessions);
 
 #endif
