@@ -12,8 +12,8 @@ target_link_libraries(fuzz_net PRIVATE tt_net)
 
 # The script makes a build of its own, so a sanitizer's build would only repeat it.
 if(NOT TUTTI_SANITIZE)
-  set(fuzzed base/error base/system base/text net/contact base/descriptor net/filter net/auth_message
-             net/handshake net/ip net/socket net/tls)
+  set(fuzzed base/descriptor base/error base/system base/text net/auth_message net/contact
+             net/filter net/handshake net/ip net/secret net/socket net/tls)
   list(TRANSFORM fuzzed REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0.c")
   add_test(NAME net_fuzz COMMAND ../support/fuzz.sh 50000 fuzz_net.seeds fuzz_net.c ${fuzzed}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
