@@ -3,3 +3,6 @@ foreach(name dev_shm fork fork_memory)
 endforeach()
 tutti_test_over_networks(shm_dev_shm)
 tutti_test_over_networks(shm_fork)
+
+tutti_test(shm_ipc_message SOURCES ipc_message.c LIBRARIES tutti_static test_reference)
+target_include_directories(test_shm_ipc_message PRIVATE ${PROJECT_SOURCE_DIR}/src)
