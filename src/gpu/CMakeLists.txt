@@ -1,5 +1,11 @@
+# Each folder uses only those before it: this one's own files, device, kernel, proxy, exec.
+tutti_layer(gpu buffers.c device/context.c device/driver.c device/image.c device/resource.c
+                proxy/courier.c proxy/job.c proxy/pack.c proxy/proxy.c proxy/window.c exec/bulk.c
+                exec/check.c exec/connect.c exec/direct.c exec/enqueue.c exec/fifo.c exec/import.c
+                exec/kernel_plan.c exec/match.c exec/memory.c exec/order.c exec/path.c
+                exec/process.c exec/proxy_launch.c exec/rank.c exec/service.c exec/sharing.c
+                exec/staged.c exec/stats.c exec/task_list.c exec/watch.c exec/work_buffer.c)
 if(NOT TUTTI_NVCC)
-  tutti_layer(gpu unsupported.c)
   return()
 endif()
 
@@ -15,8 +21,6 @@ add_custom_command(
           ../plan/layout.h ../plan/step.h ../reduce/integers.h
   COMMENT "Compiling the GPU kernels"
   VERBATIM)
+target_sources(tt_gpu PRIVATE ${image})
 set_source_files_properties(device/image.c PROPERTIES OBJECT_DEPENDS ${image}
-                                               COMPILE_DEFINITIONS TT_GPU_IMAGE_PATH="${image}")
-
-include(sources.cmake)
-tutti_layer(gpu ${TUTTI_GPU_SOURCES} device/image.c ${image})
+                            COMPILE_DEFINITIONS TT_GPU_IMAGE_PATH="${image}")

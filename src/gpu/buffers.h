@@ -2,12 +2,27 @@
 #ifndef TT_GPU_BUFFERS_H
 #define TT_GPU_BUFFERS_H
 
-#include "gpu/exec/task_list.h"
+#include "plan/call.h"
 
 typedef struct {
     char *start; /* NULL if it is empty */
     size_t bytes;
 } tt_gpu_range;
+
+static inline uintptr_t tt_gpu_range_end(tt_gpu_range range)
+{
+    return (uintptr_t)range.start + range.bytes;
+}
+
+/* The smallest range that holds both. */
+static inline tt_gpu_range tt_gpu_hull_of(tt_gpu_range a, tt_gpu_range b)
+{
+    if (!a.start || !b.start)
+        return a.start ? a : b;
+    char *start = (uintptr_t)a.start < (uintptr_t)b.start ? a.start : b.start;
+    return (tt_gpu_range){start,
+                          TT_MAX(tt_gpu_range_end(a), tt_gpu_range_end(b)) - (uintptr_t)start};
+}
 
 /* Whether the call's TT_IN or TT_OUT has a block for each rank, and not just one. */
 bool tt_gpu_has_blocks(const tt_call *call, tt_space space);
@@ -20,9 +35,5 @@ tt_gpu_range tt_gpu_span_of(const tt_call *call, int ranks, tt_space space);
 
 /* A pre-multiplier in GPU memory. */
 tt_gpu_range tt_gpu_scalar_of(const tt_call *call);
-
-/* Marks the calls that must wait for all before them. The calls between two marks may run in any
- * order, and at once. */
-void tt_gpu_find_dependencies(tt_gpu_task *entries, size_t count, int ranks);
 
 #endif

@@ -15,7 +15,6 @@ static inline size_t tt_gpu_pages_bytes(int ranks)
     return TT_ROUND_UP((size_t)ranks * TT_PAGE, (size_t)sysconf(_SC_PAGESIZE));
 }
 
-/* Also in a build without GPU support, whose ranks may share a segment with GPU ranks. */
 static inline size_t tt_gpu_section_bytes(int ranks)
 {
     return tt_gpu_pages_bytes(ranks) + (size_t)ranks * (size_t)ranks * TT_GPU_PAIR_BYTES;

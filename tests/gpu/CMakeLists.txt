@@ -10,14 +10,14 @@ target_link_libraries(simulated_cuda PRIVATE Threads::Threads m)
 set_target_properties(simulated_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                                 LIBRARY_OUTPUT_DIRECTORY ${simulated})
 
-# Without nvcc the library has no GPU layer, so the simulator gets a library that has.
+# Without nvcc the library refuses GPU calls, so the simulator gets a copy that accepts them.
 if(NOT TUTTI_NVCC)
-  include(${PROJECT_SOURCE_DIR}/src/gpu/sources.cmake)
   get_target_property(objects tutti SOURCES)
   get_target_property(libraries tutti LINK_LIBRARIES)
   get_target_property(link_options tutti LINK_OPTIONS)
   list(REMOVE_ITEM objects $<TARGET_OBJECTS:tt_gpu>)
-  add_library(simulated_tutti SHARED ${objects} ${TUTTI_GPU_SOURCES} simulator/no_image.c)
+  add_library(simulated_tutti SHARED ${objects} simulator/no_image.c
+                                     $<FILTER:$<TARGET_OBJECTS:tt_gpu>,EXCLUDE,/device/image[.]c>)
   target_include_directories(simulated_tutti PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                      ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(simulated_tutti PRIVATE ${libraries})

@@ -10,11 +10,7 @@ static const tt_gpu_context *_Atomic contexts; /* sequentially consistent, and s
 
 static tutti_status describe(void *handle, tt_cuda_device *device)
 {
-    tt_cuda_scope scope;
-    TT_TRY(tt_cuda_enter(handle, &scope));
-    tutti_status status = tt_cuda_describe_device(device);
-    tt_cuda_leave(&scope);
-    return status;
+    return TT_CUDA_IN_CONTEXT(handle, tt_cuda_describe_device(device));
 }
 
 static tutti_status load(tt_gpu_context *context)
@@ -22,13 +18,8 @@ static tutti_status load(tt_gpu_context *context)
     static const char *const names[TT_KERNEL_COUNT] = {
         "tutti_direct", "tutti_narrow", "tutti_wide",   "tutti_staged",
         "tutti_upload", "tutti_finish", "tutti_courier"};
-    TT_TRY(describe(context->handle, &context->device));
-    tt_cuda_scope scope;
-    TT_TRY(tt_cuda_enter(context->handle, &scope));
-    tutti_status status =
-        tt_cuda_load_kernels(tt_gpu_image, names, TT_KERNEL_COUNT, context->kernels);
-    tt_cuda_leave(&scope);
-    return status;
+    TT_TRY(tt_cuda_describe_device(&context->device));
+    return tt_cuda_load_kernels(tt_gpu_image, names, TT_KERNEL_COUNT, context->kernels);
 }
 
 static tutti_status find_or_add(void *handle, uint64_t id, const tt_gpu_context **context)
@@ -40,7 +31,7 @@ static tutti_status find_or_add(void *handle, uint64_t id, const tt_gpu_context 
     if (!added)
         return TT_FAIL_SYSTEM("cannot allocate a GPU context's record");
     *added = (tt_gpu_context){.next = contexts, .handle = handle, .id = id};
-    tutti_status status = load(added);
+    tutti_status status = TT_CUDA_IN_CONTEXT(handle, load(added));
     if (status != TUTTI_OK) {
         free(added);
         return status;
@@ -69,7 +60,7 @@ const tt_gpu_context *tt_gpu_context_find(const unsigned char uuid[16])
 
 tutti_status tt_gpu_context_guess(const void *address, void **handle)
 {
-    TT_TRY(tt_cuda_load());
+    TT_TRY(tt_gpu_support());
     *handle = tt_cuda_current_context();
     int holder = *handle ? 0 : tt_cuda_device_of(address);
     return *handle ? TUTTI_OK : tt_cuda_primary_context(TT_MAX(holder, 0), handle);
@@ -77,6 +68,11 @@ tutti_status tt_gpu_context_guess(const void *address, void **handle)
 
 tutti_status tt_gpu_support(void)
 {
+    if (!tt_gpu_has_kernels)
+        return TT_FAIL(
+            TUTTI_ERR_UNSUPPORTED,
+            "this build of Tutti has no GPU kernels; rebuild it with nvcc on the PATH, or "
+            "pass TUTTI_HOST as the stream for host buffers");
     return tt_cuda_load();
 }
 
@@ -88,10 +84,10 @@ tutti_status tt_gpu_choose_device(int index, tt_gpu_device *device)
     if (index == TUTTI_DEVICE_CURRENT) {
         /* A GPU that cannot be used is no reason to refuse host calls: a GPU call will say why. */
         handle = tt_cuda_current_context();
-        if (!handle || tt_cuda_load() != TUTTI_OK || describe(handle, &found) != TUTTI_OK)
+        if (!handle || tt_gpu_support() != TUTTI_OK || describe(handle, &found) != TUTTI_OK)
             return TUTTI_OK;
     } else {
-        TT_TRY(tt_cuda_load());
+        TT_TRY(tt_gpu_support());
         TT_TRY(tt_cuda_primary_context(index, &handle));
         TT_TRY(describe(handle, &found));
     }

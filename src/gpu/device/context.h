@@ -24,7 +24,8 @@ typedef struct tt_gpu_context {
     void *kernels[TT_KERNEL_COUNT];
 } tt_gpu_context;
 
-/* The fat binary that the build embeds. */
+/* The embedded fat binary, which is empty in a build without nvcc. */
+extern const bool tt_gpu_has_kernels;
 extern const unsigned char tt_gpu_image[];
 
 tutti_status tt_gpu_context_get(void *handle, const tt_gpu_context **context);

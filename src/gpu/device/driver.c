@@ -338,44 +338,11 @@ tutti_status tt_cuda_event_state(void *event)
     return state_of(cuEventQuery(event));
 }
 
-tutti_status tt_cuda_await_count(uint64_t *word, uint32_t value, void *stream)
+tutti_status tt_cuda_memory_operations(void *stream, tt_cuda_memory_operation *operations,
+                                       unsigned count)
 {
-    tt_cuda_memory_operation wait = {TT_CUDA_WAIT_32, word, value, TT_CUDA_AT_LEAST};
-    return checked(cuStreamBatchMemOp_v2(stream, 1, &wait, 0), "make a stream wait");
-}
-
-tutti_status tt_cuda_await_doorbell(uint64_t *word, void *stream)
-{
-    tt_cuda_memory_operation both[] = {{TT_CUDA_WAIT_32, word, 1, TT_CUDA_EQUAL},
-                                       {TT_CUDA_WRITE_32, word, 0, 0}};
-    return checked(cuStreamBatchMemOp_v2(stream, 2, both, 0), "make a stream wait");
-}
-
-tutti_status tt_cuda_write(uint64_t *word, uint64_t value, void *stream)
-{
-    tt_cuda_memory_operation write = {TT_CUDA_WRITE_64, word, value};
-    return checked(cuStreamBatchMemOp_v2(stream, 1, &write, 0), "make a stream signal");
-}
-
-tutti_status tt_cuda_await_value(uint64_t *word, uint64_t value, void *stream)
-{
-    tt_cuda_memory_operation wait = {TT_CUDA_WAIT_64, word, value, TT_CUDA_AT_LEAST};
-    return checked(cuStreamBatchMemOp_v2(stream, 1, &wait, 0), "make a stream wait");
-}
-
-tutti_status tt_cuda_clear_lower_half(uint64_t *word, void *stream)
-{
-    tt_cuda_memory_operation write = {TT_CUDA_WRITE_32, word, 0};
-    return checked(cuStreamBatchMemOp_v2(stream, 1, &write, 0), "make a stream signal");
-}
-
-tutti_status tt_cuda_hand_over(uint64_t *outbox, uint64_t message, uint64_t *inbox, uint64_t answer,
-                               void *stream)
-{
-    tt_cuda_memory_operation all[] = {{TT_CUDA_WRITE_64, outbox, message},
-                                      {TT_CUDA_WAIT_64, inbox, answer, TT_CUDA_AT_LEAST},
-                                      {TT_CUDA_WRITE_32, inbox, 0}};
-    return checked(cuStreamBatchMemOp_v2(stream, TT_COUNT_OF(all), all, 0), "make a stream wait");
+    return checked(cuStreamBatchMemOp_v2(stream, count, operations, 0),
+                   "make a stream wait or signal");
 }
 
 tutti_status tt_cuda_dispose(tt_cuda_object kind, void *object)

@@ -36,6 +36,18 @@ typedef struct {
 tutti_status tt_cuda_enter(void *context, tt_cuda_scope *scope);
 void tt_cuda_leave(tt_cuda_scope *scope);
 
+/* Evaluates `call`, a tutti_status, in the context. Gives that, or why it cannot be entered. */
+#define TT_CUDA_IN_CONTEXT(context, call)                                                          \
+    __extension__({                                                                                \
+        tt_cuda_scope scope_;                                                                      \
+        tutti_status status_ = tt_cuda_enter(context, &scope_);                                    \
+        if (status_ == TUTTI_OK) {                                                                 \
+            status_ = (call);                                                                      \
+            tt_cuda_leave(&scope_);                                                                \
+        }                                                                                          \
+        status_;                                                                                   \
+    })
+
 tutti_status tt_cuda_describe_device(tt_cuda_device *device);
 
 /* Lets each context address the other's memory, if the hardware can. */
@@ -103,20 +115,14 @@ tutti_status tt_cuda_await(void *event, void *stream, bool external);
 tutti_status tt_cuda_stream_state(void *stream);
 tutti_status tt_cuda_event_state(void *event);
 
-/* The stream waits for the low half of a word to count up to `value`. */
-tutti_status tt_cuda_await_count(uint64_t *word, uint32_t value, void *stream);
+/* Enqueues stream memory operations, which wait for a word or write one. */
+tutti_status tt_cuda_memory_operations(void *stream, tt_cuda_memory_operation *operations,
+                                       unsigned count);
 
-/* The stream waits for the word to be 1, and clears it. */
-tutti_status tt_cuda_await_doorbell(uint64_t *word, void *stream);
-
-/* These two act on the whole word, and the wait is for `value` or more. */
-tutti_status tt_cuda_write(uint64_t *word, uint64_t value, void *stream);
-tutti_status tt_cuda_await_value(uint64_t *word, uint64_t value, void *stream);
-tutti_status tt_cuda_clear_lower_half(uint64_t *word, void *stream);
-
-/* All three of them at once: writes `message`, waits for the answer, and clears that. */
-tutti_status tt_cuda_hand_over(uint64_t *outbox, uint64_t message, uint64_t *inbox, uint64_t answer,
-                               void *stream);
+/* Each argument is {operation, address, value, the comparison of a wait}. */
+#define TT_CUDA_MEMORY_OPERATIONS(stream, ...)                                                     \
+    tt_cuda_memory_operations(stream, (tt_cuda_memory_operation[]){__VA_ARGS__},                   \
+                              TT_COUNT_OF(((tt_cuda_memory_operation[]){__VA_ARGS__})))
 
 /* ---- Giving back ---- */
 

@@ -37,13 +37,11 @@ static bool has_its_context(const tt_gpu_resource *resource)
 /* Errors are dropped: they mean that the context has ended, and its resources with it. */
 static void dispose(const tt_gpu_resource *resource)
 {
-    tt_cuda_scope scope;
-    if (resource->dispose) {
+    if (resource->dispose)
         resource->dispose(resource->object, resource->bytes);
-    } else if (has_its_context(resource) && tt_cuda_enter(resource->context, &scope) == TUTTI_OK) {
-        tt_cuda_dispose(resource->kind, resource->object);
-        tt_cuda_leave(&scope);
-    }
+    else if (has_its_context(resource))
+        (void)TT_CUDA_IN_CONTEXT(resource->context,
+                                 tt_cuda_dispose(resource->kind, resource->object));
 }
 
 static void push(tt_gpu_resources *list, tt_gpu_resource *first, tt_gpu_resource *last)

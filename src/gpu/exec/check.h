@@ -4,6 +4,7 @@
 #define TT_GPU_EXEC_CHECK_H
 
 #include "gpu/buffers.h"
+#include "gpu/gpu.h"
 
 #define TT_GPU_KNOWN_RANGES 16
 

@@ -74,24 +74,12 @@ static void unpin_import(void *import, size_t bytes)
     tt_import_unpin(import);
 }
 
-static tutti_status keep(const fifo_end *end, void *object, void (*dispose)(void *, size_t))
-{
-    return tt_gpu_resource_keep(&end->gpu->process->resources,
-                                (tt_gpu_resource){.object = object, .dispose = dispose});
-}
-
-static tutti_status pin(const fifo_end *end, void *memory, void **on_gpu)
-{
-    return tt_gpu_process_pin(end->gpu->process, end->gpu->context->handle, memory,
-                              end->shape.bytes, on_gpu);
-}
-
 static tutti_status make_host_memory(const fifo_end *end)
 {
     void *memory;
     TT_TRY(tt_region_alloc_host(end->shape.bytes, &memory));
-    TT_TRY(keep(end, memory, free_region));
-    TT_TRY(pin(end, memory, &end->handshake->address));
+    TT_TRY(tt_gpu_keep_host(end->gpu, memory, 0, free_region));
+    TT_TRY(tt_gpu_pin(end->gpu, memory, end->shape.bytes, &end->handshake->address));
     end->state->on_host = memory;
     end->state->on_host_since = tt_now();
     return TUTTI_OK;
@@ -110,8 +98,9 @@ static tutti_status offer_host_memory(const fifo_end *end)
         publish(end, &end->handshake->offer, OFFER_HOST);
         return TUTTI_OK;
     }
-    int64_t patience = end->gpu->settings.peer_timeout;
-    if (patience == 0 || tt_now() - state->on_host_since < 2 * patience ||
+    /* Not a tt_deadline, which would take the second that each attempt blocks for a suspension. */
+    int64_t timeout = end->gpu->settings.peer_timeout;
+    if (timeout == 0 || tt_now() - state->on_host_since < 2 * timeout ||
         tt_team_gone(end->gpu->team, end->peer))
         return TUTTI_OK;
     return TT_FAIL(TUTTI_ERR_SYSTEM, "rank %d cannot map the host memory for GPU messages",
@@ -192,7 +181,7 @@ static tutti_status map_gpu_memory(const fifo_end *end, void **memory)
      * Sequentially consistent: pairs with tt_gpu_connections_close. */
     if (atomic_load(&end->handshake->offer) == OFFER_GPU)
         *memory = (char *)mapped + end->handshake->offset;
-    return tt_gpu_process_keep(gpu->process, gpu->context->handle, TT_CUDA_IMPORT, mapped);
+    return tt_gpu_keep(gpu, TT_CUDA_IMPORT, mapped, NULL);
 }
 
 /* Leaves NULL if the receiver has gone meanwhile, which the wait will then report. */
@@ -206,8 +195,8 @@ static tutti_status map_host_memory(const fifo_end *end, void **on_gpu)
     const void *memory = tt_import_pin(owner, end->handshake->place, &import);
     if (!memory)
         return TUTTI_OK;
-    TT_TRY(keep(end, import, unpin_import));
-    return pin(end, (void *)memory, on_gpu);
+    TT_TRY(tt_gpu_keep_host(end->gpu, import, 0, unpin_import));
+    return tt_gpu_pin(end->gpu, (void *)memory, end->shape.bytes, on_gpu);
 }
 
 static tutti_status connect_sender(const fifo_end *end)
@@ -219,7 +208,7 @@ static tutti_status connect_sender(const fifo_end *end)
     void *memory = NULL;
     if (seen == OFFER_HOST) {
         TT_TRY(map_host_memory(end, &memory));
-        end->state->out_is_staged_on_host = true;
+        end->state->out_is_on_host = true;
     } else if (seen == OFFER_GPU && replied != DECLINED) {
         TT_TRY(map_gpu_memory(end, &memory));
         publish(end, &end->handshake->reply, memory ? ACCEPTED : DECLINED);
@@ -256,7 +245,7 @@ static tutti_status connect_locked(tt_gpu *gpu, int peer, tt_gpu_fifo_class fifo
     end.may_wait = true;
     TT_TRY(sends ? connect_sender(&end) : connect_receiver(&end));
     *fifo = sends ? end.state->out : end.state->in;
-    *on_host = sends ? end.state->out_is_staged_on_host : end.state->on_host != NULL;
+    *on_host = sends ? end.state->out_is_on_host : end.state->on_host != NULL;
     return TUTTI_OK;
 }
 
@@ -292,24 +281,21 @@ static tutti_status serve_requests(tt_gpu *gpu, uint64_t *connect_requests, int 
 {
     /* Acquire: pairs with knock. */
     uint64_t peers = __atomic_exchange_n(connect_requests, 0, __ATOMIC_ACQUIRE);
-    tt_cuda_scope scope;
-    TT_TRY(tt_cuda_enter(gpu->context->handle, &scope));
-    tutti_status status = TUTTI_OK;
-    for (; peers && status == TUTTI_OK; peers &= peers - 1)
-        status = serve_peer(gpu, first_peer + __builtin_ctzll(peers));
-    tt_cuda_leave(&scope);
-    return status;
+    for (; peers; peers &= peers - 1)
+        TT_TRY(serve_peer(gpu, first_peer + __builtin_ctzll(peers)));
+    return TUTTI_OK;
 }
 
 tutti_status tt_gpu_connections_serve(tt_gpu *gpu)
 {
-    tt_gpu_page *page = tt_gpu_page_of(gpu->team, gpu->team->rank);
     if (pthread_mutex_trylock(&gpu->connections.lock) != 0)
         return TUTTI_OK;
     tutti_status status = TUTTI_OK;
     for (int first = 0; first < gpu->team->size && status == TUTTI_OK; first += 64)
-        if (__atomic_load_n(&page->connect_requests[first / 64], __ATOMIC_RELAXED))
-            status = serve_requests(gpu, &page->connect_requests[first / 64], first);
+        if (__atomic_load_n(&gpu->page->connect_requests[first / 64], __ATOMIC_RELAXED))
+            status = TT_CUDA_IN_CONTEXT(
+                gpu->context->handle,
+                serve_requests(gpu, &gpu->page->connect_requests[first / 64], first));
     pthread_mutex_unlock(&gpu->connections.lock);
     return status;
 }

@@ -14,7 +14,7 @@ typedef struct {
     void *offered; /* GPU memory that is to become `in` */
     void *on_host; /* or host memory that is, and when it was made */
     int64_t on_host_since;
-    bool out_is_staged_on_host;
+    bool out_is_on_host;
 } tt_gpu_connection;
 
 typedef struct {

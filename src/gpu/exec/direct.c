@@ -16,7 +16,7 @@ static tt_gpu *leader_of(const tt_gpu_launch_group *group)
 /* Small tiles spread a small call over the GPU, and large ones cost less each. */
 static void cut_into_tiles(tt_gpu *gpu, uint64_t blocks)
 {
-    tt_gpu_job *jobs = (tt_gpu_job *)gpu->items.bytes;
+    tt_gpu_job *jobs = gpu->items.memory.data;
     size_t count = gpu->items.used / sizeof *jobs;
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++)
@@ -137,7 +137,7 @@ static tutti_status add_scalars(const collective *c, uint32_t *at)
     TT_TRY(tt_gpu_work_add(work, NULL, (size_t)c->ranks * sizeof(tt_gpu_form), at));
     for (int rank = 0; rank < c->ranks; rank++) {
         const tt_call *call = c->tasks[rank]->call;
-        TT_GPU_AT(tt_gpu_form, work->bytes, *at)
+        TT_GPU_AT(tt_gpu_form, work->memory.data, *at)
         [rank] = (tt_gpu_form){call->scalar, call->scalar_on_gpu, .scaled = true};
     }
     return TUTTI_OK;
@@ -153,7 +153,7 @@ static rank_range senders_of(const collective *c, int block)
     tt_kind kind = c->signature->kind;
     if (tt_kind_reduces(kind))
         return (rank_range){0, c->ranks};
-    int sender = kind == TT_BROADCAST || kind == TT_SCATTER ? c->signature->root : block;
+    int sender = TT_KIND_HAS(kind, TT_KIND_FROM_ROOT) ? c->signature->root : block;
     return (rank_range){sender, sender + 1};
 }
 
@@ -161,7 +161,7 @@ static rank_range receivers_of(const collective *c, int block)
 {
     if (tt_gpu_has_blocks(c->tasks[0]->call, TT_IN))
         return (rank_range){block, block + 1};
-    if (c->signature->kind == TT_REDUCE || c->signature->kind == TT_GATHER)
+    if (TT_KIND_HAS(c->signature->kind, TT_KIND_TO_ROOT))
         return (rank_range){c->signature->root, c->signature->root + 1};
     return (rank_range){0, c->ranks};
 }
@@ -185,7 +185,6 @@ static tutti_status add_block(const collective *c, int block, tt_gpu_job job)
 
 static tutti_status add_blocks(const collective *c)
 {
-    const tt_call *call = c->tasks[0]->call;
     bool scales = c->signature->op == TT_OP_PREMUL_SUM;
     bool reduces = tt_kind_reduces(c->signature->kind) && (c->ranks > 1 || scales);
     tt_gpu_job job = {.ranks = (uint16_t)c->ranks,
@@ -195,7 +194,7 @@ static tutti_status add_blocks(const collective *c)
                       .final = true};
     if (scales)
         TT_TRY(add_scalars(c, &job.forms));
-    int blocks = tt_gpu_has_blocks(call, TT_IN) || tt_gpu_has_blocks(call, TT_OUT) ? c->ranks : 1;
+    int blocks = tt_kind_has_parts(c->signature->kind) ? c->ranks : 1;
     for (int block = 0; block < blocks; block++)
         TT_TRY(add_block(c, block, job));
     return TUTTI_OK;

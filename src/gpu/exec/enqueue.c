@@ -17,6 +17,11 @@
 #define SPINS_PER_POLL 32
 #define POLLING_NAP TT_MILLISECOND /* for waits that may end without a wake */
 
+static bool is_pending(tt_gpu_phase phase)
+{
+    return phase == TT_GPU_CONNECTING || phase == TT_GPU_READY;
+}
+
 static bool is_alive(const tt_gpu_task_list *list)
 {
     return list->status == TUTTI_OK;
@@ -34,13 +39,7 @@ static void fail(tt_gpu_task_list *list, tutti_status status)
 /* Runs one stage of a turn in its context. A failure ends that turn, but not the others. */
 static void run(tt_gpu_task_list *list, tutti_status (*stage)(tt_gpu_task_list *))
 {
-    tt_cuda_scope scope;
-    tutti_status status = tt_cuda_enter(list->gpu->context->handle, &scope);
-    if (status == TUTTI_OK) {
-        status = stage(list);
-        tt_cuda_leave(&scope);
-    }
-    fail(list, status);
+    fail(list, TT_CUDA_IN_CONTEXT(list->gpu->context->handle, stage(list)));
 }
 
 /* Lets a moment pass. True if the caller is to report the wait. */
@@ -88,8 +87,9 @@ static tutti_status choose_modes(tt_gpu_task_list *list)
         TT_TRY(list->status);
         queue->mode = mode_of(list, queue);
         list->to_match += queue->mode != TT_GPU_SOLO;
-        list->solo_due |= queue->mode == TT_GPU_SOLO;
-        list->joint_due |= queue->mode == TT_GPU_JOINT;
+        if (queue->mode == TT_GPU_SOLO)
+            list->solo = TT_GPU_CONNECTING;
+        list->has_joint |= queue->mode == TT_GPU_JOINT;
         list->has_direct_peer |= queue->mode == TT_GPU_DIRECT &&
                                  queue->peer != list->gpu->team->rank && list->gpu->team->size > 1;
     }
@@ -104,7 +104,7 @@ static bool share_launches(const tt_gpu_task_list *a, const tt_gpu_task_list *b)
 
 static bool waits_on_stream(const tt_gpu_task_list *list)
 {
-    return list->solo_due || list->joint_due || list->proxied;
+    return list->solo != TT_GPU_UNUSED || list->has_joint || list->proxy != TT_GPU_UNUSED;
 }
 
 /* What waits for peers must not share a stream with the group's other launches. */
@@ -113,13 +113,13 @@ static bool must_fork(tt_gpu_task_list *first, const tt_gpu_task_list *list)
     bool solo = false;
     bool joint = false;
     bool proxied = false;
-    bool others = list->proxied && list->queue_count > 0;
+    bool others = list->proxy != TT_GPU_UNUSED && list->queue_count > 0;
     for (tt_gpu_task_list *other = first; other; other = other->next) {
         if (is_alive(other) && share_launches(other, list)) {
-            solo |= other->solo_due;
-            joint |= other->joint_due;
-            proxied |= other->proxied;
-            others |= other->has_direct_peer || (other->joint_due && list->joint_due &&
+            solo |= other->solo != TT_GPU_UNUSED;
+            joint |= other->has_joint;
+            proxied |= other->proxy != TT_GPU_UNUSED;
+            others |= other->has_direct_peer || (other->has_joint && list->has_joint &&
                                                  other->gpu->process != list->gpu->process);
         }
     }
@@ -174,20 +174,23 @@ static tutti_status prepare_queue(tt_gpu_task_list *list, tt_gpu_queue *queue)
 /* Sets up FIFOs, and attends the meeting whenever the turn has something new to offer it. */
 static tutti_status advance(tt_gpu_task_list *list)
 {
-    bool has_new_queues = !list->attended;
+    bool has_new_queues = list->match == TT_GPU_NOT_POSTED;
     list->setup.call.number = 0;
-    list->solo_ready = true;
+    bool solo_ready = true;
     for (tt_gpu_queue *queue = list->queues; queue < tt_gpu_task_list_end(list); queue++) {
         if (queue->mode == TT_GPU_DIRECT || queue->prepared == queue->count)
             continue;
         TT_TRY(prepare_queue(list, queue));
         bool ready = queue->prepared == queue->count;
-        list->solo_ready &= ready || queue->mode != TT_GPU_SOLO;
+        solo_ready &= ready || queue->mode != TT_GPU_SOLO;
         has_new_queues |= ready && queue->mode == TT_GPU_JOINT;
     }
+    if (list->solo == TT_GPU_CONNECTING && solo_ready)
+        list->solo = TT_GPU_READY;
     if (has_new_queues && list->to_match > 0)
         TT_TRY(tt_gpu_match_post(list, false));
-    list->attended = true;
+    if (list->match == TT_GPU_NOT_POSTED)
+        list->match = TT_GPU_POSTED;
     return TUTTI_OK;
 }
 
@@ -217,7 +220,7 @@ static tutti_status collect_lists(const tt_gpu_task_list *leader, tt_gpu_launch_
                                   tt_gpu_task_list *lists[TT_GPU_MAX_RANKS], size_t *count)
 {
     for (tt_gpu_task_list *list = leader->first; list; list = list->next) {
-        bool due = mode == TT_GPU_SOLO ? list->solo_due : list->proxy_due;
+        bool due = is_pending(mode == TT_GPU_SOLO ? list->solo : list->proxy);
         if (!is_alive(list) || !due || !share_launches(list, leader))
             continue;
         if (*count == TT_GPU_MAX_RANKS)
@@ -235,7 +238,7 @@ static tutti_status launch_proxied(tt_gpu_task_list *leader)
     TT_TRY(collect_lists(leader, TT_GPU_PROXIED, lists, &count));
     tutti_status status = tt_proxy_launch(lists, count);
     for (size_t i = 0; i < count; i++) {
-        lists[i]->proxy_due = false;
+        lists[i]->proxy = TT_GPU_LAUNCHED;
         fail(lists[i], status);
     }
     return status;
@@ -248,13 +251,12 @@ static tutti_status launch_solo(tt_gpu_task_list *leader)
     tt_gpu_launch_group group = {lists, 0, TT_GPU_SOLO};
     TT_TRY(collect_lists(leader, TT_GPU_SOLO, lists, &group.count));
     for (size_t i = 0; i < group.count; i++)
-        if (!lists[i]->solo_ready)
+        if (lists[i]->solo != TT_GPU_READY)
             return TUTTI_OK;
     group.final = group.count == 1 && !leader->forked;
     tutti_status status = launch_staged(&group);
     for (size_t i = 0; i < group.count; i++) {
-        lists[i]->solo_due = false;
-        lists[i]->solo_launched = true;
+        lists[i]->solo = TT_GPU_LAUNCHED;
         fail(lists[i], status);
     }
     return status;
@@ -264,20 +266,20 @@ static tutti_status launch_solo(tt_gpu_task_list *leader)
 
 static bool is_waiting(const tt_gpu_task_list *list)
 {
-    return is_alive(list) && (list->solo_due || !tt_gpu_match_is_done(list));
+    return is_alive(list) && (is_pending(list->solo) || !tt_gpu_match_is_done(list));
 }
 
 /* A meeting ends sooner than a thread that has yielded comes back, so it is worth spinning for. */
 static void wait_briefly(tt_gpu_task_list *list, int64_t since)
 {
-    bool may_spin = !list->insisted && tt_now() - since < FLUSH_AFTER;
+    bool may_spin = list->match != TT_GPU_FLUSHED && tt_now() - since < FLUSH_AFTER;
     if (may_spin && !list->gpu->team->crowded) {
         for (int spins = 0; spins < SPINS_PER_POLL && !tt_gpu_match_is_done(list); spins++)
             tt_relax();
         return;
     }
-    if (!may_spin && !list->insisted) {
-        list->insisted = true;
+    if (!may_spin && list->match != TT_GPU_FLUSHED) {
+        list->match = TT_GPU_FLUSHED;
         run(list, flush_matches);
         return;
     }
@@ -293,11 +295,12 @@ static void progress(tt_gpu_task_list *first)
     int64_t since = tt_now();
     for (bool waiting = true; waiting;) {
         for (tt_gpu_task_list *list = first; list; list = list->next) {
-            if (is_waiting(list) && (!list->attended || list->setup.call.number != 0))
+            if (is_waiting(list) &&
+                (list->match == TT_GPU_NOT_POSTED || list->setup.call.number != 0))
                 run(list, advance);
         }
         for (tt_gpu_task_list *list = first; list; list = list->next) {
-            if (is_alive(list) && list->solo_due && list->solo_ready)
+            if (is_alive(list) && list->solo == TT_GPU_READY)
                 run(list, launch_solo);
         }
         waiting = false;
@@ -317,11 +320,8 @@ static void progress(tt_gpu_task_list *first)
 static tutti_status open_list(tt_gpu_task_list *list, const tt_gpu_batch *batch)
 {
     TT_TRY(tt_gpu_task_list_open(list, batch));
-    tt_cuda_scope scope;
-    TT_TRY(tt_cuda_enter(batch->gpu->context->handle, &scope));
-    tutti_status status = tt_gpu_order_list_streams(list, batch);
-    tt_cuda_leave(&scope);
-    return status == TUTTI_OK ? choose_modes(list) : status;
+    TT_TRY(TT_CUDA_IN_CONTEXT(batch->gpu->context->handle, tt_gpu_order_list_streams(list)));
+    return choose_modes(list);
 }
 
 static void close_list(tt_gpu_task_list *list)
@@ -349,7 +349,7 @@ tutti_status tt_gpu_enqueue(const tt_gpu_batch *batches, size_t count)
         }
     }
     for (tt_gpu_task_list *list = first; list; list = list->next) {
-        if (is_alive(list) && list->proxy_due)
+        if (is_alive(list) && list->proxy == TT_GPU_READY)
             run(list, launch_proxied);
     }
     progress(first);

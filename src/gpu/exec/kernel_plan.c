@@ -45,8 +45,8 @@ static tutti_status make_planner(tt_gpu *gpu, tt_gpu_fifo_class long_class, tt_p
 
 static size_t message_bytes_for(const tt_plan *plan, const tt_gpu_fifo_shape *shape)
 {
-    tt_algorithm algorithm = plan->key.algorithm;
-    if (algorithm == TT_ALGO_ONE_SHOT || algorithm == TT_ALGO_TWO_SHOT || algorithm == TT_ALGO_RING)
+    /* Double-tree needs no scratch memory either, but is unmeasured with longer messages. */
+    if (plan->scratch_free && plan->key.algorithm != TT_ALGO_DOUBLE_TREE)
         return shape->slot_bytes;
     return TT_MIN(shape->slot_bytes,
                   TT_GPU_SCRATCH_BYTES / shape->max_channels / SCRATCH_PER_MESSAGE);
@@ -163,11 +163,9 @@ static bool can_join(const tt_plan *plan, const tt_step *first, uint32_t steps)
  */
 static void group_steps(const tt_plan *plan, tt_gpu_step *steps)
 {
-    bool may_join =
-        plan->key.algorithm == TT_ALGO_ONE_SHOT || plan->key.algorithm == TT_ALGO_TWO_SHOT;
     for (uint32_t i = 0, first = 0; i < plan->step_count; i++) {
         steps[i] = (tt_gpu_step){plan->steps[i], 1};
-        if (may_join && i > first && i - first < TT_GPU_MAX_GROUP_STEPS &&
+        if (plan->direct_phases > 0 && i > first && i - first < TT_GPU_MAX_GROUP_STEPS &&
             can_join(plan, &plan->steps[first], i - first))
             steps[first].group_steps++;
         else

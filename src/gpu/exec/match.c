@@ -322,7 +322,7 @@ static tutti_status post_locked(tt_gpu_task_list *list, bool flush)
 tutti_status tt_gpu_match_post(tt_gpu_task_list *list, bool flush)
 {
     /* Collectives alone can only go once all have come, so only the last needs the lock. */
-    if (!list->attended && list->queue_count == 1 && collectives_of(list) &&
+    if (list->match == TT_GPU_NOT_POSTED && list->queue_count == 1 && collectives_of(list) &&
         list->queues->mode == TT_GPU_DIRECT) {
         list->queues->posted = true;
         if (post_list(list) < list->gpu->sharing.context_ranks)

@@ -143,11 +143,7 @@ tutti_status tt_gpu_alloc(const tt_gpu *on, size_t bytes, void **buffer)
     if (!context)
         TT_TRY(tt_gpu_context_guess(NULL, &context));
     tt_gpu_service_collect();
-    tt_cuda_scope scope;
-    TT_TRY(tt_cuda_enter(context, &scope));
-    tutti_status status = allocate(context, bytes, buffer);
-    tt_cuda_leave(&scope);
-    return status;
+    return TT_CUDA_IN_CONTEXT(context, allocate(context, bytes, buffer));
 }
 
 tutti_status tt_gpu_free(void *buffer)
@@ -168,11 +164,7 @@ tutti_status tt_gpu_register(const void *buffer, size_t bytes)
     (void)bytes; /* peers map whole allocations */
     void *context;
     TT_TRY(tt_gpu_context_guess(buffer, &context));
-    tt_cuda_scope scope;
-    TT_TRY(tt_cuda_enter(context, &scope));
-    tutti_status status = add_reference(buffer, false, context);
-    tt_cuda_leave(&scope);
-    return status;
+    return TT_CUDA_IN_CONTEXT(context, add_reference(buffer, false, context));
 }
 
 tutti_status tt_gpu_deregister(const void *buffer)

@@ -1,7 +1,5 @@
 #include "gpu/exec/order.h"
 
-#include <stdlib.h>
-
 #include "gpu/exec/import.h"
 #include "gpu/exec/rank.h"
 
@@ -21,52 +19,38 @@ static bool is_complete(const tt_gpu *gpu)
 {
     uint32_t due = gpu->order.sequence;
     /* Acquire: pairs with the kernel's release, for the results. */
-    return (int32_t)((uint32_t)__atomic_load_n(&gpu->page->completion, __ATOMIC_ACQUIRE) - due) >=
-           0;
+    uint32_t done = (uint32_t)__atomic_load_n(&gpu->page->completion, __ATOMIC_ACQUIRE);
+    return (int32_t)(done - due) >= 0;
 }
 
 tutti_status tt_gpu_order_state(const tt_gpu *gpu)
 {
     if (!gpu->order.captured)
         return is_complete(gpu) ? TUTTI_OK : TUTTI_IN_PROGRESS;
-    tt_cuda_scope scope;
-    TT_TRY(tt_cuda_enter(gpu->context->handle, &scope));
-    tutti_status state = tt_cuda_event_state(gpu->order.last_work);
-    tt_cuda_leave(&scope);
-    return state;
+    return TT_CUDA_IN_CONTEXT(gpu->context->handle, tt_cuda_event_state(gpu->order.last_work));
 }
 
-static tutti_status list_stream(tt_gpu_order *order, void *stream)
+static void list_stream(tt_gpu_task_list *list, void *stream)
 {
     stream = stream == TT_CUDA_LEGACY_STREAM ? NULL : stream;
-    for (size_t i = order->stream_count; i > 0; i--)
-        if (order->streams[i - 1] == stream)
-            return TUTTI_OK;
-    if (order->stream_count == order->stream_capacity) {
-        size_t capacity = 2 * order->stream_capacity + 2;
-        void **grown = realloc(order->streams, capacity * sizeof *grown);
-        if (!grown)
-            return TT_FAIL_SYSTEM("cannot allocate a list of streams");
-        order->streams = grown;
-        order->stream_capacity = capacity;
-    }
-    order->streams[order->stream_count++] = stream;
-    return TUTTI_OK;
+    for (size_t i = list->user_stream_count; i > 0; i--)
+        if (list->user_streams[i - 1] == stream)
+            return;
+    list->user_streams[list->user_stream_count++] = stream;
 }
 
-tutti_status tt_gpu_order_list_streams(tt_gpu_task_list *list, const tt_gpu_batch *batch)
+tutti_status tt_gpu_order_list_streams(tt_gpu_task_list *list)
 {
-    tt_gpu_order *order = &list->gpu->order;
-    order->stream_count = 0;
+    const tt_gpu_batch *batch = list->batch;
     bool host_calls = false;
     for (const tt_call *call = batch->calls; call < batch->calls + batch->count; call++) {
         host_calls |= call->stream == TUTTI_HOST;
         if (call->stream != TUTTI_HOST)
-            TT_TRY(list_stream(order, call->stream));
+            list_stream(list, call->stream);
     }
-    for (size_t i = 0; i < order->stream_count; i++) {
+    for (size_t i = 0; i < list->user_stream_count; i++) {
         uint64_t capture;
-        TT_TRY(tt_cuda_stream_capture(order->streams[i], &capture));
+        TT_TRY(tt_cuda_stream_capture(list->user_streams[i], &capture));
         if ((i > 0 && capture != list->capture) || (capture && host_calls))
             return TT_FAIL(TUTTI_ERR_ARGUMENT, "a group's calls on one communicator must all be "
                                                "captured in one graph, or none of them");
@@ -96,19 +80,18 @@ static tutti_status use_own_stream(tt_gpu_task_list *list, tt_gpu_launch_mode mo
 tutti_status tt_gpu_private_stream(tt_gpu *gpu, void **stream)
 {
     void **own = &gpu->order.own[TT_GPU_DIRECT];
-    tt_cuda_scope scope;
-    TT_TRY(tt_cuda_enter(gpu->context->handle, &scope));
-    tutti_status status = *own ? TUTTI_OK : tt_gpu_new_stream(gpu, own);
-    tt_cuda_leave(&scope);
+    if (!*own)
+        TT_TRY(TT_CUDA_IN_CONTEXT(gpu->context->handle, tt_gpu_new_stream(gpu, own)));
     *stream = *own;
-    return status;
+    return TUTTI_OK;
 }
 
 static tutti_status await_completion(const tt_gpu *gpu, void *stream)
 {
     if (is_complete(gpu))
         return TUTTI_OK;
-    return tt_cuda_await_count(&tt_gpu_page_on_gpu(gpu)->completion, gpu->order.sequence, stream);
+    return TT_CUDA_MEMORY_OPERATIONS(stream, {TT_CUDA_WAIT_32, &tt_gpu_page_on_gpu(gpu)->completion,
+                                              gpu->order.sequence, TT_CUDA_AT_LEAST});
 }
 
 /* The event starts out after the eager calls so far. */
@@ -159,7 +142,7 @@ static bool uses_mode(const tt_gpu_task_list *list, tt_gpu_launch_mode mode)
     for (size_t i = 0; i < list->queue_count; i++)
         if (list->queues[i].mode == mode)
             return true;
-    return mode == TT_GPU_PROXIED && list->proxied;
+    return mode == TT_GPU_PROXIED && list->proxy != TT_GPU_UNUSED;
 }
 
 /* Only for calls that use the state. The clearing may share a hardware queue with the stream of
@@ -183,12 +166,12 @@ tutti_status tt_gpu_order_begin(tt_gpu_task_list *list)
     list->completion = completion_for(order, order->numbered);
 
     /* To a sibling that launches for this rank, that handle would mean its own thread's stream. */
-    list->streams[TT_GPU_DIRECT] = order->streams[0];
-    if (order->streams[0] == TT_CUDA_PER_THREAD_STREAM && !list->capture)
+    list->streams[TT_GPU_DIRECT] = list->user_streams[0];
+    if (list->user_streams[0] == TT_CUDA_PER_THREAD_STREAM && !list->capture)
         TT_TRY(use_own_stream(list, TT_GPU_DIRECT));
     void *main_stream = list->streams[TT_GPU_DIRECT];
-    for (size_t i = 0; i < order->stream_count; i++)
-        TT_TRY(chain_streams(list->gpu, order->streams[i], main_stream));
+    for (size_t i = 0; i < list->user_stream_count; i++)
+        TT_TRY(chain_streams(list->gpu, list->user_streams[i], main_stream));
     TT_TRY(follow_earlier_work(list, main_stream));
 
     for (tt_gpu_launch_mode mode = TT_GPU_JOINT; mode < TT_GPU_LAUNCH_MODES; mode++) {
@@ -210,7 +193,8 @@ static tutti_status write_completion(tt_gpu_task_list *list, void *stream)
     tt_gpu_rank rank = {gpu->state, tt_gpu_page_on_gpu(gpu),
                         completion_for(order, order->launched_number)};
     if (list->queue_count == 0)
-        TT_TRY(tt_cuda_write(&rank.page->completion, rank.completion, stream));
+        TT_TRY(TT_CUDA_MEMORY_OPERATIONS(
+            stream, {TT_CUDA_WRITE_64, &rank.page->completion, rank.completion}));
     else if (!list->completion_launched)
         TT_TRY(tt_cuda_launch(gpu->context->kernels[TT_KERNEL_FINISH], 1, 1, &rank, stream));
     order->sequence = next_sequence(order);
@@ -225,14 +209,13 @@ static tutti_status write_completion(tt_gpu_task_list *list, void *stream)
 
 tutti_status tt_gpu_order_end(tt_gpu_task_list *list)
 {
-    const tt_gpu_order *order = &list->gpu->order;
     void *main_stream = list->streams[TT_GPU_DIRECT];
     for (tt_gpu_launch_mode mode = TT_GPU_JOINT; mode < TT_GPU_LAUNCH_MODES; mode++)
         TT_TRY(chain_streams(list->gpu, list->streams[mode], main_stream));
-    if (list->launched || list->solo_launched || (list->proxied && !list->proxy_due))
+    if (list->launched || list->solo == TT_GPU_LAUNCHED || list->proxy == TT_GPU_LAUNCHED)
         TT_TRY(write_completion(list, main_stream));
-    for (size_t i = 0; i < order->stream_count; i++)
-        TT_TRY(chain_streams(list->gpu, main_stream, order->streams[i]));
+    for (size_t i = 0; i < list->user_stream_count; i++)
+        TT_TRY(chain_streams(list->gpu, main_stream, list->user_streams[i]));
     return TUTTI_OK;
 }
 

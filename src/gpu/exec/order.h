@@ -27,9 +27,6 @@ typedef struct {
     void *last_in_graph;            /* follows the last call of `last_capture` */
     void *own[TT_GPU_LAUNCH_MODES]; /* private streams, made on first use */
 
-    void **streams; /* the caller's, in this turn */
-    size_t stream_count;
-    size_t stream_capacity;
 } tt_gpu_order;
 
 /* All of these run in the rank's entered context. */
@@ -38,7 +35,7 @@ typedef struct {
 tutti_status tt_gpu_order_prepare(tt_gpu *gpu);
 
 /* Lists the caller's streams, and finds whether they are being captured. */
-tutti_status tt_gpu_order_list_streams(tt_gpu_task_list *list, const tt_gpu_batch *batch);
+tutti_status tt_gpu_order_list_streams(tt_gpu_task_list *list);
 
 /* Chooses the turn's streams, and has them follow the caller's and the rank's earlier work. */
 tutti_status tt_gpu_order_begin(tt_gpu_task_list *list);

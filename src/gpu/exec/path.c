@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "base/clock.h"
+#include "base/deadline.h"
 #include "base/log.h"
 #include "control/history.h"
 #include "gpu/exec/rank.h"
@@ -114,13 +114,9 @@ bool tt_gpu_has_proxy(const tt_gpu *gpu)
 
 tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *captured)
 {
-    tt_cuda_scope scope;
     uint64_t capture = 0;
-    tutti_status status = tt_cuda_enter(gpu->context->handle, &scope);
-    if (status == TUTTI_OK) {
-        status = tt_cuda_stream_capture(call->stream, &capture);
-        tt_cuda_leave(&scope);
-    }
+    tutti_status status =
+        TT_CUDA_IN_CONTEXT(gpu->context->handle, tt_cuda_stream_capture(call->stream, &capture));
     *captured = capture != 0;
     return status == TUTTI_OK ? status : tt_team_raise_own(gpu->team, status);
 }
@@ -147,8 +143,8 @@ tutti_status tt_gpu_resolve_path(tt_gpu *gpu, const tt_call *call, bool alone)
     tt_waiter waiter = tt_waiter_start(team);
     waiter.max_nap = NAP;
     int rank;
-    for (int64_t since = tt_now();;) {
-        find_host_ranks(gpu, signature, may_guess && tt_now() - since > GUESS_AFTER);
+    for (tt_deadline guess = tt_deadline_start(GUESS_AFTER, 0);; tt_deadline_update(&guess)) {
+        find_host_ranks(gpu, signature, may_guess && tt_deadline_has_expired(&guess));
         rank = undecided_rank(gpu, signature);
         if (rank < 0 || tt_team_failed(team))
             break;

@@ -2,13 +2,15 @@
 
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/clock.h"
+#include "gpu/exec/rank.h"
 #include "gpu/exec/service.h"
 
 #define LOCK_SPINS 4096
 
-_Static_assert(sizeof(tt_gpu_page) <= TT_PAGE, "a rank's page fits the roster's");
+_Static_assert(sizeof(tt_gpu_page) <= TT_PAGE, "a rank's page fits TT_PAGE");
 _Static_assert(TT_GPU_MAX_RANKS == TT_MAX_LOCAL_RANKS,
                "kernels serve as many ranks as a machine holds");
 
@@ -66,7 +68,7 @@ void tt_gpu_process_leave(const tt_team *team)
     return_slot(team, last ? NULL : process);
     if (!last)
         return;
-    bool used_gpu = process->pages;
+    bool used_gpu = process->used_gpu;
     release(process);
     if (used_gpu)
         tt_gpu_service_collect();
@@ -99,18 +101,68 @@ void tt_gpu_process_unlock(tt_gpu_process *process)
     pthread_mutex_unlock(&process->lock);
 }
 
-tutti_status tt_gpu_process_keep(tt_gpu_process *process, void *context, tt_cuda_object kind,
-                                 void *object)
+tutti_status tt_gpu_keep(tt_gpu *gpu, tt_cuda_object kind, void *object, void **kept)
 {
-    return tt_gpu_resource_keep(
-        &process->resources, (tt_gpu_resource){.object = object, .context = context, .kind = kind});
+    TT_TRY(tt_gpu_resource_keep(
+        &gpu->process->resources,
+        (tt_gpu_resource){.object = object, .context = gpu->context->handle, .kind = kind}));
+    if (kept)
+        *kept = object;
+    return TUTTI_OK;
 }
 
-tutti_status tt_gpu_process_pin(tt_gpu_process *process, void *context, void *memory, size_t bytes,
-                                void **on_gpu)
+tutti_status tt_gpu_keep_host(tt_gpu *gpu, void *object, size_t bytes,
+                              void (*dispose)(void *object, size_t bytes))
+{
+    return tt_gpu_resource_keep(
+        &gpu->process->resources,
+        (tt_gpu_resource){.object = object, .bytes = bytes, .dispose = dispose});
+}
+
+tutti_status tt_gpu_pin(tt_gpu *gpu, void *memory, size_t bytes, void **on_gpu)
 {
     TT_TRY(tt_cuda_pin(memory, bytes, on_gpu));
-    return tt_gpu_process_keep(process, context, TT_CUDA_PIN, memory);
+    return tt_gpu_keep(gpu, TT_CUDA_PIN, memory, NULL);
+}
+
+tutti_status tt_gpu_new_memory(tt_gpu *gpu, size_t bytes, void **memory)
+{
+    void *made;
+    TT_TRY(tt_cuda_alloc(bytes, &made));
+    return tt_gpu_keep(gpu, TT_CUDA_MEMORY, made, memory);
+}
+
+tutti_status tt_gpu_new_stream(tt_gpu *gpu, void **stream)
+{
+    void *made;
+    TT_TRY(tt_cuda_stream_create(&made));
+    return tt_gpu_keep(gpu, TT_CUDA_STREAM, made, stream);
+}
+
+tutti_status tt_gpu_new_event(tt_gpu *gpu, void **event)
+{
+    void *made;
+    TT_TRY(tt_cuda_event_create(&made));
+    return tt_gpu_keep(gpu, TT_CUDA_EVENT, made, event);
+}
+
+static void unmap(void *memory, size_t bytes)
+{
+    munmap(memory, bytes);
+}
+
+tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned)
+{
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return TT_FAIL_SYSTEM("cannot allocate %zu bytes of pinned memory", bytes);
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    madvise(memory, bytes, MADV_DONTFORK);
+    TT_TRY(tt_gpu_keep_host(gpu, memory, bytes, unmap));
+    void *on_gpu;
+    TT_TRY(tt_gpu_pin(gpu, memory, bytes, &on_gpu));
+    *pinned = (tt_pinned){memory, on_gpu, bytes};
+    return TUTTI_OK;
 }
 
 static void release_segment(void *segment, size_t bytes)
@@ -119,27 +171,24 @@ static void release_segment(void *segment, size_t bytes)
     tt_segment_release(segment);
 }
 
-/* Kernels and graphs use the pages after the ranks are gone. */
-static tutti_status keep_pages(tt_gpu_process *process, const tt_team *team)
+/* Kernels and graphs use the pages after the ranks are gone, so this retains the segment. */
+static tutti_status map_pages_locked(tt_gpu *gpu)
 {
+    const tt_team *team = gpu->team;
+    void *on_gpu;
+    gpu->process->used_gpu = true;
     tt_segment_retain(team->segment);
-    TT_TRY(
-        tt_gpu_resource_keep(&process->resources, (tt_gpu_resource){.object = team->segment,
-                                                                    .dispose = release_segment}));
-    process->pages = tt_gpu_page_of(team, tt_team_local_peer(team, 0));
+    TT_TRY(tt_gpu_keep_host(gpu, team->segment, 0, release_segment));
+    TT_TRY(tt_gpu_pin(gpu, tt_segment_section(team->segment, TT_SECTION_GPU),
+                      (size_t)team->local_size * TT_PAGE, &on_gpu));
+    gpu->process->pages_on_gpu = on_gpu;
     return TUTTI_OK;
 }
 
-tutti_status tt_gpu_process_map_pages(tt_gpu_process *process, const tt_team *team, void *context)
+tutti_status tt_gpu_map_pages(tt_gpu *gpu)
 {
-    size_t bytes = (size_t)team->local_size * TT_PAGE;
-    tt_gpu_process_lock(process);
-    tutti_status status = process->pages ? TUTTI_OK : keep_pages(process, team);
-    if (status == TUTTI_OK && !process->pages_on_gpu) {
-        void *on_gpu = NULL;
-        status = tt_gpu_process_pin(process, context, process->pages, bytes, &on_gpu);
-        process->pages_on_gpu = status == TUTTI_OK ? on_gpu : NULL;
-    }
-    tt_gpu_process_unlock(process);
+    tt_gpu_process_lock(gpu->process);
+    tutti_status status = gpu->process->pages_on_gpu ? TUTTI_OK : map_pages_locked(gpu);
+    tt_gpu_process_unlock(gpu->process);
     return status;
 }

@@ -6,9 +6,10 @@
 
 #include <pthread.h>
 
-#include "control/team.h"
 #include "gpu/device/resource.h"
+#include "gpu/gpu.h"
 #include "gpu/kernel/types.h"
+#include "gpu/proxy/courier.h"
 
 /* A turn may come without the lock, but leaves under it. That and `posted_lists` are sequentially
  * consistent, so the last to come sees all the others. */
@@ -23,10 +24,10 @@ typedef struct {
     alignas(TT_CACHE_LINE) int references;
     atomic_int holders; /* each graph, and all ranks as one; sequentially consistent, and cold */
     tt_gpu_resources resources;
-    char *pages; /* the team's GPU pages, which the house keeps mapped */
-    char *pages_on_gpu;
-    tt_gpu_process_rank
-        ranks[]; /* by local rank; kernels serve only one machine, where that is the rank */
+    bool used_gpu;
+    char *pages_on_gpu; /* the GPUs' address of the ranks' pages */
+    /* By local rank. Kernels serve only one machine, where that is the rank. */
+    tt_gpu_process_rank ranks[];
 } tt_gpu_process;
 
 tutti_status tt_gpu_process_join(const tt_team *team, tt_gpu_process **process);
@@ -45,15 +46,18 @@ static inline bool tt_gpu_process_has_graphs(tt_gpu_process *process)
 void tt_gpu_process_lock(tt_gpu_process *process);
 void tt_gpu_process_unlock(tt_gpu_process *process);
 
-/* Lets kernels address the pages, unless they already can. `context` is entered. */
-tutti_status tt_gpu_process_map_pages(tt_gpu_process *process, const tt_team *team, void *context);
+/* What these create or take over is freed with the process's state, or at once if they fail. The
+ * rank's context is entered. `kept` may be NULL. */
+tutti_status tt_gpu_keep(tt_gpu *gpu, tt_cuda_object kind, void *object, void **kept);
+tutti_status tt_gpu_keep_host(tt_gpu *gpu, void *object, size_t bytes,
+                              void (*dispose)(void *object, size_t bytes));
+tutti_status tt_gpu_pin(tt_gpu *gpu, void *memory, size_t bytes, void **on_gpu);
+tutti_status tt_gpu_new_memory(tt_gpu *gpu, size_t bytes, void **memory);
+tutti_status tt_gpu_new_stream(tt_gpu *gpu, void **stream);
+tutti_status tt_gpu_new_event(tt_gpu *gpu, void **event);
+tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned);
 
-/* Has the house give back one of the driver's objects. */
-tutti_status tt_gpu_process_keep(tt_gpu_process *process, void *context, tt_cuda_object kind,
-                                 void *object);
-
-/* Pins host memory for as long as the house lasts. `context` is entered. */
-tutti_status tt_gpu_process_pin(tt_gpu_process *process, void *context, void *memory, size_t bytes,
-                                void **on_gpu);
+/* Sets `pages_on_gpu`, unless another rank has. */
+tutti_status tt_gpu_map_pages(tt_gpu *gpu);
 
 #endif

@@ -124,13 +124,15 @@ static tutti_status run_courier(const outline *plan, unsigned blocks, bool stays
 static tutti_status enqueue_couriers(const outline *plan, unsigned couriers, bool parks)
 {
     tt_gpu_mailbox *mailbox = plan->mailbox;
-    TT_TRY(tt_cuda_write(&mailbox->arrival, plan->job, plan->stream));
+    TT_TRY(
+        TT_CUDA_MEMORY_OPERATIONS(plan->stream, {TT_CUDA_WRITE_64, &mailbox->arrival, plan->job}));
     for (unsigned i = 1; i <= couriers; i++) {
         if (parks)
-            TT_TRY(tt_cuda_await_value(&mailbox->go, i, plan->stream));
+            TT_TRY(TT_CUDA_MEMORY_OPERATIONS(plan->stream,
+                                             {TT_CUDA_WAIT_64, &mailbox->go, i, TT_CUDA_AT_LEAST}));
         TT_TRY(run_courier(plan, plan->blocks, i == couriers));
     }
-    return tt_cuda_clear_lower_half(&mailbox->go, plan->stream);
+    return TT_CUDA_MEMORY_OPERATIONS(plan->stream, {TT_CUDA_WRITE_32, &mailbox->go, 0});
 }
 
 static size_t list_copies(const tt_job *job, tt_space space, tt_gpu_errand *copies)
@@ -157,8 +159,10 @@ static tutti_status submit_with_copies(tt_proxy *proxy, tt_job *job, const outli
     tt_proxy_submit(proxy, job);
     for (const tt_gpu_errand *copy = before; copy < before + before_count; copy++)
         TT_TRY(tt_cuda_copy(copy->to, copy->from, copy->bytes, plan->stream));
-    TT_TRY(tt_cuda_hand_over(&plan->mailbox->arrival, plan->job, &plan->mailbox->go,
-                             TT_GPU_JOB_OVER, plan->stream));
+    TT_TRY(TT_CUDA_MEMORY_OPERATIONS(
+        plan->stream, {TT_CUDA_WRITE_64, &plan->mailbox->arrival, plan->job},
+        {TT_CUDA_WAIT_64, &plan->mailbox->go, TT_GPU_JOB_OVER, TT_CUDA_AT_LEAST},
+        {TT_CUDA_WRITE_32, &plan->mailbox->go, 0}));
     for (const tt_gpu_errand *copy = after; copy < after + after_count; copy++)
         TT_TRY((guarded ? tt_cuda_copy : tt_cuda_copy_on_engine)(copy->to, copy->from, copy->bytes,
                                                                  plan->stream));
@@ -192,15 +196,13 @@ tutti_status tt_proxy_launch(tt_gpu_task_list *const *lists, size_t count)
     }
     TT_TRY(tt_gpu_order_join(lists, count, TT_GPU_PROXIED));
     tt_job *job;
-    TT_TRY(tt_job_create(ranks.batches, count, &job));
+    TT_TRY(tt_job_create(ranks.batches, ranks.proxies, count, &job));
     tt_proxy *proxy = tt_gpu_proxy(lists[0]->gpu);
     tutti_status status = equip(lists[0]->gpu, proxy, job->bytes);
     if (status != TUTTI_OK) {
         tt_job_free(job);
         return status;
     }
-    for (size_t i = 0; i < count; i++)
-        job->members[i].proxy = ranks.proxies[i];
     tt_job_place(job, proxy->memory, &proxy->courier);
     TT_TRY(submit(lists[0], proxy, job));
     return tt_gpu_order_fork(lists, count, TT_GPU_PROXIED);

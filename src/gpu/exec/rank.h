@@ -69,11 +69,4 @@ static inline tt_gpu_page *tt_gpu_page_on_gpu(const tt_gpu *gpu)
     return (tt_gpu_page *)(gpu->process->pages_on_gpu + (size_t)gpu->team->local_rank * TT_PAGE);
 }
 
-/* Each makes one of the driver's objects that lasts as long as the house, in the entered context.
- */
-tutti_status tt_gpu_new_memory(tt_gpu *gpu, size_t bytes, void **memory);
-tutti_status tt_gpu_new_stream(tt_gpu *gpu, void **stream);
-tutti_status tt_gpu_new_event(tt_gpu *gpu, void **event);
-tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned);
-
 #endif

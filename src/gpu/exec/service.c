@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "base/deadline.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "gpu/exec/import.h"
@@ -95,9 +95,9 @@ static void stop_at_exit(void)
     pthread_mutex_lock(&service.lock);
     service.exiting = true;
     wake_locked();
-    int64_t deadline = tt_now() + EXIT_TIMEOUT;
-    while (service.running && tt_condition_wait_until(&service.changed, &service.lock, deadline))
-        continue;
+    tt_deadline deadline = tt_deadline_start(EXIT_TIMEOUT, 0);
+    for (; service.running && !tt_deadline_has_expired(&deadline); tt_deadline_update(&deadline))
+        tt_condition_wait_until(&service.changed, &service.lock, tt_now() + TICK);
     pthread_mutex_unlock(&service.lock);
 }
 

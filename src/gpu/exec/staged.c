@@ -181,10 +181,10 @@ tutti_status tt_gpu_staged_add(tt_gpu_staged_launch *launch, const tt_gpu_task_l
     for (size_t i = 0; i < count; i++) {
         tt_gpu_call described;
         TT_TRY(describe_call(launch, gpu, &tasks[i], &described));
-        TT_GPU_AT(tt_gpu_call, leader->work.bytes, queue.calls)[i] = described;
+        TT_GPU_AT(tt_gpu_call, leader->work.memory.data, queue.calls)[i] = described;
         add_channels(launch, &described, tasks[i].cached->shape.channels);
     }
-    order_runs(launch, TT_GPU_AT(tt_gpu_call, leader->work.bytes, queue.calls), tasks, count);
+    order_runs(launch, TT_GPU_AT(tt_gpu_call, leader->work.memory.data, queue.calls), tasks, count);
     launch->only_task = count == 1 && leader->items.used == 0 ? tasks : NULL;
     launch->parks &= can_park(launch, list, tasks->cached);
     uint32_t at;
@@ -220,9 +220,8 @@ static bool can_use_low_latency(const tt_gpu_staged_launch *launch)
     const tt_plan *plan = task->cached->plan;
     bool is_few = plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES ||
                   !tt_kind_is_collective(call->signature.kind);
-    return (plan->key.algorithm == TT_ALGO_ONE_SHOT || plan->key.algorithm == TT_ALGO_TWO_SHOT) &&
-           is_few && !call->parts && call->signature.op != TT_OP_PREMUL_SUM &&
-           task->rounds == blocks_for(launch, true) &&
+    return plan->direct_phases > 0 && is_few && !call->parts &&
+           call->signature.op != TT_OP_PREMUL_SUM && task->rounds == blocks_for(launch, true) &&
            (size_t)task->chunk * call->unit * plan->blocks <= MAX_LOW_LATENCY_BYTES;
 }
 
@@ -243,10 +242,12 @@ tutti_status tt_gpu_staged_finish(tt_gpu_staged_launch *launch)
     tt_gpu_arguments arguments;
     TT_TRY(tt_gpu_work_seal(group, needs, &arguments));
 
+    uint64_t *doorbell = &tt_gpu_page_on_gpu(gpu)->doorbell;
     arguments.attempts = attempts_for(launch);
     for (arguments.attempt = 0; arguments.attempt < arguments.attempts; arguments.attempt++) {
         if (arguments.attempt > 0)
-            TT_TRY(tt_cuda_await_doorbell(&tt_gpu_page_on_gpu(gpu)->doorbell, stream));
+            TT_TRY(TT_CUDA_MEMORY_OPERATIONS(stream, {TT_CUDA_WAIT_32, doorbell, 1, TT_CUDA_EQUAL},
+                                             {TT_CUDA_WRITE_32, doorbell, 0}));
         TT_TRY(tt_cuda_launch(gpu->context->kernels[TT_KERNEL_STAGED],
                               blocks_for(launch, arguments.attempt + 1 == arguments.attempts),
                               TT_GPU_STAGED_THREADS, &arguments, stream));

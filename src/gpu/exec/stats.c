@@ -43,8 +43,8 @@ static void add(_Atomic uint64_t *sum, uint64_t more)
 static uint64_t bytes_shared(const tt_team *team, const tt_call *call, tt_space space)
 {
     tt_kind kind = call->signature.kind;
-    bool root_only = space == TT_IN ? kind == TT_REDUCE || kind == TT_GATHER
-                                    : kind == TT_BROADCAST || kind == TT_SCATTER;
+    bool root_only =
+        space == TT_IN ? TT_KIND_HAS(kind, TT_KIND_TO_ROOT) : TT_KIND_HAS(kind, TT_KIND_FROM_ROOT);
     if (!tt_gpu_has_blocks(call, space))
         return root_only && call->signature.root == team->rank
                    ? 0

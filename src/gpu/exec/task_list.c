@@ -5,6 +5,9 @@
 #include "gpu/buffers.h"
 #include "gpu/exec/rank.h"
 
+/* More independent calls than this get a mark anyway, which keeps the search linear. */
+#define WINDOW_CALLS 512
+
 static int key_of(int peer, bool sends)
 {
     return 2 * peer + sends;
@@ -35,17 +38,60 @@ static int compare_queues(const void *left, const void *right)
     return key_of(a->peer, a->sends) - key_of(b->peer, b->sends);
 }
 
-static tutti_status reserve_tasks(tt_gpu_task_list *list, size_t calls)
+typedef struct {
+    tt_gpu_range in;
+    tt_gpu_range out;
+    tt_gpu_range scalar;
+} footprint;
+
+static bool overlap(tt_gpu_range a, tt_gpu_range b)
+{
+    return (uintptr_t)a.start < tt_gpu_range_end(b) && (uintptr_t)b.start < tt_gpu_range_end(a);
+}
+
+static bool conflict(const footprint *a, const footprint *b)
+{
+    return overlap(a->out, b->out) || overlap(a->out, b->in) || overlap(a->in, b->out) ||
+           overlap(a->out, b->scalar) || overlap(a->scalar, b->out);
+}
+
+static footprint footprint_of(const tt_call *call, int ranks)
+{
+    return (footprint){tt_gpu_span_of(call, ranks, TT_IN), tt_gpu_span_of(call, ranks, TT_OUT),
+                       tt_gpu_scalar_of(call)};
+}
+
+/* Marks the calls that must wait for all before them. The calls between two marks may run in any
+ * order, and at once. */
+static void find_dependencies(tt_gpu_task *entries, size_t count, int ranks)
+{
+    footprint window[WINDOW_CALLS];
+    footprint hull = {{0}}; /* spares the search where each call lies beyond those before it */
+    size_t held = 0;
+    for (size_t i = 0; i < count && count > 1; i++) {
+        footprint next = footprint_of(entries[i].call, ranks);
+        bool depends = held == WINDOW_CALLS;
+        for (size_t j = conflict(&next, &hull) ? held : 0; j > 0 && !depends; j--)
+            depends = conflict(&next, &window[j - 1]);
+        entries[i].depends = depends;
+        if (depends) {
+            held = 0;
+            hull = (footprint){{0}};
+        }
+        window[held++] = next;
+        hull = (footprint){tt_gpu_hull_of(hull.in, next.in), tt_gpu_hull_of(hull.out, next.out),
+                           tt_gpu_hull_of(hull.scalar, next.scalar)};
+    }
+}
+
+static tutti_status reserve_arrays(tt_gpu_task_list *list, size_t calls)
 {
     size_t queues = TT_MIN(calls, 1 + 2 * (size_t)list->gpu->team->size);
-    if (calls <= list->task_capacity)
-        return TUTTI_OK;
-    tt_gpu_task_list_free(list);
-    list->tasks = malloc(calls * sizeof *list->tasks);
-    list->queues = malloc(queues * sizeof *list->queues);
-    if (!list->tasks || !list->queues)
-        return TT_FAIL_SYSTEM("cannot allocate a group of %zu GPU calls", calls);
-    list->task_capacity = calls;
+    size_t bytes = queues * sizeof(tt_gpu_queue) + calls * (sizeof(tt_gpu_task) + sizeof(void *));
+    TT_TRY(tt_buffer_reserve(&list->memory, bytes, "a group of GPU calls"));
+    list->queues = list->memory.data;
+    list->tasks = (tt_gpu_task *)(list->queues + queues);
+    list->user_streams = (void **)(list->tasks + calls);
     return TUTTI_OK;
 }
 
@@ -73,12 +119,10 @@ tutti_status tt_gpu_task_list_open(tt_gpu_task_list *list, const tt_gpu_batch *b
                                .launcher = (uint16_t)batch->gpu->team->local_rank,
                                .batch = batch,
                                .waiter = tt_waiter_start(batch->gpu->team),
-                               .queues = list->queues,
-                               .tasks = list->tasks,
-                               .task_capacity = list->task_capacity};
-    TT_TRY(reserve_tasks(list, batch->count));
+                               .memory = list->memory};
+    TT_TRY(reserve_arrays(list, batch->count));
     size_t count = sort_tasks(list, batch);
-    list->proxied = list->proxy_due = count < batch->count;
+    list->proxy = count < batch->count ? TT_GPU_READY : TT_GPU_UNUSED;
     for (size_t first = 0, end = 0; first < count; first = end) {
         const tt_call *call = list->tasks[first].call;
         while (end < count && key_of_call(list->tasks[end].call) == key_of_call(call))
@@ -87,18 +131,9 @@ tutti_status tt_gpu_task_list_open(tt_gpu_task_list *list, const tt_gpu_batch *b
                                                            .sends = call->signature.kind == TT_SEND,
                                                            .tasks = list->tasks + first,
                                                            .count = end - first};
-        tt_gpu_find_dependencies(list->tasks + first, end - first, batch->gpu->team->size);
+        find_dependencies(list->tasks + first, end - first, batch->gpu->team->size);
     }
     return TUTTI_OK;
-}
-
-void tt_gpu_task_list_free(tt_gpu_task_list *list)
-{
-    free(list->tasks);
-    free(list->queues);
-    list->tasks = NULL;
-    list->queues = NULL;
-    list->task_capacity = 0;
 }
 
 tt_gpu_queue *tt_gpu_task_list_queue(const tt_gpu_task_list *list, int peer, bool sends)

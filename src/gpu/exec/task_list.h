@@ -2,6 +2,7 @@
 #ifndef TT_GPU_EXEC_TASK_LIST_H
 #define TT_GPU_EXEC_TASK_LIST_H
 
+#include "base/buffer.h"
 #include "control/waiter.h"
 #include "gpu/gpu.h"
 #include "gpu/kernel/types.h"
@@ -30,6 +31,12 @@ typedef struct {
     size_t prepared; /* the calls whose FIFOs exist */
     size_t launched;
 } tt_gpu_queue;
+
+/* How far a list's solo launch, or its job for the proxy, has come. */
+typedef enum { TT_GPU_UNUSED, TT_GPU_CONNECTING, TT_GPU_READY, TT_GPU_LAUNCHED } tt_gpu_phase;
+
+/* See tt_gpu_match_post. */
+typedef enum { TT_GPU_NOT_POSTED, TT_GPU_POSTED, TT_GPU_FLUSHED } tt_gpu_match_phase;
 
 /* Its parts have cache lines of their own: a launcher's misses on them delay every rank. */
 typedef struct tt_gpu_task_list {
@@ -64,23 +71,20 @@ typedef struct tt_gpu_task_list {
     tt_stall setup;       /* a call whose FIFOs are not ready, if its number is set */
     uint64_t capture;     /* 0 outside a graph capture */
     bool has_direct_peer; /* it has a direct queue with another rank */
-    bool joint_due;
-    bool begun; /* the caller's streams lead into the turn's */
-    bool attended;
-    bool insisted;
-    bool solo_due;   /* it has solo queues that are not launched yet ... */
-    bool solo_ready; /* ... and their FIFOs exist */
-    bool solo_launched;
-    bool proxied; /* some of its batch's calls are, and those are in no queue */
-    bool proxy_due;
+    bool has_joint;
+    bool begun; /* tt_gpu_order_begin has succeeded */
+    tt_gpu_match_phase match;
+    tt_gpu_phase solo;
+    tt_gpu_phase proxy; /* proxied calls are in no queue */
     const tt_gpu_batch *batch;
     tt_gpu_task *tasks;
-    size_t task_capacity;
+    void **user_streams; /* those of the calls, each once */
+    size_t user_stream_count;
+    tt_buffer memory; /* of the three arrays; kept from group to group */
 } tt_gpu_task_list;
 
 /* Sorts the calls into queues, and finds their dependencies. */
 tutti_status tt_gpu_task_list_open(tt_gpu_task_list *list, const tt_gpu_batch *batch);
-void tt_gpu_task_list_free(tt_gpu_task_list *list);
 
 static inline tt_gpu_queue *tt_gpu_task_list_end(const tt_gpu_task_list *list)
 {

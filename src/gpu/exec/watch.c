@@ -19,10 +19,8 @@ static tutti_status ask_driver(tt_gpu *gpu)
     if (now - gpu->watcher.last_query < QUERY_INTERVAL)
         return TUTTI_IN_PROGRESS;
     gpu->watcher.last_query = now;
-    tt_cuda_scope scope;
-    TT_TRY(tt_cuda_enter(gpu->context->handle, &scope));
-    tutti_status state = tt_cuda_stream_state(gpu->setup_stream);
-    tt_cuda_leave(&scope);
+    tutti_status state =
+        TT_CUDA_IN_CONTEXT(gpu->context->handle, tt_cuda_stream_state(gpu->setup_stream));
     return state == TUTTI_OK ? TUTTI_IN_PROGRESS : state;
 }
 

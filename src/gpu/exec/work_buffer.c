@@ -2,8 +2,6 @@
  * leaves nothing for the host to keep alive for a stream or for a graph. */
 #include "gpu/exec/work_buffer.h"
 
-#include <stdlib.h>
-
 #include "gpu/exec/rank.h"
 
 #define VECTOR_BYTES TT_GPU_PACK_BYTES /* kernels copy tables in whole vectors */
@@ -14,26 +12,15 @@ tutti_status tt_gpu_work_add(tt_gpu_work_buffer *work, const void *data, size_t 
     size_t end = work->used + TT_ROUND_UP(bytes, 8);
     if (end > UINT32_MAX)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "the description of a group exceeds 4 GiB; split it");
-    if (end + VECTOR_BYTES > work->capacity) {
-        size_t capacity = 2 * end + TT_GPU_INLINE_BYTES;
-        char *grown = realloc(work->bytes, capacity);
-        if (!grown)
-            return TT_FAIL_SYSTEM("cannot allocate the description of a launch");
-        work->bytes = grown;
-        work->capacity = capacity;
-    }
+    TT_TRY(tt_buffer_reserve(&work->memory, end + VECTOR_BYTES, "the description of a launch"));
+    char *to = TT_GPU_AT(char, work->memory.data, work->used);
     if (data)
-        memcpy(work->bytes + work->used, data, bytes);
+        memcpy(to, data, bytes);
     else
-        memset(work->bytes + work->used, 0, bytes);
+        memset(to, 0, bytes);
     *at = (uint32_t)work->used;
     work->used = end;
     return TUTTI_OK;
-}
-
-void tt_gpu_work_free(tt_gpu_work_buffer *work)
-{
-    free(work->bytes);
 }
 
 tutti_status tt_gpu_work_start(tt_gpu *gpu)
@@ -58,7 +45,7 @@ static tutti_status add_ranks(tt_gpu_work_buffer *work, const tt_gpu_launch_grou
     for (size_t i = 0; i < group->count; i++) {
         const tt_gpu_task_list *list = group->lists[i];
         bool due = group->final && (group->mode == TT_GPU_SOLO || list->completion_due);
-        TT_GPU_AT(tt_gpu_rank, work->bytes, *at)
+        TT_GPU_AT(tt_gpu_rank, work->memory.data, *at)
         [i] = (tt_gpu_rank){list->gpu->state, tt_gpu_page_on_gpu(list->gpu),
                             due ? list->completion : 0, list->kind};
     }
@@ -85,7 +72,7 @@ static tutti_status upload(const tt_gpu *gpu, char *to, void *stream)
     for (size_t at = 0; at < gpu->work.used; at += TT_GPU_UPLOAD_BYTES) {
         part.to = to + at;
         part.bytes = TT_MIN(TT_GPU_UPLOAD_BYTES, gpu->work.used - at);
-        memcpy(part.data, gpu->work.bytes + at, part.bytes);
+        memcpy(part.data, TT_GPU_AT(char, gpu->work.memory.data, at), part.bytes);
         TT_TRY(tt_cuda_launch(gpu->context->kernels[TT_KERNEL_UPLOAD], 1, TT_GPU_STAGED_THREADS,
                               &part, stream));
     }
@@ -99,7 +86,7 @@ tutti_status tt_gpu_work_seal(const tt_gpu_launch_group *group, tt_gpu_work_need
     tt_gpu_work_buffer *work = &gpu->work;
     uint32_t items;
     uint32_t ranks;
-    TT_TRY(tt_gpu_work_add(work, gpu->items.bytes, gpu->items.used, &items));
+    TT_TRY(tt_gpu_work_add(work, gpu->items.memory.data, gpu->items.used, &items));
     TT_TRY(add_ranks(work, group, &ranks));
 
     bool uploads = needs.writable || work->used > TT_GPU_INLINE_BYTES;
@@ -123,6 +110,6 @@ tutti_status tt_gpu_work_seal(const tt_gpu_launch_group *group, tt_gpu_work_need
     arguments->bytes = (uint32_t)work->used;
     if (uploads)
         return upload(gpu, workspace->memory, group->lists[0]->streams[group->mode]);
-    memcpy(arguments->work, work->bytes, work->used);
+    memcpy(arguments->work, work->memory.data, work->used);
     return TUTTI_OK;
 }

@@ -6,9 +6,8 @@
 
 /* Growing moves the bytes, so its parts are known by their offsets. */
 typedef struct {
-    char *bytes;
+    tt_buffer memory;
     size_t used;
-    size_t capacity;
 } tt_gpu_work_buffer;
 
 /* GPU memory for one kind of launch of one rank. Each launch may overwrite the last one's. */
@@ -20,14 +19,13 @@ typedef struct {
 /* Appends `bytes` of `data`, or of zeros if that is NULL, at a multiple of 8. */
 tutti_status tt_gpu_work_add(tt_gpu_work_buffer *work, const void *data, size_t bytes,
                              uint32_t *at);
-void tt_gpu_work_free(tt_gpu_work_buffer *work);
 
 /* Empties the rank's table, but for a header, and its list of items. */
 tutti_status tt_gpu_work_start(tt_gpu *gpu);
 
 static inline tt_gpu_work_header *tt_gpu_work_header_of(const tt_gpu_work_buffer *work)
 {
-    return (tt_gpu_work_header *)work->bytes;
+    return work->memory.data;
 }
 
 /* A launch for several turns, by the thread of the first and with that rank's table and memory. */

@@ -22,7 +22,7 @@
 #define TT_GPU_INLINE_BYTES 3968  /* a table up to this size travels in the launch itself */
 #define TT_GPU_UPLOAD_BYTES 32000 /* a longer one is first copied by launches of this size */
 
-#define TT_GPU_AT(type, work, offset) ((type *)((work) + (offset)))
+#define TT_GPU_AT(type, work, offset) ((type *)((char *)(work) + (offset)))
 
 /* Whom a kernel orders memory for. */
 #define TT_GPU_SCOPE_GPU true

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "gpu/buffers.h"
-#include "gpu/exec/rank.h"
+#include "gpu/proxy/proxy.h"
 
 static bool is_loop(const tt_job_member *member, const tt_call *call, tt_kind kind)
 {
@@ -46,11 +46,11 @@ static tutti_status add_call(tt_job *job, tt_job_member *member, const tt_call *
     return TUTTI_OK;
 }
 
-static tutti_status add_member(tt_job *job, const tt_gpu_batch *batch)
+static tutti_status add_member(tt_job *job, const tt_gpu_batch *batch, tt_proxy *proxy)
 {
-    const tt_team *team = batch->gpu->team;
+    const tt_team *team = proxy->team;
     tt_job_member *member = &job->members[job->member_count++];
-    *member = (tt_job_member){NULL, batch->host, team->rank, team->size, job->call_count};
+    *member = (tt_job_member){proxy, batch->host, team->rank, team->size, job->call_count};
     for (const tt_call *call = batch->calls; call < batch->calls + batch->count; call++) {
         if (tt_gpu_is_proxied(batch->gpu, call) && !is_loop(member, call, TT_SEND) &&
             !is_loop(member, call, TT_RECV))
@@ -60,7 +60,8 @@ static tutti_status add_member(tt_job *job, const tt_gpu_batch *batch)
     return TUTTI_OK;
 }
 
-static tutti_status fill(tt_job *job, const tt_gpu_batch *const *batches, size_t count)
+static tutti_status fill(tt_job *job, const tt_gpu_batch *const *batches, tt_proxy *const *proxies,
+                         size_t count)
 {
     size_t calls = 0;
     for (size_t i = 0; i < count; i++)
@@ -76,17 +77,18 @@ static tutti_status fill(tt_job *job, const tt_gpu_batch *const *batches, size_t
         !job->loops)
         return TT_FAIL_SYSTEM("cannot allocate a group of %zu GPU calls", calls);
     for (size_t i = 0; i < count; i++)
-        TT_TRY(add_member(job, batches[i]));
+        TT_TRY(add_member(job, batches[i], proxies[i]));
     TT_TRY(tt_job_pack(job));
     return tt_job_add_windows(job);
 }
 
-tutti_status tt_job_create(const tt_gpu_batch *const *batches, size_t count, tt_job **job)
+tutti_status tt_job_create(const tt_gpu_batch *const *batches, tt_proxy *const *proxies,
+                           size_t count, tt_job **job)
 {
     tt_job *made = calloc(1, sizeof *made);
     if (!made)
         return TT_FAIL_SYSTEM("cannot allocate a GPU call");
-    tutti_status status = fill(made, batches, count);
+    tutti_status status = fill(made, batches, proxies, count);
     if (status == TUTTI_OK)
         *job = made;
     else

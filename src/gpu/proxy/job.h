@@ -69,8 +69,9 @@ typedef struct tt_job {
     tt_pinned memory;
 } tt_job;
 
-/* job.c: copies the batches' proxied calls, and lays them out. The members have no proxies yet. */
-tutti_status tt_job_create(const tt_gpu_batch *const *batches, size_t count, tt_job **job);
+/* job.c: copies the batches' proxied calls, and lays them out. */
+tutti_status tt_job_create(const tt_gpu_batch *const *batches, tt_proxy *const *proxies,
+                           size_t count, tt_job **job);
 
 /* Points the calls into memory of at least job->bytes. */
 void tt_job_place(tt_job *job, tt_pinned memory, tt_courier *courier);
