@@ -23,46 +23,46 @@ tutti_status tt_gpu_support(void);
  * the program has not loaded the driver, that succeeds quickly and leaves the context NULL. */
 tutti_status tt_gpu_choose_device(int index, tt_gpu_device *device);
 
-/* Takes no GPU memory and calls no driver function, and publishes the device if one is chosen;
- * otherwise the first call chooses. `team` may have a single rank, and outlives the result. */
+/* Publishes the device if one is chosen; otherwise the first call chooses. Takes no GPU memory and
+ * calls no driver function. `team` may have a single rank, and outlives the result. */
 tutti_status tt_gpu_create(const tt_team *team, const tt_gpu_device *device,
                            const tt_settings *settings, int max_blocks, tt_gpu **gpu);
 
-/* Follows tt_gpu_release, or finds tt_gpu_idle true. Needs no peer. What the rank's enqueued work
- * and graphs use is freed after them. */
+/* Call after tt_gpu_release, or once tt_gpu_idle is true. Needs no peer. Memory that enqueued work
+ * or graphs use is freed after them. */
 void tt_gpu_destroy(tt_gpu *gpu);
 
-/* Refuses a call that cannot run on this rank's device, such as one with no usable GPU or with
- * buffers that the GPU cannot reach, before it gets a number. Chooses the device if need be. */
+/* Checks that this rank's GPU can use the call's stream and buffers, before the call gets a number.
+ * The first call chooses the device, if none is chosen. */
 tutti_status tt_gpu_check_call(tt_gpu *gpu, const tt_call *call);
 
-/* ---- An admitted call's way: by kernels, or by the proxy (gpu/exec/path.h) ---- */
+/* ---- A checked call's path: kernels, or the proxy (gpu/exec/path.h) ---- */
 
 bool tt_gpu_path_is_known(tt_gpu *gpu, const tt_call *call);
 
-/* Waits until the way is known. The call has the number that it would get. It is `alone` if the
+/* Waits until the path is known. `call` has the number that it would get, and is `alone` if the
  * thread issues no other with it. A failure is raised on the team. */
 tutti_status tt_gpu_resolve_path(tt_gpu *gpu, const tt_call *call, bool alone);
 
-/* Once the way is known. */
+/* The path must be known. */
 bool tt_gpu_is_proxied(const tt_gpu *gpu, const tt_call *call);
 
-/* For a collective that is not proxied, before it is recorded. */
+/* For a collective that is not proxied, before it enters the rank's history. */
 void tt_gpu_record_collective(tt_gpu *gpu, uint64_t number);
 
 /* Whether a call's stream is being captured. A failure is raised on the team. */
 tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *captured);
 
-/* Whether the proxy has had any call, and so has all collectives from then on. */
+/* Whether the proxy has run any call. From then on it runs all collectives. */
 bool tt_gpu_has_proxy(const tt_gpu *gpu);
 
 /* After a GPU call: a stream of the library's, which is never captured. */
 tutti_status tt_gpu_private_stream(tt_gpu *gpu, void **stream);
 
-/* Whether a graph's launch may have the proxy use the host executor, at any time. */
+/* Whether a graph launch may make the proxy use the host executor, at any time. */
 bool tt_gpu_has_proxied_graphs(const tt_gpu *gpu);
 
-/* Any thread: that, or the proxy has calls left to run. It does not call the driver. */
+/* Any thread, without calling the driver: proxied graphs exist, or the proxy has calls left. */
 bool tt_gpu_has_proxied_work(const tt_gpu *gpu);
 
 /* After a fault: waits until the proxy has left the host executor, for good. */
@@ -75,8 +75,8 @@ typedef struct {
     void *self;
 } tt_gpu_owner;
 
-/* One rank's calls, in issue order. All but proxied ones have their numbers. Where one is proxied,
- * sends and receives of host memory may come along. Only the proxy takes skips. */
+/* One rank's calls, in issue order. All but proxied ones are numbered. A batch with a proxied call
+ * may also have sends and receives of host memory. Only the proxy takes skips. */
 typedef struct {
     tt_gpu *gpu;
     const tt_call *calls;
@@ -96,8 +96,8 @@ bool tt_gpu_idle(tt_gpu *gpu);
 /* Any thread. The number of the last collective that this rank finished on the GPU; 0 if none. */
 uint64_t tt_gpu_completed(tt_gpu *gpu);
 
-/* Any thread, without waiting. Adds what this rank's calls have counted, but for proxied ones and
- * but for the operations' calls and bytes. */
+/* Any thread, without waiting. Adds this rank's counters, except those of proxied calls and the
+ * operations' calls and bytes. */
 void tt_gpu_read_totals(tt_gpu *gpu, tt_totals *sum);
 
 /* For the control thread, about 20 times a second; it does not call the driver. Publishes
@@ -108,9 +108,9 @@ bool tt_gpu_watch(tt_gpu *gpu);
 /* Any thread, without calling the driver: a kernel or the proxy keeps the stream waiting. */
 bool tt_gpu_holds_stream(tt_gpu *gpu);
 
-/* A fault alone leaves a waiting stream held. Then, from any thread and without waiting: */
+/* After a fault, a waiting stream stays held until one of these. Any thread; neither waits. */
 
-/* Lets all enqueued work, and any later graph launch, fall through. The context stays usable. */
+/* Cancels all enqueued calls, and those of later graph launches. The context stays usable. */
 void tt_gpu_release(tt_gpu *gpu);
 
 /* Makes the held stream fail, so that synchronising it returns an error. */

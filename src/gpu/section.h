@@ -9,7 +9,7 @@
 
 #define TT_GPU_PAIR_BYTES 1024
 
-/* The driver pins whole pages of the system's, which may be larger than TT_PAGE. */
+/* The driver pins whole system pages, which may be larger than TT_PAGE. */
 static inline size_t tt_gpu_pages_bytes(int ranks)
 {
     return TT_ROUND_UP((size_t)ranks * TT_PAGE, (size_t)sysconf(_SC_PAGESIZE));

@@ -95,7 +95,7 @@ static void everything(gpu_rank *self)
     operations(self);
 }
 
-/* Several passes over every channel of the long lanes. */
+/* Several passes over every channel of the long FIFOs. */
 static void long_calls(gpu_rank *self)
 {
     size_t count = gpu_scale(50, 7) * MIB / 2 + 3;
@@ -105,7 +105,7 @@ static void long_calls(gpu_rank *self)
     run(self, (case_spec){CASE_ALLTOALLV, TUTTI_F32, .count = count / (size_t)self->size});
 }
 
-/* Siblings' calls that are long enough for the bulk kernels, alone and beside a short one. */
+/* Direct calls that are long enough for the bulk kernels, alone and beside a short one. */
 static void bulk_calls(gpu_rank *self)
 {
     size_t bytes = gpu_scale(18 * MIB, 520 * KIB) / (size_t)self->size;
@@ -125,7 +125,7 @@ static void bulk_calls(gpu_rank *self)
         case_finish(cases[i]);
 }
 
-/* Lone calls, which kernels sprint through until a rank is late. The proxy has a copy of its own
+/* Lone calls, on the low-latency path until a rank is late. The proxy has a copy of its own
  * for the shortest. */
 static void short_calls(gpu_rank *self)
 {

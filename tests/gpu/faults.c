@@ -13,7 +13,7 @@ static tutti_status sum(tutti_comm *comm, int32_t *values, size_t count, void *s
     return tutti_allreduce(comm, values, values, count, TUTTI_I32, TUTTI_SUM, stream);
 }
 
-/* Ranks that meet on the host learn of a fault in the call itself, and the others afterwards. */
+/* Ranks that match on the host learn of a fault in the call itself, and the others afterwards. */
 static void expect_fault(gpu_rank *self, tutti_status issued, tutti_status fault, const char *words)
 {
     CHECK(issued == TUTTI_OK || issued == fault);
@@ -52,7 +52,7 @@ static void wrong_count(gpu_rank *self)
     gpu_expect_ints(self, values, COUNT, self->size);
 }
 
-/* The odd rank picks another lane, so its messages never meet the others'. */
+/* The odd rank picks another FIFO class, so no peer ever sees its messages. */
 static void far_wrong_count(gpu_rank *self)
 {
     int32_t *values = gpu_ints(self, MIB, 1);
@@ -96,7 +96,7 @@ static void uneven_parts_disagree(gpu_rank *self)
 static void held_until_released(gpu_rank *self)
 {
     int32_t *values = warm_up(self, MIB);
-    /* A second launch that siblings share would wait for all their streams, held ones too. */
+    /* A second launch that threads share would wait for all their streams, held ones too. */
     bool shares_context =
         self->place->threads > 1 && !self->place->path && !gpu_is_proxied(self->place);
     bool absent = self->rank >= self->size - (shares_context ? self->place->threads : 1);
@@ -119,7 +119,7 @@ static void held_until_released(gpu_rank *self)
     }
 }
 
-/* The sender gives up and overwrites what it has lent, so the late receiver must not succeed. */
+/* The sender aborts and overwrites its zero-copy buffer, so the late receiver must not succeed. */
 static void revoked_zero_copy(gpu_rank *self)
 {
     int32_t *values = warm_up(self, MIB);
@@ -163,7 +163,7 @@ static void killed_and_shrunk(gpu_rank *self)
     CHECK_OK(tutti_destroy(survivors));
 }
 
-/* The silent rank is blamed, and the stream stays held. Rank 0 wakes it at the end. */
+/* The silent rank is the root cause, and the stream stays held. Rank 0 wakes it at the end. */
 static void stopped(gpu_rank *self)
 {
     int32_t pid = getpid();
@@ -364,7 +364,7 @@ int main(void)
         {"proxy: 3 processes on 2 machines", 3, 1, .machines = "aba"},
     };
     GPU_RUN_EACH(waiting, faults_of_kernels);
-    gpu_run(&(placement){"a revoked loan", 1, 2, .path = "staged", .transport = "shm"},
+    gpu_run(&(placement){"revoked zero copy", 1, 2, .path = "staged", .transport = "shm"},
             revoked_zero_copy);
 
     gpu_run(&(placement){"a FIFO in host memory", 2, 1, .path = "host", .transport = "shm"},

@@ -1,7 +1,7 @@
 /* One channel of the GPU's FIFO (src/gpu/kernel/fifo.h and staged.h), with counts that wrap around.
  * Each end is a stream of launches: all but the last park when they must wait, and the next one
- * starts once the bell rings. The receiver may die, after which the host releases the sender. A
- * missing fence lets a load overtake the store before it. */
+ * starts once the doorbell rings. The receiver may die, after which the host releases the sender.
+ * A missing fence lets a load overtake the store before it. */
 #define DEPTH 2
 #define MESSAGES 4
 #define ATTEMPTS 3
@@ -13,7 +13,7 @@
 #define OTHER (1 - _pid)
 
 byte count[2] = START;
-bool wanted[2], bell[2];
+bool wanted[2], doorbell[2];
 byte slots[DEPTH];
 bool dead, released;
 
@@ -30,13 +30,13 @@ bool dead, released;
 #define REACHED ((count[OTHER] + LIMIT - DUE) % LIMIT < LIMIT / 2)
 #endif
 
-inline port_reached()
+inline fifo_poll()
 {
     ready = REACHED;
     if
     :: ready
     :: else ->
-#if defined WITHOUT_SECOND_LOOK
+#if defined WITHOUT_SECOND_POLL
         wanted[_pid] = true
 #elif defined WITHOUT_FENCE_AFTER_WANTING
         ready = REACHED;
@@ -48,7 +48,7 @@ inline port_reached()
     fi
 }
 
-inline port_advance()
+inline fifo_advance()
 {
 #ifdef WITHOUT_FENCE_AFTER_COUNTING
     rings = wanted[OTHER];
@@ -58,7 +58,7 @@ inline port_advance()
 #ifndef WITHOUT_FENCE_AFTER_COUNTING
     rings = wanted[OTHER];
 #endif
-    if :: rings -> bell[OTHER] = true; rings = false :: else fi
+    if :: rings -> doorbell[OTHER] = true; rings = false :: else fi
 }
 
 inline launch()
@@ -68,7 +68,7 @@ inline launch()
     :: _pid == RECEIVER && moved < MESSAGES -> dead = true; goto gone
     :: moved < MESSAGES ->
         if
-        :: attempt + 1 < ATTEMPTS -> port_reached()
+        :: attempt + 1 < ATTEMPTS -> fifo_poll()
         :: else -> atomic { REACHED || (_pid == SENDER && released) -> ready = REACHED }
         fi;
         if
@@ -77,7 +77,7 @@ inline launch()
             :: _pid == SENDER -> slots[count[_pid] % DEPTH] = moved + 1
             :: else -> assert(slots[count[_pid] % DEPTH] == moved + 1)
             fi;
-            port_advance();
+            fifo_advance();
             moved++
         :: !ready && _pid == SENDER && released -> moved = MESSAGES
         :: else -> break
@@ -94,10 +94,10 @@ active [2] proctype stream()
         attempt++;
         if :: attempt == ATTEMPTS -> break :: else fi;
 #ifndef WITHOUT_LETTING_SUCCESSORS_THROUGH
-        if :: moved == MESSAGES -> bell[_pid] = true :: else fi;
+        if :: moved == MESSAGES -> doorbell[_pid] = true :: else fi;
 #endif
-        bell[_pid];
-        bell[_pid] = false
+        doorbell[_pid];
+        doorbell[_pid] = false
     od;
     assert(moved == MESSAGES);
 gone:
@@ -108,11 +108,11 @@ active proctype host()
 {
 end:
     dead;
-#ifdef WITHOUT_VERDICT_BEFORE_BELL
-    bell[SENDER] = true;
+#ifdef WITHOUT_ABORT_FLAG_BEFORE_DOORBELL
+    doorbell[SENDER] = true;
     released = true
 #else
     released = true;
-    bell[SENDER] = true
+    doorbell[SENDER] = true
 #endif
 }

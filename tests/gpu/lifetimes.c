@@ -8,7 +8,7 @@
 #define COUNT 1000
 #define FRESH_BUFFERS 32
 #define FRESH_COUNT (64 * KIB)
-#define ZERO_COPY_COUNT (100 * KIB) /* too long for a sprint of two blocks */
+#define ZERO_COPY_COUNT (100 * KIB) /* too long for low latency with two blocks */
 #define LARGE_BYTES (64 * MIB)
 #define SLACK (LARGE_BYTES / 2) /* the driver keeps some memory for itself */
 #define TIMEOUT_MILLISECONDS 20000
@@ -276,7 +276,7 @@ static void zero_copy_memory_is_freed(gpu_rank *self)
     }
 }
 
-/* The receiver makes its call once it has noticed that the lender's process is gone. */
+/* The receiver makes its call once it has noticed that the sender's process is gone. */
 static void zero_copy_from_killed_rank(gpu_rank *self)
 {
     int32_t *values = gpu_ints(self, ZERO_COPY_COUNT, self->rank);
@@ -301,7 +301,7 @@ static void zero_copy_from_killed_rank(gpu_rank *self)
         gpu_expect_ints(self, values, ZERO_COPY_COUNT, 7);
 }
 
-/* The loan is in the FIFO when the receiver's graph starts, so nothing makes that wait and fail.
+/* The address is in the FIFO when the receiver's graph starts, so that graph never waits.
  * Neither process has a communicator left, and the receiver has allocated since. */
 static void zero_copy_between_outliving_graphs(gpu_rank *self)
 {
@@ -407,13 +407,13 @@ int main(void)
     };
     GPU_RUN_EACH(waiting, outliving_work);
     gpu_run(&(placement){"threads' graphs", 1, 2}, freed_once_the_graphs_are_gone);
-    gpu_run(
-        &(placement){"lent memory", 2, 1, .path = "staged", .transport = "shm", .max_blocks = 2},
-        zero_copy_memory_is_freed);
-    gpu_run(&(placement){"a killed lender", 2, 1, .path = "staged", .transport = "shm",
+    gpu_run(&(placement){"zero-copy memory", 2, 1, .path = "staged", .transport = "shm",
+                         .max_blocks = 2},
+            zero_copy_memory_is_freed);
+    gpu_run(&(placement){"a killed zero-copy sender", 2, 1, .path = "staged", .transport = "shm",
                          .memory = REGISTERED, .max_blocks = 2, .killed_ranks = 1},
             zero_copy_from_killed_rank);
-    gpu_run(&(placement){"a loan between graphs", 2, 1, .path = "staged", .transport = "shm",
+    gpu_run(&(placement){"zero copy between graphs", 2, 1, .path = "staged", .transport = "shm",
                          .memory = REGISTERED, .arena_bytes = LARGE_BYTES, .max_blocks = 2},
             zero_copy_between_outliving_graphs);
     gpu_run(&(placement){"a locked driver", 2, 1, .path = "staged", .transport = "shm",

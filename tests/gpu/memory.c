@@ -6,7 +6,7 @@
 #define BUDGET (128 * MIB)
 #define SHORT_CALL_BUDGET (4 * MIB)
 
-/* Long enough to be lent by a rank that has too few blocks to sprint. */
+/* Long enough for zero copy, on a rank that has too few blocks for the low-latency path. */
 static void every_kind(gpu_rank *self)
 {
     for (int i = 0; i < 2 * CASE_KIND_COUNT; i++) {
@@ -17,8 +17,8 @@ static void every_kind(gpu_rank *self)
     }
 }
 
-/* Unmapping what the peer has freed waits for this rank's streams, so it must not meet a gate. Any
- * free of an idle rank also does those that were put off. */
+/* Unmapping what the peer has freed waits for this rank's streams, so it must not wait at a gate.
+ * Any free of an idle rank also does those that were put off. */
 static void finish_frees(gpu_rank *self)
 {
     CHECK_OK(tutti_sync(self->comm));
@@ -28,10 +28,10 @@ static void finish_frees(gpu_rank *self)
     CHECK_OK(tutti_free(any));
 }
 
-/* Rank 1 comes late, so a send that copies is done at once, and one that lends is not. */
+/* Rank 1 comes late, so a send that copies is done at once, and a zero-copy one is not. */
 static void registered_memory_is_zero_copy(gpu_rank *self)
 {
-    size_t count = gpu_scale(MIB, 100 * KIB); /* too long for a sprint */
+    size_t count = gpu_scale(MIB, 100 * KIB); /* too long for the low-latency path */
     int32_t *values = gpu_ints(self, count, self->rank);
     for (int round = 0; round < 2; round++) {
         finish_frees(self);

@@ -257,7 +257,7 @@ static void kernels_and_proxy_in_one_group(gpu_rank *self)
     }
 }
 
-/* ---- Roles ---- */
+/* ---- Host ranks ---- */
 
 static void gpu_ranks_keep_their_kernels(gpu_rank *self)
 {

@@ -1,4 +1,4 @@
-/* Empty and refused collectives, and described ones, on each way that GPU calls take. */
+/* Empty and refused collectives, and described ones, on each path that GPU calls take. */
 #include "gpu/job.h"
 
 #define COUNT 6

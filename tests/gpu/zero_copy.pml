@@ -1,17 +1,17 @@
-/* A loan between kernels (src/gpu/kernel/step.h and staged.h). A sender that is told to give up
- * cannot wait for its reader, so it revokes the loan before its stream overwrites the buffer. */
+/* Zero copy between kernels (src/gpu/kernel/step.h and staged.h). A sender that is aborted
+ * cannot wait for its reader, so it revokes the address before its stream overwrites the buffer. */
 bool posted, consumed, revoked, overwritten;
 
 active proctype sender()
 {
     posted = true;
     if
-#ifndef WITHOUT_WAIT_FOR_RETURN
+#ifndef WITHOUT_WAIT_FOR_READER
     :: consumed
 #else
     :: true
 #endif
-    :: true -> /* the host's verdict may come at any time */
+    :: true -> /* the abort flag may come at any time */
 #ifdef WITHOUT_FENCE_AFTER_REVOKING
         overwritten = true;
 #endif
@@ -29,7 +29,7 @@ active proctype receiver()
     :: else ->
         stale = overwritten;
         if
-#ifndef WITHOUT_LOOK_AFTER_READING
+#ifndef WITHOUT_CHECK_AFTER_READING
         :: revoked
 #endif
         :: else ->

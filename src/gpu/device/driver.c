@@ -61,7 +61,7 @@ tutti_status tt_cuda_load(void)
                          : TUTTI_OK;
 }
 
-/* It must not start the driver either: a program that then forks could not use the GPU. */
+/* Neither loads nor initializes the driver: a program that then forks could not use the GPU. */
 void *tt_cuda_current_context(void)
 {
     void *library = dlopen(DRIVER_LIBRARY, RTLD_NOW | RTLD_NOLOAD);
@@ -147,7 +147,7 @@ bool tt_cuda_enable_peer_access(void *a, void *b)
     return a == b || (enable_peer(a, b) && enable_peer(b, a));
 }
 
-/* Finding a function loads it, so none is loaded later, while another kernel waits. */
+/* Looking up every function now defeats lazy loading, which would block on a waiting kernel. */
 tutti_status tt_cuda_load_kernels(const void *image, const char *const *names, size_t count,
                                   void **kernels)
 {

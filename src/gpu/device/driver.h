@@ -1,4 +1,4 @@
-/* Every call to the GPU's vendor. Unless a function names a context, it acts on the entered one. */
+/* Wrappers of the CUDA driver. Unless a function takes a context, it acts on the entered one. */
 #ifndef TT_GPU_DEVICE_DRIVER_H
 #define TT_GPU_DEVICE_DRIVER_H
 
@@ -74,12 +74,12 @@ bool tt_cuda_import(const tt_cuda_ipc_handle *handle, void **memory);
 
 bool tt_cuda_can_address(const void *address);
 
-/* Whether the range lies in one allocation of plain GPU memory. A copy of any other may fail, or
- * make its caller wait for the stream. */
+/* Whether the range lies in one allocation of plain GPU memory. Copying other memory may fail, or
+ * block the caller until the stream has run. */
 bool tt_cuda_copies_in_order(const void *start, size_t bytes);
 tutti_status tt_cuda_copy(void *to, const void *from, size_t bytes, void *stream);
 
-/* From pinned memory to the GPU's, without the turn on a shared GPU that a short copy takes. */
+/* From pinned to GPU memory by a copy engine, which needs no time slice on a shared GPU. */
 tutti_status tt_cuda_copy_on_engine(void *to, const void *from, size_t bytes, void *stream);
 
 /* Whether other processes and peer devices could map the allocation. */
@@ -100,8 +100,8 @@ tutti_status tt_cuda_stream_id(void *stream, uint64_t *id);
 /* 0 if the stream is not being captured. */
 tutti_status tt_cuda_stream_capture(void *stream, uint64_t *capture);
 
-/* Has `release` called once the graph that the stream captures, its copies and their launches are
- * all gone; or soon, if this fails. It runs on any thread, and must not call the driver. */
+/* Calls `release` once the graph being captured, its clones and their launches are all gone; or
+ * soon, if this fails. `release` runs on any thread, and must not call the driver. */
 tutti_status tt_cuda_retain_in_graph(void *stream, void (*release)(void *), void *argument);
 
 tutti_status tt_cuda_event_create(void **event);
@@ -124,7 +124,7 @@ tutti_status tt_cuda_memory_operations(void *stream, tt_cuda_memory_operation *o
     tt_cuda_memory_operations(stream, (tt_cuda_memory_operation[]){__VA_ARGS__},                   \
                               TT_COUNT_OF(((tt_cuda_memory_operation[]){__VA_ARGS__})))
 
-/* ---- Giving back ---- */
+/* ---- Freeing ---- */
 
 typedef enum {
     TT_CUDA_MEMORY,

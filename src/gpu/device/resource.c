@@ -7,7 +7,7 @@
 /* Lists are seldom changed, so their atomics are sequentially consistent. */
 static tt_gpu_resources retired;
 
-/* Held while freeing, so that nobody becomes a spinner meanwhile. */
+/* Held while freeing, so that no blocker is added meanwhile. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static tt_gpu_free_blocker *blockers;
 
@@ -24,7 +24,7 @@ __attribute__((constructor)) static void register_fork_handler(void)
     pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-/* Sequentially consistent, like a spinner's own flag: each is set before the other is read. */
+/* Sequentially consistent, like a blocker's own flag: each is set before the other is read. */
 static atomic_bool collecting;
 
 /* After a device reset, the same handle and addresses may be the program's new ones. */
@@ -101,7 +101,7 @@ bool tt_gpu_resource_can_free(void)
 
 static bool collect_locked(void)
 {
-    /* Taken first: what is retired after the look below may be in use by a later launch. */
+    /* Taken first: a resource retired after the check below may be in use by a later launch. */
     tt_gpu_resources taken = atomic_exchange(&retired, NULL);
     atomic_store(&collecting, true);
     bool idle = all_are_idle();

@@ -1,6 +1,6 @@
-/* Things to give back later. Freeing GPU memory waits for every kernel of the context and stops all
+/* Deferred freeing. Freeing GPU memory waits for every kernel of the context and blocks all
  * launches meanwhile, so it would deadlock with a kernel that waits for one of them. Resources are
- * therefore retired, and freed only at a moment when no kernel of Tutti's can be waiting. */
+ * therefore retired, and freed only when no kernel of Tutti's can be waiting. */
 #ifndef TT_GPU_DEVICE_RESOURCE_H
 #define TT_GPU_DEVICE_RESOURCE_H
 
@@ -10,7 +10,7 @@ typedef struct tt_gpu_resource {
     struct tt_gpu_resource *next;
     void *object;
     size_t bytes;
-    /* Either the driver's object in a context, or one that `dispose` gives back. */
+    /* Either a driver object in a context, or a host object that `dispose` frees. */
     void *context;
     uint64_t context_id; /* tt_gpu_resource_keep sets it */
     tt_cuda_object kind;
@@ -32,21 +32,21 @@ bool tt_gpu_resource_collect(void);
 /* Whether no kernel that waits for other ranks is in flight in this process, or about to be. */
 bool tt_gpu_resource_can_free(void);
 
-/* Someone whose kernels wait for other ranks, or use what is retired. */
+/* A rank that holds off freeing while its kernels wait for peers, or use retired resources. */
 typedef struct tt_gpu_free_blocker {
     struct tt_gpu_free_blocker *next;
-    bool (*is_idle)(void *owner); /* none of them is in flight or about to be */
+    bool (*is_idle)(void *owner); /* no such kernel is in flight or about to be */
     void *owner;
     bool orphaned;
 } tt_gpu_free_blocker;
 
-/* For a spinner that has just stopped being quiet, before it launches. */
+/* For a blocker that has just stopped being idle, before it launches. */
 void tt_gpu_resource_await_collection(void);
 
 void tt_gpu_free_blocker_add(tt_gpu_free_blocker *blocker);
 void tt_gpu_free_blocker_remove(tt_gpu_free_blocker *blocker);
 
-/* Lists a spinner, if it is not listed yet, until it is next found quiet; `owner` is then freed. */
+/* Keeps or puts the blocker on the list until it is next found idle, and then frees `owner`. */
 void tt_gpu_free_blocker_orphan(tt_gpu_free_blocker *blocker, bool (*is_idle)(void *owner),
                                 void *owner);
 

@@ -2,7 +2,7 @@
 
 #include "gpu/exec/rank.h"
 
-/* Of reads and writes together, for each multiprocessor. Less does not pay for a further launch. */
+/* Bytes read and written, per multiprocessor. Less does not pay for a further launch. */
 #define MIN_TRAFFIC ((uint64_t)256 << 10)
 
 static bool is_plain_sum(const tt_gpu_job *job)
@@ -29,7 +29,7 @@ tutti_status tt_gpu_bulk_launch(const tt_gpu_launch_group *group, tt_gpu_job *jo
     tt_gpu *gpu = group->lists[0]->gpu;
     uint64_t bytes = (tt_gpu_job_bytes(job) - 1) / TT_GPU_PACK_BYTES * TT_GPU_PACK_BYTES;
     uint64_t blocks = TT_DIVIDE_UP(bytes, (uint64_t)TT_GPU_DIRECT_THREADS * TT_GPU_PACK_BYTES);
-    /* Where blocks are capped, the other kernel's loads in flight count for more. */
+    /* With few blocks the direct kernel is faster, as it has more loads in flight. */
     if (!suits(gpu, job, operands) || tt_gpu_limit_blocks(group, blocks) < blocks)
         return TUTTI_OK;
     group->lists[0]->launched = true;

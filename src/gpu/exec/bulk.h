@@ -4,8 +4,8 @@
 
 #include "gpu/exec/work_buffer.h"
 
-/* If the job suits that kernel, launches all but its end, and leaves that in `job` and `operands`.
- * So the table's own launch always follows, and leaves the receipts. */
+/* If the job suits a bulk kernel, launches all but its tail, which stays in `job` and `operands`.
+ * So a direct launch always follows, and sets the completion flags. */
 tutti_status tt_gpu_bulk_launch(const tt_gpu_launch_group *group, tt_gpu_job *job, char **operands);
 
 #endif

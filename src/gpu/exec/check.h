@@ -1,5 +1,5 @@
-/* Refuses calls whose stream or buffers this rank's GPU cannot use. Threads that ask the driver
- * such things at once queue for its locks, so a rank remembers the last answers. */
+/* Refuses calls whose stream or buffers this rank's GPU cannot use. The driver's answers are
+ * cached, since threads that query it at the same time contend for its locks. */
 #ifndef TT_GPU_EXEC_CHECK_H
 #define TT_GPU_EXEC_CHECK_H
 

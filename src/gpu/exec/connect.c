@@ -15,10 +15,10 @@ typedef enum { NO_REPLY, WANTED, ACCEPTED, DECLINED } reply;
 
 /* Stores to the two words release what goes with them, and loads acquire it. */
 typedef struct {
-    _Atomic uint32_t offer;    /* the receiver's, like the rest */
-    _Atomic uint32_t reply;    /* the sender's ... */
-    uint32_t time_sliced;      /* ... like this: it tells the shape to a rank that has no census */
-    void *address;             /* for a sender in the same process */
+    _Atomic uint32_t offer; /* written by the receiver, like `address` and all below it */
+    _Atomic uint32_t reply; /* written by the sender, like `time_sliced` */
+    uint32_t time_sliced; /* gives the FIFO's shape to a receiver that does not know all devices */
+    void *address;        /* for a sender in the same process */
     tt_cuda_ipc_handle handle; /* for another process, like the FIFO's offset in that memory */
     size_t offset;
     tt_region_offset place;
@@ -34,7 +34,7 @@ typedef struct {
     tt_gpu_connection *state;
     handshake_record *handshake;
     tt_gpu_fifo_shape shape;
-    bool may_wait; /* for the peer's control thread, which the service thread must not */
+    bool may_wait; /* for the peer's control thread; false on the service thread */
 } fifo_end;
 
 static void notify_peer(const tt_gpu *gpu, int at, int from)
@@ -85,8 +85,8 @@ static tutti_status make_host_memory(const fifo_end *end)
     return TUTTI_OK;
 }
 
-/* A peer that does not answer may only be stopped, so it is asked again until it counts as lost.
- * One that has gone is for the wait to report. */
+/* A peer that does not answer may only be suspended, so it is asked again until it counts as lost.
+ * The caller's wait reports a peer that has gone. */
 static tutti_status offer_host_memory(const fifo_end *end)
 {
     tt_gpu_connection *state = end->state;
@@ -98,7 +98,7 @@ static tutti_status offer_host_memory(const fifo_end *end)
         publish(end, &end->handshake->offer, OFFER_HOST);
         return TUTTI_OK;
     }
-    /* Not a tt_deadline, which would take the second that each attempt blocks for a suspension. */
+    /* Each attempt blocks for about a second, which a tt_deadline would count as a suspension. */
     int64_t timeout = end->gpu->settings.peer_timeout;
     if (timeout == 0 || tt_now() - state->on_host_since < 2 * timeout ||
         tt_team_gone(end->gpu->team, end->peer))
@@ -107,9 +107,9 @@ static tutti_status offer_host_memory(const fifo_end *end)
                    end->peer);
 }
 
-/* A peer's kernel may write to a FIFO after this rank has freed it. Where another process maps it,
- * it therefore lies in blocks that hold nothing else: the mapping keeps a whole block alive, but
- * the driver would hand a part of one to the program. */
+/* A peer's kernel may write to a FIFO after this rank has freed it. The peer's mapping keeps a
+ * whole block alive, but the driver would reuse part of a block for the program. So a FIFO that
+ * another process maps lies in blocks that hold only FIFOs. */
 static tutti_status allocate_fifo(const fifo_end *end)
 {
     tt_gpu_connections *connections = &end->gpu->connections;
@@ -128,7 +128,7 @@ static tutti_status allocate_fifo(const fifo_end *end)
     return TUTTI_OK;
 }
 
-/* The clearing is polled for: its stream may share a hardware queue with one that waits. */
+/* Polls for the memset, whose stream may share a hardware queue with a stream that waits. */
 static tutti_status offer_gpu_memory(const fifo_end *end)
 {
     tt_gpu *gpu = end->gpu;
@@ -177,7 +177,7 @@ static tutti_status map_gpu_memory(const fifo_end *end, void **memory)
     void *mapped;
     if (!tt_cuda_import(&end->handshake->handle, &mapped))
         return TUTTI_OK;
-    /* Otherwise the receiver may have freed the memory first, and the handle could be any's.
+    /* If the offer was withdrawn, the memory may be freed and the handle may name other memory.
      * Sequentially consistent: pairs with tt_gpu_connections_close. */
     if (atomic_load(&end->handshake->offer) == OFFER_GPU)
         *memory = (char *)mapped + end->handshake->offset;
@@ -228,7 +228,7 @@ static tutti_status find_end(tt_gpu *gpu, int peer, tt_gpu_fifo_class fifo_class
         connections->states =
             calloc((size_t)gpu->team->size * TT_GPU_FIFO_CLASSES, sizeof *connections->states);
     if (!connections->states)
-        return TT_FAIL_SYSTEM("cannot allocate a table of GPU links");
+        return TT_FAIL_SYSTEM("cannot allocate a table of GPU connections");
     int rank = gpu->team->rank;
     handshake_record *records = tt_gpu_pair_of(gpu->team, sends ? rank : peer, sends ? peer : rank);
     *end = (fifo_end){gpu, peer, &connections->states[peer * TT_GPU_FIFO_CLASSES + fifo_class],
@@ -258,7 +258,7 @@ tutti_status tt_gpu_connect(tt_gpu *gpu, int peer, tt_gpu_fifo_class fifo_class,
     return status;
 }
 
-/* Host memory is left to the issuing threads, so neither end needs its shape here. */
+/* FIFOs in host memory are left to the issuing threads, so the sender needs no shape here. */
 static tutti_status serve_peer(tt_gpu *gpu, int peer)
 {
     for (tt_gpu_fifo_class fifo_class = 0; fifo_class < TT_GPU_FIFO_CLASSES; fifo_class++) {
@@ -279,7 +279,7 @@ static tutti_status serve_peer(tt_gpu *gpu, int peer)
 
 static tutti_status serve_requests(tt_gpu *gpu, uint64_t *connect_requests, int first_peer)
 {
-    /* Acquire: pairs with knock. */
+    /* Acquire: pairs with notify_peer. */
     uint64_t peers = __atomic_exchange_n(connect_requests, 0, __ATOMIC_ACQUIRE);
     for (; peers; peers &= peers - 1)
         TT_TRY(serve_peer(gpu, first_peer + __builtin_ctzll(peers)));

@@ -1,6 +1,6 @@
-/* The FIFOs between two ranks, each made on first use in the receiver's memory. The ends agree on
- * one through the team. Either end's service thread answers for it, so a call need not wait for
- * its peer's matching call. */
+/* Connects the FIFOs between two ranks, each on first use and in the receiver's memory. The ends
+ * shake hands in the segment. Their service threads answer too, so a call need not wait for the
+ * peer's matching call. */
 #ifndef TT_GPU_EXEC_CONNECT_H
 #define TT_GPU_EXEC_CONNECT_H
 
@@ -11,28 +11,28 @@
 typedef struct {
     tt_gpu_channel *in; /* each is NULL until kernels can use it */
     tt_gpu_channel *out;
-    void *offered; /* GPU memory that is to become `in` */
-    void *on_host; /* or host memory that is, and when it was made */
+    void *offered; /* GPU memory that becomes `in` once the sender accepts it */
+    void *on_host; /* the host memory that replaces it, and when that was allocated */
     int64_t on_host_since;
     bool out_is_on_host;
 } tt_gpu_connection;
 
 typedef struct {
     pthread_mutex_t lock;
-    tt_gpu_connection *states; /* by peer and then by lane; NULL until one is needed */
-    char *block;               /* the last that small FIFOs were cut from */
+    tt_gpu_connection *states; /* by peer and then by FIFO class; NULL until one is needed */
+    char *block;               /* the last block that small FIFOs were allocated from */
     size_t block_used;
 } tt_gpu_connections;
 
-/* Takes the set-up of one FIFO as far as it goes without waiting for the peer's calls. Gives NULL
- * until it is ready. The peer's device is known, and the rank's context is entered. */
+/* Advances the set-up of one FIFO without waiting for the peer's calls. `fifo` is NULL until it is
+ * ready. The peer's device is known, and the rank's context is entered. */
 tutti_status tt_gpu_connect(tt_gpu *gpu, int peer, tt_gpu_fifo_class fifo_class, bool sends,
                             tt_gpu_channel **fifo, bool *on_host);
 
 /* For the service thread: answers the peers that wait for this rank. */
 tutti_status tt_gpu_connections_serve(tt_gpu *gpu);
 
-/* Takes back the offers that are still open, before their memory is freed, and ends the links. */
+/* Withdraws the open offers, which must happen before their memory is freed. */
 void tt_gpu_connections_close(tt_gpu *gpu);
 
 #endif

@@ -13,7 +13,7 @@ static tt_gpu *leader_of(const tt_gpu_launch_group *group)
     return group->lists[0]->gpu;
 }
 
-/* Small tiles spread a small call over the GPU, and large ones cost less each. */
+/* Small tiles spread a short call over the GPU; large ones have less overhead. */
 static void cut_into_tiles(tt_gpu *gpu, uint64_t blocks)
 {
     tt_gpu_job *jobs = gpu->items.memory.data;
@@ -114,7 +114,7 @@ static tt_gpu_range block_at(const collective *c, int rank, tt_space space, int 
     return tt_gpu_block_of(c->tasks[rank]->call, c->ranks, space, block);
 }
 
-/* In place, what two ranks give each other changes places. */
+/* An in-place all-to-all swaps the two ranks' blocks. */
 static tutti_status add_pair(const collective *c, int a, int b)
 {
     tt_gpu_range from_a = block_at(c, a, TT_IN, b);

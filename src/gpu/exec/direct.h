@@ -1,4 +1,4 @@
-/* Launches for calls whose ranks are all siblings: one kernel reads and writes their buffers. */
+/* Direct launches, for calls whose ranks share a context: one kernel works on all their buffers. */
 #ifndef TT_GPU_EXEC_DIRECT_H
 #define TT_GPU_EXEC_DIRECT_H
 

@@ -1,12 +1,12 @@
-/* Takes a group from the host to the GPU. Each queue of each rank's turn goes one of three ways:
+/* Launches a group. Each queue of each rank's task list gets one of three launch modes:
  *
- * - direct: all its ranks are siblings. They meet, and one kernel works on their buffers.
- * - joint: collectives of siblings and other ranks. The siblings meet, and share a staged launch.
- * - solo: the rest, and whatever is captured. All of the group's share one staged launch a context.
+ * - direct: its ranks share a context. They match on the host, and one kernel serves them all.
+ * - joint: collectives of which only some ranks share this context. Those share a staged launch.
+ * - solo: the rest, and all captured calls. They need no match: one staged launch per context.
  *
- * Calls for the proxy are in no queue. All of the group's make one job a context.
+ * Proxied calls are in no queue, and make one job per context.
  *
- * No part may wait on the host for another, so the thread polls them all until each is launched. */
+ * No launch may wait on the host for another, so the thread polls them all until each is done. */
 #include "base/clock.h"
 #include "gpu/exec/match.h"
 #include "gpu/exec/proxy_launch.h"
@@ -36,13 +36,13 @@ static void fail(tt_gpu_task_list *list, tutti_status status)
     }
 }
 
-/* Runs one stage of a turn in its context. A failure ends that turn, but not the others. */
+/* Runs one stage of a list in its context. A failure ends that list, but not the others. */
 static void run(tt_gpu_task_list *list, tutti_status (*stage)(tt_gpu_task_list *))
 {
     fail(list, TT_CUDA_IN_CONTEXT(list->gpu->context->handle, stage(list)));
 }
 
-/* Lets a moment pass. True if the caller is to report the wait. */
+/* Pauses briefly. True if the caller is to report the wait. */
 static bool pause_list(tt_gpu_task_list *list)
 {
     if (tt_team_failed(list->gpu->team))
@@ -50,7 +50,7 @@ static bool pause_list(tt_gpu_task_list *list)
     return is_alive(list) && tt_waiter_pause(&list->waiter) && tt_gpu_may_report(list->gpu);
 }
 
-/* ---- Sorting the queues into ways ---- */
+/* ---- Choosing launch modes ---- */
 
 /* A rank whose device has to be known first, or -1. */
 static int unknown_rank(tt_gpu *gpu, const tt_gpu_queue *queue)
@@ -61,7 +61,7 @@ static int unknown_rank(tt_gpu *gpu, const tt_gpu_queue *queue)
     return tt_team_device(gpu->team, queue->peer) ? -1 : queue->peer;
 }
 
-/* Ranks may capture at different times, and replay without the library, so they cannot meet. */
+/* Captured calls cannot match on the host: ranks capture at different times, and replay alone. */
 static tt_gpu_launch_mode mode_of(const tt_gpu_task_list *list, const tt_gpu_queue *queue)
 {
     const tt_gpu *gpu = list->gpu;
@@ -107,7 +107,7 @@ static bool waits_on_stream(const tt_gpu_task_list *list)
     return list->solo != TT_GPU_UNUSED || list->has_joint || list->proxy != TT_GPU_UNUSED;
 }
 
-/* What waits for peers must not share a stream with the group's other launches. */
+/* A launch that waits for peers must not share a stream with the group's other launches. */
 static bool must_fork(tt_gpu_task_list *first, const tt_gpu_task_list *list)
 {
     bool solo = false;
@@ -133,7 +133,7 @@ static bool is_idle(void *owner)
     const tt_gpu *gpu = owner;
     if (gpu->order.launching)
         return false;
-    /* A replay needs no call, and may wait for another thread's. */
+    /* A graph can be launched at any time, and may then wait for another thread's launch. */
     const tt_team *team = gpu->team;
     bool replays = gpu->order.captured && tt_gpu_process_has_graphs(gpu->process);
     for (int i = 0; replays && i < team->local_size; i++)
@@ -171,7 +171,7 @@ static tutti_status prepare_queue(tt_gpu_task_list *list, tt_gpu_queue *queue)
     return TUTTI_OK;
 }
 
-/* Sets up FIFOs, and attends the meeting whenever the turn has something new to offer it. */
+/* Connects FIFOs, and posts the queues that have become ready for matching. */
 static tutti_status advance(tt_gpu_task_list *list)
 {
     bool has_new_queues = list->match == TT_GPU_NOT_POSTED;
@@ -215,7 +215,7 @@ static tutti_status launch_staged(const tt_gpu_launch_group *group)
     return TUTTI_OK;
 }
 
-/* Lists the turns that go with `leader` and have a launch of that kind due. */
+/* Collects the lists that share launches with `leader` and have one of that mode pending. */
 static tutti_status collect_lists(const tt_gpu_task_list *leader, tt_gpu_launch_mode mode,
                                   tt_gpu_task_list *lists[TT_GPU_MAX_RANKS], size_t *count)
 {
@@ -244,7 +244,7 @@ static tutti_status launch_proxied(tt_gpu_task_list *leader)
     return status;
 }
 
-/* Launches the solo queues of this turn and of those that go with it, once all are ready. */
+/* Launches the solo queues of all lists that share this one's launch, once all are connected. */
 static tutti_status launch_solo(tt_gpu_task_list *leader)
 {
     tt_gpu_task_list *lists[TT_GPU_MAX_RANKS];
@@ -269,7 +269,7 @@ static bool is_waiting(const tt_gpu_task_list *list)
     return is_alive(list) && (is_pending(list->solo) || !tt_gpu_match_is_done(list));
 }
 
-/* A meeting ends sooner than a thread that has yielded comes back, so it is worth spinning for. */
+/* Spins first, since a match usually takes less time than a yield. */
 static void wait_briefly(tt_gpu_task_list *list, int64_t since)
 {
     bool may_spin = list->match != TT_GPU_FLUSHED && tt_now() - since < FLUSH_AFTER;

@@ -5,11 +5,11 @@
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
-/* A rank whose turn it is has the whole GPU. Otherwise it leaves most of it to the program. */
+/* A time-sliced rank has the whole GPU while it runs. Others leave most of it to the program. */
 #define CHANNELS_TIME_SLICED 128
 #define CHANNELS 32
 
-/* A rank's FIFOs take 100 MiB in all. With the scratch memory that leaves 20 MiB for tables. */
+/* A rank's FIFOs take 100 MiB in all. With scratch memory, that leaves 20 MiB for work buffers. */
 static const struct {
     size_t all_peers;
     size_t one_peer;
@@ -21,7 +21,7 @@ static const struct {
     [TT_GPU_LONG_TRANSFERS] = {16 * MIB, 16 * MIB, 16 * KIB},
 };
 
-/* Whole blocks, or a size of which several fill one. */
+/* Rounds down to whole driver blocks, or to a size that divides one. */
 static size_t without_waste(size_t bytes)
 {
     if (bytes >= TT_CUDA_BLOCK_BYTES)

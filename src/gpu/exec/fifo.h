@@ -1,5 +1,5 @@
-/* A directed pair's FIFOs and their sizes, which both ends work out alike. Short calls have lanes
- * of their own, so that a program which makes no long ones takes little memory. */
+/* The classes and sizes of a directed pair's FIFOs, which both ends compute alike. Short calls have
+ * their own, so that a program which makes no long ones takes little memory. */
 #ifndef TT_GPU_EXEC_FIFO_H
 #define TT_GPU_EXEC_FIFO_H
 
@@ -18,7 +18,7 @@ typedef enum {
 
 typedef struct {
     uint32_t channels;
-    uint32_t max_channels; /* of any lane of this kind and peer */
+    uint32_t max_channels; /* of the short and the long class */
     uint32_t slot_bytes;
     bool may_park; /* its ends may park */
     size_t bytes;
@@ -29,10 +29,10 @@ static inline bool tt_gpu_fifo_is_collective(tt_gpu_fifo_class fifo_class)
     return fifo_class <= TT_GPU_LONG_COLLECTIVES;
 }
 
-/* `time_sliced`: processes that use the lane take turns on a GPU. */
+/* `time_sliced`: some of the processes that use the class share a GPU. */
 tt_gpu_fifo_shape tt_gpu_fifo_shape_for(tt_gpu_fifo_class fifo_class, int ranks, bool time_sliced);
 
-/* Collective lanes need every rank's device to be known, and the others only the peer's. */
+/* Collective classes need every rank's device to be known, and the others only the peer's. */
 tt_gpu_fifo_shape tt_gpu_fifo_shape_of(const tt_gpu *gpu, tt_gpu_fifo_class fifo_class, int peer);
 
 #endif

@@ -12,15 +12,15 @@
 
 #define PROBE_INTERVAL TT_SECOND
 
-/* A request in the queue. One to map then becomes the record of its mapping. */
+/* A queued request. A map request then becomes the record of its mapping. */
 typedef struct import {
     struct import *next;
     tt_ipc_message request;
     tt_gpu_resources mapping;
-    bool dropped; /* it was made under a name that this process no longer has */
+    bool dropped; /* it was mapped under an IPC name that this process no longer has */
 } import;
 
-/* The processes whose loans one graph may read. */
+/* The processes whose buffers one graph may read by zero copy. */
 typedef struct graph_peers {
     LIST_ENTRY(graph_peers) connectors;
     int count;
@@ -57,7 +57,7 @@ static bool is_same_region(const tt_ipc_message *a, const tt_ipc_message *b)
 
 /* ---- The control thread ---- */
 
-/* A sender repeats a request that is not answered, so one that finds no memory may be dropped. */
+/* The sender repeats an unanswered request, so it can be dropped if calloc fails. */
 static void enqueue(const tt_ipc_message *request)
 {
     import **link = &queue;
@@ -149,8 +149,8 @@ static bool is_named(const import *mapped, const tt_ipc_message *request)
     return is_same_region(&mapped->request, request);
 }
 
-/* A process that died may have left a loan in a FIFO, which a later call here would read. Graphs
- * can lend and borrow after both processes have destroyed their communicators. */
+/* A dead process may have left a zero-copy address in a FIFO, which a later call here would read.
+ * Graphs can use such addresses after both processes have destroyed their communicators. */
 static bool is_orphaned(const import *mapped, const tt_ipc_message *unused)
 {
     (void)unused;
@@ -227,7 +227,7 @@ bool tt_gpu_import_serve(void)
         pthread_mutex_unlock(&lock);
         tt_ipc_message answer = handle_request(taken);
         pthread_mutex_lock(&lock);
-        /* Otherwise the request was for a name that this process no longer has. */
+        /* Otherwise the request was for an IPC name that this process no longer has. */
         if (!dropping_all)
             tt_ipc_send(answer.sender, answer, -1);
     }

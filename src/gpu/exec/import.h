@@ -8,8 +8,8 @@
 /* Until this is called, the control thread refuses such requests. */
 void tt_gpu_import_accept_requests(void);
 
-/* For as long as the graph that the stream captures, what the team's processes have lent stays
- * mapped unless they withdraw it. The context is entered. */
+/* Keeps the team's imported regions mapped while the graph being captured exists, unless their
+ * owners withdraw them. The context is entered. */
 tutti_status tt_gpu_import_retain_in_graph(const tt_team *team, void *stream);
 
 /* For the service thread. Answers the requests, and unmaps what belonged to processes that have

@@ -7,7 +7,7 @@
 
 _Static_assert(TT_GPU_DEPTH >= TT_LANE_DEPTH, "plans rely on this many slots");
 _Static_assert((sizeof(tt_gpu_plan) | sizeof(tt_gpu_step) | sizeof(tt_operand)) % 8 == 0,
-               "a route's links are aligned");
+               "a plan's connectors are aligned");
 
 #define MIN_SPREAD_BYTES 8192 /* a shorter round is not worth a channel of its own, */
 #define MIN_SPREAD_PIECE 2048 /* nor is one with shorter messages */
@@ -16,7 +16,7 @@ _Static_assert((sizeof(tt_gpu_plan) | sizeof(tt_gpu_step) | sizeof(tt_operand)) 
 
 /* ---- Choosing ---- */
 
-/* How many of a lane's channels run at once. Spinning ranks divide their GPU's blocks. */
+/* How many of a FIFO's channels run at once. Spinning ranks divide their GPU's blocks. */
 static uint32_t concurrent_channels(const tt_gpu *gpu, tt_gpu_fifo_class fifo_class,
                                     const tt_gpu_fifo_shape *shape)
 {
@@ -31,8 +31,8 @@ static tutti_status make_planner(tt_gpu *gpu, tt_gpu_fifo_class long_class, tt_p
     int ranks = gpu->team->size;
     bool time_sliced = tt_gpu_fifo_is_collective(long_class) && gpu->sharing.any_time_sliced;
     tt_gpu_fifo_shape shape = tt_gpu_fifo_shape_for(long_class, ranks, time_sliced);
-    /* Where processes take turns, a hop is a switch of about 140 us, and every rank's work adds up.
-     * The channels that run at once count as one link, and waves make further messages cheap. */
+    /* Between time-sliced processes a hop is a context switch of about 140 us, and the ranks' work
+     * adds up. Concurrent channels count as one link, and step groups make messages cheap. */
     uint32_t passes = shape.channels / concurrent_channels(gpu, long_class, &shape);
     tt_link_costs costs = {.hop_ns = time_sliced ? 140000 : 5000,
                            .message_ns = 200,
@@ -63,7 +63,7 @@ static void spread(tt_layout *layout, uint32_t channels, unsigned unit)
     layout->chunk = TT_MIN(layout->chunk, even);
 }
 
-/* A variable-size all-to-all's count differs from rank to rank, so it must not sway the cut. */
+/* A variable-size all-to-all's count differs from rank to rank, so it must not affect the chunk. */
 static tutti_status choose_rounds(const tt_gpu *gpu, const tt_plan *plan, tt_gpu_task *task,
                                   tt_gpu_fifo_class *fifo_class)
 {
@@ -158,9 +158,8 @@ static bool can_join(const tt_plan *plan, const tt_step *first, uint32_t steps)
     return true;
 }
 
-/* Waiting for a whole wave cannot deadlock in these two algorithms: one round's messages fit their
- * FIFOs, so a send needs only earlier rounds to end, and a late receive holds up only later ones.
- */
+/* Waiting for a whole group cannot deadlock in a direct algorithm: a round's messages fit their
+ * FIFOs, so a send needs only earlier rounds to end, and a late receive delays only later ones. */
 static void group_steps(const tt_plan *plan, tt_gpu_step *steps)
 {
     for (uint32_t i = 0, first = 0; i < plan->step_count; i++) {
@@ -204,7 +203,7 @@ static tutti_status translate(tt_gpu_cached_plan *cached, bool gpu_scope)
     return TUTTI_OK;
 }
 
-/* A forced path stands in for separate GPUs, so it keeps their ordering. */
+/* A forced path simulates separate GPUs, so it keeps their system scope. */
 static bool is_gpu_scope(const tt_gpu *gpu, const tt_plan *plan)
 {
     if (!tt_kind_is_collective(plan->key.kind))

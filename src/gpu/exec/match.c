@@ -5,7 +5,7 @@
 #include "gpu/exec/rank.h"
 #include "gpu/exec/staged.h"
 
-/* The turns of one launch; the first is the calling thread's. The house is locked. */
+/* The task lists of one launch; the first is the calling thread's. The process's lock is held. */
 typedef struct {
     tt_gpu_task_list *lists[TT_GPU_MAX_RANKS];
     tt_gpu_launch_group group;
@@ -16,7 +16,7 @@ static tt_gpu_task_list *list_of(const tt_gpu_task_list *own, int rank)
     return own->gpu->process->ranks[rank].list;
 }
 
-/* Returns how many are present then. */
+/* Returns the number of posted lists. */
 static int post_list(tt_gpu_task_list *list)
 {
     tt_gpu_process *process = list->gpu->process;
@@ -47,7 +47,7 @@ static tt_gpu_queue *counterpart_of(const tt_gpu_task_list *list, const tt_gpu_q
     return other ? tt_gpu_task_list_queue(other, list->rank, !queue->sends) : NULL;
 }
 
-/* A sibling that has posted nothing to match the queue's next call, or -1. */
+/* A rank of this context that has posted no match for the queue's next call, or -1. */
 static int missing_peer(const tt_gpu_task_list *list, const tt_gpu_queue *queue)
 {
     if (queue->peer != TT_GPU_COLLECTIVES)
@@ -60,7 +60,7 @@ static int missing_peer(const tt_gpu_task_list *list, const tt_gpu_queue *queue)
 
 static bool is_matched(const tt_gpu_task_list *list, const tt_gpu_queue *queue)
 {
-    /* A turn that has come without the lock counts only once it is counted. */
+    /* A list that is posted without the lock must not be used before `posted_lists` includes it. */
     if (!left_in(queue) || (queue->peer == TT_GPU_COLLECTIVES &&
                             list->gpu->process->posted_lists < list->gpu->sharing.context_ranks))
         return false;
@@ -84,7 +84,7 @@ static void add_peers_to_launch(match *m, const tt_gpu_queue *queue)
     for (int rank = 0; rank < own->gpu->team->size; rank++)
         if (tt_gpu_same_context(own->gpu, rank))
             add_to_launch(m, list_of(own, rank));
-    /* The calls are in other cores' caches, and can come over while the streams are being tied. */
+    /* The calls are in other cores' caches. Fetching them overlaps with joining the streams. */
     for (size_t i = 1; i < m->group.count; i++) {
         const tt_gpu_queue *theirs = m->lists[i]->queues;
         const tt_call *call = theirs->tasks[theirs->launched].call;
@@ -93,7 +93,7 @@ static void add_peers_to_launch(match *m, const tt_gpu_queue *queue)
     }
 }
 
-/* Waiting a moment for the rest turns an all-to-all of sends and receives into one launch. */
+/* Waiting for all of a list's matches turns an all-to-all of sends and receives into one launch. */
 static bool wants_launch(const tt_gpu_task_list *list)
 {
     for (size_t i = 0; i < list->queue_count && !list->flush; i++)
@@ -114,8 +114,7 @@ static const tt_call *next_call(const tt_gpu_queue *queue, size_t ahead)
     return queue->tasks[queue->launched + ahead].call;
 }
 
-/* Compares what the queue's call expects from `peer` with that rank's call. A difference is final.
- */
+/* Compares what the queue's call expects from `peer` with that rank's call. A mismatch is final. */
 static bool accepts(tt_gpu_task_list *list, tt_gpu_queue *queue, size_t ahead, int peer,
                     const tt_call *theirs)
 {
@@ -143,7 +142,7 @@ static bool collective_matches(const match *m, size_t ahead)
     const tt_signature *first = &next_call(collectives_of(m->lists[0]), ahead)->signature;
     for (size_t i = 0; i < m->group.count; i++) {
         const tt_call *theirs = next_call(collectives_of(m->lists[i]), ahead);
-        /* All match the first by now, and so any call whose tags are the same. */
+        /* Every rank has accepted the first call, and so accepts any with the same description. */
         if (i > 0 && first->kind != TT_ALLTOALLV &&
             theirs->signature.description == first->description)
             continue;
@@ -155,7 +154,7 @@ static bool collective_matches(const match *m, size_t ahead)
     return true;
 }
 
-/* How many of their next collectives all siblings have posted and agree on. */
+/* How many of their next collectives all ranks of the context have posted and agree on. */
 static size_t matching_collectives(const match *m)
 {
     size_t posted = SIZE_MAX;
@@ -181,7 +180,7 @@ static tutti_status add_collectives(const match *m)
     return TUTTI_OK;
 }
 
-/* All that this turn can receive from the gathering, whose streams are tied together anyway. */
+/* Adds all of this list's receives from ranks of the launch, whose streams are joined anyway. */
 static tutti_status add_receives(const match *m, tt_gpu_task_list *list)
 {
     for (tt_gpu_queue *in = list->queues; in < tt_gpu_task_list_end(list); in++) {
@@ -200,8 +199,8 @@ static tutti_status add_receives(const match *m, tt_gpu_task_list *list)
     return TUTTI_OK;
 }
 
-/* A kernel that leaves a receipt may have to hold the stream after a staged call has failed. It
- * must not hold other ranks' streams too, so such ranks get a kernel each. */
+/* After a failed staged call, the kernel that sets a rank's completion flag holds the stream. It
+ * must not hold other ranks' streams too, so ranks that made staged calls get a kernel each. */
 static void assign_completions(match *m)
 {
     bool may_hold = false;
@@ -257,7 +256,7 @@ static tutti_status launch_joint(match *m)
     return tt_gpu_staged_finish(&launch);
 }
 
-/* All depart before any is let go, so that their next arrivals do not slow this down. */
+/* Removes all lists before releasing any, so that their next posts do not contend with this. */
 static void release_lists(match *m, bool launch_succeeded)
 {
     const tt_team *team = m->lists[0]->gpu->team;
@@ -277,7 +276,7 @@ static void release_lists(match *m, bool launch_succeeded)
     }
     for (size_t i = 0; i < leaving; i++) {
         int rank = m->lists[i]->rank;
-        /* Release: pairs with tt_gpu_match_is_done. The turn is its own thread's again. */
+        /* Release: pairs with tt_gpu_match_is_done, and returns the list to its own thread. */
         atomic_store_explicit(&m->lists[i]->match_done, true, memory_order_release);
         tt_wake(team, rank);
     }
@@ -321,7 +320,7 @@ static tutti_status post_locked(tt_gpu_task_list *list, bool flush)
 
 tutti_status tt_gpu_match_post(tt_gpu_task_list *list, bool flush)
 {
-    /* Collectives alone can only go once all have come, so only the last needs the lock. */
+    /* Collectives cannot launch until all ranks have posted, so only the last takes the lock. */
     if (list->match == TT_GPU_NOT_POSTED && list->queue_count == 1 && collectives_of(list) &&
         list->queues->mode == TT_GPU_DIRECT) {
         list->queues->posted = true;

@@ -41,8 +41,8 @@ static int compare_registrations(const void *left, const void *right)
     return a->allocated - b->allocated;
 }
 
-/* Memory that cannot be exported is simply not offered. The context is entered. */
-static tutti_status export_buffer(registration *found)
+/* Memory that cannot be exported is no error. The context is entered. */
+static tutti_status export_buffer(registration *entry)
 {
     union {
         tt_cuda_ipc_handle cuda;
@@ -50,11 +50,11 @@ static tutti_status export_buffer(registration *found)
     } handle = {.bytes = {0}};
     void *base;
     size_t bytes;
-    if (!tt_cuda_is_exportable(found->buffer) ||
-        !tt_cuda_allocation_of(found->buffer, &base, &bytes) || !tt_cuda_export(base, &handle.cuda))
+    if (!tt_cuda_is_exportable(entry->buffer) ||
+        !tt_cuda_allocation_of(entry->buffer, &base, &bytes) || !tt_cuda_export(base, &handle.cuda))
         return TUTTI_OK;
     TT_TRY(tt_region_export_gpu(base, bytes, handle.bytes));
-    found->exported = base;
+    entry->exported = base;
     return TUTTI_OK;
 }
 
@@ -64,10 +64,10 @@ static void release_retired(void *region, size_t bytes)
     tt_region_release_gpu(region, false);
 }
 
-/* Peers unmap the allocation only once no call in flight here can have lent it to them. */
-static void drop(registration *found)
+/* Peers unmap the allocation only once no call in flight here can have given them its address. */
+static void drop(registration *entry)
 {
-    tt_region *region = found->exported ? tt_region_unexport_gpu(found->exported) : NULL;
+    tt_region *region = entry->exported ? tt_region_unexport_gpu(entry->exported) : NULL;
     if (region && tt_gpu_resource_can_free()) {
         tt_region_release_gpu(region, true);
     } else if (region) {
@@ -76,7 +76,7 @@ static void drop(registration *found)
                              (tt_gpu_resource){.object = region, .dispose = release_retired});
         tt_gpu_resource_retire(&retired);
     }
-    free(found);
+    free(entry);
 }
 
 static tutti_status add_reference_locked(registration model)
@@ -86,16 +86,16 @@ static tutti_status add_reference_locked(registration model)
         (*node)->count++;
         return TUTTI_OK;
     }
-    registration *found = malloc(sizeof *found);
-    if (!found)
+    registration *entry = malloc(sizeof *entry);
+    if (!entry)
         return TT_FAIL_SYSTEM("cannot keep track of a GPU buffer");
-    *found = model;
-    found->count = 1;
-    tutti_status status = export_buffer(found);
-    if (status == TUTTI_OK && !tsearch(found, &registrations, compare_registrations))
+    *entry = model;
+    entry->count = 1;
+    tutti_status status = export_buffer(entry);
+    if (status == TUTTI_OK && !tsearch(entry, &registrations, compare_registrations))
         status = TT_FAIL_SYSTEM("cannot keep track of a GPU buffer");
     if (status != TUTTI_OK)
-        drop(found);
+        drop(entry);
     return status;
 }
 
@@ -108,20 +108,20 @@ static tutti_status add_reference(const void *buffer, bool allocated, void *cont
     return status;
 }
 
-/* Undoes one hold, and gives its context; NULL if there was none. */
+/* Returns the registration's context, or NULL if the buffer has none. */
 static void *drop_reference(const void *buffer, bool allocated)
 {
     registration key = {.buffer = buffer, .allocated = allocated};
     pthread_mutex_lock(&lock);
     registration **node = tfind(&key, &registrations, compare_registrations);
-    registration *found = node ? *node : NULL;
-    void *context = found ? found->context : NULL;
-    bool last = found && --found->count == 0;
+    registration *entry = node ? *node : NULL;
+    void *context = entry ? entry->context : NULL;
+    bool last = entry && --entry->count == 0;
     if (last)
-        tdelete(found, &registrations, compare_registrations);
+        tdelete(entry, &registrations, compare_registrations);
     pthread_mutex_unlock(&lock);
     if (last)
-        drop(found);
+        drop(entry);
     return context;
 }
 

@@ -4,8 +4,8 @@
 
 #include "gpu/gpu.h"
 
-/* A replay lends a buffer at the address that a peer mapped it at for the capture. This keeps those
- * mappings for as long as the graph that the stream captures. The context is entered. */
+/* A graph replays the zero-copy addresses of its capture, so this keeps the peers' mappings of the
+ * buffer while the graph exists. The context is entered. */
 tutti_status tt_gpu_memory_retain_in_graph(const void *address, void *stream);
 
 #endif

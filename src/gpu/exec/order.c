@@ -59,7 +59,7 @@ tutti_status tt_gpu_order_list_streams(tt_gpu_task_list *list)
     return TUTTI_OK;
 }
 
-/* Has `later` wait for what `earlier` holds now. */
+/* Makes `later` wait for the work that is now in `earlier`. */
 static tutti_status chain_streams(const tt_gpu *gpu, void *earlier, void *later)
 {
     if (earlier == later)
@@ -94,7 +94,7 @@ static tutti_status await_completion(const tt_gpu *gpu, void *stream)
                                               gpu->order.sequence, TT_CUDA_AT_LEAST});
 }
 
-/* The event starts out after the eager calls so far. */
+/* `last_work` is first recorded behind the eager calls so far. */
 static tutti_status switch_to_events(tt_gpu *gpu)
 {
     tt_gpu_order *order = &gpu->order;
@@ -126,7 +126,7 @@ static tutti_status follow_earlier_work(const tt_gpu_task_list *list, void *stre
     return order->stream == order->last_stream ? TUTTI_OK : await_completion(gpu, stream);
 }
 
-/* Never 0, which stands for no receipt. */
+/* Never 0, which tells a kernel not to set the flag. */
 static uint32_t next_sequence(const tt_gpu_order *order)
 {
     return order->sequence + (order->sequence == UINT32_MAX ? 2 : 1);
@@ -145,7 +145,7 @@ static bool uses_mode(const tt_gpu_task_list *list, tt_gpu_launch_mode mode)
     return mode == TT_GPU_PROXIED && list->proxy != TT_GPU_UNUSED;
 }
 
-/* Only for calls that use the state. The clearing may share a hardware queue with the stream of
+/* Only for calls that use the GPU state. Its memset may share a hardware queue with the stream of
  * another thread's proxied call, which waits for this rank's first call to be enqueued. */
 static tutti_status await_cleared_state(tt_gpu *gpu)
 {
@@ -165,7 +165,7 @@ tutti_status tt_gpu_order_begin(tt_gpu_task_list *list)
         order->numbered = collectives->tasks[collectives->count - 1].call->signature.number;
     list->completion = completion_for(order, order->numbered);
 
-    /* To a sibling that launches for this rank, that handle would mean its own thread's stream. */
+    /* In another thread that launches for this rank, the per-thread handle means another stream. */
     list->streams[TT_GPU_DIRECT] = list->user_streams[0];
     if (list->user_streams[0] == TT_CUDA_PER_THREAD_STREAM && !list->capture)
         TT_TRY(use_own_stream(list, TT_GPU_DIRECT));

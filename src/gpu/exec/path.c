@@ -15,7 +15,7 @@ static tt_gpu_page *page_of(const tt_gpu *gpu, int rank)
     return tt_gpu_page_of(gpu->team, rank);
 }
 
-/* Sequentially consistent, so a rank's claim comes before the record of its first GPU call. */
+/* Sequentially consistent, so that a rank's type is set before its first GPU call is recorded. */
 static tt_gpu_rank_type type_of(const tt_gpu *gpu, int rank)
 {
     return (tt_gpu_rank_type)__atomic_load_n(&page_of(gpu, rank)->rank_type, __ATOMIC_SEQ_CST);
@@ -47,7 +47,7 @@ static bool all_are_gpu_ranks(const tt_gpu *gpu)
     return gpu->rank_types.gpu_ranks == gpu->team->size;
 }
 
-/* A rank whose role the call's way still depends on, or -1. */
+/* A rank whose undecided type the call's path depends on, or -1. */
 static int undecided_rank(tt_gpu *gpu, const tt_signature *call)
 {
     tt_gpu_rank_types *rank_types = &gpu->rank_types;
@@ -88,14 +88,14 @@ static bool has_answered(const tt_team *team, int rank, const tt_signature *call
                                call->number, &answer);
 }
 
-/* A host rank may answer only once this thread's other calls have reached somebody else. */
+/* A host rank may make its call only after this thread's other calls have reached a third rank. */
 static bool seems_stuck_on_host(const tt_team *team, int rank)
 {
     tt_stall stall;
     return !tt_team_device(team, rank) && tt_team_read_stall(team, rank, TT_STALL_HOST, &stall);
 }
 
-/* A rank that has made a GPU call has claimed its role before, and keeps it. */
+/* A GPU rank sets its type before it records a call, so a call without a type is a host call. */
 static void find_host_ranks(const tt_gpu *gpu, const tt_signature *call, bool guess)
 {
     const tt_team *team = gpu->team;
@@ -122,7 +122,7 @@ tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *ca
 }
 
 /* A captured collective may never take this number, so other ranks must not compare theirs with it.
- * It waits as a receive does. */
+ * Its wait is reported as a receive's. */
 static void report(tt_waiter *waiter, const tt_signature *call, int rank, bool captured)
 {
     tt_stall stall = {.call = *call, .peer = rank};
@@ -148,7 +148,7 @@ tutti_status tt_gpu_resolve_path(tt_gpu *gpu, const tt_call *call, bool alone)
         rank = undecided_rank(gpu, signature);
         if (rank < 0 || tt_team_failed(team))
             break;
-        /* A wait that patience will end must not be taken for a deadlock. */
+        /* A wait that a guess will end must not be taken for a deadlock. */
         if (tt_waiter_pause(&waiter) && tt_gpu_may_report(gpu) &&
             !(may_guess && seems_stuck_on_host(team, rank)))
             report(&waiter, signature, rank, captured);
@@ -168,7 +168,7 @@ static uint64_t last_collective_of(const tt_gpu *gpu, int rank)
     return __atomic_load_n(&page_of(gpu, rank)->last_collective, __ATOMIC_RELAXED);
 }
 
-/* A rank that still waits for roles has recorded its call, but has not noted it. */
+/* A rank that is still resolving the path has the call in its history, but not in its page. */
 static bool made_on_host(const tt_gpu *gpu, int rank, const tt_signature *call)
 {
     tt_signature theirs;

@@ -1,8 +1,8 @@
-/* Which calls need the proxy. Between machines, all do. On one machine, those do that involve a
- * *host rank*: one that takes part with host memory before it has made any GPU call.
+/* Which calls need the proxy. Between machines, all do. On one machine, those that involve a *host
+ * rank*: one that takes part with host memory before it has made any GPU call.
  *
- * A rank's role is a word in its page that is set once: by its own first GPU call, or by a peer
- * that finds it to be a host rank. So all ranks agree on it, and host calls do nothing for it. */
+ * A rank's type is a word in its page that is set once: by its own first GPU call, or by a peer
+ * that finds it to be a host rank. So all ranks agree on it, and it costs host calls nothing. */
 #ifndef TT_GPU_EXEC_PATH_H
 #define TT_GPU_EXEC_PATH_H
 
@@ -10,12 +10,12 @@
 #include "gpu/kernel/types.h"
 
 typedef struct {
-    int gpu_ranks; /* the ranks below this one are known to be */
+    int gpu_ranks; /* the ranks below this one are known to be GPU ranks */
     bool has_host_rank;
     bool all_proxied;
 } tt_gpu_rank_types;
 
-/* For a rank that cannot have a GPU. Sequentially consistent, like every use of a role. */
+/* For a rank that cannot have a GPU. Sequentially consistent, like every access to a type. */
 static inline void tt_gpu_declare_host_rank(const tt_team *team)
 {
     tt_gpu_page *page = tt_gpu_page_of(team, team->rank);

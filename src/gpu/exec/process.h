@@ -1,6 +1,6 @@
-/* What one process's ranks of a communicator share. It lasts until the last of them, and the last
- * graph that captured a call of theirs, is destroyed. So no kernel of this process ever touches
- * memory that one of those ranks has freed. */
+/* The state that one process's ranks of a communicator share. It lasts until the last of those
+ * ranks, and the last graph with a call of theirs, is destroyed. So no kernel of this process
+ * touches memory that one of them has freed. */
 #ifndef TT_GPU_EXEC_PROCESS_H
 #define TT_GPU_EXEC_PROCESS_H
 
@@ -11,18 +11,19 @@
 #include "gpu/kernel/types.h"
 #include "gpu/proxy/courier.h"
 
-/* A turn may come without the lock, but leaves under it. That and `posted_lists` are sequentially
- * consistent, so the last to come sees all the others. */
+/* A list may be posted without the lock, but is removed under it. `list` and `posted_lists` are
+ * sequentially consistent, so the last rank to post sees all the others. */
 typedef struct {
     alignas(TT_CACHE_LINE) void *context; /* set before its device is published */
-    alignas(TT_CACHE_LINE) struct tt_gpu_task_list *_Atomic list; /* while it waits for siblings */
+    alignas(TT_CACHE_LINE) struct tt_gpu_task_list *_Atomic list; /* while it waits for a match */
 } tt_gpu_process_rank;
 
 typedef struct {
-    alignas(TT_CACHE_LINE) atomic_int posted_lists; /* the residents that have a turn */
-    alignas(TT_CACHE_LINE) pthread_mutex_t lock;    /* for the turns, and for mapping the pages */
+    alignas(TT_CACHE_LINE) atomic_int posted_lists;
+    alignas(TT_CACHE_LINE) pthread_mutex_t lock; /* for matching, and for mapping the pages */
     alignas(TT_CACHE_LINE) int references;
-    atomic_int holders; /* each graph, and all ranks as one; sequentially consistent, and cold */
+    atomic_int
+        holders; /* one per graph, and one for all ranks; sequentially consistent, and cold */
     tt_gpu_resources resources;
     bool used_gpu;
     char *pages_on_gpu; /* the GPUs' address of the ranks' pages */
@@ -33,16 +34,16 @@ typedef struct {
 tutti_status tt_gpu_process_join(const tt_team *team, tt_gpu_process **process);
 void tt_gpu_process_leave(const tt_team *team);
 
-/* Keeps the house for as long as the graph that the stream captures. The context is entered. */
+/* Keeps the state while the graph being captured exists. The context is entered. */
 tutti_status tt_gpu_process_retain_in_graph(tt_gpu_process *process, void *stream);
 
-/* While it has a rank. */
+/* Valid while the process has a rank. */
 static inline bool tt_gpu_process_has_graphs(tt_gpu_process *process)
 {
     return atomic_load(&process->holders) > 1;
 }
 
-/* Spins for a moment first: a holder is done sooner than a sleeper could be woken. */
+/* Spins first: the lock is held for less time than a wake-up takes. */
 void tt_gpu_process_lock(tt_gpu_process *process);
 void tt_gpu_process_unlock(tt_gpu_process *process);
 

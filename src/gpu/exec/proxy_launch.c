@@ -3,7 +3,7 @@
  *     copy the pack in, arrive, wait for the end, copy the pack out
  *     arrive, then several times: wait to be called, run a courier
  *
- * The first needs no kernel, and so no turn on a GPU that processes share. In the second, the proxy
+ * The first needs no kernel, and so no time slice on a shared GPU. In the second, the proxy
  * chooses what each courier copies, so calls advance in whatever order their peers allow. */
 #include "gpu/exec/proxy_launch.h"
 
@@ -19,7 +19,7 @@
 typedef struct {
     const tt_gpu_batch *batches[TT_GPU_MAX_RANKS];
     tt_proxy *proxies[TT_GPU_MAX_RANKS];
-} roll;
+} launch_ranks;
 
 static tutti_status proxy_of(const tt_gpu_task_list *list, tt_proxy **proxy)
 {
@@ -113,26 +113,26 @@ typedef struct {
     void *stream;
     uint64_t job;
     unsigned blocks;
-} outline;
+} stream_work;
 
-static tutti_status run_courier(const outline *plan, unsigned blocks, bool stays)
+static tutti_status run_courier(const stream_work *work, unsigned blocks, bool stays)
 {
-    return tt_cuda_launch(plan->kernel, blocks, TT_GPU_COURIER_THREADS,
-                          &(tt_gpu_courier){plan->mailbox, stays}, plan->stream);
+    return tt_cuda_launch(work->kernel, blocks, TT_GPU_COURIER_THREADS,
+                          &(tt_gpu_courier){work->mailbox, stays}, work->stream);
 }
 
-static tutti_status enqueue_couriers(const outline *plan, unsigned couriers, bool parks)
+static tutti_status enqueue_couriers(const stream_work *work, unsigned couriers, bool parks)
 {
-    tt_gpu_mailbox *mailbox = plan->mailbox;
+    tt_gpu_mailbox *mailbox = work->mailbox;
     TT_TRY(
-        TT_CUDA_MEMORY_OPERATIONS(plan->stream, {TT_CUDA_WRITE_64, &mailbox->arrival, plan->job}));
+        TT_CUDA_MEMORY_OPERATIONS(work->stream, {TT_CUDA_WRITE_64, &mailbox->arrival, work->job}));
     for (unsigned i = 1; i <= couriers; i++) {
         if (parks)
-            TT_TRY(TT_CUDA_MEMORY_OPERATIONS(plan->stream,
+            TT_TRY(TT_CUDA_MEMORY_OPERATIONS(work->stream,
                                              {TT_CUDA_WAIT_64, &mailbox->go, i, TT_CUDA_AT_LEAST}));
-        TT_TRY(run_courier(plan, plan->blocks, i == couriers));
+        TT_TRY(run_courier(work, work->blocks, i == couriers));
     }
-    return TT_CUDA_MEMORY_OPERATIONS(plan->stream, {TT_CUDA_WRITE_32, &mailbox->go, 0});
+    return TT_CUDA_MEMORY_OPERATIONS(work->stream, {TT_CUDA_WRITE_32, &mailbox->go, 0});
 }
 
 static size_t list_copies(const tt_job *job, tt_space space, tt_gpu_errand *copies)
@@ -149,7 +149,7 @@ static size_t list_copies(const tt_job *job, tt_space space, tt_gpu_errand *copi
     return count;
 }
 
-static tutti_status submit_with_copies(tt_proxy *proxy, tt_job *job, const outline *plan)
+static tutti_status submit_with_copies(tt_proxy *proxy, tt_job *job, const stream_work *work)
 {
     tt_gpu_errand before[MAX_STREAM_COPIES + 1];
     tt_gpu_errand after[MAX_STREAM_COPIES + 1];
@@ -158,38 +158,38 @@ static tutti_status submit_with_copies(tt_proxy *proxy, tt_job *job, const outli
     bool guarded = job->guarded;
     tt_proxy_submit(proxy, job);
     for (const tt_gpu_errand *copy = before; copy < before + before_count; copy++)
-        TT_TRY(tt_cuda_copy(copy->to, copy->from, copy->bytes, plan->stream));
+        TT_TRY(tt_cuda_copy(copy->to, copy->from, copy->bytes, work->stream));
     TT_TRY(TT_CUDA_MEMORY_OPERATIONS(
-        plan->stream, {TT_CUDA_WRITE_64, &plan->mailbox->arrival, plan->job},
-        {TT_CUDA_WAIT_64, &plan->mailbox->go, TT_GPU_JOB_OVER, TT_CUDA_AT_LEAST},
-        {TT_CUDA_WRITE_32, &plan->mailbox->go, 0}));
+        work->stream, {TT_CUDA_WRITE_64, &work->mailbox->arrival, work->job},
+        {TT_CUDA_WAIT_64, &work->mailbox->go, TT_GPU_JOB_OVER, TT_CUDA_AT_LEAST},
+        {TT_CUDA_WRITE_32, &work->mailbox->go, 0}));
     for (const tt_gpu_errand *copy = after; copy < after + after_count; copy++)
         TT_TRY((guarded ? tt_cuda_copy : tt_cuda_copy_on_engine)(copy->to, copy->from, copy->bytes,
-                                                                 plan->stream));
-    return guarded ? run_courier(plan, 1, false) : TUTTI_OK;
+                                                                 work->stream));
+    return guarded ? run_courier(work, 1, false) : TUTTI_OK;
 }
 
 /* A stream that waits could hold up the group's other streams in its hardware queue. So where the
  * group has forked, one courier stays throughout. */
 static tutti_status submit(const tt_gpu_task_list *leader, tt_proxy *proxy, tt_job *job)
 {
-    outline plan = {(tt_gpu_mailbox *)proxy->mailbox.on_gpu,
-                    proxy->context->kernels[TT_KERNEL_COURIER], leader->streams[TT_GPU_PROXIED],
-                    (uintptr_t)job, proxy->courier.blocks};
+    stream_work work = {(tt_gpu_mailbox *)proxy->mailbox.on_gpu,
+                        proxy->context->kernels[TT_KERNEL_COURIER], leader->streams[TT_GPU_PROXIED],
+                        (uintptr_t)job, proxy->courier.blocks};
     job->captured = leader->capture != 0;
     job->by_courier = leader->forked || shares_context(leader->gpu) || !suits_copy_engines(job);
     /* A graph may outlive the thread, which could otherwise make the stream fail. */
     job->guarded = job->by_courier || job->captured || !proxy->shares_gpu;
     if (!job->by_courier)
-        return submit_with_copies(proxy, job, &plan);
+        return submit_with_copies(proxy, job, &work);
     unsigned couriers = leader->forked ? 1 : couriers_for(job);
     tt_proxy_submit(proxy, job);
-    return enqueue_couriers(&plan, couriers, !leader->forked);
+    return enqueue_couriers(&work, couriers, !leader->forked);
 }
 
 tutti_status tt_proxy_launch(tt_gpu_task_list *const *lists, size_t count)
 {
-    roll ranks;
+    launch_ranks ranks;
     for (size_t i = 0; i < count; i++) {
         ranks.batches[i] = lists[i]->batch;
         TT_TRY(proxy_of(lists[i], &ranks.proxies[i]));

@@ -4,8 +4,7 @@
 
 #include "gpu/exec/task_list.h"
 
-/* The proxied calls of these turns become one job, on the first's stream. Its context is entered.
- */
+/* Makes the lists' proxied calls one job, on the first list's stream. Its context is entered. */
 tutti_status tt_proxy_launch(tt_gpu_task_list *const *lists, size_t count);
 
 #endif

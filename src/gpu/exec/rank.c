@@ -7,7 +7,7 @@
 #include "gpu/exec/import.h"
 #include "gpu/exec/service.h"
 
-/* Released calls take a moment to fall through, unless other work is ahead of them. */
+/* Cancelled calls leave the stream within this time, unless other work is ahead of them. */
 #define DRAIN_TIMEOUT (100 * TT_MILLISECOND)
 #define DRAIN_NAP (100 * TT_MICROSECOND)
 
@@ -18,7 +18,7 @@ static void publish_device(tt_gpu *gpu, void *context, const unsigned char uuid[
     tt_wake(gpu->team, TT_EVERY_RANK);
 }
 
-/* Peers then need not wait to see what this rank will use. */
+/* Saves peers the wait for this rank's first call. */
 static void declare_if_host_rank(const tt_team *team)
 {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -61,9 +61,9 @@ static bool has_finished(void *owner)
     return state != TUTTI_OK && state != TUTTI_IN_PROGRESS;
 }
 
-/* Work that has yet to start will use the house's memory, on other GPUs too. Waiting for it could
- * deadlock, as it may be behind another communicator's, so the rank stays to hold back the freeing.
- */
+/* Pending work uses the process's memory, on other GPUs too. It may be behind another
+ * communicator's work, so waiting for it could deadlock. Instead the rank stays as a free
+ * blocker. */
 static void free_once_finished(tt_gpu *gpu)
 {
     tt_deadline deadline = tt_deadline_start(DRAIN_TIMEOUT, 0);
@@ -86,7 +86,7 @@ void tt_gpu_destroy(tt_gpu *gpu)
         return;
     const tt_team *team = gpu->team;
     tt_gpu_service_remove(gpu);
-    /* Nobody would watch a later replay, or be told that it fell through. */
+    /* No thread would watch a later graph launch, or report that its calls were cancelled. */
     if (gpu->order.captured && !gpu->watcher.released)
         tt_gpu_fail_stream(gpu);
     tt_proxy *proxy = tt_gpu_proxy(gpu);

@@ -29,7 +29,7 @@ struct tt_gpu {
     tt_gpu_state *state;
     void *setup_stream;
 
-    /* For the issuing thread, or for a sibling that launches while that thread waits. */
+    /* For the issuing thread, or for a thread that launches for it while it waits. */
     tt_gpu_task_list list;
     tt_gpu_check_cache checked;
     tt_gpu_sharing sharing;
@@ -58,7 +58,7 @@ static inline tt_proxy *tt_gpu_proxy(const tt_gpu *gpu)
     return atomic_load_explicit(&gpu->proxy, memory_order_acquire);
 }
 
-/* A rank has one place for the stalls of its threads, and the proxy's work comes first. */
+/* A rank can report one stall at a time, and the proxy's takes precedence. */
 static inline bool tt_gpu_may_report(const tt_gpu *gpu)
 {
     return !tt_proxy_has_work(tt_gpu_proxy(gpu));

@@ -47,7 +47,7 @@ static void serve(tt_gpu *gpu)
     tt_gpu_check_device(gpu);
 }
 
-/* Drops the lock for each of them. */
+/* Drops the lock while it serves each rank. */
 static void serve_ranks(void)
 {
     for (tt_gpu *gpu = service.ranks; gpu; gpu = gpu->next_in_service) {
@@ -89,7 +89,7 @@ static void wake_locked(void)
     pthread_cond_broadcast(&service.changed);
 }
 
-/* The driver's own exit handlers are older, and so tear it down after this. */
+/* The driver's exit handlers were registered earlier, and so run after this one. */
 static void stop_at_exit(void)
 {
     pthread_mutex_lock(&service.lock);

@@ -7,7 +7,7 @@
 
 #include "gpu/gpu.h"
 
-/* For a rank that is about to be bound. Once removal returns, the thread has left the rank. */
+/* Add a rank before it is bound. Once removal returns, the thread no longer uses the rank. */
 tutti_status tt_gpu_service_add(tt_gpu *gpu);
 void tt_gpu_service_remove(tt_gpu *gpu);
 

@@ -1,20 +1,20 @@
-/* Which ranks share a GPU. Siblings are ranks of one process and one context, whose kernels can use
- * each other's buffers; processes that share a GPU take turns on it. */
+/* Which ranks share a GPU. Ranks of one context can use each other's buffers. Processes that share
+ * a GPU are time-sliced. */
 #ifndef TT_GPU_EXEC_SHARING_H
 #define TT_GPU_EXEC_SHARING_H
 
 #include "gpu/gpu.h"
 
 typedef struct {
-    int known;             /* the ranks below this one have published their devices */
-    int context_ranks;     /* this rank included; like the rest, final once all are known */
-    int ranks_on_gpu;      /* of this rank's GPU, itself included */
-    int max_ranks_per_gpu; /* of any rank's GPU */
-    bool time_sliced;      /* with another process */
-    bool any_time_sliced;  /* the same on all ranks */
+    int known;         /* the ranks below this one have published their devices */
+    int context_ranks; /* including this rank; like the rest, final once all are known */
+    int ranks_on_gpu;  /* including this rank */
+    int max_ranks_per_gpu;
+    bool time_sliced;     /* this rank shares its GPU with another process */
+    bool any_time_sliced; /* some rank does */
 } tt_gpu_sharing;
 
-/* Takes in the devices that have been published. True once all are. */
+/* Reads the devices that have been published. True once all are. */
 bool tt_gpu_sharing_update(tt_gpu *gpu);
 
 /* For a peer whose device is known. Both are false if a setting forces the path. */

@@ -5,11 +5,11 @@
 #include "gpu/exec/memory.h"
 #include "gpu/exec/rank.h"
 
-/* A loan saves a copy but makes its sender wait, for a whole turn where processes take turns. */
+/* Zero copy saves a copy, but makes the sender wait; if it is time-sliced, for a context switch. */
 #define MIN_ZERO_COPY ((size_t)64 << 10)
 #define MIN_ZERO_COPY_TIME_SLICED ((size_t)256 << 20)
 
-/* Of one round. Past this, the general loops' loads in flight make up for their slow start. */
+/* Of one round. Beyond this the general loop is faster, as it has more loads in flight. */
 #define MAX_LOW_LATENCY_BYTES ((size_t)64 << 10)
 
 /* An attempt that is not needed costs microseconds; one too few costs a time slice of spinning. */
@@ -23,7 +23,7 @@ static tt_gpu *leader_of(const tt_gpu_staged_launch *launch)
 
 tutti_status tt_gpu_staged_start(tt_gpu_staged_launch *launch, const tt_gpu_launch_group *group)
 {
-    static _Atomic uint64_t serials; /* relaxed: they need only differ */
+    static _Atomic uint64_t serials; /* relaxed: they need only be unique */
     *launch = (tt_gpu_staged_launch){
         group, atomic_fetch_add_explicit(&serials, 1, memory_order_relaxed) + 1, .parks = true};
     TT_TRY(tt_gpu_order_join(group->lists, group->count, group->mode));
@@ -69,7 +69,7 @@ static tutti_status add_zero_copy(tt_gpu_work_buffer *work, const tt_gpu *gpu,
     return any ? tt_gpu_work_add(work, addresses, count * sizeof *addresses, at) : TUTTI_OK;
 }
 
-/* Both ends of every message come to the same channel, and consecutive calls to different ones. */
+/* Both ends of a message compute the same channel, and consecutive calls get different ones. */
 static uint8_t first_channel_of(const tt_gpu *gpu, const tt_gpu_task *task)
 {
     const tt_signature *call = &task->call->signature;
@@ -105,7 +105,7 @@ static tutti_status describe_call(const tt_gpu_staged_launch *launch, const tt_g
     return add_zero_copy(work, gpu, task, &described->zero_copy);
 }
 
-/* A run is a call that depends on earlier ones, or the first, and those up to the next such. */
+/* A run of independent calls ends at the next call that depends on an earlier one. */
 static size_t end_of_run(const tt_gpu_task *tasks, size_t first, size_t count)
 {
     size_t end = first + 1;
@@ -141,8 +141,8 @@ static void order_runs(tt_gpu_staged_launch *launch, tt_gpu_call *calls, const t
     launch->wakes = TT_MAX(launch->wakes, wakes);
 }
 
-/* Only one bell can wake a stream, so a launch that serves several communicators spins. So does one
- * on a forked stream, whose wait could hold up the other streams in its hardware queue. */
+/* A stream can wait for only one doorbell, so a launch for several communicators spins. So does one
+ * on a forked stream, whose wait could block the other streams in its hardware queue. */
 static bool can_park(const tt_gpu_staged_launch *launch, const tt_gpu_task_list *list,
                      const tt_gpu_cached_plan *cached)
 {
@@ -210,7 +210,7 @@ static uint16_t attempts_for(const tt_gpu_staged_launch *launch)
     return (uint16_t)TT_MIN(2 + launch->wakes + launch->wakes / 2 + spare, MAX_ATTEMPTS);
 }
 
-/* These two algorithms need no scratch memory, and combine all ranks' inputs in one step. */
+/* Direct algorithms need no scratch memory, and reduce all ranks' inputs in one step. */
 static bool can_use_low_latency(const tt_gpu_staged_launch *launch)
 {
     const tt_gpu_task *task = launch->only_task;

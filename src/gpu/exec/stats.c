@@ -39,7 +39,7 @@ static void add(_Atomic uint64_t *sum, uint64_t more)
                           memory_order_relaxed);
 }
 
-/* Siblings send no messages. What counts is the input that others use, or the output from them. */
+/* A direct launch has no messages. It counts the input that peers read, or the output from them. */
 static uint64_t bytes_shared(const tt_team *team, const tt_call *call, tt_space space)
 {
     tt_kind kind = call->signature.kind;

@@ -6,17 +6,18 @@
 
 /* The issuing thread writes these, and any thread reads them. Relaxed: each is a lone sum. */
 typedef struct {
-    _Atomic uint64_t moved[2][TT_VIA_COUNT]; /* by whether they were sent */
-    _Atomic uint64_t *waited; /* for each sibling, by local rank; set before `bound` */
+    _Atomic uint64_t moved[2][TT_VIA_COUNT]; /* [sent][via], in bytes */
+    _Atomic uint64_t
+        *waited; /* for a match, by the launching rank's local rank; set before `bound` */
     tt_gpu_kernel_stats *_Atomic kernel_stats; /* from the first call that needs one */
     tt_gpu_kernel_stats *kernel_stats_on_gpu;
 } tt_gpu_stats;
 
-/* These two run in the rank's entered context. The second gives it a stats, if it has none. */
+/* Both run in the rank's entered context. The second allocates `kernel_stats`, once. */
 tutti_status tt_gpu_stats_init(tt_gpu *gpu);
 tutti_status tt_gpu_stats_init_kernels(tt_gpu *gpu);
 
-/* For a turn that is wholly launched, and began to wait for that at time `since`. */
+/* For a list that is wholly launched, and began to wait for that at `since`. */
 void tt_gpu_stats_add(const tt_gpu_task_list *list, int64_t since);
 
 #endif

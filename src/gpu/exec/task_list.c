@@ -5,7 +5,7 @@
 #include "gpu/buffers.h"
 #include "gpu/exec/rank.h"
 
-/* More independent calls than this get a mark anyway, which keeps the search linear. */
+/* After this many independent calls the next counts as dependent, which keeps the search linear. */
 #define WINDOW_CALLS 512
 
 static int key_of(int peer, bool sends)
@@ -61,12 +61,12 @@ static footprint footprint_of(const tt_call *call, int ranks)
                        tt_gpu_scalar_of(call)};
 }
 
-/* Marks the calls that must wait for all before them. The calls between two marks may run in any
- * order, and at once. */
+/* Sets `depends` on the calls that must wait for all before them. The calls between two such may
+ * run in any order, and at once. */
 static void find_dependencies(tt_gpu_task *entries, size_t count, int ranks)
 {
     footprint window[WINDOW_CALLS];
-    footprint hull = {{0}}; /* spares the search where each call lies beyond those before it */
+    footprint hull = {{0}}; /* avoids the search if a call lies beyond all before it */
     size_t held = 0;
     for (size_t i = 0; i < count && count > 1; i++) {
         footprint next = footprint_of(entries[i].call, ranks);
@@ -95,7 +95,7 @@ static tutti_status reserve_arrays(tt_gpu_task_list *list, size_t calls)
     return TUTTI_OK;
 }
 
-/* Returns how many there are. */
+/* Leaves out proxied calls. Returns the number of tasks. */
 static size_t sort_tasks(tt_gpu_task_list *list, const tt_gpu_batch *batch)
 {
     bool sorted = true;

@@ -1,4 +1,4 @@
-/* One rank's part of one group, from tt_gpu_enqueue's start to its return. */
+/* A task list: one rank's calls of one group, from tt_gpu_enqueue's start to its return. */
 #ifndef TT_GPU_EXEC_TASK_LIST_H
 #define TT_GPU_EXEC_TASK_LIST_H
 
@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
     int peer; /* or TT_GPU_COLLECTIVES */
     bool sends;
-    bool posted;     /* siblings may launch it */
+    bool posted;     /* another thread may launch it */
     bool mismatched; /* its next call does not match the other side's */
     tt_gpu_launch_mode mode;
     tt_gpu_task *tasks;
@@ -32,15 +32,15 @@ typedef struct {
     size_t launched;
 } tt_gpu_queue;
 
-/* How far a list's solo launch, or its job for the proxy, has come. */
+/* The state of a list's solo launch, or of its job for the proxy. */
 typedef enum { TT_GPU_UNUSED, TT_GPU_CONNECTING, TT_GPU_READY, TT_GPU_LAUNCHED } tt_gpu_phase;
 
 /* See tt_gpu_match_post. */
 typedef enum { TT_GPU_NOT_POSTED, TT_GPU_POSTED, TT_GPU_FLUSHED } tt_gpu_match_phase;
 
-/* Its parts have cache lines of their own: a launcher's misses on them delay every rank. */
+/* Each part has its own cache lines: the launching thread's misses on them delay every rank. */
 typedef struct tt_gpu_task_list {
-    /* Set before the meeting, and read in it. The arrays' memory is kept from turn to turn. */
+    /* Set before the list is posted, and then only read. */
     alignas(TT_CACHE_LINE) tt_gpu *gpu;
     tt_gpu_queue *queues; /* the collectives first, then by peer, receives before sends */
     void *streams[TT_GPU_LAUNCH_MODES]; /* the direct one is the main one */
@@ -51,19 +51,19 @@ typedef struct tt_gpu_task_list {
     uint8_t kind;      /* of its first call */
     bool forked;       /* its staged launches have streams of their own */
 
-    /* The house's lock guards these, and the posted queues, until the meeting is over. */
+    /* The process's lock guards these, and the posted queues, until `match_done`. */
     uint16_t matched;    /* the queues that are wholly launched */
-    uint16_t launcher;   /* of the last of them; at first its own rank */
-    bool flush;          /* it no longer waits for one launch that would serve all of them */
-    bool in_launch;      /* the launch that is being put together ... */
-    bool completion_due; /* ... which is its last, and leaves its receipt */
+    uint16_t launcher;   /* the rank that launched the last of them; at first this rank */
+    bool flush;          /* it no longer waits for one launch that serves all its queues */
+    bool in_launch;      /* it is in the launch that is being built ... */
+    bool completion_due; /* ... which is its last, and sets its completion flag */
     bool completion_launched;
     bool launched;
     alignas(TT_CACHE_LINE) tt_stall mismatch;
 
     alignas(TT_CACHE_LINE) atomic_bool match_done;
 
-    /* The issuing thread's alone. */
+    /* For the issuing thread only. */
     alignas(TT_CACHE_LINE) struct tt_gpu_task_list *first; /* of the group */
     struct tt_gpu_task_list *next;
     tutti_status status;
@@ -91,7 +91,7 @@ static inline tt_gpu_queue *tt_gpu_task_list_end(const tt_gpu_task_list *list)
     return list->queues + list->queue_count;
 }
 
-/* NULL if the turn has no such queue. */
+/* NULL if the list has no such queue. */
 tt_gpu_queue *tt_gpu_task_list_queue(const tt_gpu_task_list *list, int peer, bool sends);
 
 #endif

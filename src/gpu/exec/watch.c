@@ -6,13 +6,13 @@
 
 #define QUERY_INTERVAL (100 * TT_MILLISECOND)
 
-/* Acquire: pairs with the kernels' stores, for the records that the flags stand for. */
+/* Acquire: pairs with the kernels' stores, for the records that the flags announce. */
 static uint64_t read_word(const uint64_t *word)
 {
     return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
 
-/* A kernel that crashes leaves no receipt, and takes the whole context with it. */
+/* A kernel that crashes sets no completion flag, and ends the whole context. */
 static tutti_status ask_driver(tt_gpu *gpu)
 {
     int64_t now = tt_now();
@@ -40,7 +40,7 @@ bool tt_gpu_idle(tt_gpu *gpu)
     return state != TUTTI_IN_PROGRESS;
 }
 
-/* Receipts that come after a release are for calls that fell through. */
+/* After a release, the completion flag also counts cancelled calls, and so is ignored. */
 uint64_t tt_gpu_completed(tt_gpu *gpu)
 {
     uint64_t known = gpu->watcher.completed;
@@ -83,7 +83,7 @@ static void end_report(tt_gpu *gpu)
     gpu->watcher.since = 0;
 }
 
-/* A wait is a stall once two looks in a row find that the rank has taken no step between them. */
+/* A wait is a stall once two polls in a row find that the rank has taken no step between them. */
 static bool watch_waits(tt_gpu *gpu)
 {
     tt_gpu_watcher *watcher = &gpu->watcher;
@@ -126,16 +126,15 @@ bool tt_gpu_holds_stream(tt_gpu *gpu)
             tt_proxy_is_holding(tt_gpu_proxy(gpu)));
 }
 
-/* A thread that frees memory during a stall blocks all others in the driver, and with this one the
- * set-up of FIFOs that may end the stall. A proxy may stall at any time. */
+/* Avoids the driver during a stall: a thread that frees memory would then block this one, and so
+ * the set-up of FIFOs that may end the stall. A proxy may stall at any time. */
 void tt_gpu_check_device(tt_gpu *gpu)
 {
     if (!tt_gpu_proxy(gpu) && !tt_gpu_holds_stream(gpu))
         tt_gpu_idle(gpu);
 }
 
-/* A graver verdict replaces a milder one. The bell comes second, so a kernel that it wakes sees the
- * verdict; both are sequentially consistent for that reason. */
+/* The flag only increases. Sequentially consistent, so a kernel that the doorbell wakes sees it. */
 static void set_abort_flag(const tt_gpu *gpu, int rank, tt_gpu_abort_flag abort_flag)
 {
     tt_gpu_page *page = tt_gpu_page_of(gpu->team, rank);

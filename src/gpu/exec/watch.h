@@ -1,4 +1,4 @@
-/* What other threads know of a rank's kernels. */
+/* Watches a rank's kernels from other threads, and aborts them. */
 #ifndef TT_GPU_EXEC_WATCH_H
 #define TT_GPU_EXEC_WATCH_H
 
@@ -12,12 +12,11 @@ typedef struct {
     atomic_bool broken; /* the context has ended */
 
     /* The control thread's. */
-    uint64_t progress; /* 1 + the steps of the wait that the last look found, or 0 */
+    uint64_t progress; /* 1 + the step count of the wait that the last poll found, or 0 */
     int64_t since;     /* of the stall that is being reported, or 0 */
 } tt_gpu_watcher;
 
-/* Any thread. Whether the rank has used its GPU, and neither is released nor has lost its context.
- */
+/* Any thread. Whether the rank has used its GPU, is not released, and still has its context. */
 bool tt_gpu_is_watched(const tt_gpu *gpu);
 
 /* For the service thread: raises the error of a context that has ended with work in flight. */

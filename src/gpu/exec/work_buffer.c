@@ -1,10 +1,10 @@
-/* A long table is uploaded in the parameters of small kernels. Unlike a copy from host memory, that
- * leaves nothing for the host to keep alive for a stream or for a graph. */
+/* A long work buffer is uploaded in the parameters of small kernels. Unlike a copy from host
+ * memory, that leaves nothing for the host to keep alive for a stream or for a graph. */
 #include "gpu/exec/work_buffer.h"
 
 #include "gpu/exec/rank.h"
 
-#define VECTOR_BYTES TT_GPU_PACK_BYTES /* kernels copy tables in whole vectors */
+#define VECTOR_BYTES TT_GPU_PACK_BYTES /* kernels copy work buffers in whole vectors */
 #define MIN_WORKSPACE ((size_t)64 << 10)
 
 tutti_status tt_gpu_work_add(tt_gpu_work_buffer *work, const void *data, size_t bytes, uint32_t *at)
@@ -52,7 +52,7 @@ static tutti_status add_ranks(tt_gpu_work_buffer *work, const tt_gpu_launch_grou
     return TUTTI_OK;
 }
 
-/* One that is outgrown stays, since a graph may use it; together they are smaller than the new. */
+/* Outgrown workspaces stay, since a graph may use them. Their sum is less than the new one. */
 static tutti_status reserve(tt_gpu *gpu, tt_gpu_workspace *workspace, size_t bytes)
 {
     if (bytes <= workspace->bytes)
@@ -97,7 +97,7 @@ tutti_status tt_gpu_work_seal(const tt_gpu_launch_group *group, tt_gpu_work_need
     tt_gpu_work_header *header = tt_gpu_work_header_of(work);
     header->launch = &gpu->state->launches[group->mode];
     header->profiled = gpu->settings.profile ? gpu->stats.kernel_stats_on_gpu : NULL;
-    header->low_latency &= !uploads; /* a sprint reads the table in shared memory */
+    header->low_latency &= !uploads; /* that path reads the buffer in shared memory */
     header->ranks = ranks;
     header->rank_count = (uint32_t)group->count;
     header->items = items;

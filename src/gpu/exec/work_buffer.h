@@ -1,4 +1,4 @@
-/* Builds a launch's table on the host, and takes it to the GPU. */
+/* Builds a launch's work buffer on the host, and passes it to the GPU. */
 #ifndef TT_GPU_EXEC_WORK_BUFFER_H
 #define TT_GPU_EXEC_WORK_BUFFER_H
 
@@ -10,7 +10,7 @@ typedef struct {
     size_t used;
 } tt_gpu_work_buffer;
 
-/* GPU memory for one kind of launch of one rank. Each launch may overwrite the last one's. */
+/* GPU memory for one rank's launches of one mode. Each launch may overwrite the last one's. */
 typedef struct {
     char *memory;
     size_t bytes;
@@ -20,7 +20,7 @@ typedef struct {
 tutti_status tt_gpu_work_add(tt_gpu_work_buffer *work, const void *data, size_t bytes,
                              uint32_t *at);
 
-/* Empties the rank's table, but for a header, and its list of items. */
+/* Empties the rank's items, and its work buffer but for a header. */
 tutti_status tt_gpu_work_start(tt_gpu *gpu);
 
 static inline tt_gpu_work_header *tt_gpu_work_header_of(const tt_gpu_work_buffer *work)
@@ -28,12 +28,12 @@ static inline tt_gpu_work_header *tt_gpu_work_header_of(const tt_gpu_work_buffer
     return work->memory.data;
 }
 
-/* A launch for several turns, by the thread of the first and with that rank's table and memory. */
+/* The task lists that share a launch. It uses the first one's thread, stream and work buffer. */
 typedef struct {
     tt_gpu_task_list *const *lists;
     size_t count;
     tt_gpu_launch_mode mode;
-    bool final; /* it leaves receipts: all of a solo launch's, and otherwise those that are due */
+    bool final; /* it sets completion flags: all if it is solo, otherwise those that are due */
 } tt_gpu_launch_group;
 
 /* As many of the wanted blocks as all of its ranks allow, and at least one. */
@@ -42,11 +42,11 @@ unsigned tt_gpu_limit_blocks(const tt_gpu_launch_group *group, uint64_t wanted);
 typedef struct {
     size_t item_bytes;   /* of one */
     size_t cursor_bytes; /* of all */
-    bool writable;       /* the kernel writes to the table */
+    bool writable;       /* the kernel writes to the work buffer */
 } tt_gpu_work_needs;
 
-/* Completes the table with the items and the crew's ranks, with the receipts that are due.
- * Then uploads it on the crew's stream, if it cannot travel in `arguments`. */
+/* Appends the items and the group's ranks to the work buffer. Then uploads that on the group's
+ * stream, unless it fits `arguments`. */
 tutti_status tt_gpu_work_seal(const tt_gpu_launch_group *group, tt_gpu_work_needs needs,
                               tt_gpu_arguments *arguments);
 

@@ -1,10 +1,10 @@
-/* The kernel for all but the end of a very long direct job. A thread handles one pack, so blocks
- * are small and many, and they sweep memory in order. That is as fast as the GPU's own copies. */
+/* The bulk kernel, for very long direct jobs. Each thread handles one pack, so many small blocks
+ * sweep memory in order, which is as fast as the GPU's own copies. */
 #ifndef TT_GPU_KERNEL_BULK_H
 #define TT_GPU_KERNEL_BULK_H
 
 #include "gpu/kernel/stats.h"
-#include "gpu/kernel/streaming.h"
+#include "gpu/kernel/vectorized.h"
 
 TT_DEVICE void run_bulk_as(const tt_gpu_bulk *bulk, tutti_dtype type, unsigned width)
 {
@@ -25,7 +25,7 @@ TT_DEVICE void run_bulk_as(const tt_gpu_bulk *bulk, tutti_dtype type, unsigned w
     }
 }
 
-/* For up to `width` sources. A narrow kernel has room for more threads. */
+/* For up to `width` sources. Fewer sources need fewer registers, so more threads fit. */
 TT_DEVICE void run_bulk(const tt_gpu_bulk *bulk, unsigned width)
 {
     if (bulk->launch && block_index() == 0 && thread_index() == 0)

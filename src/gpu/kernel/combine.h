@@ -1,9 +1,9 @@
-/* The work on a range of one job. It has no barrier, so warps may work on different jobs. */
+/* Runs a range of one job. There is no barrier here, so warps may run different jobs. */
 #ifndef TT_GPU_KERNEL_COMBINE_H
 #define TT_GPU_KERNEL_COMBINE_H
 
 #include "gpu/kernel/general.h"
-#include "gpu/kernel/streaming.h"
+#include "gpu/kernel/vectorized.h"
 
 TT_DEVICE void combine_any(const job_view *w, uint64_t begin, uint64_t end)
 {
@@ -13,11 +13,11 @@ TT_DEVICE void combine_any(const job_view *w, uint64_t begin, uint64_t end)
         move_any(*w, begin, end);
 }
 
-/* Units [begin, end). Whole packs start where the first destination is aligned, if it ever is. */
+/* Units [begin, end). The vectorized part starts where the first destination is aligned. */
 TT_DEVICE void combine(const job_view *w, uint64_t begin, uint64_t end)
 {
     unsigned unit = tt_gpu_job_unit(&w->job);
-    unsigned shift = unit / 2 - unit / 8; /* its logarithm: a division would be a further call */
+    unsigned shift = unit / 2 - unit / 8; /* log2(unit); a division would be a function call */
     unsigned lead = -((uintptr_t)destination_of(w, 0) + begin * unit) % PACK_BYTES;
     uint64_t first = TT_MIN(begin + (lead & (unit - 1) ? 0 : lead >> shift), end);
     uint64_t vectorized =

@@ -1,4 +1,4 @@
-/* The kernel for ranks whose buffers are all at hand: it works through jobs and never waits. */
+/* The direct kernel: it runs jobs on the buffers of ranks that share a context, and never waits. */
 #ifndef TT_GPU_KERNEL_DIRECT_H
 #define TT_GPU_KERNEL_DIRECT_H
 
@@ -39,8 +39,7 @@ TT_DEVICE void run_tile(const char *work, uint64_t tile)
     }
 }
 
-/* If one rank's earlier call was cut short, what the others have just read from it is unfinished.
- */
+/* An aborted rank's input may be an unfinished result, so the abort spreads to the whole launch. */
 TT_DEVICE void finish_ranks(const tt_gpu_rank *ranks, uint32_t count,
                             const tt_gpu_launch_state *launch)
 {

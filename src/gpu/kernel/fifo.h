@@ -41,7 +41,7 @@ TT_DEVICE fifo_end fifo_open(const tt_gpu_plan *plan, const tt_gpu_connector *co
     return fifo_at(plan, connector, channel, sends, (uint32_t)load_relaxed(&own->count));
 }
 
-/* The other end's count once the next message, or room for it, is there. */
+/* The count that the other end must reach for the next message, or its slot, to be ready. */
 TT_DEVICE uint32_t fifo_due(const fifo_end *p)
 {
     return p->count + 1 - (p->sends ? TT_GPU_DEPTH : 0);
@@ -53,8 +53,8 @@ TT_DEVICE bool peer_has_reached(const fifo_end *p, uint32_t due)
     return (int32_t)((uint32_t)load_acquire(&p->other->count, p->gpu_scope) - due) >= 0;
 }
 
-/* Whether the other end counts to `due` within so many looks. If not, a nonzero `doorbell` asks it
- * to ring. */
+/* Polls up to `polls` times for the other end to reach `due`. Failing that, a nonzero `doorbell`
+ * asks the other end to ring it. */
 TT_DEVICE bool fifo_poll(const fifo_end *p, uint32_t due, uint32_t polls, uint64_t doorbell)
 {
     bool reached = false;
@@ -77,7 +77,7 @@ TT_DEVICE tt_gpu_page *page_of(char *pages, uint64_t rank)
 /* Sends or consumes a message. `pages` is NULL if the other end never parks. */
 TT_DEVICE void fifo_advance(const fifo_end *p, char *pages)
 {
-    /* Release: the whole block's accesses to the slot come first, through its barrier. */
+    /* Release: orders the whole block's accesses to the slot, which the barrier has collected. */
     if (p->sends)
         store_release(&p->own->count, p->count + 1, p->gpu_scope);
     else

@@ -1,4 +1,4 @@
-/* How a launch ends: its last block tells the host, or holds the stream if a call was cut short. */
+/* A launch's last block sets the completion flag, or holds the stream after an abort. */
 #ifndef TT_GPU_KERNEL_FINISH_H
 #define TT_GPU_KERNEL_FINISH_H
 
@@ -18,22 +18,22 @@ TT_DEVICE void await_release(tt_gpu_page *page)
     store_relaxed(&page->held, 0);
 }
 
-/* One thread's part, once all of the rank's work is done or abandoned. */
+/* One thread calls this, once all of the rank's work is done or aborted. */
 TT_DEVICE void finish_rank(const tt_gpu_rank *rank)
 {
     if (rank->completion == 0)
         return;
     if (load_relaxed(&rank->state->aborted))
         await_release(rank->page);
-    /* Release: whoever sees the receipt may use the results. */
+    /* Release: a reader of the completion flag may use the results. */
     store_release(&rank->page->completion, rank->completion, TT_GPU_SCOPE_SYSTEM);
 }
 
-/* Counts this block out. In the last one, gives all blocks' count; in the others, 0. */
+/* Counts this block as exited. Returns the final `exits` in the last block, and 0 in the others. */
 TT_DEVICE uint64_t exit_block(tt_gpu_launch_state *launch, bool unfinished)
 {
     uint64_t own = 1 + (unfinished ? UNFINISHED_BLOCK : 0);
-    /* Acquire and release: the last block answers for the writes of all. */
+    /* Acquire and release: the last block's completion flag must cover all blocks' writes. */
     uint64_t exits = block_count() == 1 ? own : add_acquire_release(&launch->exits, own) + own;
     if (exits % UNFINISHED_BLOCK != block_count())
         return 0;

@@ -116,7 +116,7 @@ TT_DEVICE pack finish_pack(const tt_gpu_job *job, pack value)
         return result;
     }
     pack result = {finish_word(job, value.lower), finish_word(job, value.upper)};
-    /* Narrower elements close up: a word has given two of 8 or 16 bits, or one of 32. */
+    /* Packs narrower elements together: each word gave two of 8 or 16 bits, or one of 32. */
     if (type != accumulator_of(job))
         result.lower |= result.upper << TT_MIN(16 * tt_dtype_size(type), 32U);
     return result;

@@ -1,5 +1,4 @@
-/* One job, as the threads that share it see it, and the loads and stores that all its loops share.
- */
+/* A job as seen by the threads that run it, and the loads and stores that its loops share. */
 #ifndef TT_GPU_KERNEL_JOB_H
 #define TT_GPU_KERNEL_JOB_H
 
@@ -11,8 +10,8 @@ typedef struct {
     tt_gpu_job job;
     char *const *operands;
     const tt_gpu_form *forms; /* NULL if all sources are plain */
-    uint32_t thread;          /* this one's place among those that share the job, */
-    uint32_t threads;         /* which are whole warps */
+    uint32_t thread;          /* this thread's index among them */
+    uint32_t threads;         /* whole warps */
 } job_view;
 
 TT_DEVICE char *destination_of(const job_view *w, uint32_t index)

@@ -1,7 +1,6 @@
-/* A lone short call, in which each block has one round. Finding its way through tracks, forms and
- * loops would take a block several times as long as the exchange, so it first tries this. The
- * messages are the plan's, and at anything unusual the general code takes over between two waves.
- */
+/* The low-latency path, for a lone short call in which each block has one round. There, the general
+ * loop's bookkeeping takes several times as long as the exchange. The messages are the plan's, so
+ * the general loop can take over between any two step groups. */
 #ifndef TT_GPU_KERNEL_LOW_LATENCY_H
 #define TT_GPU_KERNEL_LOW_LATENCY_H
 
@@ -21,10 +20,10 @@ typedef struct {
     uint64_t tag;
     uint32_t channel;
     uint32_t unit;
-    bool aborted; /* only the first thread knows */
+    bool aborted; /* valid in thread 0 only */
 } low_latency_call;
 
-/* Each outranks those before it. */
+/* A higher value takes precedence. */
 typedef enum { READY, PENDING, FALL_BACK } poll_result;
 
 TT_DEVICE low_latency_call start_low_latency(block_shared *shared)
@@ -69,7 +68,7 @@ TT_DEVICE poll_result poll_message(const low_latency_call *s, const tt_gpu_conne
     return ((found.tag ^ due.tag) | (uintptr_t)found.zero_copy) == 0 ? READY : FALL_BACK;
 }
 
-/* This thread's part. */
+/* Polls this thread's operands. */
 TT_DEVICE poll_result poll_step_group(const low_latency_call *s, const step_group *g)
 {
     poll_result worst = s->aborted ? FALL_BACK : READY;
@@ -97,7 +96,7 @@ TT_DEVICE poll_result poll_step_group(const low_latency_call *s, const step_grou
     return worst;
 }
 
-/* False if the general code is to take over. */
+/* False if the general loop is to take over. */
 TT_DEVICE bool await_step_group(const low_latency_call *s, const step_group *g)
 {
     uint64_t since = 0;
@@ -169,7 +168,7 @@ TT_DEVICE void move_step_group(const low_latency_call *s, const step_group *g)
     }
 }
 
-/* Returns how many of the plan's steps it took. The table is in shared memory. */
+/* Returns the number of steps done. The work buffer is in shared memory. */
 TT_DEVICE uint32_t run_low_latency(block_shared *shared, bool *finished)
 {
     low_latency_call s = start_low_latency(shared);

@@ -1,6 +1,5 @@
-/* All that the kernels ask of the GPU. The rest of them is plain C, which the tests also run on the
- * CPU. The words that order memory are 64 bits wide. They order it for the whole system or, at far
- * less cost, for those `gpu_scope`: on this GPU. */
+/* The GPU intrinsics. The rest of the kernels is plain C, which the tests also run on the CPU.
+ * Atomics are 64 bits wide, and have system scope unless `gpu_scope`, which is far cheaper. */
 #ifndef TT_GPU_KERNEL_PRIMITIVES_CUH
 #define TT_GPU_KERNEL_PRIMITIVES_CUH
 
@@ -18,9 +17,10 @@
 #define block_count() gridDim.x
 #define WARP_THREADS 32U
 
-/* Marks a condition on which the whole warp agrees. A warp has a few registers for rejoining after
- * branches that may split it, and this branch then needs none. They must suffice: where nvcc 13.0
- * spills them (BMOV in the machine code), a warp can reach a barrier in parts, which is fatal. */
+/* Marks a condition that is the same in the whole warp, so that its branch needs none of the few
+ * convergence barrier registers. Where nvcc 13.0 spills those (BMOV in the machine code), a warp
+ * can reach a block barrier diverged, which is fatal. tests/gpu/no_barrier_spill.sh checks for
+ * that. */
 #define warp_uniform(condition) __any_sync(~0U, condition)
 
 /* Each is a barrier, which orders the memory accesses of the block's threads. */
@@ -90,7 +90,7 @@ TT_DEVICE void store_release(uint64_t *word, uint64_t value, bool gpu_scope)
         asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
-/* Releases only loads whose values have been used. Those are over, so it needs no fence. */
+/* Orders only earlier loads whose values were used. Those have completed, so it needs no fence. */
 #define store_after_loads store_relaxed
 
 /* For a word of shared memory that several threads may set at once. */
@@ -148,7 +148,7 @@ TT_DEVICE void store_aligned(char *at, pack value)
     *(pack *)at = value;
 }
 
-/* The pack is cut out of the words that hold it, which never reach into another page. */
+/* Reads the aligned words that hold the pack, which never reach into another page. */
 TT_DEVICE pack load_misaligned(const char *at)
 {
     const uint32_t *word = (const uint32_t *)((uintptr_t)at & ~(uintptr_t)3);

@@ -4,7 +4,7 @@
 
 #include "gpu/kernel/fifo.h"
 
-/* As tt_seqlock_write, with the version kept where it is cheap to read. */
+/* As tt_seqlock_write, but the caller keeps the version, since host memory is slow to read. */
 TT_DEVICE_NOINLINE void publish(uint64_t *record, uint64_t version, tt_gpu_stall stall,
                                 uint64_t *flag)
 {
@@ -27,7 +27,7 @@ TT_DEVICE void report_stall(const tt_gpu_work_queue *queue, const tt_signature *
     publish(page->stall, add_relaxed(&state->stall_version, 2), stall, &page->waiting);
 }
 
-/* Only a rank's first refusal is kept. */
+/* Only a rank's first mismatch is kept. */
 TT_DEVICE void report_mismatch(const tt_gpu_work_queue *queue, const tt_gpu_stall *mismatch)
 {
     tt_gpu_page *page = page_of(queue->pages, queue->rank);

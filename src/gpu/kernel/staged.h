@@ -1,24 +1,25 @@
-/* The kernel that runs plans over FIFOs. Each block visits its channels of every track in turn and
- * takes each as far as it will go. When none can go on it either spins, or parks: it exits, and the
- * next attempt resumes from the cursors once a peer has rung the bell. */
+/* The staged kernel, which runs plans over FIFOs. Each block visits its channels of every work
+ * queue round-robin, and advances each until it blocks. When all are blocked the kernel either
+ * spins or parks: it exits, and the next attempt resumes from the cursors once a peer rings the
+ * doorbell. */
 #ifndef TT_GPU_KERNEL_STAGED_H
 #define TT_GPU_KERNEL_STAGED_H
 
 #include "gpu/kernel/finish.h"
 #include "gpu/kernel/low_latency.h"
 
-/* A prime, so that the reports rotate over a block's tracks. */
+/* A prime, so that the reports rotate over a block's queues. */
 #define VISITS_BETWEEN_REPORTS 257
 
-/* A visit costs several looks, so a block that has nothing else to do stays for a while. */
+/* A visit costs as much as several polls, so a block with a single channel polls for longer. */
 #define POLLS_WHEN_IDLE 16
 
 typedef struct {
     uint32_t blocked_visits;
-    tt_gpu_page *reported; /* where this block has said that it waits */
+    tt_gpu_page *reported; /* the page whose `waiting` this block has set */
 } wait_state;
 
-/* Has the blocks that have parked come back. */
+/* Resumes the blocks that have parked. */
 TT_DEVICE void ring_own_doorbell(const channel_view *at)
 {
     if (at->doorbell)
@@ -63,7 +64,7 @@ TT_DEVICE bool zero_copy_is_read(const channel_view *at)
     return block_all(returned);
 }
 
-/* Moves the cursor one wave on, or past a call. False if it has to wait. */
+/* Advances the cursor by one step group, or past a call. False if it has to wait. */
 TT_DEVICE bool take_step(const channel_view *at, tt_gpu_cursor *cursor)
 {
     uint32_t channels = at->plan->channels;
@@ -94,8 +95,8 @@ TT_DEVICE bool is_aborted(const tt_gpu_work_queue *queue)
     return block_any(thread_index() == 0 && load_relaxed(&queue->state->aborted));
 }
 
-/* One thread of one block at a time tells the host of its wait, and takes the verdict; any of a
- * rank's waits will do. An attempt that parks keeps the lock, so that it does so only once. */
+/* Reports this wait to the host, and reads the abort flag. Any of a rank's waits will do, so one
+ * thread at a time does it. An attempt that parks keeps the lock, and so reports only once. */
 TT_DEVICE void sync_with_host(const channel_view *at)
 {
     tt_gpu_state *state = at->queue->state;
@@ -114,7 +115,7 @@ TT_DEVICE void sync_with_host(const channel_view *at)
         store_release(&state->stall_lock, 0, TT_GPU_SCOPE_GPU);
 }
 
-/* The fence comes before anything that the stream goes on to write into the lent buffers. */
+/* The fence orders the revocation before the stream's later writes to the exposed buffers. */
 TT_DEVICE void revoke_zero_copy(const channel_view *at)
 {
     for (uint32_t i = thread_index(); at->call->zero_copy && i < at->plan->connector_count;
@@ -126,7 +127,7 @@ TT_DEVICE void revoke_zero_copy(const channel_view *at)
     }
 }
 
-/* After a visit that ended in a wait. True if the track is to be given up. */
+/* After a visit that ended in a wait. True if the queue is to be aborted. */
 TT_DEVICE bool should_abort(const channel_view *at, wait_state *waits)
 {
     if (at->doorbell || ++waits->blocked_visits % VISITS_BETWEEN_REPORTS == 0) {
@@ -148,7 +149,7 @@ TT_DEVICE void reset_wait(const channel_view *at, wait_state *waits)
     waits->blocked_visits = 0;
 }
 
-/* One thread, after a visit that began at time `now`, which is when an earlier wait has ended. */
+/* One thread, after a visit that began at `now`. If it `moved`, an earlier wait ended then. */
 TT_DEVICE void time_waits(const channel_view *at, tt_gpu_cursor *cursor, uint64_t now, bool moved)
 {
     if (cursor->since && moved) {
@@ -161,7 +162,7 @@ TT_DEVICE void time_waits(const channel_view *at, tt_gpu_cursor *cursor, uint64_
     }
 }
 
-/* Takes one channel of one track as far as it goes. True once that is its end. */
+/* Advances one channel of one queue until it blocks. True once it has finished. */
 TT_DEVICE bool visit(channel_view *at, tt_gpu_cursor *saved, bool fresh, bool timed,
                      wait_state *waits)
 {
@@ -195,7 +196,7 @@ TT_DEVICE bool visit(channel_view *at, tt_gpu_cursor *saved, bool fresh, bool ti
     return cursor.call == end;
 }
 
-/* True if all are done. A launch that spins goes round until they are. */
+/* True if all channels have finished. A launch that spins loops until they have. */
 TT_DEVICE bool visit_all(channel_view *at, char *work, bool fresh)
 {
     const tt_gpu_work_header *header = TT_GPU_AT(const tt_gpu_work_header, work, 0);
@@ -221,8 +222,8 @@ TT_DEVICE bool visit_all(channel_view *at, char *work, bool fresh)
     return done;
 }
 
-/* One thread, once the work is complete. Only the last attempt leaves the receipt, because the next
- * call may start as soon as it is there; the others just let their successors through. */
+/* One thread, once the work is done. Only the last attempt sets the completion flag, since the next
+ * call may start as soon as it is set. Earlier attempts ring the doorbell for the next one. */
 TT_DEVICE void complete_launch(const tt_gpu_work_header *header, const tt_gpu_rank *ranks,
                                bool last_attempt)
 {
@@ -237,7 +238,7 @@ TT_DEVICE void complete_launch(const tt_gpu_work_header *header, const tt_gpu_ra
     }
 }
 
-/* An inline table moves to shared memory, where the fences of a wait do not evict it. */
+/* An inline work buffer is copied to shared memory, where the fences of a wait do not evict it. */
 TT_DEVICE char *load_work_buffer(const tt_gpu_arguments *arguments, block_shared *shared)
 {
     if (arguments->uploaded)
@@ -249,7 +250,7 @@ TT_DEVICE char *load_work_buffer(const tt_gpu_arguments *arguments, block_shared
     return shared->work;
 }
 
-/* True if the block's work is done. Otherwise it may leave a cursor, and is then not `fresh`. */
+/* True if the block's work is done. Otherwise it may save a cursor, and then clears `fresh`. */
 TT_DEVICE bool try_low_latency(block_shared *shared, bool *fresh)
 {
     const tt_gpu_work_header *header = TT_GPU_AT(const tt_gpu_work_header, shared->work, 0);

@@ -4,13 +4,13 @@
 
 #include "gpu/kernel/types.h"
 
-/* The last block sees this through `exit_block`. */
+/* Relaxed: exit_block publishes it to the last block. */
 TT_DEVICE void record_start_time(tt_gpu_launch_state *launch)
 {
     store_relaxed(&launch->began, nanoseconds());
 }
 
-/* The sum is kept on the GPU, since a sum in host memory would delay the receipt. */
+/* The sum is kept on the GPU, since an atomic add in host memory would delay the completion. */
 TT_DEVICE void count_time(const tt_gpu_rank *rank, const tt_gpu_launch_state *launch)
 {
     uint64_t time = nanoseconds() - load_relaxed(&launch->began);

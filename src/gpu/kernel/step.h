@@ -11,7 +11,7 @@ typedef struct {
     alignas(16) char work[TT_GPU_INLINE_BYTES];
     char *operands[2 * TT_GPU_MAX_RANKS];
     tt_gpu_form forms[TT_GPU_MAX_RANKS];
-    uint32_t counts[2 * TT_GPU_MAX_RANKS];    /* of the operands' ports */
+    uint32_t counts[2 * TT_GPU_MAX_RANKS];    /* of the operands' FIFO ends */
     uint32_t lengths[TT_GPU_MAX_GROUP_STEPS]; /* of the steps, in units */
     uint64_t blocked_on;                      /* a peer that the last blocked step waits for */
     uint64_t mark; /* the cycle at which the block last began to work, or to wait */
@@ -25,8 +25,8 @@ typedef struct {
     const tt_gpu_call *call;
     const tt_gpu_plan *plan;
     uint32_t channel;
-    uint32_t polls;    /* for a message or for room, before the block turns to something else */
-    uint64_t doorbell; /* 1 + the rank whose bell wakes this launch; 0 if it spins */
+    uint32_t polls;    /* of a FIFO, before the block tries another channel */
+    uint64_t doorbell; /* 1 + the rank whose doorbell wakes this launch; 0 if it spins */
 } channel_view;
 
 typedef struct {
@@ -37,7 +37,7 @@ typedef struct {
     uint64_t stride;
     uint64_t count;
     bool copies;
-    int exposed; /* the operand that receivers may read instead of a message, or -1 */
+    int exposed; /* the operand that receivers may read by zero copy, or -1 */
 } step_view;
 
 TT_DEVICE const tt_gpu_step *steps_of(const tt_gpu_plan *plan)
@@ -99,7 +99,7 @@ TT_DEVICE tt_extent piece_of(const step_view *v, unsigned space, uint32_t block)
     return tt_layout_piece(&v->layout, v->round, v->stride, TT_OUT, block, v->step->span);
 }
 
-/* But for any parts. */
+/* The caller fills in any variable-size parts. */
 TT_DEVICE tt_layout layout_of(const tt_gpu_call *call, const tt_gpu_plan *plan)
 {
     tt_layout layout = {call->count,  call->chunk, {NULL, NULL},
@@ -171,8 +171,7 @@ TT_DEVICE bool accept(const channel_view *at, const fifo_end *p, uint64_t peer, 
     return false;
 }
 
-/* Fills in operand i's address, which is the wave's at `position`. False if its message, or the
- * room for it, is not there. */
+/* Stores operand i's address at `position` in the step group. False if its FIFO is not ready. */
 TT_DEVICE bool find_operand(const channel_view *at, const step_view *v, uint32_t i,
                             uint32_t position, bool *reads_peer)
 {

@@ -1,5 +1,5 @@
-/* Runs one wave of steps, or one step alone, on one channel. Each operand has a thread that finds
- * it and later commits it; in between, the block's warps divide the steps and move their data. */
+/* Runs one step group on one channel. A thread for each operand finds its address, the block's
+ * warps divide the steps and move their data, and the same threads then advance the FIFOs. */
 #ifndef TT_GPU_KERNEL_STEP_GROUP_H
 #define TT_GPU_KERNEL_STEP_GROUP_H
 
@@ -29,13 +29,13 @@ TT_DEVICE step_group step_group_at(const tt_gpu_plan *plan, uint64_t round, uint
     return g;
 }
 
-/* Steps that share a wave have two operands each. */
+/* In a group of several steps, each has two operands. */
 TT_DEVICE uint32_t step_of(const step_group *g, uint32_t position)
 {
     return g->steps > 1 ? position / 2 : 0;
 }
 
-/* After the first round, both ends of a message leave out an empty step. */
+/* After the first round, both ends of a message skip an empty step. */
 TT_DEVICE bool is_skipped(const step_group *g, uint32_t length)
 {
     return g->round > 0 && length == 0;
@@ -47,7 +47,7 @@ typedef struct {
     bool written;    /* some destination needs data */
 } operand_status;
 
-/* This thread's part. */
+/* Finds this thread's operands. */
 TT_DEVICE operand_status find_operands(const channel_view *at, const step_group *g)
 {
     operand_status found = {true, false, false};
@@ -72,7 +72,7 @@ TT_DEVICE unsigned result_unit(const channel_view *at, const step_group *g)
     return unit_of(at->call, is_wide(at, g->operands[g->first->source_count]) ? TT_SCRATCH : TT_IN);
 }
 
-/* For the whole block, and as yet without its action and operands. */
+/* For the whole block. The caller fills in the action and the operands. */
 TT_DEVICE job_view job_of(const tt_gpu_call *call, const tt_gpu_work_queue *queue,
                           const step_group *g)
 {
@@ -88,13 +88,13 @@ TT_DEVICE job_view job_of(const tt_gpu_call *call, const tt_gpu_work_queue *queu
     return part;
 }
 
-/* Warps that take a wave's steps in turn. Those left over start beyond the last step. */
+/* The warps that run every count-th step of a group. Spare sets start beyond the last step. */
 typedef struct {
     uint32_t step;
-    uint32_t count; /* of teams */
+    uint32_t count; /* of sets */
 } warp_set;
 
-/* Narrows the work to this thread's team. */
+/* Narrows the job to this thread's set. */
 TT_DEVICE warp_set warp_set_of(job_view *part, const step_group *g)
 {
     warp_set own = {0, 1};
@@ -107,7 +107,7 @@ TT_DEVICE warp_set warp_set_of(job_view *part, const step_group *g)
     return own;
 }
 
-/* The conditions are not branches, which would nest too deeply: see `warp_uniform`. */
+/* The conditions are folded into the loop, as branches would nest too deeply: see warp_uniform. */
 TT_DEVICE void move_data(const channel_view *at, const step_group *g, bool written)
 {
     bool copies = only_copies(at, g->first);
@@ -123,7 +123,7 @@ TT_DEVICE void move_data(const channel_view *at, const step_group *g, bool writt
     }
 }
 
-/* A sender that gave up while its buffer was being read may have overwritten it since. */
+/* A sender that aborted while its buffer was being read may have overwritten it since. */
 TT_DEVICE bool zero_copy_still_valid(const channel_view *at, const step_group *g)
 {
     bool held = true;
@@ -154,7 +154,7 @@ TT_DEVICE void commit_operands(const block_shared *shared, const tt_gpu_plan *pl
     }
 }
 
-/* ---- The profile, which one thread keeps ---- */
+/* ---- TUTTI_PROFILE ---- */
 
 TT_DEVICE bool is_profiling_thread(const channel_view *at)
 {
@@ -180,7 +180,7 @@ TT_DEVICE void profile_step_group(const channel_view *at, const step_group *g)
     count_primitive(at->queue->stats, tt_step_primitive(g->first, g->operands), total);
 }
 
-/* Returns how many steps it took: none if they have to wait, and they can then be tried again. */
+/* Returns the number of steps done. 0 means that the group is blocked, and can be retried. */
 TT_DEVICE uint32_t run_step_group(const channel_view *at, uint64_t round, uint32_t index)
 {
     step_group g = step_group_at(at->plan, round, index);

@@ -1,5 +1,5 @@
-/* What host code and kernels tell each other. A launch's work is one table, whose parts refer to
- * each other by their offsets in it. Nothing in a table changes when a graph replays it. */
+/* The structures that host code and kernels share. A launch is described by one work buffer, whose
+ * parts refer to each other by offset. A graph replays it unchanged. */
 #ifndef TT_GPU_KERNEL_TYPES_H
 #define TT_GPU_KERNEL_TYPES_H
 
@@ -15,16 +15,16 @@
 #define TT_GPU_PACK_BYTES 16 /* what a thread loads or stores at once */
 #define TT_GPU_DIRECT_THREADS 256
 #define TT_GPU_DIRECT_BLOCKS_PER_SM 3
-#define TT_GPU_BULK_NARROW 2 /* the sources that its two kernels take */
+#define TT_GPU_BULK_NARROW 2 /* the most sources of each bulk kernel */
 #define TT_GPU_BULK_WIDE 8
 #define TT_GPU_STAGED_THREADS 512
 #define TT_GPU_LOW_LATENCY_SOURCES 8
-#define TT_GPU_INLINE_BYTES 3968  /* a table up to this size travels in the launch itself */
-#define TT_GPU_UPLOAD_BYTES 32000 /* a longer one is first copied by launches of this size */
+#define TT_GPU_INLINE_BYTES 3968  /* a work buffer up to this size is a kernel parameter */
+#define TT_GPU_UPLOAD_BYTES 32000 /* a longer one is uploaded by launches of this size */
 
 #define TT_GPU_AT(type, work, offset) ((type *)((char *)(work) + (offset)))
 
-/* Whom a kernel orders memory for. */
+/* The scope of an atomic or a fence. */
 #define TT_GPU_SCOPE_GPU true
 #define TT_GPU_SCOPE_SYSTEM false
 
@@ -32,7 +32,7 @@
 
 typedef enum {
     TT_GPU_ABORT_NONE,
-    TT_GPU_ABORT_HOLD, /* stop waiting for peers, but hold the stream: another rank was released */
+    TT_GPU_ABORT_HOLD, /* stop waiting for peers, but hold the stream: another rank has aborted */
     TT_GPU_ABORT_FAIL,
     TT_GPU_ABORT_RELEASE
 } tt_gpu_abort_flag;
@@ -53,23 +53,22 @@ typedef struct {
 typedef struct {
     alignas(64) uint64_t doorbell;   /* nonzero wakes this rank's parked launch */
     alignas(64) uint64_t abort_flag; /* tt_gpu_abort_flag, from the host */
-    alignas(64) uint64_t completion; /* of the last work that finished */
+    alignas(64) uint64_t completion; /* the completion flag; see gpu/exec/order.h */
     uint64_t waiting;                /* `stall` is current */
     uint64_t mismatched;             /* `mismatch` is valid, and final */
-    uint64_t held;                   /* a kernel holds the stream until the verdict */
+    uint64_t held;                   /* a kernel holds the stream until the abort flag ends that */
     uint64_t times[TT_KIND_COUNT];   /* copies of tt_gpu_state's */
     /* Each is a version and then a tt_gpu_stall, as base/seqlock.h reads them. */
     uint64_t stall[1 + TT_GPU_STALL_WORDS];
     uint64_t mismatch[1 + TT_GPU_STALL_WORDS];
-    alignas(64) uint64_t
-        connect_requests[TT_GPU_MAX_RANKS / 64]; /* peers that wait on a FIFO's set-up */
-    alignas(64) uint64_t rank_type;              /* tt_gpu_rank_type; see gpu/exec/path.h */
-    alignas(64) uint64_t last_collective;        /* that it has given to kernels */
+    alignas(64) uint64_t connect_requests[TT_GPU_MAX_RANKS / 64]; /* a bit for each peer */
+    alignas(64) uint64_t rank_type;       /* tt_gpu_rank_type; see gpu/exec/path.h */
+    alignas(64) uint64_t last_collective; /* the last that was given to kernels */
 } tt_gpu_page;
 
-/* ---- What a rank's kernels count besides, in pinned host memory of its own. ---- */
+/* ---- A rank's kernel statistics, in pinned host memory of its own. ---- */
 
-/* Each block has its own, since sums in host memory are slow where they collide. */
+/* One for each block, since contended atomics in host memory are slow. */
 typedef struct {
     tt_total primitives[TT_PRIMITIVES];
     tt_total waits; /* of the channel with this number */
@@ -80,16 +79,16 @@ typedef struct {
     tt_gpu_profile profiles[TT_MAX_CHANNELS]; /* these exist only with TUTTI_PROFILE */
 } tt_gpu_kernel_stats;
 
-/* ---- A rank's words in its GPU's memory; zero at first. ---- */
+/* ---- A rank's state in its GPU's memory; zero at first. ---- */
 
-/* Launches that may run at the same time for one rank, each with memory of its own. */
+/* See gpu/exec/enqueue.c. A rank's launches of different modes may run at the same time. */
 typedef enum { TT_GPU_DIRECT, TT_GPU_JOINT, TT_GPU_SOLO, TT_GPU_LAUNCH_MODES } tt_gpu_launch_mode;
 
-/* A joint launch needs every rank to be a GPU rank, so a job of the proxy can take its place. */
+/* Joint launches need every rank to be a GPU rank, so the proxy can reuse their stream. */
 #define TT_GPU_PROXIED TT_GPU_JOINT
 
 typedef struct {
-    uint64_t exits; /* blocks that are done, and in the upper half those that left work behind */
+    uint64_t exits; /* blocks that have exited; in the upper half, those with unfinished work */
     uint64_t complete;
     uint64_t began; /* in nanoseconds */
 } tt_gpu_launch_state;
@@ -97,7 +96,7 @@ typedef struct {
 typedef struct {
     tt_gpu_launch_state launches[TT_GPU_LAUNCH_MODES];
     uint64_t progress; /* steps so far */
-    uint64_t aborted;  /* a call was cut short, so no later one may send what it left */
+    uint64_t aborted;  /* a call was aborted, so no later one may send its unfinished output */
     uint64_t stall_lock;
     uint64_t stall_version;
     uint64_t mismatch_lock;
@@ -113,23 +112,23 @@ typedef struct {
 
 typedef struct {
     uint64_t count;  /* messages sent, or consumed, modulo 2^32 */
-    uint64_t wanted; /* 1 + the rank whose bell the other end must ring when it moves */
+    uint64_t wanted; /* 1 + the rank whose doorbell the other end must ring when it advances */
 } tt_gpu_fifo_counter;
 
 /* Every word has one writer. */
 typedef struct {
     alignas(128) tt_gpu_fifo_counter sender;
-    uint64_t revoked; /* the sender gave up, and its loans are void */
+    uint64_t revoked; /* the sender has aborted, and its zero-copy addresses are invalid */
     tt_gpu_envelope envelopes[TT_GPU_DEPTH];
     alignas(64) tt_gpu_fifo_counter receiver;
 } tt_gpu_channel;
 
-/* ---- Tables ---- */
+/* ---- Work buffers ---- */
 
 typedef struct {
     tt_gpu_state *state;
     tt_gpu_page *page;
-    uint64_t completion; /* what the launch leaves in the page if it is the rank's last; else 0 */
+    uint64_t completion; /* the flag's new value if this is the rank's last launch; else 0 */
     uint64_t kind;       /* of its first call, for which the launch's time counts */
 } tt_gpu_rank;
 
@@ -177,14 +176,14 @@ typedef struct {
     uint64_t peer;
 } tt_gpu_connector;
 
-/* A wave is a run of steps that each send one message, or each receive one, over different links.
- * They wait together and then move their data side by side, for the latency of a single step. */
+/* A step group is a run of steps that each send, or each receive, one message, with different
+ * peers. They wait together and move their data in parallel, for the latency of a single step. */
 typedef struct {
     tt_step step;
-    uint64_t group_steps; /* the steps in the one that starts here; 1 for a step alone */
+    uint64_t group_steps; /* of the group that starts here; 1 for a step alone */
 } tt_gpu_step;
 
-/* A plan on one lane. Its steps, its operands and its links follow it; TT_PEER names a link. */
+/* A plan for one FIFO class, followed by its steps, operands and connectors (for TT_PEER). */
 typedef struct {
     uint32_t step_count;
     uint32_t operand_count;
@@ -194,7 +193,7 @@ typedef struct {
     uint32_t slot_bytes;
     uint32_t split;
     uint16_t may_park;  /* peers may be parked */
-    uint16_t gpu_scope; /* they are all on this GPU */
+    uint16_t gpu_scope; /* all peers are on this GPU */
 } tt_gpu_plan;
 
 typedef struct {
@@ -206,9 +205,9 @@ typedef struct {
     uint32_t rounds; /* round r runs on channel (first_channel + r) % channels */
     uint32_t plan;
     uint32_t parts;     /* as in tt_call, or 0 */
-    uint32_t zero_copy; /* per link, the peer's addresses of the two buffers, or NULL; or 0 */
-    /* A piece is one channel's rounds of a call. The call starts once the track has done `after`
-     * pieces, and the next call that has to wait does so for `until`. */
+    uint32_t zero_copy; /* per connector, the peer's addresses of both buffers, or NULL; or 0 */
+    /* A piece is one channel's rounds of a call. This call starts once the queue has done `after`
+     * pieces, and the next dependent call once it has done `until`. */
     uint32_t after;
     uint32_t until;
     uint8_t first_channel;
@@ -225,7 +224,8 @@ typedef struct {
     char *pages; /* of the communicator's ranks */
     char *scratch;
     tt_gpu_kernel_stats *stats;
-    uint64_t pieces_done;   /* counted only if `until` is set; such a table is always uploaded */
+    uint64_t
+        pieces_done; /* counted only if `until` is set; such a work buffer is always uploaded */
     uint32_t scratch_bytes; /* per channel */
     uint32_t calls;
     uint32_t call_count;
@@ -233,16 +233,16 @@ typedef struct {
     uint16_t ranks;
 } tt_gpu_work_queue;
 
-/* Where one channel stands in one track. */
+/* One channel's position in one work queue. */
 typedef struct {
     uint32_t call;
     uint32_t pass; /* the channel's rounds of that call that are done */
     uint32_t step;
     uint32_t awaited; /* the peer that it has waited for ... */
-    uint64_t since;   /* ... since this time, or 0. Only a track's first channel keeps these. */
+    uint64_t since;   /* ... since this time, or 0. Only a queue's first channel keeps these. */
 } tt_gpu_cursor;
 
-/* The start of every table. Its items are jobs or tracks. */
+/* The start of every work buffer. Its items are jobs (direct) or work queues (staged). */
 typedef struct {
     tt_gpu_launch_state *launch;
     tt_gpu_kernel_stats *profiled; /* the launching rank's, with TUTTI_PROFILE; else NULL */
@@ -253,23 +253,23 @@ typedef struct {
 
     uint64_t tiles; /* jobs only */
     uint32_t tile_bytes;
-    bool begun; /* a bulk launch has gone ahead, and noted the time */
+    bool begun; /* an earlier bulk launch has recorded the start time */
 
-    /* Tracks only. They use `channels` of `all_channels`, counting round from `first_channel`. */
+    /* Staged only. The queues use `channels` of `all_channels`, cyclically from `first_channel`. */
     uint32_t channels;
     uint32_t first_channel;
     uint32_t all_channels;
     tt_gpu_cursor *cursors;
     uint32_t doorbell_rank;
-    bool low_latency; /* see kernel/sprint.h */
+    bool low_latency; /* see gpu/kernel/low_latency.h */
 } tt_gpu_work_header;
 
 /* ---- The kernels' parameters ---- */
 
 typedef struct {
-    char *uploaded; /* NULL if the table is inline */
+    char *uploaded; /* NULL if the work buffer is inline */
     uint32_t bytes;
-    /* A staged table is launched several times over, and all attempts but the last may park. */
+    /* The staged kernel may be launched several times, and all attempts but the last may park. */
     uint16_t attempt;
     uint16_t attempts;
     alignas(16) char work[TT_GPU_INLINE_BYTES];
@@ -279,7 +279,7 @@ typedef struct {
 typedef struct {
     const char *sources[TT_GPU_BULK_WIDE];
     char *destinations[TT_GPU_BULK_WIDE];
-    tt_gpu_launch_state *launch; /* NULL if an earlier launch has noted the time */
+    tt_gpu_launch_state *launch; /* NULL if an earlier launch has recorded the start time */
     uint64_t bytes;
     uint32_t source_count;
     uint32_t destination_count;

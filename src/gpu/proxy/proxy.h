@@ -61,8 +61,8 @@ bool tt_proxy_has_work(tt_proxy *proxy);
 bool tt_proxy_is_holding(tt_proxy *proxy);
 void tt_proxy_await_pause(tt_proxy *proxy);
 
-/* If the rank's work is `unfinished`, it has failed. From now on its calls fall through, or make
- * their stream fail if that is the rank's verdict. */
+/* If the rank's work is `unfinished`, it has failed. From now on its calls are cancelled, or make
+ * their stream fail if that is the rank's abort flag. */
 void tt_proxy_destroy(tt_proxy *proxy, bool unfinished);
 
 #endif

@@ -1,14 +1,15 @@
-/* The loops that run at the speed of memory: copies, and sums of f32, bf16 and f16 from up to eight
- * sources. Each thread has eight loads in flight, whatever the number of sources. */
-#ifndef TT_GPU_KERNEL_STREAMING_H
-#define TT_GPU_KERNEL_STREAMING_H
+/* The vectorized loops, which run at the speed of memory: copies, and sums of f32, bf16 and f16
+ * from up to eight sources. Each thread has eight loads in flight, whatever the number of
+ * sources. */
+#ifndef TT_GPU_KERNEL_VECTORIZED_H
+#define TT_GPU_KERNEL_VECTORIZED_H
 
 #include "gpu/kernel/element.h"
 #include "gpu/kernel/job.h"
 
 #define LOADS_IN_FLIGHT 8
 #define MAX_FLOATS 8
-#define COPIED TUTTI_U8 /* the type of a stream that does no arithmetic */
+#define COPIED TUTTI_U8 /* the type that stands for a plain copy */
 
 typedef struct {
     float of[MAX_FLOATS];
@@ -55,7 +56,7 @@ TT_DEVICE_NOINLINE floats divide_floats(floats values, float divisor)
     return values;
 }
 
-/* Minus zero changes no sum, so absent sources leave the canonical tree of the others. */
+/* Adding -0 changes no sum, so padding with it keeps the canonical tree of the real sources. */
 TT_DEVICE pack minus_zeros(tutti_dtype type)
 {
     pack zeros = {splat(type, sign_bit(type)), splat(type, sign_bit(type))};
@@ -73,7 +74,7 @@ TT_DEVICE pack sum(tutti_dtype type, unsigned width, const pack *packs, uint32_t
     return repack(type, divisor > 1 ? divide_floats(total, (float)divisor) : total);
 }
 
-/* One thread's packs at one place: `rows` of them, a stride apart, from each of `width`. */
+/* One thread's packs in one iteration: several rows, a stride apart, from each source. */
 typedef struct {
     uint64_t at;
     uint32_t stride;
