@@ -1,5 +1,5 @@
 /* The part of the CUDA driver API that Tutti's clients use, declared here so that they build
- * without the toolkit. tests/cli/cuda_declarations.c checks all of it against cuda.h. */
+ * without the toolkit. tests/gpu/declarations.c checks all of it against cuda.h. */
 #ifndef CUDA_DECLARATIONS_H
 #define CUDA_DECLARATIONS_H
 

@@ -147,3 +147,9 @@ if [ "$1" = ci ] && has nvcc && ! ls build/venv/lib/*/site-packages/nvidia/nccl 
     python3 -m venv build/venv
     build/venv/bin/pip install --quiet --no-deps nvidia-nccl-cu13==2.32.3
 fi
+# The kernels' machine code is checked with these, which a minimal toolkit lacks.
+if [ "$1" = ci ] && has nvcc && ! { has cuobjdump && has nvdisasm; } &&
+    ! ls build/venv/lib/*/site-packages/nvidia/cu*/bin/nvdisasm >/dev/null 2>&1; then
+    python3 -m venv build/venv
+    build/venv/bin/pip install --quiet --no-deps nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
+fi

@@ -51,5 +51,17 @@ if(TARGET large_pages)
   set_property(TEST simulated_large_pages APPEND PROPERTY ENVIRONMENT TESTS_GPU_ONLY=outlived)
 endif()
 
+# These two need the toolkit, but no GPU.
+tutti_test(gpu_declarations SOURCES declarations.c)
+target_include_directories(test_gpu_declarations PRIVATE ${PROJECT_SOURCE_DIR}/src
+                                                         ${PROJECT_SOURCE_DIR}/cuda_loader)
+if(TUTTI_CUDA_HEADERS)
+  target_include_directories(test_gpu_declarations SYSTEM PRIVATE ${TUTTI_CUDA_HEADERS})
+  target_compile_definitions(test_gpu_declarations PRIVATE HAVE_CUDA_HEADERS)
+endif()
+add_test(NAME gpu_no_barrier_spill COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/no_barrier_spill.sh
+                                           ${TUTTI_NVCC} ${PROJECT_BINARY_DIR}/src/gpu/kernels.fatbin)
+set_tests_properties(gpu_no_barrier_spill PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+
 tutti_model_test(gpu_model_fifo fifo.pml)
 tutti_model_test(gpu_model_zero_copy zero_copy.pml)

@@ -1,5 +1,5 @@
 /* The part of CUDA's driver interface that Tutti uses, declared here so that no CUDA header is
- * needed. Handles and device addresses are all the size of a pointer; 0 is success. */
+ * needed. tests/gpu/declarations.c checks all of it against cuda.h. */
 #ifndef TT_GPU_DEVICE_DRIVER_API_H
 #define TT_GPU_DEVICE_DRIVER_API_H
 
@@ -34,95 +34,127 @@ typedef struct {
     size_t rows;
 } tt_cuda_row_copy;
 
-enum {
-    TT_CUDA_OUT_OF_MEMORY = 2,
-    TT_CUDA_NOT_READY = 600,
-    TT_CUDA_PEER_ALREADY_ENABLED = 704,
+/* Our name, its value, and cuda.h's name. */
+#define TT_CUDA_CONSTANTS(X)                                                                       \
+    X(TT_CUDA_OUT_OF_MEMORY, 2, CUDA_ERROR_OUT_OF_MEMORY)                                          \
+    X(TT_CUDA_NOT_READY, 600, CUDA_ERROR_NOT_READY)                                                \
+    X(TT_CUDA_PEER_ALREADY_ENABLED, 704, CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)                   \
+    X(TT_CUDA_DEVICE_SMS, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                            \
+    X(TT_CUDA_DEVICE_MAJOR, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)                      \
+    X(TT_CUDA_DEVICE_READS_PAGEABLE, 88, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)               \
+    X(TT_CUDA_POINTER_MEMORY_TYPE, 2, CU_POINTER_ATTRIBUTE_MEMORY_TYPE)                            \
+    X(TT_CUDA_POINTER_ON_DEVICE, 3, CU_POINTER_ATTRIBUTE_DEVICE_POINTER)                           \
+    X(TT_CUDA_POINTER_MANAGED, 8, CU_POINTER_ATTRIBUTE_IS_MANAGED)                                 \
+    X(TT_CUDA_POINTER_ORDINAL, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)                             \
+    X(TT_CUDA_POINTER_EXPORTABLE, 10, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)             \
+    X(TT_CUDA_HOST_MEMORY, 1, CU_MEMORYTYPE_HOST)                                                  \
+    X(TT_CUDA_DEVICE_MEMORY, 2, CU_MEMORYTYPE_DEVICE)                                              \
+    X(TT_CUDA_ANY_MEMORY, 4, CU_MEMORYTYPE_UNIFIED)                                                \
+    X(TT_CUDA_WAIT_32, 1, CU_STREAM_MEM_OP_WAIT_VALUE_32)                                          \
+    X(TT_CUDA_WRITE_32, 2, CU_STREAM_MEM_OP_WRITE_VALUE_32)                                        \
+    X(TT_CUDA_WAIT_64, 4, CU_STREAM_MEM_OP_WAIT_VALUE_64)                                          \
+    X(TT_CUDA_WRITE_64, 5, CU_STREAM_MEM_OP_WRITE_VALUE_64)                                        \
+    X(TT_CUDA_AT_LEAST, 0, CU_STREAM_WAIT_VALUE_GEQ)                                               \
+    X(TT_CUDA_EQUAL, 1, CU_STREAM_WAIT_VALUE_EQ)                                                   \
+    X(TT_CUDA_STREAM_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                                      \
+    X(TT_CUDA_EVENT_NO_TIMING, 2, CU_EVENT_DISABLE_TIMING)                                         \
+    X(TT_CUDA_EVENT_EXTERNAL, 1, CU_EVENT_RECORD_EXTERNAL)                                         \
+    X(TT_CUDA_CAPTURE_RELAXED, 2, CU_STREAM_CAPTURE_MODE_RELAXED)                                  \
+    X(TT_CUDA_HOST_PORTABLE_MAPPED, 3, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) \
+    X(TT_CUDA_IPC_ENABLE_PEER, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)                              \
+    X(TT_CUDA_USER_OBJECT_NO_SYNC, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)                           \
+    X(TT_CUDA_USER_OBJECT_MOVE, 1, CU_GRAPH_USER_OBJECT_MOVE)
 
-    TT_CUDA_DEVICE_SMS = 16,
-    TT_CUDA_DEVICE_MAJOR = 75,
-    TT_CUDA_DEVICE_READS_PAGEABLE = 88,
-
-    TT_CUDA_POINTER_MEMORY_TYPE = 2,
-    TT_CUDA_POINTER_ON_DEVICE = 3,
-    TT_CUDA_POINTER_MANAGED = 8,
-    TT_CUDA_POINTER_ORDINAL = 9,
-    TT_CUDA_POINTER_EXPORTABLE = 10,
-    TT_CUDA_HOST_MEMORY = 1,
-    TT_CUDA_DEVICE_MEMORY = 2,
-    TT_CUDA_ANY_MEMORY = 4,
-
-    TT_CUDA_WAIT_32 = 1,
-    TT_CUDA_WRITE_32 = 2,
-    TT_CUDA_WAIT_64 = 4,
-    TT_CUDA_WRITE_64 = 5,
-    TT_CUDA_AT_LEAST = 0, /* in the cyclic sense */
-    TT_CUDA_EQUAL = 1,
-
-    TT_CUDA_STREAM_NON_BLOCKING = 1,
-    TT_CUDA_EVENT_NO_TIMING = 2,
-    TT_CUDA_EVENT_EXTERNAL = 1,
-    TT_CUDA_CAPTURE_RELAXED = 2,
-    TT_CUDA_HOST_PORTABLE_MAPPED = 3,
-    TT_CUDA_IPC_ENABLE_PEER = 1,
-    TT_CUDA_USER_OBJECT_NO_SYNC = 1,
-    TT_CUDA_USER_OBJECT_MOVE = 1
-};
+#define TT_CUDA_ENUMERATOR(name, value, theirs) name = (value),
+enum { TT_CUDA_CONSTANTS(TT_CUDA_ENUMERATOR) };
 
 #define TT_CUDA_LEGACY_STREAM ((void *)1)
 #define TT_CUDA_PER_THREAD_STREAM ((void *)2)
 
+/* The types in the prototypes: the name, our definition, and cuda.h's. */
+#define TT_CUDA_TYPES(X)                                                                           \
+    X(tt_cu_result, int, CUresult)                                                                 \
+    X(tt_cu_device_attribute, int, CUdevice_attribute)                                             \
+    X(tt_cu_pointer_attribute, int, CUpointer_attribute)                                           \
+    X(tt_cu_capture_mode, int, CUstreamCaptureMode)                                                \
+    X(tt_cu_capture_status, int, CUstreamCaptureStatus)                                            \
+    X(tt_cu_id, uint64_t, unsigned long long)                                                      \
+    X(tt_cu_uuid, unsigned char *, CUuuid *)                                                       \
+    X(tt_cu_address, void *, CUdeviceptr)                                                          \
+    X(tt_cu_const_address, const void *, CUdeviceptr)                                              \
+    X(tt_cu_context, void *, CUcontext)                                                            \
+    X(tt_cu_module, void *, CUmodule)                                                              \
+    X(tt_cu_function, void *, CUfunction)                                                          \
+    X(tt_cu_stream, void *, CUstream)                                                              \
+    X(tt_cu_event, void *, CUevent)                                                                \
+    X(tt_cu_graph, void *, CUgraph)                                                                \
+    X(tt_cu_nodes, const void *, const CUgraphNode *)                                              \
+    X(tt_cu_user_object, void *, CUuserObject)                                                     \
+    X(tt_cu_ipc_handle, tt_cuda_ipc_handle, CUipcMemHandle)                                        \
+    X(tt_cu_row_copy, tt_cuda_row_copy, CUDA_MEMCPY2D)                                             \
+    X(tt_cu_operation, tt_cuda_memory_operation, CUstreamBatchMemOpParams)
+
+#ifndef TT_CUDA_TYPEDEF
+#define TT_CUDA_TYPEDEF(name, ours, theirs) typedef ours name;
+#endif
+TT_CUDA_TYPES(TT_CUDA_TYPEDEF)
+
+/* Each function's exported symbol and parameters. All return 0 for success. */
 #define TT_CUDA_FUNCTIONS(X)                                                                       \
     X(cuInit, unsigned flags)                                                                      \
-    X(cuGetErrorString, int result, const char **text)                                             \
+    X(cuGetErrorString, tt_cu_result result, const char **text)                                    \
     X(cuDeviceGetCount, int *count)                                                                \
-    X(cuDeviceGetAttribute, int *value, int attribute, int device)                                 \
-    X(cuDeviceGetUuid_v2, unsigned char *uuid, int device)                                         \
+    X(cuDeviceGetAttribute, int *value, tt_cu_device_attribute attribute, int device)              \
+    X(cuDeviceGetUuid_v2, tt_cu_uuid uuid, int device)                                             \
     X(cuDeviceGetPCIBusId, char *text, int capacity, int device)                                   \
-    X(cuDevicePrimaryCtxRetain, void **context, int device)                                        \
-    X(cuCtxGetCurrent, void **context)                                                             \
-    X(cuCtxPushCurrent_v2, void *context)                                                          \
-    X(cuCtxPopCurrent_v2, void **context)                                                          \
+    X(cuDevicePrimaryCtxRetain, tt_cu_context *context, int device)                                \
+    X(cuCtxGetCurrent, tt_cu_context *context)                                                     \
+    X(cuCtxPushCurrent_v2, tt_cu_context context)                                                  \
+    X(cuCtxPopCurrent_v2, tt_cu_context *context)                                                  \
     X(cuCtxGetDevice, int *device)                                                                 \
-    X(cuCtxGetId, void *context, uint64_t *id)                                                     \
-    X(cuCtxEnablePeerAccess, void *peer, unsigned flags)                                           \
-    X(cuThreadExchangeStreamCaptureMode, int *mode)                                                \
-    X(cuModuleLoadData, void **module, const void *image)                                          \
-    X(cuModuleGetFunction, void **function, void *module, const char *name)                        \
-    X(cuLaunchKernel, void *function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,       \
-      unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared, void *stream,     \
-      void **arguments, void **extra)                                                              \
-    X(cuMemAlloc_v2, void **memory, size_t bytes)                                                  \
-    X(cuMemFree_v2, void *memory)                                                                  \
-    X(cuMemsetD8Async, void *memory, unsigned char value, size_t bytes, void *stream)              \
-    X(cuMemcpyAsync, void *to, const void *from, size_t bytes, void *stream)                       \
-    X(cuMemcpy2DAsync_v2, const tt_cuda_row_copy *copy, void *stream)                              \
-    X(cuMemGetAddressRange_v2, void **base, size_t *bytes, const void *address)                    \
+    X(cuCtxGetId, tt_cu_context context, tt_cu_id *id)                                             \
+    X(cuCtxEnablePeerAccess, tt_cu_context peer, unsigned flags)                                   \
+    X(cuThreadExchangeStreamCaptureMode, tt_cu_capture_mode *mode)                                 \
+    X(cuModuleLoadData, tt_cu_module *module, const void *image)                                   \
+    X(cuModuleGetFunction, tt_cu_function *function, tt_cu_module module, const char *name)        \
+    X(cuLaunchKernel, tt_cu_function function, unsigned blocks, unsigned blocks_y,                 \
+      unsigned blocks_z, unsigned threads, unsigned threads_y, unsigned threads_z,                 \
+      unsigned shared, tt_cu_stream stream, void **arguments, void **extra)                        \
+    X(cuMemAlloc_v2, tt_cu_address *memory, size_t bytes)                                          \
+    X(cuMemFree_v2, tt_cu_address memory)                                                          \
+    X(cuMemsetD8Async, tt_cu_address memory, unsigned char value, size_t bytes,                    \
+      tt_cu_stream stream)                                                                         \
+    X(cuMemcpyAsync, tt_cu_address to, tt_cu_const_address from, size_t bytes,                     \
+      tt_cu_stream stream)                                                                         \
+    X(cuMemcpy2DAsync_v2, const tt_cu_row_copy *copy, tt_cu_stream stream)                         \
+    X(cuMemGetAddressRange_v2, tt_cu_address *base, size_t *bytes, tt_cu_const_address address)    \
     X(cuMemHostRegister_v2, void *memory, size_t bytes, unsigned flags)                            \
     X(cuMemHostUnregister, void *memory)                                                           \
-    X(cuMemHostGetDevicePointer_v2, void **on_device, void *memory, unsigned flags)                \
-    X(cuPointerGetAttribute, void *value, int attribute, const void *address)                      \
-    X(cuIpcGetMemHandle, tt_cuda_ipc_handle *handle, void *memory)                                 \
-    X(cuIpcOpenMemHandle_v2, void **memory, tt_cuda_ipc_handle handle, unsigned flags)             \
-    X(cuIpcCloseMemHandle, void *memory)                                                           \
-    X(cuStreamCreate, void **stream, unsigned flags)                                               \
-    X(cuStreamDestroy_v2, void *stream)                                                            \
-    X(cuStreamQuery, void *stream)                                                                 \
-    X(cuStreamGetId, void *stream, uint64_t *id)                                                   \
-    X(cuStreamGetCtx, void *stream, void **context)                                                \
-    X(cuStreamGetCaptureInfo_v2, void *stream, int *status, uint64_t *id, void **graph,            \
-      const void **nodes, size_t *node_count)                                                      \
-    X(cuStreamWaitEvent, void *stream, void *event, unsigned flags)                                \
-    X(cuStreamBatchMemOp_v2, void *stream, unsigned count, tt_cuda_memory_operation *operations,   \
+    X(cuMemHostGetDevicePointer_v2, tt_cu_address *on_device, void *memory, unsigned flags)        \
+    X(cuPointerGetAttribute, void *value, tt_cu_pointer_attribute attribute,                       \
+      tt_cu_const_address address)                                                                 \
+    X(cuIpcGetMemHandle, tt_cu_ipc_handle *handle, tt_cu_address memory)                           \
+    X(cuIpcOpenMemHandle_v2, tt_cu_address *memory, tt_cu_ipc_handle handle, unsigned flags)       \
+    X(cuIpcCloseMemHandle, tt_cu_address memory)                                                   \
+    X(cuStreamCreate, tt_cu_stream *stream, unsigned flags)                                        \
+    X(cuStreamDestroy_v2, tt_cu_stream stream)                                                     \
+    X(cuStreamQuery, tt_cu_stream stream)                                                          \
+    X(cuStreamGetId, tt_cu_stream stream, tt_cu_id *id)                                            \
+    X(cuStreamGetCtx, tt_cu_stream stream, tt_cu_context *context)                                 \
+    X(cuStreamGetCaptureInfo_v2, tt_cu_stream stream, tt_cu_capture_status *status, uint64_t *id,  \
+      tt_cu_graph *graph, tt_cu_nodes *nodes, size_t *node_count)                                  \
+    X(cuStreamWaitEvent, tt_cu_stream stream, tt_cu_event event, unsigned flags)                   \
+    X(cuStreamBatchMemOp_v2, tt_cu_stream stream, unsigned count, tt_cu_operation *operations,     \
       unsigned flags)                                                                              \
-    X(cuUserObjectCreate, void **object, void *argument, void (*destroy)(void *),                  \
+    X(cuUserObjectCreate, tt_cu_user_object *object, void *argument, void (*destroy)(void *),      \
       unsigned references, unsigned flags)                                                         \
-    X(cuUserObjectRelease, void *object, unsigned references)                                      \
-    X(cuGraphRetainUserObject, void *graph, void *object, unsigned references, unsigned flags)     \
-    X(cuEventCreate, void **event, unsigned flags)                                                 \
-    X(cuEventDestroy_v2, void *event)                                                              \
-    X(cuEventRecordWithFlags, void *event, void *stream, unsigned flags)                           \
-    X(cuEventSynchronize, void *event)                                                             \
-    X(cuEventQuery, void *event)
+    X(cuUserObjectRelease, tt_cu_user_object object, unsigned references)                          \
+    X(cuGraphRetainUserObject, tt_cu_graph graph, tt_cu_user_object object, unsigned references,   \
+      unsigned flags)                                                                              \
+    X(cuEventCreate, tt_cu_event *event, unsigned flags)                                           \
+    X(cuEventDestroy_v2, tt_cu_event event)                                                        \
+    X(cuEventRecordWithFlags, tt_cu_event event, tt_cu_stream stream, unsigned flags)              \
+    X(cuEventSynchronize, tt_cu_event event)                                                       \
+    X(cuEventQuery, tt_cu_event event)
 
 #endif

@@ -1,0 +1,106 @@
+/* Checks the library's and the clients' CUDA declarations against cuda.h. It needs the toolkit, but
+ * no GPU. */
+#include <stdio.h>
+#include <string.h>
+
+#ifdef HAVE_CUDA_HEADERS
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+/* A typedef that differs from cuda.h's fails to compile. */
+#include "cuda_declarations.h"
+
+/* With cuda.h's types in place of the library's, its prototypes must match exactly. */
+#define TT_CUDA_TYPEDEF(name, ours, theirs) typedef theirs name;
+#include "gpu/device/driver_api.h"
+
+/* Drivers before 12.3 lack the _v3 of this function, which is all that CUDA 13 declares. */
+extern __typeof__(*(PFN_cuStreamGetCaptureInfo_v11030)0) cuStreamGetCaptureInfo_v2;
+
+#define QUOTE(name) #name
+
+static int checks, failures;
+
+static void check(int holds, const char *name, const char *problem)
+{
+    checks++;
+    failures += !holds;
+    if (!holds)
+        fprintf(stderr, "%s %s\n", name, problem);
+}
+
+#define CHECK_CONSTANT(name, value) check((name) == (value), #name, "has another value in cuda.h");
+
+/* cuda.h maps a superseded name to its successor with a macro, but dlsym would find the old one. */
+#define CHECK_FUNCTION(name, ...)                                                                  \
+    check(strcmp(#name, QUOTE(name)) == 0, #name, "has been superseded by " QUOTE(name));          \
+    check(__builtin_types_compatible_p(__typeof__(name), unsigned(__VA_ARGS__)), #name,            \
+          "has another prototype in cuda.h");
+
+#define CHECK_RENAMED_CONSTANT(name, value, theirs)                                                \
+    check((int)(name) == (int)(theirs), #name, "differs from " #theirs);
+
+#define CHECK_TYPE(name, ours, theirs)                                                             \
+    check(sizeof(ours) == sizeof(theirs) && _Alignof(ours) <= _Alignof(theirs), #name,             \
+          "has another size or alignment than " #theirs);
+
+#define FIELD_BYTES(type, field) sizeof(__typeof__(((type *)0)->field))
+#define CHECK_FIELD(ours, our_field, theirs, their_field)                                          \
+    check(offsetof(ours, our_field) == offsetof(theirs, their_field) &&                            \
+              FIELD_BYTES(ours, our_field) == FIELD_BYTES(theirs, their_field),                    \
+          #ours "." #our_field, "has another offset or size than " #their_field)
+#define CHECK_OPERATION(ours, theirs)                                                              \
+    CHECK_FIELD(tt_cuda_memory_operation, ours, CUstreamBatchMemOpParams, theirs)
+#define CHECK_COPY(ours, theirs) CHECK_FIELD(tt_cuda_row_copy, ours, CUDA_MEMCPY2D, theirs)
+
+static void check_layouts(void)
+{
+    CHECK_OPERATION(operation, waitValue.operation);
+    CHECK_OPERATION(address, waitValue.address);
+    CHECK_OPERATION(value, waitValue.value64);
+    CHECK_OPERATION(flags, waitValue.flags);
+    CHECK_OPERATION(operation, writeValue.operation);
+    CHECK_OPERATION(address, writeValue.address);
+    CHECK_OPERATION(value, writeValue.value64);
+    CHECK_OPERATION(flags, writeValue.flags);
+    CHECK_COPY(from.memory, srcMemoryType);
+    CHECK_COPY(from.address, srcDevice);
+    CHECK_COPY(from.pitch, srcPitch);
+    CHECK_COPY(to.memory, dstMemoryType);
+    CHECK_COPY(to.address, dstDevice);
+    CHECK_COPY(to.pitch, dstPitch);
+    CHECK_COPY(row_bytes, WidthInBytes);
+    CHECK_COPY(rows, Height);
+    check(sizeof(CUuuid) == 16, "CUuuid", "does not have 16 bytes");
+}
+
+static void check_library(void)
+{
+    TT_CUDA_CONSTANTS(CHECK_RENAMED_CONSTANT)
+    TT_CUDA_TYPES(CHECK_TYPE)
+    TT_CUDA_FUNCTIONS(CHECK_FUNCTION)
+    CHECK_RENAMED_CONSTANT(TT_CUDA_EVENT_EXTERNAL, 1, CU_EVENT_WAIT_EXTERNAL)
+    CHECK_CONSTANT(TT_CUDA_LEGACY_STREAM, CU_STREAM_LEGACY)
+    CHECK_CONSTANT(TT_CUDA_PER_THREAD_STREAM, CU_STREAM_PER_THREAD)
+    check_layouts();
+}
+
+int main(void)
+{
+    check_library();
+    CUDA_DRIVER_CONSTANTS(CHECK_CONSTANT)
+    CUDA_DRIVER_FUNCTIONS(CHECK_FUNCTION)
+    printf("%d of %d checks against CUDA %d failed\n", failures, checks, CUDA_VERSION);
+    return failures > 0;
+}
+
+#else
+
+int main(void)
+{
+    puts("skipped: this build has no CUDA toolkit, and so no cuda.h");
+    return 77;
+}
+
+#endif
