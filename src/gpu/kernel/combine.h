@@ -24,7 +24,7 @@ TT_DEVICE void combine(const job_view *w, uint64_t begin, uint64_t end)
         can_vectorize(w) ? (end - first) & ~(uint64_t)((PACK_BYTES >> shift) - 1) : 0;
     combine_any(w, begin, first);
     if (warp_uniform(vectorized > 0))
-        run_vectorized(*w, first * unit, (first + vectorized) * unit);
+        vector_loops(*w, first * unit, (first + vectorized) * unit);
     combine_any(w, first + vectorized, end);
 }
 

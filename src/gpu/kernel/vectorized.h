@@ -48,7 +48,7 @@ TT_DEVICE floats add(floats a, floats b)
     return a;
 }
 
-TT_DEVICE_NOINLINE floats divide_floats(floats values, float divisor)
+TT_DEVICE_NOINLINE floats divide_f32x8(floats values, float divisor)
 {
     TT_UNROLL
     for (unsigned i = 0; i < MAX_FLOATS; i++)
@@ -71,7 +71,7 @@ TT_DEVICE pack sum(tutti_dtype type, unsigned width, const pack *packs, uint32_t
     if (width > 4)
         total = add(total, add(add(unpack(type, packs[4]), unpack(type, packs[5])),
                                add(unpack(type, packs[6]), unpack(type, packs[7]))));
-    return repack(type, divisor > 1 ? divide_floats(total, (float)divisor) : total);
+    return repack(type, divisor > 1 ? divide_f32x8(total, (float)divisor) : total);
 }
 
 /* One thread's packs in one iteration: several rows, a stride apart, from each source. */
@@ -157,7 +157,7 @@ TT_DEVICE bool can_vectorize(const job_view *w)
     return narrow_throughout || job->type == TUTTI_F32;
 }
 
-TT_DEVICE_NOINLINE void run_vectorized(job_view w, uint64_t at, uint64_t end)
+TT_DEVICE_NOINLINE void vector_loops(job_view w, uint64_t at, uint64_t end)
 {
     uintptr_t low_bits = 0;
     for (uint32_t i = 0; i < (uint32_t)w.job.sources + w.job.destinations; i++)
