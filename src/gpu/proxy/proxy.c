@@ -172,7 +172,7 @@ static tutti_status run_calls(const tt_job *job)
         if (member->running && member->count > 0)
             job->batches[count++] = number_calls(job, member);
     const tt_host_batch *first = job->batches;
-    if (count == 1 && first->count == 1 && !first->windows[0] && !first->calls->signature.skip)
+    if (count == 1 && first->count == 1 && !first->stagings[0] && !first->calls->signature.skip)
         return tt_host_call(first->host, first->calls);
     return count > 0 ? tt_host_run(first, count) : TUTTI_OK;
 }
