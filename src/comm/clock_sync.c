@@ -54,7 +54,7 @@ static int first_rank_of(const tt_topology *topology, int machine)
     return rank;
 }
 
-tutti_status tt_clocks_align(tutti_comm *comm)
+tutti_status tt_clock_sync(tutti_comm *comm)
 {
     const tt_team *team = &comm->team;
     const tt_topology *topology = &team->topology;

@@ -105,7 +105,7 @@ tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *
     return TUTTI_OK;
 }
 
-static bool must_give_up(void *context, bool others_may_have_met, tt_fault *fault)
+static bool must_give_up(void *context, bool others_may_have_joined, tt_fault *fault)
 {
     tutti_comm *comm = context;
     bool parent_aborted = comm->parent && atomic_load(&comm->parent->aborted);
@@ -114,7 +114,7 @@ static bool must_give_up(void *context, bool others_may_have_met, tt_fault *faul
         *fault = tt_fault_from_error(TUTTI_ERR_ABORTED, comm->rank);
         return true;
     }
-    if (others_may_have_met)
+    if (others_may_have_joined)
         return false;
     return comm->parent ? tt_parent_has_failed(comm, fault)
                         : tt_job_events_find_fault(&comm->job_events, fault);

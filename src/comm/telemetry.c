@@ -83,7 +83,7 @@ static tutti_status start_trace(tutti_comm *comm)
     tt_telemetry *telemetry = &comm->telemetry;
     telemetry->trace_pid = trace_pid_of(comm);
     if (comm->team.topology.machines > 1 && !comm->parent) {
-        TT_TRY(tt_clocks_align(comm));
+        TT_TRY(tt_clock_sync(comm));
         tt_stats_clear(telemetry->stats);
     }
     return tt_trace_create(telemetry->trace_file, telemetry->stats, telemetry->trace_pid,

@@ -28,6 +28,6 @@ tutti_status tt_telemetry_visit(tutti_comm *comm, tutti_stat_fn *visit, void *co
 void tt_telemetry_push_group(const tutti_comm *comm, const tt_call *calls, size_t count);
 
 /* clock_sync.c: collective. Sets every rank's trace clock to rank 0's. */
-tutti_status tt_clocks_align(tutti_comm *comm);
+tutti_status tt_clock_sync(tutti_comm *comm);
 
 #endif

@@ -10,7 +10,7 @@
 
 /* Waking a sleeper takes tens of microseconds, so it pays only for much longer waits. */
 #define YIELD_FOR (500 * TT_MICROSECOND)
-#define MAX_NAP (20 * TT_MILLISECOND)
+#define MAX_SLEEP (20 * TT_MILLISECOND)
 
 static void count_sleeper(const tt_team *team, uint32_t change)
 {
@@ -31,8 +31,8 @@ bool tt_waiter_rest(tt_waiter *waiter)
         return false;
     }
     if (waiter->sleepy) {
-        int64_t nap = TT_MIN(waited / 4, waiter->max_nap ? waiter->max_nap : MAX_NAP);
-        struct timespec timeout = {nap / TT_SECOND, nap % TT_SECOND};
+        int64_t sleep_for = TT_MIN(waited / 4, waiter->max_nap ? waiter->max_nap : MAX_SLEEP);
+        struct timespec timeout = {sleep_for / TT_SECOND, sleep_for % TT_SECOND};
         syscall(SYS_futex, futex, FUTEX_WAIT, waiter->futex, &timeout, NULL, 0);
     } else {
         count_sleeper(waiter->team, 1);

@@ -14,7 +14,7 @@ static void add_queue(tt_host *host, size_t first)
     tt_call_queue *queue = (tt_call_queue *)host->queues.data + host->queue_count++;
     queue->at = first;
     queue->started = false;
-    queue->span.counters = NULL;
+    queue->timer.counters = NULL;
 }
 
 static size_t *head_of(const tt_host *host, const tt_signature *transfer)
@@ -126,12 +126,12 @@ static tt_work work_of(const tt_host_batch *batch, const tt_call_queue *queue)
     return (tt_work){call, runs_fused(host, call) ? host->fusion.end - queue->at : 1, algorithm};
 }
 
-static void end_span(const tt_host_batch *batch, tt_call_queue *queue, bool failed)
+static void end_timer(const tt_host_batch *batch, tt_call_queue *queue, bool failed)
 {
     tt_work work = work_of(batch, queue);
     work.failed = failed;
-    tt_stats_end(batch->host->stats, &queue->span, work);
-    queue->span.counters = NULL;
+    tt_stats_end(batch->host->stats, &queue->timer, work);
+    queue->timer.counters = NULL;
 }
 
 static tutti_status start_next(const tt_host_batch *batch, tt_call_queue *queue)
@@ -139,13 +139,13 @@ static tutti_status start_next(const tt_host_batch *batch, tt_call_queue *queue)
     tt_host *host = batch->host;
     const tt_call *call = &batch->calls[queue->at];
     if (runs_fused(host, call)) {
-        queue->span = tt_stats_open_fused(host->stats, call, host->fusion.end - queue->at);
+        queue->timer = tt_stats_open_fused(host->stats, call, host->fusion.end - queue->at);
         tt_fusion_pack(host, batch->calls);
         return start_run(host, queue, &host->fusion.call,
                          tt_host_next_tag(host, host->fusion.digest, 0));
     }
     tt_history_record(host->team->own, &call->signature);
-    queue->span = tt_stats_open(host->stats, call);
+    queue->timer = tt_stats_open(host->stats, call);
     TT_TRY(start_run(host, queue, call, tt_host_tag(host, &call->signature)));
     tt_run *run = &queue->run;
     run->fusion_key = tt_fusion_propose(batch, queue->at);
@@ -159,7 +159,7 @@ static void finish_run(const tt_host_batch *batch, tt_call_queue *queue)
     bool fused = runs_fused(host, &batch->calls[queue->at]);
     if (fused)
         tt_fusion_unpack(host, batch->calls);
-    end_span(batch, queue, false);
+    end_timer(batch, queue, false);
     if (queue->run.lane == TT_LANE_COLLECTIVE) {
         queue->at = fused ? host->fusion.end - 1 : queue->at;
         host->fusion.running = queue->run.fusion_key != 0;
@@ -258,7 +258,7 @@ static void report_stall(const tt_host_batch *batch)
     for (size_t i = 1; i < host->queue_count; i++)
         if (urgency(host->team, &queues[i].run) > urgency(host->team, &chosen->run))
             chosen = &queues[i];
-    tt_host_report(host, chosen->span.counters ? &chosen->span : NULL, work_of(batch, chosen),
+    tt_host_report(host, chosen->timer.counters ? &chosen->timer : NULL, work_of(batch, chosen),
                    &chosen->run.stall);
 }
 
@@ -345,8 +345,8 @@ static void abandon(const tt_host_batch *batch, const tt_host *cause)
     tt_host *host = batch->host;
     tt_call_queue *queues = host->queues.data;
     for (size_t i = 0; i < host->queue_count; i++)
-        if (queues[i].span.counters)
-            end_span(batch, &queues[i], true);
+        if (queues[i].timer.counters)
+            end_timer(batch, &queues[i], true);
     tutti_status status = tt_team_error(cause->team);
     tt_error_set("its group failed on another communicator, where %s", tutti_last_error());
     tt_team_raise_own(host->team, status);

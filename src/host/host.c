@@ -101,14 +101,14 @@ tutti_status tt_host_fail(const tt_host *host)
     return tt_team_error(host->team);
 }
 
-void tt_host_report(tt_host *host, const tt_span *span, tt_work work, tt_stall *stall)
+void tt_host_report(tt_host *host, const tt_call_timer *timer, tt_work work, tt_stall *stall)
 {
     stall->call = work.calls->signature;
     stall->thread = tt_thread_id();
     stall->sending = host->remote && (tt_now() - host->waiter.since < ASK_NETWORK_AFTER ||
                                       tt_remote_is_sending(host->remote));
     tt_waiter_report(&host->waiter, stall);
-    tt_stats_trace_wait(host->stats, span, work, stall->peer);
+    tt_stats_trace_wait(host->stats, timer, work, stall->peer);
 }
 
 static bool run_to_end(tt_host *host, const tt_call *call, const tt_plan *plan, uint64_t tag)
@@ -118,7 +118,7 @@ static bool run_to_end(tt_host *host, const tt_call *call, const tt_plan *plan, 
     tutti_status status = tt_run_start(host, &run, call, plan, tag);
     if (TT_UNLIKELY(status != TUTTI_OK))
         return tt_team_raise_own(team, status) == TUTTI_OK;
-    tt_span span = tt_stats_open(host->stats, call);
+    tt_call_timer timer = tt_stats_open(host->stats, call);
     tt_work work = {call, 1, plan->key.algorithm};
     tt_progress progress;
     for (;;) {
@@ -130,11 +130,11 @@ static bool run_to_end(tt_host *host, const tt_call *call, const tt_plan *plan, 
         if (progress == TT_MOVED)
             tt_host_resume(host);
         if (tt_host_pause(host, call, &run.stall))
-            tt_host_report(host, &span, work, &run.stall);
+            tt_host_report(host, &timer, work, &run.stall);
     }
     tt_host_resume(host);
     work.failed = progress != TT_DONE;
-    tt_stats_end(host->stats, &span, work);
+    tt_stats_end(host->stats, &timer, work);
     return progress == TT_DONE;
 }
 
@@ -164,9 +164,9 @@ tutti_status tt_host_call(tt_host *host, const tt_call *call)
     if (host->team->size > 1)
         return call_with_peers(host, call);
     tt_history_record(host->team->own, &call->signature);
-    tt_span span = tt_stats_open(host->stats, call);
+    tt_call_timer timer = tt_stats_open(host->stats, call);
     tt_local_collective(host, call);
-    tt_stats_end(host->stats, &span, (tt_work){call, 1});
+    tt_stats_end(host->stats, &timer, (tt_work){call, 1});
     tt_host_complete(host, call->signature.number);
     return TUTTI_OK;
 }

@@ -51,12 +51,12 @@ void tt_local_transfers(const tt_host *host, const tt_call *calls, size_t count)
             send++;
         tt_history_record(host->team->own, &send->signature);
         tt_history_record(host->team->own, &receive->signature);
-        tt_span span = tt_stats_open(host->stats, send);
-        tt_stats_end(host->stats, &span, (tt_work){send, 1});
-        span = tt_stats_open(host->stats, receive);
+        tt_call_timer timer = tt_stats_open(host->stats, send);
+        tt_stats_end(host->stats, &timer, (tt_work){send, 1});
+        timer = tt_stats_open(host->stats, receive);
         if (receive->count > 0)
             memmove(receive->out, send->in, receive->count);
-        tt_stats_end(host->stats, &span, (tt_work){receive, 1});
+        tt_stats_end(host->stats, &timer, (tt_work){receive, 1});
         send++;
     }
 }

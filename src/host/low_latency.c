@@ -46,7 +46,7 @@ typedef struct {
     const char *anticipated;
     size_t anticipated_bytes;
     tt_stats *stats;
-    tt_span span;
+    tt_call_timer timer;
     bool profiled; /* a constant wherever it is tested */
     uint64_t step_began;
 } exchange;
@@ -55,7 +55,7 @@ TT_ALWAYS_INLINE exchange begin(tt_host *host, const tt_call *call, bool profile
 {
     return (exchange){.call = call,
                       .stats = host->stats,
-                      .span = tt_stats_begin(host->stats, call),
+                      .timer = tt_stats_begin(host->stats, call),
                       .profiled = profiled,
                       .tag = tt_host_next_tag(host, tt_signature_digest(&call->signature),
                                               call->signature.description),
@@ -77,7 +77,7 @@ TT_ALWAYS_INLINE void end_step(const exchange *x, unsigned primitive)
 TT_ALWAYS_INLINE void record(tt_host *host, const exchange *x, size_t sent, size_t received)
 {
     tt_history_record_collective(host->team->own, &x->call->signature);
-    tt_stats_count(x->stats, &x->span, x->call, x->bytes);
+    tt_stats_count(x->stats, &x->timer, x->call, x->bytes);
     tt_counter_add(&x->stats->sent[TT_VIA_SHM], sent * x->bytes);
     tt_counter_add(&x->stats->received[TT_VIA_SHM], received * x->bytes);
 }
@@ -89,7 +89,7 @@ TT_ALWAYS_INLINE tt_work work_of(const exchange *x, bool failed)
 
 TT_ALWAYS_INLINE tutti_status fail(tt_host *host, const exchange *x)
 {
-    tt_stats_end(x->stats, &x->span, work_of(x, true));
+    tt_stats_end(x->stats, &x->timer, work_of(x, true));
     return tt_host_fail(host);
 }
 
@@ -125,8 +125,8 @@ TT_ALWAYS_INLINE bool await_message(tt_host *host, exchange *x, int peer)
         if (arrived || failed)
             break;
         if (tt_host_pause(host, x->call, stall)) {
-            tt_span span = x->span; /* a copy, so that the exchange can stay in registers */
-            tt_host_report(host, &span, work_of(x, false), stall);
+            tt_call_timer timer = x->timer; /* a copy, so that the exchange can stay in registers */
+            tt_host_report(host, &timer, work_of(x, false), stall);
         }
     }
     tt_host_resume(host);
@@ -154,7 +154,7 @@ TT_ALWAYS_INLINE tutti_status finish(tt_host *host, const exchange *x, bool sent
     if (sent && tt_sender_has_room(outgoing, x->bytes))
         tt_sender_prefetch(outgoing, outgoing->protocol == TT_SHM_BCOPY ? x->bytes : 0);
     tt_host_complete(host, x->call->signature.number);
-    tt_stats_end(x->stats, &x->span, work_of(x, false));
+    tt_stats_end(x->stats, &x->timer, work_of(x, false));
     return TUTTI_OK;
 }
 

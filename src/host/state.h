@@ -43,8 +43,8 @@ typedef struct {
 typedef struct {
     size_t at; /* the current call, or TT_NO_CALL */
     bool started;
-    uint64_t finished; /* the number of its last collective that has run */
-    tt_span span;      /* without counters between calls */
+    uint64_t finished;   /* the number of its last collective that has run */
+    tt_call_timer timer; /* without counters between calls */
     tt_run run;
 } tt_call_queue;
 
@@ -179,8 +179,8 @@ TT_ALWAYS_INLINE void tt_host_resume(tt_host *host)
     tt_stats_resume(host->stats);
 }
 
-/* host.c: tells the monitors and the stats of a long wait. `span` may be NULL. */
-void tt_host_report(tt_host *host, const tt_span *span, tt_work work, tt_stall *stall);
+/* host.c: tells the monitors and the stats of a long wait. `timer` may be NULL. */
+void tt_host_report(tt_host *host, const tt_call_timer *timer, tt_work work, tt_stall *stall);
 
 /* run.c */
 tt_layout tt_run_layout(const tt_host *host, const tt_call *call, const tt_plan *plan);

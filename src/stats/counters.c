@@ -34,39 +34,39 @@ void tt_delays_add(tt_delays *delays, tt_delay delay)
     tt_counter_set(&delays->count, count + 1);
 }
 
-void tt_stats_measure(tt_stats *stats, tt_span span, tt_work work)
+void tt_stats_measure(tt_stats *stats, tt_call_timer timer, tt_work work)
 {
     tt_wait_timer *wait = &stats->wait;
     const tt_call *call = work.calls;
-    uint64_t waited = tt_counter_read(&wait->total) - span.waited_before;
+    uint64_t waited = tt_counter_read(&wait->total) - timer.waited_before;
     int peer = waited && wait->longest ? wait->longest_peer : -1;
     wait->longest = 0;
     if (tt_kind_is_collective(call->signature.kind))
         tt_delays_add(&stats->delays[TUTTI_MEMORY_HOST],
                       (tt_delay){call->signature.number, waited, peer});
-    if (!span.began) {
-        tt_counter_add(&span.counters->sum.time, waited);
+    if (!timer.began) {
+        tt_counter_add(&timer.counters->sum.time, waited);
         return;
     }
     int64_t now = tt_now();
-    uint64_t duration = (uint64_t)(now - span.began);
-    tt_counter_add(&span.counters->sum.time, duration);
+    uint64_t duration = (uint64_t)(now - timer.began);
+    tt_counter_add(&timer.counters->sum.time, duration);
     if (stats->trace)
-        tt_trace_add(stats->trace, &(tt_event){work, span.began, now, waited, peer});
+        tt_trace_add(stats->trace, &(tt_event){work, timer.began, now, waited, peer});
     else if (work.count == 1 && call->count * call->unit < TT_ALWAYS_TIMED_BYTES)
-        take_sample(span.counters, now, duration - TT_MIN(waited, duration));
+        take_sample(timer.counters, now, duration - TT_MIN(waited, duration));
 }
 
-tt_span tt_stats_open_fused(tt_stats *stats, const tt_call *calls, size_t count)
+tt_call_timer tt_stats_open_fused(tt_stats *stats, const tt_call *calls, size_t count)
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += calls[i].count * calls[i].unit;
-    tt_span span = {tt_stats_counters_of(stats, calls), tt_now(),
-                    tt_counter_read(&stats->wait.total)};
-    tt_stats_count(stats, &span, calls, bytes);
-    tt_counter_add(&span.counters->sum.calls, count - 1);
-    return span;
+    tt_call_timer timer = {tt_stats_counters_of(stats, calls), tt_now(),
+                           tt_counter_read(&stats->wait.total)};
+    tt_stats_count(stats, &timer, calls, bytes);
+    tt_counter_add(&timer.counters->sum.calls, count - 1);
+    return timer;
 }
 
 static void profile_wait(tt_stats *stats, tt_sum *channel)
@@ -101,13 +101,13 @@ void tt_stats_update_wait(tt_stats *stats, int peer, int channel, int64_t since)
     }
 }
 
-void tt_stats_trace_wait(tt_stats *stats, const tt_span *span, tt_work work, int peer)
+void tt_stats_trace_wait(tt_stats *stats, const tt_call_timer *timer, tt_work work, int peer)
 {
     tt_wait_timer *wait = &stats->wait;
-    if (stats->trace && span)
+    if (stats->trace && timer)
         tt_trace_set_unfinished(
-            stats->trace, &(tt_event){work, span->began, wait->updated_at,
-                                      tt_counter_read(&wait->total) - span->waited_before, peer});
+            stats->trace, &(tt_event){work, timer->began, wait->updated_at,
+                                      tt_counter_read(&wait->total) - timer->waited_before, peer});
 }
 
 void tt_stats_enqueue(tt_stats *stats, const tt_call *call)

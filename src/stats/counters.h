@@ -163,7 +163,7 @@ typedef struct {
     tt_op_counters *counters;
     int64_t began; /* 0 if it is not timed */
     uint64_t waited_before;
-} tt_span;
+} tt_call_timer;
 
 static inline tt_op_counters *tt_stats_counters_of(tt_stats *stats, const tt_call *call)
 {
@@ -171,31 +171,31 @@ static inline tt_op_counters *tt_stats_counters_of(tt_stats *stats, const tt_cal
                              [call->signature.kind];
 }
 
-TT_ALWAYS_INLINE tt_span tt_stats_begin(tt_stats *stats, const tt_call *call)
+TT_ALWAYS_INLINE tt_call_timer tt_stats_begin(tt_stats *stats, const tt_call *call)
 {
     tt_op_counters *counters = tt_stats_counters_of(stats, call);
     bool timed = --counters->untimed_left < 0 || call->count * call->unit >= TT_ALWAYS_TIMED_BYTES;
-    return (tt_span){counters, TT_UNLIKELY(timed) ? tt_now() : 0,
-                     tt_counter_read(&stats->wait.total)};
+    return (tt_call_timer){counters, TT_UNLIKELY(timed) ? tt_now() : 0,
+                           tt_counter_read(&stats->wait.total)};
 }
 
 /* Separate from tt_stats_begin, so that a short call can count while its message travels. */
-TT_ALWAYS_INLINE void tt_stats_count(tt_stats *stats, const tt_span *span, const tt_call *call,
-                                     uint64_t bytes)
+TT_ALWAYS_INLINE void tt_stats_count(tt_stats *stats, const tt_call_timer *timer,
+                                     const tt_call *call, uint64_t bytes)
 {
-    tt_sum *sum = &span->counters->sum;
+    tt_sum *sum = &timer->counters->sum;
     tt_counter_add(&sum->calls, 1);
     tt_counter_add(&sum->bytes, bytes);
-    tt_counter_add(&sum->time, span->began ? 0 : span->counters->estimate);
+    tt_counter_add(&sum->time, timer->began ? 0 : timer->counters->estimate);
     tt_stats_set_last_call(stats, &call->signature);
     tt_counter_add(&stats->open_calls, 1);
 }
 
-static inline tt_span tt_stats_open(tt_stats *stats, const tt_call *call)
+static inline tt_call_timer tt_stats_open(tt_stats *stats, const tt_call *call)
 {
-    tt_span span = tt_stats_begin(stats, call);
-    tt_stats_count(stats, &span, call, tt_call_bytes(call, stats->size));
-    return span;
+    tt_call_timer timer = tt_stats_begin(stats, call);
+    tt_stats_count(stats, &timer, call, tt_call_bytes(call, stats->size));
+    return timer;
 }
 
 /* The calls that were timed. */
@@ -206,17 +206,17 @@ typedef struct {
     bool failed;
 } tt_work;
 
-void tt_stats_measure(tt_stats *stats, tt_span span, tt_work work);
+void tt_stats_measure(tt_stats *stats, tt_call_timer timer, tt_work work);
 
-TT_ALWAYS_INLINE void tt_stats_end(tt_stats *stats, const tt_span *span, tt_work work)
+TT_ALWAYS_INLINE void tt_stats_end(tt_stats *stats, const tt_call_timer *timer, tt_work work)
 {
-    if (TT_UNLIKELY(span->began || span->waited_before != tt_counter_read(&stats->wait.total)))
-        tt_stats_measure(stats, *span, work);
+    if (TT_UNLIKELY(timer->began || timer->waited_before != tt_counter_read(&stats->wait.total)))
+        tt_stats_measure(stats, *timer, work);
     tt_counter_add(&stats->open_calls, UINT64_MAX);
 }
 
 /* For calls of one kind that run as one. */
-tt_span tt_stats_open_fused(tt_stats *stats, const tt_call *calls, size_t count);
+tt_call_timer tt_stats_open_fused(tt_stats *stats, const tt_call *calls, size_t count);
 
 /* ---- Waits ---- */
 
@@ -246,8 +246,8 @@ TT_ALWAYS_INLINE void tt_stats_resume(tt_stats *stats)
     wait->spins_left = wait->spins_per_read;
 }
 
-/* Shows a stalled call in the trace, until it ends. `span` may be NULL. */
-void tt_stats_trace_wait(tt_stats *stats, const tt_span *span, tt_work work, int peer);
+/* Shows a stalled call in the trace, until it ends. `timer` may be NULL. */
+void tt_stats_trace_wait(tt_stats *stats, const tt_call_timer *timer, tt_work work, int peer);
 
 /* ---- The profile ---- */
 
