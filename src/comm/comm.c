@@ -137,7 +137,7 @@ void tt_comm_abort(tutti_comm *comm)
 
 static tutti_status finish_work(tutti_comm *comm)
 {
-    tt_worker_stop(comm);
+    tt_worker_drain(comm);
     /* Relaxed: a lone flag. Otherwise this is the caller's last chance to hear of lost results. */
     bool seen = atomic_load_explicit(&comm->monitor.fault_seen, memory_order_relaxed);
     tt_comm_await_gpu(comm);

@@ -117,7 +117,7 @@ void tt_comm_free(tutti_comm *comm);
 bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault);
 
 /* As `state_in_parent` in tt_bootstrap_params. */
-tt_peer_state tt_parent_peer_state(const tutti_comm *comm, int rank);
+tt_peer_state tt_parent_peer_state(void *comm, int rank);
 
 /* comm.c */
 
@@ -186,8 +186,7 @@ static inline void tt_calls_move(tt_call *calls, size_t from, size_t to)
     calls[from].parts = NULL;
 }
 
-/* For GPU calls whose path is chosen. Numbers those that kernels run, and leaves out their skips.
- */
+/* After their paths are resolved: numbers the calls that kernels run, and drops their skips. */
 tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count);
 
 /* skip.c. Failures are raised on the team. */

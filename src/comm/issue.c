@@ -42,7 +42,7 @@ static tutti_status await_earlier_work(tutti_comm *comm, bool for_host)
     return tt_comm_usable(comm);
 }
 
-static tutti_status choose_paths(tutti_comm *comm, const tt_call *calls, size_t count, bool alone)
+static tutti_status resolve_paths(tutti_comm *comm, const tt_call *calls, size_t count, bool alone)
 {
     for (const tt_call *call = calls; call < calls + count; call++) {
         if (is_host_call(call) || call->signature.skip ||
@@ -93,20 +93,19 @@ tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count)
 
 static tutti_status enqueue_alone(tutti_comm *comm, tt_call *call)
 {
-    TT_TRY(choose_paths(comm, call, 1, true));
+    TT_TRY(resolve_paths(comm, call, 1, true));
     tt_gpu_batch batch = tt_comm_gpu_batch(comm, call, 1);
     return tt_gpu_enqueue(&batch, 1);
 }
 
 /* Takes out the skips that cannot go with these GPU calls: those before their first collective,
- * whose number choose_paths must know, and those that the proxy would count again at each replay.
- */
+ * whose number resolve_paths needs, and those that the proxy would repeat at each replay. */
 static tutti_status prepare_gpu_calls(tutti_comm *comm, tt_call *calls, size_t *count, bool alone)
 {
     if (TT_LIKELY(!(comm->queue_contents & TT_SKIPS)))
-        return choose_paths(comm, calls, *count, alone && *count == 1);
+        return resolve_paths(comm, calls, *count, alone && *count == 1);
     TT_TRY(tt_comm_extract_skips(comm, calls, count, false));
-    TT_TRY(choose_paths(comm, calls, *count, false));
+    TT_TRY(resolve_paths(comm, calls, *count, false));
     bool captured;
     TT_TRY(tt_gpu_is_captured(comm->gpu, calls, &captured));
     const tt_call collective = {.signature.kind = TT_BARRIER};
@@ -251,7 +250,7 @@ static tutti_status prepare_mixed_transfers(tutti_comm *comm)
 {
     tt_call *calls = comm->queue.data;
     TT_TRY(await_earlier_work(comm, true));
-    TT_TRY(choose_paths(comm, calls, comm->queued, false));
+    TT_TRY(resolve_paths(comm, calls, comm->queued, false));
     tt_comm_number(comm, calls, comm->queued);
     for (size_t i = 0; i < comm->queued; i++) {
         if (!is_host_call(&calls[i]) && tt_gpu_is_proxied(comm->gpu, &calls[i])) {

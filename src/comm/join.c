@@ -53,7 +53,7 @@ __attribute__((destructor)) static void announce_exit(void)
 
 static bool worker_is_idle(void *comm)
 {
-    return tt_worker_idle_or_stopped(comm);
+    return tt_worker_idle(comm);
 }
 
 static bool worker_blocks(void *comm, uint64_t thread)
@@ -118,11 +118,6 @@ static bool must_give_up(void *context, bool others_may_have_joined, tt_fault *f
         return false;
     return comm->parent ? tt_parent_has_failed(comm, fault)
                         : tt_job_events_find_fault(&comm->job_events, fault);
-}
-
-static tt_peer_state state_in_parent(void *context, int rank)
-{
-    return tt_parent_peer_state(context, rank);
 }
 
 static tutti_status create_layers(tutti_comm *comm)
@@ -204,7 +199,7 @@ static void *run_join(void *context)
     if (comm->parent) {
         params.parent = &comm->parent->team;
         params.parent_ranks = comm->parent_ranks;
-        params.state_in_parent = comm->from_shrink ? state_in_parent : NULL;
+        params.state_in_parent = comm->from_shrink ? tt_parent_peer_state : NULL;
     }
     tutti_status status = tt_bootstrap_join(&params, &comm->team, &comm->join_fault);
     bool joined = comm->team.own != NULL;
@@ -266,6 +261,7 @@ void tt_comm_free(tutti_comm *comm)
         tt_monitor_stop(&comm->monitor);
         if (comm->gpu)
             tt_gpu_destroy(comm->gpu);
+        tt_worker_destroy(comm);
         if (comm->host)
             tt_host_destroy(comm->host);
         tt_transport_close(&comm->transport);

@@ -41,8 +41,9 @@ bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault)
     return !comm->from_shrink && (split_has_failed(comm, fault) || member_is_out(comm, fault));
 }
 
-tt_peer_state tt_parent_peer_state(const tutti_comm *comm, int rank)
+tt_peer_state tt_parent_peer_state(void *context, int rank)
 {
+    const tutti_comm *comm = context;
     int old = comm->parent_ranks[rank];
     tt_monitor_request(&comm->parent->monitor);
     if (rank == comm->rank || !tt_liveness_is_out(&comm->parent->monitor, old))

@@ -7,15 +7,12 @@
 
 #define PROXY_POLL_INTERVAL (50 * TT_MICROSECOND)
 
-static pthread_mutex_t lifetime = PTHREAD_MUTEX_INITIALIZER; /* of every worker */
-
 /* Grows in a forked child, which has none of its parent's workers, and only one thread then. */
 static unsigned fork_count;
 
 static void note_fork(void)
 {
     fork_count++;
-    pthread_mutex_init(&lifetime, NULL);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -233,16 +230,11 @@ bool tt_worker_idle(tutti_comm *comm)
     return idle;
 }
 
-bool tt_worker_idle_or_stopped(tutti_comm *comm)
+bool tt_worker_blocks(tutti_comm *comm, uint64_t thread)
 {
-    pthread_mutex_lock(&lifetime);
-    bool idle = tt_worker_idle(comm);
-    pthread_mutex_unlock(&lifetime);
-    return idle;
-}
-
-static bool blocks(tt_worker *worker, uint64_t thread)
-{
+    tt_worker *worker = worker_of(comm);
+    if (!worker)
+        return false;
     pthread_mutex_lock(&worker->lock);
     bool blocked = worker->first && worker->drainer == thread;
     /* Jobs run in order, and a request lives as long as one of its jobs is listed. */
@@ -254,15 +246,6 @@ static bool blocks(tt_worker *worker, uint64_t thread)
         pthread_mutex_unlock(&work->request->lock);
     }
     pthread_mutex_unlock(&worker->lock);
-    return blocked;
-}
-
-bool tt_worker_blocks(tutti_comm *comm, uint64_t thread)
-{
-    pthread_mutex_lock(&lifetime);
-    tt_worker *worker = worker_of(comm);
-    bool blocked = worker && blocks(worker, thread);
-    pthread_mutex_unlock(&lifetime);
     return blocked;
 }
 
@@ -282,24 +265,19 @@ void tt_worker_drain(tutti_comm *comm)
 
 void tt_worker_await_from_proxy(tutti_comm *comm)
 {
-    while (!tt_worker_idle_or_stopped(comm))
+    while (!tt_worker_idle(comm))
         nanosleep(&(struct timespec){0, PROXY_POLL_INTERVAL}, NULL);
 }
 
-void tt_worker_stop(tutti_comm *comm)
+void tt_worker_destroy(tutti_comm *comm)
 {
     tt_worker *worker = worker_of(comm);
     if (!worker)
         return;
-    tt_worker_drain(comm); /* which, unlike the join, shows this thread as blocked */
     pthread_mutex_lock(&worker->lock);
     worker->stopping = true;
     pthread_cond_broadcast(&worker->changed);
     pthread_mutex_unlock(&worker->lock);
     pthread_join(worker->thread, NULL);
-    pthread_mutex_lock(&lifetime);
-    /* Relaxed: the other threads that use a handle which is being destroyed take the lock. */
-    atomic_store_explicit(&comm->worker, NULL, memory_order_relaxed);
-    pthread_mutex_unlock(&lifetime);
     free_worker(worker);
 }

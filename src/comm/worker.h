@@ -18,19 +18,18 @@ tutti_status tt_worker_submit(tutti_comm *comm, tutti_request *request);
 /* For a worker that has earlier calls. Nobody waits for it. */
 tutti_status tt_worker_submit_skip(tutti_comm *comm, const tt_call *skip);
 
-/* Any thread. The second is safe even while another thread stops the worker. */
+/* Any thread. */
 bool tt_worker_idle(tutti_comm *comm);
-bool tt_worker_idle_or_stopped(tutti_comm *comm);
 
-/* Any thread, while another may stop the worker: whether `thread` is blocked until the worker's
- * present job has ended. */
+/* Any thread: whether `thread` is blocked until the worker's current job has ended. */
 bool tt_worker_blocks(tutti_comm *comm, uint64_t thread);
 
+/* These wait until the worker is idle. Only the first shows the thread to tt_worker_blocks. */
 void tt_worker_drain(tutti_comm *comm);
-void tt_worker_stop(tutti_comm *comm);
-
-/* As tt_worker_drain, while another thread may stop the worker. */
 void tt_worker_await_from_proxy(tutti_comm *comm);
+
+/* Once it is idle, and neither the monitor nor the proxy can ask about it. */
+void tt_worker_destroy(tutti_comm *comm);
 
 /* issue.c: numbers the calls that have no number, just before they run. */
 void tt_comm_number(tutti_comm *comm, tt_call *calls, size_t count);

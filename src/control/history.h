@@ -74,8 +74,7 @@ void tt_history_excerpt(const tt_call_ring *ring, uint64_t after, size_t most, t
 void tt_history_mirror(tt_call_ring *ring, uint64_t newest, const tt_signature *calls,
                        size_t count);
 
-/* Appends up to `most` calls, oldest first, each as `before` and "call 7: barrier()" and `after`.
- */
+/* Appends up to `most` calls, oldest first, each between `before` and `after`. */
 void tt_history_describe(const tt_rank_state *state, int most, const char *before,
                          const char *after, tt_text *text);
 

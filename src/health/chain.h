@@ -24,9 +24,7 @@ int64_t tt_cycle_join_timeouts(int64_t a, int64_t b);
 bool tt_cycle_is_better(tt_cycle cycle, const tt_chain *chain, tt_cycle other,
                         const tt_chain *other_chain);
 
-/* The newest wait of `chain` depends on `own`. If that closes a cycle, the chain is cut down to
- * it.
- */
+/* The newest wait of `chain` depends on `own`. If that closes a cycle, trims the chain to it. */
 tt_cycle tt_chain_close(tt_chain *chain, const tt_chain_entry *own);
 
 /* After tt_chain_close, or to a chain without entries. */

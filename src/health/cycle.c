@@ -1,7 +1,5 @@
 #include "health/cycle.h"
 
-#include <pthread.h>
-
 #include "base/log.h"
 #include "control/mesh/mesh.h"
 #include "health/monitor.h"
@@ -12,19 +10,6 @@
 #define CONFIRM_AFTER (4 * TT_TICK)
 /* Between ranks that are threads of this process, a chain advances by a wait or more each pass. */
 #define MAX_PASSES 8
-
-/* The monitors whose rank is stalled, or has failed in a stall. Under the control loop's lock. */
-static TAILQ_HEAD(, tt_monitor) stalled_monitors = TAILQ_HEAD_INITIALIZER(stalled_monitors);
-
-static void forget_in_child(void)
-{
-    TAILQ_INIT(&stalled_monitors);
-}
-
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
 
 static const tt_stall *stall_of(const tt_monitor *monitor)
 {
@@ -66,7 +51,7 @@ static uint64_t find_blocked_user(const tt_users *users, tt_monitor *stalled)
 static bool creator_has_other_rank(const tt_monitor *monitor)
 {
     tt_monitor *other;
-    LIST_FOREACH (other, &tt_monitors, link)
+    LIST_FOREACH (other, &tt_monitors.all, link)
         if (other != monitor && name_of(other) == name_of(monitor) &&
             other->users.creator == monitor->users.creator)
             return true;
@@ -91,9 +76,8 @@ static bool is_blocked_by(tt_monitor *idle, tt_monitor *stalled, int64_t *timeou
     return true;
 }
 
-/* Whether another rank's wait needs a call that this rank has yet to issue, or that comes after
- * `own`, which is this rank's stall or NULL. Calls are counted, since a message may be in flight.
- */
+/* Whether another rank's wait needs a call that this rank has yet to issue, or one after `own`,
+ * which is this rank's stall or NULL. It goes by call numbers, as a message may be in flight. */
 static bool needs_this_rank(tt_monitor *monitor, const tt_chain_entry *wait, const tt_stall *own)
 {
     const tt_signature *call = &wait->call;
@@ -198,7 +182,7 @@ static bool extend_chain(tt_monitor *monitor)
     consider_waiters(monitor, stall_of(monitor), best.own.timeout, &best);
     int64_t timeout;
     tt_monitor *idle;
-    LIST_FOREACH (idle, &tt_monitors, link)
+    LIST_FOREACH (idle, &tt_monitors.all, link)
         if (tt_team_has_chains(idle->team) && is_blocked_by(idle, monitor, &timeout))
             consider_waiters(idle, NULL, timeout, &best);
     state->found = best.cycle;
@@ -293,7 +277,7 @@ static void extend_all_chains(void)
     for (int pass = 0; changed && pass < MAX_PASSES; pass++) {
         changed = false;
         tt_monitor *monitor;
-        TAILQ_FOREACH (monitor, &stalled_monitors, cycle.link)
+        TAILQ_FOREACH (monitor, &tt_monitors.stalled, cycle.link)
             changed |= extend_chain(monitor);
     }
 }
@@ -313,12 +297,12 @@ void tt_cycle_tick(tt_monitor *monitor, int64_t elapsed)
         state->previous = NULL;
     }
     if (!was_stalled && state->since != 0)
-        TAILQ_INSERT_TAIL(&stalled_monitors, monitor, cycle.link);
+        TAILQ_INSERT_TAIL(&tt_monitors.stalled, monitor, cycle.link);
     if (was_stalled && state->since == 0) {
-        TAILQ_REMOVE(&stalled_monitors, monitor, cycle.link);
+        TAILQ_REMOVE(&tt_monitors.stalled, monitor, cycle.link);
         extend_chain(monitor); /* withdraws it */
     }
-    if (monitor == TAILQ_FIRST(&stalled_monitors))
+    if (monitor == TAILQ_FIRST(&tt_monitors.stalled))
         extend_all_chains();
     report(monitor, elapsed);
 }
@@ -326,14 +310,9 @@ void tt_cycle_tick(tt_monitor *monitor, int64_t elapsed)
 void tt_cycle_forget(tt_monitor *monitor)
 {
     if (monitor->cycle.since != 0)
-        TAILQ_REMOVE(&stalled_monitors, monitor, cycle.link);
+        TAILQ_REMOVE(&tt_monitors.stalled, monitor, cycle.link);
     tt_monitor *other;
-    TAILQ_FOREACH (other, &stalled_monitors, cycle.link)
+    TAILQ_FOREACH (other, &tt_monitors.stalled, cycle.link)
         if (other->cycle.previous == monitor)
             other->cycle.previous = NULL;
-}
-
-bool tt_cycle_any_stalled(void)
-{
-    return !TAILQ_EMPTY(&stalled_monitors);
 }

@@ -35,9 +35,6 @@ typedef struct {
 void tt_cycle_tick(tt_monitor *monitor, int64_t elapsed);
 void tt_cycle_forget(tt_monitor *monitor);
 
-/* Whether any monitor of this process is in a stall, or has failed in one. Needs the lock too. */
-bool tt_cycle_any_stalled(void);
-
 /* Any thread, before a fault is reported to the caller. If the fault is a cycle, the communicator
  * before this one in the cycle fails too, and so on all round. Otherwise the caller might go on to
  * shrink, and leave the rank that waits for it there waiting. */

@@ -41,8 +41,7 @@ static int next_in_chain(const tt_monitor *monitor, const tt_wait *wait, tt_wait
     return -1;
 }
 
-/* Whether `wait` is the stall in `noted`, and has been confirmed since. Otherwise stores it there.
- */
+/* Whether `wait` is the stall in `noted`, and was confirmed since. If it is new, saves it. */
 static bool has_persisted(const tt_team *team, tt_wait *noted, const tt_wait *wait)
 {
     uint64_t grace = wait->source == TT_STALL_GPU ? TICKS_FOR_A_BUSY_GPU : 0;
@@ -148,8 +147,7 @@ static causes find_causes(const tt_monitor *monitor, const tt_wait *wait)
     TT_EACH_RANK (rank, &stragglers) {
         int32_t root_cause =
             tt_liveness_silence(monitor, rank) < TT_STALE_AFTER ? tt_root_cause_of(team, rank) : 0;
-        /* A loss stays recorded while the rank goes on without the lost one, so it is only a hint.
-         */
+        /* A rank may have gone on without the one that it lost, so this is only a hint. */
         if (root_cause < 0) {
             found.loss = root_cause;
             root_cause = 0;

@@ -13,13 +13,11 @@
 #define IDLE_CHECKS_PER_TICK 32
 #define CALLS_IN_A_REPORT 4
 
-struct tt_monitor_list tt_monitors;
-static int monitor_count;
+struct tt_monitors tt_monitors = {.stalled = TAILQ_HEAD_INITIALIZER(tt_monitors.stalled)};
 
 static void forget_in_child(void)
 {
-    LIST_INIT(&tt_monitors);
-    monitor_count = 0;
+    tt_monitors = (struct tt_monitors){.stalled = TAILQ_HEAD_INITIALIZER(tt_monitors.stalled)};
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -80,8 +78,7 @@ static bool update_stall(tt_monitor *monitor, tt_stall_source source, int64_t el
     const tt_settings *settings = monitor->team->settings;
     tt_own_stall *own = &monitor->stalls[source];
     tt_stall stall;
-    /* A report that is being written must not look like the stall's end, and restart its timeout.
-     */
+    /* A report that is being written must not end the stall, and so restart its timeout. */
     if (!tt_seqlock_read(monitor->team->own->stalls[source].words, &stall, sizeof stall))
         stall = own->wait.stall;
     if (stall.call.number == 0) {
@@ -93,8 +90,7 @@ static bool update_stall(tt_monitor *monitor, tt_stall_source source, int64_t el
         own->unconfirmed_for =
             stall.reports == own->wait.stall.reports ? own->unconfirmed_for + elapsed : 0;
     } else {
-        /* A short timeout is stretched until stopped ranks stand out and root causes have spread.
-         */
+        /* A short timeout is stretched, so that stopped ranks and root causes are known by then. */
         int64_t timeout =
             settings->timeout ? TT_MAX(settings->timeout, TT_STALE_AFTER + TT_TICK) : 0;
         *own = (tt_own_stall){.deadline = tt_deadline_start(timeout, settings->warn_after)};
@@ -171,8 +167,8 @@ static void check(tt_monitor *monitor, int64_t elapsed)
     monitor->is_busy = own || mismatched || tt_team_failed(team);
 }
 
-/* An idle one touches only the monitor, its heartbeat and its stall. All accesses here are relaxed:
- * a heartbeat need only change, and the other words only prompt a check. */
+/* An idle tick touches only the monitor, its heartbeat and its stall. All accesses here are
+ * relaxed: a heartbeat need only change, and the other words only prompt a check. */
 static void tick(void *owner, int64_t elapsed)
 {
     tt_monitor *monitor = owner;
@@ -183,11 +179,11 @@ static void tick(void *owner, int64_t elapsed)
         sample_gpu_waits(monitor);
     if (uses_gpu || monitor->is_busy || tt_counter_read(monitor->stalled_call) != 0 ||
         atomic_load_explicit(&monitor->requested, memory_order_relaxed) ||
-        ++monitor->idle_ticks * IDLE_CHECKS_PER_TICK >= monitor_count) {
+        ++monitor->idle_ticks * IDLE_CHECKS_PER_TICK >= tt_monitors.count) {
         atomic_store_explicit(&monitor->requested, false, memory_order_relaxed);
         monitor->idle_ticks = 0;
         check(monitor, elapsed);
-    } else if (tt_cycle_any_stalled() ||
+    } else if (!TAILQ_EMPTY(&tt_monitors.stalled) ||
                atomic_load_explicit(&monitor->entry->root_cause, memory_order_relaxed) > 0) {
         /* A stall in another communicator may have changed the root cause. */
         tt_world_publish(monitor->world, monitor->team);
@@ -207,8 +203,8 @@ tutti_status tt_monitor_start(tt_monitor *monitor)
     monitor->last_probed = team->local_rank;
     monitor->handler = (tt_handler){&tt_control_loop, monitor, .tick = tick};
     tt_loop_lock(&tt_control_loop);
-    LIST_INSERT_HEAD(&tt_monitors, monitor, link);
-    monitor_count++;
+    LIST_INSERT_HEAD(&tt_monitors.all, monitor, link);
+    tt_monitors.count++;
     tt_handler_set_ticking(&monitor->handler, true);
     tt_loop_unlock(&tt_control_loop);
     return TUTTI_OK;
@@ -222,7 +218,7 @@ void tt_monitor_stop(tt_monitor *monitor)
     tt_handler_stop(&monitor->handler);
     tt_cycle_forget(monitor);
     LIST_REMOVE(monitor, link);
-    monitor_count--;
+    tt_monitors.count--;
     tt_loop_unlock(&tt_control_loop);
     free(monitor->peers);
 }

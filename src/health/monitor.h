@@ -84,8 +84,12 @@ struct tt_monitor {
     tt_cycle_state cycle;
 };
 
-/* All that have started in this process. */
-extern LIST_HEAD(tt_monitor_list, tt_monitor) tt_monitors;
+/* This process's, under the control loop's lock. */
+extern struct tt_monitors {
+    int count;
+    LIST_HEAD(, tt_monitor) all;
+    TAILQ_HEAD(, tt_monitor) stalled; /* or failed in a stall */
+} tt_monitors;
 
 /* For a team of two or more ranks. Stopping one that has not started does nothing. */
 tutti_status tt_monitor_start(tt_monitor *monitor);

@@ -121,29 +121,14 @@ void tt_stats_enqueue(tt_stats *stats, const tt_call *call)
     tt_trace_add(stats->trace, &(tt_event){{call, 1}, now, now, .peer = -1, .enqueued = true});
 }
 
-static void clear_sums(tt_sum *sums, size_t count)
-{
-    for (tt_sum *sum = sums; sum < sums + count; sum++) {
-        tt_counter_set(&sum->calls, 0);
-        tt_counter_set(&sum->bytes, 0);
-        tt_counter_set(&sum->time, 0);
-    }
-}
-
 void tt_stats_clear(tt_stats *stats)
 {
-    for (int kind = 0; kind < TT_KIND_COUNT; kind++) {
-        clear_sums(&stats->operations[TT_ON_HOST][kind].sum, 1);
-        stats->operations[TT_ON_HOST][kind].untimed_left = 0;
-    }
-    clear_sums(stats->primitives, TT_PRIMITIVES);
-    clear_sums(stats->channels, TT_HOST_CHANNELS);
-    for (int via = 0; via < TT_VIA_COUNT; via++) {
-        tt_counter_set(&stats->sent[via], 0);
-        tt_counter_set(&stats->received[via], 0);
-    }
-    for (int rank = 0; rank < stats->size; rank++)
-        tt_counter_set(&stats->waited[rank], 0);
+    memset((void *)stats->operations[TT_ON_HOST], 0, sizeof stats->operations[TT_ON_HOST]);
+    memset((void *)stats->primitives, 0, sizeof stats->primitives);
+    memset((void *)stats->channels, 0, sizeof stats->channels);
+    memset((void *)stats->sent, 0, sizeof stats->sent);
+    memset((void *)stats->received, 0, sizeof stats->received);
+    memset((void *)stats->waited, 0, (size_t)stats->size * sizeof *stats->waited);
     tt_stats_set_last_call(stats, &(tt_signature){0});
 }
 

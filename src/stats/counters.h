@@ -101,8 +101,7 @@ typedef struct tt_stats {
     tt_sum primitives[TT_PRIMITIVES];
     tt_sum channels[TT_HOST_CHANNELS];
 
-    /* tt_team_report_stall writes these along with the segment's, which other programs cannot open.
-     */
+    /* Written by tt_team_report_stall, since `tutti status` cannot open the segment. */
     tt_stall_record stalls[TT_STALL_SOURCES];
 
     tt_counter gpu_waited;           /* by the control thread */
@@ -125,8 +124,7 @@ static inline void tt_counter_add(tt_counter *counter, uint64_t amount)
     tt_counter_set(counter, tt_counter_read(counter) + amount);
 }
 
-/* The size that the caller named: for an all-gather one rank's part, for variable sizes the total.
- */
+/* The caller's size: for an all-gather one rank's part, for variable sizes the total. */
 static inline uint64_t tt_call_bytes(const tt_call *call, int ranks)
 {
     if (TT_LIKELY(call->signature.kind != TT_ALLTOALLV || call->signature.skip))
@@ -285,7 +283,7 @@ void tt_stats_enqueue(tt_stats *stats, const tt_call *call);
 
 void tt_delays_add(tt_delays *delays, tt_delay delay);
 
-/* Forgets the executor's calls so far. */
+/* Forgets the host's calls so far. Only during init, when no other thread reads these counters. */
 void tt_stats_clear(tt_stats *stats);
 
 /* Describes the cycle through communicators that this rank waits in; "" if there is none. */

@@ -12,8 +12,7 @@
 
 #define LABEL_BYTES 160
 
-/* Viewers want a thread's events apart or nested, so a group's calls are spread over several rows.
- */
+/* Viewers need a thread's events disjoint or nested, so a group's calls take several rows. */
 typedef struct {
     int tid;
     int64_t free_at;

@@ -139,9 +139,9 @@ static bool scatter(const int through[2], const char *text, const struct iovec p
     return write(through[1], text, (size_t)bytes) == bytes && readv(through[0], places, 2) == bytes;
 }
 
-/* A kill between two writes would leave two tails or none. One read from a pipe changes both places
- * in a mapping, and cannot be broken off once a read that changes nothing has brought in the pages.
- */
+/* A kill between two writes would leave two tails or none. So one readv from a pipe changes both
+ * places in a mapping. A first readv, which changes nothing, faults the pages in; after that the
+ * second cannot be interrupted. */
 static bool move_tail(int descriptor, int64_t from, int64_t to)
 {
     int64_t start = from - from % sysconf(_SC_PAGESIZE);

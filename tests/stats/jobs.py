@@ -1,4 +1,4 @@
-"""Starts scripted_rank.c's ranks as processes, in a scratch folder, and ends whatever is left of them."""
+"""Starts scripted_rank.c as processes, in a scratch folder, and ends those that are left."""
 
 import contextlib
 import os
@@ -18,7 +18,9 @@ def skip(why):
     sys.exit(77)
 
 
-def start(ranks, script, env=None, program=SCRIPTED_RANK, prefix=lambda rank: [], only=None, **options):
+def start(
+    ranks, script, env=None, program=SCRIPTED_RANK, prefix=lambda rank: [], only=None, **options
+):
     """One process per rank. With no launcher above them, none is ended for another's failure."""
     # Ranks that share no memory bootstrap through the process that made the id, so it stays alive.
     launched = [TUTTI, "run", "-n", "1", "sh", "-c", "printenv TUTTI_ID; exec sleep 600"]
