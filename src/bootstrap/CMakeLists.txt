@@ -3,4 +3,4 @@ tutti_layer(bootstrap bootstrap.c errors.c handle.c local.c network.c rendezvous
                       launch/launch.c launch/pmi.c launch/pmix.c launch/pmix_api.c launch/procfs.c
                       launch/srun.c launch/store.c launch/torchrun.c launch/tutti_run.c
                       launch/unsupported.c launch/variable.c root/marker.c root/client.c
-                      root/message.c root/root.c root/sessions.c)
+                      root/client_protocol.c root/message.c root/root.c root/sessions.c)
