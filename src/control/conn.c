@@ -1,5 +1,6 @@
-/* A connection is opened on a socket with a request and an answer. Both are signed with the
- * endpoint's secret, since the socket may have been dialled for another communicator. */
+/* A connection is opened on a socket with a request and an answer. These and its close are
+ * signed with the endpoint's secret, since the socket may have been dialled for another
+ * communicator. */
 #include "control/conn.h"
 
 #include <errno.h>
@@ -17,7 +18,7 @@ _Static_assert(sizeof(tt_greeting) <= TT_GREETING_BYTES, "a greeting fits a dial
 
 /* What is signed. */
 typedef struct {
-    uint32_t type; /* TT_MUX_OPEN or TT_MUX_ACCEPT */
+    uint32_t type; /* tt_mux_frame_type */
     uint32_t id;
     uint64_t service;
     uint64_t process; /* the signer's tt_mux_process */
@@ -49,12 +50,53 @@ static void attach(tt_conn *conn, tt_mux *mux, uint32_t id)
     mux->conn_count++;
 }
 
-static void send_close(tt_mux *mux, uint32_t id)
+static open_claim claim_of(const tt_conn *conn, tt_mux_frame_type type)
 {
-    tt_mux_header header = {TT_MUX_CLOSE, id};
-    mux = tt_mux_route_reply(mux, &header);
-    tt_mux_queue(mux, header, true);
-    tt_mux_flush(mux);
+    return (open_claim){type, conn->id, conn->contact.service, tt_mux_process(), conn->greeting};
+}
+
+/* The service's secret may have been bound to the key since the endpoint was made. */
+static const tt_secret *secret_of(const tt_conn *conn)
+{
+    const tt_endpoint *endpoint = conn->endpoint;
+    return conn->dialled ? &endpoint->credentials.secret
+                         : &tt_service_find(endpoint->port, conn->contact.service)->secret;
+}
+
+static void *queue_frame(tt_conn *conn, tt_mux_frame_type type, size_t bytes, bool urgent)
+{
+    tt_mux_header header = {type, conn->id, bytes};
+    tt_mux *mux = type == TT_MUX_DATA ? conn->mux : tt_mux_route_reply(conn->mux, &header);
+    void *room = tt_mux_queue(mux, header, urgent);
+    conn->endpoint->out_of_memory |= !room;
+    return room;
+}
+
+/* False, with an error set, if it cannot sign. */
+static bool send_signed(tt_conn *conn, tt_mux_frame_type type)
+{
+    open_frame frame = {claim_of(conn, type)};
+    if (!tt_socket_sign(conn->mux->socket, secret_of(conn), &frame.claim, sizeof frame.claim,
+                        frame.signature))
+        return false;
+    void *room = queue_frame(conn, type, sizeof frame, true);
+    if (room)
+        memcpy(room, &frame, sizeof frame);
+    return true;
+}
+
+static bool is_signed(const tt_mux *mux, const open_frame *frame, const tt_secret *secret)
+{
+    return tt_socket_verify(mux->socket, secret, &frame->claim, sizeof frame->claim,
+                            frame->signature);
+}
+
+static bool is_from_peer(const tt_conn *conn, tt_mux_frame_type type, const open_frame *frame)
+{
+    open_claim expected = claim_of(conn, type);
+    expected.process = frame->claim.process;
+    return memcmp(&expected, &frame->claim, sizeof expected) == 0 &&
+           is_signed(conn->mux, frame, secret_of(conn));
 }
 
 static void detach(tt_conn *conn, bool tells_peer)
@@ -62,23 +104,15 @@ static void detach(tt_conn *conn, bool tells_peer)
     tt_mux *mux = conn->mux;
     if (!mux)
         return;
+    if (tells_peer && mux->conn_count > 1 && mux->socket) {
+        send_signed(conn, TT_MUX_CLOSE);
+        tt_mux_flush(mux);
+    }
     conn->mux = NULL;
     LIST_REMOVE(conn, mux_link);
     mux->closer = conn->endpoint;
-    if (--mux->conn_count == 0) {
+    if (--mux->conn_count == 0)
         tt_mux_close(mux, conn->endpoint->ops->lingers && conn->connected);
-    } else if (tells_peer && mux->socket) {
-        send_close(mux, conn->id);
-    }
-}
-
-static void *queue_frame(tt_conn *conn, tt_mux_frame_type type, size_t bytes, bool urgent)
-{
-    tt_mux_header header = {type, conn->id, bytes};
-    tt_mux *mux = type == TT_MUX_ACCEPT ? tt_mux_route_reply(conn->mux, &header) : conn->mux;
-    void *room = tt_mux_queue(mux, header, urgent);
-    conn->endpoint->out_of_memory |= !room;
-    return room;
 }
 
 void tt_conn_close(tt_conn *conn)
@@ -111,26 +145,6 @@ static void end(tt_conn *conn, tt_dial_outcome outcome, const char *why)
 
 /* ---- Opening ---- */
 
-static open_claim claim_of(const tt_conn *conn, tt_mux_frame_type type)
-{
-    return (open_claim){type, conn->id, conn->contact.service, tt_mux_process(), conn->greeting};
-}
-
-/* False if the connection has ended instead. */
-static bool send_signed(tt_conn *conn, tt_mux_frame_type type, const tt_secret *secret)
-{
-    open_frame frame = {claim_of(conn, type)};
-    if (!tt_socket_sign(conn->mux->socket, secret, &frame.claim, sizeof frame.claim,
-                        frame.signature)) {
-        end(conn, TT_DIAL_FAILED, tutti_last_error());
-        return false;
-    }
-    void *room = queue_frame(conn, type, sizeof frame, true);
-    if (room)
-        memcpy(room, &frame, sizeof frame);
-    return true;
-}
-
 static void send_open(tt_conn *conn, tt_mux *mux)
 {
     attach(conn, mux, ++mux->last_id);
@@ -139,7 +153,8 @@ static void send_open(tt_conn *conn, tt_mux *mux)
         timeout = timeout ? TT_MIN(timeout, REUSE_TIMEOUT) : REUSE_TIMEOUT;
     if (timeout)
         tt_handler_set_timer(&conn->timer, timeout);
-    send_signed(conn, TT_MUX_OPEN, &conn->endpoint->credentials.secret);
+    if (!send_signed(conn, TT_MUX_OPEN))
+        end(conn, TT_DIAL_FAILED, tutti_last_error());
 }
 
 static void on_dialled(void *context, const tt_dial_result *result)
@@ -257,17 +272,10 @@ static void establish(tt_conn *conn)
 
 static void accept_conn(tt_conn *conn)
 {
-    /* The service's secret, which may have been bound to the key since the endpoint was made. */
-    const tt_service_options *service =
-        tt_service_find(conn->endpoint->port, conn->contact.service);
-    if (send_signed(conn, TT_MUX_ACCEPT, &service->secret))
+    if (send_signed(conn, TT_MUX_ACCEPT))
         establish(conn);
-}
-
-static bool is_signed(const tt_mux *mux, const open_frame *frame, const tt_secret *secret)
-{
-    return tt_socket_verify(mux->socket, secret, &frame->claim, sizeof frame->claim,
-                            frame->signature);
+    else
+        tt_conn_close(conn);
 }
 
 /* The endpoint that the caller has a right to, or NULL. */
@@ -283,13 +291,15 @@ static tt_endpoint *authenticate(const tt_mux *mux, uint32_t id, const open_fram
 
 static void on_open(tt_mux *mux, uint32_t id, const open_frame *frame)
 {
+    tt_endpoint *endpoint = authenticate(mux, id, frame);
+    tt_conn *conn = endpoint ? add_conn(endpoint, frame->claim.greeting) : NULL;
     /* A new socket's first request is answered on that socket, which is known to work. */
     if (id > 1)
         mux->process = frame->claim.process;
-    tt_endpoint *endpoint = authenticate(mux, id, frame);
-    tt_conn *conn = endpoint ? add_conn(endpoint, frame->claim.greeting) : NULL;
     if (!conn) {
-        send_close(mux, id);
+        tt_mux_header refusal = {TT_MUX_CLOSE, id};
+        tt_mux *reply = tt_mux_route_reply(mux, &refusal);
+        tt_mux_queue(reply, refusal, true);
         if (mux->conn_count == 0)
             tt_mux_close(mux, false);
         return;
@@ -297,16 +307,15 @@ static void on_open(tt_mux *mux, uint32_t id, const open_frame *frame)
     conn->rank = (int)conn->greeting.rank;
     conn->contact.service = frame->claim.service;
     attach(conn, mux, id);
-    if (!endpoint->holding)
+    if (endpoint->holding)
+        queue_frame(conn, TT_MUX_HOLD, 0, true);
+    else
         accept_conn(conn);
 }
 
 static void on_accept(tt_conn *conn, const open_frame *frame)
 {
-    open_claim expected = claim_of(conn, TT_MUX_ACCEPT);
-    expected.process = frame->claim.process;
-    if (memcmp(&expected, &frame->claim, sizeof expected) == 0 &&
-        is_signed(conn->mux, frame, &conn->endpoint->credentials.secret)) {
+    if (is_from_peer(conn, TT_MUX_ACCEPT, frame)) {
         if (!conn->reuses_socket) {
             conn->mux->process = frame->claim.process;
             conn->mux->reusable = conn->is_shared;
@@ -345,10 +354,14 @@ void tt_conn_on_frame(tt_mux *mux, const tt_mux_header *header, const unsigned c
         if (is_opening)
             on_accept(conn, &frame);
         break;
+    case TT_MUX_HOLD:
+        if (is_opening)
+            tt_handler_cancel_timer(&conn->timer);
+        break;
     case TT_MUX_CLOSE:
         if (is_opening)
             fail_to_open(conn, TT_DIAL_REFUSED);
-        else if (conn)
+        else if (conn && is_from_peer(conn, TT_MUX_CLOSE, &frame))
             on_hang_up(conn, 0);
         break;
     case TT_MUX_DATA:
@@ -402,6 +415,12 @@ void tt_conn_send(tt_conn *conn, const void *message)
 void tt_conn_post(tt_conn *conn, const void *message)
 {
     queue_message(conn, message, false);
+}
+
+void tt_conn_flush(tt_conn *conn)
+{
+    if (conn->mux)
+        tt_mux_flush(conn->mux);
 }
 
 size_t tt_conn_backlog(const tt_conn *conn)

@@ -143,6 +143,9 @@ void tt_conn_describe(const tt_conn *conn, char *text, size_t capacity);
 void tt_conn_send(tt_conn *conn, const void *message);
 void tt_conn_post(tt_conn *conn, const void *message);
 
+/* Hands what was sent to the kernel now, so that it arrives even if this process is killed. */
+void tt_conn_flush(tt_conn *conn);
+
 /* The bytes that wait for room in its socket. */
 size_t tt_conn_backlog(const tt_conn *conn);
 

@@ -46,6 +46,10 @@ static void close_socket(tt_mux *mux)
 
 static void fail(tt_mux *mux, int error)
 {
+    /* A reset, since the other end would take an orderly close for this process's death. */
+    if (error != 0)
+        setsockopt(tt_socket_descriptor(mux->socket), SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+                   sizeof(struct linger));
     close_socket(mux);
     tt_conn_on_end(mux, error);
 }
@@ -59,8 +63,8 @@ uint64_t tt_mux_process(void)
     return own_process;
 }
 
-/* A peer that gives another's name gains nothing: it can only keep replies from arriving, and the
- * caller then dials a new socket. */
+/* A peer may give another's name, and so receive or forge its replies. Those that matter are
+ * signed, and a caller that gets none dials a new socket. */
 tt_mux *tt_mux_route_reply(tt_mux *mux, tt_mux_header *header)
 {
     tt_mux *reverse = mux->dialled || mux->process == 0 ? NULL : LIST_FIRST(&all);
@@ -92,6 +96,8 @@ void tt_mux_flush(tt_mux *mux)
     for (ssize_t moved = 1; tt_mux_backlog(mux) > 0 && moved > 0;) {
         struct iovec rest = {(char *)mux->out.data + mux->sent, tt_mux_backlog(mux)};
         moved = tt_socket_write(mux->socket, &rest, 1);
+        if (moved < 0 && errno != EPIPE)
+            mux->write_error = errno;
         mux->sent += moved < 0 ? rest.iov_len : (size_t)moved;
     }
     bool blocked = tt_mux_backlog(mux) > 0;
@@ -154,7 +160,7 @@ static bool read_some(tt_mux *mux)
     struct iovec room = {(char *)mux->in.data + mux->received, mux->in.capacity - mux->received};
     ssize_t moved = tt_socket_read(mux->socket, &room, 1);
     if (moved < 0) {
-        fail(mux, errno);
+        fail(mux, errno ? errno : mux->write_error);
         return false;
     }
     mux->reads += moved > 0;

@@ -19,6 +19,7 @@ typedef enum {
     TT_MUX_DATA,
     TT_MUX_OPEN,   /* from the end that dialled */
     TT_MUX_ACCEPT, /* answers an open */
+    TT_MUX_HOLD,   /* the answer will come later */
     TT_MUX_CLOSE,  /* also refuses an open */
     TT_MUX_HEARTBEAT
 } tt_mux_frame_type;
@@ -54,6 +55,7 @@ typedef struct tt_mux {
     int64_t heartbeat_interval; /* 0 sends none */
     int64_t idle_for;
 
+    int write_error; /* which the next read would no longer report */
     bool closing;
     bool lingers;       /* while closing, until the other end has closed too */
     const void *closer; /* the endpoint that last closed a connection on it */

@@ -147,6 +147,9 @@ void tt_mesh_send_votes(tt_mesh *mesh)
     tt_events_on_vote(mesh, &message, -1);
     TT_EACH_RANK (rank, &resigned)
         flood_marks(mesh, rank, TT_MARK_RESIGNED, -1);
+    /* Its next vote counts at once on this machine, and its death must not overtake these. */
+    TT_EACH_CONN (conn, &mesh->endpoint)
+        tt_conn_flush(conn);
     tt_loop_unlock(&tt_control_loop);
 }
 
