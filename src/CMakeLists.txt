@@ -10,11 +10,10 @@ function(tutti_layer name)
 endfunction()
 
 include(layers.cmake)
+list(FILTER TUTTI_LAYERS EXCLUDE REGEX /)
 foreach(layer ${TUTTI_LAYERS})
   add_subdirectory(${layer})
-  if(TARGET tt_${layer})
-    list(APPEND layer_objects $<TARGET_OBJECTS:tt_${layer}>)
-  endif()
+  list(APPEND layer_objects $<TARGET_OBJECTS:tt_${layer}>)
 endforeach()
 
 file(GLOB_RECURSE checked CONFIGURE_DEPENDS *.[ch] *.cu *.cuh)

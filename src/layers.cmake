@@ -1,5 +1,6 @@
 # The layers, from the bottom up. A file may include headers of its own layer and of earlier ones.
-set(TUTTI_LAYERS base reduce plan net shm control bootstrap stats transport host gpu health comm api)
+set(TUTTI_LAYERS base reduce plan net shm control bootstrap stats transport host gpu gpu/device
+                 gpu/kernel gpu/proxy gpu/exec health comm api)
 
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   return()

@@ -37,8 +37,15 @@ static bool split_has_failed(const tutti_comm *comm, tt_fault *fault)
 
 bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault)
 {
-    /* A shrink's members are final, and it goes on without those that are lost. */
-    return !comm->from_shrink && (split_has_failed(comm, fault) || member_is_out(comm, fault));
+    if (!comm->from_shrink)
+        return split_has_failed(comm, fault) || member_is_out(comm, fault);
+    /* A shrink goes on without members that are lost, and the others may take this one for lost. */
+    bool is_left_out = tt_votes_marks(&comm->parent->team, comm->parent->rank) != 0;
+    if (is_left_out)
+        *fault = tt_fault_from_error(
+            TT_FAIL(TUTTI_ERR_ABORTED, "the others went on without rank %d", comm->rank),
+            comm->rank);
+    return is_left_out;
 }
 
 tt_peer_state tt_parent_peer_state(void *context, int rank)

@@ -121,7 +121,7 @@ static rlim_t leave_descriptors(int spare)
 
 static int enough_descriptors(void)
 {
-    return ranks_use_network() ? 24 : 6;
+    return ranks_use_network() ? 24 : 8;
 }
 
 /* Over the network, the number of open descriptors varies, since peers connect on first use. */
