@@ -17,6 +17,14 @@
 #define TT_DIVIDE_UP(value, unit) (((value) + (unit)-1) / (unit))
 #define TT_ROUND_UP(value, unit) (TT_DIVIDE_UP(value, unit) * (unit))
 
+/* Calls pthread_atfork when the library is loaded. Takes one of the priorities of
+ * base/descriptor.h after the handlers, if their order matters. */
+#define TT_AT_FORK(before, in_parent, in_child, ...)                                               \
+    __attribute__((constructor(__VA_ARGS__))) static void register_fork_handlers(void)             \
+    {                                                                                              \
+        pthread_atfork(before, in_parent, in_child);                                               \
+    }
+
 /* Marks inline functions that kernels share with host code. */
 #ifdef __CUDACC__
 #define TT_SHARED_INLINE static inline __host__ __device__

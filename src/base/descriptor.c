@@ -6,6 +6,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/compiler.h"
+
 /* Held from before a descriptor exists until it is listed, so that no fork comes between. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, tt_descriptor) open_descriptors;
@@ -34,10 +36,7 @@ static void close_in_child(void)
     unlock_list();
 }
 
-__attribute__((constructor(TT_FORK_DESCRIPTORS))) static void watch_forks(void)
-{
-    pthread_atfork(lock_list, unlock_list, close_in_child);
-}
+TT_AT_FORK(lock_list, unlock_list, close_in_child, TT_FORK_DESCRIPTORS)
 
 static bool enlist_and_unlock(tt_descriptor *descriptor, int number)
 {

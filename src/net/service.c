@@ -74,10 +74,7 @@ static void forget_in_child(void)
     LIST_INIT(&acceptors);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+TT_AT_FORK(NULL, NULL, forget_in_child)
 
 static void enter_stage(client *self, client_stage stage)
 {

@@ -31,10 +31,7 @@ static void forget_in_child(void)
     LIST_INIT(&imports);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+TT_AT_FORK(NULL, NULL, forget_in_child)
 
 void tt_import_set_gpu_handler(tt_import_gpu_handler *handler)
 {

@@ -20,7 +20,7 @@ static struct {
     tt_handler handler;
 } ipc;
 
-static void reset(void)
+__attribute__((constructor)) static void reset(void)
 {
     memset(&ipc, 0, sizeof ipc);
     pthread_mutex_init(&ipc.lifecycle, NULL);
@@ -28,11 +28,7 @@ static void reset(void)
     ipc.endpoint = ipc.prober = TT_DESCRIPTOR_CLOSED;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    reset();
-    pthread_atfork(NULL, NULL, reset);
-}
+TT_AT_FORK(NULL, NULL, reset)
 
 static tt_unix_address address_of(uint64_t process)
 {

@@ -103,10 +103,7 @@ static void forget_in_child(void)
     unlock_regions();
 }
 
-__attribute__((constructor(TT_FORK_REGIONS))) static void watch_forks(void)
-{
-    pthread_atfork(lock_regions, unlock_regions, forget_in_child);
-}
+TT_AT_FORK(lock_regions, unlock_regions, forget_in_child, TT_FORK_REGIONS)
 
 static int compare_ranges(const void *left, const void *right)
 {

@@ -23,10 +23,7 @@ static void forget_in_child(void)
     memset(mapped, 0, sizeof mapped);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+TT_AT_FORK(NULL, NULL, forget_in_child)
 
 static tutti_status add_mapping(char *base, size_t bytes, tt_segment **result)
 {

@@ -147,10 +147,7 @@ static void in_child(void)
     pthread_mutex_unlock(&lock);
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(before_fork, in_parent, in_child);
-}
+TT_AT_FORK(before_fork, in_parent, in_child)
 
 tutti_status tt_snapshot_register(void *base, size_t bytes, int file, tt_snapshot **result)
 {

@@ -35,10 +35,7 @@ static void forget_in_child(void)
     token = 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+TT_AT_FORK(NULL, NULL, forget_in_child)
 
 static uint64_t name_for(const tt_bootstrap_handle *handle)
 {
