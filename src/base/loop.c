@@ -10,8 +10,7 @@
 #include "base/system.h"
 
 #define MAX_EVENTS 64
-/* Short enough that a sleep is not mistaken for a stop of the process. */
-#define MAX_TIMED_SLEEP (TT_MAX_ELAPSED / 2)
+_Static_assert(TT_SLOW_TICK < TT_MAX_ELAPSED, "a sleep is not taken for a stop of the process");
 
 /* One run of a loop's thread. The next may start while this one is still being joined. */
 typedef struct {
@@ -34,6 +33,7 @@ struct tt_loop {
 
     tt_deadline clock; /* never expires; timers and ticks go by its `waited` */
     int64_t last_tick;
+    int64_t period;             /* the shortest of the tickers' */
     struct handler_list timers; /* the soonest first */
     struct handler_list tickers;
 
@@ -67,6 +67,7 @@ static void reset(tt_loop *loop, const char *name)
     if (loop->thread)
         inherited[loop == &tt_progress_loop] = *loop;
     *loop = (tt_loop){.name = name,
+                      .period = TT_SLOW_TICK,
                       .lock = PTHREAD_MUTEX_INITIALIZER,
                       .notified = PTHREAD_COND_INITIALIZER,
                       .wake_lock = PTHREAD_MUTEX_INITIALIZER};
@@ -136,12 +137,14 @@ static void dispatch_timers(tt_loop *loop)
 static void dispatch_ticks(tt_loop *loop)
 {
     int64_t elapsed = loop->clock.waited - loop->last_tick;
-    if (elapsed < TT_TICK)
+    if (elapsed < loop->period)
         return;
     loop->last_tick += elapsed;
+    loop->period = TT_SLOW_TICK;
     loop->next_ticker = TAILQ_FIRST(&loop->tickers);
     for (tt_handler *handler; (handler = loop->next_ticker);) {
         loop->next_ticker = TAILQ_NEXT(handler, tick_link);
+        loop->period = TT_MIN(loop->period, handler->period);
         handler->tick(handler->owner, TT_MIN(elapsed, TT_MAX_ELAPSED));
     }
 }
@@ -167,7 +170,7 @@ static int sleep_milliseconds(tt_loop *loop)
     if (!has_timers && !has_tickers)
         return -1;
     int64_t now = tt_deadline_update(&loop->clock);
-    int64_t until = has_tickers ? loop->last_tick + TT_TICK : now + MAX_TIMED_SLEEP;
+    int64_t until = has_tickers ? loop->last_tick + loop->period : now + TT_SLOW_TICK;
     if (has_timers)
         until = TT_MIN(until, TAILQ_FIRST(&loop->timers)->due);
     return (int)TT_DIVIDE_UP(TT_MAX(until - now, 0), TT_MILLISECOND);
@@ -337,23 +340,24 @@ void tt_handler_cancel_timer(tt_handler *handler)
     handler->due = 0;
 }
 
-void tt_handler_set_ticking(tt_handler *handler, bool ticks)
+void tt_handler_set_period(tt_handler *handler, int64_t period)
 {
     tt_loop *loop = handler->loop;
-    if (handler->ticks == ticks)
-        return;
-    handler->ticks = ticks;
-    if (!ticks) {
+    bool is_first = TAILQ_EMPTY(&loop->tickers);
+    if (handler->period != 0 && period == 0) {
         if (loop->next_ticker == handler)
             loop->next_ticker = TAILQ_NEXT(handler, tick_link);
         TAILQ_REMOVE(&loop->tickers, handler, tick_link);
+    } else if (handler->period == 0 && period != 0) {
+        TAILQ_INSERT_TAIL(&loop->tickers, handler, tick_link);
+    }
+    handler->period = period;
+    if (period == 0 || (!is_first && period >= loop->period))
         return;
-    }
-    if (TAILQ_EMPTY(&loop->tickers)) {
-        loop->last_tick = tt_deadline_update(&loop->clock);
-        interrupt_sleep(loop);
-    }
-    TAILQ_INSERT_TAIL(&loop->tickers, handler, tick_link);
+    /* The new handler must not be charged with a long sleep from before it came. */
+    loop->last_tick = tt_deadline_update(&loop->clock);
+    loop->period = TT_MIN(period, TT_SLOW_TICK);
+    interrupt_sleep(loop);
 }
 
 void tt_handler_wake(tt_handler *handler)
@@ -375,7 +379,7 @@ void tt_handler_stop(tt_handler *handler)
     if (!loop)
         return;
     tt_handler_cancel_timer(handler);
-    tt_handler_set_ticking(handler, false);
+    tt_handler_set_period(handler, 0);
     take_woken(loop, handler);
     if (handler->watches)
         control_epoll(handler, EPOLL_CTL_DEL, 0);

@@ -12,7 +12,9 @@
 #include "base/deadline.h"
 #include "base/error.h"
 
+/* The usual time between two ticks, and the longest. */
 #define TT_TICK (50 * TT_MILLISECOND)
+#define TT_SLOW_TICK (250 * TT_MILLISECOND)
 
 typedef struct tt_loop tt_loop;
 
@@ -50,9 +52,9 @@ typedef struct tt_handler {
     int descriptor;
     uint32_t events;
     bool watches;
-    bool ticks;
     bool woken;
-    int64_t due; /* 0 without a timer */
+    int64_t period; /* 0 without ticks */
+    int64_t due;    /* 0 without a timer */
     TAILQ_ENTRY(tt_handler) timer_link, tick_link, wake_link;
 } tt_handler;
 
@@ -66,8 +68,9 @@ void tt_handler_rearm(tt_handler *handler);
 void tt_handler_set_timer(tt_handler *handler, int64_t delay);
 void tt_handler_cancel_timer(tt_handler *handler);
 
-/* Whether `tick` is called every TT_TICK. */
-void tt_handler_set_ticking(tt_handler *handler, bool ticks);
+/* Has `tick` called at least this often, or with 0 no more. All of a loop's handlers get their
+ * ticks together, so that the thread wakes seldom. */
+void tt_handler_set_period(tt_handler *handler, int64_t period);
 
 /* Any thread, with or without the lock: `tick` is called soon, and sees what this thread stored. */
 void tt_handler_wake(tt_handler *handler);

@@ -67,7 +67,8 @@ static tutti_status form_team(tt_bootstrap *self)
         team->local_cores += __builtin_popcountll(
             atomic_load_explicit(&self->header->cores[i], memory_order_relaxed));
     if (!self->peers) {
-        team->crowded = team->local_cores < team->size;
+        team->ranks_per_core = TT_DIVIDE_UP(team->size, team->local_cores);
+        team->crowded = team->ranks_per_core > 1;
         return TUTTI_OK;
     }
     tutti_status status = tt_network_start_mesh(self);

@@ -334,7 +334,7 @@ static void spread_fault(tt_bootstrap *self)
 
 tutti_status tt_local_join(tt_bootstrap *self, tt_bootstrap_id id, const tt_segment_layout *layout)
 {
-    tt_rendezvous_start(&self->rendezvous, id);
+    tt_rendezvous_start(&self->rendezvous, id, layout->size);
     if (enter(self, layout) == TUTTI_OK)
         await_ranks(self);
     else if (self->rendezvous.segment)

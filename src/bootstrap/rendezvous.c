@@ -1,15 +1,21 @@
 #include "bootstrap/rendezvous.h"
+#include "base/loop.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <unistd.h>
 
-#define POLL_MS 20
+/* Arrivals and completion end a poll at once. Only faults wait for its end, and the more ranks
+ * poll, the less often each may. */
+#define MIN_POLL (20 * TT_MILLISECOND)
+#define POLL_PER_RANK (500 * TT_MICROSECOND)
 #define RETRY_MICROSECONDS 100
 
-void tt_rendezvous_start(tt_rendezvous *rendezvous, tt_bootstrap_id id)
+void tt_rendezvous_start(tt_rendezvous *rendezvous, tt_bootstrap_id id, int size)
 {
+    int64_t poll_for = TT_MAX(MIN_POLL, TT_MIN(size * POLL_PER_RANK, TT_SLOW_TICK));
     *rendezvous = (tt_rendezvous){.address = tt_unix_address_of("bootstrap", id.high, id.low),
+                                  .poll_ms = (int)(poll_for / TT_MILLISECOND),
                                   .connection = TT_DESCRIPTOR_CLOSED,
                                   .listener = TT_DESCRIPTOR_CLOSED,
                                   .file = TT_DESCRIPTOR_CLOSED};
@@ -47,7 +53,7 @@ static tutti_status connect_to_creator(tt_rendezvous *rendezvous)
 
 static tutti_status receive_segment(tt_rendezvous *rendezvous, int rank)
 {
-    poll(&(struct pollfd){rendezvous->connection.number, POLLIN, 0}, 1, POLL_MS);
+    poll(&(struct pollfd){rendezvous->connection.number, POLLIN, 0}, 1, rendezvous->poll_ms);
     tt_ipc_message message;
     int files[TT_MAX_PASSED_FILES];
     tt_receive_result result = tt_unix_receive(rendezvous->connection.number, &message, files);
@@ -85,7 +91,7 @@ tutti_status tt_rendezvous_serve(tt_rendezvous *rendezvous, bool wakes_on_connec
 {
     int listener = rendezvous->listener.number;
     poll((struct pollfd[]){{listener, wakes_on_connect ? POLLIN : 0, 0}, {event, POLLIN, 0}}, 2,
-         POLL_MS);
+         rendezvous->poll_ms);
     /* Bounded, so that a client that keeps reconnecting cannot hold this rank here. */
     for (int served = 0; listener >= 0 && served < TT_MAX_LOCAL_RANKS; served++) {
         tt_descriptor peer;

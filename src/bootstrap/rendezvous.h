@@ -10,6 +10,7 @@
 
 typedef struct {
     tt_unix_address address;
+    int poll_ms;
     tt_descriptor connection;
     tt_descriptor listener;
     tt_descriptor file;  /* the segment's */
@@ -18,7 +19,7 @@ typedef struct {
     pid_t creator_pid; /* once this rank has connected */
 } tt_rendezvous;
 
-void tt_rendezvous_start(tt_rendezvous *rendezvous, tt_bootstrap_id id);
+void tt_rendezvous_start(tt_rendezvous *rendezvous, tt_bootstrap_id id, int size);
 
 /* One short attempt to receive or create the segment. TUTTI_OK does not mean that it has. */
 tutti_status tt_rendezvous_try(tt_rendezvous *rendezvous, int rank,

@@ -103,14 +103,15 @@ tutti_status tt_endpoint_listen(tt_endpoint *endpoint, uint64_t name, int port,
 /* While it holds, callers wait for an answer, and it hears nothing of them. */
 void tt_endpoint_hold(tt_endpoint *endpoint, bool holding);
 
-static inline void tt_endpoint_set_active(tt_endpoint *endpoint, bool active)
+/* As tt_handler_set_period. An endpoint with ticks is active. */
+static inline void tt_endpoint_set_period(tt_endpoint *endpoint, int64_t period)
 {
-    tt_handler_set_ticking(&endpoint->handler, active);
+    tt_handler_set_period(&endpoint->handler, period);
 }
 
 static inline bool tt_endpoint_is_active(const tt_endpoint *endpoint)
 {
-    return endpoint->handler.ticks;
+    return endpoint->handler.period != 0;
 }
 
 /* Any thread, without the lock: an active endpoint soon gets a tick. */

@@ -83,7 +83,7 @@ void *tt_mux_queue(tt_mux *mux, tt_mux_header header, bool urgent)
     memcpy(frame, &header, sizeof header);
     mux->queued = total;
     mux->idle_for = 0;
-    if (urgent || !mux->handler.ticks)
+    if (urgent || mux->handler.period == 0)
         tt_handler_wake(&mux->handler);
     return frame + sizeof header;
 }
@@ -118,7 +118,8 @@ void tt_mux_keep_alive(tt_mux *mux, int64_t interval)
 {
     mux->heartbeat_interval =
         mux->heartbeat_interval ? TT_MIN(mux->heartbeat_interval, interval) : interval;
-    tt_handler_set_ticking(&mux->handler, mux->socket != NULL);
+    if (mux->socket)
+        tt_handler_set_period(&mux->handler, mux->heartbeat_interval / 2);
 }
 
 /* ---- Receiving ---- */

@@ -3,6 +3,7 @@
 #ifndef TT_CONTROL_TEAM_H
 #define TT_CONTROL_TEAM_H
 
+#include "base/loop.h"
 #include "base/settings.h"
 #include "base/topology.h"
 #include "control/state.h"
@@ -20,7 +21,8 @@ typedef struct {
     tt_rank_state *own; /* NULL until this rank has joined */
     int rank;
     int size;
-    bool crowded; /* more ranks than cores; all ranks agree on it */
+    bool crowded;       /* more ranks than cores; all ranks agree on it */
+    int ranks_per_core; /* where they are most crowded */
     const tt_settings *settings;
     tt_stall_record *stalls_for_status; /* NULL, or where `tutti status` reads this rank's stalls */
 
@@ -35,7 +37,6 @@ typedef struct {
     struct tt_mesh *mesh;
     const struct tt_peer_info *peers; /* by rank */
     tt_secret secret;                 /* this communicator's own */
-    int ranks_per_core;               /* where they are most crowded */
     bool loopback_only;
     bool all_see_rdma;
 } tt_team;
@@ -55,6 +56,13 @@ bool tt_team_claim(const tt_team *team, int rank, uint64_t process, int pid, int
 void tt_team_depart(const tt_team *team, tt_peer_state state);
 
 /* ---- Placement ---- */
+
+/* How often a rank does something that it would usually do every `usual`. With hundreds of ranks
+ * to a core, their wake-ups would otherwise leave no time for anything else. */
+static inline int64_t tt_team_period(const tt_team *team, int64_t usual)
+{
+    return TT_MAX(usual, TT_MIN(team->ranks_per_core * TT_MILLISECOND, TT_SLOW_TICK));
+}
 
 static inline bool tt_team_is_local(const tt_team *team, int rank)
 {

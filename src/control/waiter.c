@@ -31,7 +31,9 @@ bool tt_waiter_rest(tt_waiter *waiter)
         return false;
     }
     if (waiter->sleepy) {
-        int64_t sleep_for = TT_MIN(waited / 4, waiter->max_nap ? waiter->max_nap : MAX_SLEEP);
+        int64_t sleep_for =
+            TT_MIN(waited / 4,
+                   waiter->max_nap ? waiter->max_nap : tt_team_period(waiter->team, MAX_SLEEP));
         struct timespec timeout = {sleep_for / TT_SECOND, sleep_for % TT_SECOND};
         syscall(SYS_futex, futex, FUTEX_WAIT, waiter->futex, &timeout, NULL, 0);
     } else {

@@ -205,7 +205,7 @@ tutti_status tt_monitor_start(tt_monitor *monitor)
     tt_loop_lock(&tt_control_loop);
     LIST_INSERT_HEAD(&tt_monitors.all, monitor, link);
     tt_monitors.count++;
-    tt_handler_set_ticking(&monitor->handler, true);
+    tt_handler_set_period(&monitor->handler, tt_team_period(team, TT_TICK));
     tt_loop_unlock(&tt_control_loop);
     return TUTTI_OK;
 }

@@ -86,7 +86,7 @@ static tutti_status add_handler(void)
         tt_loop_release(&tt_control_loop);
         return TT_FAIL_SYSTEM("cannot watch the control socket");
     }
-    tt_handler_set_ticking(&ipc.handler, true);
+    tt_handler_set_period(&ipc.handler, TT_SLOW_TICK);
     return TUTTI_OK;
 }
 

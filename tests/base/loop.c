@@ -68,7 +68,7 @@ static void await_ticks(int ticks)
 {
     probe ticker;
     prepare(&ticker);
-    tt_handler_set_ticking(&ticker.handler, true);
+    tt_handler_set_period(&ticker.handler, TT_TICK);
     AWAIT(ticker.calls >= ticks);
     tt_handler_stop(&ticker.handler);
 }
@@ -127,7 +127,7 @@ static void first_handler_frees_the_rest(trigger how)
         else if (how == BY_TIMER)
             tt_handler_set_timer(&self->handler, 0);
         else if (how == BY_TICK)
-            tt_handler_set_ticking(&self->handler, true);
+            tt_handler_set_period(&self->handler, TT_TICK);
         else
             tt_handler_wake(&self->handler);
     }
@@ -282,7 +282,7 @@ static void child_starts_with_an_empty_loop(void)
     enter();
     CHECK(tt_descriptor_event(&inherited.event));
     int number = inherited.event.number;
-    tt_handler_set_ticking(&inherited.handler, true);
+    tt_handler_set_period(&inherited.handler, TT_TICK);
     tt_loop_unlock(LOOP);
 
     pid_t child = fork();

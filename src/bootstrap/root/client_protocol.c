@@ -377,7 +377,7 @@ tutti_status tt_client_begin(tt_root_client *self)
     tt_contact tree_service;
     TT_TRY(tt_endpoint_listen(&self->endpoint, 0, 0, &tree_service));
     self->options.request.tree_service = tree_service.service;
-    tt_endpoint_set_active(&self->endpoint, true);
+    tt_endpoint_set_period(&self->endpoint, TT_SLOW_TICK);
     dial_next(self);
     return TUTTI_OK;
 }

@@ -261,7 +261,7 @@ static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome,
 static void connected(tt_endpoint *endpoint, tt_conn *conn)
 {
     (void)conn;
-    tt_endpoint_set_active(endpoint, true);
+    tt_endpoint_set_period(endpoint, TT_TICK);
     bind_marker(sessions_of(endpoint));
 }
 
@@ -280,7 +280,7 @@ static void mismatched(tt_endpoint *endpoint, const tt_greeting *greeting, const
     if (self && !self->outcome.type) {
         tt_conn_send(self->tree_root, &message);
     } else {
-        tt_endpoint_set_active(endpoint, true);
+        tt_endpoint_set_period(endpoint, TT_TICK);
         on_early_fault(sessions, id, &message.fault);
         bind_marker(sessions);
     }
@@ -300,7 +300,7 @@ static void on_tick(tt_endpoint *endpoint, int64_t elapsed)
         bind_marker(sessions);
     } else {
         tt_descriptor_close(&sessions->marker);
-        tt_endpoint_set_active(endpoint, false);
+        tt_endpoint_set_period(endpoint, 0);
     }
 }
 

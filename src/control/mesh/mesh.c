@@ -139,7 +139,7 @@ tutti_status tt_mesh_start(tt_mesh *mesh, const tt_team *team, bool all_listen)
     mesh->team = team;
     mesh->peers = peers;
     mesh->all_listen = all_listen;
-    tt_endpoint_set_active(&mesh->endpoint, true);
+    tt_endpoint_set_period(&mesh->endpoint, tt_team_period(team, TT_TICK));
     tt_neighbours_start(mesh);
     int64_t load = team->ranks_per_core;
     mesh->exchange_interval = TT_MAX(MIN_INTERVAL, load * team->size * EXCHANGE_INTERVAL_PER_RANK);

@@ -158,7 +158,7 @@ void tt_neighbours_tick(tt_mesh *mesh, int64_t elapsed)
 bool tt_mesh_await_links(tt_mesh *mesh)
 {
     const tt_mesh_peer *own = tt_mesh_own(mesh);
-    int64_t deadline = tt_now() + AWAIT_TIME;
+    int64_t deadline = tt_now() + tt_team_period(mesh->team, AWAIT_TIME);
     tt_loop_lock(&tt_control_loop);
     while (own->level < mesh->last_level && tt_loop_wait(&tt_control_loop, deadline))
         continue;
