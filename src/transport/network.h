@@ -66,14 +66,17 @@ typedef struct {
      * or -1. Others may be put off for a few calls, but never with -1. True if anything moved. */
     bool (*progress)(tt_network *network, int awaited);
 
-    /* Readable when `progress` has work, provided that `may_sleep` has just said true. Level-
-     * triggered, the same until `close`, and polled by another thread. */
-    int (*descriptor)(const tt_network *network);
+    /* True if new work for `progress` will make the watched descriptor readable, or will come with
+     * tt_remote_notify. */
     bool (*may_sleep)(tt_network *network);
 
     /* About every 50 ms, for retries and deadlines. `elapsed` leaves out time in which this process
      * was stopped. */
     void (*tick)(tt_network *network, int64_t elapsed);
+
+    /* After each tick of an idle communicator: gives up what it can get back on demand. True once
+     * it needs no more ticks. They resume with the next call, event or notification. */
+    bool (*release)(tt_network *network);
 
     /* A peer that might still miss a finished message if this process ended now, or -1. Peers that
      * are gone or broken do not count. */
@@ -88,6 +91,14 @@ typedef struct {
 } tt_network_ops;
 
 /* ---- What a carrier calls. ---- */
+
+/* Sets the descriptor that the progress thread polls, level-triggered, while the rank sleeps or is
+ * between calls. -1 must come before it is closed or replaced. False, with errno set, on failure.
+ */
+bool tt_remote_watch(tt_remote *remote, int descriptor);
+
+/* Any thread, until `close` returns: `progress` will run soon, and see what this thread stored. */
+void tt_remote_notify(tt_remote *remote);
 
 /* NULL until the peer has opened its carrier; ask again in `progress`, and at least every tick. */
 const unsigned char *tt_remote_address(tt_remote *remote, int peer);

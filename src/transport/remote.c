@@ -1,6 +1,7 @@
 /* Who drives the carrier, and when a broken link fails the communicator. */
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/epoll.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -11,6 +12,8 @@
 #define BREAK_GRACE (3 * TT_SECOND)
 /* Nothing announces that a peer has acknowledged data. */
 #define FLUSH_NAP TT_MILLISECOND
+/* Getting a socket back takes two round trips, which is nothing after such a pause. */
+#define IDLE_AFTER TT_SECOND
 
 typedef struct {
     char network[8];
@@ -31,7 +34,7 @@ void tt_remote_break(tt_remote *remote, int peer, const char *format, ...)
     tt_remote_pair *pair = tt_remote_pair_with(remote, peer);
     if (!pair || pair->broken)
         return;
-    pair->broken = true;
+    pair->broken = remote->has_breaks = true;
     va_list arguments;
     va_start(arguments, format);
     if (vasprintf(&pair->cause, format, arguments) < 0)
@@ -52,10 +55,12 @@ TT_COLD static void raise_between(const tt_team *team, int peer, tutti_status st
 static void raise_breaks(tt_remote *remote, int64_t elapsed)
 {
     const tt_team *team = remote->team;
+    remote->has_breaks = false;
     for (tt_remote_pair *pair = remote->used; pair; pair = pair->next) {
         bool matters = pair->broken && (pair->needed || !tt_team_gone(team, pair->peer));
         pair->broken_for = matters ? pair->broken_for + elapsed : 0;
         pair->needed = false;
+        remote->has_breaks |= matters;
         if (pair->broken_for < BREAK_GRACE || tt_team_failed(team))
             continue;
         raise_between(team, pair->peer,
@@ -82,7 +87,31 @@ const unsigned char *tt_remote_address(tt_remote *remote, int peer)
     return NULL;
 }
 
+void tt_remote_notify(tt_remote *remote)
+{
+    /* Release: pairs with tt_remote_progress. */
+    if (atomic_exchange_explicit(&remote->notify_state, TT_NOTIFIED, memory_order_release) ==
+        TT_ARMED)
+        tt_handler_wake(&remote->ticker);
+}
+
 /* ---- With the lock ---- */
+
+bool tt_remote_watch(tt_remote *remote, int descriptor)
+{
+    tt_loop_lock(&tt_progress_loop);
+    tt_handler_stop(&remote->watcher);
+    bool watches =
+        descriptor < 0 || tt_handler_watch(&remote->watcher, descriptor, EPOLLIN | EPOLLONESHOT);
+    tt_loop_unlock(&tt_progress_loop);
+    return watches;
+}
+
+static bool is_notified(tt_remote *remote)
+{
+    /* Relaxed: a notification that is missed here makes tt_remote_may_sleep fail. */
+    return atomic_load_explicit(&remote->notify_state, memory_order_relaxed) == TT_NOTIFIED;
+}
 
 static void run_pending_tick(tt_remote *remote)
 {
@@ -98,6 +127,9 @@ bool tt_remote_progress(tt_remote *remote, int awaited)
         return false;
     if (TT_UNLIKELY(atomic_load_explicit(&remote->pending_time, memory_order_relaxed) != 0))
         run_pending_tick(remote);
+    /* Acquire: pairs with tt_remote_notify. */
+    if (TT_UNLIKELY(is_notified(remote)))
+        atomic_exchange_explicit(&remote->notify_state, TT_POLLED, memory_order_acquire);
     bool moved = remote->ops->progress(remote->network, awaited);
     if (TT_UNLIKELY(remote->credits_pending))
         tt_remote_send_credits(remote);
@@ -108,9 +140,16 @@ bool tt_remote_may_sleep(tt_remote *remote)
 {
     if (remote->halted)
         return true;
+    /* Relaxed: the modification order alone decides whether a notification finds it armed. */
+    tt_notify_state state = TT_POLLED;
     if (!remote->ops->may_sleep(remote->network))
         return false;
-    tt_keeper_watch(&remote->charge);
+    atomic_compare_exchange_strong_explicit(&remote->notify_state, &state, TT_ARMED,
+                                            memory_order_relaxed, memory_order_relaxed);
+    if (state == TT_NOTIFIED)
+        return false;
+    if (remote->watcher.watches)
+        tt_handler_rearm(&remote->watcher);
     return true;
 }
 
@@ -140,14 +179,27 @@ static void progress_between_calls(tt_remote *remote)
     if (tt_team_failed(remote->team))
         return;
     tt_remote_progress(remote, -1);
-    while (!remote->has_entered && !is_in_call(remote) && !tt_remote_may_sleep(remote) &&
-           tt_remote_progress(remote, -1))
-        continue;
+    for (bool again = true;
+         again && !remote->has_entered && !is_in_call(remote) && !tt_remote_may_sleep(remote);) {
+        again = is_notified(remote);
+        again |= tt_remote_progress(remote, -1);
+    }
 }
 
-static void on_readable(tt_charge *charge)
+static void resume_ticks(tt_remote *remote)
 {
-    tt_remote *remote = (tt_remote *)charge;
+    tt_loop_lock(&tt_progress_loop);
+    if (remote->ticker.period == 0)
+        remote->idle_for = 0;
+    tt_handler_set_period(&remote->ticker, TT_TICK);
+    tt_loop_unlock(&tt_progress_loop);
+}
+
+static void on_ready(void *owner, uint32_t events)
+{
+    (void)events;
+    tt_remote *remote = owner;
+    resume_ticks(remote);
     if (!lock_between_calls(remote)) {
         tt_wake_sleeper(remote->team, remote->team->rank);
         return;
@@ -157,14 +209,23 @@ static void on_readable(tt_charge *charge)
     pthread_mutex_unlock(&remote->lock);
 }
 
-static void on_tick(tt_charge *charge, int64_t elapsed)
+static void on_tick(void *owner, int64_t elapsed)
 {
-    tt_remote *remote = (tt_remote *)charge;
+    tt_remote *remote = owner;
+    if (elapsed == 0) {
+        on_ready(remote, 0);
+        return;
+    }
     atomic_fetch_add_explicit(&remote->pending_time, elapsed, memory_order_relaxed);
     if (!lock_between_calls(remote))
         return;
     progress_between_calls(remote);
+    remote->idle_for = remote->has_entered ? 0 : remote->idle_for + elapsed;
     remote->has_entered = false;
+    remote->dormant = tt_team_failed(remote->team) ||
+                      (remote->idle_for >= IDLE_AFTER && remote->ops->release(remote->network) &&
+                       !remote->has_breaks && tt_remote_may_sleep(remote));
+    tt_handler_set_period(&remote->ticker, remote->dormant ? 0 : TT_TICK);
     pthread_mutex_unlock(&remote->lock);
 }
 
@@ -178,6 +239,10 @@ void tt_remote_enter(tt_remote *remote)
     while (pthread_mutex_trylock(&remote->lock) != 0)
         sched_yield();
     remote->has_entered = true;
+    if (TT_UNLIKELY(remote->dormant)) {
+        remote->dormant = false;
+        resume_ticks(remote);
+    }
 }
 
 void tt_remote_leave(tt_remote *remote)
@@ -226,15 +291,31 @@ static tutti_status open_network(tt_remote *remote, const tt_settings *settings,
     TT_TRY(tt_network_select(&options, &remote->ops));
     endpoint_address own = {0};
     snprintf(own.network, sizeof own.network, "%s", remote->ops->name);
-    tt_network *network;
-    TT_TRY(remote->ops->open(&options, &network, own.address));
-    remote->network = network;
-    remote->charge = (tt_charge){
-        .descriptor = remote->ops->descriptor(network), .readable = on_readable, .tick = on_tick};
-    TT_TRY(tt_keeper_add(&remote->charge));
-    remote->kept = true;
+    TT_TRY(remote->ops->open(&options, &remote->network, own.address));
+    resume_ticks(remote);
     tt_team_publish_address(team, &own, sizeof own);
     return TUTTI_OK;
+}
+
+/* After tt_remote_enter. */
+static void destroy(tt_remote *remote)
+{
+    tt_remote_watch(remote, -1);
+    if (remote->network)
+        remote->ops->close(remote->network);
+    tt_loop_lock(&tt_progress_loop);
+    tt_handler_stop(&remote->ticker);
+    tt_loop_release(&tt_progress_loop);
+    tt_loop_unlock(&tt_progress_loop);
+    for (tt_remote_pair *pair; (pair = remote->used); free(pair)) {
+        remote->used = pair->next;
+        free(pair->cause);
+    }
+    tt_slot_pool_free(&remote->pool);
+    pthread_mutex_unlock(&remote->lock);
+    pthread_mutex_destroy(&remote->lock);
+    free(remote->pairs);
+    free(remote);
 }
 
 tutti_status tt_remote_open(const tt_team *team, const tt_settings *settings, const char *near,
@@ -245,29 +326,31 @@ tutti_status tt_remote_open(const tt_team *team, const tt_settings *settings, co
         return TT_FAIL_SYSTEM("cannot allocate the links to other machines");
     remote->team = team;
     remote->message_bytes = message_bytes;
+    remote->watcher = (tt_handler){&tt_progress_loop, remote, on_ready};
+    remote->ticker = (tt_handler){&tt_progress_loop, remote, .tick = on_tick};
+    tt_loop_lock(&tt_progress_loop);
+    tutti_status status = tt_loop_retain(&tt_progress_loop);
+    tt_loop_unlock(&tt_progress_loop);
+    if (status != TUTTI_OK) {
+        free(remote);
+        return status;
+    }
+
+    /* Keeps the progress thread out until there is a transport, or for good. */
     pthread_mutex_init(&remote->lock, NULL);
-    tutti_status status = open_network(remote, settings, near);
-    if (status == TUTTI_OK)
+    tt_remote_enter(remote);
+    status = open_network(remote, settings, near);
+    if (status == TUTTI_OK) {
+        tt_remote_leave(remote);
         *result = remote;
-    else
-        tt_remote_close(remote);
+    } else {
+        destroy(remote);
+    }
     return status;
 }
 
 void tt_remote_close(tt_remote *remote)
 {
-    if (remote->kept)
-        tt_keeper_remove(&remote->charge);
-    if (remote->network)
-        remote->ops->close(remote->network);
-    while (remote->used) {
-        tt_remote_pair *pair = remote->used;
-        remote->used = pair->next;
-        free(pair->cause);
-        free(pair);
-    }
-    tt_slot_pool_free(&remote->pool);
-    pthread_mutex_destroy(&remote->lock);
-    free(remote->pairs);
-    free(remote);
+    tt_remote_enter(remote);
+    destroy(remote);
 }

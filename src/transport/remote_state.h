@@ -2,7 +2,9 @@
 #ifndef TT_TRANSPORT_REMOTE_STATE_H
 #define TT_TRANSPORT_REMOTE_STATE_H
 
-#include "transport/keeper.h"
+#include <pthread.h>
+
+#include "base/loop.h"
 #include "transport/remote.h"
 #include "transport/slot_pool.h"
 
@@ -57,19 +59,28 @@ struct tt_remote_pair {
     tt_remote_lane lanes[TT_REMOTE_LANES];
 };
 
+/* TT_ARMED: nobody polls, so a notification must wake the progress thread. */
+typedef enum { TT_POLLED, TT_ARMED, TT_NOTIFIED } tt_notify_state;
+
 struct tt_remote {
-    tt_charge charge; /* first, so that the keeper's calls lead back here */
     const tt_team *team;
     const tt_network_ops *ops;
     size_t message_bytes;
-    bool kept;
+
+    /* Under the progress loop's lock. Only the holder of `lock` starts or stops `watcher`. */
+    tt_handler watcher;
+    tt_handler ticker;
+    int64_t idle_for;
 
     _Atomic bool in_call;         /* a caller holds the lock, or is about to */
     _Atomic int64_t pending_time; /* time that has passed, and that the carrier has not heard of */
+    _Atomic tt_notify_state notify_state;
 
     pthread_mutex_t lock; /* all below */
     tt_network *network;
     bool halted;
+    bool dormant;         /* the ticks have been stopped */
+    bool has_breaks;      /* some broken pair may still fail the communicator */
     bool has_entered;     /* a caller has entered since the last tick */
     bool credits_pending; /* some link's were due while its last credit frame was unfinished */
     size_t unsent[TT_REMOTE_LANES];

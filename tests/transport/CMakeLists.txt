@@ -1,10 +1,11 @@
 add_library(test_traffic STATIC traffic.c)
 target_link_libraries(test_traffic PUBLIC test_support ${CMAKE_DL_LIBS})
 
-foreach(name breaks connections partial_io)
+foreach(name breaks communicators connections partial_io)
   tutti_test(transport_${name} SOURCES ${name}.c sockets.c LIBRARIES test_traffic)
 endforeach()
 target_include_directories(test_transport_breaks PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_transport_communicators PRIVATE test_faults)
 
 set(fuzz_targets frames)
 set(fuzzed_frames tcp/budget.c tcp/conn.c tcp/pair.c tcp/stripe.c)

@@ -1,5 +1,5 @@
 /* A connection that ends in the middle of a message ends the call, with the true cause. */
-#include <linux/filter.h>
+
 #include <signal.h>
 #include <sys/mman.h>
 
@@ -40,13 +40,6 @@ static void close_halfway(int socket, void *start)
 {
     CHECK(send(socket, start, 5, MSG_NOSIGNAL) == 5);
     CHECK(shutdown(socket, SHUT_WR) == 0);
-}
-
-static void go_deaf(int socket, void *start)
-{
-    (void)start;
-    struct sock_fprog drop_all = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
-    CHECK(setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &drop_all, sizeof drop_all) == 0);
 }
 
 static void claim_too_much(int socket, void *start)
@@ -109,6 +102,7 @@ int main(void)
     set_variable("TUTTI_STREAMS", "1");
     run(2, (accident){claim_too_much, TUTTI_ERR_SYSTEM, "has failed", 2});
     set_variable("TUTTI_PEER_TIMEOUT", "3");
-    run(2, (accident){go_deaf, TUTTI_ERR_SYSTEM, "nothing that is sent over it arrives", 2});
+    run(2, (accident){sockets_drop_input, TUTTI_ERR_SYSTEM, "nothing that is sent over it arrives",
+                      2});
     return 0;
 }

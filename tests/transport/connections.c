@@ -9,11 +9,14 @@ static void exchange(const rank_context *self, size_t bytes)
     case_run(self->comm, &(case_spec){CASE_SHIFT, TUTTI_U8, TUTTI_SUM, bytes, 1}, &memory_heap);
 }
 
-static void exchange_until_connections_are(const rank_context *self, size_t bytes, int wanted)
+static void exchange_until_connections_are(const rank_context *self, size_t bytes, int wanted,
+                                           bool each_time)
 {
     for (int rounds = 0, reached = false; !reached; rounds++) {
         CHECK(rounds < 2000);
         sleep_microseconds(5000);
+        if (each_time)
+            sockets_reset_counts();
         exchange(self, bytes);
         reached = sockets_count(100 * KIB) == wanted;
         CHECK_OK(
@@ -26,12 +29,14 @@ static void both_dial_at_once(const rank_context *self)
 {
     ranks_barrier(self);
     exchange(self, 200 * KIB);
-    exchange_until_connections_are(self, 200 * KIB, 1);
+    exchange_until_connections_are(self, 200 * KIB, 1, true);
 }
 
 static void long_messages_take_further_streams(const rank_context *self)
 {
-    exchange_until_connections_are(self, 4 * MIB, 5);
+    /* One rank dials, so that no second socket carries data before it is retired. */
+    message_finish((self->rank ? message_receive : message_send)(self->comm, !self->rank, 0, 1));
+    exchange_until_connections_are(self, 4 * MIB, 5, false);
 }
 
 static void short_messages_share_a_write(const rank_context *self)

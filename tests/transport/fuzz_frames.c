@@ -60,10 +60,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
     fuzz_lanes lanes;
     fuzz_lanes_open(&lanes);
     tt_tcp_pair pair = {.peer = FUZZ_PEER};
-    tt_network network = {.remote = &lanes.remote, .pairs = (tt_tcp_pair *[]){NULL, &pair}};
+    tt_network network = {
+        .remote = &lanes.remote, .team = &(tt_team){0}, .pairs = (tt_tcp_pair *[]){NULL, &pair}};
     tt_socket socket = {bytes + 1, length - 1, 1 + (size_t)bytes[0] * bytes[0]};
-    tt_tcp_conn conn = {
-        .network = &network, .peer = FUZZ_PEER, .dialler = FUZZ_PEER, .socket = &socket};
+    tt_tcp_conn conn = {.network = &network, .peer = FUZZ_PEER, .socket = &socket};
     while (conn.state != TT_CONN_OVER) {
         fuzz_lanes_execute(&lanes);
         tt_tcp_conn_read(&conn);

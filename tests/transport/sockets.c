@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <linux/filter.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
 
@@ -13,6 +14,8 @@ _Atomic bool sockets_chop;
 _Atomic int sockets_buffer_bytes;
 static sockets_trap *_Atomic armed;
 static _Atomic long writes;
+static _Atomic long opened;
+static size_t carried_at_reset[MAX_DESCRIPTOR];
 
 /* A sanitizer's, if there is one. */
 static int (*next_socket)(int, int, int);
@@ -43,21 +46,53 @@ static bool is_tcp(int descriptor)
     return protocol == IPPROTO_TCP;
 }
 
-int sockets_count(size_t bytes)
+long sockets_opened(void)
+{
+    return opened;
+}
+
+static size_t bytes_carried(int descriptor)
+{
+    struct tcp_info info = {0};
+    getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_bytes_acked + info.tcpi_bytes_received;
+}
+
+void sockets_reset_counts(void)
+{
+    for (int descriptor = 0; descriptor < MAX_DESCRIPTOR; descriptor++)
+        carried_at_reset[descriptor] = bytes_carried(descriptor);
+}
+
+int sockets_visit(size_t bytes, sockets_trap *visit)
 {
     int count = 0;
     for (int descriptor = 0; descriptor < MAX_DESCRIPTOR; descriptor++) {
-        struct tcp_info info = {0};
-        count +=
-            getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
-            info.tcpi_bytes_acked + info.tcpi_bytes_received > bytes;
+        if (bytes_carried(descriptor) <= carried_at_reset[descriptor] + bytes)
+            continue;
+        count++;
+        if (visit)
+            visit(descriptor, NULL);
     }
     return count;
+}
+
+int sockets_count(size_t bytes)
+{
+    return sockets_visit(bytes, NULL);
+}
+
+void sockets_drop_input(int socket, void *start)
+{
+    (void)start;
+    struct sock_fprog drop_all = {1, &(struct sock_filter)BPF_STMT(BPF_RET | BPF_K, 0)};
+    CHECK(setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &drop_all, sizeof drop_all) == 0);
 }
 
 int socket(int domain, int type, int protocol)
 {
     int descriptor = next_socket(domain, type, protocol);
+    opened += is_tcp(descriptor);
     int bytes = sockets_buffer_bytes;
     if (descriptor >= 0 && bytes != 0 && is_tcp(descriptor)) {
         CHECK(setsockopt(descriptor, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes) == 0);

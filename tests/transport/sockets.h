@@ -20,7 +20,17 @@ void sockets_set_trap(sockets_trap *trap);
 /* Calls that have written to a TCP socket. */
 long sockets_writes(void);
 
-/* Connected TCP sockets that have carried more than this. */
+/* TCP sockets that this process has made, not counting accepted ones. */
+long sockets_opened(void);
+
+/* Connected TCP sockets that have carried more than this since sockets_reset_counts, if any. */
 int sockets_count(size_t bytes);
+void sockets_reset_counts(void);
+
+/* The same, calling `visit` for each with a NULL `start`. */
+int sockets_visit(size_t bytes, sockets_trap *visit);
+
+/* From now on the kernel drops all that comes for it. */
+void sockets_drop_input(int socket, void *start);
 
 #endif

@@ -2,7 +2,6 @@
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/log.h"
 #include "transport/fabric/fabric.h"
@@ -127,11 +126,6 @@ static bool progress(tt_network *network, int awaited)
     return moved || completed;
 }
 
-static int descriptor(const tt_network *network)
-{
-    return network->poller;
-}
-
 /* Providers disagree on whether an endpoint or the regions that are bound to it go first. */
 static void stop(tt_network *network)
 {
@@ -166,10 +160,8 @@ static void close_network(tt_network *network)
         next = network->used->next_used;
         free(network->used);
     }
-    if (network->poller >= 0)
-        close(network->poller);
-    if (network->timer >= 0)
-        close(network->timer);
+    tt_descriptor_close(&network->poller);
+    tt_descriptor_close(&network->timer);
     free(network->packets);
     free(network->peers);
     free(network);
@@ -228,8 +220,8 @@ static tutti_status open_network(const tt_network_options *options, tt_network *
     *network = (tt_network){.remote = options->remote,
                             .team = options->team,
                             .timeout = options->settings->peer_timeout,
-                            .poller = -1,
-                            .timer = -1};
+                            .poller = TT_DESCRIPTOR_CLOSED,
+                            .timer = TT_DESCRIPTOR_CLOSED};
     STAILQ_INIT(&network->spare_packets);
     STAILQ_INIT(&network->spare_bulk);
     STAILQ_INIT(&network->packets_to_post);
@@ -261,9 +253,10 @@ tutti_status tt_fabric_network(const tt_network_ops **type)
                                           .open = open_network,
                                           .post = post,
                                           .progress = progress,
-                                          .descriptor = descriptor,
+
                                           .may_sleep = tt_fabric_may_sleep,
                                           .tick = tt_fabric_tick,
+                                          .release = tt_fabric_release_idle,
                                           .undelivered = tt_fabric_undelivered,
                                           .halt = halt,
                                           .close = close_network};

@@ -13,6 +13,7 @@
 
 #include <sys/queue.h>
 
+#include "base/descriptor.h"
 #include "transport/fabric/endpoint.h"
 #include "transport/network.h"
 
@@ -131,8 +132,8 @@ struct tt_network {
     bool refused;       /* the provider said "again", and may not tell when */
     bool has_new_sends; /* there is something to send that `progress` has not tried yet */
 
-    int poller; /* watches the provider's descriptor, and the timer */
-    int timer;
+    tt_descriptor poller; /* watches the provider's descriptor, and the timer */
+    tt_descriptor timer;
     bool timer_set;
     int64_t idle_since; /* 0 after something has moved */
 };
@@ -197,6 +198,7 @@ bool tt_fabric_complete(tt_network *network);
 tutti_status tt_fabric_wait_open(tt_network *network);
 bool tt_fabric_may_sleep(tt_network *network);
 void tt_fabric_tick(tt_network *network, int64_t elapsed);
+bool tt_fabric_release_idle(tt_network *network);
 int tt_fabric_undelivered(tt_network *network);
 
 #endif

@@ -14,19 +14,20 @@
 #define NAPS_PER_WAIT 8 /* a nap lengthens a wait by at most one part in so many */
 #define REQUEST_ACK_AFTER (200 * TT_MILLISECOND)
 
-static bool add_to_poller(int poller, int descriptor)
+static bool add_to_poller(const tt_network *network, int descriptor)
 {
-    return epoll_ctl(poller, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){EPOLLIN}) == 0;
+    return epoll_ctl(network->poller.number, EPOLL_CTL_ADD, descriptor,
+                     &(struct epoll_event){EPOLLIN}) == 0;
 }
 
 tutti_status tt_fabric_wait_open(tt_network *network)
 {
     int provider = network->endpoint.wait_descriptor;
-    network->poller = epoll_create1(EPOLL_CLOEXEC);
-    network->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-    if (network->poller < 0 || network->timer < 0 ||
-        !add_to_poller(network->poller, network->timer) ||
-        (provider >= 0 && !add_to_poller(network->poller, provider)))
+    tt_descriptor_adopt(&network->timer, timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+    if (network->timer.number < 0 || !tt_descriptor_epoll(&network->poller) ||
+        !add_to_poller(network, network->timer.number) ||
+        (provider >= 0 && !add_to_poller(network, provider)) ||
+        !tt_remote_watch(network->remote, network->poller.number))
         return TT_FAIL_SYSTEM("cannot watch libfabric's completions");
     return TUTTI_OK;
 }
@@ -35,8 +36,8 @@ tutti_status tt_fabric_wait_open(tt_network *network)
 static void set_timer(tt_network *network, int64_t nanoseconds)
 {
     if (nanoseconds > 0 || network->timer_set)
-        timerfd_settime(network->timer, 0, &(struct itimerspec){.it_value.tv_nsec = nanoseconds},
-                        NULL);
+        timerfd_settime(network->timer.number, 0,
+                        &(struct itimerspec){.it_value.tv_nsec = nanoseconds}, NULL);
     network->timer_set = nanoseconds > 0;
 }
 
@@ -91,6 +92,17 @@ void tt_fabric_tick(tt_network *network, int64_t elapsed)
             tt_fabric_request_ack(network, peer);
         }
     }
+}
+
+/* A provider that has no descriptor must still be polled, for which the ticks are now enough. */
+bool tt_fabric_release_idle(tt_network *network)
+{
+    for (const tt_fabric_peer *peer = network->used; peer; peer = peer->next_used)
+        if (peer->busy || owes_a_reply(peer))
+            return false;
+    bool needs_polling = network->timer_set;
+    set_timer(network, 0);
+    return !needs_polling;
 }
 
 int tt_fabric_undelivered(tt_network *network)

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "base/compiler.h"
+#include "transport/tcp/socket_pool.h"
 
 /* For the standard streams and the control channel. */
 #define RESERVED_DESCRIPTORS 96
@@ -45,7 +46,10 @@ void tt_budget_measure(void)
 
 bool tt_budget_take(tt_budget_mark mark)
 {
-    bool granted = add(&taken, 1) < (int)mark * load(&eighth);
+    int limit = (int)TT_MIN(mark, TT_BUDGET_ACCEPT) * load(&eighth);
+    while (load(&taken) >= limit && load(&in_use) < limit && tt_socket_pool_shrink())
+        continue;
+    bool granted = add(&taken, 1) < limit || mark == TT_BUDGET_ANY;
     add(granted ? &in_use : &taken, granted ? 1 : -1);
     return granted;
 }
@@ -68,4 +72,9 @@ bool tt_budget_has_reached(tt_budget_mark mark)
 bool tt_budget_is_exceeded(void)
 {
     return load(&in_use) > TT_BUDGET_KEEP * load(&eighth);
+}
+
+bool tt_budget_is_large(int descriptors)
+{
+    return descriptors >= load(&eighth);
 }

@@ -12,7 +12,7 @@ typedef enum {
     TT_BUDGET_KEEP = 6,
     TT_BUDGET_DIAL = 7,
     TT_BUDGET_ACCEPT = 8,
-    TT_BUDGET_ANY = 64
+    TT_BUDGET_ANY /* never refused */
 } tt_budget_mark;
 
 /* Reads the limit afresh. */
@@ -29,5 +29,8 @@ bool tt_budget_has_reached(tt_budget_mark mark);
 
 /* Whether more should be promised. */
 bool tt_budget_is_exceeded(void);
+
+/* Whether one communicator with so many holds a large part of the budget. */
+bool tt_budget_is_large(int descriptors);
 
 #endif

@@ -43,11 +43,19 @@ void tt_tcp_conn_retire(tt_tcp_conn *conn)
     tt_tcp_conn_queue(conn, &conn->goodbye);
 }
 
-/* The end of the stream tells the other side that its goodbye, and so all before it, has come. */
-static void hang_up_if_done(const tt_tcp_conn *conn)
+void tt_tcp_conn_signal(tt_tcp_conn *conn, uint8_t type)
 {
-    if (conn->sent_goodbye && conn->received_goodbye)
-        shutdown(tt_socket_descriptor(conn->socket), SHUT_WR);
+    tt_remote_frame frame = {.type = type};
+    if (tt_socket_write_short(conn->socket, (struct iovec){&frame, sizeof frame}))
+        return;
+    conn->write_error = EPIPE;
+    shutdown(tt_socket_descriptor(conn->socket), SHUT_WR);
+}
+
+static void release_if_done(tt_tcp_conn *conn)
+{
+    if (conn->dialled && conn->sent_goodbye && conn->received_goodbye)
+        tt_tcp_conn_signal(conn, TT_TCP_RELEASE);
 }
 
 static void set_full(tt_tcp_conn *conn, bool full)
@@ -85,7 +93,7 @@ static void finish_written(tt_tcp_conn *conn)
         conn->queue.first = request->next;
         if (request == &conn->goodbye) {
             conn->sent_goodbye = true;
-            hang_up_if_done(conn);
+            release_if_done(conn);
         } else if (request->frame.stripe) {
             request->finished = true;
         } else {
@@ -130,8 +138,10 @@ bool tt_tcp_conn_write(tt_tcp_conn *conn)
 
 static bool on_private_frame(tt_tcp_conn *conn, const tt_remote_frame *frame)
 {
-    tt_remote_frame plain = {.type = conn->state == TT_CONN_NEW ? TT_TCP_WELCOME : TT_TCP_GOODBYE};
-    if (conn->received_goodbye || memcmp(frame, &plain, sizeof plain) != 0) {
+    tt_remote_frame due = {.type = conn->state == TT_CONN_NEW ? TT_TCP_WELCOME
+                                   : conn->received_goodbye   ? TT_TCP_RELEASE
+                                                              : TT_TCP_GOODBYE};
+    if (memcmp(frame, &due, sizeof due) != 0 || (conn->received_goodbye && !conn->sent_goodbye)) {
         tt_tcp_pair_ended(conn, "a frame came out of turn");
         return false;
     }
@@ -142,9 +152,16 @@ static bool on_private_frame(tt_tcp_conn *conn, const tt_remote_frame *frame)
             (conn->stripe ? tt_stripe_open : tt_tcp_pair_opened)(conn);
         return conn->state != TT_CONN_OVER;
     }
+    if (frame->type == TT_TCP_RELEASE) {
+        if (!conn->dialled)
+            tt_tcp_conn_signal(conn, TT_TCP_RELEASE);
+        conn->reusable = !conn->write_error;
+        tt_tcp_pair_ended(conn, NULL);
+        return false;
+    }
     conn->received_goodbye = true;
     tt_tcp_conn_retire(conn);
-    hang_up_if_done(conn);
+    release_if_done(conn);
     return true;
 }
 

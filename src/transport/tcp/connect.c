@@ -1,15 +1,12 @@
-/* Connections are made on the network thread, which leaves them here for the carrier's. */
-#include <errno.h>
+/* Gets sockets for connections: from the pool, by dialling, or by accepting. That happens on the
+ * control thread, which leaves each result in the transport's inbox. */
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <sys/socket.h>
 
-#include "base/clock.h"
+#include "base/loop.h"
 #include "transport/tcp/budget.h"
 #include "transport/tcp/state.h"
 
-/* Then it starts afresh, since the kernel would ask ever more seldom. */
+/* Then the dial starts afresh, since the kernel would retry ever more seldom. */
 #define DIAL_TIMEOUT (10 * TT_SECOND)
 
 typedef struct {
@@ -17,34 +14,31 @@ typedef struct {
     uint32_t stripe; /* as in tt_tcp_conn */
 } greeting;
 
-void tt_tcp_conn_release(tt_tcp_conn *conn)
-{
-    tt_poller_remove(conn);
-    conn->socket = NULL;
-    tt_budget_take(TT_BUDGET_ANY); /* for the one that freeing the line returns */
-}
-
 void tt_tcp_conn_free(tt_tcp_conn *conn)
 {
     if (conn->socket)
         tt_poller_remove(conn);
-    tt_socket_close(conn->socket);
+    if (conn->stripe)
+        tt_stripe_unreserve(conn->network, conn->dialled);
     if (conn->state < TT_CONN_RETIRING)
         tt_budget_retire();
-    tt_budget_return();
+    if (conn->reusable) {
+        tt_socket_pool_add(conn->socket, &conn->contact, conn->dialled, conn->network->tls);
+    } else {
+        tt_socket_close(conn->socket);
+        tt_budget_return();
+    }
     free(conn->dial_message);
     free(conn);
 }
 
 /* Its descriptor has been taken from the budget, and goes back if there is no memory. */
-static tt_tcp_conn *make_conn(tt_network *network, int peer, greeting from)
+static tt_tcp_conn *make_conn(tt_network *network, int peer, int stripe, const tt_contact *contact)
 {
-    tt_tcp_conn *conn = calloc(1, sizeof *conn);
+    tt_tcp_conn *conn = malloc(sizeof *conn);
     if (conn) {
-        *conn = (tt_tcp_conn){.network = network,
-                              .peer = peer,
-                              .dialler = (int)from.rank,
-                              .stripe = (int)from.stripe};
+        *conn =
+            (tt_tcp_conn){.network = network, .peer = peer, .stripe = stripe, .contact = *contact};
     } else {
         tt_budget_retire();
         tt_budget_return();
@@ -52,30 +46,19 @@ static tt_tcp_conn *make_conn(tt_network *network, int peer, greeting from)
     return conn;
 }
 
-/* ---- On the network thread ---- */
+/* ---- With the control loop's lock ---- */
 
-static void add_to_inbox(tt_tcp_conn *conn)
+/* WELCOME is sent from here, so that the other end can send while this rank computes. On a stripe,
+ * only the receiver sends it. */
+static void add_to_inbox(tt_tcp_conn *conn, tt_socket *socket)
 {
     tt_network *network = conn->network;
-    pthread_mutex_lock(&network->mailbox_lock);
-    conn->next = network->inbox;
-    network->inbox = conn;
-    eventfd_write(network->doorbell, 1);
-    pthread_mutex_unlock(&network->mailbox_lock);
-}
-
-/* Said from here, so that the other end can send while this rank computes. If it fails, the line
- * ends before it has opened, and is dialled again. A stripe carries only data to its receiver. */
-static void welcome(tt_tcp_conn *conn, tt_socket *socket)
-{
-    tt_remote_frame frame = {.type = TT_TCP_WELCOME};
     conn->socket = socket;
-    bool speaks = !conn->stripe || conn->dialler == conn->peer;
-    if (speaks && !tt_socket_write_short(socket, (struct iovec){&frame, sizeof frame})) {
-        conn->write_error = EPIPE;
-        shutdown(tt_socket_descriptor(socket), SHUT_RDWR);
-    }
-    add_to_inbox(conn);
+    if (socket && !(conn->stripe && conn->dialled))
+        tt_tcp_conn_signal(conn, TT_TCP_WELCOME);
+    conn->next = atomic_load_explicit(&network->inbox, memory_order_relaxed);
+    atomic_store_explicit(&network->inbox, conn, memory_order_relaxed);
+    tt_remote_notify(network->remote);
 }
 
 static void on_accepted(void *context, tt_socket *socket, const void *bytes)
@@ -88,117 +71,113 @@ static void on_accepted(void *context, tt_socket *socket, const void *bytes)
         from.rank < (uint32_t)team->size && from.stripe <= TT_MAX_STRIPES &&
         !tt_team_is_local(team, (int)from.rank) &&
         (from.stripe ? tt_stripe_reserve(network, false) : tt_budget_take(TT_BUDGET_ACCEPT));
-    tt_tcp_conn *conn = admitted ? make_conn(network, (int)from.rank, from) : NULL;
+    tt_tcp_conn *conn =
+        admitted ? make_conn(network, (int)from.rank, (int)from.stripe, &network->contact) : NULL;
     if (conn)
-        welcome(conn, socket);
+        add_to_inbox(conn, socket);
     else
         tt_socket_close(socket);
+}
+
+static void on_dialled(void *context, const tt_dial_result *result);
+
+static void start_dial(tt_tcp_conn *conn, bool may_reuse)
+{
+    const tt_network *network = conn->network;
+    greeting from = {(uint32_t)network->team->rank, (uint32_t)conn->stripe};
+    tt_dial_options options = {.contact = conn->contact,
+                               .secret = network->secret,
+                               .tls = network->tls,
+                               .loopback_only = network->team->loopback_only,
+                               .timeout = DIAL_TIMEOUT,
+                               .greeting = &from,
+                               .greeting_bytes = sizeof from,
+                               .done = on_dialled,
+                               .context = conn};
+    conn->reuse = may_reuse ? tt_socket_pool_reuse(&options) : NULL;
+    if (!conn->reuse && tt_dial_start(&options, &conn->dial) != TUTTI_OK)
+        on_dialled(conn, &(tt_dial_result){TT_DIAL_FAILED, NULL, tutti_last_error()});
 }
 
 static void on_dialled(void *context, const tt_dial_result *result)
 {
     tt_tcp_conn *conn = context;
-    conn->answered = true;
-    conn->verdict = result->outcome;
-    if (result->socket) {
-        welcome(conn, result->socket);
+    if (conn->reuse && !result->socket) {
+        start_dial(conn, false);
         return;
     }
-    conn->dial_message = strdup(result->message);
-    add_to_inbox(conn);
+    conn->dial_outcome = result->outcome;
+    conn->dial_message = result->socket ? NULL : strdup(result->message);
+    tt_dial_end(conn->dial);
+    conn->dial = NULL;
+    conn->reuse = NULL;
+    add_to_inbox(conn, result->socket);
 }
 
-/* ---- On the carrier's ---- */
+/* ---- On the thread that drives the transport ---- */
 
-tutti_status tt_tcp_listen(tt_network *network, const char *near, tt_contact *contact)
+tutti_status tt_tcp_listen(tt_network *network, const char *near)
 {
-    struct epoll_event event = {.events = EPOLLIN};
-    if ((network->poller = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
-        (network->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 ||
-        epoll_ctl(network->poller, EPOLL_CTL_ADD, network->doorbell, &event) != 0)
-        return TT_FAIL_SYSTEM("cannot set up the TCP links");
     tt_service_options options = {.secret = network->secret,
                                   .tls = network->tls,
                                   .loopback_only = network->team->loopback_only,
                                   .near = near,
                                   .accepted = on_accepted,
                                   .context = network};
-    return tt_service_open(&options, &network->service, contact);
+    TT_TRY(tt_service_open(&options, &network->service, &network->contact));
+    tt_socket_pool_retain(on_accepted);
+    return TUTTI_OK;
 }
 
-tutti_status tt_tcp_dial(tt_network *network, tt_tcp_pair *pair, int stripe,
-                         const tt_contact *contact)
+bool tt_tcp_dial(tt_network *network, tt_tcp_pair *pair, int stripe, const tt_contact *contact)
 {
-    const tt_team *team = network->team;
-    greeting from = {(uint32_t)team->rank, (uint32_t)stripe};
-    tt_tcp_conn *conn = make_conn(network, pair->peer, from);
+    tt_tcp_conn *conn = pair->dialling[stripe] = make_conn(network, pair->peer, stripe, contact);
     if (!conn)
-        return TT_FAIL_SYSTEM("cannot allocate a connection to rank %d", pair->peer);
-    tt_dial_options options = {.contact = *contact,
-                               .secret = network->secret,
-                               .tls = network->tls,
-                               .loopback_only = team->loopback_only,
-                               .timeout = DIAL_TIMEOUT,
-                               .greeting = &from,
-                               .greeting_bytes = sizeof from,
-                               .done = on_dialled,
-                               .context = conn};
-    tutti_status status = tt_dial_start(&options, &conn->dial);
-    if (status == TUTTI_OK)
-        pair->dialling[stripe] = conn;
-    else
-        tt_tcp_conn_free(conn);
-    return status;
-}
-
-static void end_dial(tt_tcp_conn *conn)
-{
-    tt_dial_end(conn->dial);
-    conn->dial = NULL;
+        return false;
+    conn->dialled = true;
+    tt_loop_lock(&tt_control_loop);
+    start_dial(conn, true);
+    tt_loop_unlock(&tt_control_loop);
+    return true;
 }
 
 static bool adopt(tt_tcp_conn *conn)
 {
     tt_network *network = conn->network;
-    tt_tcp_pair *pair = tt_tcp_pair_with(network, conn->peer);
-    bool dialled = conn->dial != NULL;
-    if (dialled)
-        end_dial(conn);
-    if (dialled && !conn->socket)
-        tt_tcp_pair_dialled(conn);
-    if (!pair || !conn->socket) {
+    if (!conn->socket)
+        tt_tcp_pair_dial_failed(conn);
+    if (!conn->socket || !tt_tcp_pair_with(network, conn->peer)) {
         tt_tcp_conn_free(conn);
         return false;
     }
     conn->next = network->conns;
     network->conns = conn;
-    if (conn->stripe && !dialled) {
+    if (conn->stripe && !conn->dialled) {
         tt_stripe_open(conn);
         return false;
     }
-    /* TLS may hold bytes that the poller knows nothing of. */
+    /* TLS may hold bytes that epoll knows nothing of. */
     return tt_poller_add(conn) && tt_tcp_conn_read(conn);
 }
 
 /* The oldest first. */
-static tt_tcp_conn *take_all(tt_network *network)
+static tt_tcp_conn *take_inbox(tt_network *network)
 {
-    eventfd_t rings;
+    tt_loop_lock(&tt_control_loop);
+    tt_tcp_conn *newest = atomic_exchange_explicit(&network->inbox, NULL, memory_order_relaxed);
+    tt_loop_unlock(&tt_control_loop);
     tt_tcp_conn *all = NULL;
-    pthread_mutex_lock(&network->mailbox_lock);
-    for (tt_tcp_conn *conn; (conn = network->inbox); all = conn) {
-        network->inbox = conn->next;
+    for (tt_tcp_conn *conn; (conn = newest); all = conn) {
+        newest = conn->next;
         conn->next = all;
     }
-    eventfd_read(network->doorbell, &rings);
-    pthread_mutex_unlock(&network->mailbox_lock);
     return all;
 }
 
 bool tt_tcp_collect(tt_network *network)
 {
     bool moved = false;
-    for (tt_tcp_conn *conn = take_all(network), *next; conn; conn = next) {
+    for (tt_tcp_conn *conn = take_inbox(network), *next; conn; conn = next) {
         next = conn->next;
         moved |= adopt(conn);
     }
@@ -207,18 +186,23 @@ bool tt_tcp_collect(tt_network *network)
 
 void tt_tcp_stop_connecting(tt_network *network)
 {
-    tt_service_close(network->service);
+    tt_loop_lock(&tt_control_loop);
     for (tt_tcp_pair *pair = network->used; pair; pair = pair->next) {
         for (int stripe = 0; stripe <= TT_MAX_STRIPES; stripe++) {
             tt_tcp_conn *conn = pair->dialling[stripe];
-            if (!conn || !conn->dial)
+            if (!conn || !(conn->dial || conn->reuse))
                 continue;
-            end_dial(conn);
-            if (!conn->answered)
-                tt_tcp_conn_free(conn);
+            if (conn->reuse)
+                tt_socket_pool_close(conn->reuse);
+            tt_dial_end(conn->dial);
+            tt_tcp_conn_free(conn);
         }
     }
-    for (tt_tcp_conn *conn = take_all(network), *next; conn; conn = next) {
+    if (network->service)
+        tt_socket_pool_release();
+    tt_service_close(network->service);
+    tt_loop_unlock(&tt_control_loop);
+    for (tt_tcp_conn *conn = take_inbox(network), *next; conn; conn = next) {
         next = conn->next;
         tt_tcp_conn_free(conn);
     }

@@ -1,7 +1,7 @@
 /* Which line leads to a peer: dialling on first use, again after a goodbye, and both at once. */
 #include <stdlib.h>
 
-#include "base/clock.h"
+#include "base/loop.h"
 #include "transport/tcp/budget.h"
 #include "transport/tcp/state.h"
 
@@ -15,7 +15,8 @@ tt_tcp_pair *tt_tcp_pair_with(tt_network *network, int peer)
         return network->pairs[peer];
     tt_tcp_pair *pair = calloc(1, sizeof *pair);
     if (!pair) {
-        tt_remote_fail(network->remote, TT_FAIL_SYSTEM("cannot allocate a route to rank %d", peer));
+        tt_remote_fail(network->remote,
+                       TT_FAIL_SYSTEM("cannot allocate a connection to rank %d", peer));
         return NULL;
     }
     *pair = (tt_tcp_pair){.next = network->used, .peer = peer};
@@ -57,7 +58,8 @@ void tt_tcp_pair_opened(tt_tcp_conn *conn)
     pair->unanswered = 0;
     if (pair->dialling[0] == conn)
         pair->dialling[0] = NULL;
-    if (pair->conn && pair->conn->dialler < conn->dialler) {
+    bool dialled_by_lower = conn->dialled == (conn->network->team->rank < conn->peer);
+    if (pair->conn && pair->conn->dialled != conn->dialled && !dialled_by_lower) {
         tt_tcp_conn_retire(conn);
         return;
     }
@@ -133,10 +135,10 @@ static void try_dial(tt_network *network, tt_tcp_pair *pair, int64_t now)
         pair->unanswered = 0;
         return;
     }
-    tutti_status status = tt_tcp_dial(network, pair, 0, &contact);
-    if (status != TUTTI_OK) {
+    if (!tt_tcp_dial(network, pair, 0, &contact)) {
         pair->broken = true;
-        tt_remote_fail(network->remote, status);
+        tt_remote_fail(network->remote,
+                       TT_FAIL_SYSTEM("cannot allocate a connection to rank %d", pair->peer));
     }
 }
 
@@ -155,7 +157,7 @@ void tt_tcp_pair_dial_waiting(tt_network *network)
 }
 
 /* A dial has failed. Stripes are tried only once. */
-void tt_tcp_pair_dialled(tt_tcp_conn *conn)
+void tt_tcp_pair_dial_failed(tt_tcp_conn *conn)
 {
     tt_network *network = conn->network;
     tt_tcp_pair *pair = network->pairs[conn->peer];
@@ -163,14 +165,14 @@ void tt_tcp_pair_dialled(tt_tcp_conn *conn)
     pair->dialling[conn->stripe] = NULL;
     if (conn->stripe)
         return;
-    if (conn->verdict == TT_DIAL_SILENT) {
+    if (conn->dial_outcome == TT_DIAL_SILENT) {
         pair->next_dial = tt_now() + SILENT_PAUSE;
         free(pair->last_failure);
         pair->last_failure = conn->dial_message;
         conn->dial_message = NULL;
     } else if (!needs_conn(pair)) {
         return; /* the peer's own call has served */
-    } else if (conn->verdict == TT_DIAL_FAILED) {
+    } else if (conn->dial_outcome == TT_DIAL_FAILED) {
         pair->broken = true;
         tt_remote_fail(network->remote, TT_FAIL(TUTTI_ERR_SYSTEM, "cannot connect to rank %d: %s",
                                                 pair->peer, message));
@@ -186,8 +188,10 @@ void tt_tcp_pair_tick(tt_network *network, int64_t elapsed)
         if (!needs_conn(pair) || network->timeout == 0 || pair->unanswered < network->timeout)
             continue;
         char tried[TT_TCP_CAUSE_BYTES] = "it does not answer";
+        tt_loop_lock(&tt_control_loop);
         if (pair->dialling[0] && pair->dialling[0]->dial)
             tt_dial_describe(pair->dialling[0]->dial, tried, sizeof tried);
+        tt_loop_unlock(&tt_control_loop);
         give_up(network, pair, pair->last_failure ? pair->last_failure : tried);
     }
 }

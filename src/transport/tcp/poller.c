@@ -3,6 +3,7 @@
  * awake, the few lines that it keeps waiting for are *favourites*, and are simply read. */
 #include <sys/epoll.h>
 
+#include "transport/tcp/budget.h"
 #include "transport/tcp/state.h"
 
 /* Awaited reads that pay for leaving the poller and coming back. */
@@ -12,13 +13,32 @@
 static bool control(tt_tcp_conn *conn, int operation)
 {
     struct epoll_event event = {.events = EPOLLIN | (conn->full ? EPOLLOUT : 0), .data.ptr = conn};
-    return epoll_ctl(conn->network->poller, operation, tt_socket_descriptor(conn->socket),
+    return epoll_ctl(conn->network->poller.number, operation, tt_socket_descriptor(conn->socket),
                      &event) == 0;
+}
+
+static bool open_poller(tt_network *network)
+{
+    if (!tt_descriptor_epoll(&network->poller))
+        return false;
+    tt_budget_take(TT_BUDGET_ANY);
+    return tt_remote_watch(network->remote, network->poller.number);
+}
+
+void tt_poller_close(tt_network *network)
+{
+    if (network->poller.number < 0)
+        return;
+    tt_remote_watch(network->remote, -1);
+    tt_descriptor_close(&network->poller);
+    tt_budget_retire();
+    tt_budget_return();
 }
 
 bool tt_poller_add(tt_tcp_conn *conn)
 {
-    if (control(conn, EPOLL_CTL_ADD))
+    if ((conn->network->poller.number >= 0 || open_poller(conn->network)) &&
+        control(conn, EPOLL_CTL_ADD))
         return true;
     tt_remote_fail(conn->network->remote,
                    TT_FAIL_SYSTEM("cannot watch the connection with rank %d", conn->peer));
@@ -72,18 +92,17 @@ bool tt_poller_read_awaited(tt_tcp_conn *conn)
 
 bool tt_poller_serve(tt_network *network)
 {
+    if (!network->conns)
+        return false;
     struct epoll_event events[EVENTS_AT_ONCE + TT_MAX_DIRECT];
-    int count = epoll_wait(network->poller, events, EVENTS_AT_ONCE, 0);
+    int count = epoll_wait(network->poller.number, events, EVENTS_AT_ONCE, 0);
     count = TT_MAX(count, 0);
     for (int i = 0; i < network->direct_count; i++)
         events[count++] = (struct epoll_event){EPOLLIN, {.ptr = network->direct[i]}};
     bool moved = false;
     for (int i = 0; i < count; i++) {
         tt_tcp_conn *conn = events[i].data.ptr;
-        if (!conn) {
-            moved |= tt_tcp_collect(network);
-            continue;
-        }
+
         if (events[i].events & EPOLLOUT)
             moved |= tt_tcp_conn_write(conn);
         if ((events[i].events & ~(uint32_t)EPOLLOUT) && conn->state != TT_CONN_OVER)

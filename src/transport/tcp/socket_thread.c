@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sys/eventfd.h>
+
 #include <sys/socket.h>
 
 #include "base/clock.h"
@@ -56,14 +56,15 @@ static bool transfer(tt_socket_thread *thread, struct iovec buffer)
 static void *run(void *context)
 {
     tt_socket_thread *thread = context;
-    for (uint32_t next = 0; await_buffer(thread, next) &&
-                            transfer(thread, thread->buffers[next % TT_SOCKET_THREAD_DEPTH]);) {
+    for (uint32_t next = tt_socket_thread_completed(thread);
+         await_buffer(thread, next) &&
+         transfer(thread, thread->buffers[next % TT_SOCKET_THREAD_DEPTH]);) {
         /* Release, here and below: pairs with the functions in the header. */
         atomic_store_explicit(&thread->completed, ++next, memory_order_release);
-        eventfd_write(thread->doorbell, 1);
+        tt_remote_notify(thread->remote);
     }
     atomic_store_explicit(&thread->stopped, true, memory_order_release);
-    eventfd_write(thread->doorbell, 1);
+    tt_remote_notify(thread->remote);
     return NULL;
 }
 
@@ -72,13 +73,15 @@ static void destroy(tt_socket_thread *thread)
     pthread_cond_destroy(&thread->has_work);
     pthread_mutex_destroy(&thread->lock);
     thread->socket = NULL;
+    thread->stopping = thread->stopped = false;
 }
 
-bool tt_socket_thread_start(tt_socket_thread *thread, tt_socket *socket, bool sends, int doorbell)
+bool tt_socket_thread_start(tt_socket_thread *thread, tt_socket *socket, bool sends,
+                            tt_remote *remote)
 {
     thread->socket = socket;
     thread->sends = sends;
-    thread->doorbell = doorbell;
+    thread->remote = remote;
     pthread_mutex_init(&thread->lock, NULL);
     pthread_cond_init(&thread->has_work, NULL);
     if (tt_thread_start(&thread->id, sends ? "tutti-send" : "tutti-receive", run, thread) !=

@@ -12,7 +12,7 @@
 typedef struct {
     tt_socket *socket; /* NULL until it starts */
     bool sends;
-    int doorbell; /* an eventfd that it rings for every cargo, and when it fails */
+    tt_remote *remote; /* notified of every buffer that is done, and of a failure */
     pthread_t id;
     pthread_mutex_t lock;
     pthread_cond_t has_work;
@@ -25,7 +25,8 @@ typedef struct {
 } tt_socket_thread;
 
 /* The porter is zeroed. False, if there can be no thread. Cargoes may be given before this. */
-bool tt_socket_thread_start(tt_socket_thread *thread, tt_socket *socket, bool sends, int doorbell);
+bool tt_socket_thread_start(tt_socket_thread *thread, tt_socket *socket, bool sends,
+                            tt_remote *remote);
 
 /* Hands over all cargoes below `count`. */
 void tt_socket_thread_post(tt_socket_thread *thread, uint32_t count);

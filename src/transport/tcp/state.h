@@ -8,19 +8,19 @@
 #ifndef TT_TRANSPORT_TCP_STATE_H
 #define TT_TRANSPORT_TCP_STATE_H
 
-#include <pthread.h>
 #include <string.h>
 
-#include "net/dial.h"
+#include "base/descriptor.h"
 #include "transport/network.h"
 #include "transport/tcp/acks.h"
+#include "transport/tcp/socket_pool.h"
 
 #define TT_TCP_STAGING_BYTES ((size_t)16 << 10)
 #define TT_MAX_STRIPES (TT_MAX_STREAMS - 1)
 #define TT_MAX_DIRECT 4
 #define TT_TCP_CAUSE_BYTES 600
 
-enum { TT_TCP_WELCOME = TT_REMOTE_PRIVATE, TT_TCP_GOODBYE };
+enum { TT_TCP_WELCOME = TT_REMOTE_PRIVATE, TT_TCP_GOODBYE, TT_TCP_RELEASE };
 
 typedef struct {
     tt_send_request *first;
@@ -36,10 +36,11 @@ typedef struct tt_tcp_conn {
     struct tt_tcp_conn *next_dirty; /* while `dirty` */
     tt_network *network;
     int peer;
-    int dialler;
-    int stripe; /* 0, or 1 + the index of the stripe that it is to become */
+    bool dialled; /* by this rank */
+    int stripe;   /* 0, or 1 + the index of the stripe that it is to become */
     tt_tcp_conn_state state;
     tt_socket *socket;
+    tt_contact contact; /* of the accepting end */
 
     tt_send_queue queue;
     size_t written; /* of the first parcel, with its header */
@@ -49,6 +50,7 @@ typedef struct tt_tcp_conn {
     int write_error;
     bool sent_goodbye;
     bool received_goodbye;
+    bool reusable; /* both ends have sent RELEASE */
     tt_send_request goodbye;
 
     tt_remote_frame frame; /* whose data is being read */
@@ -61,9 +63,10 @@ typedef struct tt_tcp_conn {
     unsigned awaited_reads; /* towards becoming a favourite */
     tt_acks acks;
 
+    /* Under the control loop's lock. One is set until the connection enters the inbox. */
     tt_dial *dial;
-    bool answered; /* the dial is done, and the line is or has been in the mailbox */
-    tt_dial_outcome verdict;
+    tt_pooled_socket *reuse;
+    tt_dial_outcome dial_outcome;
     char *dial_message;
 } tt_tcp_conn;
 
@@ -96,11 +99,11 @@ struct tt_network {
     int stripe_count;             /* to dial for each peer; with 0, none is accepted either */
     _Atomic int thread_counts[2]; /* that have been allowed: to receive, and to send */
     tt_service *service;
-    int poller;
-    int doorbell; /* rung for the mailbox, and by porters */
+    tt_contact contact;
+    tt_descriptor poller; /* open only while there are connections */
 
-    pthread_mutex_t mailbox_lock;
-    tt_tcp_conn *inbox; /* what the network thread has accepted or dialled */
+    /* Changed under the control loop's lock, so relaxed; only a hint without it. */
+    tt_tcp_conn *_Atomic inbox;
 
     tt_tcp_pair **pairs; /* per rank */
     tt_tcp_pair *used;
@@ -132,23 +135,25 @@ static inline const char *tt_socket_end_cause(int code)
     return code ? strerrordesc_np(code) : "the other end closed it";
 }
 
-/* line.c. Those that return a bool say whether anything moved. */
+/* conn.c. Those that return a bool say whether anything moved. */
 void tt_tcp_conn_queue(tt_tcp_conn *conn, tt_send_request *request);
 bool tt_tcp_conn_write(tt_tcp_conn *conn);
 bool tt_tcp_conn_read(tt_tcp_conn *conn);
 void tt_tcp_conn_retire(tt_tcp_conn *conn);
+/* Sends a frame without data at once, while nothing is queued. A failure ends the connection. */
+void tt_tcp_conn_signal(tt_tcp_conn *conn, uint8_t type);
 
 /* poller.c */
-bool tt_poller_add(tt_tcp_conn *conn); /* false, and raised, if it cannot */
+bool tt_poller_add(tt_tcp_conn *conn); /* false after raising a fault */
 void tt_poller_remove(tt_tcp_conn *conn);
 void tt_poller_update(tt_tcp_conn *conn); /* after `full` has changed */
 void tt_poller_watch_all(tt_network *network);
 bool tt_poller_read_awaited(tt_tcp_conn *conn);
 bool tt_poller_serve(tt_network *network);
+void tt_poller_close(tt_network *network);
 
-/* route.c */
-tt_tcp_pair *tt_tcp_pair_with(tt_network *network,
-                              int peer); /* NULL, and raised, if memory is short */
+/* pair.c */
+tt_tcp_pair *tt_tcp_pair_with(tt_network *network, int peer); /* NULL after raising a fault */
 void tt_tcp_pair_hold(tt_network *network, tt_tcp_pair *pair, tt_send_request *request);
 void tt_tcp_pair_break(tt_network *network, tt_tcp_pair *pair, const tt_socket *socket,
                        const char *cause);
@@ -156,29 +161,29 @@ void tt_tcp_pair_opened(tt_tcp_conn *conn);
 void tt_tcp_pair_retiring(tt_tcp_conn *conn);
 void tt_tcp_pair_ended(tt_tcp_conn *conn, const char *cause); /* NULL if nothing was lost */
 void tt_tcp_pair_dial_waiting(tt_network *network);
-void tt_tcp_pair_dialled(tt_tcp_conn *conn);
+void tt_tcp_pair_dial_failed(tt_tcp_conn *conn);
 void tt_tcp_pair_tick(tt_network *network, int64_t elapsed);
 
-/* mailbox.c */
-tutti_status tt_tcp_listen(tt_network *network, const char *near, tt_contact *contact);
-tutti_status tt_tcp_dial(tt_network *network, tt_tcp_pair *pair, int stripe,
-                         const tt_contact *contact);
-bool tt_tcp_collect(tt_network *network);
+/* connect.c */
+tutti_status tt_tcp_listen(tt_network *network, const char *near);
+/* After taking a descriptor from the budget. False if memory is short. */
+bool tt_tcp_dial(tt_network *network, tt_tcp_pair *pair, int stripe, const tt_contact *contact);
+bool tt_tcp_collect(tt_network *network); /* empties the inbox */
 void tt_tcp_stop_connecting(tt_network *network);
-void tt_tcp_conn_release(
-    tt_tcp_conn *conn); /* after tt_tcp_pair_ended: its stream lives on in a stripe */
 void tt_tcp_conn_free(tt_tcp_conn *conn);
 
 /* stripe.c */
 int tt_stripes_choose(const tt_team *team, const tt_settings *settings);
-bool tt_stripe_reserve(tt_network *network, bool sends); /* takes a descriptor from the budget */
+bool tt_stripe_reserve(tt_network *network, bool sends);   /* a thread and a descriptor */
+void tt_stripe_unreserve(tt_network *network, bool sends); /* only the thread */
 void tt_stripe_open(tt_tcp_conn *conn);
-/* Returns what is left for the line: the parcel, or only its header. */
+/* Returns what the connection must send: the request, or only its header. */
 tt_send_request *tt_stripe_post(tt_network *network, tt_tcp_pair *pair, tt_send_request *request);
-bool tt_stripe_expect(tt_tcp_conn *conn, const tt_remote_frame *frame,
-                      void *buffer); /* false if invalid */
+/* False if the frame is invalid. */
+bool tt_stripe_expect(tt_tcp_conn *conn, const tt_remote_frame *frame, void *buffer);
 bool tt_stripes_collect(tt_network *network);
 void tt_stripes_tick(tt_network *network, int64_t elapsed);
+bool tt_stripes_release(tt_network *network); /* as in tt_network_ops */
 int tt_stripes_undelivered(tt_network *network);
 void tt_stripes_stop(tt_network *network);
 void tt_stripes_free(tt_network *network);

@@ -1,8 +1,9 @@
 /* A *stripe* is a further connection to a peer, with a porter at each end. It carries the data of
  * long messages one way, while their headers go over the line and say which stripe to read. So the
  * kernel's copies, and TLS, spread over several cores, and the traffic over several paths. */
+#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/socket.h>
 
 #include "transport/tcp/budget.h"
 #include "transport/tcp/socket_thread.h"
@@ -32,6 +33,7 @@ struct tt_stripe {
     tt_stripe *next;
     tt_tcp_pair *pair;
     bool sends;
+    bool closing; /* the sender has shut its socket down */
     uint32_t posted;
     uint32_t collected;
     tt_acks acks;
@@ -63,6 +65,11 @@ bool tt_stripe_reserve(tt_network *network, bool sends)
     return true;
 }
 
+void tt_stripe_unreserve(tt_network *network, bool sends)
+{
+    atomic_fetch_sub_explicit(&network->thread_counts[sends], 1, memory_order_relaxed);
+}
+
 static tt_stripe *make_stripe(tt_network *network, tt_tcp_pair *pair, int index, bool sends)
 {
     tt_stripe **place = &pair->stripes[sends][index];
@@ -78,20 +85,25 @@ static tt_stripe *make_stripe(tt_network *network, tt_tcp_pair *pair, int index,
 void tt_stripe_open(tt_tcp_conn *conn)
 {
     tt_network *network = conn->network;
-    bool sends = conn->dialler == network->team->rank;
+    bool sends = conn->dialled;
     tt_stripe *stripe = make_stripe(network, network->pairs[conn->peer], conn->stripe - 1, sends);
     if (stripe && stripe->thread.socket) {
         tt_tcp_pair_ended(conn, "a stream was opened twice");
         return;
     }
     bool started =
-        stripe && tt_socket_thread_start(&stripe->thread, conn->socket, sends, network->doorbell);
+        stripe && tt_socket_thread_start(&stripe->thread, conn->socket, sends, network->remote);
     if (!started && !sends)
         tt_remote_fail(network->remote,
                        TT_FAIL_SYSTEM("cannot start a thread to receive from rank %d", conn->peer));
     tt_tcp_pair_ended(conn, NULL);
-    if (started)
-        tt_tcp_conn_release(conn);
+    if (!started)
+        return;
+    /* The socket and its reservation are the stripe's now. */
+    tt_poller_remove(conn);
+    conn->socket = NULL;
+    conn->stripe = 0;
+    tt_budget_take(TT_BUDGET_ANY);
 }
 
 /* ---- Sending ---- */
@@ -103,8 +115,12 @@ static void dial_stripes(tt_network *network, tt_tcp_pair *pair)
     if (!address || !tt_contact_unpack(address, TT_NETWORK_ADDRESS_BYTES, &contact))
         return;
     pair->has_dialled_stripes = true;
-    for (int index = 0; index < network->stripe_count && tt_stripe_reserve(network, true); index++)
-        tt_tcp_dial(network, pair, 1 + index, &contact);
+    for (int index = 0; index < network->stripe_count; index++) {
+        const tt_stripe *stripe = pair->stripes[true][index];
+        if (!(stripe && stripe->thread.socket) && !pair->dialling[1 + index] &&
+            tt_stripe_reserve(network, true))
+            tt_tcp_dial(network, pair, 1 + index, &contact);
+    }
 }
 
 /* The one with the least to do, in turn. */
@@ -115,7 +131,7 @@ static int pick_stripe(const tt_network *network, tt_tcp_pair *pair)
     for (int i = 1; i <= network->stripe_count; i++) {
         int index = (pair->last_stripe + i) % network->stripe_count;
         const tt_stripe *stripe = pair->stripes[true][index];
-        if (!stripe || !stripe->thread.socket)
+        if (!stripe || !stripe->thread.socket || stripe->closing)
             continue;
         uint32_t backlog = stripe->posted - tt_socket_thread_completed(&stripe->thread);
         if (backlog < least) {
@@ -211,9 +227,55 @@ static bool is_sending(const tt_stripe *stripe)
     return stripe->sends && stripe->thread.socket && !stripe->pair->broken;
 }
 
+/* The counts of messages stay, and go on if the stripe is dialled again. */
+static void stop(tt_network *network, tt_stripe *stripe)
+{
+    tt_socket_thread_stop(&stripe->thread);
+    stripe->closing = false;
+    stripe->pair->has_dialled_stripes &= !stripe->sends;
+    tt_stripe_unreserve(network, stripe->sends);
+    tt_budget_retire();
+    tt_budget_return();
+}
+
+static bool is_idle(const tt_stripe *stripe)
+{
+    return stripe->thread.socket && stripe->posted == stripe->collected;
+}
+
+/* The end of the stream follows all its data, so nothing is lost if that is all there is to read.
+ */
+static void stop_if_ended(tt_network *network, tt_stripe *stripe)
+{
+    tt_socket *socket = stripe->thread.socket;
+    ssize_t got = recv(tt_socket_descriptor(socket), &(char){0}, 1, MSG_PEEK);
+    int code = got < 0 ? errno : 0;
+    if (got > 0 || code == EAGAIN || code == EINTR || tt_socket_has_buffered(socket))
+        return;
+    if (code != 0)
+        tt_tcp_pair_break(network, stripe->pair, socket, tt_socket_end_cause(code));
+    stop(network, stripe);
+}
+
+/* The sender shuts down first. The receiver closes when it sees that, and then the sender. */
+bool tt_stripes_release(tt_network *network)
+{
+    bool all_closed = true;
+    for (tt_stripe *stripe = network->stripes; stripe; stripe = stripe->next) {
+        all_closed &= !stripe->thread.socket;
+        if (stripe->sends && is_idle(stripe) && !stripe->closing) {
+            stripe->closing = true;
+            shutdown(tt_socket_descriptor(stripe->thread.socket), SHUT_WR);
+        }
+    }
+    return all_closed;
+}
+
 void tt_stripes_tick(tt_network *network, int64_t elapsed)
 {
     for (tt_stripe *stripe = network->stripes; stripe; stripe = stripe->next) {
+        if (is_idle(stripe))
+            stop_if_ended(network, stripe);
         stripe->acks.writes = stripe->collected;
         stripe->acks.unconfirmed = true;
         if (is_sending(stripe) &&
@@ -236,13 +298,9 @@ int tt_stripes_undelivered(tt_network *network)
 
 void tt_stripes_stop(tt_network *network)
 {
-    for (tt_stripe *stripe = network->stripes; stripe; stripe = stripe->next) {
-        if (!stripe->thread.socket)
-            continue;
-        tt_socket_thread_stop(&stripe->thread);
-        tt_budget_retire();
-        tt_budget_return();
-    }
+    for (tt_stripe *stripe = network->stripes; stripe; stripe = stripe->next)
+        if (stripe->thread.socket)
+            stop(network, stripe);
 }
 
 void tt_stripes_free(tt_network *network)

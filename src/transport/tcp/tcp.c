@@ -2,7 +2,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "transport/tcp/budget.h"
@@ -43,15 +42,20 @@ static bool flush(tt_network *network)
     return moved;
 }
 
-/* Retires the lines that were used longest ago, but none that was used after `last_use`. */
-static void retire_oldest(tt_network *network, uint64_t last_use)
+/* While the budget is exceeded, retires the connections that were used longest ago. Recent ones are
+ * spared if they are few, since other communicators are then the cause. */
+static void retire_oldest(tt_network *network, bool spares_recent)
 {
     while (tt_budget_is_exceeded()) {
         tt_tcp_conn *oldest = NULL;
-        for (tt_tcp_conn *conn = network->conns; conn; conn = conn->next)
+        int count = 0;
+        for (tt_tcp_conn *conn = network->conns; conn; conn = conn->next) {
+            count += conn->state == TT_CONN_OPEN;
             if (conn->state == TT_CONN_OPEN && (!oldest || conn->last_use < oldest->last_use))
                 oldest = conn;
-        if (!oldest || oldest->last_use > last_use)
+        }
+        if (!oldest || (oldest->last_use > network->uses_at_tick &&
+                        (spares_recent || !tt_budget_is_large(count))))
             return;
         tt_tcp_conn_retire(oldest);
     }
@@ -68,11 +72,15 @@ static void free_ended(tt_network *network)
         *link = conn->next;
         tt_tcp_conn_free(conn);
     }
+    if (!network->conns)
+        tt_poller_close(network);
 }
 
 static bool progress(tt_network *network, int awaited)
 {
     bool moved = flush(network);
+    if (TT_UNLIKELY(atomic_load_explicit(&network->inbox, memory_order_relaxed)))
+        moved |= tt_tcp_collect(network);
     tt_tcp_conn *conn =
         awaited >= 0 && network->pairs[awaited] ? network->pairs[awaited]->conn : NULL;
     bool direct = conn && network->full_conns == 0 && !network->waiting;
@@ -81,7 +89,7 @@ static bool progress(tt_network *network, int awaited)
         network->hinted_passes = 0;
         moved |= tt_poller_serve(network);
         if (tt_budget_has_reached(TT_BUDGET_DIAL))
-            retire_oldest(network, UINT64_MAX);
+            retire_oldest(network, false);
         if (network->waiting)
             tt_tcp_pair_dial_waiting(network);
     }
@@ -90,11 +98,6 @@ static bool progress(tt_network *network, int awaited)
     if (TT_UNLIKELY(network->has_ended_conns))
         free_ended(network);
     return moved || read;
-}
-
-static int descriptor(const tt_network *network)
-{
-    return network->poller;
 }
 
 static bool may_sleep(tt_network *network)
@@ -113,8 +116,16 @@ static void tick(tt_network *network, int64_t elapsed)
     tt_poller_watch_all(network);
     tt_stripes_tick(network, elapsed);
     tt_tcp_pair_tick(network, elapsed);
-    retire_oldest(network, network->uses_at_tick);
+    retire_oldest(network, true);
     network->uses_at_tick = network->uses;
+}
+
+static bool release(tt_network *network)
+{
+    for (tt_tcp_conn *conn = network->conns; conn; conn = conn->next)
+        tt_tcp_conn_retire(conn);
+    flush(network);
+    return tt_stripes_release(network) && !network->conns && !network->waiting;
 }
 
 static int undelivered(tt_network *network)
@@ -157,11 +168,7 @@ static void close_network(tt_network *network)
         free(pair->last_failure);
         free(pair);
     }
-    if (network->poller >= 0)
-        close(network->poller);
-    if (network->doorbell >= 0)
-        close(network->doorbell);
-    pthread_mutex_destroy(&network->mailbox_lock);
+    tt_poller_close(network);
     free(network->pairs);
     free(network);
 }
@@ -173,7 +180,7 @@ static tutti_status open_network(const tt_network_options *options, tt_network *
     tt_network *network = calloc(1, sizeof *network);
     tt_tcp_pair **pairs = calloc((size_t)team->size, sizeof(tt_tcp_pair *));
     if (!network || !pairs) {
-        tutti_status status = TT_FAIL_SYSTEM("cannot allocate the TCP links");
+        tutti_status status = TT_FAIL_SYSTEM("cannot allocate the TCP transport");
         free(network);
         free(pairs);
         return status;
@@ -184,18 +191,17 @@ static tutti_status open_network(const tt_network_options *options, tt_network *
     network->secret = tt_secret_derive(&team->secret, "tcp links", NULL, 0);
     network->tls = options->settings->tls;
     network->timeout = peer_timeout ? peer_timeout + TIMEOUT_MARGIN : 0;
-    network->poller = network->doorbell = -1;
+    network->poller = TT_DESCRIPTOR_CLOSED;
     network->pairs = pairs;
     network->stripe_count = tt_stripes_choose(team, options->settings);
-    pthread_mutex_init(&network->mailbox_lock, NULL);
+
     tt_budget_measure();
-    tt_contact contact;
-    tutti_status status = tt_tcp_listen(network, options->near, &contact);
+    tutti_status status = tt_tcp_listen(network, options->near);
     if (status != TUTTI_OK) {
         close_network(network);
         return status;
     }
-    tt_contact_pack(&contact, address, TT_NETWORK_ADDRESS_BYTES);
+    tt_contact_pack(&network->contact, address, TT_NETWORK_ADDRESS_BYTES);
     *result = network;
     return TUTTI_OK;
 }
@@ -209,9 +215,10 @@ const tt_network_ops tt_network_tcp = {.name = "tcp",
                                        .open = open_network,
                                        .post = post,
                                        .progress = progress,
-                                       .descriptor = descriptor,
+
                                        .may_sleep = may_sleep,
                                        .tick = tick,
+                                       .release = release,
                                        .undelivered = undelivered,
                                        .halt = halt,
                                        .close = close_network};
