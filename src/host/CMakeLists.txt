@@ -1,6 +1,6 @@
 tutti_layer(host batch.c costs.c fusion.c host.c local.c low_latency.c pair_pipeline.c run.c
             step.c)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  # Without this, a prefetch for writing fetches the line only for reading.
+  # Without this, a prefetch for writing fetches the cache line only for reading.
   target_compile_options(tt_host PRIVATE -mprfchw)
 endif()

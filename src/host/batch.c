@@ -1,11 +1,11 @@
-/* Runs groups: sorts each rank's calls onto tracks, and advances all tracks in turn. */
-#include "base/clock.h"
-
-#include "control/history.h"
-#include "host/fusion.h"
+/* Runs groups: sorts each rank's calls into queues, and advances all queues in turn. */
 #include <sched.h>
 
-/* A thread sleeps on one communicator's bell, so it must look at the others by itself. */
+#include "base/deadline.h"
+#include "control/history.h"
+#include "host/fusion.h"
+
+/* A thread sleeps on one communicator's futex, so it must poll the others. */
 #define NAP_BETWEEN_COMMUNICATORS TT_MILLISECOND
 #define FAULT_HEAD_START (100 * TT_MILLISECOND)
 
@@ -205,7 +205,7 @@ static tt_progress advance_queue(const tt_host_batch *batch, tt_call_queue *queu
     return TT_DONE;
 }
 
-/* A waiter that is about to sleep looks at all peers. */
+/* Before it sleeps, a thread polls all peers. */
 static bool poll_network(tt_host *host)
 {
     const tt_call_queue *queues = host->queues.data;
@@ -243,13 +243,13 @@ static int urgency(const tt_team *team, const tt_run *run)
         return 4;
     if (run->stall.peer >= 0 && tt_team_gone(team, run->stall.peer))
         return 3;
-    /* While its own GPU owes it a copy, a rank is in no deadlock. */
+    /* A rank that waits for a copy by its own GPU is not deadlocked. */
     if (run->staging && run->stall.peer < 0)
         return 2;
     return run->lane == TT_LANE_COLLECTIVE;
 }
 
-/* There is room for one stall, so it is the one that says most. */
+/* A rank publishes only one stall, so it picks the most informative. */
 static void report_stall(const tt_host_batch *batch)
 {
     tt_host *host = batch->host;
@@ -326,15 +326,16 @@ static const tt_host_batch *advance_all(const tt_host_batch *batches, size_t cou
     }
 }
 
-/* Across machines a fault's echo in another communicator could overtake its news, and this rank
- * would then blame itself. So both the echo's source and its hearer give the news a head start. */
+/* A fault in one communicator makes peers abandon the others of a group. Across machines that
+ * second fault could overtake the first, and be taken for the root cause. So wait briefly for the
+ * first. */
 static void await_own_faults(const tt_host_batch *batches, size_t count)
 {
-    int64_t deadline = tt_now() + FAULT_HEAD_START;
+    tt_deadline deadline = tt_deadline_start(FAULT_HEAD_START, 0);
     for (size_t i = 0; i < count; i++) {
         const tt_host *host = batches[i].host;
         while (host->remote && host->queue_count > 0 && !tt_team_failed(host->team) &&
-               tt_now() < deadline)
+               tt_deadline_update(&deadline) < FAULT_HEAD_START)
             nanosleep(&(struct timespec){0, NAP_BETWEEN_COMMUNICATORS}, NULL);
     }
 }

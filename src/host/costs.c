@@ -1,7 +1,7 @@
 #include "host/costs.h"
 
-/* With more ranks than cores, a hop takes a switch. A rank that waits for an answer also lets the
- * others on its core take their turns, while one that waits for room is taking turns anyway. */
+/* With more ranks than cores, a hop takes a context switch. Waiting for a reply also costs the time
+ * slices of the other ranks on the core, which a rank that waits for room would lose anyway. */
 #define HOP_NS 300
 #define CROWDED_HOP_NS 2000
 #define CROWDED_QUEUEING_NS 8000

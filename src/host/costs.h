@@ -1,4 +1,4 @@
-/* The cost model's view of the host's links. */
+/* The cost model's parameters for shared memory. */
 #ifndef TT_HOST_COSTS_H
 #define TT_HOST_COSTS_H
 

@@ -65,19 +65,17 @@ TT_ALWAYS_INLINE bool add_if_independent(range_set *outputs, range in, range out
 
 static size_t input_parts(const tt_host *host, tt_kind kind)
 {
-    return kind == TT_REDUCE_SCATTER || kind == TT_ALLTOALL ? (size_t)host->team->size : 1;
+    return TT_KIND_HAS(kind, TT_KIND_IN_PER_RANK) ? (size_t)host->team->size : 1;
 }
 
 static size_t output_parts(const tt_host *host, tt_kind kind)
 {
-    return kind == TT_ALLGATHER || kind == TT_ALLTOALL ? (size_t)host->team->size : 1;
+    return TT_KIND_HAS(kind, TT_KIND_OUT_PER_RANK) ? (size_t)host->team->size : 1;
 }
 
 static bool can_lead(const tt_signature *signature)
 {
-    tt_kind kind = signature->kind;
-    return (kind == TT_ALLREDUCE || kind == TT_REDUCE_SCATTER || kind == TT_ALLGATHER ||
-            kind == TT_ALLTOALL);
+    return tt_kind_needs_every_rank(signature->kind) && signature->kind != TT_BARRIER;
 }
 
 static bool can_follow(const tt_call *leader, const tt_call *call)
@@ -171,7 +169,6 @@ void tt_fusion_unpack(tt_host *host, const tt_call *calls)
             packed += bytes;
         }
     }
-    tt_rank_state *seat = host->team->own;
     for (const tt_call *call = first + 1; call < end; call++)
-        tt_history_record_collective(seat, &call->signature);
+        tt_history_record_collective(host->team->own, &call->signature);
 }

@@ -34,7 +34,7 @@ typedef struct {
     tt_host *host;
     const tt_call *calls;
     size_t count;
-    tt_staging *const *stagings; /* NULL, or for each call its window or NULL */
+    tt_staging *const *stagings; /* NULL, or for each call its staging or NULL */
 } tt_host_batch;
 
 /* Runs the batches together; no rank appears twice. If one fails, so do all that are unfinished. */

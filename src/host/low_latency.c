@@ -2,8 +2,8 @@
 
 #include "control/history.h"
 
-/* Longer messages are still being written while their reader pulls at them, and their lines then
- * cross between the cores several times. */
+/* Longer messages are still being written while their reader prefetches them, and their cache lines
+ * then cross between the cores several times. */
 #define MAX_ANTICIPATED 512
 
 void tt_low_latency_prepare(tt_host *host)
@@ -14,10 +14,9 @@ void tt_low_latency_prepare(tt_host *host)
     host->low_latency.incoming = host->shm.receivers[kind];
 }
 
-/* Whether a rank's input has a part for each rank. */
 static bool scatters_parts(tt_kind kind)
 {
-    return kind == TT_REDUCE_SCATTER || kind == TT_ALLTOALL;
+    return TT_KIND_HAS(kind, TT_KIND_IN_PER_RANK) && tt_kind_needs_every_rank(kind);
 }
 
 bool tt_low_latency_admit(tt_host *host, const tt_call *call, const tt_plan *plan)
@@ -26,11 +25,11 @@ bool tt_low_latency_admit(tt_host *host, const tt_call *call, const tt_plan *pla
     tt_kind kind = signature->kind;
     bool one_message = kind == TT_ALLREDUCE || kind == TT_BARRIER || kind == TT_ALLGATHER ||
                        kind == TT_BROADCAST || (scatters_parts(kind) && host->team->size == 2);
-    /* A peer that runs the plan must neither lend nor cut its message. */
+    /* A peer that runs the plan must neither use zero copy nor split its message. */
     size_t most = kind == TT_BROADCAST ? TT_MIN_ONE_WAY_PIECE
                                        : TT_MIN(host->min_zcopy - 1, host->shm.message_bytes);
-    if (!one_message || plan->key.algorithm != TT_ALGO_ONE_SHOT ||
-        signature->op == TT_OP_PREMUL_SUM || call->count * call->unit > most)
+    if (!one_message || plan->direct_phases != 1 || signature->op == TT_OP_PREMUL_SUM ||
+        call->count * call->unit > most)
         return false;
     host->low_latency.admitted[kind] =
         (tt_low_latency_call){signature->count, signature->type, signature->op, true};
@@ -41,8 +40,8 @@ typedef struct {
     const tt_call *call;
     uint64_t tag;
     size_t bytes;
-    /* One of two ranks most likely writes into the slot that it was last given. Fetching that while
-     * polling brings the data together with the flag, not a trip after it. */
+    /* With two ranks, the peer most likely writes into the slot that it was last handed.
+     * Prefetching that while polling brings the data together with the flag. */
     const char *anticipated;
     size_t anticipated_bytes;
     tt_stats *stats;
@@ -150,7 +149,7 @@ TT_ALWAYS_INLINE tutti_status finish(tt_host *host, const exchange *x, bool sent
 {
     tt_sender *outgoing = host->low_latency.outgoing;
     tt_wake(host->team, TT_EVERY_RANK);
-    /* Owning these lines now saves the next call a trip to the readers' caches. */
+    /* Owning these cache lines now saves the next call a trip to the readers' caches. */
     if (sent && tt_sender_has_room(outgoing, x->bytes))
         tt_sender_prefetch(outgoing, outgoing->protocol == TT_SHM_BCOPY ? x->bytes : 0);
     tt_host_complete(host, x->call->signature.number);
@@ -195,7 +194,8 @@ TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *ca
 
     /* All else that can be done is done while the messages travel. */
     tt_receiver *incoming = host->low_latency.incoming;
-    /* One of two ranks that looked at once would take the cell from a peer about to write it. */
+    /* With two ranks, polling at once would take the cell's cache line from a peer about to write
+     * it. */
     if (ranks == 2)
         tt_relax();
     else

@@ -1,5 +1,5 @@
 /* The one-shot collectives in which a rank sends at most one message, written out by hand: for a
- * few cache lines, reading the plan would take as long as the exchange. Its messages are the
+ * few cache lines, interpreting the plan would take as long as the exchange. Its messages are the
  * plan's, so a peer may run either. */
 #ifndef TT_HOST_LOW_LATENCY_H
 #define TT_HOST_LOW_LATENCY_H

@@ -1,6 +1,6 @@
-/* The middle of a long collective between two ranks, with all of a tick's steps in one pass. Apart,
- * each step is bound by one thing: reads from memory, reads from the peer's cache, or writes.
- * Together they overlap. Its messages are the plan's, so a peer may run either. */
+/* The middle of a long collective between two ranks, with an iteration's steps fused into one pass.
+ * Apart, each step is bound by one thing: reads from memory, reads from the peer's cache, or
+ * writes. Together they overlap. Its messages are the plan's, so a peer may run either. */
 #ifndef TT_HOST_PAIR_PIPELINE_H
 #define TT_HOST_PAIR_PIPELINE_H
 
@@ -13,10 +13,11 @@ typedef enum {
     TT_PAIR_FAILED
 } tt_pair_outcome;
 
-/* The tick before which a run's pieces are all whole, if it suits a duet; otherwise 0. */
+/* The iteration before which a run's pieces all have full size, if it suits this path; otherwise 0.
+ */
 uint64_t tt_pair_pipeline_end(const tt_host *host, const tt_run *run);
 
-/* All the remaining steps of a tick before that one, or none. */
+/* All the remaining steps of an iteration before that one, or none. */
 tt_pair_outcome tt_pair_pipeline_try(tt_host *host, tt_run *run);
 
 #endif

@@ -1,4 +1,4 @@
-/* The loop that takes a call through its plan, round by round. */
+/* Takes a call through its plan. In iteration i, a step with lag l works on round i - l. */
 #include "host/pair_pipeline.h"
 
 /* When the ranks' outputs add up to this, they would push each other out of the cache unread. */
@@ -9,14 +9,14 @@
 #define ONE_WAY_PIECES 8 /* a lane of sends holds this many, so they need not wait */
 #define MIN_NETWORK_PIECE ((size_t)64 << 10)
 
-static bool wants_streaming(const tt_host *host, const tt_call *call, const tt_plan *plan)
+static bool wants_streaming(const tt_host *host, const tt_call *call)
 {
     tt_kind kind = call->signature.kind;
     size_t ranks = (size_t)host->team->size;
     size_t output = call->count * call->unit;
-    if (!plan->split && !tt_kind_reduces(kind) && kind != TT_SCATTER)
+    if (TT_KIND_HAS(kind, TT_KIND_OUT_PER_RANK))
         output *= ranks;
-    /* In place, the lines have just been read into the cache anyway. */
+    /* In place, the output has just been read into the cache anyway. */
     bool overwrites_input = call->in_place && (kind == TT_ALLREDUCE || kind == TT_ALLTOALL);
     return output >= STREAMING_BYTES /
                          (tt_kind_is_collective(kind) ? TT_MIN(ranks, MAX_STREAMING_RANKS) : 2) &&
@@ -72,13 +72,13 @@ tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const
     run->staging = NULL;
     run->tag = tag;
     run->rounds = tt_layout_rounds(&run->layout);
-    run->tick = 0;
+    run->iteration = 0;
     run->step = 0;
     run->fusion_key = 0;
     run->lane = tt_kind_is_collective(signature->kind) ? TT_LANE_COLLECTIVE : TT_LANE_TRANSFER;
     run->wide_unit = (uint8_t)tt_call_accumulator_size(call);
     /* A result that is sent on is read again at once. */
-    run->streaming = run->rounds > 1 && !host->remote && wants_streaming(host, call, plan);
+    run->streaming = run->rounds > 1 && !host->remote && wants_streaming(host, call);
     run->mixes_widths =
         run->wide_unit != call->unit &&
         (signature->op == TT_OP_PREMUL_SUM || plan->partials || plan->scratch_blocks > 0);
@@ -106,7 +106,7 @@ static bool zcopy_is_done_with(const tt_host *host, tt_lane_kind kind, int peer,
     return lane && tt_remote_zcopy_is_done(lane, round);
 }
 
-/* At least those up to this round. */
+/* At least the sends up to this round. */
 static bool zcopy_is_done(const tt_host *host, tt_run *run, uint64_t round)
 {
     const tt_plan *plan = run->plan;
@@ -126,22 +126,23 @@ static bool zcopy_is_done(const tt_host *host, tt_run *run, uint64_t round)
     return false;
 }
 
-/* At the end of a tick. False if it must wait. */
+/* At the end of an iteration. False if it must wait. */
 static bool leave_staging(const tt_host *host, tt_run *run)
 {
-    if (run->tick < run->plan->max_lag)
+    if (run->iteration < run->plan->max_lag)
         return true;
-    uint64_t round = run->tick - run->plan->max_lag;
+    uint64_t round = run->iteration - run->plan->max_lag;
     if (run->is_zcopy && !zcopy_is_done(host, run, round))
         return false;
     run->staging->leave(run->staging, round);
     return true;
 }
 
-/* A duet takes the tick's other steps along. */
+/* The pair pipeline also runs the iteration's other steps. */
 static tt_progress try_step(tt_host *host, tt_run *run, const tt_step *step, uint64_t round)
 {
-    switch (run->tick < run->pipeline_end ? tt_pair_pipeline_try(host, run) : TT_PAIR_DECLINED) {
+    switch (run->iteration < run->pipeline_end ? tt_pair_pipeline_try(host, run)
+                                               : TT_PAIR_DECLINED) {
     case TT_PAIR_DONE:
         run->step = run->plan->step_count - 1;
         return TT_MOVED;
@@ -165,11 +166,11 @@ tt_progress tt_run_advance(tt_host *host, tt_run *run)
 {
     const tt_plan *plan = run->plan;
     tt_progress so_far = TT_BLOCKED;
-    for (; run->tick < run->rounds + plan->max_lag; run->tick++, run->step = 0) {
+    for (; run->iteration < run->rounds + plan->max_lag; run->iteration++, run->step = 0) {
         for (; run->step < plan->step_count; run->step++) {
             const tt_step *step = &plan->steps[run->step];
             /* Before its first round, this wraps around and is skipped too. */
-            uint64_t round = run->tick - step->lag;
+            uint64_t round = run->iteration - step->lag;
             if (round >= run->rounds)
                 continue;
             tt_progress progress = try_step(host, run, step, round);
@@ -180,7 +181,7 @@ tt_progress tt_run_advance(tt_host *host, tt_run *run)
         if (TT_UNLIKELY(run->staging) && !leave_staging(host, run))
             return so_far;
         /* A long call that never has to wait must still notice an abort. */
-        if (run->tick + 1 < run->rounds && tt_team_failed(host->team))
+        if (run->iteration + 1 < run->rounds && tt_team_failed(host->team))
             return TT_FAILED;
     }
     return run->is_zcopy && !zcopy_is_done(host, run, UINT64_MAX) ? so_far : TT_DONE;

@@ -1,6 +1,5 @@
-/* A window stands in for buffers that the host cannot address. It shows them a few rounds at a
- * time, and peers cannot tell. Only calls of more than 4 KiB have one, since shorter ones may be
- * fused. */
+/* Stages buffers that the host cannot address through host memory, a few rounds at a time. Peers
+ * cannot tell. Only calls of more than 4 KiB are staged, since shorter ones may be fused. */
 #ifndef TT_HOST_STAGING_H
 #define TT_HOST_STAGING_H
 

@@ -7,9 +7,9 @@
 #include "host/host.h"
 #include "plan/planner.h"
 
-/* A shorter message is copied sooner than its loan could be returned. */
+/* A shorter message is copied sooner than a zero-copy send could complete. */
 #define TT_MIN_ZCOPY ((size_t)8 << 10)
-/* Two ranks answer in the slots that they are given, which makes their copies cheaper still. */
+/* Two ranks reply in the slots that they are handed, which makes their copies cheaper still. */
 #define TT_MIN_ZCOPY_OF_A_PAIR (((size_t)16 << 10) + 1)
 
 /* A broadcast or a send that is longer than this is cut into several messages. */
@@ -25,7 +25,7 @@ typedef struct {
     tt_staging *staging; /* or NULL */
     uint64_t tag;
     uint64_t rounds;
-    uint64_t tick;
+    uint64_t iteration;
     uint64_t pipeline_end; /* see host/pair_pipeline.h */
     uint32_t step;
     uint32_t fusion_key; /* cleared as soon as a message carries another */
@@ -52,7 +52,7 @@ typedef struct {
 
 /* A series of small collectives that this rank would like to run as one. */
 typedef struct {
-    size_t first; /* the call that carries the offer; the others follow it directly */
+    size_t first; /* the call that carries the key; the others follow it directly */
     size_t end;
     uint64_t digest;
     uint64_t units; /* of one part of the calls after the first */
@@ -81,7 +81,7 @@ struct tt_host {
     const tt_arithmetic *arithmetic;
     tt_stats *stats;
     tt_planner *planner;
-    tt_planner *layout_planner; /* its twin, for tt_host_layout */
+    tt_planner *layout_planner; /* for tt_host_layout, which another thread calls */
     tt_shm_lanes shm;           /* the transport's fields, copied to save a load for each message */
     tt_remote *remote;          /* NULL with one machine */
     uint64_t digest;            /* of every collective so far */
@@ -99,7 +99,7 @@ struct tt_host {
     tt_buffer scaled;
 
     /* The batch that is running. */
-    tt_buffer next_calls; /* per call: the next one on its track */
+    tt_buffer next_calls; /* per call: the next one in its queue */
     tt_buffer queues;
     size_t queue_count;
     size_t *queue_heads; /* per peer, for sends and then for receives: 1 + a call, or 0 */
@@ -198,7 +198,7 @@ tt_progress tt_step_try_spanning(tt_host *host, tt_run *run, const tt_step *step
 void tt_local_collective(const tt_host *host, const tt_call *call);
 void tt_local_transfers(const tt_host *host, const tt_call *calls, size_t count);
 
-/* host.c: the lasting error, once no other thread reads this one's buffers. */
+/* host.c: the sticky error, once no other thread reads this one's buffers. */
 tutti_status tt_host_fail(const tt_host *host);
 
 #endif

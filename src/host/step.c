@@ -126,7 +126,7 @@ static bool has_room(const work *w, tt_operand destination)
     return lane && tt_remote_has_room(lane, w->bytes);
 }
 
-/* Asks for the full size even if the message will be a loan, which costs nothing but patience. */
+/* Asks for a slot even if the message will be zero-copy, which at worst waits a little longer. */
 static bool lanes_have_room(const work *w)
 {
     for (uint32_t i = 0; i < w->destination_count; i++) {
@@ -158,7 +158,7 @@ static const void *message_data(work *w, tt_operand source)
     if (cell->protocol == TT_SHM_ZCOPY)
         return tt_zcopy_map(w->host->team, &cell->zcopy, (int)source.index, w->host->pins,
                             &w->pinned);
-    /* Adopted now, the slot takes this step's own message to that rank: an answer in place. */
+    /* Adopted now, the slot takes this step's own message to that rank: a reply in place. */
     if (cell->protocol == TT_SHM_HANDOVER && !w->mixes_widths)
         tt_sender_adopt(sender_of(w, source), cell);
     tt_receiver_prefetch(lane, w->count * w->run->call->unit);
@@ -189,15 +189,17 @@ static const void *zcopy_buffer(const work *w)
         TT_STEP_ZERO_COPY | (w->run->call->in_place ? 0 : TT_STEP_ZERO_COPY_OUT_OF_PLACE);
     bool long_enough =
         w->bytes >= w->host->min_zcopy || (w->run->zcopy_pieces && w->bytes > TT_INLINE_BYTES);
-    /* A window's round cannot be left before its loans are back, so they need a tick to spare. */
+    /* A staged round cannot end before its zero-copy sends do, so they need an iteration to spare.
+     */
     bool lasts = !w->run->staging || (w->spanning && w->step->lag < w->run->plan->max_lag);
     if (!long_enough || !(w->step->flags & allowed) || !lasts)
         return NULL;
     tt_operand first = w->sources[0];
     if (w->source_count == 1 && first.space <= TT_OUT)
         return is_wide(w, first) ? NULL : w->host->sources[0];
-    /* A streamed result would have to be fetched back from memory. And a lent one's lines must be
-     * won back before the next call writes them, which costs a pair more than a given slot. */
+    /* A result written with non-temporal stores would have to be fetched back from memory. And
+     * after zero copy the next call must take its cache lines back, which costs two ranks more than
+     * a slot handover. */
     bool is_pair = !w->spanning && w->host->team->size == 2;
     return w->run->streaming || is_pair ? NULL : local_address(w, w->destinations[0]);
 }
@@ -210,7 +212,7 @@ static bool can_address(const work *w, int reader, tt_region_offset *place)
     return same_process || tt_team_share_host(team, reader, w->zcopy, w->bytes, place);
 }
 
-/* Returns where the message's data must be written; NULL for a loan. */
+/* Returns where the message's data must be written; NULL for zero copy. */
 static void *open_message(const work *w, tt_operand destination)
 {
     if (is_remote(w, destination)) {

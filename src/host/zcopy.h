@@ -1,18 +1,18 @@
-/* A lender waits for its loans, unless the communicator fails; then its caller may free or change
- * the buffer at once. So a borrower marks its reads, and a lender that fails waits for marked
- * threads. Everything here is sequentially consistent: the borrower sees the fault, or the lender
- * sees the mark. */
+/* Zero copy within a machine. A sender waits until its buffer has been read, unless the
+ * communicator fails; then the user may free or change the buffer at once. So a reader sets a flag
+ * while it reads, and a sender that fails waits for the flags of its own process. Everything here
+ * is sequentially consistent: the reader sees the fault, or the sender sees the flag. */
 #ifndef TT_HOST_ZCOPY_H
 #define TT_HOST_ZCOPY_H
 
-#include "control/team.h"
-
-#include "shm/import.h"
-#include "transport/lane.h"
 #include <sched.h>
 
-/* Where this process sees a lent buffer. Another process's adds to `pins`, for tt_import_unpin.
- * NULL after raising a fault. */
+#include "control/team.h"
+#include "shm/import.h"
+#include "transport/lane.h"
+
+/* Where this process sees the sender's buffer. If that is in another process, it adds to `pins`,
+ * for tt_import_unpin. NULL after raising a fault. */
 static inline const void *tt_zcopy_map(const tt_team *team, const tt_zcopy *zcopy, int sender,
                                        struct tt_import **pins, uint32_t *pinned)
 {
@@ -50,7 +50,7 @@ static inline bool tt_zcopy_begin_reading(const tt_team *team)
     return atomic_load(&team->header->fault_by) == 0;
 }
 
-/* False if what was read may have been changed: a lender in another process does not wait. */
+/* False if what was read may have been changed: a sender in another process does not wait. */
 static inline bool tt_zcopy_end_reading(const tt_team *team)
 {
     atomic_store(tt_zcopy_flag(team, team->local_rank), 0);

@@ -18,18 +18,18 @@ typedef enum {
 typedef enum {
     TT_REMOTE_MESSAGE = 1,
     TT_REMOTE_CREDIT, /* only `consumed` counts */
-    TT_REMOTE_PRIVATE /* this and all above are a carrier's, which keeps them to itself */
+    TT_REMOTE_PRIVATE /* this and all above belong to a transport, and never reach the lanes */
 } tt_remote_frame_type;
 
 typedef struct {
     uint64_t tag;
     uint32_t fusion_key;                /* see host/fusion.h */
     uint32_t bytes;                     /* of the data that belongs to it */
-    uint32_t number;                    /* the message's place in its lane; it wraps around */
+    uint32_t number;                    /* in its lane; it wraps around */
     uint32_t consumed[TT_REMOTE_LANES]; /* the next message that the sender will read */
     uint8_t type;                       /* tt_remote_frame_type */
     uint8_t lane;                       /* tt_lane_kind */
-    uint16_t stripe;                    /* for the carrier's own use */
+    uint16_t stripe;                    /* see tcp/stripe.c */
 } tt_remote_frame;
 
 _Static_assert(sizeof(tt_remote_frame) == 32, "a frame has no padding");

@@ -1,13 +1,12 @@
 /* A lane carries messages one way through shared memory, in order, to one reader or to several.
  *
  * Every message takes a cell: one cache line with a flag, the call's tag, and either the data or
- * where it is. That is in a slot, or still in the sender's buffer (a loan). Readers publish how
- * many messages they have consumed, which the sender looks at only when short of room.
+ * where it is. Readers publish how many messages they have consumed, which the sender looks at only
+ * when short of room.
  *
- * The two lanes of a pair share their slots, and a sender that has enough gives the slot away with
- * the message. Its reader has just pulled those lines into its cache, so writing its own next
- * message there halves the traffic between the cores. tests/model holds a model of this protocol.
- */
+ * The two lanes of a pair share their slots, and a sender that has enough hands the slot over with
+ * the message. The reader has just pulled it into its cache, so writing its own next message there
+ * halves the traffic between the cores. tests/transport has models: lane.pml and slots.pml. */
 #ifndef TT_TRANSPORT_LANE_H
 #define TT_TRANSPORT_LANE_H
 
@@ -21,7 +20,12 @@
 #define TT_PREFETCHED_BYTES 2048
 #define TT_PREFETCHED_SEND 512
 
-typedef enum { TT_SHM_INLINE, TT_SHM_BCOPY, TT_SHM_HANDOVER, TT_SHM_ZCOPY } tt_shm_protocol;
+typedef enum {
+    TT_SHM_INLINE,   /* the data is in the cell */
+    TT_SHM_BCOPY,    /* in a slot that returns to the sender */
+    TT_SHM_HANDOVER, /* in a slot that the reader keeps */
+    TT_SHM_ZCOPY     /* still in the sender's buffer */
+} tt_shm_protocol;
 
 typedef struct {
     const void *address;    /* for the sender's own process ... */
@@ -42,7 +46,7 @@ typedef struct {
     };
 } tt_cell;
 
-/* Two lines apart, since processors fetch lines in pairs. */
+/* Two cache lines apart, since processors fetch them in pairs. */
 typedef struct {
     alignas(2 * TT_CACHE_LINE) _Atomic uint64_t count;
 } tt_tail;
@@ -88,7 +92,7 @@ static inline bool tt_sender_has_room(tt_sender *sender, size_t bytes)
     return true;
 }
 
-/* For a sender that will bring the slots of these messages itself. */
+/* For a sender that is about to adopt the slots for these messages. */
 static inline bool tt_sender_has_cells(tt_sender *sender, uint32_t count)
 {
     while (sender->sent - sender->freed + count > TT_LANE_CELLS)
@@ -115,9 +119,9 @@ static inline void *tt_sender_begin(tt_sender *sender, size_t bytes)
         sender->protocol = TT_SHM_INLINE;
         return tt_sender_cell(sender)->bytes;
     }
-    bool gives = sender->owned > sender->reserve;
-    sender->owned -= gives;
-    sender->protocol = gives ? TT_SHM_HANDOVER : TT_SHM_BCOPY;
+    bool hands_over = sender->owned > sender->reserve;
+    sender->owned -= hands_over;
+    sender->protocol = hands_over ? TT_SHM_HANDOVER : TT_SHM_BCOPY;
     sender->slot = sender->spare[--sender->spare_count];
     return tt_sender_slot(sender);
 }
@@ -129,7 +133,7 @@ static inline void tt_sender_begin_zcopy(tt_sender *sender, const tt_zcopy *zcop
     tt_sender_cell(sender)->zcopy = *zcopy;
 }
 
-/* The header is written only now: its reader polls the cell, and would take it back in between. */
+/* The header is written last and at once: the polling reader keeps taking its cache line. */
 static inline void tt_sender_post(tt_sender *sender, uint64_t tag, uint32_t fusion_key)
 {
     tt_cell *cell = tt_sender_cell(sender);
@@ -147,9 +151,9 @@ static inline void tt_sender_post(tt_sender *sender, uint64_t tag, uint32_t fusi
 
 /* Takes the slot of a TT_SHM_HANDOVER message from the opposite lane. The next message goes there.
  */
-static inline void tt_sender_adopt(tt_sender *sender, const tt_cell *given)
+static inline void tt_sender_adopt(tt_sender *sender, const tt_cell *cell)
 {
-    sender->spare[sender->spare_count++] = given->slot;
+    sender->spare[sender->spare_count++] = cell->slot;
     sender->owned++;
 }
 
@@ -179,7 +183,7 @@ static inline void tt_prefetch_for_writing(const char *data, size_t bytes)
         __builtin_prefetch(data + at, 1);
 }
 
-/* The data of a message that is not a loan. */
+/* The data of a message that is not zero-copy. */
 static inline const void *tt_receiver_data(const tt_receiver *receiver)
 {
     const tt_cell *cell = tt_receiver_cell(receiver);
@@ -188,7 +192,7 @@ static inline const void *tt_receiver_data(const tt_receiver *receiver)
     return receiver->slots + (size_t)cell->slot * receiver->slot_bytes;
 }
 
-/* Asks for the first lines of a message that has come, all at once. A given slot is fetched for
+/* Prefetches the start of a message that has come. A slot that was handed over is fetched for
  * writing, which saves a trip to the sender's cache later. */
 static inline void tt_receiver_prefetch(const tt_receiver *receiver, size_t bytes)
 {
@@ -201,7 +205,7 @@ static inline void tt_receiver_prefetch(const tt_receiver *receiver, size_t byte
         __builtin_prefetch(data + at, 0, 2);
 }
 
-/* Asks for the lines that the next message will be written to. */
+/* Prefetches the cache lines that the next message will be written to. */
 static inline void tt_sender_prefetch(const tt_sender *sender, size_t bytes)
 {
     __builtin_prefetch(tt_sender_cell(sender), 1);

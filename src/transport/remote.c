@@ -1,4 +1,5 @@
-/* Who drives the carrier, and when a broken link fails the communicator. */
+/* Which thread drives the network transport, and when a broken connection fails the communicator.
+ */
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/epoll.h>
@@ -8,7 +9,7 @@
 #include "control/waiter.h"
 #include "transport/remote_state.h"
 
-/* A link also breaks when its peer dies or leaves. That news takes another way, and says more. */
+/* A connection also breaks when its peer dies or leaves. The control mesh reports that better. */
 #define BREAK_GRACE (3 * TT_SECOND)
 /* Nothing announces that a peer has acknowledged data. */
 #define FLUSH_NAP TT_MILLISECOND
@@ -20,7 +21,7 @@ typedef struct {
     unsigned char address[TT_NETWORK_ADDRESS_BYTES];
 } endpoint_address;
 
-_Static_assert(sizeof(endpoint_address) <= TT_ADDRESS_BYTES, "a card must fit");
+_Static_assert(sizeof(endpoint_address) <= TT_ADDRESS_BYTES, "an address must fit");
 
 /* ---- Faults ---- */
 
@@ -161,7 +162,7 @@ bool tt_remote_is_sending(tt_remote *remote)
     return !remote->halted && remote->ops->undelivered(remote->network) >= 0;
 }
 
-/* ---- The keeper's side. `in_call` is only a hint, so it is relaxed; the lock orders. ---- */
+/* ---- The progress thread. `in_call` is only a hint, so it is relaxed; the lock orders. ---- */
 
 static bool is_in_call(tt_remote *remote)
 {
@@ -229,13 +230,13 @@ static void on_tick(void *owner, int64_t elapsed)
     pthread_mutex_unlock(&remote->lock);
 }
 
-/* ---- The caller's side ---- */
+/* ---- The rank's own thread ---- */
 
 void tt_remote_enter(tt_remote *remote)
 {
     atomic_store_explicit(&remote->in_call, true, memory_order_relaxed);
-    /* A group enters its communicators in any order. That is safe, since the lock's other users
-     * only try it, and soon give it back to an attended link. */
+    /* A group enters its communicators in any order. That cannot deadlock, since the other users
+     * only try the lock, and release it soon after `in_call` is set. */
     while (pthread_mutex_trylock(&remote->lock) != 0)
         sched_yield();
     remote->has_entered = true;
@@ -286,7 +287,7 @@ static tutti_status open_network(tt_remote *remote, const tt_settings *settings,
     const tt_team *team = remote->team;
     remote->pairs = calloc((size_t)team->size, sizeof(tt_remote_pair *));
     if (!remote->pairs)
-        return TT_FAIL_SYSTEM("cannot allocate the links to %d ranks", team->size);
+        return TT_FAIL_SYSTEM("cannot allocate the lanes to %d ranks", team->size);
     tt_network_options options = {remote, team, settings, near, remote->message_bytes};
     TT_TRY(tt_network_select(&options, &remote->ops));
     endpoint_address own = {0};
@@ -323,7 +324,7 @@ tutti_status tt_remote_open(const tt_team *team, const tt_settings *settings, co
 {
     tt_remote *remote = calloc(1, sizeof *remote);
     if (!remote)
-        return TT_FAIL_SYSTEM("cannot allocate the links to other machines");
+        return TT_FAIL_SYSTEM("cannot allocate the lanes to other machines");
     remote->team = team;
     remote->message_bytes = message_bytes;
     remote->watcher = (tt_handler){&tt_progress_loop, remote, on_ready};

@@ -1,9 +1,9 @@
 /* One rank's lanes to the ranks of other machines, with the same rules as those in shared memory.
  *
- * A lane holds TT_REMOTE_WINDOW messages. Every frame says how many its sender has consumed, and a
- * reader that has nothing to send says so in a frame of its own, once half a window is untold. So
- * whatever is sent can be read off the network at once, and no lane holds up another.
- * tests/link/credits.pml is a model of this. */
+ * A lane holds TT_REMOTE_WINDOW messages. Every frame says how many its sender has consumed. A
+ * reader with nothing to send uses a credit frame for that, after half a window. So whatever is
+ * sent can be read off the network at once, and no lane holds up another.
+ * tests/transport/credits.pml is a model of this. */
 #ifndef TT_TRANSPORT_REMOTE_H
 #define TT_TRANSPORT_REMOTE_H
 
@@ -11,16 +11,15 @@
 
 typedef struct tt_remote_lane tt_remote_lane; /* one kind of lane to one peer, in both directions */
 
-/* Publishes this rank's card. `near` is as in tt_service_options. */
+/* Publishes this rank's endpoint address. `near` is as in tt_service_options. */
 tutti_status tt_remote_open(const tt_team *team, const tt_settings *settings, const char *near,
                             size_t message_bytes, tt_remote **result);
 void tt_remote_close(tt_remote *remote);
 
 tt_network_costs tt_remote_costs(const tt_remote *remote);
-const char *tt_remote_name(const tt_remote *remote); /* its carrier's */
+const char *tt_remote_name(const tt_remote *remote); /* as in tt_network_ops */
 
-/* Any thread. Waits until this process could end without the loss of anything that it has sent,
- * unless the communicator has failed or another thread is in a call. */
+/* See tt_transport_flush. */
 void tt_remote_flush(tt_remote *remote);
 
 /* All that follows is used between these two. Once the communicator has failed, leaving ends all
@@ -31,7 +30,7 @@ void tt_remote_leave(tt_remote *remote);
 /* As in tt_network_ops. */
 bool tt_remote_progress(tt_remote *remote, int awaited);
 
-/* True if the thread may sleep on its bell, which the network will then ring. */
+/* True if the thread may sleep: new work on the network will then wake it. */
 bool tt_remote_may_sleep(tt_remote *remote);
 
 /* Whether anything that was sent, credits included, may not have reached its peer yet. */
@@ -61,17 +60,17 @@ void tt_remote_consume(tt_remote_lane *lane);
 
 bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes);
 
-/* After tt_remote_has_room: starts a message, and returns where to write it. With a `zcopy`, which
- * is then sent as it is, that is NULL. */
+/* After tt_remote_has_room: starts a message, and returns where to write it. Returns NULL if
+ * `zcopy` is given, which is then sent in place. */
 void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *zcopy, uint64_t round,
                       uint64_t rounds);
 void tt_remote_post(tt_remote_lane *lane, uint64_t tag, uint32_t fusion_key);
 
-/* Those of this round, and of earlier ones. */
+/* Whether the zero-copy sends of this round and of earlier ones have finished. */
 bool tt_remote_zcopy_is_done(tt_remote_lane *lane, uint64_t round);
 
-/* A peer to which messages of this kind still need this rank's help, or -1. Only `peer` counts,
- * unless it is TT_EVERY_RANK. */
+/* A peer to which sends of this kind are pending, or -1. Only `peer` counts, unless it is
+ * TT_EVERY_RANK. */
 int tt_remote_unsent(tt_remote *remote, tt_lane_kind kind, int peer);
 
 #endif

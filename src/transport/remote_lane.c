@@ -9,7 +9,7 @@ TT_COLD static tt_remote_pair *make_pair(tt_remote *remote, int peer)
 {
     tt_remote_pair *pair = calloc(1, sizeof *pair);
     if (!pair) {
-        tt_remote_fail(remote, TT_FAIL_SYSTEM("cannot allocate the link to rank %d", peer));
+        tt_remote_fail(remote, TT_FAIL_SYSTEM("cannot allocate the lanes to rank %d", peer));
         return NULL;
     }
     pair->remote = remote;
@@ -91,7 +91,6 @@ void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *zcopy, uin
                                                  .lane = (uint8_t)lane->kind},
                                        .data = zcopy ? zcopy : place,
                                        .peer = lane->pair->peer,
-                                       .memory = TUTTI_MEMORY_HOST,
                                        .is_zcopy = zcopy != NULL,
                                        .whole = rounds == 1};
     return place;
@@ -237,8 +236,7 @@ static const char *check_frame(tt_remote_pair *pair, const tt_remote_frame *fram
     return take_credits(pair, frame) ? NULL : "it answers messages that were never sent";
 }
 
-bool tt_remote_admit(tt_remote *remote, int peer, const tt_remote_frame *frame,
-                     tt_receive_buffer *buffer)
+bool tt_remote_admit(tt_remote *remote, int peer, const tt_remote_frame *frame, void **buffer)
 {
     tt_remote_pair *pair = tt_remote_pair_with(remote, peer);
     if (!pair)
@@ -248,17 +246,17 @@ bool tt_remote_admit(tt_remote *remote, int peer, const tt_remote_frame *frame,
         tt_remote_break(remote, peer, "an invalid frame came: %s", fault);
         return false;
     }
-    *buffer = (tt_receive_buffer){.memory = TUTTI_MEMORY_HOST};
+    *buffer = NULL;
     if (frame->type == TT_REMOTE_CREDIT)
         return true;
     tt_remote_lane *lane = &pair->lanes[frame->lane];
     tt_receive_entry *entry = receive_of(lane, frame->number);
-    buffer->is_zcopy = lane->awaited && lane->place && frame->number == lane->consumed &&
-                       frame->tag == lane->due_tag && frame->bytes == lane->due_bytes;
-    if (!buffer->is_zcopy && !(entry->slot = take_slot(remote, frame->bytes)))
+    bool is_zcopy = lane->awaited && lane->place && frame->number == lane->consumed &&
+                    frame->tag == lane->due_tag && frame->bytes == lane->due_bytes;
+    if (!is_zcopy && !(entry->slot = take_slot(remote, frame->bytes)))
         return false;
-    buffer->data = buffer->is_zcopy ? lane->place : tt_slot_data(entry->slot);
-    entry->message = (tt_message_in){buffer->data, frame->tag, frame->fusion_key, frame->bytes};
+    *buffer = is_zcopy ? lane->place : tt_slot_data(entry->slot);
+    entry->message = (tt_message_in){*buffer, frame->tag, frame->fusion_key, frame->bytes};
     entry->state = TT_ARRIVING;
     return true;
 }

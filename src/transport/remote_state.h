@@ -12,7 +12,7 @@
 #define TT_FIRST_NUMBER (UINT32_MAX - 2 * TT_REMOTE_WINDOW + 1)
 
 typedef struct {
-    tt_send_request request; /* first, so that a parcel leads back here */
+    tt_send_request request; /* first, so that a request can be cast to its entry */
     tt_slot *slot;
     uint64_t round;
 } tt_send_entry;
@@ -33,8 +33,8 @@ struct tt_remote_lane {
 
     uint32_t sent;
     uint32_t freed;       /* messages that are known to be consumed */
-    uint32_t unsent;      /* parcels that are not finished ... */
-    uint32_t zcopy_sends; /* ... and those of them that are lent */
+    uint32_t unsent;      /* requests that are not finished ... */
+    uint32_t zcopy_sends; /* ... and those of them that are zero-copy */
 
     uint32_t consumed;
     uint32_t reported; /* `consumed`, as of the last frame to the peer */
@@ -72,8 +72,8 @@ struct tt_remote {
     tt_handler ticker;
     int64_t idle_for;
 
-    _Atomic bool in_call;         /* a caller holds the lock, or is about to */
-    _Atomic int64_t pending_time; /* time that has passed, and that the carrier has not heard of */
+    _Atomic bool in_call;         /* a call holds the lock, or is about to */
+    _Atomic int64_t pending_time; /* since the last tick that the transport got */
     _Atomic tt_notify_state notify_state;
 
     pthread_mutex_t lock; /* all below */
@@ -81,8 +81,8 @@ struct tt_remote {
     bool halted;
     bool dormant;         /* the ticks have been stopped */
     bool has_breaks;      /* some broken pair may still fail the communicator */
-    bool has_entered;     /* a caller has entered since the last tick */
-    bool credits_pending; /* some link's were due while its last credit frame was unfinished */
+    bool has_entered;     /* since the last tick */
+    bool credits_pending; /* some were due while the previous credit frame was pending */
     size_t unsent[TT_REMOTE_LANES];
     tt_remote_pair **pairs; /* per rank */
     tt_remote_pair *used;

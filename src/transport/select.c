@@ -1,4 +1,4 @@
-/* Which carrier a communicator uses. Ranks that choose differently find out from their cards. */
+/* Picks a communicator's network transport. tt_remote_address notices if ranks pick differently. */
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -19,7 +19,7 @@ static bool says(const char *folder, const char *file, const char *word)
     return found;
 }
 
-/* Many an Ethernet card could do RoCE, on switches that were never set up for it. */
+/* RoCE does not count: many Ethernet NICs offer it on switches that were never set up for it. */
 bool tt_transport_sees_rdma(void)
 {
     glob_t ports = {0};

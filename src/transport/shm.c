@@ -18,7 +18,8 @@
 static const uint8_t initial_slots[TT_LANE_KINDS] = {
     [TT_LANE_COLLECTIVE] = 8, [TT_LANE_TRANSFER] = TT_MAX_SLOTS / 2, [TT_LANE_MULTICAST] = 8};
 
-/* The links' part of the segment holds cells, tails and slots for each kind of lane in turn. */
+/* The transport's section of the segment holds cells, tails and slots for each kind of lane in
+ * turn. */
 typedef struct {
     size_t ranks;
     size_t slot_bytes;
@@ -95,7 +96,7 @@ static tt_receiver lane_between(char *base, const geometry *g, tt_lane_kind kind
 {
     bool multicast = kind == TT_LANE_MULTICAST;
     size_t lane = multicast ? from : from * g->ranks + to;
-    /* A pair has two stocks side by side, the lower rank's first. */
+    /* A pair has two groups of slots side by side, the lower rank's first. */
     size_t high = TT_MAX(from, to);
     size_t first_group = multicast ? from : high * (high - 1) + 2 * TT_MIN(from, to);
     /* A multicast lane's tails are adjacent, with none for its sender. */
@@ -149,7 +150,7 @@ tutti_status tt_shm_lanes_open(tt_shm_lanes *lanes, const tt_team *team)
         lanes->senders[kind] = calloc(kind == TT_LANE_MULTICAST ? 1 : ranks, sizeof(tt_sender));
         lanes->receivers[kind] = calloc(ranks, sizeof(tt_receiver));
         if (!lanes->senders[kind] || !lanes->receivers[kind])
-            return TT_FAIL_SYSTEM("cannot allocate the links to %zu ranks", ranks);
+            return TT_FAIL_SYSTEM("cannot allocate the lanes to %zu ranks", ranks);
         open_lanes(lanes, team, kind);
     }
     return TUTTI_OK;

@@ -15,7 +15,7 @@ typedef struct {
 /* The room that the lanes need in the segment, however the ranks are placed. */
 size_t tt_shm_section_bytes(int ranks);
 
-/* A plan has one size of message for all its links, so the fullest machine's ranks decide. */
+/* A plan has one size of message for all its lanes, so the machine with the most ranks decides. */
 size_t tt_transport_message_bytes(int machines, int fullest);
 
 tutti_status tt_shm_lanes_open(tt_shm_lanes *lanes, const tt_team *team);

@@ -1,7 +1,6 @@
-/* Chooses how to write the slots of a lane whose data flows one way. Such a slot comes back in the
- * reader's cache. Between cores that share no cache, taking its lines back is slower than writing
- * past the caches, and elsewhere it is much faster. Threads move, so this is measured as it goes.
- */
+/* Copies into the slots of a lane whose data flows one way. Such a slot comes back in the reader's
+ * cache. Between cores that share no cache, non-temporal stores are faster than taking its cache
+ * lines back; elsewhere they are much slower. Threads migrate, so the copies are timed. */
 #ifndef TT_TRANSPORT_SLOT_COPY_H
 #define TT_TRANSPORT_SLOT_COPY_H
 
@@ -11,7 +10,7 @@
 
 #define TT_SLOT_COPY_MIN_BYTES 4096
 #define TT_SLOT_COPY_SLOW_PS_BYTE 100
-/* More than a lap of the slots, whose lines are in no cache after streamed writes. */
+/* More than there are slots, since these are in no cache after non-temporal stores. */
 #define TT_SLOT_COPY_SLOW_WRITES 12
 #define TT_SLOT_COPY_STREAMED_WRITES 256
 /* After a fast one: reading the clock twice takes about as long as a short write. */

@@ -54,7 +54,7 @@ static inline void tt_slot_release(tt_slot_pool *pool, tt_slot **held)
     *held = NULL;
 }
 
-/* Also those that were never given back. */
+/* Also frees the slots that were never released. */
 static inline void tt_slot_pool_free(tt_slot_pool *pool)
 {
     while (pool->made) {

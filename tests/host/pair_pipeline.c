@@ -1,5 +1,5 @@
-/* Long collectives of two ranks, which run whole ticks in one pass where they can, and otherwise
- * step by step: each rank for itself, and from one tick to the next. */
+/* Long collectives of two ranks, which fuse the steps of an iteration where they can, and otherwise
+ * run them one by one. Each rank decides for itself, in each iteration. */
 #include "support/common.h"
 
 static const case_kind kinds[] = {CASE_ALLREDUCE, CASE_REDUCE_SCATTER, CASE_ALLGATHER,
@@ -18,7 +18,7 @@ static case_spec draw(uint64_t *random, size_t bytes)
     return spec;
 }
 
-/* One-way traffic leaves its sender with no slots to give away. */
+/* One-way traffic leaves its sender with no slots to hand over. */
 static void use_up_slots(tutti_comm *comm, int root)
 {
     case_run(comm, &(case_spec){CASE_BROADCAST, TUTTI_U8, .count = 400 * KIB, .root = root},

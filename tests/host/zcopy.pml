@@ -1,30 +1,31 @@
-/* A loan under abort (src/host/zcopy.h). The lender's caller frees the buffer as soon as the call
- * returns. A thread must then never touch it; a process, whose mapping stays, must not accept it. */
+/* Zero copy under abort (src/host/zcopy.h). The sender's caller frees the buffer as soon as the
+ * call returns. A thread must then never touch it; a process, whose mapping stays, must not
+ * accept it. */
 bool same_process;
-bool posted, consumed, borrowing, failed, freed;
+bool posted, consumed, is_reading, failed, freed;
 
-proctype lender()
+proctype sender()
 {
     posted = true;
     if
-#ifdef WITHOUT_WAIT_FOR_RETURN
+#ifdef WITHOUT_WAIT_FOR_CONSUMED
     :: true
 #endif
     :: consumed
     :: failed ->
-#ifndef WITHOUT_RECALL
-        !same_process || !borrowing;
+#ifndef WITHOUT_AWAITING_READERS
+        !same_process || !is_reading;
 #endif
     fi;
     freed = true
 }
 
-proctype borrower()
+proctype reader()
 {
     bool stale;
     posted;
-#ifndef WITHOUT_MARK
-    borrowing = true;
+#ifndef WITHOUT_SETTING_FLAG
+    is_reading = true;
 #endif
     if
 #ifndef WITHOUT_LOOK_BEFORE_READING
@@ -34,8 +35,8 @@ proctype borrower()
         stale = freed;
         assert(!(same_process && stale))
     fi;
-#ifndef WITHOUT_UNMARK
-    borrowing = false;
+#ifndef WITHOUT_CLEARING_FLAG
+    is_reading = false;
 #endif
     if
 #ifndef WITHOUT_LOOK_AFTER_READING
@@ -50,6 +51,6 @@ proctype borrower()
 init
 {
     if :: same_process = true :: same_process = false fi;
-    atomic { run lender(); run borrower() };
+    atomic { run sender(); run reader() };
     if :: failed = true :: skip fi
 }

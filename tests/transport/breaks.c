@@ -9,11 +9,11 @@
 #define BYTES (8 * MIB)
 
 typedef struct {
-    sockets_trap *trap; /* springs on rank 1 */
+    sockets_trap *trap; /* runs on rank 1 */
     tutti_status status;
     const char *words;
     int culprits; /* besides rank 1, its peer may be named */
-} accident;
+} break_case;
 
 static tutti_comm *own_comm;
 
@@ -54,9 +54,9 @@ static tutti_status reduce(tutti_comm *comm, char *buffer)
     return tutti_allreduce(comm, buffer, buffer, BYTES, TUTTI_U8, TUTTI_SUM, TUTTI_HOST);
 }
 
-static void meet_with_accident(const rank_context *self)
+static void suffer_break(const rank_context *self)
 {
-    const accident *planned = self->argument;
+    const break_case *planned = self->argument;
     char *buffer = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(buffer != MAP_FAILED);
     CHECK_OK(tutti_init_rank(&own_comm, self->id, self->rank, self->size, NULL));
@@ -78,14 +78,14 @@ static void meet_with_accident(const rank_context *self)
     tutti_destroy(own_comm);
 }
 
-static void run(int size, accident planned)
+static void run(int size, break_case planned)
 {
     ranks_run_with(&(rank_options){.size = size,
                                    .mode = AS_PROCESSES,
                                    .argument = &planned,
                                    .no_comm = true,
                                    .killed_ranks = planned.trap == die ? 1 << 1 : 0},
-                   meet_with_accident);
+                   suffer_break);
 }
 
 int main(void)
@@ -94,15 +94,15 @@ int main(void)
     set_variable("TUTTI_LOG", "off");
     for (int striped = 0; striped <= 1; striped++) {
         set_variable("TUTTI_STREAMS", striped ? "3" : "1");
-        run(3, (accident){die, TUTTI_ERR_PEER_LOST, "rank 1 was lost", 1});
-        run(3, (accident){abort_comm, TUTTI_ERR_ABORTED, "rank 1 aborted", 1});
-        run(3, (accident){reset, TUTTI_ERR_SYSTEM, "the connection with", 2});
-        run(2, (accident){close_halfway, TUTTI_ERR_SYSTEM, "the connection with", 2});
+        run(3, (break_case){die, TUTTI_ERR_PEER_LOST, "rank 1 was lost", 1});
+        run(3, (break_case){abort_comm, TUTTI_ERR_ABORTED, "rank 1 aborted", 1});
+        run(3, (break_case){reset, TUTTI_ERR_SYSTEM, "the connection with", 2});
+        run(2, (break_case){close_halfway, TUTTI_ERR_SYSTEM, "the connection with", 2});
     }
     set_variable("TUTTI_STREAMS", "1");
-    run(2, (accident){claim_too_much, TUTTI_ERR_SYSTEM, "has failed", 2});
+    run(2, (break_case){claim_too_much, TUTTI_ERR_SYSTEM, "has failed", 2});
     set_variable("TUTTI_PEER_TIMEOUT", "3");
-    run(2, (accident){sockets_drop_input, TUTTI_ERR_SYSTEM, "nothing that is sent over it arrives",
-                      2});
+    run(2, (break_case){sockets_drop_input, TUTTI_ERR_SYSTEM,
+                        "nothing that is sent over it arrives", 2});
     return 0;
 }

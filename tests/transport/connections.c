@@ -32,7 +32,7 @@ static void both_dial_at_once(const rank_context *self)
     exchange_until_connections_are(self, 200 * KIB, 1, true);
 }
 
-static void long_messages_take_further_streams(const rank_context *self)
+static void long_messages_take_stripes(const rank_context *self)
 {
     /* One rank dials, so that no second socket carries data before it is retired. */
     message_finish((self->rank ? message_receive : message_send)(self->comm, !self->rank, 0, 1));
@@ -62,7 +62,7 @@ static void all_to_all_with_few_descriptors(const rank_context *self)
     tutti_comm *comm;
     CHECK_OK(tutti_init_rank(&comm, self->id, self->rank, self->size, NULL));
     case_run(comm, &(case_spec){CASE_ALLTOALLV, TUTTI_I32, TUTTI_SUM, 3000}, &memory_heap);
-    /* Everybody calls a rank that is busy elsewhere, which then answers them all. */
+    /* Everybody dials a rank that is busy elsewhere, which then answers them all. */
     if (self->rank != 0) {
         message_finish(message_send(comm, 0, self->rank, 70000));
         message_finish(message_receive(comm, 0, self->rank, 10));
@@ -86,6 +86,6 @@ int main(void)
     traffic_check_lanes();
     set_variable("TUTTI_STREAMS", "3");
     traffic_check_lanes();
-    ranks_run(2, AS_PROCESSES, long_messages_take_further_streams, NULL);
+    ranks_run(2, AS_PROCESSES, long_messages_take_stripes, NULL);
     return 0;
 }

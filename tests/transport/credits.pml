@@ -1,34 +1,34 @@
 /* Flow control between machines (src/transport/remote_lane.c), for one lane in one direction. Frames
  * overtake each other. The reader also sends messages of its own, which carry its count. The sender
- * is never kept from having DEPTH messages unconsumed, and no message finds its place taken. */
+ * is never kept from having DEPTH messages unconsumed, and no message finds its entry taken. */
 #define WINDOW 4
 #define CREDIT_AFTER (WINDOW / 2)
 #define DEPTH (WINDOW - CREDIT_AFTER + 1)
 #define MESSAGES 9
 
-byte sent, freed, consumed, told;
+byte sent, freed, consumed, reported;
 bool travelling[MESSAGES];     /* messages in the network */
 bool counting[MESSAGES + 1];   /* counts in the network */
-byte place[WINDOW];            /* 1 + the message that has arrived there, or 0 */
-bool credit_unfinished, owes;
+byte entry[WINDOW];            /* 1 + the message that has arrived there, or 0 */
+bool credit_unfinished, credit_pending;
 
-inline tell()
+inline report()
 {
-    told = consumed;
+    reported = consumed;
     counting[consumed] = true
 }
 
-inline pay_credit()
+inline send_credit()
 {
     if
-    :: consumed - told >= CREDIT_AFTER && !credit_unfinished ->
+    :: consumed - reported >= CREDIT_AFTER && !credit_unfinished ->
 #ifndef WITHOUT_CREDIT_FRAMES
-        tell();
+        report();
 #endif
         credit_unfinished = true
-    :: consumed - told >= CREDIT_AFTER && credit_unfinished ->
-#ifndef WITHOUT_OWING
-        owes = true
+    :: consumed - reported >= CREDIT_AFTER && credit_unfinished ->
+#ifndef WITHOUT_PENDING_CREDIT
+        credit_pending = true
 #else
         skip
 #endif
@@ -54,22 +54,22 @@ active proctype reader()
     do
     :: consumed == MESSAGES -> break
     :: atomic {
-           place[consumed % WINDOW] && (sent - consumed >= DEPTH || sent == MESSAGES) ->
-           assert(place[consumed % WINDOW] == 1 + consumed);
-           place[consumed % WINDOW] = 0;
+           entry[consumed % WINDOW] && (sent - consumed >= DEPTH || sent == MESSAGES) ->
+           assert(entry[consumed % WINDOW] == 1 + consumed);
+           entry[consumed % WINDOW] = 0;
            consumed++;
-           pay_credit();
-           if :: tell() :: skip fi
+           send_credit();
+           if :: report() :: skip fi
        }
     od
 }
 
-active proctype carrier()
+active proctype transport()
 {
 end:
     do
     :: atomic { credit_unfinished -> credit_unfinished = false }
-    :: atomic { owes && !credit_unfinished -> owes = false; pay_credit() }
+    :: atomic { credit_pending && !credit_unfinished -> credit_pending = false; send_credit() }
     od
 }
 
@@ -81,8 +81,8 @@ end:
     :: atomic {
            travelling[number] ->
            travelling[number] = false;
-           assert(number - consumed < WINDOW && !place[number % WINDOW]);
-           place[number % WINDOW] = 1 + number
+           assert(number - consumed < WINDOW && !entry[number % WINDOW]);
+           entry[number % WINDOW] = 1 + number
        }
     :: atomic {
            counting[number + 1] ->

@@ -1,4 +1,4 @@
-/* Links over libfabric: its own tcp provider, and one that demands what RDMA providers do. */
+/* The libfabric transport: its own tcp provider, and one that demands what RDMA providers do. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -40,7 +40,7 @@ static void refused(const rank_context *self)
 }
 
 /* The provider's ports are this process's listening sockets. */
-static int call_own_ports(const char *words, int callers[MAX_DESCRIPTOR])
+static int connect_to_own_ports(const char *words, int clients[MAX_DESCRIPTOR])
 {
     int count = 0;
     for (int descriptor = 0; descriptor < MAX_DESCRIPTOR; descriptor++) {
@@ -51,9 +51,9 @@ static int call_own_ports(const char *words, int callers[MAX_DESCRIPTOR])
         if (!listens || address.sin_family != AF_INET)
             continue;
         CHECK(address.sin_addr.s_addr == htonl(INADDR_LOOPBACK));
-        int caller = callers[count++] = socket(AF_INET, SOCK_STREAM, 0);
-        CHECK(connect(caller, (struct sockaddr *)&address, sizeof address) == 0);
-        CHECK(send(caller, words, strlen(words), MSG_NOSIGNAL) >= 0);
+        int client = clients[count++] = socket(AF_INET, SOCK_STREAM, 0);
+        CHECK(connect(client, (struct sockaddr *)&address, sizeof address) == 0);
+        CHECK(send(client, words, strlen(words), MSG_NOSIGNAL) >= 0);
     }
     return count;
 }
@@ -62,12 +62,12 @@ static void stray_clients_do_no_harm(const rank_context *self)
 {
     static const char *const openings[] = {"", "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"};
     for (size_t i = 0; i < COUNT_OF(openings); i++) {
-        int callers[MAX_DESCRIPTOR];
-        int count = call_own_ports(openings[i], callers);
+        int clients[MAX_DESCRIPTOR];
+        int count = connect_to_own_ports(openings[i], clients);
         CHECK(count > 0);
         traffic_random(self->comm, 4, 64 * KIB);
         while (count > 0)
-            close(callers[--count]);
+            close(clients[--count]);
     }
     check_usable(self->comm);
 }
@@ -88,20 +88,20 @@ static int count_plain_sockets(void)
     return count;
 }
 
-/* Silent callers stand for peers that are half way through connecting. */
+/* Silent clients stand for peers that are half way through connecting. */
 static void half_made_connections_are_closed(const rank_context *self)
 {
     int before = count_plain_sockets();
     tutti_comm *comm = join(self);
-    int callers[MAX_DESCRIPTOR];
-    int count = call_own_ports("", callers);
-    /* The provider accepts the caller before the peer, which connects later. */
+    int clients[MAX_DESCRIPTOR];
+    int count = connect_to_own_ports("", clients);
+    /* The provider accepts the client before the peer, which connects later. */
     ranks_barrier(self);
     check_usable(comm);
     CHECK_OK(tutti_destroy(comm));
     CHECK(count > 0 && count_plain_sockets() == before + count);
     while (count > 0)
-        CHECK(close(callers[--count]) == 0);
+        CHECK(close(clients[--count]) == 0);
 }
 
 /* As on a real network, a long message then arrives bit by bit. */

@@ -1,6 +1,6 @@
-/* The libFuzzer target for what comes over a line. The input is a peer's stream, after one byte
- * that says how it is cut into reads. The line, the stripes and the lanes are real; sockets
- * and threads are not. */
+/* The libFuzzer target for what comes over a TCP connection. The input is a peer's bytes, after one
+ * that says how they are cut into reads. The connection, the stripes and the lanes are real;
+ * sockets and threads are not. */
 #include <errno.h>
 
 #include "transport/fuzz_lanes.h"
@@ -69,7 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
         tt_tcp_conn_read(&conn);
         tt_stripes_collect(&network);
     }
-    /* An open line never ends unnoticed without a goodbye. */
+    /* An open connection never ends unnoticed without GOODBYE. */
     if (conn.last_use != 0 && !conn.received_goodbye && !lanes.broken)
         abort();
     tt_stripes_free(&network);

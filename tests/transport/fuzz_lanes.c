@@ -17,7 +17,7 @@ void tt_remote_break(tt_remote *remote, int peer, const char *format, ...)
     ((fuzz_lanes *)remote)->broken = true;
 }
 
-/* The lanes are given here in the carrier's place. */
+/* `network` is really the lanes. */
 static void post(tt_network *network, tt_send_request *request)
 {
     tt_remote_finish((tt_remote *)network, request);

@@ -1,4 +1,4 @@
-/* Real lanes under a carrier's fuzz target, with no team. Every message that gets through is read
+/* Real lanes under a transport's fuzz target, with no team. Every message that gets through is read
  * to its end, and answered. */
 #ifndef TESTS_TRANSPORT_FUZZ_LANES_H
 #define TESTS_TRANSPORT_FUZZ_LANES_H

@@ -1,4 +1,4 @@
-/* A lane of src/transport/lane.h with one sender and two readers: inline and staged messages, tails, and
+/* A lane of src/transport/lane.h with one sender and two readers: inline and bcopy messages, tails, and
  * flags that wrap around. A reader may die at any time, after which the communicator fails. */
 #define CELLS 3
 #define SLOTS 2
@@ -39,7 +39,7 @@ bool failed;
 inline write_data()
 {
     if
-    :: staged -> slot_data[slot] = sent + 1
+    :: bcopy -> slot_data[slot] = sent + 1
     :: else -> inline_data[sent % CELLS] = sent + 1
     fi;
     slot_of[sent % CELLS] = slot
@@ -48,14 +48,14 @@ inline write_data()
 active proctype sender()
 {
     byte sent, freed, slot, returning[CELLS], spare[SLOTS], spares = SLOTS;
-    bool staged;
+    bool bcopy;
     spare[1] = 1;
     do
     :: sent == MESSAGES -> break
     :: else ->
-        if :: staged = true :: staged = false fi;
+        if :: bcopy = true :: bcopy = false fi;
         do /* tt_sender_has_room */
-        :: HAS_CELL && (!staged || spares > 0) -> break
+        :: HAS_CELL && (!bcopy || spares > 0) -> break
         :: else ->
             if
             :: FAILED -> goto done
@@ -73,7 +73,7 @@ active proctype sender()
         od;
         atomic { /* tt_sender_begin */
             if
-            :: staged -> spares--; slot = spare[spares]; spare[spares] = 0
+            :: bcopy -> spares--; slot = spare[spares]; spare[spares] = 0
             :: else -> slot = NO_SLOT
             fi;
             returning[sent % CELLS] = slot

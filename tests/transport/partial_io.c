@@ -1,4 +1,4 @@
-/* Results stay exact however the kernel cuts the stream, on every kind of link. */
+/* Results stay exact however the kernel cuts the stream, with and without TLS and stripes. */
 #include <signal.h>
 #include <sys/time.h>
 

@@ -1,7 +1,7 @@
-/* The two lanes of a pair, which give their slots away with messages (src/transport/lane.h), as
- * src/host/step.c uses them: in every order of exchanges, one-way messages, and questions that are
+/* The two lanes of a pair, which hand their slots over with messages (src/transport/lane.h), as
+ * src/host/step.c uses them: in every order of exchanges, one-way messages, and requests that are
  * answered in place. lane.pml covers the cells, so a lane is a queue here. */
-#define STOCK 2
+#define INITIAL_SLOTS 2
 #define ROUNDS 4
 
 #ifdef WITHOUT_RESERVE
@@ -13,13 +13,13 @@
 #define NO_SLOT 9
 #define PEER (1 - self)
 
-mtype = { exchange, push, question };
+mtype = { exchange, push, request };
 mtype pattern[ROUNDS];
 bit starter[ROUNDS];
 
-/* A message is its slot and whether that is given; the data is the sender and the round. */
+/* A message is its slot and whether that is handed over; the data is the sender and the round. */
 chan lane[2] = [ROUNDS] of { byte, bool };
-byte data[2 * STOCK];
+byte data[2 * INITIAL_SLOTS];
 byte tail[2], owned[2];
 #define VALUE(rank) (1 + 2 * round + (rank))
 
@@ -29,10 +29,10 @@ byte tail[2], owned[2];
 #define CONSUMED tail[self]
 #endif
 
-#ifdef WITHOUT_FORGETTING_GIVEN_SLOT
+#ifdef WITHOUT_FORGETTING_HANDED_OVER_SLOT
 #define RETURNS true
 #else
-#define RETURNS (!gives)
+#define RETURNS (!hands_over)
 #endif
 
 inline keep(kept)
@@ -57,8 +57,8 @@ inline await_room()
 inline begin()
 {
     d_step {
-        gives = owned[self] > RESERVE;
-        owned[self] = owned[self] - gives;
+        hands_over = owned[self] > RESERVE;
+        owned[self] = owned[self] - hands_over;
         spares--;
         slot = spare[spares];
         spare[spares] = 0;
@@ -70,7 +70,7 @@ inline begin()
 inline write_and_post()
 {
     data[slot] = VALUE(self);
-    lane[self] ! slot, gives
+    lane[self] ! slot, hands_over
 }
 
 inline send()
@@ -82,9 +82,9 @@ inline send()
 
 inline take()
 {
-    lane[PEER] ? from, given;
+    lane[PEER] ? from, handed_over;
 #ifndef WITHOUT_ADOPTION
-    d_step { if :: given -> keep(from); owned[self]++ :: else fi }
+    d_step { if :: handed_over -> keep(from); owned[self]++ :: else fi }
 #endif
 }
 
@@ -95,23 +95,23 @@ inline receive()
     tail[PEER]++
 }
 
-/* One step reads the question and writes the answer, into the same slot if that was given. */
-inline answer()
+/* One step reads the request and writes the reply, into the same slot if that was handed over. */
+inline reply()
 {
     nempty(lane[PEER]);
     await_room();
     take();
     begin();
-    assert(data[from] == VALUE(PEER) && (!given || slot == from));
+    assert(data[from] == VALUE(PEER) && (!handed_over || slot == from));
     write_and_post();
     tail[PEER]++
 }
 
 proctype rank(bit self)
 {
-    byte round, sent, freed, slot, from, spares, spare[3 * STOCK], returning[ROUNDS];
-    bool gives, given;
-    d_step { keep(STOCK * self); keep(STOCK * self + 1); owned[self] = STOCK };
+    byte round, sent, freed, slot, from, spares, spare[3 * INITIAL_SLOTS], returning[ROUNDS];
+    bool hands_over, handed_over;
+    d_step { keep(INITIAL_SLOTS * self); keep(INITIAL_SLOTS * self + 1); owned[self] = INITIAL_SLOTS };
     do
     :: round == ROUNDS -> break
     :: else ->
@@ -119,8 +119,8 @@ proctype rank(bit self)
         :: pattern[round] == exchange -> send(); receive()
         :: pattern[round] == push && starter[round] == self -> send()
         :: pattern[round] == push && starter[round] != self -> receive()
-        :: pattern[round] == question && starter[round] == self -> send(); receive()
-        :: pattern[round] == question && starter[round] != self -> answer()
+        :: pattern[round] == request && starter[round] == self -> send(); receive()
+        :: pattern[round] == request && starter[round] != self -> reply()
         fi;
         round++
     od
@@ -135,13 +135,13 @@ init
             :: pattern[i] = exchange
             :: pattern[i] = push
             :: pattern[i] = push; starter[i] = 1
-            :: pattern[i] = question
-            :: pattern[i] = question; starter[i] = 1
+            :: pattern[i] = request
+            :: pattern[i] = request; starter[i] = 1
             fi
         };
         run rank(0);
         run rank(1)
     };
     _nr_pr == 1;
-    assert(owned[0] + owned[1] == 2 * STOCK)
+    assert(owned[0] + owned[1] == 2 * INITIAL_SLOTS)
 }

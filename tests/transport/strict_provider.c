@@ -50,7 +50,7 @@ strict_counts strict_provider_counts;
 
 /* A process has one endpoint at a time. */
 static void *library;
-static struct fi_info *real_offers;
+static struct fi_info *real_infos;
 static struct fi_ops_fabric real_fabric;
 static struct fi_ops_domain real_domain;
 static struct fi_ops_mr real_mr;
@@ -133,7 +133,7 @@ static void forge(struct fid_ep *endpoint, const void *data, size_t bytes, fi_ad
                   uint64_t tag)
 {
     unsigned char forgery[FORGED_BYTES];
-    if (bytes > sizeof forgery || bytes > real_offers->tx_attr->inject_size)
+    if (bytes > sizeof forgery || bytes > real_infos->tx_attr->inject_size)
         return;
     memcpy(forgery, data, bytes);
     forgery[strict_provider_counts.forgeries % 16] ^= 1;
@@ -199,7 +199,7 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
 {
     (void)info;
     sleep(strict_provider_counts.seconds_to_open);
-    CHECK(real_domain.endpoint(domain, real_offers, result, context) == 0);
+    CHECK(real_domain.endpoint(domain, real_infos, result, context) == 0);
     OVERRIDE((*result)->tagged, tagged, send, send_tagged);
     (*result)->tagged->recv = receive_tagged;
     OVERRIDE((*result)->fid.ops, endpoint, close, close_endpoint);
@@ -222,7 +222,7 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
                        void *context)
 {
     (void)info;
-    CHECK(real_fabric.domain(fabric, real_offers, result, context) == 0);
+    CHECK(real_fabric.domain(fabric, real_infos, result, context) == 0);
     OVERRIDE((*result)->ops, domain, endpoint, open_endpoint);
     (*result)->ops->cq_open = open_completions;
     OVERRIDE((*result)->mr, mr, reg, register_region);
@@ -239,7 +239,7 @@ static int try_wait(struct fid_fabric *fabric, struct fid **queues, int count)
 int fi_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
     (void)attr;
-    CHECK(REAL(fi_fabric)(real_offers->fabric_attr, fabric, context) == 0);
+    CHECK(REAL(fi_fabric)(real_infos->fabric_attr, fabric, context) == 0);
     OVERRIDE((*fabric)->ops, fabric, domain, open_domain);
     (*fabric)->ops->trywait = try_wait;
     return 0;
@@ -254,16 +254,16 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
     struct fi_info *plain = fi_dupinfo(hints);
     plain->mode = 0;
     plain->domain_attr->mr_mode = 0;
-    CHECK(real_offers ||
-          REAL(fi_getinfo)(version, "127.0.0.1", NULL, FI_SOURCE, plain, &real_offers) == 0);
+    CHECK(real_infos ||
+          REAL(fi_getinfo)(version, "127.0.0.1", NULL, FI_SOURCE, plain, &real_infos) == 0);
     fi_freeinfo(plain);
-    struct fi_info *offer = *info = fi_dupinfo(real_offers);
-    free(offer->fabric_attr->prov_name);
-    offer->fabric_attr->prov_name = strdup("verbs;ofi_rxm");
-    offer->ep_attr->protocol = strict_provider_counts.without_rxm ? FI_PROTO_UNSPEC : FI_PROTO_RXM;
-    offer->mode = FI_CONTEXT2;
-    offer->domain_attr->mr_mode = MR_MODE;
-    offer->tx_attr->size = offer->rx_attr->size = QUEUE_ENTRIES;
+    struct fi_info *strict = *info = fi_dupinfo(real_infos);
+    free(strict->fabric_attr->prov_name);
+    strict->fabric_attr->prov_name = strdup("verbs;ofi_rxm");
+    strict->ep_attr->protocol = strict_provider_counts.without_rxm ? FI_PROTO_UNSPEC : FI_PROTO_RXM;
+    strict->mode = FI_CONTEXT2;
+    strict->domain_attr->mr_mode = MR_MODE;
+    strict->tx_attr->size = strict->rx_attr->size = QUEUE_ENTRIES;
     return 0;
 }
 

@@ -14,7 +14,7 @@ void traffic_random(tutti_comm *comm, int cases, size_t max_bytes)
 {
     int size = tutti_size(comm);
     uint64_t random = random_fork(5, (uint64_t)size);
-    /* Long enough for further streams to be opened, where they are allowed. */
+    /* Long enough for stripes to be opened, where they are allowed. */
     case_run(comm, &(case_spec){CASE_ALLREDUCE, TUTTI_I64, TUTTI_SUM, max_bytes / 2}, &memory_heap);
     for (int i = 0; i < SCALED(cases); i++) {
         op_case *grouped[3];
@@ -113,7 +113,7 @@ static void delivery_needs_no_sender(const rank_context *self)
         CHECK_OK(tutti_destroy(comm));
 }
 
-static void a_sleeper_uses_little(const rank_context *self)
+static void a_sleeping_rank_uses_little_cpu(const rank_context *self)
 {
     check_usable(self->comm);
     if (self->rank == 0)
@@ -127,7 +127,7 @@ static void a_sleeper_uses_little(const rank_context *self)
 
 void traffic_check_lanes(void)
 {
-    ranks_run(2, AS_PROCESSES, a_sleeper_uses_little, NULL);
+    ranks_run(2, AS_PROCESSES, a_sleeping_rank_uses_little_cpu, NULL);
     ranks_run(2, AS_PROCESSES, a_full_lane_blocks_no_other, NULL);
     ranks_run(2, AS_PROCESSES, a_late_receiver_holds_only_a_window, NULL);
     for (afterwards then = COMPUTES; then <= EXITS; then++)

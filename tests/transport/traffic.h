@@ -1,4 +1,4 @@
-/* Calls that any link must carry. */
+/* Calls that any network transport must carry. */
 #ifndef TESTS_TRANSPORT_TRAFFIC_H
 #define TESTS_TRANSPORT_TRAFFIC_H
 

@@ -1,4 +1,4 @@
-/* Takes the carrier's place in a build without libfabric's headers. */
+/* Replaces the transport in a build without libfabric's headers. */
 #include "transport/fabric/fabric.h"
 
 static tutti_status refuse(void)

@@ -1,4 +1,4 @@
-/* Opens, drives and closes the carrier. */
+/* Opens, drives and closes the libfabric transport. */
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,7 +46,7 @@ tt_fabric_peer *tt_fabric_peer_of(tt_network *network, int rank)
         return network->peers[rank];
     tt_fabric_peer *peer = malloc(sizeof *peer);
     if (!peer) {
-        tt_fabric_fail(network, TT_FAIL_SYSTEM("cannot allocate the link to rank %d", rank));
+        tt_fabric_fail(network, TT_FAIL_SYSTEM("cannot allocate the state for rank %d", rank));
         return NULL;
     }
     *peer = (tt_fabric_peer){.next_used = network->used,
@@ -100,9 +100,7 @@ static void post(tt_network *network, tt_send_request *request)
     tt_fabric_peer *peer = tt_fabric_peer_of(network, request->peer);
     if (!peer)
         return;
-    request->next = NULL;
-    *(peer->first ? &peer->last->next : &peer->first) = request;
-    peer->last = request;
+    tt_send_queue_add(&peer->queue, request);
     if (TT_UNLIKELY(!peer->proven))
         tt_fabric_request_ack(network, peer);
     tt_fabric_schedule(network, peer);
@@ -202,7 +200,7 @@ static tutti_status open_endpoint(tt_network *network, const tt_network_options 
     network->key = tt_fabric_key(network, &network->address);
     network->peers = calloc((size_t)team->size, sizeof(tt_fabric_peer *));
     if (!network->peers)
-        return TT_FAIL_SYSTEM("cannot allocate the links to %d ranks", team->size);
+        return TT_FAIL_SYSTEM("cannot allocate the state for %d ranks", team->size);
     TT_TRY(make_packets(network));
     TT_TRY(tt_fabric_wait_open(network));
     tt_fabric_post_receives(network);
@@ -216,7 +214,7 @@ static tutti_status open_network(const tt_network_options *options, tt_network *
 {
     tt_network *network = malloc(sizeof *network);
     if (!network)
-        return TT_FAIL_SYSTEM("cannot allocate the links to other machines");
+        return TT_FAIL_SYSTEM("cannot allocate the libfabric transport");
     *network = (tt_network){.remote = options->remote,
                             .team = options->team,
                             .timeout = options->settings->peer_timeout,
@@ -243,7 +241,7 @@ static tutti_status open_network(const tt_network_options *options, tt_network *
 
 tutti_status tt_fabric_network(const tt_network_ops **type)
 {
-    /* The costs are typical of a card of 100 Gbit/s, and not measured. */
+    /* The costs are typical of a NIC of 100 Gbit/s, and not measured. */
     static const tt_network_ops fabric = {.name = "fabric",
                                           .costs = {.hop_ns = 2500,
                                                     .message_ns = 500,

@@ -1,4 +1,4 @@
-/* The carrier over libfabric. */
+/* The network transport over libfabric. */
 #ifndef TT_TRANSPORT_FABRIC_FABRIC_H
 #define TT_TRANSPORT_FABRIC_FABRIC_H
 
@@ -7,12 +7,12 @@
 /* Loads libfabric, or says why it cannot be had. */
 tutti_status tt_fabric_network(const tt_network_ops **type);
 
-/* Whether libfabric can be loaded, and would use an RDMA card. */
+/* Whether libfabric can be loaded, and would use an RDMA NIC. */
 bool tt_fabric_has_rdma(const tt_network_options *options);
 
 typedef void tt_fabric_visitor(void *context, const char *provider, const char *domain);
 
-/* The offers that the carrier could use, or why libfabric cannot be had. */
+/* The providers that the transport could use, or why libfabric cannot be had. */
 tutti_status tt_fabric_list(tt_fabric_visitor *visit, void *context);
 
 #endif

@@ -22,8 +22,8 @@ extern tt_libfabric_functions tt_libfabric;
 
 tutti_status tt_libfabric_load(void);
 
-/* Every use lies between these two, since libfabric takes itself apart when the process exits,
- * while threads of ours may still run. False, with no need to leave, from then on. */
+/* Every use lies between these two, since libfabric finalizes itself at exit while our threads may
+ * still run. From then on, entering returns false and needs no leave. */
 bool tt_libfabric_enter(void);
 void tt_libfabric_leave(void);
 

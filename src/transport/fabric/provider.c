@@ -18,8 +18,8 @@
 #define LEAST_TAG_BITS 48
 #define UNFIT INT64_MIN
 
-/* The modes are all those that this carrier can serve; a provider keeps the ones that it needs. No
- * order is asked for. */
+/* The modes are all those that this transport supports; a provider keeps the ones that it needs. No
+ * ordering is asked for. */
 static tutti_status list_infos(struct fi_info **infos)
 {
     struct fi_info *hints = tt_libfabric.dupinfo(NULL);
@@ -119,7 +119,7 @@ static bool same_provider(const struct fi_info *a, const struct fi_info *b)
     return strcmp(a->fabric_attr->prov_name, b->fabric_attr->prov_name) == 0;
 }
 
-/* libfabric lists its best providers first, and for each card its best offer. */
+/* libfabric lists its best providers first, and for each NIC its best fi_info. */
 static const struct fi_info *find_best(const criteria *wanted, const struct fi_info *infos)
 {
     const struct fi_info *best = NULL;
@@ -205,7 +205,7 @@ bool tt_fabric_has_rdma(const tt_network_options *options)
     return found;
 }
 
-/* The first fit offer with the same provider and domain, or NULL. */
+/* The first usable fi_info with the same provider and domain, or NULL. */
 static const struct fi_info *first_alike(const criteria *wanted, const struct fi_info *infos,
                                          const struct fi_info *model)
 {

@@ -1,12 +1,12 @@
-/* Chooses a provider and a card. */
+/* Chooses a provider and a NIC. */
 #ifndef TT_TRANSPORT_FABRIC_PROVIDER_H
 #define TT_TRANSPORT_FABRIC_PROVIDER_H
 
 #include "transport/fabric/library.h"
 #include "transport/network.h"
 
-/* The nearest card; a machine's ranks spread over RDMA cards that are equally near. The caller
- * frees the result. */
+/* The nearest NIC; a machine's ranks spread over RDMA NICs that are equally near. The caller frees
+ * the result. */
 tutti_status tt_fabric_choose(const tt_network_options *options, struct fi_info **chosen);
 
 /* Equal for endpoints that can talk to each other; never 0. */

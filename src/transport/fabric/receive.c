@@ -80,7 +80,7 @@ static void deliver(tt_network *network, tt_fabric_peer *peer, const tt_remote_f
         tt_fabric_schedule(network, peer);
 }
 
-/* NULL for a stranger's packet, which must change nothing. */
+/* NULL for an unauthenticated packet, which must change nothing. */
 static tt_fabric_peer *identify(tt_network *network, const tt_packet_header *header, size_t bytes)
 {
     const tt_team *team = network->team;
@@ -97,19 +97,19 @@ static tt_fabric_peer *identify(tt_network *network, const tt_packet_header *hea
 static void take_frame(tt_network *network, tt_fabric_peer *peer, const tt_packet *packet)
 {
     const tt_remote_frame *frame = &packet->header.frame;
-    tt_receive_buffer buffer;
+    void *buffer;
     if (!tt_remote_admit(network->remote, peer->rank, frame, &buffer)) {
         peer->broken = true;
     } else if (tt_frame_is_bulk(frame)) {
         tt_operation *receive = tt_fabric_bulk(network, TT_BULK_IN, peer);
         if (!receive)
             return;
-        receive->data = buffer.data;
+        receive->data = buffer;
         receive->frame = *frame;
         STAILQ_INSERT_TAIL(&network->bulk_to_post, receive, link);
     } else {
         if (frame->bytes > 0)
-            memcpy(buffer.data, packet->data, frame->bytes);
+            memcpy(buffer, packet->data, frame->bytes);
         deliver(network, peer, frame);
     }
 }
@@ -163,7 +163,7 @@ static void retire(tt_network *network, tt_operation *done)
     }
 }
 
-/* A bulk message that has lost a piece never ends; its region stays until the carrier stops. */
+/* A bulk message that has lost a piece never ends; its region stays until the transport stops. */
 static void count_piece(tt_network *network, const tt_operation *piece)
 {
     tt_operation *bulk = piece->whole;
@@ -195,8 +195,8 @@ static void succeed(tt_network *network, tt_operation *done, size_t bytes)
     retire(network, done);
 }
 
-/* Errors of no operation, and of a packet's receive, do not say whose connection failed; it may be
- * a stranger's. If a peer's packet was lost, that peer notices the silence. */
+/* An error without an operation, or of a packet's receive, does not say whose connection failed; it
+ * may not be a peer's. If a peer's packet was lost, that peer times out. */
 TT_COLD static bool take_error(tt_network *network)
 {
     struct fid_cq *completions = network->endpoint.completions;

@@ -135,13 +135,13 @@ static bool announce(tt_network *network, tt_fabric_peer *peer, tt_send_request 
 
 static bool send_request(tt_network *network, tt_fabric_peer *peer)
 {
-    tt_send_request *request = peer->first;
+    tt_send_request *request = peer->queue.first;
     const tt_remote_frame *frame = &request->frame;
     if (tt_frame_is_bulk(frame) ? !announce(network, peer, request)
                                 : !send_packet(network, peer, frame, request->data, request))
         return false;
     peer->sent += frame->type == TT_REMOTE_MESSAGE;
-    peer->first = request->next;
+    peer->queue.first = request->next;
     return true;
 }
 
@@ -169,7 +169,7 @@ static bool send_ack(tt_network *network, tt_fabric_peer *peer)
 static bool has_work(const tt_fabric_peer *peer)
 {
     return !peer->broken && (peer->cleared || peer->posted || ack_is_due(peer) ||
-                             peer->must_request_ack || (peer->first && peer->proven));
+                             peer->must_request_ack || (peer->queue.first && peer->proven));
 }
 
 static bool send_next(tt_network *network, tt_fabric_peer *peer)
@@ -188,7 +188,7 @@ static bool send_next(tt_network *network, tt_fabric_peer *peer)
         return send_ack(network, peer);
     if (peer->must_request_ack)
         return send_ack_request(network, peer);
-    return peer->first && send_request(network, peer);
+    return peer->queue.first && send_request(network, peer);
 }
 
 bool tt_fabric_send(tt_network *network)

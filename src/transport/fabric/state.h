@@ -1,9 +1,9 @@
-/* What the carrier's files share.
+/* What the libfabric transport's files share.
  *
  * Everything that a rank sends starts with a packet, which lands in one of a ring of receives. A
- * short message's data is in its packet. A long one's follows as a bulk message, straight from and
- * to where it lives, under a tag that only that frame has. The provider gets it in pieces: just
- * one, unless tt_fabric_piece_bytes says otherwise.
+ * short message's data is in its packet. A long one's follows as a zero-copy bulk message, under a
+ * tag that only that frame has. The provider gets it in pieces: just one, unless
+ * tt_fabric_piece_bytes says otherwise.
  *
  * A bulk message leaves only once the receive of its first piece is posted, so that the provider
  * need not store it. Packets and pieces each get half of the provider's queues. A piece's send
@@ -20,10 +20,10 @@
 #define TT_PACKET_BYTES 8192 /* within EFA's MTU, and rxm's eager limit */
 
 typedef enum {
-    TT_PACKET_HELLO = TT_REMOTE_PRIVATE, /* a question whose data is its sender's address */
-    TT_PACKET_ACK_REQUEST,               /* wants an answer once `sent` messages have come */
+    TT_PACKET_HELLO = TT_REMOTE_PRIVATE, /* an ACK request whose data is its sender's address */
+    TT_PACKET_ACK_REQUEST,               /* to be answered once `sent` messages have come */
     TT_PACKET_ACK,
-    TT_PACKET_READY /* its tag is the set of bulk places whose receives have been posted */
+    TT_PACKET_READY /* its tag is the set of bulk indices whose receives have been posted */
 } tt_packet_type;
 
 typedef struct {
@@ -49,9 +49,9 @@ typedef struct {
 } tt_fabric_address;
 
 #define TT_BULK_INDICES (TT_REMOTE_LANES * TT_REMOTE_WINDOW)
-_Static_assert(TT_BULK_INDICES <= 64, "a set of places is one word");
+_Static_assert(TT_BULK_INDICES <= 64, "a set of indices is one word");
 
-#define TT_BULK_TAG_BITS 24 /* for the sender and the place; a piece's offset lies above them */
+#define TT_BULK_TAG_BITS 24 /* for the sender and the index; a piece's offset lies above them */
 
 typedef struct tt_fabric_peer tt_fabric_peer;
 
@@ -86,23 +86,22 @@ struct tt_fabric_peer {
     tt_secret proof_in;
 
     bool busy;   /* it is in the list of peers with something to send */
-    bool proven; /* nothing but a hello goes to it before that */
+    bool proven; /* authenticated; nothing but HELLO is sent before that */
     bool broken;
-    bool awaits_ack;       /* a question to it is due or unanswered */
+    bool awaits_ack;       /* an ACK request to it is due or unanswered */
     bool must_request_ack; /* it is due */
-    bool owes_ack;         /* it wants an answer once `received` has reached `ack_at` */
+    bool owes_ack;         /* to be sent once `received` has reached `ack_at` */
     uint32_t ack_at;
     uint32_t sent;
     uint32_t acknowledged;
     uint32_t received;
     int packets;    /* that the provider has */
-    int64_t silent; /* for so long it has owed a sign of life */
+    int64_t silent; /* for so long it has owed a reply */
 
-    tt_send_request *first; /* those that wait */
-    tt_send_request *last;
+    tt_send_queue queue;
     tt_operation *announced[TT_BULK_INDICES]; /* bulk messages whose packets have gone ... */
     uint64_t cleared;                         /* ... and those of them that may follow */
-    uint64_t posted;                          /* receives that it is yet to hear of */
+    uint64_t posted;                          /* bulk receives that it has not been told of */
 };
 
 struct tt_network {
@@ -111,7 +110,7 @@ struct tt_network {
     tt_fabric_endpoint endpoint;
     tt_fabric_address address;
     uint64_t key;
-    int64_t timeout; /* with a silent peer; 0 has no end */
+    int64_t timeout; /* for a silent peer; 0 for none */
     bool stopped;    /* it has failed or been halted */
 
     tt_fabric_peer **peers; /* per rank */
@@ -166,7 +165,7 @@ static inline void tt_bulk_recycle(tt_network *network, tt_operation *operation)
     STAILQ_INSERT_HEAD(&network->spare_bulk, operation, link);
 }
 
-/* ---- carrier.c. Those that give NULL have failed the communicator. ---- */
+/* ---- fabric.c. Those that give NULL have failed the communicator. ---- */
 
 tt_secret tt_fabric_proof(const tt_network *network, int sender, const tt_fabric_address *receiver);
 uint64_t tt_fabric_key(const tt_network *network, const tt_fabric_address *receiver);

@@ -68,7 +68,7 @@ bool tt_fabric_may_sleep(tt_network *network)
 static bool owes_a_reply(const tt_fabric_peer *peer)
 {
     return !peer->broken && peer->address != FI_ADDR_NOTAVAIL &&
-           (peer->acknowledged != peer->sent || peer->first || peer->awaits_ack);
+           (peer->acknowledged != peer->sent || peer->queue.first || peer->awaits_ack);
 }
 
 void tt_fabric_tick(tt_network *network, int64_t elapsed)
@@ -83,7 +83,7 @@ void tt_fabric_tick(tt_network *network, int64_t elapsed)
             tt_fabric_break(network, peer);
         } else if (network->timeout > 0 && peer->silent > network->timeout) {
             const struct fi_info *info = network->endpoint.info;
-            tt_error_set("it has not answered for %.1f s over libfabric (%s on %s); if the cards "
+            tt_error_set("it has not answered for %.1f s over libfabric (%s on %s); if the NICs "
                          "cannot reach each other, set TUTTI_IFACE or TUTTI_NETWORK=tcp",
                          (double)peer->silent / TT_SECOND, info->fabric_attr->prov_name,
                          info->domain_attr->name);

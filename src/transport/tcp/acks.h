@@ -1,4 +1,4 @@
-/* Whether what was written to a stream has reached the peer's kernel. */
+/* Whether what was written to a socket has reached the peer's kernel. */
 #ifndef TT_TRANSPORT_TCP_ACKS_H
 #define TT_TRANSPORT_TCP_ACKS_H
 

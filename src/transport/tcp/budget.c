@@ -7,7 +7,7 @@
 #include "base/compiler.h"
 #include "transport/tcp/socket_pool.h"
 
-/* For the standard streams and the control channel. */
+/* For the standard streams and the control mesh. */
 #define RESERVED_DESCRIPTORS 96
 #define MAX_DESCRIPTORS (1 << 24)
 

@@ -7,7 +7,7 @@
 
 #define PARTS_AT_ONCE 128
 
-/* What follows an end in good order is of no interest. */
+/* Nothing is lost before WELCOME or after GOODBYE. */
 static void end(tt_tcp_conn *conn, int code)
 {
     bool harmless = conn->received_goodbye || conn->state == TT_CONN_NEW;
@@ -165,7 +165,7 @@ static bool on_private_frame(tt_tcp_conn *conn, const tt_remote_frame *frame)
     return true;
 }
 
-/* Acts on the header that is complete. False if the line is over. */
+/* Acts on the header that is complete. False if the connection has ended. */
 static bool open_frame(tt_tcp_conn *conn, bool *awaited)
 {
     tt_network *network = conn->network;
@@ -174,14 +174,14 @@ static bool open_frame(tt_tcp_conn *conn, bool *awaited)
     conn->next_bytes = 0;
     if (frame->type >= TT_REMOTE_PRIVATE || conn->state == TT_CONN_NEW || conn->received_goodbye)
         return on_private_frame(conn, frame);
-    tt_receive_buffer buffer;
+    void *buffer;
     if (!tt_remote_admit(network->remote, conn->peer, frame, &buffer) ||
-        (frame->stripe && !tt_stripe_expect(conn, frame, buffer.data))) {
+        (frame->stripe && !tt_stripe_expect(conn, frame, buffer))) {
         tt_tcp_pair_ended(conn, "an invalid frame came");
         return false;
     }
     conn->last_use = ++network->uses;
-    conn->buffer = buffer.data;
+    conn->buffer = buffer;
     conn->missing = data_bytes(frame);
     if (frame->bytes == 0)
         *awaited |= tt_remote_deliver(network->remote, conn->peer, frame);
@@ -214,8 +214,8 @@ static bool parse(tt_tcp_conn *conn, const char *bytes, size_t count, bool *awai
     return true;
 }
 
-/* Long data goes straight to its berth. Only the next header is read with it, and is left unopened
- * if data follows: by the next read, the executor may have said where that belongs. */
+/* Long data goes straight to its buffer. Only the next header is read with it, and is not yet
+ * admitted if data follows: by the next read, the executor may have said where that belongs. */
 static ssize_t read_directly(tt_tcp_conn *conn, bool *awaited, bool *drained)
 {
     struct iovec parts[] = {{conn->buffer, conn->missing},

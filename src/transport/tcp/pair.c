@@ -1,11 +1,12 @@
-/* Which line leads to a peer: dialling on first use, again after a goodbye, and both at once. */
+/* Which connection leads to a peer: dialling on first use, again after GOODBYE, and both at once.
+ */
 #include <stdlib.h>
 
 #include "base/loop.h"
 #include "transport/tcp/budget.h"
 #include "transport/tcp/state.h"
 
-/* After being turned away, and after no answer. */
+/* After a peer that is short of descriptors has closed the socket, and after no answer. */
 #define BUSY_PAUSE (8 * TT_MILLISECOND)
 #define SILENT_PAUSE (200 * TT_MILLISECOND)
 
@@ -47,9 +48,9 @@ void tt_tcp_pair_break(tt_network *network, tt_tcp_pair *pair, const tt_socket *
                     tt_socket_peer(socket), cause);
 }
 
-/* ---- What becomes of lines ---- */
+/* ---- A connection's changes of state ---- */
 
-/* If both ends have dialled, both keep the lower rank's line. */
+/* If both ends have dialled, both keep the lower rank's connection. */
 void tt_tcp_pair_opened(tt_tcp_conn *conn)
 {
     tt_tcp_pair *pair = conn->network->pairs[conn->peer];
@@ -81,15 +82,15 @@ void tt_tcp_pair_retiring(tt_tcp_conn *conn)
         pair->conn = NULL;
 }
 
-/* Spread out, so that callers who were turned away together do not come back together. */
-static void note_turned_away(tt_tcp_pair *pair)
+/* With jitter, so that ranks that were refused together do not retry together. */
+static void back_off(tt_tcp_pair *pair)
 {
     int64_t now = tt_now();
     pair->unanswered = 0;
     pair->next_dial = now + BUSY_PAUSE / 4 + now / TT_MICROSECOND * 7919 % BUSY_PAUSE;
 }
 
-/* The line is freed later, since events and callers may still point at it. */
+/* The connection is freed later, since events and callers may still point at it. */
 void tt_tcp_pair_ended(tt_tcp_conn *conn, const char *cause)
 {
     tt_network *network = conn->network;
@@ -100,7 +101,7 @@ void tt_tcp_pair_ended(tt_tcp_conn *conn, const char *cause)
     if (cause)
         tt_tcp_pair_break(network, pair, conn->socket, cause);
     if (pair->dialling[0] == conn)
-        note_turned_away(pair);
+        back_off(pair);
     if (pair->dialling[conn->stripe] == conn)
         pair->dialling[conn->stripe] = NULL;
     if (conn->state != TT_CONN_RETIRING)
@@ -156,7 +157,7 @@ void tt_tcp_pair_dial_waiting(tt_network *network)
     }
 }
 
-/* A dial has failed. Stripes are tried only once. */
+/* Stripes are not retried. */
 void tt_tcp_pair_dial_failed(tt_tcp_conn *conn)
 {
     tt_network *network = conn->network;
@@ -171,7 +172,7 @@ void tt_tcp_pair_dial_failed(tt_tcp_conn *conn)
         pair->last_failure = conn->dial_message;
         conn->dial_message = NULL;
     } else if (!needs_conn(pair)) {
-        return; /* the peer's own call has served */
+        return; /* the peer's own dial has succeeded */
     } else if (conn->dial_outcome == TT_DIAL_FAILED) {
         pair->broken = true;
         tt_remote_fail(network->remote, TT_FAIL(TUTTI_ERR_SYSTEM, "cannot connect to rank %d: %s",

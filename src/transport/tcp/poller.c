@@ -1,12 +1,12 @@
-/* Which lines have something to do. The poller says so for most. But the kernel tells a poller of
- * every packet, which adds a tenth to a short message's time on loopback. So while the rank is
- * awake, the few lines that it keeps waiting for are *favourites*, and are simply read. */
+/* Finds the connections that have work. Most are watched by epoll. But that adds a tenth to a short
+ * message's time on loopback, so while the rank is awake, the few that it keeps waiting for are
+ * taken out of the epoll set and read directly. */
 #include <sys/epoll.h>
 
 #include "transport/tcp/budget.h"
 #include "transport/tcp/state.h"
 
-/* Awaited reads that pay for leaving the poller and coming back. */
+/* Awaited reads that pay for the two calls of epoll_ctl. */
 #define DIRECT_AFTER 8
 #define EVENTS_AT_ONCE 64
 
@@ -45,7 +45,7 @@ bool tt_poller_add(tt_tcp_conn *conn)
     return false;
 }
 
-/* False if it was no favourite. */
+/* False if it was not being read directly. */
 static bool remove_direct(tt_tcp_conn *conn)
 {
     tt_network *network = conn->network;

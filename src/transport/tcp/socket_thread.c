@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/system.h"
 
-/* Within a call, the next cargo comes sooner than a sleeper would wake. */
+/* Within a call, the next buffer comes sooner than a sleeping thread would wake. */
 #define YIELD_FOR (200 * TT_MICROSECOND)
 
 static bool is_stopping(const tt_socket_thread *thread)
@@ -99,7 +99,7 @@ static void signal_thread(tt_socket_thread *thread)
 
 void tt_socket_thread_post(tt_socket_thread *thread, uint32_t count)
 {
-    /* Releases the cargoes and their data. */
+    /* Releases the buffers and their data. */
     atomic_store_explicit(&thread->posted, count, memory_order_release);
     if (thread->socket)
         signal_thread(thread);

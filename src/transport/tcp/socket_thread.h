@@ -1,4 +1,4 @@
-/* A porter is a thread that moves data over one stream in one direction, and knows nothing else. */
+/* A thread that sends, or receives, a queue of buffers over one socket. */
 #ifndef TT_TRANSPORT_TCP_SOCKET_THREAD_H
 #define TT_TRANSPORT_TCP_SOCKET_THREAD_H
 
@@ -24,16 +24,17 @@ typedef struct {
     _Atomic uint32_t completed;
 } tt_socket_thread;
 
-/* The porter is zeroed. False, if there can be no thread. Cargoes may be given before this. */
+/* It starts as zeros, and may be started again after a stop. Buffers may be posted before this.
+ * False if there can be no thread. */
 bool tt_socket_thread_start(tt_socket_thread *thread, tt_socket *socket, bool sends,
                             tt_remote *remote);
 
-/* Hands over all cargoes below `count`. */
+/* Posts all buffers below `count`. */
 void tt_socket_thread_post(tt_socket_thread *thread, uint32_t count);
 
 static inline uint32_t tt_socket_thread_completed(const tt_socket_thread *thread)
 {
-    /* Acquire: it has finished with those cargoes. */
+    /* Acquire: it has finished with those buffers. */
     return atomic_load_explicit(&thread->completed, memory_order_acquire);
 }
 
@@ -43,7 +44,7 @@ static inline bool tt_socket_thread_has_failed(const tt_socket_thread *thread)
     return atomic_load_explicit(&thread->stopped, memory_order_acquire);
 }
 
-/* Ends the thread and closes the stream, if it has them. What it has written still travels. */
+/* Ends the thread and closes the socket, if it has them. What it has written is still delivered. */
 void tt_socket_thread_stop(tt_socket_thread *thread);
 
 #endif

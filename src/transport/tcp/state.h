@@ -1,10 +1,13 @@
-/* The TCP carrier: what its files share.
+/* The TCP transport: what its files share.
  *
- * A *line* is one connection, which carries both lanes both ways. Whoever has something to send
- * dials. Each end says WELCOME, or hangs up if it is short of descriptors, and sends nothing more
- * until it has heard the other's. Either end may say GOODBYE, after what it has queued. The other
- * answers in kind, and both hang up. Frames need no order, so a new line does not have to wait for
- * an old one. */
+ * A connection is one communicator's use of a socket, for both lanes in both directions. The rank
+ * that has something to send dials. Each end sends WELCOME, or closes the socket if it is short of
+ * descriptors, and sends nothing more until it has the other's WELCOME.
+ *
+ * Either end may retire the connection by queueing GOODBYE, which the other answers in kind. After
+ * both, the end that dialled sends RELEASE, and the other answers that too. Each then knows that
+ * all its frames were read, and puts the socket in the pool. Frames need no order, so a new
+ * connection does not wait for an old one. tests/transport/goodbye.pml is a model of this. */
 #ifndef TT_TRANSPORT_TCP_STATE_H
 #define TT_TRANSPORT_TCP_STATE_H
 
@@ -22,17 +25,12 @@
 
 enum { TT_TCP_WELCOME = TT_REMOTE_PRIVATE, TT_TCP_GOODBYE, TT_TCP_RELEASE };
 
-typedef struct {
-    tt_send_request *first;
-    tt_send_request *last;
-} tt_send_queue;
-
 typedef enum { TT_CONN_NEW, TT_CONN_OPEN, TT_CONN_RETIRING, TT_CONN_OVER } tt_tcp_conn_state;
 
 typedef struct tt_stripe tt_stripe;
 
 typedef struct tt_tcp_conn {
-    struct tt_tcp_conn *next;       /* of the carrier's, or in its mailbox */
+    struct tt_tcp_conn *next;       /* in `conns` or in `inbox` */
     struct tt_tcp_conn *next_dirty; /* while `dirty` */
     tt_network *network;
     int peer;
@@ -43,7 +41,7 @@ typedef struct tt_tcp_conn {
     tt_contact contact; /* of the accepting end */
 
     tt_send_queue queue;
-    size_t written; /* of the first parcel, with its header */
+    size_t written; /* of the first request, with its header */
     bool dirty;     /* it has queued what it has not tried to write */
     bool full;      /* the socket takes no more for now */
     bool abandoned; /* its queue points at buffers that are gone */
@@ -59,8 +57,8 @@ typedef struct tt_tcp_conn {
     tt_remote_frame next_frame;
     size_t next_bytes; /* of it that have come */
 
-    uint64_t last_use;      /* the carrier's `uses` */
-    unsigned awaited_reads; /* towards becoming a favourite */
+    uint64_t last_use;      /* a value of `uses` */
+    unsigned awaited_reads; /* towards being read directly */
     tt_acks acks;
 
     /* Under the control loop's lock. One is set until the connection enters the inbox. */
@@ -70,14 +68,14 @@ typedef struct tt_tcp_conn {
     char *dial_message;
 } tt_tcp_conn;
 
-/* The way to one peer. */
+/* The connections with one peer. */
 typedef struct tt_tcp_pair {
     struct tt_tcp_pair *next;         /* of all that are in use */
     struct tt_tcp_pair *next_waiting; /* while `is_waiting` */
     int peer;
-    tt_tcp_conn *conn;                         /* the open one that takes new parcels, or NULL */
+    tt_tcp_conn *conn;                         /* the open one that takes new sends, or NULL */
     tt_tcp_conn *dialling[1 + TT_MAX_STRIPES]; /* by their `stripe`: dialled, and not yet open */
-    tt_send_queue waiting;                     /* for a line */
+    tt_send_queue waiting;                     /* for a connection */
     bool is_waiting;
     bool broken;
     int64_t next_dial;  /* not before this time */
@@ -95,9 +93,9 @@ struct tt_network {
     const tt_team *team;
     tt_secret secret;
     bool tls;
-    int64_t timeout;              /* with a peer that does not answer; 0 for no end */
+    int64_t timeout;              /* for a peer that does not answer; 0 for none */
     int stripe_count;             /* to dial for each peer; with 0, none is accepted either */
-    _Atomic int thread_counts[2]; /* that have been allowed: to receive, and to send */
+    _Atomic int thread_counts[2]; /* reserved: to receive, and to send */
     tt_service *service;
     tt_contact contact;
     tt_descriptor poller; /* open only while there are connections */
@@ -116,18 +114,11 @@ struct tt_network {
     int full_conns;
     bool has_ended_conns;
     bool in_burst;          /* a long message has been posted since the last flush */
-    unsigned hinted_passes; /* since the poller was last asked */
+    unsigned hinted_passes; /* since the last epoll_wait */
     uint64_t uses;
     uint64_t uses_at_tick;
     char staging[TT_TCP_STAGING_BYTES];
 };
-
-static inline void tt_send_queue_add(tt_send_queue *queue, tt_send_request *request)
-{
-    request->next = NULL;
-    *(queue->first ? &queue->last->next : &queue->first) = request;
-    queue->last = request;
-}
 
 /* For an errno from tt_socket_read or tt_socket_write. */
 static inline const char *tt_socket_end_cause(int code)

@@ -1,6 +1,7 @@
-/* A *stripe* is a further connection to a peer, with a porter at each end. It carries the data of
- * long messages one way, while their headers go over the line and say which stripe to read. So the
- * kernel's copies, and TLS, spread over several cores, and the traffic over several paths. */
+/* A stripe is a further socket to a peer, with a thread at each end. It carries the data of long
+ * messages one way, while their headers go over the main connection and say which stripe to read.
+ * So the kernel's copies, and TLS, spread over several cores, and the traffic over several paths.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -19,12 +20,13 @@
 /* Each way. Only a rank's first few peers get stripes, and plans have few. */
 #define MAX_THREADS 32
 
-/* A frame's `pair`: 1 + the stripe's index, and above that the low bits of the cargo's number. */
+/* A frame's `stripe`: 1 + the stripe's index, and above that the low bits of the message's number
+ * on it. */
 #define INDEX_BITS 4
 #define NUMBER_MASK (UINT16_MAX >> INDEX_BITS)
 
 typedef struct {
-    tt_send_request header;   /* the header, on its way over the line or as it came */
+    tt_send_request header;   /* as sent over the main connection, or as received */
     tt_send_request *request; /* when sending */
     bool announced;           /* when receiving */
 } stripe_message;
@@ -81,14 +83,14 @@ static tt_stripe *make_stripe(tt_network *network, tt_tcp_pair *pair, int index,
     return network->stripes = *place;
 }
 
-/* A sender can do without the stripe. Its receiver has promised to read it. */
+/* A sender can do without the stripe. A receiver cannot, once it has sent WELCOME. */
 void tt_stripe_open(tt_tcp_conn *conn)
 {
     tt_network *network = conn->network;
     bool sends = conn->dialled;
     tt_stripe *stripe = make_stripe(network, network->pairs[conn->peer], conn->stripe - 1, sends);
     if (stripe && stripe->thread.socket) {
-        tt_tcp_pair_ended(conn, "a stream was opened twice");
+        tt_tcp_pair_ended(conn, "a stripe was opened twice");
         return;
     }
     bool started =
@@ -148,7 +150,7 @@ tt_send_request *tt_stripe_post(tt_network *network, tt_tcp_pair *pair, tt_send_
         return request;
     if (!pair->has_dialled_stripes && ++pair->long_messages >= STRIPES_AFTER)
         dial_stripes(network, pair);
-    /* It may be the only one, which this thread would just wait for: porters add only delay. */
+    /* A call's only long message is sent by this thread, which would otherwise just wait for it. */
     bool is_alone = request->whole && !network->in_burst;
     network->in_burst = true;
     int index = is_alone ? -1 : pick_stripe(network, pair);
@@ -166,7 +168,8 @@ tt_send_request *tt_stripe_post(tt_network *network, tt_tcp_pair *pair, tt_send_
 
 /* ---- Receiving ---- */
 
-/* Headers that took different lines may overtake each other, and the stripe itself. */
+/* Headers on different connections may overtake each other, and may come before the stripe opens.
+ */
 bool tt_stripe_expect(tt_tcp_conn *conn, const tt_remote_frame *frame, void *buffer)
 {
     tt_network *network = conn->network;
@@ -176,7 +179,7 @@ bool tt_stripe_expect(tt_tcp_conn *conn, const tt_remote_frame *frame, void *buf
     tt_stripe *stripe = make_stripe(network, network->pairs[conn->peer], index, false);
     if (!stripe) {
         tt_remote_fail(network->remote,
-                       TT_FAIL_SYSTEM("cannot allocate a stream from rank %d", conn->peer));
+                       TT_FAIL_SYSTEM("cannot allocate a stripe from rank %d", conn->peer));
         return false;
     }
     uint32_t ahead = (((uint32_t)frame->stripe >> INDEX_BITS) - stripe->collected) & NUMBER_MASK;

@@ -1,4 +1,4 @@
-/* The TCP carrier's face. */
+/* The TCP transport's table of operations. */
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -7,11 +7,11 @@
 #include "transport/tcp/budget.h"
 #include "transport/tcp/state.h"
 
-/* A shorter message waits for company until the executor has nothing else to do. */
+/* A shorter message is batched with others until the executor has nothing else to do. */
 #define SEND_AT_ONCE_BYTES ((size_t)16 << 10)
-/* Reading the awaited line is one system call, where asking the poller first would be two. */
+/* Reading the awaited socket is one system call, where epoll_wait first would make it two. */
 #define HINTED_PASSES 16
-/* Lets the verdict on a silent rank come first, which says more. */
+/* Lets the control mesh report a silent rank first, since it knows more. */
 #define TIMEOUT_MARGIN (2 * TT_SECOND)
 
 static void post(tt_network *network, tt_send_request *request)
@@ -112,7 +112,7 @@ static void tick(tt_network *network, int64_t elapsed)
         if (conn->state != TT_CONN_OVER &&
             tt_acks_are_stuck(&conn->acks, conn->socket, elapsed, network->timeout))
             tt_tcp_pair_ended(conn, TT_STUCK_CAUSE);
-    /* Other lines may deserve their places by now. */
+    /* Other connections may be the busiest by now. */
     tt_poller_watch_all(network);
     tt_stripes_tick(network, elapsed);
     tt_tcp_pair_tick(network, elapsed);
@@ -136,14 +136,14 @@ static int undelivered(tt_network *network)
             tt_team_gone(network->team, conn->peer))
             continue;
         peer = conn->peer;
-        /* The peer may be waiting in the same way, for an acknowledgement that is being put off. */
+        /* The peer may be waiting in the same way, for a delayed ACK. */
         setsockopt(tt_socket_descriptor(conn->socket), IPPROTO_TCP, TCP_QUICKACK, &(int){1},
                    sizeof(int));
     }
     return peer;
 }
 
-/* The lines stay, so that what earlier calls have sent may still arrive. */
+/* The connections stay, so that what earlier calls have sent may still arrive. */
 static void halt(tt_network *network)
 {
     tt_stripes_stop(network);
@@ -188,7 +188,7 @@ static tutti_status open_network(const tt_network_options *options, tt_network *
     int64_t peer_timeout = options->settings->peer_timeout;
     network->remote = options->remote;
     network->team = team;
-    network->secret = tt_secret_derive(&team->secret, "tcp links", NULL, 0);
+    network->secret = tt_secret_derive(&team->secret, "tcp transport", NULL, 0);
     network->tls = options->settings->tls;
     network->timeout = peer_timeout ? peer_timeout + TIMEOUT_MARGIN : 0;
     network->poller = TT_DESCRIPTOR_CLOSED;
