@@ -19,7 +19,13 @@ static tutti_status load(tt_gpu_context *context)
         "tutti_direct", "tutti_narrow", "tutti_wide",   "tutti_staged",
         "tutti_upload", "tutti_finish", "tutti_courier"};
     TT_TRY(tt_cuda_describe_device(&context->device));
-    return tt_cuda_load_kernels(tt_gpu_image, names, TT_KERNEL_COUNT, context->kernels);
+    void *module;
+    TT_TRY(tt_cuda_check(tt_cuda.cuModuleLoadData(&module, tt_gpu_image), "load Tutti's kernels"));
+    /* Looking up every function now defeats lazy loading, which would block on a waiting kernel. */
+    for (size_t i = 0; i < TT_KERNEL_COUNT; i++)
+        TT_TRY(tt_cuda_check(tt_cuda.cuModuleGetFunction(&context->kernels[i], module, names[i]),
+                             "load a kernel"));
+    return TUTTI_OK;
 }
 
 static tutti_status find_or_add(void *handle, uint64_t id, const tt_gpu_context **context)
@@ -43,7 +49,7 @@ static tutti_status find_or_add(void *handle, uint64_t id, const tt_gpu_context 
 tutti_status tt_gpu_context_get(void *handle, const tt_gpu_context **context)
 {
     uint64_t id;
-    TT_TRY(tt_cuda_context_id(handle, &id));
+    TT_TRY(tt_cuda_check(tt_cuda.cuCtxGetId(handle, &id), "identify the context"));
     pthread_mutex_lock(&loading);
     tutti_status status = find_or_add(handle, id, context);
     pthread_mutex_unlock(&loading);

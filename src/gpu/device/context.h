@@ -19,7 +19,7 @@ typedef enum {
 typedef struct tt_gpu_context {
     const struct tt_gpu_context *next;
     void *handle;
-    uint64_t id;
+    uint64_t id; /* unlike the handle, never used again for another context */
     tt_cuda_device device;
     void *kernels[TT_KERNEL_COUNT];
 } tt_gpu_context;

@@ -1,4 +1,4 @@
-/* Wrappers of the CUDA driver. Unless a function takes a context, it acts on the entered one. */
+/* Calls to the CUDA driver. Unless a function takes a context, it acts on the entered one. */
 #ifndef TT_GPU_DEVICE_DRIVER_H
 #define TT_GPU_DEVICE_DRIVER_H
 
@@ -7,8 +7,23 @@
 #include "base/error.h"
 #include "gpu/device/driver_api.h"
 
-/* Loads and starts the driver, once. */
+#define TT_CUDA_POINTER(name, ...) int (*(name))(__VA_ARGS__);
+typedef struct {
+    TT_CUDA_FUNCTIONS(TT_CUDA_POINTER)
+} tt_cuda_driver;
+
+extern tt_cuda_driver tt_cuda;
+
+/* Loads and starts the driver, once, and fills in tt_cuda. */
 tutti_status tt_cuda_load(void);
+
+TT_COLD tutti_status tt_cuda_fail(int result, const char *doing);
+
+/* `doing` completes "CUDA failed to". */
+static inline tutti_status tt_cuda_check(int result, const char *doing)
+{
+    return TT_LIKELY(result == 0) ? TUTTI_OK : tt_cuda_fail(result, doing);
+}
 
 /* ---- Devices and contexts ---- */
 
@@ -23,9 +38,6 @@ typedef struct {
 /* NULL if there is none. It loads no driver that the program has not loaded. */
 void *tt_cuda_current_context(void);
 tutti_status tt_cuda_primary_context(int index, void **context);
-
-/* Unlike the handle, this is never used again for another context. */
-tutti_status tt_cuda_context_id(void *context, uint64_t *id);
 
 typedef struct {
     int capture_mode;
@@ -55,8 +67,6 @@ bool tt_cuda_enable_peer_access(void *a, void *b);
 
 /* ---- Kernels ---- */
 
-tutti_status tt_cuda_load_kernels(const void *image, const char *const *names, size_t count,
-                                  void **kernels);
 tutti_status tt_cuda_launch(void *kernel, unsigned blocks, unsigned threads, const void *argument,
                             void *stream);
 
@@ -67,10 +77,6 @@ tutti_status tt_cuda_launch(void *kernel, unsigned blocks, unsigned threads, con
 #define TT_CUDA_BLOCK_BYTES ((size_t)2 << 20)
 
 tutti_status tt_cuda_alloc(size_t bytes, void **memory);
-tutti_status tt_cuda_zero(void *memory, size_t bytes, void *stream);
-tutti_status tt_cuda_pin(void *memory, size_t bytes, void **on_device);
-bool tt_cuda_export(void *memory, tt_cuda_ipc_handle *handle);
-bool tt_cuda_import(const tt_cuda_ipc_handle *handle, void **memory);
 
 bool tt_cuda_can_address(const void *address);
 
@@ -87,15 +93,10 @@ bool tt_cuda_is_exportable(const void *address);
 
 /* The device whose memory this is, or -1. It needs no context. */
 int tt_cuda_device_of(const void *address);
-bool tt_cuda_allocation_of(const void *address, void **base, size_t *bytes);
 
 /* ---- Streams and events ---- */
 
 tutti_status tt_cuda_stream_create(void **stream);
-tutti_status tt_cuda_stream_context(void *stream, void **context);
-
-/* Unlike the handle, this differs between threads' default streams and is never used again. */
-tutti_status tt_cuda_stream_id(void *stream, uint64_t *id);
 
 /* 0 if the stream is not being captured. */
 tutti_status tt_cuda_stream_capture(void *stream, uint64_t *capture);
@@ -103,9 +104,6 @@ tutti_status tt_cuda_stream_capture(void *stream, uint64_t *capture);
 /* Calls `release` once the graph being captured, its clones and their launches are all gone; or
  * soon, if this fails. `release` runs on any thread, and must not call the driver. */
 tutti_status tt_cuda_retain_in_graph(void *stream, void (*release)(void *), void *argument);
-
-tutti_status tt_cuda_event_create(void **event);
-tutti_status tt_cuda_event_wait(void *event);
 
 /* In a capture, an external record or wait acts on the event itself at every replay. */
 tutti_status tt_cuda_record(void *event, void *stream, bool external);
@@ -123,18 +121,5 @@ tutti_status tt_cuda_memory_operations(void *stream, tt_cuda_memory_operation *o
 #define TT_CUDA_MEMORY_OPERATIONS(stream, ...)                                                     \
     tt_cuda_memory_operations(stream, (tt_cuda_memory_operation[]){__VA_ARGS__},                   \
                               TT_COUNT_OF(((tt_cuda_memory_operation[]){__VA_ARGS__})))
-
-/* ---- Freeing ---- */
-
-typedef enum {
-    TT_CUDA_MEMORY,
-    TT_CUDA_IMPORT,
-    TT_CUDA_PIN,
-    TT_CUDA_STREAM,
-    TT_CUDA_EVENT
-} tt_cuda_object;
-
-/* Freeing memory of any sort waits for the whole device, and stops all other launches meanwhile. */
-tutti_status tt_cuda_dispose(tt_cuda_object kind, void *object);
 
 #endif

@@ -31,17 +31,23 @@ static atomic_bool collecting;
 static bool has_its_context(const tt_gpu_resource *resource)
 {
     uint64_t id;
-    return tt_cuda_context_id(resource->context, &id) == TUTTI_OK && id == resource->context_id;
+    return tt_cuda.cuCtxGetId(resource->context, &id) == 0 && id == resource->context_id;
 }
 
 /* Errors are dropped: they mean that the context has ended, and its resources with it. */
 static void dispose(const tt_gpu_resource *resource)
 {
+    int (*const disposers[])(void *) = {[TT_CUDA_MEMORY] = tt_cuda.cuMemFree_v2,
+                                        [TT_CUDA_IMPORT] = tt_cuda.cuIpcCloseMemHandle,
+                                        [TT_CUDA_PIN] = tt_cuda.cuMemHostUnregister,
+                                        [TT_CUDA_STREAM] = tt_cuda.cuStreamDestroy_v2,
+                                        [TT_CUDA_EVENT] = tt_cuda.cuEventDestroy_v2};
     if (resource->dispose)
         resource->dispose(resource->object, resource->bytes);
     else if (has_its_context(resource))
-        (void)TT_CUDA_IN_CONTEXT(resource->context,
-                                 tt_cuda_dispose(resource->kind, resource->object));
+        (void)TT_CUDA_IN_CONTEXT(
+            resource->context,
+            tt_cuda_check(disposers[resource->kind](resource->object), "free a resource"));
 }
 
 static void push(tt_gpu_resources *list, tt_gpu_resource *first, tt_gpu_resource *last)
@@ -54,7 +60,8 @@ static void push(tt_gpu_resources *list, tt_gpu_resource *first, tt_gpu_resource
 tutti_status tt_gpu_resource_keep(tt_gpu_resources *list, tt_gpu_resource resource)
 {
     if (resource.context)
-        TT_TRY(tt_cuda_context_id(resource.context, &resource.context_id));
+        TT_TRY(tt_cuda_check(tt_cuda.cuCtxGetId(resource.context, &resource.context_id),
+                             "identify the context"));
     tt_gpu_resource *kept = malloc(sizeof *kept);
     if (!kept) {
         dispose(&resource);

@@ -6,6 +6,14 @@
 
 #include "gpu/device/driver.h"
 
+typedef enum {
+    TT_CUDA_MEMORY,
+    TT_CUDA_IMPORT,
+    TT_CUDA_PIN,
+    TT_CUDA_STREAM,
+    TT_CUDA_EVENT
+} tt_cuda_object;
+
 typedef struct tt_gpu_resource {
     struct tt_gpu_resource *next;
     void *object;

@@ -18,7 +18,7 @@ static bool is_addressable(tt_gpu_check_cache *known, tt_gpu_range range)
         return false;
     void *base = NULL;
     size_t bytes = 0;
-    tt_cuda_allocation_of(range.start, &base, &bytes);
+    tt_cuda.cuMemGetAddressRange_v2(&base, &bytes, range.start);
     if (holds((tt_gpu_range){base, bytes}, range))
         range = (tt_gpu_range){base, bytes};
     else if (!tt_cuda_can_address(range.start + range.bytes - 1))
@@ -49,7 +49,7 @@ static tutti_status check_stream(tt_gpu *gpu, void *stream)
 {
     void *context = gpu->context->handle;
     if (stream != gpu->checked.stream)
-        TT_TRY(tt_cuda_stream_context(stream, &context));
+        TT_TRY(tt_cuda_check(tt_cuda.cuStreamGetCtx(stream, &context), "use the stream"));
     if (context != gpu->context->handle)
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "the stream belongs to another GPU or context than this rank's, GPU %d",

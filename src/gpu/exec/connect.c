@@ -134,8 +134,10 @@ static tutti_status offer_gpu_memory(const fifo_end *end)
     tt_gpu *gpu = end->gpu;
     if (!end->state->offered) {
         TT_TRY(allocate_fifo(end));
-        TT_TRY(tt_cuda_zero(end->state->offered, end->shape.channels * sizeof(tt_gpu_channel),
-                            gpu->setup_stream));
+        size_t bytes = end->shape.channels * sizeof(tt_gpu_channel);
+        TT_TRY(
+            tt_cuda_check(tt_cuda.cuMemsetD8Async(end->state->offered, 0, bytes, gpu->setup_stream),
+                          "clear memory"));
     }
     tutti_status cleared = tt_cuda_stream_state(gpu->setup_stream);
     if (cleared == TUTTI_IN_PROGRESS) {
@@ -146,8 +148,8 @@ static tutti_status offer_gpu_memory(const fifo_end *end)
     end->handshake->address = end->state->offered;
     /* If this fails, the sender will decline the empty handle. */
     if (!is_in_process(end))
-        tt_cuda_export((char *)end->state->offered - end->handshake->offset,
-                       &end->handshake->handle);
+        tt_cuda.cuIpcGetMemHandle(&end->handshake->handle,
+                                  (char *)end->state->offered - end->handshake->offset);
     publish(end, &end->handshake->offer, OFFER_GPU);
     return TUTTI_OK;
 }
@@ -175,7 +177,8 @@ static tutti_status map_gpu_memory(const fifo_end *end, void **memory)
         return TUTTI_OK;
     }
     void *mapped;
-    if (!tt_cuda_import(&end->handshake->handle, &mapped))
+    if (tt_cuda.cuIpcOpenMemHandle_v2(&mapped, end->handshake->handle, TT_CUDA_IPC_ENABLE_PEER) !=
+        0)
         return TUTTI_OK;
     /* If the offer was withdrawn, the memory may be freed and the handle may name other memory.
      * Sequentially consistent: pairs with tt_gpu_connections_close. */

@@ -167,8 +167,9 @@ static uintptr_t open_handle(import *added)
     if (!context || tt_cuda_enter(context->handle, &scope) != TUTTI_OK)
         return 0;
     tt_gpu_resource mapping = {.context = context->handle, .kind = TT_CUDA_IMPORT};
+    const tt_cuda_ipc_handle *handle = (const tt_cuda_ipc_handle *)added->request.handle;
     bool mapped =
-        tt_cuda_import((const tt_cuda_ipc_handle *)added->request.handle, &mapping.object) &&
+        tt_cuda.cuIpcOpenMemHandle_v2(&mapping.object, *handle, TT_CUDA_IPC_ENABLE_PEER) == 0 &&
         tt_gpu_resource_keep(&added->mapping, mapping) == TUTTI_OK;
     tt_cuda_leave(&scope);
     return mapped ? (uintptr_t)mapping.object : 0;

@@ -51,7 +51,8 @@ static tutti_status export_buffer(registration *entry)
     void *base;
     size_t bytes;
     if (!tt_cuda_is_exportable(entry->buffer) ||
-        !tt_cuda_allocation_of(entry->buffer, &base, &bytes) || !tt_cuda_export(base, &handle.cuda))
+        tt_cuda.cuMemGetAddressRange_v2(&base, &bytes, entry->buffer) != 0 ||
+        tt_cuda.cuIpcGetMemHandle(&handle.cuda, base) != 0)
         return TUTTI_OK;
     TT_TRY(tt_region_export_gpu(base, bytes, handle.bytes));
     entry->exported = base;
@@ -133,7 +134,7 @@ static tutti_status allocate(void *context, size_t bytes, void **buffer)
     if (status == TUTTI_OK)
         *buffer = memory;
     else
-        tt_cuda_dispose(TT_CUDA_MEMORY, memory);
+        tt_cuda.cuMemFree_v2(memory);
     return status;
 }
 

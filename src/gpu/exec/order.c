@@ -122,7 +122,8 @@ static tutti_status follow_earlier_work(const tt_gpu_task_list *list, void *stre
         return tt_cuda_await(order->last_in_graph, stream, false);
     if (order->captured)
         return tt_cuda_await(order->last_work, stream, list->capture);
-    TT_TRY(tt_cuda_stream_id(stream, &order->stream));
+    /* Unlike the handle, the id differs between threads' default streams and is never reused. */
+    TT_TRY(tt_cuda_check(tt_cuda.cuStreamGetId(stream, &order->stream), "use the stream"));
     return order->stream == order->last_stream ? TUTTI_OK : await_completion(gpu, stream);
 }
 
@@ -150,7 +151,8 @@ static bool uses_mode(const tt_gpu_task_list *list, tt_gpu_launch_mode mode)
 static tutti_status await_cleared_state(tt_gpu *gpu)
 {
     if (!gpu->order.state_is_clear)
-        TT_TRY(tt_cuda_event_wait(gpu->order.cleared));
+        TT_TRY(tt_cuda_check(tt_cuda.cuEventSynchronize(gpu->order.cleared),
+                             "finish a stream's work"));
     gpu->order.state_is_clear = true;
     return TUTTI_OK;
 }

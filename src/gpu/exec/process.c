@@ -121,7 +121,13 @@ tutti_status tt_gpu_keep_host(tt_gpu *gpu, void *object, size_t bytes,
 
 tutti_status tt_gpu_pin(tt_gpu *gpu, void *memory, size_t bytes, void **on_gpu)
 {
-    TT_TRY(tt_cuda_pin(memory, bytes, on_gpu));
+    const char *doing = "map host memory";
+    TT_TRY(tt_cuda_check(tt_cuda.cuMemHostRegister_v2(memory, bytes, TT_CUDA_HOST_PORTABLE_MAPPED),
+                         doing));
+    int result = tt_cuda.cuMemHostGetDevicePointer_v2(on_gpu, memory, 0);
+    if (result != 0)
+        tt_cuda.cuMemHostUnregister(memory);
+    TT_TRY(tt_cuda_check(result, doing));
     return tt_gpu_keep(gpu, TT_CUDA_PIN, memory, NULL);
 }
 
@@ -142,7 +148,7 @@ tutti_status tt_gpu_new_stream(tt_gpu *gpu, void **stream)
 tutti_status tt_gpu_new_event(tt_gpu *gpu, void **event)
 {
     void *made;
-    TT_TRY(tt_cuda_event_create(&made));
+    TT_TRY(tt_cuda_check(tt_cuda.cuEventCreate(&made, TT_CUDA_EVENT_NO_TIMING), "create an event"));
     return tt_gpu_keep(gpu, TT_CUDA_EVENT, made, event);
 }
 

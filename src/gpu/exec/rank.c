@@ -108,7 +108,8 @@ static tutti_status allocate_state(tt_gpu *gpu)
     TT_TRY(tt_gpu_map_pages(gpu));
     TT_TRY(tt_gpu_new_stream(gpu, &gpu->setup_stream));
     TT_TRY(tt_gpu_new_memory(gpu, sizeof *gpu->state, &state));
-    TT_TRY(tt_cuda_zero(state, sizeof *gpu->state, gpu->setup_stream));
+    TT_TRY(tt_cuda_check(tt_cuda.cuMemsetD8Async(state, 0, sizeof *gpu->state, gpu->setup_stream),
+                         "clear memory"));
     gpu->state = state;
     gpu->page = tt_gpu_page_of(gpu->team, gpu->team->rank);
     TT_TRY(tt_gpu_stats_init(gpu));
