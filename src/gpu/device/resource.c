@@ -3,19 +3,20 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 /* Lists are seldom changed, so their atomics are sequentially consistent. */
 static tt_gpu_resources retired;
 
 /* Held while freeing, so that no blocker is added meanwhile. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static tt_gpu_free_blocker *blockers;
+static LIST_HEAD(, tt_gpu_free_blocker) blockers;
 
 /* A child cannot use its parent's GPU state, and the service thread may have held the lock. */
 static void forget_in_child(void)
 {
     pthread_mutex_init(&lock, NULL);
-    blockers = NULL;
+    LIST_INIT(&blockers);
     atomic_store(&retired, NULL);
 }
 
@@ -43,7 +44,9 @@ static void dispose(const tt_gpu_resource *resource)
                                         [TT_CUDA_STREAM] = tt_cuda.cuStreamDestroy_v2,
                                         [TT_CUDA_EVENT] = tt_cuda.cuEventDestroy_v2};
     if (resource->dispose)
-        resource->dispose(resource->object, resource->bytes);
+        resource->dispose(resource->object);
+    else if (resource->mapped_bytes)
+        munmap(resource->object, resource->mapped_bytes);
     else if (has_its_context(resource))
         (void)TT_CUDA_IN_CONTEXT(
             resource->context,
@@ -84,15 +87,13 @@ void tt_gpu_resource_retire(tt_gpu_resources *list)
 
 static bool all_are_idle(void)
 {
-    for (tt_gpu_free_blocker **link = &blockers; *link;) {
-        tt_gpu_free_blocker *blocker = *link;
+    for (tt_gpu_free_blocker *next, *blocker = LIST_FIRST(&blockers); blocker; blocker = next) {
+        next = LIST_NEXT(blocker, link);
         if (!blocker->is_idle(blocker->owner))
             return false;
         if (blocker->orphaned) {
-            *link = blocker->next;
+            LIST_REMOVE(blocker, link);
             free(blocker->owner);
-        } else {
-            link = &blocker->next;
         }
     }
     return true;
@@ -140,31 +141,19 @@ void tt_gpu_resource_await_collection(void)
     }
 }
 
-void tt_gpu_free_blocker_add(tt_gpu_free_blocker *blocker)
+void tt_gpu_free_blocker_set(tt_gpu_free_blocker *blocker, bool (*is_idle)(void *owner),
+                             void *owner, bool orphaned)
 {
     pthread_mutex_lock(&lock);
-    blocker->next = blockers;
-    blockers = blocker;
+    if (!blocker->owner)
+        LIST_INSERT_HEAD(&blockers, blocker, link);
+    *blocker = (tt_gpu_free_blocker){blocker->link, is_idle, owner, orphaned};
     pthread_mutex_unlock(&lock);
 }
 
 void tt_gpu_free_blocker_remove(tt_gpu_free_blocker *blocker)
 {
     pthread_mutex_lock(&lock);
-    tt_gpu_free_blocker **link = &blockers;
-    while (*link != blocker)
-        link = &(*link)->next;
-    *link = blocker->next;
-    pthread_mutex_unlock(&lock);
-}
-
-void tt_gpu_free_blocker_orphan(tt_gpu_free_blocker *blocker, bool (*is_idle)(void *owner),
-                                void *owner)
-{
-    pthread_mutex_lock(&lock);
-    bool listed = blocker->owner;
-    *blocker = (tt_gpu_free_blocker){listed ? blocker->next : blockers, is_idle, owner, true};
-    if (!listed)
-        blockers = blocker;
+    LIST_REMOVE(blocker, link);
     pthread_mutex_unlock(&lock);
 }

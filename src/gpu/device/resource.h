@@ -4,6 +4,8 @@
 #ifndef TT_GPU_DEVICE_RESOURCE_H
 #define TT_GPU_DEVICE_RESOURCE_H
 
+#include <sys/queue.h>
+
 #include "gpu/device/driver.h"
 
 typedef enum {
@@ -17,12 +19,12 @@ typedef enum {
 typedef struct tt_gpu_resource {
     struct tt_gpu_resource *next;
     void *object;
-    size_t bytes;
-    /* Either a driver object in a context, or a host object that `dispose` frees. */
+    size_t mapped_bytes;
+    /* A mapping of that many bytes, a driver object in a context, or what `dispose` frees. */
     void *context;
     uint64_t context_id; /* tt_gpu_resource_keep sets it */
     tt_cuda_object kind;
-    void (*dispose)(void *object, size_t bytes);
+    void (*dispose)(void *object);
 } tt_gpu_resource;
 
 /* Any thread may add to a list; it is freed newest first. */
@@ -42,7 +44,7 @@ bool tt_gpu_resource_can_free(void);
 
 /* A rank that holds off freeing while its kernels wait for peers, or use retired resources. */
 typedef struct tt_gpu_free_blocker {
-    struct tt_gpu_free_blocker *next;
+    LIST_ENTRY(tt_gpu_free_blocker) link;
     bool (*is_idle)(void *owner); /* no such kernel is in flight or about to be */
     void *owner;
     bool orphaned;
@@ -51,11 +53,9 @@ typedef struct tt_gpu_free_blocker {
 /* For a blocker that has just stopped being idle, before it launches. */
 void tt_gpu_resource_await_collection(void);
 
-void tt_gpu_free_blocker_add(tt_gpu_free_blocker *blocker);
+/* Lists the blocker, unless it is. An orphan stays until it is next idle; then `owner` is freed. */
+void tt_gpu_free_blocker_set(tt_gpu_free_blocker *blocker, bool (*is_idle)(void *owner),
+                             void *owner, bool orphaned);
 void tt_gpu_free_blocker_remove(tt_gpu_free_blocker *blocker);
-
-/* Keeps or puts the blocker on the list until it is next found idle, and then frees `owner`. */
-void tt_gpu_free_blocker_orphan(tt_gpu_free_blocker *blocker, bool (*is_idle)(void *owner),
-                                void *owner);
 
 #endif

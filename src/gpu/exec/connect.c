@@ -62,15 +62,13 @@ static bool is_in_process(const fifo_end *end)
     return tt_team_same_process(end->gpu->team, end->gpu->team->rank, end->peer);
 }
 
-static void free_region(void *base, size_t bytes)
+static void free_region(void *base)
 {
-    (void)bytes;
     tt_region_free_host(base);
 }
 
-static void unpin_import(void *import, size_t bytes)
+static void unpin_import(void *import)
 {
-    (void)bytes;
     tt_import_unpin(import);
 }
 
@@ -78,7 +76,7 @@ static tutti_status make_host_memory(const fifo_end *end)
 {
     void *memory;
     TT_TRY(tt_region_alloc_host(end->shape.bytes, &memory));
-    TT_TRY(tt_gpu_keep_host(end->gpu, memory, 0, free_region));
+    TT_TRY(tt_gpu_keep_host(end->gpu, memory, free_region));
     TT_TRY(tt_gpu_pin(end->gpu, memory, end->shape.bytes, &end->handshake->address));
     end->state->on_host = memory;
     end->state->on_host_since = tt_now();
@@ -198,7 +196,7 @@ static tutti_status map_host_memory(const fifo_end *end, void **on_gpu)
     const void *memory = tt_import_pin(owner, end->handshake->place, &import);
     if (!memory)
         return TUTTI_OK;
-    TT_TRY(tt_gpu_keep_host(end->gpu, import, 0, unpin_import));
+    TT_TRY(tt_gpu_keep_host(end->gpu, import, unpin_import));
     return tt_gpu_pin(end->gpu, (void *)memory, end->shape.bytes, on_gpu);
 }
 

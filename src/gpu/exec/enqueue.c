@@ -147,10 +147,8 @@ static tutti_status begin(tt_gpu_task_list *list)
 {
     tt_gpu *gpu = list->gpu;
     if (waits_on_stream(list)) {
-        if (!gpu->free_blocker.owner) {
-            gpu->free_blocker = (tt_gpu_free_blocker){NULL, is_idle, gpu};
-            tt_gpu_free_blocker_add(&gpu->free_blocker);
-        }
+        if (!gpu->free_blocker.owner)
+            tt_gpu_free_blocker_set(&gpu->free_blocker, is_idle, gpu, false);
         gpu->order.launching = true;
         tt_gpu_resource_await_collection();
     }

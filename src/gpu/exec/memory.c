@@ -21,7 +21,7 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *registrations; /* a search tree */
 
-static void release_from_graph(void *region)
+static void release_region(void *region)
 {
     tt_region_release_gpu(region, false);
 }
@@ -29,7 +29,7 @@ static void release_from_graph(void *region)
 tutti_status tt_gpu_memory_retain_in_graph(const void *address, void *stream)
 {
     tt_region *region = tt_region_retain_gpu(address);
-    return region ? tt_cuda_retain_in_graph(stream, release_from_graph, region) : TUTTI_OK;
+    return region ? tt_cuda_retain_in_graph(stream, release_region, region) : TUTTI_OK;
 }
 
 static int compare_registrations(const void *left, const void *right)
@@ -59,12 +59,6 @@ static tutti_status export_buffer(registration *entry)
     return TUTTI_OK;
 }
 
-static void release_retired(void *region, size_t bytes)
-{
-    (void)bytes;
-    tt_region_release_gpu(region, false);
-}
-
 /* Peers unmap the allocation only once no call in flight here can have given them its address. */
 static void drop(registration *entry)
 {
@@ -74,7 +68,7 @@ static void drop(registration *entry)
     } else if (region) {
         tt_gpu_resources retired = NULL;
         tt_gpu_resource_keep(&retired,
-                             (tt_gpu_resource){.object = region, .dispose = release_retired});
+                             (tt_gpu_resource){.object = region, .dispose = release_region});
         tt_gpu_resource_retire(&retired);
     }
     free(entry);

@@ -111,12 +111,10 @@ tutti_status tt_gpu_keep(tt_gpu *gpu, tt_cuda_object kind, void *object, void **
     return TUTTI_OK;
 }
 
-tutti_status tt_gpu_keep_host(tt_gpu *gpu, void *object, size_t bytes,
-                              void (*dispose)(void *object, size_t bytes))
+tutti_status tt_gpu_keep_host(tt_gpu *gpu, void *object, void (*dispose)(void *object))
 {
-    return tt_gpu_resource_keep(
-        &gpu->process->resources,
-        (tt_gpu_resource){.object = object, .bytes = bytes, .dispose = dispose});
+    return tt_gpu_resource_keep(&gpu->process->resources,
+                                (tt_gpu_resource){.object = object, .dispose = dispose});
 }
 
 tutti_status tt_gpu_pin(tt_gpu *gpu, void *memory, size_t bytes, void **on_gpu)
@@ -152,11 +150,6 @@ tutti_status tt_gpu_new_event(tt_gpu *gpu, void **event)
     return tt_gpu_keep(gpu, TT_CUDA_EVENT, made, event);
 }
 
-static void unmap(void *memory, size_t bytes)
-{
-    munmap(memory, bytes);
-}
-
 tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned)
 {
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -164,16 +157,16 @@ tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned)
         return TT_FAIL_SYSTEM("cannot allocate %zu bytes of pinned memory", bytes);
     madvise(memory, bytes, MADV_HUGEPAGE);
     madvise(memory, bytes, MADV_DONTFORK);
-    TT_TRY(tt_gpu_keep_host(gpu, memory, bytes, unmap));
+    TT_TRY(tt_gpu_resource_keep(&gpu->process->resources,
+                                (tt_gpu_resource){.object = memory, .mapped_bytes = bytes}));
     void *on_gpu;
     TT_TRY(tt_gpu_pin(gpu, memory, bytes, &on_gpu));
     *pinned = (tt_pinned){memory, on_gpu, bytes};
     return TUTTI_OK;
 }
 
-static void release_segment(void *segment, size_t bytes)
+static void release_segment(void *segment)
 {
-    (void)bytes;
     tt_segment_release(segment);
 }
 
@@ -184,7 +177,7 @@ static tutti_status map_pages_locked(tt_gpu *gpu)
     void *on_gpu;
     gpu->process->used_gpu = true;
     tt_segment_retain(team->segment);
-    TT_TRY(tt_gpu_keep_host(gpu, team->segment, 0, release_segment));
+    TT_TRY(tt_gpu_keep_host(gpu, team->segment, release_segment));
     TT_TRY(tt_gpu_pin(gpu, tt_segment_section(team->segment, TT_SECTION_GPU),
                       (size_t)team->local_size * TT_PAGE, &on_gpu));
     gpu->process->pages_on_gpu = on_gpu;

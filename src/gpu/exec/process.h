@@ -50,8 +50,7 @@ void tt_gpu_process_unlock(tt_gpu_process *process);
 /* What these create or take over is freed with the process's state, or at once if they fail. The
  * rank's context is entered. `kept` may be NULL. */
 tutti_status tt_gpu_keep(tt_gpu *gpu, tt_cuda_object kind, void *object, void **kept);
-tutti_status tt_gpu_keep_host(tt_gpu *gpu, void *object, size_t bytes,
-                              void (*dispose)(void *object, size_t bytes));
+tutti_status tt_gpu_keep_host(tt_gpu *gpu, void *object, void (*dispose)(void *object));
 tutti_status tt_gpu_pin(tt_gpu *gpu, void *memory, size_t bytes, void **on_gpu);
 tutti_status tt_gpu_new_memory(tt_gpu *gpu, size_t bytes, void **memory);
 tutti_status tt_gpu_new_stream(tt_gpu *gpu, void **stream);

@@ -70,7 +70,7 @@ static void free_once_finished(tt_gpu *gpu)
     while (!has_finished(gpu)) {
         tt_deadline_update(&deadline);
         if (tt_deadline_has_expired(&deadline)) {
-            tt_gpu_free_blocker_orphan(&gpu->free_blocker, has_finished, gpu);
+            tt_gpu_free_blocker_set(&gpu->free_blocker, has_finished, gpu, true);
             return;
         }
         nanosleep(&(struct timespec){0, DRAIN_NAP}, NULL);
