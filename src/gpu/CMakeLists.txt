@@ -1,6 +1,6 @@
 # Each folder uses only those before it: this one's own files, device, kernel, proxy, exec.
 tutti_layer(gpu buffers.c device/context.c device/driver.c device/image.c device/resource.c
-                proxy/courier.c proxy/job.c proxy/pack.c proxy/proxy.c proxy/window.c exec/bulk.c
+                proxy/courier.c proxy/job.c proxy/pack.c proxy/proxy.c proxy/window.c
                 exec/check.c exec/connect.c exec/direct.c exec/enqueue.c exec/fifo.c exec/import.c
                 exec/kernel_plan.c exec/match.c exec/memory.c exec/order.c exec/path.c
                 exec/process.c exec/proxy_launch.c exec/rank.c exec/service.c exec/sharing.c

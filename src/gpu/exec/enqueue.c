@@ -9,7 +9,6 @@
  * No launch may wait on the host for another, so the thread polls them all until each is done. */
 #include "base/clock.h"
 #include "gpu/exec/match.h"
-#include "gpu/exec/proxy_launch.h"
 #include "gpu/exec/rank.h"
 #include "gpu/exec/staged.h"
 

@@ -1,5 +1,4 @@
-#include "gpu/exec/memory.h"
-
+/* GPU memory that other processes can map. */
 #include <search.h>
 #include <stdlib.h>
 

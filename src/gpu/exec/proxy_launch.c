@@ -5,8 +5,6 @@
  *
  * The first needs no kernel, and so no time slice on a shared GPU. In the second, the proxy
  * chooses what each courier copies, so calls advance in whatever order their peers allow. */
-#include "gpu/exec/proxy_launch.h"
-
 #include "gpu/exec/rank.h"
 #include "gpu/proxy/proxy.h"
 

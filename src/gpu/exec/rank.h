@@ -69,4 +69,12 @@ static inline tt_gpu_page *tt_gpu_page_on_gpu(const tt_gpu *gpu)
     return (tt_gpu_page *)(gpu->process->pages_on_gpu + (size_t)gpu->team->local_rank * TT_PAGE);
 }
 
+/* memory.c: a graph replays the zero-copy addresses of its capture, so this keeps the peers'
+ * mappings of the buffer while the graph exists. The context is entered. */
+tutti_status tt_gpu_memory_retain_in_graph(const void *address, void *stream);
+
+/* proxy_launch.c: makes the lists' proxied calls one job, on the first list's stream. Its context
+ * is entered. */
+tutti_status tt_proxy_launch(tt_gpu_task_list *const *lists, size_t count);
+
 #endif

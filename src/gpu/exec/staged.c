@@ -2,7 +2,6 @@
 
 #include "control/peer_memory.h"
 #include "gpu/buffers.h"
-#include "gpu/exec/memory.h"
 #include "gpu/exec/rank.h"
 
 /* Zero copy saves a copy, but makes the sender wait; if it is time-sliced, for a context switch. */
