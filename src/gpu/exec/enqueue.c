@@ -36,10 +36,7 @@ static void fail(tt_gpu_task_list *list, tutti_status status)
 }
 
 /* Runs one stage of a list in its context. A failure ends that list, but not the others. */
-static void run(tt_gpu_task_list *list, tutti_status (*stage)(tt_gpu_task_list *))
-{
-    fail(list, TT_CUDA_IN_CONTEXT(list->gpu->context->handle, stage(list)));
-}
+#define RUN(list, stage) fail(list, TT_CUDA_IN_CONTEXT((list)->gpu->context->handle, stage))
 
 /* Pauses briefly. True if the caller is to report the wait. */
 static bool pause_list(tt_gpu_task_list *list)
@@ -191,11 +188,6 @@ static tutti_status advance(tt_gpu_task_list *list)
     return TUTTI_OK;
 }
 
-static tutti_status flush_matches(tt_gpu_task_list *list)
-{
-    return tt_gpu_match_post(list, true);
-}
-
 static tutti_status launch_staged(const tt_gpu_launch_group *group)
 {
     tt_gpu_staged_launch launch;
@@ -212,48 +204,32 @@ static tutti_status launch_staged(const tt_gpu_launch_group *group)
     return TUTTI_OK;
 }
 
-/* Collects the lists that share launches with `leader` and have one of that mode pending. */
-static tutti_status collect_lists(const tt_gpu_task_list *leader, tt_gpu_launch_mode mode,
-                                  tt_gpu_task_list *lists[TT_GPU_MAX_RANKS], size_t *count)
+static tt_gpu_phase *phase_of(tt_gpu_task_list *list, tt_gpu_launch_mode mode)
 {
+    return mode == TT_GPU_SOLO ? &list->solo : &list->proxy;
+}
+
+/* Launches the solo or the proxied calls of all lists that share the leader's launches, once all
+ * are connected. */
+static tutti_status launch_together(tt_gpu_task_list *leader, tt_gpu_launch_mode mode)
+{
+    tt_gpu_task_list *lists[TT_GPU_MAX_RANKS];
+    tt_gpu_launch_group group = {lists, 0, mode};
     for (tt_gpu_task_list *list = leader->first; list; list = list->next) {
-        bool due = is_pending(mode == TT_GPU_SOLO ? list->solo : list->proxy);
-        if (!is_alive(list) || !due || !share_launches(list, leader))
+        if (!is_alive(list) || !is_pending(*phase_of(list, mode)) || !share_launches(list, leader))
             continue;
-        if (*count == TT_GPU_MAX_RANKS)
+        if (*phase_of(list, mode) != TT_GPU_READY)
+            return TUTTI_OK;
+        if (group.count == TT_GPU_MAX_RANKS)
             return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "a group can span %d communicators on one GPU",
                            TT_GPU_MAX_RANKS);
-        lists[(*count)++] = list;
+        lists[group.count++] = list;
     }
-    return TUTTI_OK;
-}
-
-static tutti_status launch_proxied(tt_gpu_task_list *leader)
-{
-    tt_gpu_task_list *lists[TT_GPU_MAX_RANKS];
-    size_t count = 0;
-    TT_TRY(collect_lists(leader, TT_GPU_PROXIED, lists, &count));
-    tutti_status status = tt_proxy_launch(lists, count);
-    for (size_t i = 0; i < count; i++) {
-        lists[i]->proxy = TT_GPU_LAUNCHED;
-        fail(lists[i], status);
-    }
-    return status;
-}
-
-/* Launches the solo queues of all lists that share this one's launch, once all are connected. */
-static tutti_status launch_solo(tt_gpu_task_list *leader)
-{
-    tt_gpu_task_list *lists[TT_GPU_MAX_RANKS];
-    tt_gpu_launch_group group = {lists, 0, TT_GPU_SOLO};
-    TT_TRY(collect_lists(leader, TT_GPU_SOLO, lists, &group.count));
-    for (size_t i = 0; i < group.count; i++)
-        if (lists[i]->solo != TT_GPU_READY)
-            return TUTTI_OK;
     group.final = group.count == 1 && !leader->forked;
-    tutti_status status = launch_staged(&group);
+    tutti_status status =
+        mode == TT_GPU_SOLO ? launch_staged(&group) : tt_proxy_launch(lists, group.count);
     for (size_t i = 0; i < group.count; i++) {
-        lists[i]->solo = TT_GPU_LAUNCHED;
+        *phase_of(lists[i], mode) = TT_GPU_LAUNCHED;
         fail(lists[i], status);
     }
     return status;
@@ -277,7 +253,7 @@ static void wait_briefly(tt_gpu_task_list *list, int64_t since)
     }
     if (!may_spin && list->match != TT_GPU_FLUSHED) {
         list->match = TT_GPU_FLUSHED;
-        run(list, flush_matches);
+        RUN(list, tt_gpu_match_post(list, true));
         return;
     }
     bool sets_up = list->setup.call.number != 0;
@@ -294,11 +270,11 @@ static void progress(tt_gpu_task_list *first)
         for (tt_gpu_task_list *list = first; list; list = list->next) {
             if (is_waiting(list) &&
                 (list->match == TT_GPU_NOT_POSTED || list->setup.call.number != 0))
-                run(list, advance);
+                RUN(list, advance(list));
         }
         for (tt_gpu_task_list *list = first; list; list = list->next) {
             if (is_alive(list) && list->solo == TT_GPU_READY)
-                run(list, launch_solo);
+                RUN(list, launch_together(list, TT_GPU_SOLO));
         }
         waiting = false;
         for (tt_gpu_task_list *list = first; list; list = list->next) {
@@ -325,7 +301,7 @@ static void close_list(tt_gpu_task_list *list)
 {
     tt_waiter_finish(&list->waiter);
     if (list->begun)
-        run(list, tt_gpu_order_end);
+        RUN(list, tt_gpu_order_end(list));
     if (list->gpu->free_blocker.owner)
         list->gpu->order.launching = false;
 }
@@ -342,12 +318,12 @@ tutti_status tt_gpu_enqueue(const tt_gpu_batch *batches, size_t count)
     for (tt_gpu_task_list *list = first; list; list = list->next) {
         if (is_alive(list)) {
             list->forked = waits_on_stream(list) && must_fork(first, list);
-            run(list, begin);
+            RUN(list, begin(list));
         }
     }
     for (tt_gpu_task_list *list = first; list; list = list->next) {
         if (is_alive(list) && list->proxy == TT_GPU_READY)
-            run(list, launch_proxied);
+            RUN(list, launch_together(list, TT_GPU_PROXIED));
     }
     progress(first);
     for (tt_gpu_task_list *list = first; list; list = list->next) {

@@ -33,12 +33,6 @@ tutti_status tt_gpu_stats_init(tt_gpu *gpu)
 
 /* ---- The host's part ---- */
 
-static void add(_Atomic uint64_t *sum, uint64_t more)
-{
-    atomic_store_explicit(sum, atomic_load_explicit(sum, memory_order_relaxed) + more,
-                          memory_order_relaxed);
-}
-
 /* A direct launch has no messages. It counts the input that peers read, or the output from them. */
 static uint64_t bytes_shared(const tt_team *team, const tt_call *call, tt_space space)
 {
@@ -90,7 +84,7 @@ static void count_messages(tt_gpu *gpu, const tt_gpu_task *task)
             if (operand.space != TT_PEER)
                 continue;
             tt_via via = cached->uses[operand.index].on_host[sends] ? TT_VIA_SHM : TT_VIA_GPU;
-            add(&gpu->stats.moved[sends][via], length * unit_of(task->call, operand));
+            tt_counter_add(&gpu->stats.moved[sends][via], length * unit_of(task->call, operand));
         }
     }
 }
@@ -100,7 +94,7 @@ void tt_gpu_stats_add(const tt_gpu_task_list *list, int64_t since)
     tt_gpu *gpu = list->gpu;
     const tt_team *team = gpu->team;
     if (list->launcher != list->rank)
-        add(&gpu->stats.waited[list->launcher], (uint64_t)(tt_now() - since));
+        tt_counter_add(&gpu->stats.waited[list->launcher], (uint64_t)(tt_now() - since));
     for (const tt_gpu_queue *queue = list->queues; queue < tt_gpu_task_list_end(list); queue++) {
         if (queue->peer == team->rank || team->size == 1)
             continue;
@@ -109,8 +103,10 @@ void tt_gpu_stats_add(const tt_gpu_task_list *list, int64_t since)
                 count_messages(gpu, task);
                 continue;
             }
-            add(&gpu->stats.moved[true][TT_VIA_GPU], bytes_shared(team, task->call, TT_IN));
-            add(&gpu->stats.moved[false][TT_VIA_GPU], bytes_shared(team, task->call, TT_OUT));
+            tt_counter_add(&gpu->stats.moved[true][TT_VIA_GPU],
+                           bytes_shared(team, task->call, TT_IN));
+            tt_counter_add(&gpu->stats.moved[false][TT_VIA_GPU],
+                           bytes_shared(team, task->call, TT_OUT));
         }
     }
 }
@@ -140,12 +136,12 @@ void tt_gpu_read_totals(tt_gpu *gpu, tt_totals *sum)
     for (int kind = 0; kind < TT_KIND_COUNT; kind++)
         sum->operations[kind].time += load_counter(&gpu->page->times[kind]);
     for (int via = 0; via < TT_VIA_COUNT; via++) {
-        sum->sent[via] += atomic_load_explicit(&stats->moved[true][via], memory_order_relaxed);
-        sum->received[via] += atomic_load_explicit(&stats->moved[false][via], memory_order_relaxed);
+        sum->sent[via] += tt_counter_read(&stats->moved[true][via]);
+        sum->received[via] += tt_counter_read(&stats->moved[false][via]);
     }
     for (int i = 0; i < gpu->team->local_size; i++)
         sum->waited[tt_team_local_peer(gpu->team, i)] +=
-            atomic_load_explicit(&stats->waited[i], memory_order_relaxed) +
+            tt_counter_read(&stats->waited[i]) +
             (kernel_stats ? load_counter(&kernel_stats->waited[i]) : 0);
     for (int i = 0; kernel_stats && gpu->settings.profile && i < TT_MAX_CHANNELS; i++) {
         add_total(&sum->channels[i], &kernel_stats->profiles[i].waits);

@@ -3,12 +3,12 @@
 #define TT_GPU_EXEC_STATS_H
 
 #include "gpu/exec/task_list.h"
+#include "stats/counters.h"
 
 /* The issuing thread writes these, and any thread reads them. Relaxed: each is a lone sum. */
 typedef struct {
-    _Atomic uint64_t moved[2][TT_VIA_COUNT]; /* [sent][via], in bytes */
-    _Atomic uint64_t
-        *waited; /* for a match, by the launching rank's local rank; set before `bound` */
+    tt_counter moved[2][TT_VIA_COUNT]; /* [sent][via], in bytes */
+    tt_counter *waited; /* for a match, by the launching rank's local rank; set before `bound` */
     tt_gpu_kernel_stats *_Atomic kernel_stats; /* from the first call that needs one */
     tt_gpu_kernel_stats *kernel_stats_on_gpu;
 } tt_gpu_stats;
