@@ -38,7 +38,17 @@ typedef enum {
     TT_SKIPS = 32 /* a skip sets none of the other bits */
 } tt_queue_content;
 
-typedef struct tt_worker tt_worker;
+/* See comm/worker.h. */
+typedef struct {
+    _Atomic bool started; /* sequentially consistent; it changes once */
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    struct tt_worker_job *first; /* stays listed while it runs */
+    struct tt_worker_job *last;
+    bool stopping;
+    uint64_t drainer; /* the tt_thread_id that waits for all jobs, or 0 */
+} tt_worker;
 
 struct tutti_comm {
     _Atomic tt_phase phase; /* all but the options and the ranks is valid only once it is ready */
@@ -67,7 +77,7 @@ struct tutti_comm {
     tt_buffer batches;
     _Atomic uint64_t unqueued_skips; /* the group was full, or another thread made them */
 
-    tt_worker *_Atomic worker;
+    tt_worker worker;
     _Atomic bool aborted; /* sequentially consistent, since it is never hot */
     _Atomic bool fault_noted;
     tt_monitor monitor;

@@ -32,7 +32,7 @@ void tt_comm_number(tutti_comm *comm, tt_call *calls, size_t count)
 static tutti_status await_earlier_work(tutti_comm *comm, bool for_host)
 {
     /* Relaxed: only this thread sets these. */
-    bool has_worker = atomic_load_explicit(&comm->worker, memory_order_relaxed) != NULL;
+    bool has_worker = atomic_load_explicit(&comm->worker.started, memory_order_relaxed);
     bool uses_gpu = atomic_load_explicit(&comm->monitor.uses_gpu, memory_order_relaxed);
     if (TT_LIKELY(!has_worker && !(for_host && uses_gpu)))
         return TUTTI_OK;

@@ -94,6 +94,8 @@ tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *
     comm->entry = *entry;
     comm->parent = parent;
     comm->parent_ranks = parent_ranks;
+    comm->worker =
+        (tt_worker){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     pthread_mutex_init(&comm->join_lock, NULL);
     pthread_cond_init(&comm->joined, NULL);
     lock_list();

@@ -29,24 +29,14 @@ struct tutti_request {
     tt_outcome outcome;
 };
 
-typedef struct job {
-    struct job *next;
+typedef struct tt_worker_job {
+    struct tt_worker_job *next;
     tt_call *calls;
     size_t count;
     tutti_request *request; /* NULL for a skip */
     bool awaits_gpu;
+    tt_call skip; /* in place of `calls`, without a request */
 } job;
-
-struct tt_worker {
-    pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-    job *first; /* stays listed while it runs */
-    job *last;
-    bool stopping;
-    uint64_t drainer; /* the tt_thread_id that waits for all jobs, or 0 */
-    tutti_comm *comm;
-};
 
 tutti_status tt_request_create(tutti_request **request)
 {
@@ -104,15 +94,16 @@ tutti_status tt_request_wait(tutti_request *request)
     return status;
 }
 
-static tutti_status run_job(tutti_comm *comm, const job *work)
+static tutti_status run_job(tutti_comm *comm, job *work)
 {
+    tt_call *calls = work->request ? work->calls : &work->skip;
     if (work->awaits_gpu)
         tt_comm_await_gpu(comm);
     TT_TRY(tt_team_error(&comm->team));
-    tt_comm_number(comm, work->calls, work->count);
+    tt_comm_number(comm, calls, work->count);
     if (comm->telemetry.annotates)
-        tt_telemetry_push_group(comm, work->calls, work->count);
-    tutti_status status = tt_host_run(&(tt_host_batch){comm->host, work->calls, work->count}, 1);
+        tt_telemetry_push_group(comm, calls, work->count);
+    tutti_status status = tt_host_run(&(tt_host_batch){comm->host, calls, work->count}, 1);
     if (comm->telemetry.annotates)
         tt_nvtx_pop();
     return status;
@@ -120,7 +111,8 @@ static tutti_status run_job(tutti_comm *comm, const job *work)
 
 static void *run(void *context)
 {
-    tt_worker *worker = context;
+    tutti_comm *comm = context;
+    tt_worker *worker = &comm->worker;
     pthread_mutex_lock(&worker->lock);
     while (worker->first || !worker->stopping) {
         job *work = worker->first;
@@ -129,10 +121,10 @@ static void *run(void *context)
             continue;
         }
         pthread_mutex_unlock(&worker->lock);
-        tutti_status status = run_job(worker->comm, work);
+        tutti_status status = run_job(comm, work);
         if (status != TUTTI_OK)
-            tt_comm_note_fault(worker->comm);
-        tt_calls_free_parts(work->calls, work->count);
+            tt_comm_note_fault(comm);
+        tt_calls_free_parts(work->calls, work->request ? work->count : 0);
         free(work->calls);
         pthread_mutex_lock(&worker->lock);
         /* Together, so that tutti_poll and tutti_test never contradict each other. */
@@ -146,83 +138,48 @@ static void *run(void *context)
     return NULL;
 }
 
-static tt_worker *worker_of(tutti_comm *comm)
+static tutti_status append(tutti_comm *comm, job model)
 {
-    /* Acquire: pairs with start. */
-    return atomic_load_explicit(&comm->worker, memory_order_acquire);
-}
-
-static void free_worker(tt_worker *worker)
-{
-    pthread_mutex_destroy(&worker->lock);
-    pthread_cond_destroy(&worker->changed);
-    free(worker);
-}
-
-static tutti_status start(tutti_comm *comm)
-{
-    tt_worker *worker = calloc(1, sizeof *worker);
-    if (!worker)
-        return TT_FAIL_SYSTEM("cannot allocate a worker");
-    worker->comm = comm;
-    pthread_mutex_init(&worker->lock, NULL);
-    pthread_cond_init(&worker->changed, NULL);
-    tutti_status status = tt_thread_start(&worker->thread, "tutti-worker", run, worker);
-    if (status == TUTTI_OK)
-        atomic_store_explicit(&comm->worker, worker, memory_order_release);
-    else
-        free_worker(worker);
-    return status;
-}
-
-static void append(tt_worker *worker, job *work)
-{
+    tt_worker *worker = &comm->worker;
+    if (!worker->started) {
+        TT_TRY(tt_thread_start(&worker->thread, "tutti-worker", run, comm));
+        worker->started = true;
+    }
+    job *work = malloc(sizeof *work);
+    if (!work)
+        return TT_FAIL_SYSTEM("cannot allocate a request");
+    *work = model;
+    if (work->request)
+        count_job(work->request, 1, TUTTI_OK);
     pthread_mutex_lock(&worker->lock);
     *(worker->first ? &worker->last->next : &worker->first) = work;
     worker->last = work;
     pthread_cond_broadcast(&worker->changed);
     pthread_mutex_unlock(&worker->lock);
+    return TUTTI_OK;
 }
 
 tutti_status tt_worker_submit(tutti_comm *comm, tutti_request *request)
 {
-    if (!worker_of(comm))
-        TT_TRY(start(comm));
-    job *work = malloc(sizeof *work);
-    if (!work)
-        return TT_FAIL_SYSTEM("cannot allocate a request");
     /* A graph that is launched later will wait for the worker, which then must not wait for it. */
     bool awaits_here = tt_gpu_has_proxied_graphs(comm->gpu);
     if (awaits_here)
         tt_comm_await_gpu(comm);
-    *work = (job){NULL, comm->queue.data, comm->queued, request, !awaits_here};
+    TT_TRY(append(comm, (job){NULL, comm->queue.data, comm->queued, request, !awaits_here}));
     comm->queue = (tt_buffer){0};
     comm->queued = 0;
-    count_job(request, 1, TUTTI_OK);
-    append(worker_of(comm), work);
     return TUTTI_OK;
 }
 
 tutti_status tt_worker_submit_skip(tutti_comm *comm, const tt_call *skip)
 {
-    job *work = malloc(sizeof *work);
-    tt_call *copy = malloc(sizeof *copy);
-    if (!work || !copy) {
-        tutti_status status = TT_FAIL_SYSTEM("cannot allocate a call");
-        free(work);
-        free(copy);
-        return status;
-    }
-    *copy = *skip;
-    *work = (job){.calls = copy, .count = 1};
-    append(worker_of(comm), work);
-    return TUTTI_OK;
+    return append(comm, (job){.count = 1, .skip = *skip});
 }
 
 bool tt_worker_idle(tutti_comm *comm)
 {
-    tt_worker *worker = worker_of(comm);
-    if (!worker)
+    tt_worker *worker = &comm->worker;
+    if (!worker->started)
         return true;
     pthread_mutex_lock(&worker->lock);
     bool idle = !worker->first;
@@ -232,9 +189,7 @@ bool tt_worker_idle(tutti_comm *comm)
 
 bool tt_worker_blocks(tutti_comm *comm, uint64_t thread)
 {
-    tt_worker *worker = worker_of(comm);
-    if (!worker)
-        return false;
+    tt_worker *worker = &comm->worker;
     pthread_mutex_lock(&worker->lock);
     bool blocked = worker->first && worker->drainer == thread;
     /* Jobs run in order, and a request lives as long as one of its jobs is listed. */
@@ -251,8 +206,8 @@ bool tt_worker_blocks(tutti_comm *comm, uint64_t thread)
 
 void tt_worker_drain(tutti_comm *comm)
 {
-    tt_worker *worker = worker_of(comm);
-    if (!worker)
+    tt_worker *worker = &comm->worker;
+    if (!worker->started)
         return;
     pthread_mutex_lock(&worker->lock);
     while (worker->first) {
@@ -271,13 +226,11 @@ void tt_worker_await_from_proxy(tutti_comm *comm)
 
 void tt_worker_destroy(tutti_comm *comm)
 {
-    tt_worker *worker = worker_of(comm);
-    if (!worker)
-        return;
+    tt_worker *worker = &comm->worker;
     pthread_mutex_lock(&worker->lock);
     worker->stopping = true;
     pthread_cond_broadcast(&worker->changed);
     pthread_mutex_unlock(&worker->lock);
-    pthread_join(worker->thread, NULL);
-    free_worker(worker);
+    if (worker->started)
+        pthread_join(worker->thread, NULL);
 }
