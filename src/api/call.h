@@ -23,12 +23,11 @@
 /* operators.c: applies a user-created operator to the call, or fails if `op` is not one. */
 tutti_status tt_operator_apply(tutti_op op, tt_call *call);
 
-/* skip.c: gives a collective its sequence number without running it. Only the kind, type, operator
- * and root of `call` are used. */
+/* group.c: gives a collective its sequence number without running it. It is never refused. */
 TT_COLD tutti_status tt_call_skip(tutti_comm *comm, tt_signature call, tt_skip reason);
 
-/* Skips a collective that was refused, to keep the ranks in step. Returns `status`, with its
- * message. */
+/* skip.c: skips a refused collective, to keep the ranks in step. Returns `status` and its message.
+ */
 TT_COLD tutti_status tt_call_failed(tutti_comm *comm, tt_kind kind, tutti_status status);
 
 /* collectives.c: adds tensor `index` of a list to the open group, unless it is empty. */

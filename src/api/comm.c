@@ -1,6 +1,7 @@
 /* Creating, querying and destroying communicators. */
 #include "api/call.h"
 #include "bootstrap/launch/launch.h"
+#include "comm/worker.h"
 #include "control/history.h"
 
 static tutti_status check_rank_and_size(int rank, int size)
@@ -112,13 +113,24 @@ tutti_status tutti_shrink(tutti_comm *comm, const int *exclude, int count, tutti
 tutti_status tutti_poll(tutti_comm *comm)
 {
     TT_REQUIRE(comm);
-    return tt_comm_poll(comm);
+    if (tt_comm_phase(comm) == TT_JOINING)
+        return TUTTI_IN_PROGRESS;
+    TT_TRY(tt_comm_report(comm));
+    bool idle = tt_comm_idle(comm);
+    /* Work in flight may not need a rank that has gone; the monitor decides that. */
+    if (idle)
+        tt_liveness_raise_any(&comm->monitor);
+    TT_TRY(tt_comm_report(comm));
+    return idle ? TUTTI_OK : TUTTI_IN_PROGRESS;
 }
 
 tutti_status tutti_sync(tutti_comm *comm)
 {
     TT_REQUIRE(comm);
-    return tt_comm_sync(comm);
+    TT_TRY(tt_comm_status(comm));
+    tt_worker_drain(comm);
+    tt_comm_await_gpu(comm);
+    return tt_comm_report(comm);
 }
 
 tutti_status tutti_abort(tutti_comm *comm)
@@ -210,4 +222,14 @@ size_t tutti_recent_calls(const tutti_comm *comm, int rank, char *text, size_t c
     tt_team_refresh(&comm->team, rank);
     tt_history_describe(&comm->team.states[rank], TT_RECENT_CALLS, "", "\n", &calls);
     return calls.length;
+}
+
+tutti_status tutti_stats(tutti_comm *comm, tutti_stat_fn *visit, void *context)
+{
+    TT_REQUIRE(comm);
+    TT_REQUIRE(visit);
+    tt_phase phase = tt_comm_phase(comm);
+    if (phase == TT_INHERITED)
+        return tt_comm_report(comm);
+    return phase == TT_READY ? tt_telemetry_visit(comm, visit, context) : TUTTI_OK;
 }

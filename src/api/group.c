@@ -74,18 +74,19 @@ tutti_status tt_group_check_thread(const tutti_comm *comm, tt_kind kind)
                    tt_kind_name(kind));
 }
 
-tutti_status tt_group_skip(tutti_comm *comm, const tt_call *skip)
+tutti_status tt_call_skip(tutti_comm *comm, tt_signature call, tt_skip reason)
 {
     if (is_in_another_group(comm) || comm->queued == TT_MAX_GROUP_CALLS) {
         /* Relaxed: the counter publishes no other data. The group's end reads it. */
         atomic_fetch_add_explicit(&comm->unqueued_skips, 1, memory_order_relaxed);
         return TUTTI_OK;
     }
+    tt_call skip = tt_skip_of(call, reason);
     record_thread(&open_group, comm);
     if (!tt_group_is_open())
-        return tt_comm_issue_skip(comm, *skip);
+        return tt_comm_issue_skip(comm, skip);
     add_comm(&open_group, comm);
-    return tt_comm_queue(comm, skip);
+    return tt_comm_queue(comm, &skip);
 }
 
 tutti_status tt_group_submit(tutti_comm *comm, tt_call *call)

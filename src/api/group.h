@@ -12,9 +12,6 @@ bool tt_group_is_open(void);
 /* Refuses a call while another thread has a group open on the communicator. */
 tutti_status tt_group_check_thread(const tutti_comm *comm, tt_kind kind);
 
-/* As tt_group_submit, but a skip is never refused. */
-tutti_status tt_group_skip(tutti_comm *comm, const tt_call *skip);
-
 /* Issues a checked call now, or adds it to the open group. */
 tutti_status tt_group_submit(tutti_comm *comm, tt_call *call);
 

@@ -1,9 +1,10 @@
-/* tutti_inventory: the instruction sets, interfaces, fabrics and secret of this machine. */
+/* Queries about this machine: its instruction sets, interfaces, fabrics, secret and jobs. */
 #include "api/call.h"
 #include "net/interface.h"
 #include "net/ip.h"
 #include "net/key.h"
 #include "reduce/reduce.h"
+#include "stats/status.h"
 #include "transport/fabric/fabric.h"
 
 static tutti_status list_instruction_sets(tutti_resource_fn *visit, void *context)
@@ -52,4 +53,10 @@ tutti_status tutti_inventory(tutti_resource kind, tutti_resource_fn *visit, void
         return list_secret(visit, context);
     }
     return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_inventory: %d is no kind of resource", (int)kind);
+}
+
+tutti_status tutti_survey(tutti_sighting_fn *visit, void *context)
+{
+    TT_REQUIRE(visit);
+    return tt_status_collect(visit, context);
 }

@@ -3,16 +3,6 @@
 #include "api/call.h"
 #include "base/outcome.h"
 
-tutti_status tt_call_skip(tutti_comm *comm, tt_signature call, tt_skip reason)
-{
-    tt_call skip = {
-        .signature = {.kind = call.kind, .type = call.type, .op = call.op, .root = call.root},
-        .stream = TUTTI_HOST,
-        .unit = 1};
-    skip.signature.skip = (uint8_t)reason;
-    return tt_group_skip(comm, &skip);
-}
-
 tutti_status tt_call_failed(tutti_comm *comm, tt_kind kind, tutti_status status)
 {
     if (!comm || tt_comm_phase(comm) == TT_INHERITED)

@@ -89,27 +89,6 @@ void tt_comm_release_gpu(tutti_comm *comm)
         tt_gpu_release(comm->gpu);
 }
 
-tutti_status tt_comm_poll(tutti_comm *comm)
-{
-    if (tt_comm_phase(comm) == TT_JOINING)
-        return TUTTI_IN_PROGRESS;
-    TT_TRY(tt_comm_report(comm));
-    bool idle = tt_comm_idle(comm);
-    /* Work in flight may not need a rank that has gone; the monitor decides that. */
-    if (idle)
-        tt_liveness_raise_any(&comm->monitor);
-    TT_TRY(tt_comm_report(comm));
-    return idle ? TUTTI_OK : TUTTI_IN_PROGRESS;
-}
-
-tutti_status tt_comm_sync(tutti_comm *comm)
-{
-    TT_TRY(tt_comm_status(comm));
-    tt_worker_drain(comm);
-    tt_comm_await_gpu(comm);
-    return tt_comm_report(comm);
-}
-
 void tt_comm_raise_abort(tutti_comm *comm)
 {
     tt_diagnosis diagnosis;

@@ -153,8 +153,6 @@ bool tt_comm_idle(tutti_comm *comm);
 void tt_comm_await_gpu(tutti_comm *comm);
 void tt_comm_release_gpu(tutti_comm *comm);
 
-tutti_status tt_comm_poll(tutti_comm *comm);
-tutti_status tt_comm_sync(tutti_comm *comm);
 void tt_comm_abort(tutti_comm *comm);
 void tt_comm_raise_abort(tutti_comm *comm); /* with `join_lock` held */
 tutti_status tt_comm_destroy(tutti_comm *comm);
@@ -201,6 +199,8 @@ tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count);
 
 /* skip.c. Failures are raised on the team. */
 
+/* Keeps only the kind, type, operator and root of `call`. */
+tt_call tt_skip_of(tt_signature call, tt_skip reason);
 tutti_status tt_comm_issue_skip(tutti_comm *comm, tt_call skip);
 
 /* For the thread that numbers the collectives at this moment. */

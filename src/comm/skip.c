@@ -5,6 +5,16 @@
 #include "comm/worker.h"
 #include "control/history.h"
 
+tt_call tt_skip_of(tt_signature call, tt_skip reason)
+{
+    tt_signature skip = {.kind = call.kind,
+                         .type = call.type,
+                         .op = call.op,
+                         .root = call.root,
+                         .skip = (uint8_t)reason};
+    return (tt_call){.signature = skip, .stream = TUTTI_HOST, .unit = 1};
+}
+
 void tt_comm_record_skip(tutti_comm *comm, tt_call *skip)
 {
     tt_comm_number(comm, skip, 1);
@@ -68,18 +78,14 @@ tutti_status tt_comm_place_skips(tutti_comm *comm)
     return TUTTI_OK;
 }
 
-static tutti_status issue_new_skip(tutti_comm *comm, tt_kind kind, tt_skip reason)
-{
-    return tt_comm_issue_skip(
-        comm, (tt_call){.signature = {.kind = (uint8_t)kind, .skip = (uint8_t)reason}, .unit = 1});
-}
-
 tutti_status tt_comm_skip_queue(tutti_comm *comm)
 {
     const tt_call *calls = comm->queue.data;
     for (size_t i = 0; i < comm->queued; i++)
         if (tt_kind_is_collective(calls[i].signature.kind))
-            TT_TRY(issue_new_skip(comm, calls[i].signature.kind, TT_SKIP_REFUSED));
+            TT_TRY(
+                tt_comm_issue_skip(comm, tt_skip_of((tt_signature){.kind = calls[i].signature.kind},
+                                                    TT_SKIP_REFUSED)));
     return TUTTI_OK;
 }
 
@@ -89,7 +95,8 @@ tutti_status tt_comm_issue_unqueued_skips(tutti_comm *comm)
     uint64_t count = atomic_exchange_explicit(&comm->unqueued_skips, 0, memory_order_relaxed);
     for (; count > 0; count--) {
         TT_TRY(tt_comm_usable(comm));
-        TT_TRY(issue_new_skip(comm, TT_BARRIER, TT_SKIP_UNNAMED));
+        TT_TRY(tt_comm_issue_skip(comm,
+                                  tt_skip_of((tt_signature){.kind = TT_BARRIER}, TT_SKIP_UNNAMED)));
     }
     return TUTTI_OK;
 }

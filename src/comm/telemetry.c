@@ -18,10 +18,7 @@ static uint64_t name_after_join(const tt_team *team)
 {
     if (!team->mesh)
         return name_of((tt_bootstrap_id){team->segment->header->serial});
-    uint64_t name;
-    memcpy(&name, tt_secret_derive(&team->secret, "name", &team->size, sizeof team->size).bytes,
-           sizeof name);
-    return name;
+    return tt_secret_digest(&team->secret, "name", &team->size, sizeof team->size);
 }
 
 tutti_status tt_telemetry_open(tutti_comm *comm)
