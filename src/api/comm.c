@@ -62,25 +62,6 @@ tutti_status tutti_init_rank(tutti_comm **comm, const tutti_id *id, int rank, in
     return init(comm, &options, &args);
 }
 
-static tutti_status check_split(tutti_comm *comm, int color, tutti_comm **part)
-{
-    if (part)
-        clear(part);
-    if (!part || !comm)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_split: %s is NULL", part ? "comm" : "part");
-    if (color < TUTTI_NO_COLOR)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT,
-                       "tutti_split: color is %d, but must be 0 or more, or TUTTI_NO_COLOR", color);
-    return tt_group_check_comm(comm);
-}
-
-tutti_status tutti_split(tutti_comm *comm, int color, int key, tutti_comm **part,
-                         const tutti_config *config)
-{
-    TT_TRY(tt_call_end(comm, TT_ALLGATHER, check_split(comm, color, part)));
-    return tt_group_split(comm, color, key, config, part);
-}
-
 static tutti_status refuse_if_grouped(const tutti_comm *comm, const char *function)
 {
     if (!tt_group_holds(comm))

@@ -7,19 +7,11 @@
 
 #define MAX_DEPTH 65536
 
-/* An init or a split that the group's end waits for. */
-typedef struct pending_init {
-    struct pending_init *next;
-    tutti_comm *comm; /* NULL until a split has all ranks' colors and keys */
-    tt_split split;
-    tutti_comm **part; /* NULL for an init */
-} pending_init;
-
 typedef struct {
     int depth;
     tutti_comm *first;
     tutti_comm *last;
-    pending_init *pending_inits;
+    tt_pending_init *pending_inits;
     uint64_t thread; /* tt_thread_id or 0; cached here, so that a call looks up one thread-local */
 } group;
 
@@ -30,12 +22,9 @@ bool tt_group_is_open(void)
     return open_group.depth > 0;
 }
 
-bool tt_group_holds(const tutti_comm *comm)
+tt_pending_init **tt_group_pending_inits(void)
 {
-    for (const pending_init *pending = open_group.pending_inits; pending; pending = pending->next)
-        if (pending->comm == comm)
-            return true;
-    return comm->group != NULL;
+    return &open_group.pending_inits;
 }
 
 static void add_comm(group *mine, tutti_comm *comm)
@@ -107,98 +96,6 @@ tutti_status tt_group_submit(tutti_comm *comm, tt_call *call)
     return tt_comm_queue(comm, call);
 }
 
-static void add_pending(pending_init *pending)
-{
-    pending->next = open_group.pending_inits;
-    open_group.pending_inits = pending;
-}
-
-tutti_status tt_group_join(tutti_comm *comm)
-{
-    if (!tt_group_is_open() && !comm->options.nonblocking)
-        return tt_comm_join(comm);
-    TT_TRY(tt_comm_join_in_background(comm));
-    if (!tt_group_is_open())
-        return TUTTI_IN_PROGRESS;
-    pending_init *pending = calloc(1, sizeof *pending);
-    if (!pending) {
-        tt_comm_abort(comm);
-        return TT_FAIL_SYSTEM("cannot allocate a group");
-    }
-    pending->comm = comm;
-    add_pending(pending);
-    return TUTTI_OK;
-}
-
-static tutti_status queue_split(tutti_comm *parent, int color, int key, const tutti_config *config,
-                                tutti_comm **part)
-{
-    pending_init *pending = calloc(1, sizeof *pending);
-    if (!pending)
-        return tt_team_raise_own(&parent->team, TT_FAIL_SYSTEM("cannot allocate a split"));
-    pending->part = part;
-    tt_call gather;
-    tutti_status status = tt_split_begin(&pending->split, parent, color, key, config, &gather);
-    if (status == TUTTI_OK)
-        status = tt_group_submit(parent, &gather);
-    if (status == TUTTI_OK) {
-        add_pending(pending);
-    } else {
-        tt_split_end(&pending->split);
-        free(pending);
-    }
-    return status;
-}
-
-tutti_status tt_group_split(tutti_comm *parent, int color, int key, const tutti_config *config,
-                            tutti_comm **part)
-{
-    TT_TRY(tt_call_end(parent, TT_ALLGATHER, tutti_group_begin()));
-    tutti_status status =
-        tt_call_end(parent, TT_ALLGATHER, queue_split(parent, color, key, config, part));
-    tutti_status ended = tutti_group_end();
-    return status == TUTTI_OK ? ended : status;
-}
-
-static tutti_status start_split_comm(pending_init *pending, bool is_only)
-{
-    tutti_status status = tt_split_create(&pending->split, &pending->comm);
-    if (status != TUTTI_OK)
-        return tt_team_raise_own(&pending->split.parent->team, status);
-    tutti_comm *part = pending->comm;
-    /* Release: as in init, another thread may read the handle to abort it. */
-    __atomic_store_n(pending->part, part, __ATOMIC_RELEASE);
-    if (!part)
-        return TUTTI_OK;
-    return is_only && !part->options.nonblocking ? tt_comm_join(part)
-                                                 : tt_comm_join_in_background(part);
-}
-
-/* Returns whether a non-blocking init is still in progress. */
-static bool finish_pending_inits(pending_init *pending_inits, tt_outcome *outcome)
-{
-    for (pending_init *pending = pending_inits; pending; pending = pending->next) {
-        if (!pending->part)
-            continue;
-        /* Even if another call of the group failed, ranks that got this one's color and key wait
-         * for it. */
-        if (outcome->status == TUTTI_OK || tt_split_has_gathered(&pending->split))
-            tt_outcome_add(outcome, start_split_comm(pending, !pending_inits->next));
-        tt_split_end(&pending->split);
-    }
-    bool in_progress = false;
-    while (pending_inits) {
-        pending_init *pending = pending_inits;
-        pending_inits = pending->next;
-        if (pending->comm && pending->comm->options.nonblocking)
-            in_progress = true;
-        else if (pending->comm)
-            tt_outcome_add(outcome, tt_comm_await_join(pending->comm));
-        free(pending);
-    }
-    return in_progress;
-}
-
 static tutti_status end_outermost(tutti_request *request)
 {
     group ended = open_group;
@@ -208,11 +105,8 @@ static tutti_status end_outermost(tutti_request *request)
         ended.first ? tt_comm_flush(ended.first, ended.pending_inits ? NULL : request) : TUTTI_OK;
     if (!ended.pending_inits)
         return status;
-    tt_outcome outcome = {TUTTI_OK};
-    tt_outcome_add(&outcome, status);
-    bool in_progress = finish_pending_inits(ended.pending_inits, &outcome);
-    TT_TRY(tt_outcome_end(&outcome));
-    return in_progress && !request ? TUTTI_IN_PROGRESS : TUTTI_OK;
+    status = tt_pending_inits_finish(ended.pending_inits, status);
+    return status == TUTTI_IN_PROGRESS && request ? TUTTI_OK : status;
 }
 
 tutti_status tutti_group_begin(void)

@@ -2,7 +2,7 @@
 #ifndef TT_API_GROUP_H
 #define TT_API_GROUP_H
 
-#include "comm/split.h"
+#include "comm/comm.h"
 
 /* Per communicator. */
 #define TT_MAX_GROUP_CALLS ((size_t)1 << 24)
@@ -26,13 +26,17 @@ static inline tt_call *tt_group_next_call(const tutti_comm *comm)
 /* Makes the end of the open group, if there is one, return this communicator's sticky error too. */
 TT_COLD void tt_group_record_failure(tutti_comm *comm);
 
-/* Runs the bootstrap now, or in the background if the communicator is non-blocking or a group is
- * open. */
+/* pending.c: runs the bootstrap now, or in the background if the communicator is non-blocking or a
+ * group is open. */
 tutti_status tt_group_join(tutti_comm *comm);
 
-/* Splits at the end of the open group, or now. */
-tutti_status tt_group_split(tutti_comm *parent, int color, int key, const tutti_config *config,
-                            tutti_comm **part);
+/* The open group's list of inits and splits. */
+typedef struct tt_pending_init tt_pending_init;
+tt_pending_init **tt_group_pending_inits(void);
+
+/* Frees the list. Returns the group's first failure, or TUTTI_IN_PROGRESS for a non-blocking init.
+ */
+tutti_status tt_pending_inits_finish(tt_pending_init *first, tutti_status flushed);
 
 /* Whether an open group still has work for this communicator. */
 bool tt_group_holds(const tutti_comm *comm);
