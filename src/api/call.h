@@ -20,6 +20,9 @@
     TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_%s: " format, tt_kind_name((call)->signature.kind),         \
             __VA_ARGS__)
 
+/* comm.c: for the functions that create a first communicator. */
+tutti_status tt_check_rank_and_size(const char *function, int rank, int size);
+
 /* operators.c: applies a user-created operator to the call, or fails if `op` is not one. */
 tutti_status tt_operator_apply(tutti_op op, tt_call *call);
 

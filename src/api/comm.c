@@ -4,23 +4,24 @@
 #include "comm/worker.h"
 #include "control/history.h"
 
-static tutti_status check_rank_and_size(int rank, int size)
+tutti_status tt_check_rank_and_size(const char *function, int rank, int size)
 {
     if (size < 1)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "init: size is %d, but must be at least 1", size);
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: size is %d, but must be at least 1", function,
+                       size);
     if (size > TT_MAX_RANKS)
-        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "init: size is %d, but the most is %d ranks", size,
-                       TT_MAX_RANKS);
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "%s: size is %d, but the most is %d ranks", function,
+                       size, TT_MAX_RANKS);
     if (rank < 0 || rank >= size)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "init: rank is %d, but with size %d must be 0 to %d",
-                       rank, size, size - 1);
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: rank is %d, but with size %d must be 0 to %d",
+                       function, rank, size, size - 1);
     return TUTTI_OK;
 }
 
 static tutti_status init(tutti_comm **result, const tt_options *options,
                          const tt_bootstrap_args *args)
 {
-    tutti_status status = check_rank_and_size(args->rank, args->size);
+    tutti_status status = tt_check_rank_and_size("init", args->rank, args->size);
     if (status != TUTTI_OK) {
         tt_bootstrap_args_release(args);
         return status;

@@ -2,9 +2,9 @@
  * on its machine, in which case no port is opened. The second carries the id. */
 #include <stdio.h>
 
+#include "api/call.h"
 #include "base/system.h"
 #include "bootstrap/launch/launch.h"
-#include "comm/comm.h"
 #include "shm/unix_socket.h"
 
 /* One rank's part of the all-gather. With valid arguments, even a failed rank takes part. */
@@ -28,21 +28,6 @@ typedef struct {
     int size;
     contribution *gathered;
 } exchange;
-
-static tutti_status check_arguments(const exchange *ranks)
-{
-    if (!ranks->allgather)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_init_with: allgather is NULL");
-    if (ranks->rank < 0 || ranks->rank >= ranks->size)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT,
-                       "tutti_init_with: rank is %d, but must be at least 0 and below size, %d",
-                       ranks->rank, ranks->size);
-    if (ranks->size > TT_MAX_RANKS)
-        return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
-                       "tutti_init_with: size is %d, but the most is %d ranks", ranks->size,
-                       TT_MAX_RANKS);
-    return TUTTI_OK;
-}
 
 static tutti_status prepare(tutti_comm **comm, const tutti_config *config, tt_descriptor *marker,
                             contribution *own)
@@ -120,7 +105,8 @@ tutti_status tutti_init_with(tutti_comm **comm, tutti_allgather_fn *allgather, v
     if (comm)
         __atomic_store_n(comm, NULL, __ATOMIC_RELAXED);
     exchange ranks = {allgather, context, rank, size};
-    TT_TRY(check_arguments(&ranks));
+    TT_REQUIRE(allgather);
+    TT_TRY(tt_check_rank_and_size(__func__, rank, size));
     ranks.gathered = calloc((size_t)size, sizeof *ranks.gathered);
     if (!ranks.gathered)
         return TT_FAIL_SYSTEM("tutti_init_with: cannot allocate room for the all-gather");
