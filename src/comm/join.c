@@ -31,10 +31,7 @@ static void mark_inherited(void)
     unlock_list();
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(lock_list, unlock_list, mark_inherited);
-}
+TT_AT_FORK(lock_list, unlock_list, mark_inherited)
 
 /* A process that exits after its last call has not crashed, and must not fail its peers. */
 __attribute__((destructor)) static void announce_exit(void)

@@ -15,10 +15,7 @@ static void note_fork(void)
     fork_count++;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, note_fork);
-}
+TT_AT_FORK(NULL, NULL, note_fork)
 
 struct tutti_request {
     unsigned fork_count;

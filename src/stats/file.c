@@ -42,10 +42,7 @@ static void forget_in_child(void)
     unlock_file();
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(lock_file, unlock_file, forget_in_child);
-}
+TT_AT_FORK(lock_file, unlock_file, forget_in_child)
 
 /* The seal promises readers that what they have mapped stays there. */
 static bool open_file(void)

@@ -83,10 +83,7 @@ static void forget_in_child(void)
     unlock_files();
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(lock_files, unlock_files, forget_in_child);
-}
+TT_AT_FORK(lock_files, unlock_files, forget_in_child)
 
 static bool set_lock(int descriptor, off_t byte, short type)
 {

@@ -20,10 +20,7 @@ static void forget_in_child(void)
     atomic_store(&retired, NULL);
 }
 
-__attribute__((constructor)) static void register_fork_handler(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+TT_AT_FORK(NULL, NULL, forget_in_child)
 
 /* Sequentially consistent, like a blocker's own flag: each is set before the other is read. */
 static atomic_bool collecting;

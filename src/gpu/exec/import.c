@@ -44,10 +44,7 @@ static void forget_in_child(void)
     tt_import_set_gpu_handler(NULL);
 }
 
-__attribute__((constructor)) static void register_fork_handler(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+TT_AT_FORK(NULL, NULL, forget_in_child)
 
 static bool is_same_region(const tt_ipc_message *a, const tt_ipc_message *b)
 {

@@ -20,7 +20,7 @@ static struct {
     bool running;
     bool woken;
     bool exiting;
-} service;
+} service = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 static void reset(void)
 {
@@ -29,11 +29,7 @@ static void reset(void)
     pthread_cond_init(&service.changed, NULL);
 }
 
-__attribute__((constructor)) static void register_fork_handler(void)
-{
-    reset();
-    pthread_atfork(NULL, NULL, reset);
-}
+TT_AT_FORK(NULL, NULL, reset)
 
 static void serve(tt_gpu *gpu)
 {
