@@ -68,7 +68,7 @@ tutti_status tt_gpu_resource_keep(tt_gpu_resources *list, tt_gpu_resource resour
         return TT_FAIL_SYSTEM("cannot keep track of a GPU resource");
     }
     *kept = resource;
-    push(list, kept, kept);
+    push(list ? list : &retired, kept, kept);
     return TUTTI_OK;
 }
 

@@ -30,7 +30,7 @@ typedef struct tt_gpu_resource {
 /* Any thread may add to a list; it is freed newest first. */
 typedef _Atomic(tt_gpu_resource *) tt_gpu_resources;
 
-/* If the resource cannot be listed, it is freed at once. */
+/* A NULL list retires the resource. If it cannot be listed, it is freed at once. */
 tutti_status tt_gpu_resource_keep(tt_gpu_resources *list, tt_gpu_resource resource);
 
 /* Takes over the whole list. It never waits for the device. */

@@ -126,12 +126,22 @@ static bool is_used_by_graph(uint64_t process)
 
 /* ---- The service thread ---- */
 
-static void unmap_where(bool (*chosen)(const import *, const tt_ipc_message *),
-                        const tt_ipc_message *request)
+/* A dead process may have left a zero-copy address in a FIFO, which a later call here would read.
+ * Graphs can use such addresses after both processes have destroyed their communicators. */
+static bool is_orphaned(const import *mapped)
+{
+    uint64_t owner = mapped->request.sender;
+    return (mapped->dropped ||
+            (tt_process_has_ended(owner) && !tt_gpu_service_has_peer_in(owner))) &&
+           !is_used_by_graph(owner);
+}
+
+/* Unmaps the region that `request` names, or all orphaned ones if that is NULL. */
+static void unmap(const tt_ipc_message *request)
 {
     for (import **link = &imports; *link;) {
         import *found = *link;
-        if (!chosen(found, request)) {
+        if (request ? !is_same_region(&found->request, request) : !is_orphaned(found)) {
             link = &found->next;
             continue;
         }
@@ -139,22 +149,6 @@ static void unmap_where(bool (*chosen)(const import *, const tt_ipc_message *),
         tt_gpu_resource_retire(&found->mapping);
         free(found);
     }
-}
-
-static bool is_named(const import *mapped, const tt_ipc_message *request)
-{
-    return is_same_region(&mapped->request, request);
-}
-
-/* A dead process may have left a zero-copy address in a FIFO, which a later call here would read.
- * Graphs can use such addresses after both processes have destroyed their communicators. */
-static bool is_orphaned(const import *mapped, const tt_ipc_message *unused)
-{
-    (void)unused;
-    uint64_t owner = mapped->request.sender;
-    return (mapped->dropped ||
-            (tt_process_has_ended(owner) && !tt_gpu_service_has_peer_in(owner))) &&
-           !is_used_by_graph(owner);
 }
 
 static uintptr_t open_handle(import *added)
@@ -176,7 +170,7 @@ static uintptr_t open_handle(import *added)
 static uintptr_t map(import *added)
 {
     import *known = imports;
-    while (known && !is_named(known, &added->request))
+    while (known && !is_same_region(&known->request, &added->request))
         known = known->next;
     if (known)
         known->dropped = false;
@@ -200,7 +194,7 @@ static tt_ipc_message handle_request(import *taken)
         answer.address = map(taken);
         answer.type = TT_IPC_MAPPED;
     } else {
-        unmap_where(is_named, &answer);
+        unmap(&answer);
         free(taken);
         tt_gpu_resource_collect();
         answer.type = TT_IPC_UNMAPPED;
@@ -232,7 +226,7 @@ bool tt_gpu_import_serve(void)
     pthread_mutex_unlock(&lock);
     if (imports && (any_dropped || tt_now() - last_probe >= PROBE_INTERVAL)) {
         last_probe = tt_now();
-        unmap_where(is_orphaned, NULL);
+        unmap(NULL);
     }
     return imports;
 }

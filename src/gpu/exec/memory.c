@@ -62,14 +62,10 @@ static tutti_status export_buffer(registration *entry)
 static void drop(registration *entry)
 {
     tt_region *region = entry->exported ? tt_region_unexport_gpu(entry->exported) : NULL;
-    if (region && tt_gpu_resource_can_free()) {
+    if (region && tt_gpu_resource_can_free())
         tt_region_release_gpu(region, true);
-    } else if (region) {
-        tt_gpu_resources retired = NULL;
-        tt_gpu_resource_keep(&retired,
-                             (tt_gpu_resource){.object = region, .dispose = release_region});
-        tt_gpu_resource_retire(&retired);
-    }
+    else if (region)
+        tt_gpu_resource_keep(NULL, (tt_gpu_resource){.object = region, .dispose = release_region});
     free(entry);
 }
 
@@ -145,10 +141,8 @@ tutti_status tt_gpu_free(void *buffer)
     void *context = drop_reference(buffer, true);
     if (!context)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%p did not come from tutti_alloc", buffer);
-    tt_gpu_resources freed = NULL;
     tutti_status status = tt_gpu_resource_keep(
-        &freed, (tt_gpu_resource){.object = buffer, .context = context, .kind = TT_CUDA_MEMORY});
-    tt_gpu_resource_retire(&freed);
+        NULL, (tt_gpu_resource){.object = buffer, .context = context, .kind = TT_CUDA_MEMORY});
     tt_gpu_service_collect();
     return status;
 }
