@@ -13,7 +13,7 @@ static tutti_status apply_timeout(const char *field, double seconds, int64_t *se
     return TUTTI_OK;
 }
 
-/* A shorter struct keeps the defaults; a longer one must not read_clock_of for anything unknown. */
+/* A shorter struct keeps the defaults; a longer one must not ask for anything unknown. */
 static tutti_status widen_config(const tutti_config *given, tutti_config *config)
 {
     if (given->size < sizeof given->size || given->size > TT_PAGE)

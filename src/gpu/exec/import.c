@@ -22,7 +22,7 @@ typedef struct import {
 
 /* The processes whose buffers one graph may read by zero copy. */
 typedef struct graph_peers {
-    LIST_ENTRY(graph_peers) connectors;
+    LIST_ENTRY(graph_peers) link;
     int count;
     uint64_t processes[];
 } graph_peers;
@@ -93,7 +93,7 @@ static void release_from_graph(void *argument)
 {
     graph_peers *ended = argument;
     pthread_mutex_lock(&lock);
-    LIST_REMOVE(ended, connectors);
+    LIST_REMOVE(ended, link);
     pthread_mutex_unlock(&lock);
     free(ended);
 }
@@ -108,7 +108,7 @@ tutti_status tt_gpu_import_retain_in_graph(const tt_team *team, void *stream)
     for (int i = 0; i < added->count; i++)
         added->processes[i] = tt_team_process(team, tt_team_local_peer(team, i));
     pthread_mutex_lock(&lock);
-    LIST_INSERT_HEAD(&graphs, added, connectors);
+    LIST_INSERT_HEAD(&graphs, added, link);
     pthread_mutex_unlock(&lock);
     return tt_cuda_retain_in_graph(stream, release_from_graph, added);
 }
@@ -117,7 +117,7 @@ static bool is_used_by_graph(uint64_t process)
 {
     bool found = false;
     pthread_mutex_lock(&lock);
-    for (const graph_peers *each = LIST_FIRST(&graphs); each; each = LIST_NEXT(each, connectors))
+    for (const graph_peers *each = LIST_FIRST(&graphs); each; each = LIST_NEXT(each, link))
         for (int i = 0; i < each->count; i++)
             found |= each->processes[i] == process;
     pthread_mutex_unlock(&lock);
