@@ -259,19 +259,9 @@ tutti_status tt_cuda_await(void *event, void *stream, bool external)
         "order two streams");
 }
 
-static tutti_status state_of(int result)
+tutti_status tt_cuda_state_of(int result)
 {
     return result == TT_CUDA_NOT_READY ? TUTTI_IN_PROGRESS : tt_cuda_check(result, "run a kernel");
-}
-
-tutti_status tt_cuda_stream_state(void *stream)
-{
-    return state_of(tt_cuda.cuStreamQuery(stream));
-}
-
-tutti_status tt_cuda_event_state(void *event)
-{
-    return state_of(tt_cuda.cuEventQuery(event));
 }
 
 tutti_status tt_cuda_memory_operations(void *stream, tt_cuda_memory_operation *operations,

@@ -109,9 +109,8 @@ tutti_status tt_cuda_retain_in_graph(void *stream, void (*release)(void *), void
 tutti_status tt_cuda_record(void *event, void *stream, bool external);
 tutti_status tt_cuda_await(void *event, void *stream, bool external);
 
-/* TUTTI_OK, TUTTI_IN_PROGRESS, or the error that has ended the context. */
-tutti_status tt_cuda_stream_state(void *stream);
-tutti_status tt_cuda_event_state(void *event);
+/* Of a query: TUTTI_OK, TUTTI_IN_PROGRESS, or the error that has ended the context. */
+tutti_status tt_cuda_state_of(int result);
 
 /* Enqueues stream memory operations, which wait for a word or write one. */
 tutti_status tt_cuda_memory_operations(void *stream, tt_cuda_memory_operation *operations,

@@ -137,7 +137,7 @@ static tutti_status offer_gpu_memory(const fifo_end *end)
             tt_cuda_check(tt_cuda.cuMemsetD8Async(end->state->offered, 0, bytes, gpu->setup_stream),
                           "clear memory"));
     }
-    tutti_status cleared = tt_cuda_stream_state(gpu->setup_stream);
+    tutti_status cleared = tt_cuda_state_of(tt_cuda.cuStreamQuery(gpu->setup_stream));
     if (cleared == TUTTI_IN_PROGRESS) {
         notify_peer(gpu, gpu->team->rank, end->peer);
         return TUTTI_OK;

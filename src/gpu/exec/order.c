@@ -27,7 +27,8 @@ tutti_status tt_gpu_order_state(const tt_gpu *gpu)
 {
     if (!gpu->order.captured)
         return is_complete(gpu) ? TUTTI_OK : TUTTI_IN_PROGRESS;
-    return TT_CUDA_IN_CONTEXT(gpu->context->handle, tt_cuda_event_state(gpu->order.last_work));
+    return TT_CUDA_IN_CONTEXT(gpu->context->handle,
+                              tt_cuda_state_of(tt_cuda.cuEventQuery(gpu->order.last_work)));
 }
 
 static void list_stream(tt_gpu_task_list *list, void *stream)

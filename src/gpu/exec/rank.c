@@ -56,8 +56,8 @@ static bool has_finished(void *owner)
     const tt_gpu *gpu = owner;
     if (!tt_gpu_is_bound(gpu) || tt_gpu_order_state(gpu) != TUTTI_IN_PROGRESS)
         return true;
-    tutti_status state =
-        TT_CUDA_IN_CONTEXT(gpu->context->handle, tt_cuda_stream_state(gpu->setup_stream));
+    tutti_status state = TT_CUDA_IN_CONTEXT(
+        gpu->context->handle, tt_cuda_state_of(tt_cuda.cuStreamQuery(gpu->setup_stream)));
     return state != TUTTI_OK && state != TUTTI_IN_PROGRESS;
 }
 

@@ -19,8 +19,8 @@ static tutti_status ask_driver(tt_gpu *gpu)
     if (now - gpu->watcher.last_query < QUERY_INTERVAL)
         return TUTTI_IN_PROGRESS;
     gpu->watcher.last_query = now;
-    tutti_status state =
-        TT_CUDA_IN_CONTEXT(gpu->context->handle, tt_cuda_stream_state(gpu->setup_stream));
+    tutti_status state = TT_CUDA_IN_CONTEXT(
+        gpu->context->handle, tt_cuda_state_of(tt_cuda.cuStreamQuery(gpu->setup_stream)));
     return state == TUTTI_OK ? TUTTI_IN_PROGRESS : state;
 }
 
