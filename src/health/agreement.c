@@ -79,11 +79,6 @@ static bool is_out(const voter *other)
     return other->marks || other->state >= TT_PEER_LEFT || other->silent;
 }
 
-static bool has_ended(const voter *other)
-{
-    return other->state >= TT_PEER_LEFT && other->state != TT_PEER_UNREACHABLE;
-}
-
 static view current_view(const tt_agreement *self)
 {
     view seen = {0};
@@ -114,14 +109,14 @@ static bool find_laggards(const tt_agreement *self, stage due, view seen, tt_ran
 
 /* Adds the ranks outside the view that could still commit, and returns how many of them cannot be
  * expected to resign: a named rank does so as soon as the mark reaches it. */
-static int find_rivals(const tt_agreement *self, tt_rank_set *rivals)
+static int find_outside_voters(const tt_agreement *self, tt_rank_set *outside)
 {
     int unresponsive = 0;
     for (int rank = 0; rank < self->team->size; rank++) {
         const voter *other = &self->voters[rank];
-        if (!is_out(other) || has_ended(other) || other->marks & TT_MARK_RESIGNED)
+        if (!is_out(other) || tt_peer_has_ended(other->state) || other->marks & TT_MARK_RESIGNED)
             continue;
-        tt_rank_set_add(rivals, rank);
+        tt_rank_set_add(outside, rank);
         unresponsive += other->silent || other->state == TT_PEER_UNREACHABLE;
     }
     return unresponsive;
@@ -135,7 +130,7 @@ static void vote_for(tt_agreement *self, view seen)
         voter *other = &self->voters[rank];
         if (!is_out(other))
             other->last_view = seen.size;
-        else if (!has_ended(other) && !other->marks)
+        else if (!tt_peer_has_ended(other->state) && !other->marks)
             tt_votes_mark(self->team, rank, TT_MARK_SILENT);
     }
     cast(self, VOTED, seen);
@@ -192,7 +187,7 @@ tt_agreement_state tt_agreement_advance(tt_agreement *agreement, tt_agreement_re
         } else if (seen.size != own->last_view) {
             if (find_laggards(agreement, TAKING_PART, seen, &result->ranks))
                 return TT_AGREEMENT_OPEN;
-            int unresponsive = find_rivals(agreement, &result->ranks);
+            int unresponsive = find_outside_voters(agreement, &result->ranks);
             if (tt_rank_set_count(&result->ranks) >= seen.size)
                 return unresponsive >= seen.size ? TT_AGREEMENT_NO_MAJORITY : TT_AGREEMENT_OPEN;
             vote_for(agreement, seen);

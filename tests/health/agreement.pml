@@ -133,14 +133,14 @@ end:
 #define HERE shm[home[me]]
 #define OWN HERE.votes[me]
 #define SEEN(silent) (everybody & ~(HERE.marked | HERE.ended | (silent)))
-#define RIVALS(silent) ((HERE.marked | (silent)) & ~(HERE.ended | HERE.resigned))
+#define OUTSIDE_VOTERS(silent) ((HERE.marked | (silent)) & ~(HERE.ended | HERE.resigned))
 #define SILENT ACROSS(home[me])
 #define IS_ACTIVE (next == 0 && !HAS(finished | HERE.marked, me))
 
 #ifdef WITHOUT_MAJORITY
 #define HAS_MAJORITY(silent) true
 #else
-#define HAS_MAJORITY(silent) (COUNT(RIVALS(silent)) < COUNT(SEEN(silent)))
+#define HAS_MAJORITY(silent) (COUNT(OUTSIDE_VOTERS(silent)) < COUNT(SEEN(silent)))
 #endif
 
 #ifdef WITHOUT_SURE
