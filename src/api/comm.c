@@ -23,7 +23,7 @@ static tutti_status init(tutti_comm **result, const tt_options *options,
 {
     tutti_status status = tt_check_rank_and_size("init", args->rank, args->size);
     if (status != TUTTI_OK) {
-        tt_bootstrap_args_release(args);
+        tt_handle_thread_release(args->source);
         return status;
     }
     tutti_comm *comm;

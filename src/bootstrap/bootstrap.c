@@ -21,10 +21,9 @@ static tt_segment_layout layout_for(const tt_bootstrap_params *params, int local
 
 static tutti_status fetch_handle(tt_bootstrap *self)
 {
-    const tt_handle_source *source = self->source;
     tutti_status status = TUTTI_OK;
-    while (source &&
-           (status = source->fetch(source->context, &self->handle)) == TUTTI_IN_PROGRESS) {
+    while (self->source &&
+           (status = tt_handle_thread_poll(self->source, &self->handle)) == TUTTI_IN_PROGRESS) {
         TT_TRY(tt_bootstrap_check_wait(self, false));
         usleep(FETCH_MICROSECONDS);
     }

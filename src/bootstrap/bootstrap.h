@@ -3,12 +3,12 @@
 #ifndef TT_BOOTSTRAP_BOOTSTRAP_H
 #define TT_BOOTSTRAP_BOOTSTRAP_H
 
-#include "bootstrap/handle.h"
+#include "bootstrap/launch/handle_thread.h"
 #include "control/team.h"
 
 typedef struct {
     tt_bootstrap_handle handle;
-    const tt_handle_source *source; /* of the handle, or NULL */
+    const tt_handle_thread *source; /* of the handle, or NULL */
     int rank;
     int size;
     int world_rank;

@@ -58,31 +58,15 @@ tutti_status tt_id_create_in_memory(tutti_id *id);
 /* Applies TUTTI_SECRET, which is never part of an id. */
 tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *handle);
 
-/* A handle that has yet to arrive. The bootstrap polls it from one thread, about once a
- * millisecond, and can be aborted or time out meanwhile. */
-typedef struct {
-    /* TUTTI_IN_PROGRESS until the handle is there. Does not block. */
-    tutti_status (*fetch)(void *context, tt_bootstrap_handle *handle);
-    /* Appends what `fetch` is waiting for. */
-    void (*describe)(void *context, tt_text *text);
-    /* Called once, however init has ended. */
-    void (*release)(void *context);
-    void *context;
-} tt_handle_source;
+typedef struct tt_handle_thread tt_handle_thread;
 
 /* What a rank starts from. */
 typedef struct {
     int rank;
     int size;
     tt_bootstrap_handle handle; /* unless there is a source; one rank alone needs neither */
-    tt_handle_source source;    /* all NULL if there is none */
+    tt_handle_thread *source;   /* of a handle that has yet to arrive, or NULL */
     bool from_tutti_run;        /* this is tutti_init under `tutti run` */
 } tt_bootstrap_args;
-
-static inline void tt_bootstrap_args_release(const tt_bootstrap_args *args)
-{
-    if (args->source.release)
-        args->source.release(args->source.context);
-}
 
 #endif

@@ -26,7 +26,7 @@ typedef struct {
     tt_fault *fault;
     tt_deadline deadline;
     tt_bootstrap_mode mode;
-    const tt_handle_source *source; /* NULL once the handle has come */
+    const tt_handle_thread *source; /* NULL once the handle has come */
     tt_bootstrap_handle handle;
 
     /* On this machine: */

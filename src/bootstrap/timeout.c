@@ -65,7 +65,7 @@ static void describe_wait(tt_bootstrap *self, tt_fault *report)
     tt_text text = tt_text_start(report->message, sizeof report->message);
     tt_text_add(&text, "init has waited %.1f s: ", (double)self->deadline.waited / TT_SECOND);
     if (self->source)
-        self->source->describe(self->source->context, &text);
+        tt_text_add(&text, "%s", tt_handle_thread_timeout_reason(self->source));
     else if (!self->rendezvous.segment)
         tt_text_add(&text,
                     "the process that came first (pid %d) does not answer; it may be stopped",

@@ -72,7 +72,7 @@ tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *
     tt_world *world = parent ? parent->monitor.world : calloc(1, sizeof *world);
     if (!comm || !world) {
         tutti_status status = TT_FAIL_SYSTEM("cannot allocate a communicator");
-        tt_bootstrap_args_release(entry);
+        tt_handle_thread_release(entry->source);
         free(comm);
         free(parent_ranks);
         if (!parent)
@@ -149,7 +149,7 @@ static tutti_status create_layers(tutti_comm *comm)
 
 static void end_join(tutti_comm *comm, tt_phase phase)
 {
-    tt_bootstrap_args_release(&comm->entry);
+    tt_handle_thread_release(comm->entry.source);
     lock_list();
     if (comm->parent)
         comm->parent->joining_children--;
@@ -183,7 +183,7 @@ static void *run_join(void *context)
         tt_job_events_open(comm->parent ? NULL : &comm->entry, &comm->options.settings);
     const tt_gpu_device *device = &comm->options.device;
     tt_bootstrap_params params = {.handle = comm->entry.handle,
-                                  .source = comm->entry.source.fetch ? &comm->entry.source : NULL,
+                                  .source = comm->entry.source,
                                   .rank = comm->rank,
                                   .size = comm->size,
                                   .world_rank = comm->monitor.world->rank,

@@ -117,7 +117,7 @@ static void check(const rank_context *self)
         CHECK((tutti_launcher(&size, NULL) || size == 1) && size == given->size);
     if (given->size < 2)
         return;
-    CHECK(first.rank == 1 && !first.source.fetch);
+    CHECK(first.rank == 1 && !first.source);
     CHECK(first.handle.loopback_only && first.handle.root.port == 0);
     CHECK_OK(tt_launcher_read(&settings, &second));
     CHECK(memcmp(&first.handle.id, &second.handle.id, sizeof(tt_bootstrap_id)) != 0);

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "bootstrap/launch/handle_thread.h"
 #include "bootstrap/launch/launcher.h"
 
 /* Below the ports that the kernel hands out, Kubernetes' node ports and PyTorch's defaults. */

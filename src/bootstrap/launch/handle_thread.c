@@ -45,24 +45,23 @@ static void *run(void *context)
     return NULL;
 }
 
-static tutti_status fetch(void *context, tt_bootstrap_handle *handle)
+tutti_status tt_handle_thread_poll(const tt_handle_thread *self, tt_bootstrap_handle *handle)
 {
-    const tt_handle_thread *self = context;
     if (state_of(self) != DONE)
         return TUTTI_IN_PROGRESS;
     *handle = self->handle;
     return tt_outcome_end(&self->outcome);
 }
 
-static void describe(void *context, tt_text *text)
+const char *tt_handle_thread_timeout_reason(const tt_handle_thread *self)
 {
-    const tt_handle_thread *self = context;
-    tt_text_add(text, "%s", self->timeout_reason);
+    return self->timeout_reason;
 }
 
-static void release(void *context)
+void tt_handle_thread_release(tt_handle_thread *self)
 {
-    tt_handle_thread *self = context;
+    if (!self)
+        return;
     pthread_t thread = self->thread;
     if (advance(self, ABANDONED) == DONE) {
         pthread_join(thread, NULL);
@@ -73,7 +72,7 @@ static void release(void *context)
 }
 
 tutti_status tt_handle_thread_start(tt_handle_task *task, const void *context, size_t context_bytes,
-                                    const char *timeout_reason, tt_handle_source *source)
+                                    const char *timeout_reason, tt_handle_thread **thread)
 {
     tt_handle_thread *self = calloc(1, sizeof *self + context_bytes);
     if (!self)
@@ -83,7 +82,7 @@ tutti_status tt_handle_thread_start(tt_handle_task *task, const void *context, s
     snprintf(self->timeout_reason, sizeof self->timeout_reason, "%s", timeout_reason);
     tutti_status status = tt_thread_start(&self->thread, "tutti-launch", run, self);
     if (status == TUTTI_OK)
-        *source = (tt_handle_source){fetch, describe, release, self};
+        *thread = self;
     else
         free(self);
     return status;

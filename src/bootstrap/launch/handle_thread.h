@@ -5,15 +5,20 @@
 
 #include "bootstrap/handle.h"
 
-typedef struct tt_handle_thread tt_handle_thread;
-
 typedef tutti_status tt_handle_task(const tt_handle_thread *self, void *context,
                                     tt_bootstrap_handle *handle);
 
 /* Copies the context. `timeout_reason` goes into the error if init times out first. */
 tutti_status tt_handle_thread_start(tt_handle_task *task, const void *context, size_t context_bytes,
-                                    const char *timeout_reason, tt_handle_source *source);
+                                    const char *timeout_reason, tt_handle_thread **thread);
 
 bool tt_handle_thread_is_abandoned(const tt_handle_thread *self);
+
+/* TUTTI_IN_PROGRESS until the handle is there. Does not block. */
+tutti_status tt_handle_thread_poll(const tt_handle_thread *self, tt_bootstrap_handle *handle);
+const char *tt_handle_thread_timeout_reason(const tt_handle_thread *self);
+
+/* Called once, however init has ended. Takes NULL. */
+void tt_handle_thread_release(tt_handle_thread *self);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef TT_BOOTSTRAP_LAUNCH_LAUNCH_H
 #define TT_BOOTSTRAP_LAUNCH_LAUNCH_H
 
-#include "bootstrap/handle.h"
+#include "bootstrap/launch/handle_thread.h"
 
 /* Rank 0 of 1 without a launcher. Each call gives a new bootstrap id. */
 tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *args);

@@ -130,7 +130,7 @@ static tutti_status read_job(const tt_launch *launch, const char *size, tt_boots
     }
     TT_TRY(pmix_acquire(launch->launcher));
     tutti_status status = ask_launcher(launch, args);
-    if (!args->source.fetch)
+    if (!args->source)
         pmix_release();
     return status;
 }

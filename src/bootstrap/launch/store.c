@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "base/outcome.h"
-#include "bootstrap/launch/handle_thread.h"
 
 #define NO_HANDLE "none"
 
