@@ -92,7 +92,7 @@ static tutti_status exchange_id(const exchange *ranks, tutti_comm **comm,
     contribution own = {.rank = ranks->rank, .reason = ""};
     TT_TRY(gather_round(ranks, prepare(comm, config, marker, &own), &own));
     tutti_status status =
-        ranks->rank == 0 ? tt_id_create_for_scope(find_scope(ranks, marker), &own.id) : TUTTI_OK;
+        ranks->rank == 0 ? tt_id_create(find_scope(ranks, marker), &own.id) : TUTTI_OK;
     TT_TRY(gather_round(ranks, status, &own));
     *id = ranks->gathered[0].id;
     return TUTTI_OK;

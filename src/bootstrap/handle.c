@@ -47,12 +47,13 @@ static tutti_status open_root_if_possible(tt_bootstrap_handle *handle)
 }
 
 /* The id keeps as many of the root's addresses as fit. */
-static tutti_status create(bool loopback_only, bool with_root, tutti_id *id)
+tutti_status tt_id_create(tt_bootstrap_scope scope, tutti_id *id)
 {
+    bool loopback_only = scope != TT_SCOPE_NETWORK;
     tt_bootstrap_handle handle = {.loopback_only = loopback_only};
     TT_TRY(tt_random_fill(&handle.id, sizeof handle.id));
     TT_TRY(tt_secret_random(&handle.secret));
-    if (with_root)
+    if (scope != TT_SCOPE_SHM)
         TT_TRY(open_root_if_possible(&handle));
     id_fields fields = {.id = handle.id, .secret = handle.secret, .loopback_only = loopback_only};
     memcpy(fields.magic, magic, sizeof magic);
@@ -61,16 +62,6 @@ static tutti_status create(bool loopback_only, bool with_root, tutti_id *id)
     TT_TRY(tt_handle_from_id(id, &handle));
     tt_root_bind(&handle);
     return TUTTI_OK;
-}
-
-tutti_status tt_id_create(bool loopback_only, tutti_id *id)
-{
-    return create(loopback_only, true, id);
-}
-
-tutti_status tt_id_create_in_memory(tutti_id *id)
-{
-    return create(true, false, id);
 }
 
 void tt_handle_require_key(tt_bootstrap_handle *handle, const tt_secret *job)
@@ -124,7 +115,7 @@ tutti_status tutti_id_create(tutti_id *id)
 {
     if (!id)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_id_create: id is NULL");
-    return tt_id_create(false, id);
+    return tt_id_create(TT_SCOPE_NETWORK, id);
 }
 
 tutti_status tutti_id_require_key(tutti_id *id)

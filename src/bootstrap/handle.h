@@ -49,11 +49,16 @@ void tt_handle_require_key(tt_bootstrap_handle *handle, const tt_secret *job);
 /* Appends what to do about a root that denies the handle's secret. */
 void tt_handle_describe_denial(const tt_bootstrap_handle *handle, tt_text *text);
 
-/* A random id. This process runs its root until one of its own ranks has finished init with it. */
-tutti_status tt_id_create(bool loopback_only, tutti_id *id);
+/* What the ranks need to bootstrap, from least to most. */
+typedef enum {
+    TT_SCOPE_SHM,      /* they all share memory, and need no network */
+    TT_SCOPE_LOOPBACK, /* they are on one machine, but asked for a network */
+    TT_SCOPE_NETWORK
+} tt_bootstrap_scope;
 
-/* A random id without a root, for ranks that share memory. */
-tutti_status tt_id_create_in_memory(tutti_id *id);
+/* A random id. Beyond TT_SCOPE_SHM it has a root, which this process runs until one of its own
+ * ranks has finished init with it. */
+tutti_status tt_id_create(tt_bootstrap_scope scope, tutti_id *id);
 
 /* Applies TUTTI_SECRET, which is never part of an id. */
 tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *handle);

@@ -90,7 +90,8 @@ static uint64_t secret_digest(const tt_bootstrap_handle *handle)
 static tutti_status create_private_id(tt_bootstrap *self)
 {
     tt_bootstrap_handle handle;
-    TT_TRY(tt_id_create(self->handle.loopback_only, &self->header->private_id));
+    TT_TRY(tt_id_create(self->handle.loopback_only ? TT_SCOPE_LOOPBACK : TT_SCOPE_NETWORK,
+                        &self->header->private_id));
     TT_TRY(tt_handle_from_id(&self->header->private_id, &handle));
     self->private_root = tt_root_hold(&handle);
     return TUTTI_OK;

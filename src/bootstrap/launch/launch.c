@@ -157,9 +157,3 @@ tt_bootstrap_scope tt_bootstrap_scope_of(const tt_settings *settings, bool one_m
         settings->transport == TT_TRANSPORT_TCP || settings->transport == TT_TRANSPORT_FABRIC;
     return wants_network ? TT_SCOPE_LOOPBACK : TT_SCOPE_SHM;
 }
-
-tutti_status tt_id_create_for_scope(tt_bootstrap_scope scope, tutti_id *id)
-{
-    return scope == TT_SCOPE_SHM ? tt_id_create_in_memory(id)
-                                 : tt_id_create(scope == TT_SCOPE_LOOPBACK, id);
-}

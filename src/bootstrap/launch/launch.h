@@ -7,16 +7,6 @@
 /* Rank 0 of 1 without a launcher. Each call gives a new bootstrap id. */
 tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *args);
 
-/* What the ranks need to bootstrap, from least to most. */
-typedef enum {
-    TT_SCOPE_SHM,      /* they all share memory, and need no network */
-    TT_SCOPE_LOOPBACK, /* they are on one machine, but asked for a network */
-    TT_SCOPE_NETWORK
-} tt_bootstrap_scope;
-
 tt_bootstrap_scope tt_bootstrap_scope_of(const tt_settings *settings, bool one_machine);
-
-/* A random id that opens no more ports than `scope` needs. */
-tutti_status tt_id_create_for_scope(tt_bootstrap_scope scope, tutti_id *id);
 
 #endif

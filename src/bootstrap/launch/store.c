@@ -58,7 +58,7 @@ tutti_status tt_store_fetch(const tt_store *store, tt_bootstrap_scope scope,
 {
     exchange own = {.store = store, .rank = args->rank, .value = NO_HANDLE};
     tutti_id id;
-    if (args->rank == 0 && tt_outcome_add(&own.outcome, tt_id_create_for_scope(scope, &id)))
+    if (args->rank == 0 && tt_outcome_add(&own.outcome, tt_id_create(scope, &id)))
         tt_id_format(&id, own.value);
     char timeout_reason[128];
     snprintf(timeout_reason, sizeof timeout_reason,
