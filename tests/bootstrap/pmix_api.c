@@ -1,5 +1,6 @@
 /* Compares what the library declares of PMIx with PMIx's own header. */
 #include "bootstrap/launch/pmix_api.h"
+#include "base/compiler.h"
 
 #include "support/check.h"
 

@@ -8,6 +8,8 @@
 #include "bootstrap/launch/launcher.h"
 #include "bootstrap/launch/procfs.h"
 
+#define HINT "set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or use tutti_mpi.h"
+
 /* The order breaks ties. They arise when a launcher forwards its own environment, or sets another's
  * variables as well. */
 static const tt_launcher *const launchers[] = {
@@ -68,8 +70,7 @@ static candidate choose(void)
      * would otherwise run alone. */
     if (size_of(&chosen) != 1)
         return chosen;
-    const tt_launcher *other;
-    for (size_t i = 0; (other = tt_unsupported_launcher(i)); i++) {
+    for (const tt_launcher *other = tt_unsupported_launchers; other->name; other++) {
         candidate found = locate(other);
         if (size_of(&found) != 1)
             chosen = nearer(chosen, found);
@@ -88,7 +89,7 @@ static tutti_status refuse_partial_variables(void)
         if (tt_variable(size) && unset && tt_variable_hint(size) != 1)
             return TT_FAIL(TUTTI_ERR_ARGUMENT,
                            "%s is %.20s, but %s is not set, so tutti_init cannot find the other "
-                           "ranks; " TT_LAUNCH_HINT "; to run alone, unset %s",
+                           "ranks; " HINT "; to run alone, unset %s",
                            size, tt_variable(size), unset, size);
     }
     return TUTTI_OK;
@@ -107,7 +108,12 @@ tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *ar
     if (!launcher)
         return refuse_partial_variables();
     if (!launcher->read)
-        return tt_unsupported_refuse(launcher);
+        return TT_FAIL(
+            TUTTI_ERR_UNSUPPORTED,
+            "%s started this process without PMIx or PMI_FD, so tutti_init cannot find the "
+            "other ranks; %s%s" HINT "; to run alone, unset %s",
+            launcher->name, launcher->remedy ? launcher->remedy : "",
+            launcher->remedy ? ", or " : "", launcher->rank);
     tt_launch launch = {.settings = settings, .launcher = chosen.process};
     /* Relaxed: the counter publishes no other data. */
     static _Atomic uint64_t calls;
@@ -121,8 +127,7 @@ tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *ar
 static void add_native_variables(const candidate *chosen, int *size, int *local_rank)
 {
     int rank = tt_variable_hint(chosen->launcher->rank);
-    const tt_launcher *other;
-    for (size_t i = 0; (other = tt_unsupported_launcher(i)); i++) {
+    for (const tt_launcher *other = tt_unsupported_launchers; other->name; other++) {
         candidate found = locate(other);
         if (found.distance != chosen->distance || tt_variable_hint(other->rank) != rank)
             continue;

@@ -34,13 +34,8 @@ typedef struct {
 extern const tt_launcher tt_launcher_tutti_run, tt_launcher_torchrun, tt_launcher_master_addr,
     tt_launcher_pmix, tt_launcher_srun_pmix, tt_launcher_pmi, tt_launcher_srun;
 
-/* ---- unsupported.c ---- */
-
-#define TT_LAUNCH_HINT "set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, or use tutti_mpi.h"
-
-/* From index 0; NULL past the last. */
-const tt_launcher *tt_unsupported_launcher(size_t index);
-tutti_status tt_unsupported_refuse(const tt_launcher *launcher);
+/* Ends with one that has no name. */
+extern const tt_launcher tt_unsupported_launchers[];
 
 /* ---- variable.c ---- */
 
@@ -61,7 +56,7 @@ tutti_status tt_variable_rank_and_size(const char *rank_name, const char *size_n
 bool tt_id_parse(const char *text, tutti_id *id);
 void tt_id_format(const tutti_id *id, char text[TT_ID_DIGITS + 1]);
 
-/* ---- agreed.c ---- */
+/* ---- derived_handle.c ---- */
 
 #define TT_JOB_NAME_BYTES 1024
 #define TT_HOST_BYTES 256

@@ -177,8 +177,7 @@ static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *args)
         pmi_inode = inode_of(descriptor);
         tt_store_at_exit(send_finalize);
     }
-    static const tt_store store = {"PMI", broadcast};
-    return tt_store_fetch(&store, scope, args);
+    return tt_store_fetch("PMI", broadcast, scope, args);
 }
 
 /* srun --mpi=pmi2 takes one client per task, and that may have to be the program's MPI. */

@@ -5,10 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 
+#include "base/system.h"
 #include "bootstrap/launch/pmix_api.h"
+#include "bootstrap/launch/procfs.h"
 #include "bootstrap/launch/store.h"
 
+#define LIBRARY "libpmix.so.2"
 #define SLURM_PREFIX "slurm.pmix."
 
 /* Guards `users`. The other variables do not change while it is above 0. */
@@ -16,6 +20,40 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int users;
 static tt_pmix pmix;
 static tt_pmix_process self;
+
+static bool bind_all(void *library)
+{
+    const tt_symbol functions[] = {{"PMIx_Init", &pmix.init},
+                                   {"PMIx_Finalize", &pmix.finalize},
+                                   {"PMIx_Put", &pmix.put},
+                                   {"PMIx_Commit", &pmix.commit},
+                                   {"PMIx_Fence", &pmix.fence},
+                                   {"PMIx_Get", &pmix.get},
+                                   {"PMIx_Error_string", &pmix.explain},
+                                   {"PMIx_Get_version", &pmix.version}};
+    return tt_symbols_bind(library, functions, TT_COUNT_OF(functions));
+}
+
+/* The launcher's own copy is the one that its MPI would load, and may be on no search path. */
+static void *open_launchers_copy(pid_t launcher)
+{
+    char *path = getauxval(AT_SECURE) ? NULL : tt_procfs_find_library(launcher, LIBRARY);
+    void *library = path ? dlopen(path, RTLD_NOW) : NULL;
+    free(path);
+    return library;
+}
+
+/* `launcher` may be 0. The library stays loaded. */
+static tutti_status load(pid_t launcher)
+{
+    if (bind_all(dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD)) ||
+        bind_all(open_launchers_copy(launcher)) || bind_all(dlopen(LIBRARY, RTLD_NOW)))
+        return TUTTI_OK;
+    return TT_FAIL(TUTTI_ERR_SYSTEM,
+                   "a PMIx launcher started this job, but " LIBRARY " cannot be loaded (%s); add "
+                   "its folder to LD_LIBRARY_PATH, or use tutti_mpi.h or srun --mpi=none",
+                   dlerror());
+}
 
 static tutti_status check(const char *function, int status)
 {
@@ -45,7 +83,7 @@ static bool must_stay_until_exit(void)
 
 static tutti_status start(pid_t launcher)
 {
-    TT_TRY(tt_pmix_load(launcher, &pmix));
+    TT_TRY(load(launcher));
     TT_TRY(check("PMIx_Init", pmix.init(&self, NULL, 0)));
     if (must_stay_until_exit()) {
         users++;
@@ -111,9 +149,9 @@ static tutti_status ask_launcher(const tt_launch *launch, tt_bootstrap_args *arg
     args->size = (int)size.number;
     if (args->size == 1)
         return TUTTI_OK;
-    static const tt_store store = {"PMIx", broadcast};
-    return tt_store_fetch(
-        &store, tt_bootstrap_scope_of(launch->settings, local_size.number == size.number), args);
+    return tt_store_fetch("PMIx", broadcast,
+                          tt_bootstrap_scope_of(launch->settings, local_size.number == size.number),
+                          args);
 }
 
 /* `size` names the variable that holds the size of a job known to be on one machine, or is NULL. */

@@ -4,10 +4,8 @@
 #define TT_BOOTSTRAP_LAUNCH_PMIX_API_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
-#include <sys/types.h>
-
-#include "base/error.h"
 
 #define TT_PMIX_ALL_RANKS (UINT32_MAX - 1)
 #define TT_PMIX_GLOBAL 3
@@ -53,8 +51,5 @@ typedef struct {
     const char *(*explain)(int status);
     const char *(*version)(void);
 } tt_pmix;
-
-/* `launcher` may be 0. The library stays loaded. */
-tutti_status tt_pmix_load(pid_t launcher, tt_pmix *pmix);
 
 #endif

@@ -15,7 +15,8 @@ static uint64_t broadcasts_started;
 static uint64_t broadcasts_ended;
 
 typedef struct {
-    const tt_store *store;
+    const char *name;
+    tt_store_broadcast *broadcast;
     uint64_t sequence;
     int rank;
     char value[TT_STORE_VALUE_BYTES];
@@ -30,7 +31,7 @@ static tutti_status broadcast_in_order(exchange *own)
     while (broadcasts_ended != own->sequence)
         pthread_cond_wait(&broadcast_ended, &lock);
     pthread_mutex_unlock(&lock);
-    tutti_status status = own->store->broadcast(own->rank, key, own->value);
+    tutti_status status = own->broadcast(own->rank, key, own->value);
     pthread_mutex_lock(&lock);
     broadcasts_ended++;
     pthread_cond_broadcast(&broadcast_ended);
@@ -49,21 +50,20 @@ static tutti_status broadcast_id(const tt_handle_thread *self, void *context,
         return TT_FAIL(TUTTI_ERR_PEER_LOST, "rank 0 cannot start; its own error says why");
     tutti_id id;
     if (!tt_id_parse(own->value, &id))
-        return TT_FAIL(TUTTI_ERR_SYSTEM, "%s returned a damaged id", own->store->name);
+        return TT_FAIL(TUTTI_ERR_SYSTEM, "%s returned a damaged id", own->name);
     return tt_handle_from_id(&id, handle);
 }
 
-tutti_status tt_store_fetch(const tt_store *store, tt_bootstrap_scope scope,
-                            tt_bootstrap_args *args)
+tutti_status tt_store_fetch(const char *name, tt_store_broadcast *broadcast,
+                            tt_bootstrap_scope scope, tt_bootstrap_args *args)
 {
-    exchange own = {.store = store, .rank = args->rank, .value = NO_HANDLE};
+    exchange own = {name, broadcast, .rank = args->rank, .value = NO_HANDLE};
     tutti_id id;
     if (args->rank == 0 && tt_outcome_add(&own.outcome, tt_id_create(scope, &id)))
         tt_id_format(&id, own.value);
     char timeout_reason[128];
     snprintf(timeout_reason, sizeof timeout_reason,
-             "not all %d ranks have called tutti_init; %s does not tell which", args->size,
-             store->name);
+             "not all %d ranks have called tutti_init; %s does not tell which", args->size, name);
     pthread_mutex_lock(&lock);
     own.sequence = broadcasts_started;
     tutti_status status =

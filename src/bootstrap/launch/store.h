@@ -6,16 +6,14 @@
 
 #define TT_STORE_VALUE_BYTES (TT_ID_DIGITS + 1)
 
-typedef struct {
-    const char *name;
-    /* Collective, and blocks: every rank's `value` becomes rank 0's, a word of letters and digits.
-     * A process makes one such call at a time, in the order of its calls to tutti_init. */
-    tutti_status (*broadcast)(int rank, const char *key, char value[TT_STORE_VALUE_BYTES]);
-} tt_store;
+/* Collective, and blocks: every rank's `value` becomes rank 0's, a word of letters and digits. A
+ * process makes one such call at a time, in the order of its calls to tutti_init. */
+typedef tutti_status tt_store_broadcast(int rank, const char *key,
+                                        char value[TT_STORE_VALUE_BYTES]);
 
 /* If this succeeds, `broadcast` is called exactly once, even if init fails. */
-tutti_status tt_store_fetch(const tt_store *store, tt_bootstrap_scope scope,
-                            tt_bootstrap_args *args);
+tutti_status tt_store_fetch(const char *name, tt_store_broadcast *broadcast,
+                            tt_bootstrap_scope scope, tt_bootstrap_args *args);
 
 /* Launchers fail a job whose process exits without finalizing PMI or PMIx, but an MPI in the same
  * process cannot start after that. So `finalize` runs after the program's exit handlers, and only

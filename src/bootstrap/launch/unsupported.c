@@ -8,7 +8,7 @@
     }
 
 /* The general ones come last, since the others set their variables too. */
-static const tt_launcher launchers[] = {
+const tt_launcher tt_unsupported_launchers[] = {
     LAUNCHER("Cray PALS", "PALS_RANKID", .size = "PMI_SIZE", .local_rank = "PALS_LOCAL_RANKID",
              .remedy = "give mpiexec --pmi=pmix"),
     LAUNCHER("aprun", "ALPS_APP_PE", .size = "PMI_SIZE"),
@@ -32,18 +32,5 @@ static const tt_launcher launchers[] = {
     LAUNCHER("a launcher that sets PMI_RANK", "PMI_RANK", .size = "PMI_SIZE",
              .local_rank = "PMI_LOCAL_RANK", .remedy = "let PMI_FD and PMI_SIZE reach the program"),
     LAUNCHER("a launcher that sets PMIX_RANK", "PMIX_RANK",
-             .remedy = "let all its PMIX_* variables reach the program")};
-
-const tt_launcher *tt_unsupported_launcher(size_t index)
-{
-    return index < TT_COUNT_OF(launchers) ? &launchers[index] : NULL;
-}
-
-tutti_status tt_unsupported_refuse(const tt_launcher *launcher)
-{
-    return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
-                   "%s started this process without PMIx or PMI_FD, so tutti_init cannot find the "
-                   "other ranks; %s%s" TT_LAUNCH_HINT "; to run alone, unset %s",
-                   launcher->name, launcher->remedy ? launcher->remedy : "",
-                   launcher->remedy ? ", or " : "", launcher->rank);
-}
+             .remedy = "let all its PMIX_* variables reach the program"),
+    {NULL}};
