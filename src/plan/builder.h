@@ -9,7 +9,7 @@
 
 #include "plan/plan.h"
 
-typedef struct {
+typedef struct tt_builder {
     /* The algorithm sets `blocks`, the two spans, `hops` and `partials`, unless the default
      * holds. */
     tt_plan plan;
@@ -26,14 +26,6 @@ typedef struct {
     tt_space measured; /* for the steps that follow */
     uint32_t span;     /* of the open step */
 } tt_builder;
-
-typedef struct {
-    bool keeps_order;
-    bool node_aware;
-    bool scratch_free; /* this and the next are copied to tt_plan */
-    uint8_t direct_phases;
-    void (*write[TT_KIND_COUNT])(tt_builder *builder);
-} tt_algorithm_info;
 
 extern const tt_algorithm_info tt_algorithm_one_shot, tt_algorithm_two_shot,
     tt_algorithm_halving_doubling, tt_algorithm_ring, tt_algorithm_double_tree,

@@ -5,7 +5,8 @@
 #include "base/error.h"
 #include "plan/builder.h"
 
-static const tt_algorithm_info *const algorithms[TT_ALGO_COUNT] = {
+const tt_algorithm_info *const tt_algorithms[TT_ALGO_COUNT] = {
+    [TT_ALGO_AUTO] = &(const tt_algorithm_info){0},
     [TT_ALGO_ONE_SHOT] = &tt_algorithm_one_shot,
     [TT_ALGO_TWO_SHOT] = &tt_algorithm_two_shot,
     [TT_ALGO_HALVING_DOUBLING] = &tt_algorithm_halving_doubling,
@@ -16,26 +17,6 @@ static const tt_algorithm_info *const algorithms[TT_ALGO_COUNT] = {
     [TT_ALGO_NODE_TWO_SHOT] = &tt_algorithm_node_two_shot,
     [TT_ALGO_NODE_TREE] = &tt_algorithm_node_tree,
 };
-
-bool tt_plan_exists(tt_algorithm algorithm, tt_kind kind)
-{
-    return algorithms[algorithm] && algorithms[algorithm]->write[kind];
-}
-
-bool tt_plan_keeps_order(tt_algorithm algorithm)
-{
-    return algorithms[algorithm] && algorithms[algorithm]->keeps_order;
-}
-
-bool tt_plan_is_node_aware(tt_algorithm algorithm)
-{
-    return algorithms[algorithm] && algorithms[algorithm]->node_aware;
-}
-
-bool tt_plan_is_direct(tt_algorithm algorithm)
-{
-    return algorithms[algorithm] && algorithms[algorithm]->direct_phases > 0;
-}
 
 static tutti_status check_key(const tt_plan_key *key)
 {
@@ -54,7 +35,7 @@ static tutti_status check_key(const tt_plan_key *key)
 static tutti_status write_plan(const tt_plan_key *key, const tt_placement *placement,
                                tt_plan **plan)
 {
-    void (*write_steps)(tt_builder *) = algorithms[key->algorithm]->write[key->kind];
+    void (*write_steps)(tt_builder *) = tt_algorithms[key->algorithm]->write[key->kind];
     tt_builder builder = tt_builder_start(key, placement, NULL, NULL);
     write_steps(&builder);
 
@@ -73,8 +54,8 @@ static tutti_status write_plan(const tt_plan_key *key, const tt_placement *place
     }
     tt_builder_finish(&builder);
     *built = builder.plan;
-    built->scratch_free = algorithms[key->algorithm]->scratch_free;
-    built->direct_phases = algorithms[key->algorithm]->direct_phases;
+    built->scratch_free = tt_algorithms[key->algorithm]->scratch_free;
+    built->direct_phases = tt_algorithms[key->algorithm]->direct_phases;
     *plan = built;
     return TUTTI_OK;
 }
@@ -82,18 +63,13 @@ static tutti_status write_plan(const tt_plan_key *key, const tt_placement *place
 tutti_status tt_plan_build(const tt_plan_key *key, tt_plan **plan)
 {
     TT_TRY(check_key(key));
-    if (key->placement || !tt_plan_is_node_aware(key->algorithm))
+    if (key->placement || !tt_algorithms[key->algorithm]->node_aware)
         return write_plan(key, key->placement, plan);
     tt_placement *one_machine;
     TT_TRY(tt_placement_create(&TT_ONE_MACHINE, key->ranks, &one_machine));
     tutti_status status = write_plan(key, one_machine, plan);
     tt_placement_destroy(one_machine);
     return status;
-}
-
-void tt_plan_free(tt_plan *plan)
-{
-    free(plan);
 }
 
 /* The chunk ignores the count, which in a variable-size all-to-all differs from rank to rank. */

@@ -50,21 +50,26 @@ typedef struct {
     uint8_t direct_phases;
 } tt_plan;
 
-bool tt_plan_exists(tt_algorithm algorithm, tt_kind kind);
+struct tt_builder;
 
-/* Whether its reductions follow the canonical tree over the ranks, unless the key has
- * `any_order`. */
-bool tt_plan_keeps_order(tt_algorithm algorithm);
+typedef struct {
+    bool keeps_order;  /* reductions follow the canonical tree, unless the key has `any_order` */
+    bool node_aware;   /* it uses the placement; on one machine it equals another algorithm */
+    bool scratch_free; /* this and the next are copied to tt_plan */
+    uint8_t direct_phases;
+    void (*write[TT_KIND_COUNT])(struct tt_builder *builder); /* NULL for a kind without a plan */
+} tt_algorithm_info;
 
-/* Whether it uses the placement. On one machine it is equivalent to another algorithm. */
-bool tt_plan_is_node_aware(tt_algorithm algorithm);
+/* TT_ALGO_AUTO's is all zeros. */
+extern const tt_algorithm_info *const tt_algorithms[TT_ALGO_COUNT];
 
-/* Whether its plans have `direct_phases`. */
-bool tt_plan_is_direct(tt_algorithm algorithm);
+static inline bool tt_plan_exists(tt_algorithm algorithm, tt_kind kind)
+{
+    return tt_algorithms[algorithm]->write[kind] != NULL;
+}
 
-/* For two ranks or more. TUTTI_ERR_UNSUPPORTED if the algorithm has no plan for this kind. */
+/* For two ranks or more. TUTTI_ERR_UNSUPPORTED unless the plan exists. The caller frees it. */
 tutti_status tt_plan_build(const tt_plan_key *key, tt_plan **plan);
-void tt_plan_free(tt_plan *plan);
 
 /* Cuts a call so that no message exceeds `message_bytes`, which the plan must fit. */
 tt_layout tt_plan_layout(const tt_plan *plan, const tt_call *call, size_t message_bytes);

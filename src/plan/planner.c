@@ -56,7 +56,7 @@ static void free_table(kind_table *table, int roots)
 {
     for (int algorithm = 0; table && algorithm < TT_ALGO_COUNT; algorithm++) {
         for (int root = 0; table->plans[algorithm] && root < roots; root++)
-            tt_plan_free(table->plans[algorithm][root]);
+            free(table->plans[algorithm][root]);
         free(table->plans[algorithm]);
     }
     free(table);
@@ -89,7 +89,7 @@ static bool order_is_free(tt_order order, const tt_signature *call)
 static bool can_serve(tt_algorithm algorithm, tt_order order, const tt_signature *call)
 {
     return tt_plan_exists(algorithm, call->kind) &&
-           (tt_plan_keeps_order(algorithm) || order_is_free(order, call));
+           (tt_algorithms[algorithm]->keeps_order || order_is_free(order, call));
 }
 
 /* Half octaves: class 2k starts at 2^k bytes, and class 2k + 1 at one and a half times that. */
@@ -176,9 +176,9 @@ static const char *obstacle_of(const tt_planner *planner, const tt_call *call,
 {
     if (!can_serve(algorithm, planner->order, &call->signature))
         return why_unable(algorithm, &call->signature);
-    if (tt_plan_is_node_aware(algorithm) && !planner->placement)
+    if (tt_algorithms[algorithm]->node_aware && !planner->placement)
         return "it is for several machines";
-    if (planner->ranks == 2 && !tt_plan_is_direct(algorithm))
+    if (planner->ranks == 2 && !tt_algorithms[algorithm]->direct_phases)
         return "between two ranks it only repeats one-shot or two-shot";
     return NULL;
 }
@@ -276,7 +276,7 @@ static tutti_status build_plan(const tt_link_costs *costs, tt_plan_key key, tt_p
     TT_TRY(tt_plan_build(&key, &built));
     if (!tt_plan_fits(built, costs->message_bytes)) {
         size_t needed = tt_plan_least_message(built);
-        tt_plan_free(built);
+        free(built);
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                        "TUTTI_ALGO=%s cannot serve %s on %d ranks: it needs messages of %zu bytes, "
                        "and the links carry %zu; unset TUTTI_ALGO or use %s",

@@ -107,7 +107,7 @@ static tutti_status read_rank(sampler *s, int rank, tt_load *load)
     profile->shape = *plan;
     profile->shape.steps = NULL;
     profile->shape.operands = NULL;
-    tt_plan_free(plan);
+    free(plan);
     return TUTTI_OK;
 }
 

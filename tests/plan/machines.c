@@ -120,7 +120,7 @@ static void prove(const cluster *c, tt_plan_key key)
             fprintf(stderr, "%d ", c->machine_of[rank]);
         FAIL("with the ranks on these machines, %s", tutti_last_error());
     }
-    if (tt_plan_is_node_aware(key.algorithm))
+    if (tt_algorithms[key.algorithm]->node_aware)
         check_crossings(c, set);
     plan_set_free(set);
 }
@@ -145,7 +145,7 @@ static void prove_cluster(cluster c)
     renumber_machines(&c);
     for (tt_kind kind = 0; c.machines > 1 && tt_kind_is_collective(kind); kind++) {
         for (tt_algorithm algorithm = 0; algorithm < TT_ALGO_COUNT; algorithm++) {
-            bool aware = tt_plan_is_node_aware(algorithm);
+            bool aware = tt_algorithms[algorithm]->node_aware;
             if (!tt_plan_exists(algorithm, kind) || (!aware && c.ranks > FLAT_PLANS_UP_TO))
                 continue;
             for (int variant = 0; variant < (aware && tt_kind_reduces(kind) ? 4 : 2); variant++)
@@ -223,7 +223,7 @@ int main(void)
     prove_cluster(round_robin(130, 1, 6));
 #endif
     for (tt_algorithm algorithm = 0; algorithm < TT_ALGO_COUNT; algorithm++) {
-        if (!tt_plan_is_node_aware(algorithm))
+        if (!tt_algorithms[algorithm]->node_aware)
             continue;
         test_links_are_even(algorithm, 4, 2, false);
         test_links_are_even(algorithm, 16, 8, false);

@@ -22,7 +22,7 @@ plan_set plan_set_build(tt_plan_key key)
 void plan_set_free(plan_set set)
 {
     for (int rank = 0; rank < set.ranks; rank++)
-        tt_plan_free(set.plans[rank]);
+        free(set.plans[rank]);
     free(set.plans);
 }
 

@@ -1,7 +1,9 @@
 /* The planner's choices, its refusals, and the layouts that go with them. */
-#include "plan/planner.h"
+#include <stdlib.h>
+
 #include "plan/cost.h"
 #include "plan/plan_set.h"
+#include "plan/planner.h"
 #include "support/check.h"
 
 #define KIB ((uint64_t)1 << 10)
@@ -94,7 +96,7 @@ static void test_ranks_agree(tt_kind kind, int ranks, const tt_link_costs *costs
         const tt_plan *plan = plan_for(last, call);
         CHECK(plan->key.algorithm == plans[i]->key.algorithm && plan->key.rank == ranks - 1);
         CHECK(tt_plan_fits(plan, costs->message_bytes));
-        CHECK(!tt_kind_reduces(kind) || tt_plan_keeps_order(plan->key.algorithm));
+        CHECK(!tt_kind_reduces(kind) || tt_algorithms[plan->key.algorithm]->keeps_order);
         CHECK(plan_for(first, call) == plans[i]);
     }
     tt_planner_destroy(first);
@@ -129,9 +131,9 @@ static void test_order_limits_the_choice(void)
     tt_call product = call_of(TT_REDUCE, 64 * MIB, TUTTI_F32, TUTTI_PROD);
     for (tt_order order = TT_ORDER_FIXED; order <= TT_ORDER_ANY; order++) {
         tt_planner *planner = planner_for(0, 1024, &pipelined, &(tt_settings){.order = order});
-        CHECK(!tt_plan_keeps_order(plan_for(planner, max)->key.algorithm));
-        CHECK(tt_plan_keeps_order(plan_for(planner, product)->key.algorithm));
-        CHECK(tt_plan_keeps_order(plan_for(planner, sum)->key.algorithm) ==
+        CHECK(!tt_algorithms[plan_for(planner, max)->key.algorithm]->keeps_order);
+        CHECK(tt_algorithms[plan_for(planner, product)->key.algorithm]->keeps_order);
+        CHECK(tt_algorithms[plan_for(planner, sum)->key.algorithm]->keeps_order ==
               (order == TT_ORDER_FIXED));
         tt_planner_destroy(planner);
     }
@@ -253,7 +255,7 @@ static void test_layouts(tt_algorithm algorithm, tt_kind kind)
             check_layout(plan, type, TUTTI_AVG, 2 * bytes);
         }
     }
-    tt_plan_free(plan);
+    free(plan);
 }
 
 /* The host executor's low-latency path does not read this plan, but must match it. */

@@ -101,7 +101,7 @@ static tutti_status finish_reduction(tt_check_run *run, const tt_plan *plan, tt_
     tt_tree *expected = &run->results[value.position];
     if (value.tree != run->trees.canonical && (!*expected || value.tree != *expected)) {
         TT_TRY(tt_trees_check_complete(&run->trees, value.tree));
-        TT_CHECK_THAT(!tt_plan_keeps_order(plan->key.algorithm) || plan->key.any_order,
+        TT_CHECK_THAT(!tt_algorithms[plan->key.algorithm]->keeps_order || plan->key.any_order,
                       "the result is not in the canonical order");
     }
     TT_CHECK_THAT(!*expected || value.tree == *expected, "another rank's result has another order");
