@@ -3,8 +3,11 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -44,6 +47,22 @@ uint64_t tt_thread_id(void)
 tutti_status tt_random_fill(void *bytes, size_t count)
 {
     return getentropy(bytes, count) == 0 ? TUTTI_OK : TT_FAIL_SYSTEM("cannot get random bytes");
+}
+
+bool tt_file_read(char *text, size_t capacity, const char *path_format, ...)
+{
+    char path[PATH_MAX];
+    va_list arguments;
+    va_start(arguments, path_format);
+    vsnprintf(path, sizeof path, path_format, arguments);
+    va_end(arguments);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    ssize_t length = read(file, text, capacity - 1);
+    close(file);
+    text[TT_MAX(length, 0)] = '\0';
+    return length > 0;
 }
 
 bool tt_file_may_reach(uint64_t bytes)

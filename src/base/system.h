@@ -17,6 +17,9 @@ uint64_t tt_thread_id(void);
 /* Up to 256 bytes. */
 tutti_status tt_random_fill(void *bytes, size_t count);
 
+/* Reads the start of a file in /proc or /sys as a string. False if it is missing or empty. */
+TT_PRINTF(3) bool tt_file_read(char *text, size_t capacity, const char *path_format, ...);
+
 /* False, with errno set, if growing a file to this size would raise SIGXFSZ. */
 bool tt_file_may_reach(uint64_t bytes);
 

@@ -1,17 +1,15 @@
 #include "control/peer_info.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#include "base/system.h"
 
 /* Without /proc, each machine counts as having a kernel of its own. */
 static uint64_t kernel_name(uint64_t machine)
 {
-    uint64_t words[4];
-    int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    bool known = file >= 0 && read(file, words, sizeof words) == sizeof words;
-    if (file >= 0)
-        close(file);
+    uint64_t words[5] = {0};
+    bool known = tt_file_read((char *)words, sizeof words, "/proc/sys/kernel/random/boot_id");
     return known ? tt_mix(tt_mix(tt_mix(words[0]) + words[1]) + words[2]) + words[3] : machine;
 }
 

@@ -1,14 +1,13 @@
 #include "net/interface.h"
 
-#include <fcntl.h>
 #include <ifaddrs.h>
 #include <linux/if_packet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/system.h"
 #include "base/text.h"
 #include "net/filter.h"
 #include "net/ip.h"
@@ -145,12 +144,8 @@ uint32_t tt_netns_id(void)
         uint64_t space;
     } info = {{0}};
     struct stat space;
-    int file = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return 0;
-    ssize_t length = read(file, info.boot, sizeof info.boot);
-    close(file);
-    if (length <= 0 || stat("/proc/thread-self/ns/net", &space) != 0)
+    if (!tt_file_read(info.boot, sizeof info.boot, "/proc/sys/kernel/random/boot_id") ||
+        stat("/proc/thread-self/ns/net", &space) != 0)
         return 0;
     info.space = space.st_ino;
     uint32_t netns = (uint32_t)tt_secret_digest(&(tt_secret){{0}}, "netns", &info, sizeof info);

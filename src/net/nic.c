@@ -4,27 +4,19 @@
 #include <glob.h>
 #include <limits.h>
 #include <sched.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/compiler.h"
+#include "base/system.h"
 
 #define MAX_STACKING 3 /* a bridge on a VLAN on a bond */
 #define NEARNESS_LIMIT 256
 
 static long read_number(const char *folder, const char *file)
 {
-    char path[PATH_MAX + 32];
-    snprintf(path, sizeof path, "%s/%s", folder, file);
-    FILE *opened = fopen(path, "re");
-    if (!opened)
-        return -1;
     char text[32];
-    long number = fgets(text, sizeof text, opened) ? strtol(text, NULL, 10) : -1;
-    fclose(opened);
-    return number;
+    return tt_file_read(text, sizeof text, "%s/%s", folder, file) ? strtol(text, NULL, 10) : -1;
 }
 
 static bool find_device(const char *folder, char device[PATH_MAX])

@@ -1,8 +1,6 @@
 #include "shm/snapshot.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -12,6 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/system.h"
 
 #define CACHE_TIME TT_SECOND
 #define STEP_BYTES ((off_t)64 << 10)
@@ -34,12 +33,9 @@ static int64_t cached_until; /* 0 while there is no copy */
 static uint64_t available_bytes(void)
 {
     static const char label[] = "MemAvailable:";
-    char text[256] = "";
-    int file = open("/proc/meminfo", O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return UINT64_MAX;
-    const char *line = read(file, text, sizeof text - 1) > 0 ? strstr(text, label) : NULL;
-    close(file);
+    char text[256];
+    const char *line =
+        tt_file_read(text, sizeof text, "/proc/meminfo") ? strstr(text, label) : NULL;
     return line ? strtoull(line + strlen(label), NULL, 10) << 10 : UINT64_MAX;
 }
 

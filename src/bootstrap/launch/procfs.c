@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/system.h"
+
 #define MAX_GENERATIONS 64
 #define STARTED_FIELD 22
 
@@ -17,12 +19,9 @@ static FILE *open_proc_file(pid_t pid, const char *name)
 
 bool tt_procfs_read_stat(pid_t pid, tt_procfs_stat *process)
 {
-    FILE *file = open_proc_file(pid, "stat");
-    if (!file)
-        return false;
     char text[1024];
-    text[fread(text, 1, sizeof text - 1, file)] = '\0';
-    fclose(file);
+    if (!tt_file_read(text, sizeof text, "/proc/%d/stat", (int)pid))
+        return false;
     /* The second field is the program's name, which may hold anything. */
     const char *at = strrchr(text, ')');
     for (int field = 3; at && field <= STARTED_FIELD; field++) {
