@@ -66,8 +66,9 @@ static void stop(tt_dial *dial)
         disconnect(&dial->attempts[i]);
 }
 
-static void describe(const tt_dial *dial, char *buffer, size_t capacity)
+void tt_dial_describe(tt_dial *dial, char *buffer, size_t capacity)
 {
+    tt_loop_lock(&tt_control_loop);
     tt_text text = tt_text_start(buffer, capacity);
     tt_text_add(&text, dial->count ? "tried" : "there is no address to try");
     for (int i = 0; i < dial->count; i++) {
@@ -81,6 +82,7 @@ static void describe(const tt_dial *dial, char *buffer, size_t capacity)
                     : self->note             ? self->note
                                              : strerror_r(self->cause, meaning, sizeof meaning));
     }
+    tt_loop_unlock(&tt_control_loop);
 }
 
 /* The callback may free the dial. */
@@ -89,7 +91,7 @@ static void finish(tt_dial *dial, tt_dial_outcome outcome, tt_socket *socket, co
     char description[TT_ERROR_BYTES];
     stop(dial);
     if (!message)
-        describe(dial, description, sizeof description);
+        tt_dial_describe(dial, description, sizeof description);
     dial->options.done(dial->options.context,
                        &(tt_dial_result){outcome, socket, message ? message : description});
 }
@@ -295,13 +297,6 @@ tutti_status tt_dial_start(const tt_dial_options *options, tt_dial **dial)
     tutti_status status = create(options, dial);
     tt_loop_unlock(&tt_control_loop);
     return status;
-}
-
-void tt_dial_describe(tt_dial *dial, char *text, size_t capacity)
-{
-    tt_loop_lock(&tt_control_loop);
-    describe(dial, text, capacity);
-    tt_loop_unlock(&tt_control_loop);
 }
 
 void tt_dial_end(tt_dial *dial)

@@ -40,7 +40,7 @@ typedef struct {
 tutti_status tt_dial_start(const tt_dial_options *options, tt_dial **dial);
 
 /* The result for each address so far, for an owner that times out first. */
-void tt_dial_describe(tt_dial *dial, char *text, size_t capacity);
+void tt_dial_describe(tt_dial *dial, char *buffer, size_t capacity);
 
 /* Cancels the dial if it is not done, and frees it. Locks as tt_service_close does. */
 void tt_dial_end(tt_dial *dial);

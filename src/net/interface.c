@@ -14,12 +14,6 @@
 #include "net/nic.h"
 #include "net/secret.h"
 
-typedef struct {
-    bool loopback_only;
-    bool for_listening;
-    const char *near;
-} request;
-
 static bool is_running(const struct ifaddrs *entry)
 {
     return (entry->ifa_flags & (IFF_UP | IFF_RUNNING)) == (IFF_UP | IFF_RUNNING);
@@ -50,14 +44,14 @@ static unsigned index_of(const struct ifaddrs *all, const char *name)
     return if_nametoindex(name);
 }
 
-static int64_t score_of(const tt_interface *item, const request *wanted)
+static int64_t score_of(const tt_interface *item, bool for_listening, const char *near)
 {
     if (item->loopback)
         return -1;
     /* Routers may carry an address on lo, but far more often other hosts have the same one. */
     if (tt_ip_is_link_local(&item->address) || strcmp(item->name, "lo") == 0)
         return 0;
-    return 1 + (wanted->for_listening ? tt_nic_score(item->name, wanted->near) : 0);
+    return 1 + (for_listening ? tt_nic_score(item->name, near) : 0);
 }
 
 /* When the list is full, the worst address other than loopback is dropped. */
@@ -100,9 +94,10 @@ static tutti_status fail_listing(const struct ifaddrs *all, const char *setting)
                    existing);
 }
 
-static tutti_status gather(const request *wanted, tt_interfaces *list)
+static tutti_status gather(bool loopback_only, bool for_listening, const char *near,
+                           tt_interfaces *list)
 {
-    const char *setting = wanted->loopback_only ? "lo" : getenv("TUTTI_IFACE");
+    const char *setting = loopback_only ? "lo" : getenv("TUTTI_IFACE");
     tt_filter filter;
     TT_TRY(tt_filter_parse(setting ? setting : "", &filter));
     bool only_lo = tt_filter_is_loopback(&filter);
@@ -113,15 +108,15 @@ static tutti_status gather(const request *wanted, tt_interfaces *list)
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
         tt_interface item;
         if (!read_entry(entry, &item) || !tt_filter_matches(&filter, item.name, &item.address) ||
-            (wanted->for_listening && !is_running(entry)) || (only_lo && !item.loopback))
+            (for_listening && !is_running(entry)) || (only_lo && !item.loopback))
             continue;
         item.index = index_of(all, item.name);
-        item.score = score_of(&item, wanted);
+        item.score = score_of(&item, for_listening, near);
         insert(list, &item);
     }
     list->everything = filter.count == 0;
     list->loopback_only = list->count > 0 && list->items[0].loopback;
-    bool by_setting = !wanted->loopback_only && !list->everything;
+    bool by_setting = !loopback_only && !list->everything;
     tutti_status status = list->count ? TUTTI_OK : fail_listing(all, by_setting ? setting : NULL);
     freeifaddrs(all);
     return status;
@@ -129,12 +124,12 @@ static tutti_status gather(const request *wanted, tt_interfaces *list)
 
 tutti_status tt_interfaces_select(bool loopback_only, const char *near, tt_interfaces *interfaces)
 {
-    return gather(&(request){loopback_only, true, near}, interfaces);
+    return gather(loopback_only, true, near, interfaces);
 }
 
 tutti_status tt_interfaces_allowed(bool loopback_only, tt_interfaces *interfaces)
 {
-    return gather(&(request){loopback_only, false, NULL}, interfaces);
+    return gather(loopback_only, false, NULL, interfaces);
 }
 
 uint32_t tt_netns_id(void)

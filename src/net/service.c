@@ -47,7 +47,6 @@ typedef struct acceptor {
     tt_port port;
     bool fixed;
     bool warned;
-
     tt_handler pause;
     LIST_HEAD(, tt_service) services[SERVICE_BUCKETS]; /* by their names */
     int service_count;
@@ -202,13 +201,11 @@ static void on_readable(void *owner, uint32_t events)
 static void resume(void *context)
 {
     acceptor *owner = context;
-
     tt_port_set_accepting(&owner->port, true);
 }
 
 static void pause_accepting(acceptor *owner)
 {
-
     tt_port_set_accepting(&owner->port, false);
     tt_handler_set_timer(&owner->pause, ACCEPT_PAUSE);
 }

@@ -27,12 +27,12 @@ typedef struct tt_session {
     int count;
     int unattached;
     tt_conn *tree_root;
-    tree_node *tree;
-    tt_peer_info *peers;
+    tt_peer_info *peers; /* after `tree`, in the same allocation */
     tt_rank_set present;
     tt_root_message outcome; /* a fault, once its type is set */
     tt_handler expiry;       /* of a failed session */
     tt_sessions *owner;
+    tree_node tree[];
 } session;
 
 static tt_sessions *sessions_of(tt_endpoint *endpoint)
@@ -78,8 +78,6 @@ static void end_session(void *context)
     send_and_close_all(self, &(tt_root_message){.type = TT_ROOT_RETRY});
     tt_handler_stop(&self->expiry);
     LIST_REMOVE(self, link);
-    free(self->tree);
-    free(self->peers);
     free(self);
 }
 
@@ -115,22 +113,17 @@ static void propose_fault(const session *self, tutti_status status, int culprit,
 static session *begin(tt_sessions *sessions, tt_bootstrap_id id, tt_conn *first,
                       const tt_join_request *request)
 {
-    session *self = calloc(1, sizeof *self);
-    tree_node *tree = calloc(request->size, sizeof *tree);
-    tt_peer_info *peers = calloc(request->size, sizeof *peers);
-    if (!self || !tree || !peers ||
-        tt_random_fill(&self->serial, sizeof self->serial) != TUTTI_OK) {
+    session *self =
+        calloc(1, sizeof *self + request->size * (sizeof(tree_node) + sizeof(tt_peer_info)));
+    if (!self || tt_random_fill(&self->serial, sizeof self->serial) != TUTTI_OK) {
         free(self);
-        free(tree);
-        free(peers);
         return NULL;
     }
     self->id = id;
     self->first = *request;
     self->size = (int)request->size;
     self->tree_root = first;
-    self->tree = tree;
-    self->peers = peers;
+    self->peers = (tt_peer_info *)&self->tree[self->size];
     self->owner = sessions;
     self->expiry = (tt_handler){&tt_control_loop, self, .expired = end_session};
     LIST_INSERT_HEAD(&sessions->list, self, link);
