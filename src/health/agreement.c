@@ -177,7 +177,7 @@ tt_agreement_state tt_agreement_advance(tt_agreement *agreement, tt_agreement_re
         uint64_t binding = binding_vote(agreement);
         stage reached = stage_of(own->vote);
         /* A rank that was wrongly reported dead is in no view, not even its own. */
-        if (own->marks || has_ended(own))
+        if (own->marks || tt_peer_has_ended(own->state))
             return TT_AGREEMENT_EXCLUDED;
         if (binding)
             return commit(agreement, view_of(agreement, binding), result);
