@@ -13,16 +13,30 @@ export PATH := $(PATH):$(CURDIR)/build/venv/bin
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 
 options_host = -DTUTTI_CUDA=OFF
-options_asan = $(options_host) -DTUTTI_SANITIZE=address,undefined
-options_tsan = $(options_host) -DTUTTI_SANITIZE=thread
-suites = release asan tsan
+options_clang = $(options_host) -DCMAKE_C_COMPILER=clang
+# With the release build's -O2 -g, instrumented code takes far longer to compile.
+options_sanitizer = $(options_host) -DCMAKE_BUILD_TYPE=None "-DCMAKE_C_FLAGS=-O1 -g1"
+options_asan = $(options_sanitizer) -DTUTTI_SANITIZE=address,undefined
+options_tsan = $(options_sanitizer) -DTUTTI_SANITIZE=thread
+
+# The test programs of test-asan and test-tsan: for each layer, those that allocate or parse the
+# most, and those with the most threads. With ALL=1, every test target leaves nothing out.
+tests_asan = reduce_combine plan_mutations plan_planner net_sockets net_unauthenticated \
+    shm_fork_memory control_mesh bootstrap_init_faults bootstrap_variables stats_counters \
+    transport_partial_io host_pair_pipeline gpu_lifetimes gpu_streams health_allocations \
+    health_mismatch health_shrink comm_split api_property api_send_recv nccl_calls
+tests_tsan = net_dials shm_fork bootstrap_init stats_counters gpu_streams health_abort health_cycle \
+    health_shrink comm_requests comm_split api_send_recv nccl_communicators
 
 configure = cmake -S . -B build/$1 $(options_$1) $(CMAKE_OPTIONS)
 build = $(configure) && cmake --build build/$1 --parallel $(JOBS) --target $2
+# A program's tests: on each network, or on the simulated GPU.
+tests_of = -R '^($(subst $() ,|,$(subst gpu_,simulated_,$1)))(_over_.*)?$$'
 tutti = build/release/bin/tutti
 train = $(tutti) run -n "$$RANKS" build/release/bin/train
 
-.PHONY: all host-only demo test test-python test-aarch64 test-gpu test-clients lint install deb clean
+.PHONY: all host-only demo build-tests test test-asan test-tsan test-python test-clang test-aarch64 \
+    test-all test-gpu test-clients lint install deb clean
 .NOTPARALLEL:
 
 all: setup-build
@@ -36,19 +50,33 @@ demo: all
 	@echo
 	$(tutti) bench -n "$$RANKS" --memory auto --sizes 8:16M:8
 
-test: setup-test
-	$(foreach suite,$(suites),$(call build,$(suite),all) &&) true
-	@scripts/test.sh $(addprefix build/,$(suites))
+build-tests: setup-test
+	$(call build,release,all)
 
-# A build without kernels lends its test hosts, and its tests that need PyTorch.
-test-python: setup-python
-	$(call build,host,all)
-	PATH="$$PATH:$$PWD/build/host/bin" scripts/test-python.sh
-	PATH="$$PWD/build/envs/newest/bin:$$PATH" ctest --test-dir build/host -L torch --output-on-failure
+# Many tests mostly sleep, so more of them run at once than a small machine has cores.
+test: build-tests
+	scripts/test.sh build/release $(if $(ALL),-j 3 -LE torch,-j 6 -LE 'torch|exhaustive')
+
+test-asan test-tsan: test-%: setup-test
+	$(call build,$*,$(if $(ALL),all,$(addprefix test_,$(tests_$*))))
+	scripts/test.sh build/$* $(if $(ALL),-j 2,-j 3 -LE exhaustive $(call tests_of,$(tests_$*)))
+
+# The C build has the emulated hosts, and the launcher tests that need PyTorch.
+test-python: setup-python build-tests
+	PATH="$$PATH:$$PWD/build/release/bin" scripts/test-python.sh $(if $(ALL),all)
+	$(if $(ALL),PATH="$$PWD/build/envs/newest/bin:$$PATH" scripts/test.sh build/release -L torch)
+
+test-clang: setup-clang build-tests
+	$(call build,clang,all)
+	build/release/bin/fingerprint >build/clang/expected.txt
+	build/clang/bin/fingerprint | diff build/clang/expected.txt -
 
 test-aarch64: setup-aarch64
-	$(call build,host,fingerprint)
-	scripts/test-aarch64.sh $(JOBS) build/host
+	$(call build,release,fingerprint)
+	scripts/test-aarch64.sh $(JOBS) build/release
+
+test-all: setup-all
+	$(MAKE) --keep-going ALL=1 lint test test-asan test-tsan test-clang test-aarch64 test-python
 
 test-gpu: setup-build
 	$(call build,release,all)

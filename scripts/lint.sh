@@ -2,11 +2,15 @@
 # Usage: lint.sh JOBS BUILD_FOLDER...
 # Runs every linter, even after a failure. clang-tidy reads each C file with the flags of the
 # first folder that compiles it; a file that none compiles borrows its neighbours' flags.
+# Its static analyzer takes most of the time, in the few functions with more paths than it can
+# follow. ANALYZER_NODES is how many states it explores in each function.
 set -u
 jobs=$1
 shift
 
-sources() { find include src compat python cli examples bench tests -type f \( "$@" \) | sort; }
+sources() {
+    find include src cuda_loader compat python cli examples bench tests -type f \( "$@" \) | sort
+}
 
 folder_of() {
     file=$1
@@ -31,7 +35,8 @@ for file in $(sources -name '*.c'); do
     esac
 done | xargs -P "$jobs" -L 1 clang-tidy --quiet --extra-arg=-fno-caret-diagnostics \
     --extra-arg=-Wno-unknown-warning-option --extra-arg=-Qunused-arguments --extra-arg=-Icli \
-    "--extra-arg=-I$PWD/include" $mpi_flags || status=1
+    --extra-arg=-Xclang --extra-arg=-analyzer-config --extra-arg=-Xclang \
+    "--extra-arg=max-nodes=${ANALYZER_NODES:-225000}" "--extra-arg=-I$PWD/include" $mpi_flags || status=1
 ruff check --quiet || status=1
 ruff format --check --quiet || status=1
 mypy || status=1

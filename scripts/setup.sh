@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: setup.sh build|install|deb|test|python|aarch64|lint|ci
+# Usage: setup.sh build|install|deb|test|python|clang|aarch64|lint|ci|all
 # Installs what that job needs and this machine lacks. With nothing missing it uses no network.
 set -eu
 cd "$(dirname "$0")/.."
@@ -68,6 +68,11 @@ need_test() {
     need python3 has python3
 }
 
+need_clang() {
+    need_build
+    need clang has clang
+}
+
 need_aarch64() {
     need_build
     need gcc-aarch64-linux-gnu has aarch64-linux-gnu-gcc
@@ -86,12 +91,15 @@ need_lint() {
     { has ruff && has mypy; } || need python3-venv python3 -m ensurepip --version
 }
 
-need_launchers() {
+need_mpi() {
     need openmpi-bin has mpirun.openmpi
     need libopenmpi-dev has mpicc.openmpi
     need mpich has mpirun.mpich
     need libmpich-dev test -e "/usr/include/$(uname -m)-linux-gnu/mpich/mpi.h"
     need libpmix-dev pkg-config --exists pmix
+}
+
+need_slurm() {
     need munge has munge
     need slurm-client has srun
     need slurmctld test -x /usr/sbin/slurmctld
@@ -102,15 +110,20 @@ need_ci() {
     need ninja-build has ninja
     need spin has spin
     need iproute2 test -x /sbin/tc
-    need clang has clang
     need libclang-rt-14-dev has_fuzzer
     need groff-base has groff
-    need_launchers
+    need_clang
+    need_mpi
     need_deb
     need_test
     need_python
-    need_aarch64
     need_lint
+}
+
+need_all() {
+    need_ci
+    need_slurm
+    need_aarch64
 }
 
 install_packages() {
@@ -136,14 +149,15 @@ if [ "$1" = lint ] && ! { has ruff && has mypy; }; then
     python3 -m venv build/venv
     build/venv/bin/pip install --quiet ruff mypy numpy
 fi
-if [ "$1" = ci ] && has micromamba; then
+if [ "$1" = all ] && has micromamba; then
     for mpi in openmpi mpich; do
         [ -x build/envs/$mpi/bin/mpirun ] ||
             micromamba create --quiet --yes --prefix "$PWD/build/envs/$mpi" -c conda-forge "$mpi=5"
     done
 fi
 # The drop-in's declarations are tested against NVIDIA's, which need the CUDA toolkit's.
-if [ "$1" = ci ] && has nvcc && ! ls build/venv/lib/*/site-packages/nvidia/nccl >/dev/null 2>&1; then
+if { [ "$1" = ci ] || [ "$1" = all ]; } && has nvcc &&
+    ! ls build/venv/lib/*/site-packages/nvidia/nccl >/dev/null 2>&1; then
     python3 -m venv build/venv
     build/venv/bin/pip install --quiet --no-deps nvidia-nccl-cu13==2.32.3
 fi

@@ -1,57 +1,53 @@
 #!/bin/sh
-# Builds the Python package, and tests it as installed, on the oldest supported PyTorch and on the
-# newest. Everything that it downloads stays under build/envs.
+# Usage: test-python.sh [all]
+# Builds the Python package, and tests it as installed, on the newest PyTorch. `all` adds the oldest
+# supported PyTorch, the installs from source, each of which compiles the library again, and a few
+# tests that start many PyTorch processes.
 set -eu
 cd "$(dirname "$0")/.."
-envs=$PWD/build/envs
-tools=$envs/tools/bin
-# uv unpacks PyTorch's gigabytes several times faster than pip, and links what the two share.
-export UV_CACHE_DIR="${UV_CACHE_DIR:-$envs/cache}" UV_HTTP_TIMEOUT="${UV_HTTP_TIMEOUT:-300}"
+scripts/setup-python.sh "$@"
+export envs="$PWD/build/envs"
+export UV_CACHE_DIR="${UV_CACHE_DIR:-$envs/cache}"
+# Without cached bytecode, each rank would spend seconds compiling PyTorch.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX="$envs/bytecode"
 
-# add ENVIRONMENT ARGUMENT...
-add() {
-    folder=$envs/$1
-    shift
-    [ -d "$folder" ] || python3 -m venv --without-pip "$folder"
-    "$tools/uv" pip install --quiet --python "$folder" --excludes "$envs/unused.txt" "$@"
-}
-
-# check ENVIRONMENT ARGUMENT...: keeps the output until the end, since several run at once.
-check() {
-    name=$1
-    shift
-    "$envs/$name/bin/python" -m pytest --quiet "$@" >"$envs/$name.log" 2>&1
-}
-
-[ -x "$tools/uv" ] || {
-    python3 -m venv "$envs/tools"
-    "$tools/pip" install --quiet --upgrade pip uv build pytest
-}
-echo triton >"$envs/unused.txt" # PyTorch's compiler for GPUs, of 700 MB
-{
-    add oldest 'torch==2.11.*' numpy pytest scikit-learn
-    add newest --upgrade torch numpy pytest scikit-learn jax ml_dtypes mypy
-} &
-downloads=$!
-status=0
-rm -rf build/dist
-if "$tools/python" -m build --outdir build/dist >"$envs/tools.log" 2>&1; then
-    check tools tests/package || status=1
-else
-    status=1
+if [ "${1-}" != all ]; then
+    PYTEST_ADDOPTS=$(printf -- '--deselect=tests/python/%s ' \
+        test_bootstrap.py::test_groups_that_name_other_partners \
+        test_bootstrap.py::test_ids_that_were_exchanged_in_the_store \
+        test_jobs.py::test_ddp_under_torchrun_on_two_machines test_jobs.py::test_the_race_runs)
+    export PYTEST_ADDOPTS
 fi
-cat "$envs/tools.log"
-wait $downloads
 
-for name in oldest newest; do
-    add $name --reinstall build/dist/*.whl
+# A line for each run of pytest: its environment, its file and any options.
+list_runs() {
+    if [ "${1-}" = all ]; then
+        echo tools tests/package/test_install.py
+        printf 'oldest tests/python/test_%s.py\n' backend jobs lifetime tensors
+    else
+        echo "tools tests/package/test_install.py -k 'wheel or built_files'"
+    fi
+    printf 'newest %s\n' tests/python/test_*.py
+}
+
+rm -rf build/dist "$envs/logs"
+mkdir "$envs/logs"
+"$envs/tools/bin/python" -m build --outdir build/dist >"$envs/build.log" 2>&1 ||
+    { cat "$envs/build.log"; exit 1; }
+for name in newest ${1:+oldest}; do
+    "$envs/tools/bin/uv" pip install --quiet --python "$envs/$name" --reinstall build/dist/*.whl
+    "$envs/$name/bin/python" -c "import torch; print('$name is PyTorch', torch.__version__)"
 done
-check oldest tests/python/test_tensors.py tests/python/test_lifetime.py tests/python/test_backend.py tests/python/test_jobs.py &
-oldest=$!
-check newest tests/python || status=1
-wait $oldest || status=1
-for name in oldest newest; do
-    "$envs/$name/bin/python" -c 'import importlib.metadata as m; print("== PyTorch", m.version("torch"))'
-    cat "$envs/$name.log"
+
+status=0
+# shellcheck disable=SC2016 # the inner shell expands these
+list_runs "$@" | xargs -P 3 -L 1 sh -c \
+    '"$envs/$0/bin/python" -m pytest --quiet "$@" >"$envs/logs/$0-${1##*/}.log" 2>&1 || exit 1' ||
+    status=1
+for log in "$envs"/logs/*; do
+    echo "== $(basename "$log" .log)"
+    grep -v ^SKIPPED "$log"
 done
+sed -n 's/^SKIPPED //p' "$envs"/logs/* | scripts/check-skips.sh || status=1
 exit $status

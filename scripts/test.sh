@@ -1,21 +1,23 @@
 #!/bin/sh
-# Usage: test.sh BUILD_FOLDER...
-# Runs every folder's tests, even after a failure, and ends with each one's summary.
+# Usage: test.sh BUILD_FOLDER [CTEST_OPTION...]
+# Runs a build's tests, and then lists those that were skipped, each with its reason.
 set -u
+folder=$1
+shift
+log=$PWD/$folder/ctest.log
 
 # Older sanitizer runtimes cannot start under the wide address randomisation of newer kernels.
-fixed_addresses="setarch $(uname -m) --addr-no-randomize"
-$fixed_addresses true 2>/dev/null || fixed_addresses=""
-
-status=0
-for folder; do
+wrapper="setarch $(uname -m) --addr-no-randomize"
+{ grep -q '^TUTTI_SANITIZE:STRING=.' "$folder/CMakeCache.txt" && $wrapper true 2>/dev/null; } ||
     wrapper=""
-    grep -q '^TUTTI_SANITIZE:STRING=.' "$folder/CMakeCache.txt" && wrapper=$fixed_addresses
-    $wrapper ctest --test-dir "$folder" --parallel 2 --output-on-failure --no-tests=error \
-        --output-log "$PWD/$folder/ctest.log" || status=1
-done
-for folder; do
-    printf '\n== %s\n' "$folder"
-    sed -n '/tests passed, /,$p' "$folder/ctest.log" | grep .
-done
+
+$wrapper ctest --test-dir "$folder" --output-on-failure --no-tests=error --output-log "$log" "$@"
+status=$?
+
+# The first file has each test's output, and the second ctest's list of those that did not run.
+awk 'FILENAME == ARGV[1] && /^[0-9]+\/[0-9]+ Test: / { test = $3 }
+     FILENAME == ARGV[1] && sub(/^skipped: /, "") { reason[test] = $0 }
+     FILENAME == ARGV[2] && $2 == "-" && $4 == "(Skipped)" { print $3 ": " reason[$3] }
+     FILENAME == ARGV[2] && $2 == "-" && $4 == "(Disabled)" { print $3 ": disabled" }' \
+    "$folder/Testing/Temporary/LastTest.log" "$log" | "$(dirname "$0")/check-skips.sh" || status=1
 exit $status

@@ -10,9 +10,19 @@ function(tutti_test name)
                                           ENVIRONMENT TUTTI_IFACE=lo)
 endfunction()
 
-# tutti_test_over_networks(NAME [COMMAND ...]) runs a test again with every pair of ranks linked by
-# TCP, by libfabric, and on uneven, interleaved machines. A sanitizer's build, being slow, leaves out
-# the first, whose code the last also runs, and keeps the second for the tests that stress a link.
+# tutti_test_exhaustive(NAME...) leaves tests to `make test-all`.
+function(tutti_test_exhaustive)
+  set_property(TEST ${ARGN} APPEND PROPERTY LABELS exhaustive)
+endfunction()
+
+# tutti_test_starts_early(NAME...) is for long tests that mostly sleep, while the others run.
+function(tutti_test_starts_early)
+  set_tests_properties(${ARGN} PROPERTIES COST 1000)
+endfunction()
+
+# tutti_test_over_networks(NAME [COMMAND ...]) runs a test again with every pair of ranks on TCP, on
+# libfabric, and on uneven, interleaved machines. The last also runs TCP's code, so a sanitizer's
+# build leaves out the first, and keeps the second for the tests that stress a transport.
 function(tutti_test_over_networks name)
   set(over_tcp TUTTI_TRANSPORT=tcp)
   set(over_fabric TUTTI_TRANSPORT=fabric FI_PROVIDER=tcp)
@@ -28,8 +38,9 @@ function(tutti_test_over_networks name)
   if(NOT command)
     set(command test_${name})
   endif()
-  set(link_tests api_send_recv comm_requests comm_split health_abort health_dead health_transfers)
-  if(TUTTI_SANITIZE AND NOT name IN_LIST link_tests)
+  set(transport_tests api_send_recv comm_requests comm_split health_abort health_dead
+                      health_transfers)
+  if(TUTTI_SANITIZE AND NOT name IN_LIST transport_tests)
     list(REMOVE_ITEM networks fabric)
   endif()
   # Minutes each, for threads that other tests start too.
@@ -38,10 +49,22 @@ function(tutti_test_over_networks name)
   if(TUTTI_SANITIZE STREQUAL thread AND name IN_LIST sweeps)
     return()
   endif()
+  # What `make test` runs. The rest is labelled exhaustive.
+  set(quick_networks machines)
+  if(name MATCHES "^(api_large|api_wrap_around|health_system)$")
+    set(quick_networks "")
+  elseif(name MATCHES "^(api_send_recv|health_dead|health_transfers)$")
+    list(APPEND quick_networks tcp fabric)
+  elseif(name IN_LIST transport_tests)
+    list(APPEND quick_networks tcp)
+  endif()
   foreach(network ${networks})
     add_test(NAME ${name}_over_${network} COMMAND ${command})
     set_tests_properties(${name}_over_${network} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                          LABELS over_${network} ENVIRONMENT "TUTTI_IFACE=lo;${over_${network}}")
+    if(NOT network IN_LIST quick_networks)
+      tutti_test_exhaustive(${name}_over_${network})
+    endif()
   endforeach()
 endfunction()
 

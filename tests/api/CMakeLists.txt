@@ -4,6 +4,7 @@ foreach(name algorithms arguments collectives footprint large lists property sen
   tutti_test_over_networks(api_${name})
 endforeach()
 set_tests_properties(api_large PROPERTIES LABELS large)
+tutti_test_exhaustive(api_large)
 get_directory_property(large TESTS)
 list(FILTER large INCLUDE REGEX ^api_large)
 set_tests_properties(${large} PROPERTIES RESOURCE_LOCK gigabytes)

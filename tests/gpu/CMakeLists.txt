@@ -40,6 +40,7 @@ foreach(name collectives faults lifetimes memory proxy skips statistics streams)
   set_tests_properties(simulated_${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
     "LD_LIBRARY_PATH=${simulated};TESTS_GPU_SIMULATED=1;TUTTI_IFACE=lo")
 endforeach()
+tutti_test_starts_early(simulated_faults)
 if(TUTTI_SANITIZE STREQUAL thread)
   # TSan sees no race between processes, and simulated_proxy has the proxy's thread.
   set_property(TEST simulated_collectives APPEND PROPERTY ENVIRONMENT TESTS_GPU_ONLY=threads)

@@ -194,7 +194,8 @@ static void eight_ranks_on_one_core(const rank_context *self)
 int main(void)
 {
     signal(SIGPIPE, SIG_DFL);
-    START_JOB(cycles_leak_nothing, 2, .no_comm = true);
+    /* Over a network, its thousand inits take about a minute. */
+    START_JOB(cycles_leak_nothing, 2, .no_comm = true, .watchdog_seconds = RANKS_WATCHDOG_SECONDS);
     START_JOB(timer_interrupts_everything, 3, .no_comm = true);
     for (long spare = 0; spare <= enough_descriptors(); spare++)
         START_JOB(few_descriptors, 2, .no_comm = true, .argument = spare);

@@ -66,12 +66,13 @@ void job_start(const char *name, rank_body *body, job_options options)
         return;
     CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
     CHECK(setenv("TUTTI_LOG", "off", 0) == 0);
+    int seconds = options.watchdog_seconds ? options.watchdog_seconds : WATCHDOG_SECONDS;
     ranks_run_with(&(rank_options){.size = options.size,
                                    .mode = options.as_threads ? AS_THREADS : AS_PROCESSES,
                                    .argument = started,
                                    .no_comm = options.no_comm,
                                    .killed_ranks = options.killed,
-                                   .watchdog_seconds = WATCHDOG_SECONDS},
+                                   .watchdog_seconds = seconds},
                    run_rank);
     _exit(0);
 }

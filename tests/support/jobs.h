@@ -24,6 +24,7 @@ typedef struct {
     uint64_t killed; /* the ranks that are to die by SIGKILL */
     bool no_comm;    /* the body makes its own communicator */
     bool as_threads;
+    int watchdog_seconds; /* 0: a default that suits a short job */
 } job_options;
 
 void job_start(const char *name, rank_body *body, job_options options);
