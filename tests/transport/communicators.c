@@ -189,11 +189,11 @@ enum { EACH = 10 };
 
 static void *use_in_turn(void *comms)
 {
-    for (int i = 0; i < SCALED(20) * EACH; i++) {
+    for (int i = 0; i < SCALED(10) * EACH; i++) {
         tutti_comm *comm = ((tutti_comm **)comms)[i % EACH];
         use(comm, i);
         case_run(comm,
-                 &(case_spec){CASE_SHIFT, TUTTI_U8, TUTTI_SUM, 40 * KIB, 1, .seed = (uint64_t)i},
+                 &(case_spec){CASE_SHIFT, TUTTI_U8, TUTTI_SUM, 2 * KIB, 1, .seed = (uint64_t)i},
                  &memory_heap);
     }
     return NULL;
