@@ -28,10 +28,7 @@ static void forget_in_child(void)
     own_process = 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+TT_AT_FORK(NULL, NULL, forget_in_child)
 
 /* Its callers may still use the struct, so it is freed later, by on_tick. */
 static void close_socket(tt_mux *mux)

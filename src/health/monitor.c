@@ -20,10 +20,7 @@ static void forget_in_child(void)
     tt_monitors = (struct tt_monitors){.stalled = TAILQ_HEAD_INITIALIZER(tt_monitors.stalled)};
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+TT_AT_FORK(NULL, NULL, forget_in_child)
 
 bool tt_wait_read(const tt_team *team, int rank, tt_wait *wait)
 {
