@@ -55,7 +55,7 @@ build-tests: setup-test
 
 # Many tests mostly sleep, so more of them run at once than a small machine has cores.
 test: build-tests
-	scripts/test.sh build/release $(if $(ALL),-j 3 -LE torch,-j 6 -LE 'torch|exhaustive')
+	scripts/test.sh build/release -j 6 -LE '$(if $(ALL),torch,torch|exhaustive)'
 
 test-asan test-tsan: test-%: setup-test
 	$(call build,$*,$(if $(ALL),all,$(addprefix test_,$(tests_$*))))

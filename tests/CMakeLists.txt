@@ -1,3 +1,14 @@
+# These keep many polling ranks busy, which slow each other down if too many run at once.
+set(sweeps api_algorithms api_collectives api_shared_memory api_sizes api_wrap_around comm_groups
+           health_allocations)
+
+# tutti_test_busy(NAME...) makes tests take half of the six places of `make test`.
+function(tutti_test_busy)
+  if(NOT TUTTI_SANITIZE)
+    set_tests_properties(${ARGN} PROPERTIES PROCESSORS 3)
+  endif()
+endfunction()
+
 # tutti_test(NAME SOURCES ... LIBRARIES ... [LABELS ...]) builds and registers one test program.
 # A test that cannot run here prints why and exits with 77.
 function(tutti_test name)
@@ -8,6 +19,9 @@ function(tutti_test name)
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS "${test_LABELS}"
                                           ENVIRONMENT TUTTI_IFACE=lo)
+  if(name IN_LIST sweeps)
+    tutti_test_busy(${name})
+  endif()
 endfunction()
 
 # tutti_test_exhaustive(NAME...) leaves tests to `make test-all`.
@@ -44,8 +58,6 @@ function(tutti_test_over_networks name)
     list(REMOVE_ITEM networks fabric)
   endif()
   # Minutes each, for threads that other tests start too.
-  set(sweeps api_algorithms api_collectives api_shared_memory api_sizes api_wrap_around comm_groups
-             health_allocations)
   if(TUTTI_SANITIZE STREQUAL thread AND name IN_LIST sweeps)
     return()
   endif()
@@ -62,6 +74,9 @@ function(tutti_test_over_networks name)
     add_test(NAME ${name}_over_${network} COMMAND ${command})
     set_tests_properties(${name}_over_${network} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                          LABELS over_${network} ENVIRONMENT "TUTTI_IFACE=lo;${over_${network}}")
+    if(name IN_LIST sweeps OR network STREQUAL fabric)
+      tutti_test_busy(${name}_over_${network})
+    endif()
     if(NOT network IN_LIST quick_networks)
       tutti_test_exhaustive(${name}_over_${network})
     endif()

@@ -8,6 +8,7 @@ tutti_test_exhaustive(api_large)
 get_directory_property(large TESTS)
 list(FILTER large INCLUDE REGEX ^api_large)
 set_tests_properties(${large} PROPERTIES RESOURCE_LOCK gigabytes)
+tutti_test_busy(${large})
 
 find_program(TUTTI_CXX NAMES c++ clang++)
 add_test(NAME api_header_in_cxx

@@ -41,6 +41,7 @@ foreach(name collectives faults lifetimes memory proxy skips statistics streams)
     "LD_LIBRARY_PATH=${simulated};TESTS_GPU_SIMULATED=1;TUTTI_IFACE=lo")
 endforeach()
 tutti_test_starts_early(simulated_faults)
+tutti_test_busy(simulated_collectives)
 if(TUTTI_SANITIZE STREQUAL thread)
   # TSan sees no race between processes, and simulated_proxy has the proxy's thread.
   set_property(TEST simulated_collectives APPEND PROPERTY ENVIRONMENT TESTS_GPU_ONLY=threads)

@@ -43,7 +43,8 @@ int main(void)
     fputs(text, stderr);
     CHECK(WIFEXITED(status) && WEXITSTATUS(status) == 1);
     CHECK(occurrences(text, " hang_for_good (") == 2);
-    CHECK(occurrences(text, ": tutti-control\n") == 2);
+    /* One in each rank, and one in the process that holds the id. */
+    CHECK(occurrences(text, ": tutti-control\n") == 3);
     CHECK(occurrences(text, "does not answer") == 0);
     return 0;
 }

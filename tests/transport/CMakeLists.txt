@@ -4,7 +4,7 @@ target_link_libraries(test_traffic PUBLIC test_support ${CMAKE_DL_LIBS})
 foreach(name breaks communicators connections partial_io)
   tutti_test(transport_${name} SOURCES ${name}.c sockets.c LIBRARIES test_traffic)
 endforeach()
-tutti_test_starts_early(transport_breaks)
+tutti_test_starts_early(transport_breaks transport_communicators)
 target_include_directories(test_transport_breaks PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_transport_communicators PRIVATE test_faults)
 
