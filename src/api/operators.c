@@ -12,7 +12,7 @@ typedef struct {
     tutti_dtype type;
     bool on_gpu;
     bool live;
-    int generation; /* from 1, which keeps clear of the built-in operators */
+    int generation; /* from 1, so that no value is a built-in operator's */
     int next_free;
 } entry;
 

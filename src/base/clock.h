@@ -1,4 +1,4 @@
-/* Monotonic time in nanoseconds, and the shortest way to pass some. */
+/* Monotonic time in nanoseconds, and the pause of a spin loop. */
 #ifndef TT_BASE_CLOCK_H
 #define TT_BASE_CLOCK_H
 
@@ -16,7 +16,7 @@ static inline int64_t tt_now(void)
     return now.tv_sec * TT_SECOND + now.tv_nsec;
 }
 
-/* Lets a moment pass in a spin, and leaves the core to its other hardware thread meanwhile. */
+/* A spin loop's pause, which yields the core to its other hardware thread. */
 static inline void tt_relax(void)
 {
 #ifdef __x86_64__

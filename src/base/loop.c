@@ -62,7 +62,7 @@ static int *depth_of(const tt_loop *loop)
 
 static void reset(tt_loop *loop, const char *name)
 {
-    /* Keeps what a parent's loop leads to reachable in its child, for leak checkers. */
+    /* Keeps the parent's loop state reachable in a child, for leak checkers. */
     __attribute__((used)) static tt_loop inherited[2];
     if (loop->thread)
         inherited[loop == &tt_progress_loop] = *loop;
@@ -354,7 +354,7 @@ void tt_handler_set_period(tt_handler *handler, int64_t period)
     handler->period = period;
     if (period == 0 || (!is_first && period >= loop->period))
         return;
-    /* The new handler must not be charged with a long sleep from before it came. */
+    /* The new handler's first `elapsed` must not include an earlier sleep. */
     loop->last_tick = tt_deadline_update(&loop->clock);
     loop->period = TT_MIN(period, TT_SLOW_TICK);
     interrupt_sleep(loop);

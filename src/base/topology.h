@@ -1,4 +1,4 @@
-/* Which ranks share memory. All ranks of a communicator have the same picture. */
+/* Which ranks share memory. All ranks of a communicator have the same view. */
 #ifndef TT_BASE_TOPOLOGY_H
 #define TT_BASE_TOPOLOGY_H
 

@@ -9,7 +9,7 @@
 
 /* How long a failed bootstrap's segment is still handed out, so that late ranks get the error. */
 #define LINGER (500 * TT_MILLISECOND)
-/* Real process names are odd. */
+/* Real IPC names are odd numbers. */
 #define NO_PROCESS 2
 
 /* ---- The bootstrap section ---- */

@@ -5,8 +5,8 @@
 #include <poll.h>
 #include <unistd.h>
 
-/* Arrivals and completion end a poll at once. Only faults wait for its end, and the more ranks
- * poll, the less often each may. */
+/* Arrivals and completion end a poll at once; only faults wait for its timeout, which grows with
+ * the number of ranks that poll. */
 #define MIN_POLL (20 * TT_MILLISECOND)
 #define POLL_PER_RANK (500 * TT_MICROSECOND)
 #define RETRY_MICROSECONDS 100

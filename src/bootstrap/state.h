@@ -1,4 +1,4 @@
-/* One rank's state during a bootstrap, and what this folder's files call of each other. A function
+/* One rank's state during a bootstrap, and the functions that this folder's files share. A function
  * here that returns an error has filled in `fault`. */
 #ifndef TT_BOOTSTRAP_STATE_H
 #define TT_BOOTSTRAP_STATE_H

@@ -11,7 +11,7 @@
 
 void tt_comm_note_fault(tutti_comm *comm)
 {
-    /* Acquire and release: a thread that finds the flag set also finds the loss noted. */
+    /* Acquire and release: a thread that finds the flag set also finds the loss recorded. */
     if (atomic_load_explicit(&comm->fault_noted, memory_order_acquire))
         return;
     bool joined = tt_comm_phase(comm) != TT_JOIN_FAILED;
@@ -24,7 +24,7 @@ void tt_comm_note_fault(tutti_comm *comm)
         return;
     if (comm->telemetry.stats)
         tt_stats_fail(comm->telemetry.stats, fault->message);
-    /* An abort is somebody's decision, and the usual way to shut down. */
+    /* An abort is deliberate, and the usual way to shut down. */
     tt_log(fault->status == TUTTI_ERR_ABORTED ? TT_LOG_INFO : TT_LOG_ERROR, comm->rank, "%s",
            fault->message);
 }

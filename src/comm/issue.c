@@ -245,7 +245,7 @@ static int gpu_calls_first(const void *left, const void *right)
 }
 
 /* A group's transfers of both kinds must progress together. Kernels are enqueued first and not
- * waited for. A proxy needs the host executor itself, so it takes the host's transfers along. */
+ * waited for. A proxy needs the host executor itself, so it runs the host's transfers too. */
 static tutti_status prepare_mixed_transfers(tutti_comm *comm)
 {
     tt_call *calls = comm->queue.data;
@@ -342,7 +342,7 @@ static bool issue_next_calls(tutti_comm *first, tt_outcome *outcome)
     return gpu_count + host_count > 0;
 }
 
-/* It goes on after a failure, since other communicators' peers are waiting. */
+/* Continues after a failure, since other communicators' peers are waiting. */
 static tutti_status flush(tutti_comm *first, tutti_request *request)
 {
     tt_outcome outcome;

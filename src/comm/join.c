@@ -157,7 +157,7 @@ static void end_join(tutti_comm *comm, tt_phase phase)
     pthread_cond_broadcast(&child_joined);
     unlock_list();
     pthread_mutex_lock(&comm->join_lock);
-    /* Before the phase, so that a poll never finds an aborted communicator in good health. */
+    /* Before the phase, so that a poll never reports an aborted communicator as healthy. */
     if (phase == TT_READY && atomic_load(&comm->aborted))
         tt_comm_raise_abort(comm);
     /* Release: pairs with tt_comm_phase. */
@@ -178,7 +178,7 @@ static void size_sections(int local_size, tt_segment_layout *layout)
 static void *run_join(void *context)
 {
     tutti_comm *comm = context;
-    tt_telemetry_open(comm); /* a failure recurs in create_layers, where all ranks hear of it */
+    tt_telemetry_open(comm); /* a failure recurs in create_layers, which reports it to all ranks */
     comm->job_events =
         tt_job_events_open(comm->parent ? NULL : &comm->entry, &comm->options.settings);
     const tt_gpu_device *device = &comm->options.device;

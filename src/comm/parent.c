@@ -28,7 +28,7 @@ static bool member_is_out(const tutti_comm *comm, tt_fault *fault)
     return inherit(comm, &diagnosis.fault, fault);
 }
 
-/* A member that got the parent's fault before the split's all-gather ended never joins. */
+/* A rank that got the parent's fault before the split's all-gather ended never joins. */
 static bool split_has_failed(const tutti_comm *comm, tt_fault *fault)
 {
     const tt_fault *cause = tt_team_fault(&comm->parent->team);
@@ -39,7 +39,7 @@ bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault)
 {
     if (!comm->from_shrink)
         return split_has_failed(comm, fault) || member_is_out(comm, fault);
-    /* A shrink goes on without members that are lost, and the others may take this one for lost. */
+    /* A shrink goes on without ranks that are lost, and the others may take this one for lost. */
     bool is_left_out = tt_votes_marks(&comm->parent->team, comm->parent->rank) != 0;
     if (is_left_out)
         *fault = tt_fault_from_error(

@@ -190,7 +190,7 @@ tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count, tut
         tt_votes_mark(team, exclude[i], TT_MARK_NAMED);
     tutti_status status = shrink(comm, count > 0, survivors);
     if (status == TUTTI_OK) {
-        /* Now, or the monitor would note the loss after it has been forgotten. */
+        /* Now, or the monitor would record the loss after it has been cleared. */
         tt_comm_note_fault(comm);
         tt_world_forget_loss(comm->monitor.world);
     }

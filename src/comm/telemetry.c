@@ -93,7 +93,7 @@ tutti_status tt_telemetry_start(tutti_comm *comm)
     tt_stats *stats = telemetry->stats;
     if (!tt_counter_read(&stats->communicator))
         tt_counter_set(&stats->communicator, name_after_join(&comm->team));
-    /* Relaxed: this phase publishes nothing. The monitor may have noted a failure already. */
+    /* Relaxed: this phase publishes nothing. The monitor may have seen a failure already. */
     atomic_compare_exchange_strong_explicit(&stats->phase, &(uint32_t){TT_STATS_JOINING},
                                             TT_STATS_READY, memory_order_relaxed,
                                             memory_order_relaxed);

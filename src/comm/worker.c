@@ -69,7 +69,7 @@ tutti_status tt_request_test(tutti_request *request)
     pthread_mutex_lock(&request->lock);
     bool running = request->jobs > 0;
     pthread_mutex_unlock(&request->lock);
-    /* A rank is often bound to one core, which a caller that polls would keep from the worker. */
+    /* A rank is often bound to one core, on which a polling caller would starve the worker. */
     if (running)
         sched_yield();
     return running ? TUTTI_IN_PROGRESS : tt_outcome_end(&request->outcome);

@@ -278,7 +278,7 @@ static void accept_conn(tt_conn *conn)
         tt_conn_close(conn);
 }
 
-/* The endpoint that the caller has a right to, or NULL. */
+/* The endpoint whose secret the client has proved, or NULL. */
 static tt_endpoint *authenticate(const tt_mux *mux, uint32_t id, const open_frame *frame)
 {
     const open_claim *claim = &frame->claim;
@@ -442,7 +442,7 @@ bool tt_conn_take_heartbeat(tt_conn *conn)
 
 /* ---- Endpoints ---- */
 
-/* The caller's first frame will say again whom it calls. If memory is short, it tries again. */
+/* The client's first frame names the service again. If memory is short, the client retries. */
 static void on_accepted(void *context, tt_socket *socket, const void *greeting)
 {
     (void)greeting;

@@ -100,7 +100,7 @@ struct tt_conn {
 tutti_status tt_endpoint_listen(tt_endpoint *endpoint, uint64_t name, int port,
                                 tt_contact *contact);
 
-/* While it holds, callers wait for an answer, and it hears nothing of them. */
+/* While `holding`, incoming connections wait, and no callback reports them. */
 void tt_endpoint_hold(tt_endpoint *endpoint, bool holding);
 
 /* As tt_handler_set_period. An endpoint with ticks is active. */

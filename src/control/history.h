@@ -34,7 +34,7 @@ static inline void tt_history_record(tt_rank_state *state, const tt_signature *c
         tt_history_record_collective(state, call);
         return;
     }
-    /* A transfer notes the collective before it, which puts the two rings in one order. */
+    /* A transfer records the collective before it, which orders the two rings. */
     tt_signature record = *call;
     record.detail = (uint32_t)atomic_load_explicit(&state->collectives.count, memory_order_relaxed);
     uint64_t count = atomic_load_explicit(&state->transfers.count, memory_order_relaxed);
@@ -69,8 +69,8 @@ typedef struct {
 /* At most `most` records, and none up to number `after`. */
 void tt_history_excerpt(const tt_call_ring *ring, uint64_t after, size_t most, tt_excerpt *excerpt);
 
-/* Adds an excerpt to the copy of a remote rank's ring. One thread at a time. Records that no
- * excerpt has brought read as forgotten. */
+/* Adds an excerpt to the copy of a remote rank's ring. One thread at a time. Records that were in
+ * no excerpt read as overwritten. */
 void tt_history_mirror(tt_call_ring *ring, uint64_t newest, const tt_signature *calls,
                        size_t count);
 

@@ -21,7 +21,7 @@ static uint64_t own_process;
 
 static void forget_in_child(void)
 {
-    /* Keeps the parent's reachable, for leak checkers. */
+    /* Keeps the parent's list reachable, for leak checkers. */
     __attribute__((used)) static tt_mux *inherited;
     inherited = LIST_EMPTY(&all) ? inherited : LIST_FIRST(&all);
     LIST_INIT(&all);
@@ -60,7 +60,7 @@ uint64_t tt_mux_process(void)
     return own_process;
 }
 
-/* A peer may give another's name, and so receive or forge its replies. Those that matter are
+/* A peer may claim another's name, and so receive or forge its replies. The ones that matter are
  * signed, and a caller that gets none dials a new socket. */
 tt_mux *tt_mux_route_reply(tt_mux *mux, tt_mux_header *header)
 {

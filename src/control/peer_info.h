@@ -27,7 +27,7 @@ typedef struct tt_peer_info {
 tt_peer_info tt_peer_info_of_self(const tt_team *team, const cpu_set_t *cores,
                                   const tt_contact *contact);
 
-/* One that leads nowhere if its bytes are damaged. */
+/* The contact is unusable if its bytes are damaged. */
 tt_contact tt_peer_contact(const tt_peer_info *info);
 
 /* Works out which ranks share a machine. On success the team owns `peers`. */

@@ -32,7 +32,7 @@ typedef struct {
     uint64_t due_bytes; /* ... which includes this size */
     uint64_t thread;    /* the tt_thread_id that runs it in the host executor, or 0 */
     int32_t peer;       /* whom it waits for, or -1 if that is not known */
-    uint16_t refused;   /* it met a message of another call, and will not go on */
+    uint16_t refused;   /* it got a message of another call, and has stopped */
     uint16_t sending;   /* what it has sent may still be crossing the network */
 } tt_stall;
 
@@ -117,7 +117,7 @@ typedef struct {
 /* It is followed by each rank's tt_peer_entry, and then by each rank's tt_rank_state. */
 typedef struct {
     /* Read by every message and every wait, and seldom written. */
-    alignas(2 * TT_CACHE_LINE) _Atomic uint32_t fault_by; /* 1 + the rank whose report holds */
+    alignas(2 * TT_CACHE_LINE) _Atomic uint32_t fault_by; /* 1 + the rank whose fault won */
     _Atomic uint32_t sleepers;
 
     alignas(2 * TT_CACHE_LINE) _Atomic uint32_t has_chains; /* some rank has published one */

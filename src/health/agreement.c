@@ -58,7 +58,7 @@ static view view_of(const tt_agreement *self, uint64_t vote)
 
 /* ---- Views ---- */
 
-/* Effects before their causes, so that whatever is read comes with the marks that it rests on. */
+/* Effects before their causes, so that whatever is read comes with the marks that it depends on. */
 static void read_voters(tt_agreement *self)
 {
     const tt_team *team = self->team;

@@ -8,7 +8,7 @@
  * view: they cannot have decided otherwise, as that would have taken its vote.
  *
  * A view must outnumber the ranks outside it that could still commit. A rank has sent its marks
- * before it is sure, so they arrive before the news that it has ended or resigned. So two disjoint
+ * before it is sure, so they arrive before the notice of its end or resignation. So two disjoint
  * views cannot both have a majority, and a partition cannot leave two jobs. */
 #ifndef TT_HEALTH_AGREEMENT_H
 #define TT_HEALTH_AGREEMENT_H

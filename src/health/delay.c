@@ -147,7 +147,7 @@ static causes find_causes(const tt_monitor *monitor, const tt_wait *wait)
     TT_EACH_RANK (rank, &stragglers) {
         int32_t root_cause =
             tt_liveness_silence(monitor, rank) < TT_STALE_AFTER ? tt_root_cause_of(team, rank) : 0;
-        /* A rank may have gone on without the one that it lost, so this is only a hint. */
+        /* A rank may have continued without the peer that it lost, so this is only a hint. */
         if (root_cause < 0) {
             found.loss = root_cause;
             root_cause = 0;

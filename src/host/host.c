@@ -56,7 +56,7 @@ tutti_status tt_host_create(const tt_team *team, const tt_transport *transport,
     host->arithmetic = arithmetic;
     host->stats = stats;
     host->waiter = tt_waiter_start(team);
-    /* A look at the network takes far longer than one at the clock. */
+    /* Polling the network takes far longer than reading the clock. */
     bool times_every_spin = stats->profiles || team->topology.machines > 1;
     stats->wait.spins_left = stats->wait.spins_per_read =
         times_every_spin ? 1 : TT_SPINS_PER_CLOCK_READ;

@@ -239,7 +239,7 @@ TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *ca
     return finish(host, &x, true);
 }
 
-/* Out of line, to keep them out of the way of the most common call. */
+/* Not inlined, to keep the most common call's code short. */
 __attribute__((noinline)) static tutti_status run_profiled(tt_host *host, const tt_call *call)
 {
     return call->signature.kind == TT_BROADCAST

@@ -27,7 +27,7 @@ static bool wants_streaming(const tt_host *host, const tt_call *call)
  * cut into a few, and its two copies overlap. */
 static size_t one_way_piece(size_t bytes, bool remote)
 {
-    /* That idle time and the messages' fixed costs add up to least near this square root. */
+    /* That idle time plus the per-message costs is lowest near this square root. */
     size_t least = remote ? MIN_NETWORK_PIECE : TT_MIN_ONE_WAY_PIECE;
     for (size_t pieces = bytes / least; !remote && pieces >= 4; pieces /= 4)
         least *= 2;

@@ -131,8 +131,8 @@ static inline void tt_host_complete(const tt_host *host, uint64_t number)
 
 /* Whether to use a message whose tag is `seen`, or NULL if none has come. The call's own tag takes
  * on the sender's type and shape, so that a rank which matches any cannot pass data between two
- * that differ. A message of another call is left where it is, for good: the monitor reads the
- * stall and tells the ranks what went wrong. */
+ * that differ. A message of another call is never consumed: the monitor reads the stall and tells
+ * the ranks what went wrong. */
 TT_ALWAYS_INLINE bool tt_host_accept(const uint64_t *seen, uint64_t *tag, int peer, tt_stall *stall)
 {
     if (TT_LIKELY(seen && *seen == *tag))

@@ -101,7 +101,7 @@ tutti_status tt_key_check(const char *path)
     return read_key(path, &exists, &(tt_secret){{0}});
 }
 
-/* Makes the folders that lead to `path`. A missing home folder is not Tutti's to make. */
+/* Makes the folders that lead to `path`. A missing home folder is not created. */
 static bool make_folders(const char *path)
 {
     char folder[PATH_MAX];

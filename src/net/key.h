@@ -10,7 +10,7 @@
 /* Touches no file. */
 tutti_status tt_key_path(char path[PATH_MAX]);
 
-/* An error if the file exists, but cannot serve. Makes none. */
+/* An error if the file exists, but is unusable. Creates none. */
 tutti_status tt_key_check(const char *path);
 
 /* As tt_secret_bind, with the key, which it makes if there is none. Leaves `secret` alone if it

@@ -28,7 +28,7 @@ typedef enum { UNNAMED, NAMED, PROVEN, STAGE_COUNT } client_stage;
 /* Accepting slows down this close to RLIMIT_NOFILE, to leave descriptors for this process's dials.
  */
 #define SPARE_DESCRIPTORS 32
-/* A service warns once of each host that it turns away, and of no more hosts than this. */
+/* A service warns once of each host that it rejects, and of no more hosts than this. */
 #define MAX_WARNINGS 8
 #define SERVICE_BUCKETS 127
 

@@ -25,7 +25,7 @@ bool tt_socket_write_short(tt_socket *socket, struct iovec part);
 /* For the owner's poll set and socket options; nobody else watches it. -1 in a forked child. */
 int tt_socket_descriptor(const tt_socket *socket);
 
-/* Whether a read may yield bytes that poll will not announce. Never so after a read that gave 0. */
+/* Whether a read may yield bytes that poll will not announce. False after a read that gave 0. */
 bool tt_socket_has_buffered(tt_socket *socket);
 
 #define TT_SOCKADDR_TEXT_BYTES 64

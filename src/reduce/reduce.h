@@ -30,7 +30,7 @@ typedef struct {
 
 #define TT_MAX_FUSED_COPIES 3
 
-/* A sum and copies of one length, in a single pass. Any two buffers are the very same or apart, and
+/* A sum and copies of one length, in a single pass. Any two buffers are identical or disjoint, and
  * the result is that of the sum followed by the copies in order. */
 typedef struct {
     const tt_combination *sum; /* final, of two narrow sources, with one or two destinations; or

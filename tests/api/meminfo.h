@@ -1,4 +1,4 @@
-/* Reads the kernel's accounts of memory. */
+/* Reads the kernel's memory statistics. */
 #ifndef TESTS_API_MEMINFO_H
 #define TESTS_API_MEMINFO_H
 

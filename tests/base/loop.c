@@ -1,4 +1,4 @@
-/* The event loop's promises to handlers that stop, wake and outlive each other. */
+/* The event loop with handlers that stop, wake and outlive each other. */
 #include "base/loop.h"
 
 #include <fcntl.h>

@@ -49,7 +49,7 @@ static void mismatch_far_away(const rank_context *self)
                 TUTTI_ERR_MISMATCH, RANK(5), "rank 5 called allreduce(count=300000, u32, sum); ");
 }
 
-/* Each rank waits for one that is no neighbour. In a chain, rank 0 is late. */
+/* Each rank waits for one that is not a neighbour. In a chain, rank 0 is late. */
 static void waits_between_strangers(const rank_context *self)
 {
     bool circle = job_argument(self);
@@ -77,7 +77,7 @@ static void news_passes_stopped_neighbours(const rank_context *self)
     ranks_barrier(self);
 }
 
-/* Nobody who lives has seen rank 0 die. */
+/* No surviving rank has seen rank 0 die. */
 static void rank_dies_with_its_neighbours(const rank_context *self)
 {
     uint64_t victims = NEIGHBOURS_OF_0 | RANK(0);
@@ -116,7 +116,7 @@ static void half_cannot_exclude_the_other(const rank_context *self)
     signal_when_told(self, 2, others, SIGKILL);
 }
 
-/* Those who stay must not take those who have left for dead, whoever heard them go. */
+/* Ranks that have left must not count as dead, whoever got their departure notices. */
 static void most_ranks_leave(const rank_context *self)
 {
     int value = 0;
@@ -139,7 +139,7 @@ static void stranger_shows_its_calls(const rank_context *self)
     ranks_barrier(self);
 }
 
-/* Eight neighbours with two wires each, a few detours, and what any process needs. */
+/* Eight neighbours with two sockets each, a few detours, and what any process needs. */
 static void descriptors_do_not_grow_with_the_job(const rank_context *self)
 {
     resources before = resources_count();

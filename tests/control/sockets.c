@@ -23,7 +23,7 @@ static int count_tcp_sockets(void)
     return count;
 }
 
-/* Those of a bootstrap close a moment after it. */
+/* A bootstrap's sockets close a moment after it. */
 static void await_tcp_sockets(int most)
 {
     for (double until = seconds_now() + 20; count_tcp_sockets() > most; sleep_ms(10))

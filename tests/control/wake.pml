@@ -1,6 +1,6 @@
-/* Sleeping and waking (src/control/waiter.h). tt_wake has no fence, so its look at `sleepers` may
- * overtake the store before it. Only then may a nap end by its timer here, which shows that no other
- * wake-up is lost. */
+/* Sleeping and waking (src/control/waiter.h). tt_wake has no fence, so its load of `sleepers` may
+ * overtake the store before it. Only then may a sleep end by its timer here, which shows that no
+ * other wake-up is lost. */
 #define MESSAGES 2
 
 byte posted, bell;

@@ -52,7 +52,7 @@ static void wrong_count(gpu_rank *self)
     gpu_expect_ints(self, values, COUNT, self->size);
 }
 
-/* The odd rank picks another FIFO class, so no peer ever sees its messages. */
+/* The wrong rank uses another FIFO class, so no peer ever sees its messages. */
 static void far_wrong_count(gpu_rank *self)
 {
     int32_t *values = gpu_ints(self, MIB, 1);

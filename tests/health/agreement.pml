@@ -5,7 +5,7 @@
  *
  * Sets of ranks are masks. A rank reads its machine's segment in one step and acts in another.
  * TAKING_PART is left out, since it only delays votes. It is assumed that what a rank has sent
- * arrives before the news of its death. */
+ * arrives before its death is known. */
 #define RANKS 5
 #define MACHINES 3
 #ifndef DEPTH
@@ -72,7 +72,7 @@ inline send(from)
     }
 }
 
-/* One rank is enough to pass news on. */
+/* One rank is enough to forward events. */
 inline pass_on(machine)
 {
     j = 0;

@@ -88,7 +88,7 @@ static void lose_one_after_another(const rank_context *self)
     CHECK_OK(tutti_destroy(comm));
 }
 
-/* Rank 1 has offered to go on when it is stopped, so it is chosen, and then never comes. */
+/* Rank 1 is stopped inside its shrink, so it counts as a survivor but never joins. */
 static void lose_another_while_shrinking(const rank_context *self)
 {
     int fate = (int)job_argument(self);

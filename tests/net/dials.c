@@ -1,4 +1,4 @@
-/* Each outcome of a dial, and the lives of services, dials and the control thread. */
+/* Each outcome of a dial, and the lifetimes of services, dials and the control thread. */
 #include <errno.h>
 #include <signal.h>
 #include <stdatomic.h>

@@ -46,7 +46,7 @@ static void fuzz_filter(const uint8_t *bytes, size_t count)
     free(text);
 }
 
-/* The bytes are all that the other end says, and must prove nothing. */
+/* The bytes are all that the other end sends, and must prove nothing. */
 static void fuzz_handshake(const uint8_t *bytes, size_t count, bool as_client)
 {
     int ends[2];

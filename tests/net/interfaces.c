@@ -19,7 +19,7 @@ static server host;
 static call outcome;
 
 /* Dials prefer the address on which a host last answered, and know a host by its namespace's
- * number. The serving one is kept for good, or the kernel may give its number to a later one. */
+ * number. The server's is kept for good, or the kernel may give its number to a later one. */
 static void create_hosts(int count)
 {
     hosts_create(count);
@@ -93,7 +93,7 @@ static void misleading_addresses(void)
     put_first(&contact, hosts_address(2));
     put_first(&contact, "172.17.0.1");
 
-    /* Neither this host's docker0 nor a third host speaks for one that is cut off. */
+    /* Neither this host's docker0 nor a third host may answer for one that is cut off. */
     hosts_partition(1);
     call_expect(&outcome, (tt_dial_options){contact, .timeout = BRIEFLY}, TT_DIAL_SILENT);
     CHECK_CONTAINS(outcome.message, "(skipped: this host has the same address)");

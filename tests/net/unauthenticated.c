@@ -23,7 +23,7 @@ static int connect_and_say(const void *bytes, size_t count)
     return end;
 }
 
-/* Reads until the other end hangs up, and returns how much it had said. */
+/* Reads until the other end hangs up, and returns how much it had sent. */
 static size_t read_until_closed(int end)
 {
     size_t total = 0;

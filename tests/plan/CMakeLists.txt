@@ -7,7 +7,7 @@ foreach(name proofs mutations planner machines scale)
   tutti_test(plan_${name} SOURCES ${name}.c LIBRARIES test_plan_checker)
 endforeach()
 if(TUTTI_SANITIZE)
-  # Sanitizers are after the code's faults, which small plans show as well as large ones.
+  # Sanitizers look for bugs in the code, which small plans show as well as large ones.
   foreach(name proofs machines scale)
     target_compile_definitions(test_plan_${name} PRIVATE SMALL_PLANS_ONLY)
   endforeach()

@@ -78,7 +78,7 @@ static void test_choices_follow_the_links(void)
           TT_ALGO_ONE_SHOT);
 }
 
-/* The second rank meets the sizes in another order, in place, and moves another type. */
+/* The second rank sees the sizes in another order, in place, and moves another type. */
 static void test_ranks_agree(tt_kind kind, int ranks, const tt_link_costs *costs)
 {
     enum { SIZES = 60 };

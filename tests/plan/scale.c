@@ -1,5 +1,5 @@
-/* At the largest size, every collective gets a plan that fits, with few connections and no more
- * steps than the job has ranks to account for. */
+/* At the largest size, every collective gets a plan that fits, with few connections and a number of
+ * steps that is bounded by the job's size. */
 #include <stdlib.h>
 
 #include "base/rank_set.h"

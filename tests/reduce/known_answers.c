@@ -1,4 +1,4 @@
-/* Results worked out from the contract alone. They hold the reference to it, and the library. */
+/* Results worked out from the contract alone. They check both the reference and the library. */
 #include <inttypes.h>
 
 #include "reduce/trial.h"

@@ -23,7 +23,7 @@ target_link_libraries(with_hosts PRIVATE test_hosts)
 add_library(test_jobs STATIC capture.c host_jobs.c)
 target_link_libraries(test_jobs PUBLIC test_hosts test_faults)
 
-# Every test program has this. Its signal handlers run behind the sanitizers' backs.
+# Every test program has this. Its signal handlers bypass the sanitizers.
 add_library(test_stacks OBJECT timeout.c)
 target_include_directories(test_stacks PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                ${PROJECT_SOURCE_DIR}/tests)

@@ -14,7 +14,7 @@ uint64_t faulty_ranks(const tutti_comm *comm);
 /* The ranks that a message spells as "rank 3", apart from those of the original communicator. */
 uint64_t ranks_named_in(const char *message);
 
-/* The call gives `status`, with `words` in its message, and that lasts. Exactly `culprits` are at
+/* The call gives `status`, with `words` in its message, and it is sticky. Exactly `culprits` are at
  * fault, and only a mismatch names any other rank. */
 #define CHECK_FAULT(comm, call, status, culprits, words)                                           \
     do {                                                                                           \
@@ -33,7 +33,7 @@ tutti_status checked_sum(tutti_comm *comm, size_t count);
 /* Repeats checked_sum, with small and large counts, until it fails. */
 tutti_status sum_until_failure(tutti_comm *comm);
 
-/* Polls, as a rank does that has nothing to wait for, until there is an error. */
+/* Polls, like a rank with no call in progress, until there is an error. */
 tutti_status poll_until_failure(tutti_comm *comm);
 
 #endif

@@ -155,7 +155,7 @@ const char *tutti_launcher(int *size, int *local_rank)
 
 tt_bootstrap_scope tt_bootstrap_scope_of(const tt_settings *settings, bool one_machine)
 {
-    /* Named machines may be containers, of which a launcher knows nothing. */
+    /* TUTTI_MACHINE may name containers, of which a launcher knows nothing. */
     if (!one_machine || tt_variable("TUTTI_MACHINE"))
         return TT_SCOPE_NETWORK;
     bool wants_network =

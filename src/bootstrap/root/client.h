@@ -15,7 +15,7 @@ typedef struct {
     const tt_bootstrap_handle *handle;
     int rank;
     tt_join_request request;           /* all but its tree_service */
-    const tt_bootstrap_header *header; /* all ranks may yet turn up there */
+    const tt_bootstrap_header *header; /* all ranks may yet join there */
     bool is_required;                  /* some are known to be remote */
 } tt_root_client_options;
 

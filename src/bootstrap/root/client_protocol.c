@@ -10,7 +10,7 @@
 
 #define DIAL_TIMEOUT (20 * TT_SECOND)
 #define MAX_PAUSE TT_SECOND
-/* How long a refusal is ignored: all ranks may turn up here, or the real root at another port. */
+/* How long a refusal is ignored: all ranks may be local, or the real root at another port. */
 #define REFUSAL_GRACE (2 * TT_SECOND)
 
 /* TO_PARENT and TO_CHILD become PARENT and CHILD once attached. */
@@ -277,7 +277,7 @@ static void on_message(tt_root_client *self, tt_conn *conn, const tt_root_messag
     report_if_ready(self);
 }
 
-/* Other failures may pass, or may not matter if all ranks turn up on this machine. */
+/* Other failures may be transient, or may not matter if all ranks are local. */
 static bool is_refusal(const tt_root_client *self, tt_dial_outcome outcome)
 {
     if (outcome == TT_DIAL_FAILED)

@@ -34,7 +34,7 @@ void tt_events_flood(tt_mesh *mesh, const tt_mesh_message *message, int except, 
 static void hang_up_on(tt_mesh *mesh, int rank)
 {
     TT_EACH_CONN (conn, &mesh->endpoint) {
-        /* Its own connection stays, since it may hold events that nobody else has. */
+        /* The connection from that rank stays: it may hold events nobody else has. */
         if (conn->rank != rank || !conn->dialled)
             continue;
         if (conn->role != TT_FOR_EVENTS)
@@ -69,7 +69,7 @@ void tt_events_on_departure(tt_mesh *mesh, const tt_mesh_message *message, int f
     }
     if (!tt_team_is_local(team, rank) || state == TT_PEER_DEAD)
         tt_team_mark_gone(team, rank, state);
-    /* It may not have passed on the marks that its votes rested on, but they are in the segment. */
+    /* It may not have passed on the marks that its votes depend on, but they are in the segment. */
     if (tt_team_is_local(team, rank) && from < 0)
         tt_mesh_send_votes(mesh);
     /* Orderly departures are batched, since all ranks of a job leave at once. */
@@ -153,7 +153,7 @@ void tt_mesh_send_votes(tt_mesh *mesh)
     tt_loop_unlock(&tt_control_loop);
 }
 
-/* The order keeps causes first: marks, the votes that rest on them, resignations, departures. */
+/* The order keeps causes first: marks, the votes based on them, resignations, departures. */
 static void resend_events(const tt_mesh *mesh, tt_conn *conn, tt_mesh_message *message)
 {
     const tt_team *team = mesh->team;

@@ -9,7 +9,7 @@
 #define EXCHANGE_INTERVAL_PER_RANK (250 * TT_MICROSECOND)
 #define HEARTBEAT_INTERVAL_PER_CONN TT_MILLISECOND
 #define DEPARTURE_TIME (200 * TT_MILLISECOND)
-/* A quiet mesh takes fewer ticks the more the process has, so that together they stay cheap. */
+/* The more meshes a process has, the less often each idle one ticks, to bound their cost. */
 #define QUIET_INTERVAL_PER_MESH TT_MILLISECOND
 #define MAX_QUIET_INTERVAL TT_SECOND
 

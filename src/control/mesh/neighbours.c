@@ -120,7 +120,7 @@ void tt_neighbours_ended(tt_mesh *mesh, tt_conn *conn, tt_dial_outcome outcome)
     }
 }
 
-/* Keeps the mesh connected, by taking on the ranks beyond those that are lost or silent. */
+/* Keeps the mesh connected, by adding the ranks beyond those that are lost or silent. */
 static void close_ring(tt_mesh *mesh, int side)
 {
     const tt_team *team = mesh->team;

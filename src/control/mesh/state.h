@@ -43,8 +43,8 @@ typedef struct {
 
 struct tt_mesh {
     tt_endpoint endpoint;
-    int64_t deferred;       /* the time of ticks that it has put off */
-    bool is_quiet;          /* at its last tick, all neighbours were well and nothing was due */
+    int64_t deferred;       /* the elapsed time of skipped ticks */
+    bool is_quiet;          /* at its last tick, all neighbours were live and nothing was due */
     _Atomic unsigned tasks; /* tt_mesh_task; relaxed, since tt_mesh_wake follows */
 
     const tt_team *team;

@@ -86,7 +86,7 @@ static void send_to_neighbours(tt_mesh *mesh, const tt_mesh_message *message, in
             tt_conn_send(conn, message);
 }
 
-/* It leaves out the calls that earlier answers brought, but for the last few. */
+/* Omits the calls that were sent in earlier answers, except the last few. */
 static void answer_exchange(tt_mesh *mesh)
 {
     const tt_rank_state *state = mesh->team->own;

@@ -1,6 +1,6 @@
-/* Connects the FIFOs between two ranks, each on first use and in the receiver's memory. The ends
- * shake hands in the segment. Their service threads answer too, so a call need not wait for the
- * peer's matching call. */
+/* Connects the FIFOs between two ranks, each on first use and in the receiver's memory. The
+ * handshake is in the segment. Service threads answer too, so a call need not wait for the peer's
+ * matching call. */
 #ifndef TT_GPU_EXEC_CONNECT_H
 #define TT_GPU_EXEC_CONNECT_H
 

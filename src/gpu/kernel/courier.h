@@ -1,5 +1,6 @@
-/* The kernel that copies for a proxy thread. A byte of the caller's always falls to the same
- * thread, by its address, so errands keep their order although blocks never wait for each other. */
+/* The kernel that copies for a proxy thread. A byte of the caller's is always copied by the same
+ * thread, chosen by address, so errands keep their order although blocks never wait for each
+ * other. */
 #ifndef TT_GPU_KERNEL_COURIER_H
 #define TT_GPU_KERNEL_COURIER_H
 
@@ -59,7 +60,7 @@ TT_DEVICE void carry(tt_gpu_errand errand)
     }
 }
 
-/* One thread. Acquire: `posted` is final once the job is over, and stands for the errands' data. */
+/* One thread. Acquire: `posted` is final once the job is over, and publishes the errands' data. */
 TT_DEVICE void look_for_errands(const tt_gpu_courier *courier, courier_memory *shared)
 {
     const tt_gpu_mailbox *mailbox = courier->mailbox;

@@ -10,7 +10,7 @@
 #define TT_GPU_COURIER_THREADS 512
 #define TT_GPU_ERRANDS 2048
 
-/* In `go`. The stream clears the lower half after each job, so the second of these lasts. */
+/* In `go`. The stream clears the lower half after each job, so the second of these persists. */
 #define TT_GPU_JOB_OVER (UINT64_C(1) << 30)
 #define TT_GPU_ALL_JOBS_OVER (UINT64_C(1) << 32)
 

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 
-/* A GPU cannot wake a thread. Naps add about one part in 64 to a wait. */
+/* A GPU cannot wake a thread. Sleeping adds about 1/64 to a wait. */
 #define YIELD_FOR TT_MILLISECOND
 #define NAPS_PER_WAIT 32
 #define MAX_NAP TT_MILLISECOND
@@ -17,7 +17,7 @@ int64_t tt_courier_nap_after(int64_t waited)
     return waited < YIELD_FOR ? 0 : TT_MIN(waited / NAPS_PER_WAIT, MAX_NAP);
 }
 
-/* An exchange, since a plain release would leave the executor's streaming stores behind. */
+/* An exchange, since a plain release would not order the executor's streaming stores. */
 static void publish(uint64_t *word, uint64_t value)
 {
     __atomic_exchange_n(word, value, __ATOMIC_SEQ_CST);

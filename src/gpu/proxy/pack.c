@@ -1,5 +1,5 @@
-/* Buffers that overlap form an island, which is packed as a whole or not at all. So the executor
- * finds the same overlaps in the pack, and no byte is both in the pack and in a ring. */
+/* Buffers that overlap are packed together or not at all. So the executor finds the same overlaps
+ * in the pack, and no byte is both in the pack and in a ring. */
 #include <stdlib.h>
 
 #include "gpu/buffers.h"
@@ -77,7 +77,7 @@ static void place_islands(tt_job *job, const span *spans, size_t count)
     }
 }
 
-/* The gaps between a call's parts are not Tutti's to touch. */
+/* The gaps between a call's parts must not be touched. */
 static void add_copies(const tt_job *job, size_t index, int buffer, tt_job_copies *copies)
 {
     size_t place = job->entries[index].places[buffer];

@@ -236,7 +236,7 @@ static uint64_t news_of(const tt_proxy *proxy)
     return atomic_load_explicit(&proxy->news, memory_order_relaxed);
 }
 
-/* Sleeps until there is news; if a stream may come, for `nap` at most. False once it is to end. */
+/* Sleeps until woken; at most `nap` if a stream may reach a job. False if the thread must end. */
 static bool rest(tt_proxy *proxy, uint64_t news, int64_t nap)
 {
     pthread_mutex_lock(&lock);

@@ -1,4 +1,4 @@
-/* Carries GPU calls to ranks that kernels cannot reach. The stream says in a mailbox when it has
+/* Carries GPU calls to ranks that kernels cannot reach. The stream signals in a mailbox that it has
  * reached a job, and waits; a thread runs the job's calls through the host executor on pinned
  * memory, and lets the stream go on.
  *
@@ -50,7 +50,7 @@ struct tt_proxy {
 tutti_status tt_proxy_create(const tt_team *team, const tt_gpu_context *context, tt_gpu_owner owner,
                              tt_proxy **proxy);
 
-/* Its mailbox is set. */
+/* The mailbox must be set. */
 tutti_status tt_proxy_start(tt_proxy *proxy, unsigned courier_blocks);
 
 /* Takes over a job, whose first member is this proxy's, before the stream can reach it. */

@@ -1,20 +1,21 @@
-/* Shows the executor a long call through rings of a few slices, one for its input and one for its
- * output. When it leaves a slice, that slice's output is stored and the input of the slice that
- * takes over the slots is fetched. The next slice there is ready once both errands are done.
+/* Stages a long call for the executor through rings of a few slices, one for its input and one for
+ * its output. When the executor leaves a slice, that slice's output is stored and the input of the
+ * slice that takes over the slots is fetched. The next slice there is ready once both errands are
+ * done.
  *
- * Calls that run one after another (a *track*, as in the executor) share their rings. */
+ * Calls that run one after another (a queue of the executor) share their rings. */
 #include <stdlib.h>
 
 #include "gpu/buffers.h"
 #include "gpu/proxy/job.h"
 
-#define RING_BUDGET ((size_t)32 << 20) /* of a job, unless a few rounds of each track take more */
+#define RING_BUDGET ((size_t)32 << 20) /* of a job, unless a few rounds of each queue take more */
 #define MIN_SLICE_BYTES ((size_t)512 << 10)
 #define MAX_SLICE_BYTES ((size_t)4 << 20)
 #define SLICES_PER_CALL 8
 #define USUAL_DEPTH 3
 
-/* One buffer's way through its ring. A slot has a stretch for each of the buffer's blocks. */
+/* One buffer's use of its ring. A slot has a range for each of the buffer's blocks. */
 typedef struct {
     uint32_t blocks; /* 0 if the buffer is packed or empty */
     size_t stretch_bytes;
@@ -253,7 +254,7 @@ static tutti_status add_window(tt_job *job, size_t index, size_t budget)
     return TUTTI_OK;
 }
 
-/* The two rings stay apart, since a call's input comes while its forerunner's output still goes. */
+/* The rings are separate: a call fetches input while the previous one still stores output. */
 static void add_rings(tt_job *job, const candidate *track, size_t count)
 {
     for (tt_space space = TT_IN; space <= TT_OUT; space++) {

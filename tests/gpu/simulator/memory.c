@@ -78,7 +78,7 @@ static void add(block model)
 }
 
 /* ThreadSanitizer takes mmap for a write, and cannot see that another process orders it before the
- * kernels' reads. The system call says nothing to it. */
+ * kernels' reads. It ignores the raw system call. */
 static int map(block model, void **memory)
 {
     model.base = (char *)syscall(SYS_mmap, NULL, model.bytes, (long)(PROT_READ | PROT_WRITE),
