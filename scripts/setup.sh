@@ -155,14 +155,15 @@ if [ "$1" = all ] && has micromamba; then
             micromamba create --quiet --yes --prefix "$PWD/build/envs/$mpi" -c conda-forge "$mpi=5"
     done
 fi
-# The drop-in's declarations are tested against NVIDIA's, which need the CUDA toolkit's.
-if { [ "$1" = ci ] || [ "$1" = all ]; } && has nvcc &&
-    ! ls build/venv/lib/*/site-packages/nvidia/nccl >/dev/null 2>&1; then
+# The rest is for tests that need the CUDA toolkit.
+{ [ "$1" = ci ] || [ "$1" = all ]; } && has nvcc || exit 0
+# The drop-in's declarations are tested against NVIDIA's.
+if ! ls build/venv/lib/*/site-packages/nvidia/nccl >/dev/null 2>&1; then
     python3 -m venv build/venv
     build/venv/bin/pip install --quiet --no-deps nvidia-nccl-cu13==2.32.3
 fi
 # The kernels' machine code is checked with these, which a minimal toolkit lacks.
-if [ "$1" = ci ] && has nvcc && ! { has cuobjdump && has nvdisasm; } &&
+if ! { has cuobjdump && has nvdisasm; } &&
     ! ls build/venv/lib/*/site-packages/nvidia/cu*/bin/nvdisasm >/dev/null 2>&1; then
     python3 -m venv build/venv
     build/venv/bin/pip install --quiet --no-deps nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm
