@@ -155,9 +155,9 @@ static tutti_status compare_secrets(tt_bootstrap *self)
 }
 
 /* Names both ranks, since either may be the wrong one. */
-static tutti_status blame_mismatch(tt_bootstrap *self, tutti_status status, int rank)
+static tutti_status record_mismatch(tt_bootstrap *self, tutti_status status, int rank)
 {
-    if (tt_bootstrap_blame(self, status, rank) != TUTTI_OK)
+    if (tt_bootstrap_set_fault(self, status, rank) != TUTTI_OK)
         tt_rank_set_add(&self->fault->culprits, self->rendezvous.segment->header->creator);
     return status;
 }
@@ -183,12 +183,12 @@ static tutti_status enter(tt_bootstrap *self, const tt_segment_layout *layout)
     TT_TRY(tt_bootstrap_record(self, compare_secrets(self)));
     int creator = self->rendezvous.segment->header->creator;
     if (params->size != self->team->size)
-        return blame_mismatch(self, tt_sizes_differ(rank, params->size, creator, self->team->size),
-                              rank);
+        return record_mismatch(self, tt_sizes_differ(rank, params->size, creator, self->team->size),
+                               rank);
     add_cores(self);
     TT_TRY(tt_local_claim_rank(self));
     TT_TRY(tt_bootstrap_record(self, add_arrival(self)));
-    return blame_mismatch(
+    return record_mismatch(
         self, tt_settings_compare(params->settings, rank, &self->header->settings, creator), rank);
 }
 
@@ -234,7 +234,7 @@ static tutti_status check_neighbour(tt_bootstrap *self)
         uint64_t process = tt_team_process(self->team, rank);
         if (process == self->process || !tt_process_has_ended(process))
             break;
-        return tt_bootstrap_blame(self, tt_rank_ended_in_init(rank), rank);
+        return tt_bootstrap_set_fault(self, tt_rank_ended_in_init(rank), rank);
     }
     return TUTTI_OK;
 }
@@ -283,7 +283,7 @@ static tutti_status wait_once(tt_bootstrap *self)
     TT_TRY(tt_bootstrap_check_wait(self, false));
     int refused = -1;
     tutti_status status = tt_segment_check_versions(self->rendezvous.segment, &refused);
-    TT_TRY(blame_mismatch(self, status, refused));
+    TT_TRY(record_mismatch(self, status, refused));
     if (!is_shrink(self))
         TT_TRY(check_neighbour(self));
     int event = self->client ? tt_root_client_descriptor(self->client) : -1;
@@ -317,7 +317,7 @@ static bool is_fault_known_to_all(const tt_bootstrap *self)
 static void spread_fault(tt_bootstrap *self)
 {
     if (self->fault->status == TUTTI_OK)
-        tt_bootstrap_blame(
+        tt_bootstrap_set_fault(
             self, TT_FAIL(TUTTI_ERR_PEER_LOST, "a rank gave up during init, and then vanished"),
             -1);
     bool aborted_here = self->fault->status == TUTTI_ERR_ABORTED;

@@ -51,7 +51,8 @@ typedef struct {
 } tt_bootstrap;
 
 /* If `status` is an error, records this thread's last error with `culprit` as the cause. */
-static inline tutti_status tt_bootstrap_blame(tt_bootstrap *self, tutti_status status, int culprit)
+static inline tutti_status tt_bootstrap_set_fault(tt_bootstrap *self, tutti_status status,
+                                                  int culprit)
 {
     if (status != TUTTI_OK)
         *self->fault = tt_fault_from_error(status, culprit);
@@ -61,7 +62,7 @@ static inline tutti_status tt_bootstrap_blame(tt_bootstrap *self, tutti_status s
 /* The same, for this rank's own errors. */
 static inline tutti_status tt_bootstrap_record(tt_bootstrap *self, tutti_status status)
 {
-    return tt_bootstrap_blame(self, status, self->params->rank);
+    return tt_bootstrap_set_fault(self, status, self->params->rank);
 }
 
 /* False only for ranks that are known to be on other machines. */

@@ -73,7 +73,7 @@ bool tt_comm_idle(tutti_comm *comm)
 void tt_comm_await_gpu(tutti_comm *comm)
 {
     tt_waiter waiter = tt_waiter_start(&comm->team);
-    waiter.max_nap = GPU_POLL_INTERVAL;
+    waiter.max_sleep = GPU_POLL_INTERVAL;
     /* Relaxed: a lone word for the control thread. */
     while (!gpu_idle(comm) && !tt_team_failed(&comm->team))
         if (tt_waiter_pause(&waiter))

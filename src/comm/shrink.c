@@ -22,7 +22,7 @@ static uint64_t end_own_work(tutti_comm *comm, bool excluding)
 {
     const tt_team *team = &comm->team;
     tt_waiter waiter = tt_waiter_start(team);
-    waiter.max_nap = TT_MILLISECOND;
+    waiter.max_sleep = TT_MILLISECOND;
     while (!tt_comm_idle(comm) && !tt_team_failed(team)) {
         tt_wait wait;
         if (tt_waiter_pause(&waiter) && excluding && tt_wait_read(team, comm->rank, &wait) &&

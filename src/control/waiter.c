@@ -11,6 +11,9 @@
 /* Waking a sleeper takes tens of microseconds, so it pays only for much longer waits. */
 #define YIELD_FOR (500 * TT_MICROSECOND)
 #define MAX_SLEEP (20 * TT_MILLISECOND)
+/* In a rank's futex: it may be asleep. The first waker clears it by adding 1, so that a rank that
+ * has been woken, but has yet to run, costs later wakers no system call. */
+#define ARMED 1
 
 static void count_sleeper(const tt_team *team, uint32_t change)
 {
@@ -30,18 +33,19 @@ bool tt_waiter_rest(tt_waiter *waiter)
         sched_yield();
         return false;
     }
-    if (waiter->sleepy) {
+    if (waiter->sleep_announced) {
         int64_t sleep_for =
             TT_MIN(waited / 4,
-                   waiter->max_nap ? waiter->max_nap : tt_team_period(waiter->team, MAX_SLEEP));
+                   waiter->max_sleep ? waiter->max_sleep : tt_team_period(waiter->team, MAX_SLEEP));
         struct timespec timeout = {sleep_for / TT_SECOND, sleep_for % TT_SECOND};
         syscall(SYS_futex, futex, FUTEX_WAIT, waiter->futex, &timeout, NULL, 0);
     } else {
         count_sleeper(waiter->team, 1);
-        waiter->sleepy = true;
+        waiter->sleep_announced = true;
     }
-    /* Acquire: the caller then sees whatever was stored before the last tt_wake_sleeper. */
-    waiter->futex = atomic_load_explicit(futex, memory_order_acquire);
+    /* Both sides modify the word, so either the caller's next test of its condition sees the
+     * waker's stores, or the waker sees this. */
+    waiter->futex = atomic_fetch_or(futex, ARMED) | ARMED;
     return true;
 }
 
@@ -55,13 +59,13 @@ void tt_waiter_report(tt_waiter *waiter, const tt_stall *stall)
 
 void tt_waiter_reset(tt_waiter *waiter)
 {
-    if (waiter->sleepy)
+    if (waiter->sleep_announced)
         count_sleeper(waiter->team, UINT32_MAX);
     /* After a fault the report stays: other ranks may still be reading why this one stopped. */
     if (waiter->reported && !tt_team_failed(waiter->team))
         tt_team_report_stall(waiter->team, TT_STALL_HOST, NULL);
     waiter->since = 0;
-    waiter->sleepy = false;
+    waiter->sleep_announced = false;
     waiter->reported = false;
 }
 
@@ -74,8 +78,9 @@ void tt_wake_sleeper(const tt_team *team, int rank)
         /* Relaxed: as in tt_wake. */
         if (atomic_load_explicit(&entry->sleepers, memory_order_relaxed) == 0)
             continue;
-        /* Release: pairs with tt_waiter_rest. */
-        atomic_fetch_add_explicit(&entry->futex, 1, memory_order_release);
+        uint32_t word = atomic_fetch_add(&entry->futex, 0);
+        if (!(word & ARMED) || !atomic_compare_exchange_strong(&entry->futex, &word, word + 1))
+            continue;
         syscall(SYS_futex, &entry->futex, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
     }
 }

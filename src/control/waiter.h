@@ -16,10 +16,10 @@
 typedef struct {
     const tt_team *team;
     uint32_t spins;
-    uint32_t futex;  /* its value before the caller last tested its condition */
-    int64_t since;   /* 0 while spinning */
-    int64_t max_nap; /* 0 for the default; lower it if progress may come without a tt_wake */
-    bool sleepy;     /* peers know that they must wake this rank */
+    uint32_t futex;       /* its value before the caller last tested its condition */
+    int64_t since;        /* 0 while spinning */
+    int64_t max_sleep;    /* 0 for the default; lower it if progress may come without a tt_wake */
+    bool sleep_announced; /* peers know that they must wake this rank */
     bool reported;
 } tt_waiter;
 

@@ -56,7 +56,6 @@ static bool has_persisted(const tt_team *team, tt_wait *noted, const tt_wait *wa
  * each has polled again since. So any change restarts the count for all. */
 static void check_for_deadlock(tt_monitor *monitor, const tt_wait *own)
 {
-    tt_peer_watch *peers = monitor->peers;
     tt_diagnosis diagnosis;
     tt_diagnosis_start(&diagnosis, TUTTI_ERR_MISMATCH);
     tt_rank_set *cycle = &diagnosis.fault.culprits;
@@ -68,9 +67,9 @@ static void check_for_deadlock(tt_monitor *monitor, const tt_wait *own)
     int rank = monitor->team->rank;
     for (int waits = 0; rank >= 0 && !tt_rank_set_has(cycle, rank); waits++) {
         tt_rank_set_add(cycle, rank);
-        const tt_stall *noted = &peers[rank].in_deadlock.stall;
+        const tt_stall *noted = &monitor->in_deadlock[rank].stall;
         unchanged &= noted->since == wait.stall.since && !noted->sending && !wait.stall.sending;
-        confirmed &= has_persisted(monitor->team, &peers[rank].in_deadlock, &wait);
+        confirmed &= has_persisted(monitor->team, &monitor->in_deadlock[rank], &wait);
         tt_wait current = wait;
         rank = next_in_chain(monitor, &current, &wait);
         if (waits < MAX_WAITS_SHOWN) {
@@ -85,8 +84,8 @@ static void check_for_deadlock(tt_monitor *monitor, const tt_wait *own)
         tt_diagnosis_raise(&diagnosis, monitor->team);
     if (rank != monitor->team->rank || !unchanged) {
         TT_EACH_RANK (member, cycle)
-            if (!tt_wait_read(monitor->team, member, &peers[member].in_deadlock))
-                peers[member].in_deadlock.stall.since = 0;
+            if (!tt_wait_read(monitor->team, member, &monitor->in_deadlock[member]))
+                monitor->in_deadlock[member].stall.since = 0;
     }
 }
 

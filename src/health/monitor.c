@@ -11,6 +11,10 @@
 #define IDLE_SCAN_INTERVAL (200 * TT_MILLISECOND)
 /* With more idle monitors than this, each gets a full check less often than every tick. */
 #define IDLE_CHECKS_PER_TICK 32
+/* A stall is normal for this long, times the ranks and the ranks to a core. Until then only losses
+ * are looked for, since the other checks read every rank's state, and would slow the job further.
+ */
+#define USUAL_STALL_PER_RANK (20 * TT_MICROSECOND)
 #define CALLS_IN_A_REPORT 4
 
 struct tt_monitors tt_monitors = {.stalled = TAILQ_HEAD_INITIALIZER(tt_monitors.stalled)};
@@ -146,16 +150,19 @@ static void check(tt_monitor *monitor, int64_t elapsed)
     for (tt_stall_source source = TT_STALL_HOST; source <= TT_STALL_GPU; source++)
         if (update_stall(monitor, source, elapsed))
             own = &monitor->stalls[source];
-    tt_cycle_tick(monitor, elapsed);
+    bool is_early = own && own->deadline.waited <
+                               (int64_t)team->ranks_per_core * team->size * USUAL_STALL_PER_RANK;
+    if (!is_early)
+        tt_cycle_tick(monitor, elapsed);
 
     if (own || tt_team_failed(team) || monitor->since_scan >= IDLE_SCAN_INTERVAL) {
         tt_liveness_scan(monitor, monitor->since_scan);
         monitor->since_scan = 0;
     }
-    bool mismatched =
-        !tt_team_failed(team) && tt_mismatch_check(monitor, own ? &own->wait : NULL, elapsed);
+    bool mismatched = !is_early && !tt_team_failed(team) &&
+                      tt_mismatch_check(monitor, own ? &own->wait : NULL, elapsed);
     if (own && !mismatched && !tt_team_failed(team) && !tt_liveness_check(monitor, own) &&
-        knows_remote_stalls(team, own->deadline.waited))
+        !is_early && knows_remote_stalls(team, own->deadline.waited))
         tt_delay_check(monitor, own);
     if (tt_team_failed(team)) {
         monitor->ops->note_fault(monitor->owner);
@@ -190,10 +197,13 @@ static void tick(void *owner, int64_t elapsed)
 tutti_status tt_monitor_start(tt_monitor *monitor)
 {
     const tt_team *team = monitor->team;
-    monitor->peers = calloc((size_t)team->size, sizeof *monitor->peers + sizeof *monitor->queue);
+    monitor->peers =
+        calloc((size_t)team->size,
+               sizeof *monitor->peers + sizeof *monitor->in_deadlock + sizeof *monitor->queue);
     if (!monitor->peers)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    monitor->queue = (int *)(monitor->peers + team->size);
+    monitor->in_deadlock = (tt_wait *)(monitor->peers + team->size);
+    monitor->queue = (int *)(monitor->in_deadlock + team->size);
     monitor->entry = &team->entries[team->rank];
     monitor->stalled_call =
         &team->own->stalls[TT_STALL_HOST].words[1 + offsetof(tt_stall, call.number) / 8];

@@ -29,7 +29,6 @@ typedef struct {
 typedef struct {
     uint64_t heartbeat;
     _Atomic int64_t silence; /* relaxed: other threads read it as a lone number */
-    tt_wait in_deadlock;     /* its stall when it was first seen in a deadlock */
     uint64_t gpu_waited;     /* by kernels, up to `gpu_interval` */
 } tt_peer_watch;
 
@@ -69,7 +68,9 @@ struct tt_monitor {
 
     LIST_ENTRY(tt_monitor) link;
     tt_peer_watch *peers; /* NULL until it has started */
-    int *queue;           /* room for every rank; allocated with `peers` */
+    /* Allocated with `peers`, but kept apart, since only long stalls touch them. */
+    tt_wait *in_deadlock; /* each rank's stall when it was first seen in a deadlock */
+    int *queue;           /* room for every rank */
     int last_probed;      /* a local index */
     tt_own_stall stalls[TT_STALL_SOURCES];
     int64_t gpu_interval; /* in which the kernels' waits were last read */

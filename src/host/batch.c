@@ -209,7 +209,7 @@ static tt_progress advance_queue(const tt_host_batch *batch, tt_call_queue *queu
 static bool poll_network(tt_host *host)
 {
     const tt_call_queue *queues = host->queues.data;
-    bool one_peer = host->queue_count == 1 && !host->waiter.sleepy;
+    bool one_peer = host->queue_count == 1 && !host->waiter.sleep_announced;
     return tt_remote_progress(host->remote, one_peer ? queues[0].run.stall.peer : -1);
 }
 
@@ -273,7 +273,7 @@ static bool pause_with_network(tt_host *sleeper)
 {
     if (sleeper->remote) {
         tt_waiter_count_poll(&sleeper->waiter);
-        if (sleeper->waiter.sleepy && !tt_remote_may_sleep(sleeper->remote)) {
+        if (sleeper->waiter.sleep_announced && !tt_remote_may_sleep(sleeper->remote)) {
             sched_yield();
             return true;
         }
@@ -283,7 +283,7 @@ static bool pause_with_network(tt_host *sleeper)
 
 static void pause_all(const tt_host_batch *batches, size_t count, tt_host *sleeper)
 {
-    sleeper->waiter.max_nap = count > 1 ? NAP_BETWEEN_COMMUNICATORS : 0;
+    sleeper->waiter.max_sleep = count > 1 ? NAP_BETWEEN_COMMUNICATORS : 0;
     bool is_long = pause_with_network(sleeper);
     int64_t since = sleeper->waiter.since;
     for (size_t i = 0; i < count; i++) {
@@ -368,7 +368,7 @@ tutti_status tt_host_run(const tt_host_batch *batches, size_t count)
         if (failed && batches[i].host->queue_count > 0)
             abandon(&batches[i], failed->host);
         tt_host_resume(batches[i].host);
-        batches[i].host->waiter.max_nap = 0;
+        batches[i].host->waiter.max_sleep = 0;
         if (batches[i].host->remote)
             tt_remote_leave(batches[i].host->remote);
     }

@@ -36,9 +36,13 @@ static tt_receiver *receiver_of(const work *w, tt_operand source)
 
 static tt_sender *sender_of(const work *w, tt_operand destination)
 {
-    tt_sender *const *senders = w->host->shm.senders;
-    return destination.space == TT_ALL ? senders[TT_LANE_MULTICAST]
-                                       : &senders[w->run->lane][destination.index];
+    const tt_shm_lanes *lanes = &w->host->shm;
+    if (destination.space == TT_ALL)
+        return lanes->senders[TT_LANE_MULTICAST];
+    tt_sender *sender = &lanes->senders[w->run->lane][destination.index];
+    if (TT_UNLIKELY(!sender->cells))
+        tt_shm_open_sender(lanes, w->host->team, w->run->lane, (int)destination.index);
+    return sender;
 }
 
 static bool is_remote(const work *w, tt_operand operand)

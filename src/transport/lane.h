@@ -56,7 +56,7 @@ typedef struct {
     char *slots;
     uint32_t slot_bytes;
     uint32_t readers;
-    tt_tail *tails; /* one per reader */
+    tt_tail *tails; /* one for each reader, `readers` + 1 apart */
     uint64_t sent;
     uint64_t freed;      /* messages that are known to be consumed */
     uint64_t last_zcopy; /* a message's number */

@@ -192,7 +192,7 @@ static void resume_ticks(tt_remote *remote)
     tt_loop_lock(&tt_progress_loop);
     if (remote->ticker.period == 0)
         remote->idle_for = 0;
-    tt_handler_set_period(&remote->ticker, TT_TICK);
+    tt_handler_set_period(&remote->ticker, tt_team_period(remote->team, TT_TICK));
     tt_loop_unlock(&tt_progress_loop);
 }
 
@@ -226,7 +226,8 @@ static void on_tick(void *owner, int64_t elapsed)
     remote->dormant = tt_team_failed(remote->team) ||
                       (remote->idle_for >= IDLE_AFTER && remote->ops->release(remote->network) &&
                        !remote->has_breaks && tt_remote_may_sleep(remote));
-    tt_handler_set_period(&remote->ticker, remote->dormant ? 0 : TT_TICK);
+    tt_handler_set_period(&remote->ticker,
+                          remote->dormant ? 0 : tt_team_period(remote->team, TT_TICK));
     pthread_mutex_unlock(&remote->lock);
 }
 
@@ -264,7 +265,7 @@ void tt_remote_flush(tt_remote *remote)
         sched_yield();
     }
     tt_waiter waiter = tt_waiter_start(remote->team);
-    waiter.max_nap = FLUSH_NAP;
+    waiter.max_sleep = FLUSH_NAP;
     while (!tt_team_failed(remote->team) && remote->ops->undelivered(remote->network) >= 0)
         if (!tt_remote_progress(remote, -1))
             tt_waiter_rest(&waiter);

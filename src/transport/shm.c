@@ -99,8 +99,9 @@ static tt_receiver lane_between(char *base, const geometry *g, tt_lane_kind kind
     /* A pair has two groups of slots side by side, the lower rank's first. */
     size_t high = TT_MAX(from, to);
     size_t first_group = multicast ? from : high * (high - 1) + 2 * TT_MIN(from, to);
-    /* A multicast lane's tails are adjacent, with none for its sender. */
-    size_t tail = from * g->ranks + (to - (to > from));
+    /* A reader's tails are adjacent, since it writes them all and a sender seldom reads its own. A
+     * lane has none for its sender. */
+    size_t tail = (to - (to > from)) * g->ranks + from;
     return (tt_receiver){.cells = (tt_cell *)(base + g->start[kind].cells) + lane * TT_LANE_CELLS,
                          .slots = base + g->start[kind].slots +
                                   first_group * initial_slots[kind] * g->slot_bytes,
@@ -125,6 +126,14 @@ static tt_sender sender_to(char *base, const geometry *g, tt_lane_kind kind, siz
     return sender;
 }
 
+void tt_shm_open_sender(const tt_shm_lanes *lanes, const tt_team *team, tt_lane_kind kind, int peer)
+{
+    geometry g = geometry_for(team->local_size, lanes->long_message_bytes);
+    lanes->senders[kind][peer] =
+        sender_to(tt_segment_section(team->segment, TT_SECTION_TRANSPORT), &g, kind,
+                  (size_t)team->local_rank, (size_t)tt_team_local_index(team, peer));
+}
+
 static void open_lanes(tt_shm_lanes *lanes, const tt_team *team, tt_lane_kind kind)
 {
     geometry g = geometry_for(team->local_size, lanes->long_message_bytes);
@@ -136,8 +145,8 @@ static void open_lanes(tt_shm_lanes *lanes, const tt_team *team, tt_lane_kind ki
         int peer = tt_team_local_peer(team, (int)index);
         if (index != own)
             lanes->receivers[kind][peer] = lane_between(base, &g, kind, index, own);
-        if (index != own && kind != TT_LANE_MULTICAST)
-            lanes->senders[kind][peer] = sender_to(base, &g, kind, own, index);
+        if (index != own && kind != TT_LANE_MULTICAST && g.ranks == 2)
+            tt_shm_open_sender(lanes, team, kind, peer);
     }
 }
 
@@ -167,7 +176,8 @@ void tt_shm_lanes_close(tt_shm_lanes *lanes)
 static uint64_t consumed_by(const tt_sender *sender, uint32_t reader)
 {
     /* Acquire: pairs with tt_receiver_consume. */
-    return atomic_load_explicit(&sender->tails[reader].count, memory_order_acquire);
+    return atomic_load_explicit(&sender->tails[(size_t)reader * (sender->readers + 1)].count,
+                                memory_order_acquire);
 }
 
 bool tt_sender_reclaim(tt_sender *sender)

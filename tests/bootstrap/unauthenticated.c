@@ -173,9 +173,9 @@ static void id_of_an_earlier_job(const rank_context *self)
 
 static tt_secret secret_of(const tutti_id *id)
 {
-    tt_bootstrap_handle ticket;
-    CHECK_OK(tt_handle_from_id(id, &ticket));
-    return ticket.secret;
+    tt_bootstrap_handle bootstrap_handle;
+    CHECK_OK(tt_handle_from_id(id, &bootstrap_handle));
+    return bootstrap_handle.secret;
 }
 
 static void replay(const capture *traffic)

@@ -13,7 +13,7 @@ typedef struct {
     int ended;
     uint64_t message;        /* the last */
     tt_dial_outcome outcome; /* of the last connection that ended */
-} party;
+} test_endpoint;
 
 static void code(tt_codec *codec, void *message)
 {
@@ -23,7 +23,7 @@ static void code(tt_codec *codec, void *message)
 static void on_connected(tt_endpoint *endpoint, tt_conn *conn)
 {
     (void)conn;
-    ((party *)endpoint)->connected++;
+    ((test_endpoint *)endpoint)->connected++;
     tt_loop_notify(&tt_control_loop);
 }
 
@@ -31,7 +31,7 @@ static bool on_received(tt_endpoint *endpoint, tt_conn *conn, const unsigned cha
                         size_t length)
 {
     (void)conn;
-    party *self = (party *)endpoint;
+    test_endpoint *self = (test_endpoint *)endpoint;
     self->received++;
     tt_loop_notify(&tt_control_loop);
     return tt_decode(code, bytes, length, 1, &self->message);
@@ -40,7 +40,7 @@ static bool on_received(tt_endpoint *endpoint, tt_conn *conn, const unsigned cha
 static void on_ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome, const char *why)
 {
     (void)conn, (void)why;
-    party *self = (party *)endpoint;
+    test_endpoint *self = (test_endpoint *)endpoint;
     self->ended++;
     self->outcome = outcome;
     tt_loop_notify(&tt_control_loop);
@@ -52,21 +52,22 @@ static void await(const int *counter, int count)
         CHECK(tt_loop_wait(&tt_control_loop, until));
 }
 
-static void start(party *self, const char *secret, bool tls)
+static void start(test_endpoint *self, const char *secret, bool tls)
 {
     static const tt_endpoint_ops ops = {code, on_connected, on_received, on_ended};
-    *self = (party){{&ops, {tt_secret_from_text(secret), .loopback_only = true, .tls = tls}}};
+    *self =
+        (test_endpoint){{&ops, {tt_secret_from_text(secret), .loopback_only = true, .tls = tls}}};
     CHECK_OK(tt_endpoint_listen(&self->endpoint, 0, 0, &self->contact));
 }
 
-static tt_conn *dial(party *from, const party *to)
+static tt_conn *dial(test_endpoint *from, const test_endpoint *to)
 {
     tt_conn *conn = tt_conn_dial(&from->endpoint, &to->contact, (tt_greeting){0}, TIMEOUT, true);
     CHECK(conn);
     return conn;
 }
 
-static void check_delivery(tt_conn *conn, party *to, uint64_t message)
+static void check_delivery(tt_conn *conn, test_endpoint *to, uint64_t message)
 {
     tt_conn_send(conn, &message);
     await(&to->received, to->received + 1);
@@ -75,7 +76,7 @@ static void check_delivery(tt_conn *conn, party *to, uint64_t message)
 
 static void secrets_stay_apart(bool tls)
 {
-    party first_caller, first, second_caller, second;
+    test_endpoint first_caller, first, second_caller, second;
     tt_loop_lock(&tt_control_loop);
     start(&first_caller, "the first job's secret", tls);
     start(&first, "the first job's secret", tls);

@@ -50,23 +50,23 @@ static void mismatch_far_away(const rank_context *self)
 }
 
 /* Each rank waits for one that is not a neighbour. In a chain, rank 0 is late. */
-static void waits_between_strangers(const rank_context *self)
+static void waits_between_non_neighbours(const rank_context *self)
 {
-    bool circle = job_argument(self);
+    bool cycle = job_argument(self);
     int value;
     ranks_barrier(self);
-    if (self->rank == 0 && !circle)
+    if (self->rank == 0 && !cycle)
         job_wait_flag(self, TOLD, RANKS - 1);
     tutti_status status =
         tutti_recv(self->comm, &value, 1, TUTTI_I32, (self->rank + 7) % RANKS, TUTTI_HOST);
     job_raise_flag(self, TOLD);
-    if (circle)
+    if (cycle)
         CHECK_FAULT(self->comm, status, TUTTI_ERR_MISMATCH, EVERYBODY, "wait for each other");
     else
         CHECK_FAULT(self->comm, status, TUTTI_ERR_TIMEOUT, RANK(0), "rank 0: alive, but late");
 }
 
-static void news_passes_stopped_neighbours(const rank_context *self)
+static void events_pass_stopped_neighbours(const rank_context *self)
 {
     await_stopped(self, NEIGHBOURS_OF_0);
     if (self->rank == job_argument(self))
@@ -129,7 +129,7 @@ static void most_ranks_leave(const rank_context *self)
     CHECK_OK(tutti_poll(self->comm));
 }
 
-static void stranger_shows_its_calls(const rank_context *self)
+static void non_neighbour_shows_its_calls(const rank_context *self)
 {
     char text[256];
     CHECK_OK(checked_sum(self->comm, 9));
@@ -171,15 +171,15 @@ int main(void)
     jobs_set_limit(UNDER_SANITIZER ? 1 : 2);
     START_JOB(largest_job_names_the_absent, 2, .no_comm = true);
     START_JOB(mismatch_far_away, RANKS);
-    START_JOB(waits_between_strangers, RANKS, .argument = true);
-    START_JOB(news_passes_stopped_neighbours, RANKS, .argument = 0);
-    START_JOB(news_passes_stopped_neighbours, RANKS, .argument = 10);
+    START_JOB(waits_between_non_neighbours, RANKS, .argument = true);
+    START_JOB(events_pass_stopped_neighbours, RANKS, .argument = 0);
+    START_JOB(events_pass_stopped_neighbours, RANKS, .argument = 10);
     START_JOB(rank_dies_with_its_neighbours, RANKS, .killed = NEIGHBOURS_OF_0 | RANK(0));
-    START_JOB(stranger_shows_its_calls, RANKS);
+    START_JOB(non_neighbour_shows_its_calls, RANKS);
     if (!UNDER_SANITIZER)
         START_JOB(descriptors_do_not_grow_with_the_job, RANKS_LIMIT - 1, .no_comm = true);
     set_setting("TUTTI_TIMEOUT", "3");
-    START_JOB(waits_between_strangers, RANKS, .argument = false);
+    START_JOB(waits_between_non_neighbours, RANKS, .argument = false);
     set_setting("TUTTI_TIMEOUT", NULL);
     set_setting("TUTTI_PEER_TIMEOUT", PEER_TIMEOUT_TEXT);
     START_JOB(block_falls_silent, RANKS);

@@ -3,16 +3,19 @@
  * other wake-up is lost. */
 #define MESSAGES 2
 
-byte posted, bell;
-bool sleepers, asleep, failed, overtaken;
+byte posted, futex;
+bool sleepers, armed, asleep, failed, overtaken;
 
 inline wake(needed)
 {
     if
-    :: needed ->
-#ifndef WITHOUT_RINGING
-        bell++;
+    :: needed && armed ->
+        atomic {
+            armed = false;
+#ifndef WITHOUT_CHANGING_FUTEX
+            futex++;
 #endif
+        };
         asleep = false
     :: else
     fi
@@ -34,37 +37,37 @@ active proctype waker()
     od
 }
 
-#ifdef WITHOUT_TIMED_NAP
+#ifdef WITHOUT_TIMED_SLEEP
 #define TIMER false
 #else
 #define TIMER overtaken
 #endif
 
-inline nap()
+inline sleep()
 {
-#ifdef WITHOUT_BELL_READ_BEFORE_LOOK
-    heard = bell;
+#ifdef WITHOUT_FUTEX_READ_BEFORE_LOOK
+    atomic { armed = true; seen_futex = futex };
 #endif
-    asleep = (bell == heard);
+    asleep = (futex == seen_futex);
     atomic { !asleep || TIMER -> asleep = false }
 }
 
 active proctype waiter()
 {
-    byte received, heard;
+    byte received, seen_futex;
     do
     :: received == MESSAGES || failed -> break
     :: received < posted -> received++; sleepers = false
     :: else -> /* tt_waiter_rest */
         if
-        :: sleepers -> nap()
+        :: sleepers -> sleep()
         :: else ->
             sleepers = true;
 #ifdef WITHOUT_LOOK_AFTER_ANNOUNCING
-            heard = bell;
-            nap()
+            atomic { armed = true; seen_futex = futex };
+            sleep()
 #endif
         fi;
-        heard = bell
+        atomic { armed = true; seen_futex = futex }
     od
 }

@@ -245,7 +245,7 @@ static tutti_comm *warm_copy(gpu_rank *self)
     return copy;
 }
 
-static void circle_through_communicators(gpu_rank *self)
+static void cycle_through_communicators(gpu_rank *self)
 {
     tutti_comm *copy = warm_copy(self);
     int32_t *values = warm_up(self, COUNT);
@@ -266,7 +266,7 @@ static void *open_after_the_timeout(void *gate)
 }
 
 /* First rank 0's enqueued call waits for rank 1, and then rank 1 for one that has yet to start. */
-static void enqueued_calls_are_no_circle(gpu_rank *self)
+static void enqueued_calls_are_no_cycle(gpu_rank *self)
 {
     tutti_comm *copy = warm_copy(self);
     int32_t *values = warm_up(self, COUNT);
@@ -375,8 +375,8 @@ int main(void)
         {"a circle", 2, 1, .transport = "shm", .peer_timeout = 1.5},
         {"proxy: a circle, over TCP", 2, 1, .transport = "tcp", .peer_timeout = 1.5},
     };
-    GPU_RUN_EACH(circles, circle_through_communicators);
-    GPU_RUN_EACH(circles, enqueued_calls_are_no_circle);
+    GPU_RUN_EACH(circles, cycle_through_communicators);
+    GPU_RUN_EACH(circles, enqueued_calls_are_no_cycle);
 
     const placement killed[] = {
         {"a killed process", 3, 1, .killed_ranks = 2},

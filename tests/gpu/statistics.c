@@ -64,7 +64,7 @@ static void traffic(gpu_rank *self)
     CHECK(total_of(self, "channel", NULL, -1).calls == 0);
 }
 
-static void a_late_rank_is_blamed(gpu_rank *self)
+static void a_late_rank_is_named(gpu_rank *self)
 {
     int32_t *values = gpu_ints(self, COUNT, 1);
     sum(self, values);
@@ -83,7 +83,7 @@ static void a_late_rank_is_blamed(gpu_rank *self)
 
 static void always_on(gpu_rank *self)
 {
-    gpu_body *const bodies[] = {traffic, a_late_rank_is_blamed};
+    gpu_body *const bodies[] = {traffic, a_late_rank_is_named};
     GPU_RUN_FRESH_COMMS(self, bodies);
 }
 

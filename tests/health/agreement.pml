@@ -53,19 +53,19 @@ inline merge_marks(machine, ranks)
 }
 
 /* tt_mesh_send_votes. What the receiver already has is left out, which saves states. */
-#define NEWS(from, to, field) (shm[home[from]].field & ~shm[to].field)
+#define UNSENT(from, to, field) (shm[home[from]].field & ~shm[to].field)
 inline send(from)
 {
     for (i : 0 .. MACHINES - 1) {
         if
         :: i != home[from] && ranks_on[i] & ~gone &&
-           (NEWS(from, i, marked) || NEWS(from, i, resigned) || NEWS(from, i, ended) ||
+           (UNSENT(from, i, marked) || UNSENT(from, i, resigned) || UNSENT(from, i, ended) ||
             shm[home[from]].votes[from] != shm[i].votes[from]) ->
             if
             :: full(CONN(from, i)) -> CONN(from, i) ? unused, unused, unused, unused
             :: nfull(CONN(from, i))
             fi;
-            CONN(from, i) ! NEWS(from, i, marked), NEWS(from, i, resigned), NEWS(from, i, ended),
+            CONN(from, i) ! UNSENT(from, i, marked), UNSENT(from, i, resigned), UNSENT(from, i, ended),
                             shm[home[from]].votes[from]
         :: else
         fi

@@ -27,7 +27,7 @@ typedef enum {
     FAULT_FORK,
     FAULT_KILL, /* from here on, the communicator fails */
     FAULT_DOUBLE_KILL,
-    FAULT_LASTING_STOP,
+    FAULT_LONG_STOP,
     FAULT_EARLY_EXIT,
     FAULT_ABORT,
     FAULT_WRONG_CALL,
@@ -66,7 +66,7 @@ typedef struct {
     int victim;
     int second_victim;   /* killed once it has begun to shrink, or NOBODY */
     int partner;         /* with whom the victim waits in a cycle, or NOBODY */
-    bool victim_returns; /* after a lasting stop, once the others have gone on without it */
+    bool victim_returns; /* after a long stop, once the others have gone on without it */
     int step;
     long delay_microseconds;
     long duration_ms;

@@ -27,7 +27,7 @@ static void send_signals(const rank_context *self, const fault_trial *trial, tri
         stop_for(self, trial->members, (long)(1000 * PEER_TIMEOUT_SECONDS) + trial->duration_ms);
     if (traits_of[trial->kind].removes_victim && !traits_of[trial->kind].victim_acts) {
         state->injected_at = seconds_now();
-        job_signal_rank(self, trial->victim, trial->kind == FAULT_LASTING_STOP ? SIGSTOP : SIGKILL);
+        job_signal_rank(self, trial->victim, trial->kind == FAULT_LONG_STOP ? SIGSTOP : SIGKILL);
     }
     if (trial->second_victim != NOBODY) {
         await_count(&state->second_victim_shrinks, 1);
@@ -79,7 +79,7 @@ void chaos_inject(const rank_context *self, const schedule *job, chaos_totals *t
         await_count(&state->ready, count_of(trial->members));
         send_signals(self, trial, state);
         await_count(&state->recovered, count_of(trial->survivors));
-        if (trial->kind == FAULT_LASTING_STOP)
+        if (trial->kind == FAULT_LONG_STOP)
             job_signal_rank(self, trial->victim, trial->victim_returns ? SIGCONT : SIGKILL);
         add_to_totals(trial, state, totals);
         totals->placed[job->placement]++;

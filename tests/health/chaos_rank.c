@@ -179,7 +179,7 @@ static bool run_trial(chaos_rank *self)
     } else if (is_victim(self) && trial->kind == FAULT_EARLY_EXIT) {
         CHECK_OK(status);
         return false;
-    } else if (is_victim(self) && trial->kind == FAULT_LASTING_STOP) {
+    } else if (is_victim(self) && trial->kind == FAULT_LONG_STOP) {
         check_report(self, status, trial->victim);
         CHECK_STATUS(tutti_shrink(self->comm, NULL, 0, &(tutti_comm *){NULL}), TUTTI_ERR_ABORTED);
         return false;

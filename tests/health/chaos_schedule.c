@@ -19,8 +19,8 @@ const fault_traits traits_of[FAULT_KINDS] = {
     [FAULT_KILL] = {"kill", 10, 2, TUTTI_ERR_PEER_LOST, "was killed", .removes_victim = true},
     [FAULT_DOUBLE_KILL] = {"kill, another in shrink", 4, 3, TUTTI_ERR_PEER_LOST, "was killed",
                            .removes_victim = true},
-    [FAULT_LASTING_STOP] = {"lasting stop", 3, 3, TUTTI_ERR_PEER_LOST, "stopped or frozen",
-                            .removes_victim = true, .due_seconds = PEER_TIMEOUT_SECONDS},
+    [FAULT_LONG_STOP] = {"long stop", 3, 3, TUTTI_ERR_PEER_LOST, "stopped or frozen",
+                         .removes_victim = true, .due_seconds = PEER_TIMEOUT_SECONDS},
     [FAULT_EARLY_EXIT] = {"early exit", 3, 2, TUTTI_ERR_PEER_LOST, "destroyed its communicator",
                           .removes_victim = true, .victim_acts = true},
     [FAULT_ABORT] = {"abort", 8, 2, TUTTI_ERR_ABORTED, "aborted the communicator"},
@@ -72,7 +72,7 @@ static fault_trial draw_trial(uint64_t *random, uint64_t members, bool during_in
     drawn.victim = draw_rank(random, members);
     drawn.partner =
         drawn.kind == FAULT_CYCLE ? draw_rank(random, members & ~RANK(drawn.victim)) : NOBODY;
-    drawn.victim_returns = drawn.kind == FAULT_LASTING_STOP && random_one_in(random, 2);
+    drawn.victim_returns = drawn.kind == FAULT_LONG_STOP && random_one_in(random, 2);
     drawn.step = (int)random_below(random, 8);
     drawn.delay_microseconds = (long)random_below(random, 20000);
     drawn.duration_ms = (long)random_below(random, 600);

@@ -44,7 +44,7 @@ static void check_faulty_ranks(const rank_context *self, tutti_comm *comm)
     CHECK_STATUS(sum_until_failure(comm), TUTTI_ERR_PEER_LOST);
     uint64_t faulty = faulty_ranks(comm);
     if (faulty == 0 || (faulty & ~other_side(self)) || ranks_named_in(tutti_last_error()) != faulty)
-        FAIL("rank %d blames the set 0x%x: %s", self->rank, (unsigned)faulty, tutti_last_error());
+        FAIL("rank %d names the set 0x%x: %s", self->rank, (unsigned)faulty, tutti_last_error());
 }
 
 static void the_other_side_is_named(const rank_context *self)

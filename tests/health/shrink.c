@@ -91,7 +91,7 @@ static void lose_one_after_another(const rank_context *self)
 /* Rank 1 is stopped inside its shrink, so it counts as a survivor but never joins. */
 static void lose_another_while_shrinking(const rank_context *self)
 {
-    int fate = (int)job_argument(self);
+    int sent_signal = (int)job_argument(self);
     if (self->rank == 0)
         raise(SIGKILL);
     CHECK_STATUS(checked_sum(self->comm, 1), TUTTI_ERR_PEER_LOST);
@@ -103,10 +103,10 @@ static void lose_another_while_shrinking(const rank_context *self)
     job_wait_stopped(self, 1);
     job_raise_flag(self, DONE);
     job_wait_flag(self, DONE, 3);
-    if (self->rank == 2 && fate == SIGKILL)
+    if (self->rank == 2 && sent_signal == SIGKILL)
         job_signal_rank(self, 1, SIGKILL);
     CHECK_OK(tutti_destroy(shrink_to(self->comm, RANK(2) | RANK(3) | RANK(4), NULL, 0)));
-    if (self->rank == 2 && fate == SIGCONT)
+    if (self->rank == 2 && sent_signal == SIGCONT)
         job_signal_rank(self, 1, SIGCONT);
 }
 

@@ -31,5 +31,5 @@ def check_rows(events):
 def skew(events):
     """No rank leaves an all-reduce before all have entered it, unless their clocks differ."""
     ordered = sorted(calls(events, "allreduce"), key=lambda e: e["args"]["number"])
-    meetings = [list(group) for _, group in groupby(ordered, key=lambda e: e["args"]["number"])]
-    return max(max(e["ts"] for e in group) - min(map(end, group)) for group in meetings)
+    collectives = [list(group) for _, group in groupby(ordered, key=lambda e: e["args"]["number"])]
+    return max(max(e["ts"] for e in group) - min(map(end, group)) for group in collectives)

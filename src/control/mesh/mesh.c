@@ -145,7 +145,6 @@ tutti_status tt_mesh_start(tt_mesh *mesh, const tt_team *team, bool all_listen)
     mesh->exchange_interval = TT_MAX(MIN_INTERVAL, load * team->size * EXCHANGE_INTERVAL_PER_RANK);
     mesh->heartbeat_interval =
         TT_MAX(MIN_INTERVAL, load * mesh->neighbour_count * HEARTBEAT_INTERVAL_PER_CONN);
-    mesh->since_exchange = mesh->exchange_interval;
     tt_endpoint_hold(&mesh->endpoint, false);
     tt_loop_unlock(&tt_control_loop);
     return TUTTI_OK;

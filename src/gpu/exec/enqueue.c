@@ -257,7 +257,7 @@ static void wait_briefly(tt_gpu_task_list *list, int64_t since)
         return;
     }
     bool sets_up = list->setup.call.number != 0;
-    list->waiter.max_nap = sets_up || list->first->next ? POLLING_NAP : 0;
+    list->waiter.max_sleep = sets_up || list->first->next ? POLLING_NAP : 0;
     tt_stall stall = list->setup;
     if (pause_list(list) && (sets_up || tt_gpu_match_stall(list, &stall)))
         tt_waiter_report(&list->waiter, &stall);

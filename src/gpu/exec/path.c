@@ -141,7 +141,7 @@ tutti_status tt_gpu_resolve_path(tt_gpu *gpu, const tt_call *call, bool alone)
     TT_TRY(tt_gpu_is_captured(gpu, call, &captured));
     bool may_guess = !alone || !tt_kind_is_collective(signature->kind);
     tt_waiter waiter = tt_waiter_start(team);
-    waiter.max_nap = NAP;
+    waiter.max_sleep = NAP;
     int rank;
     for (tt_deadline guess = tt_deadline_start(GUESS_AFTER, 0);; tt_deadline_update(&guess)) {
         find_host_ranks(gpu, signature, may_guess && tt_deadline_has_expired(&guess));

@@ -6,8 +6,8 @@
 #include "gpu/proxy/job.h"
 
 /* Past this, it pays to send the first slices while the others are being copied. */
-#ifndef MAX_ISLAND_BYTES
-#define MAX_ISLAND_BYTES ((size_t)4 << 20)
+#ifndef MAX_OVERLAP_BYTES
+#define MAX_OVERLAP_BYTES ((size_t)4 << 20)
 #endif
 #define MAX_PACK_BYTES ((size_t)16 << 20)
 
@@ -61,7 +61,7 @@ static size_t list_spans(const tt_job *job, span *spans)
     return count;
 }
 
-static void place_islands(tt_job *job, const span *spans, size_t count)
+static void place_overlapping(tt_job *job, const span *spans, size_t count)
 {
     for (size_t first = 0, next; first < count; first = next) {
         uintptr_t start = spans[first].start;
@@ -69,7 +69,7 @@ static void place_islands(tt_job *job, const span *spans, size_t count)
         for (next = first + 1; next < count && spans[next].start < end; next++)
             end = TT_MAX(end, spans[next].end);
         size_t offset = tt_job_align(job->bytes, (const void *)start);
-        if (end - start > MAX_ISLAND_BYTES || offset + (end - start) > MAX_PACK_BYTES)
+        if (end - start > MAX_OVERLAP_BYTES || offset + (end - start) > MAX_PACK_BYTES)
             continue;
         for (size_t i = first; i < next; i++)
             *spans[i].place = offset + (spans[i].start - start);
@@ -146,7 +146,7 @@ tutti_status tt_job_pack(tt_job *job)
     span *spans = malloc(job->call_count * TT_CALL_BUFFERS * sizeof *spans);
     if (!spans)
         return TT_FAIL_SYSTEM("cannot allocate a group of %zu GPU calls", job->call_count);
-    place_islands(job, spans, list_spans(job, spans));
+    place_overlapping(job, spans, list_spans(job, spans));
     free(spans);
     return list_copies(job);
 }

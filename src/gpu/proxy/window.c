@@ -176,7 +176,7 @@ static bool needs_window(const tt_job *job, size_t index)
             blocks_outside_pack(job, index, TT_OUT) > 0);
 }
 
-static uint64_t track_of(const tt_job *job, size_t index)
+static uint64_t queue_key_of(const tt_job *job, size_t index)
 {
     const tt_signature *call = &job->calls[index].signature;
     uint64_t own = tt_kind_is_collective(call->kind)
@@ -185,7 +185,7 @@ static uint64_t track_of(const tt_job *job, size_t index)
     return (uint64_t)job->entries[index].member << 32 | own;
 }
 
-static int compare_tracks(const void *left, const void *right)
+static int compare_by_queue(const void *left, const void *right)
 {
     uint64_t a = ((const candidate *)left)->track;
     uint64_t b = ((const candidate *)right)->track;
@@ -268,9 +268,9 @@ static void add_rings(tt_job *job, const candidate *track, size_t count)
     }
 }
 
-static tutti_status add_tracks(tt_job *job, candidate *candidates, size_t count)
+static tutti_status add_queue_rings(tt_job *job, candidate *candidates, size_t count)
 {
-    qsort(candidates, count, sizeof *candidates, compare_tracks);
+    qsort(candidates, count, sizeof *candidates, compare_by_queue);
     size_t tracks = 1;
     for (size_t i = 1; i < count; i++)
         tracks += candidates[i].track != candidates[i - 1].track;
@@ -291,9 +291,9 @@ tutti_status tt_job_add_windows(tt_job *job)
             continue;
         if (!candidates && !(candidates = malloc(job->call_count * sizeof *candidates)))
             return TT_FAIL_SYSTEM("cannot allocate a group of %zu GPU calls", job->call_count);
-        candidates[count++] = (candidate){track_of(job, i), i};
+        candidates[count++] = (candidate){queue_key_of(job, i), i};
     }
-    tutti_status status = candidates ? add_tracks(job, candidates, count) : TUTTI_OK;
+    tutti_status status = candidates ? add_queue_rings(job, candidates, count) : TUTTI_OK;
     free(candidates);
     return status;
 }
