@@ -1,4 +1,4 @@
-/* A PMI-1 launcher that misbehaves, played by this process for a child. */
+/* This process acts as a PMI-1 launcher that misbehaves, for a child. */
 #include <sys/socket.h>
 #include <sys/wait.h>
 

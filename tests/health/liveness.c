@@ -1,4 +1,5 @@
-/* A dead rank is found although each scan probes only a few peers, and idle monitors scan seldom. */
+/* A dead rank is found although each scan probes only a few peers, and idle monitors scan seldom.
+ */
 #include <signal.h>
 
 #include "support/jobs.h"
