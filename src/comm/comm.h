@@ -127,7 +127,7 @@ void tt_comm_free(tutti_comm *comm);
 bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault);
 
 /* As `state_in_parent` in tt_bootstrap_params. */
-tt_peer_state tt_parent_peer_state(void *comm, int rank);
+tt_peer_state tt_parent_peer_state(void *context, int rank);
 
 /* comm.c */
 

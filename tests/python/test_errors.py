@@ -262,8 +262,10 @@ def test_a_handler_of_ones_own_leaves_the_call_alone(pair):
     before = signal.signal(signal.SIGINT, lambda *_: seen.append(True))
     try:
         interrupt_soon()
-        threading.Timer(0.7, pair[1].barrier).start()
+        late = threading.Timer(0.7, pair[1].barrier)
+        late.start()
         pair[0].barrier()
+        late.join()
     finally:
         signal.signal(signal.SIGINT, before)
     assert seen
