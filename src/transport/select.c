@@ -1,22 +1,14 @@
 /* Picks a communicator's network transport. tt_remote_address notices if ranks pick differently. */
 #include <glob.h>
-#include <limits.h>
-#include <stdio.h>
 #include <string.h>
 
+#include "base/system.h"
 #include "transport/fabric/fabric.h"
 
 static bool says(const char *folder, const char *file, const char *word)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", folder, file);
-    FILE *stream = fopen(path, "re");
-    if (!stream)
-        return false;
-    char line[64];
-    bool found = fgets(line, sizeof line, stream) && strstr(line, word);
-    fclose(stream);
-    return found;
+    char text[64];
+    return tt_file_read(text, sizeof text, "%s/%s", folder, file) && strstr(text, word);
 }
 
 /* RoCE does not count: many Ethernet NICs offer it on switches that were never set up for it. */

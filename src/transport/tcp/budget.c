@@ -21,10 +21,7 @@ static void reset(void)
     taken = in_use = 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, reset);
-}
+TT_AT_FORK(NULL, NULL, reset)
 
 static int load(_Atomic int *counter)
 {

@@ -51,10 +51,7 @@ static void forget_in_child(void)
     references = 0;
 }
 
-__attribute__((constructor)) static void watch_forks(void)
-{
-    pthread_atfork(NULL, NULL, forget_in_child);
-}
+TT_AT_FORK(NULL, NULL, forget_in_child)
 
 static tt_socket *take_out(tt_pooled_socket *entry)
 {
