@@ -136,7 +136,8 @@ bool tt_tcp_dial(tt_network *network, tt_tcp_pair *pair, int stripe, const tt_co
         return false;
     conn->dialled = true;
     tt_loop_lock(&tt_control_loop);
-    start_dial(conn, true);
+    /* A reuse that times out is dialled again, and a slow peer would open a stripe for both. */
+    start_dial(conn, stripe == 0);
     tt_loop_unlock(&tt_control_loop);
     return true;
 }
