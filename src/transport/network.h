@@ -83,7 +83,7 @@ typedef struct {
      * are gone or broken do not count. */
     int (*undelivered)(tt_network *network);
 
-    /* The communicator has failed. No buffer is touched after this; only `close` follows. */
+    /* The communicator has failed. No buffer is touched again; `release` and `close` follow. */
     void (*halt)(tt_network *network);
 
     /* With or without `halt` before. Credit frames may still be unfinished. */

@@ -162,6 +162,14 @@ bool tt_remote_is_sending(tt_remote *remote)
     return !remote->halted && remote->ops->undelivered(remote->network) >= 0;
 }
 
+static void halt_if_failed(tt_remote *remote)
+{
+    if (TT_UNLIKELY(tt_team_failed(remote->team)) && !remote->halted) {
+        remote->halted = true;
+        remote->ops->halt(remote->network);
+    }
+}
+
 /* ---- The progress thread. `in_call` is only a hint, so it is relaxed; the lock orders. ---- */
 
 static bool is_in_call(tt_remote *remote)
@@ -210,6 +218,14 @@ static void on_ready(void *owner, uint32_t events)
     pthread_mutex_unlock(&remote->lock);
 }
 
+/* True if no more ticks are needed. */
+static bool release(tt_remote *remote)
+{
+    halt_if_failed(remote);
+    bool released = remote->ops->release(remote->network);
+    return remote->halted || (released && !remote->has_breaks && tt_remote_may_sleep(remote));
+}
+
 static void on_tick(void *owner, int64_t elapsed)
 {
     tt_remote *remote = owner;
@@ -223,9 +239,7 @@ static void on_tick(void *owner, int64_t elapsed)
     progress_between_calls(remote);
     remote->idle_for = remote->has_entered ? 0 : remote->idle_for + elapsed;
     remote->has_entered = false;
-    remote->dormant = tt_team_failed(remote->team) ||
-                      (remote->idle_for >= IDLE_AFTER && remote->ops->release(remote->network) &&
-                       !remote->has_breaks && tt_remote_may_sleep(remote));
+    remote->dormant = remote->idle_for >= IDLE_AFTER && release(remote);
     tt_handler_set_period(&remote->ticker,
                           remote->dormant ? 0 : tt_team_period(remote->team, TT_TICK));
     pthread_mutex_unlock(&remote->lock);
@@ -249,10 +263,7 @@ void tt_remote_enter(tt_remote *remote)
 
 void tt_remote_leave(tt_remote *remote)
 {
-    if (TT_UNLIKELY(tt_team_failed(remote->team)) && !remote->halted) {
-        remote->halted = true;
-        remote->ops->halt(remote->network);
-    }
+    halt_if_failed(remote);
     pthread_mutex_unlock(&remote->lock);
     atomic_store_explicit(&remote->in_call, false, memory_order_relaxed);
 }

@@ -147,6 +147,22 @@ static void a_death_is_named_while_idle(const rank_context *self)
     CHECK_CONTAINS(tutti_last_error(), "rank 1 was lost");
 }
 
+/* Otherwise it would keep the budget from the communicator that replaces it. */
+static void a_failed_communicator_gives_up_its_sockets(const rank_context *self)
+{
+    tutti_comm *comm = split(self->comm, 0);
+    use(comm, 0);
+    ranks_barrier(self);
+    if (self->rank == 0)
+        CHECK_OK(tutti_abort(comm));
+    if (self->rank == 1)
+        CHECK_STATUS(tutti_barrier(comm, TUTTI_HOST), TUTTI_ERR_ABORTED);
+    await_idle(self);
+    CHECK_STATUS(tutti_barrier(comm, TUTTI_HOST), TUTTI_ERR_ABORTED);
+    use(self->comm, 1);
+    tutti_destroy(comm);
+}
+
 static void an_idle_receiver_takes_a_send(const rank_context *self)
 {
     use(self->comm, 0);
@@ -222,6 +238,7 @@ int main(void)
     ranks_run(RANKS, AS_PROCESSES, many_under_the_limit, NULL);
     ranks_run(2, AS_PROCESSES, a_dead_pooled_socket_is_replaced, NULL);
     ranks_run(2, AS_PROCESSES, an_idle_receiver_takes_a_send, NULL);
+    ranks_run(RANKS, AS_PROCESSES, a_failed_communicator_gives_up_its_sockets, NULL);
     ranks_run_with(&(rank_options){2, AS_PROCESSES, .killed_ranks = 1 << 1},
                    a_death_is_named_while_idle);
     for (int tls = 0; tls <= 1; tls++) {

@@ -191,6 +191,7 @@ void tt_tcp_stop_connecting(tt_network *network)
     for (tt_tcp_pair *pair = network->used; pair; pair = pair->next) {
         for (int stripe = 0; stripe <= TT_MAX_STRIPES; stripe++) {
             tt_tcp_conn *conn = pair->dialling[stripe];
+            pair->dialling[stripe] = NULL;
             if (!conn || !(conn->dial || conn->reuse))
                 continue;
             if (conn->reuse)
@@ -202,6 +203,7 @@ void tt_tcp_stop_connecting(tt_network *network)
     if (network->service)
         tt_socket_pool_release();
     tt_service_close(network->service);
+    network->service = NULL;
     tt_loop_unlock(&tt_control_loop);
     for (tt_tcp_conn *conn = take_inbox(network), *next; conn; conn = next) {
         next = conn->next;

@@ -113,6 +113,7 @@ struct tt_network {
     int direct_count;
     int full_conns;
     bool has_ended_conns;
+    bool halted;
     bool in_burst;          /* a long message has been posted since the last flush */
     unsigned hinted_passes; /* since the last epoll_wait */
     uint64_t uses;

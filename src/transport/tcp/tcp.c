@@ -120,8 +120,29 @@ static void tick(tt_network *network, int64_t elapsed)
     network->uses_at_tick = network->uses;
 }
 
+/* May be repeated. */
+static void disconnect(tt_network *network)
+{
+    tt_tcp_stop_connecting(network);
+    for (tt_tcp_conn *conn; (conn = network->conns);) {
+        if (conn->state == TT_CONN_OPEN)
+            tt_tcp_conn_retire(conn);
+        if (conn->state == TT_CONN_RETIRING && !conn->abandoned)
+            tt_tcp_conn_write(conn);
+        network->dirty = NULL;
+        network->conns = conn->next;
+        tt_tcp_conn_free(conn);
+    }
+    tt_poller_close(network);
+}
+
 static bool release(tt_network *network)
 {
+    /* Nobody would answer GOODBYE, and the communicator that replaces this one needs the budget. */
+    if (network->halted) {
+        disconnect(network);
+        return true;
+    }
     for (tt_tcp_conn *conn = network->conns; conn; conn = conn->next)
         tt_tcp_conn_retire(conn);
     flush(network);
@@ -146,6 +167,7 @@ static int undelivered(tt_network *network)
 /* The connections stay, so that what earlier calls have sent may still arrive. */
 static void halt(tt_network *network)
 {
+    network->halted = true;
     tt_stripes_stop(network);
     for (tt_tcp_conn *conn = network->conns; conn; conn = conn->next)
         conn->abandoned = conn->queue.first != NULL;
@@ -153,22 +175,13 @@ static void halt(tt_network *network)
 
 static void close_network(tt_network *network)
 {
-    tt_tcp_stop_connecting(network);
-    for (tt_tcp_conn *conn; (conn = network->conns);) {
-        if (conn->state == TT_CONN_OPEN)
-            tt_tcp_conn_retire(conn);
-        if (conn->state == TT_CONN_RETIRING && !conn->abandoned)
-            tt_tcp_conn_write(conn);
-        network->conns = conn->next;
-        tt_tcp_conn_free(conn);
-    }
+    disconnect(network);
     tt_stripes_free(network);
     for (tt_tcp_pair *pair; (pair = network->used);) {
         network->used = pair->next;
         free(pair->last_failure);
         free(pair);
     }
-    tt_poller_close(network);
     free(network->pairs);
     free(network);
 }
