@@ -201,6 +201,39 @@ static void stripes_close_and_come_back(const rank_context *self)
     }
 }
 
+static void *continue_later(void *process)
+{
+    sleep_microseconds(1500000);
+    CHECK(kill(*(pid_t *)process, SIGCONT) == 0);
+    return NULL;
+}
+
+/* The peer is stopped for longer than the reuse of a pooled socket may take. */
+static void a_slow_peer_opens_a_stripe_once(const rank_context *self)
+{
+    tutti_comm *comms[2];
+    make_two(self, comms);
+    pid_t peer = getpid();
+    CHECK_OK(tutti_broadcast(self->comm, &peer, &peer, sizeof peer, TUTTI_U8, 1, TUTTI_HOST));
+    for (int i = 0; i < 2; i++)
+        call_from_rank_0(comms[i], 8);
+    await_idle(self);
+    call_from_rank_0(comms[1], 8);
+    pthread_t thread;
+    bool stops_peer = self->rank == 0;
+    if (stops_peer) {
+        CHECK(kill(peer, SIGSTOP) == 0);
+        CHECK(pthread_create(&thread, NULL, continue_later, &peer) == 0);
+        sleep_microseconds(50000);
+    }
+    call_from_rank_0(comms[1], 16 * MIB);
+    if (stops_peer)
+        CHECK(pthread_join(thread, NULL) == 0);
+    await_idle(self);
+    call_from_rank_0(comms[1], 8);
+    destroy_two(comms);
+}
+
 enum { EACH = 10 };
 
 static void *use_in_turn(void *comms)
@@ -241,6 +274,8 @@ int main(void)
     ranks_run(RANKS, AS_PROCESSES, a_failed_communicator_gives_up_its_sockets, NULL);
     ranks_run_with(&(rank_options){2, AS_PROCESSES, .killed_ranks = 1 << 1},
                    a_death_is_named_while_idle);
+    set_variable("TUTTI_STREAMS", "2");
+    ranks_run(2, AS_PROCESSES, a_slow_peer_opens_a_stripe_once, NULL);
     for (int tls = 0; tls <= 1; tls++) {
         set_variable("TUTTI_TLS", tls ? "1" : "0");
         set_variable("TUTTI_STREAMS", "1");
