@@ -308,7 +308,7 @@ static void on_open(tt_mux *mux, uint32_t id, const open_frame *frame)
     conn->contact.service = frame->claim.service;
     attach(conn, mux, id);
     if (endpoint->holding)
-        queue_frame(conn, TT_MUX_HOLD, 0, true);
+        send_signed(conn, TT_MUX_HOLD);
     else
         accept_conn(conn);
 }
@@ -325,6 +325,21 @@ static void on_accept(tt_conn *conn, const open_frame *frame)
         conn->mux->reusable = false;
         fail_to_open(conn, TT_DIAL_SILENT);
     }
+}
+
+/* A refusal cannot be signed. So one that came on another socket is final only once a new socket
+ * has confirmed it. */
+static void on_refusal(tt_conn *conn, bool is_routed)
+{
+    if (!is_routed || conn->timeout == 0) {
+        fail_to_open(conn, TT_DIAL_REFUSED);
+        return;
+    }
+    tt_handler_cancel_timer(&conn->timer);
+    detach(conn, true);
+    conn->reuses_socket = false;
+    if (dial_socket(conn) != TUTTI_OK)
+        end(conn, TT_DIAL_FAILED, tutti_last_error());
 }
 
 /* ---- What sockets report ---- */
@@ -355,12 +370,12 @@ void tt_conn_on_frame(tt_mux *mux, const tt_mux_header *header, const unsigned c
             on_accept(conn, &frame);
         break;
     case TT_MUX_HOLD:
-        if (is_opening)
+        if (is_opening && is_from_peer(conn, TT_MUX_HOLD, &frame))
             tt_handler_cancel_timer(&conn->timer);
         break;
     case TT_MUX_CLOSE:
         if (is_opening)
-            fail_to_open(conn, TT_DIAL_REFUSED);
+            on_refusal(conn, header->reply_to != 0);
         else if (conn && is_from_peer(conn, TT_MUX_CLOSE, &frame))
             on_hang_up(conn, 0);
         break;
