@@ -135,23 +135,17 @@ static inline uint64_t tt_call_bytes(const tt_call *call, int ranks)
     return bytes;
 }
 
-/* A call that differs from the last only in its number takes one store. Otherwise the number, which
- * is word 0, is 0 during the change. Release: pairs with read_last_call in status.c. */
+/* The number, which is word 0, is 0 during the change. Release: pairs with read_last_call in
+ * status.c. */
 TT_ALWAYS_INLINE void tt_stats_set_last_call(tt_stats *stats, const tt_signature *call)
 {
     _Atomic uint64_t *record = stats->last_call.words;
     uint64_t words[TT_COUNT_OF(stats->last_call.words)];
     memcpy(words, call, sizeof words);
-    uint64_t changed = 0;
+    tt_counter_set(&record[0], 0);
 #pragma GCC unroll 3
     for (size_t i = 1; i < TT_COUNT_OF(words); i++)
-        changed |= words[i] ^ tt_counter_read(&record[i]);
-    if (changed) {
-        tt_counter_set(&record[0], 0);
-#pragma GCC unroll 3
-        for (size_t i = 1; i < TT_COUNT_OF(words); i++)
-            atomic_store_explicit(&record[i], words[i], memory_order_release);
-    }
+        atomic_store_explicit(&record[i], words[i], memory_order_release);
     atomic_store_explicit(&record[0], words[0], memory_order_release);
 }
 
