@@ -158,4 +158,9 @@ bool tt_conn_take_heartbeat(tt_conn *conn);
 /* What was sent is still delivered. No callback follows. Takes NULL. */
 void tt_conn_close(tt_conn *conn);
 
+/* ---- Between conn.c and endpoint.c ---- */
+
+void tt_conn_accept(tt_conn *conn);
+bool tt_service_is_endpoint(const tt_service_options *service);
+
 #endif

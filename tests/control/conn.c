@@ -1,6 +1,7 @@
 /* A socket that was dialled with one endpoint's secret gives no access to another endpoint. */
 #include "control/conn.h"
 
+#include "control/mux.h"
 #include "support/check.h"
 
 #define TIMEOUT (60 * TT_SECOND)
@@ -85,10 +86,11 @@ static void secrets_stay_apart(bool tls)
     tt_conn *to_first = dial(&first_caller, &first);
     await(&first_caller.connected, 1);
 
-    /* A new socket's handshake would have given TT_DIAL_DENIED. */
-    dial(&first_caller, &second);
+    /* The shared socket refuses it, and so does the new one that is dialled to confirm that. */
+    tt_conn *intruder = dial(&first_caller, &second);
+    CHECK(intruder->is_shared && tt_mux_find(&second.contact, tls) == to_first->mux);
     await(&first_caller.ended, 1);
-    CHECK(first_caller.outcome == TT_DIAL_REFUSED && second.connected == 0);
+    CHECK(first_caller.outcome == TT_DIAL_DENIED && second.connected == 0);
 
     tt_conn *to_second = dial(&second_caller, &second);
     await(&second_caller.connected, 1);
