@@ -334,6 +334,7 @@ class Queue:
                 return False
             job, work = self._jobs.popleft()
             job()
+            del job  # its aliases must not outlive a wait that another thread returns from
         except BaseException as error:
             failure = error
         finally:
