@@ -26,11 +26,16 @@ tutti_status tt_telemetry_open(tutti_comm *comm)
     tt_telemetry *telemetry = &comm->telemetry;
     const tt_settings *settings = &comm->options.settings;
     const tt_telemetry *parent = comm->parent ? &comm->parent->telemetry : NULL;
+    if (!telemetry->waited)
+        telemetry->waited = calloc((size_t)comm->size, sizeof *telemetry->waited);
+    if (!telemetry->waited)
+        return TT_FAIL_SYSTEM("cannot allocate a communicator");
     if (!telemetry->stats) {
         uint64_t origin =
             parent && parent->stats ? tt_counter_read(&parent->stats->communicator) : 0;
         TT_TRY(tt_stats_file_add(comm->rank, comm->size, name_of(comm->entry.handle.id), origin,
                                  &telemetry->stats));
+        telemetry->stats->waited = telemetry->waited;
         telemetry->stats->profiles = settings->profile;
     }
     if (!settings->trace || telemetry->trace_file)
@@ -83,8 +88,10 @@ static tutti_status start_trace(tutti_comm *comm)
         TT_TRY(tt_clock_sync(comm));
         tt_stats_clear(telemetry->stats);
     }
-    return tt_trace_create(telemetry->trace_file, telemetry->stats, telemetry->trace_pid,
-                           &telemetry->stats->trace);
+    TT_TRY(tt_trace_create(telemetry->trace_file, telemetry->stats, telemetry->trace_pid,
+                           &telemetry->trace));
+    telemetry->stats->trace = telemetry->trace;
+    return TUTTI_OK;
 }
 
 tutti_status tt_telemetry_start(tutti_comm *comm)
@@ -117,12 +124,12 @@ tutti_status tt_telemetry_visit(tutti_comm *comm, tutti_stat_fn *visit, void *co
 
 void tt_telemetry_close(tutti_comm *comm)
 {
-    tt_stats *stats = comm->telemetry.stats;
-    if (!stats)
-        return;
-    if (stats->trace)
-        tt_trace_destroy(stats->trace);
-    tt_stats_file_remove(stats);
+    tt_telemetry *telemetry = &comm->telemetry;
+    if (telemetry->trace)
+        tt_trace_destroy(telemetry->trace);
+    if (telemetry->stats)
+        tt_stats_file_remove(telemetry->stats);
+    free(telemetry->waited);
 }
 
 void tt_telemetry_push_group(const tutti_comm *comm, const tt_call *calls, size_t count)

@@ -3,11 +3,16 @@
 #define TT_COMM_TELEMETRY_H
 
 #include "stats/counters.h"
+#include "stats/trace.h"
 #include "stats/trace_file.h"
 
 typedef struct {
     tt_stats *stats; /* NULL only if init has failed */
     bool annotates;  /* a profiler wants NVTX ranges */
+    /* `stats` uses these two. They are owned here, since a leak checker does not search its file.
+     */
+    tt_counter *waited;
+    tt_trace *trace;
     tt_trace_file *trace_file;
     int trace_pid;
 } tt_telemetry;

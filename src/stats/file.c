@@ -111,20 +111,12 @@ static tutti_status make_private(tt_stats **stats)
 tutti_status tt_stats_file_add(int rank, int size, uint64_t communicator, uint64_t parent,
                                tt_stats **result)
 {
-    tt_counter *waited = calloc((size_t)size, sizeof *waited);
-    if (!waited)
-        return TT_FAIL_SYSTEM("cannot allocate a communicator");
-    tutti_status status = size == 1 ? make_private(result) : take_entry(result);
-    if (status != TUTTI_OK) {
-        free(waited);
-        return status;
-    }
+    TT_TRY(size == 1 ? make_private(result) : take_entry(result));
     tt_stats *stats = *result;
     stats->layout = TT_STATS_LAYOUT;
     stats->rank = rank;
     stats->size = size;
     stats->parent = parent;
-    stats->waited = waited;
     tt_counter_set(&stats->communicator, communicator);
     /* Release: pairs with status_search.c. */
     atomic_store_explicit(&stats->magic, TT_STATS_MAGIC, memory_order_release);
@@ -133,7 +125,6 @@ tutti_status tt_stats_file_add(int rank, int size, uint64_t communicator, uint64
 
 void tt_stats_file_remove(tt_stats *stats)
 {
-    free(stats->waited);
     if (stats->size == 1) {
         free(stats);
         return;
