@@ -6,6 +6,7 @@ foreach(name breaks communicators connections partial_io)
 endforeach()
 tutti_test_starts_early(transport_breaks transport_communicators)
 target_include_directories(test_transport_breaks PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(test_transport_communicators PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_transport_communicators PRIVATE test_faults)
 
 set(fuzz_targets frames)

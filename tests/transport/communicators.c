@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "comm/comm.h"
 #include "support/resources.h"
 #include "transport/sockets.h"
 #include "transport/traffic.h"
@@ -174,6 +175,44 @@ static void an_idle_receiver_takes_a_send(const rank_context *self)
         message_finish(message_receive(self->comm, 0, 0, 6 * MIB));
 }
 
+static void *receive_from_rank_1(void *comm)
+{
+    message_finish(message_receive(comm, 1, 3, 8));
+    return NULL;
+}
+
+static int64_t await_stall(const tutti_comm *comm)
+{
+    const _Atomic uint64_t *words = comm->team.own->stalls[TT_STALL_HOST].words;
+    tt_stall stall;
+    for (int waited = 0; !tt_seqlock_read(words, &stall, sizeof stall) || stall.call.number == 0;
+         waited++) {
+        CHECK(waited < 60000);
+        sleep_microseconds(1000);
+    }
+    return stall.since;
+}
+
+/* Timeouts count from the start of a stall, and a late peer is an idle one. */
+static void a_stall_outlasts_its_connection(const rank_context *self)
+{
+    call_from_rank_0(self->comm, 8);
+    if (self->rank == 1) {
+        await_idle(self);
+        ranks_barrier(self);
+        message_finish(message_send(self->comm, 0, 3, 8));
+        return;
+    }
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, receive_from_rank_1, self->comm) == 0);
+    int64_t since = await_stall(self->comm);
+    await_idle(self);
+    sleep_microseconds(20000);
+    CHECK(await_stall(self->comm) == since);
+    ranks_barrier(self);
+    CHECK(pthread_join(thread, NULL) == 0);
+}
+
 static void await_threads(const rank_context *self, int count, bool sends)
 {
     for (int rounds = 0, reached = false; !reached; rounds++) {
@@ -268,6 +307,7 @@ int main(void)
 {
     set_variable("TUTTI_TRANSPORT", "tcp");
     set_variable("TUTTI_STREAMS", "1");
+    ranks_run(2, AS_PROCESSES, a_stall_outlasts_its_connection, NULL);
     ranks_run(RANKS, AS_PROCESSES, many_under_the_limit, NULL);
     ranks_run(2, AS_PROCESSES, a_dead_pooled_socket_is_replaced, NULL);
     ranks_run(2, AS_PROCESSES, an_idle_receiver_takes_a_send, NULL);

@@ -102,9 +102,8 @@ static void finish_written(tt_tcp_conn *conn)
     }
 }
 
-bool tt_tcp_conn_write(tt_tcp_conn *conn)
+void tt_tcp_conn_write(tt_tcp_conn *conn)
 {
-    bool moved = false;
     while (conn->queue.first) {
         io_vector all;
         all.count = 0;
@@ -122,7 +121,7 @@ bool tt_tcp_conn_write(tt_tcp_conn *conn)
             shutdown(tt_socket_descriptor(conn->socket), SHUT_RD);
             break;
         }
-        moved |= taken > 0;
+        conn->network->moved |= taken > 0 && conn->queue.first != &conn->goodbye;
         conn->acks.unconfirmed = true;
         conn->acks.writes += taken > 0;
         conn->written += (size_t)taken;
@@ -131,7 +130,6 @@ bool tt_tcp_conn_write(tt_tcp_conn *conn)
             break;
     }
     set_full(conn, conn->queue.first && !conn->write_error);
-    return moved;
 }
 
 /* ---- Reading ---- */
@@ -181,6 +179,7 @@ static bool open_frame(tt_tcp_conn *conn, bool *awaited)
         return false;
     }
     conn->last_use = ++network->uses;
+    network->moved = true;
     conn->buffer = buffer;
     conn->missing = data_bytes(frame);
     if (frame->bytes == 0)
@@ -190,6 +189,7 @@ static bool open_frame(tt_tcp_conn *conn, bool *awaited)
 
 static void note_data(tt_tcp_conn *conn, size_t bytes, bool *awaited)
 {
+    conn->network->moved = true;
     conn->buffer += bytes;
     conn->missing -= bytes;
     if (conn->missing == 0)
@@ -247,7 +247,7 @@ static ssize_t read_staged(tt_tcp_conn *conn, bool *awaited, bool *drained)
 bool tt_tcp_conn_read(tt_tcp_conn *conn)
 {
     bool awaited = false;
-    for (bool moved = false;; moved = true) {
+    for (bool has_read = false;; has_read = true) {
         if (conn->next_bytes == sizeof(tt_remote_frame) && !open_frame(conn, &awaited))
             return true;
         bool drained = true;
@@ -255,7 +255,7 @@ bool tt_tcp_conn_read(tt_tcp_conn *conn)
                           ? read_directly(conn, &awaited, &drained)
                           : read_staged(conn, &awaited, &drained);
         if (got == 0)
-            return moved;
+            return has_read;
         if (got < 0)
             end(conn, conn->write_error ? conn->write_error : errno);
         if (conn->state == TT_CONN_OVER ||

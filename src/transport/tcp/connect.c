@@ -142,23 +142,24 @@ bool tt_tcp_dial(tt_network *network, tt_tcp_pair *pair, int stripe, const tt_co
     return true;
 }
 
-static bool adopt(tt_tcp_conn *conn)
+static void adopt(tt_tcp_conn *conn)
 {
     tt_network *network = conn->network;
     if (!conn->socket)
         tt_tcp_pair_dial_failed(conn);
     if (!conn->socket || !tt_tcp_pair_with(network, conn->peer)) {
         tt_tcp_conn_free(conn);
-        return false;
+        return;
     }
     conn->next = network->conns;
     network->conns = conn;
     if (conn->stripe && !conn->dialled) {
         tt_stripe_open(conn);
-        return false;
+        return;
     }
     /* TLS may hold bytes that epoll knows nothing of. */
-    return tt_poller_add(conn) && tt_tcp_conn_read(conn);
+    if (tt_poller_add(conn))
+        tt_tcp_conn_read(conn);
 }
 
 /* The oldest first. */
@@ -175,14 +176,12 @@ static tt_tcp_conn *take_inbox(tt_network *network)
     return all;
 }
 
-bool tt_tcp_collect(tt_network *network)
+void tt_tcp_collect(tt_network *network)
 {
-    bool moved = false;
     for (tt_tcp_conn *conn = take_inbox(network), *next; conn; conn = next) {
         next = conn->next;
-        moved |= adopt(conn);
+        adopt(conn);
     }
-    return moved;
 }
 
 void tt_tcp_stop_connecting(tt_network *network)

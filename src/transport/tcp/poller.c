@@ -90,23 +90,20 @@ bool tt_poller_read_awaited(tt_tcp_conn *conn)
     return true;
 }
 
-bool tt_poller_serve(tt_network *network)
+void tt_poller_serve(tt_network *network)
 {
     if (!network->conns)
-        return false;
+        return;
     struct epoll_event events[EVENTS_AT_ONCE + TT_MAX_DIRECT];
     int count = epoll_wait(network->poller.number, events, EVENTS_AT_ONCE, 0);
     count = TT_MAX(count, 0);
     for (int i = 0; i < network->direct_count; i++)
         events[count++] = (struct epoll_event){EPOLLIN, {.ptr = network->direct[i]}};
-    bool moved = false;
     for (int i = 0; i < count; i++) {
         tt_tcp_conn *conn = events[i].data.ptr;
-
         if (events[i].events & EPOLLOUT)
-            moved |= tt_tcp_conn_write(conn);
+            tt_tcp_conn_write(conn);
         if ((events[i].events & ~(uint32_t)EPOLLOUT) && conn->state != TT_CONN_OVER)
-            moved |= tt_tcp_conn_read(conn);
+            tt_tcp_conn_read(conn);
     }
-    return moved;
 }

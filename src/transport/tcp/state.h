@@ -114,6 +114,9 @@ struct tt_network {
     int full_conns;
     bool has_ended_conns;
     bool halted;
+    /* In this pass of `progress`. Frames that only open or close a connection do not count: they
+     * would end the rank's stall, and so restart its timeout. */
+    bool moved;
     bool in_burst;          /* a long message has been posted since the last flush */
     unsigned hinted_passes; /* since the last epoll_wait */
     uint64_t uses;
@@ -127,10 +130,10 @@ static inline const char *tt_socket_end_cause(int code)
     return code ? strerrordesc_np(code) : "the other end closed it";
 }
 
-/* conn.c. Those that return a bool say whether anything moved. */
+/* conn.c */
 void tt_tcp_conn_queue(tt_tcp_conn *conn, tt_send_request *request);
-bool tt_tcp_conn_write(tt_tcp_conn *conn);
-bool tt_tcp_conn_read(tt_tcp_conn *conn);
+void tt_tcp_conn_write(tt_tcp_conn *conn);
+bool tt_tcp_conn_read(tt_tcp_conn *conn); /* false if there was nothing to read */
 void tt_tcp_conn_retire(tt_tcp_conn *conn);
 /* Sends a frame without data at once, while nothing is queued. A failure ends the connection. */
 void tt_tcp_conn_signal(tt_tcp_conn *conn, uint8_t type);
@@ -141,7 +144,7 @@ void tt_poller_remove(tt_tcp_conn *conn);
 void tt_poller_update(tt_tcp_conn *conn); /* after `full` has changed */
 void tt_poller_watch_all(tt_network *network);
 bool tt_poller_read_awaited(tt_tcp_conn *conn);
-bool tt_poller_serve(tt_network *network);
+void tt_poller_serve(tt_network *network);
 void tt_poller_close(tt_network *network);
 
 /* pair.c */
@@ -160,7 +163,7 @@ void tt_tcp_pair_tick(tt_network *network, int64_t elapsed);
 tutti_status tt_tcp_listen(tt_network *network, const char *near);
 /* After taking a descriptor from the budget. False if memory is short. */
 bool tt_tcp_dial(tt_network *network, tt_tcp_pair *pair, int stripe, const tt_contact *contact);
-bool tt_tcp_collect(tt_network *network); /* empties the inbox */
+void tt_tcp_collect(tt_network *network); /* empties the inbox */
 void tt_tcp_stop_connecting(tt_network *network);
 void tt_tcp_conn_free(tt_tcp_conn *conn);
 
@@ -173,7 +176,7 @@ void tt_stripe_open(tt_tcp_conn *conn);
 tt_send_request *tt_stripe_post(tt_network *network, tt_tcp_pair *pair, tt_send_request *request);
 /* False if the frame is invalid. */
 bool tt_stripe_expect(tt_tcp_conn *conn, const tt_remote_frame *frame, void *buffer);
-bool tt_stripes_collect(tt_network *network);
+void tt_stripes_collect(tt_network *network);
 void tt_stripes_tick(tt_network *network, int64_t elapsed);
 bool tt_stripes_release(tt_network *network); /* as in tt_network_ops */
 int tt_stripes_undelivered(tt_network *network);

@@ -197,9 +197,8 @@ bool tt_stripe_expect(tt_tcp_conn *conn, const tt_remote_frame *frame, void *buf
 
 /* ---- Both ---- */
 
-static bool collect(tt_network *network, tt_stripe *stripe)
+static void collect(tt_network *network, tt_stripe *stripe)
 {
-    uint32_t before = stripe->collected;
     for (uint32_t completed = tt_socket_thread_completed(&stripe->thread);
          stripe->collected != completed; stripe->collected++) {
         stripe_message *done = &stripe->messages[stripe->collected % TT_SOCKET_THREAD_DEPTH];
@@ -210,19 +209,17 @@ static bool collect(tt_network *network, tt_stripe *stripe)
         else
             tt_remote_deliver(network->remote, stripe->pair->peer, &done->header.frame);
         done->announced = false;
+        network->moved = true;
     }
     if (tt_socket_thread_has_failed(&stripe->thread) && !stripe->pair->broken)
         tt_tcp_pair_break(network, stripe->pair, stripe->thread.socket,
                           tt_socket_end_cause(stripe->thread.error));
-    return stripe->collected != before;
 }
 
-bool tt_stripes_collect(tt_network *network)
+void tt_stripes_collect(tt_network *network)
 {
-    bool moved = false;
     for (tt_stripe *stripe = network->stripes; stripe; stripe = stripe->next)
-        moved |= collect(network, stripe);
-    return moved;
+        collect(network, stripe);
 }
 
 static bool is_sending(const tt_stripe *stripe)

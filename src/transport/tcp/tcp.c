@@ -30,16 +30,15 @@ static void post(tt_network *network, tt_send_request *request)
         tt_tcp_conn_write(conn);
 }
 
-static bool flush(tt_network *network)
+static void flush(tt_network *network)
 {
-    bool moved = false;
     network->in_burst = false;
     for (tt_tcp_conn *conn; (conn = network->dirty);) {
         network->dirty = conn->next_dirty;
         conn->dirty = false;
-        moved |= !conn->full && tt_tcp_conn_write(conn);
+        if (!conn->full)
+            tt_tcp_conn_write(conn);
     }
-    return moved;
 }
 
 /* While the budget is exceeded, retires the connections that were used longest ago. Recent ones are
@@ -78,26 +77,28 @@ static void free_ended(tt_network *network)
 
 static bool progress(tt_network *network, int awaited)
 {
-    bool moved = flush(network);
+    network->moved = false;
+    flush(network);
     if (TT_UNLIKELY(atomic_load_explicit(&network->inbox, memory_order_relaxed)))
-        moved |= tt_tcp_collect(network);
+        tt_tcp_collect(network);
     tt_tcp_conn *conn =
         awaited >= 0 && network->pairs[awaited] ? network->pairs[awaited]->conn : NULL;
     bool direct = conn && network->full_conns == 0 && !network->waiting;
     bool read = direct && tt_poller_read_awaited(conn);
     if (!direct || (!read && ++network->hinted_passes >= HINTED_PASSES)) {
         network->hinted_passes = 0;
-        moved |= tt_poller_serve(network);
+        tt_poller_serve(network);
         if (tt_budget_has_reached(TT_BUDGET_DIAL))
             retire_oldest(network, false);
         if (network->waiting)
             tt_tcp_pair_dial_waiting(network);
     }
-    moved |= flush(network);
-    moved |= network->stripes && tt_stripes_collect(network);
+    flush(network);
+    if (network->stripes)
+        tt_stripes_collect(network);
     if (TT_UNLIKELY(network->has_ended_conns))
         free_ended(network);
-    return moved || read;
+    return network->moved;
 }
 
 static bool may_sleep(tt_network *network)
@@ -228,7 +229,6 @@ const tt_network_ops tt_network_tcp = {.name = "tcp",
                                        .open = open_network,
                                        .post = post,
                                        .progress = progress,
-
                                        .may_sleep = may_sleep,
                                        .tick = tick,
                                        .release = release,
