@@ -291,9 +291,8 @@ static void on_open(tt_mux *mux, uint32_t id, const open_frame *frame)
 {
     tt_endpoint *endpoint = authenticate(mux, id, frame);
     tt_conn *conn = endpoint ? add_conn(endpoint, frame->claim.greeting) : NULL;
-    /* A new socket's first request is answered on that socket, which is known to work. */
-    if (id > 1)
-        mux->process = frame->claim.process;
+    mux->process = frame->claim.process;
+    mux->last_id = id;
     if (!conn) {
         tt_mux_header refusal = {TT_MUX_CLOSE, id};
         tt_mux *reply = tt_mux_route_reply(mux, &refusal);

@@ -15,6 +15,8 @@
 #define MAX_READS 16
 /* How long a socket stays without a connection: while it closes, or before its first. */
 #define UNUSED_TIMEOUT (5 * TT_SECOND)
+/* The kernel closes a dying process's sockets one by one, and may be preempted in between. */
+#define TIME_TO_DIE (200 * TT_MILLISECOND)
 
 static LIST_HEAD(, tt_mux) all;
 static uint64_t own_process;
@@ -41,8 +43,19 @@ static void close_socket(tt_mux *mux)
     tt_loop_notify(&tt_control_loop);
 }
 
+/* Replies to the process must now take the socket that it has dialled. If it is dying, one that
+ * came before that socket is closed would turn the close into a reset. */
+static void hold_replies(uint64_t process)
+{
+    for (tt_mux *mux = LIST_FIRST(&all); mux; mux = LIST_NEXT(mux, link))
+        if (!mux->dialled && mux->process == process)
+            mux->held_until = tt_now() + TIME_TO_DIE;
+}
+
 static void fail(tt_mux *mux, int error)
 {
+    if (mux->reusable)
+        hold_replies(mux->process);
     /* A reset, since the other end would take an orderly close for this process's death. */
     if (error != 0)
         setsockopt(tt_socket_descriptor(mux->socket), SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
@@ -64,7 +77,8 @@ uint64_t tt_mux_process(void)
  * signed, and a caller that gets none dials a new socket. */
 tt_mux *tt_mux_route_reply(tt_mux *mux, tt_mux_header *header)
 {
-    tt_mux *reverse = mux->dialled || mux->process == 0 ? NULL : LIST_FIRST(&all);
+    /* A new socket's first request is answered on that socket, which is known to work. */
+    tt_mux *reverse = mux->dialled || mux->last_id <= 1 ? NULL : LIST_FIRST(&all);
     while (reverse && !(reverse->reusable && reverse->process == mux->process))
         reverse = LIST_NEXT(reverse, link);
     header->reply_to = reverse ? mux->name : 0;
@@ -90,6 +104,11 @@ void tt_mux_flush(tt_mux *mux)
 {
     if (!mux->socket)
         return;
+    int64_t hold = mux->held_until && tt_mux_backlog(mux) > 0 ? mux->held_until - tt_now() : 0;
+    if (hold > 0) {
+        tt_handler_set_timer(&mux->handler, hold);
+        return;
+    }
     for (ssize_t moved = 1; tt_mux_backlog(mux) > 0 && moved > 0;) {
         struct iovec rest = {(char *)mux->out.data + mux->sent, tt_mux_backlog(mux)};
         moved = tt_socket_write(mux->socket, &rest, 1);
@@ -180,10 +199,11 @@ static void on_ready(void *owner, uint32_t events)
         more = read_some(mux) && reads < MAX_READS;
 }
 
-static void on_unused_timeout(void *owner)
+static void on_timer(void *owner)
 {
     tt_mux *mux = owner;
-    if (mux->conn_count == 0)
+    tt_mux_flush(mux);
+    if (mux->socket && mux->conn_count == 0)
         close_socket(mux);
 }
 
@@ -214,7 +234,7 @@ tt_mux *tt_mux_create(tt_socket *socket, bool dialled, bool tls, const tt_contac
 {
     tt_mux *mux = malloc(sizeof *mux);
     if (mux)
-        *mux = (tt_mux){.handler = {&tt_control_loop, mux, on_ready, on_unused_timeout, on_tick},
+        *mux = (tt_mux){.handler = {&tt_control_loop, mux, on_ready, on_timer, on_tick},
                         .socket = socket,
                         .dialled = dialled,
                         .tls = tls,

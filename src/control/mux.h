@@ -44,7 +44,7 @@ typedef struct tt_mux {
 
     LIST_HEAD(, tt_conn) conns[TT_MUX_BUCKETS]; /* by their ids */
     int conn_count;
-    uint32_t last_id;
+    uint32_t last_id; /* of the last connection that was opened, or refused */
 
     tt_buffer in;
     tt_buffer out;
@@ -54,6 +54,7 @@ typedef struct tt_mux {
     uint64_t reads;             /* counts those that brought something */
     int64_t heartbeat_interval; /* 0 sends none */
     int64_t idle_for;
+    int64_t held_until; /* nothing is written before this time */
 
     int write_error; /* which the next read would no longer report */
     bool closing;

@@ -1,5 +1,7 @@
-/* A socket that was dialled with one endpoint's secret gives no access to another endpoint. */
+/* Control connections that share a socket. */
 #include "control/conn.h"
+
+#include <sys/socket.h>
 
 #include "control/mux.h"
 #include "support/check.h"
@@ -75,6 +77,7 @@ static void check_delivery(tt_conn *conn, test_endpoint *to, uint64_t message)
     CHECK(to->message == message);
 }
 
+/* A socket that was dialled with one endpoint's secret gives no access to another endpoint. */
 static void secrets_stay_apart(bool tls)
 {
     test_endpoint first_caller, first, second_caller, second;
@@ -110,9 +113,42 @@ static void secrets_stay_apart(bool tls)
     tt_loop_unlock(&tt_control_loop);
 }
 
+/* The socket that carries replies breaks, as the first sign of a death would. */
+static void a_reply_waits_for_a_dying_caller(void)
+{
+    test_endpoint caller, callee;
+    tt_loop_lock(&tt_control_loop);
+    start(&caller, "a secret", false);
+    start(&callee, "a secret", false);
+    tt_conn *first = dial(&caller, &callee);
+    await(&caller.connected, 1);
+    dial(&caller, &callee);
+    await(&caller.connected, 2);
+    tt_conn *accepted = callee.endpoint.conns;
+    tt_mux *mux = accepted->mux;
+    first->mux->reusable = false;
+    tt_conn *reverse = dial(&caller, &callee);
+    await(&caller.connected, 3);
+
+    int64_t broken_at = tt_now();
+    CHECK(shutdown(tt_socket_descriptor(reverse->mux->socket), SHUT_RDWR) == 0);
+    await(&caller.ended, 1);
+    CHECK(mux->held_until > broken_at);
+    tt_conn_close(accepted);
+    CHECK(tt_mux_backlog(mux) > 0 || tt_now() >= mux->held_until);
+    await(&caller.ended, 2);
+    CHECK(tt_now() >= mux->held_until);
+    check_delivery(first, &callee, 1);
+
+    tt_endpoint_end(&caller.endpoint);
+    tt_endpoint_end(&callee.endpoint);
+    tt_loop_unlock(&tt_control_loop);
+}
+
 int main(void)
 {
     secrets_stay_apart(false);
     secrets_stay_apart(true);
+    a_reply_waits_for_a_dying_caller();
     return 0;
 }
