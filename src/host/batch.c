@@ -116,7 +116,7 @@ static bool runs_fused(const tt_host *host, const tt_call *call)
     return host->fusion.running && tt_kind_is_collective(call->signature.kind);
 }
 
-static tt_work work_of(const tt_host_batch *batch, const tt_call_queue *queue)
+TT_ALWAYS_INLINE tt_work work_of(const tt_host_batch *batch, const tt_call_queue *queue)
 {
     const tt_host *host = batch->host;
     tt_algorithm algorithm = queue->started ? queue->run.plan->key.algorithm : TT_ALGO_AUTO;

@@ -22,9 +22,10 @@ tutti_status tt_shm_lanes_open(tt_shm_lanes *lanes, const tt_team *team);
 void tt_shm_lanes_close(tt_shm_lanes *lanes);
 
 /* With more than two ranks here, a sender to one peer is zeros until this is called. A large job
- * would otherwise fill a table of them in each rank. */
-TT_COLD void tt_shm_open_sender(const tt_shm_lanes *lanes, const tt_team *team, tt_lane_kind kind,
-                                int peer);
+ * would otherwise fill a table of them in each rank. Not TT_COLD: GCC would then move parts of a
+ * step out of line. */
+void tt_shm_open_sender(const tt_shm_lanes *lanes, const tt_team *team, tt_lane_kind kind,
+                        int peer);
 
 /* A reader that has not consumed everything sent. */
 int tt_sender_slowest_reader(const tt_team *team, const tt_sender *multicast);
