@@ -16,6 +16,9 @@ endfunction()
 
 stats_script(tracing)
 stats_script(status)
+stats_script(lateness)
+# Beside other tests, any rank may wait so long for a core that it really is the last.
+set_tests_properties(stats_lateness PROPERTIES RUN_SERIAL ON)
 if(NOT TUTTI_SANITIZE)
   stats_script(long_trace)
   # These two map parts of files.

@@ -1,35 +1,15 @@
-"""It runs in a PID namespace of its own, where `tutti status` can find only this test's jobs."""
+"""What `tutti status` shows of running, hung and failed jobs."""
 
-import json
 import os
 import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
-from jobs import SCRIPTED_RANK, TUTTI, eventually, finish, kill, run_tests, skip, start
+from jobs import SCRIPTED_RANK, TUTTI, eventually, finish, kill, run_tests, start
+from survey import await_one, column, enter_pid_namespace, status, table
 
 NOBODY = 65534
-
-
-def table(tutti=TUTTI, **options):
-    return subprocess.check_output([tutti, "status"], text=True, **options)
-
-
-def status():
-    return json.loads(subprocess.check_output([TUTTI, "status", "--json"]))["communicators"]
-
-
-def column(comm, key):
-    return [rank[key] for rank in comm["ranks"]]
-
-
-def await_one(**columns):
-    def holds(comms):
-        return len(comms) == 1 and all(column(comms[0], k) == v for k, v in columns.items())
-
-    return eventually(status, holds)[0]
 
 
 def test_no_job():
@@ -112,23 +92,6 @@ def test_a_cycle_through_two_communicators():
         kill(job)
 
 
-def test_the_late_rank_is_named_and_not_its_neighbours():
-    for algorithm in "one-shot", "ring", "binomial":
-        job = start(
-            4, "2@nap:60 sum:64 " * 12 + "await", {"TUTTI_ALGO": algorithm, "TUTTI_ORDER": "any"}
-        )
-        comm = await_one(number=[12] * 4, state=["idle"] * 4)
-        assert comm["usually_last"] == 2, comm
-        assert "Usually last: rank 2, in " in table()
-        kill(job)
-
-
-def test_ranks_that_take_turns_are_not_named():
-    start(3, "0@nap:40 sum:2 1@nap:40 sum:2 2@nap:40 sum:2 " * 4 + "await")
-    comm = await_one(number=[12] * 3, state=["idle"] * 3)
-    assert comm["usually_last"] is None and comm["delayed_calls"] >= 6
-
-
 def test_a_busy_job_is_read_whole():
     start(2, "sum:1 sums:2000000000")
     eventually(status, lambda comms: comms and min(column(comms[0], "number")) > 1)
@@ -164,10 +127,5 @@ def test_users_see_only_their_own():
     assert table(tutti, env=library, **other) == text and text.count("communicator") == 1
 
 
-if os.getpid() != 1:
-    unshare = ["unshare", "--pid", "--kill-child", "--mount-proc"]
-    unshare += ["--map-root-user"] if os.geteuid() else []
-    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode != 0:
-        skip("cannot make a PID namespace")
-    sys.exit(subprocess.run([*unshare, sys.executable, "-B", *sys.argv]).returncode)
+enter_pid_namespace()
 run_tests(globals())
