@@ -11,6 +11,7 @@
 #define FIRST_BYTES ((uint64_t)128 << 10)
 #define MAX_BYTES ((uint64_t)32 << 20)
 #define MIN_SECONDS 0.03
+#define MIN_ROUND_TRIPS 10
 #define TRIES 3
 
 /* A connection to one peer. After an error, further sends and receives do nothing. */
@@ -60,13 +61,16 @@ static void serve(probe *self)
 static link_result measure_link(probe *self)
 {
     link_result found = {self->peer, INFINITY};
+    int64_t start = clock_now();
     for (int i = 0; i < PING_PONGS; i++)
         found.latency = fmin(found.latency, time_round_trip(self, 0) / 2);
+    /* A short try would measure the distance, or on a busy machine the wait for a core. */
+    double min_seconds = fmax(MIN_SECONDS, MIN_ROUND_TRIPS * seconds_since(start) / PING_PONGS);
     uint64_t bytes = FIRST_BYTES;
     for (int tries = 0; tries < TRIES && self->status == TUTTI_OK; tries++) {
         double seconds = time_round_trip(self, bytes);
         found.rate = fmax(found.rate, 8 * (double)bytes / seconds);
-        if (seconds < MIN_SECONDS && bytes < MAX_BYTES) {
+        if (seconds < min_seconds && bytes < MAX_BYTES) {
             bytes *= 2;
             found.rate = 0;
             tries = -1;
