@@ -21,14 +21,15 @@ stats_script(lateness)
 set_tests_properties(stats_lateness PROPERTIES RUN_SERIAL ON)
 if(NOT TUTTI_SANITIZE)
   stats_script(long_trace)
-  # These two map parts of files.
-  foreach(name tracing status)
+  # These map parts of files.
+  foreach(name tracing status lateness)
     add_test(NAME stats_${name}_large_pages
              COMMAND ${TUTTI_PYTHON3} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py
                      $<TARGET_FILE:tutti_cli> $<TARGET_FILE:stats_scripted_rank>)
     set_tests_properties(stats_${name}_large_pages PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
                          ENVIRONMENT "TUTTI_IFACE=lo;${with_large_pages}")
   endforeach()
+  set_tests_properties(stats_lateness_large_pages PROPERTIES RUN_SERIAL ON)
 endif()
 
 if(TUTTI_NVTX_INCLUDE)
