@@ -9,8 +9,7 @@
 typedef struct {
     tt_stats *stats; /* NULL only if init has failed */
     bool annotates;  /* a profiler wants NVTX ranges */
-    /* `stats` uses these two. They are owned here, since a leak checker does not search its file.
-     */
+    /* `stats` points to these two, but lies in a file, which a leak checker does not search. */
     tt_counter *waited;
     tt_trace *trace;
     tt_trace_file *trace_file;

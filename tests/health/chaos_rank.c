@@ -122,8 +122,7 @@ static void check_report(const chaos_rank *self, tutti_status status, int victim
     const fault_traits *traits = &traits_of[self->trial->kind];
     int culprit = rank_of(self, victim);
     int partner = self->trial->partner == NOBODY ? culprit : rank_of(self, self->trial->partner);
-    /* The second victim may be killed before it has told anyone of the first. Both are then named.
-     */
+    /* Both are named if the second victim is killed before it has told anyone of the first. */
     int second = self->trial->second_victim;
     if (second != NOBODY && second != self->context->rank && self->state->second_victim_shrinks &&
         faulty_ranks(self->comm) & RANK(rank_of(self, second)))
