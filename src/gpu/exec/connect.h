@@ -34,8 +34,8 @@ typedef struct {
     pthread_mutex_t lock;
     tt_gpu_connection *states; /* by peer and then by kind; NULL until one is needed */
     tt_gpu_open_block open_blocks[TT_GPU_OPEN_BLOCKS];
-    _Atomic uint32_t
-        steps; /* of all handshakes; relaxed, as it only shows that there is progress */
+    /* Of all handshakes. Relaxed: it only shows that there is progress. */
+    _Atomic uint32_t steps;
     tt_gpu_peer_access access;
 } tt_gpu_connections;
 

@@ -125,7 +125,9 @@ static tutti_status switch_capture(tt_gpu_order *order, uint64_t capture)
         records[order->earlier_count++] = (earlier_record){order->last_capture, order->record.node};
     order->record = (tt_cuda_record_node){0};
     order->last_capture = 0;
-    for (size_t i = 0; i < order->earlier_count; i++)
+    bool may_be_known = capture <= order->highest_capture;
+    order->highest_capture = TT_MAX(order->highest_capture, capture);
+    for (size_t i = 0; may_be_known && i < order->earlier_count; i++)
         if (records[i].capture == capture)
             order->record.node = records[i].node;
     return TUTTI_OK;

@@ -29,6 +29,7 @@ typedef struct {
     tt_cuda_record_node record; /* of `last_work`, in `last_capture` */
     tt_buffer earlier_records;  /* of other captures, which may still be open */
     size_t earlier_count;
+    uint64_t highest_capture;
     void *own[TT_GPU_LAUNCH_MODES]; /* private streams, made on first use */
 } tt_gpu_order;
 
