@@ -44,9 +44,14 @@ beside() {
 
 operators() {
     for pair in bf16,sum bf16,premul f32,premul i32,sum i64,sum f32,min bf16,max; do
-        race_separate 4 --f32-sum --type "${pair%,*}" --op "${pair#*,}" --graphs --sizes 128M \
+        race_separate 4 --f32-sum --type "${pair%,*}" --op "${pair#*,}" --graphs --sizes 1K,128M \
             --time 0.03
     done
+    # A ring passes partial sums on as f32.
+    (
+        export TUTTI_ALGO=ring TUTTI_ORDER=any
+        race_separate 4 --f32-sum --type bf16 --graphs --sizes 128M --time 0.03
+    )
 }
 
 shared() {

@@ -50,9 +50,22 @@ static void fast_operators(gpu_rank *self)
     };
     for (size_t i = 0; i < COUNT_OF(specs); i++) {
         case_spec spec = specs[i];
-        spec.count = gpu_scale(8 * MIB, MIB + 64 * KIB) / tutti_dtype_size(spec.type) + i % 2;
+        spec.count = gpu_scale(8 * MIB, 3 * MIB + 64 * KIB) / tutti_dtype_size(spec.type) + i % 2;
         spec.in_place = i % 3 == 0;
         run(self, spec);
+    }
+}
+
+/* Pre-multiplied inputs and partial sums travel as f32, beside operands of the call's type. */
+static void mixed_sums(gpu_rank *self)
+{
+    const tutti_dtype types[] = {TUTTI_F32, TUTTI_BF16, TUTTI_F16};
+    for (size_t i = 0; i < 3 * COUNT_OF(types); i++) {
+        tutti_dtype type = types[i / 3];
+        size_t bytes = gpu_scale(8 * MIB, 512 * KIB);
+        run(self, (case_spec){CASE_ALLREDUCE, type, i % 3 == 2 ? TUTTI_AVG : TUTTI_SUM,
+                              bytes / tutti_dtype_size(type) + 8 * i, .in_place = i % 2,
+                              .premul = i % 3 == 0 ? PREMUL_GPU_SCALAR : PREMUL_NONE});
     }
 }
 
@@ -285,6 +298,13 @@ int main(void)
         {"operators, 3 processes", 3, 1},
     };
     GPU_RUN_EACH(operating, fast_operators);
+
+    const placement mixing[] = {
+        {"mixed sums, 2 threads", 1, 2, .path = "staged", .memory = POOLED},
+        {"mixed sums, 5 threads", 1, 5, .path = "staged"},
+        {"mixed sums by halving", 1, 4, .path = "staged", .algorithm = "halving-doubling"},
+    };
+    GPU_RUN_EACH(mixing, mixed_sums);
 
     const placement bulky[] = {
         {"bulk, 2 threads", 1, 2},

@@ -1,11 +1,14 @@
 /* What crosses between GPUs in an all-reduce, as the simulator counts it. A remote read costs
  * microseconds on real links and nothing on one GPU, so no timing there would show it. */
 #include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "gpu/job.h"
 #include "gpu/simulator/traffic.h"
 
-#define LONG_BYTES (6 * MIB) /* too long for the flagged protocol */
+#define LONG_BYTES (6 * MIB)     /* too long for the flagged protocol */
+#define MIDDLE_BYTES (512 * KIB) /* flagged only on NVLink */
 #define SHORT_BYTES (2 * KIB)
 #define LATE_MICROSECONDS 100000
 
@@ -86,6 +89,25 @@ static void both_protocols(gpu_rank *self)
 {
     run_protocol(self, &(protocol){LONG_BYTES, SIM_DATA, 1, MAX_LONG_MESSAGES});
     run_protocol(self, &(protocol){SHORT_BYTES, SIM_LINES, 2, MAX_SHORT_MESSAGES});
+    bool flagged = strcmp(self->place->topology, "nvlink") == 0;
+    run_protocol(self, &(protocol){MIDDLE_BYTES, flagged ? SIM_LINES : SIM_DATA, flagged ? 2 : 1,
+                                   MAX_LONG_MESSAGES});
+}
+
+/* Only some pairs are far apart, but no rank may poll flagged data in host memory. */
+static void through_host_memory(gpu_rank *self)
+{
+    gpu_run_case(self,
+                 (case_spec){CASE_ALLREDUCE, TUTTI_F32, TUTTI_SUM, SHORT_BYTES / sizeof(float)});
+    gpu_run_case(self, (case_spec){CASE_SHIFT, TUTTI_U8, .count = SHORT_BYTES, .root = 1});
+    sim_traffic host = take_traffic(self, SIM_HOST);
+    CHECK(host.read[SIM_DATA] > 0 && host.read[SIM_LINES] == 0 && host.written[SIM_LINES] == 0);
+}
+
+/* See simulator/nvml.c. */
+static void describe_machine(const char *nvml, const char *level)
+{
+    CHECK(setenv("TESTS_NVML", nvml, 1) == 0 && setenv("TUTTI_P2P_LEVEL", level, 1) == 0);
 }
 
 int main(void)
@@ -100,7 +122,12 @@ int main(void)
         places[i].algorithm = "two-shot";
         places[i].memory = POOLED; /* no peer can map it, so all goes through FIFOs */
         places[i].counts_traffic = true;
+        describe_machine(strcmp(places[i].topology, "nvlink") == 0 ? "switch" : "pcie", "sys");
         gpu_run(&places[i], both_protocols);
     }
+    describe_machine("bridges", "nvl");
+    gpu_run(&(placement){"NVLink for one pair", 3, 1, .gpus = "012", .topology = "pcie",
+                         .memory = POOLED, .counts_traffic = true},
+            through_host_memory);
     return 0;
 }

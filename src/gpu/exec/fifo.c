@@ -64,16 +64,19 @@ static uint32_t channels_for(const tt_gpu *gpu, tt_gpu_fifo_class fifo_class, bo
 tt_gpu_fifo_shape tt_gpu_fifo_shape_of(const tt_gpu *gpu, tt_gpu_fifo_class fifo_class, int peer)
 {
     int ranks = gpu->team->size;
-    bool time_sliced = tt_gpu_fifo_is_collective(fifo_class)
-                           ? gpu->sharing.any_time_sliced
-                           : tt_gpu_is_time_sliced_with(gpu, peer);
+    bool collective = tt_gpu_fifo_is_collective(fifo_class);
+    bool time_sliced =
+        collective ? gpu->sharing.any_time_sliced : tt_gpu_is_time_sliced_with(gpu, peer);
+    tt_gpu_medium medium = tt_gpu_peer_policy_medium(gpu, collective ? TT_GPU_COLLECTIVES : peer);
     budget limits = (time_sliced ? time_sliced_budgets : budgets)[fifo_class];
     if (fifo_class == TT_GPU_LONG_COLLECTIVES && gpu->sharing.all_time_sliced)
         limits = all_time_sliced_collectives;
 
-    /* A kernel cannot park while it waits for flagged data. */
-    bool flagged = tt_gpu_fifo_is_short(fifo_class) && !time_sliced;
+    /* A kernel cannot park while it waits for flagged data. In host memory, flags make all but the
+     * shortest calls up to twice as slow. */
+    bool flagged = tt_gpu_fifo_is_short(fifo_class) && !time_sliced && medium != TT_GPU_OVER_HOST;
     tt_gpu_fifo_shape shape = {.protocol = flagged ? TT_GPU_FLAGGED : TT_GPU_SIMPLE,
+                               .medium = medium,
                                .may_park = time_sliced};
     shape.bytes = without_waste(TT_MIN(limits.one_peer, limits.all_peers / (size_t)(ranks - 1)));
     size_t channels = TT_MAX(shape.bytes / (TT_GPU_DEPTH * limits.min_slot), 1);

@@ -3,7 +3,7 @@
 #ifndef TT_GPU_EXEC_FIFO_H
 #define TT_GPU_EXEC_FIFO_H
 
-#include "gpu/gpu.h"
+#include "gpu/exec/peer_policy.h"
 #include "gpu/kernel/types.h"
 
 typedef enum {
@@ -25,6 +25,7 @@ typedef struct {
     uint32_t channels;
     uint32_t slot_bytes;
     uint32_t message_bytes; /* what a slot holds */
+    tt_gpu_medium medium;
     tt_gpu_protocol protocol;
     bool may_park; /* its ends may park */
     size_t bytes;
@@ -43,7 +44,7 @@ static inline bool tt_gpu_fifo_is_short(tt_gpu_fifo_class fifo_class)
 /* No FIFO of the communicator has more. */
 uint32_t tt_gpu_fifo_max_channels(int ranks);
 
-/* Collective classes need every rank's device to be known, and the others only the peer's. */
+/* Collective classes need every rank to have made a GPU call, and the others only the peer. */
 tt_gpu_fifo_shape tt_gpu_fifo_shape_of(const tt_gpu *gpu, tt_gpu_fifo_class fifo_class, int peer);
 
 #endif

@@ -122,14 +122,32 @@ static void choose_rounds(const tt_gpu *gpu, const tt_plan *plan, tt_gpu_fifo_cl
     task->rounds = (uint32_t)TT_MIN(tt_layout_rounds(&task->layout), UINT32_MAX);
 }
 
-/* A call is short if it takes no more passes over the short FIFOs' channels. A few passes with
- * flags are faster than one with fences. A send takes no more than its FIFO holds, and so ends
- * without its receiver, as a longer one does. */
-static uint32_t short_passes(tt_gpu_fifo_class fifo_class, const tt_gpu_fifo_shape *shape)
+bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call)
+{
+    return plan->direct_phases > 0 && (!tt_kind_reduces(call->kind) ||
+                                       (plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES &&
+                                        tt_gpu_reduces_words((tutti_dtype)call->type, call->op)));
+}
+
+/* A few passes over the channels with flags are faster than one with fences. A send takes no more
+ * than its FIFO holds, and so ends without its receiver, as a longer one does. On PCIe, and in the
+ * general loop, flags cost more than fences from a quarter of a pass, which is about 128 KiB. */
+static uint32_t most_short_rounds(const tt_plan *plan, const tt_signature *call,
+                                  const tt_gpu_fifo_shape *shape)
 {
     if (shape->protocol != TT_GPU_FLAGGED)
-        return 1;
-    return tt_gpu_fifo_is_collective(fifo_class) ? FLAGGED_PASSES : TT_GPU_DEPTH;
+        return shape->channels;
+    if (shape->medium == TT_GPU_OVER_PCIE || !tt_gpu_plan_moves_words(plan, call))
+        return TT_DIVIDE_UP(shape->channels, 4);
+    return shape->channels * (tt_kind_is_collective(call->kind) ? FLAGGED_PASSES : TT_GPU_DEPTH);
+}
+
+static bool is_short(const tt_plan *plan, const tt_call *call, const tt_gpu_fifo_shape *shape)
+{
+    if (call->signature.kind == TT_ALLTOALLV || !tt_plan_fits(plan, shape->message_bytes))
+        return false;
+    tt_layout layout = tt_plan_layout(plan, call, message_bytes_for(plan, shape));
+    return tt_layout_rounds(&layout) <= most_short_rounds(plan, &call->signature, shape);
 }
 
 static tutti_status choose_class(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_fifo_class *fifo_class,
@@ -141,13 +159,10 @@ static tutti_status choose_class(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_fifo_cla
     tt_gpu_fifo_shape shape = tt_gpu_fifo_shape_of(gpu, *fifo_class, call->root);
     /* Time-sliced ranks want the fewest hops, which only the long FIFOs' costs show. */
     TT_TRY(plan_for(gpu, task, *fifo_class + shape.may_park, plan));
-    if (call->kind != TT_ALLTOALLV && tt_plan_fits(*plan, shape.message_bytes)) {
-        choose_rounds(gpu, *plan, *fifo_class, &shape, task);
-        if (task->rounds <= shape.channels * short_passes(*fifo_class, &shape))
-            return TUTTI_OK;
+    if (!is_short(*plan, task->call, &shape)) {
+        shape = tt_gpu_fifo_shape_of(gpu, ++*fifo_class, call->root);
+        TT_TRY(plan_for(gpu, task, *fifo_class, plan));
     }
-    shape = tt_gpu_fifo_shape_of(gpu, ++*fifo_class, call->root);
-    TT_TRY(plan_for(gpu, task, *fifo_class, plan));
     choose_rounds(gpu, *plan, *fifo_class, &shape, task);
     if (task->rounds > INT32_MAX)
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "a GPU call cannot take 2^31 rounds; split it");

@@ -31,6 +31,9 @@ typedef struct {
  * `stall` has a peer, and then -1. The rank's context is entered. */
 tutti_status tt_gpu_plan_prepare(tt_gpu *gpu, tt_gpu_task *task, tt_stall *stall);
 
+/* Whether gpu/kernel/flagged_loops.h serves the call, if its buffers are aligned. */
+bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call);
+
 void tt_gpu_plan_cache_free(tt_gpu_plan_cache *plans);
 
 #endif

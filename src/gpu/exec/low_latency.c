@@ -100,7 +100,7 @@ static bool add_reduction(const describer *d, const tt_gpu_step_group *group,
     call->sources = (uint8_t)group->sources;
     call->own = (uint8_t)group->own_source;
     call->type = d->call->signature.type;
-    call->divisor = d->call->signature.op == TUTTI_AVG ? call->sources : 1;
+    call->op = d->call->signature.op;
     return true;
 }
 

@@ -12,8 +12,8 @@ static tt_gpu_peer *peer_of(const tt_gpu *gpu, int peer)
 
 static tt_gpu_readback_record *record_of(const tt_gpu *gpu, int writer, int owner)
 {
-    char *pair = tt_gpu_pair_of(gpu->team, writer, owner);
-    return (tt_gpu_readback_record *)(pair + TT_GPU_HANDSHAKE_BYTES);
+    tt_gpu_pair *pair = tt_gpu_pair_of(gpu->team, writer, owner);
+    return &pair->readback;
 }
 
 static tutti_status decide(tt_gpu *gpu, int peer)
@@ -37,7 +37,7 @@ static bool has_lost_a_word(const tt_gpu *gpu, int peer)
 
 bool tt_gpu_peer_access_is_allowed(const tt_gpu *gpu, int peer)
 {
-    return peer_of(gpu, peer)->policy.allowed;
+    return peer_of(gpu, peer)->policy.medium != TT_GPU_OVER_HOST;
 }
 
 /* After a step of the read-back, one of the two ranks has the next. */
@@ -96,7 +96,7 @@ void tt_gpu_peer_access_log(tt_gpu *gpu, int peer, bool on_host)
         reason = "a word that one's GPU wrote to the other's did not arrive; check the IOMMU and "
                  "PCIe ACS";
         is_fault = true;
-    } else if (on_host && own->policy.allowed) {
+    } else if (on_host && tt_gpu_peer_access_is_allowed(gpu, peer)) {
         reason = "one of them cannot map the other's GPU memory, or will not";
         is_fault = own->policy.has_nvlink;
     }

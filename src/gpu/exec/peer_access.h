@@ -8,8 +8,16 @@
 #include "gpu/exec/readback.h"
 #include "gpu/section.h"
 
-/* The rest of a pair's bytes hold its read-back. */
-#define TT_GPU_HANDSHAKE_BYTES (TT_GPU_PAIR_BYTES - sizeof(tt_gpu_readback_record))
+#define TT_GPU_HANDSHAKE_BYTES (TT_GPU_PAIR_BYTES - 64)
+
+/* What the segment holds for a directed pair. */
+typedef struct {
+    char handshakes[TT_GPU_HANDSHAKE_BYTES];
+    tt_gpu_readback_record readback;
+    _Atomic uint32_t medium; /* see tt_gpu_peer_policy_medium */
+} tt_gpu_pair;
+
+_Static_assert(sizeof(tt_gpu_pair) <= TT_GPU_PAIR_BYTES, "a pair has room for this");
 
 typedef struct {
     bool decided;

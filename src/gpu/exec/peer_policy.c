@@ -13,7 +13,7 @@ typedef struct {
     tt_cuda_device device;
 } rank_record;
 
-_Static_assert(sizeof(rank_record) <= TT_GPU_PAIR_BYTES, "a pair has room for this");
+_Static_assert(sizeof(rank_record) <= TT_GPU_HANDSHAKE_BYTES, "a pair has room for this");
 
 /* What joins two GPUs, and the lowest level that lets them use it. */
 typedef struct {
@@ -64,19 +64,46 @@ tt_gpu_peer_policy tt_gpu_peer_policy_decide(const tt_gpu *gpu, int peer)
     const rank_record *own = record_of(gpu, gpu->team->rank);
     const rank_record *theirs = record_of(gpu, peer);
     if (gpu->settings.gpu_path == TT_GPU_PATH_HOST)
-        return (tt_gpu_peer_policy){.reason = "TUTTI_GPU_PATH is host"};
+        return (tt_gpu_peer_policy){TT_GPU_OVER_HOST, .reason = "TUTTI_GPU_PATH is host"};
     if (gpu->settings.gpu_path == TT_GPU_PATH_AUTO && is_same_gpu(&own->device, &theirs->device))
-        return (tt_gpu_peer_policy){.allowed = true, .reason = "they share a GPU"};
+        return (tt_gpu_peer_policy){TT_GPU_OVER_NVLINK, .reason = "they share a GPU"};
     tt_p2p_level level = TT_MIN(own->level, theirs->level);
     if (level == TT_P2P_OFF)
-        return (tt_gpu_peer_policy){.reason = "TUTTI_P2P_LEVEL is off"};
+        return (tt_gpu_peer_policy){TT_GPU_OVER_HOST, .reason = "TUTTI_P2P_LEVEL is off"};
     interconnect found = find_interconnect(&own->device, &theirs->device);
-    tt_gpu_peer_policy policy = {
-        .allowed = found.level <= level, .has_nvlink = found.is_nvlink, .needs_readback = true};
-    if (policy.allowed)
+    tt_gpu_medium medium = found.level == TT_P2P_NVL ? TT_GPU_OVER_NVLINK : TT_GPU_OVER_PCIE;
+    tt_gpu_peer_policy policy = {found.level <= level ? medium : TT_GPU_OVER_HOST,
+                                 .has_nvlink = found.is_nvlink, .needs_readback = true};
+    if (policy.medium != TT_GPU_OVER_HOST)
         snprintf(policy.reason, sizeof policy.reason, "%s", found.description);
     else
         snprintf(policy.reason, sizeof policy.reason, "%s, which takes TUTTI_P2P_LEVEL=%s, not %s",
                  found.description, tt_p2p_level_name(found.level), tt_p2p_level_name(level));
     return policy;
+}
+
+/* Ranks may see the machine differently, say from containers, so the first answer holds for all.
+ * Relaxed: the word is all that they share. */
+tt_gpu_medium tt_gpu_peer_policy_medium(const tt_gpu *gpu, int peer)
+{
+    const tt_team *team = gpu->team;
+    bool all = peer == TT_GPU_COLLECTIVES;
+    if (peer == team->rank)
+        return TT_GPU_OVER_NVLINK;
+    tt_gpu_pair *pair =
+        all ? tt_gpu_pair_of(team, 0, 0)
+            : tt_gpu_pair_of(team, TT_MIN(team->rank, peer), TT_MAX(team->rank, peer));
+    uint32_t agreed = atomic_load_explicit(&pair->medium, memory_order_relaxed);
+    if (agreed != TT_GPU_OVER_UNKNOWN)
+        return (tt_gpu_medium)agreed;
+    tt_gpu_medium own = TT_GPU_OVER_NVLINK;
+    for (int rank = all ? 0 : peer; rank < (all ? team->size : peer + 1); rank++) {
+        if (rank == team->rank)
+            continue;
+        tt_gpu_medium medium = tt_gpu_peer_policy_decide(gpu, rank).medium;
+        own = TT_MAX(own, medium);
+    }
+    bool is_first = atomic_compare_exchange_strong_explicit(
+        &pair->medium, &agreed, own, memory_order_relaxed, memory_order_relaxed);
+    return is_first ? own : (tt_gpu_medium)agreed;
 }

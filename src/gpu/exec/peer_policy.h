@@ -5,8 +5,16 @@
 
 #include "gpu/gpu.h"
 
+/* What carries a pair's messages, from faster to slower. */
+typedef enum {
+    TT_GPU_OVER_UNKNOWN,
+    TT_GPU_OVER_NVLINK, /* or within one GPU */
+    TT_GPU_OVER_PCIE,
+    TT_GPU_OVER_HOST
+} tt_gpu_medium;
+
 typedef struct {
-    bool allowed;
+    tt_gpu_medium medium;
     bool has_nvlink;     /* for certain */
     bool needs_readback; /* see gpu/exec/readback.h */
     char reason[128];    /* completes "since" */
@@ -18,5 +26,9 @@ void tt_gpu_peer_policy_publish(const tt_gpu *gpu);
 
 /* For a peer that has made a GPU call. It asks NVML and sysfs, so keep the answer. */
 tt_gpu_peer_policy tt_gpu_peer_policy_decide(const tt_gpu *gpu, int peer);
+
+/* The medium that both ranks choose their protocol for. With TT_GPU_COLLECTIVES it is the slowest
+ * to any peer, and all ranks use it. Those peers have made a GPU call. */
+tt_gpu_medium tt_gpu_peer_policy_medium(const tt_gpu *gpu, int peer);
 
 #endif

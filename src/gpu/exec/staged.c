@@ -95,9 +95,9 @@ static bool is_plain(const tt_gpu_task *task)
 {
     const tt_signature *call = &task->call->signature;
     const tt_plan *plan = task->cached->plan;
-    return !tt_kind_reduces(call->kind) ||
-           (plan->direct_phases > 0 && plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES &&
-            tt_gpu_is_float_sum(call->type, call->op));
+    return plan->direct_phases > 0 && plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES &&
+           tt_gpu_is_float_sum(call->type, call->op) &&
+           !tt_gpu_divides(call->op, (unsigned)plan->key.ranks);
 }
 
 static bool suits_low_latency(const tt_gpu_task *task)
@@ -106,8 +106,9 @@ static bool suits_low_latency(const tt_gpu_task *task)
     const tt_gpu_cached_plan *cached = task->cached;
     uint64_t starts = task->layout.grain | (task->layout.split ? 0 : call->count);
     uintptr_t low_bits = (uintptr_t)call->in | (uintptr_t)output_of(task) | starts * call->unit;
-    return cached->shape.protocol == TT_GPU_FLAGGED && cached->plan->direct_phases > 0 &&
-           is_plain(task) && !call->parts && low_bits % sizeof(uint64_t) == 0;
+    return cached->shape.protocol == TT_GPU_FLAGGED &&
+           tt_gpu_plan_moves_words(cached->plan, &call->signature) && !call->parts &&
+           low_bits % sizeof(uint64_t) == 0;
 }
 
 static tt_gpu_round shape_of_round(const tt_gpu_task *task, uint64_t round)
@@ -145,8 +146,7 @@ static tutti_status describe_call(const tt_gpu_staged_launch *launch, const tt_g
                       .wide_unit = (uint8_t)tt_call_accumulator_size(call),
                       .unit = call->unit,
                       .in_place = call->in_place,
-                      .is_plain = is_plain(task) &&
-                                  !tt_gpu_divides(call->signature.op, (unsigned)gpu->team->size),
+                      .is_plain = is_plain(task),
                       .low_latency = suits_low_latency(task)};
     if (call->parts)
         TT_TRY(tt_gpu_work_add(work, call->parts, 2 * (size_t)gpu->team->size * sizeof(tt_extent),

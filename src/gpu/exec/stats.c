@@ -65,9 +65,8 @@ static uint64_t length_of(const tt_gpu_task *task, const tt_gpu_operand *message
 
 static unsigned unit_of(const tt_call *call, const tt_gpu_operand *message)
 {
-    bool wide = message->form == TT_PARTIAL ||
-                (message->form == TT_RAW && call->signature.op == TT_OP_PREMUL_SUM);
-    return wide ? tt_call_accumulator_size(call) : call->unit;
+    return tt_gpu_is_wide(message, call->signature.op) ? tt_call_accumulator_size(call)
+                                                       : call->unit;
 }
 
 static void count_messages(tt_gpu *gpu, const tt_gpu_task *task)

@@ -1,11 +1,11 @@
-/* The loops for the commonest steps of the flagged protocol: copies, and sums of f32, bf16 and f16
- * from up to eight sources, with the caller's buffers aligned to 8 bytes. In each iteration a
- * thread has a word in each of two rows, and polls all its sources at once. */
+/* The loops for the commonest steps of the flagged protocol: copies, and the reductions of
+ * tt_gpu_reduces_words from up to eight sources, with the caller's buffers aligned to 8 bytes. In
+ * each iteration a thread has a word in each of two rows, and polls all its sources at once. */
 #ifndef TT_GPU_KERNEL_FLAGGED_LOOPS_H
 #define TT_GPU_KERNEL_FLAGGED_LOOPS_H
 
 #include "gpu/kernel/flagged.h"
-#include "gpu/kernel/vectorized.h"
+#include "gpu/kernel/operators.h"
 
 #define WORD_BYTES 8
 #define WORD_ROWS 2
@@ -86,7 +86,8 @@ TT_DEVICE bool receive_words(const char *slot, uint32_t flag, char *to, word_ran
     return true;
 }
 
-/* A sum's operands. All are slots, but for this rank's source and perhaps the first destination. */
+/* A reduction's operands. All are slots, but for this rank's source and perhaps the first
+ * destination. */
 typedef struct {
     char *const *operands;
     const operand_info *infos;
@@ -95,10 +96,10 @@ typedef struct {
     uint32_t own; /* this rank's source */
     bool has_output;
     tutti_dtype type;
-    uint32_t divisor;
-} word_sum;
+    tutti_op op;
+} word_reduction;
 
-TT_DEVICE uint64_t sum_words_as(const word_sum *s, const uint64_t *words, tutti_dtype type,
+TT_DEVICE uint64_t sum_words_as(const word_reduction *s, const uint64_t *words, tutti_dtype type,
                                 unsigned width)
 {
     pack packs[TT_GPU_LOW_LATENCY_SOURCES];
@@ -108,13 +109,38 @@ TT_DEVICE uint64_t sum_words_as(const word_sum *s, const uint64_t *words, tutti_
         packs[i].lower = i <= width / 2 || i < s->sources ? words[i] : packs[i].lower;
     }
     floats total = total_of_packs(type, width, packs);
-    if (s->divisor > 1)
-        total = divide_f32x8(total, (float)s->divisor);
+    if (s->op == TUTTI_AVG)
+        total = divide_f32x8(total, (float)s->sources);
     return repack(type, total).lower;
 }
 
-TT_DEVICE uint64_t sum_words(const word_sum *s, const uint64_t *words, unsigned width)
+typedef struct {
+    uint64_t of[TT_GPU_LOW_LATENCY_SOURCES];
+} source_words;
+
+TT_DEVICE_NOINLINE uint64_t apply_to_words(tutti_dtype type, tutti_op op, uint32_t sources,
+                                           source_words words)
 {
+    pack_tree tree = {LOADS_IN_FLIGHT, 0, sources, 0, type, op};
+    pack packs[LOADS_IN_FLIGHT];
+    TT_UNROLL
+    for (unsigned i = 0; i < LOADS_IN_FLIGHT; i++) {
+        packs[i].lower = words.of[i];
+        packs[i].upper = 0;
+    }
+    reduce_rows(&tree, packs);
+    return with_canonical_nans(type, packs[0]).lower;
+}
+
+TT_DEVICE uint64_t result_of_words(const word_reduction *s, const uint64_t *words, unsigned width)
+{
+    if (!tt_gpu_is_float_sum(s->type, s->op)) {
+        source_words all;
+        TT_UNROLL
+        for (unsigned i = 0; i < TT_GPU_LOW_LATENCY_SOURCES; i++)
+            all.of[i] = i < width ? words[i] : 0;
+        return apply_to_words(s->type, s->op, s->sources, all);
+    }
     if (s->type == TUTTI_F32)
         return sum_words_as(s, words, TUTTI_F32, width);
     return s->type == TUTTI_BF16 ? sum_words_as(s, words, TUTTI_BF16, width)
@@ -122,7 +148,7 @@ TT_DEVICE uint64_t sum_words(const word_sum *s, const uint64_t *words, unsigned 
 }
 
 /* A word of each source. Returns 1 + a source that has not arrived, or 0. */
-TT_DEVICE uint32_t poll_words(const word_sum *s, uint32_t at, uint32_t left, uint64_t *words,
+TT_DEVICE uint32_t poll_words(const word_reduction *s, uint32_t at, uint32_t left, uint64_t *words,
                               unsigned width)
 {
     pack lines[TT_GPU_LOW_LATENCY_SOURCES];
@@ -145,7 +171,7 @@ TT_DEVICE uint32_t poll_words(const word_sum *s, uint32_t at, uint32_t left, uin
 }
 
 /* More than half of `width` sources exist. A source's position is its rank. */
-TT_DEVICE bool reduce_words_from(const word_sum *s, word_range range, data_wait wait,
+TT_DEVICE bool reduce_words_from(const word_reduction *s, word_range range, data_wait wait,
                                  unsigned width)
 {
     unsigned rows = width == 2 ? WORD_ROWS : 1;
@@ -165,7 +191,7 @@ TT_DEVICE bool reduce_words_from(const word_sum *s, word_range range, data_wait 
         for (unsigned row = 0; row < rows; row++) {
             if (late || at >= range.bytes)
                 break;
-            uint64_t result = sum_words(s, words[row], width);
+            uint64_t result = result_of_words(s, words[row], width);
             if (s->has_output)
                 store_word(s->operands[s->sources], at, range.bytes, result);
             TT_NO_UNROLL
@@ -178,7 +204,7 @@ TT_DEVICE bool reduce_words_from(const word_sum *s, word_range range, data_wait 
     return true;
 }
 
-TT_DEVICE bool reduce_words(const word_sum *s, word_range range, data_wait wait)
+TT_DEVICE bool reduce_words(const word_reduction *s, word_range range, data_wait wait)
 {
     if (s->sources == 2)
         return reduce_words_from(s, range, wait, 2);

@@ -33,12 +33,11 @@ typedef struct {
     uint32_t threads; /* whole warps */
 } job_view;
 
-/* A raw input is multiplied as it leaves the caller's buffer. */
 TT_DEVICE unsigned format_for(const tt_gpu_operand *operand, unsigned op)
 {
-    if (op == TT_OP_PREMUL_SUM && operand->form == TT_RAW)
-        return operand->space == TT_IN ? SCALED : WIDE;
-    return operand->form == TT_PARTIAL ? WIDE : 0;
+    if (tt_gpu_is_wide(operand, op))
+        return WIDE;
+    return op == TT_OP_PREMUL_SUM && operand->form == TT_RAW ? SCALED : 0;
 }
 
 TT_DEVICE unsigned format_of(const job_view *w, uint32_t operand)

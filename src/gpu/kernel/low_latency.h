@@ -197,7 +197,7 @@ TT_DEVICE bool send_phase(link_view *v, const tt_gpu_rank *rank, block_shared *s
     return true;
 }
 
-/* Lists the sum's operands, and waits for the envelopes. False if the general loop is to. */
+/* Lists the reduction's operands, and waits for the envelopes. False if the general loop is to. */
 TT_DEVICE bool prepare_reduction(const link_view *v, block_shared *shared)
 {
     const tt_gpu_low_latency *call = &v->header->low_latency;
@@ -222,14 +222,14 @@ TT_DEVICE bool prepare_reduction(const link_view *v, block_shared *shared)
 TT_DEVICE bool reduce_phase(link_view *v, const block_shared *shared)
 {
     const tt_gpu_low_latency *call = &v->header->low_latency;
-    word_sum s = {shared->operands,
-                  shared->infos,
-                  call->sources,
-                  call->sources + (call->replies ? call->sources : 1U),
-                  call->own,
-                  true,
-                  (tutti_dtype)call->type,
-                  call->divisor};
+    word_reduction s = {shared->operands,
+                        shared->infos,
+                        call->sources,
+                        call->sources + (call->replies ? call->sources : 1U),
+                        call->own,
+                        true,
+                        (tutti_dtype)call->type,
+                        (tutti_op)call->op};
     if (call->replies && v->out.own)
         begin_send(v);
     v->in.count++;

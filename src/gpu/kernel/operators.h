@@ -1,7 +1,7 @@
-/* One loop for the common reductions that vectorized.h leaves: sums of f64 and of integers, min,
- * max, the bitwise operators, and floats that are pre-multiplied or partial. It takes up to eight
- * aligned sources. It picks its arithmetic in each iteration, which costs little beside eight
- * loads, and saves a copy of the loop for each type and operator. */
+/* One loop for the common reductions that vectorized.h and mixed.h leave: sums of f64 and of
+ * integers, min, max, the bitwise operators, true divisions, and the direct path's pre-multiplied
+ * sums. It takes up to eight aligned sources. It picks its arithmetic in each iteration, which
+ * costs little beside eight loads, and saves a copy of the loop for each type and operator. */
 #ifndef TT_GPU_KERNEL_OPERATORS_H
 #define TT_GPU_KERNEL_OPERATORS_H
 
@@ -109,6 +109,14 @@ TT_DEVICE void reduce_rows(const pack_tree *tree, pack *packs)
         reduce_rows_by(tree, packs, TUTTI_SUM);
 }
 
+TT_DEVICE pack scale_f32(pack value, float scalar)
+{
+    uint64_t scalars = splat(TUTTI_F32, bits_of_f32(scalar));
+    pack product = {apply_elements(TUTTI_F32, TUTTI_PROD, value.lower, scalars),
+                    apply_elements(TUTTI_F32, TUTTI_PROD, value.upper, scalars)};
+    return product;
+}
+
 /* Brings a source's pack of floats to f32, and multiplies it. */
 TT_DEVICE pack prepare_f32(tutti_dtype type, unsigned format, float scalar, pack value)
 {
@@ -116,23 +124,26 @@ TT_DEVICE pack prepare_f32(tutti_dtype type, unsigned format, float scalar, pack
         value = widen_pack(TUTTI_BF16, value.lower);
     else if (type == TUTTI_F16 && !(format & WIDE))
         value = widen_pack(TUTTI_F16, value.lower);
-    if (!(format & SCALED))
-        return value;
-    uint64_t scalars = splat(TUTTI_F32, bits_of_f32(scalar));
-    pack product = {apply_elements(TUTTI_F32, TUTTI_PROD, value.lower, scalars),
-                    apply_elements(TUTTI_F32, TUTTI_PROD, value.upper, scalars)};
-    return product;
+    return format & SCALED ? scale_f32(value, scalar) : value;
 }
 
-/* Rounds a result to the job's type, with its canonical NaN. */
-TT_DEVICE pack finish_floats(const tt_gpu_job *job, tutti_dtype held, pack value)
+/* Integers stay as they are, and order_floats has rounded f16. */
+TT_DEVICE pack with_canonical_nans(tutti_dtype type, pack value)
 {
-    if (held == TUTTI_F64) {
+    if (type == TUTTI_F64) {
         pack result = {narrow(TUTTI_F64, value.lower), narrow(TUTTI_F64, value.upper)};
         return result;
     }
+    if (type == TUTTI_F32)
+        return repack(TUTTI_F32, unpack(TUTTI_F32, value));
+    return type == TUTTI_BF16 ? repack(TUTTI_BF16, unpack(TUTTI_BF16, value)) : value;
+}
+
+/* Rounds a result to the job's type. */
+TT_DEVICE pack finish_floats(const tt_gpu_job *job, tutti_dtype held, pack value)
+{
     if (held != TUTTI_F32)
-        return held == TUTTI_BF16 ? repack(TUTTI_BF16, unpack(TUTTI_BF16, value)) : value;
+        return with_canonical_nans(held, value);
     floats values = unpack(TUTTI_F32, value);
     if (job->op == TUTTI_AVG)
         values = divide_f32x8(values, (float)job->ranks);

@@ -222,6 +222,13 @@ TT_DEVICE pack load_streaming(const char *at)
     return value;
 }
 
+TT_DEVICE uint64_t load_streaming_half(const char *at)
+{
+    uint64_t value;
+    asm volatile("ld.global.cs.u64 %0, [%1];" : "=l"(value) : "l"(at) : "memory");
+    return value;
+}
+
 TT_DEVICE void store_streaming(char *at, pack value)
 {
     asm volatile("st.global.cs.v2.u64 [%0], {%1, %2};" ::"l"(at), "l"(value.lower), "l"(value.upper)

@@ -173,14 +173,14 @@ TT_DEVICE_NOINLINE bool run_flagged_step(job_view w, uint32_t own_source)
     word_range range = words_of(w.thread, w.threads, w.infos->length * w.call->unit);
     uint32_t end = (uint32_t)w.job.sources + w.job.destinations;
     if (w.job.sources > 1) {
-        word_sum s = {w.operands,
-                      w.infos,
-                      w.job.sources,
-                      end,
-                      own_source,
-                      w.planned[w.job.sources].space != TT_PEER,
-                      (tutti_dtype)w.job.type,
-                      w.job.op == TUTTI_AVG ? w.job.ranks : 1U};
+        word_reduction s = {w.operands,
+                            w.infos,
+                            w.job.sources,
+                            end,
+                            own_source,
+                            w.planned[w.job.sources].space != TT_PEER,
+                            (tutti_dtype)w.job.type,
+                            (tutti_op)w.job.op};
         return reduce_words(&s, range, wait_for(&w));
     }
     if (own_source == TT_GPU_NO_SOURCE)

@@ -188,6 +188,15 @@ TT_SHARED_INLINE bool tt_gpu_is_float_sum(unsigned type, unsigned op)
            (type == TUTTI_F32 || type == TUTTI_BF16 || type == TUTTI_F16);
 }
 
+/* What gpu/kernel/flagged_loops.h serves. */
+TT_SHARED_INLINE bool tt_gpu_reduces_words(tutti_dtype type, unsigned op)
+{
+    bool is_fp8 = tt_dtype_is_float(type) && tt_dtype_size(type) == 1;
+    bool only_combines = op == TUTTI_SUM || op == TUTTI_MIN || op == TUTTI_MAX ||
+                         (op >= TUTTI_BAND && op <= TUTTI_BXOR);
+    return tt_gpu_is_float_sum(type, op) || (only_combines && !is_fp8);
+}
+
 /* Whether the result needs a true division, which a power of two does not. */
 TT_SHARED_INLINE bool tt_gpu_divides(unsigned op, unsigned ranks)
 {
@@ -219,6 +228,14 @@ typedef struct {
     bool is_destination : 1;
     bool copies_previous : 1; /* it and its step's only source, just before it, are no messages */
 } tt_gpu_operand;
+
+/* Whether it has the accumulator's type. A raw input is multiplied as it leaves the caller's
+ * buffer. */
+TT_SHARED_INLINE bool tt_gpu_is_wide(const tt_gpu_operand *operand, unsigned op)
+{
+    return operand->form == TT_PARTIAL ||
+           (op == TT_OP_PREMUL_SUM && operand->form == TT_RAW && operand->space != TT_IN);
+}
 
 #define TT_GPU_NO_SOURCE UINT16_MAX
 
@@ -282,7 +299,7 @@ typedef struct {
     uint8_t wide_unit; /* the bytes of one unit in scratch memory and in partial results */
     uint8_t unit;      /* and in the caller's buffers */
     bool in_place;
-    bool is_plain;    /* it only copies, or has final sums that gpu/kernel/vectorized.h serves */
+    bool is_plain;    /* it has final sums that gpu/kernel/vectorized.h serves */
     bool low_latency; /* it suits gpu/kernel/flagged_loops.h */
 } tt_gpu_call;
 
@@ -356,7 +373,7 @@ typedef struct {
     uint8_t sources;
     uint8_t own;
     uint8_t type;
-    uint8_t divisor;
+    uint8_t op;
     tt_gpu_piece reduced;
     char *input;
     char *output;

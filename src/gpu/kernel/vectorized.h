@@ -84,21 +84,21 @@ TT_DEVICE pack sum(tutti_dtype type, unsigned width, const pack *packs, uint32_t
     return repack(type, divisor > 1 ? divide_f32x8(total, (float)divisor) : total);
 }
 
-/* Of a power of two: the exponent, negated. */
-TT_DEVICE float inverse_of(uint32_t power)
+/* Dividing by a power of two is multiplying by its inverse, which has the exponent negated. A true
+ * division is a function call, around which a loop would have to spill its loads. */
+TT_DEVICE float final_factor(const tt_gpu_job *job)
 {
-    return f32_of_bits(0x7f000000 - bits_of_f32((float)power));
+    float divisor = job->op == TUTTI_AVG && job->final ? (float)job->ranks : 1;
+    return f32_of_bits(0x7f000000 - bits_of_f32(divisor));
 }
 
-/* Dividing by a power of two is multiplying by its inverse. A true division is a function call,
- * around which a loop would have to spill its loads. */
-TT_DEVICE pack scaled_sum(tutti_dtype type, unsigned width, const pack *packs, float factor)
+TT_DEVICE floats scaled_total(tutti_dtype type, unsigned width, const pack *packs, float factor)
 {
     floats total = total_of_packs(type, width, packs);
     TT_UNROLL
     for (unsigned i = 0; i < MAX_FLOATS; i++)
         total.of[i] *= factor;
-    return repack(type, total);
+    return total;
 }
 
 /* In each iteration a warp takes adjacent rows of a pack for each thread, so that a thread's
@@ -157,7 +157,7 @@ TT_DEVICE void store_results(const job_view *w, char *first, uint64_t at, int32_
 /* Whole packs in bytes [begin, end). */
 TT_DEVICE void move_packs(const job_view *w, uint64_t begin, uint64_t end, loop_shape shape)
 {
-    float factor = inverse_of(w->job.op == TUTTI_AVG && w->job.final ? w->job.ranks : 1);
+    float factor = final_factor(&w->job);
     unsigned rows = shape.loads / shape.width;
     uint32_t lane = w->thread % WARP_THREADS * PACK_BYTES;
     const char *sources[LOADS_IN_FLIGHT];
@@ -176,7 +176,8 @@ TT_DEVICE void move_packs(const job_view *w, uint64_t begin, uint64_t end, loop_
         for (unsigned i = 0; i < rows; i++)
             results[i] = shape.type == COPIED
                              ? packs[i]
-                             : scaled_sum(shape.type, shape.width, &packs[i * shape.width], factor);
+                             : repack(shape.type, scaled_total(shape.type, shape.width,
+                                                               &packs[i * shape.width], factor));
         store_results(w, first, at + lane, left, results, shape);
     }
 }

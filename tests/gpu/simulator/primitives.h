@@ -192,6 +192,7 @@ static inline void store_aligned(char *at, pack value)
 }
 
 #define load_streaming load_aligned
+#define load_streaming_half(at) (*(const uint64_t *)(at))
 #define store_streaming store_aligned
 
 /* Only each half of a line is atomic. Acquire and release: a CPU, and ThreadSanitizer, need them
