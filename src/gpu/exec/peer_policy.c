@@ -59,9 +59,9 @@ static interconnect find_interconnect(const tt_cuda_device *own, const tt_cuda_d
     return over_pci[tt_pci_distance_between(own->pci, peer->pci)];
 }
 
-tt_gpu_peer_policy tt_gpu_peer_policy_decide(const tt_gpu *gpu, int peer)
+static tt_gpu_peer_policy decide_between(const tt_gpu *gpu, int rank, int peer)
 {
-    const rank_record *own = record_of(gpu, gpu->team->rank);
+    const rank_record *own = record_of(gpu, rank);
     const rank_record *theirs = record_of(gpu, peer);
     if (gpu->settings.gpu_path == TT_GPU_PATH_HOST)
         return (tt_gpu_peer_policy){TT_GPU_OVER_HOST, .reason = "TUTTI_GPU_PATH is host"};
@@ -82,6 +82,25 @@ tt_gpu_peer_policy tt_gpu_peer_policy_decide(const tt_gpu *gpu, int peer)
     return policy;
 }
 
+tt_gpu_peer_policy tt_gpu_peer_policy_decide(const tt_gpu *gpu, int peer)
+{
+    return decide_between(gpu, gpu->team->rank, peer);
+}
+
+static tt_gpu_medium slowest_medium(const tt_gpu *gpu)
+{
+    tt_gpu_medium slowest = TT_GPU_OVER_NVLINK;
+    for (int rank = 1; rank < gpu->team->size; rank++)
+        for (int peer = 0; peer < rank && slowest != TT_GPU_OVER_HOST; peer++) {
+            /* NVML may know only this rank's GPU, and then only as the first of a pair. */
+            bool is_own = peer == gpu->team->rank;
+            tt_gpu_medium medium =
+                decide_between(gpu, is_own ? peer : rank, is_own ? rank : peer).medium;
+            slowest = TT_MAX(slowest, medium);
+        }
+    return slowest;
+}
+
 /* Ranks may see the machine differently, say from containers, so the first answer holds for all.
  * Relaxed: the word is all that they share. */
 tt_gpu_medium tt_gpu_peer_policy_medium(const tt_gpu *gpu, int peer)
@@ -96,13 +115,7 @@ tt_gpu_medium tt_gpu_peer_policy_medium(const tt_gpu *gpu, int peer)
     uint32_t agreed = atomic_load_explicit(&pair->medium, memory_order_relaxed);
     if (agreed != TT_GPU_OVER_UNKNOWN)
         return (tt_gpu_medium)agreed;
-    tt_gpu_medium own = TT_GPU_OVER_NVLINK;
-    for (int rank = all ? 0 : peer; rank < (all ? team->size : peer + 1); rank++) {
-        if (rank == team->rank)
-            continue;
-        tt_gpu_medium medium = tt_gpu_peer_policy_decide(gpu, rank).medium;
-        own = TT_MAX(own, medium);
-    }
+    tt_gpu_medium own = all ? slowest_medium(gpu) : tt_gpu_peer_policy_decide(gpu, peer).medium;
     bool is_first = atomic_compare_exchange_strong_explicit(
         &pair->medium, &agreed, own, memory_order_relaxed, memory_order_relaxed);
     return is_first ? own : (tt_gpu_medium)agreed;

@@ -28,7 +28,7 @@ void tt_gpu_peer_policy_publish(const tt_gpu *gpu);
 tt_gpu_peer_policy tt_gpu_peer_policy_decide(const tt_gpu *gpu, int peer);
 
 /* The medium that both ranks choose their protocol for. With TT_GPU_COLLECTIVES it is the slowest
- * to any peer, and all ranks use it. Those peers have made a GPU call. */
+ * pair's, and all ranks use it. Those ranks have made a GPU call. */
 tt_gpu_medium tt_gpu_peer_policy_medium(const tt_gpu *gpu, int peer);
 
 #endif
