@@ -21,6 +21,9 @@ extern __typeof__(*(PFN_cuStreamGetCaptureInfo_v11030)0) cuStreamGetCaptureInfo_
 /* They also lack the _v2 of these. */
 #undef cuGraphAddDependencies
 #undef cuGraphRemoveDependencies
+#undef cuStreamUpdateCaptureDependencies
+extern __typeof__(*(
+    PFN_cuStreamUpdateCaptureDependencies_v11030)0) cuStreamUpdateCaptureDependencies;
 extern __typeof__(*(PFN_cuGraphAddDependencies_v10000)0) cuGraphAddDependencies;
 extern __typeof__(*(PFN_cuGraphRemoveDependencies_v10000)0) cuGraphRemoveDependencies;
 

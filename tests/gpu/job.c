@@ -262,11 +262,21 @@ bool gpu_kernel_has_run(gpu_kernel kernel)
     return __atomic_load_n(kernel.word, __ATOMIC_ACQUIRE);
 }
 
-gpu_gate gpu_gate_close(void *stream)
+gpu_gate gpu_gate_new(void)
 {
-    gpu_gate gate = {pinned_memory(sizeof *gate.word)};
+    return (gpu_gate){pinned_memory(sizeof(uint64_t))};
+}
+
+void gpu_gate_await(gpu_gate gate, void *stream)
+{
     tt_cuda_memory_operation wait = {TT_CUDA_WAIT_32, gate.word, 1, TT_CUDA_EQUAL};
     CUDA(cuStreamBatchMemOp_v2, stream, 1, &wait, 0);
+}
+
+gpu_gate gpu_gate_close(void *stream)
+{
+    gpu_gate gate = gpu_gate_new();
+    gpu_gate_await(gate, stream);
     return gate;
 }
 

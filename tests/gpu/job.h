@@ -138,6 +138,10 @@ typedef struct {
 gpu_gate gpu_gate_close(void *stream);
 void gpu_gate_open(gpu_gate gate);
 
+/* The two halves of gpu_gate_close, of which only the second may be captured. */
+gpu_gate gpu_gate_new(void);
+void gpu_gate_await(gpu_gate gate, void *stream);
+
 /* In a moment, by a thread that the caller joins. */
 pthread_t gpu_gate_open_later(gpu_gate gate);
 

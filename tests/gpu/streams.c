@@ -256,11 +256,44 @@ static void captures_in_turns(gpu_rank *self)
     gpu_expect_ints(self, values, COUNT, power(self->size, 3));
 }
 
+/* The first graph's calls are on two of its streams, of which the earlier call's is held up. */
+static void forked_capture_in_turns(gpu_rank *self)
+{
+    int32_t *first = gpu_ints(self, COUNT, 1);
+    int32_t *second = gpu_ints(self, COUNT, 0);
+    void *origin = gpu_new_stream();
+    void *forked = gpu_new_stream();
+    void *other = gpu_new_stream();
+    gpu_gate gate = gpu_gate_new();
+    void *event;
+    CUDA(cuEventCreate, &event, TT_CUDA_EVENT_NO_TIMING);
+    CUDA(cuStreamBeginCapture_v2, origin, TT_CUDA_CAPTURE_RELAXED);
+    CUDA(cuStreamBeginCapture_v2, other, TT_CUDA_CAPTURE_RELAXED);
+    CUDA(cuEventRecordWithFlags, event, origin, 0);
+    CUDA(cuStreamWaitEvent, forked, event, 0);
+    gpu_gate_await(gate, origin);
+    sum_in_place(self->comm, first, COUNT, origin);
+    sum_in_place(self->comm, first, COUNT, other);
+    CHECK_OK(tutti_allreduce(self->comm, first, second, COUNT, TUTTI_I32, TUTTI_SUM, forked));
+    CUDA(cuEventRecordWithFlags, event, forked, 0);
+    CUDA(cuStreamWaitEvent, origin, event, 0);
+    void *graph = gpu_end_capture(origin);
+    gpu_end_capture(other);
+    gpu_barrier(self);
+
+    CUDA(cuGraphLaunch, graph, self->stream);
+    sleep_microseconds(MOMENT_MICROSECONDS);
+    gpu_gate_open(gate);
+    CHECK_OK(tutti_sync(self->comm));
+    gpu_expect_ints(self, second, COUNT, power(self->size, 2));
+}
+
 static void graphs(gpu_rank *self)
 {
     replays_with_new_data(self);
     replays_keep_their_place(self);
     captures_in_turns(self);
+    forked_capture_in_turns(self);
 }
 
 /* ---- One thread for all ranks ---- */

@@ -85,6 +85,7 @@ typedef struct {
     X(TT_CUDA_EVENT_NO_TIMING, 2, CU_EVENT_DISABLE_TIMING)                                         \
     X(TT_CUDA_EVENT_EXTERNAL, 1, CU_EVENT_RECORD_EXTERNAL)                                         \
     X(TT_CUDA_CAPTURE_RELAXED, 2, CU_STREAM_CAPTURE_MODE_RELAXED)                                  \
+    X(TT_CUDA_ADD_DEPENDENCIES, 0, CU_STREAM_ADD_CAPTURE_DEPENDENCIES)                             \
     X(TT_CUDA_HOST_PORTABLE_MAPPED, 3, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP) \
     X(TT_CUDA_IPC_ENABLE_PEER, 1, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)                              \
     X(TT_CUDA_LAUNCH_OVERLAPS, 6, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)           \
@@ -184,6 +185,8 @@ TT_CUDA_TYPES(TT_CUDA_TYPEDEF)
     X(cuStreamGetCtx, tt_cu_stream stream, tt_cu_context *context)                                 \
     X(cuStreamGetCaptureInfo_v2, tt_cu_stream stream, tt_cu_capture_status *status, uint64_t *id,  \
       tt_cu_graph *graph, tt_cu_nodes *nodes, size_t *node_count)                                  \
+    X(cuStreamUpdateCaptureDependencies, tt_cu_stream stream, tt_cu_node *nodes, size_t count,     \
+      unsigned flags)                                                                              \
     X(cuStreamWaitEvent, tt_cu_stream stream, tt_cu_event event, unsigned flags)                   \
     X(cuStreamBatchMemOp_v2, tt_cu_stream stream, unsigned count, tt_cu_operation *operations,     \
       unsigned flags)                                                                              \

@@ -114,9 +114,9 @@ typedef struct {
     void *node;
 } earlier_record;
 
-/* A program may capture several graphs in turns. The nodes that record `last_work` in one graph
- * must then still follow each other. */
-static tutti_status switch_capture(tt_gpu_order *order, uint64_t capture)
+/* A program may capture several graphs in turns. A call must then still follow the last one in its
+ * graph, whichever stream that had, and so it follows that call's record of `last_work`. */
+static tutti_status switch_capture(tt_gpu_order *order, uint64_t capture, void *stream)
 {
     TT_TRY(tt_buffer_reserve(&order->earlier_records,
                              (order->earlier_count + 1) * sizeof(earlier_record), "a graph"));
@@ -130,7 +130,11 @@ static tutti_status switch_capture(tt_gpu_order *order, uint64_t capture)
     for (size_t i = 0; may_be_known && i < order->earlier_count; i++)
         if (records[i].capture == capture)
             order->record.node = records[i].node;
-    return TUTTI_OK;
+    if (!order->record.node)
+        return TUTTI_OK;
+    return tt_cuda_check(tt_cuda.cuStreamUpdateCaptureDependencies(stream, &order->record.node, 1,
+                                                                   TT_CUDA_ADD_DEPENDENCIES),
+                         "order the calls of a graph");
 }
 
 static tutti_status follow_earlier_work(const tt_gpu_task_list *list, void *stream)
@@ -140,7 +144,7 @@ static tutti_status follow_earlier_work(const tt_gpu_task_list *list, void *stre
     if (list->capture && !order->captured)
         TT_TRY(switch_to_events(gpu));
     if (list->capture && list->capture != order->last_capture) {
-        TT_TRY(switch_capture(order, list->capture));
+        TT_TRY(switch_capture(order, list->capture, stream));
         TT_TRY(tt_gpu_process_retain_in_graph(gpu->process, stream));
         TT_TRY(tt_gpu_import_retain_in_graph(gpu->team, stream));
     }

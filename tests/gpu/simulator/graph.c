@@ -132,6 +132,18 @@ int cuStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, void **gr
     return 0;
 }
 
+/* A graph's operations run in the order of their capture anyway. */
+int cuStreamUpdateCaptureDependencies(void *stream, void **nodes, size_t count, unsigned flags)
+{
+    pthread_mutex_lock(&sim_lock);
+    const sim_graph *capture = sim_stream_of(stream)->capture;
+    const sim_operation *added = capture && count == 1 ? capture->records : NULL;
+    while (added && added != *nodes)
+        added = added->next;
+    pthread_mutex_unlock(&sim_lock);
+    return added && flags == TT_CUDA_ADD_DEPENDENCIES ? 0 : SIM_INVALID_VALUE;
+}
+
 int cuGraphAddEventRecordNode(void **node, void *graph, void *const *after, size_t count,
                               void *event)
 {
