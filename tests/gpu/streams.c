@@ -279,6 +279,7 @@ static void forked_capture_in_turns(gpu_rank *self)
     CUDA(cuStreamWaitEvent, origin, event, 0);
     void *graph = gpu_end_capture(origin);
     gpu_end_capture(other);
+    CUDA(cuEventDestroy_v2, event);
     gpu_barrier(self);
 
     CUDA(cuGraphLaunch, graph, self->stream);
