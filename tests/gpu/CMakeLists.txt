@@ -3,8 +3,9 @@ set(simulated ${CMAKE_CURRENT_BINARY_DIR}/simulated)
 
 add_library(simulated_cuda SHARED
             simulator/barrier_site.c simulator/block.c simulator/device.c simulator/fiber.c
-            simulator/graph.c simulator/kernels.c simulator/launch.c simulator/memory.c
-            simulator/module.c simulator/stream.c simulator/topology.c simulator/traffic.c)
+            simulator/graph.c simulator/green.c simulator/kernels.c simulator/launch.c
+            simulator/memory.c simulator/module.c simulator/stream.c simulator/topology.c
+            simulator/traffic.c)
 target_include_directories(simulated_cuda PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(simulated_cuda PRIVATE -fno-strict-aliasing)
@@ -81,9 +82,6 @@ if(TARGET large_pages)
   set_property(TEST simulated_large_pages APPEND PROPERTY ENVIRONMENT TESTS_GPU_ONLY=outlived)
 endif()
 
-target_sources(simulated_cuda PRIVATE simulator/graph_upload.c simulator/green.c)
-set_source_files_properties(simulator/stream.c PROPERTIES
-                            COMPILE_DEFINITIONS cuStreamGetCtx=sim_stream_get_context)
 add_library(simulated_nvml SHARED simulator/nvml.c)
 target_include_directories(simulated_nvml PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(simulated_nvml PRIVATE simulated_cuda)

@@ -180,6 +180,15 @@ int cuGraphInstantiateWithFlags(void **runnable, void *graph, unsigned long long
     return flags ? SIM_INVALID_VALUE : 0;
 }
 
+DECLARE(cuGraphUpload, void *runnable, void *stream)
+
+/* A simulated graph needs nothing before its first launch. */
+int cuGraphUpload(void *runnable, void *stream)
+{
+    (void)stream;
+    return runnable ? 0 : SIM_INVALID_VALUE;
+}
+
 int cuGraphLaunch(void *runnable, void *stream)
 {
     int result = 0;

@@ -1,14 +1,11 @@
 /* Green contexts. Each has one stream, which runs in the primary context, and it only reports
  * fewer multiprocessors. */
 #include "gpu/green_api.h"
-#include "gpu/simulator/simulator.h"
+#include "gpu/simulator/stream.h"
 
 #define MAX_GREEN_CONTEXTS 16
 
 TEST_GREEN_FUNCTIONS(DECLARE)
-
-/* stream.c's cuStreamGetCtx, which the build renames. */
-int sim_stream_get_context(void *stream, void **context);
 
 typedef struct {
     sim_context context;
@@ -95,14 +92,14 @@ int cuGreenCtxStreamCreate(void **stream, void *green, unsigned flags, int prior
 int cuStreamGetCtx_v2(void *stream, void **context, void **green)
 {
     *green = NULL;
-    int result = sim_stream_get_context(stream, context);
-    for (green_context *each = greens; result == 0 && each < greens + MAX_GREEN_CONTEXTS; each++) {
+    *context = sim_context_of(stream);
+    for (green_context *each = greens; each < greens + MAX_GREEN_CONTEXTS; each++) {
         if (*context == &each->context || (stream && stream == each->stream)) {
             *green = each;
             return cuDevicePrimaryCtxRetain(context, each->context.index);
         }
     }
-    return result;
+    return 0;
 }
 
 int cuStreamGetCtx(void *stream, void **context)

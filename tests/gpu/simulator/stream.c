@@ -243,10 +243,9 @@ int cuStreamGetId(void *stream, uint64_t *id)
     return 0;
 }
 
-int cuStreamGetCtx(void *stream, void **context)
+sim_context *sim_context_of(void *stream)
 {
-    *context = look_at(stream).context;
-    return 0;
+    return look_at(stream).context;
 }
 
 /* `extra` gives the parameters' address and size, and may leave out their end. */

@@ -76,6 +76,9 @@ extern sim_stream *sim_streams;
 /* The stream that a handle stands for in this thread. */
 sim_stream *sim_stream_of(void *handle);
 
+/* Without sim_lock. */
+sim_context *sim_context_of(void *stream);
+
 /* Copies the operation and its argument to the stream, or to its capture. */
 int sim_enqueue(sim_stream *stream, const sim_operation *model, const void *argument);
 
