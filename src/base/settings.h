@@ -72,6 +72,7 @@ typedef struct {
     int64_t isa;          /* tt_isa */
     int64_t gpu_path;     /* tt_gpu_path */
     int64_t p2p_level;    /* tt_p2p_level */
+    int64_t gdr_level;    /* likewise, for a GPU and its NIC */
     int64_t tls;          /* 0 or 1 */
     int64_t streams;      /* TCP connections to a peer; 0 lets the transport choose */
     int64_t log;          /* tt_log_level */

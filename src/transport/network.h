@@ -52,6 +52,24 @@ typedef struct {
     size_t message_bytes;        /* no frame has more data */
 } tt_network_options;
 
+/* Memory that many messages are sent from and received into. It lasts until `halt` or `close`. */
+typedef struct {
+    char *start;
+    size_t bytes;
+    /* The rest is for GPU memory, which no core may touch. */
+    bool is_on_gpu;
+    int gpu;    /* its index in CUDA */
+    int dmabuf; /* a descriptor for just this memory, or -1; the caller closes it afterwards */
+    /* NULL if kernels see a NIC's writes once these are complete. Otherwise a page of the same GPU,
+     * in the same dmabuf just after the memory, whose reading by the NIC flushes them. */
+    char *flush_page;
+} tt_network_memory;
+
+typedef enum { TT_GPUDIRECT_UNKNOWN, TT_GPUDIRECT_NO, TT_GPUDIRECT_YES } tt_gpudirect;
+
+/* Only frames with more data than this are sent from, or received into, GPU memory. */
+#define TT_GPUDIRECT_ABOVE_BYTES 8192
+
 typedef struct {
     const char *name; /* as TUTTI_TRANSPORT spells it */
     tt_network_costs costs;
@@ -88,6 +106,19 @@ typedef struct {
 
     /* With or without `halt` before. Credit frames may still be unfinished. */
     void (*close)(tt_network *network);
+
+    /* These three are NULL in a transport without RDMA. */
+
+    /* Why the NIC cannot reach the memory of the GPU with this PCI name, or NULL if it may. */
+    const char *(*gpudirect_obstacle)(tt_network *network, const char *gpu);
+
+    /* Registers it once for all its messages. A failure leaves the transport usable. GPU memory
+     * makes the provider call CUDA. */
+    tutti_status (*add_memory)(tt_network *network, const tt_network_memory *memory);
+
+    /* After GPU memory was added: whether frames to the peer may be sent from it. It is unknown
+     * until the peer's address has come, which this asks for. */
+    tt_gpudirect (*gpudirect_to)(tt_network *network, int peer);
 } tt_network_ops;
 
 /* ---- Callbacks ---- */
@@ -111,6 +142,14 @@ void tt_remote_finish(tt_remote *remote, tt_send_request *request);
 /* Validates the header of a frame from an authenticated peer, and says where its data goes. False,
  * after a break or a fault, if the frame is invalid or memory is short. */
 bool tt_remote_admit(tt_remote *remote, int peer, const tt_remote_frame *frame, void **buffer);
+
+/* The same for data that this rank's NIC will fetch, and whose buffer may therefore lie in the GPU
+ * memory that was added. */
+bool tt_remote_admit_rdma(tt_remote *remote, int peer, const tt_remote_frame *frame, void **buffer);
+
+/* Whether the rank has asked for this message. If not, admitting it now takes a buffer of the
+ * lane's, from which the data must be copied. An invalid frame counts as asked for. */
+bool tt_remote_is_expected(tt_remote *remote, int peer, const tt_remote_frame *frame);
 
 /* Follows tt_remote_admit once the data is in place. True if the rank was waiting for this frame;
  * reading no further for now may then save the next message a copy. */

@@ -162,6 +162,25 @@ bool tt_remote_is_sending(tt_remote *remote)
     return !remote->halted && remote->ops->undelivered(remote->network) >= 0;
 }
 
+const char *tt_remote_gpudirect_obstacle(tt_remote *remote, const char *gpu)
+{
+    if (!remote->ops->gpudirect_obstacle)
+        return "the transport has no RDMA";
+    return remote->ops->gpudirect_obstacle(remote->network, gpu);
+}
+
+tutti_status tt_remote_add_memory(tt_remote *remote, const tt_network_memory *memory)
+{
+    bool registers = remote->ops->add_memory && !remote->halted;
+    return registers ? remote->ops->add_memory(remote->network, memory) : TUTTI_OK;
+}
+
+tt_gpudirect tt_remote_gpudirect_to(tt_remote *remote, int peer)
+{
+    return remote->ops->gpudirect_to ? remote->ops->gpudirect_to(remote->network, peer)
+                                     : TT_GPUDIRECT_NO;
+}
+
 static void halt_if_failed(tt_remote *remote)
 {
     if (TT_UNLIKELY(tt_team_failed(remote->team)) && !remote->halted) {

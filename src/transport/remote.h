@@ -36,6 +36,11 @@ bool tt_remote_may_sleep(tt_remote *remote);
 /* Whether anything that was sent, credits included, may not have reached its peer yet. */
 bool tt_remote_is_sending(tt_remote *remote);
 
+/* As in tt_network_ops, for any transport. */
+const char *tt_remote_gpudirect_obstacle(tt_remote *remote, const char *gpu);
+tutti_status tt_remote_add_memory(tt_remote *remote, const tt_network_memory *memory);
+tt_gpudirect tt_remote_gpudirect_to(tt_remote *remote, int peer);
+
 /* ---- Lanes. A failure is raised on the team, and looks like a lane that is not ready. ---- */
 
 /* Made on first use. NULL if memory is short. */
@@ -72,5 +77,34 @@ bool tt_remote_zcopy_is_done(tt_remote_lane *lane, uint64_t round);
 /* A peer to which sends of this kind are pending, or -1. Only `peer` counts, unless it is
  * TT_EVERY_RANK. */
 int tt_remote_unsent(tt_remote *remote, tt_lane_kind kind, int peer);
+
+/* ---- The same lanes, for a caller that has several of one lane's messages under way ---- */
+
+/* Gives the next message its number, if the lane has room. Such messages are sent in any order. */
+bool tt_remote_claim(tt_remote_lane *lane, uint32_t *number);
+
+/* The data must not change until it is sent. `whole` is as in tt_send_request. */
+void tt_remote_send(tt_remote_lane *lane, uint32_t number, const tt_message_in *message,
+                    bool whole);
+bool tt_remote_is_sent(tt_remote_lane *lane, uint32_t number);
+
+typedef struct tt_posted_receive {
+    uint64_t tag;
+    uint32_t bytes;
+    uint32_t number; /* tt_remote_post_receive sets it */
+    /* Asked when a message with this tag and size begins to arrive. With NULL, and for any other
+     * message, the lane takes a buffer of its own. */
+    void *(*place)(struct tt_posted_receive *receive, bool by_rdma);
+} tt_posted_receive;
+
+/* For the first message that has none; up to TT_REMOTE_WINDOW of them. It must last until
+ * tt_remote_consume has passed that message, or until the transport is halted. */
+void tt_remote_post_receive(tt_remote_lane *lane, tt_posted_receive *receive);
+
+/* As tt_remote_expect. */
+const tt_message_in *tt_remote_test(tt_remote_lane *lane, const tt_posted_receive *receive);
+
+/* Tells the peer of every message that was consumed, so that it has the whole window. */
+void tt_remote_return_credits(tt_remote_lane *lane);
 
 #endif

@@ -63,13 +63,39 @@ static tt_send_entry *next_send(tt_remote_lane *lane)
     return &lane->sends[lane->sent % TT_REMOTE_WINDOW];
 }
 
+static bool has_entry(tt_remote_lane *lane)
+{
+    bool has_one = lane->sent - lane->freed < TT_REMOTE_WINDOW && next_send(lane)->request.finished;
+    lane->pair->needed |= !has_one;
+    return has_one;
+}
+
+static tt_send_request request_for(const tt_remote_lane *lane, size_t bytes, const void *data)
+{
+    return (tt_send_request){.frame = {.bytes = (uint32_t)bytes,
+                                       .number = lane->sent,
+                                       .type = TT_REMOTE_MESSAGE,
+                                       .lane = (uint8_t)lane->kind},
+                             .data = data,
+                             .peer = lane->pair->peer};
+}
+
+static void send_message(tt_remote_lane *lane, tt_send_request *request, uint64_t tag,
+                         uint32_t fusion_key)
+{
+    request->frame.tag = tag;
+    request->frame.fusion_key = fusion_key;
+    lane->unsent++;
+    lane->zcopy_sends += request->is_zcopy;
+    lane->pair->remote->unsent[lane->kind]++;
+    dispatch(lane->pair, request);
+}
+
 bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes)
 {
     tt_send_entry *entry = next_send(lane);
-    if (lane->sent - lane->freed == TT_REMOTE_WINDOW || !entry->request.finished) {
-        lane->pair->needed = true;
+    if (!has_entry(lane))
         return false;
-    }
     /* Taken now, so that beginning the message cannot fail. */
     tt_remote *remote = lane->pair->remote;
     tt_slot_release(&remote->pool, &entry->slot);
@@ -85,27 +111,43 @@ void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *zcopy, uin
         tt_slot_release(&lane->pair->remote->pool, &entry->slot);
     entry->round = round;
     void *place = zcopy ? NULL : tt_slot_data(entry->slot);
-    entry->request = (tt_send_request){.frame = {.bytes = (uint32_t)bytes,
-                                                 .number = lane->sent,
-                                                 .type = TT_REMOTE_MESSAGE,
-                                                 .lane = (uint8_t)lane->kind},
-                                       .data = zcopy ? zcopy : place,
-                                       .peer = lane->pair->peer,
-                                       .is_zcopy = zcopy != NULL,
-                                       .whole = rounds == 1};
+    entry->request = request_for(lane, bytes, zcopy ? zcopy : place);
+    entry->request.is_zcopy = zcopy != NULL;
+    entry->request.whole = rounds == 1;
     return place;
 }
 
 void tt_remote_post(tt_remote_lane *lane, uint64_t tag, uint32_t fusion_key)
 {
     tt_send_request *request = &next_send(lane)->request;
-    request->frame.tag = tag;
-    request->frame.fusion_key = fusion_key;
     lane->sent++;
-    lane->unsent++;
-    lane->zcopy_sends += request->is_zcopy;
-    lane->pair->remote->unsent[lane->kind]++;
-    dispatch(lane->pair, request);
+    send_message(lane, request, tag, fusion_key);
+}
+
+bool tt_remote_claim(tt_remote_lane *lane, uint32_t *number)
+{
+    if (!has_entry(lane))
+        return false;
+    next_send(lane)->request = request_for(lane, 0, NULL);
+    *number = lane->sent++;
+    return true;
+}
+
+void tt_remote_send(tt_remote_lane *lane, uint32_t number, const tt_message_in *message, bool whole)
+{
+    tt_send_request *request = &lane->sends[number % TT_REMOTE_WINDOW].request;
+    request->frame.bytes = message->bytes;
+    request->data = message->data;
+    request->whole = whole;
+    send_message(lane, request, message->tag, message->fusion_key);
+}
+
+bool tt_remote_is_sent(tt_remote_lane *lane, uint32_t number)
+{
+    const tt_send_request *request = &lane->sends[number % TT_REMOTE_WINDOW].request;
+    bool is_sent = request->finished || request->frame.number != number;
+    lane->pair->needed |= !is_sent;
+    return is_sent;
 }
 
 void tt_remote_finish(tt_remote *remote, tt_send_request *request)
@@ -147,11 +189,11 @@ int tt_remote_unsent(tt_remote *remote, tt_lane_kind kind, int peer)
 
 /* ---- Credits ---- */
 
-static void send_credit(tt_remote_pair *pair)
+static void send_credit(tt_remote_pair *pair, uint32_t least)
 {
     bool due = false;
     for (tt_lane_kind kind = 0; kind < TT_REMOTE_LANES; kind++)
-        due |= pair->lanes[kind].consumed - pair->lanes[kind].reported >= CREDIT_AFTER;
+        due |= pair->lanes[kind].consumed - pair->lanes[kind].reported >= least;
     if (!due || pair->broken || tt_team_gone(pair->remote->team, pair->peer))
         return;
     if (pair->credit.finished)
@@ -164,7 +206,12 @@ void tt_remote_send_credits(tt_remote *remote)
 {
     remote->credits_pending = false;
     for (tt_remote_pair *pair = remote->used; pair; pair = pair->next)
-        send_credit(pair);
+        send_credit(pair, CREDIT_AFTER);
+}
+
+void tt_remote_return_credits(tt_remote_lane *lane)
+{
+    send_credit(lane->pair, 1);
 }
 
 /* Frames overtake each other, so a count may be stale. */
@@ -188,17 +235,38 @@ static tt_receive_entry *receive_of(tt_remote_lane *lane, uint32_t number)
     return &lane->receives[number % TT_REMOTE_WINDOW];
 }
 
-const tt_message_in *tt_remote_expect(tt_remote_lane *lane, uint64_t tag, size_t bytes, void *place)
+static const tt_message_in *arrival_in(tt_remote_lane *lane, const tt_receive_entry *entry,
+                                       uint64_t tag, size_t bytes)
 {
-    tt_receive_entry *entry = receive_of(lane, lane->consumed);
     const tt_message_in *message = &entry->message;
-    lane->awaited = entry->state != TT_ARRIVED;
-    if (!lane->awaited && (!tt_tags_match(message->tag, tag) || message->bytes == bytes))
+    bool has_come = entry->state == TT_ARRIVED;
+    if (has_come && (!tt_tags_match(message->tag, tag) || message->bytes == bytes))
         return message;
-    if (!lane->awaited)
+    if (has_come)
         tt_remote_break(lane->pair->remote, lane->pair->peer,
                         "a message of %u bytes came in place of one of %zu", message->bytes, bytes);
     lane->pair->needed = true;
+    return NULL;
+}
+
+void tt_remote_post_receive(tt_remote_lane *lane, tt_posted_receive *receive)
+{
+    receive->number = lane->consumed + lane->posted++;
+    receive_of(lane, receive->number)->posted = receive;
+}
+
+const tt_message_in *tt_remote_test(tt_remote_lane *lane, const tt_posted_receive *receive)
+{
+    return arrival_in(lane, receive_of(lane, receive->number), receive->tag, receive->bytes);
+}
+
+const tt_message_in *tt_remote_expect(tt_remote_lane *lane, uint64_t tag, size_t bytes, void *place)
+{
+    const tt_receive_entry *entry = receive_of(lane, lane->consumed);
+    const tt_message_in *message = arrival_in(lane, entry, tag, bytes);
+    lane->awaited = entry->state != TT_ARRIVED;
+    if (message)
+        return message;
     lane->due_tag = tag;
     lane->due_bytes = bytes;
     lane->place = place;
@@ -214,8 +282,10 @@ void tt_remote_consume(tt_remote_lane *lane)
 {
     tt_receive_entry *entry = receive_of(lane, lane->consumed++);
     entry->state = TT_ABSENT;
+    lane->posted -= entry->posted != NULL;
+    entry->posted = NULL;
     tt_slot_release(&lane->pair->remote->pool, &entry->slot);
-    send_credit(lane->pair);
+    send_credit(lane->pair, CREDIT_AFTER);
 }
 
 /* Why the frame is invalid, or NULL. */
@@ -236,7 +306,25 @@ static const char *check_frame(tt_remote_pair *pair, const tt_remote_frame *fram
     return take_credits(pair, frame) ? NULL : "it answers messages that were never sent";
 }
 
-bool tt_remote_admit(tt_remote *remote, int peer, const tt_remote_frame *frame, void **buffer)
+static bool is_awaited(tt_remote_lane *lane, uint32_t number)
+{
+    return receive_of(lane, number)->posted || (lane->awaited && number == lane->consumed);
+}
+
+/* Where the rank wants this message, or NULL. */
+static void *place_for(tt_remote_lane *lane, const tt_remote_frame *frame, bool by_rdma)
+{
+    tt_posted_receive *posted = receive_of(lane, frame->number)->posted;
+    if (posted)
+        return tt_tags_match(frame->tag, posted->tag) && frame->bytes == posted->bytes
+                   ? posted->place(posted, by_rdma)
+                   : NULL;
+    bool is_due = frame->tag == lane->due_tag && frame->bytes == lane->due_bytes;
+    return is_due && is_awaited(lane, frame->number) ? lane->place : NULL;
+}
+
+static bool admit(tt_remote *remote, int peer, const tt_remote_frame *frame, bool by_rdma,
+                  void **buffer)
 {
     tt_remote_pair *pair = tt_remote_pair_with(remote, peer);
     if (!pair)
@@ -251,14 +339,30 @@ bool tt_remote_admit(tt_remote *remote, int peer, const tt_remote_frame *frame, 
         return true;
     tt_remote_lane *lane = &pair->lanes[frame->lane];
     tt_receive_entry *entry = receive_of(lane, frame->number);
-    bool is_zcopy = lane->awaited && lane->place && frame->number == lane->consumed &&
-                    frame->tag == lane->due_tag && frame->bytes == lane->due_bytes;
-    if (!is_zcopy && !(entry->slot = take_slot(remote, frame->bytes)))
+    void *place = place_for(lane, frame, by_rdma);
+    if (!place && !(entry->slot = take_slot(remote, frame->bytes)))
         return false;
-    *buffer = is_zcopy ? lane->place : tt_slot_data(entry->slot);
+    *buffer = place ? place : tt_slot_data(entry->slot);
     entry->message = (tt_message_in){*buffer, frame->tag, frame->fusion_key, frame->bytes};
     entry->state = TT_ARRIVING;
     return true;
+}
+
+bool tt_remote_admit(tt_remote *remote, int peer, const tt_remote_frame *frame, void **buffer)
+{
+    return admit(remote, peer, frame, false, buffer);
+}
+
+bool tt_remote_admit_rdma(tt_remote *remote, int peer, const tt_remote_frame *frame, void **buffer)
+{
+    return admit(remote, peer, frame, true, buffer);
+}
+
+bool tt_remote_is_expected(tt_remote *remote, int peer, const tt_remote_frame *frame)
+{
+    tt_remote_pair *pair = tt_remote_pair_with(remote, peer);
+    return !pair || check_frame(pair, frame) ||
+           is_awaited(&pair->lanes[frame->lane], frame->number);
 }
 
 bool tt_remote_deliver(tt_remote *remote, int peer, const tt_remote_frame *frame)
@@ -267,5 +371,5 @@ bool tt_remote_deliver(tt_remote *remote, int peer, const tt_remote_frame *frame
         return false;
     tt_remote_lane *lane = &remote->pairs[peer]->lanes[frame->lane];
     receive_of(lane, frame->number)->state = TT_ARRIVED;
-    return lane->awaited && frame->number == lane->consumed;
+    return is_awaited(lane, frame->number);
 }

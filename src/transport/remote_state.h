@@ -22,6 +22,7 @@ typedef enum { TT_ABSENT, TT_ARRIVING, TT_ARRIVED } tt_receive_state;
 typedef struct {
     tt_message_in message;
     tt_slot *slot;
+    tt_posted_receive *posted; /* or NULL */
     tt_receive_state state;
 } tt_receive_entry;
 
@@ -38,6 +39,7 @@ struct tt_remote_lane {
 
     uint32_t consumed;
     uint32_t reported; /* `consumed`, as of the last frame to the peer */
+    uint32_t posted;   /* receives, from `consumed` on */
     bool awaited;      /* the next message is needed now, with this tag and size */
     uint64_t due_tag;
     size_t due_bytes;
