@@ -47,7 +47,8 @@ typedef enum {
     TT_GPU_PATH_AUTO,
     TT_GPU_PATH_STAGED, /* what separate GPUs use: kernels that wait, over peer-mapped memory */
     TT_GPU_PATH_HOST,   /* what GPUs without peer access use: staging in host memory */
-    TT_GPU_PATH_PROXY   /* what several machines use: a thread that runs the host executor */
+    TT_GPU_PATH_PROXY   /* what host ranks need: the host's plans, with every pair through the proxy
+                         */
 } tt_gpu_path;
 
 /* How far apart two GPUs may be and still use each other's memory. The names are NCCL's. */

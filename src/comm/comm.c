@@ -89,6 +89,15 @@ void tt_comm_release_gpu(tutti_comm *comm)
         tt_gpu_release(comm->gpu);
 }
 
+void tt_comm_flush_transport(tutti_comm *comm)
+{
+    if (!comm->gpu)
+        return;
+    tt_gpu_pause_proxy(comm->gpu);
+    tt_transport_flush(&comm->transport);
+    tt_gpu_resume_proxy(comm->gpu);
+}
+
 void tt_comm_raise_abort(tutti_comm *comm)
 {
     tt_diagnosis diagnosis;

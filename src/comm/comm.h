@@ -74,6 +74,7 @@ struct tutti_comm {
     size_t queued;
     size_t flushed;
     unsigned queue_contents; /* tt_queue_content */
+    size_t delegated;        /* GPU transfers that the host executor is yet to take in their turn */
     tt_buffer batches;
     _Atomic uint64_t unqueued_skips; /* the group was full, or another thread made them */
 
@@ -153,6 +154,9 @@ bool tt_comm_idle(tutti_comm *comm);
 void tt_comm_await_gpu(tutti_comm *comm);
 void tt_comm_release_gpu(tutti_comm *comm);
 
+/* As tt_transport_flush, which the proxy would otherwise look like a call to. */
+void tt_comm_flush_transport(tutti_comm *comm);
+
 void tt_comm_abort(tutti_comm *comm);
 void tt_comm_raise_abort(tutti_comm *comm); /* with `join_lock` held */
 tutti_status tt_comm_destroy(tutti_comm *comm);
@@ -194,9 +198,6 @@ static inline void tt_calls_move(tt_call *calls, size_t from, size_t to)
     calls[from].parts = NULL;
 }
 
-/* After their paths are resolved: numbers the calls that kernels run, and drops their skips. */
-tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count);
-
 /* skip.c. Failures are raised on the team. */
 
 /* Keeps only the kind, type, operator and root of `call`. */
@@ -206,8 +207,8 @@ tutti_status tt_comm_issue_skip(tutti_comm *comm, tt_call skip);
 /* For the thread that numbers the collectives at this moment. */
 void tt_comm_record_skip(tutti_comm *comm, tt_call *skip);
 
-/* Issues the skips before the first collective, or `all`, and closes the gaps that they leave. */
-tutti_status tt_comm_extract_skips(tutti_comm *comm, tt_call *calls, size_t *count, bool all);
+/* Issues the skips before the first collective, and closes the gaps that they leave. */
+tutti_status tt_comm_extract_skips(tutti_comm *comm, tt_call *calls, size_t *count);
 
 /* Before a flush: issues the skips that need not wait for a collective of the queue, and has each
  * other one go wherever the call before it goes. */

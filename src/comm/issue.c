@@ -7,9 +7,6 @@
 #include "control/history.h"
 #include "stats/nvtx.h"
 
-/* In `queue_contents`, in place of TT_HOST_CALLS. */
-#define HOST_CALLS_BY_PROXY (TT_SKIPS << 1)
-
 static bool is_host_call(const tt_call *call)
 {
     return call->stream == TUTTI_HOST;
@@ -56,62 +53,58 @@ static tutti_status resolve_paths(tutti_comm *comm, const tt_call *calls, size_t
     return TUTTI_OK;
 }
 
-static void number_for_proxy(void *self, tt_call *calls, size_t count, bool replayed)
-{
-    /* A graph is launched without the library, so nobody has waited for the worker yet. */
-    if (replayed)
-        tt_worker_await_from_proxy(self);
-    tt_comm_number(self, calls, count);
-}
-
-static void number_for_kernels(tutti_comm *comm, tt_call *call)
-{
-    tt_comm_number(comm, call, 1);
-    if (tt_kind_is_collective(call->signature.kind))
-        tt_gpu_record_collective(comm->gpu, call->signature.number);
-    tt_history_record(comm->team.own, &call->signature);
-    tt_stats_enqueue(comm->telemetry.stats, call);
-}
-
-tt_gpu_batch tt_comm_gpu_batch(tutti_comm *comm, tt_call *calls, size_t count)
+/* After their paths are resolved: numbers the calls, and drops their skips. */
+static tt_gpu_batch gpu_batch_of(tutti_comm *comm, tt_call *calls, size_t count)
 {
     /* Relaxed: see tt_monitor. */
     atomic_store_explicit(&comm->monitor.uses_gpu, true, memory_order_relaxed);
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        bool proxied = tt_gpu_is_proxied(comm->gpu, &calls[i]);
-        if (!proxied && calls[i].signature.skip) {
-            tt_comm_record_skip(comm, &calls[i]);
+        tt_call *call = &calls[i];
+        if (call->signature.skip) {
+            tt_comm_record_skip(comm, call);
             continue;
         }
-        if (!proxied)
-            number_for_kernels(comm, &calls[i]);
+        tt_comm_number(comm, call, 1);
+        tt_gpu_record_call(comm->gpu, call);
+        tt_history_record(comm->team.own, &call->signature);
+        tt_stats_enqueue(comm->telemetry.stats, call);
         tt_calls_move(calls, i, kept++);
     }
-    return (tt_gpu_batch){comm->gpu, calls, kept, comm->host, {number_for_proxy, comm}};
+    return (tt_gpu_batch){comm->gpu, calls, kept};
 }
 
 static tutti_status enqueue_alone(tutti_comm *comm, tt_call *call)
 {
     TT_TRY(resolve_paths(comm, call, 1, true));
-    tt_gpu_batch batch = tt_comm_gpu_batch(comm, call, 1);
+    tt_gpu_batch batch = gpu_batch_of(comm, call, 1);
     return tt_gpu_enqueue(&batch, 1);
 }
 
-/* Takes out the skips that cannot go with these GPU calls: those before their first collective,
- * whose number resolve_paths needs, and those that the proxy would repeat at each replay. */
+/* Takes out the skips before the first collective, whose number resolve_paths needs. */
 static tutti_status prepare_gpu_calls(tutti_comm *comm, tt_call *calls, size_t *count, bool alone)
 {
-    if (TT_LIKELY(!(comm->queue_contents & TT_SKIPS)))
-        return resolve_paths(comm, calls, *count, alone && *count == 1);
-    TT_TRY(tt_comm_extract_skips(comm, calls, count, false));
-    TT_TRY(resolve_paths(comm, calls, *count, false));
-    bool captured;
-    TT_TRY(tt_gpu_is_captured(comm->gpu, calls, &captured));
-    const tt_call collective = {.signature.kind = TT_BARRIER};
-    return captured && tt_gpu_is_proxied(comm->gpu, &collective)
-               ? tt_comm_extract_skips(comm, calls, count, true)
-               : TUTTI_OK;
+    if (TT_UNLIKELY(comm->queue_contents & TT_SKIPS))
+        TT_TRY(tt_comm_extract_skips(comm, calls, count));
+    return resolve_paths(comm, calls, *count, alone && *count == 1);
+}
+
+/* If the communicator's next calls include its first GPU collective. */
+static void announce_first_on_gpu(tutti_comm *comm)
+{
+    const tt_call *calls = comm->queue.data;
+    if (comm->flushed == comm->queued || !tt_gpu_must_announce(comm->gpu))
+        return;
+    uint64_t collectives = 0;
+    for (size_t i = comm->flushed; i < comm->queued && !is_host_call(&calls[i]); i++) {
+        const tt_signature *call = &calls[i].signature;
+        collectives += tt_kind_is_collective(call->kind);
+        if (tt_kind_is_collective(call->kind) && !call->skip) {
+            tt_worker_drain(comm);
+            tt_gpu_announce(comm->gpu, tt_counter_read(&comm->monitor.collectives) + collectives);
+            return;
+        }
+    }
 }
 
 static bool is_to_self(const tutti_comm *comm, const tt_call *call, tt_kind kind)
@@ -234,39 +227,52 @@ static bool mixes_transfers_only(const tutti_comm *comm)
     return comm->queue_contents == (TT_HOST_CALLS | TT_GPU_CALLS | TT_TRANSFERS);
 }
 
-static int gpu_calls_first(const void *left, const void *right)
+static int by_number(const void *left, const void *right)
+{
+    uint64_t a = ((const tt_call *)left)->signature.number;
+    uint64_t b = ((const tt_call *)right)->signature.number;
+    return (a > b) - (a < b);
+}
+
+/* GPU transfers come first, and of those the ones that share no lane with the host's. */
+static int by_executor(const void *left, const void *right, void *gpu)
 {
     const tt_call *a = left;
     const tt_call *b = right;
-    if (is_host_call(a) != is_host_call(b))
-        return is_host_call(a) - is_host_call(b);
-    return (a->signature.number > b->signature.number) -
-           (a->signature.number < b->signature.number);
+    if (is_host_call(a) || is_host_call(b))
+        return is_host_call(a) != is_host_call(b) ? is_host_call(a) - is_host_call(b)
+                                                  : by_number(a, b);
+    int order = tt_gpu_follows_host(gpu, a) - tt_gpu_follows_host(gpu, b);
+    return order ? order : by_number(a, b);
 }
 
 /* A group's transfers of both kinds must progress together. Kernels are enqueued first and not
- * waited for. A proxy needs the host executor itself, so it runs the host's transfers too. */
+ * waited for. Where they need the lanes too, the host executor takes the proxy's place. */
 static tutti_status prepare_mixed_transfers(tutti_comm *comm)
 {
     tt_call *calls = comm->queue.data;
     TT_TRY(await_earlier_work(comm, true));
     TT_TRY(resolve_paths(comm, calls, comm->queued, false));
     tt_comm_number(comm, calls, comm->queued);
-    for (size_t i = 0; i < comm->queued; i++) {
-        if (!is_host_call(&calls[i]) && tt_gpu_is_proxied(comm->gpu, &calls[i])) {
-            comm->queue_contents = TT_GPU_CALLS | TT_TRANSFERS | HOST_CALLS_BY_PROXY;
-            return TUTTI_OK;
-        }
-    }
-    qsort(calls, comm->queued, sizeof *calls, gpu_calls_first);
+    qsort_r(calls, comm->queued, sizeof *calls, by_executor, comm->gpu);
+    bool captured;
+    TT_TRY(tt_gpu_is_captured(comm->gpu, calls, &captured));
+    for (size_t i = 0; i < comm->queued && !captured; i++)
+        comm->delegated += !is_host_call(&calls[i]) && tt_gpu_follows_host(comm->gpu, &calls[i]);
+    if (comm->delegated > 0)
+        tt_gpu_pause_proxy(comm->gpu);
     return TUTTI_OK;
 }
 
-static tutti_status await_host_calls_by_proxy(tutti_comm *comm)
+static tt_host_batch host_batch_of(tutti_comm *comm, tt_call *calls, size_t count)
 {
-    tt_comm_await_gpu(comm);
-    tt_gpu_await_proxy(comm->gpu);
-    return tt_comm_usable(comm);
+    tt_comm_number(comm, calls, count);
+    if (TT_LIKELY(comm->delegated == 0))
+        return (tt_host_batch){comm->host, calls, count};
+    calls -= comm->delegated;
+    count += comm->delegated;
+    qsort(calls, count, sizeof *calls, by_number);
+    return (tt_host_batch){comm->host, calls, count, tt_gpu_delegate(comm->gpu)};
 }
 
 static tutti_status prepare(tutti_comm *comm, tutti_request *request)
@@ -314,13 +320,15 @@ static bool issue_next_calls(tutti_comm *first, tt_outcome *outcome)
 {
     tt_gpu_batch *on_gpu = first->batches.data;
     size_t gpu_count = 0;
+    for (tutti_comm *comm = first; comm; comm = comm->next_in_group)
+        announce_first_on_gpu(comm);
     for (tutti_comm *comm = first; comm; comm = comm->next_in_group) {
         tt_call *calls;
         size_t count = take_calls(comm, false, &calls, outcome);
         if (count == 0)
             continue;
         if (tt_outcome_add(outcome, prepare_gpu_calls(comm, calls, &count, !first->next_in_group)))
-            on_gpu[gpu_count++] = tt_comm_gpu_batch(comm, calls, count);
+            on_gpu[gpu_count++] = gpu_batch_of(comm, calls, count);
         else
             comm->flushed = comm->queued;
     }
@@ -332,10 +340,8 @@ static bool issue_next_calls(tutti_comm *first, tt_outcome *outcome)
     for (tutti_comm *comm = first; comm; comm = comm->next_in_group) {
         tt_call *calls;
         size_t count = take_calls(comm, true, &calls, outcome);
-        if (count == 0)
-            continue;
-        tt_comm_number(comm, calls, count);
-        on_host[host_count++] = (tt_host_batch){comm->host, calls, count};
+        if (count > 0)
+            on_host[host_count++] = host_batch_of(comm, calls, count);
     }
     if (host_count > 0)
         tt_outcome_add(outcome, tt_host_run(on_host, host_count));
@@ -363,11 +369,11 @@ static tutti_status flush(tutti_comm *first, tutti_request *request)
                 tt_team_raise_own(&comm->team, tt_outcome_end(&outcome));
     }
     for (tutti_comm *comm = first; comm; comm = comm->next_in_group) {
-        if (comm->queue_contents & HOST_CALLS_BY_PROXY)
-            tt_outcome_add(&outcome, await_host_calls_by_proxy(comm));
+        if (comm->delegated > 0)
+            tt_gpu_resume_proxy(comm->gpu);
         if (comm->queue_contents & TT_PARTS)
             tt_calls_free_parts(comm->queue.data, comm->queued);
-        comm->queued = comm->flushed = 0;
+        comm->queued = comm->flushed = comm->delegated = 0;
         comm->queue_contents = 0;
         comm->group = NULL;
         /* Relaxed: a lone count. */

@@ -41,7 +41,7 @@ __attribute__((destructor)) static void announce_exit(void)
     LIST_FOREACH (comm, &all, link) {
         if (tt_comm_phase(comm) != TT_READY)
             continue;
-        tt_transport_flush(&comm->transport);
+        tt_comm_flush_transport(comm);
         tt_world_publish(comm->monitor.world, &comm->team);
         tt_team_depart(&comm->team, TT_PEER_EXITED);
     }
@@ -130,8 +130,8 @@ static tutti_status create_layers(tutti_comm *comm)
     TT_TRY(tt_transport_open(&comm->transport, &comm->team, &options->settings, near));
     TT_TRY(tt_host_create(&comm->team, &comm->transport, &options->settings, options->arithmetic,
                           comm->telemetry.stats, &comm->host));
-    TT_TRY(tt_gpu_create(&comm->team, &options->device, &options->settings, options->max_blocks,
-                         &comm->gpu));
+    TT_TRY(tt_gpu_create(&comm->team, &comm->transport, comm->host, &options->device,
+                         options->max_blocks, &comm->gpu));
     comm->monitor.gpu = comm->gpu;
     comm->monitor.stats = comm->telemetry.stats;
     comm->team.stalls_for_status = comm->telemetry.stats->stalls;
@@ -259,11 +259,12 @@ void tt_comm_free(tutti_comm *comm)
             tt_telemetry_visit(comm, tt_stats_log, &comm->rank);
         tt_monitor_stop(&comm->monitor);
         if (comm->gpu)
-            tt_gpu_destroy(comm->gpu);
+            tt_gpu_stop_proxy(comm->gpu);
         tt_worker_destroy(comm);
         if (comm->host)
             tt_host_destroy(comm->host);
         tt_transport_close(&comm->transport);
+        tt_gpu_destroy(comm->gpu);
         tt_world_publish(comm->monitor.world, &comm->team);
         tt_bootstrap_leave(&comm->team);
     }

@@ -32,7 +32,7 @@ static uint64_t end_own_work(tutti_comm *comm, bool excluding)
     tt_waiter_finish(&waiter);
     tt_worker_drain(comm);
     if (!excluding)
-        tt_transport_flush(&comm->transport);
+        tt_comm_flush_transport(comm);
 
     /* Read before the release, which lets unfinished calls fall through. */
     uint64_t on_gpu = comm->gpu ? tt_gpu_completed(comm->gpu) : 0;

@@ -1,7 +1,7 @@
 /* Numbers skips, the collectives that this rank does not make, in order and without waiting.
  *
  * The thread that runs a communicator's collectives also numbers them, so a skip goes to the worker
- * or the proxy while either may have earlier calls. In a group it keeps its position. */
+ * while that has earlier calls. In a group it keeps its position. */
 #include "comm/worker.h"
 #include "control/history.h"
 
@@ -21,40 +21,25 @@ void tt_comm_record_skip(tutti_comm *comm, tt_call *skip)
     tt_history_record_skip(comm->team.own, &skip->signature);
 }
 
-/* The library's own stream keeps the skip out of any graph that the caller is capturing. So it
- * counts once, as it does on ranks that have no proxy yet. */
-static tutti_status skip_by_proxy(tutti_comm *comm, tt_call *skip)
-{
-    tutti_status status = tt_gpu_private_stream(comm->gpu, &skip->stream);
-    if (status != TUTTI_OK)
-        return tt_team_raise_own(&comm->team, status);
-    tt_gpu_batch batch = tt_comm_gpu_batch(comm, skip, 1);
-    return tt_gpu_enqueue(&batch, 1);
-}
-
 tutti_status tt_comm_issue_skip(tutti_comm *comm, tt_call skip)
 {
     skip.stream = TUTTI_HOST;
-    /* A replay waits until the worker is idle, and so would be overtaken by a skip given to it. */
-    if (!tt_worker_idle(comm) && !tt_gpu_has_proxied_graphs(comm->gpu)) {
+    if (!tt_worker_idle(comm)) {
         tutti_status status = tt_worker_submit_skip(comm, &skip);
         return status == TUTTI_OK ? status : tt_team_raise_own(&comm->team, status);
     }
-    tt_worker_drain(comm);
-    if (tt_gpu_has_proxy(comm->gpu))
-        return skip_by_proxy(comm, &skip);
     tt_comm_record_skip(comm, &skip);
     return TUTTI_OK;
 }
 
-tutti_status tt_comm_extract_skips(tutti_comm *comm, tt_call *calls, size_t *count, bool all)
+tutti_status tt_comm_extract_skips(tutti_comm *comm, tt_call *calls, size_t *count)
 {
     tutti_status status = TUTTI_OK;
     size_t kept = 0;
     bool extracts = true;
     for (size_t i = 0; i < *count; i++) {
         if (!calls[i].signature.skip || !extracts) {
-            extracts &= all || !tt_kind_is_collective(calls[i].signature.kind);
+            extracts &= !tt_kind_is_collective(calls[i].signature.kind);
             tt_calls_move(calls, i, kept++);
         } else if (status == TUTTI_OK) {
             status = tt_comm_issue_skip(comm, calls[i]);
@@ -67,7 +52,7 @@ tutti_status tt_comm_extract_skips(tutti_comm *comm, tt_call *calls, size_t *cou
 tutti_status tt_comm_place_skips(tutti_comm *comm)
 {
     tt_call *calls = comm->queue.data;
-    TT_TRY(tt_comm_extract_skips(comm, calls, &comm->queued, false));
+    TT_TRY(tt_comm_extract_skips(comm, calls, &comm->queued));
     comm->queue_contents &= ~(unsigned)TT_SKIPS;
     for (size_t i = 1; i < comm->queued; i++) {
         if (calls[i].signature.skip) {

@@ -1,11 +1,8 @@
 #include "comm/worker.h"
 
-#include "base/clock.h"
 #include "base/outcome.h"
 #include "base/system.h"
 #include "stats/nvtx.h"
-
-#define PROXY_POLL_INTERVAL (50 * TT_MICROSECOND)
 
 /* Grows in a forked child, which has none of its parent's workers, and only one thread then. */
 static unsigned fork_count;
@@ -32,6 +29,7 @@ typedef struct tt_worker_job {
     size_t count;
     tutti_request *request; /* NULL for a skip */
     bool awaits_gpu;
+    bool pauses_proxy;
     tt_call skip; /* in place of `calls`, without a request */
 } job;
 
@@ -121,6 +119,8 @@ static void *run(void *context)
         tutti_status status = run_job(comm, work);
         if (status != TUTTI_OK)
             tt_comm_note_fault(comm);
+        if (work->pauses_proxy)
+            tt_gpu_resume_proxy(comm->gpu);
         tt_calls_free_parts(work->calls, work->request ? work->count : 0);
         free(work->calls);
         pthread_mutex_lock(&worker->lock);
@@ -158,11 +158,15 @@ static tutti_status append(tutti_comm *comm, job model)
 
 tutti_status tt_worker_submit(tutti_comm *comm, tutti_request *request)
 {
-    /* A graph that is launched later will wait for the worker, which then must not wait for it. */
-    bool awaits_here = tt_gpu_has_proxied_graphs(comm->gpu);
-    if (awaits_here)
+    /* A graph is launched without the library, and must not overtake these calls in the lanes. It
+     * then waits for the worker, which therefore must not wait for it. */
+    bool pauses = tt_gpu_has_proxied_graphs(comm->gpu);
+    if (pauses) {
         tt_comm_await_gpu(comm);
-    TT_TRY(append(comm, (job){NULL, comm->queue.data, comm->queued, request, !awaits_here}));
+        tt_gpu_pause_proxy(comm->gpu);
+    }
+    /* After a failure the communicator has no more use for its proxy. */
+    TT_TRY(append(comm, (job){NULL, comm->queue.data, comm->queued, request, !pauses, pauses}));
     comm->queue = (tt_buffer){0};
     comm->queued = 0;
     return TUTTI_OK;
@@ -213,12 +217,6 @@ void tt_worker_drain(tutti_comm *comm)
         worker->drainer = 0;
     }
     pthread_mutex_unlock(&worker->lock);
-}
-
-void tt_worker_await_from_proxy(tutti_comm *comm)
-{
-    while (!tt_worker_idle(comm))
-        nanosleep(&(struct timespec){0, PROXY_POLL_INTERVAL}, NULL);
 }
 
 void tt_worker_destroy(tutti_comm *comm)

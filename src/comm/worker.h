@@ -24,11 +24,10 @@ bool tt_worker_idle(tutti_comm *comm);
 /* Any thread: whether `thread` is blocked until the worker's current job has ended. */
 bool tt_worker_blocks(tutti_comm *comm, uint64_t thread);
 
-/* These wait until the worker is idle. Only the first shows the thread to tt_worker_blocks. */
+/* Waits until the worker is idle, and shows the thread to tt_worker_blocks. */
 void tt_worker_drain(tutti_comm *comm);
-void tt_worker_await_from_proxy(tutti_comm *comm);
 
-/* Once it is idle, and neither the monitor nor the proxy can ask about it. */
+/* Once it is idle, and the monitor cannot ask about it. */
 void tt_worker_destroy(tutti_comm *comm);
 
 /* issue.c: numbers the calls that have no number, just before they run. */

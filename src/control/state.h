@@ -76,6 +76,8 @@ typedef struct {
     TT_SEQLOCK(tt_description) entries[TT_RECENT_DESCRIPTIONS];
 } tt_descriptions;
 
+#define TT_NEVER_ON_GPU UINT64_MAX
+
 /* What ranks read of all their peers. It is small and kept apart from the rank's state, so that a
  * pass over a large job touches few pages. */
 typedef struct {
@@ -90,6 +92,7 @@ typedef struct {
     _Atomic uint64_t vote;
     _Atomic uint64_t vote_value;
     _Atomic uint32_t marks;
+    _Atomic uint64_t first_on_gpu; /* see tt_team_first_on_gpu */
 
     alignas(TT_CACHE_LINE) _Atomic uint32_t futex;
     _Atomic uint32_t sleepers;

@@ -80,6 +80,15 @@ static inline int tt_team_local_peer(const tt_team *team, int index)
     return team->local_ranks ? team->local_ranks[index] : index;
 }
 
+/* The most ranks on one machine. */
+static inline int tt_team_fullest_machine(const tt_team *team)
+{
+    int fullest = 1;
+    for (int rank = 0; rank < team->size; rank++)
+        fullest = TT_MAX(fullest, tt_team_local_index(team, rank) + 1);
+    return fullest;
+}
+
 /* The name of a local rank's process. */
 static inline uint64_t tt_team_process(const tt_team *team, int rank)
 {
@@ -163,6 +172,17 @@ void tt_team_publish_device(const tt_team *team, const unsigned char uuid[16]);
 /* NULL until that rank has published one. If a remote one did so after init, see tt_team_refresh.
  */
 const unsigned char *tt_team_device(const tt_team *team, int rank);
+
+/* With several machines: the number of a rank's first GPU collective; 0 if it has made none, or
+ * TT_NEVER_ON_GPU. It is known here before that call is in the rank's history, whose release and
+ * acquire order it. */
+static inline uint64_t tt_team_first_on_gpu(const tt_team *team, int rank)
+{
+    return atomic_load_explicit(&team->entries[rank].first_on_gpu, memory_order_relaxed);
+}
+
+/* Once. All ranks are told of a number, but TT_NEVER_ON_GPU travels only with the status. */
+void tt_team_publish_first_on_gpu(const tt_team *team, uint64_t number);
 
 /* Asks a remote rank for its device and its recent calls, and waits a moment for them. */
 void tt_team_refresh(const tt_team *team, int rank);

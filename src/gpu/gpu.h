@@ -25,18 +25,26 @@ tutti_status tt_gpu_choose_device(int index, tt_gpu_device *device);
 
 /* Publishes the device if one is chosen; otherwise the first call chooses. Takes no GPU memory and
  * calls no driver function. `team` may have a single rank, and outlives the result. */
-tutti_status tt_gpu_create(const tt_team *team, const tt_gpu_device *device,
-                           const tt_settings *settings, int max_blocks, tt_gpu **gpu);
+tutti_status tt_gpu_create(const tt_team *team, const tt_transport *transport, tt_host *host,
+                           const tt_gpu_device *device, int max_blocks, tt_gpu **gpu);
 
-/* Call after tt_gpu_release, or once tt_gpu_idle is true. Needs no peer. Memory that enqueued work
- * or graphs use is freed after them. */
+/* Call after tt_gpu_release, or once tt_gpu_idle is true. Then the host executor may go, and the
+ * transport must be closed, since it may have registered the proxy's slots. */
+void tt_gpu_stop_proxy(tt_gpu *gpu);
+
+/* After all that. Needs no peer. Memory that enqueued work or graphs use is freed after them. */
 void tt_gpu_destroy(tt_gpu *gpu);
 
 /* Checks that this rank's GPU can use the call's stream and buffers, before the call gets a number.
  * The first call chooses the device, if none is chosen. */
 tutti_status tt_gpu_check_call(tt_gpu *gpu, const tt_call *call);
 
-/* ---- A checked call's path: kernels, or the proxy (gpu/exec/path.h) ---- */
+/* ---- A checked call's path: whether it follows the host's plan (gpu/exec/path.h) ---- */
+
+/* Whether peers on other machines have yet to be told that this rank makes a GPU collective. A
+ * thread tells those of all its ranks before it resolves any path. */
+bool tt_gpu_must_announce(const tt_gpu *gpu);
+void tt_gpu_announce(tt_gpu *gpu, uint64_t number);
 
 bool tt_gpu_path_is_known(tt_gpu *gpu, const tt_call *call);
 
@@ -45,44 +53,33 @@ bool tt_gpu_path_is_known(tt_gpu *gpu, const tt_call *call);
 tutti_status tt_gpu_resolve_path(tt_gpu *gpu, const tt_call *call, bool alone);
 
 /* The path must be known. */
-bool tt_gpu_is_proxied(const tt_gpu *gpu, const tt_call *call);
+bool tt_gpu_follows_host(const tt_gpu *gpu, const tt_call *call);
 
-/* For a collective that is not proxied, before it enters the rank's history. */
-void tt_gpu_record_collective(tt_gpu *gpu, uint64_t number);
+/* For a numbered call, before it enters the rank's history. */
+void tt_gpu_record_call(tt_gpu *gpu, const tt_call *call);
 
 /* Whether a call's stream is being captured. A failure is raised on the team. */
 tutti_status tt_gpu_is_captured(const tt_gpu *gpu, const tt_call *call, bool *captured);
 
-/* Whether the proxy has run any call. From then on it runs all collectives. */
-bool tt_gpu_has_proxy(const tt_gpu *gpu);
+/* ---- The lanes, which the proxy shares with the host executor ---- */
 
-/* After a GPU call: a stream of the library's, which is never captured. */
-tutti_status tt_gpu_private_stream(tt_gpu *gpu, void **stream);
-
-/* Whether a graph launch may make the proxy use the host executor, at any time. */
+/* Whether a graph launch may make the proxy use them, at any time. */
 bool tt_gpu_has_proxied_graphs(const tt_gpu *gpu);
 
-/* Any thread, without calling the driver: proxied graphs exist, or the proxy has calls left. */
-bool tt_gpu_has_proxied_work(const tt_gpu *gpu);
+/* Any thread. They keep the proxy out of the lanes in between, and may nest. */
+void tt_gpu_pause_proxy(tt_gpu *gpu);
+void tt_gpu_resume_proxy(tt_gpu *gpu);
 
-/* After a fault: waits until the proxy has left the host executor, for good. */
-void tt_gpu_await_proxy(tt_gpu *gpu);
+/* Does the proxy's work for transfers that were enqueued during a pause. */
+tt_host_delegate tt_gpu_delegate(const tt_gpu *gpu);
 
-/* The proxy numbers calls as it runs them, since a replay counts as making them again. */
-typedef struct {
-    /* Numbers the calls that have no number, once the host executor is free. */
-    void (*number_calls)(void *self, tt_call *calls, size_t count, bool replayed);
-    void *self;
-} tt_gpu_owner;
+/* ---- Running calls ---- */
 
-/* One rank's calls, in issue order. All but proxied ones are numbered. A batch with a proxied call
- * may also have sends and receives of host memory. Only the proxy takes skips. */
+/* One rank's numbered calls, in issue order. */
 typedef struct {
     tt_gpu *gpu;
     const tt_call *calls;
     size_t count;
-    tt_host *host;
-    tt_gpu_owner owner;
 } tt_gpu_batch;
 
 /* Enqueues a group, or a lone call; no rank appears twice. A rank's sends to itself and receives
@@ -96,8 +93,8 @@ bool tt_gpu_idle(tt_gpu *gpu);
 /* Any thread. The number of the last collective that this rank finished on the GPU; 0 if none. */
 uint64_t tt_gpu_completed(tt_gpu *gpu);
 
-/* Any thread, without waiting. Adds this rank's counters, except those of proxied calls and the
- * operations' calls and bytes. */
+/* Any thread, without waiting. Adds this rank's counters, except the operations' calls and bytes.
+ */
 void tt_gpu_read_totals(tt_gpu *gpu, tt_totals *sum);
 
 /* For the control thread, about 20 times a second; it does not call the driver. Publishes
@@ -105,7 +102,7 @@ void tt_gpu_read_totals(tt_gpu *gpu, tt_totals *sum);
  */
 bool tt_gpu_watch(tt_gpu *gpu);
 
-/* Any thread, without calling the driver: a kernel or the proxy keeps the stream waiting. */
+/* Any thread, without calling the driver: a kernel keeps the stream waiting. */
 bool tt_gpu_holds_stream(tt_gpu *gpu);
 
 /* After a fault, a waiting stream stays held until one of these. Any thread; neither waits. */
@@ -115,6 +112,10 @@ void tt_gpu_release(tt_gpu *gpu);
 
 /* Makes the held stream fail, so that synchronising it returns an error. */
 void tt_gpu_fail_stream(tt_gpu *gpu);
+
+/* The cost model's constants for long collectives of GPUs that have NVLink, with up to `fullest` on
+ * a machine. `network` is the transport's. */
+tt_link_costs tt_gpu_costs(tt_topology topology, int fullest, tt_network_costs network);
 
 /* GPU memory for tutti_alloc, tutti_free, tutti_register and tutti_deregister. */
 tutti_status tt_gpu_alloc(const tt_gpu *on, size_t bytes, void **buffer); /* NULL: current device */

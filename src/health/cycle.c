@@ -65,9 +65,8 @@ static bool is_blocked_by(tt_monitor *idle, tt_monitor *stalled, int64_t *timeou
         return false;
     const tt_users *users = &idle->users;
     uint64_t thread = find_blocked_user(users, stalled);
-    /* Calls that wait for the worker or the proxy have no numbers yet, and need no thread. */
-    if (thread == 0 || !idle->ops->worker_is_idle(idle->owner) ||
-        tt_gpu_has_proxied_work(idle->gpu))
+    /* Calls that wait for the worker have no numbers yet, and need no thread. */
+    if (thread == 0 || !idle->ops->worker_is_idle(idle->owner))
         return false;
     bool other_thread = tt_users_include_other_than(users, thread) ||
                         tt_users_include_other_than(&stalled->users, thread) ||

@@ -102,8 +102,8 @@ static inline void tt_monitor_request(tt_monitor *monitor)
     atomic_store_explicit(&monitor->requested, true, memory_order_relaxed);
 }
 
-/* The counter that numbers calls of this kind and peer. It has one writer at a time: the proxy for
- * its own calls, the worker while it has any, or else the issuing thread. */
+/* The counter that numbers calls of this kind and peer. It has one writer at a time: the worker
+ * while it has any, or else the issuing thread. */
 static inline tt_counter *tt_monitor_counter(tt_monitor *monitor, const tt_signature *call)
 {
     return tt_kind_is_collective(call->kind)

@@ -5,7 +5,7 @@
 #include "control/history.h"
 #include "host/fusion.h"
 
-/* A thread sleeps on one communicator's futex, so it must poll the others. */
+/* A thread sleeps on one communicator's futex, so it must poll the others, and its GPU. */
 #define NAP_BETWEEN_COMMUNICATORS TT_MILLISECOND
 #define FAULT_HEAD_START (100 * TT_MILLISECOND)
 
@@ -134,6 +134,11 @@ static void end_timer(const tt_host_batch *batch, tt_call_queue *queue, bool fai
     queue->timer.counters = NULL;
 }
 
+static bool is_delegated(const tt_call *call)
+{
+    return call->stream != TUTTI_HOST;
+}
+
 static tutti_status start_next(const tt_host_batch *batch, tt_call_queue *queue)
 {
     tt_host *host = batch->host;
@@ -144,13 +149,25 @@ static tutti_status start_next(const tt_host_batch *batch, tt_call_queue *queue)
         return start_run(host, queue, &host->fusion.call,
                          tt_host_next_tag(host, host->fusion.digest, 0));
     }
+    if (is_delegated(call))
+        return start_run(host, queue, call, 0);
     tt_history_record(host->team->own, &call->signature);
     queue->timer = tt_stats_open(host->stats, call);
     TT_TRY(start_run(host, queue, call, tt_host_tag(host, &call->signature)));
-    tt_run *run = &queue->run;
-    run->fusion_key = tt_fusion_propose(batch, queue->at);
-    run->staging = batch->stagings ? batch->stagings[queue->at] : NULL;
-    return run->staging ? run->staging->begin(run->staging, run->plan, &run->layout) : TUTTI_OK;
+    queue->run.fusion_key = tt_fusion_propose(batch, queue->at);
+    return TUTTI_OK;
+}
+
+static tt_progress advance_run(const tt_host_batch *batch, tt_run *run)
+{
+    if (TT_LIKELY(!is_delegated(run->call)))
+        return tt_run_advance(batch->host, run);
+    uint64_t begun = run->iteration;
+    run->stall.peer = run->call->signature.root;
+    run->stall.refused = 0;
+    if (batch->delegate.advance(batch->delegate.self, run->call, run->rounds, &run->iteration))
+        return TT_DONE;
+    return run->iteration > begun ? TT_MOVED : TT_BLOCKED;
 }
 
 static void finish_run(const tt_host_batch *batch, tt_call_queue *queue)
@@ -159,7 +176,8 @@ static void finish_run(const tt_host_batch *batch, tt_call_queue *queue)
     bool fused = runs_fused(host, &batch->calls[queue->at]);
     if (fused)
         tt_fusion_unpack(host, batch->calls);
-    end_timer(batch, queue, false);
+    if (queue->timer.counters)
+        end_timer(batch, queue, false);
     if (queue->run.lane == TT_LANE_COLLECTIVE) {
         queue->at = fused ? host->fusion.end - 1 : queue->at;
         host->fusion.running = queue->run.fusion_key != 0;
@@ -193,7 +211,7 @@ static tt_progress advance_queue(const tt_host_batch *batch, tt_call_queue *queu
             tt_team_raise_own(batch->host->team, status);
             return TT_FAILED;
         }
-        tt_progress progress = tt_run_advance(batch->host, &queue->run);
+        tt_progress progress = advance_run(batch, &queue->run);
         if (progress != TT_DONE)
             return TT_MAX(progress, so_far);
         finish_run(batch, queue);
@@ -240,11 +258,8 @@ static tt_progress advance_batch(const tt_host_batch *batch)
 static int urgency(const tt_team *team, const tt_run *run)
 {
     if (run->stall.refused)
-        return 4;
-    if (run->stall.peer >= 0 && tt_team_gone(team, run->stall.peer))
         return 3;
-    /* A rank that waits for a copy by its own GPU is not deadlocked. */
-    if (run->staging && run->stall.peer < 0)
+    if (run->stall.peer >= 0 && tt_team_gone(team, run->stall.peer))
         return 2;
     return run->lane == TT_LANE_COLLECTIVE;
 }
@@ -283,7 +298,7 @@ static bool pause_with_network(tt_host *sleeper)
 
 static void pause_all(const tt_host_batch *batches, size_t count, tt_host *sleeper)
 {
-    sleeper->waiter.max_sleep = count > 1 ? NAP_BETWEEN_COMMUNICATORS : 0;
+    sleeper->waiter.max_sleep = count > 1 || batches->delegate.self ? NAP_BETWEEN_COMMUNICATORS : 0;
     bool is_long = pause_with_network(sleeper);
     int64_t since = sleeper->waiter.since;
     for (size_t i = 0; i < count; i++) {

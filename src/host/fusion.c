@@ -109,8 +109,7 @@ uint32_t tt_fusion_propose(const tt_host_batch *batch, size_t first)
         size_t bytes = call->count * call->unit;
         uintptr_t in = (uintptr_t)call->in;
         uintptr_t out = (uintptr_t)call->out;
-        if ((batch->stagings && batch->stagings[end]) ||
-            (total + bytes) * TT_MAX(ins, outs) > MAX_PACKED_BYTES ||
+        if ((total + bytes) * TT_MAX(ins, outs) > MAX_PACKED_BYTES ||
             !add_if_independent(&outputs, (range){in, in + bytes * ins},
                                 (range){out, out + bytes * outs}))
             break;

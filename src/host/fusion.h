@@ -9,7 +9,7 @@
 
 #include "host/state.h"
 
-/* Looks for a series that starts at call `first` and has no staged call. Returns its key, or 0. */
+/* Looks for a series that starts at call `first`. Returns its key, or 0. */
 uint32_t tt_fusion_propose(const tt_host_batch *batch, size_t first);
 
 /* Fills host->fusion.call from the accepted series. */

@@ -19,10 +19,9 @@ static tutti_status prepare_for_peers(tt_host *host, const tt_settings *settings
     tt_link_costs costs = tt_host_costs(team->topology, host->shm.message_bytes, team->crowded);
     if (host->remote) {
         costs.network = tt_remote_costs(host->remote);
-        host->via = strcmp(tt_remote_name(host->remote), "tcp") ? TT_VIA_FABRIC : TT_VIA_TCP;
+        host->via = tt_remote_via(host->remote);
     }
     TT_TRY(tt_planner_create(team->rank, team->size, &costs, settings, &host->planner));
-    TT_TRY(tt_planner_create(team->rank, team->size, &costs, settings, &host->layout_planner));
 
     /* Each peer once, and the local buffers. */
     size_t operands = (size_t)team->size + 4;
@@ -71,7 +70,6 @@ tutti_status tt_host_create(const tt_team *team, const tt_transport *transport,
 void tt_host_destroy(tt_host *host)
 {
     tt_planner_destroy(host->planner);
-    tt_planner_destroy(host->layout_planner);
     free(host->sources);
     free(host->destinations);
     free(host->wide);
@@ -85,13 +83,11 @@ void tt_host_destroy(tt_host *host)
     free(host);
 }
 
-tutti_status tt_host_layout(tt_host *host, const tt_call *call, tt_layout *layout,
-                            uint32_t *max_lag)
+tutti_status tt_host_hand_over(tt_host *host, const tt_call *call, tt_host_protocol *protocol)
 {
-    const tt_plan *plan;
-    TT_TRY(tt_planner_get(host->layout_planner, call, &plan));
-    *layout = tt_run_layout(host, call, plan);
-    *max_lag = plan->max_lag;
+    TT_TRY(tt_planner_get(host->planner, call, &protocol->plan));
+    protocol->layout = tt_run_layout(host, call, protocol->plan);
+    protocol->tag = tt_host_tag(host, &call->signature);
     return TUTTI_OK;
 }
 

@@ -4,7 +4,6 @@
 #define TT_HOST_HOST_H
 
 #include "control/team.h"
-#include "host/staging.h"
 #include "reduce/reduce.h"
 #include "stats/counters.h"
 #include "transport/transport.h"
@@ -20,13 +19,27 @@ tutti_status tt_host_create(const tt_team *team, const tt_transport *transport,
                             tt_stats *stats, tt_host **result);
 void tt_host_destroy(tt_host *host);
 
-/* How a call with peers will be cut. For the issuing thread, also while another runs calls; its
- * failure is not raised. */
-tutti_status tt_host_layout(tt_host *host, const tt_call *call, tt_layout *layout,
-                            uint32_t *max_lag);
+/* How a call with peers runs on the host. */
+typedef struct {
+    const tt_plan *plan;
+    tt_layout layout;
+    uint64_t tag;
+} tt_host_protocol;
+
+/* For a numbered call that kernels run in this executor's place, and whose peers cannot tell. Call
+ * it once, since a collective's tag depends on all earlier ones. Its failure is not raised. */
+tutti_status tt_host_hand_over(tt_host *host, const tt_call *call, tt_host_protocol *protocol);
 
 /* Runs one numbered call to its end. */
 tutti_status tt_host_call(tt_host *host, const tt_call *call);
+
+/* Moves the messages of a batch's GPU transfers, each of which shares a lane with host transfers
+ * and so must wait for its turn. */
+typedef struct {
+    /* `begun` counts the call's messages, of which there are `count`. True once all have ended. */
+    bool (*advance)(void *self, const tt_call *call, uint64_t count, uint64_t *begun);
+    void *self;
+} tt_host_delegate;
 
 /* One rank's numbered calls, in issue order. Its sends to itself and receives from itself pair up.
  */
@@ -34,7 +47,7 @@ typedef struct {
     tt_host *host;
     const tt_call *calls;
     size_t count;
-    tt_staging *const *stagings; /* NULL, or for each call its staging or NULL */
+    tt_host_delegate delegate; /* only if some of the calls have a stream */
 } tt_host_batch;
 
 /* Runs the batches together; no rank appears twice. If one fails, so do all that are unfinished. */

@@ -69,7 +69,6 @@ tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const
     run->call = call;
     run->plan = plan;
     run->layout = tt_run_layout(host, call, plan);
-    run->staging = NULL;
     run->tag = tag;
     run->rounds = tt_layout_rounds(&run->layout);
     run->iteration = 0;
@@ -98,23 +97,21 @@ tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const
     return tt_buffer_reserve(&host->scaled, widest_span(plan) * block_bytes, "scaled inputs");
 }
 
-static bool zcopy_is_done_with(const tt_host *host, tt_lane_kind kind, int peer, uint64_t round)
+static bool zcopy_is_done_with(const tt_host *host, tt_lane_kind kind, int peer)
 {
     if (tt_team_is_local(host->team, peer))
         return tt_sender_zcopy_is_done(&host->shm.senders[kind][peer]);
     tt_remote_lane *lane = tt_remote_lane_to(host->remote, kind, peer);
-    return lane && tt_remote_zcopy_is_done(lane, round);
+    return lane && tt_remote_zcopy_is_done(lane);
 }
 
-/* At least the sends up to this round. */
-static bool zcopy_is_done(const tt_host *host, tt_run *run, uint64_t round)
+static bool zcopy_is_done(const tt_host *host, tt_run *run)
 {
     const tt_plan *plan = run->plan;
     run->stall.refused = 0;
     for (uint32_t i = 0; i < plan->operand_count; i++) {
         tt_operand operand = plan->operands[i];
-        if (operand.space == TT_PEER &&
-            !zcopy_is_done_with(host, run->lane, (int)operand.index, round)) {
+        if (operand.space == TT_PEER && !zcopy_is_done_with(host, run->lane, (int)operand.index)) {
             run->stall.peer = (int32_t)operand.index;
             return false;
         }
@@ -124,18 +121,6 @@ static bool zcopy_is_done(const tt_host *host, tt_run *run, uint64_t round)
         return true;
     run->stall.peer = tt_sender_slowest_reader(host->team, multicast);
     return false;
-}
-
-/* At the end of an iteration. False if it must wait. */
-static bool leave_staging(const tt_host *host, tt_run *run)
-{
-    if (run->iteration < run->plan->max_lag)
-        return true;
-    uint64_t round = run->iteration - run->plan->max_lag;
-    if (run->is_zcopy && !zcopy_is_done(host, run, round))
-        return false;
-    run->staging->leave(run->staging, round);
-    return true;
 }
 
 /* The pair pipeline also runs the iteration's other steps. */
@@ -152,11 +137,6 @@ static tt_progress try_step(tt_host *host, tt_run *run, const tt_step *step, uin
         return TT_FAILED;
     case TT_PAIR_DECLINED:
         break;
-    }
-    if (TT_UNLIKELY(run->staging) && !run->staging->enter(run->staging, round)) {
-        run->stall.peer = -1;
-        run->stall.refused = 0;
-        return TT_BLOCKED;
     }
     return TT_UNLIKELY(host->remote) ? tt_step_try_spanning(host, run, step, round)
                                      : tt_step_try(host, run, step, round);
@@ -178,11 +158,9 @@ tt_progress tt_run_advance(tt_host *host, tt_run *run)
                 return progress == TT_FAILED ? TT_FAILED : so_far;
             so_far = TT_MOVED;
         }
-        if (TT_UNLIKELY(run->staging) && !leave_staging(host, run))
-            return so_far;
         /* A long call that never has to wait must still notice an abort. */
         if (run->iteration + 1 < run->rounds && tt_team_failed(host->team))
             return TT_FAILED;
     }
-    return run->is_zcopy && !zcopy_is_done(host, run, UINT64_MAX) ? so_far : TT_DONE;
+    return run->is_zcopy && !zcopy_is_done(host, run) ? so_far : TT_DONE;
 }

@@ -22,7 +22,6 @@ typedef struct {
     const tt_call *call;
     const tt_plan *plan;
     tt_layout layout;
-    tt_staging *staging; /* or NULL */
     uint64_t tag;
     uint64_t rounds;
     uint64_t iteration;
@@ -81,11 +80,10 @@ struct tt_host {
     const tt_arithmetic *arithmetic;
     tt_stats *stats;
     tt_planner *planner;
-    tt_planner *layout_planner; /* for tt_host_layout, which another thread calls */
-    tt_shm_lanes shm;           /* the transport's fields, copied to save a load for each message */
-    tt_remote *remote;          /* NULL with one machine */
-    uint64_t digest;            /* of every collective so far */
-    tt_via via;                 /* what `remote` uses */
+    tt_shm_lanes shm;  /* the transport's fields, copied to save a load for each message */
+    tt_remote *remote; /* NULL with one machine */
+    uint64_t digest;   /* of every collective so far */
+    tt_via via;        /* what `remote` uses */
     size_t min_zcopy;
     bool all_threads;
     tt_low_latency low_latency;

@@ -36,13 +36,8 @@ static tt_receiver *receiver_of(const work *w, tt_operand source)
 
 static tt_sender *sender_of(const work *w, tt_operand destination)
 {
-    const tt_shm_lanes *lanes = &w->host->shm;
-    if (destination.space == TT_ALL)
-        return lanes->senders[TT_LANE_MULTICAST];
-    tt_sender *sender = &lanes->senders[w->run->lane][destination.index];
-    if (TT_UNLIKELY(!sender->cells))
-        tt_shm_open_sender(lanes, w->host->team, w->run->lane, (int)destination.index);
-    return sender;
+    tt_lane_kind kind = destination.space == TT_ALL ? TT_LANE_MULTICAST : w->run->lane;
+    return tt_shm_sender(&w->host->shm, w->host->team, kind, (int)destination.index);
 }
 
 static bool is_remote(const work *w, tt_operand operand)
@@ -85,8 +80,6 @@ static char *local_address(const work *w, tt_operand operand)
         return base; /* which may be NULL */
     tt_extent piece = tt_layout_piece(&run->layout, w->round, w->stride, operand.space,
                                       operand.index, w->step->span);
-    if (TT_UNLIKELY(run->staging))
-        return run->staging->locate(run->staging, w->round, operand, piece);
     return base + piece.offset * run->call->unit;
 }
 
@@ -193,10 +186,7 @@ static const void *zcopy_buffer(const work *w)
         TT_STEP_ZERO_COPY | (w->run->call->in_place ? 0 : TT_STEP_ZERO_COPY_OUT_OF_PLACE);
     bool long_enough =
         w->bytes >= w->host->min_zcopy || (w->run->zcopy_pieces && w->bytes > TT_INLINE_BYTES);
-    /* A staged round cannot end before its zero-copy sends do, so they need an iteration to spare.
-     */
-    bool lasts = !w->run->staging || (w->spanning && w->step->lag < w->run->plan->max_lag);
-    if (!long_enough || !(w->step->flags & allowed) || !lasts)
+    if (!long_enough || !(w->step->flags & allowed))
         return NULL;
     tt_operand first = w->sources[0];
     if (w->source_count == 1 && first.space <= TT_OUT)
@@ -221,13 +211,12 @@ static void *open_message(const work *w, tt_operand destination)
 {
     if (is_remote(w, destination)) {
         w->run->is_zcopy |= w->zcopy != NULL;
-        return tt_remote_begin(remote_lane_of(w, destination), w->bytes, w->zcopy, w->round,
-                               w->run->rounds);
+        return tt_remote_begin(remote_lane_of(w, destination), w->bytes, w->zcopy,
+                               w->run->rounds == 1);
     }
     tt_sender *lane = sender_of(w, destination);
     tt_zcopy zcopy = {w->zcopy};
-    if (!w->zcopy || (w->spanning && w->run->staging) ||
-        !can_address(w, reader_of(destination), &zcopy.place))
+    if (!w->zcopy || !can_address(w, reader_of(destination), &zcopy.place))
         return tt_sender_begin(lane, w->bytes);
     tt_sender_begin_zcopy(lane, &zcopy);
     w->run->is_zcopy = true;

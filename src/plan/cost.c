@@ -40,6 +40,7 @@ typedef struct {
     uint64_t rounds;
     uint64_t wire_bytes;
     unsigned widening;
+    uint32_t channels; /* 0 unless rounds run side by side */
     bool stalls;
 } estimate;
 
@@ -101,18 +102,34 @@ static uint64_t idle_time(const tt_load *load, const estimate *e)
         path, times(load->trailing_copies * (e->block_bytes / e->rounds), e->costs->local_ps_byte));
 }
 
+/* A rank uses one NIC, however many its machine has. */
+static uint64_t wire_time(const tt_load *load, const estimate *e)
+{
+    const tt_traffic *traffic = &load->traffic[TT_INTER_NODE];
+    const tt_network_costs *network = &e->costs->network;
+    uint64_t own = times(e->block_bytes, TT_MAX(blocks_in(traffic->sent, e->widening),
+                                                blocks_in(traffic->received, e->widening)));
+    uint64_t share = e->wire_bytes / TT_MAX(network->nics, 1);
+    return times(TT_MAX(share, TT_MIN(own, e->wire_bytes)), network->wire_ps_byte);
+}
+
 static uint64_t predict_rank(const tt_load *load, const estimate *e)
 {
     const link *inter = &e->links[TT_INTER_NODE];
     uint64_t intra_work = plus(traffic_time(load, TT_INTRA_NODE, e), local_time(load, e));
     uint64_t inter_work = traffic_time(load, TT_INTER_NODE, e);
-    uint64_t wire = times(e->wire_bytes, e->costs->network.wire_ps_byte);
+    uint64_t wire = wire_time(load, e);
 
     /* One round alone: every remote hop on its path transmits a whole message. */
     uint64_t crossings = times(inter->hops * mean_message(&load->traffic[TT_INTER_NODE], e),
                                e->costs->network.wire_ps_byte);
     uint64_t network = TT_MAX(TT_MAX(inter_work, wire) / e->rounds, crossings);
     uint64_t alone = plus(plus(intra_work / e->rounds, network), idle_time(load, e));
+    /* A GPU's channels overlap its own work, its proxy's and the wire's. */
+    if (e->channels) {
+        uint64_t busiest = TT_MAX(TT_MAX(intra_work, inter_work), wire) / e->rounds;
+        return plus(alone, times(TT_MAX(busiest, alone / e->channels), e->rounds - 1));
+    }
     if (e->stalls)
         return times(alone, e->rounds);
 
@@ -146,13 +163,15 @@ uint64_t tt_cost_predict(const tt_profile *profile, const tt_link_costs *costs, 
         .links = {{shape->hops - shape->remote_hops, (uint64_t)costs->hop_ns * PS_PER_NS,
                    (uint64_t)costs->message_ns * PS_PER_NS, costs->send_ps_byte,
                    costs->receive_ps_byte},
-                  {shape->remote_hops, (uint64_t)network->hop_ns * PS_PER_NS,
+                  {shape->remote_hops, ((uint64_t)network->hop_ns + costs->proxy_ns) * PS_PER_NS,
                    (uint64_t)network->message_ns * PS_PER_NS, network->send_ps_byte,
                    network->receive_ps_byte}},
         .block_bytes = block_bytes_of(shape, bytes),
         .wire_bytes = tt_cost_wire_bytes(profile, bytes, widening),
         .widening = widening,
     };
+    if (costs->channels)
+        e.channels = tt_link_channels(costs->channels, costs->proxy_slots, shape->remote_width);
     uint64_t chunk = costs->message_bytes / shape->max_span / (shape->partials ? widening : 1);
     e.rounds = TT_MAX(1, TT_DIVIDE_UP(e.block_bytes, chunk));
 

@@ -413,6 +413,7 @@ static void write_plan(tt_builder *builder)
 const tt_algorithm_info tt_algorithm_node_tree = {
     .keeps_order = true,
     .node_aware = true,
+    .joins_steps = true,
     .write = {[TT_ALLREDUCE] = write_plan,
               [TT_REDUCE] = write_plan,
               [TT_REDUCE_SCATTER] = write_plan,

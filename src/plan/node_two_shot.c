@@ -334,6 +334,7 @@ static void broadcast(tt_builder *builder)
 const tt_algorithm_info tt_algorithm_node_two_shot = {
     .keeps_order = true,
     .node_aware = true,
+    .joins_steps = true,
     .write = {[TT_ALLREDUCE] = allreduce,
               [TT_REDUCE] = reduce,
               [TT_REDUCE_SCATTER] = reduce_scatter,

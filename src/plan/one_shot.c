@@ -111,6 +111,7 @@ const tt_algorithm_info tt_algorithm_one_shot = {
     .keeps_order = true,
     .scratch_free = true,
     .direct_phases = 1,
+    .joins_steps = true,
     .write = {[TT_ALLREDUCE] = allreduce,
               [TT_REDUCE] = reduce,
               [TT_REDUCE_SCATTER] = reduce_scatter,

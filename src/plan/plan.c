@@ -56,6 +56,7 @@ static tutti_status write_plan(const tt_plan_key *key, const tt_placement *place
     *built = builder.plan;
     built->scratch_free = tt_algorithms[key->algorithm]->scratch_free;
     built->direct_phases = tt_algorithms[key->algorithm]->direct_phases;
+    built->joins_steps = tt_algorithms[key->algorithm]->joins_steps;
     *plan = built;
     return TUTTI_OK;
 }

@@ -41,6 +41,9 @@ typedef struct {
     uint32_t max_lag;
     uint32_t hops;        /* no data passes through more messages; the same on all ranks */
     uint32_t remote_hops; /* about how many of them are between machines; likewise */
+    /* About the most messages between machines in one step; likewise. Only a planner with
+     * `proxy_slots` sets it. */
+    uint32_t remote_width;
     bool split;
     bool partials; /* some rank sends TT_PARTIAL messages; the same on all ranks */
     /* Properties of the algorithm, for executors. */
@@ -48,6 +51,9 @@ typedef struct {
     /* The number of phases in which ranks send straight to each other, as in plan/direct.h: 1 for
      * one-shot and 2 for two-shot. 0 if data is forwarded in any other way. */
     uint8_t direct_phases;
+    /* Adjacent steps that each only send, or each only receive, may wait together if their peers
+     * differ. That cannot deadlock. */
+    bool joins_steps;
 } tt_plan;
 
 struct tt_builder;
@@ -55,8 +61,9 @@ struct tt_builder;
 typedef struct {
     bool keeps_order;  /* reductions follow the canonical tree, unless the key has `any_order` */
     bool node_aware;   /* it uses the placement; on one machine it equals another algorithm */
-    bool scratch_free; /* this and the next are copied to tt_plan */
+    bool scratch_free; /* this and the next two are copied to tt_plan */
     uint8_t direct_phases;
+    bool joins_steps;
     void (*write[TT_KIND_COUNT])(struct tt_builder *builder); /* NULL for a kind without a plan */
 } tt_algorithm_info;
 

@@ -183,12 +183,19 @@ static const char *obstacle_of(const tt_planner *planner, const tt_call *call,
     return NULL;
 }
 
+static tutti_status profile_of(tt_planner *planner, const tt_call *call, tt_algorithm algorithm,
+                               tt_profile **profile)
+{
+    *profile = &(*table_for(planner, call))->profiles[algorithm];
+    return (*profile)->shape.blocks ? TUTTI_OK
+                                    : tt_profile_read(key_for(planner, call, algorithm), *profile);
+}
+
 static tutti_status predict(tt_planner *planner, const tt_call *call, tt_algorithm algorithm,
                             const tt_link_costs *costs, uint64_t bytes, tt_candidate *candidate)
 {
-    tt_profile *profile = &(*table_for(planner, call))->profiles[algorithm];
-    if (profile->shape.blocks == 0)
-        TT_TRY(tt_profile_read(key_for(planner, call, algorithm), profile));
+    tt_profile *profile;
+    TT_TRY(profile_of(planner, call, algorithm, &profile));
     unsigned widening = 1U << classify(call).widening_log2;
     candidate->picoseconds = tt_cost_predict(profile, costs, bytes, widening);
     candidate->predicted = candidate->picoseconds != UINT64_MAX;
@@ -301,8 +308,13 @@ plan_first_call(tt_planner *planner, const tt_call *call, const tt_plan **plan)
     if (!*by_root)
         return TT_FAIL_SYSTEM("cannot allocate a list of plans");
     tt_plan **kept = &(*by_root)[root_of(call)];
+    tt_profile *profile = NULL;
+    if (planner->costs.proxy_slots)
+        TT_TRY(profile_of(planner, call, *choice, &profile));
     if (!*kept)
         TT_TRY(build_plan(&planner->costs, key_for(planner, call, *choice), kept));
+    if (profile)
+        (*kept)->remote_width = profile->shape.remote_width;
     *plan = *kept;
     return TUTTI_OK;
 }

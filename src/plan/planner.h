@@ -11,7 +11,8 @@ typedef struct {
     uint32_t message_ns;
     uint32_t send_ps_byte;
     uint32_t receive_ps_byte;
-    uint32_t wire_ps_byte; /* each way, shared by all ranks of a machine */
+    uint32_t wire_ps_byte; /* of one NIC, each way */
+    uint32_t nics;         /* of a machine, over which its ranks spread; 0 counts as 1 */
 } tt_network_costs;
 
 /* The cost model's constants. All ranks must use the same, or they would choose differently. */
@@ -27,7 +28,18 @@ typedef struct {
     tt_topology topology; /* zeroed for one machine; its table outlives the planner */
     tt_network_costs network;
     uint32_t queueing_ns; /* added to each hop within a machine that is on the critical path */
+    /* For GPUs on several machines; otherwise zeros. */
+    uint32_t proxy_ns;    /* added to each hop between machines */
+    uint32_t channels;    /* the most rounds that run at once */
+    uint32_t proxy_slots; /* for the messages between machines that those rounds wait with */
 } tt_link_costs;
+
+/* The rounds that run at once, in a plan of this `remote_width`. */
+static inline uint32_t tt_link_channels(uint32_t channels, uint32_t proxy_slots,
+                                        uint32_t remote_width)
+{
+    return TT_MAX(TT_MIN(channels, proxy_slots / TT_MAX(remote_width, 1)), 1);
+}
 
 typedef struct tt_planner tt_planner;
 
@@ -45,7 +57,7 @@ typedef struct {
     const char *obstacle; /* why the automatic choice excludes it, or NULL */
     bool predicted;       /* the fields below are valid */
     uint64_t picoseconds;
-    uint64_t wire_bytes; /* through the busiest machine's NIC, in its busier direction */
+    uint64_t wire_bytes; /* through the busiest machine's NICs, in its busier direction */
     uint32_t hops;
     uint32_t remote_peers;
 } tt_candidate;

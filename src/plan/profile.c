@@ -81,6 +81,20 @@ static uint32_t count_remote_peers(const sampler *s, const tt_plan *plan)
     return peers;
 }
 
+static uint32_t remote_width_of(const tt_plan *plan)
+{
+    uint32_t widest = 0;
+    for (const tt_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        const tt_operand *operands = tt_plan_sources(plan, step);
+        uint32_t width = 0;
+        for (uint32_t i = 0; i < step->source_count + step->destination_count; i++)
+            width +=
+                operands[i].space == TT_PEER && locality_of(plan, operands[i]) == TT_INTER_NODE;
+        widest = TT_MAX(widest, width);
+    }
+    return widest;
+}
+
 static uint64_t size_of(tt_volume volume)
 {
     return volume.narrow + volume.wide;
@@ -104,6 +118,8 @@ static tutti_status read_rank(sampler *s, int rank, tt_load *load)
         *kept = *load;
     uint32_t remote_peers = count_remote_peers(s, plan);
     profile->remote_peers = TT_MAX(profile->remote_peers, remote_peers);
+    plan->remote_width = remote_width_of(plan);
+    plan->remote_width = TT_MAX(plan->remote_width, profile->shape.remote_width);
     profile->shape = *plan;
     profile->shape.steps = NULL;
     profile->shape.operands = NULL;

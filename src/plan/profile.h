@@ -41,7 +41,7 @@ typedef struct {
 typedef struct {
     tt_plan shape; /* without its steps and operands */
     tt_load loads[TT_PROFILE_LOADS];
-    tt_volume wire;        /* through the busiest machine's NIC, in its busier direction */
+    tt_volume wire;        /* through the busiest machine's NICs, in its busier direction */
     uint32_t remote_peers; /* the most that one rank has on other machines */
 } tt_profile;
 

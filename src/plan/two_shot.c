@@ -80,5 +80,6 @@ const tt_algorithm_info tt_algorithm_two_shot = {
     .keeps_order = true,
     .scratch_free = true,
     .direct_phases = 2,
+    .joins_steps = true,
     .write = {[TT_ALLREDUCE] = allreduce, [TT_REDUCE] = reduce, [TT_BROADCAST] = broadcast},
 };

@@ -68,7 +68,7 @@ typedef struct {
 
 typedef enum { TT_STATS_JOINING, TT_STATS_READY, TT_STATS_FAILED } tt_stats_phase;
 
-enum { TT_ON_HOST, TT_BY_PROXY, TT_BY_KERNELS, TT_EXECUTORS };
+enum { TT_ON_HOST, TT_BY_KERNELS, TT_EXECUTORS };
 
 #define TT_HOST_CHANNELS 2
 
@@ -159,8 +159,7 @@ typedef struct {
 
 static inline tt_op_counters *tt_stats_counters_of(tt_stats *stats, const tt_call *call)
 {
-    return &stats->operations[call->stream == TUTTI_HOST ? TT_ON_HOST : TT_BY_PROXY]
-                             [call->signature.kind];
+    return &stats->operations[TT_ON_HOST][call->signature.kind];
 }
 
 TT_ALWAYS_INLINE tt_call_timer tt_stats_begin(tt_stats *stats, const tt_call *call)

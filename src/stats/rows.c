@@ -74,11 +74,10 @@ static void visit_host(const tt_stats *stats, const visitor *to)
 
 static void visit_gpu(const tt_stats *stats, const tt_totals *kernels, const visitor *to)
 {
-    for (int kind = 0; kind < TT_KIND_COUNT; kind++) {
-        tt_total total = plus(kernels->operations[kind], &stats->operations[TT_BY_PROXY][kind].sum);
+    for (int kind = 0; kind < TT_KIND_COUNT; kind++)
         add_row(to, "operation", tt_kind_name(kind), -1,
-                plus(total, &stats->operations[TT_BY_KERNELS][kind].sum), IN_NANOSECONDS);
-    }
+                plus(kernels->operations[kind], &stats->operations[TT_BY_KERNELS][kind].sum),
+                IN_NANOSECONDS);
     for (int via = 0; via < TT_VIA_COUNT; via++)
         add_traffic(to, via, kernels->sent[via], kernels->received[via]);
     for (int rank = 0; rank < stats->size; rank++)

@@ -303,9 +303,9 @@ void tt_remote_flush(tt_remote *remote)
     pthread_mutex_unlock(&remote->lock);
 }
 
-const char *tt_remote_name(const tt_remote *remote)
+tt_via tt_remote_via(const tt_remote *remote)
 {
-    return remote->ops->name;
+    return remote->ops == &tt_network_tcp ? TT_VIA_TCP : TT_VIA_FABRIC;
 }
 
 tt_network_costs tt_remote_costs(const tt_remote *remote)

@@ -7,6 +7,7 @@
 #ifndef TT_TRANSPORT_REMOTE_H
 #define TT_TRANSPORT_REMOTE_H
 
+#include "stats/totals.h"
 #include "transport/network.h"
 
 typedef struct tt_remote_lane tt_remote_lane; /* one kind of lane to one peer, in both directions */
@@ -17,7 +18,7 @@ tutti_status tt_remote_open(const tt_team *team, const tt_settings *settings, co
 void tt_remote_close(tt_remote *remote);
 
 tt_network_costs tt_remote_costs(const tt_remote *remote);
-const char *tt_remote_name(const tt_remote *remote); /* as in tt_network_ops */
+tt_via tt_remote_via(const tt_remote *remote);
 
 /* See tt_transport_flush. */
 void tt_remote_flush(tt_remote *remote);
@@ -66,13 +67,11 @@ void tt_remote_consume(tt_remote_lane *lane);
 bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes);
 
 /* After tt_remote_has_room: starts a message, and returns where to write it. Returns NULL if
- * `zcopy` is given, which is then sent in place. */
-void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *zcopy, uint64_t round,
-                      uint64_t rounds);
+ * `zcopy` is given, which is then sent in place. `whole` is as in tt_send_request. */
+void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *zcopy, bool whole);
 void tt_remote_post(tt_remote_lane *lane, uint64_t tag, uint32_t fusion_key);
 
-/* Whether the zero-copy sends of this round and of earlier ones have finished. */
-bool tt_remote_zcopy_is_done(tt_remote_lane *lane, uint64_t round);
+bool tt_remote_zcopy_is_done(tt_remote_lane *lane);
 
 /* A peer to which sends of this kind are pending, or -1. Only `peer` counts, unless it is
  * TT_EVERY_RANK. */

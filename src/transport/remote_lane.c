@@ -103,17 +103,15 @@ bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes)
     return entry->slot != NULL;
 }
 
-void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *zcopy, uint64_t round,
-                      uint64_t rounds)
+void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *zcopy, bool whole)
 {
     tt_send_entry *entry = next_send(lane);
     if (zcopy)
         tt_slot_release(&lane->pair->remote->pool, &entry->slot);
-    entry->round = round;
     void *place = zcopy ? NULL : tt_slot_data(entry->slot);
     entry->request = request_for(lane, bytes, zcopy ? zcopy : place);
     entry->request.is_zcopy = zcopy != NULL;
-    entry->request.whole = rounds == 1;
+    entry->request.whole = whole;
     return place;
 }
 
@@ -162,16 +160,10 @@ void tt_remote_finish(tt_remote *remote, tt_send_request *request)
     tt_slot_release(&remote->pool, &((tt_send_entry *)request)->slot);
 }
 
-bool tt_remote_zcopy_is_done(tt_remote_lane *lane, uint64_t round)
+bool tt_remote_zcopy_is_done(tt_remote_lane *lane)
 {
-    for (int i = 0; lane->zcopy_sends > 0 && i < TT_REMOTE_WINDOW; i++) {
-        const tt_send_entry *entry = &lane->sends[i];
-        if (!entry->request.finished && entry->request.is_zcopy && entry->round <= round) {
-            lane->pair->needed = true;
-            return false;
-        }
-    }
-    return true;
+    lane->pair->needed |= lane->zcopy_sends > 0;
+    return lane->zcopy_sends == 0;
 }
 
 int tt_remote_unsent(tt_remote *remote, tt_lane_kind kind, int peer)

@@ -14,7 +14,6 @@
 typedef struct {
     tt_send_request request; /* first, so that a request can be cast to its entry */
     tt_slot *slot;
-    uint64_t round;
 } tt_send_entry;
 
 typedef enum { TT_ABSENT, TT_ARRIVING, TT_ARRIVED } tt_receive_state;

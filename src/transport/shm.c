@@ -51,14 +51,6 @@ size_t tt_transport_message_bytes(int machines, int fullest)
     return machines > 1 ? network_message(fullest) : one_machine_message(fullest);
 }
 
-static size_t message_bytes_of(const tt_team *team)
-{
-    int fullest = 1;
-    for (int rank = 0; rank < team->size; rank++)
-        fullest = TT_MAX(fullest, tt_team_local_index(team, rank) + 1);
-    return tt_transport_message_bytes(team->topology.machines, fullest);
-}
-
 static size_t long_message(int ranks, size_t message_bytes)
 {
     return ranks == 2 ? TT_MAX(message_bytes, LONG_MESSAGE_OF_A_PAIR) : message_bytes;
@@ -153,7 +145,8 @@ static void open_lanes(tt_shm_lanes *lanes, const tt_team *team, tt_lane_kind ki
 tutti_status tt_shm_lanes_open(tt_shm_lanes *lanes, const tt_team *team)
 {
     size_t ranks = (size_t)team->size;
-    *lanes = (tt_shm_lanes){.message_bytes = message_bytes_of(team)};
+    *lanes = (tt_shm_lanes){.message_bytes = tt_transport_message_bytes(
+                                team->topology.machines, tt_team_fullest_machine(team))};
     lanes->long_message_bytes = long_message(team->size, lanes->message_bytes);
     for (tt_lane_kind kind = 0; kind < TT_LANE_KINDS && team->local_size > 1; kind++) {
         lanes->senders[kind] = calloc(kind == TT_LANE_MULTICAST ? 1 : ranks, sizeof(tt_sender));

@@ -27,6 +27,16 @@ void tt_shm_lanes_close(tt_shm_lanes *lanes);
 void tt_shm_open_sender(const tt_shm_lanes *lanes, const tt_team *team, tt_lane_kind kind,
                         int peer);
 
+/* `peer` is ignored for multicast. */
+static inline tt_sender *tt_shm_sender(const tt_shm_lanes *lanes, const tt_team *team,
+                                       tt_lane_kind kind, int peer)
+{
+    tt_sender *sender = &lanes->senders[kind][kind == TT_LANE_MULTICAST ? 0 : peer];
+    if (TT_UNLIKELY(!sender->cells))
+        tt_shm_open_sender(lanes, team, kind, peer);
+    return sender;
+}
+
 /* A reader that has not consumed everything sent. */
 int tt_sender_slowest_reader(const tt_team *team, const tt_sender *multicast);
 

@@ -128,8 +128,7 @@ static bool is_missed_without(const sim_barrier_site *site, int64_t patience)
 
 static bool is_of_staged_kernel(const sim_barrier_site *site)
 {
-    return strcmp(basename(site->path), "direct.h") != 0 &&
-           strcmp(basename(site->path), "courier.h") != 0;
+    return strcmp(basename(site->path), "direct.h") != 0;
 }
 
 static bool is_exempt(const sim_barrier_site *site)

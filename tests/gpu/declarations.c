@@ -61,7 +61,6 @@ static void check(int holds, const char *name, const char *problem)
           #ours "." #our_field, "has another offset or size than " #their_field)
 #define CHECK_OPERATION(ours, theirs)                                                              \
     CHECK_FIELD(tt_cuda_memory_operation, ours, CUstreamBatchMemOpParams, theirs)
-#define CHECK_COPY(ours, theirs) CHECK_FIELD(tt_cuda_row_copy, ours, CUDA_MEMCPY2D, theirs)
 
 static void check_layouts(void)
 {
@@ -73,14 +72,8 @@ static void check_layouts(void)
     CHECK_OPERATION(address, writeValue.address);
     CHECK_OPERATION(value, writeValue.value64);
     CHECK_OPERATION(flags, writeValue.flags);
-    CHECK_COPY(from.memory, srcMemoryType);
-    CHECK_COPY(from.address, srcDevice);
-    CHECK_COPY(from.pitch, srcPitch);
-    CHECK_COPY(to.memory, dstMemoryType);
-    CHECK_COPY(to.address, dstDevice);
-    CHECK_COPY(to.pitch, dstPitch);
-    CHECK_COPY(row_bytes, WidthInBytes);
-    CHECK_COPY(rows, Height);
+    CHECK_FIELD(tt_cuda_host_node, function, CUDA_HOST_NODE_PARAMS, fn);
+    CHECK_FIELD(tt_cuda_host_node, argument, CUDA_HOST_NODE_PARAMS, userData);
     CHECK_FIELD(tt_cuda_resource, sms, CUdevResource, sm.smCount);
     CHECK_FIELD(tt_cuda_launch_attribute, id, CUlaunchAttribute, id);
     CHECK_FIELD(tt_cuda_launch_attribute, value, CUlaunchAttribute, value.memSyncDomain);

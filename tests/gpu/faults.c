@@ -73,9 +73,7 @@ static void short_receive(gpu_rank *self)
     }
     gpu_barrier(self);
     expect_usable_after_abort(self);
-    /* A proxy leaves the output of a failed call undefined, so only what lies beyond is known. */
-    size_t first = self->rank == 1 && gpu_is_proxied(self->place) ? COUNT - 1 : 0;
-    gpu_expect_ints(self, values + first, COUNT - first, self->rank);
+    gpu_expect_ints(self, values, COUNT, self->rank);
 }
 
 static void uneven_parts_disagree(gpu_rank *self)

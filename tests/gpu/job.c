@@ -433,7 +433,7 @@ void gpu_run(const placement *place, gpu_body *body)
     set_variable("TESTS_GPU_ALLOCATION_WAITS", place->allocation_waits ? "1" : NULL);
     set_variable("TUTTI_LOG", place->logs ? NULL : "off");
     /* Threads whose kernels wait for each other need a hardware queue each. */
-    bool needs_queues = (place->path || proxied) && !place->default_queues;
+    bool needs_queues = place->path || proxied;
     set_variable("CUDA_DEVICE_MAX_CONNECTIONS", place->one_queue ? "1"
                                                 : needs_queues   ? "32"
                                                                  : NULL);

@@ -50,7 +50,6 @@ typedef struct {
     bool counts_traffic;   /* see simulator/traffic.h */
     bool allocation_waits; /* for the kernels of the process's other simulated GPUs */
     bool one_queue;        /* all of a process's streams share a hardware queue */
-    bool default_queues;   /* as many as CUDA gives unasked, where there would be 32 */
     uint64_t host_ranks;   /* bit r: process r has host memory, and never loads the driver */
     bool hides_gpus;       /* from those processes */
     uint64_t killed_ranks; /* as in rank_options */

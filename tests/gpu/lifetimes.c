@@ -371,31 +371,6 @@ static void heartbeat_outlasts_a_free(gpu_rank *self)
     gpu_expect_ints(self, values + COUNT, ZERO_COPY_COUNT - COUNT, 2);
 }
 
-/* The gate stands for another thread's proxied call, which waits for this one in the same hardware
- * queue as the new communicator's own stream. */
-static void first_call_behind_a_waiting_stream(gpu_rank *self)
-{
-    free_memory_at_rest(self);
-    int32_t *values = gpu_ints(self, COUNT, 1);
-    tutti_comm *comm;
-    CHECK_OK(tutti_split(self->comm, 0, 0, &comm, NULL));
-    gpu_gate gate = gpu_gate_close(self->stream);
-    CHECK_OK(sum(comm, values, COUNT, self->stream));
-    gpu_gate_open(gate);
-    gpu_expect_ints(self, values, COUNT, self->size);
-    CHECK_OK(tutti_destroy(comm));
-}
-
-/* The first four would take all copy queues, and wait there for the others' inputs. */
-static void more_threads_than_copy_queues(gpu_rank *self)
-{
-    int32_t *values = gpu_ints(self, COUNT, 1);
-    gpu_barrier(self);
-    sleep_microseconds(self->rank * 30000L);
-    CHECK_OK(sum(self->comm, values, COUNT, self->stream));
-    gpu_expect_ints(self, values, COUNT, self->size);
-}
-
 int main(void)
 {
     const placement waiting[] = {
@@ -419,10 +394,5 @@ int main(void)
     gpu_run(&(placement){"a locked driver", 2, 1, .path = "staged", .transport = "shm",
                          .memory = REGISTERED, .peer_timeout = PEER_TIMEOUT_SECONDS},
             heartbeat_outlasts_a_free);
-    gpu_run(&(placement){"proxy: one hardware queue", 2, 1, .path = "proxy", .one_queue = true},
-            first_call_behind_a_waiting_stream);
-    gpu_run(&(placement){"proxy: 8 threads", 1, 8, .path = "proxy", .arena_bytes = MIB,
-                         .default_queues = true},
-            more_threads_than_copy_queues);
     return 0;
 }

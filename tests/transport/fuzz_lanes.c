@@ -45,7 +45,7 @@ static void execute(tt_remote_lane *lane, char *place)
             abort();
         if (!tt_remote_has_room(lane, 0))
             continue;
-        tt_remote_begin(lane, 0, NULL, 0, 1);
+        tt_remote_begin(lane, 0, NULL, true);
         tt_remote_post(lane, 0, 0);
     }
 }

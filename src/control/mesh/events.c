@@ -1,8 +1,12 @@
-/* Events that every rank must learn of: the fault, departures, marks and votes. A rank floods each
- * when it first receives it, in that order, so that nobody learns of an event before its causes. */
+/* Events that every rank must learn of: the fault, first GPU collectives, departures, marks and
+ * votes. A rank floods each when it first receives it, in that order, so that nobody learns of an
+ * event before its causes. */
 #include "control/mesh/state.h"
 #include "control/votes.h"
 #include "control/waiter.h"
+
+/* All ranks make their first GPU collective at once, so larger jobs batch those events. */
+#define MAX_UNBATCHED_RANKS 64
 
 static void send_to_all(tt_mesh *mesh, const tt_mesh_message *message, int except, bool urgent)
 {
@@ -29,6 +33,30 @@ void tt_events_flood(tt_mesh *mesh, const tt_mesh_message *message, int except, 
 {
     tt_events_send_fault(mesh);
     send_to_all(mesh, message, except, urgent);
+}
+
+void tt_events_on_first_on_gpu(tt_mesh *mesh, const tt_mesh_message *message, int from)
+{
+    const tt_team *team = mesh->team;
+    if (mesh->peers[message->rank].uses_gpu)
+        return;
+    mesh->peers[message->rank].uses_gpu = true;
+    tt_mirror_first_on_gpu(team, message->rank, message->first_on_gpu);
+    tt_events_flood(mesh, message, from, team->size <= MAX_UNBATCHED_RANKS);
+    tt_wake(team, team->rank);
+}
+
+void tt_team_publish_first_on_gpu(const tt_team *team, uint64_t number)
+{
+    if (number == TT_NEVER_ON_GPU) {
+        tt_mirror_first_on_gpu(team, team->rank, number);
+        return;
+    }
+    tt_loop_lock(&tt_control_loop);
+    tt_events_on_first_on_gpu(
+        team->mesh, &(tt_mesh_message){TT_MESH_FIRST_ON_GPU, team->rank, .first_on_gpu = number},
+        -1);
+    tt_loop_unlock(&tt_control_loop);
 }
 
 static void hang_up_on(tt_mesh *mesh, int rank)
@@ -157,6 +185,12 @@ void tt_mesh_send_votes(tt_mesh *mesh)
 static void resend_events(const tt_mesh *mesh, tt_conn *conn, tt_mesh_message *message)
 {
     const tt_team *team = mesh->team;
+    message->type = TT_MESH_FIRST_ON_GPU;
+    for (message->rank = 0; message->rank < team->size; message->rank++) {
+        message->first_on_gpu = tt_team_first_on_gpu(team, message->rank);
+        if (mesh->peers[message->rank].uses_gpu)
+            tt_conn_send(conn, message);
+    }
     for (int pass = 0; pass < 4; pass++) {
         for (message->rank = 0; message->rank < team->size; message->rank++) {
             const tt_mesh_peer *peer = &mesh->peers[message->rank];

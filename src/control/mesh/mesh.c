@@ -59,6 +59,9 @@ static void on_message(tt_mesh *self, tt_conn *conn, const tt_mesh_message *mess
     case TT_MESH_VOTE:
         tt_events_on_vote(self, message, conn->rank);
         break;
+    case TT_MESH_FIRST_ON_GPU:
+        tt_events_on_first_on_gpu(self, message, conn->rank);
+        break;
     default:
         break;
     }

@@ -104,6 +104,9 @@ void tt_mesh_message_code(tt_codec *codec, void *any)
         TT_CODE(codec, message->vote);
         tt_code_require(codec, is_call(&message->vote.last));
         break;
+    case TT_MESH_FIRST_ON_GPU:
+        TT_CODE(codec, message->first_on_gpu);
+        break;
     default:
         tt_code_require(codec, false);
     }

@@ -13,7 +13,8 @@ typedef enum {
     TT_MESH_LEVEL,
     TT_MESH_DEPARTURE,
     TT_MESH_MARKS,
-    TT_MESH_VOTE
+    TT_MESH_VOTE,
+    TT_MESH_FIRST_ON_GPU
 } tt_mesh_message_type;
 
 /* What a monitor reads of a rank's state. */
@@ -21,6 +22,7 @@ typedef struct {
     uint64_t serial;   /* counts the rank's status messages */
     uint64_t exchange; /* the last status exchange that it has answered */
     uint64_t completed;
+    uint64_t first_on_gpu;
     int32_t root_cause;
     uint32_t is_answer; /* in that exchange, and so for all ranks */
     tt_stall stalls[TT_STALL_SOURCES];
@@ -50,6 +52,7 @@ typedef struct {
             unsigned char bytes[TT_ADDRESS_BYTES];
         } address;
         uint8_t level;
+        uint64_t first_on_gpu;
         tt_departure_notice departure;
         uint8_t marks; /* tt_mark */
         struct {

@@ -35,6 +35,7 @@ typedef struct {
     /* What this rank has flooded about it. The segment may be ahead. */
     uint8_t state; /* tt_peer_state */
     uint8_t marks; /* tt_mark */
+    bool uses_gpu;
     uint64_t vote;
 
     _Atomic bool wants_address; /* relaxed: tt_mesh_wake follows */
@@ -108,6 +109,7 @@ void tt_events_catch_up(tt_mesh *mesh, tt_conn *conn);
 /* Each records an event, and floods it if it is new. `from` is -1 for this rank's own. */
 void tt_events_on_departure(tt_mesh *mesh, const tt_mesh_message *message, int from);
 void tt_events_on_marks(tt_mesh *mesh, int rank, unsigned marks, int from);
+void tt_events_on_first_on_gpu(tt_mesh *mesh, const tt_mesh_message *message, int from);
 void tt_events_on_vote(tt_mesh *mesh, const tt_mesh_message *message, int from);
 
 /* status.c */
@@ -115,6 +117,7 @@ void tt_status_of_self(tt_mesh *mesh, bool whole_history, tt_mesh_message *messa
 void tt_status_on_message(tt_mesh *mesh, const tt_mesh_message *message, int from);
 void tt_status_tick(tt_mesh *mesh, unsigned tasks, int64_t elapsed);
 /* Records the last call that a remote rank will ever start. */
+void tt_mirror_first_on_gpu(const tt_team *team, int rank, uint64_t number);
 void tt_mirror_last_call(const tt_team *team, int rank, const tt_signature *last);
 
 /* query.c */

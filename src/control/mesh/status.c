@@ -67,6 +67,13 @@ static void add_descriptions(const tt_rank_state *state, tt_rank_status *status)
     }
 }
 
+/* After the history, so that it covers those calls. */
+static void complete_status(const tt_team *team, tt_rank_status *status)
+{
+    add_descriptions(team->own, status);
+    status->first_on_gpu = tt_team_first_on_gpu(team, team->rank);
+}
+
 void tt_status_of_self(tt_mesh *mesh, bool whole_history, tt_mesh_message *message)
 {
     const tt_rank_state *state = mesh->team->own;
@@ -74,7 +81,7 @@ void tt_status_of_self(tt_mesh *mesh, bool whole_history, tt_mesh_message *messa
     describe_self(mesh, message);
     tt_history_excerpt(&state->collectives, 0, most, &message->status.collectives);
     tt_history_excerpt(&state->transfers, 0, most, &message->status.transfers);
-    add_descriptions(state, &message->status);
+    complete_status(mesh->team, &message->status);
 }
 
 static void send_to_neighbours(tt_mesh *mesh, const tt_mesh_message *message, int from)
@@ -98,7 +105,7 @@ static void answer_exchange(tt_mesh *mesh)
     status->is_answer = true;
     tt_history_excerpt(&state->collectives, mesh->sent_collectives, most, &status->collectives);
     tt_history_excerpt(&state->transfers, mesh->sent_transfers, most, &status->transfers);
-    add_descriptions(state, status);
+    complete_status(mesh->team, status);
     mesh->sent_collectives = TT_MAX(status->collectives.newest, 2) - 2;
     mesh->sent_transfers = TT_MAX(status->transfers.newest, 2) - 2;
     send_to_neighbours(mesh, &message, -1);
@@ -131,9 +138,17 @@ static bool is_whole_history(const tt_rank_status *status)
            TT_MAX(status->collectives.count, status->transfers.count) > CALLS_IN_A_STATUS;
 }
 
+/* Relaxed: see tt_team_first_on_gpu. It is set once, so it needs no lock. */
+void tt_mirror_first_on_gpu(const tt_team *team, int rank, uint64_t number)
+{
+    if (number != 0)
+        atomic_store_explicit(&team->entries[rank].first_on_gpu, number, memory_order_relaxed);
+}
+
 static void mirror(const tt_team *team, int rank, const tt_rank_status *status)
 {
     tt_rank_state *state = &team->states[rank];
+    tt_mirror_first_on_gpu(team, rank, status->first_on_gpu);
     if (!lock_mirror(state, is_whole_history(status) ? MIRROR_TIMEOUT : 0))
         return;
     for (uint64_t i = 0; i < status->description_count; i++)

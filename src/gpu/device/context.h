@@ -11,7 +11,6 @@ typedef enum {
     TT_KERNEL_STAGED,
     TT_KERNEL_UPLOAD,
     TT_KERNEL_FINISH,
-    TT_KERNEL_COURIER,
     TT_KERNEL_COUNT
 } tt_kernel;
 

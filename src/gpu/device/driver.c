@@ -13,7 +13,6 @@
 #define OLDEST_MAJOR 8
 #define HOPPER_MAJOR 9
 #define OVERLAPPING_DRIVER 12030
-#define MAX_EMBEDDED_COPY 1024
 
 tt_cuda_driver tt_cuda;
 
@@ -104,11 +103,17 @@ void tt_cuda_leave(tt_cuda_scope *scope)
         tt_cuda.cuCtxPopCurrent_v2(&left);
 }
 
+/* 0 if the driver does not know it. */
+static int optional_attribute(int attribute, int device)
+{
+    int value;
+    return tt_cuda.cuDeviceGetAttribute(&value, attribute, device) == 0 ? value : 0;
+}
+
 tutti_status tt_cuda_describe_device(tt_cuda_device *device)
 {
     int major = 0;
     int driver = 0;
-    int reads_pageable = 0;
     const char *doing = "describe the GPU";
     TT_TRY(tt_cuda_check(tt_cuda.cuCtxGetDevice(&device->index), doing));
     TT_TRY(tt_cuda_check(tt_cuda.cuDeviceGetUuid_v2(device->uuid, device->index), doing));
@@ -116,8 +121,11 @@ tutti_status tt_cuda_describe_device(tt_cuda_device *device)
         tt_cuda.cuDeviceGetAttribute(&device->sms, TT_CUDA_DEVICE_SMS, device->index), doing));
     TT_TRY(tt_cuda_check(tt_cuda.cuDeviceGetAttribute(&major, TT_CUDA_DEVICE_MAJOR, device->index),
                          doing));
-    tt_cuda.cuDeviceGetAttribute(&reads_pageable, TT_CUDA_DEVICE_READS_PAGEABLE, device->index);
-    device->reads_pageable = reads_pageable;
+    device->reads_pageable = optional_attribute(TT_CUDA_DEVICE_READS_PAGEABLE, device->index);
+    device->has_gpudirect = optional_attribute(TT_CUDA_DEVICE_GPUDIRECT, device->index);
+    device->has_dmabuf = optional_attribute(TT_CUDA_DEVICE_DMABUF, device->index);
+    device->needs_flush =
+        optional_attribute(TT_CUDA_DEVICE_RDMA_ORDERING, device->index) < TT_CUDA_ORDERED_FOR_OWNER;
     tt_cuda.cuDriverGetVersion(&driver);
     device->is_hopper_or_later = major >= HOPPER_MAJOR;
     device->overlaps_kernels = device->is_hopper_or_later && driver >= OVERLAPPING_DRIVER;
@@ -185,40 +193,16 @@ bool tt_cuda_can_address(const void *address)
            on_device == address;
 }
 
-bool tt_cuda_copies_in_order(const void *start, size_t bytes)
-{
-    int type = 0;
-    int managed = 0;
-    void *base;
-    size_t allocated;
-    return tt_cuda.cuPointerGetAttribute(&type, TT_CUDA_POINTER_MEMORY_TYPE, start) == 0 &&
-           type == TT_CUDA_DEVICE_MEMORY &&
-           tt_cuda.cuPointerGetAttribute(&managed, TT_CUDA_POINTER_MANAGED, start) == 0 &&
-           !managed && tt_cuda.cuMemGetAddressRange_v2(&base, &allocated, start) == 0 &&
-           (uintptr_t)start - (uintptr_t)base + bytes <= allocated;
-}
-
 tutti_status tt_cuda_copy(void *to, const void *from, size_t bytes, void *stream)
 {
     return tt_cuda_check(tt_cuda.cuMemcpyAsync(to, from, bytes, stream), "copy memory");
 }
 
-/* The driver hands a short copy to the compute engine, unless it has several rows. */
-tutti_status tt_cuda_copy_on_engine(void *to, const void *from, size_t bytes, void *stream)
+tutti_status tt_cuda_export_dmabuf(void *memory, size_t bytes, int *descriptor)
 {
-    if (bytes < 2 || bytes > MAX_EMBEDDED_COPY)
-        return tt_cuda_copy(to, from, bytes, stream);
-    size_t half = bytes / 2;
-    /* An odd length takes two copies, a byte apart. */
-    for (size_t start = 0; start <= bytes % 2; start++) {
-        tt_cuda_row_copy copy = {
-            {.memory = TT_CUDA_ANY_MEMORY, .address = (const char *)from + start, .pitch = half},
-            {.memory = TT_CUDA_ANY_MEMORY, .address = (char *)to + start, .pitch = half},
-            half,
-            2};
-        TT_TRY(tt_cuda_check(tt_cuda.cuMemcpy2DAsync_v2(&copy, stream), "copy memory"));
-    }
-    return TUTTI_OK;
+    return tt_cuda_check(
+        tt_cuda.cuMemGetHandleForAddressRange(descriptor, memory, bytes, TT_CUDA_DMABUF_HANDLE, 0),
+        "export a dmabuf");
 }
 
 bool tt_cuda_is_exportable(const void *address)
@@ -267,6 +251,18 @@ tutti_status tt_cuda_retain_in_graph(void *stream, void (*release)(void *), void
                   tt_cuda.cuGraphRetainUserObject(graph, object, 1, TT_CUDA_USER_OBJECT_MOVE)) != 0)
         tt_cuda.cuUserObjectRelease(object, 1);
     return tt_cuda_check(result, "tie memory to a graph");
+}
+
+tutti_status tt_cuda_call_at_launch(void *stream, void (*function)(void *), void *argument)
+{
+    const char *doing = "add a host node to a graph";
+    int capturing;
+    void *graph;
+    void *node;
+    TT_TRY(tt_cuda_check(
+        tt_cuda.cuStreamGetCaptureInfo_v2(stream, &capturing, NULL, &graph, NULL, NULL), doing));
+    tt_cuda_host_node call = {function, argument};
+    return tt_cuda_check(tt_cuda.cuGraphAddHostNode(&node, graph, NULL, 0, &call), doing);
 }
 
 tutti_status tt_cuda_record(void *event, void *stream)

@@ -35,6 +35,9 @@ typedef struct {
     bool is_hopper_or_later;
     bool overlaps_kernels; /* it and the driver have programmatic dependent launch, in graphs too */
     bool reads_pageable;   /* its kernels can use plain host memory */
+    bool has_gpudirect;    /* a NIC's driver can pin its memory, by address or ... */
+    bool has_dmabuf;       /* ... by descriptor */
+    bool needs_flush;      /* a kernel may not see a NIC's write that is complete */
 } tt_cuda_device;
 
 /* NULL if there is none. It loads no driver that the program has not loaded. */
@@ -96,13 +99,10 @@ tutti_status tt_cuda_alloc(size_t bytes, void **memory);
 
 bool tt_cuda_can_address(const void *address);
 
-/* Whether the range lies in one allocation of plain GPU memory. Copying other memory may fail, or
- * block the caller until the stream has run. */
-bool tt_cuda_copies_in_order(const void *start, size_t bytes);
 tutti_status tt_cuda_copy(void *to, const void *from, size_t bytes, void *stream);
 
-/* From pinned to GPU memory by a copy engine, which needs no time slice on a shared GPU. */
-tutti_status tt_cuda_copy_on_engine(void *to, const void *from, size_t bytes, void *stream);
+/* A descriptor by which a NIC's driver can map these whole pages. The caller closes it. */
+tutti_status tt_cuda_export_dmabuf(void *memory, size_t bytes, int *descriptor);
 
 /* Whether other processes and peer devices could map the allocation. */
 bool tt_cuda_is_exportable(const void *address);
@@ -120,6 +120,10 @@ tutti_status tt_cuda_stream_capture(void *stream, uint64_t *capture);
 /* Calls `release` once the graph being captured, its clones and their launches are all gone; or
  * soon, if this fails. `release` runs on any thread, and must not call the driver. */
 tutti_status tt_cuda_retain_in_graph(void *stream, void (*release)(void *), void *argument);
+
+/* Has each launch of the graph being captured call `function` as it starts, beside its kernels. The
+ * function runs on any thread, and must not call the driver. */
+tutti_status tt_cuda_call_at_launch(void *stream, void (*function)(void *), void *argument);
 
 tutti_status tt_cuda_record(void *event, void *stream);
 

@@ -19,20 +19,9 @@ typedef struct {
 } tt_cuda_memory_operation;
 
 typedef struct {
-    size_t unused_origin[2];
-    int memory;
-    const void *unused_host;
-    const void *address;
-    void *unused_array;
-    size_t pitch;
-} tt_cuda_rows;
-
-typedef struct {
-    tt_cuda_rows from;
-    tt_cuda_rows to;
-    size_t row_bytes;
-    size_t rows;
-} tt_cuda_row_copy;
+    void (*function)(void *argument);
+    void *argument;
+} tt_cuda_host_node;
 
 typedef struct {
     uint32_t unused_header[24];
@@ -66,19 +55,17 @@ typedef struct {
     X(TT_CUDA_DEVICE_SMS, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                            \
     X(TT_CUDA_DEVICE_MAJOR, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)                      \
     X(TT_CUDA_DEVICE_READS_PAGEABLE, 88, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)               \
-    X(TT_CUDA_POINTER_MEMORY_TYPE, 2, CU_POINTER_ATTRIBUTE_MEMORY_TYPE)                            \
+    X(TT_CUDA_DEVICE_GPUDIRECT, 116, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)                \
+    X(TT_CUDA_DEVICE_RDMA_ORDERING, 118, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)      \
+    X(TT_CUDA_DEVICE_DMABUF, 124, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)                           \
+    X(TT_CUDA_ORDERED_FOR_OWNER, 100, CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)                    \
+    X(TT_CUDA_DMABUF_HANDLE, 1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD)                               \
     X(TT_CUDA_POINTER_ON_DEVICE, 3, CU_POINTER_ATTRIBUTE_DEVICE_POINTER)                           \
-    X(TT_CUDA_POINTER_MANAGED, 8, CU_POINTER_ATTRIBUTE_IS_MANAGED)                                 \
     X(TT_CUDA_POINTER_ORDINAL, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)                             \
     X(TT_CUDA_POINTER_EXPORTABLE, 10, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)             \
     X(TT_CUDA_RESOURCE_SMS, 1, CU_DEV_RESOURCE_TYPE_SM)                                            \
-    X(TT_CUDA_HOST_MEMORY, 1, CU_MEMORYTYPE_HOST)                                                  \
-    X(TT_CUDA_DEVICE_MEMORY, 2, CU_MEMORYTYPE_DEVICE)                                              \
-    X(TT_CUDA_ANY_MEMORY, 4, CU_MEMORYTYPE_UNIFIED)                                                \
     X(TT_CUDA_WAIT_32, 1, CU_STREAM_MEM_OP_WAIT_VALUE_32)                                          \
     X(TT_CUDA_WRITE_32, 2, CU_STREAM_MEM_OP_WRITE_VALUE_32)                                        \
-    X(TT_CUDA_WAIT_64, 4, CU_STREAM_MEM_OP_WAIT_VALUE_64)                                          \
-    X(TT_CUDA_WRITE_64, 5, CU_STREAM_MEM_OP_WRITE_VALUE_64)                                        \
     X(TT_CUDA_AT_LEAST, 0, CU_STREAM_WAIT_VALUE_GEQ)                                               \
     X(TT_CUDA_EQUAL, 1, CU_STREAM_WAIT_VALUE_EQ)                                                   \
     X(TT_CUDA_STREAM_NON_BLOCKING, 1, CU_STREAM_NON_BLOCKING)                                      \
@@ -127,7 +114,8 @@ enum { TT_CUDA_CONSTANTS(TT_CUDA_ENUMERATOR) };
     X(tt_cu_nodes, const void *, const CUgraphNode *)                                              \
     X(tt_cu_user_object, void *, CUuserObject)                                                     \
     X(tt_cu_ipc_handle, tt_cuda_ipc_handle, CUipcMemHandle)                                        \
-    X(tt_cu_row_copy, tt_cuda_row_copy, CUDA_MEMCPY2D)                                             \
+    X(tt_cu_host_node, tt_cuda_host_node, CUDA_HOST_NODE_PARAMS)                                   \
+    X(tt_cu_handle_type, int, CUmemRangeHandleType)                                                \
     X(tt_cu_operation, tt_cuda_memory_operation, CUstreamBatchMemOpParams)
 
 #ifndef TT_CUDA_TYPEDEF
@@ -168,8 +156,9 @@ TT_CUDA_TYPES(TT_CUDA_TYPEDEF)
       tt_cu_stream stream)                                                                         \
     X(cuMemcpyAsync, tt_cu_address to, tt_cu_const_address from, size_t bytes,                     \
       tt_cu_stream stream)                                                                         \
-    X(cuMemcpy2DAsync_v2, const tt_cu_row_copy *copy, tt_cu_stream stream)                         \
     X(cuMemGetAddressRange_v2, tt_cu_address *base, size_t *bytes, tt_cu_const_address address)    \
+    X(cuMemGetHandleForAddressRange, void *handle, tt_cu_address memory, size_t bytes,             \
+      tt_cu_handle_type type, unsigned long long flags)                                            \
     X(cuMemHostRegister_v2, void *memory, size_t bytes, unsigned flags)                            \
     X(cuMemHostUnregister, void *memory)                                                           \
     X(cuMemHostGetDevicePointer_v2, tt_cu_address *on_device, void *memory, unsigned flags)        \
@@ -197,6 +186,8 @@ TT_CUDA_TYPES(TT_CUDA_TYPEDEF)
       unsigned flags)                                                                              \
     X(cuGraphAddEventRecordNode, tt_cu_node *node, tt_cu_graph graph, const tt_cu_node *after,     \
       size_t count, tt_cu_event event)                                                             \
+    X(cuGraphAddHostNode, tt_cu_node *node, tt_cu_graph graph, const tt_cu_node *after,            \
+      size_t count, const tt_cu_host_node *call)                                                   \
     X(cuGraphAddDependencies, tt_cu_graph graph, const tt_cu_node *from, const tt_cu_node *to,     \
       size_t count)                                                                                \
     X(cuGraphRemoveDependencies, tt_cu_graph graph, const tt_cu_node *from, const tt_cu_node *to,  \

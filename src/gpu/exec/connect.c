@@ -46,8 +46,9 @@ typedef struct {
 void tt_gpu_connections_notify(const tt_gpu *gpu, int at, int from)
 {
     tt_gpu_page *page = tt_gpu_page_of(gpu->team, at);
+    int index = tt_team_local_index(gpu->team, from);
     /* Release: pairs with tt_gpu_connections_serve. */
-    __atomic_fetch_or(&page->connect_requests[from / 64], UINT64_C(1) << from % 64,
+    __atomic_fetch_or(&page->connect_requests[index / 64], UINT64_C(1) << index % 64,
                       __ATOMIC_RELEASE);
     tt_wake(gpu->team, at);
 }
@@ -217,7 +218,7 @@ static tutti_status map_gpu_memory(const allocation *end, void **memory)
     *memory = NULL;
     if (is_in_process(end)) {
         if (tt_cuda_enable_peer_access(gpu->context->handle,
-                                       gpu->process->ranks[end->peer].context))
+                                       tt_gpu_in_process(gpu, end->peer)->context))
             *memory = end->handshake->address;
         return TUTTI_OK;
     }
@@ -288,11 +289,17 @@ static tutti_status connect_writer(const allocation *end)
     return TUTTI_OK;
 }
 
+static tt_gpu_connection *state_of(const tt_gpu *gpu, int peer, int kind)
+{
+    return &gpu->connections.states[tt_team_local_index(gpu->team, peer) * KINDS + kind];
+}
+
 static tutti_status find_end(tt_gpu *gpu, int peer, int kind, bool writes, allocation *end)
 {
     tt_gpu_connections *connections = &gpu->connections;
     if (!connections->states)
-        connections->states = calloc((size_t)gpu->team->size * KINDS, sizeof *connections->states);
+        connections->states =
+            calloc((size_t)gpu->team->local_size * KINDS, sizeof *connections->states);
     if (!connections->states)
         return TT_FAIL_SYSTEM("cannot allocate a table of GPU connections");
     int rank = gpu->team->rank;
@@ -301,7 +308,7 @@ static tutti_status find_end(tt_gpu *gpu, int peer, int kind, bool writes, alloc
     *end = (allocation){gpu,
                         peer,
                         kind,
-                        &connections->states[peer * KINDS + kind],
+                        state_of(gpu, peer, kind),
                         &records[kind],
                         .is_polled = kind == COUNTERS || tt_gpu_fifo_is_short(kind)};
     return TUTTI_OK;
@@ -320,7 +327,7 @@ static tutti_status advance(tt_gpu *gpu, int peer, int kind, bool writes, size_t
 static tutti_status connect_locked(tt_gpu *gpu, int peer, tt_gpu_fifo_class fifo_class, bool sends,
                                    tt_gpu_fifo *fifo, bool *on_host)
 {
-    size_t channels = tt_gpu_fifo_max_channels(gpu->team->size);
+    size_t channels = tt_gpu_fifo_max_channels(gpu->team->local_size);
     size_t counter_bytes = 2 * channels * TT_GPU_FIFO_CLASSES * sizeof(tt_gpu_channel);
     TT_TRY(tt_gpu_peer_access_serve(gpu, peer));
     TT_TRY(advance(gpu, peer, COUNTERS, false, counter_bytes));
@@ -328,8 +335,8 @@ static tutti_status connect_locked(tt_gpu *gpu, int peer, tt_gpu_fifo_class fifo
     TT_TRY(
         advance(gpu, peer, fifo_class, sends, tt_gpu_fifo_shape_of(gpu, fifo_class, peer).bytes));
 
-    const tt_gpu_connection *counters = &gpu->connections.states[peer * KINDS + COUNTERS];
-    const tt_gpu_connection *slots = &gpu->connections.states[peer * KINDS + (int)fifo_class];
+    const tt_gpu_connection *counters = state_of(gpu, peer, COUNTERS);
+    const tt_gpu_connection *slots = state_of(gpu, peer, fifo_class);
     if (!counters->in || !counters->out || !(sends ? slots->out : slots->in)) {
         *on_host = must_use_host(&(allocation){gpu, peer});
         return TUTTI_OK;
@@ -371,12 +378,13 @@ static tutti_status serve_peer(tt_gpu *gpu, int peer)
     return TUTTI_OK;
 }
 
-static tutti_status serve_requests(tt_gpu *gpu, uint64_t *connect_requests, int first_peer)
+static tutti_status serve_requests(tt_gpu *gpu, uint64_t *connect_requests, int first_index)
 {
     /* Acquire: pairs with tt_gpu_connections_notify. */
     uint64_t peers = __atomic_exchange_n(connect_requests, 0, __ATOMIC_ACQUIRE);
     for (; peers; peers &= peers - 1)
-        TT_TRY(serve_peer(gpu, first_peer + __builtin_ctzll(peers)));
+        TT_TRY(
+            serve_peer(gpu, tt_team_local_peer(gpu->team, first_index + __builtin_ctzll(peers))));
     return TUTTI_OK;
 }
 
@@ -385,7 +393,7 @@ tutti_status tt_gpu_connections_serve(tt_gpu *gpu)
     if (pthread_mutex_trylock(&gpu->connections.lock) != 0)
         return TUTTI_OK;
     tutti_status status = TUTTI_OK;
-    for (int first = 0; first < gpu->team->size && status == TUTTI_OK; first += 64)
+    for (int first = 0; first < gpu->team->local_size && status == TUTTI_OK; first += 64)
         if (__atomic_load_n(&gpu->page->connect_requests[first / 64], __ATOMIC_RELAXED))
             status = TT_CUDA_IN_CONTEXT(
                 gpu->context->handle,
@@ -396,11 +404,12 @@ tutti_status tt_gpu_connections_serve(tt_gpu *gpu)
 
 void tt_gpu_connections_close(tt_gpu *gpu)
 {
-    for (int i = 0; gpu->connections.states && i < gpu->team->size * KINDS; i++) {
+    for (int i = 0; gpu->connections.states && i < gpu->team->local_size * KINDS; i++) {
         const tt_gpu_connection *state = &gpu->connections.states[i];
         if (!state->offered || state->in)
             continue;
-        handshake_record *records = tt_gpu_pair_of(gpu->team, i / KINDS, gpu->team->rank);
+        handshake_record *records =
+            tt_gpu_pair_of(gpu->team, tt_team_local_peer(gpu->team, i / KINDS), gpu->team->rank);
         atomic_store(&records[i % KINDS].offer, NO_OFFER);
     }
     free(gpu->connections.states);

@@ -32,7 +32,8 @@ typedef struct {
 
 typedef struct {
     pthread_mutex_t lock;
-    tt_gpu_connection *states; /* by peer and then by kind; NULL until one is needed */
+    tt_gpu_connection
+        *states; /* by the peer's local index, then by kind; NULL until one is needed */
     tt_gpu_open_block open_blocks[TT_GPU_OPEN_BLOCKS];
     /* Of all handshakes. Relaxed: it only shows that there is progress. */
     _Atomic uint32_t steps;

@@ -239,7 +239,7 @@ static tutti_status add_blocks(const collective *c)
 {
     bool scales = c->signature->op == TT_OP_PREMUL_SUM;
     bool reduces = tt_kind_reduces(c->signature->kind) && (c->ranks > 1 || scales);
-    tt_gpu_job job = {.ranks = (uint16_t)c->ranks,
+    tt_gpu_job job = {.ranks = (uint32_t)c->ranks,
                       .action = reduces ? TT_GPU_REDUCE : TT_GPU_COPY,
                       .type = c->signature->type,
                       .op = c->signature->op,

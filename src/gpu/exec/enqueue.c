@@ -2,9 +2,8 @@
  *
  * - direct: its ranks share a context. They match on the host, and one kernel serves them all.
  * - joint: collectives of which only some ranks share this context. Those share a staged launch.
- * - solo: the rest, and all captured calls. They need no match: one staged launch per context.
- *
- * Proxied calls are in no queue, and make one job per context.
+ * - solo: the rest, and all calls that are captured or may use the proxy. They need no match: one
+ *   staged launch per context.
  *
  * No launch may wait on the host for another, so the thread polls them all until each is done. But
  * no staged kernel starts before the whole group is connected: allocating or mapping memory on one
@@ -45,7 +44,7 @@ static bool pause_list(tt_gpu_task_list *list)
 {
     if (tt_team_failed(list->gpu->team))
         fail(list, tt_team_error(list->gpu->team));
-    return is_alive(list) && tt_waiter_pause(&list->waiter) && tt_gpu_may_report(list->gpu);
+    return is_alive(list) && tt_waiter_pause(&list->waiter);
 }
 
 /* ---- Choosing launch modes ---- */
@@ -54,8 +53,10 @@ static bool pause_list(tt_gpu_task_list *list)
 static int unknown_rank(tt_gpu *gpu, const tt_gpu_queue *queue)
 {
     bool all_known = tt_gpu_sharing_update(gpu);
+    if (tt_gpu_follows_host(gpu, queue->tasks->call))
+        return -1;
     if (queue->peer == TT_GPU_COLLECTIVES)
-        return all_known ? -1 : gpu->sharing.known;
+        return all_known ? -1 : tt_team_local_peer(gpu->team, gpu->sharing.known);
     return tt_team_device(gpu->team, queue->peer) ? -1 : queue->peer;
 }
 
@@ -65,13 +66,14 @@ static tt_gpu_launch_mode mode_of(const tt_gpu_task_list *list, const tt_gpu_que
     const tt_gpu *gpu = list->gpu;
     if (queue->peer == gpu->team->rank || gpu->team->size == 1)
         return TT_GPU_DIRECT;
-    if (list->capture)
+    if (list->capture || tt_gpu_follows_host(gpu, queue->tasks->call))
         return TT_GPU_SOLO;
     if (queue->peer != TT_GPU_COLLECTIVES)
         return tt_gpu_same_context(gpu, queue->peer) ? TT_GPU_DIRECT : TT_GPU_SOLO;
     if (gpu->sharing.context_ranks == gpu->team->size)
         return TT_GPU_DIRECT;
-    return gpu->sharing.context_ranks > 1 ? TT_GPU_JOINT : TT_GPU_SOLO;
+    return gpu->sharing.context_ranks > 1 && !tt_gpu_spans_machines(gpu) ? TT_GPU_JOINT
+                                                                         : TT_GPU_SOLO;
 }
 
 /* Beside staged sends, a rank's sends to itself are copies in the same kernel. */
@@ -119,7 +121,7 @@ static bool share_launches(const tt_gpu_task_list *a, const tt_gpu_task_list *b)
 
 static bool waits_on_stream(const tt_gpu_task_list *list)
 {
-    return list->solo != TT_GPU_UNUSED || list->has_joint || list->proxy != TT_GPU_UNUSED;
+    return list->solo != TT_GPU_UNUSED || list->has_joint;
 }
 
 /* A launch that waits for peers must not share a stream with the group's other launches. */
@@ -127,18 +129,16 @@ static bool must_fork(tt_gpu_task_list *first, const tt_gpu_task_list *list)
 {
     bool solo = false;
     bool joint = false;
-    bool proxied = false;
-    bool others = list->proxy != TT_GPU_UNUSED && list->queue_count > 0;
+    bool others = false;
     for (tt_gpu_task_list *other = first; other; other = other->next) {
         if (is_alive(other) && share_launches(other, list)) {
             solo |= other->solo != TT_GPU_UNUSED;
             joint |= other->has_joint;
-            proxied |= other->proxy != TT_GPU_UNUSED;
             others |= other->has_direct_peer || (other->has_joint && list->has_joint &&
                                                  other->gpu->process != list->gpu->process);
         }
     }
-    return others || solo + joint + proxied > 1;
+    return others || (solo && joint);
 }
 
 /* ---- Launching ---- */
@@ -180,6 +180,7 @@ static tutti_status prepare_queue(tt_gpu_task_list *list, tt_gpu_queue *queue)
             list->setup = stall;
             return TUTTI_OK;
         }
+        list->is_proxied |= task->cached->image.proxied_width > 0;
     }
     return TUTTI_OK;
 }
@@ -217,6 +218,9 @@ static tutti_status launch_staged(const tt_gpu_launch_group *group)
 {
     tt_gpu_staged_launch launch;
     TT_TRY(build_staged(&launch, group));
+    for (size_t i = 0; i < group->count; i++)
+        if (group->lists[i]->is_proxied)
+            TT_TRY(tt_gpu_proxy_expect(group->lists[i]));
     TT_TRY(tt_gpu_staged_finish(&launch));
     if (group->final)
         group->lists[0]->completion_launched = true;
@@ -231,20 +235,14 @@ static tutti_status reserve_staged(const tt_gpu_launch_group *group)
     return tt_gpu_staged_reserve(&launch);
 }
 
-static tt_gpu_phase *phase_of(tt_gpu_task_list *list, tt_gpu_launch_mode mode)
-{
-    return mode == TT_GPU_SOLO ? &list->solo : &list->proxy;
-}
-
-/* Takes the solo or the proxied calls of all lists that share the leader's launches to their next
- * phase. */
-static tutti_status advance_together(tt_gpu_task_list *leader, tt_gpu_launch_mode mode)
+/* Takes the solo calls of all lists that share the leader's launches to their next phase. */
+static tutti_status advance_together(tt_gpu_task_list *leader)
 {
     tt_gpu_task_list *lists[TT_GPU_MAX_RANKS];
-    tt_gpu_launch_group group = {lists, 0, mode};
-    tt_gpu_phase phase = *phase_of(leader, mode);
+    tt_gpu_launch_group group = {lists, 0, TT_GPU_SOLO};
+    tt_gpu_phase phase = leader->solo;
     for (tt_gpu_task_list *list = leader; list; list = list->next) {
-        if (!is_alive(list) || *phase_of(list, mode) != phase || !share_launches(list, leader))
+        if (!is_alive(list) || list->solo != phase || !share_launches(list, leader))
             continue;
         if (group.count == TT_GPU_MAX_RANKS)
             return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "a group can span %d communicators on one GPU",
@@ -254,11 +252,11 @@ static tutti_status advance_together(tt_gpu_task_list *leader, tt_gpu_launch_mod
     group.final = group.count == 1 && !leader->forked;
     tutti_status status = TUTTI_OK;
     if (phase == TT_GPU_READY)
-        status = mode == TT_GPU_SOLO ? launch_staged(&group) : tt_proxy_launch(lists, group.count);
+        status = launch_staged(&group);
     else if (leader->first->next)
         status = reserve_staged(&group);
     for (size_t i = 0; i < group.count; i++) {
-        *phase_of(lists[i], mode) = phase == TT_GPU_READY ? TT_GPU_LAUNCHED : TT_GPU_READY;
+        lists[i]->solo = phase == TT_GPU_READY ? TT_GPU_LAUNCHED : TT_GPU_READY;
         fail(lists[i], status);
     }
     return status;
@@ -276,13 +274,13 @@ static void launch_connected(tt_gpu_task_list *first)
 {
     for (tt_gpu_task_list *list = first; list; list = list->next)
         if (is_alive(list) && list->solo == TT_GPU_CONNECTING)
-            RUN(list, advance_together(list, TT_GPU_SOLO));
+            RUN(list, advance_together(list));
     for (tt_gpu_task_list *list = first; list; list = list->next) {
         list->is_connected = true;
         if (is_alive(list) && list->has_joint)
             RUN(list, tt_gpu_match_post(list, list->match == TT_GPU_FLUSHED));
         if (is_alive(list) && list->solo == TT_GPU_READY)
-            RUN(list, advance_together(list, TT_GPU_SOLO));
+            RUN(list, advance_together(list));
     }
 }
 
@@ -373,10 +371,6 @@ tutti_status tt_gpu_enqueue(const tt_gpu_batch *batches, size_t count)
             list->forked = waits_on_stream(list) && must_fork(first, list);
             RUN(list, begin(list));
         }
-    }
-    for (tt_gpu_task_list *list = first; list; list = list->next) {
-        if (is_alive(list) && list->proxy == TT_GPU_READY)
-            RUN(list, advance_together(list, TT_GPU_PROXIED));
     }
     progress(first);
     for (tt_gpu_task_list *list = first; list; list = list->next) {

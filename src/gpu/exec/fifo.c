@@ -36,9 +36,14 @@ static const budget time_sliced_budgets[TT_GPU_FIFO_CLASSES] = {
 /* What all ranks' smaller transfers leave, where every pair is time-sliced. */
 static const budget all_time_sliced_collectives = {96 * MIB, 96 * MIB, 16 * KIB};
 
+/* A message between machines costs microseconds, so these have few channels and long slots. */
+static const budget short_across_machines = {2 * MIB, 128 * KIB, 64 * KIB};
+static const budget long_across_machines = {
+    64 * MIB, TT_PROXY_LONG_BYTES *TT_GPU_DEPTH *TT_PROXY_CHANNELS, 128 * KIB};
+
 uint32_t tt_gpu_fifo_max_channels(int ranks)
 {
-    return (uint32_t)TT_MIN(CHANNELS_OF_ALL_PEERS / (ranks - 1), TT_GPU_MAX_CHANNELS);
+    return (uint32_t)TT_MIN(CHANNELS_OF_ALL_PEERS / TT_MAX(ranks - 1, 1), TT_GPU_MAX_CHANNELS);
 }
 
 /* Rounds down to whole driver blocks, or to a size that divides one. */
@@ -61,10 +66,38 @@ static uint32_t channels_for(const tt_gpu *gpu, tt_gpu_fifo_class fifo_class, bo
     return (uint32_t)blocks * (fifo_class == TT_GPU_LONG_COLLECTIVES ? WORKERS : 1);
 }
 
+/* Fills in the sizes, for so many ranks on a machine. */
+static tt_gpu_fifo_shape divide(tt_gpu_fifo_shape shape, budget limits, int ranks,
+                                uint32_t max_channels)
+{
+    size_t peers = (size_t)TT_MAX(ranks - 1, 1);
+    shape.bytes = without_waste(TT_MIN(limits.one_peer, limits.all_peers / peers));
+    size_t channels = TT_MAX(shape.bytes / (TT_GPU_DEPTH * limits.min_slot), 1);
+    channels = TT_MIN(channels, max_channels);
+    shape.channels = (uint32_t)TT_MIN(channels, tt_gpu_fifo_max_channels(ranks));
+    shape.slot_bytes = (uint32_t)(shape.bytes / shape.channels / TT_GPU_DEPTH / 128 * 128);
+    shape.message_bytes = shape.slot_bytes / (shape.protocol == TT_GPU_FLAGGED ? 2 : 1);
+    return shape;
+}
+
+tt_gpu_fifo_shape tt_gpu_fifo_shape_of_long_collectives(int ranks)
+{
+    return divide((tt_gpu_fifo_shape){0}, budgets[TT_GPU_LONG_COLLECTIVES], ranks,
+                  TT_GPU_SPINNING_BLOCKS * WORKERS);
+}
+
+tt_gpu_fifo_shape tt_gpu_fifo_shape_across_machines(tt_gpu_fifo_class fifo_class, int fullest)
+{
+    return divide((tt_gpu_fifo_shape){0},
+                  tt_gpu_fifo_is_short(fifo_class) ? short_across_machines : long_across_machines,
+                  fullest, TT_PROXY_CHANNELS);
+}
+
 tt_gpu_fifo_shape tt_gpu_fifo_shape_of(const tt_gpu *gpu, tt_gpu_fifo_class fifo_class, int peer)
 {
-    int ranks = gpu->team->size;
     bool collective = tt_gpu_fifo_is_collective(fifo_class);
+    if (collective && tt_gpu_spans_machines(gpu))
+        return tt_gpu_fifo_shape_across_machines(fifo_class, gpu->fullest_machine);
     bool time_sliced =
         collective ? gpu->sharing.any_time_sliced : tt_gpu_is_time_sliced_with(gpu, peer);
     tt_gpu_medium medium = tt_gpu_peer_policy_medium(gpu, collective ? TT_GPU_COLLECTIVES : peer);
@@ -78,11 +111,5 @@ tt_gpu_fifo_shape tt_gpu_fifo_shape_of(const tt_gpu *gpu, tt_gpu_fifo_class fifo
     tt_gpu_fifo_shape shape = {.protocol = flagged ? TT_GPU_FLAGGED : TT_GPU_SIMPLE,
                                .medium = medium,
                                .may_park = time_sliced};
-    shape.bytes = without_waste(TT_MIN(limits.one_peer, limits.all_peers / (size_t)(ranks - 1)));
-    size_t channels = TT_MAX(shape.bytes / (TT_GPU_DEPTH * limits.min_slot), 1);
-    channels = TT_MIN(channels, channels_for(gpu, fifo_class, time_sliced));
-    shape.channels = (uint32_t)TT_MIN(channels, tt_gpu_fifo_max_channels(ranks));
-    shape.slot_bytes = (uint32_t)(shape.bytes / shape.channels / TT_GPU_DEPTH / 128 * 128);
-    shape.message_bytes = flagged ? shape.slot_bytes / 2 : shape.slot_bytes;
-    return shape;
+    return divide(shape, limits, gpu->team->local_size, channels_for(gpu, fifo_class, time_sliced));
 }

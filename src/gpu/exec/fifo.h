@@ -41,8 +41,18 @@ static inline bool tt_gpu_fifo_is_short(tt_gpu_fifo_class fifo_class)
     return fifo_class == TT_GPU_SHORT_COLLECTIVES || fifo_class == TT_GPU_SHORT_TRANSFERS;
 }
 
-/* No FIFO of the communicator has more. */
+/* The proxy's slots that a collective's waiting steps may keep. */
+#define TT_GPU_HELD_SLOTS 128
+
+/* No FIFO among so many ranks of a machine has more. */
 uint32_t tt_gpu_fifo_max_channels(int ranks);
+
+/* For collectives of so many ranks on one machine, each with a GPU of its own and NVLink. */
+tt_gpu_fifo_shape tt_gpu_fifo_shape_of_long_collectives(int ranks);
+
+/* The same for several machines, with up to `fullest` ranks on one. All machines must cut a call
+ * alike, so nothing else counts. */
+tt_gpu_fifo_shape tt_gpu_fifo_shape_across_machines(tt_gpu_fifo_class fifo_class, int fullest);
 
 /* Collective classes need every rank to have made a GPU call, and the others only the peer. */
 tt_gpu_fifo_shape tt_gpu_fifo_shape_of(const tt_gpu *gpu, tt_gpu_fifo_class fifo_class, int peer);

@@ -8,8 +8,8 @@ enum { SENDING, REDUCING, RECEIVING };
 
 typedef struct {
     tt_gpu_low_latency_launch *launch;
-    const tt_gpu_work_queue *queue;
     const tt_gpu_call *call;
+    uint16_t rank;
     uint8_t queue_index;
 } describer;
 
@@ -67,7 +67,7 @@ static bool add_copy(const describer *d, const tt_gpu_operand *from, const tt_gp
     if (from->space == TT_PEER || to->space == TT_PEER) {
         transfer = connect_transfer(d, from->space == TT_PEER ? from : to);
     } else if (address_of(d->call, from) != address_of(d->call, to)) {
-        tt_gpu_link *link = link_to(d->launch, d->queue->rank);
+        tt_gpu_link *link = link_to(d->launch, d->rank);
         transfer = link ? &link->out : NULL;
         if (transfer)
             transfer->fifo.slots = address_of(d->call, to);
@@ -138,7 +138,7 @@ static bool add_queue(const describer *d, const tt_gpu_plan *plan, uint8_t *grou
     return true;
 }
 
-bool tt_gpu_low_latency_describe(tt_gpu_low_latency_launch *launch, const char *work,
+bool tt_gpu_low_latency_describe(tt_gpu_low_latency_launch *launch, int rank, const char *work,
                                  tt_gpu_work_queue *queues, size_t queue_count)
 {
     launch->call = (tt_gpu_low_latency){0};
@@ -152,7 +152,7 @@ bool tt_gpu_low_latency_describe(tt_gpu_low_latency_launch *launch, const char *
         launch->call.channels = (uint8_t)plan->channels;
         launch->call.slot_bytes = plan->slot_bytes;
         launch->call.rounds = (uint16_t)TT_MAX(launch->call.rounds, call->rounds);
-        describer d = {launch, &queues[i], call, (uint8_t)i};
+        describer d = {launch, call, (uint16_t)rank, (uint8_t)i};
         if (!add_queue(&d, plan, queues[i].groups_before))
             return false;
     }

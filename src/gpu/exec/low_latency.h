@@ -14,7 +14,7 @@ typedef struct {
 
 /* For a work buffer with one rank's queues, each of one call that is `low_latency`. False if they
  * do not fit the three phases. Otherwise it sets the queues' `groups_before`. */
-bool tt_gpu_low_latency_describe(tt_gpu_low_latency_launch *launch, const char *work,
+bool tt_gpu_low_latency_describe(tt_gpu_low_latency_launch *launch, int rank, const char *work,
                                  tt_gpu_work_queue *queues, size_t queue_count);
 
 /* Sets the call's `warp_bits`, and pads the links. Returns the logarithm of a block's warps. */

@@ -13,21 +13,21 @@ typedef struct {
 
 static tt_gpu_task_list *list_of(const tt_gpu_task_list *own, int rank)
 {
-    return own->gpu->process->ranks[rank].list;
+    return tt_gpu_in_process(own->gpu, rank)->list;
 }
 
 /* Returns the number of posted lists. */
 static int post_list(tt_gpu_task_list *list)
 {
     tt_gpu_process *process = list->gpu->process;
-    process->ranks[list->rank].list = list;
+    tt_gpu_in_process(list->gpu, list->rank)->list = list;
     return ++process->posted_lists;
 }
 
 static void remove_list(const tt_gpu_task_list *list)
 {
     tt_gpu_process *process = list->gpu->process;
-    process->ranks[list->rank].list = NULL;
+    tt_gpu_in_process(list->gpu, list->rank)->list = NULL;
     process->posted_lists--;
 }
 

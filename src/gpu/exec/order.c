@@ -43,16 +43,12 @@ static void list_stream(tt_gpu_task_list *list, void *stream)
 tutti_status tt_gpu_order_list_streams(tt_gpu_task_list *list)
 {
     const tt_gpu_batch *batch = list->batch;
-    bool host_calls = false;
-    for (const tt_call *call = batch->calls; call < batch->calls + batch->count; call++) {
-        host_calls |= call->stream == TUTTI_HOST;
-        if (call->stream != TUTTI_HOST)
-            list_stream(list, call->stream);
-    }
+    for (const tt_call *call = batch->calls; call < batch->calls + batch->count; call++)
+        list_stream(list, call->stream);
     for (size_t i = 0; i < list->user_stream_count; i++) {
         uint64_t capture;
         TT_TRY(tt_cuda_stream_capture(list->user_streams[i], &capture));
-        if ((i > 0 && capture != list->capture) || (capture && host_calls))
+        if (i > 0 && capture != list->capture)
             return TT_FAIL(TUTTI_ERR_ARGUMENT, "a group's calls on one communicator must all be "
                                                "captured in one graph, or none of them");
         list->capture = capture;
@@ -75,15 +71,6 @@ static tutti_status use_own_stream(tt_gpu_task_list *list, tt_gpu_launch_mode mo
     if (!*own)
         TT_TRY(tt_gpu_new_stream(list->gpu, own));
     list->streams[mode] = *own;
-    return TUTTI_OK;
-}
-
-tutti_status tt_gpu_private_stream(tt_gpu *gpu, void **stream)
-{
-    void **own = &gpu->order.own[TT_GPU_DIRECT];
-    if (!*own)
-        TT_TRY(TT_CUDA_IN_CONTEXT(gpu->context->handle, tt_gpu_new_stream(gpu, own)));
-    *stream = *own;
     return TUTTI_OK;
 }
 
@@ -173,11 +160,9 @@ static bool uses_mode(const tt_gpu_task_list *list, tt_gpu_launch_mode mode)
     for (size_t i = 0; i < list->queue_count; i++)
         if (list->queues[i].mode == mode)
             return true;
-    return mode == TT_GPU_PROXIED && list->proxy != TT_GPU_UNUSED;
+    return false;
 }
 
-/* Only for calls that use the GPU state. Its memset may share a hardware queue with the stream of
- * another thread's proxied call, which waits for this rank's first call to be enqueued. */
 static tutti_status await_cleared_state(tt_gpu *gpu)
 {
     if (!gpu->order.state_is_clear)
@@ -190,8 +175,7 @@ static tutti_status await_cleared_state(tt_gpu *gpu)
 tutti_status tt_gpu_order_begin(tt_gpu_task_list *list)
 {
     tt_gpu_order *order = &list->gpu->order;
-    if (list->queue_count > 0)
-        TT_TRY(await_cleared_state(list->gpu));
+    TT_TRY(await_cleared_state(list->gpu));
     const tt_gpu_queue *collectives = tt_gpu_task_list_queue(list, TT_GPU_COLLECTIVES, false);
     if (collectives)
         order->numbered = collectives->tasks[collectives->count - 1].call->signature.number;
@@ -224,10 +208,7 @@ static tutti_status write_completion(tt_gpu_task_list *list, void *stream)
         order->launched_number = order->numbered;
     tt_gpu_rank rank = {gpu->state, tt_gpu_page_on_gpu(gpu),
                         completion_for(order, order->launched_number)};
-    if (list->queue_count == 0)
-        TT_TRY(TT_CUDA_MEMORY_OPERATIONS(
-            stream, {TT_CUDA_WRITE_64, &rank.page->completion, rank.completion}));
-    else if (!list->completion_launched)
+    if (!list->completion_launched)
         TT_TRY(tt_cuda_launch(&(tt_cuda_kernel_call){gpu->context->kernels[TT_KERNEL_FINISH], 1, 1,
                                                      &rank, sizeof rank},
                               stream));
@@ -245,7 +226,7 @@ tutti_status tt_gpu_order_end(tt_gpu_task_list *list)
     void *main_stream = list->streams[TT_GPU_DIRECT];
     for (tt_gpu_launch_mode mode = TT_GPU_JOINT; mode < TT_GPU_LAUNCH_MODES; mode++)
         TT_TRY(chain_streams(list->gpu, list->streams[mode], main_stream));
-    if (list->launched || list->solo == TT_GPU_LAUNCHED || list->proxy == TT_GPU_LAUNCHED)
+    if (list->launched || list->solo == TT_GPU_LAUNCHED)
         TT_TRY(write_completion(list, main_stream));
     for (size_t i = 0; i < list->user_stream_count; i++)
         TT_TRY(chain_streams(list->gpu, main_stream, list->user_streams[i]));

@@ -7,7 +7,7 @@
 
 static tt_gpu_peer *peer_of(const tt_gpu *gpu, int peer)
 {
-    return &gpu->connections.access.peers[peer];
+    return &gpu->connections.access.peers[tt_team_local_index(gpu->team, peer)];
 }
 
 static tt_gpu_readback_record *record_of(const tt_gpu *gpu, int writer, int owner)
@@ -20,11 +20,11 @@ static tutti_status decide(tt_gpu *gpu, int peer)
 {
     tt_gpu_peer_access *access = &gpu->connections.access;
     if (!access->peers)
-        access->peers = calloc((size_t)gpu->team->size, sizeof *access->peers);
+        access->peers = calloc((size_t)gpu->team->local_size, sizeof *access->peers);
     if (!access->peers)
         return TT_FAIL_SYSTEM("cannot allocate a table of GPU peers");
-    if (!access->peers[peer].decided)
-        access->peers[peer] = (tt_gpu_peer){true, tt_gpu_peer_policy_decide(gpu, peer)};
+    if (!peer_of(gpu, peer)->decided)
+        *peer_of(gpu, peer) = (tt_gpu_peer){true, tt_gpu_peer_policy_decide(gpu, peer)};
     return TUTTI_OK;
 }
 
@@ -75,13 +75,13 @@ tutti_status tt_gpu_peer_access_serve(tt_gpu *gpu, int peer)
         return TUTTI_OK;
     if (!access->copies) {
         tt_pinned memory;
-        size_t bytes = (size_t)gpu->team->size * sizeof *access->copies;
+        size_t bytes = (size_t)gpu->team->local_size * sizeof *access->copies;
         TT_TRY(tt_gpu_new_pinned(gpu, TT_ROUND_UP(bytes, TT_PAGE), &memory));
         access->copies = (uint64_t *)memory.on_host;
     }
-    return pass_on(
-        gpu, peer,
-        tt_gpu_readback_read(gpu, &peer_of(gpu, peer)->readback, record, &access->copies[peer]));
+    return pass_on(gpu, peer,
+                   tt_gpu_readback_read(gpu, &peer_of(gpu, peer)->readback, record,
+                                        &access->copies[tt_team_local_index(gpu->team, peer)]));
 }
 
 void tt_gpu_peer_access_log(tt_gpu *gpu, int peer, bool on_host)

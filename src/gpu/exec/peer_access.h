@@ -27,7 +27,7 @@ typedef struct {
 } tt_gpu_peer;
 
 typedef struct {
-    tt_gpu_peer *peers; /* by rank; NULL until one is needed */
+    tt_gpu_peer *peers; /* by local index; NULL until one is needed */
     uint64_t *copies;   /* pinned, likewise */
 } tt_gpu_peer_access;
 

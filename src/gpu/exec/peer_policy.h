@@ -27,8 +27,8 @@ void tt_gpu_peer_policy_publish(const tt_gpu *gpu);
 /* For a peer that has made a GPU call. It asks NVML and sysfs, so keep the answer. */
 tt_gpu_peer_policy tt_gpu_peer_policy_decide(const tt_gpu *gpu, int peer);
 
-/* The medium that both ranks choose their protocol for. With TT_GPU_COLLECTIVES it is the slowest
- * pair's, and all ranks use it. Those ranks have made a GPU call. */
+/* The medium that both ranks choose their protocol for. With TT_GPU_COLLECTIVES, which is for one
+ * machine, it is the slowest pair's, and all ranks use it. Those ranks have made a GPU call. */
 tt_gpu_medium tt_gpu_peer_policy_medium(const tt_gpu *gpu, int peer);
 
 #endif

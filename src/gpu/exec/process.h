@@ -9,7 +9,13 @@
 #include "gpu/device/resource.h"
 #include "gpu/gpu.h"
 #include "gpu/kernel/types.h"
-#include "gpu/proxy/courier.h"
+
+/* Pinned host memory, at the host's address and at the GPU's. */
+typedef struct {
+    char *on_host;
+    char *on_gpu;
+    size_t bytes;
+} tt_pinned;
 
 /* A list may be posted without the lock, but is removed under it. `list` and `posted_lists` are
  * sequentially consistent, so the last rank to post sees all the others. */
@@ -26,9 +32,8 @@ typedef struct {
         holders; /* one per graph, and one for all ranks; sequentially consistent, and cold */
     tt_gpu_resources resources;
     bool used_gpu;
-    char *pages_on_gpu; /* the GPUs' address of the ranks' pages */
-    /* By local rank. Kernels serve only one machine, where that is the rank. */
-    tt_gpu_process_rank ranks[];
+    char *pages_on_gpu;          /* the GPUs' address of the ranks' pages */
+    tt_gpu_process_rank ranks[]; /* by local index */
 } tt_gpu_process;
 
 tutti_status tt_gpu_process_join(const tt_team *team, tt_gpu_process **process);

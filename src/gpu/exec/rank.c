@@ -27,8 +27,8 @@ static void declare_if_host_rank(const tt_team *team)
         tt_gpu_declare_host_rank(team);
 }
 
-tutti_status tt_gpu_create(const tt_team *team, const tt_gpu_device *device,
-                           const tt_settings *settings, int max_blocks, tt_gpu **gpu)
+tutti_status tt_gpu_create(const tt_team *team, const tt_transport *transport, tt_host *host,
+                           const tt_gpu_device *device, int max_blocks, tt_gpu **gpu)
 {
     tt_gpu *made = aligned_alloc(alignof(tt_gpu), sizeof *made);
     if (!made)
@@ -40,7 +40,10 @@ tutti_status tt_gpu_create(const tt_team *team, const tt_gpu_device *device,
         return status;
     }
     made->team = team;
-    made->settings = *settings;
+    made->transport = transport;
+    made->host = host;
+    made->fullest_machine = tt_team_fullest_machine(team);
+    made->settings = *team->settings;
     made->max_blocks = max_blocks > 0 ? (unsigned)max_blocks : UINT_MAX;
     pthread_mutex_init(&made->connections.lock, NULL);
     if (device->context)
@@ -90,11 +93,9 @@ void tt_gpu_destroy(tt_gpu *gpu)
     /* No thread would watch a later graph launch, or report that its calls were cancelled. */
     if (gpu->order.captured && !gpu->watcher.released)
         tt_gpu_fail_stream(gpu);
-    tt_proxy *proxy = tt_gpu_proxy(gpu);
-    bool unfinished = proxy && tt_team_failed(team) && !tt_gpu_idle(gpu);
-    tt_proxy_destroy(proxy, unfinished);
     free(gpu->list.memory.data);
     tt_gpu_plan_cache_free(&gpu->plans);
+    tt_gpu_planners_free(&gpu->planners);
     free(gpu->work.memory.data);
     free(gpu->items.memory.data);
     free(gpu->order.earlier_records.data);
@@ -114,6 +115,7 @@ static tutti_status allocate_state(tt_gpu *gpu)
                          "clear memory"));
     gpu->state = state;
     gpu->page = tt_gpu_page_of(gpu->team, gpu->team->rank);
+    TT_TRY(tt_gpu_proxy_create(gpu));
     TT_TRY(tt_gpu_stats_init(gpu));
     return tt_gpu_order_prepare(gpu);
 }
@@ -144,19 +146,4 @@ tutti_status tt_gpu_check_call(tt_gpu *gpu, const tt_call *call)
     if (TT_UNLIKELY(!tt_gpu_is_bound(gpu)))
         TT_TRY(bind(gpu, call));
     return tt_gpu_check_arguments(gpu, call);
-}
-
-bool tt_gpu_has_proxied_graphs(const tt_gpu *gpu)
-{
-    return tt_gpu_proxy(gpu) && gpu->order.captured;
-}
-
-bool tt_gpu_has_proxied_work(const tt_gpu *gpu)
-{
-    return tt_gpu_has_proxied_graphs(gpu) || tt_proxy_has_work(tt_gpu_proxy(gpu));
-}
-
-void tt_gpu_await_proxy(tt_gpu *gpu)
-{
-    tt_proxy_await_pause(tt_gpu_proxy(gpu));
 }

@@ -35,7 +35,7 @@ static void serve(tt_gpu *gpu)
 {
     if (!tt_gpu_is_watched(gpu))
         return;
-    if (!tt_team_failed(gpu->team) && gpu->team->topology.machines == 1) {
+    if (!tt_team_failed(gpu->team)) {
         tutti_status status = tt_gpu_connections_serve(gpu);
         if (status != TUTTI_OK)
             tt_team_raise_own(gpu->team, status);

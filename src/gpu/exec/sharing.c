@@ -27,7 +27,7 @@ bool tt_gpu_same_context(const tt_gpu *gpu, int peer)
         return true;
     return gpu->settings.gpu_path == TT_GPU_PATH_AUTO &&
            tt_team_same_process(gpu->team, gpu->team->rank, peer) &&
-           gpu->process->ranks[peer].context == gpu->context->handle;
+           tt_gpu_in_process(gpu, peer)->context == gpu->context->handle;
 }
 
 static void warn_of_sharing(const tt_gpu *gpu, const tt_rank_set *sharing)
@@ -45,11 +45,13 @@ static void compare_all(tt_gpu *gpu)
 {
     const tt_team *team = gpu->team;
     tt_rank_set sharing = {{0}};
-    for (int a = 0; a < team->size; a++) {
+    for (int first = 0; first < team->local_size; first++) {
+        int a = tt_team_local_peer(team, first);
         if (tt_rank_set_has(&sharing, a))
             continue;
         int count = 1;
-        for (int b = a + 1; b < team->size; b++) {
+        for (int second = first + 1; second < team->local_size; second++) {
+            int b = tt_team_local_peer(team, second);
             if (same_device(team, a, b)) {
                 tt_rank_set_add(&sharing, a);
                 tt_rank_set_add(&sharing, b);
@@ -72,13 +74,14 @@ bool tt_gpu_sharing_update(tt_gpu *gpu)
 {
     tt_gpu_sharing *sharing = &gpu->sharing;
     const tt_team *team = gpu->team;
-    while (sharing->known < team->size && tt_team_device(team, sharing->known)) {
-        int peer = sharing->known++;
+    while (sharing->known < team->local_size &&
+           tt_team_device(team, tt_team_local_peer(team, sharing->known))) {
+        int peer = tt_team_local_peer(team, sharing->known++);
         sharing->context_ranks += tt_gpu_same_context(gpu, peer);
         sharing->ranks_on_gpu += same_device(team, team->rank, peer);
         sharing->time_sliced |= tt_gpu_is_time_sliced_with(gpu, peer);
-        if (sharing->known == team->size)
+        if (sharing->known == team->local_size)
             compare_all(gpu);
     }
-    return sharing->known == team->size;
+    return sharing->known == team->local_size;
 }

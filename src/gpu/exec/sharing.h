@@ -1,12 +1,12 @@
-/* Which ranks share a GPU. Ranks of one context can use each other's buffers. Processes that share
- * a GPU are time-sliced. */
+/* Which ranks of this machine share a GPU. Ranks of one context can use each other's buffers.
+ * Processes that share a GPU are time-sliced. */
 #ifndef TT_GPU_EXEC_SHARING_H
 #define TT_GPU_EXEC_SHARING_H
 
 #include "gpu/gpu.h"
 
 typedef struct {
-    int known;         /* the ranks below this one have published their devices */
+    int known;         /* the local indices below this one have published their devices */
     int context_ranks; /* including this rank; like the rest, final once all are known */
     int ranks_on_gpu;  /* including this rank */
     int max_ranks_per_gpu;

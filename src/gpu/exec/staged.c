@@ -49,23 +49,26 @@ static tutti_status add_zero_copy(tt_gpu_work_buffer *work, const tt_gpu *gpu,
                                   const tt_gpu_task *task, uint32_t *at)
 {
     const tt_gpu_cached_plan *cached = task->cached;
-    size_t least = cached->shape.may_park ? MIN_ZERO_COPY_TIME_SLICED : MIN_ZERO_COPY;
-    if (!cached->zero_copy || task->call->count * task->call->unit < least)
+    size_t least = cached->choice.shape.may_park ? MIN_ZERO_COPY_TIME_SLICED : MIN_ZERO_COPY;
+    int first = tt_team_local_peer(gpu->team, 0);
+    size_t ranks = (size_t)(tt_team_local_peer(gpu->team, gpu->team->local_size - 1) - first) + 1;
+    if (!cached->zero_copy || task->call->count * task->call->unit < least ||
+        ranks > TT_MAX_LOCAL_RANKS)
         return TUTTI_OK;
     char *addresses[TT_MAX_LOCAL_RANKS][2];
-    size_t bytes = (size_t)gpu->team->size * sizeof *addresses;
+    size_t bytes = ranks * sizeof *addresses;
     memset(addresses, 0, bytes);
     tt_rank_set asked = {{0}};
     bool zero_copy[2] = {false, false};
     for (uint32_t i = 0; i < cached->image.plan->operand_count; i++) {
         const tt_gpu_operand *send = &cached->image.operands[i];
-        if (send->space != TT_PEER || !send->is_destination || cached->on_host[i] ||
+        if (send->space != TT_PEER || !send->is_destination || cached->vias[i] != TT_VIA_GPU ||
             tt_rank_set_has(&asked, send->index))
             continue;
         tt_rank_set_add(&asked, send->index);
         for (tt_space space = TT_IN; space <= TT_OUT; space++) {
-            addresses[send->index][space] = address_at(gpu, send->index, task->call, space);
-            zero_copy[space] |= addresses[send->index][space] != NULL;
+            addresses[send->index - first][space] = address_at(gpu, send->index, task->call, space);
+            zero_copy[space] |= addresses[send->index - first][space] != NULL;
         }
     }
     for (tt_space space = TT_IN; gpu->list.capture && space <= TT_OUT; space++)
@@ -77,12 +80,15 @@ static tutti_status add_zero_copy(tt_gpu_work_buffer *work, const tt_gpu *gpu,
     return any ? tt_gpu_work_add(work, addresses, bytes, at) : TUTTI_OK;
 }
 
-/* Both ends of a message compute the same channel, and consecutive calls get different ones. */
+/* Both ends of a message compute the same channel, and consecutive calls get different ones. A
+ * lane's order begins with the first channel, so calls that may use the proxy all start there. */
 static uint8_t first_channel_of(const tt_gpu *gpu, const tt_gpu_task *task)
 {
     const tt_signature *call = &task->call->signature;
+    if (task->cached->choice.follows_host || task->cached->choice.plan->key.placement)
+        return 0;
     int pair = tt_kind_is_collective(call->kind) ? 0 : gpu->team->rank + call->root;
-    return (uint8_t)((call->number + (uint64_t)pair) % task->cached->shape.channels);
+    return (uint8_t)((call->number + (uint64_t)pair) % task->cached->choice.shape.channels);
 }
 
 static char *output_of(const tt_gpu_task *task)
@@ -90,12 +96,15 @@ static char *output_of(const tt_gpu_task *task)
     return task->receive ? task->receive->out : task->call->out;
 }
 
-/* Direct algorithms need no scratch memory, and reduce all ranks' inputs in one step. */
+/* Direct algorithms need no scratch memory, and reduce all ranks' inputs in one step. In other
+ * plans only a sum of f32 has partial results that are like final ones. */
 static bool is_plain(const tt_gpu_task *task)
 {
     const tt_signature *call = &task->call->signature;
-    const tt_plan *plan = task->cached->plan;
-    return plan->direct_phases > 0 && plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES &&
+    const tt_plan *plan = task->cached->choice.plan;
+    bool has_one_form =
+        plan->direct_phases > 0 || (call->type == TUTTI_F32 && call->op == TUTTI_SUM);
+    return has_one_form && task->cached->image.max_sources <= TT_GPU_LOW_LATENCY_SOURCES &&
            tt_gpu_is_float_sum(call->type, call->op) &&
            !tt_gpu_divides(call->op, (unsigned)plan->key.ranks);
 }
@@ -106,8 +115,8 @@ static bool suits_low_latency(const tt_gpu_task *task)
     const tt_gpu_cached_plan *cached = task->cached;
     uint64_t starts = task->layout.grain | (task->layout.split ? 0 : call->count);
     uintptr_t low_bits = (uintptr_t)call->in | (uintptr_t)output_of(task) | starts * call->unit;
-    return cached->shape.protocol == TT_GPU_FLAGGED &&
-           tt_gpu_plan_moves_words(cached->plan, &call->signature) && !call->parts &&
+    return cached->choice.shape.protocol == TT_GPU_FLAGGED &&
+           tt_gpu_plan_moves_words(cached->choice.plan, &call->signature) && !call->parts &&
            low_bits % sizeof(uint64_t) == 0;
 }
 
@@ -137,12 +146,13 @@ static tutti_status describe_call(const tt_gpu_staged_launch *launch, const tt_g
                       .signature = call->signature,
                       .buffers = {(char *)call->in, output_of(task)},
                       .scalar = {call->scalar, call->scalar_on_gpu},
-                      .tag = tt_signature_tag(&call->signature),
+                      .tag = task->tag,
                       .round_bytes = (uint32_t)(layout->chunk *
                                                 (layout->split ? layout->blocks : 1) * call->unit),
                       .rounds = task->rounds,
                       .plan = cached->work_offset,
                       .first_channel = first_channel_of(gpu, task),
+                      .max_lag = (uint8_t)cached->choice.plan->max_lag,
                       .wide_unit = (uint8_t)tt_call_accumulator_size(call),
                       .unit = call->unit,
                       .in_place = call->in_place,
@@ -151,14 +161,22 @@ static tutti_status describe_call(const tt_gpu_staged_launch *launch, const tt_g
     if (call->parts)
         TT_TRY(tt_gpu_work_add(work, call->parts, 2 * (size_t)gpu->team->size * sizeof(tt_extent),
                                &described->parts));
-    return add_zero_copy(work, gpu, task, &described->zero_copy);
+    TT_TRY(add_zero_copy(work, gpu, task, &described->zero_copy));
+    described->awaits_sends = described->zero_copy || cached->image.proxied_width > 0;
+    return TUTTI_OK;
+}
+
+/* Such a call may keep all of the proxy's slots by itself. */
+static bool is_wide(const tt_gpu_task *task)
+{
+    return task->cached->image.proxied_width > TT_GPU_JOINED_WIDTH;
 }
 
 /* A run of independent calls ends at the next call that depends on an earlier one. */
 static size_t end_of_run(const tt_gpu_task *tasks, size_t first, size_t count)
 {
     size_t end = first + 1;
-    while (end < count && !tasks[end].depends)
+    while (end < count && !tasks[end].depends && !is_wide(&tasks[end]) && !is_wide(&tasks[end - 1]))
         end++;
     return end;
 }
@@ -175,9 +193,9 @@ static void order_runs(tt_gpu_staged_launch *launch, tt_gpu_call *calls, const t
         uint32_t longest_chain = 0;
         for (size_t i = first; i < end; i++) {
             const tt_gpu_cached_plan *cached = tasks[i].cached;
-            uint32_t hops = cached->plan->hops + (calls[i].zero_copy != 0);
-            pieces += TT_MIN(tasks[i].rounds, cached->shape.channels);
-            hops_per_channel += (double)hops * tasks[i].rounds / cached->shape.channels;
+            uint32_t hops = cached->choice.plan->hops + (calls[i].zero_copy != 0);
+            pieces += TT_MIN(tasks[i].rounds, cached->choice.shape.channels);
+            hops_per_channel += (double)hops * tasks[i].rounds / cached->choice.shape.channels;
             longest_chain = TT_MAX(longest_chain, hops);
         }
         for (size_t i = first; i < end; i++) {
@@ -195,9 +213,10 @@ static void order_runs(tt_gpu_staged_launch *launch, tt_gpu_call *calls, const t
 static bool can_park(const tt_gpu_staged_launch *launch, const tt_gpu_task_list *list,
                      const tt_gpu_cached_plan *cached)
 {
-    return cached->shape.may_park && list->gpu->process == leader_of(launch)->process &&
+    return cached->choice.shape.may_park && list->gpu->process == leader_of(launch)->process &&
            !list->forked &&
-           (!tt_gpu_fifo_is_collective(cached->fifo_class) || list->gpu->sharing.time_sliced);
+           (!tt_gpu_fifo_is_collective(cached->choice.fifo_class) ||
+            list->gpu->sharing.time_sliced);
 }
 
 /* Calls that all start on one channel need only as many as they have rounds. */
@@ -227,21 +246,24 @@ tutti_status tt_gpu_staged_add(tt_gpu_staged_launch *launch, const tt_gpu_task_l
     tt_gpu_work_queue queue = {.state = gpu->state,
                                .pages = gpu->process->pages_on_gpu,
                                .scratch = gpu->plans.scratch,
-                               .stats = gpu->stats.kernel_stats_on_gpu,
-                               .scratch_bytes = TT_GPU_CHANNEL_SCRATCH_BYTES,
+                               .waited = gpu->stats.on_gpu.waited,
+                               .profiles = gpu->stats.on_gpu.profiles,
+                               .scratch_bytes = gpu->plans.scratch_area_bytes,
                                .call_count = (uint32_t)count,
                                .first_cursor = launch->cursors,
-                               .rank = (uint16_t)gpu->team->rank,
-                               .ranks = (uint16_t)gpu->team->size};
+                               .ranks = (uint32_t)gpu->team->size,
+                               .local_rank = (uint16_t)gpu->team->local_rank,
+                               .first_local = (uint16_t)tt_team_local_peer(gpu->team, 0)};
     TT_TRY(tt_gpu_work_add(&leader->work, NULL, count * sizeof(tt_gpu_call), &queue.calls));
     for (size_t i = 0; i < count; i++) {
         tt_gpu_call described;
         TT_TRY(describe_call(launch, gpu, &tasks[i], &described));
         TT_GPU_AT(tt_gpu_call, leader->work.memory.data, queue.calls)[i] = described;
-        add_channels(&queue, &described, tasks[i].cached->shape.channels);
+        add_channels(&queue, &described, tasks[i].cached->choice.shape.channels);
         launch->max_operands = TT_MAX(launch->max_operands, tasks[i].cached->image.max_operands);
-        launch->staggers |= tt_gpu_fifo_is_collective(tasks[i].cached->fifo_class) &&
-                            tasks[i].rounds >= STAGGERED_PASSES * tasks[i].cached->shape.channels;
+        launch->staggers |=
+            tt_gpu_fifo_is_collective(tasks[i].cached->choice.fifo_class) && !list->is_proxied &&
+            tasks[i].rounds >= STAGGERED_PASSES * tasks[i].cached->choice.shape.channels;
         launch->load += load_of(&tasks[i]);
         launch->low_latency &= described.low_latency && count == 1;
     }
@@ -293,7 +315,8 @@ static tutti_status try_low_latency(tt_gpu_staged_launch *launch, grid *chosen)
     size_t count = gpu->items.used / sizeof *queues;
     tt_gpu_low_latency_launch described;
     if (!launch->low_latency || launch->group->count > 1 || gpu->settings.profile ||
-        !tt_gpu_low_latency_describe(&described, gpu->work.memory.data, queues, count))
+        !tt_gpu_low_latency_describe(&described, gpu->team->rank, gpu->work.memory.data, queues,
+                                     count))
         return TUTTI_OK;
     unsigned blocks = TT_MIN(described.call.rounds, described.call.channels);
     unsigned warp_bits = tt_gpu_low_latency_divide(&described);
@@ -333,7 +356,8 @@ static uint16_t attempts_for(const tt_gpu_staged_launch *launch)
 {
     if (!launch->parks)
         return 1;
-    uint64_t spare = (uint64_t)TT_MIN(leader_of(launch)->team->size - 2, SPARE_ATTEMPTS_FOR_PEERS);
+    uint64_t spare =
+        (uint64_t)TT_MIN(leader_of(launch)->team->local_size - 2, SPARE_ATTEMPTS_FOR_PEERS);
     return (uint16_t)TT_MIN(2 + launch->wakes + launch->wakes / 2 + spare, MAX_ATTEMPTS);
 }
 

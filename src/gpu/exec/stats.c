@@ -6,18 +6,29 @@
 #include "gpu/buffers.h"
 #include "gpu/exec/rank.h"
 
+static size_t profile_bytes(const tt_gpu *gpu)
+{
+    return gpu->settings.profile ? TT_MAX_CHANNELS * sizeof(tt_gpu_profile) : 0;
+}
+
+static tt_gpu_kernel_stats kernel_stats_in(const tt_gpu *gpu, char *memory)
+{
+    if (!memory)
+        return (tt_gpu_kernel_stats){0};
+    return (tt_gpu_kernel_stats){(uint64_t *)(memory + profile_bytes(gpu)),
+                                 gpu->settings.profile ? (tt_gpu_profile *)memory : NULL};
+}
+
 tutti_status tt_gpu_stats_init_kernels(tt_gpu *gpu)
 {
-    if (gpu->stats.kernel_stats_on_gpu)
+    if (gpu->stats.on_gpu.waited)
         return TUTTI_OK;
-    size_t bytes = gpu->settings.profile ? sizeof(tt_gpu_kernel_stats)
-                                         : offsetof(tt_gpu_kernel_stats, profiles);
+    size_t bytes = profile_bytes(gpu) + (size_t)gpu->team->size * sizeof(uint64_t);
     tt_pinned memory;
     TT_TRY(tt_gpu_new_pinned(gpu, TT_ROUND_UP(bytes, TT_PAGE), &memory));
-    gpu->stats.kernel_stats_on_gpu = (tt_gpu_kernel_stats *)memory.on_gpu;
+    gpu->stats.on_gpu = kernel_stats_in(gpu, memory.on_gpu);
     /* Release: pairs with tt_gpu_read_totals, for the mapping. */
-    atomic_store_explicit(&gpu->stats.kernel_stats, (tt_gpu_kernel_stats *)memory.on_host,
-                          memory_order_release);
+    atomic_store_explicit(&gpu->stats.kernel_stats, memory.on_host, memory_order_release);
     return TUTTI_OK;
 }
 
@@ -74,9 +85,8 @@ static void count_messages(tt_gpu *gpu, const tt_gpu_task *task)
     const tt_gpu_cached_plan *cached = task->cached;
     for (uint32_t i = 0; i < cached->image.plan->operand_count; i++) {
         const tt_gpu_operand *operand = &cached->image.operands[i];
-        tt_via via = cached->on_host[i] ? TT_VIA_SHM : TT_VIA_GPU;
         if (operand->space == TT_PEER)
-            tt_counter_add(&gpu->stats.moved[operand->is_destination][via],
+            tt_counter_add(&gpu->stats.moved[operand->is_destination][cached->vias[i]],
                            length_of(task, operand) * unit_of(task->call, operand));
     }
 }
@@ -86,7 +96,8 @@ void tt_gpu_stats_add(const tt_gpu_task_list *list, int64_t since)
     tt_gpu *gpu = list->gpu;
     const tt_team *team = gpu->team;
     if (list->launcher != list->rank)
-        tt_counter_add(&gpu->stats.waited[list->launcher], (uint64_t)(tt_now() - since));
+        tt_counter_add(&gpu->stats.waited[tt_team_local_index(team, list->launcher)],
+                       (uint64_t)(tt_now() - since));
     for (const tt_gpu_queue *queue = list->queues; queue < tt_gpu_task_list_end(list); queue++) {
         if (queue->peer == team->rank || team->size == 1)
             continue;
@@ -123,8 +134,8 @@ void tt_gpu_read_totals(tt_gpu *gpu, tt_totals *sum)
     if (!tt_gpu_is_bound(gpu))
         return;
     const tt_gpu_stats *stats = &gpu->stats;
-    const tt_gpu_kernel_stats *kernel_stats =
-        atomic_load_explicit(&stats->kernel_stats, memory_order_acquire);
+    tt_gpu_kernel_stats kernels =
+        kernel_stats_in(gpu, atomic_load_explicit(&stats->kernel_stats, memory_order_acquire));
     for (int timer = 0; timer < TT_GPU_TIMERS; timer++)
         sum->operations[timer % TT_KIND_COUNT].time += load_counter(&gpu->page->times[timer]);
     for (int via = 0; via < TT_VIA_COUNT; via++) {
@@ -132,13 +143,12 @@ void tt_gpu_read_totals(tt_gpu *gpu, tt_totals *sum)
         sum->received[via] += tt_counter_read(&stats->moved[false][via]);
     }
     for (int i = 0; i < gpu->team->local_size; i++)
-        sum->waited[tt_team_local_peer(gpu->team, i)] +=
-            tt_counter_read(&stats->waited[i]) +
-            (kernel_stats ? load_counter(&kernel_stats->waited[i]) : 0);
-    for (int i = 0; kernel_stats && gpu->settings.profile && i < TT_MAX_CHANNELS; i++) {
-        add_total(&sum->channels[i], &kernel_stats->profiles[i].waits);
+        sum->waited[tt_team_local_peer(gpu->team, i)] += tt_counter_read(&stats->waited[i]);
+    for (int rank = 0; kernels.waited && rank < gpu->team->size; rank++)
+        sum->waited[rank] += load_counter(&kernels.waited[rank]);
+    for (int i = 0; kernels.profiles && i < TT_MAX_CHANNELS; i++) {
+        add_total(&sum->channels[i], &kernels.profiles[i].waits);
         for (int primitive = 0; primitive < TT_PRIMITIVES; primitive++)
-            add_total(&sum->primitives[primitive],
-                      &kernel_stats->profiles[i].primitives[primitive]);
+            add_total(&sum->primitives[primitive], &kernels.profiles[i].primitives[primitive]);
     }
 }

@@ -5,12 +5,18 @@
 #include "gpu/exec/task_list.h"
 #include "stats/counters.h"
 
+/* What kernels count, in pinned memory. */
+typedef struct {
+    uint64_t *waited;         /* by rank, in nanoseconds */
+    tt_gpu_profile *profiles; /* NULL without TUTTI_PROFILE */
+} tt_gpu_kernel_stats;
+
 /* The issuing thread writes these, and any thread reads them. Relaxed: each is a lone sum. */
 typedef struct {
     tt_counter moved[2][TT_VIA_COUNT]; /* [sent][via], in bytes */
     tt_counter *waited; /* for a match, by the launching rank's local rank; set before `bound` */
-    tt_gpu_kernel_stats *_Atomic kernel_stats; /* from the first call that needs one */
-    tt_gpu_kernel_stats *kernel_stats_on_gpu;
+    char *_Atomic kernel_stats; /* their memory, from the first call that needs it */
+    tt_gpu_kernel_stats on_gpu;
 } tt_gpu_stats;
 
 /* Both run in the rank's entered context. The second allocates `kernel_stats`, once. */

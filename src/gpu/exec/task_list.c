@@ -95,37 +95,31 @@ static tutti_status reserve_arrays(tt_gpu_task_list *list, size_t calls)
     return TUTTI_OK;
 }
 
-/* Leaves out proxied calls. Returns the number of tasks. */
-static size_t sort_tasks(tt_gpu_task_list *list, const tt_gpu_batch *batch)
+static void sort_tasks(tt_gpu_task_list *list, const tt_gpu_batch *batch)
 {
     bool sorted = true;
-    size_t count = 0;
-    for (const tt_call *call = batch->calls; call < batch->calls + batch->count; call++) {
-        if (tt_gpu_is_proxied(batch->gpu, call))
-            continue;
-        sorted &= count == 0 || key_of_call(list->tasks[count - 1].call) <= key_of_call(call);
-        list->tasks[count++] = (tt_gpu_task){.call = call};
+    for (size_t i = 0; i < batch->count; i++) {
+        sorted &= i == 0 || key_of_call(&batch->calls[i - 1]) <= key_of_call(&batch->calls[i]);
+        list->tasks[i] = (tt_gpu_task){.call = &batch->calls[i]};
     }
     if (!sorted)
-        qsort(list->tasks, count, sizeof *list->tasks, compare_tasks);
-    return count;
+        qsort(list->tasks, batch->count, sizeof *list->tasks, compare_tasks);
 }
 
 tutti_status tt_gpu_task_list_open(tt_gpu_task_list *list, const tt_gpu_batch *batch)
 {
     *list = (tt_gpu_task_list){.gpu = batch->gpu,
-                               .rank = (uint16_t)batch->gpu->team->local_rank,
+                               .rank = (uint16_t)batch->gpu->team->rank,
                                .kind = batch->calls->signature.kind,
-                               .launcher = (uint16_t)batch->gpu->team->local_rank,
+                               .launcher = (uint16_t)batch->gpu->team->rank,
                                .batch = batch,
                                .waiter = tt_waiter_start(batch->gpu->team),
                                .memory = list->memory};
     TT_TRY(reserve_arrays(list, batch->count));
-    size_t count = sort_tasks(list, batch);
-    list->proxy = count < batch->count ? TT_GPU_READY : TT_GPU_UNUSED;
-    for (size_t first = 0, end = 0; first < count; first = end) {
+    sort_tasks(list, batch);
+    for (size_t first = 0, end = 0; first < batch->count; first = end) {
         const tt_call *call = list->tasks[first].call;
-        while (end < count && key_of_call(list->tasks[end].call) == key_of_call(call))
+        while (end < batch->count && key_of_call(list->tasks[end].call) == key_of_call(call))
             end++;
         list->queues[list->queue_count++] = (tt_gpu_queue){.peer = peer_of(call),
                                                            .sends = call->signature.kind == TT_SEND,

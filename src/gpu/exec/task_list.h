@@ -14,6 +14,7 @@ typedef struct {
     struct tt_gpu_cached_plan *cached;
     const tt_call *receive; /* of a send to this rank itself */
     tt_layout layout;
+    uint64_t tag;
     uint32_t rounds;
 } tt_gpu_task;
 
@@ -32,7 +33,7 @@ typedef struct {
     size_t launched;
 } tt_gpu_queue;
 
-/* The state of a list's solo launch, or of its job for the proxy. */
+/* The state of a list's solo launch. */
 typedef enum { TT_GPU_UNUSED, TT_GPU_CONNECTING, TT_GPU_READY, TT_GPU_LAUNCHED } tt_gpu_phase;
 
 /* See tt_gpu_match_post. */
@@ -45,8 +46,8 @@ typedef struct tt_gpu_task_list {
     tt_gpu_queue *queues; /* the collectives first, then by peer, receives before sends */
     void *streams[TT_GPU_LAUNCH_MODES]; /* the direct one is the main one */
     uint64_t completion;
+    uint32_t queue_count;
     uint16_t rank;
-    uint16_t queue_count;
     uint16_t to_match; /* its direct and joint queues */
     uint8_t kind;      /* of its first call */
     bool forked;       /* its staged launches have streams of their own */
@@ -73,11 +74,11 @@ typedef struct tt_gpu_task_list {
     uint64_t capture;     /* 0 outside a graph capture */
     bool has_direct_peer; /* it has a direct queue with another rank */
     bool has_joint;
+    bool is_proxied;   /* its solo launch has messages for the proxy */
     bool is_connected; /* so is the whole group, which may now launch kernels that wait */
     bool begun;        /* tt_gpu_order_begin has succeeded */
     tt_gpu_match_phase match;
     tt_gpu_phase solo;
-    tt_gpu_phase proxy; /* proxied calls are in no queue */
     const tt_gpu_batch *batch;
     tt_gpu_task *tasks;
     void **user_streams; /* those of the calls, each once */

@@ -28,8 +28,6 @@ bool tt_gpu_idle(tt_gpu *gpu)
 {
     if (!tt_gpu_is_bound(gpu) || gpu->watcher.broken)
         return true;
-    if (tt_proxy_is_holding(tt_gpu_proxy(gpu)))
-        return false;
     tutti_status state = tt_gpu_order_state(gpu);
     if (state == TUTTI_IN_PROGRESS)
         state = ask_driver(gpu);
@@ -81,7 +79,8 @@ static void report(tt_gpu *gpu, const tt_gpu_stall *found, bool refused)
                       .due_tag = found->due_tag,
                       .due_bytes = found->due_bytes,
                       .peer = (int32_t)found->peer,
-                      .refused = refused};
+                      .refused = refused,
+                      .sending = tt_proxy_is_sending(gpu->proxy)};
     tt_team_report_stall(gpu->team, TT_STALL_GPU, &stall);
 }
 
@@ -126,7 +125,7 @@ bool tt_gpu_watch(tt_gpu *gpu)
 {
     if (!tt_gpu_is_watched(gpu))
         return false;
-    if (!tt_team_failed(gpu->team) && gpu->team->topology.machines == 1)
+    if (!tt_team_failed(gpu->team))
         tt_gpu_check_path_mismatch(gpu);
     return watch_waits(gpu) || read_word(&gpu->page->held);
 }
@@ -134,15 +133,14 @@ bool tt_gpu_watch(tt_gpu *gpu)
 bool tt_gpu_holds_stream(tt_gpu *gpu)
 {
     return tt_gpu_is_watched(gpu) &&
-           (read_word(&gpu->page->waiting) || read_word(&gpu->page->held) ||
-            tt_proxy_is_holding(tt_gpu_proxy(gpu)));
+           (read_word(&gpu->page->waiting) || read_word(&gpu->page->held));
 }
 
 /* Avoids the driver during a stall: a thread that frees memory would then block this one, and so
- * the set-up of FIFOs that may end the stall. A proxy may stall at any time. */
+ * the set-up of FIFOs that may end the stall. */
 void tt_gpu_check_device(tt_gpu *gpu)
 {
-    if (!tt_gpu_proxy(gpu) && !tt_gpu_holds_stream(gpu))
+    if (!tt_gpu_holds_stream(gpu))
         tt_gpu_idle(gpu);
 }
 

@@ -48,9 +48,10 @@ static void fill_ranks(const tt_gpu_launch_group *group, tt_gpu_rank *ranks)
     for (size_t i = 0; i < group->count; i++) {
         const tt_gpu_task_list *list = group->lists[i];
         bool due = group->final && (group->mode == TT_GPU_SOLO || list->completion_due);
-        ranks[i] = (tt_gpu_rank){list->gpu->state, tt_gpu_page_on_gpu(list->gpu),
-                                 due ? list->completion : 0,
-                                 group->mode * TT_KIND_COUNT + list->kind, list->capture != 0};
+        ranks[i] = (tt_gpu_rank){
+            list->gpu->state,           tt_gpu_page_on_gpu(list->gpu),
+            due ? list->completion : 0, group->mode * TT_KIND_COUNT + list->kind,
+            list->capture != 0,         list->is_proxied && group->mode == TT_GPU_SOLO};
     }
 }
 
@@ -108,11 +109,11 @@ tutti_status tt_gpu_work_seal(const tt_gpu_launch_group *group, tt_gpu_work_need
 
     tt_gpu_work_header *header = tt_gpu_work_header_of(work);
     header->launch = &gpu->state->launches[group->mode];
-    header->profiled = gpu->settings.profile ? gpu->stats.kernel_stats_on_gpu : NULL;
+    header->profiles = gpu->stats.on_gpu.profiles;
     header->rank_count = (uint32_t)group->count;
     header->items = items;
     header->item_count = (uint32_t)(gpu->items.used / needs.item_bytes);
-    header->doorbell_rank = (uint32_t)gpu->team->rank;
+    header->doorbell_rank = (uint32_t)gpu->team->local_rank;
     if (needs.cursor_bytes)
         header->cursors = TT_GPU_AT(tt_gpu_cursor, workspace->memory, uploaded_bytes);
 

@@ -36,11 +36,11 @@ TT_DEVICE void run_tile(const char *work, uint64_t tile)
     uint64_t units = header->tile_bytes / tt_gpu_job_unit(&w.job);
     uint64_t begin = (tile - w.job.first_tile) * units;
     uint64_t end = TT_MIN(begin + units, w.job.count);
-    uint64_t start = header->profiled ? cycles() : 0;
+    uint64_t start = header->profiles ? cycles() : 0;
     combine(&w, begin, end, true);
-    if (warp_uniform(header->profiled != NULL) && thread_index() == 0) {
+    if (warp_uniform(header->profiles != NULL) && thread_index() == 0) {
         tt_total tile_total = {1, (end - begin) * tt_gpu_job_unit(&w.job), cycles() - start};
-        count_primitive(header->profiled,
+        count_primitive(header->profiles,
                         TT_COPIES | (w.job.action == TT_GPU_REDUCE ? TT_REDUCES : 0), tile_total);
     }
 }

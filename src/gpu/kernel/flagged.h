@@ -80,7 +80,7 @@ TT_DEVICE bool may_poll_again(data_wait *wait)
 TT_DEVICE void end_wait(const data_wait *wait)
 {
     if (wait->polls >= POLLS_BETWEEN_REPORTS)
-        store_relaxed(&page_of(wait->queue->pages, wait->queue->rank)->waiting, 0);
+        store_relaxed(&page_of(wait->queue->pages, wait->queue->local_rank)->waiting, 0);
 }
 
 TT_DEVICE data_wait wait_for(const job_view *w)

@@ -2,7 +2,6 @@
 #include "gpu/kernel/primitives.cuh"
 
 #include "gpu/kernel/bulk.h"
-#include "gpu/kernel/courier.h"
 #include "gpu/kernel/direct.h"
 #include "gpu/kernel/staged.h"
 
@@ -39,11 +38,4 @@ extern "C" __global__ void tutti_upload(const __grid_constant__ tt_gpu_upload up
 extern "C" __global__ void tutti_finish(const __grid_constant__ tt_gpu_rank rank)
 {
     finish_rank(&rank, true);
-}
-
-extern "C" __global__ void __launch_bounds__(TT_GPU_COURIER_THREADS)
-    tutti_courier(const __grid_constant__ tt_gpu_courier courier)
-{
-    __shared__ courier_memory shared;
-    run_courier(&courier, &shared);
 }

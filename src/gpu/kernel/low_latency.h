@@ -147,7 +147,7 @@ TT_DEVICE bool await_link(const link_view *v, bool receives, bool sends)
             break;
     }
     if (since && receives && block_index() == 0)
-        add_relaxed(&wait_of(v).queue->stats->waited[v->link->in.peer], nanoseconds() - since);
+        add_relaxed(&wait_of(v).queue->waited[v->link->in.peer], nanoseconds() - since);
     return ready;
 }
 

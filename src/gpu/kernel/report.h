@@ -4,12 +4,12 @@
 
 #include "gpu/kernel/types.h"
 
-TT_DEVICE tt_gpu_page *page_of(char *pages, uint64_t rank)
+TT_DEVICE tt_gpu_page *page_of(char *pages, uint64_t local_rank)
 {
-    return (tt_gpu_page *)(pages + rank * TT_PAGE);
+    return (tt_gpu_page *)(pages + local_rank * TT_PAGE);
 }
 
-/* `doorbell` is 1 + a rank, or 0 for none. */
+/* `doorbell` is 1 + a local index, or 0 for none. */
 TT_DEVICE void ring_doorbell(char *pages, uint64_t doorbell)
 {
     if (doorbell)
@@ -35,7 +35,7 @@ TT_DEVICE_NOINLINE void sync_with_host(const tt_gpu_work_queue *queue, const tt_
                                        uint64_t peer, uint64_t doorbell)
 {
     tt_gpu_state *state = queue->state;
-    tt_gpu_page *page = page_of(queue->pages, queue->rank);
+    tt_gpu_page *page = page_of(queue->pages, queue->local_rank);
     if (!try_lock(&state->stall_lock))
         return;
     uint64_t abort_flag = load_relaxed(&page->abort_flag);
@@ -56,7 +56,7 @@ TT_DEVICE_NOINLINE void sync_with_host(const tt_gpu_work_queue *queue, const tt_
 /* Only a rank's first mismatch is kept. */
 TT_DEVICE void report_mismatch(const tt_gpu_work_queue *queue, const tt_gpu_stall *mismatch)
 {
-    tt_gpu_page *page = page_of(queue->pages, queue->rank);
+    tt_gpu_page *page = page_of(queue->pages, queue->local_rank);
     if (try_lock(&queue->state->mismatch_lock))
         publish(page->mismatch, 0, *mismatch, &page->mismatched);
 }

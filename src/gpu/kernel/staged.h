@@ -34,6 +34,10 @@ TT_DEVICE void complete_launch(const tt_gpu_work_header *header, const tt_gpu_ra
     for (uint32_t i = 0; i < count; i++) {
         if (delayed)
             store_relaxed(&ranks[i].page->waiting, 0);
+        /* Relaxed: it only lets the proxy sleep. */
+        if (ranks[i].proxied)
+            store_relaxed(&ranks[i].page->proxied_launches,
+                          add_relaxed(&ranks[i].state->proxied_launches, 1) + 1);
         count_time(&ranks[i], i == 0 ? shared->time_so_far : time_so_far(&ranks[i]), shared->began);
         finish_rank(&ranks[i], delayed);
     }

@@ -23,19 +23,18 @@ TT_DEVICE void count_time(const tt_gpu_rank *rank, uint64_t so_far, uint64_t beg
     store_relaxed(&rank->page->times[rank->timer], sum);
 }
 
-TT_DEVICE_NOINLINE void count_primitive(tt_gpu_kernel_stats *stats, unsigned primitive,
-                                        tt_total more)
+TT_DEVICE_NOINLINE void count_primitive(tt_gpu_profile *profiles, unsigned primitive, tt_total more)
 {
-    tt_total *total = &stats->profiles[block_index() % TT_MAX_CHANNELS].primitives[primitive];
+    tt_total *total = &profiles[block_index() % TT_MAX_CHANNELS].primitives[primitive];
     add_relaxed(&total->calls, more.calls);
     add_relaxed(&total->bytes, more.bytes);
     add_relaxed(&total->time, more.time);
 }
 
-TT_DEVICE void count_channel_wait(tt_gpu_kernel_stats *stats, uint32_t channel, uint64_t time)
+TT_DEVICE void count_channel_wait(tt_gpu_profile *profiles, uint32_t channel, uint64_t time)
 {
-    add_relaxed(&stats->profiles[channel].waits.calls, 1);
-    add_relaxed(&stats->profiles[channel].waits.time, time);
+    add_relaxed(&profiles[channel].waits.calls, 1);
+    add_relaxed(&profiles[channel].waits.time, time);
 }
 
 #endif

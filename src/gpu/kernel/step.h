@@ -3,6 +3,7 @@
 #define TT_GPU_KERNEL_STEP_H
 
 #include "gpu/kernel/fifo.h"
+#include "gpu/kernel/proxied.h"
 #include "gpu/kernel/worker.h"
 
 TT_DEVICE const tt_gpu_step_group *groups_of(const tt_gpu_plan *plan)
@@ -37,10 +38,12 @@ TT_DEVICE tt_gpu_round shape_of(const channel_view *at, uint32_t round)
     return at->call->shapes[round + 1 == at->call->rounds];
 }
 
-/* Of the operand's step, in units. */
+/* Of the operand's step, in units. A step with a lag also comes to rounds that do not exist. */
 TT_DEVICE uint32_t length_of(const channel_view *at, uint32_t round, const tt_gpu_operand *operand)
 {
     tt_gpu_round shape = shape_of(at, round);
+    if (round >= at->call->rounds)
+        return 0;
     if (has_parts(at)) {
         uint64_t count = part_of(at, operand->measured, operand->block).count;
         uint64_t done = (uint64_t)round * at->call->shapes[0].stride;
@@ -63,7 +66,8 @@ TT_DEVICE char *local_address(const channel_view *at, uint32_t round, const tt_g
 {
     if (operand->space != TT_SCRATCH)
         return at->call->buffers[operand->space] + offset_of(at, round, operand);
-    return at->queue->scratch + (uint64_t)at->channel * at->queue->scratch_bytes +
+    uint64_t area = at->channel + (round & at->plan->scratch_mask);
+    return at->queue->scratch + area * at->queue->scratch_bytes +
            (uint64_t)operand->index * shape_of(at, round).stride * at->call->wide_unit;
 }
 
@@ -153,8 +157,8 @@ TT_DEVICE char *zero_copy_address(const channel_view *at, uint32_t round,
         first->form == message->form && format_for(first, at->call->signature.op) != SCALED;
     if (!(g->flags & allowed) || (is_source ? !is_copied : exposed->space != TT_OUT))
         return NULL;
-    char *base =
-        TT_GPU_AT(char *const, at->work, at->call->zero_copy)[2 * message->index + exposed->space];
+    uint32_t peer = message->index - at->queue->first_local;
+    char *base = TT_GPU_AT(char *const, at->work, at->call->zero_copy)[2 * peer + exposed->space];
     return base ? base + offset_of(at, round, exposed) : NULL;
 }
 
@@ -183,6 +187,21 @@ TT_DEVICE found_operand find_simple(const channel_view *at, uint32_t round,
     return found;
 }
 
+TT_DEVICE found_operand find_proxied(const channel_view *at, uint32_t round,
+                                     const tt_gpu_operand *message, uint32_t length)
+{
+    bool is_wide = tt_gpu_is_wide(message, at->call->signature.op);
+    uint32_t size = length * (is_wide ? at->call->wide_unit : at->call->unit);
+    if (at->channel + 1 < at->plan->channels && length_of(at, round + 1, message) > 0)
+        size |= TT_GPU_CONTINUES;
+    tt_gpu_channel *channel = message->fifo.own + at->channel;
+    proxy_answer answer = ask_proxy(channel, tag_of(at, message), size, at->polls);
+    if (answer.answered && !answer.slot)
+        accept_tag(at, message, load_relaxed(&channel->request.seen_tag));
+    found_operand found = {answer.slot, answer.count, answer.answered && answer.slot, false};
+    return found;
+}
+
 TT_DEVICE found_operand find_operand(const channel_view *at, uint32_t round,
                                      const tt_gpu_step_group *g, const tt_gpu_operand *operand,
                                      uint32_t length)
@@ -194,8 +213,9 @@ TT_DEVICE found_operand find_operand(const channel_view *at, uint32_t round,
             found.address == local_address(at, round, operand - 1))
             found.address = NULL;
     } else if (operand->space == TT_PEER && !is_skipped(round, length)) {
-        found =
-            is_flagged(at) ? find_flagged(at, operand) : find_simple(at, round, g, operand, length);
+        found = is_flagged(at)        ? find_flagged(at, operand)
+                : operand->is_proxied ? find_proxied(at, round, operand, length)
+                                      : find_simple(at, round, g, operand, length);
     }
     return found;
 }

@@ -21,13 +21,13 @@ typedef struct {
     operand_info *infos;
 } group_view;
 
-TT_DEVICE group_view view_group(const channel_view *at, uint32_t round, uint32_t index)
+TT_DEVICE group_view view_group(const channel_view *at, uint32_t tick, uint32_t index)
 {
     tt_gpu_step_group of = groups_of(at->plan)[index];
     group_view g = {of,
                     TT_GPU_AT(const tt_gpu_operand, at->plan, of.operands),
                     (uint32_t)of.steps * of.width,
-                    round,
+                    tick - of.lag,
                     at->self.shared->operands + at->self.first_operand,
                     at->self.shared->infos + at->self.first_operand};
     return g;
@@ -80,7 +80,7 @@ TT_DEVICE void begin_messages(const channel_view *at, const group_view *g)
         if (p.sends && is_flagged(at))
             store_line((char *)envelope_in(p.other, p.count),
                        line_of(envelope.tag, flag_for(p.count)));
-        else if (p.sends)
+        else if (p.sends && !g->operands[i].is_proxied)
             *envelope_in(p.other, p.count) = envelope;
         store_relaxed(&p.own->count, p.count + 1);
         if (at->plan->may_park)
@@ -244,7 +244,7 @@ TT_DEVICE bool move_data(const channel_view *at, uint32_t index, bool ready)
 /* With TUTTI_PROFILE. */
 TT_DEVICE bool is_profiling_thread(const channel_view *at)
 {
-    return thread_in(&at->self) == 0 && at->header->profiled;
+    return thread_in(&at->self) == 0 && at->header->profiles;
 }
 
 TT_DEVICE uint64_t cycles_since_mark(const worker *self)
@@ -268,26 +268,26 @@ TT_DEVICE tt_total total_of(const channel_view *at, const group_view *g)
 
 /* False if the group is blocked. It can be retried, unless the rank is aborted. A blocked group
  * goes on with no steps, as a branch would nest too deeply: see warp_uniform. */
-TT_DEVICE bool run_step_group(const channel_view *at, uint32_t round, uint32_t index, bool aborted)
+TT_DEVICE bool run_step_group(const channel_view *at, uint32_t tick, uint32_t index, bool aborted)
 {
-    group_view g = view_group(at, round, index);
+    group_view g = view_group(at, tick, index);
     bool reads_peer = false;
     bool ready = !worker_any(&at->self, !find_operands(at, &g, &reads_peer) || aborted);
     g.operand_count = ready ? g.operand_count : 0;
     begin_messages(at, &g);
     if (ready && is_profiling_thread(at)) {
-        count_channel_wait(at->queue->stats, at->channel, cycles_since_mark(&at->self));
-        count_primitive(at->queue->stats, g.of.primitive, total_of(at, &g));
+        count_channel_wait(at->queue->profiles, at->channel, cycles_since_mark(&at->self));
+        count_primitive(at->queue->profiles, g.of.primitive, total_of(at, &g));
     }
     bool valid = move_data(at, index, ready);
-    g = view_group(at, round, index); /* again, so that it holds no registers meanwhile */
+    g = view_group(at, tick, index); /* again, so that it holds no registers meanwhile */
     if (warp_uniform(!ready) || (worker_any(&at->self, !valid || reads_peer) &&
                                  (warp_uniform(is_flagged(at)) || undo_if_revoked(at, &g))))
         return false;
     end_messages(at, &g);
     if (is_profiling_thread(at)) {
         tt_total time = {0, 0, cycles_since_mark(&at->self)};
-        count_primitive(at->queue->stats, g.of.primitive, time);
+        count_primitive(at->queue->profiles, g.of.primitive, time);
     }
     return true;
 }

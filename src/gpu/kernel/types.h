@@ -9,8 +9,8 @@
 #include "plan/layout.h"
 #include "stats/totals.h"
 
-#define TT_GPU_MAX_RANKS 1024
-#define TT_GPU_DEPTH 2 /* the slots of one channel of a FIFO */
+#define TT_GPU_MAX_RANKS 1024 /* of one machine, and the most sources of a step */
+#define TT_GPU_DEPTH 2        /* the slots of one channel of a FIFO */
 #define TT_GPU_MAX_GROUP_STEPS (TT_GPU_MAX_RANKS / 2)
 #define TT_GPU_PACK_BYTES 16 /* what a thread loads or stores at once */
 #define TT_GPU_DIRECT_THREADS 256
@@ -35,9 +35,6 @@
 
 /* See gpu/exec/enqueue.c. A rank's launches of different modes may run at the same time. */
 typedef enum { TT_GPU_DIRECT, TT_GPU_JOINT, TT_GPU_SOLO, TT_GPU_LAUNCH_MODES } tt_gpu_launch_mode;
-
-/* Joint launches need every rank to be a GPU rank, so the proxy can reuse their stream. */
-#define TT_GPU_PROXIED TT_GPU_JOINT
 
 /* One for each launch mode and kind of call, so that each has one writer at a time. */
 #define TT_GPU_TIMERS (TT_GPU_LAUNCH_MODES * TT_KIND_COUNT)
@@ -72,27 +69,24 @@ typedef struct {
     uint64_t waiting;                /* `stall` is current */
     uint64_t mismatched;             /* `mismatch` is valid, and final */
     uint64_t held;                   /* a kernel holds the stream until the abort flag ends that */
-    uint64_t times[TT_GPU_TIMERS];   /* copies of tt_gpu_state's */
+    uint64_t proxied_launches;       /* this and the next are copies of tt_gpu_state's */
+    uint64_t times[TT_GPU_TIMERS];
     /* Each is a version and then a tt_gpu_stall, as base/seqlock.h reads them. */
     uint64_t stall[1 + TT_GPU_STALL_WORDS];
     uint64_t mismatch[1 + TT_GPU_STALL_WORDS];
-    alignas(64) uint64_t connect_requests[TT_GPU_MAX_RANKS / 64]; /* a bit for each peer */
+    alignas(64) uint64_t connect_requests[TT_GPU_MAX_RANKS / 64]; /* by local index */
     alignas(64) uint64_t rank_type;       /* tt_gpu_rank_type; see gpu/exec/path.h */
     alignas(64) uint64_t last_collective; /* the last that was given to kernels */
 } tt_gpu_page;
 
 /* ---- A rank's kernel statistics, in pinned host memory of its own. ---- */
 
-/* One for each block, since contended atomics in host memory are slow. */
+/* There are TT_MAX_CHANNELS: one for each block, since contended atomics in host memory are slow.
+ */
 typedef struct {
     tt_total primitives[TT_PRIMITIVES];
     tt_total waits; /* of the channel with this number */
 } tt_gpu_profile;
-
-typedef struct {
-    uint64_t waited[TT_GPU_MAX_RANKS];        /* nanoseconds */
-    tt_gpu_profile profiles[TT_MAX_CHANNELS]; /* these exist only with TUTTI_PROFILE */
-} tt_gpu_kernel_stats;
 
 /* ---- A rank's state in its GPU's memory; zero at first. ---- */
 
@@ -113,6 +107,7 @@ typedef struct {
     uint64_t stall_lock;
     uint64_t stall_version;
     uint64_t mismatch_lock;
+    uint64_t proxied_launches;     /* that have ended */
     uint64_t times[TT_GPU_TIMERS]; /* the nanoseconds that its launches took */
 } tt_gpu_state;
 
@@ -129,20 +124,43 @@ typedef struct {
     char *zero_copy; /* the receiver's address of the data, if that is not in the slot */
 } tt_gpu_envelope;
 
-/* One end of one channel. The other end writes all but `count`, and reads nothing here. */
+/* What a kernel asks the proxy for: see gpu/kernel/proxied.h. */
+typedef struct {
+    alignas(16) uint64_t tag[2]; /* in each of these three, the upper half is the message's flag */
+    uint64_t size;               /* its bytes, and perhaps TT_GPU_CONTINUES */
+    union {                      /* from the proxy */
+        uint64_t sent;           /* the messages that have left, modulo 2^32 */
+        uint64_t seen_tag;       /* of a message that was refused */
+    };
+} tt_gpu_request;
+
+/* The lane's next message belongs to the next channel, and not to the first. */
+#define TT_GPU_CONTINUES (UINT32_C(1) << 31)
+
+/* The bits of an answer that hold the message's flag. The rest is its slot's address. */
+#define TT_GPU_ANSWER_FLAG UINT64_C(127)
+
+/* One end of one channel. The other end writes all but `count`, and reads nothing here. With the
+ * proxy, both ends are one in host memory, whose `peer_count` is the kernel's. */
 typedef struct {
     alignas(64) uint64_t count; /* messages sent, or consumed, modulo 2^32 */
     uint64_t peer_count;        /* a copy of the other end's */
-    uint64_t wanted;  /* 1 + the rank whose doorbell this end must ring when it advances */
+    union {
+        uint64_t wanted; /* 1 + the rank whose doorbell this end must ring when it advances */
+        uint64_t answer; /* the proxy's */
+    };
     uint64_t revoked; /* the sender has aborted, and its zero-copy addresses are invalid */
-    tt_gpu_envelope envelopes[TT_GPU_DEPTH];
+    union {
+        tt_gpu_envelope envelopes[TT_GPU_DEPTH];
+        tt_gpu_request request;
+    };
 } tt_gpu_channel;
 
 /* A FIFO, as one of its ends addresses it. */
 typedef struct {
     tt_gpu_channel *own;
     tt_gpu_channel *other;
-    char *slots; /* by channel */
+    char *slots; /* by channel; NULL if the proxy gives them out */
 } tt_gpu_fifo;
 
 /* ---- Work buffers ---- */
@@ -153,6 +171,7 @@ typedef struct {
     uint64_t completion; /* the flag's new value if this is the rank's last launch; else 0 */
     uint32_t timer;      /* the launch's time counts for the kind of its first call */
     bool captured;       /* nobody reads results on the word of the completion flag */
+    bool proxied;        /* the launch has messages for its proxy */
 } tt_gpu_rank;
 
 typedef enum {
@@ -172,9 +191,9 @@ typedef struct {
     uint64_t first_tile;
     uint32_t operands; /* addresses: the sources, then the destinations, which may be NULL */
     uint32_t scalars;  /* one per source, or 0 if it is not pre-multiplied */
+    uint32_t ranks;
     uint16_t sources;
     uint16_t destinations;
-    uint16_t ranks;
     uint8_t action; /* tt_gpu_action */
     uint8_t type;
     uint8_t op;
@@ -227,6 +246,8 @@ typedef struct {
     uint8_t measured : 1;
     bool is_destination : 1;
     bool copies_previous : 1; /* it and its step's only source, just before it, are no messages */
+    bool is_multicast : 1;    /* the plan has TT_ALL here, which only the proxy serves */
+    bool is_proxied : 1;
 } tt_gpu_operand;
 
 /* Whether it has the accumulator's type. A raw input is multiplied as it leaves the caller's
@@ -251,6 +272,7 @@ typedef struct {
     uint8_t step_bits;   /* the logarithm of `steps`, rounded up */
     uint8_t flags;       /* tt_step's */
     uint8_t primitive;   /* tt_step_primitive */
+    uint8_t lag;         /* tt_step's; only plans for a single channel have any */
 } tt_gpu_step_group;
 
 /* A plan for one FIFO class, followed by its step groups and their operands. */
@@ -259,6 +281,7 @@ typedef struct {
     uint32_t operand_count;
     uint32_t channels;
     uint32_t slot_bytes;
+    uint8_t scratch_mask;  /* with lags, these bits of a round choose its scratch area */
     uint8_t protocol;      /* tt_gpu_protocol */
     bool may_park;         /* peers may be parked */
     bool gpu_scope;        /* all peers are on this GPU */
@@ -289,38 +312,43 @@ typedef struct {
     uint32_t round_bytes; /* from one round's piece of a block to the next one's */
     uint32_t rounds;      /* round r runs on channel (first_channel + r) % channels */
     uint32_t plan;
-    uint32_t parts;     /* as in tt_call, or 0 */
-    uint32_t zero_copy; /* per rank, that peer's addresses of both buffers, or NULL; or 0 */
+    uint32_t parts; /* as in tt_call, or 0 */
+    /* 0, or per rank from the queue's `first_local`: that peer's addresses of both buffers. */
+    uint32_t zero_copy;
     /* A piece is one channel's rounds of a call. This call starts once the queue has done `after`
      * pieces, and the next dependent call once it has done `until`. */
     uint32_t after;
     uint32_t until;
     uint8_t first_channel;
+    uint8_t max_lag;
     uint8_t wide_unit; /* the bytes of one unit in scratch memory and in partial results */
     uint8_t unit;      /* and in the caller's buffers */
     bool in_place;
-    bool is_plain;    /* it has final sums that gpu/kernel/vectorized.h serves */
-    bool low_latency; /* it suits gpu/kernel/flagged_loops.h */
+    bool awaits_sends; /* it ends only once peers have read, and the proxy has sent, its messages */
+    bool is_plain;     /* it has only sums that gpu/kernel/vectorized.h serves */
+    bool low_latency;  /* it suits gpu/kernel/flagged_loops.h */
 } tt_gpu_call;
 
 /* Calls that run in order: a rank's collectives, or its sends to, or receives from, one peer. */
 typedef struct {
     alignas(16) tt_gpu_state *state;
-    char *pages; /* of the communicator's ranks */
+    char *pages; /* of this machine's ranks */
     char *scratch;
-    tt_gpu_kernel_stats *stats;
+    uint64_t *waited;         /* nanoseconds, by peer; this and the next are in host memory */
+    tt_gpu_profile *profiles; /* with TUTTI_PROFILE */
     uint64_t
         pieces_done; /* counted only if `until` is set; such a work buffer is always uploaded */
-    uint32_t scratch_bytes; /* per channel */
+    uint32_t scratch_bytes; /* of one area, which serves one round at a time */
     uint32_t calls;
     uint32_t call_count;
     uint32_t first_cursor; /* it has one for each of its channels */
+    uint32_t ranks;
     /* Its calls use `channels` of `all_channels`, cyclically from `first_channel`. */
     uint16_t channels;
     uint16_t first_channel;
     uint16_t all_channels;
-    uint16_t rank;
-    uint16_t ranks;
+    uint16_t local_rank;
+    uint16_t first_local;                     /* the lowest rank of this machine */
     uint8_t groups_before[TT_GPU_PHASES + 1]; /* each phase of the low-latency path, and its end */
 } tt_gpu_work_queue;
 
@@ -383,7 +411,7 @@ typedef struct {
  * queues (staged). */
 typedef struct {
     alignas(16) tt_gpu_launch_state *launch;
-    tt_gpu_kernel_stats *profiled; /* the launching rank's, with TUTTI_PROFILE; else NULL */
+    tt_gpu_profile *profiles; /* the launching rank's, with TUTTI_PROFILE; else NULL */
     uint32_t rank_count;
     uint32_t items;
     uint32_t item_count;
@@ -395,7 +423,7 @@ typedef struct {
     /* Staged only. */
     tt_gpu_cursor *cursors;
     uint32_t cursor_count;
-    uint32_t doorbell_rank;
+    uint32_t doorbell_rank;   /* a local index */
     uint16_t workers;         /* of a block */
     uint16_t warp_bits;       /* the logarithm of a worker's warps */
     uint16_t worker_operands; /* even */

@@ -10,7 +10,7 @@
 
 /* What the step groups need of a visit, and change. */
 typedef struct {
-    uint32_t round;
+    uint32_t tick; /* the round of the steps that have no lag */
     uint32_t group;
     uint32_t passes; /* that they have finished */
     bool advanced;
@@ -53,19 +53,21 @@ TT_DEVICE void count_piece(const channel_view *at)
          (operand) += (at)->self.threads)                                                          \
         if ((operand)->space == TT_PEER && (operand)->is_destination)
 
-TT_DEVICE bool zero_copy_is_read(const channel_view *at)
+TT_DEVICE bool sends_have_ended(const channel_view *at)
 {
-    if (warp_uniform(!at->call->zero_copy))
+    if (warp_uniform(!at->call->awaits_sends))
         return true;
-    bool unread = false;
+    bool pending = false;
     FOR_OWN_SENDS (message, at) {
         fifo_end p = open_end(at, message);
-        if (!fifo_poll(&p, 0, at->polls, at->doorbell)) {
+        if (message->is_proxied
+                ? !proxy_has_sent(p.own, at->polls)
+                : at->call->zero_copy && !fifo_poll(&p, 0, at->polls, at->doorbell)) {
             store_shared(&shared_of(&at->self)->blocked_on, message->index);
-            unread = true;
+            pending = true;
         }
     }
-    return !worker_any(&at->self, unread);
+    return !worker_any(&at->self, pending);
 }
 
 /* The fence orders the revocation before the stream's later writes to the exposed buffers. */
@@ -89,8 +91,13 @@ TT_DEVICE void begin_visit(visit *v, const tt_gpu_cursor *saved)
     v->advanced = v->blocked = false;
 }
 
-/* The round of a channel's pass over the call; beyond the last if the channel has none left. */
-TT_DEVICE uint32_t round_at(const channel_view *at, uint32_t pass)
+TT_DEVICE uint32_t ticks_of(const channel_view *at)
+{
+    return at->call->rounds + at->call->max_lag;
+}
+
+/* The tick of a channel's pass over the call; beyond the last if the channel has none left. */
+TT_DEVICE uint32_t tick_at(const channel_view *at, uint32_t pass)
 {
     uint32_t channels = at->plan->channels;
     uint32_t first = at->channel - at->call->first_channel;
@@ -104,12 +111,12 @@ TT_DEVICE bool seek_round(channel_view *at, visit *v)
     tt_gpu_cursor *cursor = &v->cursor;
     for (; warp_uniform(cursor->call < at->queue->call_count); cursor->call++, cursor->pass = 0) {
         go_to_call(at, cursor->call);
-        if (warp_uniform(round_at(at, cursor->pass) < at->call->rounds)) {
+        if (warp_uniform(tick_at(at, cursor->pass) < ticks_of(at))) {
             v->blocked = warp_uniform(cursor->pass == 0 && cursor->group == 0) && !may_start(at);
             return !v->blocked;
         }
         if (warp_uniform(cursor->pass > 0)) {
-            v->blocked = !zero_copy_is_read(at);
+            v->blocked = !sends_have_ended(at);
             if (warp_uniform(v->blocked))
                 return false;
             count_piece(at);
@@ -123,7 +130,7 @@ TT_DEVICE bool seek_round(channel_view *at, visit *v)
 TT_DEVICE position position_of(const channel_view *at, const visit *v)
 {
     bool is_last = thread_in(&at->self) + 1 == at->self.threads;
-    position p = {round_at(at, v->cursor.pass),
+    position p = {tick_at(at, v->cursor.pass),
                   v->cursor.group,
                   0,
                   false,
@@ -135,17 +142,17 @@ TT_DEVICE position position_of(const channel_view *at, const visit *v)
 /* False if it is blocked, or the call has no more for this channel. */
 TT_DEVICE bool take_step(const channel_view *at, position *p)
 {
-    p->blocked = !run_step_group(at, p->round, p->group, p->aborted);
+    p->blocked = !run_step_group(at, p->tick, p->group, p->aborted);
     p->advanced |= !p->blocked;
     p->group += !p->blocked;
     if (p->group == at->plan->group_count) {
         p->group = 0;
         p->passes++;
-        p->round += at->plan->channels;
+        p->tick += at->plan->channels;
         if (thread_in(&at->self) + 1 == at->self.threads)
             add_relaxed(&at->queue->state->progress, 1);
     }
-    return warp_uniform(!p->blocked && p->round < at->call->rounds);
+    return warp_uniform(!p->blocked && p->tick < ticks_of(at));
 }
 
 TT_DEVICE void record_position(visit *v, const position *p)
@@ -163,7 +170,7 @@ TT_DEVICE bool should_abort(const channel_view *at, visit *v)
     bool aborted = false;
     v->has_waited = true;
     if (reports)
-        v->reported = page_of(at->queue->pages, at->queue->rank);
+        v->reported = page_of(at->queue->pages, at->queue->local_rank);
     if (thread_in(&at->self) == 0) {
         uint64_t peer = shared_of(&at->self)->blocked_on;
         if (reports && peer != NO_PEER && !load_relaxed(&at->queue->state->aborted))
@@ -186,7 +193,7 @@ TT_DEVICE void time_waits(const channel_view *at, visit *v)
 {
     tt_gpu_cursor *cursor = &v->cursor;
     if (cursor->since && v->advanced) {
-        add_relaxed(&at->queue->stats->waited[cursor->awaited], v->began - cursor->since);
+        add_relaxed(&at->queue->waited[cursor->awaited], v->began - cursor->since);
         cursor->since = 0;
     }
     if (v->blocked && shared_of(&at->self)->blocked_on != NO_PEER) {

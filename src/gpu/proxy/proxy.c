@@ -1,254 +1,151 @@
 #include "gpu/proxy/proxy.h"
 
+#include <pthread.h>
+#include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/system.h"
-#include "gpu/kernel/types.h"
 
-#define HOLDING_NAP TT_MILLISECOND
+/* After the last message moved, the thread spins, yields, and then naps between polls. */
+#define SPINS 32
+#define YIELD_FOR TT_MILLISECOND
+#define SHORT_NAP (50 * TT_MICROSECOND)
+#define SHORT_NAPS_FOR TT_SECOND
+#define LONG_NAP TT_MILLISECOND
+/* A graph's host node may be stuck behind one of the program's, which may wait for this call. */
+#define GRAPH_NAP (100 * TT_MILLISECOND)
+
+/* With all channels in use a plan needs the whole window, of which credits hold back up to half. */
+#define RETURN_CREDITS_AFTER (200 * TT_MICROSECOND)
+/* Asking whether data has arrived costs system calls or messages, and most waits end sooner. */
+#define ASK_NETWORK_AFTER (100 * TT_MILLISECOND)
 #define THREADS_OF_A_CORE 2
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t paused = PTHREAD_COND_INITIALIZER;
+struct tt_proxy {
+    /* The thread's, except during a pause. The transport also takes slots, under its own lock. */
+    tt_proxy_common common;
+    tt_proxy_fifo *fifos;
+    bool has_entered; /* the lanes between machines */
 
-static const tt_job_member *end_of(const tt_job *job)
+    void *by_route; /* a search tree of the FIFOs, for the issuing thread */
+    pthread_t thread;
+    const uint64_t *ended;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool is_serving;
+    bool is_stopped;
+    bool has_graphs;
+    /* Changed under the lock, and polled without. Relaxed: they only say when to take it. */
+    _Atomic int pauses;
+    _Atomic uint64_t expected;
+
+    _Atomic bool is_sending; /* relaxed: a lone flag */
+};
+
+static bool is_paused(const tt_proxy *proxy)
 {
-    return job->members + job->member_count;
+    return atomic_load_explicit(&proxy->pauses, memory_order_relaxed) > 0;
 }
 
-/* ---- With the lock held ---- */
-
-static void let_go(tt_proxy *proxy)
+static bool may_serve(const tt_proxy *proxy)
 {
-    if (--proxy->references > 0)
+    return !is_paused(proxy) && !tt_team_failed(proxy->common.team);
+}
+
+/* A graph's kernels may end before its host node has run. */
+static bool awaits_launch(const tt_proxy *proxy)
+{
+    return (int64_t)(atomic_load_explicit(&proxy->expected, memory_order_relaxed) -
+                     __atomic_load_n(proxy->ended, __ATOMIC_RELAXED)) > 0;
+}
+
+static bool has_work(const tt_proxy *proxy)
+{
+    for (const tt_proxy_fifo *fifo = proxy->fifos; fifo; fifo = fifo->next)
+        if (tt_proxy_fifo_has_work(fifo))
+            return true;
+    return false;
+}
+
+static void set_sending(tt_proxy *proxy, bool is_sending)
+{
+    atomic_store_explicit(&proxy->is_sending, is_sending, memory_order_relaxed);
+}
+
+/* The thread holds the lanes only while it has work, so a host call never waits for them long. */
+static void set_entered(tt_proxy *proxy, bool enters)
+{
+    tt_remote *remote = proxy->common.transport->remote;
+    if (!remote || proxy->has_entered == enters)
         return;
-    pthread_cond_destroy(&proxy->changed);
-    free(proxy);
+    (enters ? tt_remote_enter : tt_remote_leave)(remote);
+    proxy->has_entered = enters;
+    set_sending(proxy, false);
 }
 
-static void retire(tt_job *job)
+static bool progress(tt_proxy *proxy)
 {
-    for (const tt_job_member *member = job->members; member < end_of(job); member++) {
-        member->proxy->eager_jobs -= !job->captured;
-        let_go(member->proxy);
+    bool moved = false;
+    int receiving = 0;
+    int awaited = -1;
+    for (tt_proxy_fifo *fifo = proxy->fifos; fifo; fifo = fifo->next) {
+        moved |= tt_proxy_fifo_progress(fifo, &(uint64_t){UINT64_MAX});
+        if (fifo->receives > 0)
+            awaited = receiving++ == 0 ? fifo->route.peer : -1;
     }
-    tt_job_free(job);
+    if (proxy->has_entered)
+        moved |= tt_remote_progress(proxy->common.transport->remote, awaited);
+    return moved;
 }
 
-static void tell(tt_proxy *proxy)
+static void attend_to_wait(tt_proxy *proxy, int64_t waited)
 {
-    atomic_fetch_add_explicit(&proxy->news, 1, memory_order_relaxed);
-    pthread_cond_signal(&proxy->changed);
-}
-
-/* A call that will never be run would leave its caller with no result, and its peers waiting. */
-static void abandon(const tt_job *job)
-{
-    tt_error_set("its group failed on another communicator");
-    for (const tt_job_member *member = job->members; member < end_of(job); member++)
-        if (!member->proxy->gone)
-            tt_team_raise_own(member->proxy->team, TUTTI_ERR_ABORTED);
-}
-
-/* A rank that has failed does not run: its input may be what an earlier call left unfinished. */
-static size_t enlist(tt_job *job)
-{
-    size_t running = 0;
-    for (tt_job_member *member = job->members; member < end_of(job); member++) {
-        tt_proxy *proxy = member->proxy;
-        member->running = proxy->running = !proxy->gone && !tt_team_failed(proxy->team);
-        running += member->running;
-    }
-    return running;
-}
-
-static tt_gpu_abort_flag read_abort_flag(const tt_proxy *proxy)
-{
-    const tt_gpu_page *page = tt_gpu_page_of(proxy->team, proxy->team->rank);
-    /* Relaxed: a lone word. */
-    return (tt_gpu_abort_flag)__atomic_load_n(&page->abort_flag, __ATOMIC_RELAXED);
-}
-
-static tt_gpu_abort_flag abort_flag_of(const tt_proxy *proxy)
-{
-    if (proxy->gone)
-        return proxy->failing ? TT_GPU_ABORT_FAIL : TT_GPU_ABORT_RELEASE;
-    return tt_team_failed(proxy->team) ? read_abort_flag(proxy) : TT_GPU_ABORT_RELEASE;
-}
-
-/* Where a job is not guarded, the stream has no kernel left that could fail in its place. */
-static void crash_context(const tt_proxy *proxy)
-{
-    tt_gpu_courier courier = {(tt_gpu_mailbox *)proxy->mailbox.on_gpu};
-    tt_cuda_scope scope;
-    if (tt_cuda_enter(proxy->context->handle, &scope) != TUTTI_OK)
+    if (!proxy->has_entered || waited < RETURN_CREDITS_AFTER)
         return;
-    /* One new stream may share a hardware queue with the held one. They end with the context. */
-    void *stream;
-    for (int i = 0; i < 2 && tt_cuda_stream_create(&stream) == TUTTI_OK; i++)
-        tt_cuda_launch(&(tt_cuda_kernel_call){proxy->context->kernels[TT_KERNEL_COURIER], 1, 1,
-                                              &courier, sizeof courier},
-                       stream);
-    tt_cuda_leave(&scope);
+    for (tt_proxy_fifo *fifo = proxy->fifos; fifo; fifo = fifo->next)
+        if (fifo->lane)
+            tt_remote_return_credits(fifo->lane);
+    set_sending(proxy, waited < ASK_NETWORK_AFTER ||
+                           tt_remote_is_sending(proxy->common.transport->remote));
 }
 
-/* Until every rank that has failed is released, or the stream is to fail. */
-static void hold(tt_proxy *proxy, const tt_job *job)
+static void nap(tt_proxy *proxy, int64_t until)
 {
-    for (bool held = true, crashed = false; held;) {
-        bool doomed = false;
-        held = false;
-        for (const tt_job_member *member = job->members; member < end_of(job); member++) {
-            tt_gpu_abort_flag abort_flag = abort_flag_of(member->proxy);
-            doomed |= abort_flag == TT_GPU_ABORT_FAIL;
-            held |= abort_flag != TT_GPU_ABORT_RELEASE && !proxy->gone;
+    pthread_mutex_lock(&proxy->lock);
+    if (!is_paused(proxy))
+        tt_condition_wait_until(&proxy->changed, &proxy->lock, until);
+    pthread_mutex_unlock(&proxy->lock);
+}
+
+/* It stays for a moment after the last launch, since the next call would have to wake it. */
+static void serve(tt_proxy *proxy)
+{
+    int64_t since = 0;
+    for (unsigned polls = 0; may_serve(proxy); polls++) {
+        bool is_busy = has_work(proxy);
+        set_entered(proxy, is_busy);
+        if (is_busy && progress(proxy)) {
+            polls = 0;
+            since = 0;
         }
-        if (doomed)
-            tt_courier_doom(&proxy->courier);
-        held &= !(doomed && job->guarded);
-        for (const tt_job_member *member = job->members; member < end_of(job); member++)
-            member->proxy->holding = held && !doomed;
-        if (held && doomed && !crashed) {
-            pthread_mutex_unlock(&lock);
-            crash_context(proxy);
-            pthread_mutex_lock(&lock);
-            crashed = true;
-        } else if (held) {
-            tt_condition_wait_until(&proxy->changed, &lock, tt_now() + HOLDING_NAP);
+        if (polls < (proxy->common.team->crowded ? 1 : SPINS)) {
+            tt_relax();
+            continue;
         }
+        int64_t now = tt_now();
+        since = since ? since : now;
+        attend_to_wait(proxy, now - since);
+        if (now - since < YIELD_FOR)
+            sched_yield();
+        else if (is_busy || awaits_launch(proxy))
+            nap(proxy, now + (now - since < SHORT_NAPS_FOR ? SHORT_NAP : LONG_NAP));
+        else
+            break;
     }
-}
-
-/* ---- Running a job ---- */
-
-static bool is_hopeless(tt_courier *courier)
-{
-    const tt_job *job = ((tt_proxy *)((char *)courier - offsetof(tt_proxy, courier)))->job;
-    bool failed = false;
-    pthread_mutex_lock(&lock);
-    for (const tt_job_member *member = job->members; member < end_of(job); member++)
-        failed |= member->proxy->gone || tt_team_failed(member->proxy->team);
-    if (failed)
-        abandon(job);
-    pthread_mutex_unlock(&lock);
-    return failed;
-}
-
-static void post_pack(tt_courier *courier, const tt_job *job, tt_space space)
-{
-    for (size_t i = 0; i < job->copies[space].count; i++) {
-        tt_job_copy copy = job->copies[space].at[i];
-        char *pinned = job->memory.on_gpu + copy.offset;
-        tt_courier_post(courier, (tt_gpu_errand){space == TT_IN ? pinned : copy.buffer,
-                                                 space == TT_IN ? copy.buffer : pinned, copy.bytes,
-                                                 (uintptr_t)copy.buffer});
-    }
-}
-
-static bool fetch_pack(tt_courier *courier, const tt_job *job)
-{
-    post_pack(courier, job, TT_IN);
-    uint64_t due = courier->posted;
-    for (size_t i = 0; i < job->loop_count; i++)
-        tt_courier_post(courier, job->loops[i]);
-    tt_courier_call(courier);
-    return tt_courier_await(courier, due);
-}
-
-static tt_host_batch number_calls(const tt_job *job, const tt_job_member *member)
-{
-    tt_call *calls = job->calls + member->first;
-    for (size_t i = 0; i < member->count; i++)
-        if (!job->entries[member->first + i].numbered)
-            calls[i].signature.number = 0;
-    const tt_gpu_owner *owner = &member->proxy->owner;
-    owner->number_calls(owner->self, calls, member->count, job->captured);
-    return (tt_host_batch){member->host, calls, member->count, job->windows + member->first};
-}
-
-static tutti_status run_calls(const tt_job *job)
-{
-    size_t count = 0;
-    for (const tt_job_member *member = job->members; member < end_of(job); member++)
-        if (member->running && member->count > 0)
-            job->batches[count++] = number_calls(job, member);
-    const tt_host_batch *first = job->batches;
-    if (count == 1 && first->count == 1 && !first->stagings[0] && !first->calls->signature.skip)
-        return tt_host_call(first->host, first->calls);
-    return count > 0 ? tt_host_run(first, count) : TUTTI_OK;
-}
-
-/* The pack is stored after a failure too, for the calls that had finished. */
-static bool run_job(tt_courier *courier, const tt_job *job)
-{
-    if (!job->by_courier)
-        return run_calls(job) == TUTTI_OK;
-    if (!fetch_pack(courier, job))
-        return false;
-    bool succeeded = run_calls(job) == TUTTI_OK;
-    post_pack(courier, job, TT_OUT);
-    return succeeded && !courier->lost;
-}
-
-static void unlist(tt_proxy *proxy, tt_job *job)
-{
-    tt_job *before = NULL;
-    for (tt_job *other = proxy->first; other != job; other = other->next)
-        before = other;
-    *(before ? &before->next : &proxy->first) = job->next;
-    if (proxy->last == job)
-        proxy->last = before;
-}
-
-static void serve(tt_proxy *proxy, tt_job *job)
-{
-    pthread_mutex_lock(&lock);
-    size_t running = enlist(job);
-    pthread_mutex_unlock(&lock);
-    proxy->job = job;
-    bool complete = running > 0 && run_job(&proxy->courier, job) && running == job->member_count;
-
-    pthread_mutex_lock(&lock);
-    for (const tt_job_member *member = job->members; member < end_of(job); member++)
-        member->proxy->running = false;
-    pthread_cond_broadcast(&paused);
-    if (!complete)
-        hold(proxy, job);
-    tt_courier_end_job(&proxy->courier);
-    if (!job->captured) {
-        unlist(proxy, job);
-        retire(job);
-    }
-    pthread_mutex_unlock(&lock);
-}
-
-/* ---- The thread ---- */
-
-static tt_job *take_arrival(tt_gpu_mailbox *mailbox)
-{
-    /* Acquire: the stream has copied the pack by then. */
-    if (__atomic_load_n(&mailbox->arrival, __ATOMIC_RELAXED) == 0)
-        return NULL;
-    return (tt_job *)(uintptr_t)__atomic_exchange_n(&mailbox->arrival, 0, __ATOMIC_ACQUIRE);
-}
-
-static uint64_t news_of(const tt_proxy *proxy)
-{
-    return atomic_load_explicit(&proxy->news, memory_order_relaxed);
-}
-
-/* Sleeps until woken; at most `nap` if a stream may reach a job. False if the thread must end. */
-static bool rest(tt_proxy *proxy, uint64_t news, int64_t nap)
-{
-    pthread_mutex_lock(&lock);
-    if (!proxy->gone && news == news_of(proxy) && (proxy->first || proxy->captured))
-        tt_condition_wait_until(&proxy->changed, &lock, tt_now() + nap);
-    else if (!proxy->gone && news == news_of(proxy))
-        pthread_cond_wait(&proxy->changed, &lock);
-    bool gone = proxy->gone;
-    pthread_mutex_unlock(&lock);
-    return !gone;
+    set_entered(proxy, false);
 }
 
 /* Launchers often bind a rank to one core, which its caller keeps busy waiting for the stream. */
@@ -265,124 +162,185 @@ static void *run(void *context)
 {
     tt_proxy *proxy = context;
     leave_a_lone_core();
-    uint64_t news = 0;
-    for (int64_t since = tt_now();;) {
-        tt_job *job = take_arrival(proxy->courier.mailbox);
-        if (job)
-            serve(proxy, job);
-        int64_t now = tt_now();
-        if (job || news != news_of(proxy))
-            since = now;
-        news = news_of(proxy);
-        int64_t nap = tt_courier_nap_after(now - since);
-        if (nap == 0)
-            sched_yield();
-        else if (!rest(proxy, news, nap))
-            return NULL;
+    pthread_mutex_lock(&proxy->lock);
+    while (!proxy->is_stopped) {
+        if (may_serve(proxy) && (awaits_launch(proxy) || has_work(proxy))) {
+            proxy->is_serving = true;
+            pthread_mutex_unlock(&proxy->lock);
+            serve(proxy);
+            pthread_mutex_lock(&proxy->lock);
+            proxy->is_serving = false;
+            pthread_cond_broadcast(&proxy->changed);
+        } else if (proxy->has_graphs) {
+            tt_condition_wait_until(&proxy->changed, &proxy->lock, tt_now() + GRAPH_NAP);
+        } else {
+            pthread_cond_wait(&proxy->changed, &proxy->lock);
+        }
     }
+    pthread_mutex_unlock(&proxy->lock);
+    return NULL;
 }
 
 /* ---- Other threads ---- */
 
-tutti_status tt_proxy_create(const tt_team *team, const tt_gpu_context *context, tt_gpu_owner owner,
-                             tt_proxy **proxy)
+tutti_status tt_proxy_create(const tt_team *team, const tt_transport *transport,
+                             const uint64_t *ended, tt_proxy **proxy)
 {
-    tt_proxy *made = malloc(sizeof *made);
-    if (!made)
+    *proxy = malloc(sizeof **proxy);
+    if (!*proxy)
         return TT_FAIL_SYSTEM("cannot allocate a proxy");
-    *made = (tt_proxy){.team = team, .context = context, .owner = owner, .references = 1};
-    pthread_cond_init(&made->changed, NULL);
-    *proxy = made;
+    **proxy = (tt_proxy){.common = {team, transport},
+                         .ended = ended,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .changed = PTHREAD_COND_INITIALIZER};
     return TUTTI_OK;
 }
 
-tutti_status tt_proxy_start(tt_proxy *proxy, unsigned courier_blocks)
+static void announce_and_unlock(tt_proxy *proxy)
 {
-    proxy->courier = (tt_courier){.mailbox = (tt_gpu_mailbox *)proxy->mailbox.on_host,
-                                  .blocks = courier_blocks,
-                                  .is_hopeless = is_hopeless};
-    TT_TRY(tt_thread_start(&proxy->thread, "tutti-proxy", run, proxy));
-    proxy->has_thread = true;
-    return TUTTI_OK;
+    pthread_cond_broadcast(&proxy->changed);
+    pthread_mutex_unlock(&proxy->lock);
 }
 
-void tt_proxy_submit(tt_proxy *proxy, tt_job *job)
+void tt_proxy_stop(tt_proxy *proxy)
 {
-    pthread_mutex_lock(&lock);
-    for (const tt_job_member *member = job->members; member < end_of(job); member++) {
-        member->proxy->references++;
-        member->proxy->eager_jobs += !job->captured;
-    }
-    if (job->captured) {
-        job->next = proxy->captured;
-        proxy->captured = job;
-    } else {
-        *(proxy->first ? &proxy->last->next : &proxy->first) = job;
-        proxy->last = job;
-    }
-    tell(proxy);
-    pthread_mutex_unlock(&lock);
-}
-
-bool tt_proxy_has_work(tt_proxy *proxy)
-{
-    if (!proxy)
-        return false;
-    pthread_mutex_lock(&lock);
-    bool has_work = proxy->eager_jobs > 0 || proxy->running;
-    pthread_mutex_unlock(&lock);
-    return has_work;
-}
-
-bool tt_proxy_is_holding(tt_proxy *proxy)
-{
-    if (!proxy)
-        return false;
-    pthread_mutex_lock(&lock);
-    bool holding = proxy->holding;
-    pthread_mutex_unlock(&lock);
-    return holding;
-}
-
-void tt_proxy_await_pause(tt_proxy *proxy)
-{
-    pthread_mutex_lock(&lock);
-    while (proxy && proxy->running)
-        pthread_cond_wait(&paused, &lock);
-    pthread_mutex_unlock(&lock);
-}
-
-static void drop_jobs(tt_job *job, bool unfinished)
-{
-    for (tt_job *next; job; job = next) {
-        next = job->next;
-        if (unfinished)
-            abandon(job);
-        retire(job);
-    }
-}
-
-void tt_proxy_destroy(tt_proxy *proxy, bool unfinished)
-{
-    if (!proxy)
-        return;
-    pthread_mutex_lock(&lock);
-    proxy->gone = true;
-    proxy->failing = read_abort_flag(proxy) == TT_GPU_ABORT_FAIL;
-    tell(proxy);
-    pthread_mutex_unlock(&lock);
-    tt_proxy_await_pause(proxy);
-    if (proxy->has_thread)
+    tt_proxy_pause(proxy);
+    pthread_mutex_lock(&proxy->lock);
+    proxy->is_stopped = true;
+    announce_and_unlock(proxy);
+    if (proxy->fifos)
         pthread_join(proxy->thread, NULL);
+}
 
-    pthread_mutex_lock(&lock);
-    drop_jobs(proxy->first, true);
-    drop_jobs(proxy->captured, unfinished);
-    if (proxy->has_thread && proxy->failing)
-        tt_courier_doom(&proxy->courier);
-    /* Release: those faults are raised before any stream goes on. */
-    if (proxy->has_thread)
-        __atomic_store_n(&proxy->courier.mailbox->go, TT_GPU_ALL_JOBS_OVER, __ATOMIC_RELEASE);
-    let_go(proxy);
-    pthread_mutex_unlock(&lock);
+void tt_proxy_free(void *any)
+{
+    tt_proxy *proxy = any;
+    tdestroy(proxy->by_route, free);
+    tt_proxy_slots_free(&proxy->common.slots);
+    pthread_cond_destroy(&proxy->changed);
+    pthread_mutex_destroy(&proxy->lock);
+    free(proxy);
+}
+
+void tt_proxy_pause(tt_proxy *proxy)
+{
+    pthread_mutex_lock(&proxy->lock);
+    atomic_fetch_add_explicit(&proxy->pauses, 1, memory_order_relaxed);
+    pthread_cond_broadcast(&proxy->changed);
+    while (proxy->is_serving)
+        pthread_cond_wait(&proxy->changed, &proxy->lock);
+    pthread_mutex_unlock(&proxy->lock);
+}
+
+void tt_proxy_resume(tt_proxy *proxy)
+{
+    pthread_mutex_lock(&proxy->lock);
+    atomic_fetch_sub_explicit(&proxy->pauses, 1, memory_order_relaxed);
+    announce_and_unlock(proxy);
+}
+
+void tt_proxy_expect(tt_proxy *proxy, uint64_t launches)
+{
+    pthread_mutex_lock(&proxy->lock);
+    atomic_fetch_add_explicit(&proxy->expected, launches, memory_order_relaxed);
+    announce_and_unlock(proxy);
+}
+
+void tt_proxy_expect_graphs(tt_proxy *proxy)
+{
+    pthread_mutex_lock(&proxy->lock);
+    proxy->has_graphs = true;
+    announce_and_unlock(proxy);
+}
+
+static int compare_routes(const void *left, const void *right)
+{
+    const tt_proxy_route *a = left;
+    const tt_proxy_route *b = right;
+    if (a->peer != b->peer)
+        return a->peer - b->peer;
+    return 2 * ((int)a->lane - (int)b->lane) + a->sends - b->sends;
+}
+
+static tt_proxy_fifo *fifo_for(const tt_proxy *proxy, tt_proxy_route route)
+{
+    tt_proxy_fifo **node = tfind(&route, &proxy->by_route, compare_routes);
+    return node ? *node : NULL;
+}
+
+tt_gpu_channel *tt_proxy_find_fifo(const tt_proxy *proxy, tt_proxy_route route)
+{
+    const tt_proxy_fifo *fifo = fifo_for(proxy, route);
+    return fifo ? fifo->channels_on_gpu : NULL;
+}
+
+tutti_status tt_proxy_add_fifo(tt_proxy *proxy, tt_proxy_route route, tt_gpu_channel *channels,
+                               tt_gpu_channel *channels_on_gpu)
+{
+    bool is_local = tt_team_is_local(proxy->common.team, route.peer);
+    tt_proxy_fifo *fifo = malloc(sizeof *fifo);
+    if (fifo)
+        *fifo = (tt_proxy_fifo){
+            route,    &proxy->common,  is_local ? &tt_proxy_over_shm : &tt_proxy_over_network,
+            channels, channels_on_gpu, .next = proxy->fifos};
+    if (!fifo || !tsearch(fifo, &proxy->by_route, compare_routes)) {
+        free(fifo);
+        return TT_FAIL_SYSTEM("cannot allocate a FIFO to rank %d", route.peer);
+    }
+    for (int channel = 0; channel < TT_PROXY_CHANNELS; channel++)
+        fifo->messages[channel].fifo = fifo;
+    tt_proxy_pause(proxy);
+    tutti_status status =
+        proxy->fifos ? TUTTI_OK : tt_thread_start(&proxy->thread, "tutti-proxy", run, proxy);
+    if (status == TUTTI_OK)
+        proxy->fifos = fifo;
+    tt_proxy_resume(proxy);
+    return status;
+}
+
+size_t tt_proxy_slot_count(const tt_proxy *proxy, tt_proxy_slot_kind kind)
+{
+    return proxy->common.slots.counts[kind];
+}
+
+tutti_status tt_proxy_add_slots(tt_proxy *proxy, tt_proxy_slot_kind kind,
+                                const tt_network_memory *memory, char *on_gpu)
+{
+    tt_remote *remote = proxy->common.transport->remote;
+    tt_proxy_pause(proxy);
+    set_entered(proxy, true);
+    tutti_status status = remote ? tt_remote_add_memory(remote, memory) : TUTTI_OK;
+    if (status == TUTTI_OK)
+        status = tt_proxy_slots_add(&proxy->common.slots,
+                                    (tt_proxy_slot){NULL, memory->start, on_gpu, kind},
+                                    memory->bytes / tt_proxy_slot_bytes(kind));
+    set_entered(proxy, false);
+    tt_proxy_resume(proxy);
+    return status;
+}
+
+void tt_proxy_explain_host_slots(tt_proxy *proxy, const char *gpudirect_obstacle)
+{
+    snprintf(proxy->common.gpudirect_obstacle, sizeof proxy->common.gpudirect_obstacle, "%s",
+             gpudirect_obstacle);
+}
+
+bool tt_proxy_advance_transfer(void *proxy, const tt_call *call, uint64_t count, uint64_t *begun)
+{
+    const tt_signature *signature = &call->signature;
+    tt_proxy_fifo *fifo = fifo_for(
+        proxy, (tt_proxy_route){signature->root, TT_LANE_TRANSFER, signature->kind == TT_SEND});
+    uint64_t left = count - *begun;
+    /* Its enqueue may have failed. */
+    if (!fifo || tt_team_failed(fifo->common->team))
+        return false;
+    while (tt_proxy_fifo_progress(fifo, &left))
+        continue;
+    *begun = count - left;
+    return left == 0 && !fifo->open;
+}
+
+bool tt_proxy_is_sending(const tt_proxy *proxy)
+{
+    return atomic_load_explicit(&proxy->is_sending, memory_order_relaxed);
 }

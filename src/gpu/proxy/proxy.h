@@ -1,68 +1,57 @@
-/* Carries GPU calls to ranks that kernels cannot reach. The stream signals in a mailbox that it has
- * reached a job, and waits; a thread runs the job's calls through the host executor on pinned
- * memory, and lets the stream go on.
+/* The proxy: a thread that is the far end of a rank's FIFOs to the peers that kernels cannot reach.
+ * It knows no plan and does no arithmetic. Nor does it call the driver, which another thread may
+ * keep locked until the kernel ends, as when it frees memory or loads a module.
  *
- * That thread does not call the driver, which another thread may keep locked until the stream ends,
- * as when it frees memory or loads a kernel. All of a job's copies and couriers are enqueued ahead
- * on the one stream that waits, so no hardware queue can put them behind that wait. */
+ * A GPU cannot wake a thread, so the proxy polls for as long as a launch that needs it has not
+ * ended, and otherwise sleeps. Unless a function says "any thread", it is for the issuing one. */
 #ifndef TT_GPU_PROXY_PROXY_H
 #define TT_GPU_PROXY_PROXY_H
 
-#include <pthread.h>
+#include "gpu/proxy/fifo.h"
 
-#include "gpu/device/context.h"
-#include "gpu/proxy/job.h"
+typedef struct tt_proxy tt_proxy;
 
-/* One rank's. It has a thread only once it has led a job. */
-struct tt_proxy {
-    const tt_team *team;
-    const tt_gpu_context *context;
-    tt_gpu_owner owner;
+/* `ended` is where kernels count the launches that had messages for it. It has no thread yet. */
+tutti_status tt_proxy_create(const tt_team *team, const tt_transport *transport,
+                             const uint64_t *ended, tt_proxy **proxy);
 
-    /* The issuing thread's. */
-    tt_pinned mailbox;
-    tt_pinned memory; /* for new jobs; earlier ones keep theirs */
-    uint64_t launches;
-    bool shares_gpu;
-    bool has_thread;
-    pthread_t thread;
+/* From then on it uses neither the team nor the transport. */
+void tt_proxy_stop(tt_proxy *proxy);
 
-    /* The thread's. */
-    tt_courier courier;
-    tt_job *job;
+/* Once it is stopped, the transport is closed, and no graph can call tt_proxy_expect. */
+void tt_proxy_free(void *proxy);
 
-    /* Under a lock that all proxies share, since a job may have calls of several. */
-    tt_job *first; /* the eager jobs that it leads, in order */
-    tt_job *last;
-    tt_job *captured;
-    pthread_cond_t changed;
-    size_t references; /* its rank's, and one for each job that has its calls */
-    size_t eager_jobs;
-    bool running; /* some thread is using its executor */
-    bool holding; /* its stream, after a fault */
-    bool gone;    /* its rank is destroyed ... */
-    bool failing; /* ... and a graph that still has its calls is to make the stream fail */
+/* Any thread. The proxy leaves the lanes, and takes no request until each pause has its resume. */
+void tt_proxy_pause(tt_proxy *proxy);
+void tt_proxy_resume(tt_proxy *proxy);
 
-    /* Changed under the lock, and polled without. Relaxed: they only say when to take it. */
-    _Atomic uint64_t news;
-};
+/* Any thread: so many more launches will have messages for it. */
+void tt_proxy_expect(tt_proxy *proxy, uint64_t launches);
 
-tutti_status tt_proxy_create(const tt_team *team, const tt_gpu_context *context, tt_gpu_owner owner,
-                             tt_proxy **proxy);
+/* From now on, a graph may be launched at any time. */
+void tt_proxy_expect_graphs(tt_proxy *proxy);
 
-/* The mailbox must be set. */
-tutti_status tt_proxy_start(tt_proxy *proxy, unsigned courier_blocks);
+/* The GPU's address of the FIFO's channels, or NULL if there is no such FIFO yet. */
+tt_gpu_channel *tt_proxy_find_fifo(const tt_proxy *proxy, tt_proxy_route route);
 
-/* Takes over a job, whose first member is this proxy's, before the stream can reach it. */
-void tt_proxy_submit(tt_proxy *proxy, tt_job *job);
+/* Takes TT_PROXY_CHANNELS zeroed channels in pinned memory. The first FIFO starts the thread. */
+tutti_status tt_proxy_add_fifo(tt_proxy *proxy, tt_proxy_route route, tt_gpu_channel *channels,
+                               tt_gpu_channel *channels_on_gpu);
 
-/* Any thread; `proxy` may be NULL. */
-bool tt_proxy_has_work(tt_proxy *proxy);
-bool tt_proxy_is_holding(tt_proxy *proxy);
-void tt_proxy_await_pause(tt_proxy *proxy);
+size_t tt_proxy_slot_count(const tt_proxy *proxy, tt_proxy_slot_kind kind);
 
-/* If the rank's work is `unfinished`, it has failed. From now on its calls are cancelled, or make
- * their stream fail if that is the rank's abort flag. */
-void tt_proxy_destroy(tt_proxy *proxy, bool unfinished);
+/* The memory must last until the transport is closed. If it fails, the proxy has not taken it. GPU
+ * slots come before the first FIFO, since registering them calls the driver. */
+tutti_status tt_proxy_add_slots(tt_proxy *proxy, tt_proxy_slot_kind kind,
+                                const tt_network_memory *memory, char *on_gpu);
+
+/* For the log, before the first FIFO. */
+void tt_proxy_explain_host_slots(tt_proxy *proxy, const char *gpudirect_obstacle);
+
+/* As tt_host_delegate's `advance`, while the proxy is paused. */
+bool tt_proxy_advance_transfer(void *proxy, const tt_call *call, uint64_t count, uint64_t *begun);
+
+/* Any thread. As `sending` in tt_stall. */
+bool tt_proxy_is_sending(const tt_proxy *proxy);
 
 #endif

@@ -27,18 +27,19 @@ void *sim_allocate(size_t bytes)
 }
 
 /* Any call may block on a real driver, and that thread's heartbeat must not. */
-static void refuse_control_thread(void)
+static void refuse_library_threads(void)
 {
     static _Thread_local char name[16];
-    if (!name[0] && prctl(PR_GET_NAME, name) == 0 && strcmp(name, "tutti-control") == 0) {
-        fputs("the control thread has called the driver\n", stderr);
+    if (!name[0] && prctl(PR_GET_NAME, name) == 0 &&
+        (strcmp(name, "tutti-control") == 0 || strcmp(name, "tutti-proxy") == 0)) {
+        fprintf(stderr, "the thread %s has called the driver\n", name);
         abort();
     }
 }
 
 sim_context *sim_current(void)
 {
-    refuse_control_thread();
+    refuse_library_threads();
     return stack[depth];
 }
 
@@ -84,6 +85,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
     *value = attribute == TT_CUDA_DEVICE_SMS ? sim_sms() : 0;
     if (attribute == TT_CUDA_DEVICE_MAJOR)
         *value = COMPUTE_MAJOR;
+    if (attribute == TT_CUDA_DEVICE_GPUDIRECT || attribute == TT_CUDA_DEVICE_DMABUF)
+        *value = 1;
     return 0;
 }
 
@@ -151,7 +154,7 @@ int cuCtxGetDevice(int *device)
 
 int cuCtxGetId(void *context, uint64_t *id)
 {
-    refuse_control_thread();
+    refuse_library_threads();
     *id = 1ULL + (unsigned)((sim_context *)context)->index;
     return 0;
 }

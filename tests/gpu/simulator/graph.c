@@ -155,6 +155,20 @@ int cuGraphAddEventRecordNode(void **node, void *graph, void *const *after, size
     return count == 1 ? 0 : SIM_INVALID_VALUE;
 }
 
+/* Only for one that follows nothing. It runs first. */
+int cuGraphAddHostNode(void **node, void *graph, void *const *after, size_t count,
+                       const tt_cuda_host_node *call)
+{
+    sim_queue *operations = &((sim_graph *)graph)->operations;
+    sim_operation *added = sim_allocate(sizeof *added);
+    pthread_mutex_lock(&sim_lock);
+    *added = (sim_operation){operations->first, HOST_CALL, .on_host = *call};
+    *node = operations->first = added;
+    operations->last = added->next ? operations->last : added;
+    pthread_mutex_unlock(&sim_lock);
+    return after || count ? SIM_INVALID_VALUE : 0;
+}
+
 /* Only for a later operation than the added node already follows. */
 int cuGraphAddDependencies(void *graph, void *const *from, void *const *to, size_t count)
 {

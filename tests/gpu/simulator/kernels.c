@@ -2,7 +2,6 @@
 #include "gpu/simulator/primitives.h"
 
 #include "gpu/kernel/bulk.h"
-#include "gpu/kernel/courier.h"
 #include "gpu/kernel/direct.h"
 #include "gpu/kernel/staged.h"
 
@@ -36,11 +35,6 @@ static void finish_block(const void *argument)
     finish_rank(argument, true);
 }
 
-static void courier_block(const void *argument)
-{
-    run_courier(argument, sim_shared_memory(sizeof(courier_memory)));
-}
-
 /* The twin of the PTX in tests/gpu/job.c. */
 static void store_one_block(const void *argument)
 {
@@ -53,11 +47,6 @@ static bool staged_waits(const void *argument)
     return staged->attempt + 1 == staged->attempts;
 }
 
-static bool courier_waits(const void *argument)
-{
-    return ((const tt_gpu_courier *)argument)->stays;
-}
-
 static const sim_kernel kernels[] = {
     {"test_store_one", sizeof(uint64_t *), store_one_block},
     {"tutti_direct", sizeof(tt_gpu_arguments), direct_block},
@@ -65,8 +54,7 @@ static const sim_kernel kernels[] = {
     {"tutti_wide", sizeof(tt_gpu_bulk), wide_block},
     {"tutti_staged", sizeof(tt_gpu_arguments), staged_block, staged_waits},
     {"tutti_upload", sizeof(tt_gpu_upload), upload_block},
-    {"tutti_finish", sizeof(tt_gpu_rank), finish_block},
-    {"tutti_courier", sizeof(tt_gpu_courier), courier_block, courier_waits}};
+    {"tutti_finish", sizeof(tt_gpu_rank), finish_block}};
 
 const sim_kernel *sim_find_kernel(const char *name)
 {

@@ -232,6 +232,18 @@ int cuMemGetAddressRange_v2(void **base, size_t *bytes, const void *address)
     return found.base ? 0 : SIM_INVALID_VALUE;
 }
 
+/* Only for a whole allocation, whose memory file then stands for the dmabuf. */
+int cuMemGetHandleForAddressRange(void *handle, void *memory, size_t bytes, int type,
+                                  unsigned long long flags)
+{
+    block found = block_at(memory);
+    if (found.base != memory || found.bytes != bytes || found.kind != PLAIN || found.pool ||
+        type != TT_CUDA_DMABUF_HANDLE || flags)
+        return SIM_INVALID_VALUE;
+    *(int *)handle = fcntl(found.file, F_DUPFD_CLOEXEC, 0);
+    return 0;
+}
+
 int cuMemHostRegister_v2(void *memory, size_t bytes, unsigned flags)
 {
     (void)flags;
@@ -261,10 +273,6 @@ int cuPointerGetAttribute(void *value, int attribute, const void *address)
         return SIM_INVALID_VALUE;
     if (attribute == TT_CUDA_POINTER_ON_DEVICE)
         *(const void **)value = address;
-    else if (attribute == TT_CUDA_POINTER_MEMORY_TYPE)
-        *(int *)value = found.kind == PINNED ? TT_CUDA_HOST_MEMORY : TT_CUDA_DEVICE_MEMORY;
-    else if (attribute == TT_CUDA_POINTER_MANAGED)
-        *(int *)value = found.kind == MANAGED;
     else
         *(int *)value = attribute == TT_CUDA_POINTER_ORDINAL ? found.gpu : found.kind == PLAIN;
     return 0;

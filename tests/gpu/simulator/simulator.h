@@ -2,8 +2,7 @@
  * is tested where there is no GPU. A stream is a thread, a warp is a fiber, and GPU memory is
  * shared host memory. topology.c describes its GPUs.
  * With CUDA_DEVICE_MAX_CONNECTIONS=1, whatever waits in one stream holds up all that came later.
- * Without that variable, four streams that wait after a copy hold up all other copies.
- * A call from the library's control thread ends the process. */
+ * A call from the library's control thread or proxy ends the process. */
 #ifndef TESTS_GPU_SIMULATOR_H
 #define TESTS_GPU_SIMULATOR_H
 
@@ -20,7 +19,6 @@ TEST_CUDA_FUNCTIONS(DECLARE)
 #define SIM_MEMORY_BYTES ((size_t)64 << 30)
 #define SIM_WARP_THREADS 32
 #define SIM_MAX_BLOCK_THREADS 1024
-#define SIM_COPY_QUEUES 4
 #define SIM_POLL_MICROSECONDS 20
 
 enum {
@@ -40,8 +38,7 @@ typedef struct {
     struct sim_stream *legacy_stream;
     uint64_t queued; /* operations that have entered its only hardware queue ... */
     uint64_t passed; /* ... and those that no longer hold it up */
-    int blocked_copy_queues;
-    uint64_t word; /* a variable of the kernels' module */
+    uint64_t word;   /* a variable of the kernels' module */
     atomic_bool starts_grid;
     atomic_int kept_sms; /* by blocks that wait */
 } sim_context;

@@ -14,7 +14,7 @@ static _Thread_local sim_stream *per_thread_streams[SIM_GPUS];
 static void write_word(const tt_cuda_memory_operation *operation)
 {
     uint64_t *word = operation->address;
-    uint64_t kept = operation->operation == TT_CUDA_WRITE_32 ? ~(uint64_t)UINT32_MAX : 0;
+    uint64_t kept = ~(uint64_t)UINT32_MAX;
     uint64_t old = __atomic_load_n(word, __ATOMIC_SEQ_CST);
     while (!__atomic_compare_exchange_n(word, &old, (old & kept) | operation->value, true,
                                         __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
@@ -23,15 +23,13 @@ static void write_word(const tt_cuda_memory_operation *operation)
 
 static void act_on_memory(const sim_context *context, const tt_cuda_memory_operation *operation)
 {
-    if (operation->operation == TT_CUDA_WRITE_32 || operation->operation == TT_CUDA_WRITE_64) {
+    if (operation->operation == TT_CUDA_WRITE_32) {
         write_word(operation);
         return;
     }
     while (!context->crashed) {
         uint64_t word = __atomic_load_n((uint64_t *)operation->address, __ATOMIC_SEQ_CST);
-        int64_t ahead = (int64_t)(word - operation->value);
-        if (operation->operation == TT_CUDA_WAIT_32)
-            ahead = (int32_t)ahead;
+        int32_t ahead = (int32_t)(word - operation->value);
         if (operation->flags == TT_CUDA_EQUAL ? ahead == 0 : ahead >= 0)
             return;
         usleep(SIM_POLL_MICROSECONDS);
@@ -62,6 +60,8 @@ static void carry_out(sim_context *context, const sim_operation *operation)
         write_bytes(context, operation);
     else if (operation->action == MEMORY_OPERATION)
         act_on_memory(context, &operation->on_memory);
+    else if (operation->action == HOST_CALL)
+        operation->on_host.function(operation->on_host.argument);
 }
 
 static bool has_one_queue(void)
@@ -74,8 +74,6 @@ static bool can_start(const sim_context *context, const sim_operation *operation
 {
     if (operation->position > context->passed + 1)
         return false;
-    if (operation->action == COPY && context->blocked_copy_queues >= SIM_COPY_QUEUES)
-        return getenv("CUDA_DEVICE_MAX_CONNECTIONS") != NULL;
     return operation->action != AWAIT || !operation->point.stream ||
            operation->point.stream->done >= operation->point.position;
 }
@@ -91,9 +89,6 @@ static void *run_stream(void *handle)
             continue;
         }
         bool holds_queue = operation->action == MEMORY_OPERATION;
-        if (!holds_queue)
-            stream->on_copy_queue = operation->action == COPY;
-        stream->context->blocked_copy_queues += holds_queue && stream->on_copy_queue;
         if (operation->position && !holds_queue) {
             stream->context->passed++;
             pthread_cond_broadcast(&sim_changed);
@@ -106,7 +101,6 @@ static void *run_stream(void *handle)
         pthread_mutex_lock(&sim_lock);
         stream->operations.first = operation->next;
         stream->done++;
-        stream->context->blocked_copy_queues -= holds_queue && stream->on_copy_queue;
         stream->context->passed += operation->position && holds_queue;
         free(operation);
         pthread_cond_broadcast(&sim_changed);
@@ -295,17 +289,6 @@ int cuMemcpyAsync(void *to, const void *from, size_t bytes, void *stream)
     bool waits = target == SIM_PAGEABLE || source == SIM_PAGEABLE ||
                  (target == SIM_PINNED && source == SIM_PINNED);
     return result == 0 && waits ? cuStreamSynchronize(stream) : result;
-}
-
-int cuMemcpy2DAsync_v2(const tt_cuda_row_copy *copy, void *stream)
-{
-    bool fits = copy->row_bytes <= copy->from.pitch && copy->row_bytes <= copy->to.pitch;
-    int result = fits ? 0 : SIM_INVALID_VALUE;
-    for (size_t row = 0; row < copy->rows && result == 0; row++)
-        result = cuMemcpyAsync((char *)copy->to.address + row * copy->to.pitch,
-                               (const char *)copy->from.address + row * copy->from.pitch,
-                               copy->row_bytes, stream);
-    return result;
 }
 
 int cuStreamBatchMemOp_v2(void *stream, unsigned count, tt_cuda_memory_operation *operations,

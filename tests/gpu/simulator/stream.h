@@ -14,7 +14,16 @@ typedef struct {
     sim_graph *graph;
 } sim_event;
 
-typedef enum { LAUNCH, FILL, COPY, MEMORY_OPERATION, AWAIT, RECORD, END_OF_GRAPH } sim_action;
+typedef enum {
+    LAUNCH,
+    FILL,
+    COPY,
+    MEMORY_OPERATION,
+    HOST_CALL,
+    AWAIT,
+    RECORD,
+    END_OF_GRAPH
+} sim_action;
 
 typedef struct sim_operation {
     struct sim_operation *next;
@@ -26,6 +35,7 @@ typedef struct sim_operation {
     const void *from;
     size_t bytes;
     tt_cuda_memory_operation on_memory;
+    tt_cuda_host_node on_host;
     sim_event *event;                  /* in a graph */
     const struct sim_operation *after; /* the last operation that an added node follows */
     sim_event point;                   /* in a stream */
@@ -67,7 +77,6 @@ struct sim_stream {
     uint64_t done;
     sim_graph *capture;
     bool has_thread;
-    bool on_copy_queue; /* its last operation, but for those on memory words, was a copy */
     bool destroyed;
 };
 

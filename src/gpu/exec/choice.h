@@ -1,0 +1,31 @@
+/* Chooses a staged call's plan, FIFO class and rounds. All ranks of the call choose alike. */
+#ifndef TT_GPU_EXEC_CHOICE_H
+#define TT_GPU_EXEC_CHOICE_H
+
+#include "gpu/exec/fifo.h"
+#include "gpu/exec/task_list.h"
+#include "plan/planner.h"
+
+/* The first three decide the rest. */
+typedef struct {
+    const tt_plan *plan;
+    tt_gpu_fifo_class fifo_class;
+    bool replies_in_place; /* as in tt_gpu_plan */
+    bool follows_host;     /* see gpu/exec/path.h */
+    tt_gpu_fifo_shape shape;
+} tt_gpu_choice;
+
+typedef struct {
+    tt_planner *planners[TT_GPU_FIFO_CLASSES];
+    tt_plan own_copy; /* for sends to this rank itself */
+} tt_gpu_planners;
+
+/* Also sets the task's layout, rounds and tag. Call it once for each task, in order. */
+tutti_status tt_gpu_choose(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_choice *choice);
+
+/* Whether gpu/kernel/flagged_loops.h serves the call, if its buffers are aligned. */
+bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call);
+
+void tt_gpu_planners_free(tt_gpu_planners *planners);
+
+#endif

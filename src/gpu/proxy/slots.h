@@ -1,0 +1,46 @@
+/* The slots that the proxy lends to kernels, one for each message. All peers share them. */
+#ifndef TT_GPU_PROXY_SLOTS_H
+#define TT_GPU_PROXY_SLOTS_H
+
+#include "transport/network.h"
+
+#define TT_PROXY_SHORT_BYTES ((size_t)TT_GPUDIRECT_ABOVE_BYTES)
+#define TT_PROXY_LONG_BYTES ((size_t)256 << 10) /* no lane has longer messages */
+
+typedef enum {
+    TT_PROXY_SHORT_SLOT, /* these two are pinned host memory */
+    TT_PROXY_LONG_SLOT,
+    TT_PROXY_GPU_SLOT, /* a long one that only kernels and the NIC touch */
+    TT_PROXY_SLOT_KINDS
+} tt_proxy_slot_kind;
+
+typedef struct tt_proxy_slot {
+    struct tt_proxy_slot *next_spare;
+    char *for_host; /* the address that the transport takes */
+    char *on_gpu;
+    tt_proxy_slot_kind kind;
+} tt_proxy_slot;
+
+/* Starts as zeros. */
+typedef struct {
+    tt_proxy_slot *spare[TT_PROXY_SLOT_KINDS]; /* stacks: the warmest is on top */
+    size_t counts[TT_PROXY_SLOT_KINDS];
+    struct tt_proxy_slot_array *arrays;
+} tt_proxy_slots;
+
+static inline size_t tt_proxy_slot_bytes(tt_proxy_slot_kind kind)
+{
+    return kind == TT_PROXY_SHORT_SLOT ? TT_PROXY_SHORT_BYTES : TT_PROXY_LONG_BYTES;
+}
+
+/* Cuts memory into `count` slots. `first` describes the first. */
+tutti_status tt_proxy_slots_add(tt_proxy_slots *slots, tt_proxy_slot first, size_t count);
+void tt_proxy_slots_free(tt_proxy_slots *slots);
+
+/* NULL if all that would do are lent. */
+tt_proxy_slot *tt_proxy_slots_take(tt_proxy_slots *slots, size_t bytes, bool prefers_gpu);
+
+/* Empties `*held`. */
+void tt_proxy_slots_return(tt_proxy_slots *slots, tt_proxy_slot **held);
+
+#endif
