@@ -144,6 +144,13 @@ static void await_all_ranks(const race *self)
     require_ok(tutti_barrier(self->control, TUTTI_HOST));
 }
 
+static void max_over_ranks(void *context, double *times, int count)
+{
+    const race *self = context;
+    require_ok(tutti_allreduce(self->control, times, times, (size_t)count, TUTTI_F64, TUTTI_MAX,
+                               TUTTI_HOST));
+}
+
 static void issue_rounds(const race *self, const competitor *variant, int rounds)
 {
     for (int i = 0; i < rounds; i++) {
@@ -162,7 +169,9 @@ static double time_calls(void *context, int variant, int rounds)
     int64_t start = clock_now();
     issue_rounds(self, timed, rounds);
     cuda_stream_wait(self->stream);
-    return seconds_since(start) / rounds / (timed->graph ? self->graph_calls : 1);
+    double seconds = seconds_since(start) / rounds / (timed->graph ? self->graph_calls : 1);
+    max_over_ranks(context, &seconds, 1);
+    return seconds;
 }
 
 /* The product starts once every rank's call is on its way. */
@@ -200,13 +209,6 @@ static void destroy_graphs(race *self)
             cuda_graph_destroy(variant->graph);
         variant->graph = NULL;
     }
-}
-
-static void max_over_ranks(void *context, double *times, int count)
-{
-    const race *self = context;
-    require_ok(tutti_allreduce(self->control, times, times, (size_t)count, TUTTI_F64, TUTTI_MAX,
-                               TUTTI_HOST));
 }
 
 /* Uses other inputs for each variant, so that a stale output of the other one cannot pass. */
