@@ -1,5 +1,7 @@
 #include "common/sampling.h"
 
+#include <string.h>
+
 #include "common/timing.h"
 
 #define MIN_SAMPLES 3
@@ -33,9 +35,17 @@ static int choose_calls(const sampling_spec *spec)
     return calls;
 }
 
+/* Keeps the samples in their order. */
+static double median_of_copy(const double *times, int samples)
+{
+    double sorted[MAX_SAMPLES];
+    memcpy(sorted, times, (size_t)samples * sizeof *times);
+    return median(sorted, (size_t)samples);
+}
+
 sampling_result sampling_run(const sampling_spec *spec)
 {
-    double times[2][MAX_SAMPLES] = {{0}};
+    double times[SAMPLING_MAX_VARIANTS][MAX_SAMPLES] = {{0}};
     double ratios[MAX_SAMPLES];
     sampling_result result = {.calls = choose_calls(spec)};
     int64_t start = clock_now();
@@ -47,11 +57,16 @@ sampling_result sampling_run(const sampling_spec *spec)
             int variant = (sample + i) % spec->variants;
             times[variant][sample] = spec->time_batch(spec->context, variant, result.calls);
         }
-        ratios[sample] = times[0][sample] / times[spec->variants - 1][sample];
     }
     result.samples = sample;
-    result.ratio = median(ratios, (size_t)sample);
-    for (int variant = 0; variant < spec->variants; variant++)
-        result.seconds[variant] = median(times[variant], (size_t)sample);
+    int last = spec->variants - 1;
+    for (int variant = 0; variant <= last; variant++) {
+        result.seconds[variant] = median_of_copy(times[variant], result.samples);
+        if (variant < last && result.seconds[variant] < result.seconds[result.rival])
+            result.rival = variant;
+    }
+    for (int i = 0; i < result.samples; i++)
+        ratios[i] = times[result.rival][i] / times[last][i];
+    result.ratio = median(ratios, (size_t)result.samples);
     return result;
 }

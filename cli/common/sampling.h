@@ -1,9 +1,10 @@
-/* Times one variant of an operation, or two in alternating batches. A sample is one batch of each
- * variant. A machine's speed drifts, so variants are compared sample by sample. Collective. */
+/* Times one variant of an operation, or several in alternating batches. A sample is one batch of
+ * each variant. A machine's speed drifts, so variants are compared sample by sample. Collective. */
 #ifndef COMMON_SAMPLING_H
 #define COMMON_SAMPLING_H
 
 #define SAMPLING_MAX_CALLS 512
+#define SAMPLING_MAX_VARIANTS 8
 
 typedef struct {
     void *context;
@@ -11,13 +12,14 @@ typedef struct {
     double (*time_batch)(void *context, int variant, int calls);
     /* Replaces each time by its maximum over all ranks. */
     void (*max_over_ranks)(void *context, double *times, int count);
-    int variants;  /* 1 or 2 */
+    int variants;
     double budget; /* seconds; at least three samples are taken */
 } sampling_spec;
 
 typedef struct {
-    double seconds[2]; /* each variant's median */
-    double ratio;      /* the median of the first variant's time over the last's */
+    double seconds[SAMPLING_MAX_VARIANTS]; /* each variant's median */
+    double ratio; /* the median of the rival's time over the last variant's */
+    int rival;    /* the fastest variant before the last, or 0 if there is none */
     int samples, calls;
 } sampling_result;
 
