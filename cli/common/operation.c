@@ -62,8 +62,8 @@ static tutti_status alltoallv(const call *c)
 
 static tutti_status pass_around_ring(const call *c)
 {
-    int next = (c->rank + 1) % c->ranks;
-    int previous = (c->rank + c->ranks - 1) % c->ranks;
+    int next = (c->rank + c->distance) % c->ranks;
+    int previous = (c->rank + c->ranks - c->distance) % c->ranks;
     require_ok(tutti_group_begin());
     require_ok(tutti_send(c->comm, c->in, c->count, c->type, next, c->stream));
     require_ok(tutti_recv(c->comm, c->out, c->count, c->type, previous, c->stream));

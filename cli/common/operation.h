@@ -10,6 +10,7 @@
 typedef struct {
     tutti_comm *comm;
     int rank, ranks;
+    int distance; /* from a sender to its receiver in a ring, at most `ranks` */
     void *in, *out;
     size_t count;         /* the elements in one part */
     const size_t *counts; /* `count`, once per rank */

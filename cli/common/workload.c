@@ -14,6 +14,7 @@ workload *workload_create(const operation *what, tutti_comm *comm, tutti_dtype t
     work->call = (call){.comm = comm,
                         .rank = tutti_rank(comm),
                         .ranks = ranks,
+                        .distance = 1,
                         .counts = work->counts,
                         .type = type,
                         .op = op,
@@ -77,7 +78,7 @@ static int source_of_part(const workload *work, size_t part)
     case FROM_EACH:
         return (int)part;
     case FROM_PREVIOUS:
-        return (work->call.rank + work->call.ranks - 1) % work->call.ranks;
+        return (work->call.rank + work->call.ranks - work->call.distance) % work->call.ranks;
     default:
         return 0;
     }
