@@ -1,7 +1,8 @@
 # race_mpi.c is built by race_mpi.py, once for each MPI that it races.
 
 # race_nccl loads the NCCL that its command line names, so it builds anywhere.
-add_executable(race_nccl race_nccl.c matrix_product.c nccl_peer.c)
+add_executable(race_nccl race_nccl.c library_copies.c matrix_product.c nccl_peer.c
+                         private_variables.c race_operations.c race_options.c)
 target_link_libraries(race_nccl PRIVATE tutti_common ${CMAKE_DL_LIBS})
 
 add_executable(nccl_overhead nccl_overhead.c)
