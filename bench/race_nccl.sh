@@ -2,7 +2,8 @@
 # Runs the GPU races of docs/gpu.md. NCCL lets ranks share a GPU from version 2.32.
 set -eu
 if [ $# -lt 3 ]; then
-    echo "usage: $0 BUILD_FOLDER LIBNCCL LIBCUBLAS [separate] [beside] [operators] [shared]" >&2
+    echo "usage: $0 BUILD_FOLDER LIBNCCL LIBCUBLAS [separate] [beside] [operators] [shared]" \
+        "[machines]" >&2
     exit 2
 fi
 race=$1/bin/race_nccl
@@ -10,7 +11,7 @@ tutti=$1/bin/tutti
 nccl=$2
 cublas=$3
 shift 3
-[ $# -gt 0 ] || set -- separate beside operators shared
+[ $# -gt 0 ] || set -- separate beside operators shared machines
 export TUTTI_LOG=error NCCL_MULTI_RANK_GPU_ENABLE=1 NCCL_NVLS_ENABLE=0 CUDA_DEVICE_MAX_CONNECTIONS=32
 
 # All ranks' NCCL kernels must fit on the GPU at once.
@@ -18,10 +19,16 @@ blocks_for() {
     echo $(($1 > 4 ? 128 / $1 : 32))
 }
 
+# Kernels that wait for each other hang if they cannot run at once.
+bounded() {
+    timeout --foreground --verbose --kill-after 5 "${RACE_TIMEOUT:-90}" "$@"
+}
+
 # race_separate RANKS OPTION...: each rank acts as if it had a GPU of its own, with NCCL's blocks.
 race_separate() {
     blocks=$(blocks_for "$1")
-    TUTTI_GPU_PATH=staged NCCL_MAX_CTAS=$blocks "$race" --pooled --blocks "$blocks" --threads "$@"
+    bounded env TUTTI_GPU_PATH=staged NCCL_MAX_CTAS="$blocks" \
+        "$race" --pooled --blocks "$blocks" --threads "$@"
 }
 
 separate() {
@@ -56,13 +63,28 @@ operators() {
 
 shared() {
     for ranks in 2 8; do
-        NCCL_MAX_CTAS=$(blocks_for $ranks) "$race" --nccl "$nccl" --threads $ranks \
+        bounded env NCCL_MAX_CTAS="$(blocks_for $ranks)" "$race" --nccl "$nccl" --threads $ranks \
             --sizes 8,32K,2M,128M --time 0.05
     done
     for ranks in 2 4; do
-        "$tutti" run -n $ranks "$race" --nccl "$nccl" --kernels --sizes 8,1M,128M --time 0.4
+        bounded "$tutti" run -n $ranks "$race" --nccl "$nccl" --kernels --sizes 8,1M,128M --time 0.4
     done
 }
+
+# One process for each shape, since NCCL takes seconds to start. A failure spares the other shapes.
+machines() (
+    export NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 TUTTI_IFACE=lo
+    status=0
+    for shape in 2,1 2,4 4,2; do
+        race_separate $((${shape%,*} * ${shape#*,})) --machines "${shape%,*}" --nccl "$nccl" \
+            --nccl-with default \
+            --nccl-with NCCL_SOCKET_NTHREADS=2,NCCL_NSOCKS_PERTHREAD=2 \
+            --nccl-with NCCL_SOCKET_NTHREADS=4,NCCL_NSOCKS_PERTHREAD=1 \
+            --type bf16 --sizes 1K,8K,32K,256K,1M,4M,16M,128M --time 0.12 \
+            allreduce:f32 allreduce allgather reduce_scatter:f32 reduce_scatter next || status=1
+    done
+    exit $status
+)
 
 for part; do
     case $part in
@@ -70,6 +92,7 @@ for part; do
     beside) beside ;;
     operators) operators ;;
     shared) shared ;;
+    machines) machines ;;
     *) echo "$0: there is no race named $part" >&2 && exit 2 ;;
     esac
 done
