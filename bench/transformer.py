@@ -67,6 +67,10 @@ def shard(model: nn.Module, mesh: DeviceMesh) -> nn.Module:
     return model
 
 
+def loss_of(scores: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return functional.cross_entropy(scores.float().flatten(0, 1), targets.flatten())
+
+
 class Trainer:
     """Learns to count, on share `part` of `parts` of each batch."""
 
@@ -78,11 +82,14 @@ class Trainer:
         # Unlike Adam, it goes wrong if the gradients are scaled wrongly.
         self.optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
 
-    def step(self) -> torch.Tensor:
+    def next_batch(self) -> tuple[torch.Tensor, torch.Tensor]:
         starts = torch.randint(TOKENS, (BATCH, 1), generator=self.generator)[self.rows]
         text = ((starts + torch.arange(LENGTH + 1)) % TOKENS).to(self.device)
-        scores = self.model(text[:, :-1]).float()
-        loss = functional.cross_entropy(scores.flatten(0, 1), text[:, 1:].flatten())
+        return text[:, :-1], text[:, 1:]
+
+    def step(self) -> torch.Tensor:
+        inputs, targets = self.next_batch()
+        loss = loss_of(self.model(inputs), targets)
         self.optimizer.zero_grad()
         torch.autograd.backward(loss)
         self.optimizer.step()

@@ -1,6 +1,5 @@
 """PyTorch's nccl backend. With the argument `lazy`, communicators are made at their first use."""
 
-import functools
 import os
 import sys
 
@@ -11,11 +10,9 @@ from scenarios import GPU, NEXT, PREVIOUS, RANK, RANKS, TRIANGLE, check_is_tutti
 from torch.distributed import ReduceOp
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch_training import DEVICE, compare, ddp, fsdp2, summed, train
 
-DEVICE = torch.device("cuda", GPU)
 LAZY = sys.argv[1:] == ["lazy"]
-STEPS = 8
-TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 2e-2}  # of each step's loss
 
 
 def full(value, count=1000, dtype=torch.float32):
@@ -40,11 +37,6 @@ def start():
     expandable = "expandable_segments:True" in os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
     assert {segment["is_expandable"] for segment in torch.cuda.memory_snapshot()} == {expandable}
     return f"PyTorch {torch.__version__}, expandable segments: {expandable}"
-
-
-def summed(tensor, op=ReduceOp.SUM, group=None):
-    dist.all_reduce(tensor, op, group)
-    return tensor
 
 
 def reductions():
@@ -134,42 +126,6 @@ def new_group():
     options.config.blocking = 0
     options.config.max_ctas = 2
     expect(summed(full(RANK + 1, 1 << 20), group=dist.new_group(pg_options=options)), TRIANGLE)
-
-
-def train(trainer):
-    return torch.stack([trainer.step() for _ in range(STEPS)])
-
-
-@functools.cache
-def losses_alone(dtype):
-    return train(transformer.Trainer(transformer.make_model(DEVICE, dtype)))
-
-
-def compare(losses, dtype):
-    alone = losses_alone(dtype)
-    error = ((losses - alone).abs() / alone).max().item()
-    remark = f"[{dtype}: loss {losses[0]:.3f} to {losses[-1]:.5f}, at most {error:.1e} from alone]"
-    assert losses[-1] < 0.8 * losses[0], remark
-    assert error < TOLERANCE[dtype], f"{remark} {losses} {alone}"
-    return remark
-
-
-def train_in_shares(wrap):
-    mesh = init_device_mesh(DEVICE.type, (RANKS,))
-    remarks = []
-    for dtype in TOLERANCE:
-        model = wrap(transformer.make_model(DEVICE, dtype), mesh)
-        losses = train(transformer.Trainer(model, RANK, RANKS))
-        remarks.append(compare(summed(losses) / RANKS, dtype))
-    return " ".join(remarks)
-
-
-def ddp():
-    return train_in_shares(transformer.replicate)
-
-
-def fsdp2():
-    return train_in_shares(transformer.shard)
 
 
 def tensor_parallel():
