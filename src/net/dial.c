@@ -44,6 +44,7 @@ struct tt_dial {
     unsigned char greeting[TT_GREETING_BYTES];
     tt_handler stagger;
     tt_handler deadline;
+    bool first_choice_responded; /* if only with a refusal */
     int started;
     int usable; /* those that are ruled out come last */
     int count;
@@ -166,7 +167,8 @@ static void succeed(attempt *self)
     tt_handler_stop(&self->handler);
     self->socket = NULL;
     self->note = "connected";
-    tt_dial_target_remember(&self->dial->options.contact, &self->target);
+    tt_dial_target_remember(&self->dial->options.contact, &self->target,
+                            self->dial->first_choice_responded);
     finish(self->dial, TT_DIAL_CONNECTED, socket, "");
 }
 
@@ -213,6 +215,8 @@ static void progress(void *owner, uint32_t events)
     int cause = 0;
     getsockopt(self->socket->descriptor.number, SOL_SOCKET, SO_ERROR, &cause,
                &(socklen_t){sizeof cause});
+    if (self->target.is_first_choice && (cause == 0 || cause == ECONNREFUSED))
+        self->dial->first_choice_responded = true;
     if (cause != 0 || !tt_handler_watch(&self->handler, self->socket->descriptor.number, EPOLLIN)) {
         fail_to_connect(self, cause ? cause : errno);
         return;
@@ -235,7 +239,8 @@ static void try_now(void *owner)
         self->note = "no answer";
     }
     disconnect(self);
-    self->socket = tt_socket_connect(&self->target.address);
+    self->socket = tt_socket_connect(&self->target.address,
+                                     self->target.binds ? &self->dial->options.source : NULL);
     if (self->socket && tt_handler_watch(&self->handler, self->socket->descriptor.number, EPOLLOUT))
         tt_handler_set_timer(&self->handler, CONNECT_TIMEOUT);
     else
@@ -258,7 +263,8 @@ static void start_next(void *owner)
 static tutti_status create(const tt_dial_options *options, tt_dial **created)
 {
     tt_dial_targets targets;
-    TT_TRY(tt_dial_targets_select(&options->contact, options->loopback_only, &targets));
+    TT_TRY(tt_dial_targets_select(&options->contact, options->loopback_only, &options->source,
+                                  &targets));
     tt_dial *dial = calloc(1, sizeof *dial + (size_t)targets.count * sizeof(attempt));
     if (!dial)
         return TT_FAIL_SYSTEM("cannot allocate a dial");

@@ -27,6 +27,7 @@ typedef struct {
     tt_secret secret;
     bool tls;
     bool loopback_only;     /* whatever TUTTI_IFACE says */
+    tt_ip source;           /* of the NIC to prefer, of several on the service's subnet; or zeros */
     bool waits_for_service; /* keep trying after a refusal, until the timeout */
     int64_t timeout;        /* nanoseconds; 0 for none */
     const void *greeting;

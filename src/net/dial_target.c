@@ -3,15 +3,19 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/signature.h"
 #include "net/interface.h"
 
-#define REMEMBERED_HOSTS 256
+#define REMEMBERED_ANSWERS 2048
 #define SCOPES_PER_ADDRESS 4
 
-static struct {
-    uint32_t netns;
+typedef struct {
+    uint64_t key;
     tt_sockaddr sockaddr;
-} last_answers[REMEMBERED_HOSTS];
+} answer;
+
+/* Where a host last answered, and where it did for contacts that begin with a certain address. */
+static answer last_answers[REMEMBERED_ANSWERS];
 
 typedef enum { HAS_ANSWERED, LOOPBACK, ON_LINK, ROUTED, LINK_LOCAL, SKIPPED } preference;
 
@@ -33,17 +37,36 @@ static bool same_host(const tt_sockaddr *a, const tt_sockaddr *b)
 }
 
 /* Connecting a datagram socket sends nothing, but shows which source the kernel would use. */
-static bool is_own(const tt_sockaddr *sockaddr)
+static bool is_reached_from(const tt_sockaddr *sockaddr, const tt_sockaddr *expected)
 {
     int probe = socket(sockaddr->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (probe < 0)
         return false;
     tt_sockaddr source = {0};
     socklen_t length = sizeof source;
-    bool own = connect(probe, &sockaddr->any, tt_sockaddr_bytes(sockaddr)) == 0 &&
-               getsockname(probe, &source.any, &length) == 0 && same_host(&source, sockaddr);
+    bool same = connect(probe, &sockaddr->any, tt_sockaddr_bytes(sockaddr)) == 0 &&
+                getsockname(probe, &source.any, &length) == 0 && same_host(&source, expected);
     close(probe);
-    return own;
+    return same;
+}
+
+static bool is_own(const tt_sockaddr *sockaddr)
+{
+    return is_reached_from(sockaddr, sockaddr);
+}
+
+/* A host's ranks list different NICs first, and one's answer must not draw the others' dials. */
+static uint64_t key_of_nic(const tt_contact *contact)
+{
+    uint64_t words[2];
+    memcpy(words, contact->addresses[0].bytes, sizeof words);
+    return tt_mix(tt_mix(tt_mix(contact->netns) + words[0]) + words[1]);
+}
+
+static bool has_answered(uint64_t key, const tt_sockaddr *sockaddr)
+{
+    const answer *last = &last_answers[key % REMEMBERED_ANSWERS];
+    return last->key == key && same_host(&last->sockaddr, sockaddr);
 }
 
 static void add(selection *self, tt_dial_target target, preference rank)
@@ -79,8 +102,8 @@ static preference preference_of(const selection *self, const tt_ip *address)
 
 static void consider(selection *self, const tt_ip *address, unsigned scope)
 {
-    uint32_t netns = self->contact->netns;
     tt_dial_target target = {tt_sockaddr_of(address, scope, self->contact->port)};
+    target.is_first_choice = tt_ip_equal(address, &self->contact->addresses[0]);
     preference rank = preference_of(self, address);
     if (rank == LOOPBACK && self->is_remote)
         target.skip_reason = "another host's loopback";
@@ -90,11 +113,15 @@ static void consider(selection *self, const tt_ip *address, unsigned scope)
         target.skip_reason = "no interface here has a link-local address";
     else if (self->is_remote && is_own(&target.address))
         target.skip_reason = "this host has the same address";
-    else
+    if (target.skip_reason) {
+        rank = SKIPPED;
+    } else if (self->is_remote) {
+        if (has_answered(key_of_nic(self->contact), &target.address))
+            rank = HAS_ANSWERED;
         target.has_answered =
-            self->is_remote && last_answers[netns % REMEMBERED_HOSTS].netns == netns &&
-            same_host(&last_answers[netns % REMEMBERED_HOSTS].sockaddr, &target.address);
-    add(self, target, target.skip_reason ? SKIPPED : target.has_answered ? HAS_ANSWERED : rank);
+            rank == HAS_ANSWERED || has_answered(self->contact->netns, &target.address);
+    }
+    add(self, target, rank);
 }
 
 /* A link-local address does not say which link it is on. */
@@ -144,8 +171,29 @@ static void consider_own_addresses(selection *self)
     }
 }
 
+/* With several NICs on one subnet, the kernel sends through the first, unless a socket has
+ * another's address and the host routes by source. Some networks drop such packets, so a plain try
+ * follows. */
+static void prefer_source(selection *self, const tt_ip *source)
+{
+    tt_dial_targets *targets = self->targets;
+    const tt_ip *wanted = &self->contact->addresses[0];
+    tt_sockaddr to = tt_sockaddr_of(wanted, 0, self->contact->port);
+    tt_sockaddr from = tt_sockaddr_of(source, 0, 0);
+    bool on_subnet = false;
+    for (int i = 0; i < self->allowed.count; i++)
+        on_subnet |= tt_ip_equal(&self->allowed.items[i].address, source) &&
+                     tt_ip_share_prefix(wanted, source, self->allowed.items[i].prefix);
+    if (!on_subnet || !self->is_remote || tt_ip_is_link_local(source) || targets->count == 0 ||
+        targets->count == TT_MAX_DIAL_TARGETS || targets->items[0].skip_reason ||
+        !targets->items[0].is_first_choice || is_reached_from(&to, &from))
+        return;
+    memmove(targets->items + 1, targets->items, (size_t)targets->count++ * sizeof *targets->items);
+    targets->items[0].binds = true;
+}
+
 tutti_status tt_dial_targets_select(const tt_contact *contact, bool loopback_only,
-                                    tt_dial_targets *targets)
+                                    const tt_ip *source, tt_dial_targets *targets)
 {
     selection self = {.contact = contact, .targets = targets};
     TT_TRY(tt_interfaces_allowed(loopback_only, &self.allowed));
@@ -164,11 +212,21 @@ tutti_status tt_dial_targets_select(const tt_contact *contact, bool loopback_onl
         else
             consider(&self, &contact->addresses[i], 0);
     }
+    prefer_source(&self, source);
     return TUTTI_OK;
 }
 
-void tt_dial_target_remember(const tt_contact *contact, const tt_dial_target *target)
+static void remember(uint64_t key, const tt_dial_target *target)
 {
-    last_answers[contact->netns % REMEMBERED_HOSTS].netns = contact->netns;
-    last_answers[contact->netns % REMEMBERED_HOSTS].sockaddr = target->address;
+    last_answers[key % REMEMBERED_ANSWERS] = (answer){key, target->address};
+}
+
+void tt_dial_target_remember(const tt_contact *contact, const tt_dial_target *target,
+                             bool first_choice_responded)
+{
+    remember(contact->netns, target);
+    /* If a service opens in the middle of a dial, any address may win. Only silence is a reason to
+     * pass its own NIC over from now on. */
+    if (target->is_first_choice || !first_choice_responded)
+        remember(key_of_nic(contact), target);
 }

@@ -10,6 +10,8 @@ typedef struct {
     tt_sockaddr address;
     const char *skip_reason; /* NULL if it is to be tried */
     bool has_answered;       /* that host has answered here before, so its refusal is final */
+    bool is_first_choice;    /* of its contact */
+    bool binds; /* to the dial's source, in place of the one that the kernel would pick */
 } tt_dial_target;
 
 typedef struct {
@@ -22,7 +24,8 @@ bool tt_contact_is_local(const tt_contact *contact);
 
 /* Both need the control loop's lock. The second is for a target that has answered. */
 tutti_status tt_dial_targets_select(const tt_contact *contact, bool loopback_only,
-                                    tt_dial_targets *targets);
-void tt_dial_target_remember(const tt_contact *contact, const tt_dial_target *target);
+                                    const tt_ip *source, tt_dial_targets *targets);
+void tt_dial_target_remember(const tt_contact *contact, const tt_dial_target *target,
+                             bool first_choice_responded);
 
 #endif

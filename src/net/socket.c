@@ -22,13 +22,23 @@ static tt_socket *abandon(tt_socket *socket)
     return NULL;
 }
 
-tt_socket *tt_socket_connect(const tt_sockaddr *to)
+static bool bind_source(tt_socket *socket, const tt_ip *from)
+{
+    /* A port that bind picks could serve no connection to another peer. */
+    tt_descriptor_set(&socket->descriptor, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    tt_sockaddr source = tt_sockaddr_of(from, 0, 0);
+    return bind(socket->descriptor.number, &source.any, tt_sockaddr_bytes(&source)) == 0;
+}
+
+tt_socket *tt_socket_connect(const tt_sockaddr *to, const tt_ip *from)
 {
     tt_socket *socket = calloc(1, sizeof *socket);
     if (!socket || !tt_descriptor_socket(&socket->descriptor, to->any.sa_family, SOCK_STREAM))
         return abandon(socket);
     /* Its ephemeral port may be the fixed port of a service that is yet to open. */
     tt_descriptor_set(&socket->descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (from && !bind_source(socket, from))
+        return abandon(socket);
     if (connect(socket->descriptor.number, &to->any, tt_sockaddr_bytes(to)) != 0 &&
         errno != EINPROGRESS)
         return abandon(socket);

@@ -12,8 +12,9 @@ struct tt_socket {
     char peer[TT_SOCKADDR_TEXT_BYTES];
 };
 
-/* Both give NULL, with errno set, if they fail. The first does not wait for the connection. */
-tt_socket *tt_socket_connect(const tt_sockaddr *to);
+/* Both give NULL, with errno set, if they fail. The first does not wait for the connection, and
+ * its `from` may be NULL. */
+tt_socket *tt_socket_connect(const tt_sockaddr *to, const tt_ip *from);
 tt_socket *tt_socket_accept(int listener);
 
 #endif
