@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +26,33 @@ long tt_pci_numa_node(const char *folder)
 {
     long node = tt_file_read_number(folder, "numa_node");
     return node >= 0 ? node : tt_file_read_number(folder, "../numa_node");
+}
+
+static bool begins_with(const char *folder, const char *file, const char *start)
+{
+    char text[16];
+    return tt_file_read(text, sizeof text, "%s/%s", folder, file) &&
+           strncmp(text, start, strlen(start)) == 0;
+}
+
+/* The class leaves out NVSwitches and audio functions, and the maker a server's own display. */
+void tt_pci_visit_gpus_before(const char *folder, void (*visit)(void *context, const char *folder),
+                              void *context)
+{
+    char vendor[16];
+    if (!tt_file_read(vendor, sizeof vendor, "%s/vendor", folder))
+        return;
+    glob_t devices = {0};
+    glob("/sys/bus/pci/devices/*", 0, NULL, &devices);
+    for (size_t i = 0; i < devices.gl_pathc; i++) {
+        const char *link = devices.gl_pathv[i];
+        char other[PATH_MAX];
+        if (strcmp(strrchr(link, '/'), strrchr(folder, '/')) < 0 &&
+            begins_with(link, "class", "0x03") && begins_with(link, "vendor", vendor) &&
+            realpath(link, other))
+            visit(context, other);
+    }
+    globfree(&devices);
 }
 
 static int count_slashes(const char *path)

@@ -20,6 +20,11 @@ bool tt_pci_find(const char *id, char folder[PATH_MAX]);
 /* -1 if it has none. */
 long tt_pci_numa_node(const char *folder);
 
+/* Visits the folder of each GPU of the same maker that has a lower address than this one. sysfs
+ * lists them all, whatever CUDA_VISIBLE_DEVICES says. */
+void tt_pci_visit_gpus_before(const char *folder, void (*visit)(void *context, const char *folder),
+                              void *context);
+
 tt_pci_distance tt_pci_distance_between(const char *id, const char *other_id);
 
 #endif

@@ -90,6 +90,9 @@ static const setting table[] = {
     {READ_ELSEWHERE, 0,
      ABOUT("TUTTI_IFACE", NULL,
            "the network interfaces to use: names, prefixes and subnets, or ^ to exclude")},
+    {READ_ELSEWHERE, 0,
+     ABOUT("TUTTI_HCA", NULL,
+           "the RDMA devices to use: prefixes with an optional :port, or ^ to exclude")},
     {STREAMS, FIELD(streams),
      ABOUT("TUTTI_STREAMS", "0", "the TCP connections to each peer, up to 9; 0 lets Tutti choose")},
     {CHOICE, FIELD(tls),
@@ -273,6 +276,7 @@ static const char *nearest_setting(const char *name)
 {
     static const char *const nccl_names[][2] = {{"TUTTI_DEBUG", "TUTTI_LOG"},
                                                 {"TUTTI_SOCKET_IFNAME", "TUTTI_IFACE"},
+                                                {"TUTTI_IB_HCA", "TUTTI_HCA"},
                                                 {"TUTTI_HOSTID", "TUTTI_MACHINE"}};
     for (size_t i = 0; i < TT_COUNT_OF(nccl_names); i++)
         if (strcasecmp(name, nccl_names[i][0]) == 0)

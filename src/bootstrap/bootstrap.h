@@ -16,8 +16,9 @@ typedef struct {
     void (*size_sections)(int local_size, tt_segment_layout *layout);
     const tt_settings *settings;
     const unsigned char *device; /* a UUID, or NULL */
-    bool (*sees_rdma)(void);     /* optional; asked only if there may be other machines */
-    bool reports_losses;         /* `should_abort` tells a late rank about lost ones */
+    /* Optional; called only if there may be other machines. */
+    void (*describe_nics)(bool loopback_only, struct tt_peer_info *info);
+    bool reports_losses; /* `should_abort` tells a late rank about lost ones */
 
     /* For a split or a shrink; else NULL. */
     const tt_team *parent;

@@ -145,7 +145,8 @@ static tutti_status connect_to_root(tt_bootstrap *self)
                     .info = tt_peer_info_of_self(self->team, &self->cores, &contact)},
         .header = self->header,
         .is_required = self->expects_remote_ranks};
-    options.request.info.sees_rdma = params->sees_rdma && params->sees_rdma();
+    if (params->describe_nics)
+        params->describe_nics(self->handle.loopback_only, &options.request.info);
     tutti_status status = tt_root_client_start(&options, &self->client);
     if (status != TUTTI_OK) {
         tt_mesh_close(self->mesh);

@@ -126,6 +126,8 @@ static tutti_status create_layers(tutti_comm *comm)
     if (!comm->monitor.transfers)
         return TT_FAIL_SYSTEM("cannot allocate a communicator");
     TT_TRY(tt_telemetry_open(comm));
+    comm->team.first_local_rank =
+        comm->parent ? comm->parent->team.first_local_rank : comm->team.local_rank;
     const char *near = options->device.pci[0] ? options->device.pci : NULL;
     TT_TRY(tt_transport_open(&comm->transport, &comm->team, &options->settings, near));
     TT_TRY(tt_host_create(&comm->team, &comm->transport, &options->settings, options->arithmetic,
@@ -190,7 +192,7 @@ static void *run_join(void *context)
                                   .size_sections = size_sections,
                                   .settings = &comm->options.settings,
                                   .device = device->context ? device->uuid : NULL,
-                                  .sees_rdma = tt_transport_sees_rdma,
+                                  .describe_nics = tt_transport_describe_nics,
                                   .reports_losses = comm->parent || (comm->entry.from_tutti_run &&
                                                                      comm->job_events.file >= 0),
                                   .should_abort = must_give_up,

@@ -1,5 +1,6 @@
 /* Turns a caller's config and the environment into a communicator's options. */
 #include "comm/comm.h"
+#include "net/hca_filter.h"
 
 #define MAX_TIMEOUT_SECONDS 1e9
 
@@ -46,6 +47,7 @@ tutti_status tt_options_read(const tutti_config *given, tt_options *options)
         (tt_options){.max_blocks = config.max_blocks, .nonblocking = config.nonblocking != 0};
     tt_settings *settings = &options->settings;
     TT_TRY(tt_settings_read(settings));
+    TT_TRY(tt_hca_filter_read(&(tt_hca_filter){0})); /* a mistake would otherwise just mean TCP */
     TT_TRY(apply_timeout("timeout", config.timeout, &settings->timeout));
     TT_TRY(apply_timeout("peer_timeout", config.peer_timeout, &settings->peer_timeout));
     TT_TRY(tt_arithmetic_select((tt_isa)settings->isa, &options->arithmetic));

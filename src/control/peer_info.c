@@ -109,8 +109,11 @@ tutti_status tt_team_set_peers(tt_team *team, tt_peer_info *peers)
         (tt_topology){number_machines(peers, ranks, size, machine_of, index_of), machine_of};
     team->local_size = 0;
     team->all_see_rdma = true;
+    team->ip_nics = team->rdma_nics = UINT8_MAX;
     for (int rank = 0; rank < size; rank++) {
         team->all_see_rdma &= peers[rank].sees_rdma != 0;
+        team->ip_nics = TT_MIN(team->ip_nics, TT_MAX(peers[rank].ip_nics, 1));
+        team->rdma_nics = TT_MIN(team->rdma_nics, TT_MAX(peers[rank].rdma_nics, 1));
         if (tt_team_is_local(team, rank))
             ranks[team->local_size++] = rank;
     }

@@ -16,8 +16,10 @@ typedef struct tt_peer_info {
     int32_t world_rank;
     uint16_t cores;
     uint16_t first_core;
-    uint16_t has_device;
-    uint16_t sees_rdma;
+    uint8_t has_device;
+    uint8_t sees_rdma;
+    uint8_t ip_nics; /* the fastest ones that its machine may use; may be 0 */
+    uint8_t rdma_nics;
     unsigned char device[16];
     char host[32];
     unsigned char contact[88];

@@ -31,7 +31,9 @@ tt_team tt_team_view(tt_segment *segment, int rank, const tt_settings *settings)
                      .settings = settings,
                      .topology = TT_ONE_MACHINE,
                      .local_rank = rank,
-                     .local_size = size};
+                     .local_size = size,
+                     .ip_nics = 1,
+                     .rdma_nics = 1};
 }
 
 bool tt_team_claim(const tt_team *team, int rank, uint64_t process, int pid, int world_rank,

@@ -29,9 +29,13 @@ typedef struct {
     tt_topology topology;
     int local_rank; /* its index among this machine's ranks, which keep their order */
     int local_size;
+    int first_local_rank;      /* local_rank in the communicator that this one descends from */
     int local_cores;           /* that this machine's ranks may run on, together */
     const int *local_index_of; /* per rank: its index on its own machine; NULL with one machine */
     const int *local_ranks;    /* per index on this machine: the rank; NULL with one machine */
+    /* How many equally fast NICs each machine has at least, for TCP and for RDMA. At least 1. */
+    int ip_nics;
+    int rdma_nics;
 
     /* With several machines: */
     struct tt_mesh *mesh;

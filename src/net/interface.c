@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "net/filter.h"
 #include "net/ip.h"
-#include "net/nic.h"
 #include "net/secret.h"
 
 static bool is_running(const struct ifaddrs *entry)
@@ -44,14 +43,33 @@ static unsigned index_of(const struct ifaddrs *all, const char *name)
     return if_nametoindex(name);
 }
 
-static int64_t score_of(const tt_interface *item, bool for_listening, const char *near)
+/* NICs are ranked only if there is a `near`. */
+static int64_t score_of(const tt_interface *item, const tt_locality *near, tt_nic_set *fastest)
 {
     if (item->loopback)
         return -1;
     /* Routers may carry an address on lo, but far more often other hosts have the same one. */
     if (tt_ip_is_link_local(&item->address) || strcmp(item->name, "lo") == 0)
         return 0;
-    return 1 + (for_listening ? tt_nic_score(item->name, near) : 0);
+    tt_nic nic;
+    if (!near || !tt_nic_of_interface(item->name, &nic))
+        return 1;
+    tt_nic_set_offer(fastest, &nic, nic.megabits);
+    return 1 + nic.megabits * TT_NIC_NEARNESS_LIMIT + tt_nic_nearness(&nic, near);
+}
+
+/* It is among those with the best score. */
+static void put_first(tt_interfaces *list, const tt_nic *chosen)
+{
+    for (int i = 0, placed = 0; i < list->count && list->items[i].score == list->items[0].score;
+         i++) {
+        tt_interface item = list->items[i];
+        tt_nic nic;
+        if (!tt_nic_of_interface(item.name, &nic) || !tt_nic_equal(&nic, chosen))
+            continue;
+        memmove(&list->items[placed + 1], &list->items[placed], (size_t)(i - placed) * sizeof item);
+        list->items[placed++] = item;
+    }
 }
 
 /* When the list is full, the worst address other than loopback is dropped. */
@@ -94,10 +112,11 @@ static tutti_status fail_listing(const struct ifaddrs *all, const char *setting)
                    existing);
 }
 
-static tutti_status gather(bool loopback_only, bool for_listening, const char *near,
+/* Without `near`, it is for dialling. */
+static tutti_status gather(bool loopback_only, const char *setting, const tt_locality *near,
                            tt_interfaces *list)
 {
-    const char *setting = loopback_only ? "lo" : getenv("TUTTI_IFACE");
+    setting = loopback_only ? "lo" : setting;
     tt_filter filter;
     TT_TRY(tt_filter_parse(setting ? setting : "", &filter));
     bool only_lo = tt_filter_is_loopback(&filter);
@@ -105,15 +124,19 @@ static tutti_status gather(bool loopback_only, bool for_listening, const char *n
     if (getifaddrs(&all) != 0)
         return TT_FAIL_SYSTEM("cannot list the network interfaces");
     list->count = 0;
+    tt_nic_set fastest = {0};
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
         tt_interface item;
         if (!read_entry(entry, &item) || !tt_filter_matches(&filter, item.name, &item.address) ||
-            (for_listening && !is_running(entry)) || (only_lo && !item.loopback))
+            (near && !is_running(entry)) || (only_lo && !item.loopback))
             continue;
         item.index = index_of(all, item.name);
-        item.score = score_of(&item, for_listening, near);
+        item.score = score_of(&item, near, &fastest);
         insert(list, &item);
     }
+    if (fastest.count > 1)
+        put_first(list, tt_nic_set_choose(&fastest, near));
+    list->nics = fastest.count;
     list->everything = filter.count == 0;
     list->loopback_only = list->count > 0 && list->items[0].loopback;
     bool by_setting = !loopback_only && !list->everything;
@@ -122,14 +145,21 @@ static tutti_status gather(bool loopback_only, bool for_listening, const char *n
     return status;
 }
 
-tutti_status tt_interfaces_select(bool loopback_only, const char *near, tt_interfaces *interfaces)
+tutti_status tt_interfaces_select(bool loopback_only, const tt_locality *near,
+                                  tt_interfaces *interfaces)
 {
-    return gather(loopback_only, true, near, interfaces);
+    return gather(loopback_only, getenv("TUTTI_IFACE"), near ? near : &(tt_locality){0},
+                  interfaces);
+}
+
+tutti_status tt_interfaces_unfiltered(tt_interfaces *interfaces)
+{
+    return gather(false, NULL, &(tt_locality){0}, interfaces);
 }
 
 tutti_status tt_interfaces_allowed(bool loopback_only, tt_interfaces *interfaces)
 {
-    return gather(loopback_only, false, NULL, interfaces);
+    return gather(loopback_only, getenv("TUTTI_IFACE"), NULL, interfaces);
 }
 
 uint32_t tt_netns_id(void)

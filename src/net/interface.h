@@ -5,6 +5,7 @@
 #include <net/if.h>
 
 #include "net/contact.h"
+#include "net/nic.h"
 
 #define TT_MAX_INTERFACES 64
 
@@ -21,14 +22,19 @@ typedef struct {
 typedef struct {
     int count; /* at least 1 */
     tt_interface items[TT_MAX_INTERFACES];
+    int nics;           /* how many are the fastest; 0 if they were not ranked, or are virtual */
     bool everything;    /* nothing narrowed the choice */
     bool loopback_only; /* nothing beyond loopback is selected */
 } tt_interfaces;
 
-/* The best first: NICs by speed and then by nearness to `near` (see tt_service_options), virtual
- * interfaces, link-local addresses, loopback. A TUTTI_IFACE that selects nothing is
- * TUTTI_ERR_ARGUMENT, which lists what exists. */
-tutti_status tt_interfaces_select(bool loopback_only, const char *near, tt_interfaces *interfaces);
+/* The best first: the NIC that a rank at `near` takes, the others by speed and then by nearness,
+ * virtual interfaces, link-local addresses, loopback. `near` may be NULL. A TUTTI_IFACE that
+ * selects nothing is TUTTI_ERR_ARGUMENT, which lists what exists. */
+tutti_status tt_interfaces_select(bool loopback_only, const tt_locality *near,
+                                  tt_interfaces *interfaces);
+
+/* All that are up, whatever TUTTI_IFACE says. */
+tutti_status tt_interfaces_unfiltered(tt_interfaces *interfaces);
 
 /* For dialling: NICs are not ranked, and those whose link is down count, since it may return. */
 tutti_status tt_interfaces_allowed(bool loopback_only, tt_interfaces *interfaces);

@@ -58,6 +58,7 @@ typedef struct acceptor {
 struct tt_service {
     tt_service_options options;
     acceptor *acceptor;
+    char interface[IF_NAMESIZE];
     int warnings;
     char warned_of[MAX_WARNINGS][TT_SOCKADDR_TEXT_BYTES];
     LIST_ENTRY(tt_service) link;
@@ -358,7 +359,7 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
     if (options->port < 0 || options->port > UINT16_MAX)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "port %d is not between 1 and 65535", options->port);
     tt_interfaces interfaces;
-    TT_TRY(tt_interfaces_select(options->loopback_only, options->near, &interfaces));
+    TT_TRY(tt_interfaces_select(options->loopback_only, &options->near, &interfaces));
     uint64_t name = options->name;
     while (name == 0)
         TT_TRY(tt_random_fill(&name, sizeof name));
@@ -367,6 +368,7 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
         return TT_FAIL_SYSTEM("cannot allocate a service");
     *self = (tt_service){*options};
     self->options.name = name;
+    memcpy(self->interface, interfaces.items[0].name, sizeof self->interface);
 
     tt_loop_lock(&tt_control_loop);
     tutti_status status = tt_loop_retain(&tt_control_loop);
@@ -382,6 +384,11 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
     tt_loop_unlock(&tt_control_loop);
     errno = cause;
     return status;
+}
+
+const char *tt_service_interface(const tt_service *service)
+{
+    return service->interface;
 }
 
 const tt_service_options *tt_service_find(int port, uint64_t name)

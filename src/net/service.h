@@ -7,6 +7,7 @@
 #define TT_NET_SERVICE_H
 
 #include "net/contact.h"
+#include "net/nic.h"
 #include "net/secret.h"
 #include "net/socket.h"
 
@@ -21,7 +22,7 @@ typedef struct {
     bool tls;
     bool loopback_only; /* whatever TUTTI_IFACE says */
     int port;           /* 0 for the one that this process's services share */
-    const char *near;   /* a PCI device such as "0000:3b:00.0", or NULL for this thread's node */
+    tt_locality near;   /* decides whose address comes first in its contact */
 
     /* Takes over the socket. The greeting is the client's first, signed message, padded with zeros
      * to TT_GREETING_BYTES. */
@@ -36,6 +37,9 @@ typedef struct {
  * With errno EADDRINUSE, TUTTI_ERR_SYSTEM means that the fixed port or the name is taken. */
 tutti_status tt_service_open(const tt_service_options *options, tt_service **service,
                              tt_contact *contact);
+
+/* The name of the interface that has its contact's first address. */
+const char *tt_service_interface(const tt_service *service);
 
 /* With the control loop's lock held: an open service of this process, or NULL. */
 const tt_service_options *tt_service_find(int port, uint64_t name);

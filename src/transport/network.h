@@ -48,7 +48,7 @@ typedef struct {
     tt_remote *remote; /* for the callbacks */
     const tt_team *team;
     const tt_settings *settings; /* lasts only for `open` */
-    const char *near;            /* as in tt_service_options; likewise */
+    const char *near;            /* the GPU's PCI name, or NULL without one; likewise */
     size_t message_bytes;        /* no frame has more data */
 } tt_network_options;
 
@@ -166,8 +166,8 @@ TT_COLD void tt_remote_fail(tt_remote *remote, tutti_status status);
 
 extern const tt_network_ops tt_network_tcp;
 
-/* Whether this machine has an active port of a network that is made for RDMA. Cheap. */
-bool tt_transport_sees_rdma(void);
+/* Fills in what other ranks need to know of this machine's NICs, without loading libfabric. */
+void tt_transport_describe_nics(bool loopback_only, struct tt_peer_info *info);
 
 /* TUTTI_ERR_UNSUPPORTED if the settings ask for one that cannot be had. */
 tutti_status tt_network_select(const tt_network_options *options, const tt_network_ops **type);

@@ -12,7 +12,7 @@
 
 typedef struct tt_remote_lane tt_remote_lane; /* one kind of lane to one peer, in both directions */
 
-/* Publishes this rank's endpoint address. `near` is as in tt_service_options. */
+/* Publishes this rank's endpoint address. `near` is as in tt_network_options. */
 tutti_status tt_remote_open(const tt_team *team, const tt_settings *settings, const char *near,
                             size_t message_bytes, tt_remote **result);
 void tt_remote_close(tt_remote *remote);

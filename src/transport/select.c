@@ -1,29 +1,19 @@
 /* Picks a communicator's network transport. tt_remote_address notices if ranks pick differently. */
-#include <glob.h>
-#include <string.h>
-
-#include "base/system.h"
+#include "control/peer_info.h"
+#include "net/hca.h"
 #include "transport/fabric/fabric.h"
 
-static bool says(const char *folder, const char *file, const char *word)
+void tt_transport_describe_nics(bool loopback_only, tt_peer_info *info)
 {
-    char text[64];
-    return tt_file_read(text, sizeof text, "%s/%s", folder, file) && strstr(text, word);
-}
-
-/* RoCE does not count: many Ethernet NICs offer it on switches that were never set up for it. */
-bool tt_transport_sees_rdma(void)
-{
-    glob_t ports = {0};
-    bool sees = glob("/sys/class/cxi/*", 0, NULL, &ports) == 0;
-    globfree(&ports);
-    ports = (glob_t){0};
-    glob("/sys/class/infiniband/*/ports/*", 0, NULL, &ports);
-    for (size_t i = 0; i < ports.gl_pathc && !sees; i++)
-        sees = says(ports.gl_pathv[i], "state", "ACTIVE") &&
-               !says(ports.gl_pathv[i], "link_layer", "Ethernet");
-    globfree(&ports);
-    return sees;
+    tt_interfaces interfaces;
+    tt_hca_selection hcas;
+    if (tt_interfaces_select(loopback_only, NULL, &interfaces) != TUTTI_OK ||
+        tt_hca_select(loopback_only, &hcas) != TUTTI_OK)
+        return;
+    tt_hca_summary rdma = tt_hca_summarize(&hcas);
+    info->sees_rdma = rdma.are_trusted;
+    info->ip_nics = (uint8_t)interfaces.nics;
+    info->rdma_nics = (uint8_t)rdma.count;
 }
 
 static bool wants_fabric(const tt_network_options *options)

@@ -2,7 +2,7 @@ add_library(test_blocking STATIC blocking.c tap.c $<TARGET_OBJECTS:tt_net> $<TAR
 target_link_libraries(test_blocking PUBLIC test_reference OpenSSL::SSL Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(test_blocking PUBLIC ${PROJECT_SOURCE_DIR}/src)
 
-foreach(name dials interfaces key sockets unauthenticated values)
+foreach(name dials interfaces key nics sockets unauthenticated values)
   tutti_test(net_${name} SOURCES ${name}.c LIBRARIES test_blocking test_hosts LABELS net)
 endforeach()
 

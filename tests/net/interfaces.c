@@ -178,7 +178,7 @@ static void selections(void)
 static void check_order(const char *near, const char *expected)
 {
     tt_interfaces found;
-    CHECK_OK(tt_interfaces_select(false, near, &found));
+    CHECK_OK(tt_interfaces_select(false, &(tt_locality){near}, &found));
     char order[256] = "";
     for (int i = 0; i < found.count; i++)
         if (tt_ip_is_v4(&found.items[i].address))
@@ -207,8 +207,9 @@ static void nics_are_ranked(void)
                 "nic eth0 a/switch/slow 99; nic bond0/lower_ib0 a/switch/fast 99; nic ib1 b/c %u;"
                 "echo 1000 > class/net/eth0/speed; echo 100000 > class/net/bond0/speed;"
                 "echo 100000 > class/net/ib1/speed;"
-                "ln -s /sys/devices/a/switch/gpu bus/pci/devices/0000:3b:00.0",
-                node);
+                "ln -s /sys/devices/a/switch/gpu bus/pci/devices/0000:3b:00.0;"
+                "n=devices/system/node/node%u; mkdir -p $n; echo %u > $n/cpulist",
+                node, node, cpu);
     hosts_enter(0);
     check_order(NULL, "ib1 bond0 eth0 docker0 lo");
     check_order("00000000:3B:00.0", "bond0 ib1 eth0 docker0 lo");

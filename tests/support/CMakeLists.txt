@@ -15,7 +15,7 @@ add_library(test_faults STATIC expect.c isolation.c jobs.c resources.c)
 target_link_libraries(test_faults PUBLIC test_support)
 
 # Several hosts, made of network namespaces.
-add_library(test_hosts STATIC hosts.c)
+add_library(test_hosts STATIC hosts.c sysfs.c)
 target_include_directories(test_hosts PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
                                              ${PROJECT_SOURCE_DIR}/tests)
 add_executable(with_hosts with_hosts.c)

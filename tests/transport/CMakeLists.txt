@@ -9,11 +9,15 @@ target_include_directories(test_transport_breaks PRIVATE ${PROJECT_SOURCE_DIR}/s
 target_include_directories(test_transport_communicators PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_transport_communicators PRIVATE test_faults)
 
+tutti_test(transport_nic_jobs SOURCES nic_jobs.c LIBRARIES tutti_static test_jobs LABELS hosts)
+
 set(fuzz_targets frames)
 set(fuzzed_frames tcp/budget.c tcp/conn.c tcp/pair.c tcp/stripe.c)
 set(fuzzed_packets fabric/receive.c)
 
 if(fabric IN_LIST networks)
+  tutti_test(transport_rdma_nics SOURCES rdma_nics.c LIBRARIES tutti_static test_hosts LABELS hosts)
+  target_include_directories(test_transport_rdma_nics SYSTEM PRIVATE ${TUTTI_FABRIC_HEADERS})
   list(APPEND fuzz_targets packets)
   add_library(strict_provider MODULE strict_provider.c)
   target_include_directories(strict_provider PRIVATE ${PROJECT_SOURCE_DIR}/include ..)

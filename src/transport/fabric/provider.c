@@ -5,9 +5,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "net/interface.h"
+#include "net/hca.h"
 #include "net/ip.h"
-#include "net/nic.h"
 #include "transport/fabric/fabric.h"
 
 #define QUEUE_ENTRIES 256
@@ -17,6 +16,7 @@
 #define LEAST_QUEUE_ENTRIES 4
 #define LEAST_TAG_BITS 48
 #define UNFIT INT64_MIN
+#define IB_SCOPE_OFFSET 40 /* of sib_scope_id, in librdmacm's sockaddr_ib */
 
 /* The modes are all those that this transport supports; a provider keeps the ones that it needs. No
  * ordering is asked for. */
@@ -77,41 +77,98 @@ size_t tt_fabric_piece_bytes(const struct fi_info *info)
     return RXM_EAGER_BYTES - (tt_libfabric.version() < FI_VERSION(1, 12) ? RXM_HEADER_BYTES : 0);
 }
 
-static int nearness_of(const struct fi_info *info, const char *near)
+/* False if the provider does not say where the NIC is, as older versions of verbs do not. */
+static bool locate(const struct fi_info *info, tt_nic *nic)
 {
     const struct fi_bus_attr *bus = info->nic ? info->nic->bus_attr : NULL;
     if (!bus || bus->bus_type != FI_BUS_PCI)
-        return 0;
+        return false;
     const struct fi_pci_attr *pci = &bus->attr.pci;
-    char nic[32];
-    snprintf(nic, sizeof nic, "%04x:%02x:%02x.%x", pci->domain_id, pci->bus_id, pci->device_id,
-             pci->function_id);
-    return tt_nic_nearness(nic, near);
+    char path[64];
+    snprintf(path, sizeof path, "/sys/bus/pci/devices/%04x:%02x:%02x.%x", pci->domain_id,
+             pci->bus_id, pci->device_id, pci->function_id);
+    return tt_nic_locate(nic, path);
 }
 
 typedef struct {
     const tt_network_options *options;
+    tt_locality near;
     tt_interfaces interfaces;
+    tt_hca_selection hcas;
 } criteria;
+
+static tutti_status read_criteria(bool loopback_only, criteria *wanted)
+{
+    TT_TRY(tt_interfaces_select(loopback_only, &wanted->near, &wanted->interfaces));
+    return tt_hca_select(loopback_only, &wanted->hcas);
+}
+
+static bool has_ip_address(const struct fi_info *info)
+{
+    return info->addr_format == FI_SOCKADDR || info->addr_format == FI_SOCKADDR_IN ||
+           info->addr_format == FI_SOCKADDR_IN6;
+}
+
+/* NULL if its address is not among these, or is of no use to other machines. */
+static const tt_interface *interface_of(const struct fi_info *info, const tt_interfaces *interfaces)
+{
+    tt_ip address;
+    if (!tt_ip_from_socket(info->src_addr, &address) || tt_ip_is_link_local(&address))
+        return NULL;
+    for (int i = 0; i < interfaces->count; i++)
+        if (tt_ip_equal(&interfaces->items[i].address, &address))
+            return &interfaces->items[i];
+    return NULL;
+}
+
+/* verbs keeps the port in the scope of a native address. The other providers' devices have one. */
+static int native_port_of(const struct fi_info *info)
+{
+    uint64_t port = 0;
+    if (info->addr_format == FI_SOCKADDR_IB && info->src_addrlen >= IB_SCOPE_OFFSET + sizeof port)
+        memcpy(&port, (const char *)info->src_addr + IB_SCOPE_OFFSET, sizeof port);
+    return port >= 1 && port <= UINT8_MAX ? (int)port : 1;
+}
+
+/* The same for all of a machine's ranks; nearness decides afterwards. */
+static int64_t grade_of_rdma(const criteria *wanted, const struct fi_info *info, tt_nic *nic)
+{
+    const tt_interface *via =
+        has_ip_address(info) ? interface_of(info, &wanted->hcas.interfaces) : NULL;
+    if (has_ip_address(info) && !via)
+        return UNFIT;
+    /* A domain's name may have a suffix, such as EFA's "-rdm". */
+    const struct fi_device_attr *device = info->nic ? info->nic->device_attr : NULL;
+    const char *name = device && device->name ? device->name : info->domain_attr->name;
+    int port = via ? tt_hca_port_of(name, via) : native_port_of(info);
+    int64_t grade = tt_hca_grade(&wanted->hcas, name, port, via, nic);
+    locate(info, nic);
+    return grade == TT_HCA_UNUSABLE ? UNFIT : grade;
+}
+
+static bool is_capable(const criteria *wanted, const struct fi_info *info)
+{
+    uint64_t reach = (info->caps | info->domain_attr->caps) & (FI_LOCAL_COMM | FI_REMOTE_COMM);
+    return reach != FI_LOCAL_COMM &&
+           info->ep_attr->max_msg_size >= wanted->options->message_bytes &&
+           tt_fabric_tag_mask(info) >> (LEAST_TAG_BITS - 1) != 0 &&
+           TT_MIN(info->tx_attr->size, info->rx_attr->size) >= LEAST_QUEUE_ENTRIES;
+}
 
 static int64_t score_of(const criteria *wanted, const struct fi_info *info)
 {
-    uint64_t reach = (info->caps | info->domain_attr->caps) & (FI_LOCAL_COMM | FI_REMOTE_COMM);
-    if (reach == FI_LOCAL_COMM || info->ep_attr->max_msg_size < wanted->options->message_bytes ||
-        tt_fabric_tag_mask(info) >> (LEAST_TAG_BITS - 1) == 0 ||
-        TT_MIN(info->tx_attr->size, info->rx_attr->size) < LEAST_QUEUE_ENTRIES)
+    tt_nic nic;
+    if (!is_capable(wanted, info))
         return UNFIT;
-    const tt_interfaces *interfaces = &wanted->interfaces;
-    if (info->addr_format != FI_SOCKADDR && info->addr_format != FI_SOCKADDR_IN &&
-        info->addr_format != FI_SOCKADDR_IN6)
-        return interfaces->loopback_only ? UNFIT : nearness_of(info, wanted->options->near);
-    tt_ip address;
-    if (!tt_ip_from_socket(info->src_addr, &address) || tt_ip_is_link_local(&address))
+    if (is_rdma(info))
+        return grade_of_rdma(wanted, info, &nic);
+    if (has_ip_address(info)) {
+        const tt_interface *item = interface_of(info, &wanted->interfaces);
+        return item ? 2 * item->score + tt_ip_is_v4(&item->address) : UNFIT;
+    }
+    if (wanted->interfaces.loopback_only)
         return UNFIT;
-    for (int i = 0; i < interfaces->count; i++)
-        if (tt_ip_equal(&interfaces->items[i].address, &address))
-            return 2 * interfaces->items[i].score + tt_ip_is_v4(&address);
-    return UNFIT;
+    return locate(info, &nic) ? tt_nic_nearness(&nic, &wanted->near) : 0;
 }
 
 static bool same_provider(const struct fi_info *a, const struct fi_info *b)
@@ -132,19 +189,31 @@ static const struct fi_info *find_best(const criteria *wanted, const struct fi_i
     return best;
 }
 
+static int64_t grade_if_alike(const criteria *wanted, const struct fi_info *info,
+                              const struct fi_info *model, tt_nic *nic)
+{
+    bool alike = tt_fabric_provider_id(info) == tt_fabric_provider_id(model);
+    return alike && is_capable(wanted, info) ? grade_of_rdma(wanted, info, nic) : UNFIT;
+}
+
 static const struct fi_info *spread_over_nics(const criteria *wanted, const struct fi_info *best)
 {
-    const struct fi_info *equals[TT_MAX_INTERFACES] = {best};
-    int count = 1;
-    for (const struct fi_info *info = best; info && count < TT_MAX_INTERFACES; info = info->next) {
-        bool equal = tt_fabric_provider_id(info) == tt_fabric_provider_id(best) &&
-                     score_of(wanted, info) == score_of(wanted, best);
-        for (int i = 0; equal && i < count; i++)
-            equal = strcmp(equals[i]->domain_attr->name, info->domain_attr->name) != 0;
-        if (equal)
-            equals[count++] = info;
+    tt_nic_set equals = {0};
+    tt_nic nic;
+    for (const struct fi_info *info = best; info; info = info->next) {
+        int64_t grade = grade_if_alike(wanted, info, best, &nic);
+        if (grade != UNFIT)
+            tt_nic_set_offer(&equals, &nic, grade);
     }
-    return equals[wanted->options->team->local_rank % count];
+    if (equals.count < 2)
+        return best;
+    const tt_nic *own = tt_nic_set_choose(&equals, &wanted->near);
+    for (const struct fi_info *info = best; info; info = info->next) {
+        int64_t grade = grade_if_alike(wanted, info, best, &nic);
+        if (grade != UNFIT && grade == equals.grade && tt_nic_equal(&nic, own))
+            return info;
+    }
+    return best; /* the port has gone down meanwhile */
 }
 
 static tutti_status fail_listing(const criteria *wanted, const struct fi_info *infos)
@@ -161,7 +230,7 @@ static tutti_status fail_listing(const criteria *wanted, const struct fi_info *i
     const char *filter = getenv("FI_PROVIDER");
     return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                    "libfabric has no provider of tagged messages of %zu bytes on an interface that "
-                   "TUTTI_IFACE allows; it offers%s and FI_PROVIDER is %.100s",
+                   "TUTTI_IFACE and TUTTI_HCA allow; it offers%s and FI_PROVIDER is %.100s",
                    wanted->options->message_bytes, infos ? buffer : " none at all,",
                    filter ? filter : "not set");
 }
@@ -178,8 +247,8 @@ static void adjust(struct fi_info *info)
 
 tutti_status tt_fabric_choose(const tt_network_options *options, struct fi_info **chosen)
 {
-    criteria wanted = {options};
-    TT_TRY(tt_interfaces_select(options->team->loopback_only, options->near, &wanted.interfaces));
+    criteria wanted = {options, {options->near, options->team->first_local_rank}};
+    TT_TRY(read_criteria(options->team->loopback_only, &wanted));
     struct fi_info *infos;
     TT_TRY(list_infos(&infos));
     const struct fi_info *best = find_best(&wanted, infos);
@@ -209,8 +278,9 @@ bool tt_fabric_has_rdma(const tt_network_options *options)
 static const struct fi_info *first_alike(const criteria *wanted, const struct fi_info *infos,
                                          const struct fi_info *model)
 {
-    while (infos && (score_of(wanted, infos) == UNFIT || !same_provider(infos, model) ||
-                     strcmp(infos->domain_attr->name, model->domain_attr->name) != 0))
+    while (infos && (!same_provider(infos, model) ||
+                     strcmp(infos->domain_attr->name, model->domain_attr->name) != 0 ||
+                     score_of(wanted, infos) == UNFIT))
         infos = infos->next;
     return infos;
 }
@@ -218,7 +288,7 @@ static const struct fi_info *first_alike(const criteria *wanted, const struct fi
 tutti_status tt_fabric_list(tt_fabric_visitor *visit, void *context)
 {
     criteria wanted = {&(tt_network_options){0}};
-    TT_TRY(tt_interfaces_select(false, NULL, &wanted.interfaces));
+    TT_TRY(read_criteria(false, &wanted));
     TT_TRY(tt_libfabric_load());
     if (!tt_libfabric_enter())
         return TUTTI_OK;

@@ -5,8 +5,8 @@
 #include "transport/fabric/library.h"
 #include "transport/network.h"
 
-/* The nearest NIC; a machine's ranks spread over RDMA NICs that are equally near. The caller frees
- * the result. */
+/* The fastest NIC and then the nearest; with RDMA, the one that tt_nic_set_choose gives this rank.
+ * The caller frees the result. */
 tutti_status tt_fabric_choose(const tt_network_options *options, struct fi_info **chosen);
 
 /* Equal for endpoints that can talk to each other; never 0. */

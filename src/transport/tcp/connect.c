@@ -2,6 +2,7 @@
  * control thread, which leaves each result in the transport's inbox. */
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/loop.h"
 #include "transport/tcp/budget.h"
 #include "transport/tcp/state.h"
@@ -89,6 +90,7 @@ static void start_dial(tt_tcp_conn *conn, bool may_reuse)
                                .secret = network->secret,
                                .tls = network->tls,
                                .loopback_only = network->team->loopback_only,
+                               .source = network->contact.addresses[0],
                                .timeout = DIAL_TIMEOUT,
                                .greeting = &from,
                                .greeting_bytes = sizeof from,
@@ -121,11 +123,13 @@ tutti_status tt_tcp_listen(tt_network *network, const char *near)
     tt_service_options options = {.secret = network->secret,
                                   .tls = network->tls,
                                   .loopback_only = network->team->loopback_only,
-                                  .near = near,
+                                  .near = {near, network->team->first_local_rank},
                                   .accepted = on_accepted,
                                   .context = network};
     TT_TRY(tt_service_open(&options, &network->service, &network->contact));
     tt_socket_pool_retain(on_accepted);
+    tt_log(TT_LOG_INFO, network->team->rank, "reaches other machines through TCP on %s",
+           tt_service_interface(network->service));
     return TUTTI_OK;
 }
 
