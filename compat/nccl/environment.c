@@ -106,7 +106,7 @@ static long number_in(const char *text)
 }
 
 /* Tutti's name for the level, or NULL. */
-static const char *p2p_level_of(const char *text)
+static const char *level_of(const char *text)
 {
     static const char *const numbered[] = {"off", "pix", "pxb", "phb", "sys"};
     /* NCCL also takes the names of paths that it does not document, or that lead to no GPU. */
@@ -125,22 +125,44 @@ static const char *p2p_level_of(const char *text)
     return NULL;
 }
 
-static void select_p2p_level(void)
+static void forward_level(const char *name, const char *setting)
 {
-    const char *disable = variable("NCCL_P2P_DISABLE");
-    long disabled = disable ? number_in(disable) : 0;
-    const char *text = disabled == 1 ? "LOC" : variable("NCCL_P2P_LEVEL");
-    const char *level = text ? p2p_level_of(text) : NULL;
-    if (disabled != 0 && disabled != 1)
+    const char *text = variable(name);
+    if (!text || variable(setting))
+        return;
+    const char *level = level_of(text);
+    if (level)
+        setenv(setting, level, 1);
+    else
         snprintf(bad_variable, sizeof bad_variable,
-                 "NCCL_P2P_DISABLE is \"%.40s\", but must be 0 or 1", disable);
-    else if (level)
-        setenv("TUTTI_P2P_LEVEL", level, 1);
-    else if (text)
-        snprintf(bad_variable, sizeof bad_variable,
-                 "NCCL_P2P_LEVEL is \"%.40s\", but must be LOC, NVL, PIX, PXB, PHB, SYS or a "
-                 "number from 0 up",
+                 "%s is \"%.40s\", but must be LOC, NVL, PIX, PXB, PHB, SYS or a number from 0 up",
+                 name, text);
+}
+
+static void forward_switch(const char *name, const char *setting, const char *value_if_on)
+{
+    const char *text = variable(name);
+    if (!text || variable(setting))
+        return;
+    long number = number_in(text);
+    if (number == 1)
+        setenv(setting, value_if_on, 1);
+    else if (number != 0)
+        snprintf(bad_variable, sizeof bad_variable, "%s is \"%.40s\", but must be 0 or 1", name,
                  text);
+}
+
+static void forward_nics(void)
+{
+    const char *devices = variable("NCCL_IB_HCA");
+    const char *filter = variable("NCCL_SOCKET_IFNAME");
+    if (filter && !variable("TUTTI_IFACE")) {
+        select_interfaces(filter);
+        /* It is only about sockets, whereas TUTTI_IFACE alone would narrow RDMA too. */
+        devices = devices ? devices : "*";
+    }
+    if (devices && !variable("TUTTI_HCA"))
+        setenv("TUTTI_HCA", devices, 1);
 }
 
 /* Runs at first use, not at load time, since scripts set these variables after their imports. */
@@ -153,11 +175,12 @@ static void forward_variables(void)
                 NCCL_VERSION_CODE / 10000, NCCL_VERSION_CODE / 100 % 100, NCCL_VERSION_CODE % 100);
     if (level && level->tutti_log && !variable("TUTTI_LOG"))
         setenv("TUTTI_LOG", level->tutti_log, 1);
-    const char *filter = variable("NCCL_SOCKET_IFNAME");
-    if (filter && !variable("TUTTI_IFACE"))
-        select_interfaces(filter);
-    if (!variable("TUTTI_P2P_LEVEL"))
-        select_p2p_level();
+    forward_nics();
+    forward_switch("NCCL_IB_DISABLE", "TUTTI_NETWORK", "tcp");
+    forward_level("NCCL_NET_GDR_LEVEL", "TUTTI_GDR_LEVEL");
+    /* The switch comes first, and so outranks the level. */
+    forward_switch("NCCL_P2P_DISABLE", "TUTTI_P2P_LEVEL", "off");
+    forward_level("NCCL_P2P_LEVEL", "TUTTI_P2P_LEVEL");
 }
 
 ncclResult_t environment_apply(const char *function)

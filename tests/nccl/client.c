@@ -16,6 +16,11 @@ int main(void)
     printf("joined on [%s]\n", interfaces ? interfaces : "");
     const char *level = getenv("TUTTI_P2P_LEVEL");
     printf("peer memory up to [%s]\n", level ? level : "");
+    static const char *const settings[] = {"TUTTI_HCA", "TUTTI_NETWORK", "TUTTI_GDR_LEVEL"};
+    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
+        const char *text = getenv(settings[i]);
+        printf("%s [%s]\n", settings[i], text ? text : "");
+    }
     ncclBcast(&value, 1, ncclInt32, 5, comm, NULL);
     return ncclCommDestroy(comm);
 }

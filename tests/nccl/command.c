@@ -2,6 +2,7 @@
 #include "cli/shell.h"
 
 #define ON_TUTTI "env -u TUTTI_IFACE LD_PRELOAD=$BUILD/lib/tutti/libnccl.so.2 "
+#define ON_LOOPBACK ON_TUTTI "TUTTI_IFACE=lo "
 
 /* As PyTorch's, its search path outranks LD_LIBRARY_PATH. */
 static void build_client(void)
@@ -51,6 +52,28 @@ static void test_interfaces(void)
     shell_expect(0, "[lo]", ON_TUTTI "NCCL_SOCKET_IFNAME=absent TUTTI_IFACE=lo ./client");
 }
 
+static void test_rdma(void)
+{
+    shell_expect(0, "HCA [*]", ON_TUTTI "NCCL_SOCKET_IFNAME=lo ./client");
+    shell_expect(0, "HCA []", ON_TUTTI "NCCL_SOCKET_IFNAME=lo TUTTI_IFACE=lo ./client");
+    shell_expect(0, "HCA [^=mlx5_1:1]",
+                 ON_TUTTI "NCCL_SOCKET_IFNAME=lo NCCL_IB_HCA=^=mlx5_1:1 ./client");
+    shell_expect(0, "HCA [mlx4]", ON_LOOPBACK "NCCL_IB_HCA=mlx5 TUTTI_HCA=mlx4 ./client");
+    shell_expect(1, "NCCL_IB_HCA) has \"mlx5:x\"", ON_LOOPBACK "NCCL_IB_HCA=mlx5:x ./client");
+
+    shell_expect(0, "NETWORK [tcp]", ON_LOOPBACK "NCCL_IB_DISABLE=' 1\r\n' ./client");
+    shell_expect(0, "NETWORK []", ON_LOOPBACK "NCCL_IB_DISABLE=0 ./client");
+    shell_expect(0, "NETWORK [auto]", ON_LOOPBACK "NCCL_IB_DISABLE=1 TUTTI_NETWORK=auto ./client");
+    shell_expect(1, "NCCL_IB_DISABLE is \"yes\"", ON_LOOPBACK "NCCL_IB_DISABLE=yes ./client");
+
+    shell_expect(0, "GDR_LEVEL [phb]", ON_LOOPBACK "NCCL_NET_GDR_LEVEL='Phb ' ./client");
+    shell_expect(0, "GDR_LEVEL [off]", ON_LOOPBACK "NCCL_NET_GDR_LEVEL=0 ./client");
+    shell_expect(0, "GDR_LEVEL [sys]", ON_LOOPBACK "NCCL_NET_GDR_LEVEL=5 ./client");
+    shell_expect(0, "GDR_LEVEL [pix]",
+                 ON_LOOPBACK "NCCL_NET_GDR_LEVEL=SYS TUTTI_GDR_LEVEL=pix ./client");
+    shell_expect(1, "NCCL_NET_GDR_LEVEL is \"far\"", ON_LOOPBACK "NCCL_NET_GDR_LEVEL=far ./client");
+}
+
 static void test_p2p(void)
 {
     shell_expect(0, "up to []", ON_TUTTI "NCCL_P2P_DISABLE=0 ./client");
@@ -72,6 +95,7 @@ int main(void)
     test_preloading();
     test_debug();
     test_interfaces();
+    test_rdma();
     test_p2p();
     return 0;
 }
