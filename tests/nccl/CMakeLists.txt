@@ -63,6 +63,8 @@ foreach(ranks 2 4)
   nccl_script_test(clients_torch_expandable_${ranks} clients
                    env PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True
                    ${launch} torch ${ranks} on_torch.py lazy)
+  nccl_script_test(clients_torch_machines_${ranks} clients ${launch} torch ${ranks}
+                   torch_machines.py --machines 2)
   nccl_script_test(clients_torch_mismatch_${ranks} clients ${launch} torch ${ranks}
                    torch_faults.py mismatch --fails-with "tutti.* error: .*rank 1.*999")
   nccl_script_test(clients_torch_kill_${ranks} clients ${launch} torch ${ranks}

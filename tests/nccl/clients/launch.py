@@ -1,12 +1,13 @@
 """Runs a client's script under `tutti run --nccl`, and judges the job by its output.
 
-usage: launch.py TUTTI PACKAGE RANKS SCRIPT [ARGUMENT...] [--fails-with PATTERN]
+usage: launch.py TUTTI PACKAGE RANKS SCRIPT [ARGUMENT...] [--fails-with PATTERN | --machines N]
 """
 
 import ctypes
 import importlib.util
 import os
 import re
+import secrets
 import subprocess
 import sys
 import time
@@ -45,23 +46,44 @@ def run(command, settings):
     return job.returncode, output
 
 
+def as_machines(machines):
+    """The start of a command that puts equal runs of ranks on each machine."""
+    script = f'export TUTTI_MACHINE=$((RANK * {machines} / WORLD_SIZE)); exec "$@"'
+    return ["sh", "-c", script, "sh"]
+
+
+def check_machines(output, ranks, machines):
+    """Frameworks make communicators of their own, so every one of all ranks is checked."""
+    places = set(re.findall(rf"info: joined {ranks} ranks ([^,]*),", output))
+    assert places == {f"on {machines} machines"}, f"the ranks joined {places}"
+
+
 def main(tutti, package, ranks, script, *arguments):
     if not has_gpu():
         skip("there is no GPU")
     if not importlib.util.find_spec(package):
         skip(f"{sys.executable} has no {package}")
-    command = [tutti, "run", "--nccl", "--no-bind", "-n", ranks, sys.executable, "-uB"]
-    command.append(HERE / script)
+    command = [tutti, "run", "--nccl", "--no-bind", "-n", ranks]
+    settings = {"NCCL_DEBUG": "INFO"}
+    machines = None
+    if arguments[-2:-1] == ("--machines",):
+        arguments, machines = arguments[:-2], arguments[-1]
+        command += as_machines(machines)
+        # Without a secret, the job would make a key in the user's home folder.
+        settings["TUTTI_SECRET"] = secrets.token_hex(16)
+    command += [sys.executable, "-uB", HERE / script]
     if arguments[-2:-1] == ("--fails-with",):
         status, output = run([*command, *arguments[:-2]], {})
         assert status != 0, "the job succeeded"
         assert re.search(arguments[-1], output), f"nothing matches {arguments[-1]}"
         assert "went on" not in output
         return
-    status, output = run([*command, *arguments], {"NCCL_DEBUG": "INFO"})
+    status, output = run([*command, *arguments], settings)
     assert status == 0
     for rank in range(int(ranks)):
         assert f"tutti[{rank}] info: joined {ranks} ranks" in output, "Tutti was not in use"
+    if machines:
+        check_machines(output, ranks, machines)
 
 
 if __name__ == "__main__":
