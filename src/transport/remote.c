@@ -310,7 +310,10 @@ tt_via tt_remote_via(const tt_remote *remote)
 
 tt_network_costs tt_remote_costs(const tt_remote *remote)
 {
-    return remote->ops->costs;
+    const tt_team *team = remote->team;
+    tt_network_costs costs = remote->ops->costs;
+    costs.nics = (uint32_t)(tt_remote_via(remote) == TT_VIA_TCP ? team->ip_nics : team->rdma_nics);
+    return costs;
 }
 
 static tutti_status open_network(tt_remote *remote, const tt_settings *settings, const char *near)

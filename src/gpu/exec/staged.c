@@ -156,14 +156,13 @@ static tutti_status describe_call(const tt_gpu_staged_launch *launch, const tt_g
                       .wide_unit = (uint8_t)tt_call_accumulator_size(call),
                       .unit = call->unit,
                       .in_place = call->in_place,
+                      .is_proxied = cached->image.proxied_width > 0,
                       .is_plain = is_plain(task),
                       .low_latency = suits_low_latency(task)};
     if (call->parts)
         TT_TRY(tt_gpu_work_add(work, call->parts, 2 * (size_t)gpu->team->size * sizeof(tt_extent),
                                &described->parts));
-    TT_TRY(add_zero_copy(work, gpu, task, &described->zero_copy));
-    described->awaits_sends = described->zero_copy || cached->image.proxied_width > 0;
-    return TUTTI_OK;
+    return add_zero_copy(work, gpu, task, &described->zero_copy);
 }
 
 /* Such a call may keep all of the proxy's slots by itself. */

@@ -36,7 +36,7 @@ TT_DEVICE proxy_answer ask_proxy(tt_gpu_channel *channel, uint64_t tag, uint32_t
 }
 
 /* Whether all of the channel's messages have left this rank. */
-TT_DEVICE_NOINLINE bool proxy_has_sent(const tt_gpu_channel *channel, uint32_t polls)
+TT_DEVICE bool proxy_has_sent(const tt_gpu_channel *channel, uint32_t polls)
 {
     uint32_t count = (uint32_t)load_relaxed(&channel->count);
     bool has_sent = false;

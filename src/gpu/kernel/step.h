@@ -207,16 +207,19 @@ TT_DEVICE found_operand find_operand(const channel_view *at, uint32_t round,
                                      uint32_t length)
 {
     found_operand found = {NULL, 0, true, false};
+    bool is_message = operand->space == TT_PEER && !is_skipped(round, length);
     if (operand->space != TT_PEER && length > 0) {
         found.address = local_address(at, round, operand);
         if (operand->copies_previous && at->call->signature.op != TT_OP_PREMUL_SUM &&
             found.address == local_address(at, round, operand - 1))
             found.address = NULL;
-    } else if (operand->space == TT_PEER && !is_skipped(round, length)) {
-        found = is_flagged(at)        ? find_flagged(at, operand)
-                : operand->is_proxied ? find_proxied(at, round, operand, length)
-                                      : find_simple(at, round, g, operand, length);
+    } else if (is_message && !operand->is_proxied) {
+        found =
+            is_flagged(at) ? find_flagged(at, operand) : find_simple(at, round, g, operand, length);
     }
+    /* Apart, since a third branch would nest too deeply: see warp_uniform. */
+    if (is_message && operand->is_proxied)
+        found = find_proxied(at, round, operand, length);
     return found;
 }
 

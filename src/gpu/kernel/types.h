@@ -324,9 +324,9 @@ typedef struct {
     uint8_t wide_unit; /* the bytes of one unit in scratch memory and in partial results */
     uint8_t unit;      /* and in the caller's buffers */
     bool in_place;
-    bool awaits_sends; /* it ends only once peers have read, and the proxy has sent, its messages */
-    bool is_plain;     /* it has only sums that gpu/kernel/vectorized.h serves */
-    bool low_latency;  /* it suits gpu/kernel/flagged_loops.h */
+    bool is_proxied;  /* some of its messages are */
+    bool is_plain;    /* it has only sums that gpu/kernel/vectorized.h serves */
+    bool low_latency; /* it suits gpu/kernel/flagged_loops.h */
 } tt_gpu_call;
 
 /* Calls that run in order: a rank's collectives, or its sends to, or receives from, one peer. */

@@ -46,28 +46,32 @@ TT_DEVICE void count_piece(const channel_view *at)
         ring_doorbell(at->queue->pages, at->doorbell);
 }
 
-#define FOR_OWN_SENDS(operand, at)                                                                 \
+#define FOR_OWN_SENDS(operand, at, proxied)                                                        \
     TT_NO_UNROLL                                                                                   \
     for (const tt_gpu_operand *(operand) = operands_of((at)->plan) + thread_in(&(at)->self);       \
          (operand) < operands_of((at)->plan) + (at)->plan->operand_count;                          \
          (operand) += (at)->self.threads)                                                          \
-        if ((operand)->space == TT_PEER && (operand)->is_destination)
+        if ((operand)->space == TT_PEER && (operand)->is_destination &&                            \
+            (operand)->is_proxied == (proxied))
 
+/* A call ends only once the proxy has sent its messages, and peers have read its buffers. */
 TT_DEVICE bool sends_have_ended(const channel_view *at)
 {
-    if (warp_uniform(!at->call->awaits_sends))
+    if (warp_uniform(!at->call->zero_copy && !at->call->is_proxied))
         return true;
-    bool pending = false;
-    FOR_OWN_SENDS (message, at) {
-        fifo_end p = open_end(at, message);
-        if (message->is_proxied
-                ? !proxy_has_sent(p.own, at->polls)
-                : at->call->zero_copy && !fifo_poll(&p, 0, at->polls, at->doorbell)) {
-            store_shared(&shared_of(&at->self)->blocked_on, message->index);
-            pending = true;
+    uint64_t awaited = NO_PEER;
+    FOR_OWN_SENDS (message, at, true)
+        if (!proxy_has_sent(message->fifo.own + at->channel, at->polls))
+            awaited = message->index;
+    if (warp_uniform(at->call->zero_copy)) {
+        FOR_OWN_SENDS (message, at, false) {
+            fifo_end p = open_end(at, message);
+            awaited = fifo_poll(&p, 0, at->polls, at->doorbell) ? awaited : message->index;
         }
     }
-    return !worker_any(&at->self, pending);
+    if (awaited != NO_PEER)
+        store_shared(&shared_of(&at->self)->blocked_on, awaited);
+    return !worker_any(&at->self, awaited != NO_PEER);
 }
 
 /* The fence orders the revocation before the stream's later writes to the exposed buffers. */
@@ -75,7 +79,7 @@ TT_DEVICE void revoke_zero_copy(const channel_view *at)
 {
     if (warp_uniform(!at->call->zero_copy || at->channel >= at->plan->channels))
         return;
-    FOR_OWN_SENDS (message, at) {
+    FOR_OWN_SENDS (message, at, false) {
         store_relaxed(&message->fifo.other[at->channel].revoked, 1);
         fence(TT_GPU_SCOPE_SYSTEM);
     }
