@@ -103,6 +103,19 @@ void tt_remote_post_receive(tt_remote_lane *lane, tt_posted_receive *receive);
 /* As tt_remote_expect. */
 const tt_message_in *tt_remote_test(tt_remote_lane *lane, const tt_posted_receive *receive);
 
+/* Has better buffers than the lane's own for messages that come before they are asked for. */
+typedef struct tt_lender {
+    /* Returns the loan, or NULL to decline. The buffer is in host memory. */
+    void *(*lend)(struct tt_lender *lender, size_t bytes, void **buffer);
+    void (*take_back)(struct tt_lender *lender, void *loan);
+} tt_lender;
+
+/* It must last until the transport is closed. */
+void tt_remote_set_lender(tt_remote_lane *lane, tt_lender *lender);
+
+/* After tt_remote_test has found the message: its loan, which the caller now returns, or NULL. */
+void *tt_remote_take_loan(tt_remote_lane *lane, const tt_posted_receive *receive);
+
 /* Tells the peer of every message that was consumed, so that it has the whole window. */
 void tt_remote_return_credits(tt_remote_lane *lane);
 

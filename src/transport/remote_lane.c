@@ -252,6 +252,19 @@ const tt_message_in *tt_remote_test(tt_remote_lane *lane, const tt_posted_receiv
     return arrival_in(lane, receive_of(lane, receive->number), receive->tag, receive->bytes);
 }
 
+void tt_remote_set_lender(tt_remote_lane *lane, tt_lender *lender)
+{
+    lane->lender = lender;
+}
+
+void *tt_remote_take_loan(tt_remote_lane *lane, const tt_posted_receive *receive)
+{
+    tt_receive_entry *entry = receive_of(lane, receive->number);
+    void *loan = entry->loan;
+    entry->loan = NULL;
+    return loan;
+}
+
 const tt_message_in *tt_remote_expect(tt_remote_lane *lane, uint64_t tag, size_t bytes, void *place)
 {
     const tt_receive_entry *entry = receive_of(lane, lane->consumed);
@@ -276,6 +289,9 @@ void tt_remote_consume(tt_remote_lane *lane)
     entry->state = TT_ABSENT;
     lane->posted -= entry->posted != NULL;
     entry->posted = NULL;
+    if (entry->loan)
+        lane->lender->take_back(lane->lender, entry->loan);
+    entry->loan = NULL;
     tt_slot_release(&lane->pair->remote->pool, &entry->slot);
     send_credit(lane->pair, CREDIT_AFTER);
 }
@@ -332,6 +348,8 @@ static bool admit(tt_remote *remote, int peer, const tt_remote_frame *frame, boo
     tt_remote_lane *lane = &pair->lanes[frame->lane];
     tt_receive_entry *entry = receive_of(lane, frame->number);
     void *place = place_for(lane, frame, by_rdma);
+    if (!place && lane->lender)
+        entry->loan = lane->lender->lend(lane->lender, frame->bytes, &place);
     if (!place && !(entry->slot = take_slot(remote, frame->bytes)))
         return false;
     *buffer = place ? place : tt_slot_data(entry->slot);

@@ -21,6 +21,7 @@ typedef enum { TT_ABSENT, TT_ARRIVING, TT_ARRIVED } tt_receive_state;
 typedef struct {
     tt_message_in message;
     tt_slot *slot;
+    void *loan;                /* in place of the slot */
     tt_posted_receive *posted; /* or NULL */
     tt_receive_state state;
 } tt_receive_entry;
@@ -43,6 +44,7 @@ struct tt_remote_lane {
     uint64_t due_tag;
     size_t due_bytes;
     void *place;
+    tt_lender *lender; /* or NULL */
 
     tt_send_entry sends[TT_REMOTE_WINDOW];
     tt_receive_entry receives[TT_REMOTE_WINDOW];

@@ -97,11 +97,13 @@ tutti_status tt_gpu_proxy_reserve(tt_gpu *gpu, size_t bytes, size_t held)
     tt_proxy_slot_kind kind =
         bytes > TT_PROXY_SHORT_BYTES ? TT_PROXY_LONG_SLOT : TT_PROXY_SHORT_SLOT;
     size_t count = tt_proxy_slot_count(gpu->proxy, kind);
-    if (count >= held + PASSING_SLOTS)
+    size_t needed = held + PASSING_SLOTS;
+    if (kind == TT_PROXY_LONG_SLOT && gpu->transport->remote)
+        needed += TT_PROXY_EARLY_SLOTS;
+    if (count >= needed)
         return TUTTI_OK;
     tt_pinned memory;
-    TT_TRY(tt_gpu_new_pinned(gpu, (held + PASSING_SLOTS - count) * tt_proxy_slot_bytes(kind),
-                             &memory));
+    TT_TRY(tt_gpu_new_pinned(gpu, (needed - count) * tt_proxy_slot_bytes(kind), &memory));
     return tt_proxy_add_slots(gpu->proxy, kind,
                               &(tt_network_memory){memory.on_host, memory.bytes, .dmabuf = -1},
                               memory.on_gpu);

@@ -52,6 +52,8 @@ typedef struct {
 
 /* What a rank's FIFOs share. */
 typedef struct {
+    tt_lender lender; /* first, so that it leads back here */
+    int loans;
     const tt_team *team;
     const tt_transport *transport;
     tt_proxy_slots slots;

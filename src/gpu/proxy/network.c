@@ -1,5 +1,5 @@
 /* The connector to a rank on another machine. The transport sends from the slots, and receives into
- * them unless a message comes before its request. */
+ * them. A message is copied only if it is short or finds no slot, and comes before its request. */
 #include "base/log.h"
 #include "gpu/proxy/fifo.h"
 
@@ -43,13 +43,40 @@ static void *place(tt_posted_receive *posted, bool by_rdma)
     return message->slot ? message->slot->for_host : NULL;
 }
 
+static void *lend(tt_lender *lender, size_t bytes, void **buffer)
+{
+    tt_proxy_common *common = (tt_proxy_common *)lender;
+    if (bytes <= TT_PROXY_SHORT_BYTES || common->loans == TT_PROXY_EARLY_SLOTS)
+        return NULL;
+    tt_proxy_slot *slot = tt_proxy_slots_take(&common->slots, bytes, false);
+    if (slot) {
+        common->loans++;
+        *buffer = slot->for_host;
+    }
+    return slot;
+}
+
+static void take_back(tt_lender *lender, void *loan)
+{
+    tt_proxy_common *common = (tt_proxy_common *)lender;
+    common->loans--;
+    tt_proxy_slots_return(&common->slots, &(tt_proxy_slot *){loan});
+}
+
+static bool find_lane(tt_proxy_fifo *fifo)
+{
+    tt_proxy_common *common = fifo->common;
+    fifo->lane = tt_remote_lane_to(common->transport->remote, fifo->route.lane, fifo->route.peer);
+    common->lender = (tt_lender){lend, take_back};
+    if (fifo->lane && !fifo->route.sends)
+        tt_remote_set_lender(fifo->lane, &common->lender);
+    return fifo->lane != NULL;
+}
+
 static bool open_message(tt_proxy_message *message)
 {
     tt_proxy_fifo *fifo = message->fifo;
-    if (!fifo->lane)
-        fifo->lane =
-            tt_remote_lane_to(fifo->common->transport->remote, fifo->route.lane, fifo->route.peer);
-    if (!fifo->lane || fifo->receives == TT_REMOTE_WINDOW)
+    if (!(fifo->lane || find_lane(fifo)) || fifo->receives == TT_REMOTE_WINDOW)
         return false;
     if (fifo->route.sends)
         return open_send(message);
@@ -80,6 +107,8 @@ static bool receive_message(tt_proxy_message *message, uint64_t *tag)
     *tag = arrived->tag;
     if (!tt_tags_match(*tag, message->posted.tag))
         return true;
+    if (!message->slot && (message->slot = tt_remote_take_loan(fifo->lane, &message->posted)))
+        fifo->common->loans--;
     if (!message->slot) {
         if (!place(&message->posted, false))
             return false;

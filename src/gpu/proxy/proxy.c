@@ -189,7 +189,7 @@ tutti_status tt_proxy_create(const tt_team *team, const tt_transport *transport,
     *proxy = malloc(sizeof **proxy);
     if (!*proxy)
         return TT_FAIL_SYSTEM("cannot allocate a proxy");
-    **proxy = (tt_proxy){.common = {team, transport},
+    **proxy = (tt_proxy){.common = {.team = team, .transport = transport},
                          .ended = ended,
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .changed = PTHREAD_COND_INITIALIZER};

@@ -7,6 +7,9 @@
 #define TT_PROXY_SHORT_BYTES ((size_t)TT_GPUDIRECT_ABOVE_BYTES)
 #define TT_PROXY_LONG_BYTES ((size_t)256 << 10) /* no lane has longer messages */
 
+/* The long slots that may hold messages which no kernel has asked for yet. */
+#define TT_PROXY_EARLY_SLOTS TT_REMOTE_WINDOW
+
 typedef enum {
     TT_PROXY_SHORT_SLOT, /* these two are pinned host memory */
     TT_PROXY_LONG_SLOT,
