@@ -13,7 +13,7 @@ tutti_test(transport_nic_jobs SOURCES nic_jobs.c LIBRARIES tutti_static test_job
 
 set(fuzz_targets frames)
 set(fuzzed_frames tcp/budget.c tcp/conn.c tcp/pair.c tcp/stripe.c)
-set(fuzzed_packets fabric/receive.c)
+set(fuzzed_packets fabric/fetch.c fabric/receive.c)
 
 if(fabric IN_LIST networks)
   tutti_test(transport_rdma_nics SOURCES rdma_nics.c LIBRARIES tutti_static test_hosts LABELS hosts)

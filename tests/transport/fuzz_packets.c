@@ -41,8 +41,14 @@ void tt_fabric_schedule(tt_network *network, tt_fabric_peer *peer)
 
 void tt_fabric_learn_address(tt_network *network, tt_fabric_peer *peer, const void *address)
 {
-    (void)peer;
+    peer->address = 0;
     memcpy(&network->address, address, sizeof network->address);
+}
+
+bool tt_fabric_describe(tt_network *network, tt_operation *bulk, uint64_t access)
+{
+    (void)network, (void)bulk, (void)access;
+    return true;
 }
 
 void tt_error_set(const char *format, ...)
@@ -69,6 +75,24 @@ static void complete(tt_network *network, tt_operation *receive, size_t bytes)
     network->endpoint.completions = NULL;
 }
 
+/* As if the wait for its receive were over, and the read had ended. */
+static void fetch_announced(tt_network *network)
+{
+    tt_operation *fetch = STAILQ_FIRST(&network->unexpected);
+    if (!fetch)
+        return;
+    fetch->deadline = 0;
+    STAILQ_INIT(&fetch->peer->fetches);
+    if (!tt_remote_is_expected(network->remote, FUZZ_PEER, &fetch->frame) &&
+        fetch->frame.lane >= TT_REMOTE_LANES)
+        abort();
+    tt_fabric_admit_fetches(network);
+    if (STAILQ_EMPTY(&fetch->peer->fetches))
+        return;
+    memset(fetch->data, 1, fetch->frame.bytes);
+    complete(network, fetch, 0);
+}
+
 /* In memory of just its size, so that a read past its end is caught. */
 static void receive_packet(tt_network *network, const uint8_t *bytes, size_t length)
 {
@@ -82,6 +106,7 @@ static void receive_packet(tt_network *network, const uint8_t *bytes, size_t len
         tt_operation piece = {.kind = TT_BULK_IN, .whole = bulk, .bytes = bulk->frame.bytes};
         complete(network, &piece, piece.bytes);
     }
+    fetch_announced(network);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
@@ -91,6 +116,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
     tt_network network = {.remote = &lanes.remote,
                           .team = &(tt_team){.size = 1 + FUZZ_PEER},
                           .peers = (tt_fabric_peer *[]){NULL, &peer}};
+    STAILQ_INIT(&network.unexpected);
     fuzz_lanes_open(&lanes);
     for (size_t at = 2, size; at < length; at += size + 2) {
         size = TT_MIN((size_t)(bytes[at - 2] | bytes[at - 1] << 8), TT_PACKET_BYTES);

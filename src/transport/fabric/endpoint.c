@@ -28,9 +28,8 @@ static tutti_status open_completions(tt_fabric_endpoint *endpoint)
     return TUTTI_OK;
 }
 
-static tutti_status open_objects(tt_fabric_endpoint *endpoint, const tt_network_options *options)
+static tutti_status open_objects(tt_fabric_endpoint *endpoint)
 {
-    TT_TRY(tt_fabric_choose(options, &endpoint->info));
     struct fi_info *info = endpoint->info;
     TT_TRY(tt_libfabric_check("fi_fabric",
                               tt_libfabric.fabric(info->fabric_attr, &endpoint->fabric, NULL)));
@@ -38,12 +37,36 @@ static tutti_status open_objects(tt_fabric_endpoint *endpoint, const tt_network_
     struct fi_av_attr table = {.type = FI_AV_TABLE};
     TT_FI_TRY(fi_av_open, endpoint->domain, &table, &endpoint->addresses, NULL);
     TT_TRY(open_completions(endpoint));
+    if (endpoint->gpudirect.is_enabled)
+        tt_gpudirect_adjust(info);
     TT_FI_TRY(fi_endpoint, endpoint->domain, info, &endpoint->handle, NULL);
     TT_FI_TRY(fi_ep_bind, endpoint->handle, &endpoint->addresses->fid, 0);
     TT_FI_TRY(fi_ep_bind, endpoint->handle, &endpoint->completions->fid, FI_TRANSMIT | FI_RECV);
+    /* No sooner: rxm 1.17 crashes if it closes an endpoint that has no address vector. */
+    if (endpoint->gpudirect.is_enabled)
+        TT_TRY(tt_gpudirect_set_options(endpoint->handle));
     TT_FI_TRY(fi_enable, endpoint->handle);
     endpoint->enabled = true;
     return TUTTI_OK;
+}
+
+static tutti_status open_best(tt_fabric_endpoint *endpoint, const tt_network_options *options)
+{
+    TT_TRY(tt_fabric_choose(options, &endpoint->info));
+    tt_fabric_endpoint direct = {0};
+    direct.info = tt_gpudirect_choose(&direct.gpudirect, options, endpoint->info);
+    if (direct.info && open_objects(&direct) == TUTTI_OK) {
+        tt_libfabric.freeinfo(endpoint->info);
+        *endpoint = direct;
+        return TUTTI_OK;
+    }
+    if (direct.info) {
+        tt_gpudirect_disable(&direct.gpudirect, "%s cannot be opened with FI_HMEM: %s",
+                             direct.info->domain_attr->name, tutti_last_error());
+        tt_fabric_endpoint_close(&direct);
+    }
+    endpoint->gpudirect = direct.gpudirect;
+    return open_objects(endpoint);
 }
 
 tutti_status tt_fabric_endpoint_open(tt_fabric_endpoint *endpoint,
@@ -54,7 +77,7 @@ tutti_status tt_fabric_endpoint_open(tt_fabric_endpoint *endpoint,
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    tutti_status status = open_objects(endpoint, options);
+    tutti_status status = open_best(endpoint, options);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return status;
 }
@@ -78,26 +101,46 @@ void tt_fabric_endpoint_close(tt_fabric_endpoint *endpoint)
     tt_libfabric.freeinfo(endpoint->info);
 }
 
+/* Takes over a new region, and releases it if it cannot be used. */
+static int enable_region(tt_fabric_endpoint *endpoint, struct fid_mr *made, struct fid_mr **region)
+{
+    int code = 0;
+    if (endpoint->info->domain_attr->mr_mode & FI_MR_ENDPOINT) {
+        code = fi_mr_bind(made, &endpoint->handle->fid, 0);
+        code = code == 0 ? fi_mr_enable(made) : code;
+    }
+    if (code != 0)
+        tt_fabric_release(&made);
+    *region = made;
+    return code;
+}
+
+tutti_status tt_fabric_fail_registration(size_t bytes, int code)
+{
+    return TT_FAIL(TUTTI_ERR_SYSTEM,
+                   "libfabric cannot register %zu bytes: %s; the limit on locked memory "
+                   "(ulimit -l) may be too low",
+                   bytes, tt_libfabric.strerror(-code));
+}
+
 tutti_status tt_fabric_register(tt_fabric_endpoint *endpoint, const void *data, size_t bytes,
                                 uint64_t access, struct fid_mr **region)
 {
-    int mode = endpoint->info->domain_attr->mr_mode;
     *region = NULL;
-    if (!(mode & FI_MR_LOCAL))
+    if (!(endpoint->info->domain_attr->mr_mode & FI_MR_LOCAL))
         return TUTTI_OK;
-    /* Without FI_MR_PROV_KEY, keys must differ. */
     struct fid_mr *made;
     int code =
         fi_mr_reg(endpoint->domain, data, bytes, access, 0, endpoint->next_key++, 0, &made, NULL);
-    if (code != 0)
-        return TT_FAIL(TUTTI_ERR_SYSTEM,
-                       "libfabric cannot register %zu bytes: %s; the limit on locked memory "
-                       "(ulimit -l) may be too low",
-                       bytes, tt_libfabric.strerror(-code));
-    *region = made;
-    if (mode & FI_MR_ENDPOINT) {
-        TT_FI_TRY(fi_mr_bind, made, &endpoint->handle->fid, 0);
-        TT_FI_TRY(fi_mr_enable, made);
-    }
-    return TUTTI_OK;
+    code = code == 0 ? enable_region(endpoint, made, region) : code;
+    return code == 0 ? TUTTI_OK : tt_fabric_fail_registration(bytes, code);
+}
+
+int tt_fabric_register_with(tt_fabric_endpoint *endpoint, struct fi_mr_attr *attributes,
+                            uint64_t flags, struct fid_mr **region)
+{
+    struct fid_mr *made;
+    attributes->requested_key = endpoint->next_key++;
+    int code = fi_mr_regattr(endpoint->domain, attributes, flags, &made);
+    return code == 0 ? enable_region(endpoint, made, region) : code;
 }

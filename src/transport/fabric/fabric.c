@@ -53,6 +53,7 @@ tt_fabric_peer *tt_fabric_peer_of(tt_network *network, int rank)
                              .rank = rank,
                              .address = FI_ADDR_NOTAVAIL,
                              .proof_in = tt_fabric_proof(network, rank, &network->address)};
+    STAILQ_INIT(&peer->fetches);
     network->used = network->peers[rank] = peer;
     return peer;
 }
@@ -80,6 +81,7 @@ tt_operation *tt_fabric_bulk(tt_network *network, tt_operation_kind kind, tt_fab
     }
     operation->kind = kind;
     operation->peer = peer;
+    operation->descriptor = NULL;
     operation->handed = operation->completed = 0;
     return operation;
 }
@@ -116,6 +118,8 @@ static bool progress(tt_network *network, int awaited)
     /* Also what drives a provider with manual progress. */
     bool completed = tt_fabric_complete(network);
     moved |= tt_fabric_post_receives(network);
+    moved |= tt_fabric_begin_flush(network);
+    moved |= tt_fabric_admit_fetches(network);
     if (completed || network->has_new_sends)
         tt_fabric_send(network);
     tt_libfabric_leave();
@@ -131,6 +135,7 @@ static void stop(tt_network *network)
     for (tt_operation *operation = network->made; operation; operation = operation->next_made)
         tt_fabric_release(&operation->region);
     tt_fabric_release(&network->packet_region);
+    tt_fabric_release_memory(network);
     tt_fabric_endpoint_halt(&network->endpoint);
 }
 
@@ -195,6 +200,7 @@ static tutti_status open_endpoint(tt_network *network, const tt_network_options 
     TT_TRY(tt_fabric_endpoint_open(&network->endpoint, options));
     const struct fi_info *info = network->endpoint.info;
     network->address.provider_id = tt_fabric_provider_id(info);
+    network->address.can_fetch = network->endpoint.gpudirect.is_enabled;
     size_t name_bytes = sizeof network->address.name;
     TT_FI_TRY(fi_getname, &network->endpoint.handle->fid, network->address.name, &name_bytes);
     network->key = tt_fabric_key(network, &network->address);
@@ -218,12 +224,16 @@ static tutti_status open_network(const tt_network_options *options, tt_network *
     *network = (tt_network){.remote = options->remote,
                             .team = options->team,
                             .timeout = options->settings->peer_timeout,
+                            .flush = {.read.kind = TT_FLUSH, .self = FI_ADDR_NOTAVAIL},
                             .poller = TT_DESCRIPTOR_CLOSED,
                             .timer = TT_DESCRIPTOR_CLOSED};
     STAILQ_INIT(&network->spare_packets);
     STAILQ_INIT(&network->spare_bulk);
     STAILQ_INIT(&network->packets_to_post);
     STAILQ_INIT(&network->bulk_to_post);
+    STAILQ_INIT(&network->unexpected);
+    STAILQ_INIT(&network->flush.covered);
+    STAILQ_INIT(&network->flush.waiting);
     if (!tt_libfabric_enter()) {
         free(network);
         return TT_FAIL(TUTTI_ERR_SYSTEM, "cannot use libfabric while the process exits");
@@ -237,6 +247,23 @@ static tutti_status open_network(const tt_network_options *options, tt_network *
     memcpy(address, &network->address, sizeof network->address);
     *result = network;
     return TUTTI_OK;
+}
+
+static const char *gpudirect_obstacle(tt_network *network, const char *gpu)
+{
+    return tt_gpudirect_obstacle(&network->endpoint.gpudirect, network->endpoint.info, gpu);
+}
+
+static tt_gpudirect gpudirect_to(tt_network *network, int peer)
+{
+    if (!network->gpu_memory.region)
+        return TT_GPUDIRECT_NO;
+    const unsigned char *address = tt_remote_address(network->remote, peer);
+    if (!address)
+        return TT_GPUDIRECT_UNKNOWN;
+    tt_fabric_address theirs;
+    memcpy(&theirs, address, sizeof theirs);
+    return theirs.can_fetch ? TT_GPUDIRECT_YES : TT_GPUDIRECT_NO;
 }
 
 tutti_status tt_fabric_network(const tt_network_ops **type)
@@ -257,7 +284,10 @@ tutti_status tt_fabric_network(const tt_network_ops **type)
                                           .release = tt_fabric_release_idle,
                                           .undelivered = tt_fabric_undelivered,
                                           .halt = halt,
-                                          .close = close_network};
+                                          .close = close_network,
+                                          .gpudirect_obstacle = gpudirect_obstacle,
+                                          .add_memory = tt_fabric_add_memory,
+                                          .gpudirect_to = gpudirect_to};
     *type = &fabric;
     return tt_libfabric_load();
 }

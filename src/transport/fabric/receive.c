@@ -3,16 +3,16 @@
 #include <rdma/fi_tagged.h>
 #include <string.h>
 
+#include "transport/fabric/abi.h"
 #include "transport/fabric/state.h"
 
 #define COMPLETIONS_AT_ONCE 16
 
 static bool post_to_provider(tt_network *network, tt_operation *receive, size_t bytes,
-                             struct fid_mr *region, uint64_t tag)
+                             void *descriptor, uint64_t tag)
 {
-    ssize_t code =
-        fi_trecv(network->endpoint.handle, receive->data, bytes, tt_fabric_descriptor_of(region),
-                 FI_ADDR_UNSPEC, tag, 0, &receive->context);
+    ssize_t code = fi_trecv(network->endpoint.handle, receive->data, bytes, descriptor,
+                            FI_ADDR_UNSPEC, tag, 0, &receive->context);
     if (code == -FI_EAGAIN || code == -FI_EINTR)
         network->refused = true;
     else if (code != 0)
@@ -26,15 +26,12 @@ static bool post_piece(tt_network *network)
     if (!bulk || network->bulk_receives_left == 0)
         return false;
     const tt_remote_frame *frame = &bulk->frame;
-    tutti_status status = bulk->region ? TUTTI_OK
-                                       : tt_fabric_register(&network->endpoint, bulk->data,
-                                                            frame->bytes, FI_RECV, &bulk->region);
-    if (status != TUTTI_OK)
-        tt_fabric_fail(network, status);
-    tt_operation *piece = network->stopped ? NULL : tt_fabric_next_piece(network, bulk);
+    if (!bulk->descriptor && !bulk->region && !tt_fabric_describe(network, bulk, FI_RECV))
+        return false;
+    tt_operation *piece = tt_fabric_next_piece(network, bulk);
     if (!piece)
         return false;
-    if (!post_to_provider(network, piece, piece->bytes, bulk->region,
+    if (!post_to_provider(network, piece, piece->bytes, bulk->descriptor,
                           tt_bulk_tag(network->key, bulk->peer->rank, bulk))) {
         tt_bulk_recycle(network, piece);
         return false;
@@ -55,7 +52,8 @@ static bool post_packet(tt_network *network)
 {
     tt_operation *receive = STAILQ_FIRST(&network->packets_to_post);
     if (!receive ||
-        !post_to_provider(network, receive, TT_PACKET_BYTES, network->packet_region, network->key))
+        !post_to_provider(network, receive, TT_PACKET_BYTES,
+                          tt_fabric_descriptor_of(network->packet_region), network->key))
         return false;
     STAILQ_REMOVE_HEAD(&network->packets_to_post, link);
     return true;
@@ -71,7 +69,7 @@ bool tt_fabric_post_receives(tt_network *network)
     return moved;
 }
 
-static void deliver(tt_network *network, tt_fabric_peer *peer, const tt_remote_frame *frame)
+void tt_fabric_deliver(tt_network *network, tt_fabric_peer *peer, const tt_remote_frame *frame)
 {
     tt_remote_deliver(network->remote, peer->rank, frame);
     peer->received += frame->type == TT_REMOTE_MESSAGE;
@@ -110,7 +108,28 @@ static void take_frame(tt_network *network, tt_fabric_peer *peer, const tt_packe
     } else {
         if (frame->bytes > 0)
             memcpy(buffer, packet->data, frame->bytes);
-        deliver(network, peer, frame);
+        tt_fabric_deliver(network, peer, frame);
+    }
+}
+
+static void take_ready(tt_fabric_peer *peer, uint64_t indices)
+{
+    for (unsigned index = 0; index < TT_BULK_INDICES; index++)
+        peer->cleared |= indices & (uint64_t)(peer->announced[index] != NULL) << index;
+}
+
+static void take_fetched(tt_network *network, tt_fabric_peer *peer, uint64_t indices)
+{
+    peer->received++;
+    for (; indices; indices &= indices - 1) {
+        tt_send_request **request = &peer->fetchable[__builtin_ctzll(indices)];
+        if (!*request) {
+            tt_error_set("it has fetched a message that was never announced");
+            tt_fabric_break(network, peer);
+            return;
+        }
+        tt_remote_finish(network->remote, *request);
+        *request = NULL;
     }
 }
 
@@ -122,7 +141,10 @@ static void take_packet(tt_network *network, const tt_packet *packet, size_t byt
         return;
     const tt_remote_frame *frame = &header->frame;
     bool hello = frame->type == TT_PACKET_HELLO;
-    if (bytes - sizeof *header != (tt_frame_is_bulk(frame) ? 0 : frame->bytes) ||
+    size_t data_bytes = bytes - sizeof *header;
+    bool has_source = frame->type == TT_REMOTE_MESSAGE && tt_frame_is_bulk(frame) &&
+                      data_bytes == sizeof(tt_rdma_source);
+    if ((!has_source && data_bytes != (tt_frame_is_bulk(frame) ? 0 : frame->bytes)) ||
         (hello && frame->bytes != sizeof network->address)) {
         tt_error_set("a packet of %zu bytes came for a frame of %u", bytes, frame->bytes);
         tt_fabric_break(network, peer);
@@ -142,8 +164,11 @@ static void take_packet(tt_network *network, const tt_packet *packet, size_t byt
     } else if (frame->type == TT_PACKET_ACK) {
         peer->awaits_ack = false;
     } else if (frame->type == TT_PACKET_READY) {
-        for (unsigned index = 0; index < TT_BULK_INDICES; index++)
-            peer->cleared |= frame->tag & (uint64_t)(peer->announced[index] != NULL) << index;
+        take_ready(peer, frame->tag);
+    } else if (frame->type == TT_PACKET_FETCHED) {
+        take_fetched(network, peer, frame->tag);
+    } else if (has_source) {
+        tt_fabric_take_source(network, peer, packet);
     } else {
         take_frame(network, peer, packet);
     }
@@ -158,7 +183,7 @@ static void retire(tt_network *network, tt_operation *done)
         done->peer->packets--;
         STAILQ_INSERT_HEAD(&network->spare_packets, done, link);
     } else {
-        ++*(done->kind == TT_BULK_OUT ? &network->bulk_sends_left : &network->bulk_receives_left);
+        ++*(done->kind == TT_BULK_IN ? &network->bulk_receives_left : &network->bulk_sends_left);
         tt_bulk_recycle(network, done);
     }
 }
@@ -171,7 +196,7 @@ static void count_piece(tt_network *network, const tt_operation *piece)
     if (bulk->completed < bulk->frame.bytes)
         return;
     if (bulk->kind == TT_BULK_IN) {
-        deliver(network, bulk->peer, &bulk->frame);
+        tt_fabric_deliver(network, bulk->peer, &bulk->frame);
     } else {
         tt_remote_finish(network->remote, bulk->request);
         network->announcements_left++;
@@ -180,7 +205,7 @@ static void count_piece(tt_network *network, const tt_operation *piece)
     tt_bulk_recycle(network, bulk);
 }
 
-static void succeed(tt_network *network, tt_operation *done, size_t bytes)
+static void end_tagged(tt_network *network, tt_operation *done, size_t bytes)
 {
     if (done->kind == TT_PACKET_IN) {
         take_packet(network, done->data, bytes);
@@ -195,26 +220,52 @@ static void succeed(tt_network *network, tt_operation *done, size_t bytes)
     retire(network, done);
 }
 
+static void succeed(tt_network *network, tt_operation *done, size_t bytes)
+{
+    if (done->kind == TT_FETCH)
+        tt_fabric_end_fetch(network, done);
+    else if (done->kind == TT_FLUSH)
+        tt_fabric_end_flush(network);
+    else
+        end_tagged(network, done, bytes);
+}
+
+TT_COLD static void describe_error(struct fid_cq *completions, const struct fi_cq_err_entry *error)
+{
+    static const char *const names[] = {[TT_PACKET_OUT] = "send",
+                                        [TT_BULK_OUT] = "send",
+                                        [TT_BULK_IN] = "receive",
+                                        [TT_FETCH] = "read of GPU memory",
+                                        [TT_FLUSH] = "flush of GPU memory"};
+    const tt_operation *failed = error->op_context;
+    char buffer[256] = "";
+    const char *detail =
+        fi_cq_strerror(completions, error->prov_errno, error->err_data, buffer, sizeof buffer);
+    tt_error_set("a %s over libfabric failed: %s (%.200s)", names[failed->kind],
+                 tt_libfabric.strerror(error->err), detail ? detail : "no detail");
+}
+
 /* An error without an operation, or of a packet's receive, does not say whose connection failed; it
  * may not be a peer's. If a peer's packet was lost, that peer times out. */
 TT_COLD static bool take_error(tt_network *network)
 {
     struct fid_cq *completions = network->endpoint.completions;
-    struct fi_cq_err_entry error = {0};
-    if (fi_cq_readerr(completions, &error, 0) != 1)
+    tt_fi_cq_err_entry error = {0};
+    if (fi_cq_readerr(completions, &error.known, 0) != 1)
         return false;
-    tt_operation *failed = error.op_context;
+    tt_operation *failed = error.known.op_context;
     if (!failed)
         return true;
+    if (failed->kind == TT_FLUSH) {
+        describe_error(completions, &error.known);
+        tt_fabric_fail(network, TUTTI_ERR_SYSTEM);
+        return true;
+    }
     if (failed->kind != TT_PACKET_IN) {
-        char buffer[256] = "";
-        const char *detail =
-            fi_cq_strerror(completions, error.prov_errno, error.err_data, buffer, sizeof buffer);
-        tt_error_set("a %s over libfabric failed: %s (%.200s)",
-                     failed->kind == TT_BULK_IN ? "receive" : "send",
-                     tt_libfabric.strerror(error.err), detail ? detail : "no detail");
+        describe_error(completions, &error.known);
         tt_fabric_break(network, failed->peer);
     }
+    tt_fabric_release(&failed->region);
     retire(network, failed);
     return true;
 }

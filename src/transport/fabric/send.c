@@ -1,5 +1,5 @@
-/* Hands packets and bulk messages to the provider. Each peer has its own queue, since a provider
- * refuses sends to one peer for as long as it is connecting to it. */
+/* Hands packets, bulk messages and fetches to the provider. Each peer has its own queue, since a
+ * provider refuses sends to one peer for as long as it is connecting to it. */
 #include <rdma/fi_tagged.h>
 #include <string.h>
 
@@ -14,6 +14,7 @@ void tt_fabric_learn_address(tt_network *network, tt_fabric_peer *peer, const vo
     memcpy(&theirs, address, sizeof theirs);
     peer->key = tt_fabric_key(network, &theirs);
     peer->proof_out = tt_fabric_proof(network, network->team->rank, &theirs);
+    peer->can_fetch = theirs.can_fetch != 0;
     if (theirs.provider_id != network->address.provider_id)
         tt_error_set("it uses another libfabric provider or address family than %s here; set "
                      "FI_PROVIDER and TUTTI_IFACE alike on all ranks",
@@ -45,11 +46,11 @@ void tt_fabric_request_ack(tt_network *network, tt_fabric_peer *peer)
 }
 
 static bool post_to_provider(tt_network *network, tt_operation *send, size_t bytes,
-                             struct fid_mr *region, uint64_t tag)
+                             void *descriptor, uint64_t tag)
 {
     tt_fabric_peer *peer = send->peer;
-    ssize_t code = fi_tsend(network->endpoint.handle, send->data, bytes,
-                            tt_fabric_descriptor_of(region), peer->address, tag, &send->context);
+    ssize_t code = fi_tsend(network->endpoint.handle, send->data, bytes, descriptor, peer->address,
+                            tag, &send->context);
     if (code == -FI_EAGAIN || code == -FI_EINTR)
         network->refused = true;
     else if (tt_libfabric_check("fi_tsend", code) != TUTTI_OK)
@@ -59,7 +60,7 @@ static bool post_to_provider(tt_network *network, tt_operation *send, size_t byt
 
 /* `request` is finished once the packet has gone. */
 static bool send_packet(tt_network *network, tt_fabric_peer *peer, const tt_remote_frame *frame,
-                        const void *data, tt_send_request *request)
+                        const void *data, size_t bytes, tt_send_request *request)
 {
     tt_operation *send = STAILQ_FIRST(&network->spare_packets);
     if (!send || peer->packets == PACKETS_PER_PEER)
@@ -70,13 +71,12 @@ static bool send_packet(tt_network *network, tt_fabric_peer *peer, const tt_remo
                                         .sent = peer->sent,
                                         .received = peer->received,
                                         .frame = *frame};
-    size_t bytes = data ? frame->bytes : 0;
     if (bytes > 0)
         memcpy(packet->data, data, bytes);
     send->peer = peer;
     send->request = request;
-    if (!post_to_provider(network, send, sizeof packet->header + bytes, network->packet_region,
-                          peer->key))
+    if (!post_to_provider(network, send, sizeof packet->header + bytes,
+                          tt_fabric_descriptor_of(network->packet_region), peer->key))
         return false;
     STAILQ_REMOVE_HEAD(&network->spare_packets, link);
     peer->packets++;
@@ -90,7 +90,7 @@ static bool send_cleared(tt_network *network, tt_fabric_peer *peer)
     tt_operation *piece = tt_fabric_next_piece(network, bulk);
     if (!piece)
         return false;
-    if (!post_to_provider(network, piece, piece->bytes, bulk->region,
+    if (!post_to_provider(network, piece, piece->bytes, bulk->descriptor,
                           tt_bulk_tag(peer->key, network->team->rank, bulk))) {
         tt_bulk_recycle(network, piece);
         return false;
@@ -104,19 +104,21 @@ static bool send_cleared(tt_network *network, tt_fabric_peer *peer)
     return true;
 }
 
-static bool send_ready(tt_network *network, tt_fabric_peer *peer)
+/* Empties the set once it has gone. */
+static bool send_indices(tt_network *network, tt_fabric_peer *peer, tt_packet_type type,
+                         uint64_t *indices)
 {
-    if (!send_packet(network, peer, &(tt_remote_frame){peer->posted, .type = TT_PACKET_READY}, NULL,
-                     NULL))
+    if (!send_packet(network, peer, &(tt_remote_frame){*indices, .type = type}, NULL, 0, NULL))
         return false;
-    peer->posted = 0;
+    *indices = 0;
+    peer->sent += type == TT_PACKET_FETCHED;
     return true;
 }
 
 static bool announce(tt_network *network, tt_fabric_peer *peer, tt_send_request *request)
 {
     if (network->announcements_left == 0 ||
-        !send_packet(network, peer, &request->frame, NULL, NULL))
+        !send_packet(network, peer, &request->frame, NULL, 0, NULL))
         return false;
     network->announcements_left--;
     tt_operation *send = tt_fabric_bulk(network, TT_BULK_OUT, peer);
@@ -126,21 +128,42 @@ static bool announce(tt_network *network, tt_fabric_peer *peer, tt_send_request 
     send->request = request;
     send->frame = request->frame;
     send->data = (void *)request->data;
-    tutti_status status = tt_fabric_register(&network->endpoint, request->data,
-                                             request->frame.bytes, FI_SEND, &send->region);
-    if (status != TUTTI_OK)
-        tt_fabric_fail(network, status);
-    return status == TUTTI_OK;
+    return tt_fabric_describe(network, send, FI_SEND);
+}
+
+static bool announce_source(tt_network *network, tt_fabric_peer *peer, tt_send_request *request)
+{
+    const tt_remote_frame *frame = &request->frame;
+    if (!peer->can_fetch || !tt_frame_is_bulk(frame)) {
+        tt_fabric_fail(network,
+                       TT_FAIL(TUTTI_ERR_SYSTEM,
+                               "rank %d cannot fetch a message of %u bytes from GPU memory",
+                               peer->rank, frame->bytes));
+        return false;
+    }
+    tt_rdma_source source = tt_fabric_source_of(network, request->data);
+    if (!send_packet(network, peer, frame, &source, sizeof source, NULL))
+        return false;
+    peer->fetchable[tt_bulk_index(frame)] = request;
+    return true;
+}
+
+static bool send_frame(tt_network *network, tt_fabric_peer *peer, tt_send_request *request)
+{
+    const tt_remote_frame *frame = &request->frame;
+    if (frame->bytes > 0 && tt_fabric_is_on_gpu(network, request->data))
+        return announce_source(network, peer, request);
+    if (tt_frame_is_bulk(frame))
+        return announce(network, peer, request);
+    return send_packet(network, peer, frame, request->data, frame->bytes, request);
 }
 
 static bool send_request(tt_network *network, tt_fabric_peer *peer)
 {
     tt_send_request *request = peer->queue.first;
-    const tt_remote_frame *frame = &request->frame;
-    if (tt_frame_is_bulk(frame) ? !announce(network, peer, request)
-                                : !send_packet(network, peer, frame, request->data, request))
+    if (!send_frame(network, peer, request))
         return false;
-    peer->sent += frame->type == TT_REMOTE_MESSAGE;
+    peer->sent += request->frame.type == TT_REMOTE_MESSAGE;
     peer->queue.first = request->next;
     return true;
 }
@@ -150,7 +173,8 @@ static bool send_ack_request(tt_network *network, tt_fabric_peer *peer)
     tt_remote_frame frame = {.type = TT_PACKET_ACK_REQUEST};
     if (!peer->proven)
         frame = (tt_remote_frame){.type = TT_PACKET_HELLO, .bytes = sizeof network->address};
-    peer->must_request_ack = !send_packet(network, peer, &frame, &network->address, NULL);
+    peer->must_request_ack =
+        !send_packet(network, peer, &frame, &network->address, frame.bytes, NULL);
     return !peer->must_request_ack;
 }
 
@@ -162,14 +186,15 @@ static bool ack_is_due(const tt_fabric_peer *peer)
 static bool send_ack(tt_network *network, tt_fabric_peer *peer)
 {
     peer->owes_ack =
-        !send_packet(network, peer, &(tt_remote_frame){.type = TT_PACKET_ACK}, NULL, NULL);
+        !send_packet(network, peer, &(tt_remote_frame){.type = TT_PACKET_ACK}, NULL, 0, NULL);
     return !peer->owes_ack;
 }
 
 static bool has_work(const tt_fabric_peer *peer)
 {
-    return !peer->broken && (peer->cleared || peer->posted || ack_is_due(peer) ||
-                             peer->must_request_ack || (peer->queue.first && peer->proven));
+    return !peer->broken &&
+           (peer->cleared || peer->posted || peer->fetched || !STAILQ_EMPTY(&peer->fetches) ||
+            ack_is_due(peer) || peer->must_request_ack || (peer->queue.first && peer->proven));
 }
 
 static bool send_next(tt_network *network, tt_fabric_peer *peer)
@@ -182,8 +207,12 @@ static bool send_next(tt_network *network, tt_fabric_peer *peer)
     }
     if (peer->cleared && network->bulk_sends_left > 0)
         return send_cleared(network, peer);
+    if (!STAILQ_EMPTY(&peer->fetches) && network->bulk_sends_left > 0)
+        return tt_fabric_fetch(network, peer);
     if (peer->posted)
-        return send_ready(network, peer);
+        return send_indices(network, peer, TT_PACKET_READY, &peer->posted);
+    if (peer->fetched)
+        return send_indices(network, peer, TT_PACKET_FETCHED, &peer->fetched);
     if (ack_is_due(peer))
         return send_ack(network, peer);
     if (peer->must_request_ack)

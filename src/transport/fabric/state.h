@@ -7,7 +7,11 @@
  *
  * A bulk message leaves only once the receive of its first piece is posted, so that the provider
  * need not store it. Packets and pieces each get half of the provider's queues. A piece's send
- * waits for nothing but room there, so every receive that is posted will be served. */
+ * waits for nothing but room there, so every receive that is posted will be served.
+ *
+ * No send or receive touches GPU memory, which rxm would copy with a core. The packet of a message
+ * from there has the data's address and key. The receiver fetches it, by a read that counts as a
+ * piece's send, and then tells the sender. */
 #ifndef TT_TRANSPORT_FABRIC_STATE_H
 #define TT_TRANSPORT_FABRIC_STATE_H
 
@@ -23,7 +27,10 @@ typedef enum {
     TT_PACKET_HELLO = TT_REMOTE_PRIVATE, /* an ACK request whose data is its sender's address */
     TT_PACKET_ACK_REQUEST,               /* to be answered once `sent` messages have come */
     TT_PACKET_ACK,
-    TT_PACKET_READY /* its tag is the set of bulk indices whose receives have been posted */
+    TT_PACKET_READY, /* its tag is the set of bulk indices whose receives have been posted */
+    /* Its tag is the set of those that have been fetched. Their sender waits for it, so it counts
+     * as a message, which must arrive before its own sender leaves. */
+    TT_PACKET_FETCHED
 } tt_packet_type;
 
 typedef struct {
@@ -45,8 +52,17 @@ typedef struct {
 typedef struct {
     tt_secret challenge; /* random, so that no packet for another endpoint passes for one of its */
     uint32_t provider_id;
-    unsigned char name[TT_NETWORK_ADDRESS_BYTES - sizeof(tt_secret) - sizeof(uint32_t)];
+    uint32_t can_fetch;
+    unsigned char name[TT_NETWORK_ADDRESS_BYTES - sizeof(tt_secret) - 2 * sizeof(uint32_t)];
 } tt_fabric_address;
+
+/* The data of a packet that announces a message in GPU memory: the arguments for fi_read. */
+typedef struct {
+    uint64_t address;
+    uint64_t key;
+} tt_rdma_source;
+
+_Static_assert(TT_GPUDIRECT_ABOVE_BYTES >= TT_SHORT_BYTES, "a core copies short messages");
 
 #define TT_BULK_INDICES (TT_REMOTE_LANES * TT_REMOTE_WINDOW)
 _Static_assert(TT_BULK_INDICES <= 64, "a set of indices is one word");
@@ -55,9 +71,16 @@ _Static_assert(TT_BULK_INDICES <= 64, "a set of indices is one word");
 
 typedef struct tt_fabric_peer tt_fabric_peer;
 
-typedef enum { TT_PACKET_OUT, TT_PACKET_IN, TT_BULK_OUT, TT_BULK_IN } tt_operation_kind;
+typedef enum {
+    TT_PACKET_OUT,
+    TT_PACKET_IN,
+    TT_BULK_OUT,
+    TT_BULK_IN,
+    TT_FETCH,
+    TT_FLUSH
+} tt_operation_kind;
 
-/* One send or receive of the provider's, or a bulk message, whose pieces are those. */
+/* One send, receive or read of the provider's, or a bulk message, whose pieces are those. */
 typedef struct tt_operation {
     struct fi_context2 context; /* first, so that a completion leads back here */
     STAILQ_ENTRY(tt_operation) link;
@@ -66,23 +89,44 @@ typedef struct tt_operation {
     tt_fabric_peer *peer;
     tt_send_request *request; /* finished by its completion, or NULL */
     void *data;
-    struct fid_mr *region;      /* a bulk message's */
-    tt_remote_frame frame;      /* likewise */
+    tt_remote_frame frame; /* a bulk message's or a fetch's, as are the next two */
+    void *descriptor;
+    struct fid_mr *region;      /* if it was registered for this message alone */
     size_t handed;              /* the bytes of a bulk message that the provider has been given, */
     size_t completed;           /* and those that it has moved */
     struct tt_operation *whole; /* a piece's bulk message */
     size_t bytes;               /* of a piece */
+    tt_rdma_source source;      /* of a fetch */
+    int64_t deadline;           /* until which a fetch waits for its receive */
 } tt_operation;
 
 typedef STAILQ_HEAD(tt_operations, tt_operation) tt_operations;
+
+typedef struct tt_fabric_memory {
+    struct tt_fabric_memory *next;
+    char *start;
+    size_t bytes;
+    struct fid_mr *region;
+} tt_fabric_memory;
+
+typedef struct {
+    tt_operation read;
+    char *page; /* NULL if there is no need to flush */
+    fi_addr_t self;
+    uint32_t sink;
+    tt_operations covered; /* fetches that ended before the read began; empty without a read */
+    tt_operations waiting; /* those that need the next one */
+    int64_t waited;
+} tt_fabric_flush;
 
 struct tt_fabric_peer {
     tt_fabric_peer *next_used;
     tt_fabric_peer *next_busy;
     int rank;
-    fi_addr_t address; /* FI_ADDR_NOTAVAIL until it is known, and with it the next two */
+    fi_addr_t address; /* FI_ADDR_NOTAVAIL until it is known, and with it the next three */
     uint64_t key;      /* what the tags of its receives are made from */
     tt_secret proof_out;
+    bool can_fetch;
     tt_secret proof_in;
 
     bool busy;   /* it is in the list of peers with something to send */
@@ -102,6 +146,10 @@ struct tt_fabric_peer {
     tt_operation *announced[TT_BULK_INDICES]; /* bulk messages whose packets have gone ... */
     uint64_t cleared;                         /* ... and those of them that may follow */
     uint64_t posted;                          /* bulk receives that it has not been told of */
+
+    tt_send_request *fetchable[TT_BULK_INDICES]; /* announced, and for it to fetch */
+    tt_operations fetches; /* from it: admitted, but not yet given to the provider */
+    uint64_t fetched;      /* those that have ended, and that it has not been told of */
 };
 
 struct tt_network {
@@ -130,6 +178,11 @@ struct tt_network {
     size_t bulk_receives_left;
     bool refused;       /* the provider said "again", and may not tell when */
     bool has_new_sends; /* there is something to send that `progress` has not tried yet */
+
+    tt_fabric_memory *host_memory;
+    tt_fabric_memory gpu_memory; /* zeros until it is added */
+    tt_operations unexpected;    /* fetches that are not admitted yet */
+    tt_fabric_flush flush;
 
     tt_descriptor poller; /* watches the provider's descriptor, and the timer */
     tt_descriptor timer;
@@ -191,8 +244,34 @@ bool tt_fabric_send(tt_network *network);
 
 bool tt_fabric_post_receives(tt_network *network);
 bool tt_fabric_complete(tt_network *network);
+void tt_fabric_deliver(tt_network *network, tt_fabric_peer *peer, const tt_remote_frame *frame);
 
-/* ---- watch.c: sleep, and silent peers ---- */
+/* ---- memory.c ---- */
+
+tutti_status tt_fabric_add_memory(tt_network *network, const tt_network_memory *memory);
+void tt_fabric_release_memory(tt_network *network);
+bool tt_fabric_is_on_gpu(const tt_network *network, const void *data);
+tt_rdma_source tt_fabric_source_of(const tt_network *network, const void *data); /* on the GPU */
+
+/* Sets the descriptor, for FI_SEND, FI_RECV or FI_READ. False if it has failed the communicator. */
+bool tt_fabric_describe(tt_network *network, tt_operation *bulk, uint64_t access);
+
+/* ---- fetch.c, in the order of a message's way ---- */
+
+void tt_fabric_take_source(tt_network *network, tt_fabric_peer *peer, const tt_packet *packet);
+int64_t tt_fabric_time_to_admit(tt_network *network); /* INT64_MAX if none waits */
+bool tt_fabric_admit_fetches(tt_network *network);
+bool tt_fabric_fetch(tt_network *network, tt_fabric_peer *peer);
+void tt_fabric_end_fetch(tt_network *network, tt_operation *fetch);
+
+/* ---- flush.c ---- */
+
+bool tt_fabric_begin_flush(tt_network *network);
+void tt_fabric_end_flush(tt_network *network);
+bool tt_fabric_is_flushing(const tt_network *network);
+void tt_fabric_time_flush(tt_network *network, int64_t elapsed);
+
+/* ---- wait.c: sleep, and silent peers ---- */
 
 tutti_status tt_fabric_wait_open(tt_network *network);
 bool tt_fabric_may_sleep(tt_network *network);

@@ -60,7 +60,11 @@ bool tt_fabric_may_sleep(tt_network *network)
     tt_libfabric_leave();
     if (code == -FI_EAGAIN || network->has_new_sends)
         return false;
-    set_timer(network, code != 0 || network->refused || network->busy ? next_nap(network) : 0);
+    int64_t nap = code != 0 || network->refused || network->busy ? next_nap(network) : INT64_MAX;
+    int64_t to_admit = tt_fabric_time_to_admit(network);
+    nap = TT_MIN(nap, to_admit);
+    /* Also for a fetch that is due: between calls, false would leave it to the next tick. */
+    set_timer(network, nap == INT64_MAX ? 0 : TT_MAX(nap, 1));
     return true;
 }
 
@@ -75,6 +79,7 @@ void tt_fabric_tick(tt_network *network, int64_t elapsed)
 {
     /* Ticks add up while this rank is held inside the provider, where it could hear no answer. */
     elapsed = TT_MIN(elapsed, TT_MAX_ELAPSED);
+    tt_fabric_time_flush(network, elapsed);
     for (tt_fabric_peer *peer = network->used; peer; peer = peer->next_used) {
         peer->silent = owes_a_reply(peer) ? peer->silent + elapsed : 0;
         if (!peer->broken && tt_team_gone(network->team, peer->rank)) {
@@ -100,6 +105,8 @@ bool tt_fabric_release_idle(tt_network *network)
     for (const tt_fabric_peer *peer = network->used; peer; peer = peer->next_used)
         if (peer->busy || owes_a_reply(peer))
             return false;
+    if (!STAILQ_EMPTY(&network->unexpected) || tt_fabric_is_flushing(network))
+        return false;
     bool needs_polling = network->timer_set;
     set_timer(network, 0);
     return !needs_polling;
@@ -109,7 +116,7 @@ int tt_fabric_undelivered(tt_network *network)
 {
     int awaited = -1;
     for (tt_fabric_peer *peer = network->used; peer; peer = peer->next_used) {
-        if (peer->broken || peer->acknowledged == peer->sent ||
+        if (peer->broken || (peer->acknowledged == peer->sent && !peer->fetched) ||
             tt_team_gone(network->team, peer->rank))
             continue;
         tt_fabric_request_ack(network, peer);
