@@ -26,9 +26,17 @@ if(fabric IN_LIST networks)
   target_compile_definitions(strict_provider PRIVATE REAL_LIBFABRIC="${TUTTI_LIBFABRIC}")
   target_link_options(strict_provider PRIVATE LINKER:-soname,libfabric.so.1)
   tutti_test(transport_fabric SOURCES fabric.c LIBRARIES test_traffic)
-  target_compile_definitions(test_transport_fabric
-                             PRIVATE STRICT_PROVIDER="$<TARGET_FILE:strict_provider>")
-  add_dependencies(test_transport_fabric strict_provider)
+  # With the static library, whose lanes it drives and whose calls the linker can redirect.
+  tutti_test(transport_gpudirect SOURCES gpudirect.c gpudirect_rank.c
+             LIBRARIES tutti_static test_support)
+  target_include_directories(test_transport_gpudirect
+                             PRIVATE $<TARGET_PROPERTY:tt_transport,INCLUDE_DIRECTORIES>)
+  target_link_options(test_transport_gpudirect PRIVATE LINKER:--wrap=tt_fabric_endpoint_open
+                      LINKER:--wrap=tt_pci_distance_between)
+  foreach(test test_transport_fabric test_transport_gpudirect)
+    target_compile_definitions(${test} PRIVATE STRICT_PROVIDER="$<TARGET_FILE:strict_provider>")
+    add_dependencies(${test} strict_provider)
+  endforeach()
   if(TUTTI_SANITIZE STREQUAL thread)
     message(STATUS "transport_fabric is too slow under TSan; the over_fabric tests run its threads")
     set_tests_properties(transport_fabric PROPERTIES DISABLED ON)
@@ -48,7 +56,7 @@ if(TUTTI_SANITIZE)
   return()
 endif()
 
-foreach(model credits goodbye lane slots)
+foreach(model credits fetch goodbye lane slots)
   tutti_model_test(transport_model_${model} ${model}.pml)
 endforeach()
 
