@@ -19,7 +19,8 @@ if(fabric IN_LIST networks)
   tutti_test(transport_rdma_nics SOURCES rdma_nics.c LIBRARIES tutti_static test_hosts LABELS hosts)
   target_include_directories(test_transport_rdma_nics SYSTEM PRIVATE ${TUTTI_FABRIC_HEADERS})
   list(APPEND fuzz_targets packets)
-  add_library(strict_provider MODULE strict_provider.c strict_memory.c strict_transfers.c)
+  add_library(strict_provider MODULE strict_provider.c strict_memory.c strict_nic.c
+                                     strict_transfers.c)
   target_include_directories(strict_provider PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                      ${PROJECT_SOURCE_DIR}/src ..)
   target_include_directories(strict_provider SYSTEM PRIVATE ${TUTTI_FABRIC_HEADERS})

@@ -1,6 +1,7 @@
 /* The strict provider's registration. GPU memory is a shared mapping, which the provider reaches
  * through one of its own, so that the program's may be closed to every core. */
 #include <inttypes.h>
+#include <rdma/fi_cm.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -51,7 +52,8 @@ static int close_region(struct fid *handle)
     strict_region *memory = (strict_region *)handle;
     CHECK(!memory->closed);
     memory->closed = true;
-    CHECK(!memory->real || fi_close(&memory->real->fid) == 0);
+    if (memory->nic_view && memory->enabled)
+        strict_nic_stop(memory);
     if (memory->has_protection_key) {
         CHECK(pkey_mprotect(memory->start, memory->bytes, PROT_READ | PROT_WRITE, 0) == 0);
         strict_provider_counts.protected_ranges--;
@@ -65,6 +67,8 @@ static int bind_region(struct fid *handle, struct fid *endpoint, uint64_t flags)
 {
     strict_region *memory = (strict_region *)handle;
     CHECK(endpoint->fclass == FI_CLASS_EP && endpoint->context == memory->domain && flags == 0);
+    size_t bytes = sizeof memory->domain->name;
+    CHECK(fi_getname(endpoint, &memory->domain->name, &bytes) == 0);
     memory->bound = true;
     return 0;
 }
@@ -76,6 +80,8 @@ static int enable_region(struct fid *handle, int command, void *argument)
     CHECK(command == FI_ENABLE && !argument && memory->bound);
     memory->enabled = true;
     memory->handle.key = memory->key;
+    if (memory->nic_view)
+        strict_nic_start(memory);
     return 0;
 }
 
@@ -132,14 +138,9 @@ static char *map_for_nic(const strict_region *memory, const struct fi_mr_dmabuf 
 
 static void expose(strict_region *memory, const struct fi_mr_dmabuf *dmabuf)
 {
-    strict_domain *domain = memory->domain;
     memory->nic_view = map_for_nic(memory, dmabuf);
-    CHECK(real_mr.reg(&domain->handle->fid, memory->nic_view, memory->bytes,
-                      memory->access & FI_REMOTE_READ, 0, ++domain->real_keys, 0, &memory->real,
-                      NULL) == 0);
-    CHECK((uintptr_t)memory->start % KEY_PAGE == 0 &&
-          fi_mr_key(memory->real) >> REAL_KEY_BITS == 0);
-    memory->key = (uintptr_t)memory->start / KEY_PAGE << REAL_KEY_BITS | fi_mr_key(memory->real);
+    /* FI_MR_PROV_KEY: not the one that was requested. */
+    memory->key = (memory->key + 1) << 32;
     close_to_cores(memory);
     ++*(dmabuf ? &strict_provider_counts.dmabuf_registrations
                : &strict_provider_counts.cuda_registrations);

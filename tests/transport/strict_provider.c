@@ -111,8 +111,9 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
 {
     strict_domain *domain = malloc(sizeof *domain);
     CHECK(domain && !context && real_fabric.domain(fabric, strict_real_info, result, domain) == 0);
-    *domain = (strict_domain){*result, .api_version = info->fabric_attr->api_version,
-                              .caps = info->caps, .mr_mode = info->domain_attr->mr_mode};
+    *domain = (strict_domain){.api_version = info->fabric_attr->api_version,
+                              .caps = info->caps,
+                              .mr_mode = info->domain_attr->mr_mode};
     CHECK(!(domain->caps & FI_HMEM) || (domain->mr_mode & FI_MR_HMEM));
     OVERRIDE((*result)->ops, domain, copy.endpoint = open_endpoint, copy.cq_open = open_completions,
              copy.av_open = open_addresses);
@@ -123,8 +124,11 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
 
 static int try_wait(struct fid_fabric *fabric, struct fid **queues, int count)
 {
+    (void)fabric;
+    CHECK(count == 1);
+    const strict_domain *domain = queues[0]->context;
     if (strict_provider_counts.allows_sleep)
-        return real_fabric.trywait(fabric, queues, count);
+        return domain->read_count > 0 || domain->failed_read ? -FI_EAGAIN : 0;
     CHECK(strict_provider_counts.forbids_sleep);
     return -FI_EAGAIN;
 }
@@ -141,7 +145,7 @@ static void find_real_info(const struct fi_info *hints)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     struct fi_info *plain = fi_dupinfo(hints);
-    plain->caps = FI_TAGGED | FI_RMA;
+    plain->caps = FI_TAGGED;
     plain->mode = 0;
     plain->domain_attr->mr_mode = 0;
     uint32_t version = TT_MIN(REAL(fi_version)(), (uint32_t)TT_FI_HEADERS);

@@ -21,7 +21,7 @@ typedef struct {
     /* The test's switches. */
     _Atomic bool out_of_locked_memory;
     _Atomic bool forbids_sleep; /* it has a descriptor, but fi_trywait always says "again" */
-    _Atomic bool allows_sleep;  /* it has a descriptor that works, as verbs has */
+    _Atomic bool allows_sleep;  /* it has one, and fi_trywait agrees unless a read is under way */
     _Atomic bool without_rxm;   /* as efa and cxi */
     _Atomic unsigned seconds_to_open;
     _Atomic bool declines_hmem;
@@ -31,7 +31,8 @@ typedef struct {
     _Atomic bool fails_gpu_registration;
     _Atomic bool garbles_keys;   /* of reads, so that their targets refuse them */
     _Atomic bool needs_flush;    /* what is read into GPU memory stays invisible until a flush */
-    _Atomic bool stalls_flushes; /* it says "again" to them */
+    _Atomic bool stalls_sends;   /* it says "again" to them */
+    _Atomic bool stalls_flushes; /* likewise */
 } strict_counts;
 
 extern strict_counts strict_provider_counts;

@@ -2,6 +2,7 @@
 #ifndef TESTS_TRANSPORT_STRICT_STATE_H
 #define TESTS_TRANSPORT_STRICT_STATE_H
 
+#include <netinet/in.h>
 #include <pthread.h>
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
@@ -11,10 +12,6 @@
 #include "transport/strict_provider.h"
 
 #define QUEUE_ENTRIES 8
-
-/* A key holds its region's address above the real provider's key, which takes offsets. */
-#define REAL_KEY_BITS 28
-#define KEY_PAGE 4096
 
 /* Keeps the table that all such objects share in `real_<table>`, and gives this one a copy, which
  * the statements change once. */
@@ -47,23 +44,29 @@ typedef struct strict_region {
 
     /* For GPU memory: */
     char *nic_view; /* the provider's own mapping; NULL for host memory */
-    struct fid_mr *real;
+    pthread_t nic;
+    int listener;
     bool has_protection_key;
 } strict_region;
 
-/* What a read has brought for GPU memory, but no kernel sees yet. */
-typedef struct strict_write {
-    struct strict_write *next;
+typedef struct strict_read {
+    struct strict_read *next;
+    void *context;
+    struct sockaddr_in target;
+    uint64_t address;
+    uint64_t key;
     char *to;
     size_t bytes;
-    long completion; /* its number among such reads; 0 while it is under way */
-    char data[];
-} strict_write;
+    bool needs_flush;
+    long number;        /* in the order of completion */
+    long flushes_up_to; /* for a flush: the last that was complete when it was posted */
+    char data[];        /* until it is flushed */
+} strict_read;
 
 /* A domain has one endpoint, and is the context of all its objects. One thread uses it at a time.
  */
 struct strict_domain {
-    struct fid_domain *handle;
+    struct sockaddr_in name; /* its endpoint's, once memory is bound to that */
     struct fid_av *addresses;
     uint32_t api_version;
     uint64_t caps;
@@ -75,13 +78,15 @@ struct strict_domain {
     strict_region *lasting;
     int open_regions;
     uint64_t least_key; /* that may be requested */
-    uint64_t real_keys;
 
     int sends, receives;
     unsigned calls;
     bool wants_progress;
-    strict_write *writes;
-    long completed_writes;
+    strict_read *reads[QUEUE_ENTRIES]; /* under way */
+    int read_count;
+    void *failed_read;      /* its context, until the error is read */
+    strict_read *invisible; /* complete, but no kernel sees their data yet */
+    long completed_reads;
 };
 
 extern struct fi_info *strict_real_info;
@@ -90,6 +95,14 @@ extern struct fi_info *strict_real_info;
 
 void strict_memory_attach(struct fid_domain *domain);
 void strict_memory_free(strict_domain *domain);
+
+/* ---- strict_nic.c ---- */
+
+void strict_nic_start(strict_region *memory);
+void strict_nic_stop(strict_region *memory);
+
+/* False if the target has no such key, or no longer. A range beyond its region ends the target. */
+bool strict_nic_read(const strict_read *read, char *to);
 
 /* ---- strict_transfers.c ---- */
 

@@ -1,5 +1,4 @@
 /* The strict provider's sends, receives, reads and completions. */
-#include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
@@ -12,8 +11,6 @@
 typedef struct {
     const strict_region *memory;
     int *queue;
-    strict_write *write;
-    long flushes_up_to; /* the writes that were complete when this flush was posted */
 } operation;
 
 static struct fi_ops_cq real_cq;
@@ -64,7 +61,8 @@ static ssize_t send_tagged(struct fid_ep *endpoint, const void *data, size_t byt
     strict_domain *domain = endpoint->fid.context;
     const strict_region *memory = descriptor;
     check_tagged(memory, bytes);
-    if (!admit(domain, data, bytes, memory, FI_SEND, context))
+    if (!admit(domain, data, bytes, memory, FI_SEND, context) ||
+        strict_provider_counts.stalls_sends)
         return -FI_EAGAIN;
     /* Only packets have a proof, and only their region, of those by fi_mr_reg, serves both ways. */
     if (!memory->is_lasting && (memory->access & FI_RECV))
@@ -86,54 +84,33 @@ static ssize_t receive_tagged(struct fid_ep *endpoint, void *data, size_t bytes,
     return code;
 }
 
-/* ---- Reads. The real provider checks their keys and ranges at the target. ---- */
-
-static bool is_own_address(struct fid_ep *endpoint, fi_addr_t address)
-{
-    const strict_domain *domain = endpoint->fid.context;
-    char own[64] = "";
-    char theirs[64] = "";
-    CHECK(fi_getname(&endpoint->fid, own, &(size_t){sizeof own}) == 0);
-    CHECK(fi_av_lookup(domain->addresses, address, theirs, &(size_t){sizeof theirs}) == 0);
-    return memcmp(own, theirs, sizeof own) == 0;
-}
-
-static strict_write *make_write(char *to, size_t bytes)
-{
-    strict_write *write = malloc(sizeof *write + bytes);
-    CHECK(write != NULL);
-    *write = (strict_write){.to = to, .bytes = bytes};
-    return write;
-}
+/* ---- Reads ---- */
 
 static ssize_t read_remote(struct fid_ep *endpoint, void *data, size_t bytes, void *descriptor,
                            fi_addr_t from, uint64_t address, uint64_t key, void *context)
 {
     strict_domain *domain = endpoint->fid.context;
     const strict_region *memory = descriptor;
-    uint64_t base = domain->mr_mode & FI_MR_VIRT_ADDR ? (key >> REAL_KEY_BITS) * KEY_PAGE : 0;
-    CHECK((domain->caps & FI_READ) && key != FI_KEY_NOTAVAIL && address >= base);
-    bool is_flush = is_own_address(endpoint, from);
+    struct sockaddr_in target;
+    CHECK((domain->caps & FI_READ) && key != FI_KEY_NOTAVAIL);
+    CHECK(fi_av_lookup(domain->addresses, from, &target, &(size_t){sizeof target}) == 0);
+    bool is_flush = target.sin_port == domain->name.sin_port;
     if (!admit(domain, data, bytes, memory, FI_READ, context) ||
         (is_flush && strict_provider_counts.stalls_flushes))
         return -FI_EAGAIN;
-    char *to = memory->nic_view ? memory->nic_view + ((char *)data - memory->start) : data;
-    strict_write *write =
-        memory->nic_view && strict_provider_counts.needs_flush ? make_write(to, bytes) : NULL;
-    key += strict_provider_counts.garbles_keys;
-    ssize_t code = real_rma.read(endpoint, write ? write->data : to, bytes, NULL, from,
-                                 address - base, key % (1 << REAL_KEY_BITS), context);
-    if (code != 0) {
-        free(write);
-        return code;
-    }
-    operation *read = context;
-    read->write = write;
-    read->flushes_up_to = is_flush ? domain->completed_writes : 0;
-    if (write) {
-        write->next = domain->writes;
-        domain->writes = write;
-    }
+    bool needs_flush = memory->nic_view && strict_provider_counts.needs_flush;
+    strict_read *read = malloc(sizeof *read + (needs_flush ? bytes : 0));
+    CHECK(read != NULL);
+    *read = (strict_read){.context = context,
+                          .target = target,
+                          .address = address,
+                          .key = key + strict_provider_counts.garbles_keys,
+                          .to = memory->nic_view ? memory->nic_view + ((char *)data - memory->start)
+                                                 : data,
+                          .bytes = bytes,
+                          .needs_flush = needs_flush,
+                          .flushes_up_to = is_flush ? domain->completed_reads : 0};
+    domain->reads[domain->read_count++] = read;
     domain->sends++;
     strict_provider_counts.flushes += is_flush;
     strict_provider_counts.reads_from_gpu += !is_flush;
@@ -141,17 +118,41 @@ static ssize_t read_remote(struct fid_ep *endpoint, void *data, size_t bytes, vo
     return 0;
 }
 
-static void flush_writes(strict_domain *domain, long up_to)
+static void flush(strict_domain *domain, long up_to)
 {
-    for (strict_write **link = &domain->writes, *write; (write = *link);) {
-        if (write->completion == 0 || write->completion > up_to) {
-            link = &write->next;
+    for (strict_read **link = &domain->invisible, *read; (read = *link);) {
+        if (read->number > up_to) {
+            link = &read->next;
             continue;
         }
-        memcpy(write->to, write->data, write->bytes);
-        *link = write->next;
-        free(write);
+        memcpy(read->to, read->data, read->bytes);
+        *link = read->next;
+        free(read);
     }
+}
+
+/* Carries out any one of those under way. Returns its context, or NULL if it has failed. */
+static void *end_a_read(strict_domain *domain)
+{
+    strict_read **chosen = &domain->reads[domain->calls % (unsigned)domain->read_count];
+    strict_read *read = *chosen;
+    *chosen = domain->reads[--domain->read_count];
+    void *context = read->context;
+    CHECK(!((const operation *)context)->memory->closed);
+    if (!strict_nic_read(read, read->needs_flush ? read->data : read->to)) {
+        domain->failed_read = context;
+        free(read);
+        return NULL;
+    }
+    read->number = ++domain->completed_reads;
+    flush(domain, read->flushes_up_to);
+    if (read->needs_flush) {
+        read->next = domain->invisible;
+        domain->invisible = read;
+    } else {
+        free(read);
+    }
+    return context;
 }
 
 /* ---- Completions ---- */
@@ -163,14 +164,18 @@ static ssize_t read_completions(struct fid_cq *completions, void *buffer, size_t
     ssize_t count = 0;
     ssize_t code = 1;
     domain->wants_progress = false;
+    if (domain->failed_read)
+        return -FI_EAVAIL;
+    void *read = domain->read_count > 0 ? end_a_read(domain) : NULL;
+    if (read) {
+        entries[count++] = (struct fi_cq_msg_entry){read, FI_RMA | FI_READ};
+        domain->sends--;
+    }
     for (struct fi_cq_msg_entry entry;
          (size_t)count < most && (code = real_cq.read(completions, &entry, 1)) == 1; count++) {
         const operation *done = entry.op_context;
         CHECK(!done->memory->closed);
         --*done->queue;
-        if (done->write)
-            done->write->completion = ++domain->completed_writes;
-        flush_writes(domain, done->flushes_up_to);
         memmove(entries + 1, entries, (size_t)count * sizeof entry);
         entries[0] = entry;
     }
@@ -180,8 +185,12 @@ static ssize_t read_completions(struct fid_cq *completions, void *buffer, size_t
 /* From API 1.20 on, an error's entry also has its source, after all that older headers know. */
 static ssize_t read_error(struct fid_cq *completions, struct fi_cq_err_entry *error, uint64_t flags)
 {
-    const strict_domain *domain = completions->fid.context;
-    ssize_t code = real_cq.readerr(completions, error, flags);
+    strict_domain *domain = completions->fid.context;
+    if (domain->failed_read)
+        *error = (struct fi_cq_err_entry){domain->failed_read, .err = FI_EACCES,
+                                          .prov_errno = FI_EACCES};
+    ssize_t code = domain->failed_read ? 1 : real_cq.readerr(completions, error, flags);
+    domain->failed_read = NULL;
     if (code == 1 && error->op_context)
         --*((const operation *)error->op_context)->queue;
     if (code == 1 && domain->api_version >= FI_VERSION(1, 20))
@@ -202,6 +211,8 @@ void strict_completions_attach(struct fid_cq *completions)
 
 void strict_transfers_free(strict_domain *domain)
 {
-    for (strict_write *write; (write = domain->writes); free(write))
-        domain->writes = write->next;
+    while (domain->read_count > 0)
+        free(domain->reads[--domain->read_count]);
+    for (strict_read *read; (read = domain->invisible); free(read))
+        domain->invisible = read->next;
 }
