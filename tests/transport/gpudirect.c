@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include "base/clock.h"
 #include "comm/comm.h"
 #include "transport/fabric/state.h"
 #include "transport/gpudirect_rank.h"
@@ -155,7 +156,11 @@ static void a_sleeping_receiver(const rank_context *self)
             *has_come = true;
     }
     ranks_barrier(self);
-    struct pollfd watched = {remote->network->poller.number, POLLIN};
+    /* Beyond whatever else may still wake it. */
+    tt_operation *waiting = STAILQ_FIRST(&remote->network->unexpected);
+    if (waiting)
+        waiting->deadline = tt_now() + 100 * TT_MILLISECOND;
+    struct pollfd watched = {remote->network->timer.number, POLLIN};
     while (self->rank == 1 && strict->reads_from_gpu == 0) {
         CHECK(!tt_remote_may_sleep(remote) || poll(&watched, 1, 20000) == 1);
         tt_remote_progress(remote, -1);
@@ -169,8 +174,12 @@ static void a_sleeping_receiver(const rank_context *self)
 static void the_receiver_leaves_at_once(const rank_context *self)
 {
     proxy_rank proxy = join_with_gpu(self);
+    exchange(&proxy, 1, IN_GPU, IN_GPU);
+    ranks_barrier(self);
+    strict->stalls_sends = self->rank == 1;
     unsigned sends = self->rank == 0 ? SLOTS : 0;
     CHECK(proxy_run(&proxy, (proxy_traffic){1 - self->rank, sends, SLOTS - sends, IN_GPU, IN_GPU}));
+    strict->stalls_sends = false;
     leave(&proxy);
 }
 
@@ -223,13 +232,12 @@ static void a_flush_that_never_ends(const rank_context *self)
     leave(&proxy);
 }
 
-/* The sender's end may notice first, so only the link is sure to be named. */
 static void a_refused_read(const rank_context *self)
 {
     proxy_rank proxy = join_with_gpu(self);
     unsigned sends = self->rank == 0;
     CHECK(!proxy_run(&proxy, (proxy_traffic){1 - self->rank, sends, 1 - sends, IN_GPU, IN_GPU}));
-    CHECK_REFUSED(tt_team_error(&proxy.comm->team), TUTTI_ERR_SYSTEM, "the link from rank");
+    CHECK_REFUSED(tt_team_error(&proxy.comm->team), TUTTI_ERR_SYSTEM, "a read of GPU memory");
     leave(&proxy);
 }
 
