@@ -25,9 +25,10 @@ typedef struct tt_send_request {
     const void *data; /* frame.bytes long */
     int peer;
 
-    bool is_zcopy; /* the user's buffer; other data is in memory that lasts until `close` */
-    bool whole;    /* its call has a single round */
-    bool finished; /* see tt_remote_finish */
+    bool is_zcopy;   /* the user's buffer; other data is in memory that lasts until `close` */
+    bool whole;      /* its call has a single round */
+    bool is_proxied; /* its thread only moves messages, and has several under way */
+    bool finished;   /* see tt_remote_finish */
 } tt_send_request;
 
 typedef struct {

@@ -136,6 +136,7 @@ void tt_remote_send(tt_remote_lane *lane, uint32_t number, const tt_message_in *
     tt_send_request *request = &lane->sends[number % TT_REMOTE_WINDOW].request;
     request->frame.bytes = message->bytes;
     request->data = message->data;
+    request->is_proxied = true;
     request->whole = whole;
     send_message(lane, request, message->tag, message->fusion_key);
 }

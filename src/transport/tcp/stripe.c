@@ -10,8 +10,10 @@
 #include "transport/tcp/socket_thread.h"
 #include "transport/tcp/state.h"
 
-/* Handing over a shorter message takes as long as sending it. */
+/* Handing over a shorter message takes as long as sending it. But the proxy's other messages would
+ * have to wait for that. */
 #define MIN_STRIPED_BYTES ((size_t)128 << 10)
+#define MIN_PROXIED_STRIPED_BYTES ((size_t)64 << 10)
 /* Long messages that a peer must have been sent before it is worth threads. */
 #define STRIPES_AFTER 16
 #define MAX_DEFAULT_STRIPES 4
@@ -146,7 +148,8 @@ static int pick_stripe(const tt_network *network, tt_tcp_pair *pair)
 
 tt_send_request *tt_stripe_post(tt_network *network, tt_tcp_pair *pair, tt_send_request *request)
 {
-    if (request->frame.bytes < MIN_STRIPED_BYTES || network->stripe_count == 0)
+    size_t least = request->is_proxied ? MIN_PROXIED_STRIPED_BYTES : MIN_STRIPED_BYTES;
+    if (request->frame.bytes < least || network->stripe_count == 0)
         return request;
     if (!pair->has_dialled_stripes && ++pair->long_messages >= STRIPES_AFTER)
         dial_stripes(network, pair);
