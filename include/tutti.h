@@ -425,7 +425,7 @@ typedef struct tutti_setting {
 /* The settings, from index 0; NULL past the last. */
 const tutti_setting *tutti_setting_info(int index);
 
-/* A collective on host memory, in a job that need not exist. Zero it, then set its fields. */
+/* A collective in a job that need not exist. Zero it, then set its fields. */
 typedef struct tutti_scenario {
     size_t size;           /* sizeof(tutti_scenario) */
     const char *operation; /* the function's name without "tutti_", such as "allreduce" */
@@ -436,7 +436,10 @@ typedef struct tutti_scenario {
     int cores;           /* of a machine; 0 for as many as it has ranks */
     const int *machines; /* each rank's, as a number below `ranks`; NULL for one machine */
     double latency;      /* seconds between machines; 0 for what a job assumes */
-    double bandwidth;    /* bytes per second through a machine's NIC, each way; likewise */
+    double bandwidth;    /* bytes per second through one NIC, each way; likewise */
+    tutti_memory memory; /* with TUTTI_MEMORY_GPU, each rank has its own GPU, with NVLink */
+    int nics;            /* of a machine, up to 255; 0 for one */
+    const char *network; /* "tcp" or "fabric", as in TUTTI_NETWORK; NULL for "tcp" */
 } tutti_scenario;
 
 typedef struct tutti_prediction {
@@ -444,7 +447,7 @@ typedef struct tutti_prediction {
     const char *algorithm;  /* as TUTTI_ALGO spells it */
     const char *obstacle;   /* why the automatic choice rejects it, or NULL */
     double seconds;         /* negative if it cannot run; the next three are then 0 */
-    uint64_t network_bytes; /* through the busiest machine's NIC, in its busier direction */
+    uint64_t network_bytes; /* through the busiest machine's NICs, in its busier direction */
     int hops;
     int remote_peers; /* the most that one rank has on other machines */
     int chosen;       /* the job would use it; a job does not know its latency and bandwidth */

@@ -43,9 +43,12 @@ static void print_json(const plan_options *options, const predictions *all)
 {
     const tutti_scenario *scenario = &options->scenario;
     printf("{\n  \"operation\": \"%s\", \"type\": \"%s\", \"op\": \"%s\", \"bytes\": %zu, "
-           "\"ranks\": %d, \"machines\": %d,\n  \"chosen\": \"%s\",\n  \"algorithms\": [",
+           "\"ranks\": %d, \"machines\": %d,\n"
+           "  \"memory\": \"%s\", \"network\": \"%s\", \"nics\": %d,\n"
+           "  \"chosen\": \"%s\",\n  \"algorithms\": [",
            scenario->operation, tutti_dtype_name(scenario->type), tutti_op_name(scenario->op),
-           options->bytes, scenario->ranks, options->machines, all->chosen.algorithm);
+           options->bytes, scenario->ranks, options->machines, plan_memory_name(scenario->memory),
+           scenario->network, scenario->nics, all->chosen.algorithm);
     for (int i = 0; i < all->count; i++) {
         const tutti_prediction *row = &all->rows[i];
         printf("%s\n    {\"name\": \"%s\", \"eligible\": %s", i ? "," : "", row->algorithm,
@@ -70,9 +73,13 @@ static void print_title(const plan_options *options)
         printf(" of %zu %s, %s", size.number, size.unit, tutti_dtype_name(scenario->type));
     if (options->operation->origin == FROM_ALL_REDUCED)
         printf(" %s", tutti_op_name(scenario->op));
-    printf(", %d ranks on %d machine%s%s\n\n", scenario->ranks, options->machines,
-           options->machines > 1 ? "s" : "",
-           options->machines > 1 && options->interleaved ? ", interleaved" : "");
+    printf(", %d %s on ", scenario->ranks, scenario->memory == TUTTI_MEMORY_GPU ? "GPUs" : "ranks");
+    if (options->machines == 1)
+        printf("1 machine\n\n");
+    else
+        printf("%d machines%s, %s over %d NIC%s each\n\n", options->machines,
+               options->interleaved ? ", interleaved" : "", scenario->network, scenario->nics,
+               scenario->nics > 1 ? "s" : "");
 }
 
 static void print_table(const plan_options *options, const predictions *all)
@@ -81,17 +88,17 @@ static void print_table(const plan_options *options, const predictions *all)
     print_title(options);
     printf("%-17s %14s %7s", "algorithm", "time (us)", "hops");
     if (network)
-        printf(" %12s %15s", "remote peers", "per NIC (KiB)");
+        printf(" %12s %18s", "remote peers", "per machine (KiB)");
     printf("\n");
     for (int i = 0; i < all->count; i++) {
         const tutti_prediction *row = &all->rows[i];
         printf("%-17s ", row->algorithm);
         if (row->seconds < 0)
-            printf("%14s %*s", "-", network ? 36 : 7, "");
+            printf("%14s %*s", "-", network ? 39 : 7, "");
         else
             printf("%14.2f %7d", row->seconds * 1e6, row->hops);
         if (row->seconds >= 0 && network)
-            printf(" %12d %15.1f", row->remote_peers, (double)row->network_bytes / 1024);
+            printf(" %12d %18.1f", row->remote_peers, (double)row->network_bytes / 1024);
         if (row->chosen || row->obstacle)
             printf("  %s%s", row->chosen ? "<- chosen" : "no: ", row->chosen ? "" : row->obstacle);
         printf("\n");
@@ -99,6 +106,10 @@ static void print_table(const plan_options *options, const predictions *all)
     if (all->rows[0].seconds < 0.9 * all->chosen.seconds)
         printf("\nOn this cluster, TUTTI_ALGO=%s should be faster than the choice.\n",
                all->rows[0].algorithm);
+    if (!network && options->scenario.memory == TUTTI_MEMORY_GPU)
+        printf(
+            "\nThese are the costs of long calls. On one machine, a call of up to a few MiB has a\n"
+            "faster protocol, and may choose otherwise.\n");
 }
 
 int plan_command(int argc, char **argv)

@@ -12,23 +12,28 @@
 #include "common/parse.h"
 
 #define MAX_PLANNED_RANKS 65536
+#define MAX_NICS 255
 #define MAX_BYTES ((size_t)1 << 40)
 
 const char plan_usage[] =
     "Usage: tutti plan [OPERATION] [OPTION...]\n"
-    "Shows the algorithm that a job would choose for host memory, and the predicted cost of each\n"
-    "candidate. Nothing is run. Operations and sizes are those of tutti bench, and TUTTI_ALGO and\n"
-    "TUTTI_ORDER apply.\n"
+    "Shows the algorithm that a job would choose, and the predicted cost of each candidate.\n"
+    "Nothing is run, and no GPU or NIC is needed. Operations and sizes are those of tutti bench,\n"
+    "and TUTTI_ALGO and TUTTI_ORDER apply.\n"
     "\n"
     "  -n, --ranks N     the job's ranks, from 2 to 65536 (default 8)\n"
     "  --bytes SIZE      such as 8, 4K or 1.5MiB (default 1M)\n"
     "  --type TYPE       as for tutti bench (default f32)\n"
     "  --op OP           as for tutti bench (default sum)\n"
+    "  --memory WHERE    host (the default), or gpu: a GPU for each rank, with NVLink\n"
     "  --per-machine N   the ranks on each machine (default 8); the last may have fewer\n"
     "  --interleaved     place the ranks on the machines round-robin, not in blocks\n"
-    "  --cores N         the cores of a machine (default: one for each rank)\n"
-    "  --latency TIME    between machines, such as 5us (default 10us)\n"
-    "  --bandwidth RATE  of a machine's NIC, such as 100Gbit or 12.5GB/s (default 25Gbit)\n"
+    "  --cores N         the cores of a machine, for host memory (default: one for each rank)\n"
+    "  --network NAME    between machines: tcp (the default), or fabric for RDMA\n"
+    "  --nics N          the NICs of a machine, from 1 to 255 (default 1)\n"
+    "  --latency TIME    between machines, such as 5us (default 10us; for fabric 2.5us)\n"
+    "  --bandwidth RATE  of one NIC, such as 400Gbit or 50GB/s (default 25Gbit; for fabric "
+    "100Gbit)\n"
     "  --json            print JSON, not a table\n"
     "  -h, --help        show this text\n";
 
@@ -37,9 +42,12 @@ static const struct option known[] = {{"ranks", required_argument, NULL, 'n'},
                                       {"type", required_argument, NULL, 'y'},
                                       {"dtype", required_argument, NULL, 'y'},
                                       {"op", required_argument, NULL, 'o'},
+                                      {"memory", required_argument, NULL, 'e'},
                                       {"per-machine", required_argument, NULL, 'm'},
                                       {"interleaved", no_argument, NULL, 'i'},
                                       {"cores", required_argument, NULL, 'c'},
+                                      {"network", required_argument, NULL, 't'},
+                                      {"nics", required_argument, NULL, 'k'},
                                       {"latency", required_argument, NULL, 'l'},
                                       {"bandwidth", required_argument, NULL, 'w'},
                                       {"json", no_argument, NULL, 'j'},
@@ -83,6 +91,19 @@ static double parse_bandwidth(const char *text)
     return rate * bits / 8;
 }
 
+const char *plan_memory_name(int memory)
+{
+    static const char *const names[] = {
+        [TUTTI_MEMORY_HOST] = "host", [TUTTI_MEMORY_GPU] = "gpu", NULL};
+    return names[memory];
+}
+
+static const char *network_name(int index)
+{
+    static const char *const names[] = {"tcp", "fabric", NULL};
+    return names[index];
+}
+
 static void take_option(int option, plan_options *options)
 {
     tutti_scenario *scenario = &options->scenario;
@@ -99,6 +120,9 @@ static void take_option(int option, plan_options *options)
     case 'o':
         scenario->op = parse_op(optarg);
         break;
+    case 'e':
+        scenario->memory = (tutti_memory)parse_choice("--memory", optarg, plan_memory_name);
+        break;
     case 'm':
         options->per_machine = parse_integer("--per-machine", optarg, 1, MAX_RANKS);
         break;
@@ -107,6 +131,12 @@ static void take_option(int option, plan_options *options)
         break;
     case 'c':
         scenario->cores = parse_integer("--cores", optarg, 1, MAX_PLANNED_RANKS);
+        break;
+    case 't':
+        scenario->network = network_name(parse_choice("--network", optarg, network_name));
+        break;
+    case 'k':
+        scenario->nics = parse_integer("--nics", optarg, 1, MAX_NICS);
         break;
     case 'l':
         scenario->latency = fmax(parse_seconds("--latency", optarg), 1e-9);
@@ -149,7 +179,9 @@ void plan_options_parse(int argc, char **argv, plan_options *options)
     *options = (plan_options){.scenario = {.size = sizeof(tutti_scenario),
                                            .type = TUTTI_F32,
                                            .op = TUTTI_SUM,
-                                           .ranks = 8},
+                                           .ranks = 8,
+                                           .nics = 1,
+                                           .network = "tcp"},
                               .bytes = 1 << 20,
                               .per_machine = 8};
     while (optind < argc) {

@@ -13,6 +13,9 @@ typedef struct {
     bool json;
 } plan_options;
 
+/* A tutti_memory as --memory spells it; NULL past the last. */
+const char *plan_memory_name(int memory);
+
 void plan_options_parse(int argc, char **argv, plan_options *options);
 
 #endif

@@ -1,7 +1,10 @@
 /* tutti_predict: runs the planner for a hypothetical job. */
+#include <stddef.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "api/call.h"
+#include "gpu/gpu.h"
 #include "host/costs.h"
 #include "transport/network.h"
 #include "transport/shm.h"
@@ -9,17 +12,22 @@
 #define MAX_LATENCY 1.0   /* seconds */
 #define MIN_BANDWIDTH 1e3 /* bytes per second */
 #define MAX_BANDWIDTH 1e12
+#define MAX_NICS UINT8_MAX /* as in tt_peer_info */
 
 #define BAD_SCENARIO(...) TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_predict: " __VA_ARGS__)
 
-static tutti_status check_size(const tutti_scenario *scenario)
+/* The caller's header may have fewer fields, which then count as zeros, or more. */
+static tutti_status read_scenario(const tutti_scenario *scenario, tutti_scenario *copy)
 {
-    if (scenario->size < sizeof *scenario || scenario->size > TT_PAGE)
+    bool ends_before_memory = scenario->size == offsetof(tutti_scenario, memory);
+    if ((scenario->size < sizeof *scenario && !ends_before_memory) || scenario->size > TT_PAGE)
         return BAD_SCENARIO("scenario.size is %zu, not the struct's size", scenario->size);
     for (size_t at = sizeof *scenario; at < scenario->size; at++)
         if (((const char *)scenario)[at] != 0)
             return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                            "tutti_predict: this version does not know the field at byte %zu", at);
+    *copy = (tutti_scenario){0};
+    memcpy(copy, scenario, TT_MIN(scenario->size, sizeof *copy));
     return TUTTI_OK;
 }
 
@@ -29,6 +37,10 @@ static tutti_status check_cluster(const tutti_scenario *s)
         return BAD_SCENARIO("there are plans for 2 to %d ranks, not %d", TT_MAX_RANKS, s->ranks);
     if (s->cores < 0)
         return BAD_SCENARIO("a machine cannot have %d cores", s->cores);
+    if (s->memory != TUTTI_MEMORY_HOST && s->memory != TUTTI_MEMORY_GPU)
+        return BAD_SCENARIO("memory %d is not a tutti_memory", (int)s->memory);
+    if (s->nics < 0 || s->nics > MAX_NICS)
+        return BAD_SCENARIO("a machine has 1 to %d NICs, not %d", MAX_NICS, s->nics);
     if (!(s->latency >= 0 && s->latency <= MAX_LATENCY))
         return BAD_SCENARIO("the latency is %g s, but must be from 0 to %g s", s->latency,
                             MAX_LATENCY);
@@ -58,6 +70,19 @@ static tutti_status describe_call(const tutti_scenario *s, tt_call *call)
     return tt_kind_reduces(kind) ? tt_call_set_operator(call, s->op) : TUTTI_OK;
 }
 
+/* What a job assumes, which is not the scenario's latency and bandwidth. */
+static tutti_status describe_network(const tutti_scenario *s, tt_network_costs *network)
+{
+    if (!s->network || strcmp(s->network, "tcp") == 0)
+        *network = tt_network_tcp.costs;
+    else if (strcmp(s->network, "fabric") == 0)
+        *network = (tt_network_costs)TT_FABRIC_COSTS;
+    else
+        return BAD_SCENARIO("the network is \"%.40s\", but must be tcp or fabric", s->network);
+    network->nics = (uint32_t)s->nics;
+    return TUTTI_OK;
+}
+
 /* `table` is zeroed, and has room for three numbers per rank. The first third becomes the
  * topology's. */
 static tutti_status describe_links(const tutti_scenario *s, int *table, tt_link_costs *costs)
@@ -80,9 +105,15 @@ static tutti_status describe_links(const tutti_scenario *s, int *table, tt_link_
     if (fullest > TT_MAX_LOCAL_RANKS)
         return BAD_SCENARIO("a machine takes at most %d ranks, not %d", TT_MAX_LOCAL_RANKS,
                             fullest);
+    tt_network_costs network;
+    TT_TRY(describe_network(s, &network));
+    if (s->memory == TUTTI_MEMORY_GPU) {
+        *costs = tt_gpu_costs(topology, fullest, network);
+        return TUTTI_OK;
+    }
     *costs = tt_host_costs(topology, tt_transport_message_bytes(topology.machines, fullest),
                            s->cores > 0 && s->cores < fullest);
-    costs->network = tt_network_tcp.costs;
+    costs->network = network;
     return TUTTI_OK;
 }
 
@@ -127,14 +158,15 @@ tutti_status tutti_predict(const tutti_scenario *scenario, tutti_prediction_fn *
 {
     TT_REQUIRE(scenario);
     TT_REQUIRE(visit);
-    TT_TRY(check_size(scenario));
-    TT_TRY(check_cluster(scenario));
+    tutti_scenario s;
+    TT_TRY(read_scenario(scenario, &s));
+    TT_TRY(check_cluster(&s));
     tt_call call;
-    TT_TRY(describe_call(scenario, &call));
-    int *table = calloc(3 * (size_t)scenario->ranks, sizeof(int));
+    TT_TRY(describe_call(&s, &call));
+    int *table = calloc(3 * (size_t)s.ranks, sizeof(int));
     if (!table)
         return TT_FAIL_SYSTEM("cannot allocate a list of machines");
-    tutti_status status = ask_planner(scenario, &call, table, visit, context);
+    tutti_status status = ask_planner(&s, &call, table, visit, context);
     free(table);
     return status;
 }

@@ -15,6 +15,13 @@ typedef struct {
     uint32_t nics;         /* of a machine, over which its ranks spread; 0 counts as 1 */
 } tt_network_costs;
 
+/* Typical of a NIC of 100 Gbit/s, and not measured. Here, so that predictions need no libfabric. */
+#define TT_FABRIC_COSTS                                                                            \
+    {                                                                                              \
+        .hop_ns = 2500, .message_ns = 500, .send_ps_byte = 20, .receive_ps_byte = 20,              \
+        .wire_ps_byte = 80                                                                         \
+    }
+
 /* The cost model's constants. All ranks must use the same, or they would choose differently. */
 typedef struct {
     uint32_t hop_ns;          /* from sending a message to its receiver acting on it */
