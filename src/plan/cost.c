@@ -3,7 +3,8 @@
 enum {
     PS_PER_NS = 1000,
     LOCAL_STEPS_PER_MESSAGE = 4, /* so many local steps have the fixed cost of one message */
-    OVERLAPPED_PER_MESSAGE = 3   /* likewise for the messages that one step waits for together */
+    OVERLAPPED_PER_MESSAGE = 3,  /* likewise for the messages that one step waits for together */
+    UNHIDDEN_PART = 8 /* one part in so many of a time remains when a longer one overlaps it */
 };
 
 /* Saturating arithmetic. It stops below UINT64_MAX, which marks an impossible plan. */
@@ -49,15 +50,22 @@ static uint64_t blocks_in(tt_volume volume, unsigned widening)
     return volume.narrow + volume.wide * widening;
 }
 
-static uint64_t traffic_time(const tt_load *load, tt_locality locality, const estimate *e)
+static uint64_t bytes_time(const tt_load *load, tt_locality locality, const estimate *e)
 {
     const tt_traffic *traffic = &load->traffic[locality];
     const link *l = &e->links[locality];
     uint64_t per_byte = blocks_in(traffic->sent, e->widening) * l->send_byte +
                         blocks_in(traffic->received, e->widening) * l->receive_byte;
+    return times(per_byte, e->block_bytes);
+}
+
+static uint64_t traffic_time(const tt_load *load, tt_locality locality, const estimate *e)
+{
+    const tt_traffic *traffic = &load->traffic[locality];
+    const link *l = &e->links[locality];
     uint64_t per_round = (traffic->messages - traffic->overlapped) * l->message +
                          traffic->overlapped * l->message / OVERLAPPED_PER_MESSAGE;
-    return plus(times(per_byte, e->block_bytes), times(per_round, e->rounds));
+    return plus(bytes_time(load, locality, e), times(per_round, e->rounds));
 }
 
 static uint64_t local_time(const tt_load *load, const estimate *e)
@@ -113,6 +121,13 @@ static uint64_t wire_time(const tt_load *load, const estimate *e)
     return times(TT_MAX(share, TT_MIN(own, e->wire_bytes)), network->wire_ps_byte);
 }
 
+/* The overlap is not perfect. So of two plans that fill the wire, the one with more slack wins,
+ * which also suits a NIC that is faster than assumed. */
+static uint64_t overlap(uint64_t a, uint64_t b)
+{
+    return plus(TT_MAX(a, b), TT_MIN(a, b) / UNHIDDEN_PART);
+}
+
 static uint64_t predict_rank(const tt_load *load, const estimate *e)
 {
     const link *inter = &e->links[TT_INTER_NODE];
@@ -125,10 +140,12 @@ static uint64_t predict_rank(const tt_load *load, const estimate *e)
                                e->costs->network.wire_ps_byte);
     uint64_t network = TT_MAX(TT_MAX(inter_work, wire) / e->rounds, crossings);
     uint64_t alone = plus(plus(intra_work / e->rounds, network), idle_time(load, e));
-    /* A GPU's channels overlap its own work, its proxy's and the wire's. */
+    /* A GPU's channels share NVLink, the proxy and the wire, but wait for their fences side by
+     * side. */
     if (e->channels) {
-        uint64_t busiest = TT_MAX(TT_MAX(intra_work, inter_work), wire) / e->rounds;
-        return plus(alone, times(TT_MAX(busiest, alone / e->channels), e->rounds - 1));
+        uint64_t nvlink = bytes_time(load, TT_INTRA_NODE, e);
+        uint64_t busiest = TT_MAX(TT_MAX(nvlink, inter_work), wire) / e->rounds;
+        return plus(alone, times(overlap(busiest, alone / e->channels), e->rounds - 1));
     }
     if (e->stalls)
         return times(alone, e->rounds);

@@ -13,13 +13,14 @@ typedef struct {
     uint32_t receive_ps_byte;
     uint32_t wire_ps_byte; /* of one NIC, each way */
     uint32_t nics;         /* of a machine, over which its ranks spread; 0 counts as 1 */
+    bool rdma;             /* the NIC reads and writes long messages in place */
 } tt_network_costs;
 
 /* Typical of a NIC of 100 Gbit/s, and not measured. Here, so that predictions need no libfabric. */
 #define TT_FABRIC_COSTS                                                                            \
     {                                                                                              \
         .hop_ns = 2500, .message_ns = 500, .send_ps_byte = 20, .receive_ps_byte = 20,              \
-        .wire_ps_byte = 80                                                                         \
+        .wire_ps_byte = 80, .rdma = true                                                           \
     }
 
 /* The cost model's constants. All ranks must use the same, or they would choose differently. */

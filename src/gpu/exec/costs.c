@@ -33,6 +33,9 @@ tt_link_costs tt_gpu_costs(tt_topology topology, int fullest, tt_network_costs n
     if (topology.machines <= 1)
         return tt_gpu_costs_of(&shape);
     shape = tt_gpu_fifo_shape_across_machines(TT_GPU_LONG_COLLECTIVES, fullest);
+    /* Kernels fill and read the slots, so with RDMA the proxy touches no data. */
+    if (network.rdma)
+        network.send_ps_byte = network.receive_ps_byte = 0;
     return (tt_link_costs){.hop_ns = SIMPLE_HOP_NS,
                            .message_ns = NODE_AWARE_MESSAGE_NS,
                            .send_ps_byte = NVLINK_PS_BYTE,
