@@ -32,8 +32,7 @@ const char plan_usage[] =
     "  --network NAME    between machines: tcp (the default), or fabric for RDMA\n"
     "  --nics N          the NICs of a machine, from 1 to 255 (default 1)\n"
     "  --latency TIME    between machines, such as 5us (default 10us; for fabric 2.5us)\n"
-    "  --bandwidth RATE  of one NIC, such as 400Gbit or 50GB/s (default 25Gbit; for fabric "
-    "100Gbit)\n"
+    "  --bandwidth RATE  of a NIC, such as 400Gbit or 50GB/s (default 25Gbit; for fabric 100Gbit)\n"
     "  --json            print JSON, not a table\n"
     "  -h, --help        show this text\n";
 
