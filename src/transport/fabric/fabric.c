@@ -268,13 +268,8 @@ static tt_gpudirect gpudirect_to(tt_network *network, int peer)
 
 tutti_status tt_fabric_network(const tt_network_ops **type)
 {
-    /* The costs are typical of a NIC of 100 Gbit/s, and not measured. */
     static const tt_network_ops fabric = {.name = "fabric",
-                                          .costs = {.hop_ns = 2500,
-                                                    .message_ns = 500,
-                                                    .send_ps_byte = 20,
-                                                    .receive_ps_byte = 20,
-                                                    .wire_ps_byte = 80},
+                                          .costs = TT_FABRIC_COSTS,
                                           .open = open_network,
                                           .post = post,
                                           .progress = progress,

@@ -6,6 +6,7 @@
 
 #include "base/pci.h"
 #include "transport/fabric/abi.h"
+#include "transport/fabric/provider.h"
 
 #define DEFAULT_LEVEL TT_P2P_PXB /* as in NCCL */
 #define CAPABILITIES (FI_TAGGED | FI_SEND | FI_RECV | FI_RMA | FI_READ | FI_REMOTE_READ | FI_HMEM)
@@ -26,33 +27,13 @@ void tt_gpudirect_disable(tt_gpudirect_state *state, const char *format, ...)
     state->is_enabled = false;
 }
 
-static bool had_gpu_at_init(const tt_network_options *options)
-{
-    return options->near != NULL;
-}
-
-/* Others may offer FI_HMEM too, but copy the data through CUDA. */
-static bool reads_with_its_nic(const struct fi_info *info)
-{
-    const char *name = info->fabric_attr->prov_name;
-    return strcmp(name, "verbs;ofi_rxm") == 0 || strcmp(name, "efa") == 0 ||
-           strcmp(name, "cxi") == 0;
-}
-
 static int list_infos(const struct fi_info *plain, struct fi_info **infos)
 {
-    struct fi_info *hints = tt_libfabric.dupinfo(NULL);
+    struct fi_info *hints = tt_fabric_hints(CAPABILITIES);
     if (!hints)
         return -FI_ENOMEM;
-    hints->caps = CAPABILITIES;
-    hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->addr_format = plain->addr_format;
-    hints->ep_attr->type = FI_EP_RDM;
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
-    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-    hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
-    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY |
-                                  FI_MR_ENDPOINT | FI_MR_HMEM;
+    hints->domain_attr->mr_mode |= FI_MR_HMEM;
     /* EFA refuses a dmabuf under an older API. */
     uint32_t wanted = TT_MAX(TT_FI_HEADERS, TT_FI_DMABUF_VERSION);
     int code =
@@ -118,9 +99,9 @@ struct fi_info *tt_gpudirect_choose(tt_gpudirect_state *state, const tt_network_
     state->level = level == TT_P2P_AUTO ? DEFAULT_LEVEL : level;
     if (level == TT_P2P_OFF || level == TT_P2P_NVL)
         tt_gpudirect_disable(state, "TUTTI_GDR_LEVEL is %s", tt_p2p_level_name(level));
-    else if (!reads_with_its_nic(plain))
+    else if (!tt_fabric_is_rdma(plain))
         tt_gpudirect_disable(state, "libfabric's %s has no RDMA", plain->fabric_attr->prov_name);
-    else if (!had_gpu_at_init(options))
+    else if (!options->near)
         tt_gpudirect_disable(state, "the rank had no GPU at init");
     else
         return find_counterpart(state, plain, options->message_bytes);
@@ -156,11 +137,8 @@ tutti_status tt_gpudirect_set_options(struct fid_ep *endpoint)
 
 static tt_pci_distance distance_to(const struct fi_info *info, const char *gpu)
 {
-    const struct fi_bus_attr *bus = info->nic ? info->nic->bus_attr : NULL;
-    char nic[32] = "";
-    if (bus && bus->bus_type == FI_BUS_PCI)
-        snprintf(nic, sizeof nic, "%04x:%02x:%02x.%x", bus->attr.pci.domain_id,
-                 bus->attr.pci.bus_id, bus->attr.pci.device_id, bus->attr.pci.function_id);
+    char nic[TT_FABRIC_PCI_NAME_BYTES];
+    tt_fabric_pci_name(info, nic);
     return tt_pci_distance_between(nic, gpu);
 }
 

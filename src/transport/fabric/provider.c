@@ -20,13 +20,12 @@
 
 /* The modes are all those that this transport supports; a provider keeps the ones that it needs. No
  * ordering is asked for. */
-static tutti_status list_infos(struct fi_info **infos)
+struct fi_info *tt_fabric_hints(uint64_t capabilities)
 {
     struct fi_info *hints = tt_libfabric.dupinfo(NULL);
     if (!hints)
-        return tt_libfabric_check("fi_allocinfo", -FI_ENOMEM);
-    /* Asking for FI_REMOTE_COMM would hide tcp's own endpoints, and leave only rxm's over it. */
-    hints->caps = FI_TAGGED;
+        return NULL;
+    hints->caps = capabilities;
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -34,6 +33,15 @@ static tutti_status list_infos(struct fi_info **infos)
     hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
     hints->domain_attr->mr_mode =
         FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+    return hints;
+}
+
+static tutti_status list_infos(struct fi_info **infos)
+{
+    /* Asking for FI_REMOTE_COMM would hide tcp's own endpoints, and leave only rxm's over it. */
+    struct fi_info *hints = tt_fabric_hints(FI_TAGGED);
+    if (!hints)
+        return tt_libfabric_check("fi_allocinfo", -FI_ENOMEM);
     uint32_t version =
         TT_MIN(tt_libfabric.version(), (uint32_t)FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
     *infos = NULL;
@@ -42,7 +50,7 @@ static tutti_status list_infos(struct fi_info **infos)
     return tt_libfabric_check("fi_getinfo", code == -FI_ENODATA ? 0 : code);
 }
 
-static bool is_rdma(const struct fi_info *info)
+bool tt_fabric_is_rdma(const struct fi_info *info)
 {
     static const char *const providers[] = {"verbs;ofi_rxm", "efa", "cxi"};
     for (size_t i = 0; i < TT_COUNT_OF(providers); i++)
@@ -77,17 +85,22 @@ size_t tt_fabric_piece_bytes(const struct fi_info *info)
     return RXM_EAGER_BYTES - (tt_libfabric.version() < FI_VERSION(1, 12) ? RXM_HEADER_BYTES : 0);
 }
 
-/* False if the provider does not say where the NIC is, as older versions of verbs do not. */
-static bool locate(const struct fi_info *info, tt_nic *nic)
+void tt_fabric_pci_name(const struct fi_info *info, char name[TT_FABRIC_PCI_NAME_BYTES])
 {
     const struct fi_bus_attr *bus = info->nic ? info->nic->bus_attr : NULL;
-    if (!bus || bus->bus_type != FI_BUS_PCI)
-        return false;
-    const struct fi_pci_attr *pci = &bus->attr.pci;
+    name[0] = '\0';
+    if (bus && bus->bus_type == FI_BUS_PCI)
+        snprintf(name, TT_FABRIC_PCI_NAME_BYTES, "%04x:%02x:%02x.%x", bus->attr.pci.domain_id,
+                 bus->attr.pci.bus_id, bus->attr.pci.device_id, bus->attr.pci.function_id);
+}
+
+static bool locate(const struct fi_info *info, tt_nic *nic)
+{
+    char name[TT_FABRIC_PCI_NAME_BYTES];
     char path[64];
-    snprintf(path, sizeof path, "/sys/bus/pci/devices/%04x:%02x:%02x.%x", pci->domain_id,
-             pci->bus_id, pci->device_id, pci->function_id);
-    return tt_nic_locate(nic, path);
+    tt_fabric_pci_name(info, name);
+    snprintf(path, sizeof path, "/sys/bus/pci/devices/%s", name);
+    return name[0] && tt_nic_locate(nic, path);
 }
 
 typedef struct {
@@ -160,7 +173,7 @@ static int64_t score_of(const criteria *wanted, const struct fi_info *info)
     tt_nic nic;
     if (!is_capable(wanted, info))
         return UNFIT;
-    if (is_rdma(info))
+    if (tt_fabric_is_rdma(info))
         return grade_of_rdma(wanted, info, &nic);
     if (has_ip_address(info)) {
         const tt_interface *item = interface_of(info, &wanted->interfaces);
@@ -182,7 +195,7 @@ static const struct fi_info *find_best(const criteria *wanted, const struct fi_i
     const struct fi_info *best = NULL;
     for (const struct fi_info *info = infos; info; info = info->next) {
         int64_t score = score_of(wanted, info);
-        if (score != UNFIT && (!best || is_rdma(info) > is_rdma(best) ||
+        if (score != UNFIT && (!best || tt_fabric_is_rdma(info) > tt_fabric_is_rdma(best) ||
                                (same_provider(info, best) && score > score_of(wanted, best))))
             best = info;
     }
@@ -253,8 +266,9 @@ tutti_status tt_fabric_choose(const tt_network_options *options, struct fi_info 
     TT_TRY(list_infos(&infos));
     const struct fi_info *best = find_best(&wanted, infos);
     tutti_status status = best ? TUTTI_OK : fail_listing(&wanted, infos);
-    *chosen =
-        best ? tt_libfabric.dupinfo(is_rdma(best) ? spread_over_nics(&wanted, best) : best) : NULL;
+    *chosen = best ? tt_libfabric.dupinfo(tt_fabric_is_rdma(best) ? spread_over_nics(&wanted, best)
+                                                                  : best)
+                   : NULL;
     tt_libfabric.freeinfo(infos);
     if (!*chosen)
         return best ? tt_libfabric_check("fi_dupinfo", -FI_ENOMEM) : status;
@@ -268,7 +282,7 @@ bool tt_fabric_has_rdma(const tt_network_options *options)
         return false;
     struct fi_info *info = NULL;
     tt_fabric_choose(options, &info);
-    bool found = info && is_rdma(info);
+    bool found = info && tt_fabric_is_rdma(info);
     tt_libfabric.freeinfo(info);
     tt_libfabric_leave();
     return found;
