@@ -315,6 +315,16 @@ static size_t take_calls(tutti_comm *comm, bool for_host, tt_call **taken, tt_ou
     return comm->flushed - start;
 }
 
+/* A paused proxy's kernel cannot end before the host executor runs, and it may be another
+ * communicator's kernel too. */
+static bool has_delegated_calls_left(const tutti_comm *first)
+{
+    for (const tutti_comm *comm = first; comm; comm = comm->next_in_group)
+        if (comm->delegated > 0 && comm->flushed < comm->queued)
+            return true;
+    return false;
+}
+
 /* False once nothing is left. */
 static bool issue_next_calls(tutti_comm *first, tt_outcome *outcome)
 {
@@ -337,7 +347,11 @@ static bool issue_next_calls(tutti_comm *first, tt_outcome *outcome)
 
     tt_host_batch *on_host = first->batches.data;
     size_t host_count = 0;
+    bool may_await_kernels = !has_delegated_calls_left(first);
     for (tutti_comm *comm = first; comm; comm = comm->next_in_group) {
+        if (!may_await_kernels && comm->queue_contents & TT_GPU_CALLS &&
+            !mixes_transfers_only(comm))
+            continue;
         tt_call *calls;
         size_t count = take_calls(comm, true, &calls, outcome);
         if (count > 0)
@@ -345,7 +359,7 @@ static bool issue_next_calls(tutti_comm *first, tt_outcome *outcome)
     }
     if (host_count > 0)
         tt_outcome_add(outcome, tt_host_run(on_host, host_count));
-    return gpu_count + host_count > 0;
+    return gpu_count + host_count > 0 || !may_await_kernels;
 }
 
 /* Continues after a failure, since other communicators' peers are waiting. */

@@ -170,6 +170,16 @@ static tutti_status read_machines(sampler *s)
     return last > 1 ? read_machine(s, last) : TUTTI_OK;
 }
 
+/* Only root 0 is sampled. One on a smaller machine has so many more peers on the others. */
+static uint32_t extra_width_of_other_roots(const tt_plan_key *key)
+{
+    const tt_hierarchy *machines = &key->placement->machines;
+    int smallest = machines->groups[0]->size;
+    for (int i = 1; i < machines->top->group_count && tt_kind_is_rooted(key->kind); i++)
+        smallest = TT_MIN(smallest, machines->groups[i]->size);
+    return (uint32_t)(machines->groups[0]->size - smallest);
+}
+
 tutti_status tt_profile_read(tt_plan_key key, tt_profile *profile)
 {
     tt_profile found = {0};
@@ -182,6 +192,7 @@ tutti_status tt_profile_read(tt_plan_key key, tt_profile *profile)
         tutti_status status = read_machines(&s);
         free(s.seen_by);
         TT_TRY(status);
+        found.shape.remote_width += extra_width_of_other_roots(&key);
     } else {
         tt_load load;
         TT_TRY(read_rank(&s, 0, &load));

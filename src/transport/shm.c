@@ -9,7 +9,6 @@
 /* What one message to every peer should add up to, for a rank's slots to stay in its cache. */
 #define MESSAGES_TOGETHER ((size_t)256 << 10)
 /* Between machines, every message costs system calls, and a plan has only a few in flight. */
-#define MAX_NETWORK_MESSAGE ((size_t)256 << 10)
 #define NETWORK_MESSAGES_TOGETHER ((size_t)2 << 20)
 /* Between slots, so that a reduction's sources do not all fall into the same cache sets. */
 #define SLOT_GAP ((size_t)5 * TT_CACHE_LINE)
@@ -43,7 +42,7 @@ static size_t one_machine_message(int ranks)
 
 static size_t network_message(int local_ranks)
 {
-    return message_bytes_within(MAX_NETWORK_MESSAGE, NETWORK_MESSAGES_TOGETHER, local_ranks);
+    return message_bytes_within(TT_MAX_NETWORK_MESSAGE, NETWORK_MESSAGES_TOGETHER, local_ranks);
 }
 
 size_t tt_transport_message_bytes(int machines, int fullest)

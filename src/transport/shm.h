@@ -5,6 +5,9 @@
 #include "transport/frame.h"
 #include "transport/lane.h"
 
+/* Host plans stay below it on full machines, since their messages must fit the lanes here too. */
+#define TT_MAX_NETWORK_MESSAGE ((size_t)256 << 10)
+
 typedef struct {
     tt_sender *senders[TT_LANE_KINDS];     /* by rank; there is only one multicast sender */
     tt_receiver *receivers[TT_LANE_KINDS]; /* by rank */

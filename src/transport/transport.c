@@ -7,7 +7,7 @@ tutti_status tt_transport_open(tt_transport *transport, const tt_team *team,
         TT_TRY(tt_shm_lanes_open(&transport->shm, team));
     if (team->topology.machines == 1)
         return TUTTI_OK;
-    return tt_remote_open(team, settings, near, transport->shm.message_bytes, &transport->remote);
+    return tt_remote_open(team, settings, near, TT_MAX_NETWORK_MESSAGE, &transport->remote);
 }
 
 void tt_transport_flush(tt_transport *transport)

@@ -73,12 +73,14 @@ static void report(tt_gpu *gpu, const tt_gpu_stall *found, bool refused)
         gpu->watcher.since = tt_now();
         set_stalled(gpu, true);
     }
+    int peer = (int)found->peer;
+    bool names_peer = refused || peer < 0 || tt_proxy_may_await(gpu->proxy, peer);
     tt_stall stall = {.call = found->call,
                       .since = gpu->watcher.since,
                       .seen_tag = found->seen_tag,
                       .due_tag = found->due_tag,
                       .due_bytes = found->due_bytes,
-                      .peer = (int32_t)found->peer,
+                      .peer = names_peer ? peer : -1,
                       .refused = refused,
                       .sending = tt_proxy_is_sending(gpu->proxy)};
     tt_team_report_stall(gpu->team, TT_STALL_GPU, &stall);

@@ -23,11 +23,24 @@ static bool read_request(const tt_proxy_fifo *fifo, uint64_t *tag, uint32_t *siz
     return true;
 }
 
-bool tt_proxy_fifo_has_work(const tt_proxy_fifo *fifo)
+static bool has_request(const tt_proxy_fifo *fifo)
 {
     uint64_t tag;
     uint32_t size;
-    return fifo->open || read_request(fifo, &tag, &size);
+    return read_request(fifo, &tag, &size);
+}
+
+bool tt_proxy_fifo_has_work(const tt_proxy_fifo *fifo)
+{
+    return fifo->open || has_request(fifo);
+}
+
+bool tt_proxy_fifo_awaits_peer(const tt_proxy_fifo *fifo)
+{
+    for (uint32_t open = fifo->open; open; open &= open - 1)
+        if (fifo->messages[__builtin_ctz(open)].state != TT_PROXY_LENT)
+            return true;
+    return has_request(fifo);
 }
 
 /* Without a slot, it refuses. Release: pairs with ask_proxy, for the slot and for the lane. */

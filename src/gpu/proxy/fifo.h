@@ -83,6 +83,9 @@ struct tt_proxy_fifo {
 /* Whether the kernel has a request, or a message under way. It does not touch the lane. */
 bool tt_proxy_fifo_has_work(const tt_proxy_fifo *fifo);
 
+/* Whether that work needs the peer, and not just the kernel. */
+bool tt_proxy_fifo_awaits_peer(const tt_proxy_fifo *fifo);
+
 /* Opens up to `*allowed` messages, and counts that down. True if anything moved. */
 bool tt_proxy_fifo_progress(tt_proxy_fifo *fifo, uint64_t *allowed);
 

@@ -42,7 +42,10 @@ struct tt_proxy {
     _Atomic int pauses;
     _Atomic uint64_t expected;
 
-    _Atomic bool is_sending; /* relaxed: a lone flag */
+    /* What the thread last saw of a wait. Relaxed: the watcher polls, and acts on what persists. */
+    _Atomic bool is_sending;
+    _Atomic uint64_t surveys;
+    _Atomic uint64_t awaited_in[]; /* per rank: the last survey that found it awaited */
 };
 
 static bool is_paused(const tt_proxy *proxy)
@@ -75,6 +78,16 @@ static void set_sending(tt_proxy *proxy, bool is_sending)
     atomic_store_explicit(&proxy->is_sending, is_sending, memory_order_relaxed);
 }
 
+static void survey(tt_proxy *proxy)
+{
+    uint64_t number = atomic_load_explicit(&proxy->surveys, memory_order_relaxed) + 1;
+    for (const tt_proxy_fifo *fifo = proxy->fifos; fifo; fifo = fifo->next)
+        if (fifo->lane && tt_proxy_fifo_awaits_peer(fifo))
+            atomic_store_explicit(&proxy->awaited_in[fifo->route.peer], number,
+                                  memory_order_relaxed);
+    atomic_store_explicit(&proxy->surveys, number, memory_order_relaxed);
+}
+
 /* The thread holds the lanes only while it has work, so a host call never waits for them long. */
 static void set_entered(tt_proxy *proxy, bool enters)
 {
@@ -103,7 +116,10 @@ static bool progress(tt_proxy *proxy)
 
 static void attend_to_wait(tt_proxy *proxy, int64_t waited)
 {
-    if (!proxy->has_entered || waited < RETURN_CREDITS_AFTER)
+    if (waited < RETURN_CREDITS_AFTER)
+        return;
+    survey(proxy);
+    if (!proxy->has_entered)
         return;
     for (tt_proxy_fifo *fifo = proxy->fifos; fifo; fifo = fifo->next)
         if (fifo->lane)
@@ -145,6 +161,10 @@ static void serve(tt_proxy *proxy)
         else
             break;
     }
+    /* Takes back the slots of a kernel that has just ended, since a delegate may need them. */
+    for (tt_proxy_fifo *fifo = proxy->fifos; fifo; fifo = fifo->next)
+        if (fifo->open && !tt_team_failed(proxy->common.team))
+            tt_proxy_fifo_progress(fifo, &(uint64_t){0});
     set_entered(proxy, false);
 }
 
@@ -186,11 +206,12 @@ static void *run(void *context)
 tutti_status tt_proxy_create(const tt_team *team, const tt_transport *transport,
                              const uint64_t *ended, tt_proxy **proxy)
 {
-    *proxy = malloc(sizeof **proxy);
+    *proxy = calloc(1, sizeof **proxy + (size_t)team->size * sizeof *(*proxy)->awaited_in);
     if (!*proxy)
         return TT_FAIL_SYSTEM("cannot allocate a proxy");
     **proxy = (tt_proxy){.common = {.team = team, .transport = transport},
                          .ended = ended,
+                         .surveys = 1,
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .changed = PTHREAD_COND_INITIALIZER};
     return TUTTI_OK;
@@ -338,6 +359,18 @@ bool tt_proxy_advance_transfer(void *proxy, const tt_call *call, uint64_t count,
         continue;
     *begun = count - left;
     return left == 0 && !fifo->open;
+}
+
+bool tt_proxy_may_await(const tt_proxy *proxy, int peer)
+{
+    const tt_team *team = proxy->common.team;
+    if (tt_team_failed(team))
+        return true;
+    if (is_paused(proxy))
+        return false;
+    uint64_t surveys = atomic_load_explicit(&proxy->surveys, memory_order_relaxed);
+    return tt_team_is_local(team, peer) ||
+           atomic_load_explicit(&proxy->awaited_in[peer], memory_order_relaxed) >= surveys;
 }
 
 bool tt_proxy_is_sending(const tt_proxy *proxy)

@@ -51,6 +51,10 @@ void tt_proxy_explain_host_slots(tt_proxy *proxy, const char *gpudirect_obstacle
 /* As tt_host_delegate's `advance`, while the proxy is paused. */
 bool tt_proxy_advance_transfer(void *proxy, const tt_call *call, uint64_t count, uint64_t *begun);
 
+/* Any thread. False if a kernel that waits for this peer is held up on this side: by a pause, or by
+ * a channel that comes earlier in the lane. */
+bool tt_proxy_may_await(const tt_proxy *proxy, int peer);
+
 /* Any thread. As `sending` in tt_stall. */
 bool tt_proxy_is_sending(const tt_proxy *proxy);
 

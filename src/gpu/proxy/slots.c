@@ -37,7 +37,11 @@ tt_proxy_slot *tt_proxy_slots_take(tt_proxy_slots *slots, size_t bytes, bool pre
         kind = TT_PROXY_GPU_SLOT;
     else if (bytes > TT_PROXY_SHORT_BYTES)
         kind = TT_PROXY_LONG_SLOT;
-    tt_proxy_slot **spare = &slots->spare[slots->spare[kind] ? kind : TT_PROXY_LONG_SLOT];
+    /* The larger pool was sized for the widest step, which must not hold the other's slots too. */
+    bool falls_back =
+        kind == TT_PROXY_GPU_SLOT || slots->counts[TT_PROXY_LONG_SLOT] > slots->counts[kind];
+    tt_proxy_slot **spare =
+        &slots->spare[!slots->spare[kind] && falls_back ? TT_PROXY_LONG_SLOT : kind];
     tt_proxy_slot *slot = *spare;
     if (slot)
         *spare = slot->next_spare;

@@ -3,9 +3,10 @@
 #define TT_GPU_PROXY_SLOTS_H
 
 #include "transport/network.h"
+#include "transport/shm.h"
 
 #define TT_PROXY_SHORT_BYTES ((size_t)TT_GPUDIRECT_ABOVE_BYTES)
-#define TT_PROXY_LONG_BYTES ((size_t)256 << 10) /* no lane has longer messages */
+#define TT_PROXY_LONG_BYTES TT_MAX_NETWORK_MESSAGE
 
 /* The long slots that may hold messages which no kernel has asked for yet. */
 #define TT_PROXY_EARLY_SLOTS TT_REMOTE_WINDOW
