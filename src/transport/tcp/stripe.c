@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "net/interface.h"
 #include "transport/tcp/budget.h"
 #include "transport/tcp/socket_thread.h"
 #include "transport/tcp/state.h"
@@ -45,9 +46,13 @@ struct tt_stripe {
     tt_socket_thread thread;
 };
 
+/* Ranks that meet over loopback share their cores, whatever machines they claim to be on. */
 static int cores_per_rank(const tt_team *team)
 {
-    return team->local_cores / (team->loopback_only ? team->size : team->local_size);
+    tt_interfaces interfaces;
+    bool shares_cores = tt_interfaces_allowed(team->loopback_only, &interfaces) == TUTTI_OK &&
+                        interfaces.loopback_only;
+    return team->local_cores / (shares_cores ? team->size : team->local_size);
 }
 
 int tt_stripes_choose(const tt_team *team, const tt_settings *settings)
