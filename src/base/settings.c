@@ -36,8 +36,8 @@ typedef struct {
 #define FIELD(name) offsetof(tt_settings, name)
 
 static const char *const algorithms[] = {
-    "auto",     "one-shot", "two-shot",      "halving-doubling", "ring", "double-tree",
-    "binomial", "bruck",    "node-two-shot", "node-tree",        NULL};
+    "auto",     "one-shot", "two-shot",      "halving-doubling", "ring",      "double-tree",
+    "binomial", "bruck",    "node-one-shot", "node-two-shot",    "node-tree", NULL};
 
 static const char *const isas[] = {"auto", "portable", "avx2", "avx512", "zen5", "neon", NULL};
 

@@ -29,7 +29,8 @@ typedef struct tt_builder {
 
 extern const tt_algorithm_info tt_algorithm_one_shot, tt_algorithm_two_shot,
     tt_algorithm_halving_doubling, tt_algorithm_ring, tt_algorithm_double_tree,
-    tt_algorithm_binomial, tt_algorithm_bruck, tt_algorithm_node_two_shot, tt_algorithm_node_tree;
+    tt_algorithm_binomial, tt_algorithm_bruck, tt_algorithm_node_one_shot,
+    tt_algorithm_node_two_shot, tt_algorithm_node_tree;
 
 /* With NULL arrays, the builder only counts. */
 tt_builder tt_builder_start(const tt_plan_key *key, const tt_placement *placement, tt_step *steps,

@@ -14,6 +14,7 @@ const tt_algorithm_info *const tt_algorithms[TT_ALGO_COUNT] = {
     [TT_ALGO_DOUBLE_TREE] = &tt_algorithm_double_tree,
     [TT_ALGO_BINOMIAL] = &tt_algorithm_binomial,
     [TT_ALGO_BRUCK] = &tt_algorithm_bruck,
+    [TT_ALGO_NODE_ONE_SHOT] = &tt_algorithm_node_one_shot,
     [TT_ALGO_NODE_TWO_SHOT] = &tt_algorithm_node_two_shot,
     [TT_ALGO_NODE_TREE] = &tt_algorithm_node_tree,
 };

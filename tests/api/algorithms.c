@@ -21,6 +21,7 @@ static const choice choices[] = {
     {"halving-doubling", ALWAYS | KIND(ALLREDUCE), true},
     {"binomial", ALWAYS | VECTORS | KIND(GATHER) | KIND(SCATTER), true},
     {"bruck", ALWAYS | KIND(ALLGATHER) | KIND(ALLTOALL), true},
+    {"node-one-shot", ALWAYS | KIND(ALLREDUCE), true},
     {"node-two-shot", ALWAYS | VECTORS | PARTS, true},
     {"node-tree", ALWAYS | VECTORS | KIND(REDUCE_SCATTER) | KIND(ALLGATHER), true},
     {"ring", ALWAYS | VECTORS | PARTS},

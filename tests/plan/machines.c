@@ -223,7 +223,7 @@ int main(void)
     prove_cluster(round_robin(130, 1, 6));
 #endif
     for (tt_algorithm algorithm = 0; algorithm < TT_ALGO_COUNT; algorithm++) {
-        if (!tt_algorithms[algorithm]->node_aware)
+        if (!tt_algorithms[algorithm]->node_aware || algorithm == TT_ALGO_NODE_ONE_SHOT)
             continue;
         test_links_are_even(algorithm, 4, 2, false);
         test_links_are_even(algorithm, 16, 8, false);

@@ -116,11 +116,13 @@ static tutti_status plan_for(tt_gpu *gpu, const tt_gpu_task *task, tt_gpu_fifo_c
 
 /* A waiting step keeps a slot of the proxy's for each message between machines. So a plan with many
  * of those in a step gets fewer channels, and at last short slots. */
-static tt_gpu_fifo_shape fit_to_proxy(tt_gpu_fifo_shape shape, const tt_plan *plan)
+static tt_gpu_fifo_shape fit_to_proxy(const tt_gpu *gpu, tt_gpu_fifo_shape shape,
+                                      const tt_plan *plan)
 {
     if (!crosses_machines(plan))
         return shape;
-    shape.channels = tt_link_channels(shape.channels, TT_GPU_HELD_SLOTS, plan->remote_width);
+    uint32_t slots = tt_gpu_slots_in_use(tt_remote_costs(gpu->transport->remote));
+    shape.channels = tt_link_channels(shape.channels, slots, plan->remote_width);
     if (plan->remote_width > TT_GPU_HELD_SLOTS)
         shape.message_bytes = TT_MIN(shape.message_bytes, (uint32_t)TT_PROXY_SHORT_BYTES);
     return shape;
@@ -177,10 +179,10 @@ static tutti_status plan_for_gpus(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_choice 
     const tt_plan *plan;
     /* Where hops are slow, only the long FIFOs' costs show that. */
     TT_TRY(plan_for(gpu, task, fifo_class + (shape.may_park || spans), &plan));
-    shape = fit_to_proxy(shape, plan);
+    shape = fit_to_proxy(gpu, shape, plan);
     if (!is_short(plan, task->call, &shape)) {
         TT_TRY(plan_for(gpu, task, ++fifo_class, &plan));
-        shape = fit_to_proxy(tt_gpu_fifo_shape_of(gpu, fifo_class, call->root), plan);
+        shape = fit_to_proxy(gpu, tt_gpu_fifo_shape_of(gpu, fifo_class, call->root), plan);
     }
     *choice = (tt_gpu_choice){plan, fifo_class, replies_in_place(gpu, plan, fifo_class, task->call),
                               false, shape};

@@ -13,6 +13,14 @@
 #define PROXY_HOP_NS 8000 /* the requests, answers and data that cross PCIe at both ends */
 #define NVLINK_PS_BYTE 3  /* typical of an H100, and not measured */
 
+/* A core copies what goes over sockets, and does so a quarter faster from and to its cache. */
+#define SOCKET_SLOTS 32
+
+uint32_t tt_gpu_slots_in_use(tt_network_costs network)
+{
+    return network.rdma ? TT_GPU_HELD_SLOTS : SOCKET_SLOTS;
+}
+
 /* The channels count as one link. */
 tt_link_costs tt_gpu_costs_of(const tt_gpu_fifo_shape *shape)
 {
@@ -44,5 +52,5 @@ tt_link_costs tt_gpu_costs(tt_topology topology, int fullest, tt_network_costs n
                            .network = network,
                            .proxy_ns = PROXY_HOP_NS,
                            .channels = shape.channels,
-                           .proxy_slots = TT_GPU_HELD_SLOTS};
+                           .proxy_slots = tt_gpu_slots_in_use(network)};
 }

@@ -8,4 +8,7 @@
 /* For ranks of one machine. gpu/gpu.h has tt_gpu_costs for several. */
 tt_link_costs tt_gpu_costs_of(const tt_gpu_fifo_shape *shape);
 
+/* As `proxy_slots` in tt_link_costs. */
+uint32_t tt_gpu_slots_in_use(tt_network_costs network);
+
 #endif
