@@ -55,7 +55,7 @@ if(TARGET traced_kernels)
   target_compile_definitions(test_gpu_job PRIVATE HAVE_TRACED_KERNELS)
 endif()
 
-foreach(name collectives faults lifetimes memory occupancy proxy skips statistics streams)
+foreach(name collectives faults lifetimes machines memory occupancy proxy skips statistics streams)
   tutti_test(gpu_${name} SOURCES ${name}.c LIBRARIES test_gpu_job LABELS gpu)
   # The memory budget is read off the whole GPU.
   set_tests_properties(gpu_${name} PROPERTIES RUN_SERIAL ON)
@@ -64,13 +64,24 @@ foreach(name collectives faults lifetimes memory occupancy proxy skips statistic
     "LD_LIBRARY_PATH=${simulated};TESTS_GPU_SIMULATED=1;TUTTI_IFACE=lo")
 endforeach()
 # These need what only the simulator has.
-foreach(name barriers topologies traffic)
+set(simulated_only barriers topologies traffic)
+if(fabric IN_LIST networks)
+  target_compile_definitions(test_gpu_job PRIVATE HAVE_FABRIC)
+  list(APPEND simulated_only gpudirect)
+endif()
+foreach(name ${simulated_only})
   tutti_test(simulated_${name} SOURCES ${name}.c LIBRARIES test_gpu_job)
   set_tests_properties(simulated_${name} PROPERTIES ENVIRONMENT
     "LD_LIBRARY_PATH=${simulated};TESTS_GPU_SIMULATED=1;TUTTI_IFACE=lo")
 endforeach()
+if(fabric IN_LIST networks)
+  target_compile_definitions(test_simulated_gpudirect PRIVATE
+                             STRICT_PROVIDER="$<TARGET_FILE:strict_provider>")
+  add_dependencies(test_simulated_gpudirect strict_provider)
+endif()
 tutti_test_starts_early(simulated_faults)
 tutti_test_busy(simulated_collectives)
+tutti_test_busy(simulated_machines)
 if(TUTTI_SANITIZE STREQUAL thread)
   # TSan sees no race between processes, and simulated_proxy has the proxy's thread.
   set_property(TEST simulated_collectives APPEND PROPERTY ENVIRONMENT TESTS_GPU_ONLY=threads)

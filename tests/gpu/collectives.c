@@ -162,8 +162,7 @@ static void bulk_calls(gpu_rank *self)
         case_finish(cases[i]);
 }
 
-/* Lone calls, on the low-latency path until a rank is late. The proxy has a copy of its own
- * for the shortest. */
+/* Lone calls, on the low-latency path until a rank is late. */
 static void short_calls(gpu_rank *self)
 {
     const size_t counts[] = {2, 3, 1023, 1024, gpu_scale(40001, 2049)};
@@ -330,6 +329,12 @@ int main(void)
                                 "double-tree", "binomial",         "bruck"};
     for (size_t i = 0; i < COUNT_OF(algorithms); i++)
         gpu_run(&(placement){algorithms[i], 1, 5, .path = "staged", .algorithm = algorithms[i]},
+                what_the_algorithm_serves);
+
+    const char *across[] = {"node-one-shot", "node-two-shot", "node-tree", "halving-doubling"};
+    for (size_t i = 0; i < COUNT_OF(across); i++)
+        gpu_run(&(placement){across[i], 3, 2, .algorithm = across[i], .machines = "aba",
+                             .gpus = gpu_is_simulated() ? "010101" : NULL},
                 what_the_algorithm_serves);
 
     const placement averaging[] = {

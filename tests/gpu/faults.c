@@ -1,6 +1,6 @@
 /* A fault is an error that names its cause; it holds the stream, and leaves the context usable. */
 #include <signal.h>
-#include <sys/mman.h>
+#include <stdlib.h>
 
 #include "gpu/job.h"
 
@@ -335,16 +335,12 @@ static void two_calls(gpu_rank *self)
 
 static void sharing_is_logged_once(void)
 {
-    char text[4096] = "";
-    int log = memfd_create("log", 0);
-    int real = dup(STDERR_FILENO);
-    CHECK(log >= 0 && real >= 0 && dup2(log, STDERR_FILENO) >= 0);
-    gpu_run(&(placement){"a log line", 2, 2, .transport = "shm", .logs = true}, two_calls);
-    CHECK(dup2(real, STDERR_FILENO) >= 0 && pread(log, text, sizeof text - 1, 0) >= 0);
+    char *text = gpu_run_for_log(&(placement){"a log line", 2, 2, .transport = "shm", .logs = true},
+                                 two_calls);
     const char *line = strstr(text, "ranks 0-3 share a GPU");
     bool ran = strstr(text, "a log line");
     CHECK(!ran || (line && !strstr(line + 1, "ranks 0-3")));
-    CHECK(close(log) == 0 && close(real) == 0);
+    free(text);
 }
 
 static void faults_of_pairs(gpu_rank *self)
@@ -376,6 +372,8 @@ int main(void)
         {"2 processes of 2 threads", 2, 2},
         {"proxy: 3 threads", 1, 3, .path = "proxy"},
         {"proxy: 3 processes on 2 machines", 3, 1, .machines = "aba"},
+        {"proxy: 2 machines of 2 GPUs, by libfabric", 4, 1, .machines = "aabb", .fabric = true,
+         .gpus = "0101"},
     };
     GPU_RUN_EACH(waiting, faults_of_kernels);
     gpu_run(&(placement){"revoked zero copy", 1, 2, .path = "staged", .transport = "shm"},
@@ -399,6 +397,10 @@ int main(void)
         {"a killed process, staged", 3, 1, .path = "staged", .memory = REGISTERED,
          .killed_ranks = 2},
         {"proxy: a killed process, over TCP", 3, 1, .transport = "tcp", .killed_ranks = 2},
+        {"proxy: a killed process on 2 machines of 4 GPUs", 8, 1, .machines = "aaaabbbb",
+         .gpus = "01234567", .topology = "nvlink", .killed_ranks = 2},
+        {"proxy: a killed machine of 3, by libfabric", 5, 1, .machines = "abcac", .fabric = true,
+         .gpus = "00011", .killed_ranks = 2},
     };
     GPU_RUN_EACH(killed, killed_and_shrunk);
 

@@ -1,6 +1,9 @@
 #include "gpu/job.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <libgen.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -123,6 +126,22 @@ void *gpu_new_stream(void)
 void gpu_barrier(const gpu_rank *self)
 {
     pthread_barrier_wait(self->barrier);
+}
+
+bool gpu_find_proxy_file(const char *name, char path[GPU_THREAD_PATH_BYTES])
+{
+    glob_t names;
+    bool found = false;
+    CHECK(glob("/proc/self/task/*/comm", 0, NULL, &names) == 0);
+    for (size_t i = 0; i < names.gl_pathc && !found; i++) {
+        char thread[32] = "";
+        FILE *file = fopen(names.gl_pathv[i], "r");
+        found = file && fgets(thread, sizeof thread, file) && strcmp(thread, "tutti-proxy\n") == 0;
+        CHECK(!file || fclose(file) == 0);
+        snprintf(path, GPU_THREAD_PATH_BYTES, "%s/%s", dirname(names.gl_pathv[i]), name);
+    }
+    globfree(&names);
+    return found;
 }
 
 /* ---- Memory ---- */
@@ -376,6 +395,10 @@ static void process_main(const rank_context *process)
         CHECK(setenv("TUTTI_TRANSPORT", place->transport, 1) == 0);
     if (place->machines)
         CHECK(setenv("TUTTI_MACHINE", (char[]){place->machines[process->rank], 0}, 1) == 0);
+    /* rxm would clear 85 MiB for each communicator. */
+    if (place->fabric)
+        CHECK(setenv("TUTTI_NETWORK", "fabric", 1) == 0 && setenv("FI_PROVIDER", "tcp", 1) == 0 &&
+              setenv("FI_OFI_RXM_MSG_RX_SIZE", "128", 1) == 0);
     if (place->host_ranks >> process->rank & 1) {
         host_rank_main(process);
         return;
@@ -421,17 +444,19 @@ void gpu_run(const placement *place, gpu_body *body)
         }
     }
     bool proxied = gpu_is_proxied(place);
-    if (proxied && (place->streams == SHARED_STREAM || place->streams == LEGACY_STREAM)) {
-        fprintf(stderr, "left out, as proxied threads need a stream each: %s\n", place->name);
+#ifndef HAVE_FABRIC
+    if (place->fabric) {
+        fprintf(stderr, "left out, as this build has no libfabric: %s\n", place->name);
         return;
     }
+#endif
     fprintf(stderr, "%s\n", place->name);
     set_variable("TUTTI_GPU_PATH", place->path);
     set_variable("TUTTI_ALGO", place->algorithm);
     set_variable("TESTS_GPU_TRAFFIC", place->counts_traffic ? "1" : NULL);
     set_variable("TESTS_GPU_SMS", place->sms);
     set_variable("TESTS_GPU_ALLOCATION_WAITS", place->allocation_waits ? "1" : NULL);
-    set_variable("TUTTI_LOG", place->logs ? NULL : "off");
+    set_variable("TUTTI_LOG", place->logs ? "info" : "off");
     /* Threads whose kernels wait for each other need a hardware queue each. */
     bool needs_queues = place->path || proxied;
     set_variable("CUDA_DEVICE_MAX_CONNECTIONS", place->one_queue ? "1"
@@ -444,6 +469,28 @@ void gpu_run(const placement *place, gpu_body *body)
                             .killed_ranks = place->killed_ranks,
                             .watchdog_seconds = (int)gpu_scale(WATCHDOG_SECONDS, 0)};
     ranks_run_with(&options, process_main);
+}
+
+char *gpu_run_for_log(const placement *place, gpu_body *body)
+{
+    int log = memfd_create("log", 0);
+    CHECK(log >= 0 && fcntl(log, F_SETFL, O_APPEND) == 0);
+    /* In a child, so that a failure's message is not lost. */
+    pid_t child = fork();
+    CHECK(child >= 0);
+    if (child == 0) {
+        CHECK(dup2(log, STDERR_FILENO) >= 0);
+        gpu_run(place, body);
+        _exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child);
+    size_t bytes = (size_t)lseek(log, 0, SEEK_END);
+    char *text = calloc(bytes + 1, 1);
+    CHECK(text && pread(log, text, bytes, 0) == (ssize_t)bytes && close(log) == 0);
+    if (status != 0)
+        FAIL("%s", text);
+    return text;
 }
 
 void gpu_run_each(const placement *places, size_t count, gpu_body *body)

@@ -36,6 +36,7 @@ typedef struct {
     const char *algorithm; /* TUTTI_ALGO */
     const char *transport; /* TUTTI_TRANSPORT; NULL leaves it as the environment has it */
     const char *machines;  /* a letter per process; NULL puts all on one */
+    bool fabric;           /* joins the machines, by its tcp provider */
     const char *gpus;      /* a digit per rank; NULL puts all on the first */
     const char *topology;  /* TESTS_GPU_TOPOLOGY: see simulator/topology.c. Real GPUs ignore it. */
     const char *sms;       /* TESTS_GPU_SMS, likewise */
@@ -44,9 +45,9 @@ typedef struct {
     int max_blocks;     /* of odd ranks */
     double timeout;     /* each is 0 for the default */
     double peer_timeout;
-    bool late_device; /* it is selected after init */
-    bool no_comm;     /* the body makes its own communicator */
-    bool logs;
+    bool late_device;      /* it is selected after init */
+    bool no_comm;          /* the body makes its own communicator */
+    bool logs;             /* at the level of TUTTI_LOG=info */
     bool counts_traffic;   /* see simulator/traffic.h */
     bool allocation_waits; /* for the kernels of the process's other simulated GPUs */
     bool one_queue;        /* all of a process's streams share a hardware queue */
@@ -77,6 +78,9 @@ typedef void gpu_body(gpu_rank *self);
 void gpu_run(const placement *place, gpu_body *body);
 void gpu_run_each(const placement *places, size_t count, gpu_body *body);
 
+/* As gpu_run, but returns what was written to stderr, which the caller frees. */
+char *gpu_run_for_log(const placement *place, gpu_body *body);
+
 #define GPU_RUN_EACH(places, body) gpu_run_each(places, COUNT_OF(places), body)
 
 /* Gives each body a fresh communicator and an empty arena, so that they share one process start. */
@@ -103,6 +107,11 @@ static inline bool gpu_is_host_rank(const gpu_rank *self)
 /* As case_prepare and case_run. A host rank has a host scalar where the others have a GPU's. */
 op_case *gpu_prepare(gpu_rank *self, case_spec spec);
 void gpu_run_case(gpu_rank *self, case_spec spec);
+
+#define GPU_THREAD_PATH_BYTES 64
+
+/* The path of a file in /proc for one of this process's proxy threads. False if there is none. */
+bool gpu_find_proxy_file(const char *name, char path[GPU_THREAD_PATH_BYTES]);
 
 /* A barrier that does not use the library. */
 void gpu_barrier(const gpu_rank *self);

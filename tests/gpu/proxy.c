@@ -1,12 +1,11 @@
-/* What is particular to the proxy: its rings and its pack, host ranks, and what could deadlock it.
+/* What is particular to the proxy: host ranks, host calls on its lanes, and what could deadlock it.
  */
-#include <glob.h>
 #include <stdlib.h>
 
 #include "gpu/job.h"
 
 #define SHORT 1001
-#define LONG (5 * MIB / sizeof(int32_t) + 3) /* too long for the pack */
+#define LONG (5 * MIB / sizeof(int32_t) + 3) /* more than a lane's channels hold */
 #define MOMENT_MICROSECONDS 100000
 
 static void sum(tutti_comm *comm, const int32_t *in, int32_t *out, size_t count, void *stream)
@@ -26,20 +25,10 @@ static void receive_ints(gpu_rank *self, int32_t *ints, size_t count, int peer)
 
 static bool has_proxy_thread(void)
 {
-    glob_t names;
-    bool found = false;
-    CHECK(glob("/proc/self/task/*/comm", 0, NULL, &names) == 0);
-    for (size_t i = 0; i < names.gl_pathc; i++) {
-        char name[32] = "";
-        FILE *file = fopen(names.gl_pathv[i], "r");
-        found |= file && fgets(name, sizeof name, file) && strcmp(name, "tutti-proxy\n") == 0;
-        CHECK(!file || fclose(file) == 0);
-    }
-    globfree(&names);
-    return found;
+    return gpu_find_proxy_file("comm", (char[GPU_THREAD_PATH_BYTES]){0});
 }
 
-/* ---- Rings ---- */
+/* ---- Long calls ---- */
 
 static case_spec long_case(const gpu_rank *self, case_kind kind, int variant)
 {
@@ -58,7 +47,7 @@ static case_spec long_case(const gpu_rank *self, case_kind kind, int variant)
                        .seed = 2 * kind + variant};
 }
 
-static void every_kind_through_rings(gpu_rank *self)
+static void every_long_kind(gpu_rank *self)
 {
     for (int i = 0; i < 2 * CASE_KIND_COUNT; i++)
         gpu_run_case(self, long_case(self, (case_kind)(i / 2), i % 2));
@@ -108,10 +97,9 @@ static void dependent_long_calls(gpu_rank *self)
     gpu_expect_ints(self, tail, SHORT, squared * squared * self->size);
 }
 
-/* More bytes than the pack holds, and more separate buffers than the mailbox does. */
-static void a_group_that_overflows(gpu_rank *self)
+static void a_group_of_thousands(gpu_rank *self)
 {
-    enum { MEDIUM_CALLS = 7, TINY_CALLS = 5000 };
+    enum { MEDIUM_CALLS = 7, TINY_CALLS = 1100 };
     size_t medium = 3 * MIB / sizeof(int32_t);
     int32_t *tiny = gpu_ints(self, 2 * (size_t)TINY_CALLS, 1);
     int32_t *values = gpu_ints(self, MEDIUM_CALLS * medium, 1);
@@ -174,26 +162,17 @@ static void transfers_of_both_kinds(gpu_rank *self)
 
 /* ---- Graphs ---- */
 
-static void issue_pair(op_case *const cases[2])
-{
-    CHECK_OK(case_issue(cases[0]));
-    CHECK_OK(case_issue(cases[1]));
-}
-
-/* A host rank repeats the calls for each launch. Other calls come between, and during the capture.
- */
+/* Other calls come between the launches, and may still be running. */
 static void replays_beside_plain_calls(gpu_rank *self)
 {
     op_case *cases[] = {
         gpu_prepare(self, (case_spec){CASE_ALLREDUCE, TUTTI_F32, .count = SHORT}),
         gpu_prepare(self, long_case(self, CASE_ALLREDUCE, 1)),
     };
-    void *graph = NULL;
-    if (!gpu_is_host_rank(self)) {
-        CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_GLOBAL);
-        issue_pair(cases);
-        graph = gpu_end_capture(self->stream);
-    }
+    CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_GLOBAL);
+    CHECK_OK(case_issue(cases[0]));
+    CHECK_OK(case_issue(cases[1]));
+    void *graph = gpu_end_capture(self->stream);
     CHECK_OK(tutti_barrier(self->comm, TUTTI_HOST));
     for (uint64_t replay = 1; replay <= 3; replay++) {
         case_refill(cases[0], replay);
@@ -204,10 +183,7 @@ static void replays_beside_plain_calls(gpu_rank *self)
         sum(self->comm, &on_host, &on_host, 1, TUTTI_HOST);
         sleep_microseconds(self->rank == 1 ? MOMENT_MICROSECONDS / 4 : 0);
         CHECK_OK(tutti_group_end_async(&request));
-        if (graph)
-            CUDA(cuGraphLaunch, graph, self->stream);
-        else
-            issue_pair(cases);
+        CUDA(cuGraphLaunch, graph, self->stream);
         gpu_run_case(self, (case_spec){CASE_ALLGATHER, .count = replay, .seed = replay});
         case_verify(cases[0]);
         case_verify(cases[1]);
@@ -255,6 +231,59 @@ static void kernels_and_proxy_in_one_group(gpu_rank *self)
         CHECK_OK(tutti_group_end());
         gpu_expect_ints(self, in, LONG, previous);
     }
+}
+
+/* The two communicators' GPU calls share a kernel, and the second's host call follows that. */
+static void mixed_groups_of_two_communicators(gpu_rank *self)
+{
+    tutti_comm *other;
+    CHECK_OK(tutti_split(self->comm, 0, 0, &other, NULL));
+    int32_t *values = gpu_ints(self, SHORT, 1);
+    int32_t *passed = gpu_ints(self, SHORT, self->rank);
+    int32_t on_host[] = {1, self->rank};
+    CHECK_OK(tutti_group_begin());
+    if (self->rank == 0)
+        send_ints(self, passed, SHORT, 1);
+    else
+        receive_ints(self, passed, SHORT, 0);
+    CHECK_OK(self->rank == 0 ? tutti_recv(self->comm, &on_host[1], 1, TUTTI_I32, 1, TUTTI_HOST)
+                             : tutti_send(self->comm, &on_host[1], 1, TUTTI_I32, 0, TUTTI_HOST));
+    sum(other, values, values, SHORT, self->stream);
+    sum(other, on_host, on_host, 1, TUTTI_HOST);
+    CHECK_OK(tutti_group_end());
+    CHECK(on_host[0] == 2 && on_host[1] == 1);
+    gpu_expect_ints(self, values, SHORT, 2);
+    gpu_expect_ints(self, passed, SHORT, 0);
+    CHECK_OK(tutti_destroy(other));
+}
+
+/* Rank 0's graph must wait for its host receive from rank 2. Rank 1 has sent and left by then. */
+static void a_sender_may_leave_before_a_replay(gpu_rank *self)
+{
+    int32_t *values = gpu_ints(self, SHORT, self->rank);
+    int32_t on_host = self->rank;
+    if (self->rank == 2) {
+        gpu_barrier(self);
+        sleep_microseconds(15 * MOMENT_MICROSECONDS);
+        CHECK_OK(tutti_send(self->comm, &on_host, 1, TUTTI_I32, 0, TUTTI_HOST));
+        return;
+    }
+    CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_GLOBAL);
+    if (self->rank == 1)
+        send_ints(self, values, SHORT, 0);
+    else
+        receive_ints(self, values, SHORT, 1);
+    void *graph = gpu_end_capture(self->stream);
+    tutti_request *request = NULL;
+    if (self->rank == 0) {
+        CHECK_OK(tutti_group_begin());
+        CHECK_OK(tutti_recv(self->comm, &on_host, 1, TUTTI_I32, 2, TUTTI_HOST));
+        CHECK_OK(tutti_group_end_async(&request));
+    }
+    gpu_barrier(self);
+    CUDA(cuGraphLaunch, graph, self->stream);
+    CHECK_OK(request ? tutti_wait(request) : TUTTI_OK);
+    gpu_expect_ints(self, values, SHORT, 1);
 }
 
 /* ---- Host ranks ---- */
@@ -346,49 +375,42 @@ static void destroyed_with_calls_to_come(gpu_rank *self)
     gpu_expect_ints(self, gpu_ints(self, SHORT, 5), SHORT, 5);
 }
 
-/* Rank 1 makes only the first call. Its result lands, though the group fails in mid-ring. */
-static void a_group_fails_as_one(gpu_rank *self)
+/* Rank 1 aborts the second communicator, and is late on the first, whose call still succeeds. */
+static void a_fault_spares_the_other_communicator(gpu_rank *self)
 {
     tutti_comm *other;
     CHECK_OK(tutti_split(self->comm, 0, 0, &other, NULL));
-    int32_t *done = gpu_ints(self, SHORT, 1);
-    int32_t *undone = gpu_ints(self, 2 * LONG, 1);
-    CHECK_OK(tutti_group_begin());
-    sum(self->comm, done, done, SHORT, self->stream);
+    int32_t *values = gpu_ints(self, 2 * LONG, 1);
     if (self->rank == 0) {
-        sum(self->comm, undone, undone, LONG, self->stream);
-        sum(other, undone + LONG, undone + LONG, LONG, self->stream);
+        CHECK_OK(tutti_group_begin());
+        sum(self->comm, values, values, LONG, self->stream);
+        sum(other, values + LONG, values + LONG, LONG, self->stream);
+        CHECK_OK(tutti_group_end());
     }
-    CHECK_OK(tutti_group_end());
-    if (self->rank == 1) {
-        CHECK_OK(tutti_sync(self->comm));
-        sleep_microseconds(MOMENT_MICROSECONDS);
-        CHECK_OK(tutti_abort(other));
-    } else {
-        CHECK_STATUS(tutti_sync(self->comm), TUTTI_ERR_ABORTED);
-        CHECK_CONTAINS(tutti_last_error(), "another communicator");
-        CHECK_STATUS(tutti_destroy(other), TUTTI_ERR_ABORTED);
-        other = NULL;
-        expect_held(self);
-        CHECK_OK(tutti_abort(self->comm));
-    }
-    gpu_expect_ints(self, done, SHORT, self->size);
     gpu_barrier(self);
+    if (self->rank == 0) {
+        CHECK_STATUS(tutti_sync(other), TUTTI_ERR_ABORTED);
+        expect_held(self);
+    }
+    CHECK_OK(tutti_abort(other));
+    gpu_barrier(self);
+    if (self->rank == 1)
+        sum(self->comm, values, values, LONG, self->stream);
+    gpu_expect_ints(self, values, LONG, self->size);
     CHECK_OK(tutti_destroy(other));
 }
 
 static void groups(gpu_rank *self)
 {
-    gpu_body *const bodies[] = {dependent_long_calls,       a_group_that_overflows,
-                                peers_choose_the_order,     transfers_of_both_kinds,
-                                replays_beside_plain_calls, the_driver_is_locked};
+    gpu_body *const bodies[] = {dependent_long_calls, a_group_of_thousands, peers_choose_the_order,
+                                transfers_of_both_kinds, the_driver_is_locked};
     GPU_RUN_FRESH_COMMS(self, bodies);
 }
 
 static void beside_a_host_rank(gpu_rank *self)
 {
     gpu_body *const bodies[] = {gpu_ranks_keep_their_kernels, kernels_and_proxy_in_one_group,
-                                every_kind_through_rings};
+                                every_long_kind};
     GPU_RUN_FRESH_COMMS(self, bodies);
     groups(self);
 }
@@ -401,7 +423,8 @@ static void changing_sides(gpu_rank *self)
 
 static void faults(gpu_rank *self)
 {
-    gpu_body *const bodies[] = {destroyed_with_calls_to_come, a_group_fails_as_one};
+    gpu_body *const bodies[] = {destroyed_with_calls_to_come,
+                                a_fault_spares_the_other_communicator};
     GPU_RUN_FRESH_COMMS(self, bodies);
 }
 
@@ -412,8 +435,13 @@ int main(void)
     gpu_run(&(placement){"proxy: groups over TCP, with one hardware queue", 3, 1,
                          .transport = "tcp", .one_queue = true},
             groups);
-    gpu_run(&(placement){"proxy: rings over TCP", 2, 1, .transport = "tcp", .host_ranks = 1},
-            every_kind_through_rings);
+    gpu_run(&(placement){"proxy: replays", 3, 1, .machines = "aab"}, replays_beside_plain_calls);
+    gpu_run(&(placement){"proxy: a sender leaves", 3, 1, .transport = "tcp"},
+            a_sender_may_leave_before_a_replay);
+    gpu_run(&(placement){"proxy: two communicators", 2, 1, .transport = "tcp"},
+            mixed_groups_of_two_communicators);
+    gpu_run(&(placement){"proxy: a host rank over TCP", 2, 1, .transport = "tcp", .host_ranks = 1},
+            every_long_kind);
     const char *algorithms[] = {"halving-doubling", "ring", "double-tree", "binomial", "bruck"};
     for (size_t i = 0; i < COUNT_OF(algorithms); i++)
         gpu_run(&(placement){algorithms[i], 4, 1, .algorithm = algorithms[i], .host_ranks = 11},

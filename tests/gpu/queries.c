@@ -1,6 +1,9 @@
 /* What the real NVML, sysfs and driver say of a real GPU. One GPU is enough for that, though the
  * library asks the first two only about a pair. */
 #include <dlfcn.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <sys/vfs.h>
 
 #include "base/pci.h"
 #include "gpu/device/driver.h"
@@ -34,6 +37,26 @@ static void green_streams_have_fewer_sms(void *primary)
     CHECK(tt_cuda.cuStreamGetCtx(stream, &context) == 0 && context != primary);
 }
 
+/* What a NIC's driver would be given for GPUDirect RDMA. */
+static void memory_exports_as_a_dmabuf(const tt_cuda_device *device)
+{
+    printf("GPUDirect RDMA: %d; dmabuf: %d; needs a flush: %d\n", device->has_gpudirect,
+           device->has_dmabuf, device->needs_flush);
+    if (!device->has_dmabuf) {
+        printf("left out, as this GPU or its driver has no dmabuf: the export\n");
+        return;
+    }
+    size_t bytes = (size_t)32 << 20;
+    void *memory;
+    int descriptor;
+    struct statfs system;
+    CHECK_OK(tt_cuda_alloc(bytes, &memory));
+    CHECK_OK(tt_cuda_export_dmabuf(memory, bytes, &descriptor));
+    CHECK(lseek(descriptor, 0, SEEK_END) == (off_t)bytes && fstatfs(descriptor, &system) == 0);
+    CHECK(system.f_type == (getenv("TESTS_GPU_SIMULATED") ? TMPFS_MAGIC : DMA_BUF_MAGIC));
+    CHECK(close(descriptor) == 0);
+}
+
 int main(void)
 {
     if (tt_cuda_load() != TUTTI_OK)
@@ -51,6 +74,7 @@ int main(void)
     printf("GPU %s: NVLink to a hidden peer is %s; sysfs has it at %s\n", device.pci,
            answers[tt_nvlink_between(device.pci, "ffff:ff:1f.0")],
            tt_pci_find(device.pci, folder) ? folder : "no place");
+    memory_exports_as_a_dmabuf(&device);
     green_streams_have_fewer_sms(primary);
     return 0;
 }

@@ -387,6 +387,7 @@ int main(void)
         {"2 processes of 2 threads", 2, 2},
         {"2 processes of 2 threads on 2 GPUs", 2, 2, .gpus = "0101"},
         {"proxy: 3 processes over TCP", 3, 1, .transport = "tcp"},
+        {"proxy: 2 machines of 2 GPUs", 2, 2, .machines = "ab", .gpus = "0101"},
         {"proxy: 2 processes with one hardware queue", 2, 1, .path = "proxy", .one_queue = true},
     };
     GPU_RUN_EACH(eager, eager_calls);
@@ -403,6 +404,7 @@ int main(void)
         {"graphs, 2 processes", 2, 1},
         {"graphs, 2 processes of 2 threads", 2, 2},
         {"proxy: graphs over TCP", 2, 1, .transport = "tcp"},
+        {"proxy: graphs on 2 machines of 2 GPUs", 2, 2, .machines = "ab", .gpus = "0101"},
     };
     GPU_RUN_EACH(captured, graphs);
     gpu_run(&(placement){"graphs, one rank", 1, 1}, replays_with_new_data);
@@ -412,6 +414,7 @@ int main(void)
         {"one thread for 3 ranks, staged", 1, 1, .path = "staged", .no_comm = true},
         {"proxy: one thread for 3 ranks", 1, 1, .path = "proxy", .no_comm = true,
          .one_queue = true},
+        {"proxy: one thread for 3 ranks over TCP", 1, 1, .transport = "tcp", .no_comm = true},
     };
     GPU_RUN_EACH(driven, one_thread_drives_all);
     gpu_run(&(placement){"one thread for 3 GPUs", 1, 1, .gpus = "2", .no_comm = true,

@@ -2,9 +2,12 @@
  * keeps a multiprocessor to itself. Any other block is brief, and only needs one to be free. Each
  * process has all of them, as if the GPU were time-sliced. */
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "gpu/simulator/block.h"
+
+#define PROTECTION_KEYS 16
 
 typedef struct {
     const sim_launch *launch;
@@ -26,11 +29,28 @@ static void await_multiprocessor(sim_context *context, bool keeps)
     }
 }
 
+static bool has_protection_keys;
+
+static void probe_protection_keys(void)
+{
+    has_protection_keys = pkey_free(pkey_alloc(0, PKEY_DISABLE_ACCESS)) == 0;
+}
+
+/* The strict libfabric provider closes GPU memory to all threads but those that run kernels. */
+static void run_block(const sim_launch *launch, unsigned index)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, probe_protection_keys);
+    for (int key = 1; has_protection_keys && key < PROTECTION_KEYS; key++)
+        pkey_set(key, 0);
+    sim_run_block(launch, index);
+}
+
 static void *run_waiting_block(void *argument)
 {
     const waiting_block *block = argument;
     sim_context *context = block->launch->context;
-    sim_run_block(block->launch, block->index);
+    run_block(block->launch, block->index);
     atomic_fetch_sub_explicit(&context->kept_sms, 1, memory_order_relaxed);
     return NULL;
 }
@@ -59,7 +79,7 @@ static void run_one_by_one(const sim_launch *launch)
 {
     for (unsigned i = launch->blocks; i-- > 0;) {
         await_multiprocessor(launch->context, false);
-        sim_run_block(launch, i);
+        run_block(launch, i);
     }
 }
 

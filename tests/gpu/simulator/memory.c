@@ -255,6 +255,16 @@ int cuMemHostRegister_v2(void *memory, size_t bytes, unsigned flags)
     return 0;
 }
 
+size_t sim_pinned_bytes(void)
+{
+    size_t bytes = 0;
+    pthread_mutex_lock(&sim_lock);
+    for (const block *each = blocks; each; each = each->next)
+        bytes += each->kind == PINNED ? each->bytes : 0;
+    pthread_mutex_unlock(&sim_lock);
+    return bytes;
+}
+
 int cuMemHostUnregister(void *memory)
 {
     return release(memory, PINNED);

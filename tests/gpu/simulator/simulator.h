@@ -52,6 +52,9 @@ sim_context *sim_current(void);
 /* Of each GPU: TESTS_GPU_SMS, or 8. */
 int sim_sms(void);
 
+/* The host memory that this process has registered. Tests find it with dlsym. */
+size_t sim_pinned_bytes(void);
+
 bool sim_has_gpu(int gpu);
 bool sim_can_map(int gpu, int other);
 bool sim_loses_writes(int gpu, int owner);
