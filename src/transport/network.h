@@ -27,7 +27,7 @@ typedef struct tt_send_request {
 
     bool is_zcopy;   /* the user's buffer; other data is in memory that lasts until `close` */
     bool whole;      /* its call has a single round */
-    bool is_proxied; /* its thread only moves messages, and has several under way */
+    uint8_t earlier; /* messages that the proxy has under way before it, in one step of its lane */
     bool finished;   /* see tt_remote_finish */
 } tt_send_request;
 

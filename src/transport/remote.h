@@ -82,9 +82,9 @@ int tt_remote_unsent(tt_remote *remote, tt_lane_kind kind, int peer);
 /* Gives the next message its number, if the lane has room. Such messages are sent in any order. */
 bool tt_remote_claim(tt_remote_lane *lane, uint32_t *number);
 
-/* The data must not change until it is sent. `whole` is as in tt_send_request. */
-void tt_remote_send(tt_remote_lane *lane, uint32_t number, const tt_message_in *message,
-                    bool whole);
+/* The data must not change until it is sent. The last two are as in tt_send_request. */
+void tt_remote_send(tt_remote_lane *lane, uint32_t number, const tt_message_in *message, bool whole,
+                    uint8_t earlier);
 bool tt_remote_is_sent(tt_remote_lane *lane, uint32_t number);
 
 typedef struct tt_posted_receive {

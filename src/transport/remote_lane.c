@@ -131,12 +131,13 @@ bool tt_remote_claim(tt_remote_lane *lane, uint32_t *number)
     return true;
 }
 
-void tt_remote_send(tt_remote_lane *lane, uint32_t number, const tt_message_in *message, bool whole)
+void tt_remote_send(tt_remote_lane *lane, uint32_t number, const tt_message_in *message, bool whole,
+                    uint8_t earlier)
 {
     tt_send_request *request = &lane->sends[number % TT_REMOTE_WINDOW].request;
     request->frame.bytes = message->bytes;
     request->data = message->data;
-    request->is_proxied = true;
+    request->earlier = earlier;
     request->whole = whole;
     send_message(lane, request, message->tag, message->fusion_key);
 }

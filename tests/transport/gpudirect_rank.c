@@ -128,7 +128,7 @@ static void send_next(run *r)
     fill(from_gpu ? r->scratch[0] : proxy->host + at, proxy->rank, r->sent);
     CHECK(!from_gpu || pwrite(proxy->file, r->scratch[0], bytes, (off_t)at) == bytes);
     tt_message_in message = {(from_gpu ? proxy->gpu : proxy->host) + at, TAG, .bytes = bytes};
-    tt_remote_send(r->lane, r->numbers[r->sent++ % SLOTS], &message, false);
+    tt_remote_send(r->lane, r->numbers[r->sent++ % SLOTS], &message, false, 0);
 }
 
 static void *place(tt_posted_receive *posted, bool by_rdma)
@@ -208,5 +208,5 @@ void proxy_send(const proxy_rank *proxy, int peer, const void *data, size_t byte
     tt_remote_lane *lane = tt_remote_lane_to(proxy->remote, TT_LANE_TRANSFER, peer);
     uint32_t number;
     CHECK(tt_remote_claim(lane, &number));
-    tt_remote_send(lane, number, &(tt_message_in){data, TAG, .bytes = (uint32_t)bytes}, false);
+    tt_remote_send(lane, number, &(tt_message_in){data, TAG, .bytes = (uint32_t)bytes}, false, 0);
 }

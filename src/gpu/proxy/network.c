@@ -90,7 +90,8 @@ static bool open_message(tt_proxy_message *message)
 static void send_message(tt_proxy_message *message)
 {
     tt_message_in sent = {message->slot->for_host, message->posted.tag, 0, message->posted.bytes};
-    tt_remote_send(message->fifo->lane, message->posted.number, &sent, message->is_alone);
+    tt_remote_send(message->fifo->lane, message->posted.number, &sent, message->is_alone,
+                   (uint8_t)(message - message->fifo->messages));
 }
 
 static bool is_sent(tt_proxy_message *message)

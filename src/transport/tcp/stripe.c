@@ -11,10 +11,11 @@
 #include "transport/tcp/socket_thread.h"
 #include "transport/tcp/state.h"
 
-/* Handing over a shorter message takes as long as sending it. But the proxy's other messages would
- * have to wait for that. */
+/* Handing over a shorter message takes as long as sending it. But where several follow each other,
+ * all but the first few are worth waking a thread. */
 #define MIN_STRIPED_BYTES ((size_t)128 << 10)
-#define MIN_PROXIED_STRIPED_BYTES ((size_t)64 << 10)
+#define MIN_STRIPED_BYTES_OF_MANY ((size_t)64 << 10)
+#define FEW 2
 /* Long messages that a peer must have been sent before it is worth threads. */
 #define STRIPES_AFTER 16
 #define MAX_DEFAULT_STRIPES 4
@@ -153,7 +154,7 @@ static int pick_stripe(const tt_network *network, tt_tcp_pair *pair)
 
 tt_send_request *tt_stripe_post(tt_network *network, tt_tcp_pair *pair, tt_send_request *request)
 {
-    size_t least = request->is_proxied ? MIN_PROXIED_STRIPED_BYTES : MIN_STRIPED_BYTES;
+    size_t least = request->earlier >= FEW ? MIN_STRIPED_BYTES_OF_MANY : MIN_STRIPED_BYTES;
     if (request->frame.bytes < least || network->stripe_count == 0)
         return request;
     if (!pair->has_dialled_stripes && ++pair->long_messages >= STRIPES_AFTER)
