@@ -19,7 +19,7 @@ tutti_status tt_proxy_create(const tt_team *team, const tt_transport *transport,
 void tt_proxy_stop(tt_proxy *proxy);
 
 /* Once it is stopped, the transport is closed, and no graph can call tt_proxy_expect. */
-void tt_proxy_free(void *proxy);
+void tt_proxy_free(void *any);
 
 /* Any thread. The proxy leaves the lanes, and takes no request until each pause has its resume. */
 void tt_proxy_pause(tt_proxy *proxy);
