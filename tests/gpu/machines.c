@@ -9,6 +9,7 @@
 #define SHORT 1001
 #define IDLE_MICROSECONDS 500000
 #define MOST_DESCRIPTORS 1024
+#define LEAST_DATA_BYTES (256 * KIB) /* that a pair's socket has carried after the first call */
 
 static void sum(gpu_rank *self, int32_t *values, size_t count)
 {
@@ -69,12 +70,14 @@ static void longest_messages(gpu_rank *self)
 
 /* ---- Traffic ---- */
 
+/* Control sockets are left out, since they carry more the longer a call takes. */
 static uint64_t bytes_this_process_received(void)
 {
     uint64_t bytes = 0;
     for (int descriptor = 0; descriptor < MOST_DESCRIPTORS; descriptor++) {
         struct tcp_info info = {0};
-        if (getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0)
+        if (getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+            info.tcpi_bytes_received >= LEAST_DATA_BYTES)
             bytes += info.tcpi_bytes_received;
     }
     return bytes;
@@ -105,9 +108,11 @@ static void only_the_least_crosses(gpu_rank *self)
 {
     int machines = self->place->processes;
     size_t longest = gpu_scale(16 * MIB, 2 * MIB);
-    float *values = (float *)gpu_ints(self, longest / sizeof(float), 0);
+    int32_t *values = gpu_ints(self, longest / sizeof(float), 0);
+    sum(self, values, 2 * MIB / sizeof *values);
     for (size_t bytes = MIB; bytes <= longest; bytes *= 2) {
         uint64_t sent = bytes_sent_through_host(self);
+        gpu_barrier(self);
         uint64_t received = bytes_this_process_received();
         gpu_barrier(self);
         CHECK_OK(tutti_allreduce(self->comm, values, values, bytes / sizeof(float), TUTTI_F32,
@@ -234,7 +239,9 @@ int main(void)
         {"traffic, 2 machines of 4", 2, 4, .machines = "ab"},
         {"traffic, 4 machines of 2", 4, 2, .machines = "abcd"},
     };
+    CHECK(setenv("TUTTI_STREAMS", "1", 1) == 0);
     GPU_RUN_EACH(even, only_the_least_crosses);
+    CHECK(unsetenv("TUTTI_STREAMS") == 0);
 
     if (gpu_is_simulated())
         gpu_run(&(placement){"pinned memory", 4, 1, .machines = "abcd"}, pinned_memory_is_bounded);

@@ -69,6 +69,8 @@ static void gpu_to_gpu(const rank_context *self)
     CHECK(strict->needs_flush ? strict->flushes > 0 && strict->flushes <= MESSAGES
                               : strict->flushes == 0);
     CHECK(strict->registrations == registrations && strict->dmabuf_registrations == 1);
+    /* The faster rank's next messages would be counted too. */
+    ranks_barrier(self);
     exchange(&proxy, MESSAGES, IN_GPU, IN_GPU);
     check_usable(proxy.comm);
     leave(&proxy);
