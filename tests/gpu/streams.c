@@ -54,7 +54,9 @@ static void dependent_calls_in_a_group(gpu_rank *self)
 
 static void a_very_long_group(gpu_rank *self)
 {
-    size_t calls = gpu_scale(65536, 3000);
+    /* Through the proxy they run in turn, and each costs processes on one GPU a time slice. */
+    bool is_time_sliced = gpu_is_proxied(self->place) && self->place->processes > 1;
+    size_t calls = gpu_scale(is_time_sliced ? 300 : 65536, 3000);
     int32_t *values = gpu_ints(self, calls, 3);
     CHECK_OK(tutti_group_begin());
     for (size_t i = 0; i < calls; i++)
@@ -387,6 +389,7 @@ int main(void)
         {"2 processes of 2 threads", 2, 2},
         {"2 processes of 2 threads on 2 GPUs", 2, 2, .gpus = "0101"},
         {"proxy: 3 processes over TCP", 3, 1, .transport = "tcp"},
+        {"proxy: 3 threads over TCP", 1, 3, .transport = "tcp"},
         {"proxy: 2 machines of 2 GPUs", 2, 2, .machines = "ab", .gpus = "0101"},
         {"proxy: 2 processes with one hardware queue", 2, 1, .path = "proxy", .one_queue = true},
     };
