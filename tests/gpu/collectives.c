@@ -4,6 +4,13 @@
 
 #define GROUP_CASES 12
 
+/* Each rank has 32 blocks, and ThreadSanitizer's time grows with the square of all their warps. */
+#ifdef __SANITIZE_THREAD__
+#define PASSING_RANKS 2
+#else
+#define PASSING_RANKS 4
+#endif
+
 static void run(gpu_rank *self, case_spec spec)
 {
     spec.seed = spec.count + spec.kind * 1000 + spec.type * 100 + spec.op;
@@ -321,8 +328,9 @@ int main(void)
     };
     GPU_RUN_EACH(short_ones, short_calls);
 
-    gpu_run(&(placement){"several passes, 4 threads", 1, 4, .path = "staged", .sms = "128"},
-            several_passes);
+    gpu_run(
+        &(placement){"several passes, threads", 1, PASSING_RANKS, .path = "staged", .sms = "128"},
+        several_passes);
     gpu_run(&(placement){"wrapping flags, 2 threads", 1, 2, .path = "staged"}, flags_wrap_around);
 
     const char *algorithms[] = {"two-shot",    "halving-doubling", "ring",
