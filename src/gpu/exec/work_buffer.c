@@ -43,6 +43,7 @@ unsigned tt_gpu_limit_blocks(const tt_gpu_launch_group *group, uint64_t wanted)
     return (unsigned)TT_MAX(1, TT_MIN(wanted, INT32_MAX));
 }
 
+/* For a shared launch it must not read `is_proxied`, which a list's own thread may still set. */
 static void fill_ranks(const tt_gpu_launch_group *group, tt_gpu_rank *ranks)
 {
     for (size_t i = 0; i < group->count; i++) {
@@ -51,7 +52,7 @@ static void fill_ranks(const tt_gpu_launch_group *group, tt_gpu_rank *ranks)
         ranks[i] = (tt_gpu_rank){
             list->gpu->state,           tt_gpu_page_on_gpu(list->gpu),
             due ? list->completion : 0, group->mode * TT_KIND_COUNT + list->kind,
-            list->capture != 0,         list->is_proxied && group->mode == TT_GPU_SOLO};
+            list->capture != 0,         group->mode == TT_GPU_SOLO && list->is_proxied};
     }
 }
 
