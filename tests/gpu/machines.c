@@ -9,7 +9,6 @@
 #define SHORT 1001
 #define IDLE_MICROSECONDS 500000
 #define MOST_DESCRIPTORS 1024
-#define LEAST_DATA_BYTES (256 * KIB) /* that a pair's socket has carried after the first call */
 
 static void sum(gpu_rank *self, int32_t *values, size_t count)
 {
@@ -70,14 +69,31 @@ static void longest_messages(gpu_rank *self)
 
 /* ---- Traffic ---- */
 
+/* Unlike a descriptor, this number is never reused. 0 if it is no socket. */
+static uint64_t socket_cookie(int descriptor)
+{
+    uint64_t cookie = 0;
+    getsockopt(descriptor, SOL_SOCKET, SO_COOKIE, &cookie, &(socklen_t){sizeof cookie});
+    return cookie;
+}
+
+/* Data sockets are dialled on first use, so all that are open before any rank's first call are
+ * control sockets. Size would not tell: two ranks that dial at once change sockets in mid-call. */
+static void find_control_sockets(const gpu_rank *self, uint64_t control[MOST_DESCRIPTORS])
+{
+    for (int descriptor = 0; descriptor < MOST_DESCRIPTORS; descriptor++)
+        control[descriptor] = socket_cookie(descriptor);
+    gpu_barrier(self);
+}
+
 /* Control sockets are left out, since they carry more the longer a call takes. */
-static uint64_t bytes_this_process_received(void)
+static uint64_t bytes_this_process_received(const uint64_t control[MOST_DESCRIPTORS])
 {
     uint64_t bytes = 0;
     for (int descriptor = 0; descriptor < MOST_DESCRIPTORS; descriptor++) {
         struct tcp_info info = {0};
-        if (getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
-            info.tcpi_bytes_received >= LEAST_DATA_BYTES)
+        if (socket_cookie(descriptor) != control[descriptor] &&
+            getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0)
             bytes += info.tcpi_bytes_received;
     }
     return bytes;
@@ -109,17 +125,19 @@ static void only_the_least_crosses(gpu_rank *self)
     int machines = self->place->processes;
     size_t longest = gpu_scale(16 * MIB, 2 * MIB);
     int32_t *values = gpu_ints(self, longest / sizeof(float), 0);
+    uint64_t control[MOST_DESCRIPTORS];
+    find_control_sockets(self, control);
     sum(self, values, 2 * MIB / sizeof *values);
     for (size_t bytes = MIB; bytes <= longest; bytes *= 2) {
         uint64_t sent = bytes_sent_through_host(self);
         gpu_barrier(self);
-        uint64_t received = bytes_this_process_received();
+        uint64_t received = bytes_this_process_received(control);
         gpu_barrier(self);
         CHECK_OK(tutti_allreduce(self->comm, values, values, bytes / sizeof(float), TUTTI_F32,
                                  TUTTI_SUM, self->stream));
         sent = bytes_sent_through_host(self) - sent;
         gpu_barrier(self);
-        received = bytes_this_process_received() - received;
+        received = bytes_this_process_received(control) - received;
         gpu_barrier(self);
         double due = 2.0 * (machines - 1) / machines * (double)bytes;
         expect_near("a rank sent", sent, due / self->place->threads);
