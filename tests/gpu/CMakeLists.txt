@@ -47,7 +47,7 @@ if(NOT TUTTI_NVCC)
   add_dependencies(simulated_cuda simulated_tutti)
 endif()
 
-add_library(test_gpu_job STATIC job.c)
+add_library(test_gpu_job STATIC job.c job_memory.c job_streams.c)
 target_include_directories(test_gpu_job PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_gpu_job PUBLIC test_support ${CMAKE_DL_LIBS})
 add_dependencies(test_gpu_job simulated_cuda)

@@ -9,7 +9,6 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#define ARENA_ALIGNMENT 256
 #define MAX_THREADS 16
 #define WATCHDOG_SECONDS 40
 
@@ -116,13 +115,6 @@ static void select_gpu(const placement *place, int rank)
     gpu_select(place->gpus ? place->gpus[rank] - '0' : 0);
 }
 
-void *gpu_new_stream(void)
-{
-    void *stream;
-    CUDA(cuStreamCreate, &stream, TT_CUDA_STREAM_NON_BLOCKING);
-    return stream;
-}
-
 void gpu_barrier(const gpu_rank *self)
 {
     pthread_barrier_wait(self->barrier);
@@ -144,180 +136,6 @@ bool gpu_find_proxy_file(const char *name, char path[GPU_THREAD_PATH_BYTES])
     return found;
 }
 
-/* ---- Memory ---- */
-
-static size_t arena_bytes(const placement *place)
-{
-    return place->arena_bytes ? place->arena_bytes : gpu_scale(256 * MIB, 64 * MIB);
-}
-
-static void *pinned_memory(size_t bytes)
-{
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(memory != MAP_FAILED);
-    CUDA(cuMemHostRegister_v2, memory, bytes, TT_CUDA_HOST_PORTABLE_MAPPED);
-    return memory;
-}
-
-static void *make_arena(const gpu_rank *self)
-{
-    size_t bytes = arena_bytes(self->place);
-    memory_use use = self->place->memory;
-    void *arena;
-    if (use == LIBRARY)
-        CHECK_OK(tutti_alloc(&arena, bytes, TUTTI_MEMORY_GPU));
-    else if (use == POOLED)
-        CUDA(cuMemAllocAsync, &arena, bytes, self->stream);
-    else if (use == MANAGED)
-        CUDA(cuMemAllocManaged, &arena, bytes, CUDA_MANAGED_GLOBAL);
-    else if (use == PINNED)
-        arena = pinned_memory(bytes);
-    else
-        CUDA(cuMemAlloc_v2, &arena, bytes);
-    if (use != PLAIN && use != LIBRARY)
-        CHECK_OK(tutti_register(arena, bytes));
-    return arena;
-}
-
-static void *arena_take(const test_memory *memory, size_t bytes)
-{
-    gpu_rank *self = memory->context;
-    char *buffer = self->arena + self->arena_used;
-    self->arena_used += (bytes + ARENA_ALIGNMENT - 1) / ARENA_ALIGNMENT * ARENA_ALIGNMENT;
-    self->arena_buffers++;
-    CHECK(self->arena_used <= arena_bytes(self->place));
-    return buffer;
-}
-
-static void arena_return(const test_memory *memory, void *buffer, size_t bytes)
-{
-    (void)buffer, (void)bytes;
-    gpu_rank *self = memory->context;
-    if (--self->arena_buffers == 0)
-        self->arena_used = 0;
-}
-
-/* The wait comes first, as a copy of pageable memory may hold up other threads while it waits. */
-static void copy(const test_memory *memory, void *to, const void *from, size_t bytes)
-{
-    if (memory->stream == TUTTI_HOST) {
-        memcpy(to, from, bytes);
-        return;
-    }
-    CUDA(cuStreamSynchronize, memory->stream);
-    CUDA(cuMemcpyAsync, to, from, bytes, memory->stream);
-    CUDA(cuStreamSynchronize, memory->stream);
-}
-
-void gpu_set_ints(gpu_rank *self, int32_t *ints, size_t count, int32_t value)
-{
-    int32_t *values = malloc(count * sizeof *values);
-    CHECK(values);
-    for (size_t i = 0; i < count; i++)
-        values[i] = value;
-    copy(&self->memory, ints, values, count * sizeof *values);
-    free(values);
-}
-
-int32_t *gpu_ints(gpu_rank *self, size_t count, int32_t value)
-{
-    int32_t *ints = arena_take(&self->memory, count * sizeof *ints);
-    gpu_set_ints(self, ints, count, value);
-    return ints;
-}
-
-void gpu_expect_ints(gpu_rank *self, const int32_t *ints, size_t count, int32_t value)
-{
-    int32_t *values = malloc(count * sizeof *values);
-    CHECK(values);
-    copy(&self->memory, values, ints, count * sizeof *values);
-    for (size_t i = 0; i < count; i++)
-        if (values[i] != value)
-            FAIL("rank %d: element %zu of %zu is %d, not %d", self->rank, i, count, values[i],
-                 value);
-    free(values);
-}
-
-/* ---- Streams ---- */
-
-void *gpu_end_capture(void *stream)
-{
-    void *graph;
-    void *runnable;
-    CUDA(cuStreamEndCapture, stream, &graph);
-    /* Other threads may still be capturing. */
-    int mode = TT_CUDA_CAPTURE_RELAXED;
-    CUDA(cuThreadExchangeStreamCaptureMode, &mode);
-    CUDA(cuGraphInstantiateWithFlags, &runnable, graph, 0);
-    CUDA(cuGraphDestroy, graph);
-    CUDA(cuThreadExchangeStreamCaptureMode, &mode);
-    return runnable;
-}
-
-gpu_kernel gpu_kernel_load(void)
-{
-    static const char ptx[] = ".version 7.0\n.target sm_80\n.address_size 64\n"
-                              ".visible .entry test_store_one(.param .u64 word) {\n"
-                              "  .reg .u64 at;\n"
-                              "  ld.param.u64 at, [word];\n"
-                              "  st.release.sys.u64 [at], 1;\n"
-                              "  ret;\n"
-                              "}\n";
-    gpu_kernel kernel = {NULL, pinned_memory(sizeof *kernel.word)};
-    void *module;
-    CUDA(cuModuleLoadData, &module, ptx);
-    CUDA(cuModuleGetFunction, &kernel.function, module, "test_store_one");
-    return kernel;
-}
-
-void gpu_kernel_launch(gpu_kernel kernel, void *stream)
-{
-    void *arguments[] = {&kernel.word};
-    CUDA(cuLaunchKernel, kernel.function, 1, 1, 1, 1024, 1, 1, 0, stream, arguments, NULL);
-}
-
-bool gpu_kernel_has_run(gpu_kernel kernel)
-{
-    return __atomic_load_n(kernel.word, __ATOMIC_ACQUIRE);
-}
-
-gpu_gate gpu_gate_new(void)
-{
-    return (gpu_gate){pinned_memory(sizeof(uint64_t))};
-}
-
-void gpu_gate_await(gpu_gate gate, void *stream)
-{
-    tt_cuda_memory_operation wait = {TT_CUDA_WAIT_32, gate.word, 1, TT_CUDA_EQUAL};
-    CUDA(cuStreamBatchMemOp_v2, stream, 1, &wait, 0);
-}
-
-gpu_gate gpu_gate_close(void *stream)
-{
-    gpu_gate gate = gpu_gate_new();
-    gpu_gate_await(gate, stream);
-    return gate;
-}
-
-void gpu_gate_open(gpu_gate gate)
-{
-    __atomic_store_n(gate.word, 1, __ATOMIC_RELEASE);
-}
-
-static void *open_later(void *word)
-{
-    sleep_microseconds(100000);
-    gpu_gate_open((gpu_gate){word});
-    return NULL;
-}
-
-pthread_t gpu_gate_open_later(gpu_gate gate)
-{
-    pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, open_later, gate.word) == 0);
-    return thread;
-}
-
 /* ---- Ranks ---- */
 
 static void *rank_main(void *argument)
@@ -336,16 +154,11 @@ static void *rank_main(void *argument)
     select_gpu(place, self->rank);
     if (place->streams == OWN_STREAMS)
         self->stream = gpu_new_stream();
-    self->memory =
-        (test_memory){place->name, self->stream, arena_take, arena_return, copy, copy, false, self};
-    self->arena = make_arena(self);
+    gpu_arena_open(self);
     gpu_barrier(self);
     thread->body(self);
     CHECK_OK(tutti_destroy(self->comm));
-    if (place->memory == LIBRARY)
-        CHECK_OK(tutti_free(self->arena));
-    else if (place->memory != PLAIN)
-        CHECK_OK(tutti_deregister(self->arena));
+    gpu_arena_close(self);
     return NULL;
 }
 
@@ -359,20 +172,18 @@ static void host_rank_main(const rank_context *process)
                      process->id,
                      NULL,
                      TUTTI_HOST,
-                     .arena = malloc(arena_bytes(place)),
                      .barrier = process->shared};
-    CHECK(place->threads == 1 && self.arena);
+    CHECK(place->threads == 1);
     CHECK(!place->hides_gpus || setenv("CUDA_VISIBLE_DEVICES", "", 1) == 0);
     tutti_config config = TUTTI_CONFIG_INIT;
     config.timeout = place->timeout;
     config.peer_timeout = place->peer_timeout;
     CHECK_OK(tutti_init_rank(&self.comm, self.id, self.rank, self.size, &config));
-    self.memory =
-        (test_memory){place->name, TUTTI_HOST, arena_take, arena_return, copy, copy, false, &self};
+    gpu_arena_open(&self);
     gpu_barrier(&self);
     work->body(&self);
     CHECK_OK(tutti_destroy(self.comm));
-    free(self.arena);
+    gpu_arena_close(&self);
 }
 
 static void make_barrier(const rank_context *process, int ranks)

@@ -117,12 +117,24 @@ bool gpu_find_proxy_file(const char *name, char path[GPU_THREAD_PATH_BYTES]);
 void gpu_barrier(const gpu_rank *self);
 
 void gpu_select(int gpu);
-void *gpu_new_stream(void);
+
+/* job_memory.c */
+
+/* Sets `memory` and `arena`, once the rank has its GPU and its stream. */
+void gpu_arena_open(gpu_rank *self);
+void gpu_arena_close(gpu_rank *self);
+
+/* Host memory that kernels can reach. It is never freed. */
+void *gpu_pinned_memory(size_t bytes);
 
 /* `count` 32-bit integers from the arena, each set to `value`. */
 int32_t *gpu_ints(gpu_rank *self, size_t count, int32_t value);
 void gpu_set_ints(gpu_rank *self, int32_t *ints, size_t count, int32_t value);
 void gpu_expect_ints(gpu_rank *self, const int32_t *ints, size_t count, int32_t value);
+
+/* job_streams.c */
+
+void *gpu_new_stream(void);
 
 /* Ends the stream's capture, and makes its graph runnable. */
 void *gpu_end_capture(void *stream);
