@@ -160,6 +160,21 @@ static void transfers_of_both_kinds(gpu_rank *self)
     free(on_host);
 }
 
+/* The proxy is often still polling when the next kernel asks, and so takes no lock after the host
+ * call. ThreadSanitizer then checks that the request alone hands it the lanes. */
+static void host_calls_between_kernels(gpu_rank *self)
+{
+    int32_t *ones = gpu_ints(self, 1, 1);
+    int32_t *total = gpu_ints(self, 1, 0);
+    for (int round = 0; round < 200; round++) {
+        int32_t on_host = round;
+        sum(self->comm, ones, total, 1, self->stream);
+        sum(self->comm, &on_host, &on_host, 1, TUTTI_HOST);
+        CHECK(on_host == round * self->size);
+    }
+    gpu_expect_ints(self, total, 1, self->size);
+}
+
 /* ---- Graphs ---- */
 
 /* Other calls come between the launches, and may still be running. */
@@ -435,6 +450,8 @@ int main(void)
     gpu_run(&(placement){"proxy: groups over TCP, with one hardware queue", 3, 1,
                          .transport = "tcp", .one_queue = true},
             groups);
+    gpu_run(&(placement){"proxy: host calls between kernels", 1, 2, .path = "proxy"},
+            host_calls_between_kernels);
     gpu_run(&(placement){"proxy: replays", 3, 1, .machines = "aab"}, replays_beside_plain_calls);
     gpu_run(&(placement){"proxy: a sender leaves", 3, 1, .transport = "tcp"},
             a_sender_may_leave_before_a_replay);

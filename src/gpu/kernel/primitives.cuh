@@ -156,6 +156,9 @@ TT_DEVICE void store_release(uint64_t *word, uint64_t value, bool gpu_scope)
 /* Orders only earlier loads whose values were used. Those have completed, so it needs no fence. */
 #define store_after_loads store_relaxed
 
+/* Orders only what the host wrote before the launch, which has made that visible already. */
+#define store_after_launch store_relaxed
+
 /* For a word of shared memory that several threads may set at once. */
 TT_DEVICE void store_shared(uint64_t *word, uint64_t value)
 {

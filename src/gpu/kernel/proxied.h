@@ -24,9 +24,9 @@ TT_DEVICE proxy_answer ask_proxy(tt_gpu_channel *channel, uint64_t tag, uint32_t
     /* Acquire, here and below: pairs with the proxy's answer, for the slot or the refused tag. */
     uint64_t word = load_acquire(&channel->answer, TT_GPU_SCOPE_SYSTEM);
     uint32_t flag = count + 1;
-    /* Each word has the flag, so they need no order. */
+    /* Each word has the flag, so they need no order among themselves. */
     store_line((char *)channel->request.tag, line_of(tag, flag));
-    store_relaxed(&channel->request.size, size | (uint64_t)flag << 32);
+    store_after_launch(&channel->request.size, size | (uint64_t)flag << 32);
     TT_NO_UNROLL
     for (; polls > 0 && (word ^ flag) & TT_GPU_ANSWER_FLAG; polls--)
         word = load_acquire(&channel->answer, TT_GPU_SCOPE_SYSTEM);

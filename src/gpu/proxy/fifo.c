@@ -1,9 +1,10 @@
 #include "gpu/proxy/fifo.h"
 
-/* Relaxed: each word of a request has its own flag, and no data goes with them. */
+/* Each word of a request has its own flag. Acquire: pairs with ask_proxy, so that the lane is read
+ * as the host calls before the kernel left it. */
 static bool read_flagged(const uint64_t *word, uint32_t flag, uint32_t *value)
 {
-    uint64_t both = __atomic_load_n(word, __ATOMIC_RELAXED);
+    uint64_t both = __atomic_load_n(word, __ATOMIC_ACQUIRE);
     *value = (uint32_t)both;
     return both >> 32 == flag;
 }

@@ -85,6 +85,8 @@ static inline void store_after_loads(uint64_t *word, uint64_t value)
     store_release(word, value, false);
 }
 
+#define store_after_launch store_after_loads /* likewise */
+
 #define cycles() nanoseconds()
 
 static inline uint64_t nanoseconds(void)
