@@ -24,13 +24,16 @@ folder_of() {
 # MPI's headers, for the race; as system headers, since they are not ours to lint.
 mpi_flags=$(mpicc -show | tr ' ' '\n' | sed -n 's/^-I/--extra-arg=-isystem/p')
 
+# Without Arm's gcc beside it, clang does not find Arm's libc headers by itself.
+arm_flags="--extra-arg=--target=aarch64-linux-gnu --extra-arg=--sysroot=/usr/aarch64-linux-gnu"
+
 status=0
 sources -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' |
     xargs clang-format --dry-run --Werror || status=1
 # shellcheck disable=SC2086 # a list of words
 for file in $(sources -name '*.c'); do
     case $file in
-    */neon.c) echo "-p $1 --extra-arg=--target=aarch64-linux-gnu $file" ;;
+    */neon.c) echo "-p $1 $arm_flags $file" ;;
     *) echo "-p $(folder_of "$file" "$@") $file" ;;
     esac
 done | xargs -P "$jobs" -L 1 clang-tidy --quiet --extra-arg=-fno-caret-diagnostics \
