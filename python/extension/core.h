@@ -35,6 +35,22 @@ PyObject *view_create(PyObject *module, PyObject *const *arguments, Py_ssize_t c
 /* The buffer's index into ELEMENTS, or -1 for a type that the library lacks. */
 int element_of(const Py_buffer *buffer);
 
+/* Describes the packed host memory of a DLPack capsule, and gives its index into ELEMENTS; or -1,
+ * perhaps with an exception. */
+int read_host_capsule(PyObject *capsule, Py_buffer *buffer);
+
+/* It may be NULL. A pending exception stays. */
+void release_capsule(PyObject *capsule);
+
+/* ---- tensor.c ---- */
+
+/* Whether it is a torch.Tensor, and of no subclass. */
+bool is_plain_tensor(PyObject *object);
+
+/* Describes a packed tensor on the CPU, and gives its index into ELEMENTS. Anything unusual gives
+ * -1, perhaps with an exception. `*owner` keeps the memory and the shape, and is set either way. */
+int tensor_get_buffer(PyObject *tensor, Py_buffer *buffer, PyObject **owner);
+
 /* ---- handle.c ---- */
 
 typedef struct {

@@ -1,4 +1,5 @@
-/* The fast path: a fixed-size call on plain NumPy arrays, without any Python code. It never reports
+/* The fast path: a fixed-size call on plain NumPy arrays or PyTorch tensors on the CPU, without
+ * any Python code. It never reports
  * a bad argument: anything unusual falls back to _operations.py, which has the checks and
  * messages. */
 #include "core.h"
@@ -18,10 +19,13 @@ static PyObject *elements;
 static PyObject *this_thread;
 static PyObject *group_name;
 static PyObject *dtype_name;
+static PyObject *new_empty_name;
 
 typedef struct {
     Py_buffer data;
     Py_buffer out;
+    PyObject *data_owner; /* of a tensor's memory, or NULL */
+    PyObject *out_owner;
     int element;
     const char *type_name; /* as the ranks compare it */
     call call;
@@ -32,17 +36,23 @@ typedef struct {
     Py_ssize_t lengths[MAX_AXES + 1];
 } shape;
 
-/* Uses NumPy only if the program has already imported it. */
-static bool find_numpy(void)
+static bool find_package(void)
 {
-    PyObject *numpy = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
-    if (numpy && (empty = PyObject_GetAttrString(numpy, "empty")) &&
-        (elements = imported("tutti._elements", "ELEMENTS")) &&
-        (this_thread = imported("tutti._groups", "this_thread")) &&
-        (group_name = PyUnicode_InternFromString("group")) &&
-        (dtype_name = PyUnicode_InternFromString("dtype")))
-        ndarray = PyObject_GetAttrString(numpy, "ndarray");
-    return ndarray != NULL;
+    return (elements = imported("tutti._elements", "ELEMENTS")) &&
+           (group_name = PyUnicode_InternFromString("group")) &&
+           (dtype_name = PyUnicode_InternFromString("dtype")) &&
+           (new_empty_name = PyUnicode_InternFromString("new_empty")) &&
+           (this_thread = imported("tutti._groups", "this_thread"));
+}
+
+/* Uses NumPy only if the program has already imported it. */
+static bool is_ndarray(PyObject *object)
+{
+    PyObject *numpy = ndarray ? NULL : PyDict_GetItemString(PyImport_GetModuleDict(), "numpy");
+    if (numpy && !((empty = PyObject_GetAttrString(numpy, "empty")) &&
+                   (ndarray = PyObject_GetAttrString(numpy, "ndarray"))))
+        PyErr_Clear(); /* it is still being imported */
+    return (PyObject *)Py_TYPE(object) == ndarray;
 }
 
 static bool is_in_group(void)
@@ -53,12 +63,12 @@ static bool is_in_group(void)
 }
 
 /* Gives the array's element, or -1. */
-static int take(PyObject *array, Py_buffer *buffer, bool written)
+static int take(PyObject *array, Py_buffer *buffer, PyObject **owner, bool written)
 {
+    if (!is_ndarray(array))
+        return is_plain_tensor(array) ? tensor_get_buffer(array, buffer, owner) : -1;
     int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (written ? PyBUF_WRITABLE : 0);
-    if ((PyObject *)Py_TYPE(array) != ndarray || PyObject_GetBuffer(array, buffer, flags) < 0)
-        return -1;
-    return element_of(buffer);
+    return PyObject_GetBuffer(array, buffer, flags) < 0 ? -1 : element_of(buffer);
 }
 
 /* Gives the bytes that the call counts, or -1 if the first axis does not divide. */
@@ -108,19 +118,26 @@ static PyObject *new_array(PyObject *like, const shape *result)
         if (!length || PyTuple_SetItem(lengths, axis, length) < 0)
             Py_CLEAR(lengths);
     }
-    PyObject *dtype = lengths ? PyObject_GetAttr(like, dtype_name) : NULL;
-    PyObject *array = dtype ? PyObject_CallFunctionObjArgs(empty, lengths, dtype, NULL) : NULL;
+    PyObject *array = NULL;
+    if (lengths && is_ndarray(like)) {
+        PyObject *dtype = PyObject_GetAttr(like, dtype_name);
+        array = dtype ? PyObject_CallFunctionObjArgs(empty, lengths, dtype, NULL) : NULL;
+        Py_XDECREF(dtype);
+    } else if (lengths) {
+        array = PyObject_CallMethodObjArgs(like, new_empty_name, lengths, NULL);
+    }
     Py_XDECREF(lengths);
-    Py_XDECREF(dtype);
     return array;
 }
 
 static bool take_out(fast_call *a, PyObject *data, PyObject *out, shape *result)
 {
     if (out != Py_None)
-        return take(out, &a->out, true) == a->element && fits(&a->out, a->call.kind, result);
+        return take(out, &a->out, &a->out_owner, true) == a->element &&
+               fits(&a->out, a->call.kind, result);
     PyObject *array = new_array(data, result);
-    bool taken = array && PyObject_GetBuffer(array, &a->out, PyBUF_CONTIG) == 0;
+    bool taken = array && (a->data_owner ? take(array, &a->out, &a->out_owner, true) == a->element
+                                         : PyObject_GetBuffer(array, &a->out, PyBUF_CONTIG) == 0);
     Py_XDECREF(array);
     return taken;
 }
@@ -151,7 +168,9 @@ static bool prepare(fast_call *a, const handle *owner, PyObject *const *argument
     bool has_data = kind != RECV && (kind != SCATTER || is_root || arguments[OUT] == Py_None);
     PyObject *data = arguments[has_data ? DATA : OUT];
     bool in_place = has_result && data == arguments[OUT];
-    if ((a->element = take(data, &a->data, in_place)) < 0)
+    if ((a->element = take(data, &a->data, &a->data_owner, in_place)) < 0)
+        return false;
+    if (a->data.ndim > MAX_AXES)
         return false;
     a->call.in = a->call.out = a->data.buf;
     if (!has_data)
@@ -203,16 +222,18 @@ PyObject *fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_t cou
     if (!owner)
         return NULL;
     fast_call a;
-    a.data.obj = a.out.obj = NULL;
+    a.data.obj = a.out.obj = a.data_owner = a.out_owner = NULL;
     /* Making an array may let another thread run, which must not close the handle. */
     owner->waits++;
-    bool accepted = arguments[STREAM] == Py_None && (ndarray || find_numpy()) && !is_in_group() &&
-                    prepare(&a, owner, arguments);
+    bool accepted = arguments[STREAM] == Py_None && (this_thread || find_package()) &&
+                    !is_in_group() && prepare(&a, owner, arguments);
     owner->waits--;
     if (!accepted)
         PyErr_Clear();
     PyObject *result = accepted ? run(&a, owner) : Py_NewRef(Py_None);
     PyBuffer_Release(&a.data);
     PyBuffer_Release(&a.out);
+    release_capsule(a.data_owner);
+    release_capsule(a.out_owner);
     return result;
 }

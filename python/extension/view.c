@@ -116,6 +116,19 @@ static bool read_tensor(view *self, const dlpack_tensor *tensor, PyObject *name)
     return true;
 }
 
+int read_host_capsule(PyObject *capsule, Py_buffer *buffer)
+{
+    view memory = {.stream = (intptr_t)TUTTI_HOST};
+    const dlpack_tensor *tensor = PyCapsule_GetPointer(capsule, "dltensor");
+    if (!tensor || !read_tensor(&memory, tensor, Py_None) || memory.stream == 0)
+        return -1;
+    *buffer = (Py_buffer){.buf = memory.address,
+                          .len = memory.bytes,
+                          .ndim = memory.dimensions,
+                          .shape = (Py_ssize_t *)memory.capsule_shape};
+    return memory.element;
+}
+
 /* The capsule is not consumed, so its own destructor releases the array. */
 static bool read_capsule(view *self, PyObject *capsule, PyObject *name, bool written)
 {
@@ -149,16 +162,23 @@ PyObject *view_create(PyObject *module, PyObject *const *arguments, Py_ssize_t c
     return NULL;
 }
 
-static void view_free(PyObject *object)
+void release_capsule(PyObject *capsule)
 {
-    view *self = (view *)object;
+    if (!capsule)
+        return;
     PyObject *type, *error, *trace;
     /* Some capsules' destructors cannot run beside a pending exception. */
     PyErr_Fetch(&type, &error, &trace);
-    PyBuffer_Release(&self->buffer);
-    Py_XDECREF(self->capsule);
-    Py_XDECREF(self->record_event);
+    Py_DECREF(capsule);
     PyErr_Restore(type, error, trace);
+}
+
+static void view_free(PyObject *object)
+{
+    view *self = (view *)object;
+    PyBuffer_Release(&self->buffer);
+    release_capsule(self->capsule);
+    Py_XDECREF(self->record_event);
     free_object(object);
 }
 

@@ -1,5 +1,8 @@
 """PyTorch's tensors in the API of the package."""
 
+import sys
+from unittest import mock
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -17,6 +20,28 @@ def test_types(comm):
         total = comm.allreduce(data)
         assert (total.dtype, total.shape) == (dtype, (2, 3))
         assert (total.to(torch.complex64) == 3).all()
+
+
+OPERATIONS = ["allreduce", "allgather", "alltoall", "reduce_scatter", "broadcast"]
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_plain_tensors_take_the_fast_path(alone, name):
+    data, call = torch.arange(4).bfloat16().view(1, 4), getattr(alone, name)
+    references = sys.getrefcount(data), data._use_count()
+    with mock.patch("tutti._operations.view", side_effect=AssertionError):
+        out = call(data)
+        assert out.dtype == data.dtype and torch.equal(out.view(1, 4), data)
+        assert call(data, out=out.zero_()) is out and torch.equal(out.view(1, 4), data)
+    assert (sys.getrefcount(data), data._use_count()) == references
+
+
+@on_ranks
+def test_ranks_may_differ_in_their_paths(comm):
+    data = (torch.arange(12) + comm.rank).bfloat16().view(3, 4)
+    slow = torch.nn.Parameter(data)
+    for call in (getattr(comm, name) for name in OPERATIONS):
+        assert torch.equal(call(data if comm.rank else slow), call(slow))
 
 
 @on_ranks
