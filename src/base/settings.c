@@ -20,7 +20,7 @@
 #define PREFIX "TUTTI_"
 #define DEFAULT_TRACE "tutti-trace.json"
 
-typedef enum { CHOICE, DURATION, INTEGER, STREAMS, PATH, READ_ELSEWHERE } setting_type;
+typedef enum { CHOICE, DURATION, INTEGER, STREAMS, THREADS, PATH, READ_ELSEWHERE } setting_type;
 
 typedef struct {
     setting_type type;
@@ -72,6 +72,9 @@ static const setting table[] = {
            CHOICES("fixed", "any"), .shared = 1)},
     {CHOICE, FIELD(isa),
      ABOUT("TUTTI_ISA", "auto", "the instruction set for the host's arithmetic", isas)},
+    {THREADS, FIELD(threads),
+     ABOUT("TUTTI_THREADS", "0",
+           "the most threads that a rank spreads a long host call over; 0 lets Tutti choose")},
     {CHOICE, FIELD(gpu_path),
      ABOUT("TUTTI_GPU_PATH", "auto", "forces the path that GPU buffers take",
            CHOICES("auto", "staged", "host", "proxy"), .shared = 1)},
@@ -324,7 +327,8 @@ static tutti_status read_one(const setting *entry, tt_settings *settings)
     if (entry->type == INTEGER)
         return parse_integer(entry, text, INT_MAX, value);
     bool automatic = is_word(text, "0") || is_word(text, "auto");
-    return parse_integer(entry, automatic ? "0" : text, TT_MAX_STREAMS, value);
+    return parse_integer(entry, automatic ? "0" : text,
+                         entry->type == STREAMS ? TT_MAX_STREAMS : INT_MAX, value);
 }
 
 char *tt_settings_trace_path(void)

@@ -77,6 +77,7 @@ typedef struct {
     int64_t gdr_level;    /* likewise, for a GPU and its NIC */
     int64_t tls;          /* 0 or 1 */
     int64_t streams;      /* TCP connections to a peer; 0 lets the transport choose */
+    int64_t threads;      /* the most for a host call; 0 sets no limit */
     int64_t log;          /* tt_log_level */
     int64_t stats;        /* 0 or 1: log them at destroy */
     int64_t profile;      /* 0 or 1 */

@@ -61,10 +61,7 @@ static tutti_status form_team(tt_bootstrap *self)
     TT_TRY(find_ranks(self));
 
     tt_team *team = self->team;
-    /* Relaxed: the end of the wait has ordered them. */
-    for (size_t i = 0; i < TT_COUNT_OF(self->header->cores); i++)
-        team->local_cores += __builtin_popcountll(
-            atomic_load_explicit(&self->header->cores[i], memory_order_relaxed));
+    tt_bootstrap_divide_cores(self);
     if (!self->peers) {
         team->ranks_per_core = TT_DIVIDE_UP(team->size, team->local_cores);
         team->crowded = team->ranks_per_core > 1;

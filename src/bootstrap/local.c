@@ -66,17 +66,6 @@ tt_rank_set tt_local_absent_ranks(const tt_bootstrap *self)
     return absent;
 }
 
-static void add_cores(tt_bootstrap *self)
-{
-    if (sched_getaffinity(0, sizeof self->cores, &self->cores) != 0)
-        memset(&self->cores, 0xff, sizeof self->cores);
-    uint64_t words[TT_COUNT_OF(self->header->cores)];
-    memcpy(words, &self->cores, sizeof words);
-    /* Relaxed: they are read only after the bootstrap has ended. */
-    for (size_t i = 0; i < TT_COUNT_OF(words); i++)
-        atomic_fetch_or_explicit(&self->header->cores[i], words[i], memory_order_relaxed);
-}
-
 /* ---- Entering the segment ---- */
 
 /* Ranks of one machine run no handshake, so they compare this. 0 without TUTTI_SECRET. */
@@ -185,9 +174,10 @@ static tutti_status enter(tt_bootstrap *self, const tt_segment_layout *layout)
     if (params->size != self->team->size)
         return record_mismatch(self, tt_sizes_differ(rank, params->size, creator, self->team->size),
                                rank);
-    add_cores(self);
+    tt_bootstrap_add_cores(self);
     TT_TRY(tt_local_claim_rank(self));
     TT_TRY(tt_bootstrap_record(self, add_arrival(self)));
+    tt_bootstrap_add_quota(self);
     return record_mismatch(
         self, tt_settings_compare(params->settings, rank, &self->header->settings, creator), rank);
 }

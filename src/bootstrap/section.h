@@ -21,11 +21,13 @@ typedef struct {
     _Atomic uint32_t joined;
     _Atomic uint32_t is_multi_machine; /* the bootstrap is over, with ranks on other machines */
     _Atomic uint32_t has_refused;      /* a process with another TUTTI_SECRET was refused */
-    _Atomic uint64_t cores[CPU_SETSIZE / 64]; /* the union of the ranks' affinities */
 
     /* 1 + each rank that has come, in order of arrival: absent ranks' pages need not be read. */
     _Atomic uint32_t arrivals;
     _Atomic int32_t arrived[TT_MAX_LOCAL_RANKS];
+
+    _Atomic uint16_t ranks_on_core[CPU_SETSIZE];  /* whose affinity includes it */
+    _Atomic uint64_t cgroups[TT_MAX_LOCAL_RANKS]; /* of their CPU quotas, in order of arrival */
 } tt_bootstrap_header;
 
 /* Acquire: pairs with the creator's store. */

@@ -3,6 +3,7 @@
 #ifndef TT_BOOTSTRAP_STATE_H
 #define TT_BOOTSTRAP_STATE_H
 
+#include "base/cores.h"
 #include "bootstrap/bootstrap.h"
 #include "bootstrap/rendezvous.h"
 #include "bootstrap/root/client.h"
@@ -36,6 +37,7 @@ typedef struct {
     uint32_t arrival; /* its index in the header's `arrived` */
     int quorum;
     cpu_set_t cores;
+    tt_cpu_quota quota;
     bool warned_of_refusal;
 
     /* Between machines: */
@@ -85,6 +87,17 @@ tutti_status tt_local_claim_rank(tt_bootstrap *self);
 
 /* Those that may be on this machine, and have not come. */
 tt_rank_set tt_local_absent_ranks(const tt_bootstrap *self);
+
+/* ---- cores.c ---- */
+
+/* Before this rank's claim, which can end a shrink's wait: all ranks must count the same cores. */
+void tt_bootstrap_add_cores(tt_bootstrap *self);
+
+/* Once it has arrived. Ranks need not agree on their shares of a quota. */
+void tt_bootstrap_add_quota(tt_bootstrap *self);
+
+/* After the wait: fills in the team. */
+void tt_bootstrap_divide_cores(tt_bootstrap *self);
 
 /* ---- network.c ---- */
 

@@ -119,6 +119,20 @@ static bool must_give_up(void *context, bool others_may_have_joined, tt_fault *f
                         : tt_job_events_find_fault(&comm->job_events, fault);
 }
 
+/* A communicator of a few ranks does not see the others that share its cores, but a larger one of
+ * this process does. */
+static int least_own_cores(const tutti_comm *comm)
+{
+    int least = comm->team.own_cores;
+    lock_list();
+    const tutti_comm *other;
+    LIST_FOREACH (other, &all, link)
+        if (tt_comm_phase(other) == TT_READY && other->size > 1)
+            least = TT_MIN(least, other->team.own_cores);
+    unlock_list();
+    return least;
+}
+
 static tutti_status create_layers(tutti_comm *comm)
 {
     const tt_options *options = &comm->options;
@@ -128,6 +142,7 @@ static tutti_status create_layers(tutti_comm *comm)
     TT_TRY(tt_telemetry_open(comm));
     comm->team.first_local_rank =
         comm->parent ? comm->parent->team.first_local_rank : comm->team.local_rank;
+    comm->team.own_cores = least_own_cores(comm);
     const char *near = options->device.pci[0] ? options->device.pci : NULL;
     TT_TRY(tt_transport_open(&comm->transport, &comm->team, &options->settings, near));
     TT_TRY(tt_host_create(&comm->team, &comm->transport, &options->settings, options->arithmetic,

@@ -32,6 +32,7 @@ tt_team tt_team_view(tt_segment *segment, int rank, const tt_settings *settings)
                      .topology = TT_ONE_MACHINE,
                      .local_rank = rank,
                      .local_size = size,
+                     .numa_node = -1,
                      .ip_nics = 1,
                      .rdma_nics = 1};
 }
@@ -71,7 +72,7 @@ void tt_team_raise(const tt_team *team, const tt_fault *fault)
         /* Releases the record; sequentially consistent for the host executor's zero-copy reads. */
         atomic_compare_exchange_strong(&team->header->fault_by, &(uint32_t){0},
                                        1 + (uint32_t)reporter);
-        tt_wake_sleeper(team, TT_EVERY_RANK);
+        tt_wake_sleeper(team, TT_EVERY_RANK, -1);
     }
     /* Another of this rank's threads may hold the claim, and be about to publish. */
     while (team->own && !tt_team_failed(team))

@@ -31,6 +31,9 @@ typedef struct {
     int local_size;
     int first_local_rank;      /* local_rank in the communicator that this one descends from */
     int local_cores;           /* that this machine's ranks may run on, together */
+    int own_cores;             /* its share of them and of its CPU quota, rounded down */
+    bool lacks_quota;          /* polling without a pause would exceed that share of the quota */
+    int numa_node;             /* that it is bound to, or -1 */
     const int *local_index_of; /* per rank: its index on its own machine; NULL with one machine */
     const int *local_ranks;    /* per index on this machine: the rank; NULL with one machine */
     /* How many equally fast NICs each machine has at least, for TCP and for RDMA. At least 1. */

@@ -2,18 +2,29 @@
 
 #include <limits.h>
 #include <linux/futex.h>
-#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "base/yield.h"
 
-/* Waking a sleeper takes tens of microseconds, so it pays only for much longer waits. */
-#define YIELD_FOR (500 * TT_MICROSECOND)
+/* Ample for the store of a waker that missed the announcement to leave its core. */
+#define STORES_ARRIVE_WITHIN TT_MICROSECOND
+#define MIN_SLEEP (TT_LONG_WAIT / 4)
+/* Where only a tt_wake can end the wait, the timer is a mere safeguard. On a busy core every
+ * needless wake-up risks the loss of a time slice. */
+#define MIN_SLEEP_FOR_A_PEER TT_MILLISECOND
 #define MAX_SLEEP (20 * TT_MILLISECOND)
-/* In a rank's futex: it may be asleep. The first waker clears it by adding 1, so that a rank that
- * has been woken, but has yet to run, costs later wakers no system call. */
-#define ARMED 1
+
+/* A rank's futex has a bit for each class of peers that its threads may be asleep for. The first
+ * such waker clears them all, so that a rank that has been woken, but has yet to run, costs later
+ * wakers no system call. The bits above count those wake-ups. */
+#define PEER_CLASSES 16
+#define ANY_PEER ((UINT32_C(1) << PEER_CLASSES) - 1)
+
+static uint32_t class_of(int peer)
+{
+    return peer < 0 ? ANY_PEER : UINT32_C(1) << peer % PEER_CLASSES;
+}
 
 static void count_sleeper(const tt_team *team, uint32_t change)
 {
@@ -22,31 +33,40 @@ static void count_sleeper(const tt_team *team, uint32_t change)
     atomic_fetch_add(&team->header->sleepers, change);
 }
 
+static void sleep_on(const tt_waiter *waiter, _Atomic uint32_t *futex, int64_t waited)
+{
+    int64_t most = waiter->max_sleep ? waiter->max_sleep : tt_team_period(waiter->team, MAX_SLEEP);
+    int64_t least = waiter->peer < 0 ? MIN_SLEEP : MIN_SLEEP_FOR_A_PEER;
+    int64_t sleep_for = TT_MIN(TT_MAX(waited / 4, least), most);
+    struct timespec timeout = {sleep_for / TT_SECOND, sleep_for % TT_SECOND};
+    syscall(SYS_futex, futex, FUTEX_WAIT, waiter->futex, &timeout, NULL, 0);
+}
+
 bool tt_waiter_rest(tt_waiter *waiter)
 {
-    _Atomic uint32_t *futex = &waiter->team->entries[waiter->team->rank].futex;
+    const tt_team *team = waiter->team;
     int64_t now = tt_now();
     if (waiter->since == 0)
         waiter->since = now;
     int64_t waited = now - waiter->since;
-    if (waited < YIELD_FOR) {
-        sched_yield();
+    bool is_long = tt_waiter_is_long(waiter, now);
+    if (!is_long && !waiter->announced_at && !team->lacks_quota &&
+        tt_try_yield(now, team->ranks_per_core))
         return false;
-    }
-    if (waiter->sleep_announced) {
-        int64_t sleep_for =
-            TT_MIN(waited / 4,
-                   waiter->max_sleep ? waiter->max_sleep : tt_team_period(waiter->team, MAX_SLEEP));
-        struct timespec timeout = {sleep_for / TT_SECOND, sleep_for % TT_SECOND};
-        syscall(SYS_futex, futex, FUTEX_WAIT, waiter->futex, &timeout, NULL, 0);
-    } else {
-        count_sleeper(waiter->team, 1);
-        waiter->sleep_announced = true;
+
+    _Atomic uint32_t *futex = &team->entries[team->rank].futex;
+    uint32_t awaited = class_of(waiter->peer);
+    if (!waiter->announced_at) {
+        count_sleeper(team, 1);
+        waiter->announced_at = now;
+    } else if (now - waiter->announced_at >= STORES_ARRIVE_WITHIN &&
+               (waiter->futex & awaited) == awaited) {
+        sleep_on(waiter, futex, waited);
     }
     /* Both sides modify the word, so either the caller's next test of its condition sees the
      * waker's stores, or the waker sees this. */
-    waiter->futex = atomic_fetch_or(futex, ARMED) | ARMED;
-    return true;
+    waiter->futex = atomic_fetch_or(futex, awaited) | awaited;
+    return is_long;
 }
 
 void tt_waiter_report(tt_waiter *waiter, const tt_stall *stall)
@@ -59,17 +79,17 @@ void tt_waiter_report(tt_waiter *waiter, const tt_stall *stall)
 
 void tt_waiter_reset(tt_waiter *waiter)
 {
-    if (waiter->sleep_announced)
+    if (waiter->announced_at)
         count_sleeper(waiter->team, UINT32_MAX);
     /* After a fault the report stays: other ranks may still be reading why this one stopped. */
     if (waiter->reported && !tt_team_failed(waiter->team))
         tt_team_report_stall(waiter->team, TT_STALL_HOST, NULL);
     waiter->since = 0;
-    waiter->sleep_announced = false;
+    waiter->announced_at = 0;
     waiter->reported = false;
 }
 
-void tt_wake_sleeper(const tt_team *team, int rank)
+void tt_wake_sleeper(const tt_team *team, int rank, int waker)
 {
     bool all = rank == TT_EVERY_RANK;
     int count = team->local_size;
@@ -78,9 +98,13 @@ void tt_wake_sleeper(const tt_team *team, int rank)
         /* Relaxed: as in tt_wake. */
         if (atomic_load_explicit(&entry->sleepers, memory_order_relaxed) == 0)
             continue;
+        /* Sequentially consistent: pairs with tt_waiter_rest. */
         uint32_t word = atomic_fetch_add(&entry->futex, 0);
-        if (!(word & ARMED) || !atomic_compare_exchange_strong(&entry->futex, &word, word + 1))
-            continue;
-        syscall(SYS_futex, &entry->futex, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+        while (word & class_of(waker)) {
+            if (atomic_compare_exchange_weak(&entry->futex, &word, (word | ANY_PEER) + 1)) {
+                syscall(SYS_futex, &entry->futex, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+                break;
+            }
+        }
     }
 }

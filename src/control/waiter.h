@@ -1,4 +1,5 @@
-/* How a thread waits for other ranks: it spins, then yields, then sleeps.
+/* How a thread waits for other ranks: it spins, then yields, then sleeps. It does not yield on a
+ * busy core (base/yield.h), nor where that would use up a CPU quota.
  *
  *     tt_waiter waiter = tt_waiter_start(team);
  *     while (!ready() && !tt_team_failed(team))
@@ -19,18 +20,30 @@ typedef struct {
     uint32_t futex;       /* its value before the caller last tested its condition */
     int64_t since;        /* 0 while spinning */
     int64_t max_sleep;    /* 0 for the default; lower it if progress may come without a tt_wake */
-    bool sleep_announced; /* peers know that they must wake this rank */
+    int64_t announced_at; /* when it told peers that they must wake this rank, or 0 */
+    int peer;             /* the only rank whose tt_wake can end the wait, or -1 */
     bool reported;
 } tt_waiter;
 
 static inline tt_waiter tt_waiter_start(const tt_team *team)
 {
-    return (tt_waiter){.team = team};
+    return (tt_waiter){.team = team, .peer = -1};
+}
+
+/* Waking a sleeper takes tens of microseconds, so on a free core it pays only for much longer
+ * waits. Those are also worth reporting. */
+#define TT_LONG_WAIT (500 * TT_MICROSECOND)
+
+static inline bool tt_waiter_is_long(const tt_waiter *waiter, int64_t now)
+{
+    return now - waiter->since >= TT_LONG_WAIT;
 }
 
 bool tt_waiter_rest(tt_waiter *waiter);
 void tt_waiter_reset(tt_waiter *waiter);
-void tt_wake_sleeper(const tt_team *team, int rank);
+
+/* As tt_wake, without its shortcut. A `waker` of -1 stands for every peer. */
+void tt_wake_sleeper(const tt_team *team, int rank, int waker);
 
 #define TT_WAITER_SPINS 256
 
@@ -66,9 +79,10 @@ static inline void tt_waiter_finish(tt_waiter *waiter)
 static inline void tt_wake(const tt_team *team, int rank)
 {
     /* Relaxed and unfenced, since a fence here would slow every message. A rank that announces its
-     * sleep while that store is still in flight is missed, but its first sleeps are brief. */
+     * sleep while that store is still in flight is missed, so it polls a little longer, and its
+     * first sleeps are brief. */
     if (TT_UNLIKELY(atomic_load_explicit(&team->header->sleepers, memory_order_relaxed) != 0))
-        tt_wake_sleeper(team, rank);
+        tt_wake_sleeper(team, rank, team->rank);
 }
 
 #endif

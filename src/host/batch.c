@@ -1,8 +1,8 @@
 /* Runs groups: sorts each rank's calls into queues, and advances all queues in turn. */
-#include <sched.h>
-
 #include "base/deadline.h"
+#include "base/yield.h"
 #include "control/history.h"
+#include "host/channels.h"
 #include "host/fusion.h"
 
 /* A thread sleeps on one communicator's futex, so it must poll the others, and its GPU. */
@@ -149,8 +149,10 @@ static tutti_status start_next(const tt_host_batch *batch, tt_call_queue *queue)
         return start_run(host, queue, &host->fusion.call,
                          tt_host_next_tag(host, host->fusion.digest, 0));
     }
-    if (is_delegated(call))
+    if (is_delegated(call)) {
+        tt_channels_withdraw(host);
         return start_run(host, queue, call, 0);
+    }
     tt_history_record(host->team->own, &call->signature);
     queue->timer = tt_stats_open(host->stats, call);
     TT_TRY(start_run(host, queue, call, tt_host_tag(host, &call->signature)));
@@ -227,7 +229,7 @@ static tt_progress advance_queue(const tt_host_batch *batch, tt_call_queue *queu
 static bool poll_network(tt_host *host)
 {
     const tt_call_queue *queues = host->queues.data;
-    bool one_peer = host->queue_count == 1 && !host->waiter.sleep_announced;
+    bool one_peer = host->queue_count == 1 && !host->waiter.announced_at;
     return tt_remote_progress(host->remote, one_peer ? queues[0].run.stall.peer : -1);
 }
 
@@ -288,12 +290,12 @@ static bool pause_with_network(tt_host *sleeper)
 {
     if (sleeper->remote) {
         tt_waiter_count_poll(&sleeper->waiter);
-        if (sleeper->waiter.sleep_announced && !tt_remote_may_sleep(sleeper->remote)) {
-            sched_yield();
-            return true;
+        if (sleeper->waiter.announced_at && !tt_remote_may_sleep(sleeper->remote)) {
+            tt_try_yield(tt_now(), sleeper->team->ranks_per_core);
+            return tt_waiter_is_long(&sleeper->waiter, tt_now());
         }
     }
-    return tt_host_pause(sleeper, first_run(sleeper)->call, &first_run(sleeper)->stall);
+    return tt_host_pause(sleeper, first_run(sleeper)->call, &first_run(sleeper)->stall, false);
 }
 
 static void pause_all(const tt_host_batch *batches, size_t count, tt_host *sleeper)

@@ -111,7 +111,8 @@ TT_ALWAYS_INLINE void post(tt_host *host, exchange *x, const void *data)
     end_step(x, TT_SENDS);
 }
 
-TT_ALWAYS_INLINE bool await_message(tt_host *host, exchange *x, int peer)
+/* The peers up to `end` are awaited next. Their cells are fetched as they arrive, side by side. */
+TT_ALWAYS_INLINE bool await_message(tt_host *host, exchange *x, int peer, int end)
 {
     const tt_receiver *lane = &host->low_latency.incoming[peer];
     tt_stall *stall = &host->low_latency.stall;
@@ -123,7 +124,10 @@ TT_ALWAYS_INLINE bool await_message(tt_host *host, exchange *x, int peer)
         arrived = tt_host_expect(lane, &x->tag, peer, stall);
         if (arrived || failed)
             break;
-        if (tt_host_pause(host, x->call, stall)) {
+        for (int next = peer + 1; next < end; next++)
+            if (next != host->team->rank)
+                __builtin_prefetch(tt_receiver_cell(&host->low_latency.incoming[next]));
+        if (tt_host_pause(host, x->call, stall, true)) {
             tt_call_timer timer = x->timer; /* a copy, so that the exchange can stay in registers */
             tt_host_report(host, &timer, work_of(x, false), stall);
         }
@@ -133,9 +137,9 @@ TT_ALWAYS_INLINE bool await_message(tt_host *host, exchange *x, int peer)
 }
 
 /* NULL if the communicator fails first. */
-TT_ALWAYS_INLINE const void *receive(tt_host *host, exchange *x, int peer)
+TT_ALWAYS_INLINE const void *receive(tt_host *host, exchange *x, int peer, int end)
 {
-    if (!await_message(host, x, peer))
+    if (!await_message(host, x, peer, end))
         return NULL;
     const tt_receiver *lane = &host->low_latency.incoming[peer];
     if (x->bytes > TT_INLINE_BYTES)
@@ -165,7 +169,7 @@ TT_ALWAYS_INLINE tutti_status broadcast(tt_host *host, const tt_call *call, bool
     if (is_root)
         post(host, &x, call->in);
     record(host, &x, is_root, !is_root);
-    const void *data = is_root ? call->in : receive(host, &x, root);
+    const void *data = is_root ? call->in : receive(host, &x, root, 0);
     if (!data)
         return fail(host, &x);
     begin_step(&x);
@@ -220,7 +224,8 @@ TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *ca
     }
 
     for (int i = 0; i < ranks - 1; i++)
-        if (!(sources[peer_at(i, rank)] = receive(host, &x, peer_at(i, rank))))
+        if (!(sources[peer_at(i, rank)] = receive(host, &x, peer_at(i, rank),
+                                                  ranks == 2 || host->team->crowded ? 0 : ranks)))
             return fail(host, &x);
     if (tt_kind_reduces(kind)) {
         begin_step(&x);

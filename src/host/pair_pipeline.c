@@ -188,7 +188,7 @@ tt_pair_outcome tt_pair_pipeline_try(tt_host *host, tt_run *run)
     bool has_replies = run->plan->key.kind == TT_ALLREDUCE;
     bool after_zcopy = run->is_zcopy && run->step == 1 && has_replies;
     bool whole = !run->is_zcopy && run->step == 0;
-    if (run->iteration < run->plan->max_lag || !(whole || after_zcopy))
+    if (run->iteration < run->first_round + run->plan->max_lag || !(whole || after_zcopy))
         return TT_PAIR_DECLINED;
     int peer = 1 - host->team->rank;
     pipeline p = {.host = host,

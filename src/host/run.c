@@ -1,4 +1,5 @@
 /* Takes a call through its plan. In iteration i, a step with lag l works on round i - l. */
+#include "host/channels.h"
 #include "host/pair_pipeline.h"
 
 /* When the ranks' outputs add up to this, they would push each other out of the cache unread. */
@@ -18,9 +19,10 @@ static bool wants_streaming(const tt_host *host, const tt_call *call)
         output *= ranks;
     /* In place, the output has just been read into the cache anyway. */
     bool overwrites_input = call->in_place && (kind == TT_ALLREDUCE || kind == TT_ALLTOALL);
-    return output >= STREAMING_BYTES /
-                         (tt_kind_is_collective(kind) ? TT_MIN(ranks, MAX_STREAMING_RANKS) : 2) &&
-           !overwrites_input;
+    /* A broadcast's readers have no input to share their caches with. */
+    size_t most = kind == TT_BROADCAST ? MAX_STREAMING_RANKS / 2 : MAX_STREAMING_RANKS;
+    size_t writers = tt_kind_is_collective(kind) ? TT_MIN(ranks, most) : 2;
+    return output >= STREAMING_BYTES / writers && !overwrites_input;
 }
 
 /* Where data flows one way, the receiver is idle until the first message comes. So a short call is
@@ -41,6 +43,12 @@ static size_t message_bytes_for(const tt_host *host, const tt_call *call, const 
     /* Ranks may differ in their largest part. */
     bool is_long = collective && !call->parts && call->count * call->unit >= LONG_CALL_BYTES;
     size_t most = is_long ? host->shm.long_message_bytes : host->shm.message_bytes;
+    /* These write to one lane only. */
+    if (!host->remote && plan->direct_phases == 1 && host->team->size > 2 &&
+        (kind == TT_BROADCAST || kind == TT_ALLGATHER))
+        most = host->shm.multicast_bytes;
+    else if (kind == TT_BROADCAST)
+        most = host->shm.long_message_bytes;
     if ((kind != TT_BROADCAST && collective) || plan->blocks > 1)
         return most;
     bool remote =
@@ -62,30 +70,52 @@ static size_t widest_span(const tt_plan *plan)
     return widest;
 }
 
+static void set_layout(const tt_host *host, tt_run *run, tt_layout layout)
+{
+    const tt_call *call = run->call;
+    run->layout = layout;
+    run->rounds = tt_layout_rounds(&layout);
+    /* A result that is sent on is read again at once. */
+    run->streaming = run->rounds > 1 && !host->remote && wants_streaming(host, call);
+    run->zcopy_pieces = run->rounds > 1 && call->count * call->unit >= TT_MIN_ZCOPY;
+    run->pipeline_end = run->rounds > 1 ? tt_pair_pipeline_end(host, run) : 0;
+}
+
+void tt_run_cut(const tt_host *host, tt_run *run, uint64_t rounds)
+{
+    size_t bytes = message_bytes_for(host, run->call, run->plan);
+    while (run->rounds < rounds && (bytes /= 2) >= TT_MIN_SHM_MESSAGE)
+        set_layout(host, run, tt_plan_layout(run->plan, run->call, bytes));
+}
+
 tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const tt_plan *plan,
                           uint64_t tag)
 {
     const tt_signature *signature = &call->signature;
     run->call = call;
     run->plan = plan;
-    run->layout = tt_run_layout(host, call, plan);
     run->tag = tag;
-    run->rounds = tt_layout_rounds(&run->layout);
-    run->iteration = 0;
+    run->first_round = run->iteration = 0;
+    run->spread = TT_NOT_SPREAD;
     run->step = 0;
     run->fusion_key = 0;
     run->lane = tt_kind_is_collective(signature->kind) ? TT_LANE_COLLECTIVE : TT_LANE_TRANSFER;
     run->wide_unit = (uint8_t)tt_call_accumulator_size(call);
-    /* A result that is sent on is read again at once. */
-    run->streaming = run->rounds > 1 && !host->remote && wants_streaming(host, call);
     run->mixes_widths =
         run->wide_unit != call->unit &&
         (signature->op == TT_OP_PREMUL_SUM || plan->partials || plan->scratch_blocks > 0);
-    run->zcopy_pieces = run->rounds > 1 && call->count * call->unit >= TT_MIN_ZCOPY;
-    run->is_zcopy = false;
-    run->pipeline_end = run->rounds > 1 ? tt_pair_pipeline_end(host, run) : 0;
+    run->is_zcopy = run->is_alone = false;
+    set_layout(host, run, tt_run_layout(host, call, plan));
     run->stall.seen_tag = run->stall.due_tag = run->stall.due_bytes = 0;
+    if (host->channels)
+        tt_channels_consider(run);
+    return tt_run_reserve(host, run);
+}
 
+tutti_status tt_run_reserve(tt_host *host, const tt_run *run)
+{
+    const tt_plan *plan = run->plan;
+    const tt_signature *signature = &run->call->signature;
     if (plan->scratch_blocks == 0 && signature->op != TT_OP_PREMUL_SUM)
         return TUTTI_OK;
     /* One byte more, so that an empty call has an address too. */
@@ -126,8 +156,9 @@ static bool zcopy_is_done(const tt_host *host, tt_run *run)
 /* The pair pipeline also runs the iteration's other steps. */
 static tt_progress try_step(tt_host *host, tt_run *run, const tt_step *step, uint64_t round)
 {
-    switch (run->iteration < run->pipeline_end ? tt_pair_pipeline_try(host, run)
-                                               : TT_PAIR_DECLINED) {
+    switch (run->iteration < TT_MIN(run->pipeline_end, run->rounds)
+                ? tt_pair_pipeline_try(host, run)
+                : TT_PAIR_DECLINED) {
     case TT_PAIR_DONE:
         run->step = run->plan->step_count - 1;
         return TT_MOVED;
@@ -142,7 +173,21 @@ static tt_progress try_step(tt_host *host, tt_run *run, const tt_step *step, uin
                                      : tt_step_try(host, run, step, round);
 }
 
-tt_progress tt_run_advance(tt_host *host, tt_run *run)
+/* Steps poll their lanes one after another. Fetched together, the cells cost one cache miss. */
+static void prefetch_cells(const tt_host *host, const tt_run *run, uint64_t lag)
+{
+    const tt_plan *plan = run->plan;
+    for (const tt_step *step = plan->steps; step < plan->steps + plan->step_count; step++) {
+        const tt_operand *sources = tt_plan_sources(plan, step);
+        for (uint32_t i = 0; step->lag == lag && i < step->source_count; i++) {
+            tt_lane_kind kind = sources[i].space == TT_ALL ? TT_LANE_MULTICAST : run->lane;
+            if (tt_plan_is_message(sources[i]))
+                __builtin_prefetch(tt_receiver_cell(&host->shm.receivers[kind][sources[i].index]));
+        }
+    }
+}
+
+tt_progress tt_run_rounds(tt_host *host, tt_run *run)
 {
     const tt_plan *plan = run->plan;
     tt_progress so_far = TT_BLOCKED;
@@ -151,16 +196,25 @@ tt_progress tt_run_advance(tt_host *host, tt_run *run)
             const tt_step *step = &plan->steps[run->step];
             /* Before its first round, this wraps around and is skipped too. */
             uint64_t round = run->iteration - step->lag;
-            if (round >= run->rounds)
+            if (round - run->first_round >= run->rounds - run->first_round)
                 continue;
             tt_progress progress = try_step(host, run, step, round);
             if (progress != TT_MOVED)
                 return progress == TT_FAILED ? TT_FAILED : so_far;
             so_far = TT_MOVED;
         }
+        if (run->rounds == 1 && run->iteration < plan->max_lag && host->team->size > 2 &&
+            !host->remote)
+            prefetch_cells(host, run, run->iteration + 1);
         /* A long call that never has to wait must still notice an abort. */
         if (run->iteration + 1 < run->rounds && tt_team_failed(host->team))
             return TT_FAILED;
     }
     return run->is_zcopy && !zcopy_is_done(host, run) ? so_far : TT_DONE;
+}
+
+tt_progress tt_run_advance(tt_host *host, tt_run *run)
+{
+    return TT_UNLIKELY(run->spread != TT_NOT_SPREAD) ? tt_channels_advance(host, run)
+                                                     : tt_run_rounds(host, run);
 }

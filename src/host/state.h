@@ -2,6 +2,7 @@
 #ifndef TT_HOST_STATE_H
 #define TT_HOST_STATE_H
 
+#include "base/backoff.h"
 #include "base/buffer.h"
 #include "control/waiter.h"
 #include "host/host.h"
@@ -17,15 +18,30 @@
 
 typedef enum { TT_BLOCKED, TT_MOVED, TT_DONE, TT_FAILED } tt_progress;
 
-/* One call on its way through its plan. */
+/* How far a run is with host/channels.h. */
+typedef enum {
+    TT_NOT_SPREAD,
+    TT_FIRST_MESSAGE,
+    TT_TO_OFFER,
+    TT_OFFERED,
+    TT_AWAITS_OPENMP,
+    TT_SPREAD
+} tt_spread;
+
+typedef struct tt_channels tt_channels;
+
+/* One call, or one channel's share of it, on its way through its plan. */
 typedef struct {
     const tt_call *call;
     const tt_plan *plan;
     tt_layout layout;
     uint64_t tag;
-    uint64_t rounds;
+    uint64_t first_round;
+    uint64_t rounds; /* up to the end of its share */
     uint64_t iteration;
     uint64_t pipeline_end; /* see host/pair_pipeline.h */
+    uint64_t offer;        /* see host/offers.h */
+    tt_spread spread;
     uint32_t step;
     uint32_t fusion_key; /* cleared as soon as a message carries another */
     tt_lane_kind lane;   /* of its TT_PEER messages */
@@ -34,7 +50,9 @@ typedef struct {
     bool zcopy_pieces; /* even those shorter than the host's min_zcopy */
     bool streaming;
     bool is_zcopy;
-    tt_stall stall; /* after TT_BLOCKED: why, apart from `call` */
+    bool is_alone;     /* the caller runs no other call meanwhile */
+    bool has_channels; /* it has offered them, so no other run can */
+    tt_stall stall;    /* after TT_BLOCKED: why, apart from `call` */
 } tt_run;
 
 /* Calls of a batch that run one after another: its collectives, its sends to one peer, or its
@@ -87,6 +105,8 @@ struct tt_host {
     size_t min_zcopy;
     bool all_threads;
     tt_low_latency low_latency;
+    tt_channels *channels;     /* or NULL */
+    tt_backoff helper_backoff; /* while their cores are busy */
 
     /* A step's operands. */
     const void **sources;
@@ -162,10 +182,13 @@ static inline int tt_host_channel(const tt_call *call)
     return !tt_kind_is_collective(call->signature.kind);
 }
 
-/* As tt_waiter_pause, for a wait that `stall` describes. */
-TT_ALWAYS_INLINE bool tt_host_pause(tt_host *host, const tt_call *call, const tt_stall *stall)
+/* As tt_waiter_pause, for a wait that `stall` describes. `only_peer`: no other rank, and no
+ * helper, could end it. */
+TT_ALWAYS_INLINE bool tt_host_pause(tt_host *host, const tt_call *call, const tt_stall *stall,
+                                    bool only_peer)
 {
     tt_stats_pausing(host->stats, tt_host_channel(call));
+    host->waiter.peer = only_peer ? stall->peer : -1;
     bool is_long = tt_waiter_pause(&host->waiter);
     tt_stats_paused(host->stats, stall->peer, tt_host_channel(call), host->waiter.since);
     return is_long;
@@ -177,6 +200,10 @@ TT_ALWAYS_INLINE void tt_host_resume(tt_host *host)
     tt_stats_resume(host->stats);
 }
 
+/* host.c: a step's operands. They may be freed after a failure too. */
+tutti_status tt_host_allocate_operands(tt_host *host);
+void tt_host_free_operands(tt_host *host);
+
 /* host.c: tells the monitors and the stats of a long wait. `timer` may be NULL. */
 void tt_host_report(tt_host *host, const tt_call_timer *timer, tt_work work, tt_stall *stall);
 
@@ -185,6 +212,13 @@ tt_layout tt_run_layout(const tt_host *host, const tt_call *call, const tt_plan 
 tutti_status tt_run_start(tt_host *host, tt_run *run, const tt_call *call, const tt_plan *plan,
                           uint64_t tag);
 tt_progress tt_run_advance(tt_host *host, tt_run *run);
+
+/* Before a run's first message: shortens its messages, towards so many rounds. */
+void tt_run_cut(const tt_host *host, tt_run *run, uint64_t rounds);
+
+/* For one channel: reserves its scratch memory, and advances through its rounds. */
+tutti_status tt_run_reserve(tt_host *host, const tt_run *run);
+tt_progress tt_run_rounds(tt_host *host, tt_run *run);
 
 /* step.c: all of a step, or nothing. Never TT_DONE. */
 tt_progress tt_step_try(tt_host *host, tt_run *run, const tt_step *step, uint64_t round);

@@ -257,6 +257,8 @@ static void copy_source(const work *w)
             continue;
         if (i == 0 && streams_output(w))
             host->arithmetic->copy_streaming(host->destinations[i], data, w->bytes);
+        else if (w->destinations[0].space == TT_ALL)
+            host->arithmetic->copy_shared(host->destinations[i], data, w->bytes);
         else if (tt_plan_is_message(w->sources[0]))
             host->arithmetic->copy_remote(host->destinations[i], data, w->bytes);
         else

@@ -1,13 +1,13 @@
 /* Zero copy within a machine. A sender waits until its buffer has been read, unless the
- * communicator fails; then the user may free or change the buffer at once. So a reader sets a flag
- * while it reads, and a sender that fails waits for the flags of its own process. Everything here
- * is sequentially consistent: the reader sees the fault, or the sender sees the flag. */
+ * communicator fails; then the user may free or change the buffer at once. So a reader counts
+ * itself while it reads, and a sender that fails waits for those of its own process. Everything
+ * here is sequentially consistent: the reader sees the fault, or the sender sees the reader. */
 #ifndef TT_HOST_ZCOPY_H
 #define TT_HOST_ZCOPY_H
 
 #include <sched.h>
 
-#include "control/team.h"
+#include "host/section.h"
 #include "shm/import.h"
 #include "transport/lane.h"
 
@@ -32,28 +32,17 @@ static inline const void *tt_zcopy_map(const tt_team *team, const tt_zcopy *zcop
     return NULL;
 }
 
-/* The host section of the segment has one for each rank of this machine. */
-typedef struct {
-    alignas(TT_CACHE_LINE) _Atomic uint32_t is_reading;
-} tt_host_flags;
-
-static inline _Atomic uint32_t *tt_zcopy_flag(const tt_team *team, int local_index)
-{
-    tt_host_flags *flags = tt_segment_section(team->segment, TT_SECTION_HOST);
-    return &flags[local_index].is_reading;
-}
-
 /* False if the buffer must not be read. tt_zcopy_end_reading follows either way. */
 static inline bool tt_zcopy_begin_reading(const tt_team *team)
 {
-    atomic_store(tt_zcopy_flag(team, team->local_rank), 1);
+    atomic_fetch_add(&tt_host_flags_of(team, team->local_rank)->readers, 1);
     return atomic_load(&team->header->fault_by) == 0;
 }
 
 /* False if what was read may have been changed: a sender in another process does not wait. */
 static inline bool tt_zcopy_end_reading(const tt_team *team)
 {
-    atomic_store(tt_zcopy_flag(team, team->local_rank), 0);
+    atomic_fetch_sub(&tt_host_flags_of(team, team->local_rank)->readers, 1);
     return atomic_load(&team->header->fault_by) == 0;
 }
 
@@ -63,7 +52,7 @@ static inline void tt_zcopy_await_readers(const tt_team *team)
     for (int index = 0; index < team->local_size; index++) {
         int rank = tt_team_local_peer(team, index);
         while (tt_team_same_process(team, rank, team->rank) &&
-               atomic_load(tt_zcopy_flag(team, index)))
+               atomic_load(&tt_host_flags_of(team, index)->readers))
             sched_yield();
     }
 }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cores.h"
 #include "base/pci.h"
 #include "base/system.h"
 
@@ -76,30 +77,11 @@ void tt_nic_set_offer(tt_nic_set *set, const tt_nic *nic, int64_t grade)
     set->items[at] = *nic;
 }
 
-/* -1 unless this thread may run on one NUMA node only. Where it happens to run now says nothing. */
-static long bound_node(void)
-{
-    unsigned node;
-    cpu_set_t elsewhere;
-    char list[4096]; /* such as "0-15,32-47" */
-    if (getcpu(NULL, &node) != 0 || sched_getaffinity(0, sizeof elsewhere, &elsewhere) != 0 ||
-        !tt_file_read(list, sizeof list, "/sys/devices/system/node/node%u/cpulist", node))
-        return -1;
-    char *at = list;
-    do {
-        unsigned long core = strtoul(at, &at, 10);
-        unsigned long last = *at == '-' ? strtoul(at + 1, &at, 10) : core;
-        for (; core <= last && core < CPU_SETSIZE; core++)
-            CPU_CLR(core, &elsewhere);
-    } while (*at++ == ',');
-    return CPU_COUNT(&elsewhere) == 0 ? (long)node : -1;
-}
-
 static origin origin_of(const tt_locality *near, char folder[PATH_MAX])
 {
     if (near->gpu && tt_pci_find(near->gpu, folder))
         return (origin){folder, tt_pci_numa_node(folder)};
-    return (origin){NULL, bound_node()};
+    return (origin){NULL, tt_numa_bound_node()};
 }
 
 static int shared_folders(const char *a, const char *b)

@@ -2,9 +2,9 @@ tutti_layer(reduce portable.c select.c tiled.c)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(tt_reduce PRIVATE avx2.c avx512.c)
-  set_source_files_properties(avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mf16c")
+  set_source_files_properties(avx2.c PROPERTIES COMPILE_OPTIONS "-mprfchw;-mavx2;-mf16c")
   set_source_files_properties(avx512.c PROPERTIES COMPILE_OPTIONS
-                                                  "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
+                                                  "-mprfchw;-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
 else()
   target_sources(tt_reduce PRIVATE neon.c)
 endif()

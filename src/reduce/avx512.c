@@ -65,5 +65,6 @@ const tt_arithmetic tt_arithmetic_zen5 = {.name = "zen5",
                                           .combine = combine,
                                           .scale = scale,
                                           .copy_local = copy_string,
+                                          .copy_shared = copy_string,
                                           .copy_remote = copy_string,
                                           .copy_streaming = copy_streaming};

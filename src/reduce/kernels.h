@@ -12,6 +12,9 @@
 
 /* From this size up, aligning the stores to cache lines is worth an extra partial block. */
 #define ALIGN_FROM_BYTES 2048
+/* From this size up, reading a message in several parts at once is faster. */
+#define PARTS_FROM_BYTES ((size_t)64 << 10)
+#define COPY_PARTS 4
 
 typedef struct {
     void (*edge)(const tt_combination *combination, size_t at, size_t end);
@@ -188,23 +191,35 @@ static void narrow(void *to, const void *from, tutti_dtype type, size_t count)
     convert(false, to, from, type, count);
 }
 
-INLINE void copy_lines(char *to, const char *from, size_t bytes, bool streaming)
+typedef enum { PLAIN_STORES, PREFETCHED_STORES, STREAMING_STORES } store_kind;
+
+/* Copies so many equal parts side by side, which keeps more cache misses in flight. */
+INLINE void copy_lines(char *to, const char *from, size_t bytes, size_t parts, store_kind stores)
 {
-    size_t at = TT_MIN(bytes, bytes_to_cache_line(to));
-    if (at > 0)
-        memcpy(to, from, at);
-    for (; bytes - at >= TT_CACHE_LINE; at += TT_CACHE_LINE) {
-        prefetch_ahead(from, at, PREFETCH_DISTANCE, bytes);
+    size_t head = TT_MIN(bytes, bytes_to_cache_line(to));
+    if (head > 0)
+        memcpy(to, from, head);
+    size_t part = (bytes - head) / parts / TT_CACHE_LINE * TT_CACHE_LINE;
+    size_t distance = parts == 1 ? PREFETCH_DISTANCE : PREFETCH_DISTANCE / 2;
+    for (size_t line = head; line < head + part; line += TT_CACHE_LINE) {
         UNROLLED
-        for (size_t part = 0; part < TT_CACHE_LINE; part += VECTOR_BYTES) {
-            if (streaming)
-                vec_store_streaming(to + at + part, vec_load(from + at + part));
-            else
-                vec_store_piece(to + at + part, VECTOR_BYTES, vec_load(from + at + part));
+        for (size_t i = 0; i < parts; i++) {
+            size_t at = line + i * part;
+            prefetch_ahead(from, at, distance, bytes);
+            if (stores == PREFETCHED_STORES)
+                __builtin_prefetch(to + TT_MIN(at + distance, bytes - 1), 1);
+            UNROLLED
+            for (size_t byte = 0; byte < TT_CACHE_LINE; byte += VECTOR_BYTES) {
+                if (stores == STREAMING_STORES)
+                    vec_store_streaming(to + at + byte, vec_load(from + at + byte));
+                else
+                    vec_store(to + at + byte, vec_load(from + at + byte));
+            }
         }
     }
-    if (at < bytes)
-        memcpy(to + at, from + at, bytes - at);
+    size_t done = head + parts * part;
+    if (done < bytes)
+        memcpy(to + done, from + done, bytes - done);
 }
 
 static void copy_local(void *to, const void *from, size_t bytes)
@@ -212,17 +227,33 @@ static void copy_local(void *to, const void *from, size_t bytes)
     memcpy(to, from, bytes);
 }
 
+/* Each store must first take its line from the readers. Prefetching that gains a fifth on Intel's
+ * processors, but on AMD's memcpy is faster. */
+static void copy_shared(void *to, const void *from, size_t bytes)
+{
+    if (bytes >= ALIGN_FROM_BYTES && tt_cpu_is_intel())
+        copy_lines(to, from, bytes, COPY_PARTS, PREFETCHED_STORES);
+    else
+        memcpy(to, from, bytes);
+}
+
 static void copy_remote(void *to, const void *from, size_t bytes)
 {
     if (bytes < ALIGN_FROM_BYTES)
         memcpy(to, from, bytes);
+    else if (bytes < PARTS_FROM_BYTES)
+        copy_lines(to, from, bytes, 1, PLAIN_STORES);
     else
-        copy_lines(to, from, bytes, false);
+        copy_lines(to, from, bytes, COPY_PARTS, PLAIN_STORES);
 }
 
+/* On AMD's processors, several streams of such stores are a third slower than one. */
 static void stream(void *to, const void *from, size_t bytes)
 {
-    copy_lines(to, from, bytes, true);
+    if (bytes < PARTS_FROM_BYTES || !tt_cpu_is_intel())
+        copy_lines(to, from, bytes, 1, STREAMING_STORES);
+    else
+        copy_lines(to, from, bytes, COPY_PARTS, STREAMING_STORES);
 }
 
 static void fence(void)
@@ -264,7 +295,8 @@ static void run_fused(const tt_fused *work, size_t bytes)
 }
 
 const tt_isa_functions ISA = {
-    .arithmetic = {ISA_NAME, combine, scale, copy_local, copy_remote, copy_streaming, run_fused},
+    .arithmetic = {ISA_NAME, combine, scale, copy_local, copy_shared, copy_remote, copy_streaming,
+                   run_fused},
     .widen = widen,
     .narrow = narrow,
     .stream = stream,

@@ -52,8 +52,10 @@ typedef struct {
     /* wide[i] = in[i] * *scalar, in the accumulator's type; `in` and `scalar` hold `type`.
      * `wide` may be `in` if both have one width. */
     void (*scale)(void *wide, const void *in, const void *scalar, tutti_dtype type, size_t count);
-    /* memcpy to memory that another core may hold in its cache. */
+    /* memcpy within this core's cache, or from memory. */
     void (*copy_local)(void *to, const void *from, size_t bytes);
+    /* memcpy to memory that other cores have just read. */
+    void (*copy_shared)(void *to, const void *from, size_t bytes);
     /* memcpy from memory that another core has just written. */
     void (*copy_remote)(void *to, const void *from, size_t bytes);
     /* memcpy whose stores bypass the caches. */
@@ -61,6 +63,16 @@ typedef struct {
     /* NULL where the sum and the copies are faster one after another. */
     void (*fused)(const tt_fused *work, size_t bytes);
 } tt_arithmetic;
+
+/* For what only one maker's caches reward. */
+static inline bool tt_cpu_is_intel(void)
+{
+#ifdef __x86_64__
+    return __builtin_cpu_is("intel");
+#else
+    return false;
+#endif
+}
 
 /* TT_ISA_AUTO gives the best one; one that this processor lacks is TUTTI_ERR_UNSUPPORTED. */
 tutti_status tt_arithmetic_select(tt_isa isa, const tt_arithmetic **arithmetic);

@@ -144,3 +144,20 @@ void tt_stats_fail(tt_stats *stats, const char *error)
     snprintf(stats->error, sizeof stats->error, "%.*s", (int)strcspn(error, "\n"), error);
     atomic_store_explicit(&stats->phase, TT_STATS_FAILED, memory_order_release);
 }
+
+static void move_counter(tt_counter *to, tt_counter *from)
+{
+    tt_counter_add(to, tt_counter_read(from));
+    tt_counter_set(from, 0);
+}
+
+void tt_stats_move_traffic(tt_stats *stats, tt_stats *apart)
+{
+    move_counter(&stats->sent[TT_VIA_SHM], &apart->sent[TT_VIA_SHM]);
+    move_counter(&stats->received[TT_VIA_SHM], &apart->received[TT_VIA_SHM]);
+    for (size_t i = 0; stats->profiles && i < TT_PRIMITIVES; i++) {
+        move_counter(&stats->primitives[i].calls, &apart->primitives[i].calls);
+        move_counter(&stats->primitives[i].bytes, &apart->primitives[i].bytes);
+        move_counter(&stats->primitives[i].time, &apart->primitives[i].time);
+    }
+}

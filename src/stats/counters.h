@@ -274,6 +274,9 @@ static inline void tt_stats_profile(tt_stats *stats, unsigned primitive, uint64_
 /* Counts a call that kernels will run. */
 void tt_stats_enqueue(tt_stats *stats, const tt_call *call);
 
+/* Adds the bytes and primitives that another thread has counted apart, and clears them there. */
+void tt_stats_move_traffic(tt_stats *stats, tt_stats *apart);
+
 void tt_delays_add(tt_delays *delays, tt_delay delay);
 
 /* Forgets the host's calls so far. Only during init, when no other thread reads these counters. */

@@ -229,7 +229,7 @@ static void on_ready(void *owner, uint32_t events)
     tt_remote *remote = owner;
     resume_ticks(remote);
     if (!lock_between_calls(remote)) {
-        tt_wake_sleeper(remote->team, remote->team->rank);
+        tt_wake_sleeper(remote->team, remote->team->rank, -1);
         return;
     }
     if (!remote->has_entered)

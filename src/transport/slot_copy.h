@@ -9,7 +9,8 @@
 #include "transport/lane.h"
 
 #define TT_SLOT_COPY_MIN_BYTES 4096
-#define TT_SLOT_COPY_SLOW_PS_BYTE 100
+/* A Xeon takes over 100 even within its one cache. */
+#define TT_SLOT_COPY_SLOW_PS_BYTE (tt_cpu_is_intel() ? 150 : 100)
 /* More than there are slots, since these are in no cache after non-temporal stores. */
 #define TT_SLOT_COPY_SLOW_WRITES 12
 #define TT_SLOT_COPY_STREAMED_WRITES 256
@@ -32,11 +33,11 @@ static inline void tt_slot_copy(tt_sender *lane, const tt_arithmetic *arithmetic
     }
     if (lane->untimed_writes_left > 0) {
         lane->untimed_writes_left--;
-        arithmetic->copy_local(tt_sender_slot(lane), data, bytes);
+        arithmetic->copy_shared(tt_sender_slot(lane), data, bytes);
         return;
     }
     int64_t start = tt_now();
-    arithmetic->copy_local(tt_sender_slot(lane), data, bytes);
+    arithmetic->copy_shared(tt_sender_slot(lane), data, bytes);
     bool slow = (tt_now() - start) * 1000 > (int64_t)bytes * TT_SLOT_COPY_SLOW_PS_BYTE;
     lane->slow_writes = slow ? lane->slow_writes + 1 : 0;
     lane->untimed_writes_left = slow ? 0 : TT_SLOT_COPY_UNTIMED_WRITES;

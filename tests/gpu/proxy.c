@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "gpu/job.h"
+#include "support/pretend.h"
 
 #define SHORT 1001
 #define LONG (5 * MIB / sizeof(int32_t) + 3) /* more than a lane's channels hold */
@@ -445,6 +446,8 @@ static void faults(gpu_rank *self)
 
 int main(void)
 {
+    /* With cores to spare, host ranks offer to spread long calls, which GPU ranks cannot. */
+    pretend_cores(16);
     gpu_run(&(placement){"proxy: beside a host rank", 3, 1, .transport = "shm", .host_ranks = 2},
             beside_a_host_rank);
     gpu_run(&(placement){"proxy: groups over TCP, with one hardware queue", 3, 1,

@@ -73,6 +73,25 @@ static void test_copy(void (*copy)(void *, const void *, size_t))
     guarded_release(to, BYTES);
 }
 
+/* These are read in several parts at once. */
+static void test_long_copy(void (*copy)(void *, const void *, size_t))
+{
+    enum { BYTES = 66000 };
+    char *from = guarded_allocate(BYTES);
+    char *to = guarded_allocate(BYTES);
+    for (size_t i = 0; i < BYTES; i++)
+        from[i] = (char)(random_next(&random_state) | 1);
+    for (size_t start = 1; start < 500; start += 7) {
+        size_t spare = start % 5;
+        memset(to, 0, BYTES);
+        copy(to + start, from + start + spare, BYTES - start - spare);
+        CHECK(memcmp(to + start, from + start + spare, BYTES - start - spare) == 0);
+        CHECK(to[start - 1] == 0 && (spare == 0 || to[BYTES - spare] == 0));
+    }
+    guarded_release(from, BYTES);
+    guarded_release(to, BYTES);
+}
+
 int main(void)
 {
     for (tutti_dtype type = 0; type < TYPE_COUNT; type++) {
@@ -85,8 +104,12 @@ int main(void)
     }
     for (const tt_arithmetic *const *isa = available_isas(); *isa; isa++) {
         test_copy((*isa)->copy_local);
+        test_copy((*isa)->copy_shared);
         test_copy((*isa)->copy_remote);
         test_copy((*isa)->copy_streaming);
+        test_long_copy((*isa)->copy_shared);
+        test_long_copy((*isa)->copy_remote);
+        test_long_copy((*isa)->copy_streaming);
     }
     return 0;
 }

@@ -10,6 +10,9 @@ target_compile_options(test_reference PRIVATE -fno-sanitize=thread)
 add_library(test_support STATIC case.c case_layout.c memory.c ranks.c)
 target_link_libraries(test_support PUBLIC test_reference tutti Threads::Threads ${CMAKE_DL_LIBS})
 
+add_library(test_pretend OBJECT pretend.c)
+target_include_directories(test_pretend PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+
 # For tests that kill, stop and delay ranks.
 add_library(test_faults STATIC expect.c isolation.c jobs.c resources.c)
 target_link_libraries(test_faults PUBLIC test_support)

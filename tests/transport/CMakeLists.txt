@@ -71,3 +71,6 @@ foreach(name ${fuzz_targets})
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(transport_fuzz_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endforeach()
+
+tutti_test(transport_numa SOURCES numa.c LIBRARIES test_support)
+target_include_directories(test_transport_numa PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/system.h"
+#include "base/yield.h"
 
 /* After the last message moved, the thread spins, yields, and then naps between polls. */
 #define SPINS 32
@@ -154,12 +155,11 @@ static void serve(tt_proxy *proxy)
         int64_t now = tt_now();
         since = since ? since : now;
         attend_to_wait(proxy, now - since);
-        if (now - since < YIELD_FOR)
-            sched_yield();
-        else if (is_busy || awaits_launch(proxy))
-            nap(proxy, now + (now - since < SHORT_NAPS_FOR ? SHORT_NAP : LONG_NAP));
-        else
+        if (now - since < YIELD_FOR && tt_try_yield(now, proxy->common.team->ranks_per_core))
+            continue;
+        if (!is_busy && !awaits_launch(proxy))
             break;
+        nap(proxy, now + (now - since < SHORT_NAPS_FOR ? SHORT_NAP : LONG_NAP));
     }
     /* Takes back the slots of a kernel that has just ended, since a delegate may need them. */
     for (tt_proxy_fifo *fifo = proxy->fifos; fifo; fifo = fifo->next)

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/system.h"
+#include "base/yield.h"
 
 /* Within a call, the next buffer comes sooner than a sleeping thread would wake. */
 #define YIELD_FOR (200 * TT_MICROSECOND)
@@ -26,8 +27,9 @@ static bool is_idle(const tt_socket_thread *thread, uint32_t next)
 
 static bool await_buffer(tt_socket_thread *thread, uint32_t next)
 {
-    for (int64_t end = tt_now() + YIELD_FOR; is_idle(thread, next) && tt_now() < end;)
-        sched_yield();
+    int64_t now = tt_now();
+    for (int64_t end = now + YIELD_FOR; is_idle(thread, next) && now < end && tt_try_yield(now, 1);)
+        now = tt_now();
     pthread_mutex_lock(&thread->lock);
     while (is_idle(thread, next))
         pthread_cond_wait(&thread->has_work, &thread->lock);
