@@ -10,3 +10,5 @@ target_include_directories(nccl_overhead PRIVATE ${PROJECT_SOURCE_DIR}/compat/nc
 target_link_libraries(nccl_overhead PRIVATE tutti_nccl tutti_common)
 add_executable(plot_race plot_race.c)
 target_link_libraries(plot_race PRIVATE tutti_common)
+add_executable(race_socket race_socket.c)
+target_link_libraries(race_socket PRIVATE tutti_common)

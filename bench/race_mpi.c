@@ -19,12 +19,14 @@ static const char usage[] =
     "Races allreduce (the default), broadcast, allgather, alltoall or reduce_scatter on f32.\n"
     "  --sizes LIST  such as 8,4K,1M or FIRST:LAST[:FACTOR] (default 8:128M)\n"
     "  --time TIME   the budget for each size (default 0.15 s)\n"
-    "  --alloc       give Tutti memory from tutti_alloc\n";
+    "  --alloc       give Tutti memory from tutti_alloc\n"
+    "  --mpi-barrier use MPI's barrier before Tutti's calls too\n";
 
 typedef struct {
     size_list sizes;
     double budget;
     bool alloc;
+    bool mpi_barrier;
 } race_options;
 
 typedef struct {
@@ -167,6 +169,8 @@ static void race_on_new_buffers(workload *work, const mpi_operation *mpi,
                  {{"MPI", mpi_barrier, mpi->issue, plain},
                   {"Tutti", operation_parse("barrier")->issue, work->operation->issue,
                    options->alloc ? shared : plain}}};
+    if (options->mpi_barrier)
+        self.variants[TUTTI].barrier = mpi_barrier;
     for (int variant = 0; mpi->in_place && variant < COMPETITORS; variant++)
         self.variants[variant].memory.out = self.variants[variant].memory.in;
     race_one_size(&self, options->budget);
@@ -192,11 +196,10 @@ static void sweep(tutti_comm *comm, const char *name, const race_options *option
 
 static void parse_options(int argc, char **argv, race_options *options)
 {
-    static const struct option known[] = {{"sizes", required_argument, NULL, 's'},
-                                          {"time", required_argument, NULL, 't'},
-                                          {"alloc", no_argument, NULL, 'a'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+    static const struct option known[] = {
+        {"sizes", required_argument, NULL, 's'}, {"time", required_argument, NULL, 't'},
+        {"alloc", no_argument, NULL, 'a'},       {"mpi-barrier", no_argument, NULL, 'b'},
+        {"help", no_argument, NULL, 'h'},        {0}};
     *options = (race_options){.budget = 0.15};
     parse_sizes("8:128M", MAX_BYTES, &options->sizes);
     for (int option; (option = next_option(argc, argv, "h", known)) != -1;) {
@@ -209,6 +212,9 @@ static void parse_options(int argc, char **argv, race_options *options)
             break;
         case 'a':
             options->alloc = true;
+            break;
+        case 'b':
+            options->mpi_barrier = true;
             break;
         default:
             fputs(usage, stdout);

@@ -48,19 +48,36 @@ def log(message: str) -> None:
     print(f"race_mpi.py: {message}", file=sys.stderr)
 
 
+def is_intel_mpi(prefix: Path) -> bool:
+    return (prefix / "opt/mpi/etc").is_dir()
+
+
 def build(prefix: Path, library: Path, program: Path) -> None:
     # A packaged mpicc may name a compiler that only the packager had.
     compiler = os.environ.get("CC", "cc")
     environment = {"OMPI_CC": compiler, "MPICH_CC": compiler, **os.environ}
     flags = ["-std=c11", "-O2", "-D_GNU_SOURCE", f"-I{ROOT / 'include'}", f"-I{ROOT / 'cli'}"]
     link = [f"-L{library}", f"-Wl,-rpath,{library}", f"-Wl,-rpath,{prefix / 'lib'}"]
-    command = [prefix / "bin/mpicc", *flags, *SOURCES, *link, "-ltutti", "-lm", "-o", program]
+    driver = [str(prefix / "bin/mpicc")]
+    if is_intel_mpi(prefix):  # its mpicc expects the folders of oneAPI's installer
+        driver = [compiler, f"-I{prefix / 'include'}"]
+        link.append(str(prefix / "lib/libmpi.so.12"))
+    command = [*driver, *flags, *SOURCES, *link, "-ltutti", "-lm", "-o", program]
     if subprocess.run(list(map(str, command)), env=environment).returncode != 0:
-        sys.exit(f"race_mpi.py: the mpicc in {prefix} could not build the race")
+        sys.exit(f"race_mpi.py: the race did not build with the MPI in {prefix}")
 
 
 def launchers(prefix: Path, ranks: int, oversubscribed: bool) -> Iterator[tuple[str, list[str]]]:
     """Each configuration of one installation: its name, and the command that starts its ranks."""
+    if is_intel_mpi(prefix):
+        settings = [
+            f"I_MPI_ROOT={prefix}",
+            "I_MPI_FABRICS=shm",
+            f"I_MPI_WAIT_MODE={oversubscribed:d}",
+        ]
+        hydra = [str(prefix / "bin/mpiexec.hydra"), "-launcher", "fork", "-hosts", "127.0.0.1"]
+        yield "intel/default", ["env", *settings, *hydra, "-n", str(ranks)]
+        return
     # The race binds its own ranks, so that every MPI gets the same placement.
     mpirun = [str(prefix / "bin/mpirun"), "-n", str(ranks), "--bind-to", "none"]
     if not (prefix / "bin/ompi_info").exists():
@@ -137,13 +154,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--sizes", default="8:128M", help="such as 8,4K,1M or FIRST:LAST[:FACTOR] (default 8:128M)")
     add("--time", default="0.15", help="seconds for each size (default 0.15)")
     add("--alloc", action="store_true", help="give Tutti memory from tutti_alloc")
+    add("--mpi-barrier", action="store_true", help="use MPI's barrier before Tutti's calls too")
     add("--json", action="store_true", help="print every configuration's rows as JSON")
     arguments = parser.parse_intermixed_args()
     if not arguments.mpi:
         mpicc = shutil.which("mpicc") or parser.error("no mpicc in PATH; name an MPI with --mpi")
         arguments.mpi = [Path(mpicc).parent.parent]
     for prefix in arguments.mpi:
-        if not (prefix / "bin/mpicc").exists():
+        if not (prefix / "bin/mpicc").exists() and not is_intel_mpi(prefix):
             parser.error(f"{prefix} has no bin/mpicc")
     if not (arguments.build / "lib/libtutti.so").exists():
         parser.error(f"{arguments.build} has no lib/libtutti.so; run make, or give --build")
@@ -165,7 +183,8 @@ def race(prefix: Path, arguments: argparse.Namespace, failed: list[str]) -> Iter
     cores = sorted(os.sched_getaffinity(0))[: arguments.cores]
     confine = ["taskset", "--cpu-list", ",".join(map(str, cores))]
     options = ["--sizes", arguments.sizes, "--time", arguments.time]
-    options += ["--alloc"] * arguments.alloc + arguments.operations
+    options += ["--alloc"] * arguments.alloc + ["--mpi-barrier"] * arguments.mpi_barrier
+    options += arguments.operations
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "race_mpi")
         build(prefix, arguments.build.resolve() / "lib", program)

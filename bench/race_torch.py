@@ -2,10 +2,11 @@
 """Race Tutti against Gloo, both called from PyTorch, on this machine's cores."""
 
 import argparse
+import functools
 import itertools
 import math
+import multiprocessing
 import os
-import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from alternating import Timed, print_header, race, size_name
 from torch import nn
 
 import tutti
@@ -21,48 +23,41 @@ import tutti.torch
 BACKENDS = ("gloo", "tutti")
 SIZES = [8 * 4**power for power in range(13)]
 MODEL_SIZES = [1 << 20, 16 << 20, 64 << 20]
-LEAST_PAIRS = 5
-BATCH_SECONDS = 0.01
 ROWS = 8  # in a rank's batch
 
-Timed = Callable[[], float]  # makes one call, and gives the seconds that it took
 
-
-def slowest_mean(comm: tutti.Communicator, call: Timed, count: int) -> float:
-    times = torch.tensor([call() for _ in range(count)], dtype=torch.float64)
-    return float(comm.allreduce(times, "max").mean())
-
-
-def race(comm: tutti.Communicator, label: str, calls: list[Timed], seconds: float) -> None:
-    """Alternates between the two calls, since a machine's speed drifts."""
-    counts = []
-    for call in calls:
-        call()
-        counts.append(min(int(BATCH_SECONDS / slowest_mean(comm, call, 1)) + 1, 50))
-    pairs: list[list[float]] = []
-    end = time.monotonic() + seconds
-    while len(pairs) < LEAST_PAIRS or comm.broadcast(torch.tensor(time.monotonic() < end)):
-        pairs.append([slowest_mean(comm, *batch) for batch in zip(calls, counts, strict=True)])
-    theirs, ours = (1e6 * statistics.median(times) for times in zip(*pairs, strict=True))
-    speedup = statistics.median(gloo / mine for gloo, mine in pairs)
-    if comm.rank == 0:
-        print(f"{label:<26}{theirs:>12.1f}{ours:>12.1f}{speedup:>9.2f}x", flush=True)
-
-
-def timed_allreduce(group: dist.ProcessGroup, tensor: torch.Tensor) -> Timed:
-    rank, size = group.rank(), group.size()
-
+def timed(
+    group: dist.ProcessGroup, tensor: torch.Tensor, operation: Callable[[], object], due: float
+) -> Timed:
     def call() -> float:
-        tensor.fill_(rank + 1)
+        tensor.fill_(group.rank() + 1)
         dist.barrier(group)
         start = time.perf_counter()
-        dist.all_reduce(tensor, group=group)
+        operation()
         seconds = time.perf_counter() - start
-        if any(value != size * (size + 1) / 2 for value in tensor.aminmax()):
-            raise SystemExit(f"{dist.get_backend(group)} gave a wrong sum")
+        if any(value != due for value in tensor.aminmax()):
+            raise SystemExit(f"{dist.get_backend(group)} gave a wrong result")
         return seconds
 
     return call
+
+
+def timed_allreduce(group: dist.ProcessGroup, tensor: torch.Tensor) -> Timed:
+    total = group.size() * (group.size() + 1) / 2
+    return timed(group, tensor, lambda: dist.all_reduce(tensor, group=group), total)
+
+
+def timed_broadcast(group: dist.ProcessGroup, tensor: torch.Tensor) -> Timed:
+    return timed(group, tensor, lambda: dist.broadcast(tensor, 0, group), 1)
+
+
+def timed_round_trip(group: dist.ProcessGroup, tensor: torch.Tensor) -> Timed:
+    """From each even rank to the next, and back."""
+    rank, peer = group.rank(), group.rank() ^ 1
+    steps = [dist.send, dist.recv][:: -1 if rank % 2 else 1] if peer < group.size() else []
+    return timed(
+        group, tensor, lambda: [step(tensor, peer, group) for step in steps], min(rank, peer) + 1
+    )
 
 
 def timed_step(group: dist.ProcessGroup, model: nn.Module, batch: torch.Tensor) -> Timed:
@@ -94,19 +89,17 @@ def recommender(size: int) -> tuple[nn.Module, torch.Tensor]:
     return model, torch.randint(items, (ROWS, 20))
 
 
-def size_name(size: int) -> str:
-    power = min((size.bit_length() - 1) // 10, 2)
-    return f"{size / 1024**power:.3g} {('B', 'KiB', 'MiB')[power]}"
-
-
-def allreduce_races(
-    comm: tutti.Communicator, groups: list[dist.ProcessGroup], largest: int
+def sized_races(
+    name: str,
+    make: Callable[[dist.ProcessGroup, torch.Tensor], Timed],
+    comm: tutti.Communicator,
+    groups: list[dist.ProcessGroup],
+    largest: int,
 ) -> Iterator[tuple[str, list[Timed]]]:
     for size in SIZES:
         if size <= largest:
             tensor = torch.empty(size // 4)
-            calls = [timed_allreduce(group, tensor) for group in groups]
-            yield f"all-reduce, {size_name(size)}", calls
+            yield f"{name}, {size_name(size)}", [make(group, tensor) for group in groups]
 
 
 def ddp_races(
@@ -125,13 +118,30 @@ def ddp_races(
                 raise SystemExit(f"{backend} left the ranks with different weights")
 
 
-RACES = {"allreduce": allreduce_races, "ddp": ddp_races}
+RACES: dict[str, Callable[..., Iterator[tuple[str, list[Timed]]]]] = {
+    "allreduce": functools.partial(sized_races, "all-reduce", timed_allreduce),
+    "broadcast": functools.partial(sized_races, "broadcast", timed_broadcast),
+    "round-trip": functools.partial(sized_races, "round trip", timed_round_trip),
+    "ddp": ddp_races,
+}
+
+
+def spin(core: int, parent: int) -> None:
+    os.sched_setaffinity(0, [core])
+    while os.getppid() == parent:
+        sum(range(100000))
+
+
+def start_spinners() -> None:
+    """They end with this process."""
+    for core in os.sched_getaffinity(0):
+        multiprocessing.Process(target=spin, args=(core, os.getpid()), daemon=True).start()
 
 
 def run_rank(comm: tutti.Communicator, store: Path, options: argparse.Namespace) -> None:
     dist.init_process_group("gloo", store.as_uri(), rank=comm.rank, world_size=comm.size)
     groups = [dist.new_group(backend=backend) for backend in BACKENDS]
-    for name in [options.only] if options.only else RACES:
+    for name in options.only or RACES:
         for label, calls in RACES[name](comm, groups, options.largest << 20):
             race(comm, label, calls, options.time)
     dist.destroy_process_group()
@@ -140,14 +150,17 @@ def run_rank(comm: tutti.Communicator, store: Path, options: argparse.Namespace)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-n", "--ranks", type=int, default=2)
-    parser.add_argument("--only", choices=RACES)
+    parser.add_argument("--only", choices=RACES, action="append", help="may be repeated")
+    parser.add_argument("--busy", action="store_true", help="run a spinning process on each core")
     parser.add_argument("--time", type=float, default=1, help="seconds for each row")
     parser.add_argument("--largest", type=int, default=128, metavar="MIB", help="skip larger rows")
     options = parser.parse_args()
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does
     os.environ.update(GLOO_SOCKET_IFNAME="lo", TUTTI_IFACE="lo")
     print(f"PyTorch {torch.__version__}, {options.ranks} ranks")
-    print(f"{'':<26}{'Gloo, µs':>12}{'Tutti, µs':>12}{'speed-up':>10}", flush=True)
+    print_header("Gloo")
+    if options.busy:
+        start_spinners()
     with tempfile.TemporaryDirectory() as folder:
         tutti.spawn(run_rank, options.ranks, Path(folder, "store"), options)
 
