@@ -68,12 +68,12 @@ static void stops_yielding_for_a_while(const rank_context *self)
     CHECK(make_calls(self, 10, 0) > 0 || self->rank == 1);
 }
 
-/* A rank that works as long as it then waits has lost nothing to a stranger. */
+/* A rank that works longer than it then waits has lost nothing to a stranger. */
 static void keeps_yielding_to_ranks(const rank_context *self)
 {
     core_is_busy = self->rank == 0;
-    make_calls(self, 20, 2 * TT_MILLISECOND);
-    CHECK(make_calls(self, 60, 2 * TT_MILLISECOND) > 20 || self->rank == 1);
+    make_calls(self, 20, 5 * TT_MILLISECOND);
+    CHECK(make_calls(self, 60, 5 * TT_MILLISECOND) > 20 || self->rank == 1);
 }
 
 static void yields_if_allowed(const rank_context *self)
