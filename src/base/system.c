@@ -72,6 +72,15 @@ long tt_file_read_number(const char *folder, const char *file)
     return tt_file_read(text, sizeof text, "%s/%s", folder, file) ? strtol(text, NULL, 10) : -1;
 }
 
+const char *tt_proc_stat_field(const char *text, int field)
+{
+    /* The second field is the program's name, which may hold anything. */
+    const char *at = strrchr(text, ')');
+    for (int passed = 2; at && passed < field; passed++)
+        at = strchr(at + 1, ' ');
+    return at ? at + 1 : NULL;
+}
+
 bool tt_file_may_reach(uint64_t bytes)
 {
     struct rlimit limit;

@@ -23,6 +23,9 @@ TT_PRINTF(3) bool tt_file_read(char *text, size_t capacity, const char *path_for
 /* The number in such a file, or -1. */
 long tt_file_read_number(const char *folder, const char *file);
 
+/* In the text of a stat file in /proc: where a field from the third on begins, or NULL. */
+const char *tt_proc_stat_field(const char *text, int field);
+
 /* False, with errno set, if growing a file to this size would raise SIGXFSZ. */
 bool tt_file_may_reach(uint64_t bytes);
 

@@ -11,7 +11,8 @@
 
 /* In /proc's stat files: the process has been forked, and runs its parent's program still. */
 #define FORKED_FLAG 0x40
-#define FIELDS_FROM_STATE_TO_FLAGS 6
+#define STATE_FIELD 3
+#define FLAGS_FIELD 9
 #define SIGHTINGS 2
 
 /* GNU's entry point, which LLVM's and Intel's runtimes have too. Only the main thread uses this. */
@@ -33,22 +34,24 @@ static void forget_in_child(void)
 
 TT_AT_FORK(NULL, NULL, forget_in_child)
 
-/* What follows a thread's name in its stat file, beginning with its state; or "". */
-static const char *read_stat(const char *thread, char text[256])
-{
-    const char *name_end =
-        tt_file_read(text, 256, "/proc/self/task/%s/stat", thread) ? strrchr(text, ')') : NULL;
-    return name_end && name_end[1] ? name_end + 2 : "";
-}
-
 /* A forked process has its parent's runtime, but none of that runtime's threads. */
 static bool is_main_thread_of_a_program(void)
 {
     char text[256];
-    const char *field = gettid() == getpid() ? read_stat("..", text) : NULL;
-    for (int i = 0; field && i < FIELDS_FROM_STATE_TO_FLAGS; i++)
-        field = strchr(field + (i > 0), ' ');
-    return field && !(strtoul(field, NULL, 10) & FORKED_FLAG);
+    if (gettid() != getpid() || !tt_file_read(text, sizeof text, "/proc/self/stat"))
+        return false;
+    const char *flags = tt_proc_stat_field(text, FLAGS_FIELD);
+    return flags && !(strtoul(flags, NULL, 10) & FORKED_FLAG);
+}
+
+/* The library's own threads do not count. */
+static bool is_running(const char *thread)
+{
+    char text[256];
+    if (!tt_file_read(text, sizeof text, "/proc/self/task/%s/stat", thread))
+        return false;
+    const char *state = tt_proc_stat_field(text, STATE_FIELD);
+    return state && *state == 'R' && !strstr(text, "(tutti-");
 }
 
 static int count_running_threads(void)
@@ -57,10 +60,8 @@ static int count_running_threads(void)
     if (!folder)
         return 0;
     int count = 0;
-    char text[256];
     for (const struct dirent *thread; (thread = readdir(folder));)
-        count += thread->d_name[0] != '.' && *read_stat(thread->d_name, text) == 'R' &&
-                 !strstr(text, "(tutti-");
+        count += thread->d_name[0] != '.' && is_running(thread->d_name);
     closedir(folder);
     return count;
 }

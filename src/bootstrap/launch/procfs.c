@@ -8,6 +8,7 @@
 #include "base/system.h"
 
 #define MAX_GENERATIONS 64
+#define PARENT_FIELD 4
 #define STARTED_FIELD 22
 
 static FILE *open_proc_file(pid_t pid, const char *name)
@@ -22,16 +23,12 @@ bool tt_procfs_read_stat(pid_t pid, tt_procfs_stat *process)
     char text[1024];
     if (!tt_file_read(text, sizeof text, "/proc/%d/stat", (int)pid))
         return false;
-    /* The second field is the program's name, which may hold anything. */
-    const char *at = strrchr(text, ')');
-    for (int field = 3; at && field <= STARTED_FIELD; field++) {
-        at = strchr(at + 1, ' ');
-        if (at && field == 4)
-            process->parent = (pid_t)strtol(at, NULL, 10);
-    }
-    if (at)
-        process->started = strtoull(at, NULL, 10);
-    return at != NULL;
+    const char *started = tt_proc_stat_field(text, STARTED_FIELD);
+    if (!started)
+        return false;
+    process->parent = (pid_t)strtol(tt_proc_stat_field(text, PARENT_FIELD), NULL, 10);
+    process->started = strtoull(started, NULL, 10);
+    return true;
 }
 
 static bool is_current(const char *assignment, const char *name)
