@@ -39,8 +39,8 @@ int element_of(const Py_buffer *buffer);
  * perhaps with an exception. */
 int read_host_capsule(PyObject *capsule, Py_buffer *buffer);
 
-/* It may be NULL. A pending exception stays. */
-void release_capsule(PyObject *capsule);
+/* Either may be empty. A pending exception stays. */
+void release_array(Py_buffer *buffer, PyObject *capsule);
 
 /* ---- tensor.c ---- */
 

@@ -1,7 +1,6 @@
 /* The fast path: a fixed-size call on plain NumPy arrays or PyTorch tensors on the CPU, without
- * any Python code. It never reports
- * a bad argument: anything unusual falls back to _operations.py, which has the checks and
- * messages. */
+ * any Python code. It never reports a bad argument: anything unusual falls back to _operations.py,
+ * which has the checks and messages. */
 #include "core.h"
 
 enum { HANDLE, KIND, DATA, OUT, STREAM, OP, ROOT, ARGUMENT_COUNT };
@@ -231,9 +230,7 @@ PyObject *fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_t cou
     if (!accepted)
         PyErr_Clear();
     PyObject *result = accepted ? run(&a, owner) : Py_NewRef(Py_None);
-    PyBuffer_Release(&a.data);
-    PyBuffer_Release(&a.out);
-    release_capsule(a.data_owner);
-    release_capsule(a.out_owner);
+    release_array(&a.data, a.data_owner);
+    release_array(&a.out, a.out_owner);
     return result;
 }

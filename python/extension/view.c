@@ -162,22 +162,20 @@ PyObject *view_create(PyObject *module, PyObject *const *arguments, Py_ssize_t c
     return NULL;
 }
 
-void release_capsule(PyObject *capsule)
+void release_array(Py_buffer *buffer, PyObject *capsule)
 {
-    if (!capsule)
-        return;
     PyObject *type, *error, *trace;
     /* Some capsules' destructors cannot run beside a pending exception. */
     PyErr_Fetch(&type, &error, &trace);
-    Py_DECREF(capsule);
+    PyBuffer_Release(buffer);
+    Py_XDECREF(capsule);
     PyErr_Restore(type, error, trace);
 }
 
 static void view_free(PyObject *object)
 {
     view *self = (view *)object;
-    PyBuffer_Release(&self->buffer);
-    release_capsule(self->capsule);
+    release_array(&self->buffer, self->capsule);
     Py_XDECREF(self->record_event);
     free_object(object);
 }
