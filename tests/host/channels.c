@@ -110,14 +110,8 @@ static void grouped(const rank_context *self)
         case_spec specs[3] = {draw_long(&random, CASE_SHIFT, self->size),
                               draw_long(&random, CASE_ALLREDUCE, self->size),
                               draw_long(&random, CASE_BROADCAST, self->size)};
-        op_case *started[COUNT_OF(specs)];
         forget_busy_cores(self->comm);
-        CHECK_OK(tutti_group_begin());
-        for (size_t s = 0; s < COUNT_OF(specs); s++)
-            started[s] = case_start(self->comm, &specs[s], &memory_heap);
-        CHECK_OK(tutti_group_end());
-        for (size_t s = 0; s < COUNT_OF(specs); s++)
-            case_finish(started[s]);
+        case_run_group(self->comm, specs, COUNT_OF(specs), &memory_heap);
     }
 }
 

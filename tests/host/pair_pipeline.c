@@ -67,13 +67,7 @@ static void grouped_with_sends(const rank_context *self)
         case_spec specs[3] = {[1] = {CASE_SHIFT, TUTTI_U8, .count = MIB, .root = 1}};
         specs[0] = draw(&random, 320 * KIB);
         specs[2] = draw(&random, 256 * KIB);
-        op_case *started[COUNT_OF(specs)];
-        CHECK_OK(tutti_group_begin());
-        for (size_t s = 0; s < COUNT_OF(specs); s++)
-            started[s] = case_start(self->comm, &specs[s], &memory_heap);
-        CHECK_OK(tutti_group_end());
-        for (size_t s = 0; s < COUNT_OF(specs); s++)
-            case_finish(started[s]);
+        case_run_group(self->comm, specs, COUNT_OF(specs), &memory_heap);
     }
 }
 

@@ -348,3 +348,15 @@ void case_run(tutti_comm *comm, const case_spec *spec, const test_memory *memory
 {
     case_finish(case_start(comm, spec, memory));
 }
+
+void case_run_group(tutti_comm *comm, const case_spec *specs, size_t count,
+                    const test_memory *memory)
+{
+    op_case *started[count];
+    CHECK_OK(tutti_group_begin());
+    for (size_t i = 0; i < count; i++)
+        started[i] = case_start(comm, &specs[i], memory);
+    CHECK_OK(tutti_group_end());
+    for (size_t i = 0; i < count; i++)
+        case_finish(started[i]);
+}

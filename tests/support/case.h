@@ -70,6 +70,10 @@ op_case *case_start(tutti_comm *comm, const case_spec *spec, const test_memory *
 /* All of the above. */
 void case_run(tutti_comm *comm, const case_spec *spec, const test_memory *memory);
 
+/* The same for several cases, in one group. */
+void case_run_group(tutti_comm *comm, const case_spec *specs, size_t count,
+                    const test_memory *memory);
+
 /* The buffers of an all-reduce, for tutti_allreduce_list. */
 tutti_tensor case_tensor(const op_case *self);
 
