@@ -199,6 +199,13 @@ tutti_status tutti_reduce_scatter(tutti_comm *comm, const void *in, void *out,
                                   size_t count_per_rank, tutti_dtype type, tutti_op op,
                                   void *stream);
 
+/* Prefix reductions. Rank r gets the bits that tutti_allreduce would give on ranks 0 to r alone; or
+ * from tutti_exscan on ranks 0 to r - 1, where rank 0 does not use `out`. In place: in == out. */
+tutti_status tutti_scan(tutti_comm *comm, const void *in, void *out, size_t count, tutti_dtype type,
+                        tutti_op op, void *stream);
+tutti_status tutti_exscan(tutti_comm *comm, const void *in, void *out, size_t count,
+                          tutti_dtype type, tutti_op op, void *stream);
+
 /* In place: in == out + rank * count_per_rank. */
 tutti_status tutti_allgather(tutti_comm *comm, const void *in, void *out, size_t count_per_rank,
                              tutti_dtype type, void *stream);
@@ -227,6 +234,18 @@ tutti_status tutti_barrier(tutti_comm *comm, void *stream);
 /* Rank r gives counts[r] elements. In place: in == out + offsets[rank]. */
 tutti_status tutti_allgatherv(tutti_comm *comm, const void *in, void *out, const size_t *counts,
                               const size_t *offsets, tutti_dtype type, void *stream);
+
+/* Each rank gives `count` elements. Only the root uses `out`, `counts` and `offsets`. In place:
+ * in == out + offsets[root]. */
+tutti_status tutti_gatherv(tutti_comm *comm, const void *in, size_t count, void *out,
+                           const size_t *counts, const size_t *offsets, tutti_dtype type, int root,
+                           void *stream);
+
+/* Each rank gets `count` elements. Only the root uses `in`, `counts` and `offsets`. In place:
+ * out == in + offsets[root]. */
+tutti_status tutti_scatterv(tutti_comm *comm, const void *in, const size_t *counts,
+                            const size_t *offsets, void *out, size_t count, tutti_dtype type,
+                            int root, void *stream);
 
 /* Rank r gets counts[r] elements. In place: out == in + offsets[rank]. */
 tutti_status tutti_reduce_scatterv(tutti_comm *comm, const void *in, void *out,
