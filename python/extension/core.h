@@ -12,6 +12,8 @@
 #include <string.h>
 #include <tutti.h>
 
+#include "dlpack.h"
+
 /* ---- view.c ---- */
 
 /* An array's memory, which stays where it is while the view lives. */
@@ -35,21 +37,34 @@ PyObject *view_create(PyObject *module, PyObject *const *arguments, Py_ssize_t c
 /* The buffer's index into ELEMENTS, or -1 for a type that the library lacks. */
 int element_of(const Py_buffer *buffer);
 
-/* Describes the packed host memory of a DLPack capsule, and gives its index into ELEMENTS; or -1,
- * perhaps with an exception. */
-int read_host_capsule(PyObject *capsule, Py_buffer *buffer);
+/* Describes packed host memory, and gives its index into ELEMENTS; or -1, perhaps with an
+ * exception. The buffer borrows the tensor's shape. */
+int read_host_tensor(const dlpack_tensor *tensor, Py_buffer *buffer);
 
 /* Either may be empty. A pending exception stays. */
-void release_array(Py_buffer *buffer, PyObject *capsule);
+void release_array(Py_buffer *buffer, PyObject *owner);
 
 /* ---- tensor.c ---- */
 
-/* Whether it is a torch.Tensor, and of no subclass. */
+enum { MAX_AXES = 64 }; /* NumPy's own limit */
+
+/* An array of the fast path. */
+typedef struct {
+    Py_buffer buffer;
+    PyObject *storage;            /* a tensor's, or NULL */
+    Py_ssize_t lengths[MAX_AXES]; /* the buffer's shape, where that is not the array's own */
+} host_array;
+
+/* Whether it is a torch.Tensor or a Parameter, and of no other subclass. */
 bool is_plain_tensor(PyObject *object);
 
 /* Describes a packed tensor on the CPU, and gives its index into ELEMENTS. Anything unusual gives
- * -1, perhaps with an exception. `*owner` keeps the memory and the shape, and is set either way. */
-int tensor_get_buffer(PyObject *tensor, Py_buffer *buffer, PyObject **owner);
+ * -1, perhaps with an exception. The array must be released either way. */
+int read_plain_tensor(PyObject *tensor, host_array *array);
+
+/* A new tensor with the shape, the dtype and the device of a plain one; or NULL with an exception.
+ */
+PyObject *tensor_like(PyObject *tensor);
 
 /* ---- handle.c ---- */
 
@@ -155,6 +170,7 @@ PyObject *skip_calls(PyObject *module, PyObject *tuples);
 /* ---- fast_path.c ---- */
 
 PyObject *fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *flat_fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* ---- module.c ---- */
 

@@ -1,4 +1,4 @@
-/* The memory layout of what a DLPack capsule points to. */
+/* The memory layout of what DLPack's capsules point to. */
 #ifndef PYTHON_DLPACK_H
 #define PYTHON_DLPACK_H
 
@@ -42,5 +42,16 @@ typedef struct {
     uint64_t flags;
     dlpack_tensor tensor;
 } dlpack_versioned;
+
+/* A capsule named "dlpack_exchange_api": the functions of an array library, in major version 1. */
+typedef struct {
+    uint32_t major;
+    uint32_t minor;
+    void *older_version;
+    void (*unused[3])(void);
+    /* Neither allocates nor takes a reference: the shape and the strides are the array's own.
+     * Returns 0, or -1 with an exception. */
+    int (*export_borrowed)(void *array, dlpack_tensor *tensor);
+} dlpack_exchange_api;
 
 #endif

@@ -4,13 +4,8 @@
 #include "core.h"
 
 enum { HANDLE, KIND, DATA, OUT, STREAM, OP, ROOT, ARGUMENT_COUNT };
-enum {
-    ELEMENT_NATIVE = 1,
-    ELEMENT_NATIVE_SIZE,
-    ELEMENT_OPS,
-    ELEMENT_COMPARED
-};                      /* in _elements.Element */
-enum { MAX_AXES = 64 }; /* NumPy's own limit */
+/* The fields of _elements.Element. */
+enum { ELEMENT_NATIVE = 1, ELEMENT_NATIVE_SIZE, ELEMENT_OPS, ELEMENT_COMPARED };
 
 static PyObject *ndarray;
 static PyObject *empty; /* numpy.empty */
@@ -21,10 +16,9 @@ static PyObject *dtype_name;
 static PyObject *new_empty_name;
 
 typedef struct {
-    Py_buffer data;
-    Py_buffer out;
-    PyObject *data_owner; /* of a tensor's memory, or NULL */
-    PyObject *out_owner;
+    host_array data;
+    host_array out;
+    bool flat; /* each array counts as having one axis */
     int element;
     const char *type_name; /* as the ranks compare it */
     call call;
@@ -62,12 +56,22 @@ static bool is_in_group(void)
 }
 
 /* Gives the array's element, or -1. */
-static int take(PyObject *array, Py_buffer *buffer, PyObject **owner, bool written)
+static int take(PyObject *object, host_array *array, bool written, bool flat)
 {
-    if (!is_ndarray(array))
-        return is_plain_tensor(array) ? tensor_get_buffer(array, buffer, owner) : -1;
-    int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (written ? PyBUF_WRITABLE : 0);
-    return PyObject_GetBuffer(array, buffer, flags) < 0 ? -1 : element_of(buffer);
+    Py_buffer *buffer = &array->buffer;
+    int element = -1;
+    if (is_ndarray(object)) {
+        int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (written ? PyBUF_WRITABLE : 0);
+        element = PyObject_GetBuffer(object, buffer, flags) < 0 ? -1 : element_of(buffer);
+    } else if (is_plain_tensor(object)) {
+        element = read_plain_tensor(object, array);
+    }
+    if (element >= 0 && flat) {
+        array->lengths[0] = buffer->len / buffer->itemsize;
+        buffer->shape = array->lengths;
+        buffer->ndim = 1;
+    }
+    return element;
 }
 
 /* Gives the bytes that the call counts, or -1 if the first axis does not divide. */
@@ -132,11 +136,15 @@ static PyObject *new_array(PyObject *like, const shape *result)
 static bool take_out(fast_call *a, PyObject *data, PyObject *out, shape *result)
 {
     if (out != Py_None)
-        return take(out, &a->out, &a->out_owner, true) == a->element &&
-               fits(&a->out, a->call.kind, result);
-    PyObject *array = new_array(data, result);
-    bool taken = array && (a->data_owner ? take(array, &a->out, &a->out_owner, true) == a->element
-                                         : PyObject_GetBuffer(array, &a->out, PyBUF_CONTIG) == 0);
+        return take(out, &a->out, true, a->flat) == a->element &&
+               fits(&a->out.buffer, a->call.kind, result);
+    /* PyTorch takes far longer to parse a shape than to copy one. */
+    bool alike =
+        a->data.storage && !a->flat && has_lengths(&a->data.buffer, result->lengths, result->axes);
+    PyObject *array = alike ? tensor_like(data) : new_array(data, result);
+    bool taken =
+        array && (a->data.storage ? take(array, &a->out, true, false) == a->element
+                                  : PyObject_GetBuffer(array, &a->out.buffer, PyBUF_CONTIG) == 0);
     Py_XDECREF(array);
     return taken;
 }
@@ -167,23 +175,23 @@ static bool prepare(fast_call *a, const handle *owner, PyObject *const *argument
     bool has_data = kind != RECV && (kind != SCATTER || is_root || arguments[OUT] == Py_None);
     PyObject *data = arguments[has_data ? DATA : OUT];
     bool in_place = has_result && data == arguments[OUT];
-    if ((a->element = take(data, &a->data, &a->data_owner, in_place)) < 0)
+    if ((a->element = take(data, &a->data, in_place, a->flat)) < 0)
         return false;
-    if (a->data.ndim > MAX_AXES)
+    if (a->data.buffer.ndim > MAX_AXES)
         return false;
-    a->call.in = a->call.out = a->data.buf;
+    a->call.in = a->call.out = a->data.buffer.buf;
     if (!has_data)
-        return set_arithmetic(a, arguments[OP], a->data.len);
+        return set_arithmetic(a, arguments[OP], a->data.buffer.len);
 
     shape result;
-    Py_ssize_t bytes = find_result(kind, &a->data, ranks, &result);
+    Py_ssize_t bytes = find_result(kind, &a->data.buffer, ranks, &result);
     if (bytes < 0 || !set_arithmetic(a, arguments[OP], bytes))
         return false;
     if (in_place)
-        return fits(&a->data, kind, &result);
+        return fits(&a->data.buffer, kind, &result);
     if (has_result && !take_out(a, data, arguments[OUT], &result))
         return false;
-    a->call.out = has_result ? a->out.buf : NULL;
+    a->call.out = has_result ? a->out.buffer.buf : NULL;
     return true;
 }
 
@@ -191,7 +199,7 @@ static bool prepare(fast_call *a, const handle *owner, PyObject *const *argument
 static void describe_array(const fast_call *a)
 {
     bool scatters = a->call.kind == SCATTER;
-    const Py_buffer *array = scatters && a->out.obj ? &a->out : &a->data;
+    const Py_buffer *array = scatters && a->out.buffer.obj ? &a->out.buffer : &a->data.buffer;
     const size_t *lengths = (const size_t *)array->shape;
     size_t axes = (size_t)array->ndim;
     for (; scatters && axes > 0 && *lengths == 1; axes--)
@@ -209,19 +217,19 @@ static PyObject *run(fast_call *a, handle *owner)
     describe_array(a);
     PyObject *none = wait_end(&wait, issue_call(&a->call));
     Py_XDECREF(none);
-    return none ? Py_NewRef(a->out.obj ? a->out.obj : a->data.obj) : NULL;
+    return none ? Py_NewRef(a->out.buffer.obj ? a->out.buffer.obj : a->data.buffer.obj) : NULL;
 }
 
-PyObject *fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+static PyObject *try_call(PyObject *const *arguments, Py_ssize_t count, bool flat)
 {
-    (void)module;
     if (count != ARGUMENT_COUNT)
         return PyErr_Format(PyExc_TypeError, "fast_path takes %d arguments", ARGUMENT_COUNT);
     handle *owner = handle_of(arguments[HANDLE]);
     if (!owner)
         return NULL;
     fast_call a;
-    a.data.obj = a.out.obj = a.data_owner = a.out_owner = NULL;
+    a.data.buffer.obj = a.out.buffer.obj = a.data.storage = a.out.storage = NULL;
+    a.flat = flat;
     /* Making an array may let another thread run, which must not close the handle. */
     owner->waits++;
     bool accepted = arguments[STREAM] == Py_None && (this_thread || find_package()) &&
@@ -230,7 +238,17 @@ PyObject *fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_t cou
     if (!accepted)
         PyErr_Clear();
     PyObject *result = accepted ? run(&a, owner) : Py_NewRef(Py_None);
-    release_array(&a.data, a.data_owner);
-    release_array(&a.out, a.out_owner);
+    release_array(&a.data.buffer, a.data.storage);
+    release_array(&a.out.buffer, a.out.storage);
     return result;
+}
+
+PyObject *fast_path(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
+{
+    return try_call(arguments, count, false);
+}
+
+PyObject *flat_fast_path(PyObject *Py_UNUSED(module), PyObject *const *arguments, Py_ssize_t count)
+{
+    return try_call(arguments, count, true);
 }

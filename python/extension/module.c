@@ -189,6 +189,7 @@ static PyObject *destroy_operator(PyObject *Py_UNUSED(module), PyObject *argumen
 static PyMethodDef functions[] = {
     {"view", (PyCFunction)(void (*)(void))view_create, METH_FASTCALL},
     {"fast_path", (PyCFunction)(void (*)(void))fast_path, METH_FASTCALL},
+    {"flat_fast_path", (PyCFunction)(void (*)(void))flat_fast_path, METH_FASTCALL},
     {"issue", issue_one, METH_O},
     {"issue_group", issue_group, METH_VARARGS},
     {"skip_calls", skip_calls, METH_O},

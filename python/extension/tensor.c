@@ -2,42 +2,66 @@
  */
 #include "core.h"
 
-enum { IS_CPU, IS_NEG, IS_CONJ, UNTYPED_STORAGE, DATA_PTR, NBYTES, NAME_COUNT };
+enum { IS_NEG, IS_CONJ, UNTYPED_STORAGE, DATA_PTR, NBYTES, METHOD_COUNT };
 
 static PyObject *tensor_type;
-static PyObject *to_dlpack;
-static PyObject *names[NAME_COUNT];
+static PyObject *parameter_type;
+static PyObject *empty_like;
+static const dlpack_exchange_api *exchange_api;
+static PyObject *methods[METHOD_COUNT]; /* unbound, which saves a look-up in each call */
+
+static bool find_methods(PyObject *tensor, PyObject *storage)
+{
+    static const char *const names[METHOD_COUNT] = {"is_neg", "is_conj", "untyped_storage",
+                                                    "data_ptr", "nbytes"};
+    for (int i = 0; i < METHOD_COUNT; i++)
+        if (!(methods[i] = PyObject_GetAttrString(i < DATA_PTR ? tensor : storage, names[i])))
+            return false;
+    return true;
+}
+
+/* The table lives as long as the process. */
+static bool find_exchange_api(PyObject *tensor)
+{
+    PyObject *capsule = PyObject_GetAttrString(tensor, "__dlpack_c_exchange_api__");
+    exchange_api = capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    Py_XDECREF(capsule);
+    return exchange_api && exchange_api->major == 1 && exchange_api->export_borrowed;
+}
 
 /* Uses PyTorch only if the program has already imported it. */
 static void find_torch(void)
 {
-    static const char *const texts[NAME_COUNT] = {"is_cpu",          "is_neg",   "is_conj",
-                                                  "untyped_storage", "data_ptr", "nbytes"};
-    if (!PyDict_GetItemString(PyImport_GetModuleDict(), "torch.utils.dlpack"))
+    if (!PyDict_GetItemString(PyImport_GetModuleDict(), "torch.nn.parameter"))
         return;
-    bool found = (to_dlpack = imported("torch.utils.dlpack", "to_dlpack")) != NULL;
-    for (int i = 0; found && i < NAME_COUNT; i++)
-        found = (names[i] = PyUnicode_InternFromString(texts[i])) != NULL;
-    tensor_type = found ? imported("torch", "Tensor") : NULL;
+    PyObject *tensor = imported("torch", "Tensor");
+    PyObject *storage = tensor ? imported("torch", "UntypedStorage") : NULL;
+    if (storage && find_exchange_api(tensor) && find_methods(tensor, storage) &&
+        (empty_like = imported("torch", "empty_like")) &&
+        (parameter_type = imported("torch.nn.parameter", "Parameter")))
+        tensor_type = Py_NewRef(tensor);
+    Py_XDECREF(tensor);
+    Py_XDECREF(storage);
 }
 
 bool is_plain_tensor(PyObject *object)
 {
     if (!tensor_type)
         find_torch();
-    return (PyObject *)Py_TYPE(object) == tensor_type;
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    return type == tensor_type || type == parameter_type;
 }
 
-static PyObject *call_method(PyObject *object, int name)
+static PyObject *call_method(PyObject *object, int method)
 {
-    return PyObject_CallMethodObjArgs(object, names[name], NULL);
+    return PyObject_CallFunctionObjArgs(methods[method], object, NULL);
 }
 
-/* Takes over the reference to `value`, which may be NULL. */
-static bool is(PyObject *value, const PyObject *expected)
+static bool is_false(PyObject *tensor, int method)
 {
+    PyObject *value = call_method(tensor, method);
     Py_XDECREF(value);
-    return value == expected;
+    return value == Py_False;
 }
 
 /* 0 after an error. */
@@ -50,25 +74,37 @@ static size_t number_from(PyObject *storage, int method)
 }
 
 /* PyTorch exports a tensor without asking whether its storage has been resized. */
-static bool lies_in_storage(PyObject *tensor, const Py_buffer *buffer)
+static bool lies_in(PyObject *storage, const Py_buffer *buffer)
 {
-    PyObject *storage = call_method(tensor, UNTYPED_STORAGE);
-    size_t start = storage ? number_from(storage, DATA_PTR) : 0;
+    size_t start = number_from(storage, DATA_PTR);
     size_t bytes = start ? number_from(storage, NBYTES) : 0;
-    Py_XDECREF(storage);
     size_t address = (size_t)buffer->buf;
     return bytes > 0 && address >= start && address + (size_t)buffer->len <= start + bytes;
 }
 
-int tensor_get_buffer(PyObject *tensor, Py_buffer *buffer, PyObject **owner)
+int read_plain_tensor(PyObject *tensor, host_array *array)
 {
-    if (!is(PyObject_GetAttr(tensor, names[IS_CPU]), Py_True) ||
-        !is(call_method(tensor, IS_NEG), Py_False) || !is(call_method(tensor, IS_CONJ), Py_False))
+    dlpack_tensor exported;
+    if (exchange_api->export_borrowed(tensor, &exported) != 0 ||
+        exported.device_kind != DLPACK_HOST || exported.dimensions > MAX_AXES)
         return -1;
-    *owner = PyObject_CallFunctionObjArgs(to_dlpack, tensor, NULL);
-    int element = *owner ? read_host_capsule(*owner, buffer) : -1;
-    if (element < 0 || !lies_in_storage(tensor, buffer))
+    Py_buffer *buffer = &array->buffer;
+    int element = read_host_tensor(&exported, buffer);
+    if (element < 0)
         return -1;
+    /* The calls below may let another thread run, which could reshape the tensor. */
+    for (int axis = 0; axis < buffer->ndim; axis++)
+        array->lengths[axis] = buffer->shape[axis];
+    buffer->shape = array->lengths;
     buffer->obj = Py_NewRef(tensor);
-    return element;
+    bool usable = is_false(tensor, IS_NEG) &&
+                  (exported.family != DLPACK_COMPLEX || is_false(tensor, IS_CONJ)) &&
+                  (array->storage = call_method(tensor, UNTYPED_STORAGE)) &&
+                  lies_in(array->storage, buffer);
+    return usable ? element : -1;
+}
+
+PyObject *tensor_like(PyObject *tensor)
+{
+    return PyObject_CallFunctionObjArgs(empty_like, tensor, NULL);
 }

@@ -3,8 +3,6 @@
 
 #include <structmember.h>
 
-#include "dlpack.h"
-
 /* The tutti_dtypes in their order, and then the types that are sent as one of them. */
 static const struct {
     int family;
@@ -116,14 +114,14 @@ static bool read_tensor(view *self, const dlpack_tensor *tensor, PyObject *name)
     return true;
 }
 
-int read_host_capsule(PyObject *capsule, Py_buffer *buffer)
+int read_host_tensor(const dlpack_tensor *tensor, Py_buffer *buffer)
 {
     view memory = {.stream = (intptr_t)TUTTI_HOST};
-    const dlpack_tensor *tensor = PyCapsule_GetPointer(capsule, "dltensor");
-    if (!tensor || !read_tensor(&memory, tensor, Py_None) || memory.stream == 0)
+    if (!read_tensor(&memory, tensor, Py_None) || memory.stream == 0)
         return -1;
     *buffer = (Py_buffer){.buf = memory.address,
                           .len = memory.bytes,
+                          .itemsize = tensor->bits / 8,
                           .ndim = memory.dimensions,
                           .shape = (Py_ssize_t *)memory.capsule_shape};
     return memory.element;
@@ -162,13 +160,13 @@ PyObject *view_create(PyObject *module, PyObject *const *arguments, Py_ssize_t c
     return NULL;
 }
 
-void release_array(Py_buffer *buffer, PyObject *capsule)
+void release_array(Py_buffer *buffer, PyObject *owner)
 {
     PyObject *type, *error, *trace;
     /* Some capsules' destructors cannot run beside a pending exception. */
     PyErr_Fetch(&type, &error, &trace);
     PyBuffer_Release(buffer);
-    Py_XDECREF(capsule);
+    Py_XDECREF(owner);
     PyErr_Restore(type, error, trace);
 }
 

@@ -84,6 +84,18 @@ def fast_path(
     /,
 ) -> _Array | None: ...
 
+# Likewise, as if `data` and `out` had one axis. So the ranks compare dtypes, but not shapes.
+def flat_fast_path(
+    handle: Handle,
+    kind: int,
+    data: _Array | None,
+    out: _Array | None,
+    stream: object,
+    op: object,
+    root: int,
+    /,
+) -> _Array | None: ...
+
 # These three count each collective that they are given, even if they raise.
 def issue(call: _Call, /) -> None: ...
 def issue_group(calls: tuple[_Call, ...], in_background: bool, /) -> Request: ...

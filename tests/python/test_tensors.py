@@ -11,6 +11,11 @@ from torch._subclasses import FakeTensorMode
 from torch.distributed.tensor import DTensor
 
 import tutti
+from tutti import _core
+
+
+class Tagged(torch.Tensor):
+    pass
 
 
 @on_ranks
@@ -25,9 +30,10 @@ def test_types(comm):
 OPERATIONS = ["allreduce", "allgather", "alltoall", "reduce_scatter", "broadcast"]
 
 
+@pytest.mark.parametrize("kind", [torch.as_tensor, torch.nn.Parameter])
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_plain_tensors_take_the_fast_path(alone, name):
-    data, call = torch.arange(4).bfloat16().view(1, 4), getattr(alone, name)
+def test_plain_tensors_take_the_fast_path(alone, name, kind):
+    data, call = kind(torch.arange(4).bfloat16().view(1, 4)), getattr(alone, name)
     references = sys.getrefcount(data), data._use_count()
     with mock.patch("tutti._operations.view", side_effect=AssertionError):
         out = call(data)
@@ -39,9 +45,32 @@ def test_plain_tensors_take_the_fast_path(alone, name):
 @on_ranks
 def test_ranks_may_differ_in_their_paths(comm):
     data = (torch.arange(12) + comm.rank).bfloat16().view(3, 4)
-    slow = torch.nn.Parameter(data)
+    slow = data.as_subclass(Tagged)
     for call in (getattr(comm, name) for name in OPERATIONS):
         assert torch.equal(call(data if comm.rank else slow), call(slow))
+
+
+@on_ranks
+def test_the_flat_fast_path_ignores_shapes(comm):
+    def call(kind, data, out):
+        return _core.flat_fast_path(comm._handle, kind, data, out, None, "sum", 0)
+
+    data = torch.arange(6.0).view([(2, 3), (3, 2), (1, 6, 1)][comm.rank])
+    assert call(_core.ALLREDUCE, data, data) is data
+    assert data.flatten().tolist() == [0, 3, 6, 9, 12, 15]
+    share = call(_core.REDUCE_SCATTER, data, torch.empty(2, 1))
+    assert share.tolist() == [[18 * comm.rank], [18 * comm.rank + 9]]
+    ranks = call(_core.ALLGATHER, torch.tensor(comm.rank), torch.empty(1, 3, dtype=torch.int64))
+    assert ranks.tolist() == [[0, 1, 2]]
+    assert call(_core.ALLREDUCE, data, torch.empty(5)) is None
+    assert call(_core.ALLREDUCE, torch.ones(2, 3).t(), data) is None
+
+
+def test_a_copy_on_write_is_made_before_a_result_is_written(alone):
+    original = torch.zeros(4)
+    clone = original._lazy_clone()
+    alone.allreduce(torch.ones(4), out=clone)
+    assert (original.tolist(), clone.tolist()) == ([0] * 4, [1] * 4)
 
 
 @on_ranks
@@ -118,9 +147,6 @@ def test_tensors_without_storage(alone, spread):
 
 
 def test_a_subclass_with_storage(alone):
-    class Tagged(torch.Tensor):
-        pass
-
     total = alone.allreduce(torch.ones(2).as_subclass(Tagged))
     assert type(total) is Tagged and total.tolist() == [1, 1]
 
