@@ -88,6 +88,8 @@ typedef struct tutti_id {
 /* The GPU that is current in the calling thread at init, or failing that at the first GPU call. */
 #define TUTTI_DEVICE_CURRENT (-1)
 
+#define TUTTI_MAX_NAME 255 /* bytes in a communicator's name, without the closing zero */
+
 /* Start from TUTTI_CONFIG_INIT. In every field after `device`, zero asks for the default. */
 typedef struct tutti_config {
     size_t size;         /* sizeof(tutti_config), so that the struct can grow */
@@ -97,11 +99,12 @@ typedef struct tutti_config {
     double peer_timeout; /* seconds until a silent rank is lost; overrides TUTTI_PEER_TIMEOUT */
     int nonblocking;     /* init returns TUTTI_IN_PROGRESS at once; follow it with tutti_poll */
     int reserved;        /* must be zero */
+    const char *name;    /* as for tutti_set_name, so that a hung or failed init shows it too */
 } tutti_config;
 
 #define TUTTI_CONFIG_INIT                                                                          \
     {                                                                                              \
-        sizeof(tutti_config), TUTTI_DEVICE_CURRENT, 0, 0.0, 0.0, 0, 0                              \
+        sizeof(tutti_config), TUTTI_DEVICE_CURRENT, 0, 0.0, 0.0, 0, 0, 0                           \
     }
 
 /* ---- Communicators ---- */
@@ -145,7 +148,8 @@ tutti_status tutti_init_with(tutti_comm **comm, tutti_allgather_fn *allgather, v
 #define TUTTI_NO_COLOR (-1)
 
 /* Collective. Ranks of one colour form a new communicator, ordered by key and then by rank;
- * TUTTI_NO_COLOR gives NULL. A NULL config inherits the parent's. May be grouped. */
+ * TUTTI_NO_COLOR gives NULL. A NULL config inherits the parent's, without its name. May be
+ * grouped. */
 tutti_status tutti_split(tutti_comm *comm, int color, int key, tutti_comm **part,
                          const tutti_config *config);
 
@@ -177,6 +181,22 @@ tutti_status tutti_destroy(tutti_comm *comm);
 int tutti_rank(const tutti_comm *comm);
 int tutti_size(const tutti_comm *comm);
 int tutti_local_rank(const tutti_comm *comm);
+
+/* Any thread. Sets how long this rank waits for a live rank, in calls in progress and in later
+ * ones; other ranks keep their own limits. As in TUTTI_TIMEOUT, 0 is no limit, and so is INFINITY.
+ * A shrink, and a split without a config, inherit it. */
+tutti_status tutti_set_timeout(tutti_comm *comm, double seconds);
+
+/* That limit in seconds, 0 if there is none, or -1 for NULL. */
+double tutti_timeout(const tutti_comm *comm);
+
+/* Any thread. Names the communicator in this rank's errors, log, trace and status; NULL or ""
+ * removes the name. Control characters, and bytes that are not UTF-8, become '?'. A shrink inherits
+ * the name, and a split does not. */
+tutti_status tutti_set_name(tutti_comm *comm, const char *name);
+
+/* Any thread. Writes the name as snprintf would. */
+size_t tutti_name(const tutti_comm *comm, char *text, size_t capacity);
 
 /* The UUID of a rank's GPU. TUTTI_ERR_DEVICE if that rank has not chosen one. */
 tutti_status tutti_device_uuid(const tutti_comm *comm, int rank, unsigned char uuid[16]);
@@ -368,7 +388,7 @@ tutti_status tutti_stats(tutti_comm *comm, tutti_stat_fn *visit, void *context);
 /* What one rank of a running job is doing. Later versions may add fields and states. */
 typedef struct tutti_sighting {
     size_t size;           /* the library's sizeof(tutti_sighting) */
-    uint64_t communicator; /* a name that its ranks on this machine share; 0 early in init */
+    uint64_t communicator; /* an id that its ranks on this machine share; 0 early in init */
     uint64_t parent;       /* the one that it was split or shrunk from, or 0 */
     int rank;
     int ranks;
@@ -389,6 +409,7 @@ typedef struct tutti_sighting {
     int times_last;      /* ... and in how many */
 
     const char *circle; /* describes its wait cycle across communicators, or "" */
+    const char *name;   /* that this rank has given the communicator, or "" */
 } tutti_sighting;
 
 typedef void tutti_sighting_fn(void *context, const tutti_sighting *sighting);

@@ -3,10 +3,10 @@
 #include "core.h"
 
 /* In a format for PyArg_ParseTuple, and then among its arguments. */
-#define CONFIG "(iiddp)"
+#define CONFIG "(iiddpy)"
 #define CONFIG_FIELDS(config)                                                                      \
     &(config).device, &(config).max_blocks, &(config).timeout, &(config).peer_timeout,             \
-        &(config).nonblocking
+        &(config).nonblocking, &(config).name
 
 #define ISSUING(...)                                                                               \
     {                                                                                              \
@@ -204,6 +204,36 @@ static PyObject *place(PyObject *object, PyObject *Py_UNUSED(none))
                 : NULL;
 }
 
+static PyObject *get_timeout(PyObject *object, PyObject *Py_UNUSED(none))
+{
+    const handle *self = handle_of(object);
+    return self ? PyFloat_FromDouble(tutti_timeout(self->comm)) : NULL;
+}
+
+static PyObject *set_timeout(PyObject *object, PyObject *value)
+{
+    double seconds = PyFloat_AsDouble(value);
+    const handle *self = PyErr_Occurred() ? NULL : handle_of(object);
+    return self ? result_of(tutti_set_timeout(self->comm, seconds), NULL, 0) : NULL;
+}
+
+static PyObject *get_name(PyObject *object, PyObject *Py_UNUSED(none))
+{
+    const handle *self = handle_of(object);
+    if (!self)
+        return NULL;
+    char name[TUTTI_MAX_NAME + 1];
+    tutti_name(self->comm, name, sizeof name);
+    return PyUnicode_FromString(name);
+}
+
+static PyObject *set_name(PyObject *object, PyObject *arguments)
+{
+    const char *name;
+    const handle *self = PyArg_ParseTuple(arguments, "y", &name) ? handle_of(object) : NULL;
+    return self ? result_of(tutti_set_name(self->comm, name), NULL, 0) : NULL;
+}
+
 static const tutti_comm *comm_and_rank(PyObject *object, PyObject *arguments, int *rank)
 {
     const handle *self = PyArg_ParseTuple(arguments, "i", rank) ? handle_of(object) : NULL;
@@ -262,6 +292,10 @@ static PyMethodDef methods[] = {
     {"is_open", is_open, METH_NOARGS},
     {"is_unchecked", is_unchecked, METH_NOARGS},
     {"place", place, METH_NOARGS},
+    {"timeout", get_timeout, METH_NOARGS},
+    {"set_timeout", set_timeout, METH_O},
+    {"name", get_name, METH_NOARGS},
+    {"set_name", set_name, METH_VARARGS},
     {"parent_rank", parent_rank, METH_VARARGS},
     {"device_uuid", device_uuid, METH_VARARGS},
     {"recent_calls", recent_calls, METH_VARARGS},

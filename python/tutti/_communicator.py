@@ -11,10 +11,12 @@ from types import TracebackType
 from typing import TypedDict, Unpack
 
 from tutti import _core
-from tutti._errors import ArgumentError, Error
+from tutti._errors import ArgumentError, Error, UnsupportedError
 from tutti._groups import Counted, refuse_in_group
 from tutti._lifetime import release_finished
 from tutti._operations import Operations
+
+_MAX_NAME_BYTES = 255  # TUTTI_MAX_NAME
 
 
 class Config(TypedDict, total=False):
@@ -25,6 +27,7 @@ class Config(TypedDict, total=False):
     timeout: float | None  # seconds to wait for a live rank
     peer_timeout: float | None  # seconds until a silent rank is lost
     nonblocking: bool | None  # return at once; `poll` tells when init has completed
+    name: str | None  # for errors, traces and `tutti status`
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,18 @@ class Launcher:
     name: str | None  # such as "srun", or None for a process that runs alone
     size: int | None
     local_rank: int | None
+
+
+def _native_name(name: str | None) -> bytes:
+    if not isinstance(name, str | None):
+        raise TypeError(f"the communicator's name must be a str, not {type(name).__name__}")
+    # The library puts "?" for the other characters that cannot be printed.
+    encoded = (name or "").replace("\0", "?").encode(errors="replace")
+    if len(encoded) > _MAX_NAME_BYTES:
+        raise UnsupportedError(
+            f"the communicator's name has {len(encoded)} bytes, but the most is {_MAX_NAME_BYTES}"
+        )
+    return encoded
 
 
 def _native(config: Config) -> _core._Config:
@@ -46,6 +61,7 @@ def _native(config: Config) -> _core._Config:
         config.get("timeout") or 0,
         config.get("peer_timeout") or 0,
         bool(config.get("nonblocking")),
+        _native_name(config.get("name")),
     )
 
 
@@ -63,7 +79,8 @@ def _new_handle(function: str) -> Iterator[_core.Handle]:
 class Communicator(Operations):
     """One rank's handle on a group of ranks. It comes from `init`, `init_rank` or `init_with`.
 
-    One thread at a time makes its calls; `poll`, `abort` and the queries work from any.
+    One thread at a time makes its calls; `poll`, `abort`, the properties and the queries work
+    from any.
     """
 
     __module__ = "tutti"
@@ -73,8 +90,10 @@ class Communicator(Operations):
         self.rank, self.size = handle.place()[:2]
 
     def __repr__(self) -> str:
-        state = "" if self._handle.is_open() else ", closed"
-        return f"<tutti.Communicator: rank {self.rank} of {self.size}{state}>"
+        is_open = self._handle.is_open()
+        name = f" {self.name!r}" if is_open and self.name else ""
+        state = "" if is_open else ", closed"
+        return f"<tutti.Communicator{name}: rank {self.rank} of {self.size}{state}>"
 
     def __enter__(self) -> Communicator:
         return self
@@ -89,6 +108,24 @@ class Communicator(Operations):
         if error is not None and not isinstance(error, SystemExit):
             self.abort()
         self.close()
+
+    @property
+    def name(self) -> str:
+        """What this rank's errors, its trace and `tutti status` call the communicator, or ""."""
+        return self._handle.name()
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._handle.set_name(_native_name(name))
+
+    @property
+    def timeout(self) -> float:
+        """Seconds that this rank waits for a live rank, in calls in progress too; 0 is no limit."""
+        return self._handle.timeout()
+
+    @timeout.setter
+    def timeout(self, seconds: float) -> None:
+        self._handle.set_timeout(seconds)
 
     @property
     def local_rank(self) -> int:
@@ -123,16 +160,21 @@ class Communicator(Operations):
     ) -> Communicator | None:
         """Ranks of one colour form a new communicator, ordered by key and then by rank.
 
-        All ranks call it. No colour gives None, and no keyword keeps this one's settings.
+        All ranks call it. No colour gives None. With no keyword but `name`, the new communicator
+        keeps this one's settings.
         """
         with Counted(self._handle, _core.ALLGATHER):  # a split begins with an all-gather
             refuse_in_group("split")
             if color is not None and color < 0:
                 raise ArgumentError(f"color is {color}, but must be 0 or more, or None")
-            given = (_native(config),) if config else ()
+            name = _native_name(config.get("name"))
+            given = (_native(config),) if config.keys() - {"name"} else ()
         with _new_handle("split") as part:
             self._handle.split(part, -1 if color is None else color, key, *given)
-        return None if color is None else Communicator(part)
+        if color is None:
+            return None
+        part.set_name(name)
+        return Communicator(part)
 
     def shrink(self, exclude: Iterable[int] = ()) -> Communicator:
         """A communicator without the lost and the excluded ranks. All the others call it."""

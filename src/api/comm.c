@@ -145,6 +145,31 @@ int tutti_local_rank(const tutti_comm *comm)
     return comm && tt_comm_phase(comm) == TT_READY ? comm->team.local_rank : -1;
 }
 
+tutti_status tutti_set_timeout(tutti_comm *comm, double seconds)
+{
+    TT_REQUIRE(comm);
+    return tt_comm_set_timeout(comm, seconds);
+}
+
+double tutti_timeout(const tutti_comm *comm)
+{
+    return comm ? (double)tt_attributes_timeout(&comm->attributes) / TT_SECOND : -1;
+}
+
+tutti_status tutti_set_name(tutti_comm *comm, const char *name)
+{
+    TT_REQUIRE(comm);
+    return tt_comm_set_name(comm, name);
+}
+
+size_t tutti_name(const tutti_comm *comm, char *text, size_t capacity)
+{
+    tt_text name = tt_text_start(text, text ? capacity : 0);
+    if (comm)
+        tt_text_add(&name, "%s", tt_attributes_name(&comm->attributes).text);
+    return name.length;
+}
+
 static bool has_rank(const tutti_comm *comm, int rank)
 {
     return comm && rank >= 0 && rank < comm->size;

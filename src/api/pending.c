@@ -79,7 +79,8 @@ static tutti_status queue_split(tutti_comm *parent, split_info own, const tutti_
     tt_pending_init *split = calloc(1, sizeof *split + (size_t)parent->size * sizeof own);
     if (!split)
         return tt_team_raise_own(&parent->team, TT_FAIL_SYSTEM("cannot allocate a split"));
-    *split = (tt_pending_init){.part = part, .parent = parent, .options = parent->options};
+    *split = (tt_pending_init){.part = part, .parent = parent, .options = tt_options_of(parent)};
+    split->options.name = (tt_name){""};
     tutti_status status = queue_gather(split, own, config);
     if (status == TUTTI_OK)
         add_pending(split);

@@ -82,7 +82,7 @@ typedef struct {
     int64_t stats;        /* 0 or 1: log them at destroy */
     int64_t profile;      /* 0 or 1 */
     int64_t trace;        /* 1 if TUTTI_TRACE names a file */
-    int64_t timeout;      /* nanoseconds; 0 waits for ever */
+    int64_t timeout;      /* at init; a communicator's present one is in its tt_attributes */
     int64_t peer_timeout; /* nanoseconds; 0 waits for ever */
     int64_t warn_after;   /* nanoseconds; 0 never warns */
     int64_t rank;         /* from the launcher, or -1 */

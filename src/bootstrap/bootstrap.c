@@ -7,7 +7,6 @@
 #include "bootstrap/state.h"
 #include "shm/ipc.h"
 
-#define DEFAULT_TIMEOUT (600 * TT_SECOND)
 #define FETCH_MICROSECONDS 500
 
 static tt_segment_layout layout_for(const tt_bootstrap_params *params, int local_size)
@@ -89,12 +88,10 @@ tutti_status tt_bootstrap_join(const tt_bootstrap_params *params, tt_team *team,
 {
     *team = (tt_team){0};
     fault->status = TUTTI_OK;
-    const tt_settings *settings = params->settings;
-    int64_t timeout = settings->timeout ? settings->timeout : DEFAULT_TIMEOUT;
     tt_bootstrap self = {params,
                          team,
                          fault,
-                         tt_deadline_start(timeout, settings->warn_after),
+                         tt_deadline_start(0, params->settings->warn_after),
                          .source = params->source,
                          .handle = params->handle};
     if (params->size == 1)

@@ -15,6 +15,7 @@ typedef struct {
     /* Fills in the sections of the layers above, for so many ranks on this machine. */
     void (*size_sections)(int local_size, tt_segment_layout *layout);
     const tt_settings *settings;
+    const tt_attributes *attributes;
     const unsigned char *device; /* a UUID, or NULL */
     /* Optional; called only if there may be other machines. */
     void (*describe_nics)(bool loopback_only, struct tt_peer_info *info);

@@ -2,6 +2,8 @@
 #include "base/log.h"
 #include "bootstrap/state.h"
 
+#define DEFAULT_TIMEOUT (600 * TT_SECOND)
+
 /* Appends what keeps this rank from other machines, and corrects `absent` with what the root knows.
  * Returns a rank that this one cannot reach, or -1. */
 static int describe_network(tt_bootstrap *self, tt_rank_set *absent, tt_text *text)
@@ -84,14 +86,16 @@ tutti_status tt_bootstrap_check_wait(tt_bootstrap *self, bool others_may_have_fi
     /* A rank that has reached all its neighbours times out later, so that the report comes from a
      * rank that knows which connection is missing. */
     int64_t extra = others_may_have_finished ? TT_SECOND : 0;
-    if (tt_deadline_update(&self->deadline) - extra >= self->deadline.timeout) {
+    int64_t timeout = tt_attributes_timeout(params->attributes);
+    if (tt_deadline_update(&self->deadline) - extra >= (timeout ? timeout : DEFAULT_TIMEOUT)) {
         describe_wait(self, self->fault);
         return TUTTI_ERR_TIMEOUT;
     }
     if (tt_deadline_take_warning(&self->deadline)) {
         tt_fault report;
         describe_wait(self, &report);
-        tt_log(TT_LOG_WARN, params->rank, "%s", report.message);
+        tt_log(TT_LOG_WARN, params->rank, "%s%s", tt_attributes_prefix(params->attributes).text,
+               report.message);
     }
     return TUTTI_OK;
 }

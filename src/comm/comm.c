@@ -25,8 +25,8 @@ void tt_comm_note_fault(tutti_comm *comm)
     if (comm->telemetry.stats)
         tt_stats_fail(comm->telemetry.stats, fault->message);
     /* An abort is deliberate, and the usual way to shut down. */
-    tt_log(fault->status == TUTTI_ERR_ABORTED ? TT_LOG_INFO : TT_LOG_ERROR, comm->rank, "%s",
-           fault->message);
+    tt_log(fault->status == TUTTI_ERR_ABORTED ? TT_LOG_INFO : TT_LOG_ERROR, comm->rank, "%s%s",
+           tt_attributes_prefix(&comm->attributes).text, fault->message);
 }
 
 tutti_status tt_comm_report(tutti_comm *comm)
@@ -41,7 +41,8 @@ tutti_status tt_comm_report(tutti_comm *comm)
     /* Relaxed: a lone flag for the monitor. */
     atomic_store_explicit(&comm->monitor.fault_seen, true, memory_order_relaxed);
     if (phase == TT_JOIN_FAILED)
-        return TT_FAIL(comm->join_fault.status, "%s", comm->join_fault.message);
+        return TT_FAIL(comm->join_fault.status, "%s%s",
+                       tt_attributes_prefix(&comm->attributes).text, comm->join_fault.message);
     return tt_team_error(&comm->team);
 }
 

@@ -27,6 +27,7 @@ typedef struct {
     tt_gpu_device device;
     int max_blocks;
     bool nonblocking;
+    tt_name name; /* at init, like the settings' timeout */
 } tt_options;
 
 typedef enum {
@@ -60,6 +61,7 @@ struct tutti_comm {
     tt_gpu *gpu;
     tt_telemetry telemetry;
     tt_options options;
+    tt_attributes attributes; /* valid in every phase; `join_lock` orders changes of the name */
 
     /* For the thread that issues calls. Its call numbers are in the monitor. */
     tt_buffer parts;        /* of the variable-size call or the list that is being built */
@@ -108,8 +110,16 @@ static inline tt_phase tt_comm_phase(const tutti_comm *comm)
     return atomic_load_explicit(&comm->phase, memory_order_acquire);
 }
 
-/* options.c: from the environment and `given`, which may be NULL. */
+/* options.c */
+
+/* From the environment and `given`, which may be NULL. */
 tutti_status tt_options_read(const tutti_config *given, tt_options *options);
+
+/* A communicator's options, with its present timeout and name. */
+tt_options tt_options_of(const tutti_comm *comm);
+
+tutti_status tt_comm_set_timeout(tutti_comm *comm, double seconds);
+tutti_status tt_comm_set_name(tutti_comm *comm, const char *text);
 
 /* join.c */
 

@@ -88,6 +88,8 @@ tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *
     comm->rank = entry->rank;
     comm->size = entry->size;
     comm->options = *options;
+    tt_attributes_set_timeout(&comm->attributes, options->settings.timeout);
+    tt_attributes_set_name(&comm->attributes, &options->name);
     comm->entry = *entry;
     comm->parent = parent;
     comm->parent_ranks = parent_ranks;
@@ -158,7 +160,8 @@ static tutti_status create_layers(tutti_comm *comm)
     char where[32] = "over shared memory";
     if (comm->team.mesh)
         snprintf(where, sizeof where, "on %d machines", comm->team.topology.machines);
-    tt_log(TT_LOG_INFO, comm->rank, "joined %d ranks %s, with %s arithmetic%s", comm->size, where,
+    tt_log(TT_LOG_INFO, comm->rank, "%sjoined %d ranks %s, with %s arithmetic%s",
+           tt_attributes_prefix(&comm->attributes).text, comm->size, where,
            options->arithmetic->name,
            comm->team.crowded ? "; there are more ranks than cores, so waits do not spin" : "");
     return TUTTI_OK;
@@ -174,6 +177,7 @@ static void end_join(tutti_comm *comm, tt_phase phase)
     pthread_cond_broadcast(&child_joined);
     unlock_list();
     pthread_mutex_lock(&comm->join_lock);
+    tt_telemetry_show_name(comm);
     /* Before the phase, so that a poll never reports an aborted communicator as healthy. */
     if (phase == TT_READY && atomic_load(&comm->aborted))
         tt_comm_raise_abort(comm);
@@ -206,6 +210,7 @@ static void *run_join(void *context)
                                   .world_rank = comm->monitor.world->rank,
                                   .size_sections = size_sections,
                                   .settings = &comm->options.settings,
+                                  .attributes = &comm->attributes,
                                   .device = device->context ? device->uuid : NULL,
                                   .describe_nics = tt_transport_describe_nics,
                                   .reports_losses = comm->parent || (comm->entry.from_tutti_run &&
@@ -219,6 +224,7 @@ static void *run_join(void *context)
     }
     tutti_status status = tt_bootstrap_join(&params, &comm->team, &comm->join_fault);
     bool joined = comm->team.own != NULL;
+    comm->team.attributes = &comm->attributes;
     tt_job_events_close(&comm->job_events, joined ? NULL : &comm->join_fault);
     if (status == TUTTI_OK)
         status = create_layers(comm);

@@ -57,7 +57,8 @@ static tutti_status fail_as_left_out(const tutti_comm *comm)
 static tutti_status give_up(const tutti_comm *comm, tt_diagnosis *diagnosis)
 {
     tt_diagnosis_raise(diagnosis, &comm->team);
-    return TT_FAIL(diagnosis->fault.status, "%s", diagnosis->fault.message);
+    return TT_FAIL(diagnosis->fault.status, "%s%s", tt_attributes_prefix(&comm->attributes).text,
+                   diagnosis->fault.message);
 }
 
 /* Nothing is decided and this rank's vote stands, so the shrink can be called again. */
@@ -81,6 +82,7 @@ static tutti_status check_deadline(const tutti_comm *comm, tt_deadline *deadline
 {
     if (atomic_load(&comm->aborted))
         return TT_FAIL(TUTTI_ERR_ABORTED, "rank %d aborted its shrink", comm->rank);
+    deadline->timeout = tt_attributes_timeout(&comm->attributes);
     int64_t waited = tt_deadline_update(deadline);
     if (!tt_deadline_has_expired(deadline) && !tt_deadline_take_warning(deadline))
         return TUTTI_OK;
@@ -93,14 +95,14 @@ static tutti_status check_deadline(const tutti_comm *comm, tt_deadline *deadline
     tt_text_add(&diagnosis.text, " to call it");
     if (tt_deadline_has_expired(deadline))
         return give_up(comm, &diagnosis);
-    tt_log(TT_LOG_WARN, comm->rank, "%s", diagnosis.fault.message);
+    tt_log(TT_LOG_WARN, comm->rank, "%s%s", tt_attributes_prefix(&comm->attributes).text,
+           diagnosis.fault.message);
     return TUTTI_OK;
 }
 
 static tutti_status agree(tutti_comm *comm, tt_agreement_result *result)
 {
-    const tt_settings *settings = &comm->options.settings;
-    tt_deadline deadline = tt_deadline_start(settings->timeout, settings->warn_after);
+    tt_deadline deadline = tt_deadline_start(0, comm->options.settings.warn_after);
     tt_waiter waiter = tt_waiter_start(&comm->team);
     tutti_status status = TUTTI_OK;
     tt_agreement_state state;
@@ -146,7 +148,8 @@ static tutti_status join_survivors(tutti_comm *comm, const tt_agreement_result *
     tutti_comm *shrunk;
     tt_bootstrap_args args = {
         .rank = rank, .size = size, .handle.id = id_of_survivors(&comm->team, size)};
-    TT_TRY(tt_comm_create(&comm->options, &args, comm, members, &shrunk));
+    tt_options options = tt_options_of(comm);
+    TT_TRY(tt_comm_create(&options, &args, comm, members, &shrunk));
     shrunk->parent_calls = agreed->least_value;
     shrunk->from_shrink = true;
     tutti_status status = tt_comm_join(shrunk);

@@ -7,17 +7,17 @@
 #include "stats/rows.h"
 #include "stats/trace.h"
 
-/* A hash, so that the name in `tutti status` does not reveal the bootstrap id. */
-static uint64_t name_of(tt_bootstrap_id id)
+/* A hash, so that the id in `tutti status` does not reveal the bootstrap id. */
+static uint64_t status_id_of(tt_bootstrap_id id)
 {
     return id.high | id.low ? tt_mix(tt_mix(id.high) + id.low) : 0;
 }
 
 /* For ranks that began without a bootstrap id. */
-static uint64_t name_after_join(const tt_team *team)
+static uint64_t status_id_after_join(const tt_team *team)
 {
     if (!team->mesh)
-        return name_of((tt_bootstrap_id){team->segment->header->serial});
+        return status_id_of((tt_bootstrap_id){team->segment->header->serial});
     return tt_secret_digest(&team->secret, "name", &team->size, sizeof team->size);
 }
 
@@ -33,8 +33,9 @@ tutti_status tt_telemetry_open(tutti_comm *comm)
     if (!telemetry->stats) {
         uint64_t origin =
             parent && parent->stats ? tt_counter_read(&parent->stats->communicator) : 0;
-        TT_TRY(tt_stats_file_add(comm->rank, comm->size, name_of(comm->entry.handle.id), origin,
-                                 &telemetry->stats));
+        TT_TRY(tt_stats_file_add(comm->rank, comm->size, status_id_of(comm->entry.handle.id),
+                                 origin, &telemetry->stats));
+        tt_stats_set_name(telemetry->stats, &comm->options.name);
         telemetry->stats->waited = telemetry->waited;
         telemetry->stats->profiles = settings->profile;
     }
@@ -99,13 +100,23 @@ tutti_status tt_telemetry_start(tutti_comm *comm)
     tt_telemetry *telemetry = &comm->telemetry;
     tt_stats *stats = telemetry->stats;
     if (!tt_counter_read(&stats->communicator))
-        tt_counter_set(&stats->communicator, name_after_join(&comm->team));
+        tt_counter_set(&stats->communicator, status_id_after_join(&comm->team));
     /* Relaxed: this phase publishes nothing. The monitor may have seen a failure already. */
     atomic_compare_exchange_strong_explicit(&stats->phase, &(uint32_t){TT_STATS_JOINING},
                                             TT_STATS_READY, memory_order_relaxed,
                                             memory_order_relaxed);
     telemetry->annotates = tt_nvtx_wanted();
     return telemetry->trace_file ? start_trace(comm) : TUTTI_OK;
+}
+
+void tt_telemetry_show_name(tutti_comm *comm)
+{
+    tt_telemetry *telemetry = &comm->telemetry;
+    tt_name name = tt_attributes_name(&comm->attributes);
+    if (telemetry->stats)
+        tt_stats_set_name(telemetry->stats, &name);
+    if (telemetry->trace)
+        tt_trace_set_name(telemetry->trace, &name);
 }
 
 tutti_status tt_telemetry_visit(tutti_comm *comm, tutti_stat_fn *visit, void *context)

@@ -23,6 +23,9 @@ tutti_status tt_telemetry_open(tutti_comm *comm);
 /* The end of init. A trace of several machines has their ranks compare clocks here. */
 tutti_status tt_telemetry_start(tutti_comm *comm);
 
+/* Passes the communicator's name to `tutti status` and the trace. It needs `join_lock`. */
+void tt_telemetry_show_name(tutti_comm *comm);
+
 /* After the executors have been destroyed. */
 void tt_telemetry_close(tutti_comm *comm);
 

@@ -8,6 +8,7 @@
 #include "base/signature.h"
 
 #define TT_CHAIN_ENTRIES 32
+#define TT_CHAIN_NAME_BYTES 48
 
 /* Values of a `timeout` with which a cycle never becomes an error. */
 #define TT_CYCLE_TIMEOUT_OFF 0
@@ -22,6 +23,7 @@ typedef struct {
     int32_t pid;
     int32_t rank;
     int32_t peer; /* whom it waits for; in the newest entry, -1 if that is not certain */
+    char name[TT_CHAIN_NAME_BYTES]; /* this rank's for the communicator, perhaps shortened */
 } tt_chain_entry;
 
 /* A wait that is remembered after its entry has been dropped, with a summary of later ones. */

@@ -110,7 +110,10 @@ const tt_fault *tt_team_fault(const tt_team *team)
 tutti_status tt_team_error(const tt_team *team)
 {
     const tt_fault *fault = tt_team_fault(team);
-    return fault ? TT_FAIL(fault->status, "%s", fault->message) : TUTTI_OK;
+    if (!fault)
+        return TUTTI_OK;
+    return TT_FAIL(fault->status, "%s%s", tt_attributes_prefix(team->attributes).text,
+                   fault->message);
 }
 
 void tt_team_report_stall(const tt_team *team, tt_stall_source source, const tt_stall *stall)

@@ -6,6 +6,7 @@
 #include "base/loop.h"
 #include "base/settings.h"
 #include "base/topology.h"
+#include "control/attributes.h"
 #include "control/state.h"
 #include "net/secret.h"
 #include "shm/segment.h"
@@ -24,6 +25,7 @@ typedef struct {
     bool crowded;       /* more ranks than cores; all ranks agree on it */
     int ranks_per_core; /* where they are most crowded */
     const tt_settings *settings;
+    const tt_attributes *attributes;    /* NULL during the bootstrap */
     tt_stall_record *stalls_for_status; /* NULL, or where `tutti status` reads this rank's stalls */
 
     tt_topology topology;
@@ -139,7 +141,8 @@ tutti_status tt_team_raise_own(const tt_team *team, tutti_status status);
 /* The sticky error's report, or NULL. */
 const tt_fault *tt_team_fault(const tt_team *team);
 
-/* The sticky error, which also becomes this thread's last one; or TUTTI_OK. */
+/* The sticky error, which also becomes this thread's last one, after this rank's name for the
+ * communicator; or TUTTI_OK. */
 tutti_status tt_team_error(const tt_team *team);
 
 /* ---- What this rank publishes, and what it reads of others. ---- */

@@ -1,8 +1,10 @@
 #include "health/chain.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "control/history.h"
+#include "stats/printable.h"
 
 /* Leaves room in an error for one more wait, the closing words and a rank's last calls. */
 #define MAX_DESCRIPTION (TT_ERROR_BYTES * 2 / 3)
@@ -78,6 +80,29 @@ void tt_chain_append(tt_chain *chain, const tt_chain_entry *own)
     move_checkpoint(&chain->checkpoint, own->id);
 }
 
+void tt_chain_entry_set_name(tt_chain_entry *entry, const char *name)
+{
+    size_t bytes = strlen(name);
+    bool fits = bytes < sizeof entry->name;
+    if (!fits) {
+        bytes = sizeof entry->name - sizeof "...";
+        while (bytes > 0 && (name[bytes] & 0xc0) == 0x80) /* within a UTF-8 character */
+            bytes--;
+    }
+    snprintf(entry->name, sizeof entry->name, "%.*s%s", (int)bytes, name, fits ? "" : "...");
+}
+
+static void add_communicator(tt_text *text, const tt_chain_entry *entry)
+{
+    tt_text_add(text, " on communicator %08" PRIx32, entry->communicator);
+    /* Another process wrote the entry. */
+    char name[sizeof entry->name] = "";
+    memcpy(name, entry->name, sizeof name - 1);
+    tt_make_printable(name);
+    if (name[0])
+        tt_text_add(text, " \"%s\"", name);
+}
+
 /* So that all of a cycle's ranks describe it alike. */
 static uint64_t first_to_describe(const tt_chain *chain)
 {
@@ -98,8 +123,8 @@ void tt_text_add_cycle(tt_text *text, const tt_chain *chain, tt_cycle cycle)
         tt_text_add(text, "%srank %d (pid %d) waits in ", shown ? ", which as " : "", entry->rank,
                     entry->pid);
         tt_text_add_call(text, &entry->call);
-        tt_text_add(text, " on communicator %08" PRIx32 " for rank %d", entry->communicator,
-                    entry->peer);
+        add_communicator(text, entry);
+        tt_text_add(text, " for rank %d", entry->peer);
     }
     if (shown == cycle.length)
         tt_text_add(text, ", which is the first");

@@ -30,6 +30,9 @@ tt_cycle tt_chain_close(tt_chain *chain, const tt_chain_entry *own);
 /* After tt_chain_close, or to a chain without entries. */
 void tt_chain_append(tt_chain *chain, const tt_chain_entry *own);
 
+/* Shortens a long name, since an error must have room for many waits. */
+void tt_chain_entry_set_name(tt_chain_entry *entry, const char *name);
+
 /* These take a chain that was closed, and not appended to. */
 void tt_text_add_cycle(tt_text *text, const tt_chain *chain, tt_cycle cycle);
 void tt_chain_add_ranks(const tt_chain *chain, uint32_t communicator, int size, tt_rank_set *ranks);

@@ -16,14 +16,14 @@ static const tt_stall *stall_of(const tt_monitor *monitor)
     return &monitor->stalls[monitor->cycle.stall_source].wait.stall;
 }
 
-static uint64_t name_of(const tt_monitor *monitor)
+static uint64_t id_of(const tt_monitor *monitor)
 {
     return tt_counter_read(&monitor->stats->communicator);
 }
 
-static uint32_t short_name_of(const tt_monitor *monitor)
+static uint32_t short_id_of(const tt_monitor *monitor)
 {
-    return (uint32_t)(name_of(monitor) >> 32);
+    return (uint32_t)(id_of(monitor) >> 32);
 }
 
 /* ---- Which waits depend on a stall ---- */
@@ -52,7 +52,7 @@ static bool creator_has_other_rank(const tt_monitor *monitor)
 {
     tt_monitor *other;
     LIST_FOREACH (other, &tt_monitors.all, link)
-        if (other != monitor && name_of(other) == name_of(monitor) &&
+        if (other != monitor && id_of(other) == id_of(monitor) &&
             other->users.creator == monitor->users.creator)
             return true;
     return false;
@@ -61,7 +61,7 @@ static bool creator_has_other_rank(const tt_monitor *monitor)
 /* Whether the thread that usually calls on `idle` is blocked in the stall of `stalled`. */
 static bool is_blocked_by(tt_monitor *idle, tt_monitor *stalled, int64_t *timeout)
 {
-    if (name_of(idle) == name_of(stalled) || tt_team_failed(idle->team))
+    if (id_of(idle) == id_of(stalled) || tt_team_failed(idle->team))
         return false;
     const tt_users *users = &idle->users;
     uint64_t thread = find_blocked_user(users, stalled);
@@ -137,16 +137,18 @@ static tt_chain_entry entry_of(tt_monitor *monitor)
     const tt_stall *stall = stall_of(monitor);
     /* Until its own data has arrived, the rank may be waiting only for the network. */
     bool peer_is_certain = !stall->sending || stall->call.kind == TT_RECV;
-    return (tt_chain_entry){.id = tt_mix(tt_mix(name_of(monitor) + (uint64_t)monitor->team->rank) +
-                                         (uint64_t)stall->since),
-                            .call = stall->call,
-                            .timeout = tt_users_at(&monitor->users, 1)
-                                           ? TT_CYCLE_OTHER_THREAD
-                                           : monitor->team->settings->peer_timeout,
-                            .communicator = short_name_of(monitor),
-                            .pid = tt_team_pid(monitor->team, monitor->team->rank),
-                            .rank = monitor->team->rank,
-                            .peer = peer_is_certain ? stall->peer : -1};
+    tt_chain_entry entry = {
+        .id =
+            tt_mix(tt_mix(id_of(monitor) + (uint64_t)monitor->team->rank) + (uint64_t)stall->since),
+        .call = stall->call,
+        .timeout = tt_users_at(&monitor->users, 1) ? TT_CYCLE_OTHER_THREAD
+                                                   : monitor->team->settings->peer_timeout,
+        .communicator = short_id_of(monitor),
+        .pid = tt_team_pid(monitor->team, monitor->team->rank),
+        .rank = monitor->team->rank,
+        .peer = peer_is_certain ? stall->peer : -1};
+    tt_chain_entry_set_name(&entry, tt_attributes_name(monitor->team->attributes).text);
+    return entry;
 }
 
 /* Returns whether the chain has changed. */
@@ -201,8 +203,7 @@ static void raise_cycle(tt_monitor *monitor, const tt_chain *chain, const char *
 {
     tt_diagnosis diagnosis;
     tt_diagnosis_start(&diagnosis, TUTTI_ERR_MISMATCH);
-    tt_chain_add_ranks(chain, short_name_of(monitor), monitor->team->size,
-                       &diagnosis.fault.culprits);
+    tt_chain_add_ranks(chain, short_id_of(monitor), monitor->team->size, &diagnosis.fault.culprits);
     tt_text_add(&diagnosis.text, "%.*s", (int)strcspn(message, "\n"), message);
     tt_diagnosis_raise(&diagnosis, monitor->team);
 }
@@ -221,11 +222,13 @@ void tt_cycle_propagate(tt_monitor *monitor, const tt_fault *fault)
 
 static void warn(const tt_monitor *monitor, const char *message, int64_t timeout)
 {
+    tt_prefix prefix = tt_attributes_prefix(monitor->team->attributes);
     if (timeout > 0)
-        tt_log(TT_LOG_WARN, monitor->team->rank, "%s; this becomes an error after %.1f s", message,
-               (double)timeout / TT_SECOND);
+        tt_log(TT_LOG_WARN, monitor->team->rank, "%s%s; this becomes an error after %.1f s",
+               prefix.text, message, (double)timeout / TT_SECOND);
     else
-        tt_log(TT_LOG_WARN, monitor->team->rank, "%s; this is no error, since %s", message,
+        tt_log(TT_LOG_WARN, monitor->team->rank, "%s%s; this is no error, since %s", prefix.text,
+               message,
                timeout == TT_CYCLE_OTHER_THREAD ? "another thread may yet make one of the calls"
                                                 : "the peer timeout is 0");
 }

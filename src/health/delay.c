@@ -210,5 +210,6 @@ void tt_delay_check(tt_monitor *monitor, tt_own_stall *own)
     if (overdue)
         tt_diagnosis_raise(&diagnosis, monitor->team);
     else
-        tt_log(TT_LOG_WARN, monitor->team->rank, "%s", diagnosis.fault.message);
+        tt_log(TT_LOG_WARN, monitor->team->rank, "%s%s",
+               tt_attributes_prefix(monitor->team->attributes).text, diagnosis.fault.message);
 }

@@ -66,22 +66,25 @@ static void fail_stream_if_unseen(tt_monitor *monitor, int64_t elapsed)
     if (monitor->unseen_for < timeout)
         return;
     tt_log(TT_LOG_ERROR, monitor->team->rank,
-           "nobody has asked for that error in %.1f s, so the stream is made to fail; use "
+           "%snobody has asked for that error in %.1f s, so the stream is made to fail; use "
            "tutti_sync or tutti_poll to handle it instead",
-           (double)timeout / TT_SECOND);
+           tt_attributes_prefix(monitor->team->attributes).text, (double)timeout / TT_SECOND);
     tt_gpu_fail_stream(monitor->gpu);
     monitor->stream_failed = true;
 }
 
 /* Returns whether there is a stall. */
-static bool update_stall(tt_monitor *monitor, tt_stall_source source, int64_t elapsed)
+static bool update_stall(tt_monitor *monitor, tt_stall_source source, int64_t timeout,
+                         int64_t elapsed)
 {
-    const tt_settings *settings = monitor->team->settings;
     tt_own_stall *own = &monitor->stalls[source];
     tt_stall stall;
-    /* A report that is being written must not end the stall, and so restart its timeout. */
-    if (!tt_seqlock_read(monitor->team->own->stalls[source].words, &stall, sizeof stall))
+    /* A report that is being written must not end the stall, and so restart its timeout. But it may
+     * be a later call's, whose timeout does not apply to the known stall. */
+    if (!tt_seqlock_read(monitor->team->own->stalls[source].words, &stall, sizeof stall)) {
         stall = own->wait.stall;
+        timeout = own->deadline.timeout;
+    }
     if (stall.call.number == 0) {
         *own = (tt_own_stall){0};
         return false;
@@ -91,22 +94,21 @@ static bool update_stall(tt_monitor *monitor, tt_stall_source source, int64_t el
         own->unconfirmed_for =
             stall.reports == own->wait.stall.reports ? own->unconfirmed_for + elapsed : 0;
     } else {
-        /* A short timeout is stretched, so that stopped ranks and root causes are known by then. */
-        int64_t timeout =
-            settings->timeout ? TT_MAX(settings->timeout, TT_STALE_AFTER + TT_TICK) : 0;
-        *own = (tt_own_stall){.deadline = tt_deadline_start(timeout, settings->warn_after)};
+        *own =
+            (tt_own_stall){.deadline = tt_deadline_start(0, monitor->team->settings->warn_after)};
         own->deadline.waited = TT_MIN(tt_now() - stall.since, elapsed);
     }
+    /* A short timeout is stretched, so that stopped ranks and root causes are known by then. */
+    own->deadline.timeout = timeout ? TT_MAX(timeout, TT_STALE_AFTER + TT_TICK) : 0;
     own->wait = (tt_wait){stall, source};
     return true;
 }
 
 /* Requests the status of ranks on other machines, and says whether it has had time to come. */
-static bool knows_remote_stalls(const tt_team *team, int64_t stalled_for)
+static bool knows_remote_stalls(const tt_team *team, int64_t stalled_for, int64_t timeout)
 {
     if (!team->mesh)
         return true;
-    int64_t timeout = team->settings->timeout;
     int64_t interval = tt_mesh_status_interval(team->mesh);
     bool nearly_overdue = timeout != 0 && stalled_for >= timeout - TT_SECOND;
     if (stalled_for >= interval || nearly_overdue)
@@ -143,12 +145,14 @@ static void sample_gpu_waits(tt_monitor *monitor)
 static void check(tt_monitor *monitor, int64_t elapsed)
 {
     const tt_team *team = monitor->team;
+    /* Read before the stalls; see tt_attributes_set_timeout. */
+    int64_t timeout = tt_attributes_timeout(team->attributes);
     tt_gpu_watch(monitor->gpu);
     tt_world_publish(monitor->world, team);
     /* A GPU stall comes first, since it is in the earlier call. */
     tt_own_stall *own = NULL;
     for (tt_stall_source source = TT_STALL_HOST; source <= TT_STALL_GPU; source++)
-        if (update_stall(monitor, source, elapsed))
+        if (update_stall(monitor, source, timeout, elapsed))
             own = &monitor->stalls[source];
     bool is_early = own && own->deadline.waited <
                                (int64_t)team->ranks_per_core * team->size * USUAL_STALL_PER_RANK;
@@ -162,7 +166,7 @@ static void check(tt_monitor *monitor, int64_t elapsed)
     bool mismatched = !is_early && !tt_team_failed(team) &&
                       tt_mismatch_check(monitor, own ? &own->wait : NULL, elapsed);
     if (own && !mismatched && !tt_team_failed(team) && !tt_liveness_check(monitor, own) &&
-        !is_early && knows_remote_stalls(team, own->deadline.waited))
+        !is_early && knows_remote_stalls(team, own->deadline.waited, timeout))
         tt_delay_check(monitor, own);
     if (tt_team_failed(team)) {
         monitor->ops->note_fault(monitor->owner);

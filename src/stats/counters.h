@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/seqlock.h"
 #include "base/settings.h"
+#include "control/attributes.h"
 #include "control/state.h"
 #include "plan/call.h"
 #include "stats/totals.h"
@@ -83,6 +84,7 @@ typedef struct tt_stats {
     uint64_t parent;
     _Atomic uint32_t phase; /* tt_stats_phase; releases `error` */
     char error[512];
+    TT_SEQLOCK(tt_name) name;
 
     /* Of use only in its own process. */
     uint64_t offset;        /* in the file */
@@ -284,6 +286,12 @@ void tt_stats_clear(tt_stats *stats);
 
 /* Describes the cycle through communicators that this rank waits in; "" if there is none. */
 void tt_stats_show_cycle(tt_stats *stats, const char *description);
+
+/* One thread at a time. */
+static inline void tt_stats_set_name(tt_stats *stats, const tt_name *name)
+{
+    tt_seqlock_write(stats->name.words, name, sizeof *name);
+}
 
 /* Marks the rank as failed. Call it once. */
 void tt_stats_fail(tt_stats *stats, const char *error);

@@ -13,6 +13,7 @@ typedef struct {
     char call[TT_SIGNATURE_TEXT_BYTES];
     char error[sizeof(((tt_stats *)0)->error)];
     tt_cycle_text cycle;
+    tt_name name;
     tt_delay_list delays[2];
 } snapshot;
 
@@ -104,6 +105,9 @@ static tutti_status add_snapshot(void *context, const tt_status_process *process
     if (strcmp(sighting->state, "waiting") != 0)
         kept->cycle.text[0] = '\0';
     tt_make_printable(kept->cycle.text);
+    read_record(stats->name.words, &kept->name, sizeof kept->name);
+    kept->name.text[sizeof kept->name.text - 1] = '\0';
+    tt_make_printable(kept->name.text);
     for (size_t i = 0; i < TT_COUNT_OF(kept->delays); i++)
         tt_delays_copy(&stats->delays[i], sighting->rank, &kept->delays[i]);
     all->count++;
@@ -163,6 +167,7 @@ static tutti_status visit_all(snapshot *snapshots, size_t count, tutti_sighting_
             sighting->error = first->error;
             sighting->call = first->call;
             sighting->circle = first->cycle.text;
+            sighting->name = first->name.text;
             sighting->delayed_calls = shared.delayed_calls;
             sighting->most_often_last = shared.most_often_last;
             sighting->times_last = shared.times_last;

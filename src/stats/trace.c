@@ -10,12 +10,16 @@
 #include "base/text.h"
 #include "stats/printable.h"
 
-#define LABEL_BYTES 160
+#define LABEL_BYTES (64 + TUTTI_MAX_NAME)
+/* Each byte may need an escape. */
+#define LABEL_PIECE_BYTES (128 + 2 * LABEL_BYTES)
 
 /* Viewers need a thread's events disjoint or nested, so a group's calls take several rows. */
 typedef struct {
     int tid;
     int64_t free_at;
+    int64_t label_offset; /* in the file */
+    size_t label_bytes;   /* of room there */
 } row;
 
 struct tt_trace {
@@ -24,6 +28,7 @@ struct tt_trace {
     int pid;
 
     pthread_mutex_t lock; /* all below */
+    tt_name name;
     tt_buffer rows;
     size_t row_count;
     int64_t unfinished_offset; /* -1 until it is needed */
@@ -31,10 +36,10 @@ struct tt_trace {
     tt_signature unfinished;
 };
 
-static void describe(tt_trace *trace, const char *what, int tid, char label[LABEL_BYTES])
+static size_t format_label(const tt_trace *trace, const char *what, int tid,
+                           char label[LABEL_BYTES], char piece[LABEL_PIECE_BYTES])
 {
-    char piece[TT_TRACE_PIECE_BYTES];
-    tt_text text = tt_text_start(piece, sizeof piece);
+    tt_text text = tt_text_start(piece, LABEL_PIECE_BYTES);
     tt_text_add(&text,
                 ",{\"name\":\"%s\",\"ph\":\"M\",\"pid\":%d,\"tid\":%d,\"ts\":0,"
                 "\"args\":{\"name\":\"",
@@ -43,8 +48,30 @@ static void describe(tt_trace *trace, const char *what, int tid, char label[LABE
     for (const char *at = label; *at; at++)
         tt_text_add(&text, "%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
     tt_text_add(&text, "\"}}\n");
-    tt_trace_file_put(trace->file, tt_trace_file_reserve(trace->file, text.length), piece,
-                      text.length);
+    return text.length;
+}
+
+/* A new label replaces the old in the file, so that a row never has two. */
+static void label_row(const tt_trace *trace, row *labelled)
+{
+    const tt_stats *stats = trace->stats;
+    char label[LABEL_BYTES];
+    tt_text text = tt_text_start(label, sizeof label);
+    tt_text_add(&text, "rank %d of %d in %08" PRIx64, stats->rank, stats->size,
+                tt_counter_read(&stats->communicator) >> 32);
+    if (trace->name.text[0])
+        tt_text_add(&text, " \"%s\"", trace->name.text);
+    char piece[LABEL_PIECE_BYTES];
+    if (labelled->label_bytes > 0) {
+        memset(piece, ' ', labelled->label_bytes);
+        tt_trace_file_put(trace->file, labelled->label_offset, piece, labelled->label_bytes);
+    }
+    size_t bytes = format_label(trace, "thread_name", labelled->tid, label, piece);
+    if (bytes > labelled->label_bytes) {
+        labelled->label_offset = tt_trace_file_reserve(trace->file, bytes);
+        labelled->label_bytes = bytes;
+    }
+    tt_trace_file_put(trace->file, labelled->label_offset, piece, bytes);
 }
 
 static tutti_status add_row(tt_trace *trace)
@@ -56,11 +83,7 @@ static tutti_status add_row(tt_trace *trace)
         (unsigned)getpid() * 256 + atomic_fetch_add_explicit(&made, 1, memory_order_relaxed);
     row *added = (row *)trace->rows.data + trace->row_count++;
     *added = (row){(int)(tid % INT32_MAX)};
-    const tt_stats *stats = trace->stats;
-    char label[LABEL_BYTES];
-    snprintf(label, sizeof label, "rank %d of %d in %08" PRIx64, stats->rank, stats->size,
-             tt_counter_read(&stats->communicator) >> 32);
-    describe(trace, "thread_name", added->tid, label);
+    label_row(trace, added);
     return TUTTI_OK;
 }
 
@@ -91,7 +114,9 @@ tutti_status tt_trace_create(tt_trace_file *file, const tt_stats *stats, int pid
     char label[LABEL_BYTES];
     snprintf(label, sizeof label, "rank %d (%.40s, process %d on %s)", pid,
              program_invocation_short_name, (int)getpid(), host);
-    describe(trace, "process_name", 0, label);
+    char piece[LABEL_PIECE_BYTES];
+    size_t bytes = format_label(trace, "process_name", 0, label, piece);
+    tt_trace_file_put(file, tt_trace_file_reserve(file, bytes), piece, bytes);
     *result = trace;
     return TUTTI_OK;
 }
@@ -101,6 +126,16 @@ void tt_trace_destroy(tt_trace *trace)
     pthread_mutex_destroy(&trace->lock);
     free(trace->rows.data);
     free(trace);
+}
+
+void tt_trace_set_name(tt_trace *trace, const tt_name *name)
+{
+    pthread_mutex_lock(&trace->lock);
+    bool has_changed = strcmp(trace->name.text, name->text) != 0;
+    trace->name = *name;
+    for (size_t i = 0; has_changed && i < trace->row_count; i++)
+        label_row(trace, (row *)trace->rows.data + i);
+    pthread_mutex_unlock(&trace->lock);
 }
 
 /* Not through a double, whose decimal point depends on the program's locale. */

@@ -21,6 +21,9 @@ tutti_status tt_trace_create(tt_trace_file *file, const tt_stats *stats, int pid
                              tt_trace **result);
 void tt_trace_destroy(tt_trace *trace);
 
+/* Any thread. Relabels the communicator's rows. */
+void tt_trace_set_name(tt_trace *trace, const tt_name *name);
+
 /* Any thread. Several calls share the time equally. */
 void tt_trace_add(tt_trace *trace, const tt_event *event);
 

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-#define TT_TRACE_PIECE_BYTES 512 /* the most */
+#define TT_TRACE_PIECE_BYTES 512 /* the most for a call */
 
 typedef struct tt_trace_file tt_trace_file;
 

@@ -1,5 +1,5 @@
-foreach(name abort cycle dead descriptions mismatch mismatch_groups root_cause shrink skips slow
-             system transfers)
+foreach(name abort attributes cycle dead descriptions mismatch mismatch_groups root_cause shrink
+             skips slow system transfers)
   tutti_test(health_${name} SOURCES ${name}.c LIBRARIES test_faults LABELS faults)
   tutti_test_over_networks(health_${name})
 endforeach()
