@@ -24,7 +24,8 @@ typedef struct {
     int dimensions;
     void *address;
     Py_ssize_t bytes;
-    int element; /* an index into ELEMENTS of _elements.py */
+    Py_ssize_t itemsize;
+    int element; /* an index into ELEMENTS of _elements.py; -1 until Python names an opaque type */
     long long stream;
     char needs_wait;
     PyObject *record_event;
@@ -146,7 +147,7 @@ typedef struct {
 
 /* What the ranks compare of a call's array, or of each array of a list. */
 typedef struct {
-    char type[16]; /* empty to match any */
+    char type[40]; /* empty to match any */
     size_t dimensions;
     size_t shape[];
 } description;

@@ -151,7 +151,7 @@ static bool take_out(fast_call *a, PyObject *data, PyObject *out, shape *result)
 
 static bool set_arithmetic(fast_call *a, PyObject *op, Py_ssize_t bytes)
 {
-    PyObject *element = PyTuple_GetItem(elements, a->element);
+    PyObject *element = PyList_GetItem(elements, a->element);
     PyObject *code = PyDict_GetItem(PyTuple_GetItem(element, ELEMENT_OPS), op);
     if (!code)
         return false;

@@ -42,7 +42,10 @@ static int family_of(const char *format)
 
 int element_of(const Py_buffer *buffer)
 {
-    return find_element(family_of(buffer->format ? buffer->format : "B"), buffer->itemsize);
+    const char *format = buffer->format ? buffer->format : "B";
+    /* ctypes gives a union of any size the format of one byte. */
+    bool is_union = *format == 'B' && buffer->itemsize != 1;
+    return is_union ? -1 : find_element(family_of(format), buffer->itemsize);
 }
 
 static bool refuse(const char *format, PyObject *name)
@@ -59,11 +62,7 @@ static bool read_buffer(view *self, PyObject *array, PyObject *name, bool writte
     if (PyObject_GetBuffer(array, buffer, PyBUF_RECORDS_RO) < 0)
         return false;
     self->element = element_of(buffer);
-    if (self->element < 0) {
-        raise_error(TUTTI_ERR_ARGUMENT, "%S has an unsupported dtype, of format '%s'", name,
-                    buffer->format ? buffer->format : "B");
-        return false;
-    }
+    self->itemsize = buffer->itemsize;
     if (written && buffer->readonly)
         return refuse(READ_ONLY, name);
     if (!PyBuffer_IsContiguous(buffer, 'C'))
@@ -92,21 +91,22 @@ static bool read_tensor(view *self, const dlpack_tensor *tensor, PyObject *name)
     bool on_host = kind == DLPACK_HOST || kind == DLPACK_CUDA_PINNED;
     if (!on_host && kind != DLPACK_CUDA && kind != DLPACK_CUDA_MANAGED)
         return refuse("%S is neither in host memory nor on a CUDA device", name);
-    bool whole_bytes = tensor->lanes == 1 && tensor->bits % 8 == 0;
-    self->element = whole_bytes ? find_element(tensor->family, tensor->bits / 8) : -1;
-    if (self->element < 0) {
+    int bits = tensor->bits * tensor->lanes;
+    if (bits % 8 != 0 || tensor->family == DLPACK_POINTER) {
         raise_error(TUTTI_ERR_ARGUMENT,
                     "%S has an unsupported dtype, of DLPack code %d and %d bits", name,
                     tensor->family, tensor->bits);
         return false;
     }
+    self->itemsize = bits / 8;
+    self->element = tensor->lanes == 1 ? find_element(tensor->family, self->itemsize) : -1;
     int64_t count = packed_count(tensor);
     if (count < 0)
         return refuse(STRIDED, name);
     if (count > 0 && !tensor->data)
         return refuse("%S has no memory behind it", name);
     self->address = count > 0 ? tensor->data + tensor->byte_offset : NULL;
-    self->bytes = count * (tensor->bits / 8);
+    self->bytes = count * self->itemsize;
     self->dimensions = tensor->dimensions;
     self->capsule_shape = tensor->shape;
     if (!on_host)
@@ -121,7 +121,7 @@ int read_host_tensor(const dlpack_tensor *tensor, Py_buffer *buffer)
         return -1;
     *buffer = (Py_buffer){.buf = memory.address,
                           .len = memory.bytes,
-                          .itemsize = tensor->bits / 8,
+                          .itemsize = memory.itemsize,
                           .ndim = memory.dimensions,
                           .shape = (Py_ssize_t *)memory.capsule_shape};
     return memory.element;
@@ -195,6 +195,7 @@ static PyObject *get_shape(PyObject *object, void *unused)
 static PyMemberDef members[] = {
     {"address", T_ULONG, offsetof(view, address), READONLY},
     {"bytes", T_PYSSIZET, offsetof(view, bytes), READONLY},
+    {"itemsize", T_PYSSIZET, offsetof(view, itemsize), READONLY},
     {"element", T_INT, offsetof(view, element)},
     {"stream", T_LONGLONG, offsetof(view, stream)},
     {"needs_wait", T_BOOL, offsetof(view, needs_wait)},

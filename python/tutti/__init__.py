@@ -7,6 +7,7 @@ with tutti.init() as comm:
 """
 
 from tutti import _core
+from tutti._calls import Op
 from tutti._communicator import (
     Communicator,
     Config,
@@ -32,7 +33,6 @@ from tutti._errors import (
 )
 from tutti._groups import Group, group
 from tutti._memory import GpuMemory, PremulSum, alloc, registered
-from tutti._operations import Op
 from tutti._spawn import spawn
 
 __version__ = f"{_core.VERSION // 10000}.{_core.VERSION // 100 % 100}.{_core.VERSION % 100}"

@@ -3,6 +3,7 @@
 None of them is imported here: a caller that passes an array has imported its library.
 """
 
+import ctypes
 import functools
 import sys
 import weakref
@@ -11,6 +12,7 @@ from typing import Any, Protocol, TypeAlias
 
 from tutti import _core
 from tutti._core import View
+from tutti._dtypes import OBJECT_ADVICE, buffer_element, dlpack_element, numpy_element
 from tutti._elements import ELEMENTS, INDEX_BY_NAME
 from tutti._errors import ArgumentError
 from tutti._groups import this_thread
@@ -41,6 +43,17 @@ def stream_handle(stream: Any) -> int:
     return handle
 
 
+def _view_buffer(array: Any, name: str, written: bool) -> View:
+    try:
+        memory = _core.view(array, name, written)
+    except TypeError:
+        kind = type(array).__name__
+        raise TypeError(f"{name} must be an array, not {kind}; {OBJECT_ADVICE}") from None
+    if memory.element < 0:
+        memory.element = buffer_element(array, memory, name)
+    return memory
+
+
 class Library:
     """Any array with the buffer protocol or DLPack."""
 
@@ -50,20 +63,23 @@ class Library:
     def view(self, array: Any, name: str, written: bool, stream: int | None) -> View:
         """On a GPU, `stream` is made to wait for the array. None stands for the library's own."""
         if not hasattr(array, "__dlpack__"):
-            try:
-                return _core.view(array, name, written)
-            except TypeError:
-                raise TypeError(f"{name} must be an array, not {type(array).__name__}") from None
+            return _view_buffer(array, name, written)
         if array.__dlpack_device__()[0] not in _ON_CUDA:
-            return _core.view(self.export(array, None), name, written)
+            return self.view_export(array, name, written, None)
         own = self.current_stream(array)
         chosen = (own or 0) if stream is None else stream
         ordering = _NO_ORDERING if chosen == own else chosen or _LEGACY_STREAM
-        memory = _core.view(self.export(array, ordering), name, written)
+        memory = self.view_export(array, name, written, ordering)
         memory.stream = chosen
         memory.needs_wait = own is None
         if own is not None and chosen != own:
             memory.record_event = functools.partial(self.record_event, array.device, chosen)
+        return memory
+
+    def view_export(self, array: Any, name: str, written: bool, stream: int | None) -> View:
+        memory = _core.view(self.export(array, stream), name, written)
+        if memory.element < 0:
+            memory.element = dlpack_element(array, name)
         return memory
 
     def export(self, array: Any, stream: int | None) -> object:
@@ -99,20 +115,63 @@ class Library:
         """For writing to what `empty` has just made."""
         return self.view(array, "out", True, stream)
 
+    def returned(self, array: Any) -> Any:
+        """What a call returns for what `empty` has made, once that holds the result."""
+        return array
+
+
+class _Complex(ctypes.Structure):
+    _fields_ = (("real", ctypes.c_double), ("imag", ctypes.c_double))
+
+
+class _Numbers(Library):
+    """Python's own, which are sent as NumPy's bool, int64, float64 and complex128 are."""
+
+    def view(self, array: Any, name: str, written: bool, stream: int | None) -> View:
+        if written:
+            raise ArgumentError(f"{name} is a number, which is read-only")
+        if isinstance(array, complex):
+            memory = _core.view(_Complex(array.real, array.imag), name, False)
+            memory.element = INDEX_BY_NAME["complex128"]
+            return memory
+        if isinstance(array, float):
+            return _core.view(ctypes.c_double(array), name, False)
+        if not -(1 << 63) <= array < 1 << 63:
+            raise ArgumentError(f"{name} is an int that does not fit int64; {OBJECT_ADVICE}")
+        kind = ctypes.c_bool if isinstance(array, bool) else ctypes.c_int64
+        return _core.view(kind(array), name, False)
+
+    def empty(self, like: Any, shape: Shape) -> Any:
+        raise ArgumentError("data is a scalar, but this call needs an array")
+
+
+NUMBERS = _Numbers()
+
+
+def _omits_fields(array: Any) -> bool:
+    """As `records[["x", "y"]]` does, whose gaps hold the other fields of `records`."""
+    all_names = getattr(getattr(array.base, "dtype", None), "names", None)
+    return bool(array.dtype.names and all_names and set(array.dtype.names) < set(all_names))
+
 
 class _NumPy(Library):
     def view(self, array: Any, name: str, written: bool, stream: int | None) -> View:
         try:
-            return _core.view(array, name, written)
+            memory = _core.view(array, name, written)
+            if memory.element >= 0:
+                return memory
         except ArgumentError:
             raise
         except ValueError:
-            pass  # the buffer protocol has no format for it, as for the types of ml_dtypes
-        dtype = array.dtype
-        if dtype.name not in INDEX_BY_NAME or not dtype.isnative:
-            raise ArgumentError(f"{name} has an unsupported dtype, {dtype}")
-        memory = _core.view(array.view(f"u{dtype.itemsize}"), name, written)
-        memory.element = INDEX_BY_NAME[dtype.name]
+            pass  # the buffer protocol has no format for it, as for dates and ml_dtypes' types
+        element = numpy_element(array.dtype, name)
+        if written and _omits_fields(array):
+            raise ArgumentError(
+                f"{name} shows only some of an array's fields, and the others would be overwritten"
+            )
+        raw = sys.modules["numpy"].asarray(array).view(f"V{array.itemsize}")
+        memory = _core.view(raw, name, written)
+        memory.element = element
         return memory
 
     def hold(self, array: Any) -> Release | None:
@@ -133,7 +192,8 @@ class _NumPy(Library):
 class _Masked(_NumPy):
     def view(self, array: Any, name: str, written: bool, stream: int | None) -> View:
         memory = super().view(array, name, written, stream)
-        if sys.modules["numpy.ma"].is_masked(array):
+        # numpy.ma.is_masked fails on structures.
+        if b"\1" in sys.modules["numpy.ma"].getmask(array).tobytes():
             raise ArgumentError(
                 f"{name} has masked elements, but a mask is not sent; pass {name}.filled(value)"
             )
@@ -148,6 +208,9 @@ class _NumPyScalar(_NumPy):
             raise ArgumentError(f"{name} is a scalar, which is read-only; leave out unset")
         return super().view(sys.modules["numpy"].asarray(array), name, written, stream)
 
+    def returned(self, array: Any) -> Any:
+        return array[()]
+
 
 class _Torch(Library):
     def for_subclass(self, kind: Any) -> Library:
@@ -159,10 +222,10 @@ class _Torch(Library):
         if array.is_conj() or array.is_neg():
             raise ArgumentError(f"{name} is a lazy view; pass {name}.resolve_conj().resolve_neg()")
         if not array.is_cuda:
-            return _core.view(self.export(array, None), name, written)
+            return self.view_export(array, name, written, None)
         cuda = sys.modules["torch"].cuda
         own = cuda.current_stream(array.device)
-        memory = _core.view(self.export(array, _NO_ORDERING), name, written)
+        memory = self.view_export(array, name, written, _NO_ORDERING)
         memory.stream = own.cuda_stream if stream is None else stream
         if memory.stream != own.cuda_stream:
             cuda.get_stream_from_external(stream, array.device).wait_stream(own)
@@ -251,7 +314,11 @@ class _Jax(Library):
         return super().view(array, "out", False, stream)
 
 
+# The last that fits counts: numpy.float64 is also a float.
 _BY_BASE_CLASS = {
+    ("builtins", "int"): NUMBERS,
+    ("builtins", "float"): NUMBERS,
+    ("builtins", "complex"): NUMBERS,
     ("numpy", "ndarray"): _NumPy(),
     ("numpy.ma", "MaskedArray"): _Masked(),
     ("numpy", "generic"): _NumPyScalar(),

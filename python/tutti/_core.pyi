@@ -33,7 +33,7 @@ _Call: TypeAlias = tuple[
 
 @final
 class View:
-    element: int
+    element: int  # an index into ELEMENTS; `view` gives -1 for a type that the library lacks
     stream: int  # HOST for host memory
     needs_wait: bool  # the stream does not order the call with the array's other uses
     # Set if the stream is not the array's own. See Library.record_event.
@@ -42,6 +42,8 @@ class View:
     def address(self) -> int: ...
     @property
     def bytes(self) -> int: ...
+    @property
+    def itemsize(self) -> int: ...
     @property
     def shape(self) -> tuple[int, ...]: ...
 

@@ -1,5 +1,6 @@
 """Element types and operators, and the native ones that stand for them."""
 
+import zlib
 from typing import Literal, NamedTuple, TypeAlias
 
 from tutti._errors import ArgumentError
@@ -15,6 +16,8 @@ _BOOL_OPS = {name: code for name, code in _OPS.items() if name != "avg"} | {
     "prod": _OPS["min"],
 }
 
+_SHOWN_NAME = 32  # how much of a type's name the library's messages show
+
 
 class Element(NamedTuple):
     name: str
@@ -29,8 +32,8 @@ def _element(name: str, native: int, native_size: int, ops: dict[str, int]) -> E
     return Element(name, native, native_size, ops, b"" if is_bytes else name.encode())
 
 
-# In the order of the table in view.c.
-ELEMENTS = (
+# In the order of the table in view.c. `opaque_index` adds to it.
+ELEMENTS = [
     _element("int8", 0, 1, _OPS),
     _element("uint8", 1, 1, _OPS),
     _element("int16", 2, 2, _OPS),
@@ -49,15 +52,35 @@ ELEMENTS = (
     _element("complex32", 8, 2, _COMPLEX_OPS),
     _element("complex64", 10, 4, _COMPLEX_OPS),
     _element("complex128", 11, 8, _COMPLEX_OPS),
-)
+]
 
 INDEX_BY_NAME = {element.name: index for index, element in enumerate(ELEMENTS)}
 
+_opaque_indices: dict[str, int] = {}
 
-def named_operator(op: object, element: Element) -> int:
+
+def opaque_index(name: str) -> int:
+    """The index of a type that the library lacks, which is sent as bytes and has no operators."""
+    if name not in _opaque_indices:
+        compared = name.encode("ascii", "backslashreplace")
+        if len(compared) > _SHOWN_NAME:
+            compared = b"%s...#%08x" % (compared[: _SHOWN_NAME - 12], zlib.crc32(compared))
+        element = Element(name, INDEX_BY_NAME["uint8"], 1, {}, compared)
+        ELEMENTS.append(element)
+        # Threads that add the same type at once all find the first entry.
+        _opaque_indices[name] = ELEMENTS.index(element)
+    return _opaque_indices[name]
+
+
+def operator_name(op: object) -> str:
     name = op.strip().lower() if isinstance(op, str) else None
     if name not in _OPS:
         raise ArgumentError(f"op is {op!r}, but must be a PremulSum or one of {', '.join(_OPS)}")
+    return name
+
+
+def named_operator(op: object, element: Element) -> int:
+    name = operator_name(op)
     if name not in element.ops:
         raise ArgumentError(f"op is {op!r}, but {element.name} has only {', '.join(element.ops)}")
     return element.ops[name]

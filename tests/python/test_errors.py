@@ -39,11 +39,6 @@ REFUSED = [
     (r"must have \(1, 4, 3\) or \(4, 3\)", lambda c: c.allgather(ONES, out=ONES[0].copy())),
     ("float64, but data has float32", lambda c: c.allreduce(ONES, out=np.ones((4, 3)))),
     *[
-        ("data has an unsupported dtype", lambda c, dtype=dtype: c.allreduce(np.zeros(2, dtype)))
-        for dtype in [object, "U3", "S4", "V4", ">f4", "M8[s]", np.longdouble, "i4,i4"]
-    ],
-    ("unsupported dtype", lambda c: c.allreduce(np.datetime64("2020"))),
-    *[
         ("is not contiguous", lambda c, call=call, array=array: call(c, array))
         for array in [ONES.T, ONES[::2], ONES[::-1], ONES[:, 0]]
         for call in [
@@ -70,6 +65,7 @@ REFUSED = [
     ("root is 5", lambda c: c.broadcast(ONES, 5)),
     ("4294967296 is not a rank", lambda c: c.broadcast(ONES, 1 << 32)),
     ("data is a scalar", lambda c: c.alltoall(np.float32(1))),
+    ("data is a scalar", lambda c: c.alltoall(1.0)),
     ("adds up to 5", lambda c: c.reduce_scatterv(ONES, [5])),
     ("for each of 1 ranks", lambda c: c.alltoallv(ONES, [2, 2])),
     ("but data has 4 rows", lambda c: c.allgatherv(ONES, [3])),

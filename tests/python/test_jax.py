@@ -33,6 +33,14 @@ def test_results_are_new_arrays(device):
     in_threads(run, device=0 if device.platform == "gpu" else None)
 
 
+def test_a_type_that_is_only_moved(device):
+    def run(comm):
+        ranks = comm.allgather(jnp.full(1, comm.rank, jnp.float8_e4m3fnuz, device=device))
+        assert ranks.dtype == jnp.float8_e4m3fnuz and ranks.tolist() == [[0], [1], [2]]
+
+    in_threads(run, device=0 if device.platform == "gpu" else None)
+
+
 def test_never_written(alone, device):
     data = jnp.ones(2, device=device)
     with pytest.raises(tutti.ArgumentError, match="JAX array, which is read-only"):

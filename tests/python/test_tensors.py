@@ -27,6 +27,16 @@ def test_types(comm):
         assert (total.to(torch.complex64) == 3).all()
 
 
+@on_ranks
+def test_types_that_are_only_moved(comm):
+    for dtype in (torch.float8_e4m3fnuz, torch.float8_e8m0fnu, torch.float4_e2m1fn_x2):
+        joined = comm.allgatherv(torch.full((comm.rank, 2), comm.rank).byte().view(dtype))
+        assert joined.dtype == dtype
+        assert joined.view(torch.uint8).tolist() == [[1, 1], [2, 2], [2, 2]]
+    with pytest.raises(tutti.MismatchError, match="float8_e5m2fnuz"):
+        comm.allgather(torch.ones(2).to(torch.float8_e5m2fnuz if comm.rank else torch.float8_e5m2))
+
+
 OPERATIONS = ["allreduce", "allgather", "alltoall", "reduce_scatter", "broadcast"]
 
 
@@ -35,7 +45,7 @@ OPERATIONS = ["allreduce", "allgather", "alltoall", "reduce_scatter", "broadcast
 def test_plain_tensors_take_the_fast_path(alone, name, kind):
     data, call = kind(torch.arange(4).bfloat16().view(1, 4)), getattr(alone, name)
     references = sys.getrefcount(data), data._use_count()
-    with mock.patch("tutti._operations.view", side_effect=AssertionError):
+    with mock.patch("tutti._collectives.view", side_effect=AssertionError):
         out = call(data)
         assert out.dtype == data.dtype and torch.equal(out.view(1, 4), data)
         assert call(data, out=out.zero_()) is out and torch.equal(out.view(1, 4), data)
@@ -103,7 +113,7 @@ def test_libraries_mix(comm):
         ("not a dense tensor", torch.ones(2).to_sparse()),
         ("not a dense tensor", torch.ones(2, device="meta")),
         ("not a dense tensor", torch.nested.nested_tensor([torch.ones(2)], layout=torch.jagged)),
-        ("unsupported dtype", torch.ones(2).to(torch.float8_e4m3fnuz)),
+        ("float8_e4m3fnuz can be sent, but not reduced", torch.ones(2).to(torch.float8_e4m3fnuz)),
     ],
 )
 def test_refused(alone, message, tensor):

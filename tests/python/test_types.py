@@ -14,6 +14,8 @@ import tutti
 def run(comm: tutti.Communicator, data: npt.NDArray[np.float32]) -> int:
     assert_type(comm.allreduce(data, "max"), npt.NDArray[np.float32])
     assert_type(comm.gather(data), npt.NDArray[np.float32] | None)
+    assert_type(comm.allreduce(comm.rank), int)
+    assert_type(comm.allgather(0.5), list[float])
     comm.allreduce(data, "mean")  # type: ignore[arg-type]
     tutti.init(timout=1)  # type: ignore[call-arg]
     return comm.rank
