@@ -85,6 +85,17 @@ TT_ALWAYS_INLINE tutti_status tt_call_set_operator(tt_call *call, tutti_op op)
     return TUTTI_OK;
 }
 
+/* `root` is the peer of a send or a receive. */
+TT_ALWAYS_INLINE tutti_status tt_call_set_root(tt_call *call, const tutti_comm *comm, int root)
+{
+    if (TT_UNLIKELY(root < 0 || root >= comm->size))
+        return TT_BAD_CALL(call, "%s is %d, but the ranks are 0 to %d",
+                           tt_kind_is_collective(call->signature.kind) ? "root" : "peer", root,
+                           comm->size - 1);
+    call->signature.root = root;
+    return TUTTI_OK;
+}
+
 TT_ALWAYS_INLINE bool tt_ranges_overlap(const void *a, size_t a_bytes, const void *b,
                                         size_t b_bytes)
 {

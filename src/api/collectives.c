@@ -13,7 +13,8 @@ TT_ALWAYS_INLINE parts parts_of(const tutti_comm *comm, tt_kind kind, int root)
                   TT_KIND_HAS(kind, TT_KIND_OUT_PER_RANK) ? (size_t)comm->size : 1};
     if (kind == TT_RECV || (TT_KIND_HAS(kind, TT_KIND_FROM_ROOT) && comm->rank != root))
         held.in = 0;
-    if (kind == TT_SEND || (TT_KIND_HAS(kind, TT_KIND_TO_ROOT) && comm->rank != root))
+    if (kind == TT_SEND || (TT_KIND_HAS(kind, TT_KIND_TO_ROOT) && comm->rank != root) ||
+        (kind == TT_EXSCAN && comm->rank == 0))
         held.out = 0;
     return held;
 }
@@ -46,9 +47,7 @@ TT_ALWAYS_INLINE tutti_status check(tt_call *call, tutti_comm *comm, tt_kind kin
     TT_TRY(tt_call_begin(call, comm, kind, type, stream));
     if (tt_kind_reduces(kind))
         TT_TRY(tt_call_set_operator(call, op));
-    if (TT_UNLIKELY(root < 0 || root >= comm->size))
-        return TT_BAD_CALL(call, "%s is %d, but the ranks are 0 to %d",
-                           tt_kind_is_collective(kind) ? "root" : "peer", root, comm->size - 1);
+    TT_TRY(tt_call_set_root(call, comm, root));
     /* Every rank refuses the same counts, whichever buffers it holds. */
     bool per_rank = tt_kind_has_parts(kind);
     size_t bytes = count * tt_dtype_size(type);
@@ -57,7 +56,6 @@ TT_ALWAYS_INLINE tutti_status check(tt_call *call, tutti_comm *comm, tt_kind kin
         return TT_BAD_CALL(call, "count %zu of %s overflows the largest buffer, 2^48 bytes", count,
                            tutti_dtype_name(type));
     call->signature.count = count;
-    call->signature.root = root;
     call->count = tt_kind_reduces(kind) ? count : bytes;
     return count == 0 ? TUTTI_OK
                       : set_buffers(call, comm, parts_of(comm, kind, root), in, out, bytes);
@@ -108,6 +106,18 @@ tutti_status tutti_reduce_scatter(tutti_comm *comm, const void *in, void *out,
                                   void *stream)
 {
     return perform(comm, TT_REDUCE_SCATTER, in, out, count_per_rank, type, op, 0, stream);
+}
+
+tutti_status tutti_scan(tutti_comm *comm, const void *in, void *out, size_t count, tutti_dtype type,
+                        tutti_op op, void *stream)
+{
+    return perform(comm, TT_SCAN, in, out, count, type, op, 0, stream);
+}
+
+tutti_status tutti_exscan(tutti_comm *comm, const void *in, void *out, size_t count,
+                          tutti_dtype type, tutti_op op, void *stream)
+{
+    return perform(comm, TT_EXSCAN, in, out, count, type, op, 0, stream);
 }
 
 tutti_status tutti_allgather(tutti_comm *comm, const void *in, void *out, size_t count_per_rank,

@@ -22,6 +22,15 @@ static tt_extent *parts_of(const tutti_comm *comm, const tt_call *call, tt_space
     return call->parts + (space == TT_OUT ? comm->size : 0);
 }
 
+static tutti_status check_count(const tt_call *call, size_t count)
+{
+    tutti_dtype type = call->signature.type;
+    if (count > TT_MAX_BUFFER_BYTES / tt_dtype_size(type))
+        return TT_BAD_CALL(call, "count %zu of %s overflows the largest buffer, 2^48 bytes", count,
+                           tutti_dtype_name(type));
+    return TUTTI_OK;
+}
+
 /* Also raises call->count to the largest part. */
 static tutti_status read_parts(const tutti_comm *comm, tt_call *call, tt_space space,
                                const size_t *counts, const size_t *offsets)
@@ -55,13 +64,14 @@ static tutti_status check_buffers(const tutti_comm *comm, const tt_call *call)
 {
     tt_range *ranges = (tt_range *)(call->parts + 2 * (size_t)comm->size);
     size_t count = 0;
+    bool has_one_output = !TT_KIND_HAS(call->signature.kind, TT_KIND_OUT_PER_RANK);
     for (tt_space space = TT_IN; space <= TT_OUT; space++) {
         for (int rank = 0; rank < comm->size; rank++) {
             tt_extent part = parts_of(comm, call, space)[rank];
             if (part.count > 0 && !(space == TT_IN ? call->in : call->out))
                 return TT_BAD_CALL(call, "%s is NULL", space == TT_IN ? "in" : "out");
-            bool is_an_output = call->in_place && space == TT_IN &&
-                                (call->signature.kind != TT_REDUCE_SCATTERV || rank == comm->rank);
+            bool is_an_output =
+                call->in_place && space == TT_IN && (!has_one_output || rank == comm->rank);
             if (part.count > 0 && !is_an_output)
                 ranges[count++] = range_of(call, space, part);
         }
@@ -73,6 +83,18 @@ static tutti_status check_buffers(const tutti_comm *comm, const tt_call *call)
                : TUTTI_OK;
 }
 
+/* Gives the buffer other than `whole` its only part, of `units`. */
+static void set_own_part(const tutti_comm *comm, tt_call *call, tt_space whole, uint64_t units)
+{
+    tt_space single = whole == TT_IN ? TT_OUT : TT_IN;
+    tt_extent own = {0, units};
+    tt_extent in_whole = parts_of(comm, call, whole)[comm->rank];
+    parts_of(comm, call, single)[0] = own;
+    call->count = TT_MAX(call->count, units);
+    call->in_place = in_whole.count > 0 &&
+                     range_of(call, single, own).start == range_of(call, whole, in_whole).start;
+}
+
 /* For calls whose ranks all know every count. The buffer `whole` has all the parts, and the other
  * one only this rank's. */
 static tutti_status submit_shared_counts(tutti_comm *comm, tt_call *call, tt_space whole,
@@ -80,17 +102,13 @@ static tutti_status submit_shared_counts(tutti_comm *comm, tt_call *call, tt_spa
 {
     TT_TRY(read_parts(comm, call, whole, counts, offsets));
     const tt_extent *parts = parts_of(comm, call, whole);
-    tt_space single = whole == TT_IN ? TT_OUT : TT_IN;
-    tt_extent own = {0, parts[comm->rank].count};
-    parts_of(comm, call, single)[0] = own;
+    set_own_part(comm, call, whole, parts[comm->rank].count);
     uint64_t digest = 0;
     for (int rank = 0; rank < comm->size; rank++) {
         call->signature.count += counts[rank];
         digest = tt_mix(digest + parts[rank].count + 1);
     }
     call->signature.detail = (uint32_t)digest;
-    call->in_place = own.count > 0 && range_of(call, single, own).start ==
-                                          range_of(call, whole, parts[comm->rank]).start;
     TT_TRY(check_buffers(comm, call));
     return call->count == 0 ? tt_call_skip(comm, call->signature, TT_SKIP_EMPTY)
                             : tt_call_submit(comm, call);
@@ -154,6 +172,50 @@ tutti_status tutti_alltoallv(tutti_comm *comm, const void *in, const size_t *in_
     return tt_call_end(comm, TT_ALLTOALLV, status);
 }
 
+/* For calls in which only the root knows every count, and has the buffer `whole`. */
+static tutti_status submit_root_counts(tutti_comm *comm, tt_call *call, tt_space whole, int root,
+                                       size_t count, const size_t *counts, const size_t *offsets)
+{
+    TT_TRY(tt_call_set_root(call, comm, root));
+    TT_TRY(check_count(call, count));
+    if (comm->rank == root) {
+        TT_TRY(read_parts(comm, call, whole, counts, offsets));
+        if (counts[root] != count)
+            return TT_BAD_CALL(call, "the root's count is %zu, but counts[%d] is %zu", count, root,
+                               counts[root]);
+    } else if (whole == TT_IN) {
+        call->in = NULL;
+    } else {
+        call->out = NULL;
+    }
+    set_own_part(comm, call, whole, count * tt_dtype_size(call->signature.type));
+    TT_TRY(check_buffers(comm, call));
+    /* Never skipped: only a message can show that a count of 0 is what the root has. */
+    return tt_call_submit(comm, call);
+}
+
+tutti_status tutti_gatherv(tutti_comm *comm, const void *in, size_t count, void *out,
+                           const size_t *counts, const size_t *offsets, tutti_dtype type, int root,
+                           void *stream)
+{
+    tt_call call;
+    tutti_status status = begin(&call, comm, TT_GATHERV, in, out, type, stream);
+    if (status == TUTTI_OK)
+        status = submit_root_counts(comm, &call, TT_OUT, root, count, counts, offsets);
+    return tt_call_end(comm, TT_GATHERV, status);
+}
+
+tutti_status tutti_scatterv(tutti_comm *comm, const void *in, const size_t *counts,
+                            const size_t *offsets, void *out, size_t count, tutti_dtype type,
+                            int root, void *stream)
+{
+    tt_call call;
+    tutti_status status = begin(&call, comm, TT_SCATTERV, in, out, type, stream);
+    if (status == TUTTI_OK)
+        status = submit_root_counts(comm, &call, TT_IN, root, count, counts, offsets);
+    return tt_call_end(comm, TT_SCATTERV, status);
+}
+
 static tutti_status gather_counts(tutti_comm *comm, size_t count, size_t *counts)
 {
     tt_call call = {.signature = {.count = 1, .kind = TT_ALLGATHER, .type = TUTTI_U64},
@@ -208,9 +270,7 @@ static tutti_status allgather_alloc(tutti_comm *comm, const void *in, size_t cou
     /* All argument checks come before the counts are sent. */
     tt_call part;
     TT_TRY(tt_call_begin(&part, comm, TT_ALLGATHERV, type, stream));
-    if (count > TT_MAX_BUFFER_BYTES / tt_dtype_size(type))
-        return TT_BAD_CALL(&part, "count %zu of %s overflows the largest buffer, 2^48 bytes", count,
-                           tutti_dtype_name(type));
+    TT_TRY(check_count(&part, count));
     TT_TRY(tt_planner_check_forced(&comm->options.settings, &part.signature));
     if (stream != TUTTI_HOST) {
         part.signature.kind = TT_SEND;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-_Static_assert(TT_KIND_COUNT <= 16, "tt_signature_digest has four bits for the kind");
+_Static_assert(TT_KIND_COUNT <= 32, "TT_KIND_HAS has one bit for each kind");
 
 #define NAME(unused, kind, name, properties) name,
 
@@ -43,9 +43,8 @@ const char *tt_signature_describe(const tt_signature *signature, char text[TT_SI
     const char *name = tt_kind_name(kind);
     const char *type = tutti_dtype_name(signature->type);
     bool split = kind == TT_ALLGATHER && detail == TT_DETAIL_SPLIT;
-    if (kind == TT_BARRIER || kind == TT_ALLTOALLV || split) {
-        snprintf(text, TT_SIGNATURE_TEXT_BYTES, "%s(%s)", split ? "split" : name,
-                 kind == TT_ALLTOALLV ? type : "");
+    if (kind == TT_BARRIER || split) {
+        snprintf(text, TT_SIGNATURE_TEXT_BYTES, "%s()", split ? "split" : name);
         return text;
     }
 
@@ -55,7 +54,7 @@ const char *tt_signature_describe(const tt_signature *signature, char text[TT_SI
                  signature->op == TT_OP_PREMUL_SUM ? "premul_sum" : tutti_op_name(signature->op));
 
     char last[32] = "";
-    bool variable = tt_kind_is_variable(kind);
+    bool variable = tt_kind_is_variable(kind) && !tt_kind_is_pairwise(kind);
     if (tt_kind_is_rooted(kind))
         snprintf(last, sizeof last, ", root=%d", signature->root);
     else if (!tt_kind_is_collective(kind))
@@ -66,7 +65,11 @@ const char *tt_signature_describe(const tt_signature *signature, char text[TT_SI
         snprintf(last, sizeof last, ", tensor=%" PRIu32 "%s", (detail & ~TT_DETAIL_LAST) - 1,
                  detail & TT_DETAIL_LAST ? ", the last" : "");
 
-    snprintf(text, TT_SIGNATURE_TEXT_BYTES, "%s(%s=%" PRIu64 ", %s%s%s)", name,
-             variable ? "total" : "count", signature->count, type, op, last);
+    char size[32] = "";
+    if (!tt_kind_is_pairwise(kind))
+        snprintf(size, sizeof size, "%s=%" PRIu64 ", ", variable ? "total" : "count",
+                 signature->count);
+
+    snprintf(text, TT_SIGNATURE_TEXT_BYTES, "%s(%s%s%s%s)", name, size, type, op, last);
     return text;
 }

@@ -12,7 +12,9 @@ enum {
     TT_KIND_TO_ROOT = 1 << 3,      /* only the root has an output */
     TT_KIND_IN_PER_RANK = 1 << 4,  /* the input has a part for each rank */
     TT_KIND_OUT_PER_RANK = 1 << 5, /* the output has a part for each rank */
-    TT_KIND_VARIABLE = 1 << 6      /* the parts differ in size */
+    TT_KIND_VARIABLE = 1 << 6,     /* the parts differ in size */
+    TT_KIND_PAIRWISE = 1 << 7,     /* and only a part's sender and its receiver know its size */
+    TT_KIND_PREFIX = 1 << 8        /* a rank's result has no input of a higher rank */
 };
 
 /* One row for each operation: X(arg, enumerator, name, properties). */
@@ -29,9 +31,15 @@ enum {
     X(arg, TT_ALLGATHERV,      "allgatherv",      TT_KIND_OUT_PER_RANK | TT_KIND_VARIABLE)         \
     X(arg, TT_ALLTOALL,        "alltoall",        TT_KIND_IN_PER_RANK | TT_KIND_OUT_PER_RANK)      \
     X(arg, TT_ALLTOALLV,       "alltoallv",       TT_KIND_IN_PER_RANK | TT_KIND_OUT_PER_RANK |     \
-                                                  TT_KIND_VARIABLE)                                \
+                                                  TT_KIND_VARIABLE | TT_KIND_PAIRWISE)             \
     X(arg, TT_GATHER,          "gather",          TT_KIND_OUT_PER_RANK | TT_KIND_TO_ROOT)          \
     X(arg, TT_SCATTER,         "scatter",         TT_KIND_IN_PER_RANK | TT_KIND_FROM_ROOT)         \
+    X(arg, TT_GATHERV,         "gatherv",         TT_KIND_OUT_PER_RANK | TT_KIND_TO_ROOT |         \
+                                                  TT_KIND_VARIABLE | TT_KIND_PAIRWISE)             \
+    X(arg, TT_SCATTERV,        "scatterv",        TT_KIND_IN_PER_RANK | TT_KIND_FROM_ROOT |        \
+                                                  TT_KIND_VARIABLE | TT_KIND_PAIRWISE)             \
+    X(arg, TT_SCAN,            "scan",            TT_KIND_REDUCES | TT_KIND_PREFIX)                \
+    X(arg, TT_EXSCAN,          "exscan",          TT_KIND_REDUCES | TT_KIND_PREFIX)                \
     X(arg, TT_SEND,            "send",            TT_KIND_P2P)                                     \
     X(arg, TT_RECV,            "recv",            TT_KIND_P2P)
 /* clang-format on */
@@ -64,6 +72,24 @@ TT_SHARED_INLINE bool tt_kind_is_variable(tt_kind kind)
     return TT_KIND_HAS(kind, TT_KIND_VARIABLE);
 }
 
+/* Such a call's size differs from rank to rank, so it is not in the signature and must not affect
+ * the algorithm or the chunk. Each message's tag includes the size of its part instead. */
+TT_SHARED_INLINE bool tt_kind_is_pairwise(tt_kind kind)
+{
+    return TT_KIND_HAS(kind, TT_KIND_PAIRWISE);
+}
+
+TT_SHARED_INLINE bool tt_kind_is_prefix(tt_kind kind)
+{
+    return TT_KIND_HAS(kind, TT_KIND_PREFIX);
+}
+
+/* How many ranks, from rank 0 on, have their inputs in `rank`'s result of a reduction. */
+TT_SHARED_INLINE int tt_kind_reduced_ranks(tt_kind kind, int rank, int ranks)
+{
+    return tt_kind_is_prefix(kind) ? rank + (kind == TT_SCAN) : ranks;
+}
+
 /* Whether the input or the output has a part for each rank. Otherwise both are one vector. */
 TT_SHARED_INLINE bool tt_kind_has_parts(tt_kind kind)
 {
@@ -74,7 +100,8 @@ TT_SHARED_INLINE bool tt_kind_has_parts(tt_kind kind)
  * variable-size parts are empty. */
 TT_SHARED_INLINE bool tt_kind_needs_every_rank(tt_kind kind)
 {
-    return !TT_KIND_HAS(kind, TT_KIND_P2P | TT_KIND_FROM_ROOT | TT_KIND_TO_ROOT | TT_KIND_VARIABLE);
+    return !TT_KIND_HAS(kind, TT_KIND_P2P | TT_KIND_FROM_ROOT | TT_KIND_TO_ROOT | TT_KIND_VARIABLE |
+                                  TT_KIND_PREFIX);
 }
 
 /* Stands for every pre-multiplied sum: the scalars are not compared. */
@@ -99,7 +126,7 @@ typedef enum {
 
 typedef struct {
     uint64_t number; /* from 1: among the collectives, or among the sends of one directed pair */
-    uint64_t count;  /* as the caller gave it; variable sizes: the total, or 0 for all-to-all */
+    uint64_t count;  /* as the caller gave it; variable sizes: the total, or 0 if pairwise */
     uint32_t detail; /* variable sizes: a digest of them; a list: 1 + the tensor's index */
     int32_t root;    /* or the peer of a send or receive; 0 if there is neither */
     uint8_t kind;    /* tt_kind */
@@ -129,9 +156,9 @@ TT_SHARED_INLINE uint64_t tt_signature_digest(const tt_signature *signature)
     uint64_t bytes = tt_signature_bytes(signature);
     uint64_t what = TT_SEND;
     if (tt_kind_is_collective(kind))
-        what = kind | (uint64_t)signature->root << 12 | (uint64_t)signature->detail << 32;
+        what = kind | (uint64_t)signature->root << 16 | (uint64_t)signature->detail << 32;
     if (tt_kind_reduces(kind))
-        what |= (uint64_t)signature->type << 4 | (uint64_t)signature->op << 8;
+        what |= (uint64_t)signature->type << 8 | (uint64_t)signature->op << 12;
     return tt_mix(tt_mix(what) + signature->number + (bytes & ~TT_TAG_COMMON)) + bytes;
 }
 

@@ -53,7 +53,7 @@ TT_SHARED_INLINE uint64_t tt_tags_merge(uint64_t a, uint64_t b)
     return tt_tag(a, tt_tag_description(a) | tt_tag_description(b));
 }
 
-/* For a message of a variable-size all-to-all: adds the size of the part that it belongs to. */
+/* For a message of a pairwise call: adds the size of the part that it belongs to. */
 TT_SHARED_INLINE uint64_t tt_tag_add_bytes(uint64_t tag, uint64_t bytes)
 {
     return tt_tag(tag + bytes, tt_tag_description(tag));

@@ -237,7 +237,7 @@ static void describe_collective(const tt_team *team, const tt_stall *stall, tt_t
         tt_text_add(text, "; rank %d sent it the same call", stall->peer);
         tt_text_add_description(text, &team->states[stall->peer],
                                 tt_tag_description(stall->seen_tag));
-    } else if (stall->call.kind == TT_ALLTOALLV && sent < MAX_PLAUSIBLE_BYTES) {
+    } else if (tt_kind_is_pairwise(stall->call.kind) && sent < MAX_PLAUSIBLE_BYTES) {
         tt_text_add(text, " for %" PRIu64 " bytes from rank %d, which sends it %" PRIu64 " bytes",
                     stall->due_bytes, stall->peer, sent);
     } else if (tt_wait_read(team, stall->peer, &other) &&

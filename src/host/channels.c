@@ -166,8 +166,7 @@ void tt_channels_consider(tt_run *run)
     bool is_long = tt_kind_needs_every_rank(kind)
                        ? bytes_of(run) >= MIN_OPENMP_CALL_BYTES
                        : run->call->count * run->call->unit >= LONG_CALL_BYTES;
-    /* Ranks of that all-to-all do not know each other's sizes. */
-    if (kind == TT_ALLTOALLV || run->call->stream != TUTTI_HOST || !is_long)
+    if (tt_kind_is_pairwise(kind) || run->call->stream != TUTTI_HOST || !is_long)
         return;
     run->spread = TT_TO_OFFER;
     /* Only a message can show that a send and its receive differ, so one goes ahead. */

@@ -26,7 +26,7 @@ static void scale_alone(const tt_host *host, const tt_call *call, const char *in
 
 void tt_local_collective(const tt_host *host, const tt_call *call)
 {
-    if (call->count == 0)
+    if (call->count == 0 || call->signature.kind == TT_EXSCAN)
         return;
     const char *in = call->in;
     char *out = call->out;

@@ -18,7 +18,8 @@ static bool wants_streaming(const tt_host *host, const tt_call *call)
     if (TT_KIND_HAS(kind, TT_KIND_OUT_PER_RANK))
         output *= ranks;
     /* In place, the output has just been read into the cache anyway. */
-    bool overwrites_input = call->in_place && (kind == TT_ALLREDUCE || kind == TT_ALLTOALL);
+    bool overwrites_input =
+        call->in_place && (kind == TT_ALLREDUCE || kind == TT_ALLTOALL || tt_kind_is_prefix(kind));
     /* A broadcast's readers have no input to share their caches with. */
     size_t most = kind == TT_BROADCAST ? MAX_STREAMING_RANKS / 2 : MAX_STREAMING_RANKS;
     size_t writers = tt_kind_is_collective(kind) ? TT_MIN(ranks, most) : 2;

@@ -270,16 +270,17 @@ static void combine_sources(const work *w)
 {
     const tt_host *host = w->host;
     const tt_signature *signature = &w->run->call->signature;
-    tt_combination combination = {.type = signature->type,
-                                  .op = w->premultiplied ? TUTTI_SUM : signature->op,
-                                  .ranks = host->team->size,
-                                  .source_count = (int)w->source_count,
-                                  .destination_count = (int)w->written,
-                                  .sources = host->sources,
-                                  .destinations = host->destinations,
-                                  .wide = w->mixes_widths ? host->wide : NULL,
-                                  .final = w->destinations[0].form == TT_FINAL,
-                                  .streaming = streams_output(w)};
+    tt_combination combination = {
+        .type = signature->type,
+        .op = w->premultiplied ? TUTTI_SUM : signature->op,
+        .ranks = tt_kind_reduced_ranks(signature->kind, host->team->rank, host->team->size),
+        .source_count = (int)w->source_count,
+        .destination_count = (int)w->written,
+        .sources = host->sources,
+        .destinations = host->destinations,
+        .wide = w->mixes_widths ? host->wide : NULL,
+        .final = w->destinations[0].form == TT_FINAL,
+        .streaming = streams_output(w)};
     host->arithmetic->combine(&combination, w->count);
 }
 
@@ -368,16 +369,17 @@ static tt_progress try_step(tt_host *host, tt_run *run, const tt_step *step, uin
         tt_layout_piece(layout, round, w.stride, step->measured, step->block, step->span).count;
     if (w.count == 0 && round > 0)
         return TT_MOVED;
-    w.copies = plain || (w.source_count == 1 && w.sources[0].form == w.destinations[0].form);
+    w.copies = plain || (tt_step_copies(step, operands) &&
+                         is_wide(&w, w.sources[0]) == is_wide(&w, w.destinations[0]));
     w.bytes = bytes_of(&w, w.destinations[0]);
-    if (signature->kind == TT_ALLTOALLV) {
+    if (tt_kind_is_pairwise(signature->kind)) {
         run->stall.due_bytes = layout->parts[step->measured][step->block].count;
         w.tag = tt_tag_add_bytes(w.tag, run->stall.due_bytes);
     }
 
     if (!messages_have_come(&w) || !lanes_have_room(&w))
         return TT_BLOCKED;
-    if (signature->kind != TT_ALLTOALLV)
+    if (!tt_kind_is_pairwise(signature->kind))
         run->tag = w.tag;
     uint64_t began = TT_UNLIKELY(host->stats->profiles) ? tt_cycles() : 0;
     if (!move_data(&w))

@@ -28,4 +28,17 @@ static inline unsigned tt_call_accumulator_size(const tt_call *call)
                                             : 1;
 }
 
+/* The size of a pairwise call: the total of a root's parts, and otherwise of this rank's own. An
+ * all-to-all counts what it sends. */
+static inline uint64_t tt_call_pairwise_bytes(const tt_call *call, int ranks)
+{
+    tt_kind kind = call->signature.kind;
+    bool counts_output = kind == TT_GATHERV ? call->out != NULL : kind == TT_SCATTERV && !call->in;
+    const tt_extent *parts = call->parts + (counts_output ? ranks : 0);
+    uint64_t bytes = 0;
+    for (int rank = 0; rank < ranks; rank++)
+        bytes += parts[rank].count;
+    return bytes;
+}
+
 #endif

@@ -6,7 +6,7 @@
  * The ranks form one aligned group for each set bit of n, the largest first: 13 = 8 + 4 + 1. Each
  * group halves by itself, takes in the next smaller group's partials, and passes its own to the
  * next larger one. That is the canonical tree. The results come back the same way. */
-#include "plan/builder.h"
+#include "plan/doubling_scan.h"
 
 typedef struct {
     int first; /* a multiple of `size` */
@@ -134,5 +134,6 @@ static void allreduce(tt_builder *builder)
 
 const tt_algorithm_info tt_algorithm_halving_doubling = {
     .keeps_order = true,
-    .write = {[TT_ALLREDUCE] = allreduce},
+    .write =
+        {[TT_ALLREDUCE] = allreduce, [TT_SCAN] = tt_doubling_scan, [TT_EXSCAN] = tt_doubling_scan},
 };

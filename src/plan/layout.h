@@ -15,7 +15,7 @@ typedef struct {
 } tt_extent;
 
 /* Either the buffers are one vector, of which each round takes the next blocks * chunk units and
- * cuts them into adjacent pieces (`split`: all-reduce, reduce, broadcast, barrier, send, receive);
+ * cuts them into adjacent pieces (`split`: the kinds without parts, such as all-reduce and send);
  * or a block is one rank's part, of which each round takes the next chunk. In the second case a
  * buffer that holds a single part has only block 0, and only scratch and messages span blocks. */
 typedef struct {

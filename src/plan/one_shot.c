@@ -51,6 +51,28 @@ static void reduce(tt_builder *builder)
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
 }
 
+/* Not by multicast, whose messages the lower ranks would have to read too. */
+static void scan(tt_builder *builder)
+{
+    int rank = builder->rank;
+    if (rank + 1 < builder->ranks) {
+        tt_builder_step(builder, 0, 1, TT_STEP_ZERO_COPY_OUT_OF_PLACE);
+        tt_builder_from(builder, TT_IN, 0, TT_RAW);
+        for (int higher = rank + 1; higher < builder->ranks; higher++)
+            tt_builder_to(builder, TT_PEER, higher, TT_RAW);
+    }
+    int inputs = tt_kind_reduced_ranks(builder->plan.key.kind, rank, builder->ranks);
+    if (inputs == 0)
+        return;
+    builder->stage = 1;
+    tt_builder_step(builder, 0, 1, 0);
+    for (int lower = 0; lower < rank; lower++)
+        tt_builder_from(builder, TT_PEER, lower, TT_RAW);
+    if (inputs > rank)
+        tt_builder_from(builder, TT_IN, 0, TT_RAW);
+    tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
+}
+
 static void reduce_scatter(tt_builder *builder)
 {
     tt_direct_scatter(builder, TT_RAW, TT_STEP_ZERO_COPY);
@@ -124,6 +146,10 @@ const tt_algorithm_info tt_algorithm_one_shot = {
               [TT_ALLTOALLV] = alltoall,
               [TT_GATHER] = gather,
               [TT_SCATTER] = scatter,
+              [TT_GATHERV] = gather,
+              [TT_SCATTERV] = scatter,
+              [TT_SCAN] = scan,
+              [TT_EXSCAN] = scan,
               [TT_SEND] = send_to_root,
               [TT_RECV] = receive_from_root},
 };

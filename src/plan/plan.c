@@ -74,7 +74,7 @@ tutti_status tt_plan_build(const tt_plan_key *key, tt_plan **plan)
     return status;
 }
 
-/* The chunk ignores the count, which in a variable-size all-to-all differs from rank to rank. */
+/* The chunk ignores the count, which in a pairwise call differs from rank to rank. */
 tt_layout tt_plan_layout(const tt_plan *plan, const tt_call *call, size_t message_bytes)
 {
     unsigned width = call->unit;

@@ -7,7 +7,10 @@
 #ifndef TT_PLAN_STEP_H
 #define TT_PLAN_STEP_H
 
+#include <stdbool.h>
 #include <stdint.h>
+
+#include "base/compiler.h"
 
 typedef enum {
     TT_IN,      /* a block of the caller's input; never a destination */
@@ -39,9 +42,9 @@ enum {
     TT_STEP_ZERO_COPY_OUT_OF_PLACE = 2
 };
 
-/* With one source whose form is the destinations', a step copies. Otherwise it combines its
- * sources as the canonical tree over their positions. No message lane appears twice among its
- * sources or among its destinations, and a TT_OUT destination comes first. */
+/* Unless tt_step_copies, a step combines its sources as the canonical tree over their positions. No
+ * message lane appears twice among its sources or among its destinations, and a TT_OUT destination
+ * comes first. */
 typedef struct {
     uint32_t first_operand; /* its sources, then its destinations */
     uint32_t source_count;
@@ -52,5 +55,14 @@ typedef struct {
     uint8_t lag;
     uint8_t flags;
 } tt_step;
+
+/* `operands` are the step's own. The reduction of a single input is a copy of it, NaN payloads
+ * included, unless the executor has to pre-multiply or round it. */
+TT_SHARED_INLINE bool tt_step_copies(const tt_step *step, const tt_operand *operands)
+{
+    return step->source_count == 1 &&
+           (operands[0].form == operands[1].form ||
+            (operands[0].form == TT_RAW && operands[1].form == TT_FINAL));
+}
 
 #endif

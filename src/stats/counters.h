@@ -129,12 +129,9 @@ static inline void tt_counter_add(tt_counter *counter, uint64_t amount)
 /* The caller's size: for an all-gather one rank's part, for variable sizes the total. */
 static inline uint64_t tt_call_bytes(const tt_call *call, int ranks)
 {
-    if (TT_LIKELY(call->signature.kind != TT_ALLTOALLV || call->signature.skip))
+    if (TT_LIKELY(!tt_kind_is_pairwise(call->signature.kind) || call->signature.skip))
         return tt_signature_bytes(&call->signature);
-    uint64_t bytes = 0;
-    for (int rank = 0; rank < ranks; rank++)
-        bytes += call->parts[rank].count;
-    return bytes;
+    return tt_call_pairwise_bytes(call, ranks);
 }
 
 /* The number, which is word 0, is 0 during the change. Release: pairs with read_last_call in

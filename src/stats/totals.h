@@ -20,8 +20,7 @@ enum {
 TT_SHARED_INLINE unsigned tt_step_primitive(const tt_step *step, const tt_operand *operands)
 {
     const tt_operand *destinations = operands + step->source_count;
-    unsigned primitive =
-        step->source_count > 1 || operands[0].form != destinations[0].form ? TT_REDUCES : 0;
+    unsigned primitive = tt_step_copies(step, operands) ? 0 : TT_REDUCES;
     for (uint32_t i = 0; i < step->source_count; i++)
         primitive |= operands[i].space >= TT_PEER ? TT_RECEIVES : 0;
     for (uint32_t i = 0; i < step->destination_count; i++)

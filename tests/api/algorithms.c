@@ -18,7 +18,7 @@ typedef struct {
 static const choice choices[] = {
     {"one-shot", ~0U, true},
     {"two-shot", ALWAYS | VECTORS, true},
-    {"halving-doubling", ALWAYS | KIND(ALLREDUCE), true},
+    {"halving-doubling", ALWAYS | KIND(ALLREDUCE) | KIND(SCAN) | KIND(EXSCAN), true},
     {"binomial", ALWAYS | VECTORS | KIND(GATHER) | KIND(SCATTER), true},
     {"bruck", ALWAYS | KIND(ALLGATHER) | KIND(ALLTOALL), true},
     {"node-one-shot", ALWAYS | KIND(ALLREDUCE), true},

@@ -20,7 +20,8 @@ static void every_kind(const rank_context *self)
 
 static void every_root(const rank_context *self)
 {
-    static const case_kind rooted[] = {CASE_REDUCE, CASE_BROADCAST, CASE_GATHER, CASE_SCATTER};
+    static const case_kind rooted[] = {CASE_REDUCE,  CASE_BROADCAST, CASE_GATHER,
+                                       CASE_SCATTER, CASE_GATHERV,   CASE_SCATTERV};
     for (int root = 0; root < self->size; root++)
         for (size_t i = 0; i < COUNT_OF(rooted); i++)
             case_run(self->comm,

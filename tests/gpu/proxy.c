@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "gpu/job.h"
+#include "support/case_layout.h"
 #include "support/pretend.h"
 
 #define SHORT 1001
@@ -33,9 +34,9 @@ static bool has_proxy_thread(void)
 
 static case_spec long_case(const gpu_rank *self, case_kind kind, int variant)
 {
-    bool per_rank = kind > CASE_REDUCE && kind != CASE_BROADCAST && kind != CASE_SHIFT;
-    bool uneven = kind == CASE_REDUCE_SCATTERV || kind == CASE_ALLGATHERV || kind == CASE_ALLTOALLV;
-    size_t count = (uneven ? 4 : 2) * LONG / (per_rank ? (size_t)self->size : 1) + 1;
+    const case_traits *traits = case_traits_of(kind);
+    bool per_rank = traits->per_rank[SIDE_IN] || traits->per_rank[SIDE_OUT];
+    size_t count = (traits->varies ? 4 : 2) * LONG / (per_rank ? (size_t)self->size : 1) + 1;
     return (case_spec){kind,
                        TUTTI_BF16,
                        TUTTI_SUM,

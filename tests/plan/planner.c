@@ -103,11 +103,11 @@ static void test_ranks_agree(tt_kind kind, int ranks, const tt_link_costs *costs
     tt_planner_destroy(last);
 }
 
-/* Ranks of a variable-size all-to-all know different sizes, so they must have no choice. */
-static void test_alltoallv_has_one_algorithm(void)
+/* Ranks of a pairwise call know different sizes, so they must have no choice. */
+static void test_has_one_algorithm(tt_kind kind)
 {
     for (tt_algorithm algorithm = 0; algorithm < TT_ALGO_COUNT; algorithm++)
-        CHECK(tt_plan_exists(algorithm, TT_ALLTOALLV) == (algorithm == TT_ALGO_ONE_SHOT));
+        CHECK(tt_plan_exists(algorithm, kind) == (algorithm == TT_ALGO_ONE_SHOT));
 }
 
 static void test_plans_by_root(tt_kind kind)
@@ -272,7 +272,6 @@ static void test_one_shot_wire_format(tt_kind kind, int ranks)
 int main(void)
 {
     test_choices_follow_the_links();
-    test_alltoallv_has_one_algorithm();
     test_order_limits_the_choice();
     test_forcing();
     test_refusals();
@@ -282,6 +281,8 @@ int main(void)
             test_ranks_agree(kind, ranks, &shared_memory);
             test_ranks_agree(kind, ranks, &network);
         }
+        if (tt_kind_is_pairwise(kind))
+            test_has_one_algorithm(kind);
         if (tt_plan_is_rooted(kind))
             test_plans_by_root(kind);
         for (tt_algorithm algorithm = 0; algorithm < TT_ALGO_COUNT; algorithm++)

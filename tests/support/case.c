@@ -76,6 +76,13 @@ static uint64_t scalar_of(const op_case *self, int rank)
     return reference_encode(type, self->spec.data == DATA_EXACT ? whole : whole / -3.0);
 }
 
+/* How many ranks, from rank 0 on, have their inputs in this rank's result. */
+static int reduced_ranks(const op_case *self)
+{
+    case_kind kind = self->spec.kind;
+    return kind == CASE_SCAN ? self->rank + 1 : kind == CASE_EXSCAN ? self->rank : self->size;
+}
+
 op_case *case_prepare(tutti_comm *comm, const case_spec *spec, const test_memory *memory)
 {
     op_case *self = malloc(sizeof *self);
@@ -97,6 +104,7 @@ op_case *case_prepare(tutti_comm *comm, const case_spec *spec, const test_memory
         if (!self->spec.in_place)
             side_allocate(self, s);
     }
+    self->sides[SIDE_OUT].used &= reduced_ranks(self) > 0;
     if (self->spec.in_place)
         sides_allocate_in_place(self);
     if (self->spec.premul == PREMUL_GPU_SCALAR) {
@@ -124,7 +132,7 @@ static uint64_t element_of(const op_case *self, int rank, int part, size_t index
         scalars[r] = spec->premul ? scalar_of(self, r) : 0;
     }
     return reference_reduce(spec->type, spec->op, inputs, spec->premul ? scalars : NULL,
-                            self->size);
+                            reduced_ranks(self));
 }
 
 static void image_write_part(op_case *self, const side *s, int part, int of_rank, int of_part)
@@ -222,6 +230,7 @@ static tutti_status issue_with(op_case *self, tutti_op op)
     case_layout outs = self->sides[SIDE_OUT].layout;
     const size_t *in_offsets = self->spec.gaps ? ins.offsets : NULL;
     const size_t *out_offsets = self->spec.gaps ? outs.offsets : NULL;
+    bool is_root = self->rank == root;
     switch (self->spec.kind) {
     case CASE_ALLREDUCE:
         return tutti_allreduce(comm, in, out, count, type, op, stream);
@@ -246,6 +255,16 @@ static tutti_status issue_with(op_case *self, tutti_op op)
         return tutti_gather(comm, in, out, count, type, root, stream);
     case CASE_SCATTER:
         return tutti_scatter(comm, in, out, count, type, root, stream);
+    case CASE_GATHERV:
+        return tutti_gatherv(comm, in, ins.counts[0], out, is_root ? outs.counts : NULL,
+                             out_offsets, type, root, stream);
+    case CASE_SCATTERV:
+        return tutti_scatterv(comm, in, is_root ? ins.counts : NULL, in_offsets, out,
+                              outs.counts[0], type, root, stream);
+    case CASE_SCAN:
+        return tutti_scan(comm, in, out, count, type, op, stream);
+    case CASE_EXSCAN:
+        return tutti_exscan(comm, in, out, count, type, op, stream);
     case CASE_BARRIER:
         return tutti_barrier(comm, stream);
     case CASE_SHIFT:

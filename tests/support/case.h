@@ -12,6 +12,8 @@ typedef enum {
     CASE_REDUCE,
     CASE_REDUCE_SCATTER,
     CASE_REDUCE_SCATTERV,
+    CASE_SCAN,
+    CASE_EXSCAN,
     CASE_ALLGATHER,
     CASE_ALLGATHERV,
     CASE_ALLTOALL,
@@ -19,6 +21,8 @@ typedef enum {
     CASE_BROADCAST,
     CASE_GATHER,
     CASE_SCATTER,
+    CASE_GATHERV,
+    CASE_SCATTERV,
     CASE_BARRIER,
     CASE_SHIFT,           /* a group that sends to rank + root and receives from rank - root */
     CASE_ALLGATHER_ALLOC, /* last, as the only one that cannot be grouped */

@@ -128,13 +128,13 @@ static tt_gpu_fifo_shape fit_to_proxy(const tt_gpu *gpu, tt_gpu_fifo_shape shape
     return shape;
 }
 
-/* A variable-size all-to-all's count differs from rank to rank, so it must not affect the chunk. */
+/* A pairwise call's count differs from rank to rank, so it must not affect the chunk. */
 static tt_layout layout_for(const tt_gpu_choice *choice, const tt_call *call)
 {
     const tt_plan *plan = choice->plan;
     size_t slots = choice->replies_in_place ? TT_GPU_DEPTH : 1;
     tt_layout layout = tt_plan_layout(plan, call, slots * message_bytes_for(plan, &choice->shape));
-    if (call->signature.kind != TT_ALLTOALLV)
+    if (!tt_kind_is_pairwise(call->signature.kind))
         spread(&layout, choice->shape.channels,
                least_piece(plan, &layout, call->unit, choice->shape.protocol) / call->unit);
     return layout;
@@ -142,6 +142,9 @@ static tt_layout layout_for(const tt_gpu_choice *choice, const tt_call *call)
 
 bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call)
 {
+    /* Those loops reduce only steps that have an input of every rank. */
+    if (tt_kind_is_prefix(call->kind))
+        return false;
     return plan->direct_phases > 0 && (!tt_kind_reduces(call->kind) ||
                                        (plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES &&
                                         tt_gpu_reduces_words((tutti_dtype)call->type, call->op)));
@@ -162,7 +165,7 @@ static uint32_t most_short_rounds(const tt_plan *plan, const tt_signature *call,
 
 static bool is_short(const tt_plan *plan, const tt_call *call, const tt_gpu_fifo_shape *shape)
 {
-    if (call->signature.kind == TT_ALLTOALLV || !tt_plan_fits(plan, shape->message_bytes))
+    if (tt_kind_is_pairwise(call->signature.kind) || !tt_plan_fits(plan, shape->message_bytes))
         return false;
     tt_layout layout = tt_plan_layout(plan, call, message_bytes_for(plan, shape));
     return tt_layout_rounds(&layout) <= most_short_rounds(plan, &call->signature, shape);

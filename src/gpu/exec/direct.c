@@ -183,11 +183,11 @@ static tutti_status add_pair(const collective *c, int a, int b)
     return add_copy(c->group, from_b, to_a);
 }
 
-static tutti_status add_scalars(const collective *c, uint32_t *at)
+static tutti_status add_scalars(const collective *c, int ranks, uint32_t *at)
 {
     tt_gpu_work_buffer *work = &leader_of(c->group)->work;
-    TT_TRY(tt_gpu_work_add(work, NULL, (size_t)c->ranks * sizeof(tt_gpu_scalar), at));
-    for (int rank = 0; rank < c->ranks; rank++) {
+    TT_TRY(tt_gpu_work_add(work, NULL, (size_t)ranks * sizeof(tt_gpu_scalar), at));
+    for (int rank = 0; rank < ranks; rank++) {
         const tt_call *call = c->tasks[rank]->call;
         TT_GPU_AT(tt_gpu_scalar, work->memory.data, *at)
         [rank] = (tt_gpu_scalar){call->scalar, call->scalar_on_gpu};
@@ -204,20 +204,21 @@ static rank_range senders_of(const collective *c, int block)
 {
     tt_kind kind = c->signature->kind;
     if (tt_kind_reduces(kind))
-        return (rank_range){0, c->ranks};
+        return (rank_range){0, tt_kind_reduced_ranks(kind, block, c->ranks)};
     int sender = TT_KIND_HAS(kind, TT_KIND_FROM_ROOT) ? c->signature->root : block;
     return (rank_range){sender, sender + 1};
 }
 
 static rank_range receivers_of(const collective *c, int block)
 {
-    if (tt_gpu_has_blocks(c->tasks[0]->call, TT_IN))
+    if (tt_gpu_has_blocks(c->tasks[0]->call, TT_IN) || tt_kind_is_prefix(c->signature->kind))
         return (rank_range){block, block + 1};
     if (TT_KIND_HAS(c->signature->kind, TT_KIND_TO_ROOT))
         return (rank_range){c->signature->root, c->signature->root + 1};
     return (rank_range){0, c->ranks};
 }
 
+/* In a prefix reduction, `block` is the rank that gets the result. */
 static tutti_status add_block(const collective *c, int block, tt_gpu_job job)
 {
     char *operands[2 * TT_GPU_MAX_RANKS];
@@ -235,17 +236,39 @@ static tutti_status add_block(const collective *c, int block, tt_gpu_job job)
     return add_job(c->group, job, operands);
 }
 
-static tutti_status add_blocks(const collective *c)
+/* A job without its operands, for results that have the inputs of ranks 0 to `ranks` - 1. */
+static tutti_status begin_job(const collective *c, int ranks, tt_gpu_job *job)
 {
     bool scales = c->signature->op == TT_OP_PREMUL_SUM;
-    bool reduces = tt_kind_reduces(c->signature->kind) && (c->ranks > 1 || scales);
-    tt_gpu_job job = {.ranks = (uint32_t)c->ranks,
-                      .action = reduces ? TT_GPU_REDUCE : TT_GPU_COPY,
-                      .type = c->signature->type,
-                      .op = c->signature->op,
-                      .final = true};
-    if (scales)
-        TT_TRY(add_scalars(c, &job.scalars));
+    bool reduces = tt_kind_reduces(c->signature->kind) && (ranks > 1 || scales);
+    *job = (tt_gpu_job){.ranks = (uint32_t)ranks,
+                        .action = reduces ? TT_GPU_REDUCE : TT_GPU_COPY,
+                        .type = c->signature->type,
+                        .op = c->signature->op,
+                        .final = true};
+    return scales ? add_scalars(c, ranks, &job->scalars) : TUTTI_OK;
+}
+
+/* The highest rank first: a result in place overwrites an input that the higher ranks' jobs read,
+ * so it waits for their launch. */
+static tutti_status add_prefixes(const collective *c)
+{
+    for (int rank = c->ranks - 1; rank >= 0; rank--) {
+        int inputs = tt_kind_reduced_ranks(c->signature->kind, rank, c->ranks);
+        if (inputs == 0)
+            break;
+        TT_TRY(flush_if_needed(c->group, rank < c->ranks - 1 && c->tasks[rank]->call->in_place));
+        tt_gpu_job job;
+        TT_TRY(begin_job(c, inputs, &job));
+        TT_TRY(add_block(c, rank, job));
+    }
+    return TUTTI_OK;
+}
+
+static tutti_status add_blocks(const collective *c)
+{
+    tt_gpu_job job;
+    TT_TRY(begin_job(c, c->ranks, &job));
     int blocks = tt_kind_has_parts(c->signature->kind) ? c->ranks : 1;
     for (int block = 0; block < blocks; block++)
         TT_TRY(add_block(c, block, job));
@@ -260,6 +283,8 @@ tutti_status tt_gpu_direct_add_collective(const tt_gpu_launch_group *group,
     for (int rank = 0; rank < c.ranks; rank++)
         depends |= tasks[rank]->depends;
     TT_TRY(flush_if_needed(group, depends));
+    if (tt_kind_is_prefix(c.signature->kind))
+        return add_prefixes(&c);
     if (c.signature->kind != TT_ALLTOALL && c.signature->kind != TT_ALLTOALLV)
         return add_blocks(&c);
     for (int a = 0; a < c.ranks; a++) {

@@ -114,13 +114,22 @@ static const tt_call *next_call(const tt_gpu_queue *queue, size_t ahead)
     return queue->tasks[queue->launched + ahead].call;
 }
 
+/* Whether the call has a part from `sender` to `receiver` whose size only those two know. */
+static bool has_pairwise_part(const tt_signature *call, int sender, int receiver)
+{
+    return tt_kind_is_pairwise(call->kind) &&
+           (!TT_KIND_HAS(call->kind, TT_KIND_FROM_ROOT) || sender == call->root) &&
+           (!TT_KIND_HAS(call->kind, TT_KIND_TO_ROOT) || receiver == call->root);
+}
+
 /* Compares what the queue's call expects from `peer` with that rank's call. A mismatch is final. */
 static bool accepts(tt_gpu_task_list *list, tt_gpu_queue *queue, size_t ahead, int peer,
                     const tt_call *theirs)
 {
     const tt_call *own = next_call(queue, ahead);
     int ranks = list->gpu->team->size;
-    bool uneven = own->signature.kind == TT_ALLTOALLV && theirs->signature.kind == TT_ALLTOALLV;
+    bool uneven = own->signature.kind == theirs->signature.kind &&
+                  has_pairwise_part(&own->signature, peer, list->rank);
     uint64_t expected = uneven ? tt_gpu_block_of(own, ranks, TT_OUT, peer).bytes : 0;
     uint64_t given = uneven ? tt_gpu_block_of(theirs, ranks, TT_IN, list->rank).bytes : 0;
     uint64_t due = tt_tag_add_bytes(tt_signature_tag(&own->signature), expected);
@@ -143,7 +152,7 @@ static bool collective_matches(const match *m, size_t ahead)
     for (size_t i = 0; i < m->group.count; i++) {
         const tt_call *theirs = next_call(collectives_of(m->lists[i]), ahead);
         /* Every rank has accepted the first call, and so accepts any with the same description. */
-        if (i > 0 && first->kind != TT_ALLTOALLV &&
+        if (i > 0 && !tt_kind_is_pairwise(first->kind) &&
             theirs->signature.description == first->description)
             continue;
         for (size_t j = 0; j < m->group.count; j++)

@@ -96,6 +96,12 @@ static char *output_of(const tt_gpu_task *task)
     return task->receive ? task->receive->out : task->call->out;
 }
 
+static unsigned reduced_ranks_of(const tt_gpu_task *task)
+{
+    const tt_plan_key *key = &task->cached->choice.plan->key;
+    return (unsigned)tt_kind_reduced_ranks(key->kind, key->rank, key->ranks);
+}
+
 /* Direct algorithms need no scratch memory, and reduce all ranks' inputs in one step. In other
  * plans only a sum of f32 has partial results that are like final ones. */
 static bool is_plain(const tt_gpu_task *task)
@@ -106,7 +112,7 @@ static bool is_plain(const tt_gpu_task *task)
         plan->direct_phases > 0 || (call->type == TUTTI_F32 && call->op == TUTTI_SUM);
     return has_one_form && task->cached->image.max_sources <= TT_GPU_LOW_LATENCY_SOURCES &&
            tt_gpu_is_float_sum(call->type, call->op) &&
-           !tt_gpu_divides(call->op, (unsigned)plan->key.ranks);
+           !tt_gpu_divides(call->op, reduced_ranks_of(task));
 }
 
 static bool suits_low_latency(const tt_gpu_task *task)
@@ -151,6 +157,7 @@ static tutti_status describe_call(const tt_gpu_staged_launch *launch, const tt_g
                                                 (layout->split ? layout->blocks : 1) * call->unit),
                       .rounds = task->rounds,
                       .plan = cached->work_offset,
+                      .reduced_ranks = reduced_ranks_of(task),
                       .first_channel = first_channel_of(gpu, task),
                       .max_lag = (uint8_t)cached->choice.plan->max_lag,
                       .wide_unit = (uint8_t)tt_call_accumulator_size(call),

@@ -50,6 +50,8 @@ static uint64_t bytes_shared(const tt_team *team, const tt_call *call, tt_space 
     tt_kind kind = call->signature.kind;
     bool root_only =
         space == TT_IN ? TT_KIND_HAS(kind, TT_KIND_TO_ROOT) : TT_KIND_HAS(kind, TT_KIND_FROM_ROOT);
+    if (tt_kind_is_prefix(kind) && team->rank == (space == TT_IN ? team->size - 1 : 0))
+        return 0;
     if (!tt_gpu_has_blocks(call, space))
         return root_only && call->signature.root == team->rank
                    ? 0

@@ -74,8 +74,9 @@ static bool can_fuse_own_copy(const tt_plan *plan, const tt_step *step)
     return tt_step_primitive(step, own) == TT_SENDS &&
            tt_step_primitive(next, theirs) == TT_COPIES && next->destination_count == 1 &&
            own->space == TT_IN && theirs->space == TT_IN && theirs[1].space == TT_OUT &&
-           own->index == theirs->index && own->form == theirs->form && step->block == next->block &&
-           step->span == next->span && step->measured == next->measured && step->lag == next->lag;
+           own->index == theirs->index && own->form == theirs[1].form &&
+           step->block == next->block && step->span == next->span &&
+           step->measured == next->measured && step->lag == next->lag;
 }
 
 static void add_operand(writer *w, const tt_step *step, tt_operand operand, uint32_t position)
@@ -90,9 +91,8 @@ static void add_operand(writer *w, const tt_step *step, tt_operand operand, uint
             .form = operand.form,
             .measured = step->measured,
             .is_destination = position >= step->source_count,
-            .copies_previous = position == 1 && step->source_count == 1 &&
-                               !tt_plan_is_message(*source) && !tt_plan_is_message(operand) &&
-                               source->form == operand.form,
+            .copies_previous = position == 1 && tt_step_copies(step, source) &&
+                               !tt_plan_is_message(*source) && !tt_plan_is_message(operand),
             .is_multicast = operand.space == TT_ALL,
             .is_proxied = is_proxied(w, operand)};
     w->operand_count++;

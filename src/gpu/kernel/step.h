@@ -89,9 +89,9 @@ TT_DEVICE fifo_end open_end(const channel_view *at, const tt_gpu_operand *messag
 /* The size that a message's tag includes beyond the signature's. */
 TT_DEVICE uint64_t part_bytes(const channel_view *at, const tt_gpu_operand *message)
 {
-    if (at->call->signature.kind != TT_ALLTOALLV)
+    if (!tt_kind_is_pairwise((tt_kind)at->call->signature.kind))
         return 0;
-    return part_of(at, message->is_destination ? TT_IN : TT_OUT, message->index).count;
+    return part_of(at, message->measured, message->block).count;
 }
 
 TT_DEVICE uint64_t tag_of(const channel_view *at, const tt_gpu_operand *message)

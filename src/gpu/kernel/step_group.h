@@ -137,7 +137,7 @@ TT_DEVICE job_view job_of(const channel_view *at, const group_view *g, uint32_t 
     part.thread = thread_in(&at->self) & (threads - 1);
     part.job.sources = g->of.sources;
     part.job.destinations = (uint16_t)(g->of.width - g->of.sources);
-    part.job.ranks = at->queue->ranks;
+    part.job.ranks = at->call->reduced_ranks;
     part.job.type = at->call->signature.type;
     part.job.op = at->call->signature.op;
     part.job.action = g->of.primitive & TT_REDUCES ? TT_GPU_REDUCE : TT_GPU_COPY;
@@ -159,7 +159,7 @@ TT_DEVICE_NOINLINE bool run_any_step(job_view part)
 {
     const tt_gpu_operand *result = &part.planned[part.job.sources];
     part.job.final = result->form == TT_FINAL;
-    if (format_for(part.planned, part.job.op) == SCALED)
+    if (format_for(part.planned, part.job.op) != format_for(result, part.job.op))
         part.job.action = TT_GPU_REDUCE;
     uint64_t units = part.infos->length;
     if (part.job.action == TT_GPU_COPY)

@@ -319,6 +319,7 @@ typedef struct {
      * pieces, and the next dependent call once it has done `until`. */
     uint32_t after;
     uint32_t until;
+    uint32_t reduced_ranks; /* what an average divides by */
     uint8_t first_channel;
     uint8_t max_lag;
     uint8_t wide_unit; /* the bytes of one unit in scratch memory and in partial results */

@@ -8,9 +8,9 @@
 /* The units in the part that goes from one rank to another, which is the same at both. */
 static uint64_t part_units(const tt_check_run *run, int from, int to)
 {
-    if (run->kind == TT_ALLGATHERV)
+    if (run->kind == TT_ALLGATHERV || run->kind == TT_GATHERV)
         to = 0;
-    if (run->kind == TT_REDUCE_SCATTERV)
+    if (run->kind == TT_REDUCE_SCATTERV || run->kind == TT_SCATTERV)
         from = 0;
     uint64_t draw = tt_mix(tt_mix(tt_mix(run->sizes.ragged) + (uint64_t)from) + (uint64_t)to);
     return run->sizes.ragged ? draw % (run->sizes.rounds + 1ULL) : run->sizes.rounds;
@@ -78,7 +78,7 @@ static tutti_status open_run(tt_check_run *run, const tt_plan *const *plans)
         return TT_FAIL_SYSTEM("cannot allocate the checker's state");
     for (int rank = 0; rank < run->ranks; rank++)
         TT_TRY(open_rank(run, plans[rank], &run->by_rank[rank]));
-    TT_TRY(tt_trees_open(&run->trees, run->ranks));
+    TT_TRY(tt_trees_open(&run->trees, run->ranks, tt_kind_is_prefix(run->kind)));
     return tt_check_lanes_open(run);
 }
 

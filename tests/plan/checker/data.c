@@ -41,9 +41,11 @@ static tutti_status position_of(const tt_check_run *run, const tt_check_event *e
 static tt_value result_at(const tt_check_run *run, const tt_plan_key *key, uint32_t position)
 {
     uint32_t part = run->sizes.rounds;
+    if (tt_kind_is_prefix(key->kind))
+        return (tt_value){run->trees.canonical[key->rank - (key->kind == TT_EXSCAN)], position};
     if (tt_kind_reduces(key->kind))
         return (tt_value){run->results[position], position};
-    if (key->kind == TT_BROADCAST || key->kind == TT_SCATTER || key->kind == TT_RECV)
+    if (TT_KIND_HAS(key->kind, TT_KIND_FROM_ROOT) || key->kind == TT_RECV)
         return (tt_value){(tt_tree)key->root, position};
     if (key->kind == TT_ALLTOALL || key->kind == TT_ALLTOALLV)
         return (tt_value){position / part, (uint32_t)key->rank * part + position % part};
@@ -99,7 +101,8 @@ static tutti_status read_source(const tt_check_run *run, const tt_check_event *e
 static tutti_status finish_reduction(tt_check_run *run, const tt_plan *plan, tt_value value)
 {
     tt_tree *expected = &run->results[value.position];
-    if (value.tree != run->trees.canonical && (!*expected || value.tree != *expected)) {
+    if (value.tree != run->trees.canonical[run->ranks - 1] &&
+        (!*expected || value.tree != *expected)) {
         TT_TRY(tt_trees_check_complete(&run->trees, value.tree));
         TT_CHECK_THAT(!tt_algorithms[plan->key.algorithm]->keeps_order || plan->key.any_order,
                       "the result is not in the canonical order");
@@ -129,7 +132,10 @@ static tutti_status compute(tt_check_run *run, const tt_check_event *event, uint
     }
     TT_TRY(tt_trees_combine(&run->trees, run->parts, count));
     result->tree = run->parts[0];
-    return form == TT_FINAL ? finish_reduction(run, event->rank->plan, *result) : TUTTI_OK;
+    /* A prefix has only one right order, which write_output checks. */
+    return form == TT_FINAL && !tt_kind_is_prefix(run->kind)
+               ? finish_reduction(run, event->rank->plan, *result)
+               : TUTTI_OK;
 }
 
 /* An output is written once, so zero copy from it is always safe. A zero-copy input that went
@@ -146,7 +152,9 @@ static tutti_status write_output(const tt_check_run *run, const tt_check_event *
     TT_CHECK_THAT(!(*history & WRITTEN), "it writes output twice");
     *history |= WRITTEN;
     event->rank->hops[position] = value.hops;
-    if (value.tree == (tt_tree)key->rank && value.position == position)
+    /* A reduction changes even a single input, if it pre-multiplies. */
+    if (!tt_kind_reduces(key->kind) && value.tree == (tt_tree)key->rank &&
+        value.position == position)
         return TUTTI_OK;
     TT_CHECK_THAT(!(*history & ZERO_COPY) || (tt_kind_reduces(key->kind) && !(*history & REUSED)),
                   "in place, it overwrites input that may still be read by a peer");

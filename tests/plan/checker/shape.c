@@ -18,9 +18,13 @@ uint32_t tt_check_buffer_blocks(const tt_plan *plan, tt_space space)
     case TT_ALLGATHERV:
         return in ? 1 : plan->blocks;
     case TT_GATHER:
+    case TT_GATHERV:
         return in ? 1 : at_root;
     case TT_SCATTER:
+    case TT_SCATTERV:
         return in ? at_root : 1;
+    case TT_EXSCAN:
+        return in || plan->key.rank > 0 ? plan->blocks : 0;
     case TT_SEND:
         return in ? plan->blocks : 0;
     case TT_RECV:

@@ -3,27 +3,31 @@
 #include <stdlib.h>
 #include <string.h>
 
-tutti_status tt_trees_open(tt_trees *trees, int ranks)
+tutti_status tt_trees_open(tt_trees *trees, int ranks, bool every_prefix)
 {
     uint32_t leaves = (uint32_t)ranks;
     *trees = (tt_trees){.nodes = calloc(2 * (size_t)leaves, sizeof(tt_tree_node)),
                         .count = leaves,
                         .capacity = 2 * leaves,
                         .ranks = leaves,
+                        .canonical = calloc(leaves, sizeof(tt_tree)),
                         .pending = calloc(leaves, sizeof(tt_tree)),
                         .present = calloc(leaves, sizeof(bool))};
-    if (!trees->nodes || !trees->pending || !trees->present)
+    if (!trees->nodes || !trees->canonical || !trees->pending || !trees->present)
         return TT_FAIL_SYSTEM("cannot allocate the checker's trees");
-    for (uint32_t rank = 0; rank < leaves; rank++)
-        trees->pending[rank] = rank;
-    TT_TRY(tt_trees_combine(trees, trees->pending, leaves));
-    trees->canonical = trees->pending[0];
+    for (uint32_t count = every_prefix ? 1 : leaves; count <= leaves; count++) {
+        for (uint32_t rank = 0; rank < count; rank++)
+            trees->pending[rank] = rank;
+        TT_TRY(tt_trees_combine(trees, trees->pending, count));
+        trees->canonical[count - 1] = trees->pending[0];
+    }
     return TUTTI_OK;
 }
 
 void tt_trees_close(tt_trees *trees)
 {
     free(trees->nodes);
+    free(trees->canonical);
     free(trees->pending);
     free(trees->present);
 }

@@ -19,13 +19,14 @@ typedef struct {
     uint32_t count;
     uint32_t capacity;
     uint32_t ranks;
-    tt_tree canonical;
-    tt_tree *pending; /* one entry per rank, as has `present` */
+    tt_tree *canonical; /* entry r is the canonical tree over ranks 0 to r */
+    tt_tree *pending;   /* one entry per rank, as has `present` */
     bool *present;
 } tt_trees;
 
-/* Call tt_trees_close even after a failure. */
-tutti_status tt_trees_open(tt_trees *trees, int ranks);
+/* Without `every_prefix`, only the last canonical tree is made. Call tt_trees_close even after a
+ * failure. */
+tutti_status tt_trees_open(tt_trees *trees, int ranks, bool every_prefix);
 void tt_trees_close(tt_trees *trees);
 
 /* Combines the parts as the canonical tree over their positions, and leaves it in parts[0]. */
