@@ -11,7 +11,8 @@ target_sources(tutti_cli PRIVATE run/children.c run/command.c run/environment.c 
 target_sources(tutti_cli PRIVATE bench/command.c bench/memory.c bench/options.c bench/output.c
                                  bench/progress.c bench/sweep.c)
 target_sources(tutti_cli PRIVATE plan/command.c plan/options.c)
-target_sources(tutti_cli PRIVATE status/analysis.c status/command.c status/json.c status/table.c)
+target_sources(tutti_cli PRIVATE status/analysis.c status/command.c status/job.c status/json.c
+                                 status/table.c)
 target_sources(tutti_cli PRIVATE doctor/cluster.c doctor/command.c doctor/diagnostics.c
                                  doctor/gpus.c doctor/links.c doctor/machine.c doctor/self_test.c
                                  doctor/table.c)

@@ -104,7 +104,7 @@ typedef struct tutti_config {
 
 #define TUTTI_CONFIG_INIT                                                                          \
     {                                                                                              \
-        sizeof(tutti_config), TUTTI_DEVICE_CURRENT, 0, 0.0, 0.0, 0, 0, 0                           \
+        sizeof(tutti_config), TUTTI_DEVICE_CURRENT, 0, 0.0, 0.0, 0, 0, NULL                        \
     }
 
 /* ---- Communicators ---- */

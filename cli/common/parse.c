@@ -80,23 +80,6 @@ int next_option(int argc, char **argv, const char *letters, const struct option 
     return option;
 }
 
-bool parse_json_option(int argc, char **argv, const char *usage)
-{
-    static const struct option known[] = {
-        {"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
-    bool json = false;
-    for (int option; (option = next_option(argc, argv, "h", known)) != -1;) {
-        if (option == 'h') {
-            fputs(usage, stdout);
-            exit_now(0);
-        }
-        json = true;
-    }
-    if (optind < argc)
-        FAIL_USAGE("unexpected \"%s\"; this command takes no arguments", argv[optind]);
-    return json;
-}
-
 static const char *skip_spaces(const char *text)
 {
     return text + strspn(text, " \t\r\n");

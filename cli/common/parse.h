@@ -20,9 +20,6 @@ typedef struct {
  * matter. Options end at the first other word. */
 int next_option(int argc, char **argv, const char *letters, const struct option *options);
 
-/* For a command whose only options are --json and --help. Returns whether --json is given. */
-bool parse_json_option(int argc, char **argv, const char *usage);
-
 int parse_integer(const char *what, const char *text, int least, int most);
 
 /* The value of the -n that next_option has just given. It takes mpirun's -np N too. */

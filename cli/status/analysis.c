@@ -11,6 +11,19 @@ static int by_rank(const void *rank, const void *sighting)
     return *(const int *)rank - ((const tutti_sighting *)sighting)->rank;
 }
 
+bool same_communicator(const tutti_sighting *a, const tutti_sighting *b)
+{
+    return a->communicator == b->communicator && a->ranks == b->ranks;
+}
+
+const char *name_of(const communicator *comm)
+{
+    for (const tutti_sighting *rank = comm->ranks; rank < comm->ranks + comm->count; rank++)
+        if (*rank->name)
+            return rank->name;
+    return "";
+}
+
 const tutti_sighting *rank_in(const communicator *comm, int rank)
 {
     return bsearch(&rank, comm->ranks, comm->count, sizeof *comm->ranks, by_rank);

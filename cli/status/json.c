@@ -47,6 +47,7 @@ void print_json(const communicator *comm)
     if (first->parent)
         snprintf(parent, sizeof parent, "%08" PRIx64, first->parent >> 32);
     printf("  {\"id\": \"%08" PRIx64 "\"", first->communicator >> 32);
+    print_text("name", name_of(comm));
     print_text("parent", parent);
     printf(", \"size\": %d, \"held_up_by\": [", first->ranks);
     bool *blockers = allocate((size_t)first->ranks, sizeof *blockers);

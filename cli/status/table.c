@@ -83,8 +83,10 @@ static void print_analysis(const communicator *comm)
 void print_table(const communicator *comm)
 {
     const tutti_sighting *first = comm->ranks;
-    printf("%s: communicator %08" PRIx64 " of %d rank%s", first->program, first->communicator >> 32,
-           first->ranks, first->ranks == 1 ? "" : "s");
+    printf("%s: communicator %08" PRIx64, first->program, first->communicator >> 32);
+    if (*name_of(comm))
+        printf(" \"%s\"", name_of(comm));
+    printf(" of %d rank%s", first->ranks, first->ranks == 1 ? "" : "s");
     if (first->parent)
         printf(", made from %08" PRIx64, first->parent >> 32);
     printf("\n" ROW "call\n", "rank", "pid", "state", "waits for", "since (s)", "total (s)");

@@ -51,7 +51,7 @@ static ncclResult_t split(const child_job *job)
     /* A revoke may have aborted the communicator, and Tutti splits only healthy ones. */
     if (parent->conditions & REVOKED && !parent->rebuilt)
         TRY(shrink(job, parent->inner, &parent->rebuilt));
-    tutti_config config = init_tutti_config(job->child->settings);
+    tutti_config config = init_tutti_config(job->child->settings, job->name);
     tutti_comm *part;
     tutti_status status = tutti_split(parent->rebuilt ? parent->rebuilt : parent->inner, job->color,
                                       job->key, &part, &config);
@@ -66,7 +66,8 @@ static ncclResult_t make_child(const child_job *job)
     handle *parent = job->parent;
     TRY(shrink(job, parent->rebuilt ? parent->rebuilt : parent->inner, &job->child->inner));
     parent->conditions |= SHRUNK;
-    return ncclSuccess;
+    return *job->name ? result_of(tutti_set_name(job->child->inner, job->name), job->function)
+                      : ncclSuccess;
 }
 
 static void finish_job(child_job *job, ncclResult_t result)
@@ -143,6 +144,7 @@ static ncclResult_t prepare(child_job *job, const ncclComm_t *made, const ncclCo
     comm_settings settings = parent->settings;
     if (config)
         TRY(init_read_config(job->function, config, settings.device, &settings));
+    init_read_name(config, job->name);
     return handle_create(job->function, settings, &job->child);
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     handle *parent; /* referenced until the job starts */
     handle *child;
     unsigned sequence;
+    char name[TUTTI_MAX_NAME + 1];
     int color, key;
     int exclude_count; /* 0 for a split */
     int exclude[];

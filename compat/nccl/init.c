@@ -1,5 +1,6 @@
 #include "init.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "cuda_loader.h"
@@ -32,9 +33,16 @@ ncclResult_t init_read_config(const char *function, const ncclConfig_t *config, 
     return environment_max_blocks(function, &settings->max_blocks);
 }
 
-tutti_config init_tutti_config(comm_settings settings)
+void init_read_name(const ncclConfig_t *config, char name[TUTTI_MAX_NAME + 1])
+{
+    bool has_name = config && config->size >= sizeof *config && config->commName;
+    snprintf(name, TUTTI_MAX_NAME + 1, "%s", has_name ? config->commName : "");
+}
+
+tutti_config init_tutti_config(comm_settings settings, const char *name)
 {
     tutti_config config = TUTTI_CONFIG_INIT;
+    config.name = name;
     config.device = settings.device == NO_DEVICE ? TUTTI_DEVICE_CURRENT : settings.device;
     config.max_blocks = settings.max_blocks;
     return config;
@@ -65,9 +73,9 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
 
 /* Always non-blocking, so that another thread can abort the handle as soon as it is published. */
 static ncclResult_t start_init(const char *function, handle *self, const ncclUniqueId *id, int rank,
-                               int size)
+                               int size, const char *name)
 {
-    tutti_config config = init_tutti_config(self->settings);
+    tutti_config config = init_tutti_config(self->settings, name);
     config.nonblocking = 1;
     tutti_id same_id;
     memcpy(&same_id, id, sizeof same_id);
@@ -90,7 +98,9 @@ static ncclResult_t init(const char *function, ncclComm_t *made, const ncclUniqu
     TRY(environment_apply(function));
     TRY(init_read_config(function, config, device, &settings));
     TRY(handle_create(function, settings, &self));
-    ncclResult_t result = start_init(function, self, id, rank, size);
+    char name[TUTTI_MAX_NAME + 1];
+    init_read_name(config, name);
+    ncclResult_t result = start_init(function, self, id, rank, size, name);
     if (result != ncclSuccess) {
         handle_close(self);
         handle_release(self);

@@ -60,6 +60,8 @@ typedef struct {
     int blocking;
     int cgaClusterSize;
     int minCTAs, maxCTAs;
+    unsigned char hints[16];
+    const char *commName;
 } ncclConfig_t;
 
 typedef struct CUevent_st *cudaEvent_t;

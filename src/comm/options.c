@@ -37,11 +37,6 @@ static tutti_status read_name(const char *text, tt_name *name)
     return TUTTI_OK;
 }
 
-static bool is_name_field(size_t at)
-{
-    return at >= offsetof(tutti_config, name) && at < sizeof(tutti_config);
-}
-
 /* A shorter struct keeps the defaults; a longer one must not ask for anything unknown. */
 static tutti_status widen_config(const tutti_config *given, tutti_config *config)
 {
@@ -50,12 +45,15 @@ static tutti_status widen_config(const tutti_config *given, tutti_config *config
                        "config.size is %zu, not the struct's size; start from TUTTI_CONFIG_INIT",
                        given->size);
     memcpy(config, given, TT_MIN(given->size, sizeof *config));
-    for (size_t at = offsetof(tutti_config, reserved); at < given->size; at++)
-        if (!is_name_field(at) && ((const char *)given)[at] != 0)
+    bool has_name = given->size >= sizeof *config;
+    for (size_t at = offsetof(tutti_config, reserved); at < given->size; at++) {
+        bool in_name = has_name && at >= offsetof(tutti_config, name) && at < sizeof *config;
+        if (!in_name && ((const char *)given)[at] != 0)
             return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                            "config has a reserved field set, at byte %zu; this version of the "
                            "library does not know it",
                            at);
+    }
     return TUTTI_OK;
 }
 

@@ -41,7 +41,7 @@ int main(void)
     SIZE(ncclUniqueId), SIZE(ncclTeam_t), SIZE(ncclMultimemHandle_t), SIZE(ncclCommMemStat_t),
         SIZE(ncclCftTeamMode_t), SIZE(ncclCftLeId);
     HEADER(ncclConfig_t), FIELD(ncclConfig_t, blocking), FIELD(ncclConfig_t, minCTAs),
-        FIELD(ncclConfig_t, maxCTAs);
+        FIELD(ncclConfig_t, maxCTAs), FIELD(ncclConfig_t, commName);
     HEADER(ncclCollConfig_t), FIELD(ncclCollConfig_t, launchCompletionEvent);
     HEADER(ncclEncryptionConfig_t), FIELD(ncclEncryptionConfig_t, mode);
     HEADER(ncclCommProperties_t), FIELD(ncclCommProperties_t, rank),

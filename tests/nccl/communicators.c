@@ -143,6 +143,31 @@ static void configs_of_any_length(const rank_context *self)
     CHECK_SUCCESS(ncclCommDestroy(comm));
 }
 
+/* The name shows in the error of a mismatch. */
+static void check_name_and_abort(const rank_context *self, ncclComm_t comm, const char *words)
+{
+    int values[2] = {0};
+    ncclResult_t result =
+        ncclAllReduce(values, values, 1 + (size_t)self->rank, ncclInt32, ncclSum, comm, NULL);
+    CHECK_REFUSED(result, ncclInvalidUsage, words);
+    ranks_barrier(self);
+    CHECK_SUCCESS(ncclCommAbort(comm));
+}
+
+static void configs_give_names(const rank_context *self)
+{
+    char too_long[1000] = "";
+    memset(too_long, 'x', sizeof too_long - 1);
+    ncclConfig_t config = config_with(1);
+    ncclComm_t comm, part;
+    config.commName = too_long;
+    CHECK_SUCCESS(ncclCommInitRankConfig(&comm, 2, shared_id(self), self->rank, &config));
+    config.commName = "tp";
+    CHECK_SUCCESS(ncclCommSplit(comm, 0, 0, &part, &config));
+    check_name_and_abort(self, part, "communicator \"tp\": call 1 does not match");
+    check_name_and_abort(self, comm, "xxx\": call 2 does not match");
+}
+
 static void old_handles_stay_dead(const rank_context *self)
 {
     ncclComm_t first = join(self);
@@ -166,5 +191,6 @@ int main(void)
     run_ranks(1, AS_THREADS, unfinished_inits_end);
     run_ranks(1, AS_THREADS, old_handles_stay_dead);
     run_ranks(3, AS_THREADS, configs_of_any_length);
+    run_ranks(2, AS_THREADS, configs_give_names);
     return 0;
 }

@@ -2,7 +2,7 @@
  *
  *     scripted_rank [threads:N] [RANK@]STEP[:NUMBER]...
  *
- * With `RANK@`, only that rank takes the step. */
+ * With `RANK@`, only that rank takes the step. `name:N` takes the name from the variable NAME_N. */
 #include <locale.h>
 #include <pthread.h>
 #include <signal.h>
@@ -77,6 +77,13 @@ static void rejoin(rank_script *self)
     CHECK_OK(tutti_init_rank(&self->comm, &id, size - 1 - self->rank, size, NULL));
 }
 
+static void set_name(tutti_comm *comm, long number)
+{
+    char variable[32];
+    snprintf(variable, sizeof variable, "NAME_%ld", number);
+    CHECK_OK(tutti_set_name(comm, getenv(variable)));
+}
+
 static void print_stat(void *context, const tutti_stat *stat)
 {
     printf("%d %s %s %zu\n", *(int *)context, stat->group, stat->name, (size_t)stat->bytes);
@@ -104,6 +111,8 @@ static bool run_call(rank_script *self, const char *step, long number)
         CHECK_OK(tutti_split(comm, self->rank % 2, -self->rank, &self->comm, NULL));
     else if (strcmp(step, "rejoin") == 0)
         rejoin(self);
+    else if (strcmp(step, "name") == 0)
+        set_name(comm, number);
     else if (strcmp(step, "stats") == 0)
         CHECK_OK(tutti_stats(comm, print_stat, &self->rank));
     else

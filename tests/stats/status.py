@@ -6,22 +6,31 @@ import signal
 import subprocess
 from pathlib import Path
 
-from jobs import SCRIPTED_RANK, TUTTI, eventually, finish, kill, run_tests, start
+from jobs import SCRIPTED_RANK, TUTTI, eventually, finish, kill, run_tests, start, started
 from survey import await_one, column, enter_pid_namespace, status, table
 
 NOBODY = 65534
 
 
+def check_refusal(words, code, message):
+    refusal = subprocess.run([TUTTI, "status", *map(str, words)], capture_output=True, text=True)
+    assert refusal.returncode == code and message in refusal.stderr and not refusal.stdout, refusal
+
+
 def test_no_job():
     assert status() == []
     assert "no Tutti job" in table()
-    refusal = subprocess.run([TUTTI, "status", "12"], capture_output=True, text=True)
-    assert refusal.returncode == 2 and "no arguments" in refusal.stderr
+    check_refusal(["12"], 1, "none of your jobs on this machine has process 12 as a rank")
+    check_refusal(["train"], 2, "use --name")
+    check_refusal(["--pid", "0"], 2, "the pid")
+    check_refusal(["12", "13"], 2, "one pid")
+    check_refusal(["--name="], 2, "cannot be empty")
 
 
 def test_a_hung_job_goes_on_after_being_asked():
     job = start(3, "sums:4 fork 1@await sum:77")
     comm = await_one(number=[5, 4, 5], state=["waiting", "idle", "waiting"], waits_for=[1, None, 1])
+    assert comm["name"] is None and f"communicator {comm['id']} of 3 ranks\n" in table()
     assert column(comm, "pid") == [process.pid for process in job]
     assert comm["ranks"][0]["call"] == "allreduce(count=77, f32, sum)"
     assert comm["held_up_by"] == [1] and not comm["circular_wait"] and comm["circle"] is None
@@ -90,6 +99,38 @@ def test_a_cycle_through_two_communicators():
             assert wait in circle
         assert table().count(f"in different communicators, in a circle: {circle}\n") == 2
         kill(job)
+
+
+def test_names_stay_text():
+    hostile = os.fsdecode(b'"a\\%s\n\x1b[2J\xff')
+    shown = '"a\\%s??[2J?'
+    names = {"NAME_0": hostile, "NAME_1": "é" * 100}
+    start(2, "name:0 rejoin name:1 0@first_barrier 1@sum:3", names)
+    comms = eventually(status, lambda comms: [c["circular_wait"] for c in comms] == [True] * 2)
+    ids = {comm["name"]: comm["id"] for comm in comms}
+    assert f'on communicator {ids[shown]} "{shown}" for rank 1' in comms[0]["circle"]
+    assert f'on communicator {ids["é" * 100]} "{"é" * 22}..." for rank 1' in comms[0]["circle"]
+    assert f'communicator {ids[shown]} "{shown}" of 2 ranks\n' in table()
+
+
+def test_one_job_of_several():
+    def names(*words):
+        return sorted(comm["name"] or "" for comm in status(*words))
+
+    # Only the first communicator has the name "all", and the others do not descend from it.
+    job = start(4, "name:0 rejoin 3@name:1 split await", {"NAME_0": "all", "NAME_1": "again"})
+    command = [TUTTI, "run", "-n", "2", "sh", "-c", '"$0" name:0 await; true', SCRIPTED_RANK]
+    launcher = subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | {"NAME_0": "all"})
+    started.append(launcher)
+    whole = ["", "", "again", "all"]
+    eventually(names, lambda found: found == [*whole, "all"])
+    assert names(job[0].pid) == names("--pid", job[1].pid) == names("--name", "again") == whole
+    assert names(launcher.pid) == names("--name=all", launcher.pid) == ["all"]
+    assert names("--name", "all") == names(os.getpid()) == names()
+    check_refusal([launcher.pid, "--name", "again"], 1, 'and a communicator named "again"')
+    Path("go").touch()
+    finish(job)
+    assert launcher.wait() == 0
 
 
 def test_a_busy_job_is_read_whole():

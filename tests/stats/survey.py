@@ -24,8 +24,9 @@ def table(tutti=TUTTI, **options):
     return subprocess.check_output([tutti, "status"], text=True, **options)
 
 
-def status():
-    return json.loads(subprocess.check_output([TUTTI, "status", "--json"]))["communicators"]
+def status(*words):
+    text = subprocess.check_output([TUTTI, "status", *map(str, words), "--json"])
+    return json.loads(text)["communicators"]
 
 
 def column(comm, key):

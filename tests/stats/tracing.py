@@ -32,6 +32,18 @@ def test_every_call_of_threads_and_of_processes():
         assert skew([e for e in calls(events) if "together" not in e["args"]]) < allowed
 
 
+def test_rows_have_the_latest_name():
+    quotes = '"' * 250 + "\\\n\udcff"
+    names = {"NAME_0": "first", "NAME_1": quotes, "NAME_2": "tp"}
+    finish(start(3, "name:0 group name:1 1@name:2 2@name:3 group", TRACED | names))
+    events = load()
+    check_rows(events)
+    rows = [e for e in events if e["name"] == "thread_name"]
+    assert len(rows) == len({(e["pid"], e["tid"]) for e in rows}) > 3
+    endings = {(e["pid"], e["args"]["name"][len("rank 0 of 3 in 12345678") :]) for e in rows}
+    assert endings == {(0, f' "{quotes[:-2]}??"'), (1, ' "tp"'), (2, "")}
+
+
 def test_machines_with_other_clocks_are_aligned():
     """Files of their own start at different times, as machines' clocks would differ."""
 
