@@ -113,6 +113,8 @@ PyObject *wait_end(unlocked_wait *wait, tutti_status status);
     X(ALLREDUCE, "allreduce")                                                                      \
     X(REDUCE, "reduce")                                                                            \
     X(REDUCE_SCATTER, "reduce_scatter")                                                            \
+    X(SCAN, "scan")                                                                                \
+    X(EXSCAN, "exscan")                                                                            \
     X(ALLGATHER, "allgather")                                                                      \
     X(ALLTOALL, "alltoall")                                                                        \
     X(BROADCAST, "broadcast")                                                                      \
@@ -120,6 +122,8 @@ PyObject *wait_end(unlocked_wait *wait, tutti_status status);
     X(SCATTER, "scatter")                                                                          \
     X(BARRIER, "barrier")                                                                          \
     X(ALLGATHERV, "allgatherv")                                                                    \
+    X(GATHERV, "gatherv")                                                                          \
+    X(SCATTERV, "scatterv")                                                                        \
     X(REDUCE_SCATTERV, "reduce_scatterv")                                                          \
     X(ALLTOALLV, "alltoallv")                                                                      \
     X(ALLREDUCE_LIST, "allreduce")                                                                 \

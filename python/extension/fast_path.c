@@ -162,6 +162,13 @@ static bool set_arithmetic(fast_call *a, PyObject *op, Py_ssize_t bytes)
     return true;
 }
 
+static bool gets_result(int kind, int rank, int root)
+{
+    if (kind == REDUCE || kind == GATHER)
+        return rank == root;
+    return kind == EXSCAN ? rank > 0 : kind != SEND;
+}
+
 static bool prepare(fast_call *a, const handle *owner, PyObject *const *arguments)
 {
     long root = PyLong_AsLong(arguments[ROOT]);
@@ -171,7 +178,7 @@ static bool prepare(fast_call *a, const handle *owner, PyObject *const *argument
         return false;
     a->call = (call){.comm = owner->comm, .kind = kind, .root = (int)root, .stream = TUTTI_HOST};
     bool is_root = tutti_rank(owner->comm) == root;
-    bool has_result = kind != SEND && (is_root || (kind != REDUCE && kind != GATHER));
+    bool has_result = gets_result(kind, tutti_rank(owner->comm), (int)root);
     bool has_data = kind != RECV && (kind != SCATTER || is_root || arguments[OUT] == Py_None);
     PyObject *data = arguments[has_data ? DATA : OUT];
     bool in_place = has_result && data == arguments[OUT];

@@ -41,6 +41,10 @@ tutti_status issue_call(const call *c)
         return tutti_reduce(c->comm, c->in, c->out, c->count, c->type, c->op, c->root, c->stream);
     case REDUCE_SCATTER:
         return tutti_reduce_scatter(c->comm, c->in, c->out, c->count, c->type, c->op, c->stream);
+    case SCAN:
+        return tutti_scan(c->comm, c->in, c->out, c->count, c->type, c->op, c->stream);
+    case EXSCAN:
+        return tutti_exscan(c->comm, c->in, c->out, c->count, c->type, c->op, c->stream);
     case ALLGATHER:
         return tutti_allgather(c->comm, c->in, c->out, c->count, c->type, c->stream);
     case ALLTOALL:
@@ -53,6 +57,12 @@ tutti_status issue_call(const call *c)
         return tutti_scatter(c->comm, c->in, c->out, c->count, c->type, c->root, c->stream);
     case ALLGATHERV:
         return tutti_allgatherv(c->comm, c->in, c->out, counts, NULL, c->type, c->stream);
+    case GATHERV:
+        return tutti_gatherv(c->comm, c->in, c->count, c->out, counts, NULL, c->type, c->root,
+                             c->stream);
+    case SCATTERV:
+        return tutti_scatterv(c->comm, c->in, counts, NULL, c->out, c->count, c->type, c->root,
+                              c->stream);
     case REDUCE_SCATTERV:
         return tutti_reduce_scatterv(c->comm, c->in, c->out, counts, NULL, c->type, c->op,
                                      c->stream);

@@ -14,7 +14,14 @@ from tutti._memory import PremulSum
 Array = TypeVar("Array")
 Op: TypeAlias = OpName | PremulSum
 
-REDUCTIONS = {_core.ALLREDUCE, _core.REDUCE, _core.REDUCE_SCATTER, _core.REDUCE_SCATTERV}
+REDUCTIONS = {
+    _core.ALLREDUCE,
+    _core.REDUCE,
+    _core.REDUCE_SCATTER,
+    _core.REDUCE_SCATTERV,
+    _core.SCAN,
+    _core.EXSCAN,
+}
 
 
 def native_operator(op: Op, element: Element) -> int | PremulSum:
@@ -77,4 +84,6 @@ class Calls:
         submit(call, source)
 
     def _gets_result(self, kind: int, root: int) -> bool:
+        if kind == _core.EXSCAN:
+            return self.rank > 0
         return self.rank == root or kind not in (_core.REDUCE, _core.GATHER)

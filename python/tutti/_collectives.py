@@ -158,6 +158,24 @@ class Collectives(NumberCalls):
             self._issue(_core.REDUCE_SCATTER, source, target, target.bytes, op)
             return made
 
+    def scan(
+        self, data: Array, op: Op = "sum", *, out: Array | None = None, stream: Stream | None = None
+    ) -> Array:
+        """Gives rank r what `allreduce` would give on ranks 0 to r alone."""
+        fast_result = fast_path(self._handle, _core.SCAN, data, out, stream, op, 0)
+        if fast_result is not None:
+            return fast_result
+        return cast(Array, self._issue_alike(_core.SCAN, data, op, 0, out, stream))
+
+    def exscan(
+        self, data: Array, op: Op = "sum", *, out: Array | None = None, stream: Stream | None = None
+    ) -> Array | None:
+        """As `scan`, on ranks 0 to r - 1. Rank 0 gets None, and its `out` is unused."""
+        fast_result = fast_path(self._handle, _core.EXSCAN, data, out, stream, op, 0)
+        if fast_result is not None:
+            return fast_result if self.rank > 0 else None
+        return cast("Array | None", self._issue_alike(_core.EXSCAN, data, op, 0, out, stream))
+
     @overload
     def allgather(self, data: Number) -> list[Number]: ...
     @overload

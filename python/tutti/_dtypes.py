@@ -24,9 +24,16 @@ def _layout(dtype: Any) -> str:
         return f"{_layout(dtype.base)}{list(dtype.shape)}"
     if dtype.names is None:
         return str(dtype)
-    fields = ((name, *dtype.fields[name]) for name in dtype.names)
-    listed = ", ".join(f"{name}: {_layout(kind)} at {offset}" for name, kind, offset, *_ in fields)
-    return f"{{{listed}}} of {dtype.itemsize} bytes"
+    listed, end = [], 0
+    for name in dtype.names:
+        kind, offset = dtype.fields[name][:2]
+        listed.append(f"{name}: {_layout(kind)}" + ("" if offset == end else f" at {offset}"))
+        end = offset + kind.itemsize
+    return (
+        "{"
+        + ", ".join(listed)
+        + ("}" if end == dtype.itemsize else f"}} of {dtype.itemsize} bytes")
+    )
 
 
 def numpy_element(dtype: Any, name: str) -> int:

@@ -52,6 +52,13 @@ class UnsupportedError(Error):
     """Valid, but beyond this build or a stated limit. The communicator still works."""
 
 
+class PickleError(Error):
+    """The object of the rank in `ranks` could not be pickled there, or unpickled here.
+
+    No rank is left waiting in the call, and the communicator still works.
+    """
+
+
 _BY_STATUS: dict[int, type[Error]] = {
     2: ArgumentError,
     3: MismatchError,

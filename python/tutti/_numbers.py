@@ -65,7 +65,8 @@ class NumberCalls(Calls):
             if not (halves := reduced(list(divmod(number, 1 << _HALF)), "sum")):
                 return None
             total = (halves[0] << _HALF) + halves[1]
-            return total if name == "sum" else total / self.size
+            terms = {_core.SCAN: self.rank + 1, _core.EXSCAN: self.rank}.get(kind, self.size)
+            return total if name == "sum" else total / terms
         if name == "prod" and not isinstance(number, bool):
             factors = reduced([number if r == self.rank else 1 for r in range(self.size)], "prod")
             return factors and math.prod(factors)

@@ -6,10 +6,11 @@ from tutti import _core
 from tutti._arrays import Stream, view
 from tutti._calls import Array
 from tutti._core import fast_path
+from tutti._objects import ObjectCollectives
 from tutti._variable import VariableCollectives
 
 
-class Operations(VariableCollectives):
+class Operations(VariableCollectives, ObjectCollectives):
     """Each operation returns its result: `out` if that is given, else a new array like `data`.
 
     GPU arrays are ordered on `stream`, by default their library's current one.

@@ -49,8 +49,10 @@ def test_every_call_that_only_moves_data(comm):
         same(comm.alltoall(mine), [part[rank] for part in parts], (3, 2))
         same(comm.allgatherv(mine[:rank]), [parts[1][:1], parts[2][:2]], (3, 2))
         same(comm.alltoallv(mine, [1, 1, 1]), [part[rank] for part in parts], (3, 2))
-        gathered = comm.gather(mine)
+        same(comm.scatterv(mine, [0, 1, 2]), [parts[0][rank // 2 :][:rank]], (rank, 2))
+        gathered, joined = comm.gather(mine), comm.gatherv(mine)
         if rank == 0:
+            same(joined, parts, (9, 2))
             same(gathered, parts, (3, 3, 2))
         with tutti.group():
             comm.send(mine, (rank + 1) % 3)
@@ -91,6 +93,10 @@ CONFUSED = [
     (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz),
     (ml_dtypes.float8_e5m2, ml_dtypes.float8_e5m2fnuz),
     (POINT, [("x", "i4"), ("y", "f4")]),
+    (
+        np.dtype("u1,f8", align=True),
+        {"names": ["f0", "f1"], "formats": ["u1", "f8"], "itemsize": 16},
+    ),
     (POINT, [("y", "f4"), ("x", "i4")]),
     (NESTED, [*NESTED.descr[:2], ("when", "M8[us]")]),
 ]
@@ -119,6 +125,8 @@ def test_reductions_refuse_them(alone):
         for call, arguments in [
             (alone.allreduce, (data,)),
             (alone.allreduce, (data, tutti.PremulSum(np.uint8(2)))),
+            (alone.scan, (data,)),
+            (alone.exscan, (data,)),
             (alone.reduce, (data, "max")),
             (alone.reduce_scatter, (data, "bor")),
             (alone.reduce_scatterv, (data, [2])),

@@ -69,6 +69,11 @@ REFUSED = [
     ("adds up to 5", lambda c: c.reduce_scatterv(ONES, [5])),
     ("for each of 1 ranks", lambda c: c.alltoallv(ONES, [2, 2])),
     ("but data has 4 rows", lambda c: c.allgatherv(ONES, [3])),
+    ("but data has 4 rows", lambda c: c.gatherv(ONES, [3])),
+    ("adds up to 3", lambda c: c.scatterv(ONES, [3])),
+    ("the root needs them", lambda c: c.scatterv(ONES)),
+    ("root is 1", lambda c: c.gatherv(ONES, root=1)),
+    ("root is 1", lambda c: c.scatterv(ONES, [4], 1)),
     ("takes no stream", lambda c: c.allreduce(ONES, stream=0)),
     ("cannot make a new bytes", lambda c: c.allreduce(b"1")),
     ("only GPU arrays", lambda c: tutti.registered(ONES).__enter__()),
@@ -99,6 +104,8 @@ def test_wrong_kinds_of_object(alone):
 def test_what_a_group_refuses(alone):
     with pytest.raises(tutti.ArgumentError, match="cannot be in a group"), tutti.group():
         alone.allgatherv(ONES)
+    with pytest.raises(tutti.ArgumentError, match="in a group the root needs"), tutti.group():
+        alone.gatherv(ONES)
     with (
         pytest.raises(tutti.ArgumentError, match="outermost"),
         tutti.group(),

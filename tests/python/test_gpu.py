@@ -27,6 +27,22 @@ def test_the_current_stream():
     in_threads(run, device=0)
 
 
+def test_prefixes_and_rooted_parts():
+    def run(comm):
+        rank = comm.rank
+        assert (comm.scan(delayed(rank + 1)) == [1, 3, 6][rank]).all()
+        before = comm.exscan(delayed(rank + 1))
+        assert (before == [0, 1, 3][rank]).all() if rank else before is None
+        mine = torch.full((rank, 2), rank, dtype=torch.uint8, device="cuda")
+        opaque = mine.view(torch.float8_e4m3fnuz)
+        whole = comm.gatherv(opaque, root=1)
+        again = comm.scatterv(whole if rank == 1 else opaque, [0, 1, 2], 1)
+        assert again.dtype == opaque.dtype and torch.equal(again.view(torch.uint8), mine)
+        assert comm.allgather_object(comm.allreduce(rank)) == [3, 3, 3]
+
+    in_threads(run, device=0)
+
+
 def test_the_call_does_not_wait_for_the_gpu(alone):
     alone.allreduce(delayed(1))
     torch.cuda.synchronize()

@@ -1,6 +1,7 @@
 """Python's and NumPy's scalars."""
 
 import functools
+import itertools
 import math
 import operator
 
@@ -35,7 +36,11 @@ def test_reductions_give_what_python_would(comm):
             wanted = functools.reduce(function, values)
             same(comm.allreduce(mine, op), wanted)
             same(comm.reduce(mine, op, 1), wanted if comm.rank == 1 else None)
+            prefixes = [None, *itertools.accumulate(values, function)]
+            assert (comm.exscan(mine, op), comm.scan(mine, op)) == tuple(prefixes[comm.rank :][:2])
         same(comm.allreduce(mine, " Avg"), sum(values) / 3)
+        same(comm.scan(mine, "avg"), sum(values[: comm.rank + 1]) / (comm.rank + 1))
+    assert comm.exscan(comm.rank + 1, "avg") == [None, 1, 1.5][comm.rank]
     same(comm.allreduce(comm.rank > 0, "prod"), False)
     same(comm.allreduce(2.0, tutti.PremulSum(float(comm.rank))), 6.0)
 

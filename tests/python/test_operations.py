@@ -66,6 +66,8 @@ def test_new_and_given_results(comm):
         (comm.allreduce, parts.sum(0)),
         (functools.partial(comm.reduce, op="max", root=1), on_root(parts.max(0))),
         (comm.reduce_scatter, parts.sum(0)[share]),
+        (comm.scan, parts[: rank + 1].sum(0)),
+        (functools.partial(comm.exscan, op="min"), parts[:rank].min(0) if rank else None),
         (comm.allgather, parts),
         (comm.alltoall, parts[:, share].reshape(6, 2)),
         (functools.partial(comm.broadcast, root=2), parts[2]),
@@ -87,6 +89,8 @@ def test_in_place(comm):
     for call, wanted in [
         (comm.allreduce, parts.sum(0)),
         (comm.reduce, parts.sum(0) if rank == 0 else parts[rank]),
+        (comm.scan, parts[: rank + 1].sum(0)),
+        (comm.exscan, parts[: max(rank, 1)].sum(0)),
         (comm.broadcast, parts[0]),
         (comm.alltoall, parts[:, share].reshape(6, 2)),
     ]:
@@ -134,6 +138,64 @@ def test_variable_sizes(comm):
     wanted = parts[:, mine].reshape(-1, 2)
     same(comm.alltoallv(parts[rank], counts), wanted)
     same(comm.alltoallv(parts[rank], counts, [counts[rank]] * 3), wanted)
+
+
+@on_ranks
+def test_variable_sizes_with_a_root(comm):
+    for counts, root in itertools.product([[0, 4, 2], [3, 0, 0], [0, 0, 0]], [0, 1]):
+        pieces = [(1 + 1j) * data_of(rank, (counts[rank], 3)) for rank in range(3)]
+        mine, whole, is_root = pieces[comm.rank], np.concatenate(pieces), comm.rank == root
+        gathered, data = (whole, whole) if is_root else (None, whole[:0])
+        for given in (None, counts, counts if is_root else None):
+            same(comm.gatherv(mine, given, root), gathered)
+            same(comm.scatterv(data, counts if is_root else given, root), mine)
+        out = None if is_root else np.zeros_like(mine)
+        same(comm.scatterv(gathered, counts if is_root else None, root, out=out), mine)
+        with tutti.group():
+            joined = comm.gatherv(mine, counts if is_root else None, root, out=np.zeros_like(whole))
+            by_counts = comm.scatterv(data, counts, root)
+            by_out = comm.scatterv(data, counts if is_root else None, root, out=np.zeros_like(mine))
+        same(joined, gathered)
+        same(by_counts, mine)
+        same(by_out, mine)
+
+
+@pytest.mark.parametrize(
+    ("message", "at_fault", "call"),
+    [
+        (
+            r"counts is \[1, 2\], but the ranks have \[1, 1\]",
+            0,
+            lambda c: c.gatherv(np.ones(1), None if c.rank else [1, 2]),
+        ),
+        (r"disagree: \[1, 2\] rows", 1, lambda c: c.scatterv(np.ones(3), [2, 1], out=np.ones(2))),
+        (r"shape \(1, 3, 2\)", None, lambda c: c.gatherv(np.ones((1, 2 + c.rank, 3 - c.rank)))),
+    ],
+)
+def test_ranks_that_disagree_on_rows(message, at_fault, call):
+    def run(comm):
+        if comm.rank == at_fault:
+            with pytest.raises(tutti.ArgumentError, match=message):
+                call(comm)
+        with pytest.raises(tutti.MismatchError, match=message if at_fault is None else None):
+            if comm.rank != at_fault:
+                call(comm)
+            comm.barrier()
+
+    in_threads(run, 2)
+
+
+def test_a_scan_has_the_bits_of_an_allreduce_on_fewer_ranks():
+    def run(comm):
+        data = np.random.default_rng(comm.rank).normal(size=100).astype(np.float32)
+        inclusive, exclusive = comm.scan(data), comm.exscan(data)
+        for last in range(comm.size):
+            with comm.split(comm.rank <= last) as part:
+                wanted = comm.broadcast(part.allreduce(data))
+            if comm.rank in (last, last + 1):
+                same(inclusive if comm.rank == last else exclusive, wanted)
+
+    in_threads(run, 5)
 
 
 @on_ranks
@@ -257,8 +319,9 @@ def test_the_fast_path_agrees_with_the_general_path():
 
     def run(comm):
         calls = [comm.allreduce, comm.reduce_scatter, comm.allgather, comm.alltoall, comm.broadcast]
+        calls += [comm.scan]
         # With more ranks, only some would refuse a bad `out`.
-        calls += [comm.reduce, comm.gather, comm.scatter] * (comm.size == 1)
+        calls += [comm.reduce, comm.gather, comm.scatter, comm.exscan] * (comm.size == 1)
         shapes = [(), (0,), (1,), (2,), (4,), (1, 2), (2, 1), (2, 2), (4, 2), (0, 2), (2, 2, 2)]
         for case in itertools.product(calls, shapes, [*shapes, "new", "data"]):
             call, *both = case

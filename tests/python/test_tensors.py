@@ -33,8 +33,12 @@ def test_types_that_are_only_moved(comm):
         joined = comm.allgatherv(torch.full((comm.rank, 2), comm.rank).byte().view(dtype))
         assert joined.dtype == dtype
         assert joined.view(torch.uint8).tolist() == [[1, 1], [2, 2], [2, 2]]
-    with pytest.raises(tutti.MismatchError, match="float8_e5m2fnuz"):
-        comm.allgather(torch.ones(2).to(torch.float8_e5m2fnuz if comm.rank else torch.float8_e5m2))
+
+
+def test_types_that_are_only_moved_are_compared(pair):
+    with pytest.raises(tutti.MismatchError, match="float8_e5m2fnuz"), tutti.group():
+        pair[0].send(torch.ones(2).to(torch.float8_e5m2fnuz), 1)
+        pair[1].recv(torch.ones(2).to(torch.float8_e5m2), 0)
 
 
 OPERATIONS = ["allreduce", "allgather", "alltoall", "reduce_scatter", "broadcast"]
