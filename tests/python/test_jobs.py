@@ -37,6 +37,25 @@ def test_kmeans_agrees_with_scikit_learn():
     assert number_after("3 ranks, .* inertia", text) == pytest.approx(wanted, rel=1e-8)
 
 
+def test_lightgbm_learns_from_all_ranks(tmp_path):
+    import lightgbm
+    from sklearn.datasets import load_digits
+
+    example = [sys.executable, ROOT / "examples/boosting.py", tmp_path / "model.txt"]
+    text = output_of(sys.executable, "-m", "tutti", "run", "-n", "3", *example)
+    model = lightgbm.Booster(model_file=tmp_path / "model.txt")
+    assert {
+        tree["tree_structure"]["internal_count"] for tree in model.dump_model()["tree_info"]
+    } == {1500}
+    images, labels = load_digits(return_X_y=True)
+    settings = {"objective": "multiclass", "num_class": 10, "num_leaves": 8, "verbose": -1}
+    alone = lightgbm.train(settings, lightgbm.Dataset(images[:1500], labels[:1500]), 30)
+    ours, wanted = (each.predict(images[1500:]).argmax(axis=1) for each in (model, alone))
+    accuracy = (ours == labels[1500:]).mean()
+    assert number_after("3 ranks: held-out accuracy", text) == pytest.approx(accuracy, abs=0.001)
+    assert accuracy > (wanted == labels[1500:]).mean() - 0.03 and (ours == wanted).mean() > 0.9
+
+
 def test_ddp_under_torchrun():
     loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     text = output_of(*TORCHRUN, *loopback, "--nproc-per-node=2", DDP)
