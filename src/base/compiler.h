@@ -17,6 +17,9 @@
 #define TT_DIVIDE_UP(value, unit) (((value) + (unit)-1) / (unit))
 #define TT_ROUND_UP(value, unit) (TT_DIVIDE_UP(value, unit) * (unit))
 
+/* Runs a function when the library is loaded, before a program's own constructors. */
+#define TT_AT_LOAD __attribute__((constructor(101)))
+
 /* Calls pthread_atfork when the library is loaded. Takes one of the priorities of
  * base/descriptor.h after the handlers, if their order matters. */
 #define TT_AT_FORK(before, in_parent, in_child, ...)                                               \

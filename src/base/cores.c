@@ -87,7 +87,7 @@ int tt_numa_bound_node(void)
     unsigned node;
     cpu_set_t elsewhere = tt_cores_allowed();
     char list[4096]; /* such as "0-15,32-47" */
-    if (getcpu(NULL, &node) != 0 ||
+    if (syscall(SYS_getcpu, NULL, &node, NULL) != 0 ||
         !tt_file_read(list, sizeof list, "/sys/devices/system/node/node%u/cpulist", node))
         return -1;
     char *at = list;

@@ -27,7 +27,7 @@ TAILQ_HEAD(handler_list, tt_handler);
 struct tt_loop {
     const char *name;
     pthread_mutex_t lock;
-    pthread_cond_t notified;
+    tt_condition notified;
     int references;
     loop_thread *thread;
 
@@ -69,8 +69,8 @@ static void reset(tt_loop *loop, const char *name)
     *loop = (tt_loop){.name = name,
                       .period = TT_SLOW_TICK,
                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                      .notified = PTHREAD_COND_INITIALIZER,
                       .wake_lock = PTHREAD_MUTEX_INITIALIZER};
+    tt_condition_init(&loop->notified);
     TAILQ_INIT(&loop->timers);
     TAILQ_INIT(&loop->tickers);
     TAILQ_INIT(&loop->woken);
@@ -287,7 +287,7 @@ bool tt_loop_wait(tt_loop *loop, int64_t until)
 
 void tt_loop_notify(tt_loop *loop)
 {
-    pthread_cond_broadcast(&loop->notified);
+    pthread_cond_broadcast(&loop->notified.base);
 }
 
 /* ---- Handlers ---- */

@@ -138,8 +138,17 @@ bool tt_symbols_bind(void *library, const tt_symbol *symbols, size_t count)
     return true;
 }
 
-bool tt_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline)
+void tt_condition_init(tt_condition *condition)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&condition->base, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+bool tt_condition_wait_until(tt_condition *condition, pthread_mutex_t *mutex, int64_t deadline)
 {
     struct timespec until = {deadline / TT_SECOND, deadline % TT_SECOND};
-    return pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until) != ETIMEDOUT;
+    return pthread_cond_timedwait(&condition->base, mutex, &until) != ETIMEDOUT;
 }

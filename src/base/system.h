@@ -47,7 +47,15 @@ typedef struct {
 /* False if `library`, from dlopen, is NULL or lacks one of them; dlerror then says why. */
 bool tt_symbols_bind(void *library, const tt_symbol *symbols, size_t count);
 
+/* A condition variable on the clock of tt_now(). Before glibc 2.30, that clock can be chosen only
+ * at init, so there is no static initializer. */
+typedef struct {
+    pthread_cond_t base;
+} tt_condition;
+
+void tt_condition_init(tt_condition *condition);
+
 /* Waits on a condition until tt_now() reaches `deadline`. False once it has. */
-bool tt_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline);
+bool tt_condition_wait_until(tt_condition *condition, pthread_mutex_t *mutex, int64_t deadline);
 
 #endif

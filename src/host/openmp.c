@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/backoff.h"
@@ -38,7 +39,7 @@ TT_AT_FORK(NULL, NULL, forget_in_child)
 static bool is_main_thread_of_a_program(void)
 {
     char text[256];
-    if (gettid() != getpid() || !tt_file_read(text, sizeof text, "/proc/self/stat"))
+    if (syscall(SYS_gettid) != getpid() || !tt_file_read(text, sizeof text, "/proc/self/stat"))
         return false;
     const char *flags = tt_proc_stat_field(text, FLAGS_FIELD);
     return flags && !(strtoul(flags, NULL, 10) & FORKED_FLAG);

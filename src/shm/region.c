@@ -52,7 +52,7 @@ typedef struct request {
 } request;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t answers = PTHREAD_COND_INITIALIZER;
+static tt_condition answers;
 static void *regions; /* a search tree */
 static LIST_HEAD(, request) requests;
 static mapping *unsent_unmaps; /* of freed regions, where the peer's socket was full */
@@ -98,12 +98,17 @@ static void forget_in_child(void)
 {
     twalk(regions, detach_in_child);
     free_mappings(&unsent_unmaps);
-    pthread_cond_init(&answers, NULL);
+    tt_condition_init(&answers);
     LIST_INIT(&requests);
     unlock_regions();
 }
 
 TT_AT_FORK(lock_regions, unlock_regions, forget_in_child, TT_FORK_REGIONS)
+
+TT_AT_LOAD static void init_answers(void)
+{
+    tt_condition_init(&answers);
+}
 
 static int compare_ranges(const void *left, const void *right)
 {
@@ -162,7 +167,7 @@ void tt_region_on_answer(const tt_ipc_message *answer)
             pending->answered = true;
         }
     }
-    pthread_cond_broadcast(&answers);
+    pthread_cond_broadcast(&answers.base);
     unlock_regions();
 }
 

@@ -12,7 +12,12 @@
 const tt_secret test_secret = {"a test's secret"};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static tt_condition changed;
+
+TT_AT_LOAD static void init_changed(void)
+{
+    tt_condition_init(&changed);
+}
 
 #define AWAIT_LOCKED(condition)                                                                    \
     do {                                                                                           \
@@ -25,7 +30,7 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 
 static void announce_and_unlock(void)
 {
-    pthread_cond_broadcast(&changed);
+    pthread_cond_broadcast(&changed.base);
     pthread_mutex_unlock(&lock);
 }
 

@@ -14,19 +14,19 @@
 
 static struct {
     pthread_mutex_t lock; /* for the rest; never held across a call to the driver */
-    pthread_cond_t changed;
+    tt_condition changed;
     tt_gpu *ranks;
     tt_gpu *visited;
     bool running;
     bool woken;
     bool exiting;
-} service = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+} service;
 
-static void reset(void)
+TT_AT_LOAD static void reset(void)
 {
     memset(&service, 0, sizeof service);
     pthread_mutex_init(&service.lock, NULL);
-    pthread_cond_init(&service.changed, NULL);
+    tt_condition_init(&service.changed);
 }
 
 TT_AT_FORK(NULL, NULL, reset)
@@ -52,7 +52,7 @@ static void serve_ranks(void)
         serve(gpu);
         pthread_mutex_lock(&service.lock);
         service.visited = NULL;
-        pthread_cond_broadcast(&service.changed);
+        pthread_cond_broadcast(&service.changed.base);
     }
 }
 
@@ -74,7 +74,7 @@ static void *run(void *unused)
                                 tt_now() + (all_freed ? TICK : FREEING_TICK));
     }
     service.running = false;
-    pthread_cond_broadcast(&service.changed);
+    pthread_cond_broadcast(&service.changed.base);
     pthread_mutex_unlock(&service.lock);
     return unused;
 }
@@ -82,7 +82,7 @@ static void *run(void *unused)
 static void wake_locked(void)
 {
     service.woken = true;
-    pthread_cond_broadcast(&service.changed);
+    pthread_cond_broadcast(&service.changed.base);
 }
 
 /* The driver's exit handlers were registered earlier, and so run after this one. */
@@ -126,7 +126,7 @@ void tt_gpu_service_remove(tt_gpu *gpu)
 {
     pthread_mutex_lock(&service.lock);
     while (service.visited == gpu)
-        pthread_cond_wait(&service.changed, &service.lock);
+        pthread_cond_wait(&service.changed.base, &service.lock);
     tt_gpu **link = &service.ranks;
     while (*link && *link != gpu)
         link = &(*link)->next_in_service;

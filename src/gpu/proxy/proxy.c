@@ -35,7 +35,7 @@ struct tt_proxy {
     const uint64_t *ended;
 
     pthread_mutex_t lock;
-    pthread_cond_t changed;
+    tt_condition changed;
     bool is_serving;
     bool is_stopped;
     bool has_graphs;
@@ -190,11 +190,11 @@ static void *run(void *context)
             serve(proxy);
             pthread_mutex_lock(&proxy->lock);
             proxy->is_serving = false;
-            pthread_cond_broadcast(&proxy->changed);
+            pthread_cond_broadcast(&proxy->changed.base);
         } else if (proxy->has_graphs) {
             tt_condition_wait_until(&proxy->changed, &proxy->lock, tt_now() + GRAPH_NAP);
         } else {
-            pthread_cond_wait(&proxy->changed, &proxy->lock);
+            pthread_cond_wait(&proxy->changed.base, &proxy->lock);
         }
     }
     pthread_mutex_unlock(&proxy->lock);
@@ -212,14 +212,14 @@ tutti_status tt_proxy_create(const tt_team *team, const tt_transport *transport,
     **proxy = (tt_proxy){.common = {.team = team, .transport = transport},
                          .ended = ended,
                          .surveys = 1,
-                         .lock = PTHREAD_MUTEX_INITIALIZER,
-                         .changed = PTHREAD_COND_INITIALIZER};
+                         .lock = PTHREAD_MUTEX_INITIALIZER};
+    tt_condition_init(&(*proxy)->changed);
     return TUTTI_OK;
 }
 
 static void announce_and_unlock(tt_proxy *proxy)
 {
-    pthread_cond_broadcast(&proxy->changed);
+    pthread_cond_broadcast(&proxy->changed.base);
     pthread_mutex_unlock(&proxy->lock);
 }
 
@@ -238,7 +238,7 @@ void tt_proxy_free(void *any)
     tt_proxy *proxy = any;
     tdestroy(proxy->by_route, free);
     tt_proxy_slots_free(&proxy->common.slots);
-    pthread_cond_destroy(&proxy->changed);
+    pthread_cond_destroy(&proxy->changed.base);
     pthread_mutex_destroy(&proxy->lock);
     free(proxy);
 }
@@ -247,9 +247,9 @@ void tt_proxy_pause(tt_proxy *proxy)
 {
     pthread_mutex_lock(&proxy->lock);
     atomic_fetch_add_explicit(&proxy->pauses, 1, memory_order_relaxed);
-    pthread_cond_broadcast(&proxy->changed);
+    pthread_cond_broadcast(&proxy->changed.base);
     while (proxy->is_serving)
-        pthread_cond_wait(&proxy->changed, &proxy->lock);
+        pthread_cond_wait(&proxy->changed.base, &proxy->lock);
     pthread_mutex_unlock(&proxy->lock);
 }
 

@@ -127,7 +127,7 @@ struct tt_network {
 /* For an errno from tt_socket_read or tt_socket_write. */
 static inline const char *tt_socket_end_cause(int code)
 {
-    return code ? strerrordesc_np(code) : "the other end closed it";
+    return code ? strerror(code) : "the other end closed it";
 }
 
 /* conn.c */
