@@ -41,6 +41,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 add_subdirectory(cuda_loader)
+add_subdirectory(compat/gloo)
 add_subdirectory(compat/nccl)
 add_subdirectory(cli)
 add_subdirectory(python)

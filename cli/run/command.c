@@ -12,9 +12,12 @@ const char run_usage[] =
     "\n"
     "  -n, --ranks N  the number of ranks, from 1 to 1024\n"
     "  --nccl         put a program that uses NCCL on Tutti\n"
+    "  --gloo         put a PyTorch program's Gloo groups on Tutti\n"
     "  --keep-going   leave the other ranks running when one fails\n"
     "  --no-bind      do not bind the ranks to cores\n"
     "  -h, --help     show this text\n"
+    "\n"
+    "Under another launcher, GLOO_DEVICE_TRANSPORT=tutti does what --gloo does.\n"
     "\n"
     "The exit status is the first failed rank's, or 128 plus its signal. With --keep-going it is\n"
     "also 0 if signals ended some ranks and all the others, at least one, exited with 0.\n";
@@ -22,6 +25,7 @@ const char run_usage[] =
 /* Those after --help are what users of mpirun and torchrun type. */
 static const struct option known[] = {{"ranks", required_argument, NULL, 'n'},
                                       {"nccl", no_argument, NULL, 'c'},
+                                      {"gloo", no_argument, NULL, 'g'},
                                       {"keep-going", no_argument, NULL, 'k'},
                                       {"no-bind", no_argument, NULL, 'u'},
                                       {"help", no_argument, NULL, 'h'},
@@ -43,6 +47,9 @@ int run_command(int argc, char **argv)
             break;
         case 'c':
             job.nccl = true;
+            break;
+        case 'g':
+            job.gloo = true;
             break;
         case 'k':
             job.keep_going = true;

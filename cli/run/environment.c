@@ -13,14 +13,19 @@
 #include "common/fail.h"
 #include "cuda_loader.h"
 
-#define NCCL_FOLDER "../lib/tutti" /* relative to this program's folder */
-#define NCCL_LIBRARY "libnccl.so.2"
+#define DROP_IN_FOLDER "../lib/tutti" /* relative to this program's folder */
 #define MAX_GPUS 255 /* the count is returned as an exit status */
 
 static void export_text(const char *name, const char *value)
 {
     if (setenv(name, value, 1) != 0)
         FAIL_RUN("cannot set the ranks' environment: %s", strerror(errno));
+}
+
+static void export_default(const char *name, const char *value)
+{
+    if (!getenv(name))
+        export_text(name, value);
 }
 
 static bool set_number(const char *name, int value)
@@ -68,44 +73,53 @@ static void export_torchrun(int ranks)
     export_number("ROLE_WORLD_SIZE", ranks);
     export_number("GROUP_WORLD_SIZE", 1);
     export_number("GROUP_RANK", 0);
+    export_text("ROLE_NAME", "default");
     export_text("MASTER_ADDR", "127.0.0.1");
     export_free_port();
     /* Frameworks that find a run's id do not start processes of their own. */
     export_number("TORCHELASTIC_RUN_ID", getpid());
     export_number("TORCHELASTIC_RESTART_COUNT", 0);
+    export_number("TORCHELASTIC_MAX_RESTARTS", 0);
     export_text("TORCHELASTIC_USE_AGENT_STORE", "False");
+    export_default("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
     export_text("GLOO_SOCKET_IFNAME", "lo");
 }
 
-static void find_nccl(char library[PATH_MAX])
+/* Finds a file or folder of a drop-in, for a variable that lists paths. */
+static void find_drop_in(const char *option, const char *name, char path[PATH_MAX])
 {
     char program[PATH_MAX];
-    char folder[PATH_MAX + sizeof NCCL_FOLDER];
+    char folder[PATH_MAX + sizeof DROP_IN_FOLDER];
     if (!realpath("/proc/self/exe", program))
         FAIL_RUN("cannot find this program's folder: %s", strerror(errno));
     *strrchr(program, '/') = '\0';
-    snprintf(folder, sizeof folder, "%s/" NCCL_FOLDER, program);
+    snprintf(folder, sizeof folder, "%s/" DROP_IN_FOLDER, program);
     int descriptor = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (descriptor < 0 || faccessat(descriptor, NCCL_LIBRARY, R_OK, 0) != 0 ||
-        !realpath(folder, program))
-        FAIL_RUN("--nccl needs %s/" NCCL_LIBRARY ": %s", folder, strerror(errno));
-    /* LD_PRELOAD cannot quote, so a path with special characters goes through /proc/PID/fd. */
-    if (strpbrk(program, " :$") ||
-        snprintf(library, PATH_MAX, "%s/" NCCL_LIBRARY, program) >= PATH_MAX)
-        snprintf(library, PATH_MAX, "/proc/%d/fd/%d/" NCCL_LIBRARY, getpid(), descriptor);
+    if (descriptor < 0 || faccessat(descriptor, name, R_OK, 0) != 0 || !realpath(folder, program))
+        FAIL_RUN("%s needs %s/%s: %s", option, folder, name, strerror(errno));
+    /* Such a list cannot quote, so a path with special characters goes through /proc/PID/fd. */
+    if (strpbrk(program, " :$") || snprintf(path, PATH_MAX, "%s/%s", program, name) >= PATH_MAX)
+        snprintf(path, PATH_MAX, "/proc/%d/fd/%d/%s", getpid(), descriptor, name);
 }
 
-static void preload_nccl(void)
+/* The user's entries stay in front: a sanitizer's runtime and a profiler must precede libnccl. */
+static void append_drop_in(const char *variable, const char *option, const char *name)
 {
-    char library[PATH_MAX];
-    find_nccl(library);
-    /* Appended, since a sanitizer's runtime and a profiler must both come before libnccl. */
-    const char *others = getenv("LD_PRELOAD");
+    char path[PATH_MAX];
+    find_drop_in(option, name, path);
+    const char *others = getenv(variable);
     char *list;
-    if (asprintf(&list, "%s%s%s", others ? others : "", others && *others ? ":" : "", library) < 0)
+    if (asprintf(&list, "%s%s%s", others ? others : "", others && *others ? ":" : "", path) < 0)
         FAIL_RUN("out of memory");
-    export_text("LD_PRELOAD", list);
+    export_text(variable, list);
     free(list);
+}
+
+/* The variable is the whole request. The folder lets a Python without Tutti say what it lacks. */
+static void replace_gloo(void)
+{
+    export_text("GLOO_DEVICE_TRANSPORT", "tutti");
+    append_drop_in("PYTHONPATH", "--gloo", "gloo");
 }
 
 void environment_set_job(const job_spec *job)
@@ -116,7 +130,14 @@ void environment_set_job(const job_spec *job)
     export_number("TUTTI_SIZE", job->ranks);
     export_torchrun(job->ranks);
     if (job->nccl)
-        preload_nccl();
+        append_drop_in("LD_PRELOAD", "--nccl", "libnccl.so.2");
+    if (job->gloo)
+        replace_gloo();
+}
+
+void environment_limit_threads(void)
+{
+    export_default("OMP_NUM_THREADS", "1");
 }
 
 /* Scripts select a GPU by LOCAL_RANK, so it wraps around if there are more ranks than GPUs.

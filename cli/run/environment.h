@@ -9,6 +9,9 @@
 /* Sets what all ranks share, or fails. This process must outlive the ranks. */
 void environment_set_job(const job_spec *job);
 
+/* For ranks that are not bound, each of which would start a thread for every core. */
+void environment_limit_threads(void);
+
 /* False, with errno set, if it failed. */
 bool environment_set_rank(int rank, int gpus);
 

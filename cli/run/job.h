@@ -9,6 +9,7 @@ typedef struct {
     bool keep_going;
     bool bind;
     bool nccl;
+    bool gloo;
 } job_spec;
 
 /* Runs the job until none of its processes is left, and returns the launcher's exit status.

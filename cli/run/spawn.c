@@ -95,8 +95,12 @@ static int spawn_rank(const launch *spec, int rank, pid_t *pid)
 int spawn_ranks(const job_spec *job, const sigset_t *mask, pid_t *pids)
 {
     launch spec = {.job = job, .mask = mask, .parent = getpid()};
-    spec.gpus = job->ranks > 1 ? environment_count_gpus() : 0;
+    /* A job on cores needs distinct local ranks, by which its libraries choose who writes files. */
+    bool on_cores = job->gloo && !job->nccl;
+    spec.gpus = job->ranks > 1 && !on_cores ? environment_count_gpus() : 0;
     binding_read_cpus(&spec.cpus);
+    if (job->ranks > 1 && (!job->bind || job->ranks > spec.cpus.count))
+        environment_limit_threads();
     int status = 0;
     for (int rank = 0; rank < job->ranks && status == 0; rank++)
         status = spawn_rank(&spec, rank, &pids[rank]);

@@ -26,12 +26,32 @@ static void test_torchrun_variables(void)
                  "tutti run -n 2 printenv MASTER_PORT' | uniq -c | awk '$2 > 0 {print $1}')]");
 }
 
+static void test_defaults_of_torchrun(void)
+{
+    shell_expect(0, "default 0 1 1\n",
+                 "env -u OMP_NUM_THREADS -u TORCH_NCCL_ASYNC_ERROR_HANDLING tutti run -n 2 "
+                 "--no-bind sh -c 'echo $ROLE_NAME $TORCHELASTIC_MAX_RESTARTS "
+                 "$TORCH_NCCL_ASYNC_ERROR_HANDLING $OMP_NUM_THREADS' | uniq");
+    shell_expect(0, "5\n", "OMP_NUM_THREADS=5 tutti run -n 2 --no-bind printenv OMP_NUM_THREADS");
+    shell(1, "env -u OMP_NUM_THREADS tutti run -n 1 printenv OMP_NUM_THREADS");
+}
+
+static void test_gloo_is_asked_for(void)
+{
+    shell_expect(0, "tutti mine libnccl.so.2\n",
+                 "PYTHONPATH=mine tutti run -n 1 --gloo --nccl sh -c "
+                 "'test -f \"${PYTHONPATH#*:}/_tutti_gloo.py\" &&"
+                 "echo $GLOO_DEVICE_TRANSPORT ${PYTHONPATH%%:*} ${LD_PRELOAD##*/}'");
+}
+
 static void test_ranks_share_the_gpus(void)
 {
     /* The simulated driver has three. */
     shell_expect(0, "0:0\n1:1\n2:2\n3:0\n4:1\n",
                  "mkdir driver && cp $BUILD/tests/gpu/simulated/libcuda.so.1 driver &&"
                  "LD_LIBRARY_PATH=driver tutti run -n 5 sh -c 'echo $RANK:$LOCAL_RANK' | sort");
+    shell_expect(0, "0\n1\n2\n3\n",
+                 "LD_LIBRARY_PATH=driver tutti run -n 4 --gloo printenv LOCAL_RANK | sort");
 }
 
 static void test_only_rank_0_reads_stdin(void)
@@ -94,6 +114,8 @@ int main(void)
 {
     test_environment();
     test_torchrun_variables();
+    test_defaults_of_torchrun();
+    test_gloo_is_asked_for();
     test_ranks_share_the_gpus();
     test_only_rank_0_reads_stdin();
     test_unrunnable_program_is_reported_once();
