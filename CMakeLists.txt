@@ -36,7 +36,7 @@ if(TUTTI_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-find_package(OpenSSL 3 REQUIRED)
+include(cmake/OpenSsl.cmake)
 include(cmake/Cuda.cmake)
 
 add_subdirectory(src)

@@ -36,7 +36,7 @@ tutti = build/release/bin/tutti
 train = $(tutti) run -n "$$RANKS" build/release/bin/train
 
 .PHONY: all host-only demo build-tests test test-asan test-tsan test-python test-clang test-aarch64 \
-    test-all test-gpu test-clients lint install deb clean
+    test-all test-gpu test-clients lint install deb wheel clean
 .NOTPARALLEL:
 
 all: setup-build
@@ -99,6 +99,9 @@ install: setup-install
 deb: setup-deb
 	$(call build,release,installable)
 	cd build/release && cpack
+
+wheel: setup-wheel
+	scripts/build-wheel.sh
 
 clean:
 	rm -rf build

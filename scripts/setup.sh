@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: setup.sh build|install|deb|test|python|clang|aarch64|lint|ci|all
+# Usage: setup.sh build|install|deb|wheel|test|python|clang|aarch64|lint|ci|all
 # Installs what that job needs and this machine lacks. With nothing missing it uses no network.
 set -eu
 cd "$(dirname "$0")/.."
@@ -54,8 +54,14 @@ need_deb() {
     need file has file
 }
 
+need_wheel() {
+    need build-essential links
+    need libfabric-dev links -include rdma/fabric.h
+}
+
 need_python() {
     need_build
+    ! has micromamba || need_wheel
     need git has git
     need python3-dev has_python_headers
     need python3-venv python3 -m ensurepip --version

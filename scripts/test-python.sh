@@ -28,13 +28,22 @@ list_runs() {
     else
         echo "tools tests/package/test_install.py -k 'wheel or built_files'"
     fi
+    echo tools tests/package/test_wheel.py
     printf 'newest %s\n' tests/python/test_*.py
+}
+
+# Without micromamba the wheel serves only this machine, and test_wheel.py is skipped.
+build_wheel() {
+    if command -v micromamba >/dev/null; then
+        scripts/build-wheel.sh
+    else
+        "$envs/tools/bin/python" -m build --outdir build/dist
+    fi
 }
 
 rm -rf build/dist "$envs/logs"
 mkdir "$envs/logs"
-"$envs/tools/bin/python" -m build --outdir build/dist >"$envs/build.log" 2>&1 ||
-    { cat "$envs/build.log"; exit 1; }
+build_wheel >"$envs/build.log" 2>&1 || { cat "$envs/build.log"; exit 1; }
 for name in newest ${1:+oldest}; do
     "$envs/tools/bin/uv" pip install --quiet --python "$envs/$name" --reinstall build/dist/*.whl
     "$envs/$name/bin/python" -c "import torch; print('$name is PyTorch', torch.__version__)"

@@ -14,13 +14,23 @@
 /* The signature for this purpose is the TLS key, and is never sent. */
 #define PURPOSE_TLS_KEY 0xff
 
+#ifdef TT_BUNDLED_OPENSSL
+/* A system's configuration is meant for its own OpenSSL. And the default path is one of the machine
+ * that built this, where anyone might put a file that loads code. */
+#define CONFIG_OPTION OPENSSL_INIT_NO_LOAD_CONFIG
+#define CONFIG_HINT "at an end that uses its system's OpenSSL"
+#else
+#define CONFIG_OPTION 0
+#define CONFIG_HINT "at both ends"
+#endif
+
 _Static_assert(TT_TLS_KEY_BYTES == TT_SIGNATURE_BYTES, "the key is a signature");
 
 static tt_handshake_state fail_in_openssl(const char *task)
 {
     const char *reason = ERR_reason_error_string(ERR_peek_error());
     tt_error_set("OpenSSL cannot %s: %s%s", task, reason ? reason : "out of memory",
-                 reason ? "; see openssl.cnf, or OPENSSL_CONF, at both ends" : "");
+                 reason ? "; see openssl.cnf, or OPENSSL_CONF, " CONFIG_HINT : "");
     ERR_clear_error();
     return TT_HANDSHAKE_FAILED;
 }
@@ -28,7 +38,7 @@ static tt_handshake_state fail_in_openssl(const char *task)
 static bool hmac(const tt_secret *secret, const void *text, size_t bytes, unsigned char *signature)
 {
     /* OpenSSL's clean-up at exit would free what threads that are still running use. */
-    return OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) &&
+    return OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT | CONFIG_OPTION, NULL) &&
            HMAC(EVP_sha256(), secret->bytes, sizeof secret->bytes, text, bytes, signature, NULL);
 }
 
