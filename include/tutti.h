@@ -324,6 +324,76 @@ tutti_status tutti_send(tutti_comm *comm, const void *in, size_t count, tutti_dt
 tutti_status tutti_recv(tutti_comm *comm, void *out, size_t count, tutti_dtype type, int peer,
                         void *stream);
 
+/* ---- Sends and receives with tags ----
+ *
+ * Each is a request of its own, on host memory. It starts at once, also in an open group, and goes
+ * on whether or not a thread waits for it. Any thread may make them at any time, beside the
+ * communicator's other calls; they are not ordered with those, and never match tutti_send or
+ * tutti_recv. A message goes to the oldest receive that names its source and its tag, and two
+ * messages from one rank never overtake each other. A send may wait for its receive.
+ *
+ * A request can fail alone, and leave the communicator usable: with TUTTI_ERR_MISMATCH if the
+ * message does not fit the receive, with TUTTI_ERR_PEER_LOST if its peer has left in good order,
+ * and with TUTTI_ERR_ABORTED if it is cancelled. */
+
+#define TUTTI_ANY_SOURCE (-1)
+/* Matches the tags from 0 up. Those below it are for libraries that build on these calls. */
+#define TUTTI_ANY_TAG (-1)
+
+/* The message that a receive has matched. If it has matched none, its own peer and tag. */
+typedef struct tutti_envelope {
+    int source;
+    int tag;
+    size_t bytes;
+} tutti_envelope;
+
+tutti_status tutti_isend(tutti_comm *comm, const void *in, size_t count, tutti_dtype type, int peer,
+                         int tag, tutti_request **request);
+
+/* The message may be shorter than `count`. `envelope` may be NULL, and is set as the request ends.
+ */
+tutti_status tutti_irecv(tutti_comm *comm, void *out, size_t count, tutti_dtype type, int peer,
+                         int tag, tutti_envelope *envelope, tutti_request **request);
+
+/* Takes a message of any size. As the request succeeds, *out is set to memory for free(), or to
+ * NULL for an empty message. */
+tutti_status tutti_irecv_alloc(tutti_comm *comm, void **out, int peer, int tag,
+                               tutti_envelope *envelope, tutti_request **request);
+
+/* As tutti_describe, for the next of those three calls that this thread makes. */
+tutti_status tutti_describe_tagged(const char *type, const size_t *shape, int dimensions);
+
+/* Any thread. Ends a receive that has matched no message, and does nothing to any other request.
+ * The request still needs its wait. */
+tutti_status tutti_cancel(tutti_request *request);
+
+typedef enum tutti_wait_advice {
+    TUTTI_WAIT_ON = 0,
+    TUTTI_WAIT_ALONE = 1, /* go on; no other thread of this process could send or receive */
+    TUTTI_WAIT_STOP = 2
+} tutti_wait_advice;
+
+typedef tutti_wait_advice tutti_wait_fn(void *context);
+
+/* Zero it, then set its fields. */
+typedef struct tutti_wait_options {
+    size_t size;          /* sizeof(tutti_wait_options) */
+    double limit;         /* seconds after which the wait stops and the request goes on */
+    double timeout;       /* seconds in place of the communicator's timeout; may be INFINITY */
+    tutti_wait_fn *check; /* called in the waiting thread about every 50 ms */
+    void *context;
+    int background; /* the program goes on meanwhile, so the wait is no stall and has no timeout */
+    int reserved;   /* must be zero */
+} tutti_wait_options;
+
+/* For these requests only: waits without freeing the request, so several threads may do it at once.
+ * Returns as tutti_test does. */
+tutti_status tutti_wait_with(tutti_request *request, const tutti_wait_options *options);
+
+/* Cancels the receives that have matched no message, waits for all other such requests, and refuses
+ * new ones. tutti_destroy does so too, but cannot be aborted. Requests outlive both. */
+tutti_status tutti_finish_tagged(tutti_comm *comm);
+
 /* ---- Groups and requests ---- */
 
 /* Groups are per thread and nest. Nothing starts before the outermost end; then each

@@ -1,6 +1,6 @@
 # The layers, from the bottom up. A file may include headers of its own layer and of earlier ones.
 set(TUTTI_LAYERS base reduce plan net shm control bootstrap stats transport host gpu gpu/device
-                 gpu/kernel gpu/proxy gpu/exec health comm api)
+                 gpu/kernel gpu/proxy gpu/exec health tagged comm api)
 
 if(NOT CMAKE_SCRIPT_MODE_FILE)
   return()

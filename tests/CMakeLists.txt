@@ -53,7 +53,7 @@ function(tutti_test_over_networks name)
     set(command test_${name})
   endif()
   set(transport_tests api_send_recv comm_requests comm_split health_abort health_dead
-                      health_transfers)
+                      health_transfers tagged_faults tagged_matching tagged_threads)
   if(TUTTI_SANITIZE AND NOT name IN_LIST transport_tests)
     list(REMOVE_ITEM networks fabric)
   endif()
@@ -107,8 +107,8 @@ if(TUTTI_FABRIC AND TUTTI_FABRIC_HEADERS AND TUTTI_LIBFABRIC)
   list(APPEND networks fabric)
 endif()
 
-set(suites support base reduce plan net shm control bootstrap stats transport host gpu health comm
-           api cli doctor nccl package)
+set(suites support base reduce plan net shm control bootstrap stats transport host gpu health tagged
+           comm api cli doctor nccl package)
 if(TUTTI_SANITIZE STREQUAL thread)
   # These start no thread.
   list(REMOVE_ITEM suites reduce plan)

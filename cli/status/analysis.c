@@ -62,7 +62,7 @@ bool has_wait_cycle(const communicator *comm)
     return any;
 }
 
-const char *cross_communicator_cycle(const communicator *comm)
+const char *described_cycle(const communicator *comm)
 {
     for (const tutti_sighting *rank = comm->ranks; rank < comm->ranks + comm->count; rank++)
         if (*rank->circle && !rank->stopped)

@@ -56,7 +56,7 @@ void print_json(const communicator *comm)
         if (blockers[rank])
             printf("%d%s", rank, --left ? ", " : "");
     free(blockers);
-    const char *circle = cross_communicator_cycle(comm);
+    const char *circle = described_cycle(comm);
     printf("], \"circular_wait\": %s", *circle || has_wait_cycle(comm) ? "true" : "false");
     print_text("circle", circle);
     print_rank_number("usually_last", usually_last(comm));

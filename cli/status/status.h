@@ -29,8 +29,8 @@ int find_blockers(const communicator *comm, bool *blockers);
 /* Whether ranks wait, and only for ranks that wait too. */
 bool has_wait_cycle(const communicator *comm);
 
-/* Describes a wait cycle that includes one of the ranks and spans several communicators; or "". */
-const char *cross_communicator_cycle(const communicator *comm);
+/* Describes a wait cycle that includes one of the ranks, as the library has found it; or "". */
+const char *described_cycle(const communicator *comm);
 
 /* The rank that was last in most of the delayed calls, or -1. */
 int usually_last(const communicator *comm);

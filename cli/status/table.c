@@ -64,9 +64,8 @@ static void print_analysis(const communicator *comm)
         if (blockers[rank])
             printf("Held up by rank %d, which is %s\n", rank, explain(rank_in(comm, rank)));
     free(blockers);
-    if (*cross_communicator_cycle(comm))
-        printf("Ranks wait for each other in different communicators, in a circle: %s\n",
-               cross_communicator_cycle(comm));
+    if (*described_cycle(comm))
+        printf("Ranks wait for each other, in a circle: %s\n", described_cycle(comm));
     else if (has_wait_cycle(comm))
         puts("The waiting ranks wait for each other");
     if (usually_last(comm) >= 0)

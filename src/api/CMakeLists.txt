@@ -1,2 +1,2 @@
 tutti_layer(api collectives.c comm.c describe.c group.c init_with.c list.c memory.c
-                operators.c overlap.c pending.c predict.c resources.c skip.c variable.c)
+                operators.c overlap.c pending.c predict.c requests.c resources.c skip.c tagged.c variable.c)

@@ -23,6 +23,9 @@
 /* comm.c: for the functions that create a first communicator. */
 tutti_status tt_check_rank_and_size(const char *function, int rank, int size);
 
+/* describe.c: consumes what tutti_describe_tagged has left for this thread; zeros if nothing. */
+tt_description tt_take_tagged_description(void);
+
 /* operators.c: applies a user-created operator to the call, or fails if `op` is not one. */
 tutti_status tt_operator_apply(tutti_op op, tt_call *call);
 

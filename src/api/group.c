@@ -144,15 +144,3 @@ tutti_status tutti_group_end_async(tutti_request **request)
         tt_request_wait(made); /* the calls that started still use the caller's buffers */
     return tt_outcome_end(&outcome);
 }
-
-tutti_status tutti_test(tutti_request *request)
-{
-    TT_REQUIRE(request);
-    return tt_request_test(request);
-}
-
-tutti_status tutti_wait(tutti_request *request)
-{
-    TT_REQUIRE(request);
-    return tt_request_wait(request);
-}

@@ -14,6 +14,13 @@ const char *tt_kind_name(tt_kind kind)
     return kind < TT_KIND_COUNT ? names[kind] : "unknown";
 }
 
+const char *tt_signature_name(const tt_signature *signature)
+{
+    if (tt_signature_is_tagged(signature))
+        return signature->kind == TT_SEND ? "isend" : "irecv";
+    return tt_kind_name(signature->kind);
+}
+
 tt_kind tt_kind_named(const char *name)
 {
     tt_kind kind = name ? 0 : TT_KIND_COUNT;
@@ -34,8 +41,24 @@ static const char *describe_skip(const tt_signature *skip, char text[TT_SIGNATUR
     return text;
 }
 
+static const char *describe_tagged(const tt_signature *call, char text[TT_SIGNATURE_TEXT_BYTES])
+{
+    char peer[16] = "any";
+    char tag[16] = "any";
+    if (call->root != TUTTI_ANY_SOURCE)
+        snprintf(peer, sizeof peer, "%d", call->root);
+    if ((int32_t)call->detail != TUTTI_ANY_TAG)
+        snprintf(tag, sizeof tag, "%d", (int32_t)call->detail);
+    snprintf(text, TT_SIGNATURE_TEXT_BYTES, "%s(count=%" PRIu64 ", %s, %s=%s, tag=%s)",
+             tt_signature_name(call), call->count, tutti_dtype_name(call->type),
+             call->kind == TT_SEND ? "to" : "from", peer, tag);
+    return text;
+}
+
 const char *tt_signature_describe(const tt_signature *signature, char text[TT_SIGNATURE_TEXT_BYTES])
 {
+    if (tt_signature_is_tagged(signature))
+        return describe_tagged(signature, text);
     if (signature->skip > TT_SKIP_EMPTY && signature->skip <= TT_SKIP_UNNAMED)
         return describe_skip(signature, text);
     tt_kind kind = signature->kind;

@@ -107,6 +107,10 @@ TT_SHARED_INLINE bool tt_kind_needs_every_rank(tt_kind kind)
 /* Stands for every pre-multiplied sum: the scalars are not compared. */
 #define TT_OP_PREMUL_SUM TT_OP_COUNT
 
+/* The `op` of a send or a receive with a tag. Its `detail` is the tag, and its `root` may be
+ * TUTTI_ANY_SOURCE. */
+#define TT_OP_TAGGED 1
+
 /* The `detail` of the all-gather with which a split begins. */
 #define TT_DETAIL_SPLIT UINT32_MAX
 
@@ -135,6 +139,11 @@ typedef struct {
     uint8_t skip;    /* tt_skip. In a rank's history, `detail` then counts the skips in a row */
     uint32_t description; /* see base/tag.h */
 } tt_signature;
+
+TT_SHARED_INLINE bool tt_signature_is_tagged(const tt_signature *signature)
+{
+    return !tt_kind_is_collective((tt_kind)signature->kind) && signature->op == TT_OP_TAGGED;
+}
 
 TT_SHARED_INLINE uint64_t tt_mix(uint64_t value)
 {
@@ -172,6 +181,9 @@ TT_SHARED_INLINE uint64_t tt_signature_tag(const tt_signature *signature)
 
 /* Such as "allreduce". */
 const char *tt_kind_name(tt_kind kind);
+
+/* Likewise, but "isend" or "irecv" for a call with a tag. */
+const char *tt_signature_name(const tt_signature *signature);
 
 /* TT_KIND_COUNT for NULL, and for a name that no kind has. */
 tt_kind tt_kind_named(const char *name);

@@ -18,16 +18,58 @@
 
 #include "base/clock.h"
 
+/* Each counts itself for less than its whole life. Relaxed: a lone count. */
+static _Atomic int library_threads;
+
+static void forget_threads(void)
+{
+    atomic_store_explicit(&library_threads, 0, memory_order_relaxed);
+}
+
+TT_AT_FORK(NULL, NULL, forget_threads)
+
+typedef struct {
+    void *(*run)(void *);
+    void *argument;
+} thread_start;
+
+static void *run_counted(void *context)
+{
+    thread_start start = *(thread_start *)context;
+    free(context);
+    atomic_fetch_add_explicit(&library_threads, 1, memory_order_relaxed);
+    void *result = start.run(start.argument);
+    atomic_fetch_sub_explicit(&library_threads, 1, memory_order_relaxed);
+    return result;
+}
+
+int tt_program_threads(void)
+{
+    enum { THREADS_FIELD = 20 };
+    int before = atomic_load_explicit(&library_threads, memory_order_relaxed);
+    char stat[1024];
+    const char *field = tt_file_read(stat, sizeof stat, "/proc/self/stat")
+                            ? tt_proc_stat_field(stat, THREADS_FIELD)
+                            : NULL;
+    int after = atomic_load_explicit(&library_threads, memory_order_relaxed);
+    return field ? (int)strtol(field, NULL, 10) - TT_MIN(before, after) : -1;
+}
+
 tutti_status tt_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                              void *argument)
 {
+    thread_start *start = malloc(sizeof *start);
+    if (!start)
+        return TT_FAIL_SYSTEM("cannot start the %s thread", name);
+    *start = (thread_start){run, argument};
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int code = pthread_create(thread, NULL, run, argument);
+    int code = pthread_create(thread, NULL, run_counted, start);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (code != 0) {
+        free(start);
         errno = code;
         return TT_FAIL_SYSTEM("cannot start the %s thread", name);
     }

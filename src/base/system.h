@@ -11,6 +11,9 @@
 tutti_status tt_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                              void *argument);
 
+/* How many threads this process has besides those, or a little more; -1 if that is not known. */
+int tt_program_threads(void);
+
 /* Never 0, and unlike a pthread_t never given to a later thread of this process. */
 uint64_t tt_thread_id(void);
 

@@ -131,6 +131,8 @@ static tutti_status finish_work(tutti_comm *comm)
     bool seen = atomic_load_explicit(&comm->monitor.fault_seen, memory_order_relaxed);
     tt_comm_await_gpu(comm);
     bool unfinished = !gpu_idle(comm);
+    if (comm->tagged)
+        tt_tagged_finish(comm->tagged);
     if (tt_team_failed(&comm->team)) {
         tt_comm_note_fault(comm);
         tt_comm_release_gpu(comm);

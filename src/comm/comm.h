@@ -12,6 +12,7 @@
 #include "health/agreement.h"
 #include "health/monitor.h"
 #include "host/host.h"
+#include "tagged/tagged.h"
 
 typedef enum {
     TT_JOINING,
@@ -59,6 +60,7 @@ struct tutti_comm {
     tt_transport transport;
     tt_host *host;
     tt_gpu *gpu;
+    tt_tagged *tagged;
     tt_telemetry telemetry;
     tt_options options;
     tt_attributes attributes; /* valid in every phase; `join_lock` orders changes of the name */

@@ -154,6 +154,7 @@ static tutti_status create_layers(tutti_comm *comm)
     comm->monitor.gpu = comm->gpu;
     comm->monitor.stats = comm->telemetry.stats;
     comm->team.stalls_for_status = comm->telemetry.stats->stalls;
+    TT_TRY(tt_tagged_create(&comm->monitor, &comm->transport, options->arithmetic, &comm->tagged));
     if (comm->size > 1)
         TT_TRY(tt_monitor_start(&comm->monitor));
     TT_TRY(tt_telemetry_start(comm));
@@ -287,6 +288,8 @@ void tt_comm_free(tutti_comm *comm)
         if (comm->host)
             tt_host_destroy(comm->host);
         tt_transport_close(&comm->transport);
+        if (comm->tagged)
+            tt_tagged_destroy(comm->tagged);
         tt_gpu_destroy(comm->gpu);
         tt_world_publish(comm->monitor.world, &comm->team);
         tt_bootstrap_leave(&comm->team);

@@ -4,47 +4,38 @@
 #include "base/system.h"
 #include "stats/nvtx.h"
 
-/* Grows in a forked child, which has none of its parent's workers, and only one thread then. */
-static unsigned fork_count;
-
-static void note_fork(void)
-{
-    fork_count++;
-}
-
-TT_AT_FORK(NULL, NULL, note_fork)
-
-struct tutti_request {
-    unsigned fork_count;
+typedef struct {
+    tutti_request base;
     pthread_mutex_t lock;
     pthread_cond_t finished;
     int jobs;
     uint64_t waiter; /* the tt_thread_id in tutti_wait, or 0 */
     tt_outcome outcome;
-};
+} group_request;
 
 typedef struct tt_worker_job {
     struct tt_worker_job *next;
     tt_call *calls;
     size_t count;
-    tutti_request *request; /* NULL for a skip */
+    group_request *request; /* NULL for a skip */
     bool awaits_gpu;
     bool pauses_proxy;
     tt_call skip; /* in place of `calls`, without a request */
 } job;
 
-tutti_status tt_request_create(tutti_request **request)
+tutti_status tt_request_create(tutti_request **result)
 {
-    *request = calloc(1, sizeof **request);
-    if (!*request)
+    group_request *request = calloc(1, sizeof *request);
+    if (!request)
         return TT_FAIL_SYSTEM("cannot allocate a request");
-    (*request)->fork_count = fork_count;
-    pthread_mutex_init(&(*request)->lock, NULL);
-    pthread_cond_init(&(*request)->finished, NULL);
+    request->base = tt_request_start(false);
+    pthread_mutex_init(&request->lock, NULL);
+    pthread_cond_init(&request->finished, NULL);
+    *result = &request->base;
     return TUTTI_OK;
 }
 
-static void count_job(tutti_request *request, int change, tutti_status status)
+static void count_job(group_request *request, int change, tutti_status status)
 {
     pthread_mutex_lock(&request->lock);
     request->jobs += change;
@@ -53,17 +44,9 @@ static void count_job(tutti_request *request, int change, tutti_status status)
     pthread_mutex_unlock(&request->lock);
 }
 
-static tutti_status check_process(const tutti_request *request)
+tutti_status tt_request_test(tutti_request *base)
 {
-    return request->fork_count == fork_count
-               ? TUTTI_OK
-               : TT_FAIL(TUTTI_ERR_ARGUMENT,
-                         "this request belongs to the process that this one was forked from");
-}
-
-tutti_status tt_request_test(tutti_request *request)
-{
-    TT_TRY(check_process(request));
+    group_request *request = (group_request *)base;
     pthread_mutex_lock(&request->lock);
     bool running = request->jobs > 0;
     pthread_mutex_unlock(&request->lock);
@@ -73,9 +56,9 @@ tutti_status tt_request_test(tutti_request *request)
     return running ? TUTTI_IN_PROGRESS : tt_outcome_end(&request->outcome);
 }
 
-tutti_status tt_request_wait(tutti_request *request)
+tutti_status tt_request_wait(tutti_request *base)
 {
-    TT_TRY(check_process(request));
+    group_request *request = (group_request *)base;
     pthread_mutex_lock(&request->lock);
     while (request->jobs > 0) {
         request->waiter = tt_thread_id();
@@ -166,7 +149,8 @@ tutti_status tt_worker_submit(tutti_comm *comm, tutti_request *request)
         tt_gpu_pause_proxy(comm->gpu);
     }
     /* After a failure the communicator has no more use for its proxy. */
-    TT_TRY(append(comm, (job){NULL, comm->queue.data, comm->queued, request, !pauses, pauses}));
+    TT_TRY(append(comm, (job){NULL, comm->queue.data, comm->queued, (group_request *)request,
+                              !pauses, pauses}));
     comm->queue = (tt_buffer){0};
     comm->queued = 0;
     return TUTTI_OK;

@@ -13,6 +13,7 @@
 /* Values of a `timeout` with which a cycle never becomes an error. */
 #define TT_CYCLE_TIMEOUT_OFF 0
 #define TT_CYCLE_OTHER_THREAD (-1)
+#define TT_CYCLE_GIVES_UP (-2) /* as in tt_stall */
 
 /* One rank's wait. */
 typedef struct {
@@ -32,7 +33,7 @@ typedef struct {
     uint64_t distance;
     uint64_t max_distance; /* then another wait takes its place */
     int64_t timeout;
-    uint64_t crossings; /* from one communicator to another */
+    uint64_t crossings; /* from one communicator to another, or from a tagged wait */
 } tt_checkpoint;
 
 typedef struct {

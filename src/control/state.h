@@ -30,13 +30,16 @@ typedef struct {
     uint64_t seen_tag;  /* if `refused`: the tag that came ... */
     uint64_t due_tag;   /* ... in place of this one ... */
     uint64_t due_bytes; /* ... which includes this size */
-    uint64_t thread;    /* the tt_thread_id that runs it in the host executor, or 0 */
+    uint64_t thread;    /* the tt_thread_id that runs it or waits for it on the host, or 0 */
     int32_t peer;       /* whom it waits for, or -1 if that is not known */
-    uint16_t refused;   /* it got a message of another call, and has stopped */
-    uint16_t sending;   /* what it has sent may still be crossing the network */
+    uint8_t refused;    /* it got a message of another call, and has stopped */
+    uint8_t sending;    /* what it has sent may still be on its way */
+    uint8_t is_alone;   /* its caller has said that no other thread could make a call */
+    uint8_t gives_up;   /* the wait has a limit, after which its caller goes on */
 } tt_stall;
 
-typedef enum { TT_STALL_HOST, TT_STALL_GPU, TT_STALL_SOURCES } tt_stall_source;
+/* TT_STALL_TAGGED: a thread waits for a send or a receive with a tag. */
+typedef enum { TT_STALL_HOST, TT_STALL_GPU, TT_STALL_TAGGED, TT_STALL_SOURCES } tt_stall_source;
 
 typedef TT_SEQLOCK(tt_stall) tt_stall_record;
 
@@ -98,6 +101,9 @@ typedef struct {
     _Atomic uint32_t sleepers;
     _Atomic uint64_t heartbeat;
     _Atomic int32_t root_cause; /* see health/world.h */
+
+    /* Apart from `futex`, so that a receive that is pending for long does not slow collectives. */
+    alignas(TT_CACHE_LINE) _Atomic uint32_t tagged_futex;
 } tt_peer_entry;
 
 /* What a rank is doing, which others read to explain a stall. */

@@ -73,6 +73,8 @@ void tt_team_raise(const tt_team *team, const tt_fault *fault)
         atomic_compare_exchange_strong(&team->header->fault_by, &(uint32_t){0},
                                        1 + (uint32_t)reporter);
         tt_wake_sleeper(team, TT_EVERY_RANK, -1);
+        for (int index = 0; index < team->local_size; index++)
+            tt_wake_tagged(team, tt_team_local_peer(team, index), TT_ANY_EVENT);
     }
     /* Another of this rank's threads may hold the claim, and be about to publish. */
     while (team->own && !tt_team_failed(team))

@@ -26,8 +26,11 @@ static uint32_t class_of(int peer)
     return peer < 0 ? ANY_PEER : UINT32_C(1) << peer % PEER_CLASSES;
 }
 
-static void count_sleeper(const tt_team *team, uint32_t change)
+static void count_sleeper(const tt_waiter *waiter, uint32_t change)
 {
+    const tt_team *team = waiter->team;
+    if (waiter->is_tagged)
+        return;
     /* Sequentially consistent: the caller's next test of its condition stays after this. */
     atomic_fetch_add(&team->entries[team->rank].sleepers, change);
     atomic_fetch_add(&team->header->sleepers, change);
@@ -54,10 +57,11 @@ bool tt_waiter_rest(tt_waiter *waiter)
         tt_try_yield(now, team->ranks_per_core))
         return false;
 
-    _Atomic uint32_t *futex = &team->entries[team->rank].futex;
+    tt_peer_entry *own = &team->entries[team->rank];
+    _Atomic uint32_t *futex = waiter->is_tagged ? &own->tagged_futex : &own->futex;
     uint32_t awaited = class_of(waiter->peer);
     if (!waiter->announced_at) {
-        count_sleeper(team, 1);
+        count_sleeper(waiter, 1);
         waiter->announced_at = now;
     } else if (now - waiter->announced_at >= STORES_ARRIVE_WITHIN &&
                (waiter->futex & awaited) == awaited) {
@@ -80,13 +84,30 @@ void tt_waiter_report(tt_waiter *waiter, const tt_stall *stall)
 void tt_waiter_reset(tt_waiter *waiter)
 {
     if (waiter->announced_at)
-        count_sleeper(waiter->team, UINT32_MAX);
+        count_sleeper(waiter, UINT32_MAX);
     /* After a fault the report stays: other ranks may still be reading why this one stopped. */
     if (waiter->reported && !tt_team_failed(waiter->team))
         tt_team_report_stall(waiter->team, TT_STALL_HOST, NULL);
     waiter->since = 0;
     waiter->announced_at = 0;
     waiter->reported = false;
+}
+
+static void wake(_Atomic uint32_t *futex, int waker)
+{
+    /* Sequentially consistent: pairs with tt_waiter_rest. */
+    uint32_t word = atomic_fetch_add(futex, 0);
+    while (word & class_of(waker)) {
+        if (atomic_compare_exchange_weak(futex, &word, (word | ANY_PEER) + 1)) {
+            syscall(SYS_futex, futex, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+            return;
+        }
+    }
+}
+
+void tt_wake_tagged(const tt_team *team, int rank, tt_tagged_event event)
+{
+    wake(&team->entries[rank].tagged_futex, event);
 }
 
 void tt_wake_sleeper(const tt_team *team, int rank, int waker)
@@ -96,15 +117,7 @@ void tt_wake_sleeper(const tt_team *team, int rank, int waker)
     for (int i = 0; i < (all ? count : tt_team_is_local(team, rank)); i++) {
         tt_peer_entry *entry = &team->entries[all ? tt_team_local_peer(team, i) : rank];
         /* Relaxed: as in tt_wake. */
-        if (atomic_load_explicit(&entry->sleepers, memory_order_relaxed) == 0)
-            continue;
-        /* Sequentially consistent: pairs with tt_waiter_rest. */
-        uint32_t word = atomic_fetch_add(&entry->futex, 0);
-        while (word & class_of(waker)) {
-            if (atomic_compare_exchange_weak(&entry->futex, &word, (word | ANY_PEER) + 1)) {
-                syscall(SYS_futex, &entry->futex, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
-                break;
-            }
-        }
+        if (atomic_load_explicit(&entry->sleepers, memory_order_relaxed) != 0)
+            wake(&entry->futex, waker);
     }
 }

@@ -23,12 +23,24 @@ typedef struct {
     int64_t announced_at; /* when it told peers that they must wake this rank, or 0 */
     int peer;             /* the only rank whose tt_wake can end the wait, or -1 */
     bool reported;
+    bool is_tagged; /* only tt_wake_tagged wakes it, and `peer` is a tt_tagged_event */
 } tt_waiter;
 
 static inline tt_waiter tt_waiter_start(const tt_team *team)
 {
     return (tt_waiter){.team = team, .peer = -1};
 }
+
+/* What a thread that moves tagged messages may wait for. */
+typedef enum { TT_ANY_EVENT = -1, TT_NEW_PACKET, TT_NEW_ROOM } tt_tagged_event;
+
+static inline tt_waiter tt_waiter_start_tagged(const tt_team *team)
+{
+    return (tt_waiter){.team = team, .peer = TT_ANY_EVENT, .is_tagged = true};
+}
+
+/* Call after storing something that such threads of a local rank may wait for. */
+void tt_wake_tagged(const tt_team *team, int rank, tt_tagged_event event);
 
 /* Waking a sleeper takes tens of microseconds, so on a free core it pays only for much longer
  * waits. Those are also worth reporting. */

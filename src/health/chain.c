@@ -32,24 +32,29 @@ static void drop_oldest(tt_chain *chain, uint64_t count)
     memmove(chain->entries, chain->entries + count, chain->count * sizeof *chain->entries);
 }
 
+/* Whether delay.c would miss a deadlock in which `own` depends on this wait. */
+static bool is_apart(const tt_chain_entry *wait, const tt_chain_entry *own)
+{
+    return wait->communicator != own->communicator || tt_signature_is_tagged(&wait->call);
+}
+
 tt_cycle tt_chain_close(tt_chain *chain, const tt_chain_entry *own)
 {
     const tt_chain_entry *newest = &chain->entries[chain->count - 1];
     tt_checkpoint *checkpoint = &chain->checkpoint;
     checkpoint->distance++;
     checkpoint->timeout = tt_cycle_join_timeouts(checkpoint->timeout, newest->timeout);
-    checkpoint->crossings += newest->communicator != own->communicator;
+    checkpoint->crossings += is_apart(newest, own);
 
     int64_t timeout = ANY_TIMEOUT;
     bool crosses = false;
     for (uint64_t i = chain->count; i-- > 0;) {
         timeout = tt_cycle_join_timeouts(timeout, chain->entries[i].timeout);
-        crosses |= chain->entries[i].communicator != own->communicator;
+        crosses |= is_apart(&chain->entries[i], own);
         if (chain->entries[i].id != own->id)
             continue;
         drop_oldest(chain, i);
         chain->length = chain->count;
-        /* delay.c reports a deadlock within one communicator. */
         return (tt_cycle){crosses ? chain->count : 0, timeout};
     }
     bool closed = checkpoint->id == own->id && checkpoint->crossings > 0;
@@ -111,6 +116,22 @@ static uint64_t first_to_describe(const tt_chain *chain)
         if (entry->rank != first->rank ? entry->rank < first->rank : entry->id < first->id)
             first = entry;
     return (uint64_t)(first - chain->entries);
+}
+
+bool tt_chain_has_tagged(const tt_chain *chain)
+{
+    for (uint64_t i = 0; i < chain->count; i++)
+        if (tt_signature_is_tagged(&chain->entries[i].call))
+            return true;
+    return false;
+}
+
+bool tt_chain_crosses(const tt_chain *chain)
+{
+    for (uint64_t i = 1; i < chain->count; i++)
+        if (chain->entries[i].communicator != chain->entries[0].communicator)
+            return true;
+    return false;
 }
 
 void tt_text_add_cycle(tt_text *text, const tt_chain *chain, tt_cycle cycle)

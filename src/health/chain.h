@@ -11,7 +11,7 @@
 #include "base/rank_set.h"
 #include "control/chain.h"
 
-/* A cycle through several communicators. */
+/* A cycle through several communicators, or through a wait for a tagged message. */
 typedef struct {
     uint64_t length; /* its waits; 0: there is no cycle */
     int64_t timeout;
@@ -34,6 +34,8 @@ void tt_chain_append(tt_chain *chain, const tt_chain_entry *own);
 void tt_chain_entry_set_name(tt_chain_entry *entry, const char *name);
 
 /* These take a chain that was closed, and not appended to. */
+bool tt_chain_has_tagged(const tt_chain *chain);
+bool tt_chain_crosses(const tt_chain *chain); /* from one communicator to another */
 void tt_text_add_cycle(tt_text *text, const tt_chain *chain, tt_cycle cycle);
 void tt_chain_add_ranks(const tt_chain *chain, uint32_t communicator, int size, tt_rank_set *ranks);
 

@@ -1,6 +1,7 @@
 #include "health/cycle.h"
 
 #include "base/log.h"
+#include "base/system.h"
 #include "control/mesh/mesh.h"
 #include "health/monitor.h"
 
@@ -11,9 +12,16 @@
 /* Between ranks that are threads of this process, a chain advances by a wait or more each pass. */
 #define MAX_PASSES 8
 
+#define CYCLE_TEXT "ranks wait for each other"
+
 static const tt_stall *stall_of(const tt_monitor *monitor)
 {
     return &monitor->stalls[monitor->cycle.stall_source].wait.stall;
+}
+
+static bool waits_for_tagged(const tt_monitor *monitor)
+{
+    return monitor->cycle.stall_source == TT_STALL_TAGGED;
 }
 
 static uint64_t id_of(const tt_monitor *monitor)
@@ -30,6 +38,8 @@ static uint32_t short_id_of(const tt_monitor *monitor)
 
 static bool is_blocked_on(tt_monitor *stalled, uint64_t thread)
 {
+    if (waits_for_tagged(stalled))
+        return thread == stall_of(stalled)->thread;
     /* Relaxed: a lone word. */
     return thread != 0 &&
            (thread == stall_of(stalled)->thread ||
@@ -61,8 +71,6 @@ static bool creator_has_other_rank(const tt_monitor *monitor)
 /* Whether the thread that usually calls on `idle` is blocked in the stall of `stalled`. */
 static bool is_blocked_by(tt_monitor *idle, tt_monitor *stalled, int64_t *timeout)
 {
-    if (id_of(idle) == id_of(stalled) || tt_team_failed(idle->team))
-        return false;
     const tt_users *users = &idle->users;
     uint64_t thread = find_blocked_user(users, stalled);
     /* Calls that wait for the worker have no numbers yet, and need no thread. */
@@ -72,6 +80,47 @@ static bool is_blocked_by(tt_monitor *idle, tt_monitor *stalled, int64_t *timeou
                         tt_users_include_other_than(&stalled->users, thread) ||
                         (tt_users_at(users, 0) == 0 && creator_has_other_rank(idle));
     *timeout = other_thread ? TT_CYCLE_OTHER_THREAD : idle->team->settings->peer_timeout;
+    return true;
+}
+
+/* Whether a thread that might send or receive with a tag on `source` is blocked in that stall. */
+static bool tagged_is_blocked_by(tt_monitor *source, tt_monitor *stalled)
+{
+    return find_blocked_user(&source->tagged_users, stalled) ||
+           find_blocked_user(&source->users, stalled);
+}
+
+/* The timeout of a cycle in which this stall holds up a call with a tag. */
+static int64_t tagged_timeout(const tt_monitor *stalled)
+{
+    static int64_t counted_at;
+    static bool has_one_thread;
+    const tt_stall *stall = stall_of(stalled);
+    if (stall->gives_up)
+        return TT_CYCLE_GIVES_UP;
+    if (!stall->is_alone && tt_now() - counted_at >= TT_TICK) {
+        counted_at = tt_now();
+        has_one_thread = tt_program_threads() == 1;
+    }
+    return stall->is_alone || has_one_thread ? stalled->team->settings->peer_timeout
+                                             : TT_CYCLE_OTHER_THREAD;
+}
+
+/* A receive from any source needs this rank only if no other could send. Joins their timeouts. */
+static bool all_others_wait(const tt_monitor *monitor, int64_t *timeout)
+{
+    const tt_team *team = monitor->team;
+    for (int rank = 0; rank < team->size; rank++) {
+        tt_chain chain;
+        if (rank == team->rank || tt_team_gone(team, rank))
+            continue;
+        if (!tt_team_read_chain(team, rank, &chain) || !tt_liveness_is_current(monitor, rank))
+            return false;
+        /* Another call may be a request that no thread is blocked on. */
+        const tt_chain_entry *wait = &chain.entries[chain.count - 1];
+        *timeout = tt_cycle_join_timeouts(
+            *timeout, tt_signature_is_tagged(&wait->call) ? wait->timeout : TT_CYCLE_OTHER_THREAD);
+    }
     return true;
 }
 
@@ -104,17 +153,57 @@ typedef struct {
     tt_chain chain;
 } best_chain;
 
-static void consider_waiters(tt_monitor *source, const tt_stall *stall, int64_t timeout,
-                             best_chain *best)
+/* Which of the other ranks' waits in a communicator may depend on this rank's stall. */
+typedef struct {
+    bool ordered;          /* those in calls without tags, ... */
+    const tt_stall *stall; /* ... as in needs_this_rank, ... */
+    int64_t timeout;       /* ... with this timeout */
+    bool tagged;
+    enum { NOT_ASKED, ALL_WAIT, SOME_RUN } others; /* see all_others_wait */
+    int64_t any_source_timeout;
+} dependents;
+
+static bool depends(tt_monitor *source, tt_monitor *stalled, dependents *on,
+                    const tt_chain_entry *wait, int64_t *timeout)
 {
+    if (!tt_signature_is_tagged(&wait->call)) {
+        *timeout = on->timeout;
+        return on->ordered && needs_this_rank(source, wait, on->stall);
+    }
+    if (!on->tagged || (wait->peer >= 0 && wait->peer != source->team->rank))
+        return false;
+    if (wait->peer >= 0) {
+        *timeout = tagged_timeout(stalled);
+        return true;
+    }
+    if (on->others == NOT_ASKED) {
+        on->any_source_timeout = tagged_timeout(stalled);
+        on->others = all_others_wait(source, &on->any_source_timeout) ? ALL_WAIT : SOME_RUN;
+    }
+    *timeout = on->any_source_timeout;
+    return on->others == ALL_WAIT;
+}
+
+static void consider_waiters(tt_monitor *source, tt_monitor *stalled, best_chain *best)
+{
+    dependents on = {.tagged =
+                         !stall_of(stalled)->sending && tagged_is_blocked_by(source, stalled)};
+    if (source == stalled && !waits_for_tagged(stalled)) {
+        on.ordered = true;
+        on.stall = stall_of(stalled);
+        on.timeout = best->own.timeout;
+    } else {
+        on.ordered = is_blocked_by(source, stalled, &on.timeout);
+    }
     const tt_team *team = source->team;
     bool uses_mirror = false;
-    for (int rank = 0; rank < source->team->size; rank++) {
+    for (int rank = 0; (on.ordered || on.tagged) && rank < team->size; rank++) {
         tt_chain chain;
         if (rank == source->team->rank || !tt_team_read_chain(team, rank, &chain))
             continue;
         tt_chain_entry *wait = &chain.entries[chain.count - 1];
-        if (wait->rank != rank || !needs_this_rank(source, wait, stall) ||
+        int64_t timeout;
+        if (wait->rank != rank || !depends(source, stalled, &on, wait, &timeout) ||
             !tt_liveness_is_current(source, rank))
             continue;
         uses_mirror |= !tt_team_is_local(team, rank);
@@ -147,6 +236,8 @@ static tt_chain_entry entry_of(tt_monitor *monitor)
         .pid = tt_team_pid(monitor->team, monitor->team->rank),
         .rank = monitor->team->rank,
         .peer = peer_is_certain ? stall->peer : -1};
+    if (waits_for_tagged(monitor))
+        entry.timeout = tagged_timeout(monitor);
     tt_chain_entry_set_name(&entry, tt_attributes_name(monitor->team->attributes).text);
     return entry;
 }
@@ -176,16 +267,16 @@ static bool extend_chain(tt_monitor *monitor)
     best.cycle = state->found = (tt_cycle){0};
     best.chain.count = 0;
     if (own->deadline.waited < PUBLISH_AFTER || own->unconfirmed_for >= TT_STALE_AFTER ||
-        tt_team_failed(monitor->team))
+        tt_team_failed(monitor->team) || (waits_for_tagged(monitor) && stall_of(monitor)->sending))
         return publish(monitor, &best.chain);
 
     best.own = entry_of(monitor);
-    consider_waiters(monitor, stall_of(monitor), best.own.timeout, &best);
-    int64_t timeout;
-    tt_monitor *idle;
-    LIST_FOREACH (idle, &tt_monitors.all, link)
-        if (tt_team_has_chains(idle->team) && is_blocked_by(idle, monitor, &timeout))
-            consider_waiters(idle, NULL, timeout, &best);
+    consider_waiters(monitor, monitor, &best);
+    tt_monitor *other;
+    LIST_FOREACH (other, &tt_monitors.all, link)
+        if (tt_team_has_chains(other->team) && id_of(other) != id_of(monitor) &&
+            !tt_team_failed(other->team))
+            consider_waiters(other, monitor, &best);
     state->found = best.cycle;
     /* A full chain may be part of a cycle that only one rank sees. `previous` outlives the chain,
      * whose withdrawal can arrive before the fault that caused it. */
@@ -199,6 +290,13 @@ static bool extend_chain(tt_monitor *monitor)
 
 /* ---- Warnings and errors ---- */
 
+const char *tt_cycle_summary(const tt_cycle_state *state)
+{
+    bool is_within_one =
+        tt_chain_has_tagged(&state->incoming) && !tt_chain_crosses(&state->incoming);
+    return is_within_one ? CYCLE_TEXT : CYCLE_TEXT " in different communicators";
+}
+
 static void raise_cycle(tt_monitor *monitor, const tt_chain *chain, const char *message)
 {
     tt_diagnosis diagnosis;
@@ -210,7 +308,7 @@ static void raise_cycle(tt_monitor *monitor, const tt_chain *chain, const char *
 
 void tt_cycle_propagate(tt_monitor *monitor, const tt_fault *fault)
 {
-    const char *message = strstr(fault->message, TT_CYCLE_TEXT);
+    const char *message = strstr(fault->message, CYCLE_TEXT);
     if (fault->status != TUTTI_ERR_MISMATCH || !message)
         return;
     tt_loop_lock(&tt_control_loop);
@@ -230,6 +328,7 @@ static void warn(const tt_monitor *monitor, const char *message, int64_t timeout
         tt_log(TT_LOG_WARN, monitor->team->rank, "%s%s; this is no error, since %s", prefix.text,
                message,
                timeout == TT_CYCLE_OTHER_THREAD ? "another thread may yet make one of the calls"
+               : timeout == TT_CYCLE_GIVES_UP   ? "one of the waits has a time limit"
                                                 : "the peer timeout is 0");
 }
 
@@ -250,7 +349,7 @@ static void report(tt_monitor *monitor, int64_t elapsed)
 
     char message[TT_ERROR_BYTES];
     tt_text text = tt_text_start(message, sizeof message);
-    tt_text_add(&text, TT_CYCLE_TEXT ", in a circle: ");
+    tt_text_add(&text, "%s, in a circle: ", tt_cycle_summary(state));
     const char *description = message + text.length;
     tt_text_add_cycle(&text, &state->incoming, cycle);
     tt_stats_show_cycle(monitor->stats, description);
@@ -259,6 +358,9 @@ static void report(tt_monitor *monitor, int64_t elapsed)
     uint64_t warning = tt_mix(tt_signature_tag(&stall_of(monitor)->call) +
                               (uint64_t)stall_of(monitor)->call.root) +
                        expires;
+    /* Threads that listen for messages on every rank would repeat it for ever. */
+    if (!expires && tt_chain_has_tagged(&state->incoming))
+        warning = 1;
     if (warning != monitor->cycle.warned)
         warn(monitor, message, cycle.timeout);
     monitor->cycle.warned = warning;
@@ -284,13 +386,27 @@ static void extend_all_chains(void)
     }
 }
 
+static bool has_stall(const tt_monitor *monitor, tt_stall_source source)
+{
+    return monitor->stalls[source].wait.stall.call.number != 0;
+}
+
+/* A rank publishes one chain. Stalls that name a blocked thread come first. */
+static tt_stall_source source_to_follow(const tt_monitor *monitor)
+{
+    if (has_stall(monitor, TT_STALL_HOST))
+        return TT_STALL_HOST;
+    /* Relaxed: a lone word. */
+    bool awaits_gpu = has_stall(monitor, TT_STALL_GPU) &&
+                      atomic_load_explicit(&monitor->gpu_waiter, memory_order_relaxed) != 0;
+    return has_stall(monitor, TT_STALL_TAGGED) && !awaits_gpu ? TT_STALL_TAGGED : TT_STALL_GPU;
+}
+
 void tt_cycle_tick(tt_monitor *monitor, int64_t elapsed)
 {
     tt_cycle_state *state = &monitor->cycle;
     bool was_stalled = state->since != 0;
-    /* A host stall comes first, since it names the thread that is blocked. */
-    state->stall_source =
-        monitor->stalls[TT_STALL_HOST].wait.stall.call.number ? TT_STALL_HOST : TT_STALL_GPU;
+    state->stall_source = source_to_follow(monitor);
     /* After a fault `previous` stays, for tt_cycle_propagate. */
     if (stall_of(monitor)->since != state->since && !tt_team_failed(monitor->team)) {
         state->since = stall_of(monitor)->since;

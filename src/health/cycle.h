@@ -1,7 +1,10 @@
-/* Finds ranks that wait for each other in different communicators, and ends their waits.
+/* Finds ranks that wait for each other in different communicators, or for tagged messages, and ends
+ * their waits.
  *
  * A wait chain (health/chain.h) passes from one communicator of this process to another only where
- * a thread is blocked on the second, and is expected to make the call that the first is missing. */
+ * a thread is blocked on the second, and is expected to make the call that the first is missing.
+ * Any thread could make a call with a tag, so a cycle through a wait for one is an error only if
+ * its processes have no other threads. */
 #ifndef TT_HEALTH_CYCLE_H
 #define TT_HEALTH_CYCLE_H
 
@@ -9,8 +12,6 @@
 
 #include "control/team.h"
 #include "health/chain.h"
-
-#define TT_CYCLE_TEXT "ranks wait for each other in different communicators"
 
 typedef struct tt_monitor tt_monitor;
 
@@ -31,7 +32,8 @@ typedef struct {
     tt_chain incoming;
 } tt_cycle_state;
 
-/* These two need the control loop's lock. The tick follows the update of the monitor's stalls. */
+/* These three need the control loop's lock. The tick follows the update of the monitor's stalls. */
+const char *tt_cycle_summary(const tt_cycle_state *state); /* of the one that was found */
 void tt_cycle_tick(tt_monitor *monitor, int64_t elapsed);
 void tt_cycle_forget(tt_monitor *monitor);
 

@@ -164,6 +164,15 @@ static causes find_causes(const tt_monitor *monitor, const tt_wait *wait)
     return found;
 }
 
+static void add_reason(const tt_monitor *monitor, int rank, tt_text *text)
+{
+    if (tt_liveness_silence(monitor, rank) >= TT_STALE_AFTER)
+        tt_text_add(text, ": stopped or frozen%s",
+                    tt_team_is_local(monitor->team, rank) ? "" : ", or cut off");
+    else
+        tt_text_add(text, ": alive, but late");
+}
+
 static void describe_delay(const tt_monitor *monitor, const tt_own_stall *own, const causes *found,
                            tt_diagnosis *diagnosis)
 {
@@ -179,12 +188,9 @@ static void describe_delay(const tt_monitor *monitor, const tt_own_stall *own, c
         if (world_rank != first && tt_rank_set_count(&found->here) == 1)
             tt_text_add(text, " (" TT_WORLD_RANK ")", world_rank);
         if (monitor->cycle.found.length > 0)
-            tt_text_add(text, ": " TT_CYCLE_TEXT);
-        else if (tt_liveness_silence(monitor, first) >= TT_STALE_AFTER)
-            tt_text_add(text, ": stopped or frozen%s",
-                        tt_team_is_local(monitor->team, first) ? "" : ", or cut off");
+            tt_text_add(text, ": %s", tt_cycle_summary(&monitor->cycle));
         else
-            tt_text_add(text, ": alive, but late");
+            add_reason(monitor, first, text);
         if (found->loss)
             tt_text_add(text, ", after losing " TT_WORLD_RANK, tt_root_cause_rank(found->loss));
     } else if (tt_rank_set_count(&found->elsewhere) > 0) {
@@ -193,6 +199,15 @@ static void describe_delay(const tt_monitor *monitor, const tt_own_stall *own, c
     } else {
         tt_text_add(text, "ranks that are all waiting too");
     }
+}
+
+static void warn_or_raise(const tt_team *team, tt_diagnosis *diagnosis, bool overdue)
+{
+    if (overdue)
+        tt_diagnosis_raise(diagnosis, team);
+    else
+        tt_log(TT_LOG_WARN, team->rank, "%s%s", tt_attributes_prefix(team->attributes).text,
+               diagnosis->fault.message);
 }
 
 void tt_delay_check(tt_monitor *monitor, tt_own_stall *own)
@@ -207,9 +222,33 @@ void tt_delay_check(tt_monitor *monitor, tt_own_stall *own)
         return;
     tt_diagnosis diagnosis;
     describe_delay(monitor, own, &found, &diagnosis);
-    if (overdue)
-        tt_diagnosis_raise(&diagnosis, monitor->team);
-    else
-        tt_log(TT_LOG_WARN, monitor->team->rank, "%s%s",
-               tt_attributes_prefix(monitor->team->attributes).text, diagnosis.fault.message);
+    warn_or_raise(monitor->team, &diagnosis, overdue);
+}
+
+void tt_delay_check_tagged(const tt_monitor *monitor, const tt_stall *stall, tt_deadline *deadline)
+{
+    bool overdue = tt_deadline_has_expired(deadline);
+    if (!overdue && !tt_deadline_take_warning(deadline))
+        return;
+    tt_diagnosis diagnosis;
+    tt_diagnosis_start(&diagnosis, TUTTI_ERR_TIMEOUT);
+    tt_text *text = &diagnosis.text;
+    tt_text_add_call(text, &stall->call);
+    tt_text_add(text, " has waited %.1f s for ", (double)deadline->waited / TT_SECOND);
+    if (stall->peer >= 0) {
+        tt_rank_set_add(&diagnosis.fault.culprits, stall->peer);
+        tt_text_add(text, "rank %d", stall->peer);
+    } else {
+        tt_text_add(text, "any rank");
+    }
+    tt_loop_lock(&tt_control_loop);
+    const tt_cycle_state *cycle = &monitor->cycle;
+    if (cycle->found.length > 0 && cycle->since == stall->since) {
+        tt_text_add(text, ": %s, in a circle: ", tt_cycle_summary(cycle));
+        tt_text_add_cycle(text, &cycle->incoming, cycle->found);
+    } else if (stall->peer >= 0) {
+        add_reason(monitor, stall->peer, text);
+    }
+    tt_loop_unlock(&tt_control_loop);
+    warn_or_raise(monitor->team, &diagnosis, overdue);
 }

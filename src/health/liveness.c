@@ -72,8 +72,7 @@ void tt_liveness_scan(tt_monitor *monitor, int64_t elapsed)
     }
 }
 
-/* Dead or silent. */
-static bool has_crashed(const tt_monitor *monitor, int rank)
+bool tt_liveness_has_crashed(const tt_monitor *monitor, int rank)
 {
     return tt_team_state(monitor->team, rank) == TT_PEER_DEAD ||
            tt_liveness_is_silent(monitor, rank);
@@ -85,7 +84,8 @@ void tt_liveness_note_loss(const tt_monitor *monitor, const tt_fault *fault)
     if (fault->status != TUTTI_ERR_PEER_LOST || culprit < 0)
         return;
     /* A rank that left in good order may have done so because it had lost another. */
-    int32_t earlier = has_crashed(monitor, culprit) ? 0 : tt_root_cause_of(monitor->team, culprit);
+    int32_t earlier =
+        tt_liveness_has_crashed(monitor, culprit) ? 0 : tt_root_cause_of(monitor->team, culprit);
     tt_world_set_cause(monitor->world,
                        earlier < 0 ? earlier : -1 - tt_team_world_rank(monitor->team, culprit));
 }
@@ -125,7 +125,7 @@ static void describe_one(const tt_monitor *monitor, int rank, tt_text *text)
     else
         tt_text_add(text, "is shrinking the communicator");
     int32_t root_cause = tt_root_cause_of(team, rank);
-    if (root_cause < 0 && !has_crashed(monitor, rank))
+    if (root_cause < 0 && !tt_liveness_has_crashed(monitor, rank))
         tt_text_add(text, ", after losing " TT_WORLD_RANK, tt_root_cause_rank(root_cause));
 }
 
@@ -152,7 +152,7 @@ static bool gather_crashed(const tt_monitor *monitor, tt_rank_set *crashed)
 {
     *crashed = (tt_rank_set){{0}};
     for (int rank = 0; rank < monitor->team->size; rank++)
-        if (has_crashed(monitor, rank))
+        if (tt_liveness_has_crashed(monitor, rank))
             tt_rank_set_add(crashed, rank);
     if (tt_rank_set_next(crashed, 0) < 0)
         return false;
@@ -191,7 +191,7 @@ static bool is_needed(const tt_monitor *monitor, const tt_wait *wait, int rank)
     const tt_signature *call = &wait->stall.call;
     bool collective = tt_kind_is_collective(call->kind);
     bool awaited = wait->stall.peer == rank;
-    if (has_crashed(monitor, rank))
+    if (tt_liveness_has_crashed(monitor, rank))
         return awaited || !collective || wait->source == TT_STALL_GPU ||
                atomic_load_explicit(&state->completed, memory_order_acquire) < call->number;
     /* An unreachable rank may have left in good order, after calls that are not known here. */
@@ -208,7 +208,8 @@ bool tt_liveness_check(const tt_monitor *monitor, tt_own_stall *own)
     tt_rank_set shrinking = {{0}};
     for (int rank = 0; rank < monitor->team->size; rank++)
         if (rank != monitor->team->rank && is_needed(monitor, wait, rank))
-            tt_rank_set_add(tt_team_gone(monitor->team, rank) || has_crashed(monitor, rank)
+            tt_rank_set_add(tt_team_gone(monitor->team, rank) ||
+                                    tt_liveness_has_crashed(monitor, rank)
                                 ? &gone
                                 : &shrinking,
                             rank);

@@ -154,12 +154,16 @@ static void check(tt_monitor *monitor, int64_t elapsed)
     for (tt_stall_source source = TT_STALL_HOST; source <= TT_STALL_GPU; source++)
         if (update_stall(monitor, source, timeout, elapsed))
             own = &monitor->stalls[source];
+    /* Its waiter looks for losses and timeouts itself, since each thread has its own. */
+    bool has_tagged = update_stall(monitor, TT_STALL_TAGGED, 0, elapsed);
+    if (has_tagged)
+        knows_remote_stalls(team, monitor->stalls[TT_STALL_TAGGED].deadline.waited, 0);
     bool is_early = own && own->deadline.waited <
                                (int64_t)team->ranks_per_core * team->size * USUAL_STALL_PER_RANK;
     if (!is_early)
         tt_cycle_tick(monitor, elapsed);
 
-    if (own || tt_team_failed(team) || monitor->since_scan >= IDLE_SCAN_INTERVAL) {
+    if (own || has_tagged || tt_team_failed(team) || monitor->since_scan >= IDLE_SCAN_INTERVAL) {
         tt_liveness_scan(monitor, monitor->since_scan);
         monitor->since_scan = 0;
     }
@@ -172,7 +176,7 @@ static void check(tt_monitor *monitor, int64_t elapsed)
         monitor->ops->note_fault(monitor->owner);
         fail_stream_if_unseen(monitor, elapsed);
     }
-    monitor->is_busy = own || mismatched || tt_team_failed(team);
+    monitor->is_busy = own || has_tagged || mismatched || tt_team_failed(team);
 }
 
 /* An idle tick touches only the monitor, its heartbeat and its stall. All accesses here are

@@ -17,7 +17,7 @@ typedef struct {
     tt_stall_source source;
 } tt_wait;
 
-/* This rank's stall on the host or on the GPU. All zeros while there is none. */
+/* This rank's stall from one source. All zeros while there is none. */
 typedef struct {
     tt_wait wait;
     tt_deadline deadline;
@@ -51,6 +51,7 @@ struct tt_monitor {
 
     /* Written by the threads that issue calls. Relaxed: each is a lone word, read every tick. */
     tt_users users;
+    tt_users tagged_users;       /* that make or wait for requests with tags */
     tt_counter collectives;      /* the number of the last one issued */
     tt_counter *transfers;       /* for each peer, the same for sends and for receives */
     _Atomic uint64_t gpu_waiter; /* the tt_thread_id that waits for the GPU to be idle, or 0 */
@@ -142,6 +143,8 @@ void tt_liveness_scan(tt_monitor *monitor, int64_t elapsed);
 bool tt_liveness_check(const tt_monitor *monitor, tt_own_stall *own);
 int64_t tt_liveness_silence(const tt_monitor *monitor, int rank);
 bool tt_liveness_is_silent(const tt_monitor *monitor, int rank);
+/* Dead or silent. */
+bool tt_liveness_has_crashed(const tt_monitor *monitor, int rank);
 /* Neither gone nor so silent that what it has published may be out of date. */
 bool tt_liveness_is_current(const tt_monitor *monitor, int rank);
 /* Gone, silent, or excluded from a shrink. */
@@ -156,5 +159,9 @@ void tt_liveness_note_loss(const tt_monitor *monitor, const tt_fault *fault);
 
 /* delay.c: finds deadlocks and stragglers. */
 void tt_delay_check(tt_monitor *monitor, tt_own_stall *own);
+
+/* For a thread that waits for a request with a tag, and keeps its own deadline: warns, or raises a
+ * timeout, when that is due. */
+void tt_delay_check_tagged(const tt_monitor *monitor, const tt_stall *stall, tt_deadline *deadline);
 
 #endif

@@ -103,6 +103,12 @@ typedef struct tt_stats {
     tt_sum primitives[TT_PRIMITIVES];
     tt_sum channels[TT_HOST_CHANNELS];
 
+    /* Of sends and of receives with tags, under the lock of their layer. */
+    struct {
+        tt_sum sum;
+        tt_counter traffic[TT_VIA_COUNT];
+    } tagged[2];
+
     /* Written by tt_team_report_stall, since `tutti status` cannot open the segment. */
     tt_stall_record stalls[TT_STALL_SOURCES];
 
@@ -281,7 +287,7 @@ void tt_delays_add(tt_delays *delays, tt_delay delay);
 /* Forgets the host's calls so far. Only during init, when no other thread reads these counters. */
 void tt_stats_clear(tt_stats *stats);
 
-/* Describes the cycle through communicators that this rank waits in; "" if there is none. */
+/* Describes the cycle (health/cycle.h) that this rank waits in; "" if there is none. */
 void tt_stats_show_cycle(tt_stats *stats, const char *description);
 
 /* One thread at a time. */

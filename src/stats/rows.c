@@ -60,9 +60,14 @@ static void visit_host(const tt_stats *stats, const visitor *to)
     for (int kind = 0; kind < TT_KIND_COUNT; kind++)
         add_row(to, "operation", tt_kind_name(kind), -1,
                 plus(none, &stats->operations[TT_ON_HOST][kind].sum), IN_NANOSECONDS);
+    add_row(to, "operation", "isend", -1, plus(none, &stats->tagged[0].sum), IN_NANOSECONDS);
+    add_row(to, "operation", "irecv", -1, plus(none, &stats->tagged[1].sum), IN_NANOSECONDS);
     for (int via = 0; via < TT_VIA_COUNT; via++)
-        add_traffic(to, via, tt_counter_read(&stats->sent[via]),
-                    tt_counter_read(&stats->received[via]));
+        add_traffic(to, via,
+                    tt_counter_read(&stats->sent[via]) +
+                        tt_counter_read(&stats->tagged[0].traffic[via]),
+                    tt_counter_read(&stats->received[via]) +
+                        tt_counter_read(&stats->tagged[1].traffic[via]));
     for (int rank = 0; rank < stats->size; rank++)
         add_row(to, "wait", "rank", rank, (tt_total){.time = tt_counter_read(&stats->waited[rank])},
                 IN_NANOSECONDS);

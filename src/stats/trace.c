@@ -174,7 +174,7 @@ static size_t format_event(const tt_trace *trace, const tt_event *event, int tid
     tt_text_add(&text,
                 ",{\"name\":\"%s\",\"cat\":\"%s\",\"ph\":\"X\",\"pid\":%d,\"tid\":%d,"
                 "\"ts\":" MICROSECONDS ",\"dur\":" MICROSECONDS ",\"args\":{",
-                split ? "split" : tt_kind_name(signature->kind),
+                split ? "split" : tt_signature_name(signature),
                 event->enqueued ? "enqueue" : category, trace->pid, tid, IN_MICROSECONDS(began),
                 IN_MICROSECONDS(event->ended - event->began));
     add_arguments(&text, event, trace->stats->size);

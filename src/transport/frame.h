@@ -5,10 +5,11 @@
 
 #include <stdint.h>
 
-/* Sends and receives have their own lanes, since they are not ordered with collectives. */
+/* Collectives, sends and tagged sends are not ordered with each other, so each has its lanes. */
 typedef enum {
     TT_LANE_COLLECTIVE,
     TT_LANE_TRANSFER,
+    TT_LANE_TAGGED,
     TT_LANE_MULTICAST, /* only within a machine */
     TT_LANE_KINDS
 } tt_lane_kind;
@@ -30,8 +31,9 @@ typedef struct {
     uint8_t type;                       /* tt_remote_frame_type */
     uint8_t lane;                       /* tt_lane_kind */
     uint16_t stripe;                    /* see tcp/stripe.c */
+    uint32_t unused;
 } tt_remote_frame;
 
-_Static_assert(sizeof(tt_remote_frame) == 32, "a frame has no padding");
+_Static_assert(sizeof(tt_remote_frame) == 40, "a frame has no padding");
 
 #endif

@@ -2,10 +2,12 @@
  *
  * It delivers each frame once, in any order. The lanes (transport/remote.h) do the ordering,
  * matching and flow control: a frame that has been posted always finds room at its receiver, so a
- * transport never leaves one unread. At most 2 * TT_REMOTE_WINDOW + 1 sends to a peer are pending.
+ * transport never leaves one unread. A peer has at most a full window of pending sends in each
+ * lane, and a credit frame.
  *
  * One thread at a time is inside a transport's functions, and calls back only from there: the
- * rank's own thread during a call, and the progress thread between calls. No function blocks. */
+ * rank's own thread during a call, and between calls the progress thread or one that moves tagged
+ * messages. No function blocks. */
 #ifndef TT_TRANSPORT_NETWORK_H
 #define TT_TRANSPORT_NETWORK_H
 

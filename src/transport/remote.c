@@ -122,7 +122,31 @@ static void run_pending_tick(tt_remote *remote)
     raise_breaks(remote, elapsed);
 }
 
-bool tt_remote_progress(tt_remote *remote, int awaited)
+static tt_tagged_handler *handler_of(tt_remote *remote)
+{
+    /* Acquire: pairs with tt_remote_set_handler. */
+    return atomic_load_explicit(&remote->handler, memory_order_acquire);
+}
+
+void tt_remote_set_handler(tt_remote *remote, tt_tagged_handler *handler)
+{
+    atomic_store_explicit(&remote->handler, handler, memory_order_release);
+}
+
+static bool progress_with_handler(tt_remote *remote, int awaited, tt_tagged_handler *handler)
+{
+    bool moved = handler->progress(handler);
+    moved |= remote->ops->progress(remote->network, awaited);
+    if (!handler->progress(handler))
+        return moved;
+    /* The network may hold back what the handler has just sent. If that moves more, the handler
+     * must run again before the caller sleeps. */
+    if (remote->unsent[TT_LANE_TAGGED] > 0 && remote->ops->progress(remote->network, awaited))
+        tt_remote_notify(remote);
+    return true;
+}
+
+TT_ALWAYS_INLINE bool progress(tt_remote *remote, int awaited)
 {
     if (TT_UNLIKELY(remote->halted))
         return false;
@@ -131,10 +155,25 @@ bool tt_remote_progress(tt_remote *remote, int awaited)
     /* Acquire: pairs with tt_remote_notify. */
     if (TT_UNLIKELY(is_notified(remote)))
         atomic_exchange_explicit(&remote->notify_state, TT_POLLED, memory_order_acquire);
-    bool moved = remote->ops->progress(remote->network, awaited);
+    tt_tagged_handler *handler = handler_of(remote);
+    bool moved = TT_UNLIKELY(handler) ? progress_with_handler(remote, awaited, handler)
+                                      : remote->ops->progress(remote->network, awaited);
     if (TT_UNLIKELY(remote->credits_pending))
         tt_remote_send_credits(remote);
     return moved;
+}
+
+bool tt_remote_progress_tagged(tt_remote *remote, int awaited)
+{
+    return progress(remote, awaited);
+}
+
+/* Steady tagged traffic would otherwise hide that a call is stalled. */
+bool tt_remote_progress(tt_remote *remote, int awaited)
+{
+    uint64_t before = remote->call_events;
+    bool moved = progress(remote, awaited);
+    return TT_UNLIKELY(handler_of(remote)) ? remote->call_events != before : moved;
 }
 
 bool tt_remote_may_sleep(tt_remote *remote)
@@ -206,11 +245,11 @@ static void progress_between_calls(tt_remote *remote)
 {
     if (tt_team_failed(remote->team))
         return;
-    tt_remote_progress(remote, -1);
+    progress(remote, -1);
     for (bool again = true;
          again && !remote->has_entered && !is_in_call(remote) && !tt_remote_may_sleep(remote);) {
         again = is_notified(remote);
-        again |= tt_remote_progress(remote, -1);
+        again |= progress(remote, -1);
     }
 }
 
@@ -228,6 +267,8 @@ static void on_ready(void *owner, uint32_t events)
     (void)events;
     tt_remote *remote = owner;
     resume_ticks(remote);
+    if (handler_of(remote))
+        tt_wake_tagged(remote->team, remote->team->rank, TT_ANY_EVENT);
     if (!lock_between_calls(remote)) {
         tt_wake_sleeper(remote->team, remote->team->rank, -1);
         return;
@@ -264,7 +305,16 @@ static void on_tick(void *owner, int64_t elapsed)
     pthread_mutex_unlock(&remote->lock);
 }
 
-/* ---- The rank's own thread ---- */
+/* ---- The rank's own threads ---- */
+
+static void note_entry(tt_remote *remote)
+{
+    remote->has_entered = true;
+    if (TT_UNLIKELY(remote->dormant)) {
+        remote->dormant = false;
+        resume_ticks(remote);
+    }
+}
 
 void tt_remote_enter(tt_remote *remote)
 {
@@ -273,11 +323,7 @@ void tt_remote_enter(tt_remote *remote)
      * only try the lock, and release it soon after `in_call` is set. */
     while (pthread_mutex_trylock(&remote->lock) != 0)
         sched_yield();
-    remote->has_entered = true;
-    if (TT_UNLIKELY(remote->dormant)) {
-        remote->dormant = false;
-        resume_ticks(remote);
-    }
+    note_entry(remote);
 }
 
 void tt_remote_leave(tt_remote *remote)
@@ -285,6 +331,20 @@ void tt_remote_leave(tt_remote *remote)
     halt_if_failed(remote);
     pthread_mutex_unlock(&remote->lock);
     atomic_store_explicit(&remote->in_call, false, memory_order_relaxed);
+}
+
+bool tt_remote_try_enter(tt_remote *remote)
+{
+    if (!lock_between_calls(remote))
+        return false;
+    note_entry(remote);
+    return true;
+}
+
+void tt_remote_try_leave(tt_remote *remote)
+{
+    halt_if_failed(remote);
+    pthread_mutex_unlock(&remote->lock);
 }
 
 void tt_remote_flush(tt_remote *remote)
@@ -297,7 +357,7 @@ void tt_remote_flush(tt_remote *remote)
     tt_waiter waiter = tt_waiter_start(remote->team);
     waiter.max_sleep = FLUSH_NAP;
     while (!tt_team_failed(remote->team) && remote->ops->undelivered(remote->network) >= 0)
-        if (!tt_remote_progress(remote, -1))
+        if (!progress(remote, -1))
             tt_waiter_rest(&waiter);
     tt_waiter_finish(&waiter);
     pthread_mutex_unlock(&remote->lock);

@@ -28,7 +28,7 @@ void tt_remote_flush(tt_remote *remote);
 void tt_remote_enter(tt_remote *remote);
 void tt_remote_leave(tt_remote *remote);
 
-/* As in tt_network_ops. */
+/* As in tt_network_ops, but only what moves in the lanes of calls counts. */
 bool tt_remote_progress(tt_remote *remote, int awaited);
 
 /* True if the thread may sleep: new work on the network will then wake it. */
@@ -76,6 +76,35 @@ bool tt_remote_zcopy_is_done(tt_remote_lane *lane);
 /* A peer to which sends of this kind are pending, or -1. Only `peer` counts, unless it is
  * TT_EVERY_RANK. */
 int tt_remote_unsent(tt_remote *remote, tt_lane_kind kind, int peer);
+
+/* ---- The tagged lanes, which any thread that is in the transport serves ---- */
+
+typedef struct tt_tagged_handler {
+    /* Reads and fills the tagged lanes, before and after the network's own progress. True if
+     * anything moved. */
+    bool (*progress)(struct tt_tagged_handler *handler);
+} tt_tagged_handler;
+
+/* Any thread, once. The handler must last until the transport is closed. */
+void tt_remote_set_handler(tt_remote *remote, tt_tagged_handler *handler);
+
+/* Any thread: as tt_remote_enter, unless another thread is in the transport. */
+bool tt_remote_try_enter(tt_remote *remote);
+void tt_remote_try_leave(tt_remote *remote);
+
+/* As tt_remote_progress, but everything that moves counts. */
+bool tt_remote_progress_tagged(tt_remote *remote, int awaited);
+
+/* Takes a peer from which tagged messages have come, or gives -1. */
+int tt_remote_take_arrival(tt_remote *remote);
+
+/* The next message, whatever its tag and size, or NULL until it has come. */
+const tt_message_in *tt_remote_peek(tt_remote_lane *lane);
+
+uint32_t tt_remote_last_posted(const tt_remote_lane *lane);
+
+/* As tt_remote_is_sent, for the message with this number and all before it. */
+bool tt_remote_is_sent_through(tt_remote_lane *lane, uint32_t number);
 
 /* ---- The same lanes, for a caller that has several of one lane's messages under way ---- */
 

@@ -122,6 +122,11 @@ void tt_remote_post(tt_remote_lane *lane, uint64_t tag, uint32_t fusion_key)
     send_message(lane, request, tag, fusion_key);
 }
 
+uint32_t tt_remote_last_posted(const tt_remote_lane *lane)
+{
+    return lane->sent - 1;
+}
+
 bool tt_remote_claim(tt_remote_lane *lane, uint32_t *number)
 {
     if (!has_entry(lane))
@@ -150,12 +155,21 @@ bool tt_remote_is_sent(tt_remote_lane *lane, uint32_t number)
     return is_sent;
 }
 
+bool tt_remote_is_sent_through(tt_remote_lane *lane, uint32_t number)
+{
+    for (uint32_t back = 0; lane->unsent > 0 && back < TT_REMOTE_WINDOW; back++)
+        if (!tt_remote_is_sent(lane, number - back))
+            return false;
+    return true;
+}
+
 void tt_remote_finish(tt_remote *remote, tt_send_request *request)
 {
     request->finished = true;
     if (request->frame.type != TT_REMOTE_MESSAGE)
         return;
     tt_remote_lane *lane = &remote->pairs[request->peer]->lanes[request->frame.lane];
+    remote->call_events += lane->kind != TT_LANE_TAGGED;
     lane->unsent--;
     lane->zcopy_sends -= request->is_zcopy;
     remote->unsent[lane->kind]--;
@@ -214,10 +228,12 @@ static bool take_credits(tt_remote_pair *pair, const tt_remote_frame *frame)
     for (tt_lane_kind kind = 0; kind < TT_REMOTE_LANES; kind++) {
         tt_remote_lane *lane = &pair->lanes[kind];
         uint32_t gain = frame->consumed[kind] - lane->freed;
-        if (gain <= lane->sent - lane->freed)
+        if (gain <= lane->sent - lane->freed) {
             lane->freed += gain;
-        else if (gain <= INT32_MAX)
+            pair->remote->call_events += gain > 0 && kind != TT_LANE_TAGGED;
+        } else if (gain <= INT32_MAX) {
             return false;
+        }
     }
     return true;
 }
@@ -283,6 +299,22 @@ const tt_message_in *tt_remote_expect(tt_remote_lane *lane, uint64_t tag, size_t
 const tt_message_in *tt_remote_message(const tt_remote_lane *lane)
 {
     return &lane->receives[lane->consumed % TT_REMOTE_WINDOW].message;
+}
+
+const tt_message_in *tt_remote_peek(tt_remote_lane *lane)
+{
+    const tt_receive_entry *entry = receive_of(lane, lane->consumed);
+    return entry->state == TT_ARRIVED ? &entry->message : NULL;
+}
+
+int tt_remote_take_arrival(tt_remote *remote)
+{
+    tt_remote_pair *pair = remote->arrivals;
+    if (!pair)
+        return -1;
+    remote->arrivals = pair->next_arrival;
+    pair->has_arrival = false;
+    return pair->peer;
 }
 
 void tt_remote_consume(tt_remote_lane *lane)
@@ -381,7 +413,15 @@ bool tt_remote_deliver(tt_remote *remote, int peer, const tt_remote_frame *frame
 {
     if (frame->type != TT_REMOTE_MESSAGE)
         return false;
-    tt_remote_lane *lane = &remote->pairs[peer]->lanes[frame->lane];
+    tt_remote_pair *pair = remote->pairs[peer];
+    tt_remote_lane *lane = &pair->lanes[frame->lane];
     receive_of(lane, frame->number)->state = TT_ARRIVED;
+    if (TT_LIKELY(lane->kind != TT_LANE_TAGGED)) {
+        remote->call_events++;
+    } else if (!pair->has_arrival) {
+        pair->has_arrival = true;
+        pair->next_arrival = remote->arrivals;
+        remote->arrivals = pair;
+    }
     return is_awaited(lane, frame->number);
 }

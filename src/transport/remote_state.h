@@ -52,9 +52,11 @@ struct tt_remote_lane {
 
 struct tt_remote_pair {
     tt_remote_pair *next;
+    tt_remote_pair *next_arrival;
     tt_remote *remote;
     int peer;
-    bool needed; /* a call has waited for it since the last tick */
+    bool has_arrival; /* it is among the `arrivals` */
+    bool needed;      /* a call has waited for it since the last tick */
     bool broken;
     int64_t broken_for;
     char *cause; /* NULL if there was no memory for it */
@@ -78,6 +80,7 @@ struct tt_remote {
     _Atomic bool in_call;         /* a call holds the lock, or is about to */
     _Atomic int64_t pending_time; /* since the last tick that the transport got */
     _Atomic tt_notify_state notify_state;
+    _Atomic(tt_tagged_handler *) handler; /* NULL until the rank uses tags */
 
     pthread_mutex_t lock; /* all below */
     tt_network *network;
@@ -89,6 +92,8 @@ struct tt_remote {
     size_t unsent[TT_REMOTE_LANES];
     tt_remote_pair **pairs; /* per rank */
     tt_remote_pair *used;
+    tt_remote_pair *arrivals; /* see tt_remote_take_arrival */
+    uint64_t call_events;     /* messages and credits that have moved in the other lanes */
     tt_slot_pool pool;
 };
 

@@ -67,7 +67,8 @@ static size_t multicast_message(size_t message_bytes)
  * broadcasts. */
 static uint8_t initial_slots(tt_lane_kind kind, int ranks)
 {
-    return kind == TT_LANE_COLLECTIVE && ranks > 2 ? TT_MAX_SLOTS / 4 : TT_MAX_SLOTS / 2;
+    bool is_shallow = (kind == TT_LANE_COLLECTIVE || kind == TT_LANE_TAGGED) && ranks > 2;
+    return is_shallow ? TT_MAX_SLOTS / 4 : TT_MAX_SLOTS / 2;
 }
 
 static geometry geometry_for(int ranks, size_t message_bytes)
@@ -107,7 +108,8 @@ int tt_shm_channels(int ranks)
     geometry g = one_machine_geometry(ranks);
     size_t each = slot_bytes_of(&g, TT_LANE_COLLECTIVE) + slot_bytes_of(&g, TT_LANE_MULTICAST);
     /* Only channel 0 uses its lanes for sends. */
-    size_t left = SLOT_BUDGET - TT_MIN(slot_bytes_of(&g, TT_LANE_TRANSFER), SLOT_BUDGET);
+    size_t sends = slot_bytes_of(&g, TT_LANE_TRANSFER) + slot_bytes_of(&g, TT_LANE_TAGGED);
+    size_t left = SLOT_BUDGET - TT_MIN(sends, SLOT_BUDGET);
     return (int)TT_MAX(TT_MIN(left / each, TT_MAX_SHM_CHANNELS), 1);
 }
 

@@ -97,7 +97,7 @@ def test_a_cycle_through_two_communicators():
             (name,) = (comm["id"] for comm in comms if comm["ranks"][0]["pid"] == process.pid)
             wait = f"rank 0 (pid {process.pid}) waits in {call} on communicator {name} for rank 1"
             assert wait in circle
-        assert table().count(f"in different communicators, in a circle: {circle}\n") == 2
+        assert table().count(f"for each other, in a circle: {circle}\n") == 2
         kill(job)
 
 

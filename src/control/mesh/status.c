@@ -241,6 +241,7 @@ static uint64_t fingerprint_of(const tt_team *team)
                                           &own->transfers.count,
                                           own->stalls[TT_STALL_HOST].words,
                                           own->stalls[TT_STALL_GPU].words,
+                                          own->stalls[TT_STALL_TAGGED].words,
                                           own->chain.words};
     uint64_t sum = tt_mix((uint64_t)atomic_load_explicit(&team->entries[team->rank].root_cause,
                                                          memory_order_relaxed));

@@ -102,7 +102,7 @@ void tt_fabric_end_fetch(tt_network *network, tt_operation *fetch)
     tt_fabric_peer *peer = fetch->peer;
     network->bulk_sends_left++;
     tt_fabric_release(&fetch->region);
-    peer->fetched |= UINT64_C(1) << tt_bulk_index(&fetch->frame);
+    peer->fetched |= (tt_indices)1 << tt_bulk_index(&fetch->frame);
     tt_fabric_schedule(network, peer);
     if (network->flush.page && tt_fabric_is_on_gpu(network, fetch->data)) {
         STAILQ_INSERT_TAIL(&network->flush.waiting, fetch, link);

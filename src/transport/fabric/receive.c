@@ -39,7 +39,7 @@ static bool post_piece(tt_network *network)
     network->bulk_receives_left--;
     /* Not after the last piece: a small queue could never hold them all. */
     if (bulk->handed == 0) {
-        bulk->peer->posted |= UINT64_C(1) << tt_bulk_index(frame);
+        bulk->peer->posted |= (tt_indices)1 << tt_bulk_index(frame);
         tt_fabric_schedule(network, bulk->peer);
     }
     bulk->handed += piece->bytes;
@@ -112,17 +112,17 @@ static void take_frame(tt_network *network, tt_fabric_peer *peer, const tt_packe
     }
 }
 
-static void take_ready(tt_fabric_peer *peer, uint64_t indices)
+static void take_ready(tt_fabric_peer *peer, tt_indices indices)
 {
     for (unsigned index = 0; index < TT_BULK_INDICES; index++)
-        peer->cleared |= indices & (uint64_t)(peer->announced[index] != NULL) << index;
+        peer->cleared |= indices & (tt_indices)(peer->announced[index] != NULL) << index;
 }
 
-static void take_fetched(tt_network *network, tt_fabric_peer *peer, uint64_t indices)
+static void take_fetched(tt_network *network, tt_fabric_peer *peer, tt_indices indices)
 {
     peer->received++;
     for (; indices; indices &= indices - 1) {
-        tt_send_request **request = &peer->fetchable[__builtin_ctzll(indices)];
+        tt_send_request **request = &peer->fetchable[tt_indices_first(indices)];
         if (!*request) {
             tt_error_set("it has fetched a message that was never announced");
             tt_fabric_break(network, peer);
@@ -164,9 +164,9 @@ static void take_packet(tt_network *network, const tt_packet *packet, size_t byt
     } else if (frame->type == TT_PACKET_ACK) {
         peer->awaits_ack = false;
     } else if (frame->type == TT_PACKET_READY) {
-        take_ready(peer, frame->tag);
+        take_ready(peer, tt_indices_of(frame));
     } else if (frame->type == TT_PACKET_FETCHED) {
-        take_fetched(network, peer, frame->tag);
+        take_fetched(network, peer, tt_indices_of(frame));
     } else if (has_source) {
         tt_fabric_take_source(network, peer, packet);
     } else {

@@ -85,7 +85,7 @@ static bool send_packet(tt_network *network, tt_fabric_peer *peer, const tt_remo
 
 static bool send_cleared(tt_network *network, tt_fabric_peer *peer)
 {
-    int index = __builtin_ctzll(peer->cleared);
+    int index = tt_indices_first(peer->cleared);
     tt_operation *bulk = peer->announced[index];
     tt_operation *piece = tt_fabric_next_piece(network, bulk);
     if (!piece)
@@ -106,9 +106,10 @@ static bool send_cleared(tt_network *network, tt_fabric_peer *peer)
 
 /* Empties the set once it has gone. */
 static bool send_indices(tt_network *network, tt_fabric_peer *peer, tt_packet_type type,
-                         uint64_t *indices)
+                         tt_indices *indices)
 {
-    if (!send_packet(network, peer, &(tt_remote_frame){*indices, .type = type}, NULL, 0, NULL))
+    tt_remote_frame frame = {(uint64_t)*indices, (uint32_t)(*indices >> 64), .type = type};
+    if (!send_packet(network, peer, &frame, NULL, 0, NULL))
         return false;
     *indices = 0;
     peer->sent += type == TT_PACKET_FETCHED;

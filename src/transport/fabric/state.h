@@ -27,8 +27,8 @@ typedef enum {
     TT_PACKET_HELLO = TT_REMOTE_PRIVATE, /* an ACK request whose data is its sender's address */
     TT_PACKET_ACK_REQUEST,               /* to be answered once `sent` messages have come */
     TT_PACKET_ACK,
-    TT_PACKET_READY, /* its tag is the set of bulk indices whose receives have been posted */
-    /* Its tag is the set of those that have been fetched. Their sender waits for it, so it counts
+    TT_PACKET_READY, /* has the set of bulk indices whose receives have been posted */
+    /* Has the set of those that have been fetched. Their sender waits for it, so it counts
      * as a message, which must arrive before its own sender leaves. */
     TT_PACKET_FETCHED
 } tt_packet_type;
@@ -65,7 +65,20 @@ typedef struct {
 _Static_assert(TT_GPUDIRECT_ABOVE_BYTES >= TT_SHORT_BYTES, "a core copies short messages");
 
 #define TT_BULK_INDICES (TT_REMOTE_LANES * TT_REMOTE_WINDOW)
-_Static_assert(TT_BULK_INDICES <= 64, "a set of indices is one word");
+
+/* A set of bulk indices. In a frame, it takes the place of the tag and the fusion key. */
+__extension__ typedef unsigned __int128 tt_indices;
+_Static_assert(TT_BULK_INDICES <= 64 + 32, "a set of indices fits a frame");
+
+static inline tt_indices tt_indices_of(const tt_remote_frame *frame)
+{
+    return (tt_indices)frame->fusion_key << 64 | frame->tag;
+}
+
+static inline int tt_indices_first(tt_indices set)
+{
+    return (uint64_t)set ? __builtin_ctzll((uint64_t)set) : 64 + __builtin_ctzll(set >> 64);
+}
 
 #define TT_BULK_TAG_BITS 24 /* for the sender and the index; a piece's offset lies above them */
 
@@ -144,12 +157,12 @@ struct tt_fabric_peer {
 
     tt_send_queue queue;
     tt_operation *announced[TT_BULK_INDICES]; /* bulk messages whose packets have gone ... */
-    uint64_t cleared;                         /* ... and those of them that may follow */
-    uint64_t posted;                          /* bulk receives that it has not been told of */
+    tt_indices cleared;                       /* ... and those of them that may follow */
+    tt_indices posted;                        /* bulk receives that it has not been told of */
 
     tt_send_request *fetchable[TT_BULK_INDICES]; /* announced, and for it to fetch */
     tt_operations fetches; /* from it: admitted, but not yet given to the provider */
-    uint64_t fetched;      /* those that have ended, and that it has not been told of */
+    tt_indices fetched;    /* those that have ended, and that it has not been told of */
 };
 
 struct tt_network {
