@@ -18,6 +18,16 @@ static tutti_status reduce_scatter(const call *c)
     return tutti_reduce_scatter(c->comm, c->in, c->out, c->count, c->type, c->op, c->stream);
 }
 
+static tutti_status scan(const call *c)
+{
+    return tutti_scan(c->comm, c->in, c->out, c->count, c->type, c->op, c->stream);
+}
+
+static tutti_status exscan(const call *c)
+{
+    return tutti_exscan(c->comm, c->in, c->out, c->count, c->type, c->op, c->stream);
+}
+
 static tutti_status allgather(const call *c)
 {
     return tutti_allgather(c->comm, c->in, c->out, c->count, c->type, c->stream);
@@ -60,6 +70,16 @@ static tutti_status alltoallv(const call *c)
                            c->stream);
 }
 
+static tutti_status gatherv(const call *c)
+{
+    return tutti_gatherv(c->comm, c->in, c->count, c->out, c->counts, NULL, c->type, 0, c->stream);
+}
+
+static tutti_status scatterv(const call *c)
+{
+    return tutti_scatterv(c->comm, c->in, c->counts, NULL, c->out, c->count, c->type, 0, c->stream);
+}
+
 static tutti_status pass_around_ring(const call *c)
 {
     int next = (c->rank + c->distance) % c->ranks;
@@ -79,6 +99,8 @@ static const operation operations[] = {
     {"allreduce", allreduce, FROM_ALL_REDUCED, 0, 2},
     {"reduce", reduce, FROM_ALL_REDUCED, ONLY_ROOT_RECEIVES, 0},
     {"reduce_scatter", reduce_scatter, FROM_ALL_REDUCED, PER_RANK_IN, 1},
+    {"scan", scan, FROM_ALL_REDUCED, UP_TO_OWN_RANK, 0},
+    {"exscan", exscan, FROM_ALL_REDUCED, BELOW_OWN_RANK, 0},
     {"allgather", allgather, FROM_EACH, PER_RANK_OUT, 1},
     {"alltoall", alltoall, FROM_EACH, PER_RANK_IN | PER_RANK_OUT, 1},
     {"broadcast", broadcast, FROM_ROOT, 0, 0},
@@ -87,6 +109,8 @@ static const operation operations[] = {
     {"allgatherv", allgatherv, FROM_EACH, PER_RANK_OUT, 1},
     {"reduce_scatterv", reduce_scatterv, FROM_ALL_REDUCED, PER_RANK_IN, 1},
     {"alltoallv", alltoallv, FROM_EACH, PER_RANK_IN | PER_RANK_OUT, 1},
+    {"gatherv", gatherv, FROM_EACH, PER_RANK_OUT | ONLY_ROOT_RECEIVES, 1},
+    {"scatterv", scatterv, FROM_ROOT, PER_RANK_IN, 1},
     {"sendrecv", pass_around_ring, FROM_PREVIOUS, 0, 0},
     {"barrier", barrier, NO_DATA, 0, 0},
 };

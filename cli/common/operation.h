@@ -25,7 +25,9 @@ typedef enum { NO_DATA, FROM_ALL_REDUCED, FROM_EACH, FROM_ROOT, FROM_PREVIOUS } 
 enum {
     PER_RANK_IN = 1,  /* the input has one part per rank */
     PER_RANK_OUT = 2, /* the output likewise */
-    ONLY_ROOT_RECEIVES = 4
+    ONLY_ROOT_RECEIVES = 4,
+    UP_TO_OWN_RANK = 8, /* a reduction leaves out the higher ranks */
+    BELOW_OWN_RANK = 16 /* and this rank too, so rank 0 has no result */
 };
 
 typedef struct {

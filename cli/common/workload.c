@@ -4,6 +4,14 @@
 
 #define CACHE_LINE 64
 
+static int reduced_ranks(const workload *work)
+{
+    unsigned shape = work->operation->shape;
+    if (shape & UP_TO_OWN_RANK)
+        return work->call.rank + 1;
+    return shape & BELOW_OWN_RANK ? work->call.rank : work->call.ranks;
+}
+
 workload *workload_create(const operation *what, tutti_comm *comm, tutti_dtype type, tutti_op op,
                           size_t tensors)
 {
@@ -19,7 +27,8 @@ workload *workload_create(const operation *what, tutti_comm *comm, tutti_dtype t
                         .type = type,
                         .op = op,
                         .stream = TUTTI_HOST};
-    pattern_init(&work->pattern, type, op, ranks);
+    int reduced = reduced_ranks(work);
+    pattern_init(&work->pattern, type, op, reduced > 0 ? reduced : 1);
     return work;
 }
 
@@ -87,7 +96,7 @@ static int source_of_part(const workload *work, size_t part)
 bool workload_find_error(const workload *work, buffers memory, size_t *element)
 {
     const operation *what = work->operation;
-    if (what->shape & ONLY_ROOT_RECEIVES && work->call.rank != 0)
+    if ((what->shape & ONLY_ROOT_RECEIVES && work->call.rank != 0) || reduced_ranks(work) == 0)
         return false;
     for (size_t tensor = 0; tensor < work->tensors; tensor++) {
         call c = workload_call(work, memory, tensor);

@@ -16,6 +16,7 @@ static void missing_buffers(tutti_comm *comm)
     REFUSED(tutti_allreduce(comm, NULL, out, 4, F32_SUM, TUTTI_HOST), "NULL");
     REFUSED(tutti_allreduce(comm, in, NULL, 4, F32_SUM, TUTTI_HOST), "NULL");
     REFUSED(tutti_reduce(comm, in, NULL, 4, F32_SUM, 1, TUTTI_HOST), "NULL");
+    REFUSED(tutti_exscan(comm, in, NULL, 4, F32_SUM, TUTTI_HOST), "NULL");
     REFUSED(tutti_broadcast(comm, NULL, out, 4, TUTTI_F32, 1, TUTTI_HOST), "NULL");
     REFUSED(tutti_gather(comm, NULL, out, 4, TUTTI_F32, 0, TUTTI_HOST), "NULL");
     REFUSED(tutti_scatter(comm, in, NULL, 4, TUTTI_F32, 0, TUTTI_HOST), "NULL");
@@ -33,6 +34,7 @@ static void overlaps(tutti_comm *comm)
     size_t crowded[RANKS] = {0, 3, 8};
     REFUSED(tutti_allreduce(comm, in, in + 3, 4, F32_SUM, TUTTI_HOST), "overlap");
     REFUSED(tutti_allreduce(comm, (char *)in + 1, in, 4, F32_SUM, TUTTI_HOST), "overlap");
+    REFUSED(tutti_scan(comm, in, in + 3, 4, F32_SUM, TUTTI_HOST), "overlap");
     REFUSED(tutti_allgather(comm, in, in, 4, TUTTI_F32, TUTTI_HOST), "overlap");
     REFUSED(tutti_reduce_scatter(comm, in, in + 8, 4, F32_SUM, TUTTI_HOST), "overlap");
     REFUSED(tutti_alltoall(comm, in, in + 4, 4, TUTTI_F32, TUTTI_HOST), "overlap");
@@ -50,6 +52,25 @@ static void ranks_out_of_range(tutti_comm *comm)
     REFUSED(tutti_send(comm, in, 4, TUTTI_F32, RANKS, TUTTI_HOST), "peer");
     REFUSED(tutti_recv(comm, out, 4, TUTTI_F32, -1, TUTTI_HOST), "peer");
     REFUSED(tutti_split(comm, -5, 0, &part, NULL), "-5");
+}
+
+/* Rank 1 is the root of those calls that give it counts. */
+static void parts_at_a_root(tutti_comm *comm)
+{
+    size_t counts[RANKS] = {4, 4, 4};
+    size_t crowded[RANKS] = {0, 3, 8};
+    REFUSED(tutti_gatherv(comm, in, 4, out, NULL, NULL, TUTTI_F32, 1, TUTTI_HOST), "counts of out");
+    REFUSED(tutti_gatherv(comm, in, 4, NULL, counts, NULL, TUTTI_F32, 1, TUTTI_HOST),
+            "out is NULL");
+    REFUSED(tutti_gatherv(comm, NULL, 4, NULL, NULL, NULL, TUTTI_F32, 0, TUTTI_HOST), "in is NULL");
+    REFUSED(tutti_gatherv(comm, in, 4, out, counts, crowded, TUTTI_F32, 1, TUTTI_HOST), "overlap");
+    REFUSED(tutti_gatherv(comm, in, SIZE_MAX / 4 + 2, NULL, NULL, NULL, TUTTI_F32, 0, TUTTI_HOST),
+            "overflows");
+    REFUSED(tutti_scatterv(comm, in, counts, NULL, in, 4, TUTTI_F32, 1, TUTTI_HOST), "overlap");
+    REFUSED(tutti_scatterv(comm, in, counts, NULL, out, 4, TUTTI_F32, RANKS, TUTTI_HOST),
+            "root is 3");
+    REFUSED(tutti_scatterv(comm, in, counts, NULL, out, 0, TUTTI_F32, 1, TUTTI_HOST),
+            "the root's count is 0, but counts[1] is 4");
 }
 
 static void overflows(tutti_comm *comm)
@@ -106,8 +127,9 @@ static void refusals(const rank_context *self)
     static const struct {
         void (*make)(tutti_comm *comm);
         int collectives;
-    } batches[] = {{missing_buffers, 10},
-                   {overlaps, 8},
+    } batches[] = {{missing_buffers, 11},
+                   {overlaps, 9},
+                   {parts_at_a_root, 8},
                    {ranks_out_of_range, 4},
                    {overflows, 4},
                    {types_and_operators, 6},

@@ -27,9 +27,11 @@ static void test_choices(void)
     shell_expect(0, "\"chosen\": \"binomial\"", "TUTTI_ALGO=binomial " FOUR_BY_TWO);
     shell_expect(0, "\"ring\", \"eligible\": true", "TUTTI_ORDER=any " FOUR_BY_TWO);
     shell_expect(1, "TUTTI_ALGO=ring cannot serve", "TUTTI_ALGO=ring " FOUR_BY_TWO);
-    shell(0, "for operation in AllReduce reduce reduce-scatter allgather alltoall broadcast gather "
-             "scatter allgatherv reduce_scatterv alltoallv barrier; do tutti plan $operation -n 21 "
-             "--interleaved --json | python3 -m json.tool || exit; done");
+    shell(
+        0,
+        "for operation in AllReduce reduce reduce-scatter allgather alltoall broadcast gather "
+        "scatter allgatherv reduce_scatterv alltoallv gatherv scatterv scan exscan barrier; "
+        "do tutti plan $operation -n 21 --interleaved --json | python3 -m json.tool || exit; done");
 }
 
 /* Each NIC carries 96 MiB, which takes 805 ms at 1 Gbit/s. */
@@ -66,7 +68,8 @@ static void test_gpus(void)
                  "tutti plan --memory cuda --json");
     shell_expect(0, "the costs of long calls", "tutti plan --memory gpu");
     shell(0, "for operation in allreduce reduce reduce-scatter allgather alltoall broadcast gather "
-             "scatter allgatherv reduce_scatterv alltoallv barrier; do for ranks in 2 21; do "
+             "scatter allgatherv reduce_scatterv alltoallv gatherv scatterv scan exscan barrier; "
+             "do for ranks in 2 21; do "
              "tutti plan $operation -n $ranks --memory gpu --interleaved || exit; done; done");
     shell(0,
           "for ranks in 16 128 8192; do for bytes in 1M 128M 1G; do for network in tcp fabric; do "

@@ -5,7 +5,7 @@
 
 #define DOCTOR "tutti doctor --gpu-size 256K --gpu-time 0"
 #define FAULT(name) "LD_PRELOAD=\"$FAULTS\" TESTS_FAULT=" name " "
-#define COLLECTIVES 49
+#define COLLECTIVES 65
 
 /* The expression is Python's, on the tables of the JSON in `report`. */
 static void check_report(const char *expression)
@@ -39,7 +39,7 @@ static void faults_are_named(void)
     const char *text = shell(1, FAULT("flip") DOCTOR);
     CHECK_CONTAINS(text, "262144 bytes from GPU 2 to GPU 1 arrived wrong, from byte 40");
     CHECK_CONTAINS(text, "allgather of 1020 bytes of bf16 gave GPU ");
-    CHECK_CONTAINS(text, "2 of 49 collectives were wrong");
+    CHECK_CONTAINS(text, "2 of 65 collectives were wrong");
     CHECK(occurrences(text, " wrong\n") == 4 && occurrences(text, " failed ") == 1);
 
     /* The round trip from GPU 1 is its first receive from GPU 2. */

@@ -157,6 +157,7 @@ static void bulk_calls(gpu_rank *self)
     for (size_t i = 0; i < 2 * COUNT_OF(types); i++)
         run(self, (case_spec){CASE_ALLREDUCE, types[i / 2], i % 2 ? TUTTI_AVG : TUTTI_SUM,
                               bytes / tutti_dtype_size(types[i / 2]) + i, .in_place = i % 3 == 0});
+    run(self, (case_spec){CASE_SCAN, TUTTI_F32, TUTTI_AVG, bytes / 2, .in_place = self->rank != 1});
     const case_spec specs[] = {{CASE_ALLREDUCE, TUTTI_F32, .count = 77},
                                {CASE_BROADCAST, TUTTI_U8, .count = 2 * bytes + 5, .root = 1},
                                {CASE_REDUCE, TUTTI_F32, .count = bytes / 2}};
@@ -242,12 +243,39 @@ static void what_the_algorithm_serves(gpu_rank *self)
 static void integer_averages(gpu_rank *self)
 {
     const char *algorithm = self->place->algorithm;
-    bool serves_all = !algorithm || strcmp(algorithm, "ring") == 0;
+    case_kind end = !algorithm                       ? CASE_ALLGATHER
+                    : strcmp(algorithm, "ring") == 0 ? CASE_SCAN
+                                                     : CASE_REDUCE;
     for (tutti_dtype type = 0; !type_is_float(type); type++)
-        for (case_kind kind = 0; serves_all ? case_kind_reduces(kind) : kind == 0; kind++)
+        for (case_kind kind = 0; kind < end; kind++)
             run(self,
                 (case_spec){kind, type, TUTTI_AVG, (type + kind) % 3 ? 77 : gpu_scale(600001, 5003),
                             .root = 1, .in_place = (type + kind) % 2, .misaligned = type % 3 == 1});
+}
+
+/* Each rank's average has another divisor, and a prefix of one input is a copy unless it is
+ * pre-multiplied. Some ranks work in place and others do not. */
+static void prefixes(gpu_rank *self)
+{
+    const case_spec specs[] = {
+        {.type = TUTTI_F32},
+        {.type = TUTTI_F32, .op = TUTTI_AVG},
+        {.type = TUTTI_BF16, .op = TUTTI_AVG},
+        {.type = TUTTI_F16, .op = TUTTI_MAX},
+        {.type = TUTTI_F8E5M2},
+        {.type = TUTTI_F64, .op = TUTTI_PROD},
+        {.type = TUTTI_I64, .op = TUTTI_AVG},
+        {.type = TUTTI_I8, .op = TUTTI_WRAPPING_AVG},
+        {.type = TUTTI_BF16, .premul = PREMUL_GPU_SCALAR},
+        {.type = TUTTI_F32, .premul = PREMUL_HOST_SCALAR},
+    };
+    for (size_t i = 0; i < 4 * COUNT_OF(specs); i++) {
+        case_spec spec = specs[i / 4];
+        spec.kind = i % 2 ? CASE_EXSCAN : CASE_SCAN;
+        spec.count = i & 2 ? gpu_scale(4 * MIB, 160 * KIB) / tutti_dtype_size(spec.type) : 259;
+        spec.in_place = (i + (size_t)self->rank) % 3 != 0;
+        run(self, spec);
+    }
 }
 
 static void run_all_placements(void)
@@ -356,5 +384,14 @@ int main(void)
          .host_ranks = 2},
     };
     GPU_RUN_EACH(averaging, integer_averages);
+
+    const placement scanning[] = {
+        {"prefixes, 5 threads", 1, 5},
+        {"prefixes in one shot", 1, 4, .path = "staged", .algorithm = "one-shot"},
+        {"prefixes by doubling", 1, 6, .path = "staged", .algorithm = "halving-doubling"},
+        {"proxy: prefixes by doubling, with host ranks", 5, 1, .algorithm = "halving-doubling",
+         .machines = "abaca", .host_ranks = 9},
+    };
+    GPU_RUN_EACH(scanning, prefixes);
     return 0;
 }

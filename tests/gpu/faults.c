@@ -90,6 +90,33 @@ static void uneven_parts_disagree(gpu_rank *self)
     expect_usable_after_abort(self);
 }
 
+/* Rank 1's count of 0 is not an empty call. */
+static void gathered_part_disagrees(gpu_rank *self)
+{
+    int32_t *in = gpu_ints(self, COUNT, 1);
+    int32_t *out = gpu_ints(self, COUNT, 0);
+    tutti_status issued = tutti_gatherv(self->comm, in, self->rank == 0 ? 10 : 0, out,
+                                        (size_t[]){10, 10}, NULL, TUTTI_I32, 0, self->stream);
+    if (self->rank == 0)
+        expect_fault(self, issued, TUTTI_ERR_MISMATCH,
+                     "gatherv(i32, root=0) for 40 bytes from rank 1, which sends it 0 bytes");
+    gpu_barrier(self);
+    expect_usable_after_abort(self);
+}
+
+static void scattered_part_disagrees(gpu_rank *self)
+{
+    int32_t *in = gpu_ints(self, COUNT, 1);
+    int32_t *out = gpu_ints(self, COUNT, 0);
+    tutti_status issued = tutti_scatterv(self->comm, in, (size_t[]){10, 10}, NULL, out,
+                                         10 + (size_t)self->rank, TUTTI_I32, 0, self->stream);
+    if (self->rank == 1)
+        expect_fault(self, issued, TUTTI_ERR_MISMATCH,
+                     "scatterv(i32, root=0) for 44 bytes from rank 0, which sends it 40 bytes");
+    gpu_barrier(self);
+    expect_usable_after_abort(self);
+}
+
 /* The last rank aborts in place of its call. Rank 0's release must free no other rank's stream. */
 static void held_until_released(gpu_rank *self)
 {
@@ -345,8 +372,10 @@ static void sharing_is_logged_once(void)
 
 static void faults_of_pairs(gpu_rank *self)
 {
-    gpu_body *const faults[] = {wrong_count, far_wrong_count, short_receive, uneven_parts_disagree,
-                                left_before_a_replay};
+    gpu_body *const faults[] = {
+        wrong_count,           far_wrong_count,         short_receive,
+        uneven_parts_disagree, gathered_part_disagrees, scattered_part_disagrees,
+        left_before_a_replay};
     GPU_RUN_FRESH_COMMS(self, faults);
 }
 

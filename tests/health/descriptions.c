@@ -18,6 +18,9 @@ typedef enum {
     LONG_ALLREDUCE,
     BROADCAST,
     GATHER,
+    GATHERV,
+    SCATTERV,
+    SCAN,
     ALLTOALLV,
     ALLOC,
     OPERATIONS
@@ -33,6 +36,12 @@ static tutti_status perform(tutti_comm *comm, operation which)
         return tutti_broadcast(comm, in, out, COUNT, TUTTI_F32, 0, TUTTI_HOST);
     if (which == GATHER)
         return tutti_gather(comm, in, out, COUNT, TUTTI_F32, 0, TUTTI_HOST);
+    if (which == GATHERV)
+        return tutti_gatherv(comm, in, COUNT, out, counts, NULL, TUTTI_F32, 0, TUTTI_HOST);
+    if (which == SCATTERV)
+        return tutti_scatterv(comm, in, counts, NULL, out, COUNT, TUTTI_F32, 0, TUTTI_HOST);
+    if (which == SCAN)
+        return tutti_scan(comm, in, out, COUNT, TUTTI_F32, TUTTI_SUM, TUTTI_HOST);
     if (which == ALLTOALLV)
         return tutti_alltoallv(comm, in, counts, NULL, out, counts, NULL, TUTTI_F32, TUTTI_HOST);
     void *all;
@@ -56,7 +65,7 @@ static void types_differ(const rank_context *self)
     ranks_barrier(self);
     CHECK_OK(tutti_describe(self->comm, self->rank == 2 ? "int32" : "float32", NULL, 0));
     tutti_status status = perform(self->comm, which);
-    CHECK(status != TUTTI_OK || self->rank != (which == GATHER ? 0 : 2));
+    CHECK(status != TUTTI_OK || self->rank != (which == GATHER || which == GATHERV ? 0 : 2));
     expect_both(self, status, RANK(2), "on int32", "on float32");
 }
 

@@ -24,6 +24,51 @@ static void alltoallv_counts_differ(const rank_context *self)
     CHECK_FAULT(self->comm, status, TUTTI_ERR_MISMATCH, RANK(1) | RANK(3), expected);
 }
 
+/* Rank 1 has `argument` elements, where the root, rank 3, has 10 for it. */
+static void count_differs_from_the_roots(const rank_context *self, bool gathers)
+{
+    const size_t counts[RANKS] = {0, 10, 10, 10};
+    size_t count = self->rank == 1 ? (size_t)job_argument(self) : counts[self->rank];
+    static int32_t part[100000];
+    int32_t whole[RANKS * 10] = {0};
+    long bytes = 4 * job_argument(self);
+    char expected[128];
+    snprintf(expected, sizeof expected,
+             "%s(i32, root=3) for %ld bytes from rank %d, which sends it %ld bytes",
+             gathers ? "rank 3 called gatherv" : "rank 1 called scatterv", gathers ? 40 : bytes,
+             gathers ? 1 : 3, gathers ? bytes : 40);
+    tutti_comm *comm = self->comm;
+    tutti_status status =
+        gathers ? tutti_gatherv(comm, part, count, whole, counts, NULL, TUTTI_I32, 3, TUTTI_HOST)
+                : tutti_scatterv(comm, whole, counts, NULL, part, count, TUTTI_I32, 3, TUTTI_HOST);
+    if (status == TUTTI_OK && self->rank != (gathers ? 3 : 1))
+        status = tutti_barrier(comm, TUTTI_HOST);
+    CHECK_FAULT(comm, status, TUTTI_ERR_MISMATCH, RANK(1) | RANK(3), expected);
+}
+
+static void gatherv_counts_differ(const rank_context *self)
+{
+    count_differs_from_the_roots(self, true);
+}
+
+static void scatterv_counts_differ(const rank_context *self)
+{
+    count_differs_from_the_roots(self, false);
+}
+
+/* The two send the same messages, so only their tags tell them apart. */
+static void exscan_among_scans(const rank_context *self)
+{
+    int32_t value = 1;
+    ranks_barrier(self);
+    tutti_status status = (self->rank == 2 ? tutti_exscan : tutti_scan)(
+        self->comm, &value, &value, 1, TUTTI_I32, TUTTI_SUM, TUTTI_HOST);
+    if (status == TUTTI_OK && self->rank < 2)
+        status = tutti_barrier(self->comm, TUTTI_HOST);
+    CHECK_FAULT(self->comm, status, TUTTI_ERR_MISMATCH, RANK(2),
+                "rank 2 called exscan(count=1, i32, sum); ranks 0-1, 3 called scan(count=1, i32");
+}
+
 static void allgatherv_counts_differ(const rank_context *self)
 {
     size_t counts[RANKS] = {1, 2, 3, 4};
@@ -115,8 +160,12 @@ static void group_spans_communicators(const rank_context *self)
 int main(void)
 {
     static const long sent[] = {0, 9, 11, 90000};
-    for (size_t i = 0; i < COUNT_OF(sent); i++)
+    for (size_t i = 0; i < COUNT_OF(sent); i++) {
         START_JOB(alltoallv_counts_differ, RANKS, .argument = sent[i]);
+        START_JOB(gatherv_counts_differ, RANKS, .argument = sent[i]);
+        START_JOB(scatterv_counts_differ, RANKS, .argument = sent[i]);
+    }
+    START_JOB(exscan_among_scans, RANKS);
     START_JOB(allgatherv_counts_differ, RANKS);
     START_JOB(tensor_is_absent_on_one_rank, RANKS);
     static const long odd_calls[] = {0, 1, TENSORS - 2};

@@ -210,6 +210,20 @@ static void test_progress(void)
     CHECK_REJECTED(set, 0, "rank 0 may leave before rank 1 arrives");
 }
 
+static void test_prefixes(void)
+{
+    /* The last rank only combines: (2+1)+(0+3). */
+    plan_set set = valid_plans(TT_ALGO_ONE_SHOT, TT_SCAN, 4, PLAIN);
+    set.plans[3]->operands[0].index = 2;
+    set.plans[3]->operands[2].index = 0;
+    CHECK_REJECTED(set, 0, "the wrong data");
+
+    /* Rank 0's result is its own input, but may be pre-multiplied. */
+    set = valid_plans(TT_ALGO_ONE_SHOT, TT_SCAN, 2, PLAIN);
+    set.plans[0]->steps[0].flags = TT_STEP_ZERO_COPY;
+    CHECK_REJECTED(set, 0, "may still be read by a peer");
+}
+
 static unsigned mutants;
 
 static void test_properties(void)
@@ -280,6 +294,7 @@ int main(void)
     test_messages();
     test_memory();
     test_progress();
+    test_prefixes();
     test_properties();
     for (tt_kind kind = 0; tt_kind_is_collective(kind); kind++) {
         for (tt_algorithm algorithm = 0; algorithm < TT_ALGO_COUNT; algorithm++) {

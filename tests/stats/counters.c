@@ -89,6 +89,13 @@ static void counts_are_exact(const rank_context *self)
     const size_t counts[] = {2, 2, 2};
     CHECK_OK(tutti_alltoallv(comm, in, counts, NULL, out, counts, NULL, TUTTI_I32, TUTTI_HOST));
     check_operation(comm, "alltoallv", 1, 8 * (uint64_t)self->size);
+    uint64_t held = self->rank == 0 ? 8 * (uint64_t)self->size : 8;
+    CHECK_OK(tutti_gatherv(comm, in, 2, out, counts, NULL, TUTTI_I32, 0, TUTTI_HOST));
+    check_operation(comm, "gatherv", 1, held);
+    CHECK_OK(tutti_scatterv(comm, in, counts, NULL, out, 2, TUTTI_I32, 0, TUTTI_HOST));
+    check_operation(comm, "scatterv", 1, held);
+    CHECK_OK(tutti_exscan(comm, in, out, 3, TUTTI_I32, TUTTI_SUM, TUTTI_HOST));
+    check_operation(comm, "exscan", 1, 12);
     CHECK_OK(tutti_broadcast(comm, in, in, 5, TUTTI_I32, 0, TUTTI_HOST));
     check_operation(comm, "broadcast", 1, 20);
     CHECK(row(comm, "primitive", NULL).calls == 0 && indexed(comm, "channel", NULL, 0).calls == 0);
