@@ -14,7 +14,7 @@
 #include "cuda_loader.h"
 
 #define DROP_IN_FOLDER "../lib/tutti" /* relative to this program's folder */
-#define MAX_GPUS 255 /* the count is returned as an exit status */
+#define MAX_GPUS 255                  /* the count is returned as an exit status */
 
 static void export_text(const char *name, const char *value)
 {
