@@ -1,5 +1,4 @@
 /* Passes over the lanes, and the thread that makes them while no other does. */
-#include "base/system.h"
 #include "base/yield.h"
 #include "tagged/state.h"
 
@@ -179,7 +178,7 @@ static void *run(void *context)
         if (tagged->thread_state == TT_THREAD_NAPS)
             tt_condition_wait_until(&tagged->changed, &tagged->lock, tt_now() + NAP);
         else
-            pthread_cond_wait(&tagged->changed, &tagged->lock);
+            pthread_cond_wait(&tagged->changed.base, &tagged->lock);
     }
     pthread_mutex_unlock(&tagged->lock);
     return NULL;
@@ -194,7 +193,7 @@ void tt_tagged_hand_over(tt_tagged *tagged)
         tt_wake_tagged(tagged->team, tagged->team->rank, TT_ANY_EVENT);
     } else if (tagged->thread_state == TT_THREAD_PARKED) {
         tagged->thread_state = TT_THREAD_NAPS;
-        pthread_cond_broadcast(&tagged->changed);
+        pthread_cond_broadcast(&tagged->changed.base);
     } else if (tagged->thread_state == TT_NO_THREAD && !tagged->is_closing) {
         tutti_status status = tt_thread_start(&tagged->thread, "tutti-tagged", run, tagged);
         if (status == TUTTI_OK)
@@ -208,7 +207,7 @@ void tt_tagged_stop_thread(tt_tagged *tagged)
 {
     if (tagged->thread_state == TT_NO_THREAD)
         return;
-    pthread_cond_broadcast(&tagged->changed);
+    pthread_cond_broadcast(&tagged->changed.base);
     tt_wake_tagged(tagged->team, tagged->team->rank, TT_ANY_EVENT);
     pthread_mutex_unlock(&tagged->lock);
     pthread_join(tagged->thread, NULL);

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/system.h"
 #include "stats/trace.h"
 #include "tagged/state.h"
 
@@ -19,8 +18,8 @@ tutti_status tt_tagged_create(tt_monitor *monitor, const tt_transport *transport
                           transport,
                           arithmetic,
                           .references = 1,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .changed = PTHREAD_COND_INITIALIZER};
+                          .lock = PTHREAD_MUTEX_INITIALIZER};
+    tt_condition_init(&tagged->changed);
     TAILQ_INIT(&tagged->from_any);
     TAILQ_INIT(&tagged->unexpected);
     TAILQ_INIT(&tagged->blocked);
@@ -36,7 +35,7 @@ static void drop_reference(tt_tagged *tagged)
     if (atomic_fetch_sub_explicit(&tagged->references, 1, memory_order_acq_rel) != 1)
         return;
     pthread_mutex_destroy(&tagged->lock);
-    pthread_cond_destroy(&tagged->changed);
+    pthread_cond_destroy(&tagged->changed.base);
     free(tagged);
 }
 

@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 
+#include "base/system.h"
 #include "control/waiter.h"
 #include "tagged/table.h"
 #include "tagged/tagged.h"
@@ -151,7 +152,7 @@ struct tt_tagged {
 
     int waiters; /* threads in a test or a wait */
     TAILQ_HEAD(, tt_blocked) blocked;
-    pthread_cond_t changed;
+    tt_condition changed;
     pthread_t thread;
     tt_thread_state thread_state;
     bool is_closed; /* tt_tagged_finish has ended, so the communicator may be gone */

@@ -1,5 +1,4 @@
 /* Threads that wait for requests. A long wait is published as the rank's TT_STALL_TAGGED. */
-#include "base/system.h"
 #include "tagged/state.h"
 
 #define REPORT_EVERY (10 * TT_MILLISECOND)
@@ -76,7 +75,7 @@ static void count_waiter(tt_tagged *tagged, int change)
 {
     tagged->waiters += change;
     if (tagged->is_closing)
-        pthread_cond_broadcast(&tagged->changed);
+        pthread_cond_broadcast(&tagged->changed.base);
 }
 
 /* The caller's function may even destroy the communicator, so this thread is no waiter meanwhile.
@@ -247,7 +246,7 @@ void tt_tagged_finish(tt_tagged *tagged)
         while (tagged->peers[rank] && tagged->peers[rank]->requests > 0)
             await_one_of(tagged, tagged->peers[rank]);
     while (tagged->waiters > 0)
-        pthread_cond_wait(&tagged->changed, &tagged->lock);
+        pthread_cond_wait(&tagged->changed.base, &tagged->lock);
     if (!tagged->is_closed) {
         tagged->is_closed = true;
         tt_tagged_stop_thread(tagged);
