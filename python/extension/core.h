@@ -99,6 +99,8 @@ typedef struct wait {
 } unlocked_wait;
 
 int wait_setup(void);
+bool is_main_thread(void);
+extern pid_t process_id; /* getpid() without the system call */
 
 /* False, with an exception and with the GIL, if the wait must not start. */
 bool wait_begin(unlocked_wait *wait);
@@ -174,8 +176,22 @@ PyObject *skip_calls(PyObject *module, PyObject *tuples);
 
 /* ---- fast_path.c ---- */
 
+/* Finds what the next functions need of the package, once. False with an exception. */
+bool find_package(void);
+
 PyObject *fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 PyObject *flat_fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+
+/* Of an index into ELEMENTS. */
+tutti_dtype native_type(int element);
+const char *compared_name(int element);
+
+/* ---- transfer.c ---- */
+
+extern PyType_Spec transfer_spec;
+extern PyTypeObject *transfer_type;
+PyObject *transfer_view(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
+PyObject *transfer_tensor(PyObject *module, PyObject *const *arguments, Py_ssize_t count);
 
 /* ---- module.c ---- */
 

@@ -5,7 +5,7 @@
 
 enum { HANDLE, KIND, DATA, OUT, STREAM, OP, ROOT, ARGUMENT_COUNT };
 /* The fields of _elements.Element. */
-enum { ELEMENT_NATIVE = 1, ELEMENT_NATIVE_SIZE, ELEMENT_OPS, ELEMENT_COMPARED };
+enum { ELEMENT_NATIVE = 1, ELEMENT_OPS = 3, ELEMENT_COMPARED };
 
 static PyObject *ndarray;
 static PyObject *empty; /* numpy.empty */
@@ -29,8 +29,10 @@ typedef struct {
     Py_ssize_t lengths[MAX_AXES + 1];
 } shape;
 
-static bool find_package(void)
+bool find_package(void)
 {
+    if (this_thread)
+        return true;
     return (elements = imported("tutti._elements", "ELEMENTS")) &&
            (group_name = PyUnicode_InternFromString("group")) &&
            (dtype_name = PyUnicode_InternFromString("dtype")) &&
@@ -149,16 +151,30 @@ static bool take_out(fast_call *a, PyObject *data, PyObject *out, shape *result)
     return taken;
 }
 
+static PyObject *field_of(int element, int field)
+{
+    return PyTuple_GetItem(PyList_GetItem(elements, element), field);
+}
+
+tutti_dtype native_type(int element)
+{
+    return (tutti_dtype)PyLong_AsLong(field_of(element, ELEMENT_NATIVE));
+}
+
+const char *compared_name(int element)
+{
+    return PyBytes_AsString(field_of(element, ELEMENT_COMPARED));
+}
+
 static bool set_arithmetic(fast_call *a, PyObject *op, Py_ssize_t bytes)
 {
-    PyObject *element = PyList_GetItem(elements, a->element);
-    PyObject *code = PyDict_GetItem(PyTuple_GetItem(element, ELEMENT_OPS), op);
+    PyObject *code = PyDict_GetItem(field_of(a->element, ELEMENT_OPS), op);
     if (!code)
         return false;
-    a->type_name = PyBytes_AsString(PyTuple_GetItem(element, ELEMENT_COMPARED));
+    a->type_name = compared_name(a->element);
     a->call.op = (tutti_op)PyLong_AsLong(code);
-    a->call.type = (tutti_dtype)PyLong_AsLong(PyTuple_GetItem(element, ELEMENT_NATIVE));
-    a->call.count = (size_t)bytes / PyLong_AsSize_t(PyTuple_GetItem(element, ELEMENT_NATIVE_SIZE));
+    a->call.type = native_type(a->element);
+    a->call.count = (size_t)bytes / tutti_dtype_size(a->call.type);
     return true;
 }
 
@@ -239,8 +255,8 @@ static PyObject *try_call(PyObject *const *arguments, Py_ssize_t count, bool fla
     a.flat = flat;
     /* Making an array may let another thread run, which must not close the handle. */
     owner->waits++;
-    bool accepted = arguments[STREAM] == Py_None && (this_thread || find_package()) &&
-                    !is_in_group() && prepare(&a, owner, arguments);
+    bool accepted = arguments[STREAM] == Py_None && find_package() && !is_in_group() &&
+                    prepare(&a, owner, arguments);
     owner->waits--;
     if (!accepted)
         PyErr_Clear();

@@ -141,6 +141,13 @@ static PyObject *sync_work(PyObject *object, PyObject *Py_UNUSED(none))
     return none;
 }
 
+static PyObject *finish_tagged(PyObject *object, PyObject *Py_UNUSED(none))
+{
+    handle *self = handle_of(object);
+    unlocked_wait wait = ISSUING(self);
+    return self && wait_begin(&wait) ? wait_end(&wait, tutti_finish_tagged(self->comm)) : NULL;
+}
+
 static PyObject *poll_work(PyObject *object, PyObject *Py_UNUSED(none))
 {
     handle *self = handle_of(object);
@@ -286,6 +293,7 @@ static PyMethodDef methods[] = {
     {"split", split, METH_VARARGS},
     {"shrink", shrink, METH_VARARGS},
     {"sync", sync_work, METH_NOARGS},
+    {"finish_tagged", finish_tagged, METH_NOARGS},
     {"poll", poll_work, METH_NOARGS},
     {"abort", abort_work, METH_NOARGS},
     {"close", close_handle, METH_NOARGS},

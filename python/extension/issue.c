@@ -218,7 +218,7 @@ PyObject *issue_group(PyObject *module, PyObject *arguments)
     if (!self)
         return NULL;
     self->calls = Py_NewRef(tuples);
-    self->process = getpid();
+    self->process = process_id;
     self->count = (size_t)PyTuple_Size(tuples);
     self->handles = PyMem_Calloc(self->count, sizeof(handle *));
     call *calls = PyMem_Calloc(self->count, sizeof *calls);
@@ -255,7 +255,7 @@ static PyObject *request_wait(PyObject *object, PyObject *Py_UNUSED(none))
 static void request_free(PyObject *object)
 {
     request *self = (request *)object;
-    if (self->request && self->process == getpid()) {
+    if (self->request && self->process == process_id) {
         bool running = tutti_test(self->request) == TUTTI_IN_PROGRESS;
         for (size_t i = 0; running && i < self->count; i++)
             if (self->handles[i]->comm)

@@ -190,6 +190,8 @@ static PyMethodDef functions[] = {
     {"view", (PyCFunction)(void (*)(void))view_create, METH_FASTCALL},
     {"fast_path", (PyCFunction)(void (*)(void))fast_path, METH_FASTCALL},
     {"flat_fast_path", (PyCFunction)(void (*)(void))flat_fast_path, METH_FASTCALL},
+    {"transfer", (PyCFunction)(void (*)(void))transfer_view, METH_FASTCALL},
+    {"transfer_tensor", (PyCFunction)(void (*)(void))transfer_tensor, METH_FASTCALL},
     {"issue", issue_one, METH_O},
     {"issue_group", issue_group, METH_VARARGS},
     {"skip_calls", skip_calls, METH_O},
@@ -221,6 +223,7 @@ PyMODINIT_FUNC PyInit__core(void)
     PyObject *module = errors ? PyModule_Create(&definition) : NULL;
     if (module && add_type(module, &view_spec, &view_type) &&
         add_type(module, &handle_spec, &handle_type) &&
+        add_type(module, &transfer_spec, &transfer_type) &&
         add_type(module, &request_spec, &request_type) && issue_add_kinds(module) == 0 &&
         PyModule_AddIntConstant(module, "VERSION", tutti_version()) == 0 && wait_setup() == 0)
         return module;

@@ -21,6 +21,7 @@ static PyObject *sigint;
 static int64_t assume_hook_until;
 static pthread_t main_thread;
 static bool has_watcher;
+pid_t process_id;
 static void (*_Atomic python_handler)(int);
 
 /* Sequentially consistent, since neither the hook nor a wait's start may miss the other. */
@@ -189,13 +190,18 @@ static bool start_watching(unlocked_wait *wait)
     return true;
 }
 
+bool is_main_thread(void)
+{
+    return pthread_equal(pthread_self(), main_thread);
+}
+
 bool wait_begin(unlocked_wait *wait)
 {
     if (!check_handles(wait))
         return false;
     /* Before any signal handler runs, which could close them. */
     claim_handles(wait, 1);
-    wait->watched = pthread_equal(pthread_self(), main_thread);
+    wait->watched = is_main_thread();
     if (wait->watched && !start_watching(wait)) {
         flush_skips(wait);
         claim_handles(wait, -1);
@@ -222,6 +228,7 @@ PyObject *wait_end(unlocked_wait *wait, tutti_status status)
 static void reset_in_child(void)
 {
     main_thread = pthread_self();
+    process_id = getpid();
     has_watcher = check_scheduled = false;
     assume_hook_until = 0;
     main_wait = NULL;
@@ -246,6 +253,7 @@ static int find_main_thread(void)
 int wait_setup(void)
 {
     sem_init(&wakeup, 0, 0);
+    process_id = getpid();
     pthread_atfork(NULL, NULL, reset_in_child);
     /* The signal module's own getsignal takes a microsecond to look for an enum. */
     get_signal = imported("_signal", "getsignal");

@@ -35,10 +35,13 @@ from tutti._errors import (
 from tutti._groups import Group, group
 from tutti._memory import GpuMemory, PremulSum, alloc, registered
 from tutti._spawn import spawn
+from tutti._tagged import ANY_SOURCE, ANY_TAG, Request
 
 __version__ = f"{_core.VERSION // 10000}.{_core.VERSION // 100 % 100}.{_core.VERSION % 100}"
 
 __all__ = [
+    "ANY_SOURCE",
+    "ANY_TAG",
     "AbortedError",
     "ArgumentError",
     "Communicator",
@@ -53,6 +56,7 @@ __all__ = [
     "PeerLostError",
     "PickleError",
     "PremulSum",
+    "Request",
     "ResourceError",
     "TimedOutError",
     "UnsupportedError",

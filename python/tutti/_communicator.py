@@ -203,11 +203,13 @@ class Communicator(Operations):
         It raises an error only if that may have cut GPU calls short, and was not raised before.
         """
         unchecked = self._handle.is_unchecked()
-        failure = None
-        try:
-            self.sync()  # unlike the library's own wait in closing, this one can be interrupted
-        except Error as error:
-            failure = error
+        failure: Error | None = None
+        # Unlike the library's own waits in closing, these can be interrupted.
+        for wait in (self.sync, self._handle.finish_tagged):
+            try:
+                wait()
+            except Error as error:
+                failure = failure or error
         self._handle.close()
         if failure and unchecked:
             raise failure

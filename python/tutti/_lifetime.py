@@ -9,9 +9,10 @@ from typing import TypeAlias
 from tutti import _core
 
 Release: TypeAlias = Callable[[], object]  # lets an array's memory be moved or freed again
+Background: TypeAlias = _core.Request | _core.Transfer
 IsDone: TypeAlias = Callable[[], bool]
 
-_in_background: OrderedDict[_core.Request, list[Release]] = OrderedDict()
+_in_background: OrderedDict[Background, list[Release]] = OrderedDict()
 _on_streams: deque[tuple[IsDone, object]] = deque()
 os.register_at_fork(after_in_child=_in_background.clear)
 os.register_at_fork(after_in_child=_on_streams.clear)
@@ -24,13 +25,13 @@ def release_all(releases: list[Release]) -> None:
             releases.pop()()
 
 
-def keep_request(request: _core.Request, releases: list[Release]) -> None:
+def keep_request(request: Background, releases: list[Release]) -> None:
     """Also tests two older requests, so that those never waited for do not accumulate."""
     _check_requests(2)
     _in_background[request] = releases
 
 
-def forget_request(request: _core.Request) -> None:
+def forget_request(request: Background) -> None:
     _in_background.pop(request, None)
 
 
