@@ -132,6 +132,14 @@ static PyObject *cancel(PyObject *object, PyObject *Py_UNUSED(none))
     return result_of(tutti_cancel(((transfer *)object)->request), NULL, 0);
 }
 
+static PyObject *release(PyObject *object, PyObject *Py_UNUSED(none))
+{
+    transfer *self = (transfer *)object;
+    if (tutti_test(self->request) != TUTTI_IN_PROGRESS)
+        Py_CLEAR(self->memory);
+    Py_RETURN_NONE;
+}
+
 /* For the main thread: runs signal handlers, whose exception stops the wait. */
 static tutti_wait_advice check(void *context)
 {
@@ -190,6 +198,7 @@ static void transfer_free(PyObject *object)
 static PyMethodDef methods[] = {{"test", test, METH_NOARGS},
                                 {"wait", wait_for, METH_VARARGS},
                                 {"cancel", cancel, METH_NOARGS},
+                                {"release", release, METH_NOARGS},
                                 {NULL}};
 
 static PyMemberDef members[] = {{"peer", T_INT, offsetof(transfer, envelope.source), READONLY},

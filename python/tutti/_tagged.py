@@ -69,6 +69,7 @@ class Request(Generic[Result]):
         if ended := self._transfer.test():
             forget_request(self._transfer)
             release_all(self._releases)
+            self._transfer.release()
         return ended
 
     def wait(self, timeout: float | None = None) -> bool:

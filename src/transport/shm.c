@@ -9,8 +9,8 @@
 #define LONG_MESSAGE_OF_A_PAIR ((size_t)64 << 10)
 /* A rank has only one such lane, and all its readers wait for each flag. */
 #define MULTICAST_MESSAGE ((size_t)64 << 10)
-/* For the slots that a rank starts with, on all its channels. The rest of 16 MiB is for cells,
- * scratch memory and stacks. */
+/* For the slots that a rank starts with, on all its channels. The rest of 16 MiB is for the
+ * tagged lanes' few slots, and for cells, scratch memory and stacks. */
 #define SLOT_BUDGET ((size_t)13 << 20)
 /* What one message to every peer should add up to, for a rank's slots to stay in its cache. */
 #define MESSAGES_TOGETHER ((size_t)256 << 10)
@@ -67,8 +67,9 @@ static size_t multicast_message(size_t message_bytes)
  * broadcasts. */
 static uint8_t initial_slots(tt_lane_kind kind, int ranks)
 {
-    bool is_shallow = (kind == TT_LANE_COLLECTIVE || kind == TT_LANE_TAGGED) && ranks > 2;
-    return is_shallow ? TT_MAX_SLOTS / 4 : TT_MAX_SLOTS / 2;
+    if (kind == TT_LANE_TAGGED && ranks > 2)
+        return TT_MAX_SLOTS / 8;
+    return kind == TT_LANE_COLLECTIVE && ranks > 2 ? TT_MAX_SLOTS / 4 : TT_MAX_SLOTS / 2;
 }
 
 static geometry geometry_for(int ranks, size_t message_bytes)
@@ -108,8 +109,7 @@ int tt_shm_channels(int ranks)
     geometry g = one_machine_geometry(ranks);
     size_t each = slot_bytes_of(&g, TT_LANE_COLLECTIVE) + slot_bytes_of(&g, TT_LANE_MULTICAST);
     /* Only channel 0 uses its lanes for sends. */
-    size_t sends = slot_bytes_of(&g, TT_LANE_TRANSFER) + slot_bytes_of(&g, TT_LANE_TAGGED);
-    size_t left = SLOT_BUDGET - TT_MIN(sends, SLOT_BUDGET);
+    size_t left = SLOT_BUDGET - TT_MIN(slot_bytes_of(&g, TT_LANE_TRANSFER), SLOT_BUDGET);
     return (int)TT_MAX(TT_MIN(left / each, TT_MAX_SHM_CHANNELS), 1);
 }
 
