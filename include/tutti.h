@@ -386,8 +386,8 @@ typedef struct tutti_wait_options {
     int reserved;   /* must be zero */
 } tutti_wait_options;
 
-/* For these requests only: waits without freeing the request, so several threads may do it at once.
- * Returns as tutti_test does. */
+/* For these requests only: waits without freeing the request, so several threads may do it at once,
+ * before its tutti_wait. Returns as tutti_test does. */
 tutti_status tutti_wait_with(tutti_request *request, const tutti_wait_options *options);
 
 /* Cancels the receives that have matched no message, waits for all other such requests, and refuses

@@ -22,6 +22,9 @@ typedef struct {
     char message[TT_ERROR_BYTES];
 } tt_fault;
 
+/* What the caller of a wait has said: whether another thread could make a call with a tag. */
+typedef enum { TT_COMPANY_UNKNOWN, TT_ALONE, TT_NOT_ALONE } tt_company;
+
 /* Why a rank makes no progress. */
 typedef struct {
     tt_signature call;  /* number 0: it is not stalled */
@@ -34,7 +37,7 @@ typedef struct {
     int32_t peer;       /* whom it waits for, or -1 if that is not known */
     uint8_t refused;    /* it got a message of another call, and has stopped */
     uint8_t sending;    /* what it has sent may still be on its way */
-    uint8_t is_alone;   /* its caller has said that no other thread could make a call */
+    uint8_t company;    /* tt_company */
     uint8_t gives_up;   /* the wait has a limit, after which its caller goes on */
 } tt_stall;
 
@@ -104,6 +107,7 @@ typedef struct {
 
     /* Apart from `futex`, so that a receive that is pending for long does not slow collectives. */
     alignas(TT_CACHE_LINE) _Atomic uint32_t tagged_futex;
+    _Atomic uint32_t tagged_closed; /* it matches no more tagged messages */
 } tt_peer_entry;
 
 /* What a rank is doing, which others read to explain a stall. */

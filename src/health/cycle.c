@@ -98,12 +98,14 @@ static int64_t tagged_timeout(const tt_monitor *stalled)
     const tt_stall *stall = stall_of(stalled);
     if (stall->gives_up)
         return TT_CYCLE_GIVES_UP;
-    if (!stall->is_alone && tt_now() - counted_at >= TT_TICK) {
+    bool is_unknown = stall->company == TT_COMPANY_UNKNOWN;
+    if (is_unknown && tt_now() - counted_at >= TT_TICK) {
         counted_at = tt_now();
         has_one_thread = tt_program_threads() == 1;
     }
-    return stall->is_alone || has_one_thread ? stalled->team->settings->peer_timeout
-                                             : TT_CYCLE_OTHER_THREAD;
+    return (is_unknown ? has_one_thread : stall->company == TT_ALONE)
+               ? stalled->team->settings->peer_timeout
+               : TT_CYCLE_OTHER_THREAD;
 }
 
 /* A receive from any source needs this rank only if no other could send. Joins their timeouts. */
@@ -394,7 +396,9 @@ static bool has_stall(const tt_monitor *monitor, tt_stall_source source)
 /* A rank publishes one chain. Stalls that name a blocked thread come first. */
 static tt_stall_source source_to_follow(const tt_monitor *monitor)
 {
-    if (has_stall(monitor, TT_STALL_HOST))
+    /* If the creator waits for a message, the host's call is likely to run in the background. */
+    uint64_t thread = monitor->stalls[TT_STALL_TAGGED].wait.stall.thread;
+    if (has_stall(monitor, TT_STALL_HOST) && thread != monitor->users.creator)
         return TT_STALL_HOST;
     /* Relaxed: a lone word. */
     bool awaits_gpu = has_stall(monitor, TT_STALL_GPU) &&

@@ -1,5 +1,7 @@
 /* Ends the requests that can no longer succeed. A rank that has left in good order fails only those
- * that need it. One that has crashed fails the communicator, but only once a request needs it. */
+ * that need it. One that has crashed or is shrinking fails the communicator, but only once a
+ * request needs it. */
+#include "control/votes.h"
 #include "tagged/state.h"
 
 /* Checks for which a rank must have been gone without a packet. All that a local one has sent is
@@ -48,9 +50,29 @@ bool tt_tagged_fail_unmatched(tt_tagged_peer *peer)
     return fail_queue(&peer->queues[TT_QUEUED], TUTTI_ERR_PEER_LOST, message) || had_any;
 }
 
+static bool is_shrinking(const tt_tagged *tagged, int rank)
+{
+    return tt_votes_latest(tagged->team, rank) != 0 && !tt_team_gone(tagged->team, rank);
+}
+
+/* Whether a request that needs this rank fails the communicator. */
+static bool is_fatal(const tt_tagged *tagged, int rank)
+{
+    return tt_liveness_has_crashed(tagged->monitor, rank) || is_shrinking(tagged, rank);
+}
+
 static bool is_lost(const tt_tagged *tagged, int rank)
 {
-    return tt_team_gone(tagged->team, rank) || tt_liveness_is_silent(tagged->monitor, rank);
+    return tt_team_gone(tagged->team, rank) || is_fatal(tagged, rank);
+}
+
+/* Counts a check, and says whether there have been enough. A call may stay in the transport for
+ * long without reading from the network, so such checks do not count. */
+static bool count_check(const tt_tagged *tagged, int *checks, bool is_remote)
+{
+    int needed = is_remote ? REMOTE_CHECKS : LOCAL_CHECKS;
+    *checks += *checks < needed && (!is_remote || tagged->has_read_network);
+    return *checks >= needed && (!is_remote || tagged->has_read_network);
 }
 
 /* The network may still use these requests' buffers, and only a fault halts it. */
@@ -64,30 +86,37 @@ static bool is_in_transfer(const tt_tagged *tagged, const tt_tagged_peer *peer)
            !(TAILQ_EMPTY(&peer->queues[TT_SENDING]) && TAILQ_EMPTY(&peer->queues[TT_RECEIVING]));
 }
 
-static tt_diagnosis *describe_loss(const tt_tagged *tagged, const tt_rank_set *lost,
-                                   tt_diagnosis *diagnosis)
+static void describe_loss(const tt_tagged *tagged, const tt_rank_set *lost, tt_diagnosis *diagnosis)
 {
-    tt_diagnosis_start(diagnosis, TUTTI_ERR_PEER_LOST);
+    bool is_deliberate = is_shrinking(tagged, tt_rank_set_next(lost, 0));
+    tt_diagnosis_start(diagnosis, is_deliberate ? TUTTI_ERR_ABORTED : TUTTI_ERR_PEER_LOST);
     tt_liveness_describe(tagged->monitor, lost, diagnosis);
-    return diagnosis;
+}
+
+static void raise_loss(const tt_tagged *tagged, int rank)
+{
+    /* Ranks that shrink once another has crashed are not the cause. */
+    tt_liveness_raise_any(tagged->monitor);
+    tt_rank_set lost = {{0}};
+    tt_rank_set_add(&lost, rank);
+    tt_diagnosis diagnosis;
+    describe_loss(tagged, &lost, &diagnosis);
+    tt_diagnosis_raise(&diagnosis, tagged->team);
 }
 
 static bool check_peer(tt_tagged *tagged, tt_tagged_peer *peer)
 {
-    int checks = tt_tagged_is_remote(tagged, peer) ? REMOTE_CHECKS : LOCAL_CHECKS;
-    if (peer->requests == 0 || !is_lost(tagged, peer->rank))
+    if (peer->requests == 0 || !is_lost(tagged, peer->rank) ||
+        !count_check(tagged, &peer->silent_checks, tt_tagged_is_remote(tagged, peer)))
         return false;
-    peer->silent_checks += peer->silent_checks < checks;
-    if (peer->silent_checks < checks)
-        return false;
+    if (is_fatal(tagged, peer->rank) || is_in_transfer(tagged, peer)) {
+        raise_loss(tagged, peer->rank);
+        return true;
+    }
     tt_rank_set lost = {{0}};
     tt_rank_set_add(&lost, peer->rank);
     tt_diagnosis diagnosis;
     describe_loss(tagged, &lost, &diagnosis);
-    if (tt_liveness_has_crashed(tagged->monitor, peer->rank) || is_in_transfer(tagged, peer)) {
-        tt_diagnosis_raise(&diagnosis, tagged->team);
-        return true;
-    }
     for (tt_stage stage = 0; stage < TT_STAGES; stage++)
         fail_queue(&peer->queues[stage], TUTTI_ERR_PEER_LOST, diagnosis.fault.message);
     return true;
@@ -98,29 +127,24 @@ static bool check_any_source(tt_tagged *tagged)
 {
     const tt_team *team = tagged->team;
     tt_rank_set lost = {{0}};
-    bool has_crash = false;
     for (int rank = 0; rank < team->size; rank++) {
         if (rank == team->rank || !is_lost(tagged, rank))
             continue;
         tt_rank_set_add(&lost, rank);
-        has_crash |= tt_liveness_has_crashed(tagged->monitor, rank);
+        if (!is_fatal(tagged, rank))
+            continue;
+        /* A count of its own, since other ranks' packets must not put it off for ever. */
+        bool is_due = count_check(tagged, &tagged->crash_checks, team->mesh);
+        if (is_due)
+            raise_loss(tagged, rank);
+        return is_due;
     }
-    bool is_alone = tt_rank_set_count(&lost) == team->size - 1;
-    if (!has_crash && !is_alone)
-        return false;
-    /* Other ranks' packets must not put a crash off for ever. */
-    int *checks = has_crash ? &tagged->crash_checks : &tagged->any_source_checks;
-    int needed = team->mesh ? REMOTE_CHECKS : LOCAL_CHECKS;
-    *checks += *checks < needed;
-    if (*checks < needed)
+    if (tt_rank_set_count(&lost) < team->size - 1 ||
+        !count_check(tagged, &tagged->any_source_checks, team->mesh))
         return false;
     tt_diagnosis diagnosis;
-    if (has_crash)
-        tt_liveness_raise_any(tagged->monitor);
-    else
-        fail_queue(&tagged->from_any, TUTTI_ERR_PEER_LOST,
-                   describe_loss(tagged, &lost, &diagnosis)->fault.message);
-    return true;
+    describe_loss(tagged, &lost, &diagnosis);
+    return fail_queue(&tagged->from_any, TUTTI_ERR_PEER_LOST, diagnosis.fault.message);
 }
 
 bool tt_tagged_check_peers(tt_tagged *tagged, int64_t now)
@@ -136,5 +160,6 @@ bool tt_tagged_check_peers(tt_tagged *tagged, int64_t now)
         ended_any |= check_peer(tagged, peer);
     LIST_FOREACH (peer, &tagged->remote_peers, link)
         ended_any |= check_peer(tagged, peer);
+    tagged->has_read_network = false;
     return ended_any;
 }

@@ -24,6 +24,7 @@ bool tt_tagged_on_network(tt_tagged_handler *handler)
     tt_tagged *tagged = (tt_tagged *)handler;
     bool moved = false;
     pthread_mutex_lock(&tagged->lock);
+    tagged->has_read_network = true;
     if (!tagged->has_failed) {
         for (int rank; (rank = tt_remote_take_arrival(tagged->transport->remote)) >= 0;) {
             tt_tagged_peer *peer = tt_tagged_peer_of(tagged, rank);

@@ -16,6 +16,9 @@ static bool on_message(tt_tagged *tagged, tt_tagged_peer *peer, const tt_tagged_
         rest - header->text_bytes != (is_eager ? header->bytes : 0) || header->tag == TUTTI_ANY_TAG)
         return false;
     if (is_eager) {
+        peer->eager_received += tt_eager_cost(header->bytes);
+        if (peer->eager_received > TT_EAGER_BUDGET)
+            return false;
         message.data = message.text + header->text_bytes;
         tt_link_count(tagged, peer, TT_RECV, header->bytes);
     } else if (tagged->is_closing) {
@@ -211,9 +214,11 @@ static bool send_next(tt_tagged *tagged, tt_tagged_peer *peer)
         return !peer->must_say_closing;
     }
     if (peer->credit_owed >= TT_CREDIT_AFTER) {
-        if (send_control(tagged, peer, TT_TAGGED_CREDIT, peer->credit_owed))
-            peer->credit_owed = 0;
-        return peer->credit_owed == 0;
+        if (!send_control(tagged, peer, TT_TAGGED_CREDIT, peer->credit_owed))
+            return false;
+        peer->eager_received -= peer->credit_owed;
+        peer->credit_owed = 0;
+        return true;
     }
     if (!TAILQ_EMPTY(&queues[TT_QUEUED]))
         return send_message(tagged, TAILQ_FIRST(&queues[TT_QUEUED]));
@@ -232,10 +237,20 @@ static bool end_sent(tt_tagged_peer *peer)
     return moved;
 }
 
+/* Such a rank reads its lanes no more, so it cannot answer with TT_TAGGED_CLOSING. */
+static bool has_closed(const tt_tagged *tagged, const tt_tagged_peer *peer)
+{
+    const _Atomic uint32_t *closed = &tagged->team->entries[peer->rank].tagged_closed;
+    /* Acquire: pairs with tt_tagged_finish. Its last clearance may still be in the lane. */
+    return peer->receiver && atomic_load_explicit(closed, memory_order_acquire) &&
+           !tt_receiver_has_message(peer->receiver) && !tt_team_gone(tagged->team, peer->rank);
+}
+
 bool tt_tagged_serve(tt_tagged *tagged, tt_tagged_peer *peer, bool reads_all)
 {
     bool moved = receive(tagged, peer, reads_all);
-    if (TT_UNLIKELY(peer->is_closing))
+    /* After a fault, that is the better explanation. */
+    if (TT_UNLIKELY(peer->is_closing || has_closed(tagged, peer)) && !tt_team_failed(tagged->team))
         moved |= tt_tagged_fail_unmatched(peer);
     bool is_gone = tt_team_gone(tagged->team, peer->rank);
     for (int count = 0; count < TT_LANE_CELLS && !is_gone && send_next(tagged, peer); count++)

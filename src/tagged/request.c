@@ -53,6 +53,16 @@ void tt_tagged_destroy(tt_tagged *tagged)
 
 /* ---- Peers ---- */
 
+bool tt_tagged_open(tt_tagged *tagged)
+{
+    if (TT_LIKELY(tagged->peers))
+        return true;
+    tagged->peers = calloc((size_t)tagged->team->size, sizeof(tt_tagged_peer *));
+    if (tagged->peers && tagged->transport->remote)
+        tt_remote_set_handler(tagged->transport->remote, &tagged->handler);
+    return tagged->peers != NULL;
+}
+
 TT_COLD static tt_tagged_peer *make_peer(tt_tagged *tagged, int rank)
 {
     const tt_team *team = tagged->team;
@@ -222,13 +232,8 @@ static tutti_status prepare(tt_tagged *tagged, int rank, tt_tagged_peer **peer)
 {
     if (TT_UNLIKELY(tagged->is_closing))
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "the communicator is being destroyed");
-    if (TT_UNLIKELY(!tagged->peers)) {
-        tagged->peers = calloc((size_t)tagged->team->size, sizeof(tt_tagged_peer *));
-        if (!tagged->peers)
-            return tt_team_raise_own(tagged->team, TT_FAIL_SYSTEM("cannot allocate a request"));
-        if (tagged->transport->remote)
-            tt_remote_set_handler(tagged->transport->remote, &tagged->handler);
-    }
+    if (!tt_tagged_open(tagged))
+        return tt_team_raise_own(tagged->team, TT_FAIL_SYSTEM("cannot allocate a request"));
     *peer = rank == TUTTI_ANY_SOURCE ? NULL : tt_tagged_peer_of(tagged, rank);
     /* Under the lock, so that no request begins after tt_tagged_fail_all. */
     return tt_team_error(tagged->team);

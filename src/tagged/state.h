@@ -71,9 +71,10 @@ typedef struct tt_tagged_peer {
     tt_requests queues[TT_STAGES];
     size_t requests;
     uint32_t last_id;
-    uint64_t eager_sent;  /* and not known to be matched */
-    uint64_t credit_owed; /* for its eager messages that have been matched */
-    uint64_t pieces_sent; /* TT_TAGGED_DATA packets ... */
+    uint64_t eager_sent;     /* and not known to be matched */
+    uint64_t eager_received; /* and not yet credited */
+    uint64_t credit_owed;    /* for its eager messages that have been matched */
+    uint64_t pieces_sent;    /* TT_TAGGED_DATA packets ... */
     uint64_t pieces_received;
     bool must_say_closing;
     bool is_closing;
@@ -146,6 +147,7 @@ struct tt_tagged {
     bool has_failed; /* its requests have ended with the sticky error */
 
     int64_t checked_at;      /* see tt_tagged_check_peers */
+    bool has_read_network;   /* since then */
     int any_source_checks;   /* since the last packet, in which such receives seemed lost */
     int crash_checks;        /* in which such receives have found a crash */
     _Atomic bool is_sending; /* relaxed: a lone hint; as in tt_stall */
@@ -170,6 +172,9 @@ static inline bool tt_tagged_is_remote(const tt_tagged *tagged, const tt_tagged_
 }
 
 /* ---- request.c ---- */
+
+/* Allocates `peers` and joins the transport, once. False if memory is short. */
+bool tt_tagged_open(tt_tagged *tagged);
 
 /* NULL, after a fault, if memory is short. */
 tt_tagged_peer *tt_tagged_peer_of(tt_tagged *tagged, int rank);

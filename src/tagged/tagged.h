@@ -1,6 +1,6 @@
 /* Sends and receives with tags, as independent requests that any thread may make.
  *
- * They have lanes of their own, which their receiver empties whether or not a receive is posted,
+ * They have lanes of their own. A rank that has any request for a peer empties that peer's lane,
  * so no message holds up another. A short message is sent eagerly, and copied aside if it is
  * unexpected. A long one is announced, and its data follows once a receive has matched it. Threads
  * that wait for a request move the messages; while there is none, a background thread does. */

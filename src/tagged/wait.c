@@ -12,7 +12,7 @@ typedef struct tt_blocked {
     int64_t next_report;
     int64_t next_check; /* of the caller's */
     bool is_listed;
-    bool is_alone;
+    tt_company company;
 
     /* These begin afresh when the request advances. */
     uint64_t progress;
@@ -44,7 +44,7 @@ static tt_stall stall_of(const tt_tagged *tagged, const tt_blocked *self, int64_
                       .thread = tt_thread_id(),
                       .peer = request->peer ? request->peer->rank : -1,
                       .sending = !needs_a_call || (tagged->transport->remote && may_be_sending),
-                      .is_alone = self->is_alone,
+                      .company = self->company,
                       .gives_up = self->options->limit != 0};
 }
 
@@ -84,6 +84,7 @@ static tutti_wait_advice ask_caller(tt_tagged *tagged, const tt_wait_options *op
 {
     pthread_mutex_lock(&tagged->lock);
     count_waiter(tagged, -1);
+    tt_tagged_hand_over(tagged);
     pthread_mutex_unlock(&tagged->lock);
     tutti_wait_advice advice = options->check(options->context);
     pthread_mutex_lock(&tagged->lock);
@@ -112,7 +113,7 @@ static bool attend(tt_tagged *tagged, tt_blocked *self, tt_waiter *waiter)
         tutti_wait_advice advice = ask_caller(tagged, options);
         if (advice == TUTTI_WAIT_STOP)
             return false;
-        self->is_alone = advice == TUTTI_WAIT_ALONE;
+        self->company = advice == TUTTI_WAIT_ALONE ? TT_ALONE : TT_NOT_ALONE;
         self->next_check = tt_now() + TT_TICK;
     }
     tt_stall stall;
@@ -240,7 +241,8 @@ void tt_tagged_finish(tt_tagged *tagged)
 {
     pthread_mutex_lock(&tagged->lock);
     tagged->is_closing = true;
-    if (tagged->peers)
+    bool is_open = !tagged->is_closed && tt_tagged_open(tagged);
+    if (is_open)
         refuse_further_messages(tagged);
     for (int rank = 0; tagged->pending > 0; rank++)
         while (tagged->peers[rank] && tagged->peers[rank]->requests > 0)
@@ -249,7 +251,13 @@ void tt_tagged_finish(tt_tagged *tagged)
         pthread_cond_wait(&tagged->changed.base, &tagged->lock);
     if (!tagged->is_closed) {
         tagged->is_closed = true;
+        /* Release: pairs with has_closed in protocol.c. */
+        atomic_store_explicit(&tagged->team->entries[tagged->team->rank].tagged_closed, 1,
+                              memory_order_release);
         tt_tagged_stop_thread(tagged);
     }
     pthread_mutex_unlock(&tagged->lock);
+    /* The transport answers later announcements by itself. */
+    if (is_open && tagged->transport->remote)
+        tt_tagged_start_network(tagged, -1);
 }

@@ -195,8 +195,12 @@ bool tt_remote_may_sleep(tt_remote *remote)
 
 bool tt_remote_is_sending(tt_remote *remote)
 {
-    for (tt_lane_kind kind = 0; kind < TT_REMOTE_LANES; kind++)
-        if (remote->unsent[kind] > 0)
+    if (remote->unsent[TT_LANE_COLLECTIVE] + remote->unsent[TT_LANE_TRANSFER] > 0)
+        return true;
+    /* A tagged send to a rank that has left fails alone, and its frame may never finish. */
+    for (tt_remote_pair *pair = remote->used; pair && remote->unsent[TT_LANE_TAGGED];
+         pair = pair->next)
+        if (pair->lanes[TT_LANE_TAGGED].unsent > 0 && !tt_team_gone(remote->team, pair->peer))
             return true;
     return !remote->halted && remote->ops->undelivered(remote->network) >= 0;
 }

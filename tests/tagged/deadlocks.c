@@ -8,7 +8,7 @@
 #define LONGER_THAN_THE_TIMEOUT_MS (PEER_TIMEOUT_MS + 1500)
 
 enum { FAILED };
-enum { RECEIVES, SENDS, FROM_ANY, BESIDE_A_BARRIER, IN_TWO_COMMUNICATORS };
+enum { RECEIVES, SENDS, FROM_ANY, BESIDE_A_BARRIER, BESIDE_A_REQUEST, IN_TWO_COMMUNICATORS };
 
 /* The thread sanitizer has a thread of its own, so the library cannot tell that it is alone. */
 #ifdef __SANITIZE_THREAD__
@@ -53,6 +53,12 @@ static void a_circle(const rank_context *self)
         CHECK_OK(tutti_split(comm, 0, 0, &other, NULL));
     comm = other && self->rank == 1 ? other : comm;
     int next = (self->rank + 1) % self->size;
+    tutti_request *barrier = NULL;
+    if (how == BESIDE_A_REQUEST && self->rank == 0) {
+        CHECK_OK(tutti_group_begin());
+        CHECK_OK(tutti_barrier(comm, TUTTI_HOST));
+        CHECK_OK(tutti_group_end_async(&barrier));
+    }
     message one;
     tutti_status status;
     if (how == BESIDE_A_BARRIER && self->rank == 1) {
@@ -69,6 +75,7 @@ static void a_circle(const rank_context *self)
     CHECK_CONTAINS(tutti_last_error(), how == SENDS ? "isend(count=" : "irecv(count=1, u8, from=");
     CHECK(tutti_faulty_ranks(comm, NULL, 0) >= (how == FROM_ANY ? 2 : self->size));
     fail_together(self);
+    CHECK(!barrier || tutti_wait(barrier) == TUTTI_ERR_MISMATCH);
     CHECK_OK(tutti_destroy(other));
 }
 
@@ -153,6 +160,22 @@ static void waits_that_end(const rank_context *self)
     CHECK(!strstr(log_release(), "one of the waits has a time limit") == !has_limit);
 }
 
+static tutti_wait_advice stop_late(void *end)
+{
+    return seconds_now() < *(double *)end ? TUTTI_WAIT_ON : TUTTI_WAIT_STOP;
+}
+
+static void a_callback_stops_the_wait(const rank_context *self)
+{
+    message one;
+    receive_begin(&one, self->comm, 1, 1 - self->rank, 0);
+    double end = seconds_now() + LONGER_THAN_THE_TIMEOUT_MS / 1000.0;
+    tutti_wait_options options = {sizeof options, .check = stop_late, .context = &end};
+    CHECK(tutti_wait_with(one.request, &options) <= TUTTI_IN_PROGRESS);
+    CHECK_OK(send_now(self->comm, 1, 1 - self->rank, 0, 0));
+    CHECK_OK(message_end(&one));
+}
+
 int main(void)
 {
     set_setting("TUTTI_PEER_TIMEOUT", PEER_TIMEOUT_TEXT);
@@ -165,6 +188,8 @@ int main(void)
     START_JOB(a_circle, 2, .argument = IN_TWO_COMMUNICATORS);
     if (has_only_this_thread())
         START_JOB(a_circle, 2, .argument = BESIDE_A_BARRIER);
+    START_JOB(a_circle, 2, .argument = BESIDE_A_REQUEST);
+    START_JOB(a_callback_stops_the_wait, 2);
     START_JOB(the_timeout_names_the_circle, 2);
     set_setting("TUTTI_LOG", "warn");
     START_JOB(a_listener_on_every_rank, 2);

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "comm/comm.h"
 #include "support/jobs.h"
 #include "tagged/messages.h"
 
@@ -52,6 +53,27 @@ static void a_rank_leaves(const rank_context *self)
         CHECK_OK(send_now(comm, LONG_BYTES, 0, 0, 4));
     }
     CHECK(tutti_faulty_ranks(comm, NULL, 0) == 0);
+    CHECK_OK(tutti_destroy(comm));
+}
+
+/* As a long copy does, rank 0 stays in the transport without reading from the network. */
+static void a_rank_leaves_during_a_call(const rank_context *self)
+{
+    tutti_comm *comm = own_communicator(self);
+    if (self->rank == 1) {
+        receive_now(comm, 1, 0, 1, 0);
+        job_wait_flag(self, DONE, 1);
+        CHECK_OK(send_now(comm, 1, 0, 0, 5));
+    } else {
+        CHECK_OK(send_now(comm, 1, 1, 1, 0));
+        message one;
+        receive_begin(&one, comm, 1, 1, 0);
+        tt_remote_enter(comm->transport.remote);
+        job_raise_flag(self, DONE);
+        sleep_ms(900);
+        tt_remote_leave(comm->transport.remote);
+        receive_end(&one, 1, 1, 0, 5);
+    }
     CHECK_OK(tutti_destroy(comm));
 }
 
@@ -219,6 +241,34 @@ static void destroy_completes_sends(const rank_context *self)
     CHECK_STATUS(message_end(&unmatched), TUTTI_ERR_ABORTED);
 }
 
+static void finishing_refuses_messages(const rank_context *self)
+{
+    message one;
+    if (self->rank == 0)
+        send_begin(&one, self->comm, LONG_BYTES, 1, 0, 0);
+    CHECK_OK(tutti_finish_tagged(self->comm));
+    CHECK_OK(tutti_barrier(self->comm, TUTTI_HOST));
+    if (self->rank == 1)
+        return;
+    CHECK_STATUS(message_end(&one), TUTTI_ERR_PEER_LOST);
+    CHECK_CONTAINS(tutti_last_error(), "rank 1 is destroying its communicator");
+}
+
+static void a_rank_shrinks(const rank_context *self)
+{
+    if (self->rank == 2) {
+        job_wait_flag(self, DONE, 2);
+        return;
+    }
+    if (self->rank == 1)
+        CHECK_STATUS(receive_status(self->comm, (int)job_argument(self)), TUTTI_ERR_ABORTED);
+    tutti_comm *shrunk;
+    CHECK_OK(tutti_shrink(self->comm, &(int){2}, 1, &shrunk));
+    CHECK_OK(checked_sum(shrunk, 10));
+    CHECK_OK(tutti_destroy(shrunk));
+    job_raise_flag(self, DONE);
+}
+
 static void a_forked_child_cannot_wait(const rank_context *self)
 {
     message one;
@@ -245,12 +295,17 @@ int main(void)
     set_setting("TUTTI_PEER_TIMEOUT", NULL);
     START_JOB(timeouts, 2);
     START_JOB(a_rank_leaves, 3);
+    if (ranks_use_network())
+        START_JOB(a_rank_leaves_during_a_call, 2);
     for (long how = NAMED; how <= ANNOUNCED; how++)
         START_JOB(a_rank_crashes, 3, .argument = how, .killed = 1 << 2);
     START_JOB(an_abort_ends_all, 2);
     START_JOB(a_crash_during_transfers, 2, .killed = 1);
     START_JOB(traffic_hides_no_late_rank, 2);
     START_JOB(destroy_completes_sends, 3);
+    START_JOB(finishing_refuses_messages, 2);
+    START_JOB(a_rank_shrinks, 3, .argument = 0);
+    START_JOB(a_rank_shrinks, 3, .argument = TUTTI_ANY_SOURCE);
     START_JOB(a_forked_child_cannot_wait, 1);
     jobs_wait();
     return 0;

@@ -113,10 +113,37 @@ static void destroyed_during_waits(const rank_context *self)
     CHECK_CONTAINS(tutti_last_error(), "was pending when its communicator was destroyed");
 }
 
+static tutti_wait_advice join_barrier(void *self)
+{
+    ranks_barrier(self);
+    ranks_barrier(self);
+    return TUTTI_WAIT_STOP;
+}
+
+static void during_a_callback(const rank_context *self)
+{
+    message both[2];
+    if (self->rank != 0) {
+        ranks_barrier(self);
+        if (self->rank == 1)
+            CHECK_OK(send_now(self->comm, LONG_BYTES, 0, 0, 2));
+        ranks_barrier(self);
+        return;
+    }
+    for (int tag = 0; tag < 2; tag++)
+        receive_begin(&both[tag], self->comm, LONG_BYTES, 1, tag);
+    tutti_wait_options options = {sizeof options, .check = join_barrier, .context = (void *)self};
+    CHECK_STATUS(tutti_wait_with(both[1].request, &options), TUTTI_IN_PROGRESS);
+    receive_end(&both[0], LONG_BYTES, 1, 0, 2);
+    CHECK_OK(tutti_cancel(both[1].request));
+    CHECK_STATUS(message_end(&both[1]), TUTTI_ERR_ABORTED);
+}
+
 static void all_cases(const rank_context *self)
 {
     beside_collectives(self);
     without_a_waiter(self);
+    during_a_callback(self);
     destroyed_during_waits(self);
 }
 
