@@ -13,9 +13,8 @@ endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tutti)
 Python_add_library(tutti_python MODULE extension/fast_path.c extension/handle.c extension/issue.c
-                                       extension/module.c extension/tensor.c extension/transfer.c
-                                       extension/view.c
-                                       extension/wait.c)
+                                       extension/module.c extension/parts.c extension/tensor.c
+                                       extension/transfer.c extension/view.c extension/wait.c)
 target_link_libraries(tutti_python PRIVATE tutti Threads::Threads)
 set_target_properties(tutti_python PROPERTIES OUTPUT_NAME _core SUFFIX .abi3.so
                                               C_VISIBILITY_PRESET hidden

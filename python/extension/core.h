@@ -174,6 +174,11 @@ PyObject *issue_one(PyObject *module, PyObject *tuple);
 PyObject *issue_group(PyObject *module, PyObject *arguments);
 PyObject *skip_calls(PyObject *module, PyObject *tuples);
 
+/* ---- parts.c ---- */
+
+PyObject *plain_bytes(PyObject *module, PyObject *tensor);
+PyObject *issue_parts(PyObject *module, PyObject *arguments);
+
 /* ---- fast_path.c ---- */
 
 /* Finds what the next functions need of the package, once. False with an exception. */

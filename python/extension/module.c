@@ -194,6 +194,8 @@ static PyMethodDef functions[] = {
     {"transfer_tensor", (PyCFunction)(void (*)(void))transfer_tensor, METH_FASTCALL},
     {"issue", issue_one, METH_O},
     {"issue_group", issue_group, METH_VARARGS},
+    {"plain_bytes", plain_bytes, METH_O},
+    {"issue_parts", issue_parts, METH_VARARGS},
     {"skip_calls", skip_calls, METH_O},
     {"create_id", create_id, METH_NOARGS},
     {"require_key", require_key, METH_VARARGS},

@@ -137,6 +137,23 @@ def flat_fast_path(
 def issue(call: _Call, /) -> None: ...
 def issue_group(calls: tuple[_Call, ...], in_background: bool, /) -> Request: ...
 def skip_calls(calls: tuple[_Call, ...], /) -> None: ...
+
+# 0 unless the fast path would take the tensor, which then needs no other check.
+def plain_bytes(tensor: object, /) -> int: ...
+
+# A blocking call on the host, counted even if it raises. GATHER and SCATTER stand for their variable
+# forms. Each side is its lowest address, and a table of its parts' counts and then their offsets.
+def issue_parts(
+    handle: Handle,
+    kind: int,
+    inputs: tuple[int, bytes],
+    outputs: tuple[int, bytes],
+    native_type: int,
+    type_name: bytes,
+    op: SupportsIndex,
+    root: int,
+    /,
+) -> None: ...
 def create_id() -> bytes: ...
 def require_key(comm_id: bytes, /) -> bytes: ...
 def launcher() -> tuple[str | None, int, int]: ...  # name, size, local rank
