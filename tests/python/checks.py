@@ -1,18 +1,21 @@
 """Programs for three ranks that go beyond Gloo, and so check their results themselves."""
 
+import os
 import time
 from datetime import timedelta
 
 import pytest
 import torch
 import torch.distributed as dist
-from programs import SIZE, network, several, values
+from programs import LONG, SIZE, network, several, sparse, values
+from torch._C._distributed_c10d import WorkResult
 from torch.distributed import ReduceOp
 
 import tutti
 
 CHECKS = []
 BRIEF = timedelta(seconds=0.3)
+TIMEOUT = timedelta(seconds=float(os.environ.get("TESTS_TIMEOUT", "60")))
 
 
 def check(function):
@@ -22,6 +25,14 @@ def check(function):
 
 def same(got, wanted):
     torch.testing.assert_close(got, wanted, rtol=0, atol=0)
+
+
+def set_event(event):
+    dist.group.WORLD.get_group_store().set(event, "")
+
+
+def wait_for_event(event):
+    dist.group.WORLD.get_group_store().wait([event], TIMEOUT)
 
 
 def everyone(device, *shape, **how):
@@ -93,6 +104,100 @@ def tensors_with_gaps_or_lazy_signs(device):
     same(gathered, -everyone(device, 1, dtype=torch.complex64).imag.flatten())
 
 
+def strided(tensor):
+    return torch.stack([tensor, tensor], 1)[:, 0]
+
+
+def unaligned(tensor):
+    if tensor.is_cuda:
+        return tensor.clone()
+    memory = bytearray(tensor.nbytes + 1)
+    return torch.frombuffer(memory, dtype=tensor.dtype, offset=1).copy_(tensor)
+
+
+@check
+def lists_that_only_some_ranks_stage(device):
+    rank, parts = dist.get_rank(), everyone(device, SIZE, LONG)
+
+    def mine():
+        return list(map([torch.clone, strided, unaligned][rank], parts[rank]))
+
+    gathered, received, (share, *_) = mine(), mine(), mine()
+    dist.all_gather(gathered, mine()[0])
+    dist.all_to_all(received, mine())
+    dist.reduce_scatter(share, mine(), dist._make_nccl_premul_sum(2.0))
+    same([gathered, received], [list(parts[:, 0]), list(parts[:, rank])])
+    same(share, 2 * parts[:, rank].sum(0))
+    for root in range(SIZE):
+        dist.gather(mine()[1], gathered if rank == root else None, root)
+        dist.scatter(share, mine() if rank == root else None, root)
+        same(share, parts[root, rank])
+    same(gathered, list(parts[:, 1]))
+
+
+@check
+def any_overlap_of_an_output_and_an_input(device):
+    """Where Gloo's own result depends on timing."""
+    rank, parts = dist.get_rank(), everyone(device, SIZE, LONG, dtype=torch.complex64)
+    whole = parts[rank].clone()
+    dist.all_gather_into_tensor(whole.view(-1), whole[1], async_op=True).wait()
+    same(whole, parts[:, 1])
+    memory = torch.cat([parts[rank], parts[rank, :1]])
+    dist.all_to_all_single(memory[1:], memory[:-1])
+    same(memory[1:], parts[:, rank])
+    for call, wanted in [
+        (lambda mine: dist.all_to_all(mine, mine), parts[:, rank]),
+        (lambda mine: dist.all_gather(mine, mine[2]), parts[:, 2]),
+        (lambda mine: dist.reduce_scatter(mine[0], mine), parts[:, rank].sum(0, keepdim=True)),
+    ]:
+        whole = parts[rank].clone()
+        call(list(whole))
+        same(whole[: len(wanted)], wanted)
+
+
+@check
+def gather_into_a_tensor(device):
+    needs_newer_pytorch()
+    whole = values(device, SIZE, 2)
+    dist.gather_single(whole[0], whole if dist.get_rank() == 1 else None, 1)
+    if dist.get_rank() == 1:
+        same(whole, everyone(device, SIZE, 2)[:, 0])
+
+
+@check
+def sparse_results_have_the_bits_of_dense_ones(device):
+    torch.manual_seed(dist.get_rank())
+    for dtype in (torch.float32, torch.bfloat16):
+        for op in (ReduceOp.SUM, ReduceOp.AVG, ReduceOp.MAX):
+            dense = (torch.randn(40, 5) * (torch.rand(40, 1) < 0.6)).to(device, dtype)
+            with torch.inference_mode():
+                tensor = dense.to_sparse(1)
+            dist.all_reduce(tensor, op, async_op=True).wait()
+            dist.all_reduce(dense, op)
+            same(tensor.to_dense(), dense)
+    with pytest.raises(tutti.MismatchError, match=r"\(9, 3\).* rank 2 has \(8, 3\)"):
+        dist.all_reduce(sparse(device, 8 if dist.get_rank() == 2 else 9, 3, entries=2))
+
+
+@check
+def async_work_needs_no_wait(device):
+    tensor = torch.ones(1)
+    work = dist.all_reduce(tensor, async_op=True)
+    if dist.get_rank() == 0:
+        wait_for_event("reduced")
+    assert work.wait() and tensor == SIZE
+    set_event("reduced")
+    assert work.get_future_result().wait() == int(WorkResult.SUCCESS)
+
+
+@check
+def a_blocking_call_of_the_group_has_results(device):
+    options = dist.AllreduceOptions()
+    options.asyncOp = False
+    work = dist.group.WORLD.allreduce([torch.ones(1, device=device)], options)
+    assert work.get_future().wait()[0] == SIZE
+
+
 @check
 def streams(device):
     if device == "cpu":
@@ -147,6 +252,7 @@ def a_mismatch_reaches_waits_and_futures(device):
     with pytest.raises(tutti.MismatchError) as caught:
         work.wait()
     assert 2 in caught.value.ranks and work.is_completed()
+    assert work.get_future_result().wait() == int(WorkResult.COMM_ERROR)
 
 
 @check
@@ -187,30 +293,72 @@ def timeouts(device):
 
 @check
 def a_monitored_barrier(device):
-    needs_newer_pytorch()
-    dist.monitored_barrier()
-    store = dist.group.WORLD.get_group_store()
+    world = dist.group.WORLD
+    barrier = dist.monitored_barrier if torch.__version__ >= (2, 16) else world.monitored_barrier
+    barrier()
+    store = world.get_group_store()
     if dist.get_rank() == 0:
         with pytest.raises(tutti.TimedOutError) as caught:
-            dist.monitored_barrier(timeout=BRIEF)
+            barrier(timeout=BRIEF)
         assert caught.value.ranks == (1, 2)
         store.set("done", "")
     store.wait(["done"])
-    with pytest.raises(tutti.AbortedError, match="rank 0"):
+    with pytest.raises(tutti.TimedOutError, match="alive, but late"):
         dist.barrier()
 
 
 @check
-def a_new_timeout(device):
-    needs_newer_pytorch()
-    dist.set_timeout(timedelta(seconds=3))
-    start = time.monotonic()
+def a_new_timeout_on_one_rank(device):
+    world = dist.group.WORLD
+    backend = world._get_backend(torch.device(device))
     if dist.get_rank() == 0:
-        with pytest.raises(tutti.TimedOutError):
+        world.set_timeout(BRIEF)
+        assert backend.options._timeout == BRIEF and backend.get_error().name == "SUCCESS"
+        with pytest.raises(tutti.TimedOutError, match=r"waited \d\."):
             dist.barrier()
-        assert time.monotonic() - start < 20
-        dist.group.WORLD.get_group_store().set("done", "")
-    dist.group.WORLD.get_group_store().wait(["done"])
+        assert backend.get_error().name == "TIMEOUT"
+        set_event("done")
+    wait_for_event("done")
+
+
+@check
+def a_calls_own_timeout(device):
+    """Longer than the group's, which holds again afterwards; and zero."""
+    rank, options, tensor = dist.get_rank(), dist.AllreduceOptions(), torch.ones(1)
+    short, other = dist.new_group(), dist.new_group()
+    short.set_timeout(BRIEF)
+    options.timeout = timedelta(seconds=60)
+    for options.asyncOp in (False, True):
+        time.sleep(3 * BRIEF.total_seconds() * (rank == 1))
+        short.allreduce([tensor], options).wait()
+    assert tensor == SIZE**2
+    if rank == 0:
+        with pytest.raises(tutti.TimedOutError, match=r"waited \d\."):
+            dist.barrier(short)
+        options.timeout = timedelta(0)
+        work = other.allreduce([tensor], options)
+        assert work.get_future_result().wait() == int(WorkResult.TIMEOUT)
+        with pytest.raises(tutti.TimedOutError, match=r"waited \d\."):
+            work.wait()
+        set_event("done")
+    wait_for_event("done")
+
+
+@check
+def groups_of_a_world_that_is_bound_to_a_gpu(device):
+    """Older releases split only such a world. Binding it does not touch the GPU."""
+    world, rank = dist.group.WORLD, dist.get_rank()
+    world.bound_device_id = torch.device("cuda", 0)
+    part = dist.split_group(split_ranks=[[0, 2], [1]])
+    merged = part.merge_remote_group(dist.PrefixStore("merged", world.get_group_store()), SIZE)
+    pair = dist.new_group([0, 1])
+    for group, size in [(part, 1 if rank == 1 else 2), (merged, SIZE), (pair, 2)][: 3 - rank // 2]:
+        tensor = torch.ones(1, device=device)
+        group.allreduce([tensor]).wait()
+        assert tensor == size == group.size()
+    merged.shutdown()
+    with pytest.raises(tutti.ArgumentError, match=r"given \[0, 7\]"):
+        world.split_group([0, 7])
 
 
 @check

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from checks import BRIEF, check, everyone, same
+from checks import BRIEF, check, everyone, same, set_event, wait_for_event
 from programs import SIZE, values
 from ranks import in_a_forked_child
 from torch._subclasses import FakeTensorMode
@@ -18,18 +18,10 @@ import tutti
 premul_sum = dist._make_nccl_premul_sum
 
 
-def set_event(event):
-    dist.group.WORLD.get_group_store().set(event, "")
-
-
-def wait_for_event(event):
-    dist.group.WORLD.get_group_store().wait([event])
-
-
 def short_timeout_group():
     """A group whose sends and receives time out soon, but whose start may take long."""
     group = dist.new_group()
-    group._get_backend(torch.device("cpu"))._runner.messages.default_timeout = BRIEF.total_seconds()
+    group.set_timeout(BRIEF)
     return group
 
 
@@ -217,7 +209,7 @@ def a_collective_after_its_own_timeout(device):
             dist.group.WORLD.allreduce([tensor], options).wait()
         set_event("timed out")
     wait_for_event("timed out")
-    with pytest.raises(tutti.AbortedError, match="rank 0"):
+    with pytest.raises(tutti.TimedOutError, match="alive, but late"):
         dist.all_reduce(torch.ones(4))
     assert (tensor == 1).all()
 

@@ -6,7 +6,9 @@ Their values are small integers or halves, so that the order of a sum makes no d
 import shutil
 import tempfile
 import warnings
+from datetime import timedelta
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
@@ -117,6 +119,137 @@ def non_contiguous(device):
     weight = torch.nn.Parameter(values(device, 3, 2).t())
     dist.all_reduce(weight)
     yield transposed, image, parts, weight
+
+
+LONG = 9000  # elements from which the host addresses a list's tensors themselves
+
+
+@program
+def long_lists(device):
+    rank = dist.get_rank()
+    for dtype in (torch.float32, torch.int64):
+        parts, gathered, in_place, at_root = (several(device, LONG, dtype=dtype) for _ in range(4))
+        share = values(device, LONG, dtype=dtype)
+        dist.all_gather(gathered[::-1], parts[1])
+        dist.all_gather(in_place, in_place[rank], async_op=True).wait()
+        dist.gather(parts[2], at_root if rank == 1 else None, 1)
+        dist.scatter(share, parts if rank == 2 else None, 2)
+        yield gathered, in_place, at_root, share
+
+
+@program
+def outputs_that_overlap_inputs(device):
+    rank = dist.get_rank()
+    for start in (0, 1, 2 * rank):
+        whole = values(device, 6)
+        dist.reduce_scatter_tensor(whole[start : start + 2], whole)
+        yield whole[start : start + 2]
+    whole = values(device, 6)
+    dist.all_gather_into_tensor(whole, whole[2 * rank : 2 * rank + 2])
+    parts = several(device, 2)
+    dist.all_gather(parts, parts[0])
+    yield whole, parts
+
+
+def sparse(device, *shape, entries, seed=0, **how):
+    """With repeated indices, as an embedding's gradient has."""
+    indices = values(device, len(shape) - 1, entries, dtype=torch.int64, seed=seed)
+    rows = values(device, entries, shape[-1], seed=seed + 1, **how)
+    with torch.sparse.check_sparse_tensor_invariants():
+        return torch.sparse_coo_tensor(indices, rows, shape)
+
+
+@program
+def sparse_tensors(device):
+    rank = dist.get_rank()
+    for tensor in [
+        sparse(device, 9, 3, entries=2 * rank),
+        sparse(device, 4, 5, 2, entries=7, dtype=torch.int64),
+        sparse(device, 9, 3, entries=0),
+        values(device, 3, 4).to_sparse(),
+    ]:
+        dist.all_reduce(tensor)
+        yield tensor.is_coalesced(), tensor.indices(), tensor.values()
+    tensors = [sparse(device, 9, 3, entries=3, seed=seed) for seed in range(2)]
+    results = dist.group.WORLD.allreduce(tensors).get_future().wait()
+    yield [tensor.to_dense() for tensor in results]
+
+
+@program
+def sparse_gradients(device):
+    torch.manual_seed(0)
+    layers = [torch.nn.EmbeddingBag(50, 6, sparse=True), torch.nn.Linear(6, 2)]
+    model = torch.nn.Sequential(*layers).to(device, torch.float64)
+    parallel = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, foreach=False)
+    for step in range(3):
+        optimizer.zero_grad()
+        items = values(device, 4, 2, dtype=torch.int64, seed=step) * (dist.get_rank() + 1)
+        parallel(items).square().mean().backward()
+        optimizer.step()
+    yield list(model.parameters()), layers[0].weight.grad.is_sparse
+
+
+@program
+def several_tensors_of_a_rank(device):
+    world = dist.group.WORLD
+    for op in (ReduceOp.SUM, ReduceOp.PRODUCT, ReduceOp.MIN, ReduceOp.MAX, ReduceOp.BXOR):
+        tensors = several(device, 5, dtype=torch.int64)
+        yield world.allreduce(tensors, op).get_future().wait(), tensors
+    tensors, options = several(device, 2, 2), dist.BroadcastOptions()
+    options.rootRank, options.rootTensor = 2, 1
+    world.broadcast(tensors, options).wait()
+    outputs = [several(device, 4) + several(device, 4) for _ in range(2)]
+    yield tensors, world.allgather(outputs, several(device, 4)[:2]).get_future().wait()
+
+
+@program
+def a_groups_own_methods(device):
+    world, rank, minute = dist.group.WORLD, dist.get_rank(), timedelta(seconds=60)
+    tensors = [values(device, SIZE, seed=seed) for seed in range(7)]
+    lists = [several(device, SIZE) for _ in range(2)]
+    for work in [
+        world.allreduce(tensors[0]),
+        world.allreduce(tensors=[tensors[1]], op=ReduceOp.MAX, timeout=minute),
+        world.broadcast(tensors[2], 1),
+        world.reduce(tensors[3], root=2, op=ReduceOp.MIN),
+        world.allgather(lists[0], values(device, SIZE)),
+        world.gather(lists[1] if rank == 1 else [], values(device, SIZE), 1),
+        world.scatter(tensors[4], several(device, SIZE) if rank == 2 else [], 2),
+        world.reduce_scatter(tensors[5], several(device, SIZE)),
+        world.alltoall_base(tensors[6], values(device, SIZE), [], [], minute),
+        world.barrier(minute),
+    ]:
+        work.wait()
+    yield tensors[:3], tensors[3] if rank == 2 else None, tensors[4:], lists
+    yield world.rank(), world.size(), world.group_name, world.group_desc
+
+
+@program
+def split_and_merged_groups(device):
+    def use(group):
+        tensor = values(device, 3)
+        group.allreduce([tensor]).wait()
+        group.barrier().wait()
+        return tensor, group.rank(), group.size(), group.group_desc
+
+    if torch.__version__ < (2, 16):
+        pytest.skip("before 2.16, splitting crashes Gloo")
+    world, rank = dist.group.WORLD, dist.get_rank()
+    members, limit = [1] if rank == 1 else [0, 2], timedelta(seconds=60)
+    part = world.split_group(members, group_name=str(members), group_desc="halves")
+    yield use(part), part.group_name
+    store = dist.PrefixStore("merged", world.get_group_store())
+    merged = part.merge_remote_group(store, SIZE, limit, group_name="all", group_desc="again")
+    yield use(merged)[::2]  # the ranks are in the order of arrival
+    merged.shutdown()
+    part.shutdown()
+    for _ in range(2):
+        group = dist.split_group(split_ranks=[[2, 0]], group_desc="pair")
+        if rank != 1:
+            yield use(group), dist.get_process_group_ranks(group)
+    if rank != 1:
+        yield use(dist.split_group(group, [[0], [1]], group_desc="one"))
 
 
 @program
@@ -275,6 +408,47 @@ def data_parallel(device):
             model.register_comm_hook(None, allreduce_hook)
         yield from train(model, device)
         yield list(model.state_dict().values())
+
+
+@program
+def uneven_inputs_and_a_sharded_optimizer(device):
+    from torch.distributed.algorithms import Join
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    model = torch.nn.parallel.DistributedDataParallel(network(device))
+    optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, lr=0.1)
+    with Join([model, optimizer]):
+        for step in range(1 + dist.get_rank()):
+            model(values(device, 16, 8, dtype=torch.float64, seed=step)).square().mean().backward()
+            optimizer.step()
+    optimizer.consolidate_state_dict()
+    yield list(model.parameters())
+
+
+@program
+def rarer_functions(device):
+    import torch.distributed.nn.functional as differentiable
+
+    world, tensor = dist.group.WORLD, values(device, 6).requires_grad_()
+    steps = [differentiable.all_reduce(tensor, group=world)]
+    steps += [differentiable.broadcast(tensor, 1, world)]
+    sum(step.square().sum() for step in steps).backward()
+    yield tensor.grad
+    alone, _ = dist.new_subgroups(1)
+    pair, _ = dist.new_subgroups_by_enumeration([[2, 0], [1]])
+    for group in (alone, pair):
+        parts = several(device, 2)[: group.size()]
+        work = dist.all_gather(parts, values(device, 2), group, async_op=True)
+        yield work.wait(timedelta(seconds=60)), work.is_completed(), parts
+    backend = world._get_backend(torch.device(device))
+    yield backend.options._timeout, backend.rank(), backend.size()
+    if torch.__version__ >= (2, 16):
+        whole = values(device, SIZE, 2)
+        dist.barrier(timeout=timedelta(seconds=60))
+        on_host = [torch.profiler.ProfilerActivity.CPU]
+        with torch.profiler.profile(activities=on_host) as profile, dist.record_comm("mine"):
+            dist.all_reduce(whole, async_op=True).wait()
+        yield whole, "mine" in [event.name for event in profile.events()]
 
 
 @program

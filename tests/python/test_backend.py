@@ -6,14 +6,14 @@ import subprocess
 import sys
 import time
 import traceback
-from datetime import timedelta
 from pathlib import Path
 
 import faults  # noqa: F401, it adds to CHECKS
 import pytest
+import tools  # noqa: F401, likewise
 import torch
 import torch.distributed as dist
-from checks import CHECKS
+from checks import CHECKS, TIMEOUT
 from programs import PROGRAMS, SIZE
 from torch.utils._pytree import tree_map_only
 
@@ -27,7 +27,6 @@ SETUPS = {
     "cpu": ("tutti", "cpu", "auto"),
     "tcp": ("tutti", "cpu", "tcp"),
 }
-TIMEOUT = timedelta(seconds=float(os.environ.get("TESTS_TIMEOUT", "60")))
 
 
 def name_of(function):

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import _DistributedBackendOptions
@@ -17,6 +17,7 @@ GroupOptions: TypeAlias = _DistributedBackendOptions
 
 _NEVER = 1e9
 _MAX_SLEEP = 0.02
+_MAX_NAME = 240  # bytes, which leaves room for a suffix
 _CHECK_EVERY = 1.0  # seconds between a waiting rank's checks for a conflict
 
 
@@ -26,6 +27,26 @@ class GroupStore(dist.PrefixStore):
     def __init__(self, name: str, store: dist.Store) -> None:
         super().__init__(f"tutti/{name}", store)
         self.name = name
+
+
+def is_tutti(backend: object) -> bool:
+    """Under any name, and inside the wrapper of PyTorch's debug mode too."""
+    return getattr(getattr(backend, "wrapped_pg", backend), "is_tutti", False)
+
+
+def tutti_in(group: dist.ProcessGroup) -> Any:
+    """The group's backend that is Tutti's, or None."""
+    return next(filter(is_tutti, map(group._get_backend, group._device_types)), None)
+
+
+def communicator_name(name: str, description: str) -> str:
+    text = f"group {name}" if description in ("", "undefined") else f"group {name} ({description})"
+    return text.encode(errors="replace")[:_MAX_NAME].decode(errors="ignore")
+
+
+def description_of(group: GroupOptions) -> str:
+    """Older releases tell it only once the group exists."""
+    return getattr(group, "group_desc", "")
 
 
 class _Members:
@@ -42,7 +63,7 @@ class _Members:
         self._store = group.store
         self._own = str(ranks)
         self._size = group.group_size
-        self._world = self.world if ranks and "tutti" in dist.get_backend() else ""
+        self._world = self.world if ranks and tutti_in(dist.group.WORLD) else ""
         self._next_check = _CHECK_EVERY
         self.name = f"{self._world}/{group.group_id}/{self._own}"
 
@@ -87,9 +108,11 @@ def _create_id() -> bytes:
 
 
 @contextlib.contextmanager
-def _joining(comm_id: bytes, rank: int, size: int, timeout: float) -> Iterator[tutti.Communicator]:
+def _joining(
+    comm_id: bytes, rank: int, size: int, timeout: float, name: str | None = None
+) -> Iterator[tutti.Communicator]:
     comm_id = tutti.require_key(comm_id)  # again, since the store may hold a forged id
-    comm = tutti.init_rank(comm_id, rank, size, timeout=timeout, nonblocking=True)
+    comm = tutti.init_rank(comm_id, rank, size, timeout=timeout, nonblocking=True, name=name)
     try:
         yield comm
     except BaseException:
@@ -140,7 +163,8 @@ def bootstrap_group(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore
             for key in keys:
                 store.set(key, comm_id)
 
-    with _joining(comm_id, rank, group.group_size, seconds(group.timeout)) as comm:
+    title = communicator_name(group.group_id, description_of(group))
+    with _joining(comm_id, rank, group.group_size, seconds(group.timeout), title) as comm:
         try:
             _await_init(comm, on_poll)
             members.check()
@@ -150,7 +174,7 @@ def bootstrap_group(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore
         except tutti.AbortedError:
             members.check()  # a peer may have found a conflict first
             raise
-    if not group.global_ranks_in_group:
+    if not dist.is_initialized():
         _Members.world = name.hex()
     return comm, GroupStore(name.hex(), store)
 

@@ -1,4 +1,4 @@
-"""The methods that PyTorch calls on a backend, under the names of both older and newer releases."""
+"""The operations that PyTorch calls on a backend, under both older and newer releases' names."""
 
 import functools
 import itertools
@@ -6,28 +6,19 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 import tutti
 from tutti import ArgumentError, Communicator, _core
-from tutti._groups import skip
+from tutti.torch import _coalesced, _jobs, _lists, _sparse
 from tutti.torch._bootstrap import GroupOptions
-from tutti.torch._overlap import repeats
-from tutti.torch._reductions import Operator, operator_for
+from tutti.torch._dynamo import not_compiled
+from tutti.torch._profiler import profiled
+from tutti.torch._reductions import combined, operator_in
 from tutti.torch._runner import Call, Runner
-from tutti.torch._tensors import (
-    buffer_for,
-    buffer_for_all,
-    fill,
-    fill_all,
-    flat,
-    joined,
-    lengths,
-    packed,
-)
+from tutti.torch._tensors import buffer_for_all, fill, fill_all, joined, lengths
 from tutti.torch._work import Finished
 
 Item = TypeVar("Item")
@@ -37,26 +28,31 @@ Tensors = list[Tensor]
 
 
 def _collective(
-    kind: int,
+    kind: int, name: str
 ) -> Callable[
     [Callable[Concatenate["Collectives", Arguments], Call]],
     Callable[Concatenate["Collectives", Arguments], Finished],
 ]:
-    """Turns a method that checks its arguments and returns a Call into one that runs it."""
+    """Turns a method that checks its arguments and returns a Call into one that runs it.
+
+    `name` is for the profiler.
+    """
 
     def decorate(describe: Callable[..., Call]) -> Callable[..., Finished]:
         @functools.wraps(describe)
         def method(self: "Collectives", *arguments: object, **keywords: object) -> Finished:
+            runner = self._runner
+            runner.calls += 1
             try:
                 call = describe(self, *arguments, **keywords)
             except BaseException:
                 leaves = tree_leaves((arguments, keywords))
-                self._runner.skip(kind, [leaf for leaf in leaves if isinstance(leaf, Tensor)])
+                runner.skip(kind, [leaf for leaf in leaves if isinstance(leaf, Tensor)])
                 raise
             if call.inputs or call.outputs or kind == _core.BARRIER:
-                return self._runner.run(kind, call)
-            self._runner.check_usable()
-            self._runner.skip(kind, [])
+                return profiled(name, call.inputs or call.outputs, runner.run, kind, call)
+            runner.check_usable()
+            runner.skip(kind, [])
             return Finished([])
 
         return method
@@ -66,61 +62,17 @@ def _collective(
 
 def _only(items: Sequence[Item]) -> Item:
     if len(items) != 1:
-        raise ArgumentError(f"tutti takes one tensor for each rank, not a list of {len(items)}")
+        raise ArgumentError(f"this call takes a list of one entry, not of {len(items)}")
     return items[0]
 
 
-def _operator(options: Options) -> Operator:
-    return operator_for(None if options is None else options.reduceOp)
-
-
-# Issues the call for an output and an input, and gives the buffer to fill the output from.
-Pair = Callable[[Communicator, Tensor, Tensor], Tensor]
-
-
-def _single(pair: Pair, output: Tensor, tensor: Tensor, options: Options) -> Call:
-    def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-        fill(outputs[0], pair(comm, outputs[0], inputs[0]))
-
-    return Call(job, [tensor], [output], options)
-
-
-def _coalesced(kind: int, pair: Pair, outputs: Tensors, inputs: Tensors, options: Options) -> Call:
-    """One group, with a call for each distinct pair."""
-    if len(outputs) != len(inputs):
-        raise ArgumentError(f"a call has {len(inputs)} inputs, but {len(outputs)} outputs")
-
-    def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-        results = []
-        with tutti.group():
-            for output, tensor, again in zip(
-                outputs, inputs, repeats(outputs, inputs), strict=True
-            ):
-                if again:
-                    skip(comm._handle, kind)
-                else:
-                    results.append((output, pair(comm, output, tensor)))
-            # Marks the end, or a longer list on another rank would run into this rank's next call.
-            skip(comm._handle, kind)
-        for output, buffer in results:
-            fill(output, buffer)
-
-    return Call(job, inputs, outputs, options, len(inputs) + 1)
-
-
-def _gather_pair(comm: Communicator, output: Tensor, tensor: Tensor) -> Tensor:
-    buffer = buffer_for(output)
-    comm.allgather(flat(packed(tensor)), out=flat(buffer))
-    return buffer
-
-
-def _scatter_pair(operator: Operator) -> Pair:
-    def pair(comm: Communicator, output: Tensor, tensor: Tensor) -> Tensor:
-        buffer = buffer_for(output)
-        comm.reduce_scatter(flat(packed(tensor)), operator(tensor), out=flat(buffer))
-        return buffer
-
-    return pair
+def _alike(tensors: Tensors) -> Tensors:
+    """Where a rank may pass several tensors, which only a group's own methods allow."""
+    if not tensors:
+        raise ArgumentError("the list of tensors is empty")
+    if len(tensors) > 1 and len({(t.dtype, t.shape, t.layout) for t in tensors}) > 1:
+        raise ArgumentError("a list's tensors must have the same dtype, shape and layout")
+    return tensors
 
 
 def _rows(tensor: Tensor, splits: Sequence[int], size: int) -> list[int]:
@@ -133,6 +85,19 @@ def _rows(tensor: Tensor, splits: Sequence[int], size: int) -> list[int]:
     return [count * tensor.shape[1:].numel() for count in splits or [rows // size] * size]
 
 
+def _single(pair: _coalesced.Pair, output: Tensor, tensor: Tensor, options: Options) -> Call:
+    def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+        fill(outputs[0], pair(comm, outputs[0], inputs[0]))
+
+    return Call(job, [tensor], [output], options)
+
+
+def _scatter_pair(options: Options) -> _coalesced.Pair:
+    operator = operator_in(options)
+    return lambda comm, output, tensor: _jobs.reduce_scatter(comm, output, tensor, operator(tensor))
+
+
+@not_compiled
 class Collectives:
     def __init__(self, group: GroupOptions) -> None:
         self._runner = Runner(group)
@@ -140,142 +105,141 @@ class Collectives:
         self._size = group.group_size
         self._monitored = itertools.count()
 
-    def _one_for_each_rank(self, tensors: list[Tensor]) -> list[Tensor]:
+    def _one_for_each_rank(self, tensors: Tensors) -> Tensors:
         if len(tensors) != self._size:
             raise ArgumentError(f"a list has {len(tensors)} tensors, for {self._size} ranks")
         return tensors
 
-    def _alike_for_each_rank(self, tensors: list[Tensor], model: Tensor) -> list[Tensor]:
+    def _alike_for_each_rank(self, tensors: Tensors, model: Tensor) -> Tensors:
         if set(lengths(self._one_for_each_rank(tensors))) != {model.numel()}:
             raise ArgumentError(
                 f"a list's tensors have {lengths(tensors)} elements, but need {model.numel()} each"
             )
         return tensors
 
-    # The jobs pass flat tensors, so that the ranks compare types but not shapes, as PyTorch asks.
+    def allreduce(self, tensors: Tensors, opts: Options = None) -> Finished:
+        is_sparse = len(tensors) > 0 and tensors[0].is_sparse
+        return (self.allreduce_sparse if is_sparse else self._allreduce_dense)(tensors, opts)
 
-    @_collective(_core.ALLREDUCE)
-    def allreduce(self, tensors: Tensors, opts: Options = None) -> Call:
-        operator = _operator(opts)
+    @_collective(_core.ALLREDUCE, "all_reduce")
+    def _allreduce_dense(self, tensors: Tensors, opts: Options) -> Call:
+        operator = operator_in(opts)
 
         def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
-            buffer = packed(tensors[0])
-            data = flat(buffer)
-            comm.allreduce(data, operator(data), out=data)
-            fill(tensors[0], buffer)
+            op = operator(tensors[0])
+            total = combined(tensors, op)
+            _jobs.allreduce(comm, total, op)
+            for tensor in tensors:
+                fill(tensor, total)
 
-        return Call(job, [], [_only(tensors)], opts)
+        return Call(job, [], _alike(tensors), opts)
 
-    @_collective(_core.ALLREDUCE)
+    @_collective(_core.ALLGATHER, "sparse_all_reduce")
+    def allreduce_sparse(self, tensors: Tensors, opts: Options = None) -> Call:
+        operator = operator_in(opts)
+
+        def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
+            op = operator(tensors[0])
+            _sparse.allreduce(comm, tensors, combined(tensors, op), op)
+
+        return Call(job, [], _alike(tensors), opts, _sparse.COLLECTIVES, is_sparse=True)
+
+    @_collective(_core.ALLREDUCE, "all_reduce")
     def allreduce_coalesced(self, tensors: Tensors, opts: Options = None) -> Call:
-        operator = _operator(opts)
-        # A list has one operator, and a factor or a sum of bools makes that depend on the type.
-        by_type = opts is not None and opts.reduceOp.op == dist.ReduceOp.PREMUL_SUM
-        keys = [t.dtype if by_type else t.dtype is torch.bool for t in tensors]
-        lists = dict.fromkeys(keys)
+        return _coalesced.allreduce(tensors, opts)
 
-        def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
-            repeated = repeats(tensors, tensors)
-            buffers = {i: packed(tensor) for i, tensor in enumerate(tensors) if not repeated[i]}
-            with tutti.group():
-                for key in lists:
-                    entries: list[Tensor | None] = [None] * len(tensors)
-                    for i, buffer in buffers.items():
-                        entries[i] = flat(buffer) if keys[i] == key else None
-                    comm.allreduce_list(entries, operator(tensors[keys.index(key)]))
-            for i, buffer in buffers.items():
-                fill(tensors[i], buffer)
-
-        return Call(job, [], tensors, opts, len(lists))
-
-    @_collective(_core.REDUCE)
+    @_collective(_core.REDUCE, "reduce")
     def reduce(self, tensors: Tensors, opts: Options) -> Call:
-        operator, root = _operator(opts), opts.rootRank
+        operator, root = operator_in(opts), opts.rootRank
 
         def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
-            buffer = packed(tensors[0])
-            data = flat(buffer)
-            if comm.reduce(data, operator(data), root, out=data) is not None:
-                fill(tensors[0], buffer)
+            _jobs.reduce(comm, tensors[0], operator(tensors[0]), root)
 
         return Call(job, [], [_only(tensors)], opts)
 
-    @_collective(_core.BROADCAST)
+    @_collective(_core.BROADCAST, "broadcast")
     def broadcast(self, tensors: Tensors, opts: Options) -> Call:
-        root = opts.rootRank
+        root, index = opts.rootRank, opts.rootTensor
+        if not 0 <= index < len(_alike(tensors)):
+            raise ArgumentError(f"rootTensor is {index}, but the list has {len(tensors)} tensors")
 
         def job(comm: Communicator, _: Tensors, tensors: Tensors) -> None:
-            buffer = packed(tensors[0]) if comm.rank == root else buffer_for(tensors[0])
-            data = flat(buffer)
-            comm.broadcast(data, root, out=data)
-            if comm.rank != root:
-                fill(tensors[0], buffer)
+            _jobs.broadcast(comm, tensors[index], root)
+            for tensor in tensors:
+                fill(tensor, tensors[index])
 
-        return Call(job, [], [_only(tensors)], opts)
+        return Call(job, [], tensors, opts)
 
-    @_collective(_core.ALLGATHER)
+    def _gather_joined(
+        self, lists: list[Tensors], inputs: Tensors, copies: int, options: Options
+    ) -> Call:
+        """Each of `copies` equal shares of the lists gets all ranks' inputs, in rank order."""
+
+        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
+            each = len(outputs) // copies
+            whole = comm.allgather(joined(inputs), out=buffer_for_all(outputs[:each]))
+            for copy in range(copies):
+                fill_all(outputs[copy * each : (copy + 1) * each], whole)
+
+        return Call(job, inputs, list(itertools.chain(*lists)), options, results=lists)
+
+    @_collective(_core.ALLGATHER, "all_gather")
     def allgather(
         self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Options = None
     ) -> Call:
+        if (count := len(_alike(input_tensors))) > 1:
+            if list(map(lengths, output_tensors)) != [lengths(input_tensors) * self._size] * count:
+                raise ArgumentError(
+                    f"each of {count} inputs needs a list of {count * self._size} outputs like it"
+                )
+            return self._gather_joined(output_tensors, input_tensors, count, opts)
+
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            data, whole, counts = flat(packed(inputs[0])), buffer_for_all(outputs), lengths(outputs)
-            if len(set(counts)) == 1:
-                comm.allgather(data, out=whole)
-            else:
-                comm.allgatherv(data, counts, out=whole)
-            fill_all(outputs, whole)
+            _lists.allgather(comm, outputs, inputs[0])
 
-        outputs = self._one_for_each_rank(_only(output_tensors))
-        return Call(job, [_only(input_tensors)], outputs, opts)
+        return Call(job, input_tensors, self._one_for_each_rank(_only(output_tensors)), opts)
 
-    @_collective(_core.ALLGATHER)
+    @_collective(_core.ALLGATHER, "all_gather")
     def allgather_coalesced(
         self, output_lists: list[Tensors], input_list: Tensors, opts: Options = None
     ) -> Call:
-        if [lengths(outputs) for outputs in output_lists] != [lengths(input_list)] * self._size:
+        if list(map(lengths, output_lists)) != [lengths(input_list)] * self._size:
             raise ArgumentError("each rank needs a list of outputs with the sizes of the inputs")
+        return self._gather_joined(output_lists, input_list, 1, opts)
 
-        def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            fill_all(outputs, comm.allgather(joined(inputs), out=buffer_for_all(outputs)))
-
-        return Call(job, input_list, list(itertools.chain(*output_lists)), opts)
-
-    @_collective(_core.ALLGATHER)
+    @_collective(_core.ALLGATHER, "all_gather")
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Call:
-        return _single(_gather_pair, output, tensor, opts)
+        return _single(_jobs.allgather, output, tensor, opts)
 
-    @_collective(_core.ALLGATHER)
+    @_collective(_core.ALLGATHER, "all_gather")
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Options = None
     ) -> Call:
-        return _coalesced(_core.ALLGATHER, _gather_pair, outputs, inputs, opts)
+        return _coalesced.pairs(_core.ALLGATHER, _jobs.allgather, outputs, inputs, opts)
 
-    @_collective(_core.REDUCE_SCATTERV)
+    @_collective(_core.REDUCE_SCATTERV, "reduce_scatter")
     def reduce_scatter(
         self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Options = None
     ) -> Call:
-        operator = _operator(opts)
+        operator = operator_in(opts)
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            data, buffer = joined(inputs), buffer_for(outputs[0])
-            comm.reduce_scatterv(data, lengths(inputs), operator(data), out=flat(buffer))
-            fill(outputs[0], buffer)
+            _lists.reduce_scatter(comm, outputs[0], inputs, operator(inputs[0]))
 
         inputs = self._one_for_each_rank(_only(input_tensors))
         return Call(job, inputs, [_only(output_tensors)], opts)
 
-    @_collective(_core.REDUCE_SCATTER)
+    @_collective(_core.REDUCE_SCATTER, "reduce_scatter")
     def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Options = None) -> Call:
-        return _single(_scatter_pair(_operator(opts)), output, tensor, opts)
+        return _single(_scatter_pair(opts), output, tensor, opts)
 
-    @_collective(_core.REDUCE_SCATTER)
+    @_collective(_core.REDUCE_SCATTER, "reduce_scatter")
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Options = None
     ) -> Call:
-        pair = _scatter_pair(_operator(opts))
-        return _coalesced(_core.REDUCE_SCATTER, pair, outputs, inputs, opts)
+        return _coalesced.pairs(_core.REDUCE_SCATTER, _scatter_pair(opts), outputs, inputs, opts)
 
-    @_collective(_core.GATHER)
+    @_collective(_core.GATHER, "gather")
     def gather(self, output_tensors: list[Tensors], input_tensors: Tensors, opts: Options) -> Call:
         tensor, root = _only(input_tensors), opts.rootRank
         outputs = (
@@ -283,25 +247,20 @@ class Collectives:
         )
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            whole = buffer_for_all(outputs) if outputs else None
-            comm.gather(flat(packed(inputs[0])), root, out=whole)
-            if whole is not None:
-                fill_all(outputs, whole)
+            _lists.gather(comm, outputs, inputs[0], root)
 
         return Call(job, [tensor], outputs, opts)
 
-    @_collective(_core.GATHER)
+    @_collective(_core.GATHER, "gather")
     def gather_single(self, output: Tensor, tensor: Tensor, opts: Options) -> Call:
         root = opts.rootRank
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            buffer = buffer_for(outputs[0])
-            if comm.gather(flat(packed(inputs[0])), root, out=flat(buffer)) is not None:
-                fill(outputs[0], buffer)
+            _jobs.gather(comm, outputs[0], inputs[0], root)
 
         return Call(job, [tensor], [output], opts)
 
-    @_collective(_core.SCATTER)
+    @_collective(_core.SCATTER, "scatter")
     def scatter(self, output_tensors: Tensors, input_tensors: list[Tensors], opts: Options) -> Call:
         output, root = _only(output_tensors), opts.rootRank
         inputs = (
@@ -309,25 +268,18 @@ class Collectives:
         )
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            buffer = buffer_for(outputs[0])
-            comm.scatter(joined(inputs) if inputs else None, root, out=flat(buffer))
-            fill(outputs[0], buffer)
+            _lists.scatter(comm, outputs[0], inputs, root)
 
         return Call(job, inputs, [output], opts)
 
-    @_collective(_core.ALLTOALLV)
+    @_collective(_core.ALLTOALLV, "all_to_all")
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Options = None) -> Call:
-        sent = lengths(self._one_for_each_rank(inputs))
-        received = lengths(self._one_for_each_rank(outputs))
-
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            fill_all(
-                outputs, comm.alltoallv(joined(inputs), sent, received, out=buffer_for_all(outputs))
-            )
+            _lists.alltoall(comm, outputs, inputs)
 
-        return Call(job, inputs, outputs, opts)
+        return Call(job, self._one_for_each_rank(inputs), self._one_for_each_rank(outputs), opts)
 
-    @_collective(_core.ALLTOALLV)
+    @_collective(_core.ALLTOALLV, "all_to_all")
     def all_to_all_single(
         self,
         output: Tensor,
@@ -340,10 +292,7 @@ class Collectives:
         received = _rows(output, output_splits, self._size)
 
         def job(comm: Communicator, inputs: Tensors, outputs: Tensors) -> None:
-            # The variable form, since other ranks may give split sizes where this one does not.
-            buffer = buffer_for(outputs[0])
-            comm.alltoallv(flat(packed(inputs[0])), sent, received, out=flat(buffer))
-            fill(outputs[0], buffer)
+            _jobs.alltoall(comm, outputs[0], inputs[0], sent, received)
 
         return Call(job, [tensor], [output], opts)
 
@@ -353,7 +302,7 @@ class Collectives:
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
-    @_collective(_core.BARRIER)
+    @_collective(_core.BARRIER, "barrier")
     def barrier(self, opts: Options = None) -> Call:
         """As with Gloo, it also waits for the group's earlier collectives, on the GPU too."""
         self._runner.await_gpu()
@@ -378,31 +327,19 @@ class Collectives:
         options.timeout = opts if isinstance(opts, timedelta) else opts.timeout
         try:
             self.barrier(options).wait()
-        except (tutti.TimedOutError, tutti.AbortedError) as error:
-            # The first rank to time out aborts the others.
+        except tutti.TimedOutError as error:
             absent = [rank for rank, key in enumerate(keys) if store.add(key, 0) <= number]
             if not absent:
                 raise
             message = f"monitored_barrier: ranks {absent} did not come, and {error}"
             raise tutti.TimedOutError(message, absent) from None
 
-    def send(self, tensors: list[Tensor], peer: int, tag: int) -> Finished:
-        return self._runner.messages.send(_only(tensors), peer, tag)
+    def send(self, tensors: Tensors, peer: int, tag: int) -> Finished:
+        return profiled("send", tensors, self._runner.messages.send, _only(tensors), peer, tag)
 
-    def recv(self, tensors: list[Tensor], peer: int, tag: int) -> Finished:
-        return self._runner.messages.receive(_only(tensors), peer, tag)
+    def recv(self, tensors: Tensors, peer: int, tag: int) -> Finished:
+        return profiled("recv", tensors, self._runner.messages.receive, _only(tensors), peer, tag)
 
-    def recv_anysource(self, tensors: list[Tensor], tag: int) -> Finished:
-        return self._runner.messages.receive(_only(tensors), None, tag)
-
-    def set_timeout(self, timeout: timedelta) -> None:
-        self._runner.set_timeout(timeout)
-
-    def abort(self) -> None:
-        self._runner.abort()
-
-    def shutdown(self) -> None:
-        self._runner.close()
-
-    def getBackendName(self) -> str:  # noqa: N802
-        return "tutti"
+    def recv_anysource(self, tensors: Tensors, tag: int) -> Finished:
+        receive = self._runner.messages.receive
+        return profiled("recvAnySource", tensors, receive, _only(tensors), None, tag)

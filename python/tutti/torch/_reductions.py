@@ -1,17 +1,20 @@
 """From PyTorch's reduce operations to the package's operators."""
 
+import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 import tutti
+from tutti._elements import OpName
 
 Operator = Callable[[Tensor], tutti.Op]  # a factor must be given the type of its tensor
 
-_NAMES: dict[object, tutti.Op] = {
+_NAMES: dict[object, OpName] = {
     dist.ReduceOp.SUM: "sum",
     dist.ReduceOp.PRODUCT: "prod",
     dist.ReduceOp.MIN: "min",
@@ -20,6 +23,18 @@ _NAMES: dict[object, tutti.Op] = {
     dist.ReduceOp.BAND: "band",
     dist.ReduceOp.BOR: "bor",
     dist.ReduceOp.BXOR: "bxor",
+}
+# Hashing an operation takes half as long as asking for its type and comparing that.
+NAMES_BY_HASH = {hash(dist.ReduceOp(op)): name for op, name in _NAMES.items()}
+
+# What an operator does to two tensors of one rank. The others add them.
+_LOCALLY: dict[object, Callable[[Tensor, Tensor], Tensor]] = {
+    "prod": torch.mul,
+    "min": torch.minimum,
+    "max": torch.maximum,
+    "band": torch.bitwise_and,
+    "bor": torch.bitwise_or,
+    "bxor": torch.bitwise_xor,
 }
 
 
@@ -54,11 +69,21 @@ def _premul_sum(factor: float | Tensor, tensor: Tensor) -> tutti.PremulSum:
     return tutti.PremulSum(_scalar(factor.item(), tensor.dtype))
 
 
-def operator_for(op: dist.ReduceOp | None) -> Operator:
-    if name := _NAMES.get(dist.ReduceOp.SUM if op is None else op.op):
+def operator_in(options: Any) -> Operator:
+    """`options` are PyTorch's for a reduction, or None."""
+    if options is None:
+        return lambda _: "sum"
+    op = options.reduceOp
+    if name := NAMES_BY_HASH.get(hash(op)):
         return lambda _: name
-    assert op is not None
     factor = op.__getstate__()[1]
     if isinstance(factor, Tensor):
         factor = factor.detach().clone() if factor.is_cuda else factor.item()
     return lambda tensor: _premul_sum(factor, tensor)
+
+
+def combined(tensors: list[Tensor], op: tutti.Op) -> Tensor:
+    """This rank's contribution: its tensor, or else a new one made of its several."""
+    if len(tensors) == 1:
+        return tensors[0]
+    return functools.reduce(_LOCALLY.get(op, torch.add), [t.detach() for t in tensors])

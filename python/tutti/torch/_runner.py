@@ -2,10 +2,9 @@
 
 import atexit
 import contextlib
-import os
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -15,12 +14,26 @@ from torch import Tensor
 import tutti
 from tutti import _core
 from tutti._groups import Counted, skip
-from tutti.torch._bootstrap import GroupOptions, bootstrap_group, seconds
+from tutti.torch._bootstrap import GroupOptions, bootstrap_group, communicator_name, seconds
 from tutti.torch._messages import Messages
-from tutti.torch._tensors import checked, lengths, record_stream
-from tutti.torch._work import NO_TIMEOUT, Finished, OnStream, Overdue, Pending, Queue
+from tutti.torch._queue import NOW, UNLESS_WAITED_FOR, Queue
+from tutti.torch._tensors import checked, record_stream
+from tutti.torch._work import (
+    NO_TIMEOUT,
+    Enqueued,
+    Finished,
+    OnStream,
+    Overdue,
+    Pending,
+    Results,
+    this_process,
+)
 
 Job = Callable[[tutti.Communicator, list[Tensor], list[Tensor]], object]
+Signature = tuple[int, ...]  # what a retry has in common with a call: its kind, and its sizes
+
+_LEAST_TIMEOUT = 0.001  # PyTorch counts in milliseconds; to the library, 0 is no limit
+_LONG_CALL = 1 << 20  # bytes from which a call takes far longer than waking a thread
 
 
 class Call(NamedTuple):
@@ -31,10 +44,15 @@ class Call(NamedTuple):
     outputs: list[Tensor]
     options: Any  # any of PyTorch's for a collective, or None
     collectives: int = 1  # how many Tutti collectives the job issues
+    results: Results | None = None  # if they are not the outputs
+    is_sparse: bool = False  # then no memory is held, since the job replaces it
 
 
-def _signature(kind: int, outputs: list[Tensor]) -> Hashable:
-    return kind, *lengths(outputs)
+def _own_timeout(options: Any) -> float | None:
+    """Unlike a group's or a wait's, a call's timeout of zero is the shortest, as with Gloo."""
+    if options is None or (timeout := options.timeout) < NO_TIMEOUT:
+        return None
+    return seconds(timeout) if timeout else _LEAST_TIMEOUT
 
 
 def _gpu_of(tensors: Sequence[Tensor]) -> torch.device:
@@ -65,19 +83,21 @@ class _Gpu:
 class Runner:
     def __init__(self, group: GroupOptions) -> None:
         self._host, self.store = bootstrap_group(group)
-        self._messages = Messages(self.store, self._host, seconds(group.timeout))
-        self._queue = Queue("tutti-collectives")
-        self._overdue = Overdue()
+        self.handle = self._host._handle
+        self._timeout = seconds(group.timeout)
+        self._messages = Messages(self.store, self._host, self._timeout)
+        self.queue = Queue("tutti-collectives")
+        self.overdue = Overdue()
         self._gpu: _Gpu | None = None
         self._gpu_lock = threading.Lock()
-        self._process = os.getpid()
-        self._closed = False
+        self.user: int | None = this_process.id  # the process that may call; None once closed
+        self.calls = 0  # the collectives that PyTorch has asked for
         atexit.register(self._close_at_exit)
 
     def check_usable(self) -> None:
-        if self._closed:
+        if self.user is None:
             raise tutti.ArgumentError("the process group has been destroyed")
-        if self._process != os.getpid():
+        if self.user != this_process.id:
             raise tutti.ArgumentError("the process group belongs to the parent of this process")
 
     @property
@@ -88,37 +108,82 @@ class Runner:
     def run(self, kind: int, call: Call) -> Finished:
         """Whatever fails, the call is counted as a collective of this `kind` of `_core`."""
         self.check_usable()
-        results = call.outputs
+        inputs, outputs, gpu = call.inputs, call.outputs, None
         try:
-            if self._overdue:
-                signature = _signature(kind, results)
-                self._overdue.refuse_retry("collective", lambda other: other == signature)
-            inputs, outputs = list(map(checked, call.inputs)), list(map(checked, results))
-            tensors = inputs + outputs
-            gpu = None if all(t.is_cpu for t in tensors) else self._gpu_for(_gpu_of(tensors))
+            sizes = list(map(_core.plain_bytes, inputs + outputs))
+            if not all(sizes):
+                if not call.is_sparse:
+                    inputs, outputs = list(map(checked, inputs)), list(map(checked, outputs))
+                    sizes = [tensor.nbytes for tensor in inputs + outputs]
+                if not all(tensor.is_cpu for tensor in inputs + outputs):
+                    gpu = self._gpu_for(_gpu_of(inputs + outputs))
+            signature = kind, *sizes
+            if self.overdue:
+                self.overdue.refuse_retry("collective", lambda other: other == signature)
         except BaseException:
-            self.skip(kind, [*call.inputs, *results], call.collectives)
+            self.skip(kind, call.inputs + call.outputs, call.collectives)
             raise
-
-        def job(comm: tutti.Communicator, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-            with Counted(comm._handle, kind, call.collectives):
-                call.job(comm, inputs, outputs)
-
         if gpu is None:
-            counted = Call(job, inputs, outputs, call.options, call.collectives)
-            return self._on_host(kind, counted, results)
-        with self._gpu_lock:
-            if call.options is not None and not call.options.asyncOp:
-                job(gpu.comm, inputs, outputs)
-                return Finished(results)
-            with gpu.own_stream(tensors):
-                job(gpu.comm, inputs, outputs)
-            signature = _signature(kind, results)
-            return OnStream(results, self._overdue, signature, gpu.comm, gpu.stream)
+            return self._on_host(call, inputs, outputs, signature)
+        return self._on_gpu(gpu, call, inputs, outputs, signature)
+
+    def _on_host(
+        self, call: Call, inputs: list[Tensor], outputs: list[Tensor], signature: Signature
+    ) -> Finished:
+        kind, options, host = signature[0], call.options, self._host
+        job, collectives, timeout = call.job, call.collectives, _own_timeout(options)
+        results = call.results or call.outputs
+
+        def bound_job() -> None:
+            if timeout is not None:
+                usual, host.timeout = host.timeout, timeout
+            try:
+                with Counted(self.handle, kind, collectives):
+                    job(host, inputs, outputs)
+            finally:
+                if timeout is not None:
+                    host.timeout = usual
+
+        if options is not None and not options.asyncOp and self.queue.try_now(bound_job):
+            return Finished(results)
+        work = Pending(results, self.overdue, signature, None, host.abort)
+        try:
+            if not call.is_sparse:
+                inputs, outputs = list(map(work.hold, inputs)), list(map(work.hold, outputs))
+        except BaseException as error:
+            work.finish(error)
+            self.skip(kind, inputs + outputs, collectives)
+            raise
+        is_long = sum(signature[1:]) >= _LONG_CALL
+        self.queue.add(bound_job, work, NOW if is_long else UNLESS_WAITED_FOR)
+        return work
+
+    def _on_gpu(
+        self,
+        gpu: _Gpu,
+        call: Call,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        signature: Signature,
+    ) -> Finished:
+        results = call.results or call.outputs
+        blocks = call.options is not None and not call.options.asyncOp
+        # A sparse call waits for the GPU anyway, and allocates its result on the current stream.
+        stays = blocks or call.is_sparse
+        with (
+            self._gpu_lock,
+            contextlib.nullcontext() if stays else gpu.own_stream(inputs + outputs),
+        ):
+            with Counted(gpu.comm._handle, signature[0], call.collectives):
+                call.job(gpu.comm, inputs, outputs)
+            if blocks:
+                return Enqueued(results)
+            stream = torch.cuda.current_stream(gpu.device) if stays else gpu.stream
+            return OnStream(results, self.overdue, signature, gpu.comm, stream)
 
     def skip(self, kind: int, tensors: list[Tensor], count: int = 1) -> None:
         """Counts a call that is left out, on both communicators unless its tensors tell which."""
-        if self._closed or self._process != os.getpid():
+        if self.user != this_process.id:
             return
         with torch._C.DisableTorchFunctionSubclass():
             devices = {tensor.device.type for tensor in tensors}
@@ -127,44 +192,20 @@ class Runner:
                 skip(self._gpu.comm._handle, kind, count)
                 if devices == {"cuda"}:
                     return
+        self._in_order(lambda: skip(self.handle, kind, count))
 
-        def job() -> None:
-            skip(self._host._handle, kind, count)
+    def _in_order(self, job: Callable[[], None]) -> None:
+        if not self.queue.try_now(job):
+            self.queue.add(job)
 
-        if not self._queue.try_now(job):
-            self._queue.add(job)
-
-    def _on_host(self, kind: int, call: Call, results: list[Tensor]) -> Finished:
-        job, inputs, outputs, options, collectives = call
-
-        def bound_job() -> None:
-            job(self._host, inputs, outputs)
-
-        timeout = NO_TIMEOUT if options is None else options.timeout
-        blocks = options is not None and not options.asyncOp and timeout <= NO_TIMEOUT
-        if blocks and self._queue.try_now(bound_job):
-            return Finished(results)
-        default_timeout = timeout.total_seconds() if timeout > NO_TIMEOUT else None
-        work = Pending(
-            results, self._overdue, _signature(kind, results), default_timeout, self._host.abort
-        )
-        try:
-            inputs, outputs = list(map(work.hold, inputs)), list(map(work.hold, outputs))
-        except BaseException as error:
-            work.finish(error)
-            self.skip(kind, inputs + outputs, collectives)
-            raise
-        self._queue.add(bound_job, work)
-        return work
-
-    def _copy_of_host(self, device: int | None) -> tutti.Communicator:
+    def _copy_of_host(self, device: int) -> tutti.Communicator:
         copies = []
-        timeout = self._messages.default_timeout
 
         def job(host: tutti.Communicator, *_: object) -> None:
-            copies.append(host.split(0, device=device, timeout=timeout))
+            name = f"{host.name}, GPU"
+            copies.append(host.split(0, device=device, timeout=self._timeout, name=name))
 
-        self._on_host(_core.ALLGATHER, Call(job, [], [], None), []).wait()
+        self._on_host(Call(job, [], [], None), [], [], (_core.ALLGATHER,)).wait()
         assert copies[0] is not None
         return copies[0]
 
@@ -189,16 +230,20 @@ class Runner:
         if gpu := self._gpu:
             gpu.comm.poll()
 
+    def raise_any_error(self) -> None:
+        self._host.poll()
+        self.raise_gpu_error()
+
     def set_timeout(self, timeout: timedelta) -> None:
-        """A communicator's timeout is fixed, so the ranks make new ones."""
-        self.messages.default_timeout = seconds(timeout)
-        before, self._host = self._host, self._copy_of_host(None)
-        self._messages.group = self._host
-        before.close()
-        with self._gpu_lock:
-            if self._gpu:
-                self._gpu.comm.close()
-                self._gpu = None
+        """On the host, earlier calls keep theirs, as with Gloo."""
+        limit = self._timeout = self.messages.default_timeout = seconds(timeout)
+        self._in_order(lambda: setattr(self._host, "timeout", limit))
+        if self._gpu:
+            self._gpu.comm.timeout = limit
+
+    def set_name(self, name: str, description: str) -> None:
+        """Before the group's first call."""
+        self._host.name = communicator_name(name, description)
 
     def abort(self) -> None:
         self._abort_collectives()
@@ -210,10 +255,10 @@ class Runner:
             self._gpu.comm.abort()
 
     def close(self) -> None:
-        if self._closed or self._process != os.getpid():
+        if self.user != this_process.id:
             return
-        self._closed = True
-        self._queue.close()
+        self.user = None
+        self.queue.close()
         self._host.close()
         try:
             if self._gpu:
@@ -225,9 +270,9 @@ class Runner:
 
     def _close_at_exit(self) -> None:
         """No thread may be left in the library while Python shuts down."""
-        if self._process != os.getpid():
+        if self.user != this_process.id:
             return
-        if not self._queue.is_idle():
+        if not self.queue.is_idle():
             self._abort_collectives()
         if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):  # an exception ended the program
             self._messages.abort()

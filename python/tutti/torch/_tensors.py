@@ -16,12 +16,14 @@ def checked(tensor: Tensor) -> Tensor:
     if type(tensor) not in _PLAIN and hasattr(tensor, "trigger_wait"):
         tensor = tensor.trigger_wait()
     if tensor.layout is not torch.strided:
-        raise ArgumentError(f"tutti takes dense tensors, not {tensor.layout}")
+        raise ArgumentError(
+            f"a tensor is {tensor.layout}; only all_reduce takes sparse ones, of torch.sparse_coo"
+        )
     check_storage(tensor, "tensor")
     return tensor
 
 
-def _is_packed(tensor: Tensor) -> bool:
+def is_packed(tensor: Tensor) -> bool:
     return (
         type(tensor) in _PLAIN
         and tensor.is_contiguous()
@@ -32,18 +34,29 @@ def _is_packed(tensor: Tensor) -> bool:
 
 def buffer_for(tensor: Tensor) -> Tensor:
     """The tensor itself if it is packed, else an empty one that is."""
-    if _is_packed(tensor):
+    if is_packed(tensor):
         return tensor
     return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
 
 
 def packed(tensor: Tensor) -> Tensor:
     """The tensor itself if it is packed, else a copy that is."""
-    if _is_packed(tensor):
+    if is_packed(tensor):
         return tensor
     buffer = buffer_for(tensor)
     fill(buffer, tensor)
     return buffer
+
+
+def packed_beside(tensor: Tensor, output: Tensor, in_place_at: int | None) -> Tensor:
+    """As `packed`, but a copy also if it overlaps the packed `output` and is not in place.
+
+    In place, it starts `in_place_at` bytes after the output.
+    """
+    data = packed(tensor)
+    offset = data.data_ptr() - output.data_ptr()
+    overlaps = -data.nbytes < offset < output.nbytes and offset != in_place_at
+    return data.detach().clone() if overlaps else data
 
 
 def flat(buffer: Tensor) -> Tensor:

@@ -1,11 +1,9 @@
-"""What an operation returns to PyTorch, and the queue that runs host work in the background."""
+"""What an operation returns to PyTorch."""
 
 from __future__ import annotations
 
 import os
-import queue
 import threading
-from collections import deque
 from collections.abc import Callable, Hashable
 from datetime import timedelta
 from typing import Any
@@ -13,21 +11,34 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import WorkResult
 from torch.futures import Future
 
 import tutti
 from tutti._groups import poll_until
 from tutti._lifetime import Release, release_all
 from tutti._storage import HeldTensor
+from tutti.torch._dynamo import not_compiled
+from tutti.torch._queue import Queue as Queue
+from tutti.torch._queue import this_thread
 
 NO_TIMEOUT = timedelta(0)
 
-
-class _Thread(threading.local):
-    in_callback = False
+Results = list[Any]  # tensors of one device, or lists of them
 
 
-_this_thread = _Thread()
+class _Process:
+    """`os.getpid` is a system call, which a short collective cannot afford."""
+
+    def __init__(self) -> None:
+        self.update()
+        os.register_at_fork(after_in_child=self.update)
+
+    def update(self) -> None:
+        self.id = os.getpid()
+
+
+this_process = _Process()
 
 
 def _timed_out(seconds: float, ranks: list[int]) -> tutti.TimedOutError:
@@ -35,15 +46,41 @@ def _timed_out(seconds: float, ranks: list[int]) -> tutti.TimedOutError:
     return tutti.TimedOutError(f"the wait{whom} timed out after {seconds:g} s", ranks)
 
 
-def _future(results: list[Tensor]) -> Future[list[Tensor]]:
-    return Future(devices=list({tensor.device for tensor in results if tensor.is_cuda}))
+def _future(results: Results) -> Future[Results]:
+    first = results[0] if results else None
+    tensor = first[0] if isinstance(first, list) and first else first
+    return Future(devices=[tensor.device] if isinstance(tensor, Tensor) and tensor.is_cuda else [])
 
 
+def _complete(future: Future[Any], value: object) -> None:
+    outer, this_thread.in_callback = this_thread.in_callback, True
+    try:
+        future.set_result(value)
+    finally:
+        this_thread.in_callback = outer
+
+
+def _work_result(error: BaseException | None) -> int:
+    if error is None:
+        return _SUCCESS
+    is_timeout = isinstance(error, tutti.TimedOutError)
+    return int(WorkResult.TIMEOUT if is_timeout else WorkResult.COMM_ERROR)
+
+
+_SUCCESS = int(WorkResult.SUCCESS)
+_succeeded: Future[int] = Future()
+_succeeded.set_result(_SUCCESS)
+
+
+@not_compiled
 class Finished(dist.Work):
-    """Work that has ended, or that is on the caller's own stream."""
+    """Work that has ended."""
 
-    def __init__(self, results: list[Tensor]) -> None:
-        super().__init__()
+    def __init_subclass__(cls) -> None:
+        not_compiled(cls)
+
+    def __init__(self, results: Results) -> None:
+        dist.Work.__init__(self)
         self.results = results
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
@@ -58,13 +95,24 @@ class Finished(dist.Work):
     def exception(self) -> BaseException | None:
         return None
 
-    def result(self) -> list[Tensor]:
+    def result(self) -> Results:
         return self.results
 
-    def get_future(self) -> Future[list[Tensor]]:
+    def get_future(self) -> Future[Results]:
         future = _future(self.results)
         future.set_result(self.results)
         return future
+
+    def get_future_result(self) -> Future[int]:
+        """The flight recorder asks every work for this, so it must be cheap and start nothing."""
+        return _succeeded
+
+
+class Enqueued(Finished):
+    """Work on the caller's own stream."""
+
+    # No thread sees GPU work end. PyTorch then finds no method, and does not record a completion.
+    get_future_result = dist.Work.get_future_result
 
 
 class Overdue(dict["Running", Hashable]):
@@ -85,11 +133,14 @@ class Overdue(dict["Running", Hashable]):
 class Running(Finished):
     """Work that may not have ended. `call` is what a retry would have in common with it."""
 
-    def __init__(self, results: list[Tensor], overdue: Overdue, call: Hashable) -> None:
+    ends_on_host = True  # so `get_future_result` works
+
+    def __init__(self, results: Results, overdue: Overdue, call: Hashable) -> None:
         super().__init__(results)
         self._overdue = overdue
         self._call = call
-        self._process = os.getpid()
+        self._process = this_process.id
+        self._result_futures: list[Future[int]] = []
 
     def has_ended(self) -> bool:
         raise NotImplementedError
@@ -100,8 +151,23 @@ class Running(Finished):
             self._mark_seen()
         return ended
 
+    def get_future_result(self) -> Future[int]:
+        future: Future[int] = Future()
+        self._result_futures.append(future)
+        self._report_end()
+        return future
+
+    def _report_end(self) -> None:
+        """A subclass calls it once it has ended. Otherwise the next wait or test does."""
+        while self._result_futures and self.has_ended():
+            try:
+                future = self._result_futures.pop()
+            except IndexError:  # another thread took it
+                return
+            _complete(future, _work_result(self.exception()))
+
     def _check_process(self) -> None:
-        if self._process != os.getpid():
+        if self._process != this_process.id:
             raise tutti.ArgumentError("the work belongs to the parent of this process")
 
     def _mark_overdue(self) -> None:
@@ -109,14 +175,18 @@ class Running(Finished):
 
     def _mark_seen(self) -> None:
         self._overdue.pop(self, None)
+        self._report_end()
 
 
 class OnStream(Running):
     """Work on another stream, which a wait ties to the current one."""
 
+    ends_on_host = False
+    get_future_result = Enqueued.get_future_result
+
     def __init__(
         self,
-        results: list[Tensor],
+        results: Results,
         overdue: Overdue,
         call: Hashable,
         comm: tutti.Communicator,
@@ -146,7 +216,7 @@ class OnStream(Running):
 
     block_current_stream = synchronize
 
-    def get_future(self) -> Future[list[Tensor]]:
+    def get_future(self) -> Future[Results]:
         self._check_process()
         self._mark_seen()
         with torch.cuda.stream(self._stream):
@@ -175,7 +245,7 @@ class Pending(Running):
 
     def __init__(
         self,
-        results: list[Tensor],
+        results: Results,
         overdue: Overdue,
         call: Hashable,
         default_timeout: float | None,
@@ -198,7 +268,7 @@ class Pending(Running):
         self._running = threading.Lock()  # a latch, at a fraction of an Event's cost
         self._running.acquire()
         self._lock = threading.Lock()
-        self._futures: list[Future[list[Tensor]]] = []
+        self._futures: list[Future[Results]] = []
 
     def hold(self, tensor: Tensor) -> Tensor:
         """An alias, which has the tensor's present memory until the work has finished."""
@@ -216,16 +286,20 @@ class Pending(Running):
             self._completed = True
             self._running.release()
             futures, self._futures = self._futures, []
+        self._report_end()
         for future in futures:
-            outer, _this_thread.in_callback = _this_thread.in_callback, True
-            try:
-                future.set_result(self.results)
-            finally:
-                _this_thread.in_callback = outer
+            _complete(future, self.results)
+
+    def _start(self) -> None:
+        """For a caller that will not run the work itself."""
+        if self.queue and not self._completed:
+            self.queue.wake()
 
     def _await(self, limit: float | None) -> bool:
         if self.queue and limit is None:
             self.queue.run_until_done(self)
+        else:
+            self._start()
         if not self._completed and self._running.acquire(
             timeout=min(limit or -1, threading.TIMEOUT_MAX)
         ):
@@ -255,6 +329,12 @@ class Pending(Running):
     def has_ended(self) -> bool:
         return self._completed
 
+    def is_completed(self) -> bool:
+        if super().is_completed():
+            return True
+        self._start()
+        return False
+
     def _check_process(self) -> None:
         if not self._completed:
             super()._check_process()
@@ -269,88 +349,21 @@ class Pending(Running):
 
     _source_rank = source_rank
 
-    def _checked_results(self, _: object = None) -> list[Tensor]:
+    def _checked_results(self, _: object = None) -> Results:
         if self._error:
             raise self._error
         return self.results
 
-    def get_future(self) -> Future[list[Tensor]]:
+    def get_future(self) -> Future[Results]:
         self._check_process()
         self._mark_seen()
         future = _future(self.results)
         # Only an exception in a callback makes a future fail for C++ too, as DDP needs.
         checked = future.then(self._checked_results)
         with self._lock:
-            if not self._completed:
+            if not (ended := self._completed):
                 self._futures.append(future)
-                return checked
-        future.set_result(self.results)
+        if ended:
+            future.set_result(self.results)
+        self._start()
         return checked
-
-
-class Queue:
-    """Runs jobs in order, in its own thread or in a caller that is waiting for them."""
-
-    def __init__(self, name: str) -> None:
-        self._jobs: deque[tuple[Callable[[], None], Pending | None]] = deque()
-        self._run_lock = threading.Lock()
-        self._wakeups: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
-        self._thread.start()
-
-    def is_idle(self) -> bool:
-        return not self._jobs and not self._run_lock.locked()
-
-    def try_now(self, job: Callable[[], None]) -> bool:
-        if self._jobs or not self._run_lock.acquire(blocking=False):
-            return False
-        try:
-            job()
-        finally:
-            self._run_lock.release()
-        return True
-
-    def add(self, job: Callable[[], None], work: Pending | None = None) -> None:
-        """A job without `work` reports its errors itself."""
-        self._jobs.append((job, work))
-        if work:
-            work.queue = self
-        # A future's callback may wait for this job, while it holds up the queue's thread.
-        while work and work.peer is None and _this_thread.in_callback and not work.has_ended():
-            if not self._run_next(blocking=True):
-                break
-        self._wakeups.put(True)
-
-    def run_until_done(self, work: Pending) -> None:
-        while not work.has_ended() and self._run_next(blocking=False):
-            pass
-
-    def _run_next(self, blocking: bool) -> bool:
-        if not self._run_lock.acquire(blocking):
-            return False
-        failure, work = None, None
-        try:
-            if not self._jobs:
-                return False
-            job, work = self._jobs.popleft()
-            job()
-            del job  # its aliases must not outlive a wait that another thread returns from
-        except BaseException as error:
-            failure = error
-        finally:
-            self._run_lock.release()
-        if work:
-            work.finish(failure)
-        if not isinstance(failure, Exception | None):
-            raise failure
-        return True
-
-    def _serve(self) -> None:
-        while self._wakeups.get():
-            self._run_next(blocking=True)
-
-    def close(self) -> None:
-        """Waits for the jobs."""
-        self._wakeups.put(False)
-        if self._thread is not threading.current_thread():
-            self._thread.join()

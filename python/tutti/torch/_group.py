@@ -1,0 +1,116 @@
+"""What a backend has beside its operations: a name, a timeout, a state, and groups made from it."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Self
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import ErrorType
+
+import tutti
+from tutti.torch._bootstrap import GroupOptions, description_of
+from tutti.torch._collectives import Collectives
+from tutti.torch._dynamo import not_compiled
+
+NAME = "tutti"
+
+
+@not_compiled
+class Group(Collectives):
+    is_tutti = True
+    supports_splitting = True
+
+    def __init__(self, group: GroupOptions) -> None:
+        super().__init__(group)
+        self._name, self._description = group.group_id, description_of(group)
+        self._timeout = group.timeout
+        self._global_ranks = group.global_ranks_in_group or list(range(group.group_size))
+
+    def getBackendName(self) -> str:  # noqa: N802
+        return NAME
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._runner.set_timeout(timeout)
+        self._timeout = timeout
+
+    _set_default_timeout = set_timeout
+
+    def _get_sequence_number_for_group(self) -> int:
+        """PyTorch's debug mode compares it among the ranks, so it counts only collectives."""
+        return self._runner.calls
+
+    def _set_sequence_number_for_group(self) -> None:
+        pass
+
+    def get_error(self) -> ErrorType:
+        try:
+            self._runner.raise_any_error()
+        except tutti.TimedOutError:
+            return ErrorType.TIMEOUT
+        except tutti.Error:
+            return ErrorType.COMM_ERROR
+        return ErrorType.SUCCESS
+
+    def abort(self) -> None:
+        self._runner.abort()
+
+    def shutdown(self) -> None:
+        self._runner.close()
+
+    def _rename(self, name: str, description: str) -> None:
+        self._name, self._description = name, description
+        self._runner.set_name(name, description)
+
+    def _derive(self, group: GroupOptions, name: str, description: str) -> Self:
+        derived = type(self)(group)
+        derived._rename(name, description)
+        return derived
+
+    def _split(
+        self,
+        store: dist.Store,
+        ranks: Sequence[int],
+        name: str,
+        description: str,
+        timeout: timedelta,
+    ) -> Self | None:
+        """As with Gloo, the members meet through the store, and the others take no part."""
+        if len(set(ranks)) != len(ranks) or not all(0 <= rank < self._size for rank in ranks):
+            raise tutti.ArgumentError(
+                f"split_group was given {list(ranks)}, not different ranks of 0 to {self._size - 1}"
+            )
+        if self._rank not in ranks:
+            return None
+        group = _options(store, ranks.index(self._rank), len(ranks), name, timeout)
+        group.global_ranks_in_group = [self._global_ranks[rank] for rank in ranks]
+        return self._derive(group, name, description)
+
+    def _merge(
+        self,
+        store: dist.Store,
+        rank: int,
+        size: int,
+        name: str,
+        description: str,
+        timeout: timedelta,
+    ) -> Self:
+        """The ranks come from different groups, so their names for this one may differ."""
+        return self._derive(_options(store, rank, size, "merged", timeout), name, description)
+
+    # PyTorch calls these on a backend that can split, if it was given a `device_id`.
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        pass
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        pass
+
+
+def _options(
+    store: dist.Store, rank: int, size: int, name: str, timeout: timedelta
+) -> GroupOptions:
+    group = GroupOptions()
+    group.store, group.group_rank, group.group_size = store, rank, size
+    group.group_id, group.timeout = name, timeout
+    return group
