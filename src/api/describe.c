@@ -3,7 +3,7 @@
 #include "control/description.h"
 
 #define MAX_DIMENSIONS 1024
-#define SHAPE_SHIFT 8
+#define SHAPE_SHIFT 12
 #define SHOWN_TYPE_BYTES 32
 /* Chosen so that the names of Tutti's types and the Python package's all get different digests. */
 #define TYPE_MULTIPLIER 149

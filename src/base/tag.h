@@ -9,8 +9,8 @@
 #include "base/types.h"
 
 /* A description is a digest of the type's name and one of the shape. Either is 0 to match any. */
-#define TT_DESCRIBED_TYPE UINT32_C(0x000000ff)
-#define TT_DESCRIBED_SHAPE UINT32_C(0x3fffff00)
+#define TT_DESCRIBED_TYPE UINT32_C(0x00000fff)
+#define TT_DESCRIBED_SHAPE UINT32_C(0x3ffff000)
 
 #define TT_TAG_DESCRIBED (UINT64_C(1) << 63)
 #define TT_TAG_COMMON_BITS 33 /* of the digest, that every tag holds */

@@ -85,7 +85,7 @@ def test_plain_buffers(comm):
 
 
 UNITS = ["M8[D]", "M8[s]", "M8[ms]", "M8[us]", "M8[ns]", "m8[s]", "m8[ms]", "m8[us]", "m8[ns]"]
-# The ranks compare a digest of 8 bits, so these are the likely mix-ups that it must tell apart.
+# The ranks compare a digest of 12 bits, so these are the likely mix-ups that it must tell apart.
 CONFUSED = [
     *itertools.combinations([*UNITS, "i8", "f8"], 2),
     *[(f"<{code}", f">{code}") for code in ("i2", "i4", "i8", "u2", "u4", "u8", "f4", "f8", "U1")],
