@@ -72,6 +72,9 @@ class MixedGroup(dist.ProcessGroup):
     def _device_types(self) -> list[torch.device]:
         return [*map(torch.device, self._devices), *self._others._device_types]
 
+    def getGroupDesc(self) -> str:  # noqa: N802
+        return self._others.group_desc
+
     def split_group(self, ranks: list[int], **options: Any) -> "MixedGroup | None":
         others = self._others.split_group(ranks, **options)
         if others is None:

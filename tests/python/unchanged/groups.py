@@ -85,7 +85,9 @@ def beside_another_backend(store):
     for name in "cpu:gloo,cuda:fake", "cuda:fake,cpu:gloo":
         init(store, name)
         check(name=name)
-        check(dist.new_group(), name)
+        group = dist.new_group(group_desc="second")
+        assert group.group_desc == "second"
+        check(group, name)
         check_training()
         assert "Fake" in type(dist.group.WORLD._get_backend(torch.device("cuda"))).__name__
         dist.destroy_process_group()
