@@ -46,6 +46,17 @@ def _create(group: GroupOptions, _pg_options: object = None) -> Any:
     return create_backend(group, None)
 
 
+def _create_beside(others: dist.ProcessGroup, global_ranks: list[int], timeout: timedelta) -> Any:
+    options = GroupOptions()
+    options.store = dist.PrefixStore("gloo/", others.get_group_store())
+    options.group_rank, options.group_size = others.rank(), others.size()
+    options.group_id, options.timeout = others.group_name, timeout
+    options.global_ranks_in_group = global_ranks
+    own = _create(options)
+    own._set_group_desc(others.group_desc)
+    return own
+
+
 def _gloo_devices(group: dist.ProcessGroup) -> list[bool]:
     """For each of the group's device types, whether it was made for Gloo."""
     pairs = c10d._world.pg_backend_config.get(group, "").split(",")
@@ -82,8 +93,8 @@ def _redirect(new_group: Callable[..., Any]) -> Callable[..., Any]:
         if store is None or group in earlier:  # not a member, or a group that was found by its tag
             return group, store
         if others:
-            ranks, timeout = given["global_ranks_in_group"], given["timeout"]
-            mixed = MixedGroup(group, devices, _create, ranks, timeout)
+            own = _create_beside(group, given["global_ranks_in_group"], given["timeout"])
+            mixed = MixedGroup(own, devices, group)
             replace_group(group, mixed)
             group = mixed
         c10d._world.pg_map[group] = asked, store

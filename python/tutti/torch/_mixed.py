@@ -5,14 +5,11 @@ Tutti's and of PyTorch's own for the other devices, and passes each call to one 
 """
 
 from collections.abc import Callable, Iterable
-from datetime import timedelta
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
-
-from tutti.torch._bootstrap import GroupOptions
 
 _BY_DEVICE = """
     _allgather_base _end_coalescing _get_backend _reduce_scatter_base _start_coalescing allgather
@@ -42,25 +39,11 @@ def _device_in(arguments: Iterable[object]) -> torch.device | None:
 
 class MixedGroup(dist.ProcessGroup):
     def __init__(
-        self,
-        others: dist.ProcessGroup,
-        devices: list[str],
-        create: Callable[[GroupOptions], Any],
-        global_ranks: list[int],
-        timeout: timedelta,
+        self, own: dist.ProcessGroup, devices: list[str], others: dist.ProcessGroup
     ) -> None:
-        """`create` makes the group for `devices`. The default group's `global_ranks` are empty."""
+        """`own` is Tutti's group, for the device types in `devices`."""
         super().__init__(others.rank(), others.size())
-        options = GroupOptions()
-        options.store = dist.PrefixStore(f"{devices[0]}/", others.get_group_store())
-        options.group_rank, options.group_size = others.rank(), others.size()
-        options.group_id = others.group_name
-        options.global_ranks_in_group = global_ranks
-        options.timeout = timeout
-        self._tutti = create(options)
-        self._tutti._set_group_name(others.group_name)
-        self._tutti._set_group_desc(others.group_desc)
-        self._others, self._devices, self._create = others, devices, create
+        self._own, self._devices, self._others = own, devices, others
         self.bound_device_id = others.bound_device_id
         # PyTorch's C++ looks a device's backend up here, and a group's name in that backend.
         kind = dist.Backend.backend_type_map.get(others.name(), self.BackendType.CUSTOM)
@@ -79,15 +62,13 @@ class MixedGroup(dist.ProcessGroup):
         others = self._others.split_group(ranks, **options)
         if others is None:
             return None
-        global_ranks = [dist.get_global_rank(self, rank) for rank in ranks]
-        timeout = options.get("timeout") or dist.default_pg_timeout
-        return MixedGroup(others, self._devices, self._create, global_ranks, timeout)
+        return MixedGroup(self._own.split_group(ranks, **options), self._devices, others)
 
 
 def _by_device(name: str) -> Callable[..., Any]:
     def method(self: MixedGroup, *arguments: object, **keywords: object) -> Any:
         device = _device_in(arguments) or _device_in(keywords.values())
-        group = self._tutti if device and device.type in self._devices else self._others
+        group = self._own if device and device.type in self._devices else self._others
         return getattr(group, name)(*arguments, **keywords)
 
     return method
@@ -96,7 +77,7 @@ def _by_device(name: str) -> Callable[..., Any]:
 def _to_both(name: str) -> Callable[..., None]:
     def method(self: MixedGroup, *arguments: object, **keywords: object) -> None:
         try:
-            getattr(self._tutti, name)(*arguments, **keywords)
+            getattr(self._own, name)(*arguments, **keywords)
         finally:
             getattr(self._others, name)(*arguments, **keywords)
 

@@ -65,6 +65,8 @@ def plain_groups(store):
     check(dist.new_group(backend=dist.Backend.GLOO, pg_options=gloo_options()))
     check(dist.new_group(backend="cpu:gloo"), "cpu:gloo")
     check(dist.new_subgroups(1)[0])
+    if torch.__version__ >= (2, 16):  # older releases split only groups on a GPU
+        check(dist.split_group(split_ranks=[[0], [1]]))
     second = dist.new_group([1])
     if dist.get_rank() == 1:
         check(second)
