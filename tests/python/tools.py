@@ -98,7 +98,7 @@ def names(device):
     assert dist.new_group(backend="gloo").name() == "gloo"
     named = dist.new_group(group_desc="stage 1")
     part = world.split_group([0, 1, 2], timedelta(seconds=60), None, "part", "é" * 200)
-    assert part.name() == "tutti"
+    assert part.name() == part._get_backend(torch.device(device)).options.backend == "tutti"
     for group, name in [
         (named, rf"group {named.group_name} \(stage 1\)"),
         (part, r"group part \(éé"),

@@ -10,7 +10,7 @@ from torch._C import _distributed_c10d as c10d
 from tutti.torch._bootstrap import GroupOptions, tutti_in
 from tutti.torch._dynamo import not_compiled
 from tutti.torch._fast_path import with_fast_path
-from tutti.torch._group import NAME, Group
+from tutti.torch._group import Group
 from tutti.torch._lazy_views import pass_lazy_views
 
 
@@ -40,7 +40,7 @@ class Backend(Group, c10d.Backend):
 
     @property
     def options(self) -> Any:
-        options = c10d.Backend.Options(NAME, self._timeout)
+        options = c10d.Backend.Options(self.backend_name, self._timeout)
         options.global_ranks_in_group = self._global_ranks
         options.group_name, options.group_desc = self._name, self._description
         return options

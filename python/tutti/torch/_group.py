@@ -13,13 +13,13 @@ from tutti.torch._bootstrap import GroupOptions, description_of
 from tutti.torch._collectives import Collectives
 from tutti.torch._dynamo import not_compiled
 
-NAME = "tutti"
-
 
 @not_compiled
 class Group(Collectives):
     is_tutti = True
     supports_splitting = True
+    # From PyTorch 2.16, the flight recorder files calls under this. Derived groups inherit it.
+    backend_name = "tutti"
 
     def __init__(self, group: GroupOptions) -> None:
         super().__init__(group)
@@ -28,7 +28,7 @@ class Group(Collectives):
         self._global_ranks = group.global_ranks_in_group or list(range(group.group_size))
 
     def getBackendName(self) -> str:  # noqa: N802
-        return NAME
+        return self.backend_name
 
     def set_timeout(self, timeout: timedelta) -> None:
         self._runner.set_timeout(timeout)
@@ -64,6 +64,7 @@ class Group(Collectives):
 
     def _derive(self, group: GroupOptions, name: str, description: str) -> Self:
         derived = type(self)(group)
+        derived.backend_name = self.backend_name
         derived._rename(name, description)
         return derived
 

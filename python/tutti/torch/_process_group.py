@@ -15,7 +15,7 @@ from torch._C import _distributed_c10d as c10d
 from tutti.torch._bootstrap import GroupOptions
 from tutti.torch._dynamo import not_compiled
 from tutti.torch._fast_path import with_fast_path
-from tutti.torch._group import NAME, Group
+from tutti.torch._group import Group
 from tutti.torch._work import Finished
 
 SUM = dist.ReduceOp.SUM
@@ -145,7 +145,7 @@ class ProcessGroup(Group, dist.ProcessGroup):
 
     @property
     def options(self) -> _Options:
-        return _Options(NAME, self._timeout, self._global_ranks, self._name)
+        return _Options(self.backend_name, self._timeout, self._global_ranks, self._name)
 
     def split_group(
         self,
