@@ -141,8 +141,8 @@ def skip_calls(calls: tuple[_Call, ...], /) -> None: ...
 # 0 unless the fast path would take the tensor, which then needs no other check.
 def plain_bytes(tensor: object, /) -> int: ...
 
-# A blocking call on the host, counted even if it raises. GATHER and SCATTER stand for their variable
-# forms. Each side is its lowest address, and a table of its parts' counts and then their offsets.
+# A blocking call on the host, counted even if it raises. GATHER and SCATTER stand for their
+# variable forms. Each side is its lowest address, and a table of its parts' counts, then offsets.
 def issue_parts(
     handle: Handle,
     kind: int,

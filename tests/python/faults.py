@@ -1,8 +1,10 @@
 """More of checks.py's programs: what must end in the right value or an error, never a wrong one."""
 
 import contextlib
+import functools
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -142,41 +144,28 @@ def finished_work_keeps_no_storage(device):
     assert storage() is None
 
 
-def retry_of_a_message(group, late, call):
-    """Rank 0 sends to rank 1. Whichever is not `late` times out, and then both must fail."""
-    rank = dist.get_rank()
-    if rank == 1 - late:
-        with pytest.raises(tutti.TimedOutError):
-            call()
-        with pytest.raises(tutti.AbortedError, match="from rank 0 to rank 1 has ended"):
-            call()
-        set_event(f"failed {group.group_name}")
-    elif rank == late:
-        wait_for_event(f"failed {group.group_name}")
-        with pytest.raises(tutti.Error):
-            call()
-    dist.barrier()
-
-
 @check
 def a_message_after_the_groups_timeout(device):
-    def transfer(tensor, group, source):
-        if dist.get_rank() == 0:
-            return dist.isend(tensor, 1, group)
-        return dist.irecv(tensor, source, group)
-
-    for late, source, has_channel in [(0, 0, False), (0, None, True), (1, 0, False), (1, 0, True)]:
+    """Rank 0 sends to rank 1. Whichever is not late times out, and then both must fail."""
+    rank = dist.get_rank()
+    for late, source in [(0, 0), (0, None), (1, 0)]:
         group = short_timeout_group()
-        tensor = torch.full((1 << 21,), dist.get_rank(), device=device)
-        if has_channel and dist.get_rank() < 2:
-            transfer(tensor[:1].clone(), group, 0).wait(timedelta(seconds=60))
-        retry_of_a_message(group, late, lambda: transfer(tensor, group, source).wait())  # noqa: B023
-        assert (tensor == dist.get_rank()).all()
+        tensor = torch.full((1 << 21,), rank, device=device)
+        start = functools.partial(dist.irecv if rank else dist.isend, tensor, group=group)
+        if rank == late:
+            wait_for_event(f"failed {group.group_name}")
+        for _ in range(2 if rank < 2 else 0):
+            with pytest.raises(tutti.TimedOutError, match=r"message 1: i(send|recv).* has waited"):
+                start(source if rank else 1).wait()
+        if rank == 1 - late:
+            set_event(f"failed {group.group_name}")
+        dist.barrier()
+        assert (tensor == rank).all()
 
 
 @check
 def a_wait_with_its_own_timeout_can_be_repeated_but_not_its_call(device):
-    rank, tensors = dist.get_rank(), [torch.full((4,), n, device=device) for n in range(4)]
+    rank, tensors = dist.get_rank(), [torch.full((1 << 16,), n, device=device) for n in range(4)]
     if rank == 0:
         works = [dist.irecv(tensors[0]), dist.isend(tensors[1], 2)]
         for work in works:
@@ -231,12 +220,10 @@ def a_collective_is_not_repeated_after_a_wait_timed_out(device):
 def a_message_of_another_type(device):
     ones = torch.ones(2, 3, device=device)
     if dist.get_rank() == 0:
-        for tag in range(3):
-            dist.send(ones, 1, tag=tag)
+        assert all(work.wait() for work in [dist.isend(ones, 1, tag=tag) for tag in range(3)])
     elif dist.get_rank() == 1:
-        # The message with tag 0 comes before its receive, and the one with tag 1 after it.
         for tag in (1, 0):
-            with pytest.raises(tutti.MismatchError, match="sent float32, but rank 1 wants int32"):
+            with pytest.raises(tutti.MismatchError, match=r"of float32, but rank 1 .* int32"):
                 dist.recv(ones.int(), 0, tag=tag)
         raw = ones.new_zeros(24, dtype=torch.uint8)
         dist.recv(raw, 0, tag=2)
@@ -263,7 +250,7 @@ def a_send_that_nobody_waits_for(device):
 @check
 def a_send_that_nobody_receives(device):
     group, rank = dist.new_group(), dist.get_rank()
-    tensor = torch.ones(1 << 24, device=device)  # more than a channel holds, on a GPU too
+    tensor = torch.ones(1 << 24, device=device)
     if rank == 0:
         dist.send(tensor[:1], 1, group)
         dist.isend(tensor, 1, group)
@@ -275,6 +262,62 @@ def a_send_that_nobody_receives(device):
         wait_for_event("sent")
         time.sleep(0.2)
         dist.destroy_process_group(group)
+
+
+@check
+def a_peer_that_left_before_any_message(device):
+    group, rank = dist.new_group(), dist.get_rank()
+    tensor = torch.ones(1, device=device)
+    if rank < 2:
+        with pytest.raises(tutti.PeerLostError, match="rank 2 was lost") as caught:
+            dist.recv(tensor, 2, group)
+        assert caught.value.ranks == (2,)
+        (dist.recv if rank else dist.send)(tensor, 1 - rank, group)
+    dist.destroy_process_group(group)
+
+
+@check
+def receives_that_wait_for_each_other(device):
+    rank = dist.get_rank()
+    group = dist.new_group(group_desc="pipeline")
+    group.set_timeout(timedelta(seconds=3))
+    circle = r"wait for each other, in a circle: .* irecv\(.*tag=5.*pipeline"
+    with pytest.raises(tutti.TimedOutError, match=circle):
+        dist.recv(torch.ones(1, device=device), (rank + 1) % SIZE, group, tag=5)
+
+
+@check
+def a_listener_on_every_rank(device):
+    """Work ends without a wait too."""
+    rank, tensors = dist.get_rank(), [torch.zeros(1 << 16, device=device) for _ in range(3)]
+    with ThreadPoolExecutor(1) as pool:
+        source = pool.submit(dist.recv, tensors[0], tag=1)
+        future = dist.irecv(tensors[1], tag=2).get_future()
+        work = dist.irecv(tensors[2], tag=3)
+        dist.barrier()
+        for tag in (3, 2, 1):
+            dist.send(torch.full_like(tensors[0], rank + tag), (rank + 1) % SIZE, tag=tag)
+        before = source.result()
+    future.wait()
+    work.get_future_result().wait()
+    assert before == (rank - 1) % SIZE
+    assert all((tensor == before + tag).all() for tag, tensor in enumerate(tensors, 1))
+
+
+@check
+def a_message_from_other_memory(device):
+    if device == "cpu":
+        return
+    rank, group = dist.get_rank(), dist.new_group()
+    for tag, places in enumerate([("cpu", device), (device, "cpu")]):
+        tensor = torch.ones(100, dtype=torch.uint8, device=places[rank % 2])
+        if rank == 0:
+            dist.isend(tensor, 1, group, tag)
+        elif rank == 1:
+            with pytest.raises(tutti.MismatchError, match="but the receive's is on"):
+                dist.recv(tensor, 0, group, tag)
+    dist.barrier()
+    group.abort()
 
 
 @check

@@ -135,7 +135,7 @@ def lose_a_rank(comm, path):
         dist.send(tensor, 2)
         dist.recv(tensor, 2)
         dist.isend(tensor, 2)
-    # Rank 0 has a channel from the lost rank, and rank 1 has none.
+    # Rank 0 has exchanged messages with the lost rank, and rank 1 has not.
     for call in (lambda: dist.recv(tensor, 2), dist.barrier):
         with pytest.raises(tutti.PeerLostError) as caught:
             call()

@@ -21,14 +21,6 @@ _MAX_NAME = 240  # bytes, which leaves room for a suffix
 _CHECK_EVERY = 1.0  # seconds between a waiting rank's checks for a conflict
 
 
-class GroupStore(dist.PrefixStore):
-    """A part of the store that no other group uses, or has used."""
-
-    def __init__(self, name: str, store: dist.Store) -> None:
-        super().__init__(f"tutti/{name}", store)
-        self.name = name
-
-
 def is_tutti(backend: object) -> bool:
     """Under any name, and inside the wrapper of PyTorch's debug mode too."""
     return getattr(getattr(backend, "wrapped_pg", backend), "is_tutti", False)
@@ -103,13 +95,13 @@ def seconds(timeout: timedelta) -> float:
     return min(timeout.total_seconds(), _NEVER) if timeout > timedelta(0) else _NEVER
 
 
-def _create_id() -> bytes:
+def create_id() -> bytes:
     return tutti.require_key(tutti.create_id())
 
 
 @contextlib.contextmanager
 def _joining(
-    comm_id: bytes, rank: int, size: int, timeout: float, name: str | None = None
+    comm_id: bytes, rank: int, size: int, timeout: float, name: str
 ) -> Iterator[tutti.Communicator]:
     comm_id = tutti.require_key(comm_id)  # again, since the store may hold a forged id
     comm = tutti.init_rank(comm_id, rank, size, timeout=timeout, nonblocking=True, name=name)
@@ -121,7 +113,7 @@ def _joining(
         raise
 
 
-def _await_init(comm: tutti.Communicator, on_poll: Callable[[float], None]) -> None:
+def await_init(comm: tutti.Communicator, on_poll: Callable[[float], None]) -> None:
     start = time.monotonic()
     while not comm.poll():
         waited = time.monotonic() - start
@@ -138,8 +130,8 @@ def _confirm(comm: tutti.Communicator, name: str) -> None:
         raise tutti.MismatchError("PyTorch's store gave a rank the id of another group")
 
 
-def bootstrap_group(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore]:
-    """A group's communicator, and its part of the store.
+def bootstrap_group(group: GroupOptions) -> tuple[tutti.Communicator, dist.Store]:
+    """A group's communicator, and a part of the store that no other group uses, or has used.
 
     A store can outlive a group, even torchrun's restarts, with the same keys. So a rank deletes its
     key before it reads it, and rank 0 writes the id again until all have come.
@@ -149,7 +141,7 @@ def bootstrap_group(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore
     keys = members.id_keys()
     members.declare()
     if rank == 0:
-        comm_id = _create_id()
+        comm_id = create_id()
     else:
         store.delete_key(keys[rank])
         members.check()
@@ -166,7 +158,7 @@ def bootstrap_group(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore
     title = communicator_name(group.group_id, description_of(group))
     with _joining(comm_id, rank, group.group_size, seconds(group.timeout), title) as comm:
         try:
-            _await_init(comm, on_poll)
+            await_init(comm, on_poll)
             members.check()
             _confirm(comm, members.name)
             name = bytearray(os.urandom(8))
@@ -176,16 +168,4 @@ def bootstrap_group(group: GroupOptions) -> tuple[tutti.Communicator, GroupStore
             raise
     if not dist.is_initialized():
         _Members.world = name.hex()
-    return comm, GroupStore(name.hex(), store)
-
-
-def bootstrap_pair(
-    store: GroupStore, key: str, side: int, on_poll: Callable[[float], None]
-) -> tutti.Communicator:
-    """A communicator of two, without a timeout, under the id of whichever side came first."""
-    comm_id = store.get(key) if store.check([key]) else store.compare_set(key, "", _create_id())
-    with _joining(comm_id, side, 2, _NEVER) as comm:
-        _await_init(comm, on_poll)
-        # Also a barrier: a peer that sent and exited during this side's init would count as lost.
-        _confirm(comm, f"{store.name}/{key}")
-    return comm
+    return comm, dist.PrefixStore(f"tutti/{name.hex()}", store)

@@ -21,7 +21,6 @@ this_thread = _Thread()
 
 
 class Work(Protocol):
-    peer: int | None
     queue: "Queue | None"
 
     def has_ended(self) -> bool: ...
@@ -70,7 +69,7 @@ class Queue:
             self.jobs.append((job, work))
             self.wake(delay)
         # A future's callback may wait for this job, while it holds up the queue's thread.
-        while work and work.peer is None and this_thread.in_callback and not work.has_ended():
+        while work and this_thread.in_callback and not work.has_ended():
             if not self._run_next(blocking=True):
                 break
 

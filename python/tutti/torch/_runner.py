@@ -85,7 +85,7 @@ class Runner:
         self._host, self.store = bootstrap_group(group)
         self.handle = self._host._handle
         self._timeout = seconds(group.timeout)
-        self._messages = Messages(self.store, self._host, self._timeout)
+        self._messages = Messages(self._host, self._timeout)
         self.queue = Queue("tutti-collectives")
         self.overdue = Overdue()
         self._gpu: _Gpu | None = None
@@ -146,7 +146,7 @@ class Runner:
 
         if options is not None and not options.asyncOp and self.queue.try_now(bound_job):
             return Finished(results)
-        work = Pending(results, self.overdue, signature, None, host.abort)
+        work = Pending(results, self.overdue, signature)
         try:
             if not call.is_sparse:
                 inputs, outputs = list(map(work.hold, inputs)), list(map(work.hold, outputs))
@@ -259,14 +259,12 @@ class Runner:
             return
         self.user = None
         self.queue.close()
-        self._host.close()
-        try:
+        with contextlib.ExitStack() as steps:  # the last first, and all of them
+            steps.callback(atexit.unregister, self._close_at_exit)
+            steps.callback(self._host.close)
+            steps.callback(self._messages.close)
             if self._gpu:
                 self._gpu.comm.close()
-        finally:
-            # Last, since it may wait for a receiver, which must not be left in a collective.
-            self._messages.close()
-        atexit.unregister(self._close_at_exit)
 
     def _close_at_exit(self) -> None:
         """No thread may be left in the library while Python shuts down."""

@@ -63,6 +63,17 @@ def flat(buffer: Tensor) -> Tensor:
     return buffer if buffer.dim() == 1 else buffer.detach().view(-1)
 
 
+def as_bytes(buffer: Tensor) -> Tensor:
+    """A packed tensor of one element or none may have any strides."""
+    return buffer.detach().as_strided([buffer.numel()], [1]).view(torch.uint8)
+
+
+def type_name(tensor: Tensor) -> bytes:
+    """As the ranks compare it; empty if the tensor matches any type."""
+    is_bytes = tensor.dtype in (torch.uint8, torch.int8) or not tensor.numel()
+    return b"" if is_bytes else str(tensor.dtype).removeprefix("torch.").encode()
+
+
 def record_stream(tensor: Tensor, stream: torch.cuda.Stream) -> None:
     """On a conjugate or negative view, PyTorch would write the view's old values back into it."""
     if tensor.is_conj() or tensor.is_neg():

@@ -19,8 +19,7 @@ from tutti._groups import poll_until
 from tutti._lifetime import Release, release_all
 from tutti._storage import HeldTensor
 from tutti.torch._dynamo import not_compiled
-from tutti.torch._queue import Queue as Queue
-from tutti.torch._queue import this_thread
+from tutti.torch._queue import Queue, this_thread
 
 NO_TIMEOUT = timedelta(0)
 
@@ -243,26 +242,10 @@ class OnStream(Running):
 class Pending(Running):
     """Work that some thread will finish."""
 
-    def __init__(
-        self,
-        results: Results,
-        overdue: Overdue,
-        call: Hashable,
-        default_timeout: float | None,
-        cancel: Callable[[], None],
-        peer: int | None = None,
-    ) -> None:
-        """`default_timeout` applies to waits that are given no timeout.
-
-        Such a wait is final, as a blocking call leaves no work to wait for again. So it calls
-        `cancel`, which makes the work fail, and all calls that would otherwise overtake it.
-        """
-        super().__init__(results, overdue, call)
-        self.peer = peer
+    def __init__(self, results: Results, overdue: Overdue, call: Hashable) -> None:
+        Running.__init__(self, results, overdue, call)
         self.queue: Queue | None = None  # if set, a waiter may run it
         self.releases: list[Release] = []  # run when it finishes
-        self._default_timeout = default_timeout
-        self._cancel = cancel
         self._error: BaseException | None = None
         self._completed = False
         self._running = threading.Lock()  # a latch, at a fraction of an Event's cost
@@ -308,8 +291,7 @@ class Pending(Running):
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         self._check_process()
-        is_final = timeout <= NO_TIMEOUT
-        limit = self._default_timeout if is_final else timeout.total_seconds()
+        limit = timeout.total_seconds() if timeout > NO_TIMEOUT else None
         try:
             ended = self._await(limit)
         except BaseException:
@@ -319,12 +301,11 @@ class Pending(Running):
             self._mark_seen()
             self._checked_results()
             return True
-        if is_final:
-            self._cancel()
-            self._await(limit)  # until nothing uses the tensors
-        else:
-            self._mark_overdue()
-        raise _timed_out(limit or 0, [] if self.peer is None else [self.peer])
+        self._mark_overdue()
+        raise _timed_out(limit or 0, self._awaited_ranks())
+
+    def _awaited_ranks(self) -> list[int]:
+        return []
 
     def has_ended(self) -> bool:
         return self._completed
@@ -341,13 +322,6 @@ class Pending(Running):
 
     def exception(self) -> BaseException | None:
         return self._error
-
-    def source_rank(self) -> int:
-        if self.peer is None:
-            raise tutti.ArgumentError("only a receive that has found its sender has a source rank")
-        return self.peer
-
-    _source_rank = source_rank
 
     def _checked_results(self, _: object = None) -> Results:
         if self._error:
