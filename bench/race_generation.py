@@ -109,6 +109,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         if options.random:
+            transformers.logging.disable_progress_bar()
             torch.manual_seed(0)
             transformers.LlamaForCausalLM(transformers.LlamaConfig(**SHAPE)).save_pretrained(folder)
             options.model, prompt = folder, list(range(100, 108))
