@@ -99,7 +99,7 @@ int spawn_ranks(const job_spec *job, const sigset_t *mask, pid_t *pids)
     bool on_cores = job->gloo && !job->nccl;
     spec.gpus = job->ranks > 1 && !on_cores ? environment_count_gpus() : 0;
     binding_read_cpus(&spec.cpus);
-    if (job->ranks > 1 && (!job->bind || job->ranks > spec.cpus.count))
+    if (job->gloo && job->ranks > 1 && (!job->bind || job->ranks > spec.cpus.count))
         environment_limit_threads();
     int status = 0;
     for (int rank = 0; rank < job->ranks && status == 0; rank++)

@@ -191,6 +191,10 @@ PyObject *flat_fast_path(PyObject *module, PyObject *const *arguments, Py_ssize_
 tutti_dtype native_type(int element);
 const char *compared_name(int element);
 
+/* ---- backend_allreduce.c ---- */
+
+extern PyType_Spec backend_allreduce_spec;
+
 /* ---- transfer.c ---- */
 
 extern PyType_Spec transfer_spec;

@@ -4,6 +4,7 @@
 PyTypeObject *view_type;
 PyTypeObject *handle_type;
 PyTypeObject *request_type;
+static PyTypeObject *backend_allreduce_type;
 static PyObject *errors; /* the module tutti._errors */
 
 /* Takes over `message` and `ranks`, either of which may be NULL after an exception. */
@@ -225,6 +226,7 @@ PyMODINIT_FUNC PyInit__core(void)
     PyObject *module = errors ? PyModule_Create(&definition) : NULL;
     if (module && add_type(module, &view_spec, &view_type) &&
         add_type(module, &handle_spec, &handle_type) &&
+        add_type(module, &backend_allreduce_spec, &backend_allreduce_type) &&
         add_type(module, &transfer_spec, &transfer_type) &&
         add_type(module, &request_spec, &request_type) && issue_add_kinds(module) == 0 &&
         PyModule_AddIntConstant(module, "VERSION", tutti_version()) == 0 && wait_setup() == 0)

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import SupportsIndex, TypeAlias, TypeVar, final
+from typing import Any, SupportsIndex, TypeAlias, TypeVar, final
 
 _Array = TypeVar("_Array")
 
@@ -97,6 +97,14 @@ class Transfer:
     def cancel(self) -> None: ...
     def release(self) -> None: ...  # of its array, if it has ended
     def __buffer__(self, flags: int, /) -> memoryview: ...
+
+# See tutti/torch/_fast_path.py.
+@final
+class BackendAllreduce:
+    def __init__(self, *fields: object) -> None: ...
+    def __call__(self, *arguments: object, **keywords: object) -> Any: ...
+    @property
+    def calls(self) -> int: ...  # that it has made itself
 
 # Without a view, a receive allocates.
 def transfer(

@@ -9,7 +9,6 @@ from torch._C import _distributed_c10d as c10d
 
 from tutti.torch._bootstrap import GroupOptions, tutti_in
 from tutti.torch._dynamo import not_compiled
-from tutti.torch._fast_path import with_fast_path
 from tutti.torch._group import Group
 from tutti.torch._lazy_views import pass_lazy_views
 
@@ -35,8 +34,6 @@ class Backend(Group, c10d.Backend):
         pass_lazy_views()
         _name_groups()
         Group.__init__(self, group)
-
-    allreduce = with_fast_path(Group.allreduce)
 
     @property
     def options(self) -> Any:

@@ -9,9 +9,11 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import ErrorType
 
 import tutti
+from tutti import _core
 from tutti.torch._bootstrap import GroupOptions, description_of
 from tutti.torch._collectives import Collectives
 from tutti.torch._dynamo import not_compiled
+from tutti.torch._fast_path import fast_allreduce, fast_message
 
 
 @not_compiled
@@ -26,6 +28,11 @@ class Group(Collectives):
         self._name, self._description = group.group_id, description_of(group)
         self._timeout = group.timeout
         self._global_ranks = group.global_ranks_in_group or list(range(group.group_size))
+        self._fast_allreduce = fast_allreduce(self._runner, self.allreduce)
+        vars(self)["allreduce"] = self._fast_allreduce
+
+    send = fast_message(_core.SEND, Collectives.send)
+    recv = fast_message(_core.RECV, Collectives.recv)
 
     def getBackendName(self) -> str:  # noqa: N802
         return self.backend_name
@@ -38,7 +45,7 @@ class Group(Collectives):
 
     def _get_sequence_number_for_group(self) -> int:
         """PyTorch's debug mode compares it among the ranks, so it counts only collectives."""
-        return self._runner.calls
+        return self._runner.calls + self._fast_allreduce.calls
 
     def _set_sequence_number_for_group(self) -> None:
         pass

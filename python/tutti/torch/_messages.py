@@ -93,13 +93,13 @@ class Messages:
         self.running: dict[Message, None] = {}  # keeps their tensors alive
         self.undelivered: set[Message] = set()  # sends that have failed, and that no wait has told
         self._comm = comm
-        self._handle = comm._handle
+        self._handle, self._rank, self._size = comm._handle, comm.rank, comm.size
         self._gpu = GpuMessages(comm, self)
         self._is_sweeping = False
         self._aborted = False
 
     def _check(self, kind: int, peer: int, tag: int) -> None:
-        rank, size = self._comm.rank, self._comm.size
+        rank, size = self._rank, self._size
         if peer == tutti.ANY_SOURCE and kind == _core.RECV:
             if size == 1:
                 raise tutti.ArgumentError("the group has no other rank to receive from")
@@ -132,7 +132,28 @@ class Messages:
         if kind == _core.SEND and request.test():
             wait_for(request)
             return Finished([tensor])
-        work = _HostMessage(self, call, tensor, request, copy)
+        return self._keep(_HostMessage(self, call, tensor, request, copy))
+
+    def try_blocking(self, kind: int, tensor: Tensor, peer: int, tag: int) -> bool:
+        """Sends or receives a plain tensor on the CPU, and waits. False if it has done nothing."""
+        if self.overdue or tag < 0 or peer == self._rank or not 0 <= peer < self._size:
+            return False
+        request = _core.transfer_tensor(self._handle, kind, tensor, peer, tag)
+        if request is None:
+            return False
+        try:
+            request.wait(0, self.default_timeout)
+        except tutti.Error:
+            wait_for(request)  # raises it again, with the ranks
+        except BaseException:
+            work = self._keep(_HostMessage(self, (kind, peer, tag), tensor, request, None))
+            work._mark_overdue()
+            raise
+        if kind == _core.RECV:
+            refuse_header(request, tensor)
+        return True
+
+    def _keep(self, work: _HostMessage) -> _HostMessage:
         self.running[work] = None
         if not self._is_sweeping:
             self._is_sweeping = True

@@ -14,7 +14,6 @@ from torch._C import _distributed_c10d as c10d
 
 from tutti.torch._bootstrap import GroupOptions
 from tutti.torch._dynamo import not_compiled
-from tutti.torch._fast_path import with_fast_path
 from tutti.torch._group import Group
 from tutti.torch._work import Finished
 
@@ -138,7 +137,7 @@ class ProcessGroup(Group, dist.ProcessGroup):
     reduce_scatter = _with_short_form(Group.reduce_scatter, _reduce_scatter)
     alltoall_base = _with_short_form(Group.alltoall_base, _alltoall_base)
     barrier = _with_short_form(Group.barrier, _barrier)
-    allreduce = with_fast_path(_with_short_form(Group.allreduce, _allreduce))
+    allreduce = _with_short_form(Group.allreduce, _allreduce)
 
     def monitored_barrier(self, timeout: Timeout = None, wait_all_ranks: bool = False) -> None:
         super().monitored_barrier(_options(c10d.BarrierOptions, timeout), wait_all_ranks)
