@@ -35,6 +35,16 @@ def wait_for(
         raise
 
 
+def withdraw(transfer: _core.Transfer) -> bool:
+    """Cancels it if it can. False if its message has moved, or may yet."""
+    transfer.cancel()
+    try:
+        transfer.wait(_AT_ONCE)
+    except Error:
+        return True
+    return False
+
+
 class Request(Generic[Result]):
     """A send or a receive that goes on in the background. Any thread may use it."""
 
@@ -163,14 +173,7 @@ class TaggedMessages(Calls):
         except Error:
             pass  # `result` raises it again
         except BaseException:
-            self._withdraw(request)
+            if not withdraw(request._transfer):
+                self._handle.abort()
             raise
         return request.result()
-
-    def _withdraw(self, request: Request[Any]) -> None:
-        request.cancel()
-        try:
-            request._transfer.wait(_AT_ONCE)
-        except Error:
-            return
-        self._handle.abort()

@@ -4,13 +4,13 @@
 
 #include "comm/comm.h"
 
-tutti_status tt_request_create(tutti_request **request);
+tutti_status tt_request_create(tutti_request **result);
 
 /* TUTTI_IN_PROGRESS, or the first failure among its calls, or TUTTI_OK. */
-tutti_status tt_request_test(tutti_request *request);
+tutti_status tt_request_test(tutti_request *base);
 
 /* Also frees it. */
-tutti_status tt_request_wait(tutti_request *request);
+tutti_status tt_request_wait(tutti_request *base);
 
 /* Takes over the communicator's queue of host calls, unless it fails. */
 tutti_status tt_worker_submit(tutti_comm *comm, tutti_request *request);

@@ -245,7 +245,7 @@ static void start(tt_tagged_request *request, tt_tagged_peer *peer)
     tt_signature *call = &request->args.call;
     tagged->pending++;
     tt_users_add(&tagged->monitor->tagged_users, tt_thread_id());
-    if (call->kind == TT_RECV) {
+    if (!peer || call->kind == TT_RECV) {
         call->number = ++tagged->receives;
         enter_stage(request, peer, TT_POSTED);
         tt_tagged_match_receive(request);

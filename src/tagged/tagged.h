@@ -33,7 +33,7 @@ typedef struct {
     tt_description description;
 } tt_tagged_call;
 
-tutti_status tt_tagged_post(tt_tagged *tagged, const tt_tagged_call *call, tutti_request **request);
+tutti_status tt_tagged_post(tt_tagged *tagged, const tt_tagged_call *call, tutti_request **result);
 
 /* These give TUTTI_IN_PROGRESS, or the request's status. */
 tutti_status tt_tagged_test(tt_tagged_request *request);

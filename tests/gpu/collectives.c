@@ -312,6 +312,30 @@ static void run_all_placements(void)
     GPU_RUN_EACH(others, operations);
 }
 
+static void run_averages_and_prefixes(void)
+{
+    const placement averaging[] = {
+        {"averages, 3 threads", 1, 3},
+        {"averages, 3 threads, staged", 1, 3, .path = "staged"},
+        {"averages by halving", 1, 5, .path = "staged", .algorithm = "halving-doubling"},
+        {"averages on a ring", 1, 5, .path = "staged", .algorithm = "ring"},
+        {"averages on a double tree", 1, 5, .path = "staged", .algorithm = "double-tree"},
+        {"averages on a binomial tree", 1, 5, .path = "staged", .algorithm = "binomial"},
+        {"proxy: averages on a ring of 2 machines", 4, 1, .algorithm = "ring", .machines = "aabb",
+         .host_ranks = 2},
+    };
+    GPU_RUN_EACH(averaging, integer_averages);
+
+    const placement scanning[] = {
+        {"prefixes, 5 threads", 1, 5},
+        {"prefixes in one shot", 1, 4, .path = "staged", .algorithm = "one-shot"},
+        {"prefixes by doubling", 1, 6, .path = "staged", .algorithm = "halving-doubling"},
+        {"proxy: prefixes by doubling, with host ranks", 5, 1, .algorithm = "halving-doubling",
+         .machines = "abaca", .host_ranks = 9},
+    };
+    GPU_RUN_EACH(scanning, prefixes);
+}
+
 int main(void)
 {
     run_all_placements();
@@ -373,25 +397,6 @@ int main(void)
                              .gpus = gpu_is_simulated() ? "010101" : NULL},
                 what_the_algorithm_serves);
 
-    const placement averaging[] = {
-        {"averages, 3 threads", 1, 3},
-        {"averages, 3 threads, staged", 1, 3, .path = "staged"},
-        {"averages by halving", 1, 5, .path = "staged", .algorithm = "halving-doubling"},
-        {"averages on a ring", 1, 5, .path = "staged", .algorithm = "ring"},
-        {"averages on a double tree", 1, 5, .path = "staged", .algorithm = "double-tree"},
-        {"averages on a binomial tree", 1, 5, .path = "staged", .algorithm = "binomial"},
-        {"proxy: averages on a ring of 2 machines", 4, 1, .algorithm = "ring", .machines = "aabb",
-         .host_ranks = 2},
-    };
-    GPU_RUN_EACH(averaging, integer_averages);
-
-    const placement scanning[] = {
-        {"prefixes, 5 threads", 1, 5},
-        {"prefixes in one shot", 1, 4, .path = "staged", .algorithm = "one-shot"},
-        {"prefixes by doubling", 1, 6, .path = "staged", .algorithm = "halving-doubling"},
-        {"proxy: prefixes by doubling, with host ranks", 5, 1, .algorithm = "halving-doubling",
-         .machines = "abaca", .host_ranks = 9},
-    };
-    GPU_RUN_EACH(scanning, prefixes);
+    run_averages_and_prefixes();
     return 0;
 }

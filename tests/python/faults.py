@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import signal
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -302,6 +303,54 @@ def a_listener_on_every_rank(device):
     work.get_future_result().wait()
     assert before == (rank - 1) % SIZE
     assert all((tensor == before + tag).all() for tag, tensor in enumerate(tensors, 1))
+
+
+@check
+def an_interrupted_receive_can_be_repeated(device):
+    rank, tensor = dist.get_rank(), torch.full((1,), dist.get_rank())
+    if rank == 0:
+        before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            dist.recv(tensor, 1)
+        signal.signal(signal.SIGALRM, before)
+    dist.barrier()
+    if rank < 2:
+        (dist.send if rank else dist.recv)(tensor, 1 - rank)
+        assert tensor == 1
+
+
+@check
+def callbacks_that_communicate(device):
+    """One starts a collective, and sends before it waits. Another outlasts its work."""
+    rank, group, tensor, ended = dist.get_rank(), dist.new_group(), torch.ones(1), []
+
+    def start_and_send(_):
+        work = dist.all_reduce(tensor, group=group, async_op=True)
+        dist.send(torch.ones(1), 1, group)
+        work.wait()
+
+    if rank != 0:
+        wait_for_event("attached")
+    future = dist.barrier(group, async_op=True).get_future()
+    if rank == 0:
+        future = future.then(start_and_send)
+        set_event("attached")
+    future.wait()
+    if rank == 1:
+        dist.recv(torch.ones(1), 0, group)
+    if rank != 0:
+        dist.all_reduce(tensor, group=group)
+    assert tensor == SIZE
+
+    work = dist.irecv(torch.ones(1, device=device), (rank + 1) % SIZE, group)
+    work.get_future().then(lambda _: ended.append(time.sleep(0.2)))
+    dist.barrier(group)
+    dist.send(torch.ones(1, device=device), (rank - 1) % SIZE, group)
+    while not work.is_completed():
+        time.sleep(0.01)
+    dist.destroy_process_group(group)
+    assert ended
 
 
 @check

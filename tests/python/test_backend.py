@@ -156,3 +156,23 @@ def test_a_lost_rank_is_named(tmp_path):
     )
     assert job.stdout.count("lost (2,)") == 4, job.stderr
     assert "Traceback" not in job.stderr
+
+
+def test_a_normal_exit_completes_async_work():
+    script = """
+import time, torch, torch.distributed as dist, tutti.torch
+dist.init_process_group("tutti")
+tensor = torch.full((1 << 22,), dist.get_rank() + 1)
+if dist.get_rank() == 0:
+    dist.broadcast(tensor, 0, async_op=True)
+    dist.isend(tensor, 1)
+else:
+    time.sleep(1)
+    dist.broadcast(tensor, 0)
+    other = torch.zeros_like(tensor)
+    dist.recv(other, 0)
+    print(int(tensor.max()), int(other.min()))
+"""
+    command = [sys.executable, "-m", "tutti", "run", "-n", "2", sys.executable, "-c", script]
+    job = subprocess.run(command, timeout=120, capture_output=True, text=True)
+    assert (job.returncode, job.stdout) == (0, "1 1\n"), job.stderr

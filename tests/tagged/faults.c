@@ -243,7 +243,7 @@ static void destroy_completes_sends(const rank_context *self)
 
 static void finishing_refuses_messages(const rank_context *self)
 {
-    message one;
+    message one = {0};
     if (self->rank == 0)
         send_begin(&one, self->comm, LONG_BYTES, 1, 0, 0);
     CHECK_OK(tutti_finish_tagged(self->comm));

@@ -25,11 +25,13 @@ static inline unsigned char byte_of(unsigned seed, size_t index)
 static inline void send_begin(message *self, tutti_comm *comm, size_t bytes, int peer, int tag,
                               unsigned seed)
 {
-    *self = (message){malloc(bytes + 1), bytes};
-    CHECK(self->data);
+    unsigned char *data = malloc(bytes + 1);
+    CHECK(data);
     for (size_t i = 0; i < bytes; i++)
-        self->data[i] = byte_of(seed, i);
-    CHECK_OK(tutti_isend(comm, self->data, bytes, TUTTI_U8, peer, tag, &self->request));
+        data[i] = byte_of(seed, i);
+    tutti_request *request;
+    CHECK_OK(tutti_isend(comm, data, bytes, TUTTI_U8, peer, tag, &request));
+    *self = (message){data, bytes, .request = request};
 }
 
 static inline void receive_begin(message *self, tutti_comm *comm, size_t bytes, int peer, int tag)

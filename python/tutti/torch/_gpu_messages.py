@@ -20,7 +20,6 @@ import tutti
 from tutti import _core
 from tutti._calls import description
 from tutti._tagged import wait_for
-from tutti._threads import HelperThread
 from tutti.torch._bootstrap import await_init, create_id
 from tutti.torch._message import Call, Message
 from tutti.torch._tensors import as_bytes, buffer_for, fill, packed, type_name
@@ -53,6 +52,14 @@ def refuse_header(transfer: _core.Transfer, buffer: Tensor) -> None:
     may_be_one = transfer.bytes == _HEADER.size and buffer.itemsize == 1
     if may_be_one and bytes(as_bytes(buffer)[: len(_MAGIC)].tolist()) == _MAGIC:
         raise _other_memory(transfer.peer, "a GPU", "the CPU")
+
+
+def _meet(comm: tutti.Communicator) -> None:
+    """Neither side launches before both are ready. Packing or allocating may wait for all the GPU's
+    kernels, so a waiting one could hold up the message in the other direction.
+    """
+    torch.cuda.current_stream().synchronize()
+    comm.barrier()
 
 
 class _Channel:
@@ -115,7 +122,7 @@ class GpuMessages:
 
         self._messages.running[work] = None
         # Once the request has ended, the thread may go on to a future's callbacks.
-        HelperThread(run, "tutti-message", lambda: not request.test()).start()
+        self._messages.start_thread(run, "tutti-message", lambda: not request.test())
         return work
 
     def _send(self, work: _Message, header: _core.Transfer) -> None:
@@ -131,7 +138,9 @@ class GpuMessages:
         with channel.lock:
             channel.id = channel_id
             with self._connected(channel, work) as comm:
-                comm.send(as_bytes(packed(work.tensor)), 1)
+                data = as_bytes(packed(work.tensor))
+                _meet(comm)
+                comm.send(data, 1)
 
     def _check_fit(self, header: _Header, peer: int, tensor: Tensor) -> tutti.MismatchError | None:
         sent, wanted = header.type_name.rstrip(b"\0"), type_name(tensor)
@@ -164,6 +173,7 @@ class GpuMessages:
             answer(channel.id)
             with self._connected(channel, work) as comm:
                 buffer = buffer_for(work.tensor)
+                _meet(comm)
                 comm.recv(as_bytes(buffer), 0)
                 comm.sync()
                 fill(work.tensor, buffer)
@@ -177,7 +187,8 @@ class GpuMessages:
 
     def _connect(self, channel: _Channel, device: torch.device) -> None:
         sender, receiver = channel.ends
-        channel.stream = torch.cuda.Stream(device)
+        # Each priority has its own pool of streams, so no send is ever behind a receive.
+        channel.stream = torch.cuda.Stream(device, priority=-(sender == self._comm.rank))
         channel.comm = tutti.init_rank(
             tutti.require_key(channel.id),
             channel.ends.index(self._comm.rank),
@@ -188,8 +199,6 @@ class GpuMessages:
             name=f"{self._comm.name:.50}, GPU, rank {sender} to rank {receiver}",
         )
         await_init(channel.comm, self._check_group)
-        # A peer that sent and exited during this side's init would count as lost.
-        channel.comm.barrier()
 
     @contextlib.contextmanager
     def _connected(self, channel: _Channel, work: _Message) -> Iterator[tutti.Communicator]:
@@ -209,7 +218,8 @@ class GpuMessages:
         except Exception as error:
             if channel.comm:
                 channel.comm.abort()  # or the peer would wait for this message
-            if isinstance(error, tutti.Error) and set(error.ranks) <= {0, 1}:
+            self._comm.poll()  # the group's own error says more
+            if isinstance(error, tutti.Error):
                 error.ranks = tuple(channel.ends[side] for side in error.ranks)
             raise
 

@@ -28,8 +28,7 @@ class Group(Collectives):
         self._name, self._description = group.group_id, description_of(group)
         self._timeout = group.timeout
         self._global_ranks = group.global_ranks_in_group or list(range(group.group_size))
-        self._fast_allreduce = fast_allreduce(self._runner, self.allreduce)
-        vars(self)["allreduce"] = self._fast_allreduce
+        vars(self)["allreduce"] = fast_allreduce(self._runner, self.allreduce)
 
     send = fast_message(_core.SEND, Collectives.send)
     recv = fast_message(_core.RECV, Collectives.recv)
@@ -45,7 +44,7 @@ class Group(Collectives):
 
     def _get_sequence_number_for_group(self) -> int:
         """PyTorch's debug mode compares it among the ranks, so it counts only collectives."""
-        return self._runner.calls + self._fast_allreduce.calls
+        return self._runner.calls + getattr(self.allreduce, "calls", 0)
 
     def _set_sequence_number_for_group(self) -> None:
         pass
@@ -63,6 +62,7 @@ class Group(Collectives):
         self._runner.abort()
 
     def shutdown(self) -> None:
+        vars(self).pop("allreduce", None)  # it refers to this object, and so keeps the store open
         self._runner.close()
 
     def _rename(self, name: str, description: str) -> None:

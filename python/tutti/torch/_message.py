@@ -30,10 +30,10 @@ class Message(Pending):
         self._messages = messages
 
     def end(self, error: BaseException | None) -> None:
-        """Call it once."""
-        del self.tensor
+        """It may be repeated, as after Ctrl-C."""
+        self.__dict__.pop("tensor", None)
         self.request.release()
-        if error and self.sends:
+        if error and self.sends and not self._completed:
             self._messages.undelivered.add(self)
         self.finish(error)
         self._messages.running.pop(self, None)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import time
 import warnings
+import weakref
+from collections.abc import Callable
 
 from torch import Tensor
 from torch.futures import Future
@@ -14,7 +15,7 @@ import tutti
 from tutti import _core
 from tutti._arrays import view
 from tutti._calls import description
-from tutti._tagged import wait_for
+from tutti._tagged import wait_for, withdraw
 from tutti._threads import HelperThread
 from tutti.torch._gpu_messages import GpuMessages, refuse_header
 from tutti.torch._message import Call, Message
@@ -39,7 +40,9 @@ class _HostMessage(Message):
     ) -> None:
         """`copy` is the packed stand-in of a tensor that needs one."""
         Message.__init__(self, messages, call, tensor, request)
-        self._unclaimed = [copy]
+        self._copy = copy
+        self._delivering = threading.Lock()
+        self._outcome: list[Exception | None] = []
 
     def _deliver(self, copy: Tensor | None) -> None:
         request = self.request
@@ -55,19 +58,18 @@ class _HostMessage(Message):
         fill(self.tensor, copy)
 
     def on_request_ended(self, has_succeeded: bool) -> None:
-        try:
-            copy = self._unclaimed.pop()
-        except IndexError:
-            return
-        failure = None
-        try:
-            if not has_succeeded:
-                wait_for(self.request)
-            if not self.sends:
-                self._deliver(copy)
-        except BaseException as error:
-            failure = error
-        self.end(failure)
+        with self._delivering:
+            if not self._outcome:
+                try:
+                    if not has_succeeded:
+                        wait_for(self.request)
+                    if not self.sends:
+                        self._deliver(self._copy)
+                    self._outcome.append(None)
+                except Exception as error:
+                    self._outcome.append(error)
+                self._copy = None
+        self.end(self._outcome[0])
 
     def has_ended(self) -> bool:
         if not self._completed and self.request.test():
@@ -82,7 +84,7 @@ class _HostMessage(Message):
 
         future = super().get_future()
         if not self.has_ended():
-            threading.Thread(target=complete, name="tutti-future", daemon=True).start()
+            self._messages.start_thread(complete, "tutti-future", lambda: not self.request.test())
         return future
 
 
@@ -95,7 +97,9 @@ class Messages:
         self._comm = comm
         self._handle, self._rank, self._size = comm._handle, comm.rank, comm.size
         self._gpu = GpuMessages(comm, self)
-        self._is_sweeping = False
+        self._threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+        self._has_sweeper = self._is_testing = False
+        self._closed = threading.Event()
         self._aborted = False
 
     def _check(self, kind: int, peer: int, tag: int) -> None:
@@ -147,7 +151,8 @@ class Messages:
             wait_for(request)  # raises it again, with the ranks
         except BaseException:
             work = self._keep(_HostMessage(self, (kind, peer, tag), tensor, request, None))
-            work._mark_overdue()
+            if not withdraw(request):
+                work._mark_overdue()
             raise
         if kind == _core.RECV:
             refuse_header(request, tensor)
@@ -155,23 +160,32 @@ class Messages:
 
     def _keep(self, work: _HostMessage) -> _HostMessage:
         self.running[work] = None
-        if not self._is_sweeping:
-            self._is_sweeping = True
-            HelperThread(self._sweep, "tutti-messages").start()
+        if not self._has_sweeper:
+            self._has_sweeper = True
+            self.start_thread(self._sweep, "tutti-messages", lambda: not self._is_testing)
         return work
 
+    def start_thread(
+        self, target: Callable[[], None], name: str, is_idle: Callable[[], bool]
+    ) -> None:
+        """`close` joins it: a callback that still runs as Python shuts down aborts the process."""
+        thread = HelperThread(target, name, is_idle)
+        thread.start()
+        self._threads.add(thread)
+
     def _sweep(self) -> None:
-        while True:
-            time.sleep(_SWEEP_INTERVAL)
+        while not self._closed.wait(_SWEEP_INTERVAL):
             for index, work in enumerate(list(self.running), 1):
+                self._is_testing = True
                 work.has_ended()
+                self._is_testing = False
                 if index % _TESTS_IN_A_SWEEP == 0:
-                    time.sleep(_SWEEP_INTERVAL)
+                    self._closed.wait(_SWEEP_INTERVAL)
             # In this order, so that new work is either seen here or starts another thread.
-            self._is_sweeping = False
+            self._has_sweeper = False
             if not self.running:
                 return
-            self._is_sweeping = True
+            self._has_sweeper = True
 
     def send(self, tensor: Tensor, peer: int, tag: int) -> Finished:
         return self._start(_core.SEND, tensor, peer, tag)
@@ -203,6 +217,9 @@ class Messages:
         finally:
             for work in running:
                 work.wait_quietly()
+            self._closed.set()
+            for thread in set(self._threads) - {threading.current_thread()}:
+                thread.join()
             self._gpu.close()
         for work in [] if self._aborted else self.undelivered:
             text = f"tutti: a message to rank {work.peer} was not delivered: {work.exception()}"

@@ -13,13 +13,6 @@ NOW = 1
 UNLESS_WAITED_FOR = 500_000  # a wait that comes sooner runs the job itself, and wakes no thread
 
 
-class _Thread(threading.local):
-    in_callback = False  # of a future
-
-
-this_thread = _Thread()
-
-
 class Work(Protocol):
     queue: "Queue | None"
 
@@ -68,8 +61,10 @@ class Queue:
                 self._thread = thread
             self.jobs.append((job, work))
             self.wake(delay)
-        # A future's callback may wait for this job, while it holds up the queue's thread.
-        while work and this_thread.in_callback and not work.has_ended():
+
+    def run_if_held_up(self, work: Work) -> None:
+        """A future's callback on the queue's own thread may wait for work that is behind it."""
+        while threading.current_thread() is self._thread and not work.has_ended():
             if not self._run_next(blocking=True):
                 break
 

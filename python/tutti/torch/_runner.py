@@ -13,7 +13,7 @@ from torch import Tensor
 
 import tutti
 from tutti import _core
-from tutti._groups import Counted, skip
+from tutti._groups import Counted, poll_until, skip
 from tutti.torch._bootstrap import GroupOptions, bootstrap_group, communicator_name, seconds
 from tutti.torch._messages import Messages
 from tutti.torch._queue import NOW, UNLESS_WAITED_FOR, Queue
@@ -33,6 +33,7 @@ Job = Callable[[tutti.Communicator, list[Tensor], list[Tensor]], object]
 Signature = tuple[int, ...]  # what a retry has in common with a call: its kind, and its sizes
 
 _LEAST_TIMEOUT = 0.001  # PyTorch counts in milliseconds; to the library, 0 is no limit
+_WAIT_AT_EXIT = 30.0  # seconds for the collectives that nobody has waited for
 _LONG_CALL = 1 << 20  # bytes from which a call takes far longer than waking a thread
 
 
@@ -270,8 +271,12 @@ class Runner:
         """No thread may be left in the library while Python shuts down."""
         if self.user != this_process.id:
             return
-        if not self.queue.is_idle():
-            self._abort_collectives()
-        if hasattr(sys, "last_value") and not hasattr(sys, "ps1"):  # an exception ended the program
-            self._messages.abort()
-        self.close()
+        has_failed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")  # by an exception
+        try:
+            poll_until(self.queue.is_idle, 0 if has_failed else _WAIT_AT_EXIT)
+        finally:
+            if not self.queue.is_idle():
+                self._abort_collectives()
+            if has_failed:
+                self._messages.abort()
+            self.close()

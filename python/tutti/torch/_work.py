@@ -19,7 +19,7 @@ from tutti._groups import poll_until
 from tutti._lifetime import Release, release_all
 from tutti._storage import HeldTensor
 from tutti.torch._dynamo import not_compiled
-from tutti.torch._queue import Queue, this_thread
+from tutti.torch._queue import Queue
 
 NO_TIMEOUT = timedelta(0)
 
@@ -49,14 +49,6 @@ def _future(results: Results) -> Future[Results]:
     first = results[0] if results else None
     tensor = first[0] if isinstance(first, list) and first else first
     return Future(devices=[tensor.device] if isinstance(tensor, Tensor) and tensor.is_cuda else [])
-
-
-def _complete(future: Future[Any], value: object) -> None:
-    outer, this_thread.in_callback = this_thread.in_callback, True
-    try:
-        future.set_result(value)
-    finally:
-        this_thread.in_callback = outer
 
 
 def _work_result(error: BaseException | None) -> int:
@@ -163,7 +155,7 @@ class Running(Finished):
                 future = self._result_futures.pop()
             except IndexError:  # another thread took it
                 return
-            _complete(future, _work_result(self.exception()))
+            future.set_result(_work_result(self.exception()))
 
     def _check_process(self) -> None:
         if self._process != this_process.id:
@@ -264,19 +256,21 @@ class Pending(Running):
         with self._lock:
             if self._completed:
                 return
-            release_all(self.releases)
-            self._error = error
-            self._completed = True
-            self._running.release()
-            futures, self._futures = self._futures, []
+            try:
+                release_all(self.releases)
+            finally:  # or Ctrl-C would leave work that nothing can end
+                self._error = error
+                self._completed = True
+                self._running.release()
         self._report_end()
-        for future in futures:
-            _complete(future, self.results)
+        while self._futures:
+            self._futures.pop(0).set_result(self.results)
 
     def _start(self) -> None:
         """For a caller that will not run the work itself."""
         if self.queue and not self._completed:
             self.queue.wake()
+            self.queue.run_if_held_up(self)
 
     def _await(self, limit: float | None) -> bool:
         if self.queue and limit is None:
