@@ -22,12 +22,6 @@ static void export_text(const char *name, const char *value)
         FAIL_RUN("cannot set the ranks' environment: %s", strerror(errno));
 }
 
-static void export_default(const char *name, const char *value)
-{
-    if (!getenv(name))
-        export_text(name, value);
-}
-
 static bool set_number(const char *name, int value)
 {
     char text[16];
@@ -81,7 +75,6 @@ static void export_torchrun(int ranks)
     export_number("TORCHELASTIC_RESTART_COUNT", 0);
     export_number("TORCHELASTIC_MAX_RESTARTS", 0);
     export_text("TORCHELASTIC_USE_AGENT_STORE", "False");
-    export_default("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
     export_text("GLOO_SOCKET_IFNAME", "lo");
 }
 
@@ -137,7 +130,8 @@ void environment_set_job(const job_spec *job)
 
 void environment_limit_threads(void)
 {
-    export_default("OMP_NUM_THREADS", "1");
+    if (!getenv("OMP_NUM_THREADS"))
+        export_text("OMP_NUM_THREADS", "1");
 }
 
 /* Scripts select a GPU by LOCAL_RANK, so it wraps around if there are more ranks than GPUs.

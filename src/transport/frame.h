@@ -22,8 +22,11 @@ typedef enum {
     TT_REMOTE_PRIVATE /* this and all above belong to a transport, and never reach the lanes */
 } tt_remote_frame_type;
 
+/* With its usual alignment, the frame would need padding. */
+typedef uint64_t tt_frame_tag __attribute__((aligned(4)));
+
 typedef struct {
-    uint64_t tag;
+    tt_frame_tag tag;
     uint32_t fusion_key;                /* see host/fusion.h */
     uint32_t bytes;                     /* of the data that belongs to it */
     uint32_t number;                    /* in its lane; it wraps around */
@@ -31,9 +34,8 @@ typedef struct {
     uint8_t type;                       /* tt_remote_frame_type */
     uint8_t lane;                       /* tt_lane_kind */
     uint16_t stripe;                    /* see tcp/stripe.c */
-    uint32_t unused;
 } tt_remote_frame;
 
-_Static_assert(sizeof(tt_remote_frame) == 40, "a frame has no padding");
+_Static_assert(sizeof(tt_remote_frame) == 36, "a frame has no padding");
 
 #endif

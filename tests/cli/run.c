@@ -28,10 +28,10 @@ static void test_torchrun_variables(void)
 
 static void test_defaults_of_torchrun(void)
 {
-    shell_expect(0, "default 0 1 1\n",
-                 "env -u OMP_NUM_THREADS -u TORCH_NCCL_ASYNC_ERROR_HANDLING tutti run -n 2 "
+    shell_expect(0, "default 0 1\n",
+                 "env -u OMP_NUM_THREADS tutti run -n 2 "
                  "--gloo --no-bind sh -c 'echo $ROLE_NAME $TORCHELASTIC_MAX_RESTARTS "
-                 "$TORCH_NCCL_ASYNC_ERROR_HANDLING $OMP_NUM_THREADS' | uniq");
+                 "$OMP_NUM_THREADS' | uniq");
     shell_expect(0, "5\n",
                  "OMP_NUM_THREADS=5 tutti run -n 2 --gloo --no-bind printenv OMP_NUM_THREADS");
     shell(1, "env -u OMP_NUM_THREADS tutti run -n 1 --gloo printenv OMP_NUM_THREADS");

@@ -38,9 +38,10 @@ typedef struct {
     uint32_t sender;
     uint32_t sent;     /* messages in all lanes; both counts wrap around */
     uint32_t received; /* likewise, from the packet's receiver */
-    uint32_t unused;
     tt_remote_frame frame;
 } tt_packet_header;
+
+_Static_assert(sizeof(tt_packet_header) == TT_CACHE_LINE, "a packet's data is aligned");
 
 #define TT_SHORT_BYTES (TT_PACKET_BYTES - sizeof(tt_packet_header))
 
