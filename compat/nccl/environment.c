@@ -34,6 +34,17 @@ static const char *variable(const char *name)
     return text && *text ? text : NULL;
 }
 
+/* With 1, which torchrun sets, PyTorch's watchdog aborts after a fault and then ends the process.
+ * The abort releases the stream, so the program meanwhile goes on with a result that was never
+ * computed. With 3 it only ends the process. PyTorch reads this before its first call to us. */
+__attribute__((constructor)) static void keep_streams_held(void)
+{
+    const char *name = "TORCH_NCCL_ASYNC_ERROR_HANDLING";
+    const char *mode = variable(name);
+    if (mode && strcmp(mode, "1") == 0)
+        setenv(name, "3", 1);
+}
+
 static const debug_level *read_level(void)
 {
     const char *text = variable("NCCL_DEBUG");

@@ -39,7 +39,10 @@ static void *load(void)
 static void all_names_are_there(const rank_context *self)
 {
     (void)self;
+    CHECK(setenv("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", 1) == 0);
     void *library = load();
+    const char *mode = getenv("TORCH_NCCL_ASYNC_ERROR_HANDLING");
+    CHECK(mode && strcmp(mode, "3") == 0);
     FILE *list = fopen(EXPORT_LIST, "r");
     CHECK(list);
     int count = 0;

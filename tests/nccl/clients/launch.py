@@ -73,7 +73,8 @@ def main(tutti, package, ranks, script, *arguments):
         settings["TUTTI_SECRET"] = secrets.token_hex(16)
     command += [sys.executable, "-uB", HERE / script]
     if arguments[-2:-1] == ("--fails-with",):
-        status, output = run([*command, *arguments[:-2]], {})
+        as_under_torchrun = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+        status, output = run([*command, *arguments[:-2]], as_under_torchrun)
         assert status != 0, "the job succeeded"
         assert re.search(arguments[-1], output), f"nothing matches {arguments[-1]}"
         assert "went on" not in output
