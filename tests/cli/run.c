@@ -1,5 +1,6 @@
 /* What `tutti run` gives its ranks, and what it makes of how they end. */
 #include "cli/shell.h"
+#include "support/ranks.h"
 
 static void test_environment(void)
 {
@@ -40,10 +41,15 @@ static void test_defaults_of_torchrun(void)
 
 static void test_gloo_is_asked_for(void)
 {
-    shell_expect(0, "tutti mine libnccl.so.2\n",
-                 "PYTHONPATH=mine tutti run -n 1 --gloo --nccl sh -c "
+    shell_expect(0, "tutti mine\n",
+                 "PYTHONPATH=mine tutti run -n 1 --gloo sh -c "
                  "'test -f \"${PYTHONPATH#*:}/_tutti_gloo.py\" &&"
-                 "echo $GLOO_DEVICE_TRANSPORT ${PYTHONPATH%%:*} ${LD_PRELOAD##*/}'");
+                 "echo $GLOO_DEVICE_TRANSPORT ${PYTHONPATH%%:*}'");
+    /* A shell cannot preload a library that needs a sanitizer's runtime. */
+    if (!UNDER_SANITIZER)
+        shell_expect(0, "tutti libnccl.so.2\n",
+                     "tutti run -n 1 --gloo --nccl sh -c "
+                     "'echo $GLOO_DEVICE_TRANSPORT ${LD_PRELOAD##*/}'");
 }
 
 static void test_ranks_share_the_gpus(void)
