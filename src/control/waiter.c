@@ -77,6 +77,8 @@ void tt_waiter_report(tt_waiter *waiter, const tt_stall *stall)
 {
     tt_stall report = *stall;
     report.since = waiter->since;
+    report.company = TT_COMPANY_UNKNOWN;
+    report.gives_up = false;
     tt_team_report_stall(waiter->team, TT_STALL_HOST, &report);
     waiter->reported = true;
 }

@@ -76,7 +76,8 @@ static inline void tt_waiter_count_poll(tt_waiter *waiter)
         waiter->spins += TT_WAITER_SPINS / 32;
 }
 
-/* Publishes what the wait is for, as TT_STALL_HOST; `since` is filled in. */
+/* Publishes what the wait is for, as TT_STALL_HOST. It fills in `since`, `company` and `gives_up`.
+ */
 void tt_waiter_report(tt_waiter *waiter, const tt_stall *stall);
 
 /* Ends the wait, or starts it afresh after progress. */
