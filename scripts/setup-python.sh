@@ -22,9 +22,9 @@ add() {
     "$tools/pip" install --quiet --upgrade pip uv build pytest
 }
 echo triton >"$envs/unused.txt" # PyTorch's compiler for GPUs, of 700 MB
-both="numpy pytest scikit-learn transformers accelerate lightning"
+both="numpy pytest scikit-learn transformers accelerate lightning lightgbm"
 # shellcheck disable=SC2086 # a list of words
 {
-    add newest --upgrade torch $both jax ml_dtypes mypy lightgbm
+    add newest --upgrade torch $both jax ml_dtypes mypy
     [ "${1-}" != all ] || add oldest 'torch==2.11.*' $both
 }

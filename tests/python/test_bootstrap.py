@@ -1,5 +1,6 @@
 """How the backend's ranks find each other through PyTorch's store."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -70,7 +71,7 @@ def test_groups_that_name_other_partners(tmp_path):
 
 
 def without_a_home(comm, folder):
-    """Rank 1 is late for the group and for the pair, so rank 0 considers remote ranks."""
+    """Rank 1 is late for the group, so rank 0 considers remote ranks."""
     os.environ["XDG_CONFIG_HOME"] = str(folder / "config")
     if comm.rank == 1:
         del os.environ["XDG_CONFIG_HOME"]
@@ -79,7 +80,6 @@ def without_a_home(comm, folder):
         os.environ["TUTTI_TRANSPORT"] = transport
         time.sleep(0.25 * comm.rank)
         start(comm, folder / transport, "tutti")
-        time.sleep(0.25 * comm.rank)
         tensor = torch.tensor([comm.rank + 7])
         (dist.recv if comm.rank else dist.send)(tensor, 1 - comm.rank)
         assert tensor.item() == 7
@@ -91,20 +91,30 @@ def test_one_machine_needs_no_key(tmp_path):
     assert not (tmp_path / "config").exists()
 
 
+def copy_id(store, source, target):
+    """Gives the second rank of one group the id that is meant for that of another, if it can."""
+    keys, found = store.list_keys(), {}
+    for key in keys:
+        if "tutti/members/" in key:
+            members = store.get(key).decode()
+            digest = hashlib.sha256(members.encode()).hexdigest()[:16]
+            found[members] = f"{key.partition('tutti/members/')[0]}tutti/id/{digest}/1"
+    if found.get(source) in keys and target in found:
+        store.set(found[target], store.get(found[source]))
+
+
 def with_exchanged_ids(comm, folder):
-    """Somebody has copied the id of the channel from rank 0 to rank 1 to that from 0 to 2."""
+    """Rank 1 tampers with the store, so that rank 2 takes its place beside rank 0."""
     store = dist.FileStore(str(folder / "store"), comm.size)
     dist.init_process_group("tutti", store=store, rank=comm.rank, world_size=3, timeout=TIMEOUT)
-    tensor = torch.tensor([comm.rank])
-    if comm.rank == 0:
+    if comm.rank == 1:
+        while store.add("refused", 0) < 2:
+            copy_id(store, "[0, 1]", "[0, 2]")
+            time.sleep(0.05)
+    else:
         with pytest.raises(tutti.MismatchError, match="another group"):
-            dist.send(tensor, 1)
-    if comm.rank == 2:
-        while not (keys := [key for key in store.list_keys() if key.endswith("channel/0/1")]):
-            time.sleep(0.01)
-        store.set(keys[0].removesuffix("1") + "2", store.get(keys[0]))
-        with pytest.raises(tutti.MismatchError, match="another group"):
-            dist.recv(tensor, 0)
+            dist.new_group([0, comm.rank or 1], timeout=TIMEOUT, use_local_synchronization=True)
+        store.add("refused", 1)
     comm.barrier()
     dist.destroy_process_group()
 
