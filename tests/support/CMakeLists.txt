@@ -17,6 +17,9 @@ target_include_directories(test_pretend PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 add_library(test_faults STATIC expect.c isolation.c jobs.c resources.c)
 target_link_libraries(test_faults PUBLIC test_support)
 
+add_library(test_resets STATIC resets.c)
+target_link_libraries(test_resets PUBLIC test_reference Threads::Threads)
+
 # Several hosts, made of network namespaces.
 add_library(test_hosts STATIC hosts.c sysfs.c)
 target_include_directories(test_hosts PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
@@ -33,6 +36,7 @@ target_include_directories(test_stacks PRIVATE ${PROJECT_SOURCE_DIR}/include
 target_compile_options(test_stacks PRIVATE -fno-sanitize=all)
 target_link_libraries(test_stacks PUBLIC ${CMAKE_DL_LIBS} rt)
 tutti_test(support_timeout SOURCES timeout_test.c LIBRARIES test_support)
+tutti_test(support_resets SOURCES resets_test.c LIBRARIES test_resets)
 
 # A sanitizer must be the first to see a process's mappings.
 if(NOT TUTTI_SANITIZE)
