@@ -157,10 +157,28 @@ tutti_status tutti_split(tutti_comm *comm, int color, int key, tutti_comm **part
  * ranks, and ranks that any caller excludes, are left out. `comm` can then only be destroyed. */
 tutti_status tutti_shrink(tutti_comm *comm, const int *exclude, int count, tutti_comm **survivors);
 
-/* The rank that `rank` had in the communicator that this one was split or shrunk from, else -1. */
+/* Collective, and not for groups. Admits the processes that wait in tutti_join, up to `max_size`
+ * ranks in all (0 for no limit). If there are none, or one fails meanwhile, *grown is NULL and
+ * `comm` goes on. Otherwise the newcomers follow the members, which keep their ranks, and `comm`
+ * can only be destroyed. After an error, shrink `comm` as usual. On one machine, a call that admits
+ * nobody waits for nobody; across machines it is a small host collective. */
+tutti_status tutti_grow(tutti_comm *comm, int max_size, tutti_comm **grown);
+
+/* Waits until a running job admits this process with tutti_grow. `id` is the one that the job began
+ * with, or one from tutti_job_id; or NULL for the job that the environment names. With
+ * TUTTI_JOIN=1, tutti_init does this. Until then the rank and size are -1. Otherwise as
+ * tutti_init_rank. */
+tutti_status tutti_join(tutti_comm **comm, const tutti_id *id, const tutti_config *config);
+
+/* An id for tutti_join, however the job began. It lasts through shrinks and grows, and leads to
+ * this rank's machine for as long as any rank runs there. It is as secret as the job's first id. */
+tutti_status tutti_job_id(tutti_comm *comm, tutti_id *id);
+
+/* The rank that `rank` had in the communicator that this one was split, shrunk or grown from; else,
+ * as for a newcomer, -1. */
 int tutti_parent_rank(const tutti_comm *comm, int rank);
 
-/* For a shrunk communicator, how many of its parent's collectives all members had completed. */
+/* After a shrink or a grow, how many of the parent's collectives all members had completed. */
 uint64_t tutti_parent_calls(const tutti_comm *comm);
 
 /* Any thread. TUTTI_OK, TUTTI_IN_PROGRESS while init or issued work runs, or the sticky error. */

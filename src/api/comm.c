@@ -18,6 +18,13 @@ tutti_status tt_check_rank_and_size(const char *function, int rank, int size)
     return TUTTI_OK;
 }
 
+static tutti_status start(tutti_comm **result, tutti_comm *comm)
+{
+    /* Release: another thread may read the handle, to abort it. */
+    __atomic_store_n(result, comm, __ATOMIC_RELEASE);
+    return tt_group_join(comm);
+}
+
 static tutti_status init(tutti_comm **result, const tt_options *options,
                          const tt_bootstrap_args *args)
 {
@@ -27,10 +34,18 @@ static tutti_status init(tutti_comm **result, const tt_options *options,
         return status;
     }
     tutti_comm *comm;
-    TT_TRY(tt_comm_create(options, args, NULL, NULL, &comm));
-    /* Release: another thread may read the handle, to abort it. */
-    __atomic_store_n(result, comm, __ATOMIC_RELEASE);
-    return tt_group_join(comm);
+    TT_TRY(tt_comm_create(TT_FROM_INIT, options, args, NULL, NULL, &comm));
+    return start(result, comm);
+}
+
+static tutti_status join(tutti_comm **result, const tt_options *options, const tutti_id *id)
+{
+    tt_job_location location;
+    TT_TRY(id ? tt_job_from_id(id, &location)
+              : tt_launcher_find_job(&options->settings, &location));
+    tutti_comm *comm;
+    TT_TRY(tt_newcomer_create(options, &location, &comm));
+    return start(result, comm);
 }
 
 static void clear(tutti_comm **handle)
@@ -45,6 +60,8 @@ tutti_status tutti_init(tutti_comm **comm, const tutti_config *config)
     clear(comm);
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
+    if (options.settings.join)
+        return join(comm, &options, NULL);
     tt_bootstrap_args args;
     TT_TRY(tt_launcher_read(&options.settings, &args));
     return init(comm, &options, &args);
@@ -61,6 +78,48 @@ tutti_status tutti_init_rank(tutti_comm **comm, const tutti_id *id, int rank, in
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
     return init(comm, &options, &args);
+}
+
+tutti_status tutti_join(tutti_comm **comm, const tutti_id *id, const tutti_config *config)
+{
+    TT_REQUIRE(comm);
+    clear(comm);
+    tt_options options;
+    TT_TRY(tt_options_read(config, &options));
+    return join(comm, &options, id);
+}
+
+tutti_status tutti_job_id(tutti_comm *comm, tutti_id *id)
+{
+    TT_REQUIRE(comm);
+    TT_REQUIRE(id);
+    tutti_status status = tt_comm_status(comm);
+    if (tt_comm_phase(comm) != TT_READY)
+        return status;
+    tt_job_to_id(&comm->job, id);
+    return TUTTI_OK;
+}
+
+static tutti_status check_grow(tutti_comm *comm, int max_size, tutti_comm **grown)
+{
+    if (grown)
+        clear(grown);
+    if (!comm || !grown)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_grow: %s is NULL", comm ? "grown" : "comm");
+    if (max_size < 0)
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "tutti_grow: max_size is %d, but must be a number of ranks, or 0 for any",
+                       max_size);
+    if (tt_group_is_open() || tt_group_holds(comm))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_grow: it cannot be grouped; end the group first");
+    return tt_comm_usable(comm);
+}
+
+tutti_status tutti_grow(tutti_comm *comm, int max_size, tutti_comm **grown)
+{
+    TT_TRY(tt_call_end(comm, TT_BARRIER, check_grow(comm, max_size, grown)));
+    TT_TRY(tt_call_skip(comm, (tt_signature){.kind = TT_BARRIER}, TT_SKIP_GROW));
+    return tt_comm_grow(comm, max_size ? TT_MIN(max_size, TT_MAX_RANKS) : TT_MAX_RANKS, grown);
 }
 
 static tutti_status refuse_if_grouped(const tutti_comm *comm, const char *function)
@@ -81,15 +140,16 @@ tutti_status tutti_shrink(tutti_comm *comm, const int *exclude, int count, tutti
                        count);
     if (count > 0)
         TT_REQUIRE(exclude);
+    tutti_status status = tt_comm_status(comm);
+    if (tt_comm_phase(comm) != TT_READY)
+        return status;
     for (int i = 0; i < count; i++)
         if (exclude[i] < 0 || exclude[i] >= comm->size)
             return TT_FAIL(TUTTI_ERR_ARGUMENT,
                            "tutti_shrink: exclude[%d] is %d, but the ranks are 0 to %d", i,
                            exclude[i], comm->size - 1);
     TT_TRY(refuse_if_grouped(comm, __func__));
-    tutti_status status = tt_comm_status(comm);
-    return tt_comm_phase(comm) == TT_READY ? tt_comm_shrink(comm, exclude, count, survivors)
-                                           : status;
+    return tt_comm_shrink(comm, exclude, count, survivors);
 }
 
 tutti_status tutti_poll(tutti_comm *comm)
@@ -130,14 +190,20 @@ tutti_status tutti_destroy(tutti_comm *comm)
     return tt_comm_destroy(comm);
 }
 
+/* A newcomer has no rank until it is admitted. */
+static bool has_ranks(const tutti_comm *comm)
+{
+    return comm && (comm->origin != TT_FROM_JOIN || tt_comm_phase(comm) != TT_JOINING);
+}
+
 int tutti_rank(const tutti_comm *comm)
 {
-    return comm ? comm->rank : -1;
+    return has_ranks(comm) ? comm->rank : -1;
 }
 
 int tutti_size(const tutti_comm *comm)
 {
-    return comm ? comm->size : -1;
+    return has_ranks(comm) ? comm->size : -1;
 }
 
 int tutti_local_rank(const tutti_comm *comm)
@@ -172,7 +238,7 @@ size_t tutti_name(const tutti_comm *comm, char *text, size_t capacity)
 
 static bool has_rank(const tutti_comm *comm, int rank)
 {
-    return comm && rank >= 0 && rank < comm->size;
+    return rank >= 0 && rank < tutti_size(comm);
 }
 
 int tutti_parent_rank(const tutti_comm *comm, int rank)
@@ -182,7 +248,7 @@ int tutti_parent_rank(const tutti_comm *comm, int rank)
 
 uint64_t tutti_parent_calls(const tutti_comm *comm)
 {
-    return comm ? comm->parent_calls : 0;
+    return has_ranks(comm) ? comm->parent_calls : 0;
 }
 
 tutti_status tutti_device_uuid(const tutti_comm *comm, int rank, unsigned char uuid[16])

@@ -151,7 +151,7 @@ static tutti_status create_part(tt_pending_init *split)
     while (members[rank] != parent->rank)
         rank++;
     tt_bootstrap_args entry = {.rank = rank, .size = size, .handle.id = id};
-    return tt_comm_create(&split->options, &entry, parent, members, &split->comm);
+    return tt_comm_create(TT_FROM_SPLIT, &split->options, &entry, parent, members, &split->comm);
 }
 
 static tutti_status start_part(tt_pending_init *split, bool is_only)

@@ -85,6 +85,7 @@ typedef struct {
     int64_t timeout;      /* at init; a communicator's present one is in its tt_attributes */
     int64_t peer_timeout; /* nanoseconds; 0 waits for ever */
     int64_t warn_after;   /* nanoseconds; 0 never warns */
+    int64_t join;         /* 0 or 1: tutti_init joins a running job */
     int64_t rank;         /* from the launcher, or -1 */
     int64_t size;         /* from the launcher, or -1 */
 } tt_settings;

@@ -14,8 +14,22 @@ const char *tt_kind_name(tt_kind kind)
     return kind < TT_KIND_COUNT ? names[kind] : "unknown";
 }
 
+/* NULL unless the library made the call for another of its functions. */
+static const char *name_of_owner(const tt_signature *call)
+{
+    if (call->skip)
+        return call->skip == TT_SKIP_GROW ? "grow" : NULL;
+    if (!tt_kind_is_collective(call->kind) || tt_kind_is_variable(call->kind))
+        return NULL;
+    return call->detail == TT_DETAIL_SPLIT  ? "split"
+           : call->detail == TT_DETAIL_GROW ? "grow"
+                                            : NULL;
+}
+
 const char *tt_signature_name(const tt_signature *signature)
 {
+    if (name_of_owner(signature))
+        return name_of_owner(signature);
     if (tt_signature_is_tagged(signature))
         return signature->kind == TT_SEND ? "isend" : "irecv";
     return tt_kind_name(signature->kind);
@@ -59,17 +73,16 @@ const char *tt_signature_describe(const tt_signature *signature, char text[TT_SI
 {
     if (tt_signature_is_tagged(signature))
         return describe_tagged(signature, text);
+    if (name_of_owner(signature) || (signature->kind == TT_BARRIER && !signature->skip)) {
+        snprintf(text, TT_SIGNATURE_TEXT_BYTES, "%s()", tt_signature_name(signature));
+        return text;
+    }
     if (signature->skip > TT_SKIP_EMPTY && signature->skip <= TT_SKIP_UNNAMED)
         return describe_skip(signature, text);
     tt_kind kind = signature->kind;
     uint32_t detail = signature->skip ? 0 : signature->detail;
     const char *name = tt_kind_name(kind);
     const char *type = tutti_dtype_name(signature->type);
-    bool split = kind == TT_ALLGATHER && detail == TT_DETAIL_SPLIT;
-    if (kind == TT_BARRIER || split) {
-        snprintf(text, TT_SIGNATURE_TEXT_BYTES, "%s()", split ? "split" : name);
-        return text;
-    }
 
     char op[16] = "";
     if (tt_kind_reduces(kind))

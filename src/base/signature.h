@@ -114,6 +114,9 @@ TT_SHARED_INLINE bool tt_kind_needs_every_rank(tt_kind kind)
 /* The `detail` of the all-gather with which a split begins. */
 #define TT_DETAIL_SPLIT UINT32_MAX
 
+/* That of the collectives of a grow. */
+#define TT_DETAIL_GROW (UINT32_MAX - 1)
+
 /* In `detail`: the last tensor of a list that is reduced. */
 #define TT_DETAIL_LAST (UINT32_C(1) << 31)
 
@@ -125,6 +128,7 @@ typedef enum {
     TT_SKIP_ABSENT, /* a list with nothing to reduce */
     TT_SKIP_REFUSED,
     TT_SKIP_ASKED,  /* by tutti_skip */
+    TT_SKIP_GROW,   /* an ask for newcomers */
     TT_SKIP_UNNAMED /* its kind is not known */
 } tt_skip;
 
@@ -182,7 +186,8 @@ TT_SHARED_INLINE uint64_t tt_signature_tag(const tt_signature *signature)
 /* Such as "allreduce". */
 const char *tt_kind_name(tt_kind kind);
 
-/* Likewise, but "isend" or "irecv" for a call with a tag. */
+/* Likewise, but "isend" or "irecv" for a call with a tag, and "split" or "grow" for one of theirs.
+ */
 const char *tt_signature_name(const tt_signature *signature);
 
 /* TT_KIND_COUNT for NULL, and for a name that no kind has. */

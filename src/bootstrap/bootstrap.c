@@ -26,6 +26,8 @@ static tutti_status fetch_handle(tt_bootstrap *self)
         TT_TRY(tt_bootstrap_check_wait(self, false));
         usleep(FETCH_MICROSECONDS);
     }
+    if (self->source && status == TUTTI_OK)
+        *self->params->job = self->handle.job;
     self->source = NULL;
     return tt_bootstrap_record(self, status);
 }

@@ -6,9 +6,13 @@
 #include "bootstrap/launch/handle_thread.h"
 #include "control/team.h"
 
+/* Unless the communicator has a timeout. */
+#define TT_INIT_TIMEOUT (600 * TT_SECOND)
+
 typedef struct {
     tt_bootstrap_handle handle;
     const tt_handle_thread *source; /* of the handle, or NULL */
+    tt_job *job;                    /* gets that of the source's handle */
     int rank;
     int size;
     int world_rank;

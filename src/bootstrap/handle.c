@@ -5,23 +5,10 @@
 
 #include "base/log.h"
 #include "base/system.h"
+#include "bootstrap/id.h"
 #include "bootstrap/root/root.h"
 #include "net/filter.h"
 #include "net/key.h"
-
-static const char magic[8] = "tutti id";
-
-typedef struct {
-    char magic[8];
-    tt_bootstrap_id id;
-    tt_secret secret;
-    uint8_t spare_ports;
-    uint8_t loopback_only;
-    uint8_t needs_key;
-    unsigned char root[85];
-} id_fields;
-
-_Static_assert(sizeof(id_fields) == sizeof(tutti_id), "an id is its fields");
 
 /* Such a job needs no network, and loopback may well be down. */
 static bool is_confined_to_loopback(void)
@@ -46,22 +33,52 @@ static tutti_status open_root_if_possible(tt_bootstrap_handle *handle)
     return TUTTI_OK;
 }
 
-/* The id keeps as many of the root's addresses as fit. */
-tutti_status tt_id_create(tt_bootstrap_scope scope, tutti_id *id)
+static tt_secret secret_of_grown(const tt_job *job, tt_bootstrap_id id)
+{
+    return tt_secret_derive(&job->secret, "grow", &id, sizeof id);
+}
+
+/* The id keeps as many of the root's addresses as fit. `job` is NULL for a random secret. */
+static tutti_status create_id(const tt_job *job, tt_bootstrap_scope scope, tutti_id *id)
 {
     bool loopback_only = scope != TT_SCOPE_NETWORK;
     tt_bootstrap_handle handle = {.loopback_only = loopback_only};
     TT_TRY(tt_random_fill(&handle.id, sizeof handle.id));
-    TT_TRY(tt_secret_random(&handle.secret));
+    if (job)
+        handle.secret = secret_of_grown(job, handle.id);
+    else
+        TT_TRY(tt_secret_random(&handle.secret));
     if (scope != TT_SCOPE_SHM)
         TT_TRY(open_root_if_possible(&handle));
-    id_fields fields = {.id = handle.id, .secret = handle.secret, .loopback_only = loopback_only};
-    memcpy(fields.magic, magic, sizeof magic);
+    tt_id_fields fields = {.id = handle.id, .loopback_only = loopback_only};
+    if (!job)
+        fields.secret = handle.secret;
+    memcpy(fields.magic, TT_MAGIC_OF_ID, sizeof fields.magic);
     tt_contact_pack(&handle.root, fields.root, sizeof fields.root);
     memcpy(id, &fields, sizeof fields);
-    TT_TRY(tt_handle_from_id(id, &handle));
+    TT_TRY(job ? tt_handle_from_job(job, id, &handle) : tt_handle_from_id(id, &handle));
     tt_root_bind(&handle);
     return TUTTI_OK;
+}
+
+tutti_status tt_id_create(tt_bootstrap_scope scope, tutti_id *id)
+{
+    return create_id(NULL, scope, id);
+}
+
+tutti_status tt_id_create_for_job(const tt_job *job, tt_bootstrap_scope scope, tutti_id *id)
+{
+    return create_id(job, scope, id);
+}
+
+uint64_t tt_machine_salt(void)
+{
+    const char *name = getenv("TUTTI_MACHINE");
+    if (!name || name[strspn(name, " \t\r\n")] == '\0')
+        return 0;
+    uint64_t salt;
+    memcpy(&salt, tt_secret_from_text(name).bytes, sizeof salt);
+    return salt | 1;
 }
 
 void tt_handle_require_key(tt_bootstrap_handle *handle, const tt_secret *job)
@@ -90,14 +107,19 @@ void tt_handle_describe_denial(const tt_bootstrap_handle *handle, tt_text *text)
 
 tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *handle)
 {
-    id_fields fields;
+    tt_id_fields fields;
     memcpy(&fields, id, sizeof fields);
     *handle = (tt_bootstrap_handle){.id = fields.id,
                                     .secret = fields.secret,
                                     .spare_ports = fields.spare_ports,
                                     .loopback_only = fields.loopback_only,
                                     .from_id = true};
-    if (memcmp(fields.magic, magic, sizeof magic) != 0 || fields.spare_ports > TT_MAX_SPARE_PORTS ||
+    handle->job = (tt_job){fields.id, tt_secret_derive(&fields.secret, "job", NULL, 0),
+                           fields.needs_key != 0};
+    if (tt_id_is_of_job(id))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT, "the id is a running job's, so it is for tutti_join");
+    if (memcmp(fields.magic, TT_MAGIC_OF_ID, sizeof fields.magic) != 0 ||
+        fields.spare_ports > TT_MAX_SPARE_PORTS ||
         !tt_contact_unpack(fields.root, sizeof fields.root, &handle->root))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "the id did not come from tutti_id_create, or was damaged on its way");
@@ -108,6 +130,19 @@ tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *handle)
         tt_secret job = tt_secret_derive(&fields.secret, "id", &fields, sizeof fields);
         tt_handle_require_key(handle, &job);
     }
+    return TUTTI_OK;
+}
+
+tutti_status tt_handle_from_job(const tt_job *job, const tutti_id *id, tt_bootstrap_handle *handle)
+{
+    tt_id_fields fields;
+    memcpy(&fields, id, sizeof fields);
+    fields.secret = secret_of_grown(job, fields.id);
+    fields.needs_key = job->needs_key;
+    tutti_id whole;
+    memcpy(&whole, &fields, sizeof whole);
+    TT_TRY(tt_handle_from_id(&whole, handle));
+    handle->job = *job;
     return TUTTI_OK;
 }
 
@@ -123,10 +158,12 @@ tutti_status tutti_id_require_key(tutti_id *id)
     if (!id)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_id_require_key: id is NULL");
     tutti_id marked = *id;
-    marked.bytes[offsetof(id_fields, needs_key)] = 1;
-    tt_bootstrap_handle handle;
-    TT_TRY(tt_handle_from_id(&marked, &handle));
-    tt_root_bind(&handle);
+    marked.bytes[offsetof(tt_id_fields, needs_key)] = 1;
+    if (!tt_id_is_of_job(id)) {
+        tt_bootstrap_handle handle;
+        TT_TRY(tt_handle_from_id(&marked, &handle));
+        tt_root_bind(&handle);
+    }
     *id = marked;
     return TUTTI_OK;
 }

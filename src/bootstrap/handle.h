@@ -22,6 +22,13 @@ typedef enum {
     TT_SECRET_OF_KEY
 } tt_secret_source;
 
+/* What a newcomer needs to join a communicator, or any that is shrunk or grown from it. */
+typedef struct {
+    tt_bootstrap_id name;
+    tt_secret secret; /* not yet bound to TUTTI_SECRET or the key */
+    bool needs_key;
+} tt_job;
+
 typedef struct {
     tt_bootstrap_id id; /* one root serves any number of ids */
     /* Separates jobs with equal ids on one machine. Machines need not agree on it. */
@@ -33,9 +40,22 @@ typedef struct {
     bool opens_root;     /* this rank runs the root, at that port and service name */
     bool loopback_only;  /* nothing listens beyond loopback */
     bool from_id;        /* and not from a job's name */
+    bool spans_machines; /* known beforehand, so no rank waits to see whether all are local */
+    tt_job job;          /* zeros if nothing names it */
 } tt_bootstrap_handle;
 
 #define TT_MAX_SPARE_PORTS 3
+#define TT_HOST_BYTES 256
+
+/* A port that all can derive. It and its spares are below those that the kernel hands out,
+ * Kubernetes' node ports and PyTorch's defaults. */
+static inline uint16_t tt_derived_port(uint64_t digest)
+{
+    return (uint16_t)(20000 + digest % (9000 - TT_MAX_SPARE_PORTS));
+}
+
+/* 0 without TUTTI_MACHINE. */
+uint64_t tt_machine_salt(void);
 
 static inline tt_credentials tt_handle_credentials(const tt_bootstrap_handle *handle, bool tls)
 {
@@ -59,6 +79,11 @@ typedef enum {
 /* A random id. Beyond TT_SCOPE_SHM it has a root, which this process runs until one of its own
  * ranks has finished init with it. */
 tutti_status tt_id_create(tt_bootstrap_scope scope, tutti_id *id);
+
+/* The same, for a grown communicator. The id has no secret in it, so it may cross the network;
+ * tt_handle_from_job derives that from the job's. */
+tutti_status tt_id_create_for_job(const tt_job *job, tt_bootstrap_scope scope, tutti_id *id);
+tutti_status tt_handle_from_job(const tt_job *job, const tutti_id *id, tt_bootstrap_handle *handle);
 
 /* Applies TUTTI_SECRET, which is never part of an id. */
 tutti_status tt_handle_from_id(const tutti_id *id, tt_bootstrap_handle *handle);

@@ -31,17 +31,6 @@ static bool is_deferring(const tt_bootstrap *self)
     return self->mode == TT_BOOTSTRAP_DEFERRED || self->mode == TT_BOOTSTRAP_PRELIMINARY;
 }
 
-/* 0 without TUTTI_MACHINE. */
-static uint64_t machine_salt(void)
-{
-    const char *name = getenv("TUTTI_MACHINE");
-    if (!name || name[strspn(name, " \t\r\n")] == '\0')
-        return 0;
-    uint64_t salt;
-    memcpy(&salt, tt_secret_from_text(name).bytes, sizeof salt);
-    return salt | 1;
-}
-
 static tt_secret communicator_secret(const tt_bootstrap_handle *handle)
 {
     return tt_secret_derive(&handle->secret, "communicator", &handle->id, sizeof handle->id);
@@ -84,7 +73,7 @@ void tt_network_prepare(tt_bootstrap *self)
     /* With TUTTI_SECRET too: on one machine, the process that made the id need not have had it. */
     bool is_bound = handle->secret_source == TT_SECRET_NEEDS_KEY ||
                     (handle->secret_source == TT_SECRET_OF_VARIABLE && handle->from_id);
-    if (is_bound && uses_root(self) && machine_salt() == 0 &&
+    if (is_bound && uses_root(self) && tt_machine_salt() == 0 && !handle->spans_machines &&
         self->params->size <= TT_MAX_LOCAL_RANKS &&
         (self->root || handle->opens_root || tt_contact_is_local(&handle->root)))
         self->mode = shares_no_memory(self) ? TT_BOOTSTRAP_PRELIMINARY : TT_BOOTSTRAP_DEFERRED;
@@ -107,7 +96,7 @@ tutti_status tt_network_begin(tt_bootstrap *self, tt_bootstrap_id *id, int *loca
 
     if (shares_no_memory(self))
         *local_size = 1;
-    uint64_t salt = machine_salt();
+    uint64_t salt = tt_machine_salt();
     id->high += handle->local_salt + salt;
     bool needs_network = shares_no_memory(self) || params->size > TT_MAX_LOCAL_RANKS;
     if (handle->root.port == 0 && needs_network) {
@@ -116,7 +105,7 @@ tutti_status tt_network_begin(tt_bootstrap *self, tt_bootstrap_id *id, int *loca
                      TT_MAX_LOCAL_RANKS);
         return tt_bootstrap_record(self, TUTTI_ERR_UNSUPPORTED);
     }
-    self->expects_remote_ranks = needs_network || salt != 0 ||
+    self->expects_remote_ranks = needs_network || salt != 0 || handle->spans_machines ||
                                  (handle->root.netns != 0 && handle->root.netns != tt_netns_id());
     self->connect_at = self->expects_remote_ranks ? 0 : QUIET_PERIOD;
     return TUTTI_OK;

@@ -3,8 +3,10 @@
 #define TT_BOOTSTRAP_SECTION_H
 
 #include <sched.h>
+#include <stdalign.h>
 #include <stdatomic.h>
 
+#include "base/compiler.h"
 #include "base/rank_set.h"
 #include "base/settings.h"
 
@@ -28,6 +30,10 @@ typedef struct {
 
     _Atomic uint16_t ranks_on_core[CPU_SETSIZE];  /* whose affinity includes it */
     _Atomic uint64_t cgroups[TT_MAX_LOCAL_RANKS]; /* of their CPU quotas, in order of arrival */
+
+    /* See grow/admission.c. */
+    alignas(TT_CACHE_LINE) _Atomic uint64_t latest_ask; /* twice its number, plus 1 for a yes */
+    _Atomic uint32_t has_remote_newcomers;
 } tt_bootstrap_header;
 
 /* Acquire: pairs with the creator's store. */

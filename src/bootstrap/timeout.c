@@ -2,8 +2,6 @@
 #include "base/log.h"
 #include "bootstrap/state.h"
 
-#define DEFAULT_TIMEOUT (600 * TT_SECOND)
-
 /* Appends what keeps this rank from other machines, and corrects `absent` with what the root knows.
  * Returns a rank that this one cannot reach, or -1. */
 static int describe_network(tt_bootstrap *self, tt_rank_set *absent, tt_text *text)
@@ -87,7 +85,7 @@ tutti_status tt_bootstrap_check_wait(tt_bootstrap *self, bool others_may_have_fi
      * rank that knows which connection is missing. */
     int64_t extra = others_may_have_finished ? TT_SECOND : 0;
     int64_t timeout = tt_attributes_timeout(params->attributes);
-    if (tt_deadline_update(&self->deadline) - extra >= (timeout ? timeout : DEFAULT_TIMEOUT)) {
+    if (tt_deadline_update(&self->deadline) - extra >= (timeout ? timeout : TT_INIT_TIMEOUT)) {
         describe_wait(self, self->fault);
         return TUTTI_ERR_TIMEOUT;
     }

@@ -119,7 +119,7 @@ void tt_comm_abort(tutti_comm *comm)
         return;
     pthread_mutex_lock(&comm->join_lock);
     atomic_store(&comm->aborted, true);
-    if (tt_comm_phase(comm) == TT_READY)
+    if (tt_comm_phase(comm) == TT_READY || comm->is_confirming)
         tt_comm_raise_abort(comm);
     pthread_mutex_unlock(&comm->join_lock);
 }

@@ -6,6 +6,8 @@
 
 #include "base/buffer.h"
 #include "bootstrap/bootstrap.h"
+#include "bootstrap/grow/admission.h"
+#include "bootstrap/grow/job.h"
 #include "bootstrap/launch/job_events.h"
 #include "comm/telemetry.h"
 #include "gpu/gpu.h"
@@ -20,6 +22,9 @@ typedef enum {
     TT_JOIN_FAILED, /* init failed; see `join_fault` */
     TT_INHERITED    /* this is a forked child's copy of the handle */
 } tt_phase;
+
+/* The function that made the handle. */
+typedef enum { TT_FROM_INIT, TT_FROM_SPLIT, TT_FROM_SHRINK, TT_FROM_GROW, TT_FROM_JOIN } tt_origin;
 
 /* What a communicator is made with, and passes on to those that come from it. */
 typedef struct {
@@ -90,7 +95,9 @@ struct tutti_comm {
     tt_bootstrap_args entry;
     tt_job_events job_events; /* only while joining */
     tutti_comm *parent;       /* only while joining */
-    bool from_shrink;
+    tt_origin origin;
+    struct tt_search *search; /* a newcomer's, while joining */
+    bool is_confirming;       /* a newcomer has its team; under `join_lock` */
     pthread_mutex_t join_lock;
     pthread_cond_t joined;
     pthread_t joiner;
@@ -98,7 +105,11 @@ struct tutti_comm {
     bool join_failed;
     tt_fault join_fault;
 
-    int *parent_ranks; /* NULL for a first communicator */
+    tt_job job;
+    tt_admission *admission; /* once it, or one that it replaces, has asked for newcomers */
+    tutti_comm *grown;       /* until the ranks have agreed on it */
+
+    int *parent_ranks; /* NULL for a first communicator; -1 for a newcomer */
     uint64_t parent_calls;
     tt_agreement *agreement; /* once it has begun to shrink */
     bool shrink_is_over;
@@ -127,16 +138,22 @@ tutti_status tt_comm_set_name(tutti_comm *comm, const char *text);
 
 /* A handle that has yet to join. It takes over the entry's source and `parent_ranks`, even if it
  * fails. */
-tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *entry,
-                            tutti_comm *parent, int *parent_ranks, tutti_comm **result);
+tutti_status tt_comm_create(tt_origin origin, const tt_options *options,
+                            const tt_bootstrap_args *entry, tutti_comm *parent, int *parent_ranks,
+                            tutti_comm **result);
 tutti_status tt_comm_join(tutti_comm *comm);
 tutti_status tt_comm_join_in_background(tutti_comm *comm);
 tutti_status tt_comm_await_join(tutti_comm *comm);
 
+/* The steps of a join, for a newcomer, which may have to repeat them. After a bootstrap, with or
+ * without an error, the handle has a team unless `team.own` is NULL. */
+tutti_status tt_comm_bootstrap(tutti_comm *comm);
+void tt_comm_undo_bootstrap(tutti_comm *comm);
+
 /* Once its join and its work have ended. */
 void tt_comm_free(tutti_comm *comm);
 
-/* parent.c: true, and fills in `fault`, if a split's join can no longer succeed. */
+/* parent.c: true, and fills in `fault`, if a child's join can no longer succeed. */
 bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault);
 
 /* As `state_in_parent` in tt_bootstrap_params. */
@@ -235,5 +252,33 @@ tutti_status tt_comm_issue_unqueued_skips(tutti_comm *comm);
 /* shrink.c */
 tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count,
                             tutti_comm **survivors);
+
+/* Votes for `comm->grown`. On success that is every survivor's next communicator. */
+tutti_status tt_comm_agree_to_grow(tutti_comm *comm, tutti_comm **grown);
+
+/* grow.c */
+
+/* After the ask has taken its sequence number. */
+tutti_status tt_comm_grow(tutti_comm *comm, int max_size, tutti_comm **grown);
+
+/* For a communicator that replaces one which asked for newcomers, so that they find it at once. */
+void tt_comm_expect_newcomers(tutti_comm *comm);
+
+/* For members and newcomers alike: what a handle needs of a grant. The caller frees the ranks. */
+tutti_status tt_grant_read(const tt_job *job, const tt_admission_grant *grant,
+                           tt_bootstrap_args *entry, int **parent_ranks);
+
+/* The grown communicator's first call, which tells the newcomers that the members have kept it. */
+tutti_status tt_comm_confirm_growth(tutti_comm *grown);
+
+/* newcomer.c */
+
+/* A handle that has yet to be admitted. */
+tutti_status tt_newcomer_create(const tt_options *options, const tt_job_location *location,
+                                tutti_comm **result);
+
+/* In place of tt_comm_bootstrap. A failure leaves no team, and fills in `join_fault`. */
+tutti_status tt_newcomer_join(tutti_comm *comm);
+bool tt_newcomer_is_abandoned(tutti_comm *comm, tt_fault *fault);
 
 #endif

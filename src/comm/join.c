@@ -65,13 +65,25 @@ static void note_fault(void *comm)
 
 static const tt_monitor_ops monitor_ops = {worker_is_idle, worker_blocks, note_fault};
 
-tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *entry,
-                            tutti_comm *parent, int *parent_ranks, tutti_comm **result)
+/* A split's part is a job of its own, so that it does not take its parent's newcomers. */
+static tutti_status choose_job(tt_origin origin, const tt_bootstrap_args *entry,
+                               const tutti_comm *parent, tt_job *job)
+{
+    *job = parent ? parent->job : entry->handle.job;
+    if (origin == TT_FROM_SPLIT)
+        job->name = entry->handle.id;
+    return job->name.high | job->name.low ? TUTTI_OK : tt_job_create(job);
+}
+
+tutti_status tt_comm_create(tt_origin origin, const tt_options *options,
+                            const tt_bootstrap_args *entry, tutti_comm *parent, int *parent_ranks,
+                            tutti_comm **result)
 {
     tutti_comm *comm = calloc(1, sizeof *comm);
     tt_world *world = parent ? parent->monitor.world : calloc(1, sizeof *world);
-    if (!comm || !world) {
-        tutti_status status = TT_FAIL_SYSTEM("cannot allocate a communicator");
+    tutti_status status = comm && world ? choose_job(origin, entry, parent, &comm->job)
+                                        : TT_FAIL_SYSTEM("cannot allocate a communicator");
+    if (status != TUTTI_OK) {
         tt_handle_thread_release(entry->source);
         free(comm);
         free(parent_ranks);
@@ -80,7 +92,7 @@ tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *
         return status;
     }
     if (!parent)
-        world->rank = entry->rank;
+        *world = (tt_world){.size = entry->size, .rank = entry->rank};
     /* Relaxed: the parent's reference keeps it alive meanwhile. */
     atomic_fetch_add_explicit(&world->references, 1, memory_order_relaxed);
     comm->monitor = (tt_monitor){&monitor_ops, comm, &comm->team, .world = world};
@@ -91,6 +103,7 @@ tutti_status tt_comm_create(const tt_options *options, const tt_bootstrap_args *
     tt_attributes_set_timeout(&comm->attributes, options->settings.timeout);
     tt_attributes_set_name(&comm->attributes, &options->name);
     comm->entry = *entry;
+    comm->origin = origin;
     comm->parent = parent;
     comm->parent_ranks = parent_ranks;
     comm->worker =
@@ -117,6 +130,8 @@ static bool must_give_up(void *context, bool others_may_have_joined, tt_fault *f
     }
     if (others_may_have_joined)
         return false;
+    if (comm->origin == TT_FROM_JOIN)
+        return tt_newcomer_is_abandoned(comm, fault);
     return comm->parent ? tt_parent_has_failed(comm, fault)
                         : tt_job_events_find_fault(&comm->job_events, fault);
 }
@@ -197,15 +212,16 @@ static void size_sections(int local_size, tt_segment_layout *layout)
             tt_shm_section_bytes(TT_MIN(layout->size, TT_MAX_LOCAL_RANKS + 1));
 }
 
-static void *run_join(void *context)
+tutti_status tt_comm_bootstrap(tutti_comm *comm)
 {
-    tutti_comm *comm = context;
+    bool inherits_peers = comm->origin == TT_FROM_SPLIT || comm->origin == TT_FROM_SHRINK;
     tt_telemetry_open(comm); /* a failure recurs in create_layers, which reports it to all ranks */
-    comm->job_events =
-        tt_job_events_open(comm->parent ? NULL : &comm->entry, &comm->options.settings);
+    comm->job_events = tt_job_events_open(comm->origin == TT_FROM_INIT ? &comm->entry : NULL,
+                                          &comm->options.settings);
     const tt_gpu_device *device = &comm->options.device;
     tt_bootstrap_params params = {.handle = comm->entry.handle,
                                   .source = comm->entry.source,
+                                  .job = &comm->job,
                                   .rank = comm->rank,
                                   .size = comm->size,
                                   .world_rank = comm->monitor.world->rank,
@@ -214,14 +230,14 @@ static void *run_join(void *context)
                                   .attributes = &comm->attributes,
                                   .device = device->context ? device->uuid : NULL,
                                   .describe_nics = tt_transport_describe_nics,
-                                  .reports_losses = comm->parent || (comm->entry.from_tutti_run &&
-                                                                     comm->job_events.file >= 0),
+                                  .reports_losses = inherits_peers || (comm->entry.from_tutti_run &&
+                                                                       comm->job_events.file >= 0),
                                   .should_abort = must_give_up,
                                   .context = comm};
-    if (comm->parent) {
+    if (inherits_peers) {
         params.parent = &comm->parent->team;
         params.parent_ranks = comm->parent_ranks;
-        params.state_in_parent = comm->from_shrink ? tt_parent_peer_state : NULL;
+        params.state_in_parent = comm->origin == TT_FROM_SHRINK ? tt_parent_peer_state : NULL;
     }
     tutti_status status = tt_bootstrap_join(&params, &comm->team, &comm->join_fault);
     bool joined = comm->team.own != NULL;
@@ -231,8 +247,16 @@ static void *run_join(void *context)
         status = create_layers(comm);
     if (joined && status != TUTTI_OK)
         tt_team_raise_own(&comm->team, status);
-    comm->join_failed = status != TUTTI_OK;
-    end_join(comm, joined ? TT_READY : TT_JOIN_FAILED);
+    return status;
+}
+
+static void *run_join(void *context)
+{
+    tutti_comm *comm = context;
+    bool is_newcomer = comm->origin == TT_FROM_JOIN;
+    comm->join_failed =
+        (is_newcomer ? tt_newcomer_join(comm) : tt_comm_bootstrap(comm)) != TUTTI_OK;
+    end_join(comm, comm->team.own ? TT_READY : TT_JOIN_FAILED);
     return NULL;
 }
 
@@ -273,26 +297,53 @@ static void unlist(tutti_comm *comm)
     unlock_list();
 }
 
+static void destroy_layers(tutti_comm *comm)
+{
+    tt_admission_close(comm->admission);
+    tt_monitor_stop(&comm->monitor);
+    if (comm->gpu)
+        tt_gpu_stop_proxy(comm->gpu);
+    tt_worker_destroy(comm);
+    if (comm->host)
+        tt_host_destroy(comm->host);
+    tt_transport_close(&comm->transport);
+    if (comm->tagged)
+        tt_tagged_destroy(comm->tagged);
+    tt_gpu_destroy(comm->gpu);
+    tt_world_publish(comm->monitor.world, &comm->team);
+    tt_bootstrap_leave(&comm->team);
+}
+
+void tt_comm_undo_bootstrap(tutti_comm *comm)
+{
+    if (comm->team.own)
+        destroy_layers(comm);
+    tt_telemetry_close(comm);
+    free(comm->monitor.transfers);
+    uint64_t creator = comm->monitor.users.creator;
+    comm->monitor = (tt_monitor){&monitor_ops, comm, &comm->team, .world = comm->monitor.world};
+    tt_users_init(&comm->monitor.users, creator);
+    tt_world_forget_loss(comm->monitor.world);
+    comm->team = (tt_team){0};
+    comm->transport = (tt_transport){0};
+    comm->telemetry = (tt_telemetry){0};
+    comm->host = NULL;
+    comm->gpu = NULL;
+    comm->tagged = NULL;
+    atomic_store(&comm->fault_noted, false);
+}
+
 void tt_comm_free(tutti_comm *comm)
 {
     if (comm->has_joiner)
         pthread_join(comm->joiner, NULL);
+    if (comm->grown)
+        tt_comm_free(comm->grown);
     unlist(comm);
     if (tt_comm_phase(comm) == TT_READY) {
         if (comm->options.settings.stats)
             tt_telemetry_visit(comm, tt_stats_log, &comm->rank);
-        tt_monitor_stop(&comm->monitor);
-        if (comm->gpu)
-            tt_gpu_stop_proxy(comm->gpu);
-        tt_worker_destroy(comm);
-        if (comm->host)
-            tt_host_destroy(comm->host);
-        tt_transport_close(&comm->transport);
-        if (comm->tagged)
-            tt_tagged_destroy(comm->tagged);
-        tt_gpu_destroy(comm->gpu);
-        tt_world_publish(comm->monitor.world, &comm->team);
-        tt_bootstrap_leave(&comm->team);
+        destroy_layers(comm);
     }
     tt_telemetry_close(comm);
     /* Acquire and release: the last handle frees what the others wrote. */
@@ -307,5 +358,6 @@ void tt_comm_free(tutti_comm *comm)
     free(comm->batches.data);
     free(comm->parent_ranks);
     free(comm->agreement);
+    free(comm->search);
     free(comm);
 }

@@ -1,4 +1,5 @@
-/* A rank that never joins a split or a shrink can be found lost only in the parent communicator. */
+/* A rank that never joins a split, a shrink or a grow can be found lost only in the parent
+ * communicator. */
 #include "comm/comm.h"
 #include "control/votes.h"
 
@@ -8,17 +9,21 @@ static bool inherit(const tutti_comm *comm, const tt_fault *cause, tt_fault *fau
     tt_error_set("in the parent communicator, %s", cause->message);
     *fault = tt_fault_from_error(cause->status, -1);
     for (int rank = 0; rank < comm->size; rank++)
-        if (tt_rank_set_has(&cause->culprits, comm->parent_ranks[rank]))
+        if (comm->parent_ranks[rank] >= 0 &&
+            tt_rank_set_has(&cause->culprits, comm->parent_ranks[rank]))
             tt_rank_set_add(&fault->culprits, rank);
     return true;
 }
 
 static bool member_is_out(const tutti_comm *comm, tt_fault *fault)
 {
+    if (comm->parent->size == 1) /* it has no monitor */
+        return false;
     tt_monitor_request(&comm->parent->monitor);
     tt_rank_set lost = {{0}};
     for (int rank = 0; rank < comm->size; rank++)
-        if (tt_liveness_is_out(&comm->parent->monitor, comm->parent_ranks[rank]))
+        if (comm->parent_ranks[rank] >= 0 &&
+            tt_liveness_is_out(&comm->parent->monitor, comm->parent_ranks[rank]))
             tt_rank_set_add(&lost, comm->parent_ranks[rank]);
     if (tt_rank_set_count(&lost) == 0)
         return false;
@@ -35,10 +40,22 @@ static bool split_has_failed(const tutti_comm *comm, tt_fault *fault)
     return cause && inherit(comm, cause, fault);
 }
 
+static bool newcomer_is_lost(const tutti_comm *comm, tt_fault *fault)
+{
+    int rank = comm->origin == TT_FROM_GROW ? tt_admission_find_loss(comm->parent->admission) : -1;
+    if (rank >= 0)
+        *fault =
+            tt_fault_from_error(TT_FAIL(TUTTI_ERR_PEER_LOST,
+                                        "rank %d, a newcomer, was lost during its admission", rank),
+                                rank);
+    return rank >= 0;
+}
+
 bool tt_parent_has_failed(const tutti_comm *comm, tt_fault *fault)
 {
-    if (!comm->from_shrink)
-        return split_has_failed(comm, fault) || member_is_out(comm, fault);
+    if (comm->origin != TT_FROM_SHRINK)
+        return split_has_failed(comm, fault) || member_is_out(comm, fault) ||
+               newcomer_is_lost(comm, fault);
     /* A shrink goes on without ranks that are lost, and the others may take this one for lost. */
     bool is_left_out = tt_votes_marks(&comm->parent->team, comm->parent->rank) != 0;
     if (is_left_out)

@@ -1,4 +1,8 @@
-/* The survivors agree on who they are, and then join a new communicator. */
+/* The survivors agree on who they are, and then join a new communicator.
+ *
+ * A grow ends in the same agreement, since a death can send some ranks on to the grown communicator
+ * and the others into a shrink. A rank's vote says whether it is ready for the grown one, and that
+ * is kept only if all survivors are. */
 #include "base/log.h"
 #include "comm/comm.h"
 #include "comm/worker.h"
@@ -100,8 +104,26 @@ static tutti_status check_deadline(const tutti_comm *comm, tt_deadline *deadline
     return TUTTI_OK;
 }
 
-static tutti_status agree(tutti_comm *comm, tt_agreement_result *result)
+static bool is_silent(const void *monitor, int rank)
 {
+    return tt_liveness_is_silent(monitor, rank);
+}
+
+/* A vote's value is twice the finished collectives, plus 1 for a grown communicator. No rank gets
+ * further than one that has that, so the least value is odd only if all are. */
+static bool keeps_grown(const tt_agreement_result *agreed)
+{
+    return agreed->least_value & 1;
+}
+
+static tutti_status agree(tutti_comm *comm, bool excluding, tt_agreement_result *result)
+{
+    if (!comm->agreement) {
+        uint64_t value = 2 * end_own_work(comm, excluding) + (comm->grown != NULL);
+        comm->agreement = tt_agreement_create(&comm->team, value, is_silent, &comm->monitor);
+    }
+    if (!comm->agreement)
+        return TT_FAIL_SYSTEM("cannot allocate a shrink");
     tt_deadline deadline = tt_deadline_start(0, comm->options.settings.warn_after);
     tt_waiter waiter = tt_waiter_start(&comm->team);
     tutti_status status = TUTTI_OK;
@@ -117,7 +139,7 @@ static tutti_status agree(tutti_comm *comm, tt_agreement_result *result)
         return fail_for_majority(comm, &result->ranks);
     if (state == TT_AGREEMENT_EXCLUDED)
         return fail_as_left_out(comm);
-    mark_shrunk(comm, "has been shrunk");
+    mark_shrunk(comm, keeps_grown(result) ? "has grown" : "has been shrunk");
     return TUTTI_OK;
 }
 
@@ -149,9 +171,8 @@ static tutti_status join_survivors(tutti_comm *comm, const tt_agreement_result *
     tt_bootstrap_args args = {
         .rank = rank, .size = size, .handle.id = id_of_survivors(&comm->team, size)};
     tt_options options = tt_options_of(comm);
-    TT_TRY(tt_comm_create(&options, &args, comm, members, &shrunk));
-    shrunk->parent_calls = agreed->least_value;
-    shrunk->from_shrink = true;
+    TT_TRY(tt_comm_create(TT_FROM_SHRINK, &options, &args, comm, members, &shrunk));
+    shrunk->parent_calls = agreed->least_value / 2;
     tutti_status status = tt_comm_join(shrunk);
     /* A rank that was stopped after its commit has been given up for lost meanwhile. */
     bool is_left_out = tt_votes_marks(&comm->team, comm->rank) != 0;
@@ -163,45 +184,81 @@ static tutti_status join_survivors(tutti_comm *comm, const tt_agreement_result *
     return is_left_out ? fail_as_left_out(comm) : status;
 }
 
-static bool is_silent(const void *monitor, int rank)
+/* If the survivors have not kept the grown communicator, it is freed, and the result is NULL. */
+static tutti_comm *take_grown(tutti_comm *comm, const tt_agreement_result *agreed)
 {
-    return tt_liveness_is_silent(monitor, rank);
+    tutti_comm *grown = comm->grown;
+    comm->grown = NULL;
+    if (grown && keeps_grown(agreed)) {
+        /* A failure from here on is the grown communicator's, and its first call reports it. */
+        tt_comm_confirm_growth(grown);
+        return grown;
+    }
+    if (grown)
+        tt_comm_free(grown);
+    return NULL;
 }
 
-static tutti_status shrink(tutti_comm *comm, bool excluding, tutti_comm **survivors)
+static void hand_over(tutti_comm *comm, tutti_comm *next)
 {
-    if (!comm->agreement)
-        comm->agreement = tt_agreement_create(&comm->team, end_own_work(comm, excluding), is_silent,
-                                              &comm->monitor);
-    if (!comm->agreement)
-        return TT_FAIL_SYSTEM("cannot allocate a shrink");
-    tt_agreement_result agreed;
-    TT_TRY(agree(comm, &agreed));
-    return join_survivors(comm, &agreed, survivors);
+    /* Now, or the monitor would record the loss after it has been cleared. */
+    tt_comm_note_fault(comm);
+    tt_world_forget_loss(comm->monitor.world);
+    if (!comm->admission)
+        return;
+    tt_admission_close(comm->admission);
+    comm->admission = NULL;
+    tt_comm_expect_newcomers(next);
+}
+
+static tutti_status resign(tutti_comm *comm, tutti_status status)
+{
+    if (!comm->shrink_is_over)
+        return status;
+    /* The others must not count on this rank. */
+    tt_fault reason = tt_fault_from_error(status, comm->rank);
+    tt_votes_mark(&comm->team, comm->rank, TT_MARK_NAMED);
+    tt_team_raise(&comm->team, &reason);
+    take_grown(comm, &(tt_agreement_result){0});
+    tt_admission_close(comm->admission);
+    comm->admission = NULL;
+    return TT_FAIL(status, "%s", reason.message);
 }
 
 tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count, tutti_comm **survivors)
 {
-    const tt_team *team = &comm->team;
     if (comm->shrink_is_over)
-        return TT_FAIL(TUTTI_ERR_ARGUMENT,
-                       "tutti_shrink: it was already called on this communicator");
+        return TT_FAIL(
+            TUTTI_ERR_ARGUMENT,
+            "tutti_shrink: it was already called on this communicator, or that has grown");
     comm->shrink_is_over = true;
     /* Only an abort from now on is meant for the shrink. */
     atomic_store(&comm->aborted, false);
     for (int i = 0; i < count; i++)
-        tt_votes_mark(team, exclude[i], TT_MARK_NAMED);
-    tutti_status status = shrink(comm, count > 0, survivors);
-    if (status == TUTTI_OK) {
-        /* Now, or the monitor would record the loss after it has been cleared. */
-        tt_comm_note_fault(comm);
-        tt_world_forget_loss(comm->monitor.world);
+        tt_votes_mark(&comm->team, exclude[i], TT_MARK_NAMED);
+    tt_agreement_result agreed;
+    tutti_status status = agree(comm, count > 0, &agreed);
+    if (status == TUTTI_OK && !(*survivors = take_grown(comm, &agreed)))
+        status = join_survivors(comm, &agreed, survivors);
+    if (status != TUTTI_OK)
+        return resign(comm, status);
+    hand_over(comm, *survivors);
+    return TUTTI_OK;
+}
+
+tutti_status tt_comm_agree_to_grow(tutti_comm *comm, tutti_comm **grown)
+{
+    comm->shrink_is_over = true;
+    tt_agreement_result agreed;
+    tutti_status status = agree(comm, false, &agreed);
+    if (status != TUTTI_OK)
+        return resign(comm, status);
+    *grown = take_grown(comm, &agreed);
+    if (*grown) {
+        hand_over(comm, *grown);
+        return TUTTI_OK;
     }
-    if (status == TUTTI_OK || !comm->shrink_is_over)
-        return status;
-    /* The others must not count on this rank. */
-    tt_fault reason = tt_fault_from_error(status, comm->rank);
-    tt_votes_mark(team, comm->rank, TT_MARK_NAMED);
-    tt_team_raise(team, &reason);
-    return TT_FAIL(status, "%s", reason.message);
+    /* Some rank is in tutti_shrink. This one's will find the decision made. */
+    comm->shrink_is_over = false;
+    return tt_comm_report(comm);
 }

@@ -68,6 +68,8 @@ static int trace_pid_of(const tutti_comm *comm)
 {
     if (comm->parent && comm->parent->telemetry.trace_file)
         return comm->parent->telemetry.trace_pid;
+    if (comm->origin == TT_FROM_JOIN)
+        return comm->monitor.world->rank;
     if (process_has_other_rank(&comm->team))
         return comm->rank;
     /* Relaxed: one word, which includes the pid so that a forked child ignores it. */
@@ -85,7 +87,7 @@ static tutti_status start_trace(tutti_comm *comm)
 {
     tt_telemetry *telemetry = &comm->telemetry;
     telemetry->trace_pid = trace_pid_of(comm);
-    if (comm->team.topology.machines > 1 && !comm->parent) {
+    if (comm->team.topology.machines > 1 && (!comm->parent || comm->origin == TT_FROM_GROW)) {
         TT_TRY(tt_clock_sync(comm));
         tt_stats_clear(telemetry->stats);
     }

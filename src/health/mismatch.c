@@ -76,15 +76,16 @@ static void add_variant(tt_text *text, const char *before, const tt_team *team, 
     add_call(text, team, TT_MAX(tt_rank_set_next(&made->ranks, 0), 0), &made->call);
 }
 
-/* The most common variant of the call, skips apart. Its count is 0 if it ties with a variant that
- * it does not match. */
+/* The most common variant of the call, apart from skips that stand for a call left out. Its count
+ * is 0 if it ties with a variant that it does not match. */
 static variant find_majority(const tt_team *team, uint64_t number)
 {
     variant best = {0};
     bool tied = false;
     for (int rank = 0; rank < team->size && 2 * best.count <= team->size; rank++) {
         tt_signature call;
-        if (tt_rank_set_has(&best.ranks, rank) || !call_of(team, rank, number, &call) || call.skip)
+        if (tt_rank_set_has(&best.ranks, rank) || !call_of(team, rank, number, &call) ||
+            (call.skip && call.skip != TT_SKIP_GROW))
             continue;
         variant other = variant_of(team, &call);
         tied |= other.count == best.count && !calls_match(&call, &best.call);

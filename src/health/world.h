@@ -1,6 +1,7 @@
-/* A world is a first communicator and all that are split or shrunk from it; world ranks are the
- * first one's. A rank's communicators of one world share a record of the root cause that delays it
- * in any of them. Each publishes that, so an error can name a rank of another communicator. */
+/* A world is a first communicator and all that are split, shrunk or grown from it; world ranks
+ * are the first one's. A rank's communicators of one world share a record of the root cause that
+ * delays it in any of them. Each publishes that, so an error can name a rank of another
+ * communicator. */
 #ifndef TT_HEALTH_WORLD_H
 #define TT_HEALTH_WORLD_H
 
@@ -17,6 +18,7 @@ typedef struct {
     _Atomic int32_t lost;
     _Atomic int32_t late;
     _Atomic int64_t late_at; /* when `late` was last true */
+    _Atomic int size;        /* the world ranks given out so far; a newcomer takes the next */
     int rank;
 } tt_world;
 

@@ -176,3 +176,17 @@ uint32_t tt_netns_id(void)
     uint32_t netns = (uint32_t)tt_secret_digest(&(tt_secret){{0}}, "netns", &info, sizeof info);
     return netns ? netns : 1;
 }
+
+void tt_contact_set_addresses(tt_contact *contact, const tt_interfaces *interfaces)
+{
+    contact->netns = tt_netns_id();
+    for (int i = 0; i < interfaces->count; i++) {
+        const tt_interface *item = &interfaces->items[i];
+        if (contact->count < TT_CONTACT_ADDRESSES)
+            contact->addresses[contact->count++] = item->address;
+        else if (item->loopback)
+            contact->addresses[contact->count - 1] = item->address;
+        if (item->loopback)
+            break;
+    }
+}

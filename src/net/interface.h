@@ -39,6 +39,10 @@ tutti_status tt_interfaces_unfiltered(tt_interfaces *interfaces);
 /* For dialling: NICs are not ranked, and those whose link is down count, since it may return. */
 tutti_status tt_interfaces_allowed(bool loopback_only, tt_interfaces *interfaces);
 
+/* Gives a contact without addresses this host's. If they do not all fit, loopback's still takes the
+ * last entry. */
+void tt_contact_set_addresses(tt_contact *contact, const tt_interfaces *interfaces);
+
 /* This network namespace's tt_contact.netns. */
 uint32_t tt_netns_id(void);
 

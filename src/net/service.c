@@ -322,23 +322,6 @@ static void close_acceptor(acceptor *owner)
     free(owner);
 }
 
-/* If the addresses do not all fit, loopback's still takes the last entry. */
-static tt_contact contact_of(const tt_service *service, const tt_interfaces *interfaces)
-{
-    tt_contact contact = {service->options.name, tt_netns_id(),
-                          (uint16_t)service->acceptor->port.number};
-    for (int i = 0; i < interfaces->count; i++) {
-        const tt_interface *item = &interfaces->items[i];
-        if (contact.count < TT_CONTACT_ADDRESSES)
-            contact.addresses[contact.count++] = item->address;
-        else if (item->loopback)
-            contact.addresses[contact.count - 1] = item->address;
-        if (item->loopback)
-            break;
-    }
-    return contact;
-}
-
 static tutti_status add_service(tt_service *service, const tt_interfaces *interfaces)
 {
     TT_TRY(find_acceptor(interfaces, service->options.port, &service->acceptor));
@@ -376,7 +359,8 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
         tt_loop_release(&tt_control_loop);
     int cause = errno;
     if (status == TUTTI_OK) {
-        *contact = contact_of(self, &interfaces);
+        *contact = (tt_contact){.service = name, .port = (uint16_t)self->acceptor->port.number};
+        tt_contact_set_addresses(contact, &interfaces);
         *service = self;
     } else {
         free(self);

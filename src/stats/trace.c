@@ -167,16 +167,14 @@ static size_t format_event(const tt_trace *trace, const tt_event *event, int tid
 {
     const tt_call *call = event->work.calls;
     const tt_signature *signature = &call->signature;
-    bool split = signature->kind == TT_ALLGATHER && signature->detail == TT_DETAIL_SPLIT;
     const char *category = call->stream == TUTTI_HOST ? "host" : "gpu";
     int64_t began = TT_MAX(event->began + tt_trace_file_clock(trace->file), 0);
     tt_text text = tt_text_start(piece, TT_TRACE_PIECE_BYTES);
     tt_text_add(&text,
                 ",{\"name\":\"%s\",\"cat\":\"%s\",\"ph\":\"X\",\"pid\":%d,\"tid\":%d,"
                 "\"ts\":" MICROSECONDS ",\"dur\":" MICROSECONDS ",\"args\":{",
-                split ? "split" : tt_signature_name(signature),
-                event->enqueued ? "enqueue" : category, trace->pid, tid, IN_MICROSECONDS(began),
-                IN_MICROSECONDS(event->ended - event->began));
+                tt_signature_name(signature), event->enqueued ? "enqueue" : category, trace->pid,
+                tid, IN_MICROSECONDS(began), IN_MICROSECONDS(event->ended - event->began));
     add_arguments(&text, event, trace->stats->size);
     tt_text_add(&text, "%s}}\n", more);
     return text.length;

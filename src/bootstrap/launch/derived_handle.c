@@ -7,10 +7,6 @@
 #include "base/log.h"
 #include "bootstrap/launch/launcher.h"
 
-/* Below the ports that the kernel hands out, Kubernetes' node ports and PyTorch's defaults. */
-#define FIRST_PORT 20000
-#define PORT_COUNT 9000
-
 #define RETRY_MICROSECONDS 250000
 
 /* Only the secret and the salt depend on TUTTI_SECRET, so that a rank with the wrong one still
@@ -24,19 +20,27 @@ static tt_bootstrap_handle derive(const tt_launch *launch, const char *job, cons
                                          tt_secret_digest(&name, "id low", call, sizeof *call)},
                                   .loopback_only = scope != TT_SCOPE_NETWORK};
     tt_handle_require_key(&handle, &name);
+    /* With the host, since jobs of one name may have ranks on one machine. */
+    handle.job = (tt_job){handle.id, tt_secret_derive(&name, "job", host, strlen(host)), true};
     handle.local_salt = tt_secret_digest(&handle.secret, "salt", host, strlen(host)) + geteuid();
     if (scope == TT_SCOPE_SHM)
         return handle;
     handle.spare_ports = TT_MAX_SPARE_PORTS;
     handle.root.service = tt_secret_digest(&name, "root", call, sizeof *call) | 1;
-    handle.root.port = (uint16_t)(FIRST_PORT + tt_secret_digest(&name, "port", NULL, 0) %
-                                                   (PORT_COUNT - TT_MAX_SPARE_PORTS));
+    handle.root.port = tt_derived_port(tt_secret_digest(&name, "port", NULL, 0));
     return handle;
 }
 
 void tt_derive_local_handle(const tt_launch *launch, const char *job, tt_bootstrap_args *args)
 {
     args->handle = derive(launch, job, "", TT_SCOPE_SHM);
+}
+
+void tt_derive_job(const tt_launch *launch, const tt_job_address *address,
+                   tt_job_location *location)
+{
+    *location = (tt_job_location){derive(launch, address->job, address->host, TT_SCOPE_SHM).job};
+    memcpy(location->host, address->host, TT_HOST_BYTES);
 }
 
 typedef struct {

@@ -42,16 +42,29 @@ static bool append(int file, const tt_text *line)
            write(file, line->buffer, line->length) > 0;
 }
 
+static void append_event(int file, const char *word, int rank)
+{
+    char buffer[32];
+    tt_text line = tt_text_start(buffer, sizeof buffer);
+    tt_text_add(&line, "%s %d\n", word, rank);
+    append(file, &line);
+}
+
+void tt_job_events_report_admission(const tt_settings *settings)
+{
+    int file = open_file();
+    if (file < 0)
+        return;
+    append_event(file, "admitted", (int)settings->rank);
+    close(file);
+}
+
 static void announce_first_init(int file, int rank)
 {
     /* Relaxed: the flag guards no data. */
     static atomic_flag announced = ATOMIC_FLAG_INIT;
-    if (atomic_flag_test_and_set_explicit(&announced, memory_order_relaxed))
-        return;
-    char buffer[32];
-    tt_text line = tt_text_start(buffer, sizeof buffer);
-    tt_text_add(&line, "began %d\n", rank);
-    append(file, &line);
+    if (!atomic_flag_test_and_set_explicit(&announced, memory_order_relaxed))
+        append_event(file, "began", rank);
 }
 
 tt_job_events tt_job_events_open(const tt_bootstrap_args *args, const tt_settings *settings)

@@ -4,6 +4,7 @@
  *     exited RANK STATUS        by the launcher
  *     killed RANK SIGNAL        likewise
  *     began RANK                by each process, at its first init
+ *     admitted RANK             by a replacement, once it is a rank
  *     failed RANK PID INIT STATUS CULPRIT... :MESSAGE        when a tutti_init has failed
  *
  * Without the file, init waits for such ranks until its deadline. */
@@ -28,5 +29,7 @@ bool tt_job_events_find_fault(tt_job_events *events, tt_fault *fault);
 
 /* Appends `failure`, unless it is NULL, for ranks that reach this init later. */
 void tt_job_events_close(tt_job_events *events, const tt_fault *failure);
+
+void tt_job_events_report_admission(const tt_settings *settings);
 
 #endif

@@ -59,7 +59,6 @@ void tt_id_format(const tutti_id *id, char text[TT_ID_DIGITS + 1]);
 /* ---- derived_handle.c ---- */
 
 #define TT_JOB_NAME_BYTES 1024
-#define TT_HOST_BYTES 256
 
 /* For ranks that need only TT_SCOPE_SHM. */
 void tt_derive_local_handle(const tt_launch *launch, const char *job, tt_bootstrap_args *args);
@@ -74,6 +73,14 @@ typedef struct {
 
 tutti_status tt_derive_network_handle(const tt_launch *launch, const tt_job_address *address,
                                       tt_bootstrap_args *args);
+
+void tt_derive_job(const tt_launch *launch, const tt_job_address *address,
+                   tt_job_location *location);
+
+/* ---- For a newcomer: the job that TUTTI_ID names, or MASTER_ADDR and MASTER_PORT ---- */
+
+tutti_status tt_tutti_run_find_job(const tt_launch *launch, tt_job_location *location);
+tutti_status tt_torchrun_find_job(const tt_launch *launch, tt_job_location *location);
 
 /* ---- srun.c ---- */
 

@@ -30,17 +30,32 @@ static bool is_one_machine(const char *host, int size)
 
 /* The job's name leaves out TORCHELASTIC_RESTART_COUNT, which each machine counts for itself and
  * only for its own failures. A restart needs no new name, as it ends all earlier ranks first. */
+static tutti_status read_address(tt_job_address *address)
+{
+    int port;
+    TT_TRY(tt_variable_number("MASTER_PORT", 0, UINT16_MAX, &port));
+    *address = (tt_job_address){.host_variable = "MASTER_ADDR"};
+    const char *run = tt_variable("TORCHELASTIC_RUN_ID");
+    snprintf(address->job, sizeof address->job, "torch %d %s", port, run ? run : "");
+    return read_host(address->host);
+}
+
 static tutti_status read_job(const tt_launch *launch, tt_bootstrap_args *args)
 {
     TT_TRY(tt_variable_rank_and_size("RANK", "WORLD_SIZE", args));
-    int port;
-    TT_TRY(tt_variable_number("MASTER_PORT", 0, UINT16_MAX, &port));
-    tt_job_address address = {.host_variable = "MASTER_ADDR", .starts_root = args->rank == 0};
-    TT_TRY(read_host(address.host));
+    tt_job_address address;
+    TT_TRY(read_address(&address));
+    address.starts_root = args->rank == 0;
     address.one_machine = is_one_machine(address.host, args->size);
-    const char *run = tt_variable("TORCHELASTIC_RUN_ID");
-    snprintf(address.job, sizeof address.job, "torch %d %s", port, run ? run : "");
     return tt_derive_network_handle(launch, &address, args);
+}
+
+tutti_status tt_torchrun_find_job(const tt_launch *launch, tt_job_location *location)
+{
+    tt_job_address address;
+    TT_TRY(read_address(&address));
+    tt_derive_job(launch, &address, location);
+    return TUTTI_OK;
 }
 
 const tt_launcher tt_launcher_torchrun = {

@@ -1,0 +1,168 @@
+/* Whoever dies or stops, and whenever in an admission, those who are left end up in one job.
+ * Usage: test_comm_grow_faults [REPEATS] */
+#include <signal.h>
+#include <stdlib.h>
+
+#include "comm/grow_steps.h"
+
+#define MEMBERS 3
+#define PROCESSES 5
+
+enum { DONE };
+
+/* The victim dies as it is about to make its nth host call in the admission, or just after it. */
+static int calls_left = -1;
+static bool dies_after;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names. */
+tutti_status __real_tt_comm_issue(tutti_comm *comm, void *call);
+tutti_status __wrap_tt_comm_issue(tutti_comm *comm, void *call);
+
+tutti_status __wrap_tt_comm_issue(tutti_comm *comm, void *call)
+{
+    bool is_due = calls_left >= 0 && calls_left-- == 0;
+    if (is_due && !dies_after)
+        raise(SIGKILL);
+    tutti_status status = __real_tt_comm_issue(comm, call);
+    if (is_due)
+        raise(SIGKILL);
+    return status;
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+static tutti_comm *replace(tutti_comm *comm, tutti_comm *next)
+{
+    CHECK_OK(tutti_destroy(comm));
+    return next;
+}
+
+/* As a program would: asks, and shrinks after any error, until just `expected` take part. */
+static void settle(const rank_context *self, tutti_comm *comm, uint64_t expected)
+{
+    for (uint64_t present = 0; present != expected;) {
+        tutti_comm *next = NULL;
+        uint64_t own = RANK(self->rank);
+        tutti_status status =
+            tutti_allreduce(comm, &own, &present, 1, TUTTI_U64, TUTTI_BOR, TUTTI_HOST);
+        if (status == TUTTI_OK && present != expected)
+            status = tutti_grow(comm, 0, &next);
+        if (status != TUTTI_OK) {
+            CHECK(status == TUTTI_ERR_PEER_LOST || status == TUTTI_ERR_ABORTED);
+            CHECK_OK(tutti_shrink(comm, NULL, 0, &next));
+            present = 0;
+        }
+        comm = next ? replace(comm, next) : comm;
+    }
+    CHECK_OK(checked_sum(comm, 50000));
+    CHECK_OK(tutti_destroy(comm));
+}
+
+/* The argument is 100 * the victim + the moment: one of its calls, or else a delay. */
+#define CALL_MOMENTS 12
+
+static void one_dies(const rank_context *self)
+{
+    int victim = (int)job_argument(self) / 100;
+    int moment = (int)job_argument(self) % 100;
+    tutti_comm *comm = self->rank < MEMBERS ? start_as_member(self, MEMBERS) : NULL;
+    if (comm) {
+        await_newcomer(comm);
+        job_raise_flag(self, DONE);
+        job_wait_flag(self, DONE, MEMBERS);
+    }
+    if (self->rank == victim)
+        job_wait_flag(self, DONE, MEMBERS);
+    if (self->rank == victim && moment < CALL_MOMENTS) {
+        calls_left = moment / 2;
+        dies_after = moment % 2;
+    } else if (self->rank == victim) {
+        signal_self_after(SIGKILL, 1 + (moment - CALL_MOMENTS) * 300L);
+    }
+    if (!comm)
+        CHECK_OK(tutti_join(&comm, self->id, NULL));
+    settle(self, comm, self->rank == victim ? UINT64_MAX : RANK(PROCESSES) - 1 - RANK(victim));
+}
+
+static void rank_0_is_replaced(const rank_context *self)
+{
+    tutti_comm *comm = NULL;
+    if (self->rank < MEMBERS) {
+        comm = start_as_member(self, MEMBERS);
+        CHECK_OK(tutti_grow(comm, 0, &(tutti_comm *){NULL}));
+        ranks_barrier(self);
+        if (self->rank == 0)
+            raise(SIGKILL);
+        CHECK_FAULT(comm, sum_until_failure(comm), TUTTI_ERR_PEER_LOST, RANK(0), "rank 0");
+        job_raise_flag(self, DONE);
+        job_wait_flag(self, DONE, MEMBERS - 1);
+    } else {
+        ranks_barrier(self);
+        job_wait_flag(self, DONE, MEMBERS - 1);
+        CHECK_OK(tutti_join(&comm, self->id, NULL));
+    }
+    settle(self, comm, RANK(MEMBERS + 1) - 2);
+}
+
+/* It holds up no ask but the first, and is admitted once it goes on. */
+static void newcomer_is_stopped(const rank_context *self)
+{
+    if (self->rank == MEMBERS) {
+        CHECK_OK(tutti_destroy(start_as_newcomer(self->id)));
+        return;
+    }
+    tutti_comm *comm = start_as_member(self, MEMBERS);
+    if (self->rank == 0) {
+        await_newcomer(comm);
+        job_stop_rank(self, MEMBERS);
+    }
+    CHECK_OK(checked_sum(comm, 1));
+    /* At a second for each, these would outlast the watchdog. */
+    for (int step = 0; step < 500; step++) {
+        tutti_comm *grown;
+        CHECK_OK(tutti_grow(comm, 0, &grown));
+        CHECK(!grown);
+    }
+    CHECK_OK(checked_sum(comm, 1));
+    if (self->rank == 0)
+        job_signal_rank(self, MEMBERS, SIGCONT);
+    CHECK_OK(tutti_destroy(grow_once(comm, 0)));
+}
+
+/* An error names a newcomer by a number that no earlier rank had. */
+static void newcomer_is_named(const rank_context *self)
+{
+    tutti_comm *comm = self->rank < MEMBERS ? start_as_member(self, MEMBERS) : NULL;
+    if (comm) {
+        tutti_comm *next;
+        tutti_status status = tutti_shrink(comm, (int[]){1}, 1, &next);
+        CHECK_STATUS(status, self->rank == 1 ? TUTTI_ERR_ABORTED : TUTTI_OK);
+        comm = replace(comm, next);
+    }
+    if (self->rank == 1)
+        return;
+    comm = comm ? grow_once(comm, 0) : start_as_newcomer(self->id);
+    job_raise_flag(self, DONE);
+    job_wait_flag(self, DONE, MEMBERS);
+    if (self->rank == MEMBERS)
+        raise(SIGKILL);
+    CHECK_STATUS(sum_until_failure(comm), TUTTI_ERR_PEER_LOST);
+    CHECK_CONTAINS(tutti_last_error(), "rank 2 (rank 3 of the original communicator)");
+    CHECK_OK(tutti_destroy(comm));
+}
+
+int main(int argc, char **argv)
+{
+    set_setting("TUTTI_LOG", "off");
+    jobs_set_limit(8);
+    START_JOB(rank_0_is_replaced, MEMBERS + 1, .no_comm = true, .killed = RANK(0));
+    START_JOB(newcomer_is_stopped, MEMBERS + 1, .no_comm = true);
+    START_JOB(newcomer_is_named, MEMBERS + 1, .no_comm = true, .killed = RANK(MEMBERS));
+    static const int victims[] = {0, 2, MEMBERS};
+    for (long repeats = argc > 1 ? strtol(argv[1], NULL, 10) : 1; repeats > 0; repeats--)
+        for (int i = 0; i < 3; i++)
+            for (int moment = 0; moment < 2 * CALL_MOMENTS; moment++)
+                START_JOB(one_dies, PROCESSES, .no_comm = true, .killed = RANK(victims[i]),
+                          .argument = 100 * victims[i] + moment);
+    jobs_wait();
+    return 0;
+}
