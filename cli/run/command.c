@@ -5,6 +5,8 @@
 #include "common/parse.h"
 #include "run/job.h"
 
+#define MAX_REPLACEMENTS 1000000
+
 const char run_usage[] =
     "Usage: tutti run -n N [OPTION...] PROGRAM [ARGUMENT...]\n"
     "Starts N ranks of PROGRAM on this machine. They find each other with tutti_init,\n"
@@ -14,19 +16,23 @@ const char run_usage[] =
     "  --nccl         put a program that uses NCCL on Tutti\n"
     "  --gloo         put a PyTorch program's Gloo groups on Tutti\n"
     "  --keep-going   leave the other ranks running when one fails\n"
+    "  --replace N    the same, and start up to N new processes in place of ranks that\n"
+    "                 fail; their tutti_init waits for the others to call tutti_grow\n"
     "  --no-bind      do not bind the ranks to cores\n"
     "  -h, --help     show this text\n"
     "\n"
     "Under another launcher, GLOO_DEVICE_TRANSPORT=tutti does what --gloo does.\n"
     "\n"
     "The exit status is the first failed rank's, or 128 plus its signal. With --keep-going it is\n"
-    "also 0 if signals ended some ranks and all the others, at least one, exited with 0.\n";
+    "also 0 if signals ended some ranks and all the others, at least one, exited with 0.\n"
+    "A failure does not count once its replacement has been admitted.\n";
 
 /* Those after --help are what users of mpirun and torchrun type. */
 static const struct option known[] = {{"ranks", required_argument, NULL, 'n'},
                                       {"nccl", no_argument, NULL, 'c'},
                                       {"gloo", no_argument, NULL, 'g'},
                                       {"keep-going", no_argument, NULL, 'k'},
+                                      {"replace", required_argument, NULL, 'r'},
                                       {"no-bind", no_argument, NULL, 'u'},
                                       {"help", no_argument, NULL, 'h'},
                                       {"np", required_argument, NULL, 'n'},
@@ -52,6 +58,10 @@ int run_command(int argc, char **argv)
             job.gloo = true;
             break;
         case 'k':
+            job.keep_going = true;
+            break;
+        case 'r':
+            job.replacements = parse_integer("--replace", optarg, 0, MAX_REPLACEMENTS);
             job.keep_going = true;
             break;
         case 'u':

@@ -120,6 +120,7 @@ void environment_set_job(const job_spec *job)
     /* The whole job is on this machine, so it listens on loopback only. */
     export_text("TUTTI_IFACE", "lo");
     export_id();
+    unsetenv("TUTTI_JOIN");
     export_number("TUTTI_SIZE", job->ranks);
     export_torchrun(job->ranks);
     if (job->nccl)
@@ -136,8 +137,10 @@ void environment_limit_threads(void)
 
 /* Scripts select a GPU by LOCAL_RANK, so it wraps around if there are more ranks than GPUs.
  * CUDA_VISIBLE_DEVICES cannot do that, as it may not list a GPU twice. */
-bool environment_set_rank(int rank, int gpus)
+bool environment_set_rank(int rank, int gpus, bool joins)
 {
+    if (joins && !set_number("TUTTI_JOIN", 1))
+        return false;
     return set_number("TUTTI_RANK", rank) && set_number("RANK", rank) &&
            set_number("ROLE_RANK", rank) && set_number("LOCAL_RANK", gpus > 0 ? rank % gpus : rank);
 }

@@ -13,7 +13,7 @@ void environment_set_job(const job_spec *job);
 void environment_limit_threads(void);
 
 /* False, with errno set, if it failed. */
-bool environment_set_rank(int rank, int gpus);
+bool environment_set_rank(int rank, int gpus, bool joins);
 
 /* How many GPUs the ranks will see. */
 int environment_count_gpus(void);

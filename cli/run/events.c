@@ -33,3 +33,18 @@ void events_report_end(int file, int rank, int status)
     else
         dprintf(file, "exited %d %d\n", rank, WEXITSTATUS(status));
 }
+
+int events_next_admission(int file, off_t *offset)
+{
+    static const char word[] = "admitted ";
+    char text[16384]; /* longer than any line */
+    for (;;) {
+        ssize_t length = pread(file, text, sizeof text, *offset);
+        const char *end = length > 0 ? memchr(text, '\n', (size_t)length) : NULL;
+        if (!end)
+            return -1;
+        *offset += end + 1 - text;
+        if (strncmp(text, word, strlen(word)) == 0)
+            return (int)strtol(text + strlen(word), NULL, 10);
+    }
+}

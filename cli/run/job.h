@@ -6,6 +6,7 @@
 typedef struct {
     char **command; /* ends with NULL */
     int ranks;
+    int replacements; /* the most that may be started */
     bool keep_going;
     bool bind;
     bool nccl;

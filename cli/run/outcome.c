@@ -27,7 +27,12 @@ static bool crashed(int status)
 
 bool outcome_has_failure(const outcome *self)
 {
-    return self->failed + self->killed > 0;
+    return self->total.failed + self->total.killed > 0;
+}
+
+static void count(failures *counts, int status)
+{
+    ++*(WIFSIGNALED(status) ? &counts->killed : &counts->failed);
 }
 
 void outcome_add(outcome *self, int rank, int status)
@@ -42,9 +47,18 @@ void outcome_add(outcome *self, int rank, int status)
         self->first_rank = rank;
         self->first_status = status;
     }
-    ++*(WIFSIGNALED(status) ? &self->killed : &self->failed);
+    count(&self->total, status);
+    count(&self->of_rank[rank], status);
     if (self->job->keep_going)
         describe(rank, status);
+}
+
+void outcome_forget_failures(outcome *self, int rank)
+{
+    self->total.failed -= self->of_rank[rank].failed;
+    self->total.killed -= self->of_rank[rank].killed;
+    self->of_rank[rank] = (failures){0};
+    self->settled &= outcome_has_failure(self);
 }
 
 void outcome_settle(outcome *self)
@@ -61,7 +75,8 @@ int outcome_conclude(outcome *self)
     if (!outcome_has_failure(self))
         return 0;
     outcome_settle(self);
-    if (self->job->keep_going && self->succeeded > 0 && self->failed == 0 && !self->interrupted) {
+    if (self->job->keep_going && self->succeeded > 0 && self->total.failed == 0 &&
+        !self->interrupted) {
         report("the job finished with %d of its %d ranks", self->succeeded, self->job->ranks);
         return 0;
     }

@@ -4,13 +4,19 @@
 
 #include <stdbool.h>
 
+#include "common/parse.h"
 #include "run/job.h"
 
 typedef struct {
-    const job_spec *job;
-    int succeeded; /* exited with 0 */
-    int failed;    /* exited with another status */
+    int failed; /* exited with a status other than 0 */
     int killed;
+} failures;
+
+typedef struct {
+    const job_spec *job;
+    int succeeded;
+    failures total;
+    failures of_rank[MAX_RANKS];  /* with its replacements that were never admitted */
     int first_rank, first_status; /* the first failure, and its wait status */
     bool settled;                 /* the first failure is final */
     bool interrupted;             /* the user asked the job to end */
@@ -20,6 +26,10 @@ typedef struct {
 int exit_status_of(int status);
 
 void outcome_add(outcome *self, int rank, int status);
+
+/* The rank's replacement has been admitted. */
+void outcome_forget_failures(outcome *self, int rank);
+
 bool outcome_has_failure(const outcome *self);
 
 /* Makes the first failure final, if there is one, and reports it once. */

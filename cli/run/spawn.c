@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/binding.h"
 #include "common/fail.h"
 #include "run/environment.h"
 
@@ -15,21 +14,15 @@
 #define EXIT_NOT_EXECUTABLE 126
 #define EXIT_NOT_FOUND 127
 
-typedef struct {
-    const job_spec *job;
-    const sigset_t *mask;
-    pid_t parent;
-    int gpus;
-    cpu_list cpus;
-} launch;
-
 /* Returns only if it failed, with errno set. */
-static void exec_rank(const launch *spec, int rank)
+static void exec_rank(const launch *spec, int rank, bool joins)
 {
     /* The last resort, for when both of the launcher's processes are killed at once. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != spec->parent)
         _exit(1);
+    if (joins)
+        setpgid(0, spec->group);
     if (spec->job->bind)
         binding_apply(&spec->cpus, rank, spec->job->ranks);
     if (rank > 0) {
@@ -39,7 +32,7 @@ static void exec_rank(const launch *spec, int rank)
             return;
     }
     sigprocmask(SIG_SETMASK, spec->mask, NULL);
-    if (environment_set_rank(rank, spec->gpus))
+    if (environment_set_rank(rank, spec->gpus, joins))
         execvp(spec->job->command[0], spec->job->command);
 }
 
@@ -72,7 +65,7 @@ static int explain_exec_failure(const char *program, int code)
     return code == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
 
-static int spawn_rank(const launch *spec, int rank, pid_t *pid)
+int spawn_rank(const launch *spec, int rank, bool joins, pid_t *pid)
 {
     /* A successful exec closes the pipe; a failed one sends its errno through it. */
     int error_pipe[2];
@@ -82,7 +75,7 @@ static int spawn_rank(const launch *spec, int rank, pid_t *pid)
         return 1;
     }
     if (*pid == 0) {
-        exec_rank(spec, rank);
+        exec_rank(spec, rank, joins);
         _exit(write(error_pipe[1], &errno, sizeof errno) > 0 ? EXIT_NOT_FOUND : 1);
     }
     close(error_pipe[1]);
@@ -92,17 +85,13 @@ static int spawn_rank(const launch *spec, int rank, pid_t *pid)
     return failed ? explain_exec_failure(spec->job->command[0], code) : 0;
 }
 
-int spawn_ranks(const job_spec *job, const sigset_t *mask, pid_t *pids)
+void spawn_prepare(launch *spec, const job_spec *job, const sigset_t *mask)
 {
-    launch spec = {.job = job, .mask = mask, .parent = getpid()};
+    *spec = (launch){.job = job, .mask = mask, .parent = getpid(), .group = getpgrp()};
     /* A job on cores needs distinct local ranks, by which its libraries choose who writes files. */
     bool on_cores = job->gloo && !job->nccl;
-    spec.gpus = job->ranks > 1 && !on_cores ? environment_count_gpus() : 0;
-    binding_read_cpus(&spec.cpus);
-    if (job->gloo && job->ranks > 1 && (!job->bind || job->ranks > spec.cpus.count))
+    spec->gpus = job->ranks > 1 && !on_cores ? environment_count_gpus() : 0;
+    binding_read_cpus(&spec->cpus);
+    if (job->gloo && job->ranks > 1 && (!job->bind || job->ranks > spec->cpus.count))
         environment_limit_threads();
-    int status = 0;
-    for (int rank = 0; rank < job->ranks && status == 0; rank++)
-        status = spawn_rank(&spec, rank, &pids[rank]);
-    return status;
 }

@@ -4,10 +4,22 @@
 #include <signal.h>
 #include <sys/types.h>
 
+#include "common/binding.h"
 #include "run/job.h"
 
-/* Starts the ranks with the given signal mask, and stores their pids. Returns 0; or stops at the
- * first that cannot start, reports it, and returns the launcher's exit status. */
-int spawn_ranks(const job_spec *job, const sigset_t *mask, pid_t *pids);
+typedef struct {
+    const job_spec *job;
+    const sigset_t *mask; /* the ranks' */
+    pid_t parent;
+    pid_t group; /* the launcher's process group */
+    int gpus;
+    cpu_list cpus;
+} launch;
+
+void spawn_prepare(launch *spec, const job_spec *job, const sigset_t *mask);
+
+/* `joins` is for a replacement. Returns 0; or reports why the rank cannot start, and returns the
+ * launcher's exit status. */
+int spawn_rank(const launch *spec, int rank, bool joins, pid_t *pid);
 
 #endif

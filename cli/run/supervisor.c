@@ -22,11 +22,15 @@
 #define TERM_SECONDS 1
 
 typedef struct {
-    pid_t pids[MAX_RANKS]; /* 0 once reaped */
-    int running;
+    pid_t pids[MAX_RANKS];      /* 0 once reaped */
+    bool is_joining[MAX_RANKS]; /* it is a replacement that has yet to be admitted */
+    int running;                /* without those */
+    int replaced;
+    launch launch;
     int channel;
     int child_signals;
     int events;
+    off_t events_read;
     bool launcher_died; /* the process that the user started */
     outcome outcome;
 } supervisor;
@@ -38,18 +42,57 @@ static void signal_ranks(const supervisor *self, int number)
             kill(self->pids[rank], number);
 }
 
+static void note_admissions(supervisor *self)
+{
+    for (int rank; (rank = events_next_admission(self->events, &self->events_read)) >= 0;) {
+        if (rank < self->outcome.job->ranks && self->is_joining[rank]) {
+            self->is_joining[rank] = false;
+            self->running++;
+            outcome_forget_failures(&self->outcome, rank);
+        }
+    }
+}
+
+/* Once a rank has finished, so is the job about to. */
+static void replace(supervisor *self, int rank)
+{
+    int most = self->outcome.job->replacements;
+    if (self->running == 0 || self->outcome.succeeded > 0 || self->outcome.interrupted)
+        return;
+    if (self->replaced == most) {
+        report("not replacing rank %d: the limit of %d has been reached", rank, most);
+        return;
+    }
+    report("starting replacement %d of at most %d, for rank %d", ++self->replaced, most, rank);
+    pid_t pid;
+    self->is_joining[rank] = spawn_rank(&self->launch, rank, true, &pid) == 0;
+    self->pids[rank] = self->is_joining[rank] ? pid : 0;
+}
+
+static void end_rank(supervisor *self, int rank, int status)
+{
+    bool replaces = self->outcome.job->replacements > 0;
+    if (replaces)
+        note_admissions(self);
+    bool was_joining = self->is_joining[rank];
+    self->pids[rank] = 0;
+    self->is_joining[rank] = false;
+    self->running -= !was_joining;
+    events_report_end(self->events, rank, status);
+    /* A replacement that gives up in good order has not finished the rank's work. */
+    if (!was_joining || exit_status_of(status) != 0)
+        outcome_add(&self->outcome, rank, status);
+    if (replaces && exit_status_of(status) != 0)
+        replace(self, rank);
+}
+
 static bool reap(supervisor *self, pid_t which)
 {
     int status;
     pid_t pid = waitpid(which, &status, WNOHANG);
-    for (int rank = 0; pid > 0 && rank < self->outcome.job->ranks; rank++) {
-        if (self->pids[rank] == pid) {
-            self->pids[rank] = 0;
-            self->running--;
-            events_report_end(self->events, rank, status);
-            outcome_add(&self->outcome, rank, status);
-        }
-    }
+    for (int rank = 0; pid > 0 && rank < self->outcome.job->ranks; rank++)
+        if (self->pids[rank] == pid)
+            end_rank(self, rank, status);
     return pid > 0;
 }
 
@@ -140,14 +183,21 @@ int supervise(const job_spec *job, int channel, const sigset_t *mask)
                        .outcome = {.job = job}};
     environment_set_job(job);
     self.events = events_create();
-    int status = spawn_ranks(job, mask, self.pids);
+    spawn_prepare(&self.launch, job, mask);
+    int status = 0;
+    for (int rank = 0; rank < job->ranks && status == 0; rank++)
+        status = spawn_rank(&self.launch, rank, false, &self.pids[rank]);
     if (status != 0) {
         children_end_all(0);
         return status;
     }
     /* The ranks stay in the launcher's process group, and so keep its terminal and job control.
-     * Leaving it lets this process outlive a SIGKILL to the whole group. */
-    setsid();
+     * Leaving it lets this process outlive a SIGKILL to the whole group. Replacements can enter
+     * that group only from the same session. */
+    if (job->replacements > 0)
+        setpgid(0, 0);
+    else
+        setsid();
     watch(&self);
     children_end_all(self.launcher_died ? 0 : TERM_SECONDS);
     return outcome_conclude(&self.outcome);
