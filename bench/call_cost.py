@@ -24,6 +24,7 @@ CALLS = [
     "comm.gather(data, out=out)",
     "comm.scatter(data, out=out)",
     "comm.barrier()",
+    "comm.grow()",
 ]
 BATCH = 2000
 

@@ -38,6 +38,14 @@ static PyObject *init(PyObject *object, PyObject *arguments)
     return wait_end(&wait, tutti_init(&self->comm, &config));
 }
 
+static bool check_id(Py_ssize_t bytes)
+{
+    if (bytes != sizeof(tutti_id))
+        raise_error(TUTTI_ERR_ARGUMENT, "an id has %zu bytes, but this one has %zd",
+                    sizeof(tutti_id), bytes);
+    return bytes == sizeof(tutti_id);
+}
+
 static PyObject *init_rank(PyObject *object, PyObject *arguments)
 {
     handle *self = (handle *)object;
@@ -48,13 +56,23 @@ static PyObject *init_rank(PyObject *object, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "y#ii" CONFIG, &id, &bytes, &rank, &size,
                           CONFIG_FIELDS(config)))
         return NULL;
-    if (bytes != sizeof(tutti_id))
-        return raise_error(TUTTI_ERR_ARGUMENT, "an id has %zu bytes, but this one has %zd",
-                           sizeof(tutti_id), bytes);
     unlocked_wait wait = ISSUING(self);
-    if (!wait_begin(&wait))
+    if (!check_id(bytes) || !wait_begin(&wait))
         return NULL;
     return wait_end(&wait, tutti_init_rank(&self->comm, (const tutti_id *)id, rank, size, &config));
+}
+
+static PyObject *join(PyObject *object, PyObject *arguments)
+{
+    handle *self = (handle *)object;
+    tutti_config config = TUTTI_CONFIG_INIT;
+    const char *id;
+    Py_ssize_t bytes;
+    unlocked_wait wait = ISSUING(self);
+    if (!PyArg_ParseTuple(arguments, "z#" CONFIG, &id, &bytes, CONFIG_FIELDS(config)) ||
+        (id && !check_id(bytes)) || !wait_begin(&wait))
+        return NULL;
+    return wait_end(&wait, tutti_join(&self->comm, (const tutti_id *)id, &config));
 }
 
 typedef struct {
@@ -128,6 +146,45 @@ static PyObject *shrink(PyObject *object, PyObject *arguments)
     self->unchecked = false;
     int count = (int)((size_t)bytes / sizeof *exclude);
     return wait_end(&wait, tutti_shrink(self->comm, exclude, count, &survivors->comm));
+}
+
+/* Most calls admit nobody, so the new handle is made only afterwards. */
+static PyObject *grow(PyObject *object, PyObject *limit)
+{
+    handle *self = handle_of(object);
+    if (!self)
+        return NULL;
+    long max_size = PyLong_AsLong(limit);
+    unlocked_wait wait = ISSUING(self);
+    if (PyErr_Occurred() || !wait_begin(&wait)) {
+        skip_call(self, BARRIER);
+        return NULL;
+    }
+    tutti_comm *comm;
+    PyObject *none =
+        wait_end(&wait, tutti_grow(self->comm, max_size < INT_MAX ? (int)max_size : 0, &comm));
+    if (!comm)
+        return none;
+    Py_DECREF(none);
+    self->unchecked = false;
+    handle *grown = (handle *)PyObject_CallNoArgs((PyObject *)handle_type);
+    if (grown)
+        grown->comm = comm;
+    else
+        tutti_destroy(comm);
+    return (PyObject *)grown;
+}
+
+static PyObject *job_id(PyObject *object, PyObject *Py_UNUSED(none))
+{
+    handle *self = handle_of(object);
+    unlocked_wait wait = {&self, 1};
+    if (!self || !wait_begin(&wait))
+        return NULL;
+    tutti_id id;
+    PyObject *none = wait_end(&wait, tutti_job_id(self->comm, &id));
+    Py_XDECREF(none);
+    return none ? PyBytes_FromStringAndSize((char *)id.bytes, sizeof id) : NULL;
 }
 
 static PyObject *sync_work(PyObject *object, PyObject *Py_UNUSED(none))
@@ -290,6 +347,9 @@ static PyMethodDef methods[] = {
     {"init", init, METH_VARARGS},
     {"init_rank", init_rank, METH_VARARGS},
     {"init_with", init_with, METH_VARARGS},
+    {"join", join, METH_VARARGS},
+    {"grow", grow, METH_O},
+    {"job_id", job_id, METH_NOARGS},
     {"split", split, METH_VARARGS},
     {"shrink", shrink, METH_VARARGS},
     {"sync", sync_work, METH_NOARGS},

@@ -17,6 +17,7 @@ from tutti._communicator import (
     init,
     init_rank,
     init_with,
+    join,
     launcher,
     require_key,
 )
@@ -67,6 +68,7 @@ __all__ = [
     "init",
     "init_rank",
     "init_with",
+    "join",
     "launcher",
     "registered",
     "require_key",

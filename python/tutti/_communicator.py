@@ -12,7 +12,7 @@ from typing import TypedDict, Unpack
 
 from tutti import _core
 from tutti._errors import ArgumentError, Error, UnsupportedError
-from tutti._groups import Counted, refuse_in_group
+from tutti._groups import Counted, refuse_in_group, this_thread
 from tutti._lifetime import release_finished
 from tutti._operations import Operations
 
@@ -77,7 +77,7 @@ def _new_handle(function: str) -> Iterator[_core.Handle]:
 
 
 class Communicator(Operations):
-    """One rank's handle on a group of ranks. It comes from `init`, `init_rank` or `init_with`.
+    """One rank's handle on a group of ranks. It comes from `init`, or a function like it.
 
     One thread at a time makes its calls; `poll`, `abort`, the properties and the queries work
     from any.
@@ -87,6 +87,8 @@ class Communicator(Operations):
 
     def __init__(self, handle: _core.Handle) -> None:
         self._handle = handle
+        if handle.place()[0] < 0:  # a newcomer has no rank until it is admitted
+            handle.sync()
         self.rank, self.size = handle.place()[:2]
 
     def __repr__(self) -> str:
@@ -134,7 +136,7 @@ class Communicator(Operations):
 
     @property
     def parent_calls(self) -> int:
-        """After a shrink, how many of the parent's collectives all members had completed."""
+        """After a shrink or a grow, how many collectives all had completed on the parent."""
         return self._handle.place()[3]
 
     def _checked(self, rank: int) -> int:
@@ -143,7 +145,7 @@ class Communicator(Operations):
         return rank
 
     def parent_rank(self, rank: int) -> int | None:
-        """The number that `rank` had before a split or a shrink."""
+        """The number that `rank` had before a split, a shrink or a grow; None for a newcomer."""
         before = self._handle.parent_rank(self._checked(rank))
         return None if before < 0 else before
 
@@ -181,6 +183,23 @@ class Communicator(Operations):
         with _new_handle("shrink") as survivors:
             self._handle.shrink(survivors, array("i", exclude).tobytes())
         return Communicator(survivors)
+
+    def grow(self, max_size: int | None = None) -> Communicator | None:
+        """Admits the processes that wait in `join`, up to `max_size` ranks in all.
+
+        All ranks call it. If nobody is admitted it returns None, and this communicator goes on.
+        Otherwise the newcomers follow the members, and this communicator can only be closed.
+        """
+        if this_thread.group or not (max_size is None or max_size >= 1):
+            with Counted(self._handle, _core.BARRIER):
+                refuse_in_group("grow")
+                raise ArgumentError(f"max_size is {max_size}, but must be at least 1, or None")
+        grown = self._handle.grow(max_size or 0)
+        return None if grown is None else Communicator(grown)
+
+    def job_id(self) -> bytes:
+        """An id for `join`. It leads to this rank's machine, and is as secret as the first id."""
+        return self._handle.job_id()
 
     def poll(self) -> bool:
         """Whether init and all issued work have ended. Raises any sticky error."""
@@ -249,6 +268,16 @@ def init_rank(comm_id: bytes, rank: int, size: int, **config: Unpack[Config]) ->
     """Joins `size` threads or processes that pass the same id, in any order."""
     with _new_handle("init_rank") as handle:
         handle.init_rank(bytes(memoryview(comm_id)), rank, size, _native(config))
+    return Communicator(handle)
+
+
+def join(job_id: bytes | None = None, **config: Unpack[Config]) -> Communicator:
+    """Waits until a running job admits this process with `grow`, even with `nonblocking`.
+
+    The id is the job's first, or one from `job_id`. Without one, the environment names the job.
+    """
+    with _new_handle("join") as handle:
+        handle.join(None if job_id is None else bytes(memoryview(job_id)), _native(config))
     return Communicator(handle)
 
 
