@@ -310,6 +310,17 @@ bool tt_handler_watch(tt_handler *handler, int descriptor, uint32_t events)
     return true;
 }
 
+void tt_handler_unwatch(tt_handler *handler)
+{
+    tt_loop *loop = handler->loop;
+    if (handler->watches)
+        control_epoll(handler, EPOLL_CTL_DEL, 0);
+    handler->watches = false;
+    for (int i = 0; i < loop->event_count; i++)
+        if (loop->events[i].data.ptr == handler)
+            loop->events[i].data.ptr = NULL;
+}
+
 void tt_handler_rearm(tt_handler *handler)
 {
     control_epoll(handler, EPOLL_CTL_MOD, handler->events);
@@ -381,10 +392,5 @@ void tt_handler_stop(tt_handler *handler)
     tt_handler_cancel_timer(handler);
     tt_handler_set_period(handler, 0);
     take_woken(loop, handler);
-    if (handler->watches)
-        control_epoll(handler, EPOLL_CTL_DEL, 0);
-    handler->watches = false;
-    for (int i = 0; i < loop->event_count; i++)
-        if (loop->events[i].data.ptr == handler)
-            loop->events[i].data.ptr = NULL;
+    tt_handler_unwatch(handler);
 }

@@ -60,6 +60,7 @@ typedef struct tt_handler {
 
 /* Sets the epoll events for `ready`. False, with errno set, if the system refuses. */
 bool tt_handler_watch(tt_handler *handler, int descriptor, uint32_t events);
+void tt_handler_unwatch(tt_handler *handler);
 
 /* Without the lock: asks again for the events of a handler that watches with EPOLLONESHOT. */
 void tt_handler_rearm(tt_handler *handler);

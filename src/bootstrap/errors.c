@@ -16,3 +16,13 @@ tutti_status tt_rank_ended_in_init(int rank)
 {
     return TT_FAIL(TUTTI_ERR_PEER_LOST, "rank %d was lost: its process ended during init", rank);
 }
+
+tutti_status tt_rank_hung_up_in_init(const tt_conn *conn)
+{
+    if (conn->ended_in_order)
+        return tt_rank_ended_in_init(conn->rank);
+    return TT_FAIL(TUTTI_ERR_PEER_LOST,
+                   "rank %d was lost: its process ended during init, or its connection broke and "
+                   "could not be restored",
+                   conn->rank);
+}

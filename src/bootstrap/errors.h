@@ -3,10 +3,11 @@
 #ifndef TT_BOOTSTRAP_ERRORS_H
 #define TT_BOOTSTRAP_ERRORS_H
 
-#include "base/error.h"
+#include "control/conn.h"
 
 tutti_status tt_sizes_differ(int rank, int size, int other_rank, int other);
 tutti_status tt_rank_is_taken(int rank);
 tutti_status tt_rank_ended_in_init(int rank);
+tutti_status tt_rank_hung_up_in_init(const tt_conn *conn);
 
 #endif

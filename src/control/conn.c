@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "control/mux.h"
 #include "net/handshake.h"
 
 #define FIRST_RETRY TT_MILLISECOND
@@ -61,7 +60,7 @@ static const tt_secret *secret_of(const tt_conn *conn)
 {
     const tt_endpoint *endpoint = conn->endpoint;
     return conn->dialled ? &endpoint->credentials.secret
-                         : &tt_service_find(endpoint->port, conn->contact.service)->secret;
+                         : &tt_service_find(endpoint->contact.port, conn->contact.service)->secret;
 }
 
 static void *queue_frame(tt_conn *conn, tt_mux_frame_type type, size_t bytes, bool urgent)
@@ -111,9 +110,9 @@ static void detach(tt_conn *conn, bool tells_peer)
     }
     conn->mux = NULL;
     LIST_REMOVE(conn, mux_link);
-    mux->closer = conn->endpoint;
+    mux->closer = conn->is_dropped ? NULL : conn->endpoint;
     if (--mux->conn_count == 0)
-        tt_mux_close(mux, conn->endpoint->ops->lingers && conn->connected);
+        tt_mux_close(mux, conn->connected && !conn->is_dropped);
 }
 
 void tt_conn_close(tt_conn *conn)
@@ -134,6 +133,12 @@ void tt_conn_close(tt_conn *conn)
     conn->next_closed = endpoint->closed;
     endpoint->closed = conn;
     tt_endpoint_wake(endpoint);
+}
+
+void tt_conn_drop(tt_conn *conn)
+{
+    conn->is_dropped = true;
+    tt_conn_close(conn);
 }
 
 static void end(tt_conn *conn, tt_dial_outcome outcome, const char *why)
@@ -169,7 +174,10 @@ static void on_dialled(void *context, const tt_dial_result *result)
     }
     tt_dial_end(conn->dial);
     conn->dial = NULL;
-    tt_mux *mux = tt_mux_create(result->socket, true, endpoint->credentials.tls, &conn->contact);
+    tt_mux_options options = tt_endpoint_mux_options(endpoint);
+    options.dialled = true;
+    options.contact = conn->contact;
+    tt_mux *mux = tt_mux_create(result->socket, &options);
     if (!mux) {
         end(conn, TT_DIAL_FAILED, tutti_last_error());
         return;

@@ -1,14 +1,14 @@
-/* Control connections between machines, which carry messages in order. They belong to an endpoint:
- * a bootstrap root, its client, or one rank's end of a control mesh.
+/* Control connections between machines, which carry messages in order and exactly once, also across
+ * resets. They belong to an endpoint: a bootstrap root, its client, or one rank's end of a control
+ * mesh.
  *
  * An endpoint's callbacks are handlers of the control loop, and all functions here need that loop's
  * lock, unless they say otherwise. */
 #ifndef TT_CONTROL_CONN_H
 #define TT_CONTROL_CONN_H
 
-#include "base/loop.h"
 #include "control/codec.h"
-#include "net/dial.h"
+#include "control/mux.h"
 
 typedef struct tt_endpoint tt_endpoint;
 typedef struct tt_conn tt_conn;
@@ -41,7 +41,6 @@ typedef struct {
     void (*tick)(tt_endpoint *endpoint, int64_t elapsed);
     /* Optional: as in tt_service_options. */
     void (*mismatched)(tt_endpoint *endpoint, const tt_greeting *greeting, const char *message);
-    bool lingers; /* as in tt_mux_close; needed if the other end may still be sending */
 } tt_endpoint_ops;
 
 /* Starts as zeros, but for the first three fields. */
@@ -54,7 +53,7 @@ struct tt_endpoint {
     tt_conn *conns;
     tt_conn *closed; /* freed later, since a caller may be iterating over them */
     tt_service *service;
-    int port;
+    tt_contact contact;
     tt_handler handler;
 };
 
@@ -80,6 +79,7 @@ struct tt_conn {
     int64_t timeout;
     int64_t retry_after;
     bool is_shared;
+    bool is_dropped;
     bool reuses_socket;
     bool is_held; /* on such a socket, the peer has said that it will answer later */
     tt_dial *dial;
@@ -124,8 +124,12 @@ static inline void tt_endpoint_wake(tt_endpoint *endpoint)
 /* Turns `out_of_memory` into this thread's last error. */
 tutti_status tt_endpoint_take_error(tt_endpoint *endpoint);
 
-/* Closes all its connections, and waits up to `timeout` for their messages to be delivered. */
+/* Closes all its connections, and waits up to `timeout` for their messages to be delivered; after
+ * a reset, up to 2 s longer. */
 void tt_endpoint_hang_up(tt_endpoint *endpoint, int64_t timeout);
+
+/* After that: closes the sockets that still wait for the other end's confirmation. */
+void tt_endpoint_stop_lingering(tt_endpoint *endpoint);
 
 /* Not from a callback. After this none runs, and the endpoint can be freed. */
 void tt_endpoint_end(tt_endpoint *endpoint);
@@ -159,9 +163,13 @@ bool tt_conn_take_heartbeat(tt_conn *conn);
 /* What was sent is still delivered. No callback follows. Takes NULL. */
 void tt_conn_close(tt_conn *conn);
 
+/* The same for a peer that is not expected to answer, so nothing waits for it. */
+void tt_conn_drop(tt_conn *conn);
+
 /* ---- Between conn.c and endpoint.c ---- */
 
 void tt_conn_accept(tt_conn *conn);
+tt_mux_options tt_endpoint_mux_options(const tt_endpoint *endpoint);
 bool tt_service_is_endpoint(const tt_service_options *service);
 
 #endif

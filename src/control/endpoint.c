@@ -3,15 +3,28 @@
 #include <stdlib.h>
 
 #include "control/conn.h"
-#include "control/mux.h"
+
+/* What an endpoint that is hanging up allows for replacing a broken socket. */
+#define RESUME_TIME (2 * TT_SECOND)
+
+tt_mux_options tt_endpoint_mux_options(const tt_endpoint *endpoint)
+{
+    return (tt_mux_options){.service = endpoint->service,
+                            .own_contact = &endpoint->contact,
+                            .secret = &endpoint->credentials.secret,
+                            .tls = endpoint->credentials.tls,
+                            .loopback_only = endpoint->credentials.loopback_only};
+}
 
 /* The client's first frame names the service again. If memory is short, the client retries. */
 static void on_accepted(void *context, tt_socket *socket, const void *greeting)
 {
     (void)greeting;
     const tt_endpoint *endpoint = context;
-    tt_mux_create(socket, false, endpoint->credentials.tls,
-                  &(tt_contact){.port = (uint16_t)endpoint->port});
+    tt_mux_options options = tt_endpoint_mux_options(endpoint);
+    options.contact.port = endpoint->contact.port;
+    options.secret = tt_service_secret(endpoint->service);
+    tt_mux_create(socket, &options);
 }
 
 bool tt_service_is_endpoint(const tt_service_options *service)
@@ -60,7 +73,7 @@ tutti_status tt_endpoint_listen(tt_endpoint *endpoint, uint64_t name, int port, 
                                   .mismatched = on_mismatched,
                                   .context = endpoint};
     TT_TRY(tt_service_open(&options, &endpoint->service, contact));
-    endpoint->port = contact->port;
+    endpoint->contact = *contact;
     return TUTTI_OK;
 }
 
@@ -85,6 +98,14 @@ void tt_endpoint_hang_up(tt_endpoint *endpoint, int64_t timeout)
         tt_conn_close(endpoint->conns);
     while (timeout > 0 && tt_mux_is_draining(endpoint) && tt_loop_wait(&tt_control_loop, until))
         continue;
+    until += RESUME_TIME;
+    while (timeout > 0 && tt_mux_is_resuming(endpoint) && tt_loop_wait(&tt_control_loop, until))
+        continue;
+}
+
+void tt_endpoint_stop_lingering(tt_endpoint *endpoint)
+{
+    tt_mux_stop_lingering(endpoint);
 }
 
 void tt_endpoint_end(tt_endpoint *endpoint)

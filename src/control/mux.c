@@ -36,6 +36,7 @@ TT_AT_FORK(NULL, NULL, forget_in_child)
 static void close_socket(tt_mux *mux)
 {
     tt_handler_stop(&mux->handler);
+    tt_resume_end(mux);
     tt_socket_close(mux->socket);
     mux->socket = NULL;
     mux->reusable = false;
@@ -52,14 +53,14 @@ static void hold_replies(uint64_t process)
             mux->held_until = tt_now() + TIME_TO_DIE;
 }
 
-static void fail(tt_mux *mux, int error)
+void tt_mux_fail(tt_mux *mux, int error)
 {
     if (mux->reusable)
         hold_replies(mux->process);
     /* A reset, since the other end would take an orderly close for this process's death. */
+    tt_handler_unwatch(&mux->handler);
     if (error != 0)
-        setsockopt(tt_socket_descriptor(mux->socket), SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
-                   sizeof(struct linger));
+        tt_socket_reset(mux->socket);
     close_socket(mux);
     tt_conn_on_end(mux, error);
 }
@@ -94,6 +95,7 @@ void *tt_mux_queue(tt_mux *mux, tt_mux_header header, bool urgent)
     memcpy(frame, &header, sizeof header);
     mux->queued = total;
     mux->idle_for = 0;
+    mux->has_sent_data |= header.type == TT_MUX_DATA;
     if (urgent || mux->handler.period == 0)
         tt_handler_wake(&mux->handler);
     return frame + sizeof header;
@@ -104,12 +106,18 @@ void tt_mux_flush(tt_mux *mux)
 {
     if (!mux->socket)
         return;
+    if (mux->resume.state != TT_STREAM_OPEN) {
+        if (mux->closing && !tt_mux_is_needed(mux))
+            tt_mux_fail(mux, ECONNRESET);
+        return;
+    }
     int64_t hold = mux->held_until && tt_mux_backlog(mux) > 0 ? mux->held_until - tt_now() : 0;
     if (hold > 0) {
         tt_handler_set_timer(&mux->handler, hold);
         return;
     }
-    for (ssize_t moved = 1; tt_mux_backlog(mux) > 0 && moved > 0;) {
+    ssize_t moved = 0;
+    for (bool has_room = true; has_room && tt_mux_backlog(mux) > 0; has_room = moved > 0) {
         struct iovec rest = {(char *)mux->out.data + mux->sent, tt_mux_backlog(mux)};
         moved = tt_socket_write(mux->socket, &rest, 1);
         if (moved < 0 && errno != EPIPE)
@@ -123,7 +131,8 @@ void tt_mux_flush(tt_mux *mux)
     tt_handler_watch(&mux->handler, descriptor, EPOLLIN | (blocked ? EPOLLOUT : 0));
     if (blocked)
         return;
-    mux->sent = mux->queued = 0;
+    if (moved > 0 && !mux->closing)
+        tt_resume_trim(mux);
     if (mux->closing && mux->lingers)
         shutdown(descriptor, SHUT_WR);
     else if (mux->closing)
@@ -156,9 +165,13 @@ static void dispatch_frames(tt_mux *mux)
          at += sizeof header + header.bytes) {
         memcpy(&header, bytes + at, sizeof header);
         if (header.bytes > MAX_FRAME_BYTES)
-            fail(mux, EPROTO);
+            tt_mux_fail(mux, EPROTO);
         if (!mux->socket || mux->received - at - sizeof header < header.bytes)
             break;
+        if (header.type == TT_MUX_CONTACT || header.type == TT_MUX_CAUGHT_UP) {
+            tt_resume_on_frame(mux, &header, bytes + at + sizeof header);
+            continue;
+        }
         tt_mux *target = header.reply_to ? find_dialled(header.reply_to) : mux;
         if (target && (target == mux || header.type != TT_MUX_DATA))
             tt_conn_on_frame(target, &header, bytes + at + sizeof header);
@@ -167,9 +180,21 @@ static void dispatch_frames(tt_mux *mux)
     memmove(bytes, bytes + at, mux->received);
 }
 
+static void on_end_of_input(tt_mux *mux, int error)
+{
+    if (error == 0 && (!mux->resume.is_behind || mux->closing))
+        tt_mux_fail(mux, 0);
+    else
+        tt_resume_on_break(mux, error ? error : ECONNRESET);
+}
+
 /* False once there is nothing more to read for now. */
 static bool read_some(tt_mux *mux)
 {
+    if (mux->resume.state == TT_STREAM_RESUMING)
+        tt_resume_read(mux);
+    if (!mux->socket || mux->resume.state != TT_STREAM_OPEN)
+        return false;
     if (tt_buffer_reserve(&mux->in, mux->received + READ_BYTES, "a message") != TUTTI_OK) {
         tt_conn_on_no_memory(mux);
         return false;
@@ -177,11 +202,12 @@ static bool read_some(tt_mux *mux)
     struct iovec room = {(char *)mux->in.data + mux->received, mux->in.capacity - mux->received};
     ssize_t moved = tt_socket_read(mux->socket, &room, 1);
     if (moved < 0) {
-        fail(mux, errno ? errno : mux->write_error);
+        on_end_of_input(mux, errno ? errno : mux->write_error);
         return false;
     }
     mux->reads += moved > 0;
     mux->received += (size_t)moved;
+    mux->resume.own.received += (size_t)moved;
     dispatch_frames(mux);
     return (size_t)moved == room.iov_len;
 }
@@ -219,6 +245,10 @@ static void on_tick(void *owner, int64_t elapsed)
         tt_loop_release(&tt_control_loop);
         return;
     }
+    if (mux->heartbeat_interval)
+        tt_resume_tick(mux, elapsed);
+    if (!mux->socket)
+        return;
     mux->idle_for += elapsed;
     if (mux->heartbeat_interval && mux->idle_for >= mux->heartbeat_interval && !mux->closing &&
         tt_mux_backlog(mux) == 0)
@@ -230,18 +260,25 @@ static void on_tick(void *owner, int64_t elapsed)
 
 /* ---- Lifetime ---- */
 
-tt_mux *tt_mux_create(tt_socket *socket, bool dialled, bool tls, const tt_contact *contact)
+tt_mux *tt_mux_create(tt_socket *socket, const tt_mux_options *options)
 {
     tt_mux *mux = malloc(sizeof *mux);
     if (mux)
         *mux = (tt_mux){.handler = {&tt_control_loop, mux, on_ready, on_timer, on_tick},
                         .socket = socket,
-                        .dialled = dialled,
-                        .tls = tls,
+                        .dialled = options->dialled,
+                        .tls = options->tls,
                         .name = tt_socket_name(socket),
-                        .contact = *contact};
+                        .contact = options->contact};
     if (!mux || !tt_handler_watch(&mux->handler, tt_socket_descriptor(socket), EPOLLIN)) {
         tt_error_set_system("cannot watch a connection");
+        tt_socket_close(socket);
+        free(mux);
+        return NULL;
+    }
+    if (tt_resume_start(mux, options) != TUTTI_OK) {
+        tt_resume_end(mux);
+        tt_handler_stop(&mux->handler);
         tt_socket_close(socket);
         free(mux);
         return NULL;
@@ -274,6 +311,7 @@ void tt_mux_close(tt_mux *mux, bool lingers)
         return;
     mux->reusable = false;
     mux->closing = true;
+    mux->closed_on = mux->resume.own.serial;
     mux->lingers = lingers;
     tt_handler_set_timer(&mux->handler, UNUSED_TIMEOUT);
     tt_mux_flush(mux);
@@ -285,4 +323,20 @@ bool tt_mux_is_draining(const void *closer)
     while (mux && !(mux->closer == closer && mux->socket && (mux->closing || tt_mux_backlog(mux))))
         mux = LIST_NEXT(mux, link);
     return mux != NULL;
+}
+
+bool tt_mux_is_resuming(const void *closer)
+{
+    for (const tt_mux *mux = LIST_FIRST(&all); mux; mux = LIST_NEXT(mux, link))
+        if (mux->closer == closer && mux->socket && mux->closing &&
+            (mux->resume.state != TT_STREAM_OPEN || mux->resume.own.serial != mux->closed_on))
+            return true;
+    return false;
+}
+
+void tt_mux_stop_lingering(const void *closer)
+{
+    for (tt_mux *mux = LIST_FIRST(&all); mux; mux = LIST_NEXT(mux, link))
+        if (mux->closer == closer && mux->closing && mux->lingers)
+            tt_mux_close(mux, false);
 }

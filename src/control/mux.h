@@ -5,13 +5,12 @@
  * A shared socket carries frames only from the process that dialled it; replies take the socket
  * that the other process has dialled. So nothing lies unread at the caller, and if it dies, its
  * kernel closes the socket in good order. A firewall can reset a socket, but cannot do that, and
- * this is how a death is told from a partition. */
+ * this is how a death is told from a partition. A reset loses nothing: see control/resume.h. */
 #ifndef TT_CONTROL_MUX_H
 #define TT_CONTROL_MUX_H
 
 #include "base/buffer.h"
-#include "base/loop.h"
-#include "net/dial.h"
+#include "control/resume.h"
 
 #define TT_MUX_BUCKETS 32
 
@@ -21,10 +20,12 @@ typedef enum {
     TT_MUX_ACCEPT, /* answers an open */
     TT_MUX_HOLD,   /* the answer will come later */
     TT_MUX_CLOSE,  /* also refuses an open */
-    TT_MUX_HEARTBEAT
+    TT_MUX_HEARTBEAT,
+    TT_MUX_CONTACT,  /* the dialler's first frame: where its tt_resume listens */
+    TT_MUX_CAUGHT_UP /* follows what was resent; `conn` is the receiver's tt_resume_point serial */
 } tt_mux_frame_type;
 
-typedef struct {
+typedef struct tt_mux_header {
     uint32_t type; /* tt_mux_frame_type */
     uint32_t conn;
     uint64_t bytes;    /* that follow */
@@ -47,7 +48,7 @@ typedef struct tt_mux {
     uint32_t last_id; /* of the last connection that was opened, or refused */
 
     tt_buffer in;
-    tt_buffer out;
+    tt_buffer out; /* begins with bytes that were sent, and may be needed again */
     size_t received;
     size_t queued;
     size_t sent;
@@ -57,13 +58,26 @@ typedef struct tt_mux {
     int64_t held_until; /* nothing is written before this time */
 
     int write_error; /* which the next read would no longer report */
+    bool has_sent_data;
     bool closing;
     bool lingers;       /* while closing, until the other end has closed too */
+    uint64_t closed_on; /* its tt_resume_point serial when it began to close */
     const void *closer; /* the endpoint that last closed a connection on it */
+    tt_resume resume;
 } tt_mux;
 
+typedef struct tt_mux_options {
+    bool dialled;
+    tt_contact contact;        /* as in tt_mux */
+    const tt_service *service; /* of this end, at `own_contact` */
+    const tt_contact *own_contact;
+    const tt_secret *secret; /* that the socket has proved */
+    bool tls;
+    bool loopback_only;
+} tt_mux_options;
+
 /* Takes over the socket. NULL, with an error set, if it fails. */
-tt_mux *tt_mux_create(tt_socket *socket, bool dialled, bool tls, const tt_contact *contact);
+tt_mux *tt_mux_create(tt_socket *socket, const tt_mux_options *options);
 
 /* A reusable one that leads to the contact's process, or NULL. */
 tt_mux *tt_mux_find(const tt_contact *contact, bool tls);
@@ -89,11 +103,28 @@ static inline size_t tt_mux_backlog(const tt_mux *mux)
 void tt_mux_keep_alive(tt_mux *mux, int64_t interval);
 
 /* For one without connections. What is queued is still sent. With `lingers`, it waits for the other
- * end to close too: otherwise that end's next frame causes a reset, which may discard ours. */
+ * end to close too, which alone shows that a reset has discarded nothing. */
 void tt_mux_close(tt_mux *mux, bool lingers);
 
 /* Whether any with this `closer` still has something to send, or is lingering. */
 bool tt_mux_is_draining(const void *closer);
+
+/* Whether any of those is closing, and has been broken since it began to. */
+bool tt_mux_is_resuming(const void *closer);
+
+/* Those that are closing no longer wait for the other end. */
+void tt_mux_stop_lingering(const void *closer);
+
+/* ---- For resume.c ---- */
+
+/* Whether it has connections, or their last messages may have yet to arrive. */
+static inline bool tt_mux_is_needed(const tt_mux *mux)
+{
+    return mux->closing ? mux->lingers && mux->has_sent_data : mux->conn_count > 0;
+}
+
+/* Ends it and its connections. `error` is as in tt_conn_on_end. */
+void tt_mux_fail(tt_mux *mux, int error);
 
 /* ---- What it calls in conn.c ---- */
 

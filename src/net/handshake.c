@@ -244,11 +244,22 @@ tt_handshake_state tt_handshake_continue(tt_handshake *handshake)
     return state;
 }
 
+tt_secret tt_socket_derive_secret(const tt_socket *socket, const tt_secret *secret,
+                                  const char *label)
+{
+    return tt_secret_derive(secret, label, socket->binding, sizeof socket->binding);
+}
+
+void tt_socket_inherit_binding(tt_socket *socket, const tt_socket *old)
+{
+    memcpy(socket->binding, old->binding, sizeof socket->binding);
+}
+
 bool tt_socket_sign(const tt_socket *socket, const tt_secret *secret, const void *text,
                     size_t bytes, unsigned char signature[TT_SIGNATURE_BYTES])
 {
     /* A key of its own for each socket, so that a signature is good for nothing else. */
-    tt_secret key = tt_secret_derive(secret, "socket", socket->binding, sizeof socket->binding);
+    tt_secret key = tt_socket_derive_secret(socket, secret, "socket");
     bool is_signed = hmac(&key, text, bytes, signature);
     if (!is_signed)
         fail_in_openssl("sign");

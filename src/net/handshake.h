@@ -52,4 +52,12 @@ bool tt_socket_sign(const tt_socket *socket, const tt_secret *secret, const void
 bool tt_socket_verify(const tt_socket *socket, const tt_secret *secret, const void *text,
                       size_t bytes, const unsigned char signature[TT_SIGNATURE_BYTES]);
 
+/* One that only this socket's two ends have, if it has TLS; else all who have `secret` and saw the
+ * handshake. */
+tt_secret tt_socket_derive_secret(const tt_socket *socket, const tt_secret *secret,
+                                  const char *label);
+
+/* For a socket that has proved a secret derived from `old`: it takes its name and signatures. */
+void tt_socket_inherit_binding(tt_socket *socket, const tt_socket *old);
+
 #endif

@@ -322,9 +322,8 @@ static void close_acceptor(acceptor *owner)
     free(owner);
 }
 
-static tutti_status add_service(tt_service *service, const tt_interfaces *interfaces)
+static tutti_status add_to_acceptor(tt_service *service)
 {
-    TT_TRY(find_acceptor(interfaces, service->options.port, &service->acceptor));
     if (find_service(service->acceptor, service->options.name)) {
         tt_error_set("port %d already has this service", service->acceptor->port.number);
         errno = EADDRINUSE;
@@ -334,6 +333,12 @@ static tutti_status add_service(tt_service *service, const tt_interfaces *interf
                      link);
     service->acceptor->service_count++;
     return TUTTI_OK;
+}
+
+static tutti_status add_service(tt_service *service, const tt_interfaces *interfaces)
+{
+    TT_TRY(find_acceptor(interfaces, service->options.port, &service->acceptor));
+    return add_to_acceptor(service);
 }
 
 tutti_status tt_service_open(const tt_service_options *options, tt_service **service,
@@ -368,6 +373,29 @@ tutti_status tt_service_open(const tt_service_options *options, tt_service **ser
     tt_loop_unlock(&tt_control_loop);
     errno = cause;
     return status;
+}
+
+tutti_status tt_service_open_beside(const tt_service *other, const tt_service_options *options,
+                                    tt_service **service)
+{
+    tt_service *self = malloc(sizeof *self);
+    if (!self)
+        return TT_FAIL_SYSTEM("cannot allocate a service");
+    *self = (tt_service){*options, other->acceptor};
+    memcpy(self->interface, other->interface, sizeof self->interface);
+    tutti_status status = add_to_acceptor(self);
+    if (status != TUTTI_OK) {
+        free(self);
+        return status;
+    }
+    *service = self;
+    /* It cannot fail, since the other service has the thread running. */
+    return tt_loop_retain(&tt_control_loop);
+}
+
+const tt_secret *tt_service_secret(const tt_service *service)
+{
+    return &service->options.secret;
 }
 
 const char *tt_service_interface(const tt_service *service)

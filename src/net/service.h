@@ -38,6 +38,13 @@ typedef struct {
 tutti_status tt_service_open(const tt_service_options *options, tt_service **service,
                              tt_contact *contact);
 
+/* With the control loop's lock held: opens one on another's port. It needs a name. */
+tutti_status tt_service_open_beside(const tt_service *other, const tt_service_options *options,
+                                    tt_service **service);
+
+/* With that lock held: the secret that its clients prove. */
+const tt_secret *tt_service_secret(const tt_service *service);
+
 /* The name of the interface that has its contact's first address. */
 const char *tt_service_interface(const tt_service *service);
 

@@ -117,6 +117,16 @@ uint64_t tt_socket_name(const tt_socket *socket)
     return name;
 }
 
+void tt_socket_reset(tt_socket *socket)
+{
+    if (socket->descriptor.number >= 0)
+        setsockopt(socket->descriptor.number, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+                   sizeof(struct linger));
+    tt_tls_destroy(socket->tls);
+    socket->tls = NULL;
+    tt_descriptor_close(&socket->descriptor);
+}
+
 void tt_socket_close(tt_socket *socket)
 {
     if (!socket)

@@ -36,6 +36,9 @@ const char *tt_socket_peer(const tt_socket *socket);
 /* A random number that is the same at both ends. */
 uint64_t tt_socket_name(const tt_socket *socket);
 
+/* Ends the connection so that the other end sees a reset. The socket must still be closed. */
+void tt_socket_reset(tt_socket *socket);
+
 /* Also frees it. Takes NULL. */
 void tt_socket_close(tt_socket *socket);
 

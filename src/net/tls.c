@@ -19,6 +19,7 @@ struct tt_tls {
     bool would_block;  /* the last read ended for want of bytes */
     bool read_over;    /* ... or for good, */
     int read_cause;    /* with this errno */
+    int write_cause;   /* the errno of the first failed send */
     bool at_end;       /* of the socket's bytes */
     size_t records;    /* written under the present key */
     size_t unreported; /* bytes that are encrypted, but not yet reported as moved */
@@ -160,8 +161,14 @@ static int flush(tt_tls *tls)
     while (tls->out_sent < tls->out_filled) {
         ssize_t sent = send(tls->socket->number, tls->output + tls->out_sent,
                             tls->out_filled - tls->out_sent, MSG_NOSIGNAL);
-        if (sent < 0)
-            return errno == EAGAIN || errno == EINTR ? 0 : -1;
+        if (sent < 0 && (errno == EAGAIN || errno == EINTR))
+            return 0;
+        if (sent < 0) {
+            /* The kernel reports a reset once, and a read would take it for an orderly end. */
+            if (errno != EPIPE && !tls->write_cause)
+                tls->write_cause = errno;
+            return -1;
+        }
         tls->out_sent += (size_t)sent;
     }
     tls->out_sent = tls->out_filled = 0;
@@ -284,7 +291,7 @@ ssize_t tt_tls_read(tt_tls *tls, const struct iovec *parts, int count)
             note_failed_read(tls);
     }
     bool over = moved == 0 && tls->read_over;
-    errno = tls->read_cause;
+    errno = tls->read_cause ? tls->read_cause : tls->write_cause;
     pthread_mutex_unlock(&tls->lock);
     return over ? -1 : (ssize_t)moved;
 }

@@ -3,8 +3,8 @@
 
 #include <sys/socket.h>
 
-#include "control/mux.h"
 #include "support/check.h"
+#include "support/resets.h"
 
 #define TIMEOUT (60 * TT_SECOND)
 
@@ -14,7 +14,9 @@ typedef struct {
     int connected;
     int received;
     int ended;
-    uint64_t message;        /* the last */
+    uint64_t message; /* the last */
+    bool counts;      /* each connection's messages must be 0, 1, 2, ... */
+    int ended_in_order;
     tt_dial_outcome outcome; /* of the last connection that ended */
 } test_endpoint;
 
@@ -33,18 +35,20 @@ static void on_connected(tt_endpoint *endpoint, tt_conn *conn)
 static bool on_received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *bytes,
                         size_t length)
 {
-    (void)conn;
     test_endpoint *self = (test_endpoint *)endpoint;
     self->received++;
     tt_loop_notify(&tt_control_loop);
-    return tt_decode(code, bytes, length, 1, &self->message);
+    CHECK(tt_decode(code, bytes, length, 1, &self->message));
+    CHECK(!self->counts || self->message == (uint64_t)conn->role++);
+    return true;
 }
 
 static void on_ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome, const char *why)
 {
-    (void)conn, (void)why;
+    (void)why;
     test_endpoint *self = (test_endpoint *)endpoint;
     self->ended++;
+    self->ended_in_order += conn->ended_in_order;
     self->outcome = outcome;
     tt_loop_notify(&tt_control_loop);
 }
@@ -177,8 +181,91 @@ static void a_lost_answer_is_repeated(void)
     tt_loop_unlock(&tt_control_loop);
 }
 
+static void pause_for(int64_t time)
+{
+    for (int64_t until = tt_now() + time; tt_loop_wait(&tt_control_loop, until);)
+        continue;
+}
+
+/* Several connections on one socket, and one that carries messages both ways. Resets also hit the
+ * dials, and the closing of the sockets. */
+static void messages_survive_resets(bool tls)
+{
+    enum { CONNS = 9, ROUNDS = 300, BURST = 5 };
+    test_endpoint caller, callee;
+    tt_loop_lock(&tt_control_loop);
+    start(&caller, "a secret", tls);
+    start(&callee, "a secret", tls);
+    caller.counts = callee.counts = true;
+    tt_conn *conns[CONNS];
+    for (int i = 0; i < CONNS - 1; i++) {
+        conns[i] = tt_conn_dial(&caller.endpoint, &callee.contact, (tt_greeting){0}, 0, i < 7);
+        await(&caller.connected, i + 1);
+    }
+    conns[CONNS - 1] = callee.endpoint.conns;
+
+    uint64_t random = 1;
+    resets_start_easing(1, 1000, 30);
+    for (uint64_t message = 0; message < ROUNDS * BURST; message++) {
+        for (int i = 0; i < CONNS; i++)
+            tt_conn_send(conns[i], &message);
+        if (message % BURST != 0)
+            continue;
+        tt_conn_flush(conns[message % CONNS]);
+        resets_some(&random, 10);
+        pause_for(TT_MILLISECOND);
+    }
+    CHECK(conns[0]->mux == conns[6]->mux && caller.ended == 0 && callee.ended == 0);
+    await(&caller.received, ROUNDS * BURST);
+    for (int i = 0; i < CONNS - 1; i++)
+        tt_conn_close(conns[i]);
+    await(&callee.ended, CONNS - 1);
+    CHECK(resets_stop() > 0);
+    CHECK(callee.received == (CONNS - 1) * ROUNDS * BURST && callee.ended_in_order == CONNS - 1);
+    CHECK(caller.received == ROUNDS * BURST);
+
+    tt_endpoint_end(&caller.endpoint);
+    tt_endpoint_end(&callee.endpoint);
+    tt_loop_unlock(&tt_control_loop);
+}
+
+/* The room for resending is bounded, and a gap ends the connection, but not in good order. */
+static void only_the_newest_bytes_are_kept(void)
+{
+    test_endpoint caller, callee;
+    tt_loop_lock(&tt_control_loop);
+    start(&caller, "a secret", false);
+    start(&callee, "a secret", false);
+    callee.counts = true;
+    tt_conn *conn = dial(&caller, &callee);
+    await(&caller.connected, 1);
+    for (uint64_t message = 0; message < 50000; message++) {
+        tt_conn_send(conn, &message);
+        if (message % 500 == 0)
+            await(&callee.received, (int)message + 1);
+        if (message % 5000 == 100) {
+            tt_conn_flush(conn);
+            resets_all();
+        }
+    }
+    await(&callee.received, 50000);
+    CHECK(conn->mux->out.capacity <= 8 * TT_RESUME_BYTES && conn->mux->resume.discarded > 0);
+
+    callee.endpoint.conns->mux->resume.own.received = 0;
+    CHECK(resets_all() > 0);
+    await(&caller.ended, 1);
+    CHECK(callee.received == 50000 && caller.ended_in_order + callee.ended_in_order == 0);
+
+    tt_endpoint_end(&caller.endpoint);
+    tt_endpoint_end(&callee.endpoint);
+    tt_loop_unlock(&tt_control_loop);
+}
+
 int main(void)
 {
+    messages_survive_resets(false);
+    messages_survive_resets(true);
+    only_the_newest_bytes_are_kept();
     secrets_stay_apart(false);
     secrets_stay_apart(true);
     a_reply_waits_for_a_dying_caller();

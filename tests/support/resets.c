@@ -16,6 +16,7 @@
 #include "support/data.h"
 
 #define MAX_INHERITED 64
+#define STOP_CHECK_MICROSECONDS 10000
 
 static uint64_t inherited[MAX_INHERITED];
 static int inherited_count;
@@ -25,6 +26,7 @@ static struct {
     _Atomic bool stop;
     uint64_t random;
     long mean_microseconds;
+    bool eases;
     int percent;
     long count;
 } background;
@@ -100,20 +102,38 @@ static void *keep_resetting(void *unused)
     (void)unused;
     while (!background.stop) {
         size_t longest = 2 * (size_t)background.mean_microseconds;
-        usleep((useconds_t)random_below(&background.random, longest + 1));
+        size_t pause = random_below(&background.random, longest + 1);
+        for (; pause > STOP_CHECK_MICROSECONDS && !background.stop;
+             pause -= STOP_CHECK_MICROSECONDS)
+            usleep(STOP_CHECK_MICROSECONDS);
+        if (background.stop)
+            break;
+        usleep((useconds_t)pause);
+        background.mean_microseconds += background.eases ? background.mean_microseconds / 16 : 0;
         background.count += resets_some(&background.random, background.percent);
     }
     return NULL;
 }
 
-void resets_start(uint64_t seed, long mean_microseconds, int percent)
+static void start(uint64_t seed, long mean_microseconds, int percent, bool eases)
 {
+    background.eases = eases;
     background.stop = false;
     background.random = random_fork(seed, 0);
     background.mean_microseconds = mean_microseconds;
     background.percent = percent;
     background.count = 0;
     CHECK(pthread_create(&background.thread, NULL, keep_resetting, NULL) == 0);
+}
+
+void resets_start(uint64_t seed, long mean_microseconds, int percent)
+{
+    start(seed, mean_microseconds, percent, false);
+}
+
+void resets_start_easing(uint64_t seed, long first_microseconds, int percent)
+{
+    start(seed, first_microseconds, percent, true);
 }
 
 long resets_stop(void)

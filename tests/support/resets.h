@@ -16,6 +16,10 @@ int resets_some(uint64_t *random, int percent);
 /* A thread that calls resets_some at random moments, `mean_microseconds` apart. One at a time. */
 void resets_start(uint64_t seed, long mean_microseconds, int percent);
 
+/* The same, but each pause is a little longer than the last. So handshakes get through in the end,
+ * however busy the machine is. */
+void resets_start_easing(uint64_t seed, long first_microseconds, int percent);
+
 /* Returns how many connections the thread has reset. */
 long resets_stop(void);
 

@@ -329,7 +329,7 @@ static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome,
         note_unreached(self, conn, why);
         retry_later(self);
     } else if (conn->role != TO_QUERY && conn->role != TO_CHILD) {
-        fail(self, tt_rank_ended_in_init(conn->rank), conn->rank);
+        fail(self, tt_rank_hung_up_in_init(conn), conn->rank);
     }
 }
 
@@ -357,8 +357,7 @@ static bool received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *
     return valid;
 }
 
-static const tt_endpoint_ops ops = {tt_root_message_code, connected, received, ended, on_tick, NULL,
-                                    .lingers = true};
+static const tt_endpoint_ops ops = {tt_root_message_code, connected, received, ended, on_tick};
 
 void tt_client_send_query(tt_root_client *self, int64_t timeout)
 {

@@ -247,7 +247,7 @@ static void ended(tt_endpoint *endpoint, tt_conn *conn, tt_dial_outcome outcome,
     (void)endpoint, (void)outcome, (void)why;
     if (!conn->user)
         return;
-    tt_fault fault = tt_fault_from_error(tt_rank_ended_in_init(conn->rank), conn->rank);
+    tt_fault fault = tt_fault_from_error(tt_rank_hung_up_in_init(conn), conn->rank);
     fail_session(conn->user, &fault);
 }
 
@@ -307,8 +307,8 @@ static bool received(tt_endpoint *endpoint, tt_conn *conn, const unsigned char *
     return valid;
 }
 
-static const tt_endpoint_ops ops = {tt_root_message_code, connected,      received, ended, on_tick,
-                                    mismatched,           .lingers = true};
+static const tt_endpoint_ops ops = {
+    tt_root_message_code, connected, received, ended, on_tick, mismatched};
 
 void tt_sessions_start(tt_sessions *sessions, const tt_bootstrap_handle *handle, bool tls)
 {

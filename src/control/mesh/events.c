@@ -67,7 +67,7 @@ static void hang_up_on(tt_mesh *mesh, int rank)
             continue;
         if (conn->role != TT_FOR_EVENTS)
             tt_query_ended(mesh, conn);
-        tt_conn_close(conn);
+        (tt_neighbours_may_answer(mesh, rank) ? tt_conn_close : tt_conn_drop)(conn);
     }
     mesh->peers[rank].out = NULL;
 }

@@ -168,7 +168,11 @@ void tt_mesh_depart(tt_mesh *mesh, tt_peer_state state)
             .type = TT_MESH_DEPARTURE, .rank = team->rank, .departure = departure};
         tt_events_flood(mesh, &message, -1, true);
         mesh->departed = true;
+        TT_EACH_CONN (conn, &mesh->endpoint)
+            if (!tt_neighbours_may_answer(mesh, conn->rank))
+                tt_conn_drop(conn);
         tt_endpoint_hang_up(&mesh->endpoint, DEPARTURE_TIME);
+        tt_endpoint_stop_lingering(&mesh->endpoint);
     }
     tt_loop_unlock(&tt_control_loop);
 }

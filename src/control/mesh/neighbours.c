@@ -51,6 +51,11 @@ static bool is_lost(const tt_mesh *mesh, int rank)
     return mesh->peers[rank].state >= TT_PEER_LEFT || is_silent(mesh, rank);
 }
 
+bool tt_neighbours_may_answer(const tt_mesh *mesh, int rank)
+{
+    return mesh->peers[rank].state < TT_PEER_DEAD && tt_mesh_silence(mesh, rank) < TT_OVERDUE;
+}
+
 /* From now on, a rank that refuses a connection has gone. When ranks leave together, each may miss
  * the others' departure notices, and a refusal is then the only sign. */
 static void expect_all_to_listen(tt_mesh *mesh)

@@ -100,6 +100,8 @@ void tt_neighbours_connected(tt_mesh *mesh, tt_conn *conn);
 void tt_neighbours_ended(tt_mesh *mesh, tt_conn *conn, tt_dial_outcome outcome);
 void tt_neighbours_tick(tt_mesh *mesh, int64_t elapsed);
 void tt_neighbours_advance_level(tt_mesh *mesh);
+/* Whether its process is thought to run, and to be in reach. */
+bool tt_neighbours_may_answer(const tt_mesh *mesh, int rank);
 
 /* events.c */
 /* To every neighbour but `except`, which may be -1. What is not urgent may wait for a tick. */
