@@ -333,6 +333,57 @@ tutti_status tutti_op_create_premul_sum(tutti_op *op, const void *scalar, tutti_
 /* Calls that were already made with the operator, in an open group too, are unaffected. */
 tutti_status tutti_op_destroy(tutti_op op);
 
+/* ---- Sums over terms ----
+ *
+ * Rank r gives terms[r] vectors, perhaps none, which are numbered in rank order. The result has the
+ * bits that tutti_allreduce would give on as many ranks as there are terms, however the ranks share
+ * them and whatever TUTTI_ORDER says. An average divides by the number of terms, and a
+ * pre-multiplied sum multiplies each term by its rank's scalar.
+ *
+ * `terms` is the same on all ranks, and adds up to between 1 and TUTTI_MAX_TERMS. It and `in`, with
+ * an address for each of this rank's terms, are host arrays and are copied by the call. Terms may
+ * overlap each other. */
+
+#define TUTTI_MAX_TERMS 65536
+
+/* In place: out == in[i], for any i. */
+tutti_status tutti_allreduce_terms(tutti_comm *comm, const void *const *in, const size_t *terms,
+                                   void *out, size_t count, tutti_dtype type, tutti_op op,
+                                   void *stream);
+
+/* Each term has a part for each rank. In place: out == in[i] + rank * count_per_rank, for any i. */
+tutti_status tutti_reduce_scatter_terms(tutti_comm *comm, const void *const *in,
+                                        const size_t *terms, void *out, size_t count_per_rank,
+                                        tutti_dtype type, tutti_op op, void *stream);
+
+/* Takes this rank's terms one at a time, and keeps a number of partial sums that is logarithmic in
+ * theirs. One thread at a time uses it. On a GPU, its calls are ordered by their streams alone,
+ * like any other use of a buffer. */
+typedef struct tutti_accumulator tutti_accumulator;
+
+/* For terms of `count` elements. A created operator may be destroyed at once, but a scalar on the
+ * GPU must keep its value from a sum's first term to its collective. */
+tutti_status tutti_accumulator_create(tutti_accumulator **acc, size_t count, tutti_dtype type,
+                                      tutti_op op, tutti_memory where);
+
+/* Starts a sum, and drops any earlier one. It is local, and allocates only what no earlier sum has.
+ * `comm` must exist while terms are added and for the collective. Not in a group. */
+tutti_status tutti_accumulator_begin(tutti_accumulator *acc, tutti_comm *comm, const size_t *terms);
+
+/* Takes this rank's next term. It is local, and `in` may be reused once it returns, or on a GPU in
+ * stream order. Not in a group. */
+tutti_status tutti_accumulator_add(tutti_accumulator *acc, const void *in, void *stream);
+
+/* Once all of this rank's terms are added: tutti_allreduce_terms of them, which other ranks may
+ * call instead. It leaves the accumulator as it is. */
+tutti_status tutti_accumulator_allreduce(tutti_accumulator *acc, void *out, void *stream);
+
+/* Likewise for tutti_reduce_scatter_terms. The number of ranks must divide `count`. */
+tutti_status tutti_accumulator_reduce_scatter(tutti_accumulator *acc, void *out, void *stream);
+
+/* No issued call or graph may still use it. NULL is allowed. */
+tutti_status tutti_accumulator_destroy(tutti_accumulator *acc);
+
 /* ---- Send and receive ---- */
 
 /* Ordered per pair; both sides name the same number of bytes. A send may wait for its receive, so

@@ -63,6 +63,7 @@ TT_ALWAYS_INLINE tutti_status tt_call_begin(tt_call *call, tutti_comm *comm, tt_
     /* Field by field: the compiler would clear the whole struct with a slow string instruction. */
     call->signature = (tt_signature){.kind = (uint8_t)kind, .type = (uint8_t)type};
     call->in = call->out = call->parts = NULL;
+    call->terms = NULL;
     call->stream = stream;
     call->count = call->scalar = 0;
     call->scalar_on_gpu = call->in_place = false;

@@ -56,6 +56,11 @@ static tutti_status describe_call(const tutti_scenario *s, tt_call *call)
     if (kind == TT_KIND_COUNT || !tt_kind_is_collective(kind))
         return BAD_SCENARIO("\"%.40s\" is not a collective, as \"allreduce\" is",
                             s->operation ? s->operation : "NULL");
+    if (tt_kind_has_terms(kind))
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
+                       "tutti_predict: a scenario has no shares for %s; with regular ones it runs "
+                       "as %s does",
+                       s->operation, tt_kind_name(tt_kind_without_terms(kind)));
     size_t width = tutti_dtype_size(s->type);
     if (width == 0)
         return BAD_SCENARIO("type %d is not a tutti_dtype", (int)s->type);

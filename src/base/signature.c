@@ -89,12 +89,15 @@ const char *tt_signature_describe(const tt_signature *signature, char text[TT_SI
         snprintf(op, sizeof op, ", %s",
                  signature->op == TT_OP_PREMUL_SUM ? "premul_sum" : tutti_op_name(signature->op));
 
-    char last[32] = "";
+    char last[56] = "";
     bool variable = tt_kind_is_variable(kind) && !tt_kind_is_pairwise(kind);
     if (tt_kind_is_rooted(kind))
         snprintf(last, sizeof last, ", root=%d", signature->root);
     else if (!tt_kind_is_collective(kind))
         snprintf(last, sizeof last, ", %s=%d", kind == TT_SEND ? "to" : "from", signature->root);
+    else if (tt_kind_has_terms(kind))
+        snprintf(last, sizeof last, ", terms=%d, digest of shares=%08" PRIx32, signature->root,
+                 detail);
     else if (variable)
         snprintf(last, sizeof last, ", digest of counts=%08" PRIx32, detail);
     else if (detail)

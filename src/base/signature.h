@@ -14,7 +14,8 @@ enum {
     TT_KIND_OUT_PER_RANK = 1 << 5, /* the output has a part for each rank */
     TT_KIND_VARIABLE = 1 << 6,     /* the parts differ in size */
     TT_KIND_PAIRWISE = 1 << 7,     /* and only a part's sender and its receiver know its size */
-    TT_KIND_PREFIX = 1 << 8        /* a rank's result has no input of a higher rank */
+    TT_KIND_PREFIX = 1 << 8,       /* a rank's result has no input of a higher rank */
+    TT_KIND_TERMS = 1 << 9         /* a rank has any number of inputs */
 };
 
 /* One row for each operation: X(arg, enumerator, name, properties). */
@@ -41,7 +42,10 @@ enum {
     X(arg, TT_SCAN,            "scan",            TT_KIND_REDUCES | TT_KIND_PREFIX)                \
     X(arg, TT_EXSCAN,          "exscan",          TT_KIND_REDUCES | TT_KIND_PREFIX)                \
     X(arg, TT_SEND,            "send",            TT_KIND_P2P)                                     \
-    X(arg, TT_RECV,            "recv",            TT_KIND_P2P)
+    X(arg, TT_RECV,            "recv",            TT_KIND_P2P)                                     \
+    X(arg, TT_ALLREDUCE_TERMS, "allreduce_terms", TT_KIND_REDUCES | TT_KIND_TERMS)                 \
+    X(arg, TT_REDUCE_SCATTER_TERMS, "reduce_scatter_terms", TT_KIND_REDUCES | TT_KIND_TERMS |      \
+                                                  TT_KIND_IN_PER_RANK)
 /* clang-format on */
 
 #define TT_KIND_ENUMERATOR(unused, kind, name, properties) kind,
@@ -82,6 +86,19 @@ TT_SHARED_INLINE bool tt_kind_is_pairwise(tt_kind kind)
 TT_SHARED_INLINE bool tt_kind_is_prefix(tt_kind kind)
 {
     return TT_KIND_HAS(kind, TT_KIND_PREFIX);
+}
+
+TT_SHARED_INLINE bool tt_kind_has_terms(tt_kind kind)
+{
+    return TT_KIND_HAS(kind, TT_KIND_TERMS);
+}
+
+/* For a sum over terms, the collective that it is with one term on each rank. */
+TT_SHARED_INLINE tt_kind tt_kind_without_terms(tt_kind kind)
+{
+    if (!tt_kind_has_terms(kind))
+        return kind;
+    return kind == TT_ALLREDUCE_TERMS ? TT_ALLREDUCE : TT_REDUCE_SCATTER;
 }
 
 /* How many ranks, from rank 0 on, have their inputs in `rank`'s result of a reduction. */
@@ -135,8 +152,8 @@ typedef enum {
 typedef struct {
     uint64_t number; /* from 1: among the collectives, or among the sends of one directed pair */
     uint64_t count;  /* as the caller gave it; variable sizes: the total, or 0 if pairwise */
-    uint32_t detail; /* variable sizes: a digest of them; a list: 1 + the tensor's index */
-    int32_t root;    /* or the peer of a send or receive; 0 if there is neither */
+    uint32_t detail; /* a digest of variable sizes or of shares; a list: 1 + the tensor's index */
+    int32_t root;    /* or the peer of a send or receive, or the number of terms; else 0 */
     uint8_t kind;    /* tt_kind */
     uint8_t type;    /* tutti_dtype */
     uint8_t op;      /* tutti_op or TT_OP_PREMUL_SUM; 0 where nothing is reduced */
@@ -181,7 +198,7 @@ TT_SHARED_INLINE uint64_t tt_signature_tag(const tt_signature *signature)
 }
 
 #ifndef __CUDACC__
-#define TT_SIGNATURE_TEXT_BYTES 128
+#define TT_SIGNATURE_TEXT_BYTES 144
 
 /* Such as "allreduce". */
 const char *tt_kind_name(tt_kind kind);

@@ -41,8 +41,8 @@ typedef enum {
     TT_GPU_CALLS = 2,
     TT_COLLECTIVES = 4,
     TT_TRANSFERS = 8,
-    TT_PARTS = 16,
-    TT_SKIPS = 32 /* a skip sets none of the other bits */
+    TT_ARRAYS = 16, /* parts or terms */
+    TT_SKIPS = 32   /* a skip sets none of the other bits */
 } tt_queue_content;
 
 /* See comm/worker.h. */
@@ -198,7 +198,7 @@ tutti_status tt_comm_issue(tutti_comm *comm, tt_call *call);
 /* Keeps a copy of a checked call for tt_comm_flush. */
 tutti_status tt_comm_queue(tutti_comm *comm, const tt_call *call);
 
-/* Where the next queued call goes, if there is room already. One without `parts` may be written
+/* Where the next queued call goes, if there is room already. One without arrays may be written
  * straight there, and then counted with tt_comm_count_queued. */
 static inline tt_call *tt_comm_queue_tail(const tutti_comm *comm)
 {
@@ -216,15 +216,16 @@ static inline void tt_comm_count_queued(tutti_comm *comm, tt_kind kind, const vo
 /* Issues the queued calls of a list of communicators. With a request, host calls go on after it. */
 tutti_status tt_comm_flush(tutti_comm *first, tutti_request *request);
 
-void tt_calls_free_parts(const tt_call *calls, size_t count);
+void tt_calls_free_arrays(const tt_call *calls, size_t count);
 
-/* `to` is unused, or equals `from`. The parts move along. */
+/* `to` is unused, or equals `from`. The arrays move along. */
 static inline void tt_calls_move(tt_call *calls, size_t from, size_t to)
 {
     if (from == to)
         return;
     calls[to] = calls[from];
     calls[from].parts = NULL;
+    calls[from].terms = NULL;
 }
 
 /* skip.c. Failures are raised on the team. */

@@ -185,6 +185,22 @@ tutti_status tt_comm_issue(tutti_comm *comm, tt_call *call)
     return TT_UNLIKELY(comm->telemetry.annotates) ? issue_annotated(comm, call) : issue(comm, call);
 }
 
+/* One allocation, or NULL. */
+static tt_terms *copy_terms(const tt_terms *terms, int ranks)
+{
+    size_t share_bytes = (size_t)ranks * sizeof *terms->shares;
+    size_t input_bytes = terms->input_count * sizeof *terms->inputs;
+    tt_terms *copy = malloc(sizeof *copy + share_bytes + input_bytes);
+    if (!copy)
+        return NULL;
+    char *arrays = (char *)(copy + 1);
+    *copy = *terms;
+    copy->shares = memcpy(arrays, terms->shares, share_bytes);
+    if (input_bytes > 0)
+        copy->inputs = memcpy(arrays + share_bytes, terms->inputs, input_bytes);
+    return copy;
+}
+
 static tutti_status keep_copy(tutti_comm *comm, const tt_call *call)
 {
     TT_TRY(tt_buffer_reserve(&comm->queue, (comm->queued + 1) * sizeof *call, "a group"));
@@ -197,6 +213,8 @@ static tutti_status keep_copy(tutti_comm *comm, const tt_call *call)
             return TT_FAIL_SYSTEM("cannot allocate %zu bytes for a group", bytes);
         memcpy(copy->parts, call->parts, bytes);
     }
+    if (call->terms && !(copy->terms = copy_terms(call->terms, comm->size)))
+        return TT_FAIL_SYSTEM("cannot allocate a list of terms for a group");
     return TUTTI_OK;
 }
 
@@ -212,14 +230,16 @@ tutti_status tt_comm_queue(tutti_comm *comm, const tt_call *call)
         return TUTTI_OK;
     }
     tt_comm_count_queued(comm, call->signature.kind, call->stream);
-    comm->queue_contents |= call->parts ? TT_PARTS : 0;
+    comm->queue_contents |= call->parts || call->terms ? TT_ARRAYS : 0;
     return TUTTI_OK;
 }
 
-void tt_calls_free_parts(const tt_call *calls, size_t count)
+void tt_calls_free_arrays(const tt_call *calls, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         free(calls[i].parts);
+        free(calls[i].terms);
+    }
 }
 
 static bool mixes_transfers_only(const tutti_comm *comm)
@@ -385,8 +405,8 @@ static tutti_status flush(tutti_comm *first, tutti_request *request)
     for (tutti_comm *comm = first; comm; comm = comm->next_in_group) {
         if (comm->delegated > 0)
             tt_gpu_resume_proxy(comm->gpu);
-        if (comm->queue_contents & TT_PARTS)
-            tt_calls_free_parts(comm->queue.data, comm->queued);
+        if (comm->queue_contents & TT_ARRAYS)
+            tt_calls_free_arrays(comm->queue.data, comm->queued);
         comm->queued = comm->flushed = comm->delegated = 0;
         comm->queue_contents = 0;
         comm->group = NULL;

@@ -104,7 +104,7 @@ static void *run(void *context)
             tt_comm_note_fault(comm);
         if (work->pauses_proxy)
             tt_gpu_resume_proxy(comm->gpu);
-        tt_calls_free_parts(work->calls, work->request ? work->count : 0);
+        tt_calls_free_arrays(work->calls, work->request ? work->count : 0);
         free(work->calls);
         pthread_mutex_lock(&worker->lock);
         /* Together, so that tutti_poll and tutti_test never contradict each other. */

@@ -106,7 +106,7 @@ static tutti_status start_run(tt_host *host, tt_call_queue *queue, const tt_call
                               uint64_t tag)
 {
     const tt_plan *plan;
-    TT_TRY(tt_planner_get(host->planner, call, &plan));
+    TT_TRY(tt_host_plan(host, call, &plan));
     queue->started = true;
     return tt_run_start(host, &queue->run, call, plan, tag);
 }

@@ -75,7 +75,8 @@ static size_t output_parts(const tt_host *host, tt_kind kind)
 
 static bool can_lead(const tt_signature *signature)
 {
-    return tt_kind_needs_every_rank(signature->kind) && signature->kind != TT_BARRIER;
+    return tt_kind_needs_every_rank(signature->kind) && signature->kind != TT_BARRIER &&
+           !tt_kind_has_terms(signature->kind);
 }
 
 static bool can_follow(const tt_call *leader, const tt_call *call)

@@ -19,7 +19,7 @@ size_t tt_host_section_bytes(int ranks)
 tutti_status tt_host_allocate_operands(tt_host *host)
 {
     /* Each peer once, and the local buffers. */
-    size_t operands = (size_t)host->team->size + 4;
+    size_t operands = (size_t)host->team->size + TT_MAX_LOCAL_SOURCES;
     host->sources = calloc(operands, sizeof *host->sources);
     host->destinations = calloc(operands, sizeof *host->destinations);
     host->wide = calloc(operands, sizeof *host->wide);
@@ -178,7 +178,7 @@ static tutti_status call_with_peers(tt_host *host, const tt_call *call)
 {
     const tt_signature *signature = &call->signature;
     const tt_plan *plan;
-    tutti_status status = tt_planner_get(host->planner, call, &plan);
+    tutti_status status = tt_host_plan(host, call, &plan);
     if (TT_UNLIKELY(status != TUTTI_OK))
         return tt_team_raise_own(host->team, status);
     if (tt_low_latency_admit(host, call, plan))

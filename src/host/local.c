@@ -4,23 +4,55 @@
 
 #define TILE_ELEMENTS 512
 
-static void scale_alone(const tt_host *host, const tt_call *call, const char *in, char *out)
+/* The inputs of a call, and the elements of them that are being worked on. */
+typedef struct {
+    const tt_host *host;
+    const tt_call *call;
+    const void *const *inputs;
+    uint64_t first;
+    size_t count;
+} window;
+
+static void combine(const window *w, const void *const *sources, int count, bool wide, void *to,
+                    bool final)
+{
+    const tt_signature *signature = &w->call->signature;
+    tt_combination combination = {.type = signature->type,
+                                  .op =
+                                      signature->op == TT_OP_PREMUL_SUM ? TUTTI_SUM : signature->op,
+                                  .ranks = tt_call_divisor(w->call, 0, 1),
+                                  .source_count = count,
+                                  .destination_count = 1,
+                                  .sources = sources,
+                                  .destinations = &to,
+                                  .wide = wide ? (bool[]){true, true} : NULL,
+                                  .final = final};
+    w->host->arithmetic->combine(&combination, w->count);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the logarithm of the number of terms. */
+static void sum_scaled(const window *w, int first, int end, double *tile)
+{
+    const tt_call *call = w->call;
+    if (end - first == 1) {
+        w->host->arithmetic->scale(tile, (const char *)w->inputs[first] + w->first * call->unit,
+                                   &call->scalar, call->signature.type, w->count);
+        return;
+    }
+    double right[TILE_ELEMENTS];
+    int middle = first + (1 << tt_log2_down(end - first - 1));
+    sum_scaled(w, first, middle, tile);
+    sum_scaled(w, middle, end, right);
+    combine(w, (const void *[]){tile, right}, 2, true, tile, false);
+}
+
+static void scale_alone(window *w, int inputs, char *out)
 {
     double tile[TILE_ELEMENTS];
-    for (uint64_t done = 0; done < call->count; done += TILE_ELEMENTS) {
-        size_t count = TT_MIN(call->count - done, TILE_ELEMENTS);
-        host->arithmetic->scale(tile, in + done * call->unit, &call->scalar, call->signature.type,
-                                count);
-        tt_combination rounding = {.type = call->signature.type,
-                                   .op = TUTTI_SUM,
-                                   .ranks = 1,
-                                   .source_count = 1,
-                                   .destination_count = 1,
-                                   .sources = (const void *[]){tile},
-                                   .destinations = (void *[]){out + done * call->unit},
-                                   .wide = (bool[]){true},
-                                   .final = true};
-        host->arithmetic->combine(&rounding, count);
+    for (; w->first < w->call->count; w->first += TILE_ELEMENTS) {
+        w->count = TT_MIN(w->call->count - w->first, TILE_ELEMENTS);
+        sum_scaled(w, 0, inputs, tile);
+        combine(w, (const void *[]){tile}, 1, true, out + w->first * w->call->unit, true);
     }
 }
 
@@ -28,16 +60,23 @@ void tt_local_collective(const tt_host *host, const tt_call *call)
 {
     if (call->count == 0 || call->signature.kind == TT_EXSCAN)
         return;
-    const char *in = call->in;
+    const void *in = call->in;
     char *out = call->out;
     if (call->parts) {
-        in += call->parts[TT_IN].offset * call->unit;
+        in = (const char *)in + call->parts[TT_IN].offset * call->unit;
         out += call->parts[TT_OUT].offset * call->unit;
     }
-    if (call->signature.op == TT_OP_PREMUL_SUM)
-        scale_alone(host, call, in, out);
-    else if (in != out)
-        memcpy(out, in, call->count * call->unit);
+    const tt_terms *terms = call->terms;
+    window w = {host, call, terms ? terms->inputs : &in, 0, call->count};
+    int inputs = terms ? (int)terms->input_count : 1;
+    if (terms && terms->summed && terms->total > 1)
+        combine(&w, w.inputs, 1, true, out, true);
+    else if (call->signature.op == TT_OP_PREMUL_SUM)
+        scale_alone(&w, inputs, out);
+    else if (inputs > 1)
+        combine(&w, w.inputs, inputs, false, out, true);
+    else if (w.inputs[0] != out)
+        memcpy(out, w.inputs[0], call->count * call->unit);
 }
 
 void tt_local_transfers(const tt_host *host, const tt_call *calls, size_t count)

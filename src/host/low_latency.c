@@ -28,8 +28,8 @@ bool tt_low_latency_admit(tt_host *host, const tt_call *call, const tt_plan *pla
     /* A peer that runs the plan must neither use zero copy nor split its message. */
     size_t most = kind == TT_BROADCAST ? TT_MIN_ONE_WAY_PIECE
                                        : TT_MIN(host->min_zcopy - 1, host->shm.message_bytes);
-    if (!one_message || plan->direct_phases != 1 || signature->op == TT_OP_PREMUL_SUM ||
-        call->count * call->unit > most)
+    if (!one_message || call->terms || plan->direct_phases != 1 ||
+        signature->op == TT_OP_PREMUL_SUM || call->count * call->unit > most)
         return false;
     host->low_latency.admitted[kind] =
         (tt_low_latency_call){signature->count, signature->type, signature->op, true};

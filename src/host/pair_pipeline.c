@@ -25,6 +25,8 @@ typedef struct {
 static bool is_supported(const tt_plan *plan)
 {
     tt_kind kind = plan->key.kind;
+    if (plan->key.shares)
+        return false;
     if (kind == TT_ALLREDUCE)
         return plan->direct_phases == 2;
     return plan->direct_phases == 1 && tt_kind_has_parts(kind) && tt_kind_needs_every_rank(kind);

@@ -12,7 +12,7 @@
 
 static bool wants_streaming(const tt_host *host, const tt_call *call)
 {
-    tt_kind kind = call->signature.kind;
+    tt_kind kind = tt_kind_without_terms(call->signature.kind);
     size_t ranks = (size_t)host->team->size;
     size_t output = call->count * call->unit;
     if (TT_KIND_HAS(kind, TT_KIND_OUT_PER_RANK))
@@ -125,7 +125,9 @@ tutti_status tt_run_reserve(tt_host *host, const tt_run *run)
     if (signature->op != TT_OP_PREMUL_SUM)
         return TUTTI_OK;
     size_t block_bytes = tt_layout_stride(&run->layout, 0) * run->wide_unit + 1;
-    return tt_buffer_reserve(&host->scaled, widest_span(plan) * block_bytes, "scaled inputs");
+    size_t inputs = plan->key.shares ? TT_MAX_LOCAL_SOURCES : 1;
+    return tt_buffer_reserve(&host->scaled, inputs * widest_span(plan) * block_bytes,
+                             "scaled inputs");
 }
 
 static bool zcopy_is_done_with(const tt_host *host, tt_lane_kind kind, int peer)

@@ -141,6 +141,15 @@ static inline uint64_t tt_host_tag(tt_host *host, const tt_signature *call)
                : tt_signature_tag(call);
 }
 
+/* For a call that is about to run, and so follows the end of the last collective. */
+static inline tutti_status tt_host_plan(const tt_host *host, const tt_call *call,
+                                        const tt_plan **plan)
+{
+    if (call->terms)
+        tt_planner_trim(host->planner);
+    return tt_planner_get(host->planner, call, plan);
+}
+
 static inline void tt_host_complete(const tt_host *host, uint64_t number)
 {
     /* Release: all that the call sent is visible to whoever sees this. */

@@ -62,6 +62,11 @@ static bool is_wide(const work *w, tt_operand operand)
     return operand.form == TT_PARTIAL || (operand.form == TT_RAW && w->premultiplied);
 }
 
+static bool needs_scaling(const work *w, tt_operand source)
+{
+    return w->premultiplied && source.space == TT_IN && source.form == TT_RAW;
+}
+
 static size_t bytes_of(const work *w, tt_operand operand)
 {
     const tt_run *run = w->run;
@@ -75,12 +80,16 @@ static char *local_address(const work *w, tt_operand operand)
         uint64_t start = tt_plan_scratch_start(run->plan, &run->layout, w->round);
         return (char *)w->host->scratch.data + (start + operand.index * w->stride) * run->wide_unit;
     }
-    char *base = operand.space == TT_IN ? (char *)run->call->in : run->call->out;
+    const tt_call *call = run->call;
+    char *base = call->out;
+    if (operand.space == TT_IN)
+        base = (char *)(call->terms ? call->terms->inputs[operand.input] : call->in);
     if (w->count == 0)
         return base; /* which may be NULL */
     tt_extent piece = tt_layout_piece(&run->layout, w->round, w->stride, operand.space,
                                       operand.index, w->step->span);
-    return base + piece.offset * run->call->unit;
+    bool is_sum = w->mixes_widths && operand.form == TT_PARTIAL;
+    return base + piece.offset * (is_sum ? run->wide_unit : call->unit);
 }
 
 /* A message that is only to be copied can be received in its place. */
@@ -166,14 +175,15 @@ static void gather_sources(work *w)
 {
     tt_host *host = w->host;
     const tt_call *call = w->run->call;
+    char *scaled = host->scaled.data;
     for (uint32_t i = 0; i < w->source_count; i++) {
         tt_operand source = w->sources[i];
         const void *data =
             tt_plan_is_message(source) ? message_data(w, source) : local_address(w, source);
-        if (w->premultiplied && source.space == TT_IN && w->count > 0) {
-            host->arithmetic->scale(host->scaled.data, data, &call->scalar, call->signature.type,
-                                    w->count);
-            data = host->scaled.data;
+        if (needs_scaling(w, source) && w->count > 0) {
+            host->arithmetic->scale(scaled, data, &call->scalar, call->signature.type, w->count);
+            data = scaled;
+            scaled += w->count * w->run->wide_unit;
         }
         host->sources[i] = data;
         host->wide[i] = is_wide(w, source);
@@ -190,7 +200,7 @@ static const void *zcopy_buffer(const work *w)
         return NULL;
     tt_operand first = w->sources[0];
     if (w->source_count == 1 && first.space <= TT_OUT)
-        return is_wide(w, first) ? NULL : w->host->sources[0];
+        return needs_scaling(w, first) ? NULL : w->host->sources[0];
     /* A result written with non-temporal stores would have to be fetched back from memory. And
      * after zero copy the next call must take its cache lines back, which costs two ranks more than
      * a slot handover. */
@@ -273,7 +283,7 @@ static void combine_sources(const work *w)
     tt_combination combination = {
         .type = signature->type,
         .op = w->premultiplied ? TUTTI_SUM : signature->op,
-        .ranks = tt_kind_reduced_ranks(signature->kind, host->team->rank, host->team->size),
+        .ranks = tt_call_divisor(w->run->call, host->team->rank, host->team->size),
         .source_count = (int)w->source_count,
         .destination_count = (int)w->written,
         .sources = host->sources,

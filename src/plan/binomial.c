@@ -4,7 +4,7 @@
  *     broadcast, reduce     L hop + L S byte
  *     all-reduce, barrier   twice that
  *     gather, scatter       L hop + (n - 1) S byte */
-#include "plan/builder.h"
+#include "plan/irregular.h"
 
 enum { MAX_CHILDREN = 31 };
 
@@ -102,7 +102,10 @@ static void allreduce(tt_builder *builder)
     node self = locate(builder, 0);
     builder->plan.hops *= 2;
     builder->remote_hops *= 2;
-    reduce_up(builder, &self, self.is_root ? TT_STEP_ZERO_COPY : 0);
+    if (tt_irregular_applies(builder))
+        tt_irregular_sum_by_tree(builder);
+    else
+        reduce_up(builder, &self, self.is_root ? TT_STEP_ZERO_COPY : 0);
     if (self.is_root)
         to_children(builder, &self);
     else
@@ -194,6 +197,7 @@ static void scatter(tt_builder *builder)
 
 const tt_algorithm_info tt_algorithm_binomial = {
     .keeps_order = true,
+    .takes_any_shares = true,
     .write = {[TT_ALLREDUCE] = allreduce,
               [TT_REDUCE] = reduce,
               [TT_BARRIER] = allreduce,

@@ -4,6 +4,8 @@ tt_builder tt_builder_start(const tt_plan_key *key, const tt_placement *placemen
                             tt_operand *operands)
 {
     bool split = !tt_kind_has_parts(key->kind);
+    const tt_algorithm_info *algorithm = tt_algorithms[key->algorithm];
+    const tt_shares *shares = key->shares;
     const tt_hierarchy *sums = NULL;
     if (placement)
         sums = key->any_order ? &placement->machines : &placement->canonical;
@@ -15,14 +17,31 @@ tt_builder tt_builder_start(const tt_plan_key *key, const tt_placement *placemen
                                  .max_span = 1,
                                  .max_partial_span = 1,
                                  .hops = 1,
-                                 .split = split},
+                                 .split = split,
+                                 .scratch_free = algorithm->scratch_free && !shares,
+                                 .direct_phases = algorithm->direct_phases,
+                                 .joins_steps = algorithm->joins_steps},
                         .ranks = key->ranks,
                         .rank = key->rank,
                         .root = key->root,
                         .placement = placement,
                         .sums = sums,
                         .remote_hops = UINT32_MAX,
+                        .sums_inputs =
+                            shares && shares->is_regular && shares->total > (uint32_t)key->ranks,
+                        .has_lags = key->pipelined,
                         .measured = TT_IN};
+}
+
+void tt_builder_continue(tt_builder *builder, const tt_plan *plan)
+{
+    tt_plan empty = builder->plan;
+    builder->plan = *plan;
+    builder->plan.steps = empty.steps;
+    builder->plan.operands = empty.operands;
+    builder->plan.step_count = builder->plan.operand_count = 0;
+    builder->remote_hops = plan->remote_hops;
+    builder->sums_inputs = false;
 }
 
 static bool touches_scratch(const tt_plan *plan, const tt_step *step)
@@ -59,6 +78,10 @@ void tt_builder_finish(tt_builder *builder)
         plan->steps[i].lag -= least;
         plan->max_lag = TT_MAX(plan->max_lag, plan->steps[i].lag);
     }
+    if (builder->sums_inputs) {
+        plan->partials = true;
+        plan->max_partial_span = plan->max_span;
+    }
     plan->scratch_rounds = scratch_rounds_of(plan);
     plan->remote_hops = plan->key.placement ? TT_MIN(builder->remote_hops, plan->hops) : 0;
 }
@@ -72,7 +95,7 @@ void tt_builder_step(tt_builder *builder, int block, int span, unsigned flags)
             .block = (uint32_t)block,
             .span = (uint32_t)span,
             .measured = (uint8_t)builder->measured,
-            .lag = plan->key.pipelined ? (uint8_t)builder->stage : 0,
+            .lag = builder->has_lags ? (uint8_t)builder->stage : 0,
             /* A barrier has no data, and zero copy would make its sender wait. */
             .flags = plan->key.kind == TT_BARRIER ? 0 : (uint8_t)flags,
         };
@@ -83,6 +106,8 @@ void tt_builder_step(tt_builder *builder, int block, int span, unsigned flags)
 static void add_operand(tt_builder *builder, tt_space space, int index, tt_form form)
 {
     tt_plan *plan = &builder->plan;
+    if (builder->sums_inputs && form == TT_RAW)
+        form = TT_PARTIAL;
     if (plan->operands)
         plan->operands[plan->operand_count] =
             (tt_operand){(uint32_t)index, (uint8_t)space, (uint8_t)form};
@@ -96,6 +121,13 @@ void tt_builder_from(tt_builder *builder, tt_space space, int index, tt_form for
     add_operand(builder, space, index, form);
     if (builder->plan.steps)
         builder->plan.steps[builder->plan.step_count - 1].source_count++;
+}
+
+void tt_builder_from_input(tt_builder *builder, int input, int block, tt_form form)
+{
+    tt_builder_from(builder, TT_IN, block, form);
+    if (builder->plan.operands)
+        builder->plan.operands[builder->plan.operand_count - 1].input = (uint16_t)input;
 }
 
 void tt_builder_to(tt_builder *builder, tt_space space, int index, tt_form form)

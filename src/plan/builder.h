@@ -19,6 +19,9 @@ typedef struct tt_builder {
     const tt_placement *placement; /* for a node-aware algorithm, never NULL */
     const tt_hierarchy *sums;      /* likewise: the hierarchy that reductions must follow */
     uint32_t remote_hops;          /* the algorithm sets it, unless any hop may be remote */
+    const tt_plan *outline;        /* for plan/local_sums.h */
+    bool sums_inputs;              /* an input is a sum of terms, so TT_RAW stands for TT_PARTIAL */
+    bool has_lags;                 /* an algorithm may clear it, and then stages do not matter */
     bool out_of_memory;            /* set if an algorithm's own allocation fails */
     /* For the steps that follow: their lag if the plan is pipelined. Lanes keep their order for any
      * number of rounds if every message is received one stage after it is sent. */
@@ -37,10 +40,16 @@ tt_builder tt_builder_start(const tt_plan_key *key, const tt_placement *placemen
                             tt_operand *operands);
 void tt_builder_finish(tt_builder *builder);
 
+/* Takes over the layout and the properties of another plan, whose steps are to be rewritten. */
+void tt_builder_continue(tt_builder *builder, const tt_plan *plan);
+
 /* Opens a step. Its sources follow, and then its destinations. */
 void tt_builder_step(tt_builder *builder, int block, int span, unsigned flags);
 void tt_builder_from(tt_builder *builder, tt_space space, int index, tt_form form);
 void tt_builder_to(tt_builder *builder, tt_space space, int index, tt_form form);
+
+/* A source in one of several inputs. In an algorithm, `input` counts this rank's subtrees. */
+void tt_builder_from_input(tt_builder *builder, int input, int block, tt_form form);
 
 /* Sends one message to all other ranks, by multicast if there is any. */
 void tt_builder_to_others(tt_builder *builder, tt_form form);

@@ -5,15 +5,27 @@
 #include "base/signature.h"
 #include "plan/layout.h"
 
+/* The inputs of a sum over terms. */
+typedef struct {
+    const size_t *shares; /* by rank */
+    const void *const *inputs;
+    uint32_t total; /* of the shares */
+    uint32_t input_count;
+    /* Each input is the sum of one of this rank's subtrees (plan/shares.h), and has the
+     * accumulator's type unless that is a single term. Otherwise each is a term. */
+    bool summed;
+} tt_terms;
+
 typedef struct {
     tt_signature signature;
-    const void *in; /* NULL if this rank has none */
+    const void *in; /* NULL if this rank has none, or has `terms` */
     void *out;      /* likewise */
     void *stream;
     uint64_t count; /* tt_layout's, in units */
     /* Variable sizes, else NULL: a block per rank for TT_IN and then a block per rank for TT_OUT,
      * in units. A buffer that holds a single part has it first. Freed once the call is issued. */
     tt_extent *parts;
+    tt_terms *terms;    /* for a sum over terms, else NULL; freed likewise */
     uint64_t scalar;    /* TT_OP_PREMUL_SUM: the bytes of the value, or its GPU address */
     bool scalar_on_gpu; /* which of the two */
     bool in_place;
@@ -26,6 +38,13 @@ static inline unsigned tt_call_accumulator_size(const tt_call *call)
     const tt_signature *signature = &call->signature;
     return tt_kind_reduces(signature->kind) ? tt_accumulator_size(signature->type, signature->op)
                                             : 1;
+}
+
+/* The inputs in a rank's result, which an average divides by. */
+static inline int tt_call_divisor(const tt_call *call, int rank, int ranks)
+{
+    return call->terms ? (int)call->terms->total
+                       : tt_kind_reduced_ranks(call->signature.kind, rank, ranks);
 }
 
 /* The size of a pairwise call: the total of a root's parts, and otherwise of this rank's own. An

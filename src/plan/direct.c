@@ -1,5 +1,7 @@
 #include "plan/direct.h"
 
+#include "plan/irregular.h"
+
 void tt_direct_scatter(tt_builder *builder, tt_form form, unsigned flags)
 {
     for (int distance = 1; distance < builder->ranks; distance++) {
@@ -18,6 +20,17 @@ void tt_direct_combine(tt_builder *builder, int block, unsigned flags, bool to_o
         else
             tt_builder_from(builder, space, rank, TT_RAW);
     }
+}
+
+void tt_direct_sum_own_block(tt_builder *builder, unsigned flags)
+{
+    if (tt_irregular_applies(builder)) {
+        tt_irregular_sum_directly(builder, flags);
+        return;
+    }
+    tt_direct_scatter(builder, TT_RAW, TT_STEP_ZERO_COPY);
+    builder->stage = 1;
+    tt_direct_combine(builder, builder->rank, flags, false);
 }
 
 /* Counts downwards, since the rank just below sends to this one first. */

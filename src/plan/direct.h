@@ -14,6 +14,9 @@ void tt_direct_scatter(tt_builder *builder, tt_form form, unsigned flags);
  * rank order. The caller adds the destinations. */
 void tt_direct_combine(tt_builder *builder, int block, unsigned flags, bool to_others);
 
+/* Both of the above, for a reduction in which rank p sums block p, in stages 0 and 1. */
+void tt_direct_sum_own_block(tt_builder *builder, unsigned flags);
+
 /* Receives output block p from each other rank p. */
 void tt_direct_gather(tt_builder *builder, bool to_others);
 

@@ -6,7 +6,7 @@
  * That is per machine, with one node group each. A machine's ranks relay the remote ranks' blocks
  * round-robin, in passes that put at most one message in a lane. Messages inside a machine are read
  * in the stage that sends them, one pass later, and those between machines in the next stage. */
-#include "plan/node_direct.h"
+#include "plan/irregular.h"
 
 static int block_of(const tt_node_view *view, int owner)
 {
@@ -48,6 +48,10 @@ static void send_partials(const tt_node_view *view)
 static void sum_own_block(const tt_node_view *view, unsigned flags)
 {
     tt_builder *builder = view->builder;
+    if (tt_irregular_applies(builder)) {
+        tt_irregular_sum_by_machine(view, flags);
+        return;
+    }
     send_partials(view);
     builder->stage++;
     for (int distance = 1; distance < view->own_machine->size; distance++)
@@ -229,6 +233,7 @@ const tt_algorithm_info tt_algorithm_node_two_shot = {
     .keeps_order = true,
     .node_aware = true,
     .joins_steps = true,
+    .takes_any_shares = true,
     .write = {[TT_ALLREDUCE] = allreduce,
               [TT_REDUCE] = reduce,
               [TT_REDUCE_SCATTER] = reduce_scatter,

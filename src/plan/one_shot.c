@@ -4,6 +4,7 @@
  *
  * With multicast, a broadcast takes hop + S byte. */
 #include "plan/direct.h"
+#include "plan/irregular.h"
 
 static void send_to_others(tt_builder *builder, tt_form form, unsigned flags)
 {
@@ -35,9 +36,13 @@ static void receive_from_root(tt_builder *builder)
 /* The host executor's low-latency path sends the same messages. */
 static void allreduce(tt_builder *builder)
 {
-    send_to_others(builder, TT_RAW, TT_STEP_ZERO_COPY_OUT_OF_PLACE);
-    builder->stage = 1;
-    tt_direct_combine(builder, 0, 0, true);
+    if (tt_irregular_applies(builder)) {
+        tt_irregular_sum_directly(builder, 0);
+    } else {
+        send_to_others(builder, TT_RAW, TT_STEP_ZERO_COPY_OUT_OF_PLACE);
+        builder->stage = 1;
+        tt_direct_combine(builder, 0, 0, true);
+    }
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
 }
 
@@ -75,9 +80,7 @@ static void scan(tt_builder *builder)
 
 static void reduce_scatter(tt_builder *builder)
 {
-    tt_direct_scatter(builder, TT_RAW, TT_STEP_ZERO_COPY);
-    builder->stage = 1;
-    tt_direct_combine(builder, builder->rank, 0, false);
+    tt_direct_sum_own_block(builder, 0);
     tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
 }
 
@@ -134,6 +137,7 @@ const tt_algorithm_info tt_algorithm_one_shot = {
     .scratch_free = true,
     .direct_phases = 1,
     .joins_steps = true,
+    .takes_any_shares = true,
     .write = {[TT_ALLREDUCE] = allreduce,
               [TT_REDUCE] = reduce,
               [TT_REDUCE_SCATTER] = reduce_scatter,

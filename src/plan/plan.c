@@ -1,9 +1,10 @@
 #include "plan/plan.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "plan/builder.h"
+#include "plan/local_sums.h"
 
 const tt_algorithm_info *const tt_algorithms[TT_ALGO_COUNT] = {
     [TT_ALGO_AUTO] = &(const tt_algorithm_info){0},
@@ -24,6 +25,9 @@ static tutti_status check_key(const tt_plan_key *key)
     if (!tt_plan_exists(key->algorithm, key->kind))
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "the %s algorithm has no plan for %s",
                        tt_algorithm_name(key->algorithm), tt_kind_name(key->kind));
+    if (!tt_plan_takes_shares(key->algorithm, key->shares))
+        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "the %s algorithm has no plan for these shares",
+                       tt_algorithm_name(key->algorithm));
     bool in_range = key->ranks >= 2 && key->rank >= 0 && key->rank < key->ranks && key->root >= 0 &&
                     key->root < key->ranks;
     if (!in_range || (!tt_kind_is_collective(key->kind) && key->root == key->rank))
@@ -32,12 +36,14 @@ static tutti_status check_key(const tt_plan_key *key)
     return TUTTI_OK;
 }
 
-/* A plan, its steps and its operands are one allocation. */
+/* A plan, its steps and its operands are one allocation. `outline` may be NULL. */
 static tutti_status write_plan(const tt_plan_key *key, const tt_placement *placement,
-                               tt_plan **plan)
+                               const tt_plan *outline, tt_plan **plan)
 {
-    void (*write_steps)(tt_builder *) = tt_algorithms[key->algorithm]->write[key->kind];
+    void (*write_steps)(tt_builder *) =
+        outline ? tt_local_sums_write : tt_algorithms[key->algorithm]->write[key->kind];
     tt_builder builder = tt_builder_start(key, placement, NULL, NULL);
+    builder.outline = outline;
     write_steps(&builder);
 
     size_t step_count = builder.plan.step_count;
@@ -47,6 +53,7 @@ static tutti_status write_plan(const tt_plan_key *key, const tt_placement *place
     if (built) {
         tt_step *steps = (tt_step *)(built + 1);
         builder = tt_builder_start(key, placement, steps, (tt_operand *)(steps + step_count));
+        builder.outline = outline;
         write_steps(&builder);
     }
     if (!built || builder.out_of_memory) {
@@ -55,22 +62,32 @@ static tutti_status write_plan(const tt_plan_key *key, const tt_placement *place
     }
     tt_builder_finish(&builder);
     *built = builder.plan;
-    built->scratch_free = tt_algorithms[key->algorithm]->scratch_free;
-    built->direct_phases = tt_algorithms[key->algorithm]->direct_phases;
-    built->joins_steps = tt_algorithms[key->algorithm]->joins_steps;
     *plan = built;
     return TUTTI_OK;
+}
+
+static tutti_status run_algorithm(const tt_plan_key *key, tt_plan **plan)
+{
+    if (key->placement || !tt_algorithms[key->algorithm]->node_aware)
+        return write_plan(key, key->placement, NULL, plan);
+    tt_placement *one_machine;
+    TT_TRY(tt_placement_create(&TT_ONE_MACHINE, key->ranks, &one_machine));
+    tutti_status status = write_plan(key, one_machine, NULL, plan);
+    tt_placement_destroy(one_machine);
+    return status;
 }
 
 tutti_status tt_plan_build(const tt_plan_key *key, tt_plan **plan)
 {
     TT_TRY(check_key(key));
-    if (key->placement || !tt_algorithms[key->algorithm]->node_aware)
-        return write_plan(key, key->placement, plan);
-    tt_placement *one_machine;
-    TT_TRY(tt_placement_create(&TT_ONE_MACHINE, key->ranks, &one_machine));
-    tutti_status status = write_plan(key, one_machine, plan);
-    tt_placement_destroy(one_machine);
+    if (!key->shares)
+        return run_algorithm(key, plan);
+    static _Atomic uint64_t serials; /* relaxed: they need only be unique */
+    tt_plan *outline;
+    TT_TRY(run_algorithm(key, &outline));
+    outline->serial = atomic_fetch_add_explicit(&serials, 1, memory_order_relaxed) + 1;
+    tutti_status status = write_plan(key, NULL, outline, plan);
+    free(outline);
     return status;
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/settings.h"
 #include "plan/call.h"
-#include "plan/placement.h"
+#include "plan/shares.h"
 
 /* The messages that a lane must hold for every plan to be free of deadlock. */
 #define TT_LANE_DEPTH 2
@@ -14,8 +14,11 @@
 #define TT_MAX_SPAN 512
 #define TT_MAX_PARTIAL_SPAN 256
 
+/* The most sources of a step that adds up terms: what the GPU's fast loops take. */
+#define TT_MAX_LOCAL_SOURCES 8
+
 typedef struct {
-    tt_kind kind;
+    tt_kind kind; /* never one with terms: see `shares` */
     tt_algorithm algorithm;
     int ranks;
     int rank;
@@ -24,6 +27,8 @@ typedef struct {
     bool pipelined; /* steps may have lags */
     bool any_order; /* a node-aware plan may add up a machine's inputs, whatever their ranks */
     const tt_placement *placement; /* NULL with one machine */
+    const tt_shares *shares;       /* makes the reduction a sum over terms; else NULL */
+    bool summed;                   /* as in tt_terms */
 } tt_plan_key;
 
 /* `blocks`, `split` and `max_span` are the same on all ranks, so all compute the same layout. */
@@ -54,6 +59,9 @@ typedef struct {
     /* Adjacent steps that each only send, or each only receive, may wait together if their peers
      * differ. That cannot deadlock. */
     bool joins_steps;
+    /* A planner frees its plans over terms at times, so their address does not identify them. This
+     * does, among the process's. 0 for any other plan. */
+    uint64_t serial;
 } tt_plan;
 
 struct tt_builder;
@@ -64,6 +72,7 @@ typedef struct {
     bool scratch_free; /* this and the next two are copied to tt_plan */
     uint8_t direct_phases;
     bool joins_steps;
+    bool takes_any_shares; /* of terms, and not only regular ones */
     void (*write[TT_KIND_COUNT])(struct tt_builder *builder); /* NULL for a kind without a plan */
 } tt_algorithm_info;
 
@@ -73,6 +82,11 @@ extern const tt_algorithm_info *const tt_algorithms[TT_ALGO_COUNT];
 static inline bool tt_plan_exists(tt_algorithm algorithm, tt_kind kind)
 {
     return tt_algorithms[algorithm]->write[kind] != NULL;
+}
+
+static inline bool tt_plan_takes_shares(tt_algorithm algorithm, const tt_shares *shares)
+{
+    return !shares || shares->is_regular || tt_algorithms[algorithm]->takes_any_shares;
 }
 
 /* For two ranks or more. TUTTI_ERR_UNSUPPORTED unless the plan exists. The caller frees it. */

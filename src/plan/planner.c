@@ -1,6 +1,8 @@
 #include "plan/planner.h"
 
+#include <search.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -16,12 +18,21 @@ enum {
  * data several times, so it is allowed more. */
 enum { MAX_REMOTE_PEERS = 128, MAX_REMOTE_PEERS_ALLTOALL = 4096 };
 
+/* A program that changes its shares more often than this builds their plans again. */
+enum { MAX_KEPT_SHARES = 256 };
+
 /* The choices and plans for one kind of call; allocated on first use. */
 typedef struct {
     uint8_t choices[WIDENINGS][SIZE_CLASSES]; /* TT_ALGO_AUTO until chosen */
-    tt_plan **plans[TT_ALGO_COUNT];           /* by root, or just one */
+    tt_plan **plans[TT_ALGO_COUNT];           /* by variant_of */
     tt_profile profiles[TT_ALGO_COUNT];       /* not computed while `shape.blocks` is 0 */
 } kind_table;
+
+/* For the sums over terms with one set of shares. */
+typedef struct {
+    tt_shares *shares;
+    kind_table *tables[2]; /* by whether the input has parts */
+} terms_tables;
 
 struct tt_planner {
     int rank;
@@ -31,6 +42,9 @@ struct tt_planner {
     tt_link_costs costs;
     tt_placement *placement;              /* NULL with one machine, and before the first call */
     kind_table *tables[TT_KIND_COUNT][2]; /* then by whether the order is free */
+    void *by_shares;                      /* a search tree of terms_tables */
+    terms_tables *terms;                  /* those of the latest sum over terms, or NULL */
+    unsigned kept_shares;
 };
 
 tutti_status tt_planner_create(int rank, int ranks, const tt_link_costs *costs,
@@ -47,19 +61,45 @@ tutti_status tt_planner_create(int rank, int ranks, const tt_link_costs *costs,
     return TUTTI_OK;
 }
 
-static int root_count(const tt_planner *planner, tt_kind kind)
+/* Calls of one kind and algorithm have a plan for each root, or for each form of their terms. */
+static int variant_of(const tt_call *call)
 {
-    return tt_plan_is_rooted(kind) ? planner->ranks : 1;
+    if (tt_kind_has_terms(call->signature.kind))
+        return call->terms->summed;
+    return tt_plan_is_rooted(call->signature.kind) ? call->signature.root : 0;
 }
 
-static void free_table(kind_table *table, int roots)
+static int variant_count(int ranks, tt_kind kind)
+{
+    return tt_plan_is_rooted(kind) ? ranks : 1 + tt_kind_has_terms(kind);
+}
+
+static void free_table(kind_table *table, int variants)
 {
     for (int algorithm = 0; table && algorithm < TT_ALGO_COUNT; algorithm++) {
-        for (int root = 0; table->plans[algorithm] && root < roots; root++)
-            free(table->plans[algorithm][root]);
+        for (int i = 0; table->plans[algorithm] && i < variants; i++)
+            free(table->plans[algorithm][i]);
         free(table->plans[algorithm]);
     }
     free(table);
+}
+
+static void free_terms_tables(void *node)
+{
+    terms_tables *terms = node;
+    for (size_t i = 0; i < TT_COUNT_OF(terms->tables); i++)
+        free_table(terms->tables[i], variant_count(terms->shares->ranks, TT_ALLREDUCE_TERMS));
+    free(terms->shares);
+    free(terms);
+}
+
+void tt_planner_trim(tt_planner *planner)
+{
+    if (!planner || planner->kept_shares < MAX_KEPT_SHARES)
+        return;
+    tdestroy(planner->by_shares, free_terms_tables);
+    planner->by_shares = planner->terms = NULL;
+    planner->kept_shares = 0;
 }
 
 void tt_planner_destroy(tt_planner *planner)
@@ -68,7 +108,8 @@ void tt_planner_destroy(tt_planner *planner)
         return;
     for (int kind = 0; kind < TT_KIND_COUNT; kind++)
         for (int is_free = 0; is_free < 2; is_free++)
-            free_table(planner->tables[kind][is_free], root_count(planner, kind));
+            free_table(planner->tables[kind][is_free], variant_count(planner->ranks, kind));
+    tdestroy(planner->by_shares, free_terms_tables);
     tt_placement_destroy(planner->placement);
     free(planner);
 }
@@ -80,15 +121,13 @@ static bool is_sum(const tt_signature *call)
 
 static bool order_is_free(tt_order order, const tt_signature *call)
 {
-    if (!tt_kind_reduces(call->kind) || !tt_dtype_is_float(call->type))
-        return true;
-    return call->op == TUTTI_MIN || call->op == TUTTI_MAX ||
-           (order == TT_ORDER_ANY && is_sum(call));
+    return !tt_kind_reduces(call->kind) || tt_op_is_exact(call->type, call->op) ||
+           (order == TT_ORDER_ANY && is_sum(call) && !tt_kind_has_terms(call->kind));
 }
 
 static bool can_serve(tt_algorithm algorithm, tt_order order, const tt_signature *call)
 {
-    return tt_plan_exists(algorithm, call->kind) &&
+    return tt_plan_exists(algorithm, tt_kind_without_terms(call->kind)) &&
            (tt_algorithms[algorithm]->keeps_order || order_is_free(order, call));
 }
 
@@ -121,8 +160,56 @@ static call_class classify(const tt_call *call)
     return found;
 }
 
+static int compare_shares(const void *left, const void *right)
+{
+    const tt_shares *a = ((const terms_tables *)left)->shares;
+    const tt_shares *b = ((const terms_tables *)right)->shares;
+    if (a->is_exact != b->is_exact)
+        return a->is_exact - b->is_exact;
+    return memcmp(a->terms, b->terms, (size_t)a->ranks * sizeof *a->terms);
+}
+
+TT_COLD static tutti_status add_shares(tt_planner *planner, const tt_shares *model)
+{
+    tt_shares *shares;
+    TT_TRY(tt_shares_create(model->terms, model->ranks, model->is_exact, &shares));
+    terms_tables *made = malloc(sizeof *made);
+    if (made)
+        *made = (terms_tables){shares};
+    if (!made || !tsearch(made, &planner->by_shares, compare_shares)) {
+        free(made);
+        free(shares);
+        return TT_FAIL_SYSTEM("cannot allocate a table of plans");
+    }
+    planner->terms = made;
+    planner->kept_shares++;
+    return TUTTI_OK;
+}
+
+/* Makes `terms` the call's. */
+static tutti_status select_shares(tt_planner *planner, const tt_call *call)
+{
+    tt_shares model = {call->terms->shares, .ranks = planner->ranks,
+                       .is_exact = tt_op_is_exact(call->signature.type, call->signature.op)};
+    terms_tables key = {&model};
+    if (TT_LIKELY(planner->terms && compare_shares(planner->terms, &key) == 0))
+        return TUTTI_OK;
+    terms_tables **node = tfind(&key, &planner->by_shares, compare_shares);
+    if (!node)
+        return add_shares(planner, &model);
+    planner->terms = *node;
+    return TUTTI_OK;
+}
+
+static const tt_shares *shares_of(const tt_planner *planner, const tt_call *call)
+{
+    return call->terms ? planner->terms->shares : NULL;
+}
+
 static kind_table **table_for(tt_planner *planner, const tt_call *call)
 {
+    if (call->terms)
+        return &planner->terms->tables[tt_kind_has_parts(call->signature.kind)];
     return &planner->tables[call->signature.kind][order_is_free(planner->order, &call->signature)];
 }
 
@@ -143,22 +230,19 @@ static tutti_status prepare(tt_planner *planner, const tt_call *call)
     return *table ? TUTTI_OK : TT_FAIL_SYSTEM("cannot allocate a table of plans");
 }
 
-static int root_of(const tt_call *call)
-{
-    return tt_plan_is_rooted(call->signature.kind) ? call->signature.root : 0;
-}
-
 static tt_plan_key key_for(const tt_planner *planner, const tt_call *call, tt_algorithm algorithm)
 {
-    return (tt_plan_key){.kind = call->signature.kind,
+    return (tt_plan_key){.kind = tt_kind_without_terms(call->signature.kind),
                          .algorithm = algorithm,
                          .ranks = planner->ranks,
                          .rank = planner->rank,
-                         .root = root_of(call),
+                         .root = call->terms ? 0 : variant_of(call),
                          .multicast = planner->costs.multicast,
                          .pipelined = planner->costs.pipelined,
                          .any_order = order_is_free(planner->order, &call->signature),
-                         .placement = planner->placement};
+                         .placement = planner->placement,
+                         .shares = shares_of(planner, call),
+                         .summed = call->terms && call->terms->summed};
 }
 
 static const char *why_unable(tt_algorithm algorithm, const tt_signature *call)
@@ -176,6 +260,8 @@ static const char *obstacle_of(const tt_planner *planner, const tt_call *call,
 {
     if (!can_serve(algorithm, planner->order, &call->signature))
         return why_unable(algorithm, &call->signature);
+    if (!tt_plan_takes_shares(algorithm, shares_of(planner, call)))
+        return "it has no plan for those shares";
     if (tt_algorithms[algorithm]->node_aware && !planner->placement)
         return "it is for several machines";
     if (planner->ranks == 2 && !tt_algorithms[algorithm]->direct_phases)
@@ -239,7 +325,8 @@ static tutti_status evaluate_candidates(tt_planner *planner, const tt_call *call
  * first algorithm wins. */
 static tutti_status choose(tt_planner *planner, const tt_call *call, uint8_t *choice)
 {
-    if (can_serve(planner->forced, planner->order, &call->signature))
+    if (can_serve(planner->forced, planner->order, &call->signature) &&
+        tt_plan_takes_shares(planner->forced, shares_of(planner, call)))
         *choice = (uint8_t)planner->forced;
     else if (!tt_kind_is_collective(call->signature.kind))
         *choice = TT_ALGO_ONE_SHOT;
@@ -302,12 +389,13 @@ plan_first_call(tt_planner *planner, const tt_call *call, const tt_plan **plan)
     uint8_t *choice = choice_in(table, call);
     TT_TRY(choose(planner, call, choice));
 
-    tt_plan ***by_root = &table->plans[*choice];
-    if (!*by_root)
-        *by_root = calloc((size_t)root_count(planner, call->signature.kind), sizeof(tt_plan *));
-    if (!*by_root)
+    tt_plan ***variants = &table->plans[*choice];
+    if (!*variants)
+        *variants =
+            calloc((size_t)variant_count(planner->ranks, call->signature.kind), sizeof(tt_plan *));
+    if (!*variants)
         return TT_FAIL_SYSTEM("cannot allocate a list of plans");
-    tt_plan **kept = &(*by_root)[root_of(call)];
+    tt_plan **kept = &(*variants)[variant_of(call)];
     tt_profile *profile = NULL;
     if (planner->costs.proxy_slots)
         TT_TRY(profile_of(planner, call, *choice, &profile));
@@ -321,11 +409,13 @@ plan_first_call(tt_planner *planner, const tt_call *call, const tt_plan **plan)
 
 tutti_status tt_planner_get(tt_planner *planner, const tt_call *call, const tt_plan **plan)
 {
+    if (call->terms)
+        TT_TRY(select_shares(planner, call));
     kind_table *table = *table_for(planner, call);
     if (TT_LIKELY(table)) {
-        tt_plan *const *by_root = table->plans[*choice_in(table, call)];
-        if (TT_LIKELY(by_root && by_root[root_of(call)])) {
-            *plan = by_root[root_of(call)];
+        tt_plan *const *variants = table->plans[*choice_in(table, call)];
+        if (TT_LIKELY(variants && variants[variant_of(call)])) {
+            *plan = variants[variant_of(call)];
             return TUTTI_OK;
         }
     }
@@ -352,7 +442,7 @@ tutti_status tt_planner_check_forced(const tt_settings *settings, const tt_signa
     tt_algorithm forced = (tt_algorithm)settings->algorithm;
     tt_order order = (tt_order)settings->order;
     if (TT_LIKELY(forced == TT_ALGO_AUTO) || call->kind == TT_BARRIER ||
-        !tt_kind_is_collective(call->kind) || can_serve(forced, order, call))
+        TT_KIND_HAS(call->kind, TT_KIND_P2P | TT_KIND_TERMS) || can_serve(forced, order, call))
         return TUTTI_OK;
     return refuse(forced, order, call);
 }

@@ -56,9 +56,14 @@ tutti_status tt_planner_create(int rank, int ranks, const tt_link_costs *costs,
                                const tt_settings *settings, tt_planner **planner);
 void tt_planner_destroy(tt_planner *planner);
 
-/* The plan for a call, which lives as long as the planner. The choice depends only on what all
- * ranks share. A repeated call costs a table look-up and allocates nothing. Not thread-safe. */
+/* The plan for a call, which lives as long as the planner, or with terms until it is trimmed. The
+ * choice depends only on what all ranks share. A repeated call costs a table look-up and allocates
+ * nothing. Not thread-safe. */
 tutti_status tt_planner_get(tt_planner *planner, const tt_call *call, const tt_plan **plan);
+
+/* Frees the plans of sums over terms, if they are for too many different shares. The planner may be
+ * NULL. */
+void tt_planner_trim(tt_planner *planner);
 
 /* The prediction for one algorithm. */
 typedef struct {
@@ -77,7 +82,8 @@ tutti_status tt_planner_explain(tt_planner *planner, const tt_call *call,
                                 tt_candidate candidates[TT_ALGO_COUNT], tt_algorithm *choice);
 
 /* TUTTI_ERR_UNSUPPORTED, with the reason and the alternatives, if TUTTI_ALGO forces an algorithm
- * that cannot serve this call. Barriers, sends and receives can always be served. */
+ * that cannot serve this call. Barriers, sends, receives and sums over terms can always be served.
+ */
 tutti_status tt_planner_check_forced(const tt_settings *settings, const tt_signature *call);
 
 #endif

@@ -184,6 +184,7 @@ tutti_status tt_profile_read(tt_plan_key key, tt_profile *profile)
 {
     tt_profile found = {0};
     key.root = 0;
+    key.summed = true; /* adding up its own terms costs a rank the same in every algorithm */
     sampler s = {key, &found, NULL};
     if (key.placement) {
         s.seen_by = calloc((size_t)key.ranks, sizeof(int));

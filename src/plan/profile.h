@@ -45,7 +45,7 @@ typedef struct {
     uint32_t remote_peers; /* the most that one rank has on other machines */
 } tt_profile;
 
-/* The key's rank and root are ignored. */
+/* The key's rank, root and `summed` are ignored. */
 tutti_status tt_profile_read(tt_plan_key key, tt_profile *profile);
 
 #endif

@@ -13,7 +13,7 @@
 #include "base/compiler.h"
 
 typedef enum {
-    TT_IN,      /* a block of the caller's input; never a destination */
+    TT_IN,      /* a block of the caller's input, or of one of them; never a destination */
     TT_OUT,     /* a block of the caller's output */
     TT_SCRATCH, /* a private block that lasts for one round */
     TT_PEER,    /* the next message from, or to, rank `index` */
@@ -22,8 +22,8 @@ typedef enum {
 } tt_space;
 
 typedef enum {
-    TT_RAW,     /* one rank's input to a reduction; outside TT_IN it is wide if pre-multiplied */
-    TT_PARTIAL, /* several ranks' inputs combined, in the accumulator's type */
+    TT_RAW,     /* one input to a reduction; outside TT_IN it is wide if pre-multiplied */
+    TT_PARTIAL, /* several inputs combined, in the accumulator's type */
     TT_FINAL    /* a finished result, or data that is only moved */
 } tt_form;
 
@@ -31,6 +31,7 @@ typedef struct {
     uint32_t index; /* a block or a rank */
     uint8_t space;  /* tt_space */
     uint8_t form;   /* tt_form; all destinations of a step have the same */
+    uint16_t input; /* for TT_IN in a sum over terms: which of the call's inputs */
 } tt_operand;
 
 enum {

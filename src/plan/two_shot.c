@@ -6,18 +6,16 @@
  * Inputs allow zero copy even in place: a block is overwritten only by its owner's result. */
 #include "plan/direct.h"
 
-static void scatter_inputs(tt_builder *builder)
+static void sum_own_block(tt_builder *builder, unsigned flags)
 {
     builder->plan.blocks = (uint32_t)builder->ranks;
     builder->plan.hops = 2;
-    tt_direct_scatter(builder, TT_RAW, TT_STEP_ZERO_COPY);
-    builder->stage = 1;
+    tt_direct_sum_own_block(builder, flags);
 }
 
 static void allreduce(tt_builder *builder)
 {
-    scatter_inputs(builder);
-    tt_direct_combine(builder, builder->rank, TT_STEP_ZERO_COPY, false);
+    sum_own_block(builder, TT_STEP_ZERO_COPY);
     tt_builder_to(builder, TT_OUT, builder->rank, TT_FINAL);
     tt_builder_to_others(builder, TT_FINAL);
     builder->stage = 2;
@@ -26,8 +24,7 @@ static void allreduce(tt_builder *builder)
 
 static void reduce(tt_builder *builder)
 {
-    scatter_inputs(builder);
-    tt_direct_combine(builder, builder->rank, 0, false);
+    sum_own_block(builder, 0);
     if (builder->rank != builder->root) {
         tt_builder_to(builder, TT_PEER, builder->root, TT_FINAL);
         return;
@@ -81,5 +78,6 @@ const tt_algorithm_info tt_algorithm_two_shot = {
     .scratch_free = true,
     .direct_phases = 2,
     .joins_steps = true,
+    .takes_any_shares = true,
     .write = {[TT_ALLREDUCE] = allreduce, [TT_REDUCE] = reduce, [TT_BROADCAST] = broadcast},
 };

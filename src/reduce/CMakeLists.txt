@@ -1,4 +1,4 @@
-tutti_layer(reduce portable.c select.c tiled.c)
+tutti_layer(reduce carry.c portable.c select.c tiled.c)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(tt_reduce PRIVATE avx2.c avx512.c)

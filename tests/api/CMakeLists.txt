@@ -1,8 +1,9 @@
 foreach(name algorithms arguments collectives footprint large lists property send_recv settings
-             shared_memory sizes wrap_around)
+             shared_memory sizes terms wrap_around)
   tutti_test(api_${name} SOURCES ${name}.c LIBRARIES test_support)
   tutti_test_over_networks(api_${name})
 endforeach()
+target_link_libraries(test_api_terms PRIVATE test_faults)
 target_link_libraries(test_api_footprint PRIVATE test_pretend)
 set_tests_properties(api_large PROPERTIES LABELS large)
 tutti_test_exhaustive(api_large)

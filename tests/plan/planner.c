@@ -148,7 +148,7 @@ static tutti_status admit(tt_algorithm algorithm, tt_order order, tt_call call)
 static void test_forcing(void)
 {
     for (tt_algorithm forced = TT_ALGO_ONE_SHOT; forced < TT_ALGO_COUNT; forced++) {
-        for (tt_kind kind = 0; kind < TT_KIND_COUNT; kind++) {
+        for (tt_kind kind = 0; !tt_kind_has_terms(kind); kind++) {
             tt_call call = call_of(kind, kind == TT_BARRIER ? 0 : KIB, TUTTI_I32, TUTTI_SUM);
             call.signature.root = tt_plan_is_rooted(kind);
             bool exists = tt_plan_exists(forced, kind);
@@ -276,7 +276,7 @@ int main(void)
     test_forcing();
     test_refusals();
     test_spans_must_fit();
-    for (tt_kind kind = 0; kind < TT_KIND_COUNT; kind++) {
+    for (tt_kind kind = 0; !tt_kind_has_terms(kind); kind++) {
         for (int ranks = 2; ranks < 3000 && tt_kind_is_collective(kind); ranks = 3 * ranks - 1) {
             test_ranks_agree(kind, ranks, &shared_memory);
             test_ranks_agree(kind, ranks, &network);

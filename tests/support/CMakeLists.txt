@@ -7,7 +7,7 @@ target_link_libraries(test_reference PUBLIC m)
 target_compile_options(test_reference PRIVATE -fno-sanitize=thread)
 
 # What tests of the public API share.
-add_library(test_support STATIC case.c case_layout.c memory.c ranks.c)
+add_library(test_support STATIC case.c case_layout.c memory.c ranks.c terms_case.c)
 target_link_libraries(test_support PUBLIC test_reference tutti Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(test_pretend OBJECT pretend.c)

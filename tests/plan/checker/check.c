@@ -78,7 +78,9 @@ static tutti_status open_run(tt_check_run *run, const tt_plan *const *plans)
         return TT_FAIL_SYSTEM("cannot allocate the checker's state");
     for (int rank = 0; rank < run->ranks; rank++)
         TT_TRY(open_rank(run, plans[rank], &run->by_rank[rank]));
-    TT_TRY(tt_trees_open(&run->trees, run->ranks, tt_kind_is_prefix(run->kind)));
+    TT_TRY(tt_trees_open(&run->trees, run->shares ? (int)run->shares->total : run->ranks,
+                         tt_kind_is_prefix(run->kind)));
+    TT_TRY(tt_check_data_open(run));
     return tt_check_lanes_open(run);
 }
 
@@ -93,6 +95,7 @@ static void close_run(tt_check_run *run)
         free(rank->scratch);
         free(rank->hops);
         free(rank->arrived);
+        free(rank->inputs);
     }
     free(run->by_rank);
     free(run->results);
@@ -183,6 +186,7 @@ static tutti_status prove(const tt_plan *const *plans, int ranks, tt_check_case 
     tt_check_run run = {
         .kind = plans[0]->key.kind,
         .ranks = ranks,
+        .shares = plans[0]->key.shares,
         .sizes = sizes,
         .positions = (uint32_t)positions,
         .depth = plans[0]->key.pipelined ? TT_LANE_DEPTH_PIPELINED : TT_LANE_DEPTH,

@@ -1,4 +1,6 @@
 /* The checker's data: what steps compute, and what may be read and written when. */
+#include <stdlib.h>
+
 #include "plan/checker/run.h"
 
 /* A position's history. */
@@ -9,6 +11,52 @@ enum {
     REUSED = 8,    /* or to several */
     ZERO_COPY = 16 /* in place too, a receiver may read the input late */
 };
+
+static tutti_status add_sum(tt_check_run *run, tt_check_rank *rank, uint32_t first, uint32_t end)
+{
+    tt_tree *parts = run->trees.pending;
+    for (uint32_t term = first; term < end; term++)
+        parts[term - first] = term;
+    TT_TRY(tt_trees_combine(&run->trees, parts, end - first));
+    rank->inputs[rank->input_count++] = parts[0];
+    return TUTTI_OK;
+}
+
+/* Gives a rank the largest subtrees, of the one over `tree`, that have only its `own` terms. */
+/* NOLINTNEXTLINE(misc-no-recursion): as deep as the tree. */
+static tutti_status add_subtrees(tt_check_run *run, tt_check_rank *rank, tt_leaves own,
+                                 tt_leaves tree)
+{
+    if (tree.end <= own.first || own.end <= tree.first)
+        return TUTTI_OK;
+    if (own.first <= tree.first && tree.end <= own.end)
+        return add_sum(run, rank, tree.first, tree.end);
+    uint32_t left = 1;
+    while (2 * left < tree.end - tree.first)
+        left *= 2;
+    TT_TRY(add_subtrees(run, rank, own, (tt_leaves){tree.first, tree.first + left}));
+    return add_subtrees(run, rank, own, (tt_leaves){tree.first + left, tree.end});
+}
+
+tutti_status tt_check_data_open(tt_check_run *run)
+{
+    tt_leaves own = {0, 0};
+    for (int i = 0; i < run->ranks; i++) {
+        tt_check_rank *rank = &run->by_rank[i];
+        own = (tt_leaves){own.end, own.end + (run->shares ? (uint32_t)run->shares->terms[i] : 1)};
+        rank->inputs = calloc(own.end - own.first + 1, sizeof *rank->inputs);
+        if (!rank->inputs)
+            return TT_FAIL_SYSTEM("cannot allocate the checker's inputs");
+        bool summed = run->shares && rank->plan->key.summed;
+        for (uint32_t term = own.first; !summed && term < own.end; term++)
+            rank->inputs[rank->input_count++] = term;
+        if (summed && own.first < own.end)
+            TT_TRY(run->shares->is_exact
+                       ? add_sum(run, rank, own.first, own.end)
+                       : add_subtrees(run, rank, own, (tt_leaves){0, run->shares->total}));
+    }
+    return TUTTI_OK;
+}
 
 static uint32_t first_position(const tt_check_run *run, const tt_check_rank *rank, tt_space space)
 {
@@ -52,8 +100,13 @@ static tt_value result_at(const tt_check_run *run, const tt_plan_key *key, uint3
     return (tt_value){position / part, position};
 }
 
-static tutti_status read_input(const tt_check_event *event, uint32_t position, tt_value *value)
+static tutti_status read_input(const tt_check_run *run, const tt_check_event *event,
+                               tt_operand source, uint32_t position, tt_value *value)
 {
+    TT_CHECK_THAT(source.input < event->rank->input_count, "there is no input %u", source.input);
+    tt_tree tree = event->rank->inputs[source.input];
+    TT_CHECK_THAT(!run->shares || source.form == (tree < run->trees.ranks ? TT_RAW : TT_PARTIAL),
+                  "the input does not hold that form");
     uint8_t *history = &event->rank->history[position];
     TT_CHECK_THAT(!(*history & CLOBBERED), "in place, it reads input that has been overwritten");
     const tt_step *step = event->step;
@@ -61,7 +114,7 @@ static tutti_status read_input(const tt_check_event *event, uint32_t position, t
     *history |= several || (*history & USED) ? USED | REUSED : USED;
     if (step->source_count == 1 && (step->flags & TT_STEP_ZERO_COPY))
         *history |= ZERO_COPY;
-    *value = (tt_value){(tt_tree)event->rank->plan->key.rank, position};
+    *value = (tt_value){tree, position};
     return TUTTI_OK;
 }
 
@@ -91,7 +144,7 @@ static tutti_status read_source(const tt_check_run *run, const tt_check_event *e
     uint32_t position;
     TT_TRY(position_of(run, event, source, unit, &position));
     if (source.space == TT_IN)
-        return read_input(event, position, value);
+        return read_input(run, event, source, position, value);
     TT_CHECK_THAT(event->rank->history[position] & WRITTEN, "it reads output before it is written");
     *value = result_at(run, &event->rank->plan->key, position);
     value->hops = event->rank->hops[position];
@@ -101,10 +154,12 @@ static tutti_status read_source(const tt_check_run *run, const tt_check_event *e
 static tutti_status finish_reduction(tt_check_run *run, const tt_plan *plan, tt_value value)
 {
     tt_tree *expected = &run->results[value.position];
-    if (value.tree != run->trees.canonical[run->ranks - 1] &&
+    if (value.tree != run->trees.canonical[run->trees.ranks - 1] &&
         (!*expected || value.tree != *expected)) {
         TT_TRY(tt_trees_check_complete(&run->trees, value.tree));
-        TT_CHECK_THAT(!tt_algorithms[plan->key.algorithm]->keeps_order || plan->key.any_order,
+        TT_CHECK_THAT(run->shares
+                          ? run->shares->is_exact
+                          : !tt_algorithms[plan->key.algorithm]->keeps_order || plan->key.any_order,
                       "the result is not in the canonical order");
     }
     TT_CHECK_THAT(!*expected || value.tree == *expected, "another rank's result has another order");
@@ -191,7 +246,7 @@ tutti_status tt_check_data_step(tt_check_run *run, const tt_check_event *event)
 tutti_status tt_check_data_done(const tt_check_run *run, const tt_check_rank *rank)
 {
     int own = rank->plan->key.rank;
-    for (int other = 0; run->kind == TT_BARRIER && other < run->ranks; other++)
+    for (int other = 0; tt_check_arrived_words(run) > 0 && other < run->ranks; other++)
         TT_CHECK_THAT(rank->arrived[other / 64] >> (other % 64) & 1,
                       "rank %d may leave before rank %d arrives", own, other);
 

@@ -105,15 +105,16 @@ tutti_status tt_check_lanes_receive(tt_check_run *run, const tt_check_event *eve
 const tt_value *tt_check_lanes_values(const tt_check_run *run, const tt_check_event *event,
                                       tt_operand source)
 {
-    return (const tt_value *)inbound(run, event, source)->first->payload;
+    const uint64_t *words = (const uint64_t *)inbound(run, event, source)->first->payload;
+    return (const tt_value *)(words + tt_check_arrived_words(run));
 }
 
 static tutti_status post(tt_check_run *run, const tt_check_event *event, tt_check_lane *lane)
 {
     bool barrier = run->kind == TT_BARRIER;
-    size_t bytes =
-        barrier ? tt_check_arrived_words(run) * sizeof(uint64_t) : event->length * sizeof(tt_value);
-    tt_check_message *message = malloc(sizeof *message + bytes);
+    size_t arrived_bytes = tt_check_arrived_words(run) * sizeof(uint64_t);
+    size_t bytes = event->length * sizeof(tt_value);
+    tt_check_message *message = malloc(sizeof *message + arrived_bytes + bytes);
     if (!message)
         return TT_FAIL_SYSTEM("cannot allocate one of the checker's messages");
     uint32_t hops = barrier ? *event->rank->hops : 0;
@@ -123,7 +124,8 @@ static tutti_status post(tt_check_run *run, const tt_check_event *event, tt_chec
                                   .length = event->length,
                                   .hops = hops + 1,
                                   .form = event->destinations->form};
-    memcpy(message->payload, barrier ? (void *)event->rank->arrived : (void *)run->values, bytes);
+    memcpy(message->payload, event->rank->arrived, arrived_bytes);
+    memcpy(message->payload + arrived_bytes, run->values, bytes);
     *(lane->first ? &lane->last->next : &lane->first) = message;
     lane->last = message;
     lane->slots_taken++;

@@ -25,7 +25,7 @@ typedef struct tt_check_message {
     uint32_t length;
     uint32_t hops; /* in the longest chain of messages that it ends */
     uint8_t form;
-    /* `length` values; in a barrier, one bit for each rank that is known to have arrived. */
+    /* tt_check_arrived_words, and then `length` values. */
     _Alignas(uint64_t) unsigned char payload[];
 } tt_check_message;
 
@@ -45,13 +45,16 @@ typedef struct {
     uint32_t next_step;
     uint8_t *history; /* per position: what has happened to the input and the output there */
     tt_scratch_value *scratch;
-    uint32_t *hops;    /* per position of the output; a barrier has just one */
-    uint64_t *arrived; /* for a barrier */
+    uint32_t *hops; /* per position of the output; a barrier has just one */
+    uint64_t *arrived;
+    tt_tree *inputs; /* what each of the call's inputs holds */
+    uint32_t input_count;
 } tt_check_rank;
 
 typedef struct {
     tt_kind kind;
     int ranks;
+    const tt_shares *shares; /* only its `terms`, `total` and `is_exact` are trusted */
     tt_check_case sizes;
     uint32_t positions;
     uint32_t depth;
@@ -74,9 +77,10 @@ typedef struct {
     uint32_t length;
 } tt_check_event;
 
+/* In a barrier or a sum over terms: one bit for each rank that is known to have arrived. */
 static inline size_t tt_check_arrived_words(const tt_check_run *run)
 {
-    return run->kind == TT_BARRIER ? TT_DIVIDE_UP((size_t)run->ranks, 64) : 0;
+    return run->kind == TT_BARRIER || run->shares ? TT_DIVIDE_UP((size_t)run->ranks, 64) : 0;
 }
 
 /* ---- lanes.c ---- */
@@ -98,6 +102,9 @@ tutti_status tt_check_lanes_send(tt_check_run *run, const tt_check_event *event)
 tutti_status tt_check_lanes_drained(const tt_check_run *run);
 
 /* ---- data.c ---- */
+
+/* Once the trees are open. */
+tutti_status tt_check_data_open(tt_check_run *run);
 
 /* Works out the run's `values` from the step's sources, and stores them in its own destinations. */
 tutti_status tt_check_data_step(tt_check_run *run, const tt_check_event *event);

@@ -40,9 +40,11 @@ static tutti_status check_buffer(const tt_plan *plan, const tt_step *step, tt_op
                       tt_check_buffer_blocks(plan, operand.space),
                   "this rank's %s has no block %u", operand.space == TT_IN ? "input" : "output",
                   operand.index + step->span - 1);
-    TT_CHECK_THAT(plan->split || step->span == 1, "parts are not adjacent, so no span covers them");
+    TT_CHECK_THAT(plan->split || step->span <= 1, "parts are not adjacent, so no span covers them");
     bool raw = operand.space == TT_IN && tt_kind_reduces(plan->key.kind);
-    TT_CHECK_THAT(plan->key.kind == TT_BARRIER || operand.form == (raw ? TT_RAW : TT_FINAL),
+    bool is_sum = raw && plan->key.summed && operand.form == TT_PARTIAL && plan->partials;
+    TT_CHECK_THAT(plan->key.kind == TT_BARRIER || is_sum ||
+                      operand.form == (raw ? TT_RAW : TT_FINAL),
                   "the caller's buffer does not hold that form");
     return TUTTI_OK;
 }
@@ -146,7 +148,12 @@ static tutti_status check_step(const tt_plan *plan, const tt_step *step, const t
     TT_CHECK_THAT(step->measured <= TT_OUT, "it is measured in neither buffer");
     bool variable = tt_kind_is_variable(plan->key.kind);
     uint32_t blocks = variable ? tt_check_buffer_blocks(plan, step->measured) : plan->blocks;
-    TT_CHECK_THAT(step->span > 0 && (uint64_t)step->block + step->span <= blocks &&
+    TT_CHECK_THAT(!plan->key.shares ||
+                      step->source_count <= TT_MAX(TT_MAX_LOCAL_SOURCES, (uint32_t)plan->key.ranks),
+                  "it has more sources than executors have room for");
+    /* Only a rank without terms has nothing to send. */
+    TT_CHECK_THAT((step->span > 0 || plan->key.shares) &&
+                      (uint64_t)step->block + step->span <= blocks &&
                       (!variable || step->span == 1),
                   "it has no length");
     TT_TRY(check_operands(plan, step, false, seen));
@@ -177,7 +184,7 @@ static tutti_status check_agreement(const tt_plan *first, const tt_plan *plan, i
     TT_CHECK_THAT(b->rank == rank && b->ranks == ranks && same_call(a, b) &&
                       a->algorithm == b->algorithm && a->multicast == b->multicast &&
                       a->pipelined == b->pipelined && a->any_order == b->any_order &&
-                      a->placement == b->placement,
+                      a->placement == b->placement && a->shares == b->shares,
                   "rank %d has a plan for another call", rank);
     TT_CHECK_THAT(first->blocks == plan->blocks && first->split == plan->split &&
                       first->max_span == plan->max_span && first->partials == plan->partials &&

@@ -1,5 +1,5 @@
 /* Orders of combination, each stored once, so that equal trees have equal numbers. Tree r, for a
- * rank r, is that rank's input alone. */
+ * rank r, is that rank's input alone. In a sum over terms, terms take the place of ranks here. */
 #ifndef TESTS_PLAN_CHECKER_TREES_H
 #define TESTS_PLAN_CHECKER_TREES_H
 
