@@ -23,8 +23,9 @@ add() {
 }
 echo triton >"$envs/unused.txt" # PyTorch's compiler for GPUs, of 700 MB
 both="numpy pytest scikit-learn transformers accelerate lightning lightgbm"
+torchft="torchft~=0.2.0 opentelemetry-sdk~=1.45.0" # it fails to import with a later SDK
 # shellcheck disable=SC2086 # a list of words
 {
-    add newest --upgrade torch $both jax ml_dtypes mypy
+    add newest --upgrade torch $both jax ml_dtypes mypy $torchft
     [ "${1-}" != all ] || add oldest 'torch==2.11.*' $both
 }

@@ -24,7 +24,7 @@ fi
 list_runs() {
     if [ "${1-}" = all ]; then
         echo tools tests/package/test_install.py
-        printf 'oldest tests/python/test_%s.py\n' backend gloo jobs lifetime tensors
+        printf 'oldest tests/python/test_%s.py\n' backend gloo jobs lifetime shrink tensors
     else
         echo "tools tests/package/test_install.py -k 'wheel or built_files'"
     fi

@@ -73,8 +73,9 @@ typedef struct {
     PyObject_HEAD tutti_comm *comm; /* NULL before init and after close */
     int waits;                      /* how many threads use it without the GIL */
     bool issuing;
-    bool unchecked;        /* it has made GPU calls whose outcome has not been reported yet */
-    size_t deferred_skips; /* collectives refused while another thread was issuing */
+    bool unchecked;         /* it has made GPU calls whose outcome has not been reported yet */
+    size_t deferred_skips;  /* collectives refused while another thread was issuing */
+    PyObject *global_ranks; /* a tuple of each rank's number in PyTorch's job, or NULL */
 } handle;
 
 extern PyType_Spec handle_spec;

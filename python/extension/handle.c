@@ -246,6 +246,7 @@ static PyObject *close_handle(PyObject *object, PyObject *Py_UNUSED(none))
 static void handle_free(PyObject *object)
 {
     destroy((handle *)object);
+    Py_XDECREF(((handle *)object)->global_ranks);
     free_object(object);
 }
 
@@ -296,6 +297,17 @@ static PyObject *set_name(PyObject *object, PyObject *arguments)
     const char *name;
     const handle *self = PyArg_ParseTuple(arguments, "y", &name) ? handle_of(object) : NULL;
     return self ? result_of(tutti_set_name(self->comm, name), NULL, 0) : NULL;
+}
+
+static PyObject *set_global_ranks(PyObject *object, PyObject *ranks)
+{
+    handle *self = (handle *)object;
+    PyObject *tuple = PySequence_Tuple(ranks);
+    if (!tuple)
+        return NULL;
+    Py_XDECREF(self->global_ranks);
+    self->global_ranks = tuple;
+    Py_RETURN_NONE;
 }
 
 static const tutti_comm *comm_and_rank(PyObject *object, PyObject *arguments, int *rank)
@@ -364,6 +376,7 @@ static PyMethodDef methods[] = {
     {"set_timeout", set_timeout, METH_O},
     {"name", get_name, METH_NOARGS},
     {"set_name", set_name, METH_VARARGS},
+    {"set_global_ranks", set_global_ranks, METH_O},
     {"parent_rank", parent_rank, METH_VARARGS},
     {"device_uuid", device_uuid, METH_VARARGS},
     {"recent_calls", recent_calls, METH_VARARGS},

@@ -8,11 +8,13 @@ static PyTypeObject *backend_allreduce_type;
 static PyObject *errors; /* the module tutti._errors */
 
 /* Takes over `message` and `ranks`, either of which may be NULL after an exception. */
-static PyObject *raise_with_ranks(tutti_status status, PyObject *message, PyObject *ranks)
+static PyObject *raise_with_ranks(tutti_status status, PyObject *message, PyObject *ranks,
+                                  PyObject *global_ranks)
 {
-    PyObject *error =
-        message && ranks ? PyObject_CallMethod(errors, "from_status", "iOO", status, message, ranks)
-                         : NULL;
+    PyObject *error = message && ranks
+                          ? PyObject_CallMethod(errors, "from_status", "iOOO", status, message,
+                                                ranks, global_ranks ? global_ranks : Py_None)
+                          : NULL;
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
@@ -27,7 +29,7 @@ PyObject *raise_error(tutti_status status, const char *format, ...)
     va_start(arguments, format);
     PyObject *message = PyUnicode_FromFormatV(format, arguments);
     va_end(arguments);
-    return raise_with_ranks(status, message, PyBytes_FromString(""));
+    return raise_with_ranks(status, message, PyBytes_FromString(""), NULL);
 }
 
 /* As the bytes of an array of ints. */
@@ -45,14 +47,15 @@ PyObject *result_of(tutti_status status, handle *const *handles, size_t count)
     if (status <= TUTTI_IN_PROGRESS)
         return Py_NewRef(Py_None);
     PyObject *message = PyUnicode_FromFormat("%s", tutti_last_error());
-    const tutti_comm *failed = NULL;
+    const handle *failed = NULL;
     bool lasts = status != TUTTI_ERR_ARGUMENT && status != TUTTI_ERR_UNSUPPORTED;
     for (size_t i = 0; lasts && i < count; i++) {
         handles[i]->unchecked = false;
         if (!failed && tutti_faulty_ranks(handles[i]->comm, NULL, 0) > 0)
-            failed = handles[i]->comm;
+            failed = handles[i];
     }
-    return raise_with_ranks(status, message, faulty_ranks(failed));
+    return raise_with_ranks(status, message, faulty_ranks(failed ? failed->comm : NULL),
+                            failed ? failed->global_ranks : NULL);
 }
 
 PyObject *imported(const char *module_name, const char *name)

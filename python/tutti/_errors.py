@@ -1,6 +1,9 @@
 """An exception class for each status of the library."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
+
+_GLOBAL_RANKS = re.compile(r" \(global ranks at fault: (\d+(?:, \d+)*)\)")
 
 
 class Error(RuntimeError):
@@ -71,6 +74,24 @@ _BY_STATUS: dict[int, type[Error]] = {
 }
 
 
-def from_status(status: int, message: str, ranks: bytes) -> Error:
+def from_status(
+    status: int, message: str, ranks: bytes, global_ranks: Sequence[int] | None
+) -> Error:
     """The extension makes its exceptions with this."""
-    return _BY_STATUS[status](message, memoryview(ranks).cast("i"))
+    error = _BY_STATUS[status](message, memoryview(ranks).cast("i"))
+    if global_ranks:
+        add_global_ranks(error, global_ranks)
+    return error
+
+
+def add_global_ranks(error: BaseException, global_ranks: Sequence[int]) -> None:
+    """Puts the ranks at fault into the text, which is all that passes through PyTorch's futures."""
+    if isinstance(error, Error) and error.ranks:
+        listed = ", ".join(map(str, sorted(global_ranks[rank] for rank in error.ranks)))
+        first, newline, rest = _GLOBAL_RANKS.sub("", str(error)).partition("\n")
+        error.args = (f"{first} (global ranks at fault: {listed}){newline}{rest}",)
+
+
+def global_ranks_in(text: str) -> list[int]:
+    found = _GLOBAL_RANKS.search(text)
+    return [int(rank) for rank in found[1].split(", ")] if found else []

@@ -2,7 +2,10 @@
 
 import torch.distributed as dist
 
+from tutti.torch._faults import faulty_ranks
 from tutti.torch._registration import create_backend
+
+__all__ = ["faulty_ranks", "register"]
 
 
 def register() -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
-from tutti.torch._bootstrap import GroupOptions, tutti_in
+from tutti.torch._bootstrap import Connection, GroupOptions, tutti_in
 from tutti.torch._dynamo import not_compiled
 from tutti.torch._group import Group
 from tutti.torch._lazy_views import pass_lazy_views
@@ -29,11 +29,11 @@ def _name_groups() -> None:
 
 @not_compiled
 class Backend(Group, c10d.Backend):
-    def __init__(self, group: GroupOptions) -> None:
+    def __init__(self, group: GroupOptions, connection: Connection | None = None) -> None:
         c10d.Backend.__init__(self, group.group_rank, group.group_size)
         pass_lazy_views()
         _name_groups()
-        Group.__init__(self, group)
+        Group.__init__(self, group, connection)
 
     @property
     def options(self) -> Any:

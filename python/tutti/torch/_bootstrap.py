@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import torch.distributed as dist
 from torch._C._distributed_c10d import _DistributedBackendOptions
@@ -19,6 +19,24 @@ _NEVER = 1e9
 _MAX_SLEEP = 0.02
 _MAX_NAME = 240  # bytes, which leaves room for a suffix
 _CHECK_EVERY = 1.0  # seconds between a waiting rank's checks for a conflict
+
+
+class Connection(NamedTuple):
+    """What a group runs on."""
+
+    comm: tutti.Communicator
+    store: dist.Store  # a part that no other group uses, or has used
+    run_name: str  # the same on all ranks, and unlike that of any earlier group
+    store_has_moved: bool = False  # by a shrink that left out rank 0
+
+
+def group_options(
+    store: dist.Store, rank: int, size: int, name: str, timeout: timedelta
+) -> GroupOptions:
+    group = GroupOptions()
+    group.store, group.group_rank, group.group_size = store, rank, size
+    group.group_id, group.timeout = name, timeout
+    return group
 
 
 def is_tutti(backend: object) -> bool:
@@ -130,8 +148,8 @@ def _confirm(comm: tutti.Communicator, name: str) -> None:
         raise tutti.MismatchError("PyTorch's store gave a rank the id of another group")
 
 
-def bootstrap_group(group: GroupOptions) -> tuple[tutti.Communicator, dist.Store]:
-    """A group's communicator, and a part of the store that no other group uses, or has used.
+def bootstrap_group(group: GroupOptions) -> Connection:
+    """Joins the group's other ranks.
 
     A store can outlive a group, even torchrun's restarts, with the same keys. So a rank deletes its
     key before it reads it, and rank 0 writes the id again until all have come.
@@ -166,6 +184,16 @@ def bootstrap_group(group: GroupOptions) -> tuple[tutti.Communicator, dist.Store
         except tutti.AbortedError:
             members.check()  # a peer may have found a conflict first
             raise
+    connection = connection_of(comm, store, name.hex())
     if not dist.is_initialized():
-        _Members.world = name.hex()
-    return comm, dist.PrefixStore(f"tutti/{name.hex()}", store)
+        set_default(connection)
+    return connection
+
+
+def connection_of(comm: tutti.Communicator, store: dist.Store, run_name: str) -> Connection:
+    return Connection(comm, dist.PrefixStore(f"tutti/{run_name}", store), run_name)
+
+
+def set_default(connection: Connection) -> None:
+    """Later calls of `new_group` are among its ranks."""
+    _Members.world = connection.run_name

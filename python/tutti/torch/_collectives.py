@@ -12,8 +12,8 @@ from torch.utils._pytree import tree_leaves
 
 import tutti
 from tutti import ArgumentError, Communicator, _core
+from tutti._errors import add_global_ranks
 from tutti.torch import _coalesced, _jobs, _lists, _sparse
-from tutti.torch._bootstrap import GroupOptions
 from tutti.torch._dynamo import not_compiled
 from tutti.torch._profiler import profiled
 from tutti.torch._reductions import combined, operator_in
@@ -99,10 +99,10 @@ def _scatter_pair(options: Options) -> _coalesced.Pair:
 
 @not_compiled
 class Collectives:
-    def __init__(self, group: GroupOptions) -> None:
-        self._runner = Runner(group)
-        self._rank = group.group_rank
-        self._size = group.group_size
+    def _run_on(self, runner: Runner) -> None:
+        self._runner = runner
+        self._rank = runner.connection.comm.rank
+        self._size = runner.connection.comm.size
         self._monitored = itertools.count()
 
     def _one_for_each_rank(self, tensors: Tensors) -> Tensors:
@@ -320,7 +320,7 @@ class Collectives:
     def monitored_barrier(self, opts: Options, wait_all_ranks: bool = False) -> None:
         """On a timeout, each rank reports all the ranks that are missing."""
         self._runner.check_usable()
-        store, number = self._runner.store, next(self._monitored)
+        store, number = self._runner.connection.store, next(self._monitored)
         keys = [f"monitored/{rank}" for rank in range(self._size)]
         store.add(keys[self._rank], 1)
         options = dist.BarrierOptions()
@@ -332,7 +332,9 @@ class Collectives:
             if not absent:
                 raise
             message = f"monitored_barrier: ranks {absent} did not come, and {error}"
-            raise tutti.TimedOutError(message, absent) from None
+            late = tutti.TimedOutError(message, absent)
+            add_global_ranks(late, self._runner.global_ranks)
+            raise late from None
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Finished:
         return profiled("send", tensors, self._runner.messages.send, _only(tensors), peer, tag)

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 import tutti
-from tutti.torch._bootstrap import GroupOptions
+from tutti.torch._bootstrap import GroupOptions, group_options
 from tutti.torch._mixed import MixedGroup, replace_group
 from tutti.torch._registration import create_backend
 
@@ -40,17 +40,14 @@ def _forward_interfaces() -> None:
     os.putenv("TUTTI_IFACE", "=" + ",".join(listed))
 
 
-def _create(group: GroupOptions, _pg_options: object = None) -> Any:
-    """Gloo ignores `pg_options` too."""
+def _create(group: GroupOptions, pg_options: object = None) -> Any:
     _forward_interfaces()
-    return create_backend(group, None)
+    return create_backend(group, pg_options)
 
 
 def _create_beside(others: dist.ProcessGroup, global_ranks: list[int], timeout: timedelta) -> Any:
-    options = GroupOptions()
-    options.store = dist.PrefixStore("gloo/", others.get_group_store())
-    options.group_rank, options.group_size = others.rank(), others.size()
-    options.group_id, options.timeout = others.group_name, timeout
+    store = dist.PrefixStore("gloo/", others.get_group_store())
+    options = group_options(store, others.rank(), others.size(), others.group_name, timeout)
     options.global_ranks_in_group = global_ranks
     own = _create(options)
     own._set_group_desc(others.group_desc)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.distributed as dist
@@ -10,24 +10,37 @@ from torch._C._distributed_c10d import ErrorType
 
 import tutti
 from tutti import _core
-from tutti.torch._bootstrap import GroupOptions, description_of
+from tutti.torch import _shrink
+from tutti.torch._bootstrap import (
+    Connection,
+    GroupOptions,
+    bootstrap_group,
+    description_of,
+    group_options,
+)
 from tutti.torch._collectives import Collectives
 from tutti.torch._dynamo import not_compiled
 from tutti.torch._fast_path import fast_allreduce, fast_message
+from tutti.torch._runner import Runner
 
 
 @not_compiled
 class Group(Collectives):
     is_tutti = True
     supports_splitting = True
+    supports_shrinking = True
     # From PyTorch 2.16, the flight recorder files calls under this. Derived groups inherit it.
     backend_name = "tutti"
 
-    def __init__(self, group: GroupOptions) -> None:
-        super().__init__(group)
+    def __init__(self, group: GroupOptions, connection: Connection | None = None) -> None:
+        """Without a `connection`, the ranks meet through the store."""
         self._name, self._description = group.group_id, description_of(group)
-        self._timeout = group.timeout
-        self._global_ranks = group.global_ranks_in_group or list(range(group.group_size))
+        self._timeout, self._store = group.timeout, group.store
+        self._attach(connection or bootstrap_group(group), group.global_ranks_in_group)
+
+    def _attach(self, connection: Connection, global_ranks: list[int]) -> None:
+        self._global_ranks = global_ranks or list(range(connection.comm.size))
+        self._run_on(Runner(connection, self._timeout, self._global_ranks))
         vars(self)["allreduce"] = fast_allreduce(self._runner, self.allreduce)
 
     send = fast_message(_core.SEND, Collectives.send)
@@ -69,8 +82,10 @@ class Group(Collectives):
         self._name, self._description = name, description
         self._runner.set_name(name, description)
 
-    def _derive(self, group: GroupOptions, name: str, description: str) -> Self:
-        derived = type(self)(group)
+    def _derive(
+        self, group: GroupOptions, name: str, description: str, connection: Connection | None = None
+    ) -> Self:
+        derived = type(self)(group, connection or bootstrap_group(group))
         derived.backend_name = self.backend_name
         derived._rename(name, description)
         return derived
@@ -90,7 +105,7 @@ class Group(Collectives):
             )
         if self._rank not in ranks:
             return None
-        group = _options(store, ranks.index(self._rank), len(ranks), name, timeout)
+        group = group_options(store, ranks.index(self._rank), len(ranks), name, timeout)
         group.global_ranks_in_group = [self._global_ranks[rank] for rank in ranks]
         return self._derive(group, name, description)
 
@@ -104,7 +119,18 @@ class Group(Collectives):
         timeout: timedelta,
     ) -> Self:
         """The ranks come from different groups, so their names for this one may differ."""
-        return self._derive(_options(store, rank, size, "merged", timeout), name, description)
+        return self._derive(group_options(store, rank, size, "merged", timeout), name, description)
+
+    def shrink(
+        self, ranks_to_exclude: list[int], shrink_flags: int = 0, opts_override: Any = None
+    ) -> Self:
+        """Ranks that are lost, or that another caller excludes, are left out too."""
+        _shrink.take_over_registration()
+        aborts = bool(shrink_flags & dist.distributed_c10d.SHRINK_ABORT)
+        comm = self._runner.shrink(ranks_to_exclude, aborts)
+        timeout = getattr(opts_override, "_timeout", self._timeout)
+        connection, group = _shrink.describe(comm, self, timeout)
+        return self._derive(group, group.group_id, self._description, connection)
 
     # PyTorch calls these on a backend that can split, if it was given a `device_id`.
 
@@ -113,12 +139,3 @@ class Group(Collectives):
 
     def eager_connect_single_device(self, device: torch.device) -> None:
         pass
-
-
-def _options(
-    store: dist.Store, rank: int, size: int, name: str, timeout: timedelta
-) -> GroupOptions:
-    group = GroupOptions()
-    group.store, group.group_rank, group.group_size = store, rank, size
-    group.group_id, group.timeout = name, timeout
-    return group

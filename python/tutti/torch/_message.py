@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from datetime import timedelta
 from typing import TYPE_CHECKING, TypeAlias
 
 from torch import Tensor
 
 import tutti
 from tutti import _core
-from tutti.torch._work import Pending, Results
+from tutti._errors import add_global_ranks
+from tutti.torch._work import NO_TIMEOUT, Pending, Results
 
 if TYPE_CHECKING:
     from tutti.torch._messages import Messages
@@ -33,8 +35,10 @@ class Message(Pending):
         """It may be repeated, as after Ctrl-C."""
         self.__dict__.pop("tensor", None)
         self.request.release()
-        if error and self.sends and not self._completed:
-            self._messages.undelivered.add(self)
+        if error and not self._completed:
+            add_global_ranks(error, self._messages.global_ranks)
+            if self.sends:
+                self._messages.undelivered.add(self)
         self.finish(error)
         self._messages.running.pop(self, None)
 
@@ -54,6 +58,13 @@ class Message(Pending):
         else:
             self.on_request_ended(True)
         return self._completed or Pending._await(self, limit)
+
+    def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
+        try:
+            return Pending.wait(self, timeout)
+        except tutti.TimedOutError as error:
+            add_global_ranks(error, self._messages.global_ranks)
+            raise
 
     def wait_quietly(self) -> None:
         self._await(None)

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from torch import Tensor
 from torch.futures import Future
@@ -15,6 +15,7 @@ import tutti
 from tutti import _core
 from tutti._arrays import view
 from tutti._calls import description
+from tutti._errors import add_global_ranks
 from tutti._tagged import wait_for, withdraw
 from tutti._threads import HelperThread
 from tutti.torch._gpu_messages import GpuMessages, refuse_header
@@ -89,8 +90,11 @@ class _HostMessage(Message):
 
 
 class Messages:
-    def __init__(self, comm: tutti.Communicator, default_timeout: float) -> None:
+    def __init__(
+        self, comm: tutti.Communicator, default_timeout: float, global_ranks: list[int]
+    ) -> None:
         self.default_timeout = default_timeout
+        self.global_ranks = global_ranks
         self.overdue = Overdue()
         self.running: dict[Message, None] = {}  # keeps their tensors alive
         self.undelivered: set[Message] = set()  # sends that have failed, and that no wait has told
@@ -134,7 +138,7 @@ class Messages:
             described = description(type_name(tensor), ())
             request = _core.transfer(self._handle, kind, memory, peer, tag, described)
         if kind == _core.SEND and request.test():
-            wait_for(request)
+            self._check_ended(request)
             return Finished([tensor])
         return self._keep(_HostMessage(self, call, tensor, request, copy))
 
@@ -148,7 +152,7 @@ class Messages:
         try:
             request.wait(0, self.default_timeout)
         except tutti.Error:
-            wait_for(request)  # raises it again, with the ranks
+            self._check_ended(request)  # raises it again, with the ranks
         except BaseException:
             work = self._keep(_HostMessage(self, (kind, peer, tag), tensor, request, None))
             if not withdraw(request):
@@ -157,6 +161,13 @@ class Messages:
         if kind == _core.RECV:
             refuse_header(request, tensor)
         return True
+
+    def _check_ended(self, request: _core.Transfer) -> None:
+        try:
+            wait_for(request)
+        except tutti.Error as error:
+            add_global_ranks(error, self.global_ranks)
+            raise
 
     def _keep(self, work: _HostMessage) -> _HostMessage:
         self.running[work] = None
@@ -192,6 +203,15 @@ class Messages:
 
     def receive(self, tensor: Tensor, peer: int | None, tag: int) -> Finished:
         return self._start(_core.RECV, tensor, tutti.ANY_SOURCE if peer is None else peer, tag)
+
+    def is_idle(self) -> bool:
+        return all(work.has_ended() for work in list(self.running))
+
+    def wait_unless_with(self, peers: Collection[int]) -> None:
+        """Waits for the messages that name another peer. Each keeps its error for its own wait."""
+        for work in list(self.running):
+            if work.peer != tutti.ANY_SOURCE and work.peer not in peers:
+                work.wait_quietly()
 
     def abort(self) -> None:
         self._aborted = True

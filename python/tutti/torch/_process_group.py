@@ -1,4 +1,7 @@
-"""Before PyTorch 2.16: a whole process group, which must also answer as its own backend."""
+"""A whole process group, which must also answer as its own backend.
+
+PyTorch takes no other form before 2.16, and later only this one can change its rank and its size.
+"""
 
 import dataclasses
 import functools
@@ -12,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from tutti.torch._bootstrap import GroupOptions
+from tutti.torch._bootstrap import Connection, GroupOptions
 from tutti.torch._dynamo import not_compiled
 from tutti.torch._group import Group
 from tutti.torch._work import Finished
@@ -123,10 +126,9 @@ def _with_short_form(
 class ProcessGroup(Group, dist.ProcessGroup):
     supports_coalescing = False
 
-    def __init__(self, group: GroupOptions) -> None:
+    def __init__(self, group: GroupOptions, connection: Connection | None = None) -> None:
         dist.ProcessGroup.__init__(self, group.group_rank, group.group_size)
-        Group.__init__(self, group)
-        self._store = group.store
+        Group.__init__(self, group, connection)
         self._splits = itertools.count()
 
     broadcast = _with_short_form(Group.broadcast, _broadcast)
@@ -153,8 +155,9 @@ class ProcessGroup(Group, dist.ProcessGroup):
         opts: object = None,
         group_name: str | None = None,
         group_desc: str | None = None,
+        device_types: object = None,  # the part serves all, as this group does
     ) -> Self | None:
-        ranks = sorted(ranks)
+        ranks = list(ranks) if torch.__version__ >= (2, 16) else sorted(ranks)
         name = group_name or f"{self._name}:split:{ranks}"
         description = group_desc or f"{self._description}:split:{next(self._splits)}"
         store = dist.PrefixStore(f"{name}/", self._store)
@@ -179,6 +182,8 @@ class ProcessGroup(Group, dist.ProcessGroup):
 
     def _get_backend(self, device: torch.device) -> Self:
         return self
+
+    get_backend = _get_backend
 
     def _has_hooks(self) -> bool:
         return False

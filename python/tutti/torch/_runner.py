@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from torch import Tensor
 import tutti
 from tutti import _core
 from tutti._groups import Counted, poll_until, skip
-from tutti.torch._bootstrap import GroupOptions, bootstrap_group, communicator_name, seconds
+from tutti.torch._bootstrap import Connection, communicator_name, seconds
 from tutti.torch._messages import Messages
 from tutti.torch._queue import NOW, UNLESS_WAITED_FOR, Queue
 from tutti.torch._tensors import checked, record_stream
@@ -31,6 +32,8 @@ from tutti.torch._work import (
 
 Job = Callable[[tutti.Communicator, list[Tensor], list[Tensor]], object]
 Signature = tuple[int, ...]  # what a retry has in common with a call: its kind, and its sizes
+
+DESTROYED = "the process group has been destroyed"
 
 _LEAST_TIMEOUT = 0.001  # PyTorch counts in milliseconds; to the library, 0 is no limit
 _WAIT_AT_EXIT = 30.0  # seconds for the collectives that nobody has waited for
@@ -82,22 +85,26 @@ class _Gpu:
 
 
 class Runner:
-    def __init__(self, group: GroupOptions) -> None:
-        self._host, self.store = bootstrap_group(group)
+    def __init__(self, connection: Connection, timeout: timedelta, global_ranks: list[int]) -> None:
+        self.connection = connection
+        self.global_ranks = global_ranks
+        self._host = connection.comm
         self.handle = self._host._handle
-        self._timeout = seconds(group.timeout)
-        self._messages = Messages(self._host, self._timeout)
+        self.handle.set_global_ranks(global_ranks)
+        self._timeout = self._host.timeout = seconds(timeout)
+        self._messages = Messages(self._host, self._timeout, global_ranks)
         self.queue = Queue("tutti-collectives")
         self.overdue = Overdue()
         self._gpu: _Gpu | None = None
         self._gpu_lock = threading.Lock()
         self.user: int | None = this_process.id  # the process that may call; None once closed
+        self.why_closed = DESTROYED
         self.calls = 0  # the collectives that PyTorch has asked for
         atexit.register(self._close_at_exit)
 
     def check_usable(self) -> None:
         if self.user is None:
-            raise tutti.ArgumentError("the process group has been destroyed")
+            raise tutti.ArgumentError(self.why_closed)
         if self.user != this_process.id:
             raise tutti.ArgumentError("the process group belongs to the parent of this process")
 
@@ -208,6 +215,7 @@ class Runner:
 
         self._on_host(Call(job, [], [], None), [], [], (_core.ALLGATHER,)).wait()
         assert copies[0] is not None
+        copies[0]._handle.set_global_ranks(self.global_ranks)
         return copies[0]
 
     def _gpu_for(self, device: torch.device) -> _Gpu:
@@ -232,6 +240,7 @@ class Runner:
             gpu.comm.poll()
 
     def raise_any_error(self) -> None:
+        self.check_usable()
         self._host.poll()
         self.raise_gpu_error()
 
@@ -254,6 +263,29 @@ class Runner:
         self._host.abort()
         if self._gpu:
             self._gpu.comm.abort()
+
+    def _has_work(self) -> bool:
+        if not self.queue.is_idle() or not self._messages.is_idle():
+            return True
+        try:
+            return self._gpu is not None and not self._gpu.comm.poll()
+        except tutti.Error:
+            return False
+
+    def shrink(self, exclude: list[int], aborts: bool) -> tutti.Communicator:
+        """First the work in progress is completed or aborted. It keeps its errors for its waits."""
+        self.check_usable()
+        # A needless abort would fail a slower rank's call that this one has completed.
+        if aborts and self._has_work():
+            self.abort()
+        self.queue.wake()
+        poll_until(self.queue.is_idle, math.inf)  # each call has its own timeout
+        self._messages.wait_unless_with(exclude)
+        with contextlib.suppress(tutti.Error):
+            self.await_gpu()
+        survivors = self._host.shrink(exclude)
+        self.abort()  # what is left can no longer succeed
+        return survivors
 
     def close(self) -> None:
         if self.user != this_process.id:
