@@ -49,6 +49,9 @@ demo: all
 	$(train) "$$TEXT"
 	@echo
 	$(tutti) bench -n "$$RANKS" --memory auto --sizes 8:16M:8
+	@printf '\nAn undisturbed run on one rank, and then one on three that loses and replaces rank 0:\n'
+	$(tutti) run -n 1 build/release/bin/elastic "$$TEXT"
+	$(tutti) run -n 3 --replace 1 build/release/bin/elastic --kill 120 "$$TEXT"
 
 build-tests: setup-test
 	$(call build,release,all)

@@ -18,7 +18,7 @@ if(TUTTI_NVCC)
 endif()
 
 add_custom_target(examples)
-foreach(example train recover)
+foreach(example train elastic)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE trainer)
   add_dependencies(examples ${example})

@@ -41,10 +41,10 @@ int main(int argc, char **argv)
     /* On a GPU these calls only queue work on the stream, which keeps it in order. */
     step_result *result = &t.model->step_result;
     for (int step = 1; step <= STEPS; step++) {
-        trainer_compute_gradient(&t, step, comm);
+        trainer_compute_gradient(&t, step, tutti_rank(comm), tutti_size(comm));
         require_ok(tutti_allreduce(comm, result, result, sizeof *result / sizeof(float), TUTTI_F32,
                                    TUTTI_SUM, t.stream));
-        trainer_update(&t);
+        trainer_update(&t, step);
         trainer_show_progress(&t, comm);
     }
 

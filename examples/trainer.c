@@ -92,28 +92,28 @@ static void run_stage(trainer *self, stage which, int pieces)
         run_piece(self->model, &self->batch, which, i);
 }
 
-/* The ranks divide one batch among them, so more ranks mean less work for each. */
-static void draw_batch(trainer *self, int step, int rank, int ranks)
+/* The parts divide one batch, so more of them mean less work for each. */
+static void draw_batch(trainer *self, int step, int part, int parts)
 {
     batch *b = &self->batch;
-    b->step = step;
-    b->count = (MAX_EXAMPLES + ranks - 1) / ranks;
-    b->share = 1 / (float)(b->count * ranks);
+    b->count = (MAX_EXAMPLES + parts - 1) / parts;
+    b->share = 1 / (float)(b->count * parts);
     for (int example = 0; example < b->count; example++) {
-        uint64_t draw = random_at((uint64_t)step << 32 | (uint64_t)(rank * b->count + example));
+        uint64_t draw = random_at((uint64_t)step << 32 | (uint64_t)(part * b->count + example));
         memcpy(b->bytes[example], self->text + draw % (self->length - CONTEXT), CONTEXT + 1);
     }
 }
 
-void trainer_compute_gradient(trainer *self, int step, const tutti_comm *comm)
+void trainer_compute_gradient(trainer *self, int step, int part, int parts)
 {
-    draw_batch(self, step, tutti_rank(comm), tutti_size(comm));
+    draw_batch(self, step, part, parts);
     run_stage(self, EACH_EXAMPLE, self->batch.count);
     run_stage(self, EACH_SYMBOL, SYMBOLS);
 }
 
-void trainer_update(trainer *self)
+void trainer_update(trainer *self, int step)
 {
+    self->batch.step = step;
     run_stage(self, EACH_WEIGHT, WEIGHTS);
 }
 

@@ -25,11 +25,11 @@ bool trainer_can_use_gpu(void);
 void trainer_open(trainer *self, const char *path, bool gpu);
 void trainer_close(trainer *self);
 
-/* Runs this rank's share of the step's examples forward and backward, into model->step_result. */
-void trainer_compute_gradient(trainer *self, int step, const tutti_comm *comm);
+/* Runs one part of the step's examples forward and backward, into model->step_result. */
+void trainer_compute_gradient(trainer *self, int step, int part, int parts);
 
 /* Moves the weights along the gradient in model->step_result. */
-void trainer_update(trainer *self);
+void trainer_update(trainer *self, int step);
 
 /* Rank 0 prints the loss now and then. */
 void trainer_show_progress(trainer *self, tutti_comm *comm);

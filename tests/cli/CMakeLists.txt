@@ -6,7 +6,7 @@ target_compile_definitions(cli_shell PRIVATE BUILD_DIR="${PROJECT_BINARY_DIR}"
                                              SANITIZERS="${TUTTI_SANITIZE}")
 target_link_libraries(cli_shell PUBLIC tutti_common)
 
-foreach(name command manual run cleanup binding workload bench plan plot train recover install race)
+foreach(name command manual run cleanup binding workload bench plan plot train elastic install race)
   tutti_test(cli_${name} SOURCES ${name}.c LIBRARIES cli_shell)
   add_dependencies(test_cli_${name} installable examples)
 endforeach()
