@@ -12,7 +12,7 @@ if(NOT Python_FOUND)
 endif()
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tutti)
-Python_add_library(tutti_python MODULE extension/backend_allreduce.c
+Python_add_library(tutti_python MODULE extension/accumulator.c extension/backend_allreduce.c
                                        extension/fast_path.c extension/handle.c extension/issue.c
                                        extension/module.c extension/parts.c extension/tensor.c
                                        extension/transfer.c extension/view.c extension/wait.c)

@@ -130,6 +130,10 @@ PyObject *wait_end(unlocked_wait *wait, tutti_status status);
     X(REDUCE_SCATTERV, "reduce_scatterv")                                                          \
     X(ALLTOALLV, "alltoallv")                                                                      \
     X(ALLREDUCE_LIST, "allreduce")                                                                 \
+    X(ALLREDUCE_TERMS, "allreduce_terms")                                                          \
+    X(REDUCE_SCATTER_TERMS, "reduce_scatter_terms")                                                \
+    X(ACCUMULATOR_ALLREDUCE, "allreduce_terms")                                                    \
+    X(ACCUMULATOR_REDUCE_SCATTER, "reduce_scatter_terms")                                          \
     X(SEND, "send")                                                                                \
     X(RECV, "recv")                                                                                \
     X(SKIP, NULL)
@@ -147,7 +151,7 @@ typedef struct {
     tutti_op op;
     int root;
     void *stream;
-    const void *table;        /* counts, or tutti_tensors */
+    const void *table;        /* counts; tutti_tensors; or terms, and then addresses */
     const char *descriptions; /* packed `description` structs */
     size_t description_bytes;
 } call;
@@ -174,6 +178,15 @@ int issue_add_kinds(PyObject *module);
 PyObject *issue_one(PyObject *module, PyObject *tuple);
 PyObject *issue_group(PyObject *module, PyObject *arguments);
 PyObject *skip_calls(PyObject *module, PyObject *tuples);
+
+/* ---- accumulator.c ---- */
+
+typedef struct {
+    PyObject_HEAD tutti_accumulator *native;
+} accumulator;
+
+extern PyType_Spec accumulator_spec;
+extern PyTypeObject *accumulator_type;
 
 /* ---- parts.c ---- */
 

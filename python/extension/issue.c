@@ -26,6 +26,11 @@ void describe(tutti_comm *comm, const char *type, const size_t *shape, size_t di
     tutti_describe(comm, *type ? type : NULL, shape, (int)dimensions);
 }
 
+static const void *const *own_terms(const call *c)
+{
+    return (const void *const *)((const size_t *)c->table + tutti_size(c->comm));
+}
+
 tutti_status issue_call(const call *c)
 {
     for (size_t at = 0; at < c->description_bytes;) {
@@ -71,6 +76,16 @@ tutti_status issue_call(const call *c)
                                NULL, c->type, c->stream);
     case ALLREDUCE_LIST:
         return tutti_allreduce_list(c->comm, c->table, c->count, c->op, c->stream);
+    case ALLREDUCE_TERMS:
+        return tutti_allreduce_terms(c->comm, own_terms(c), counts, c->out, c->count, c->type,
+                                     c->op, c->stream);
+    case REDUCE_SCATTER_TERMS:
+        return tutti_reduce_scatter_terms(c->comm, own_terms(c), counts, c->out, c->count, c->type,
+                                          c->op, c->stream);
+    case ACCUMULATOR_ALLREDUCE:
+        return tutti_accumulator_allreduce((tutti_accumulator *)c->in, c->out, c->stream);
+    case ACCUMULATOR_REDUCE_SCATTER:
+        return tutti_accumulator_reduce_scatter((tutti_accumulator *)c->in, c->out, c->stream);
     case SEND:
         return tutti_send(c->comm, c->in, c->count, c->type, c->root, c->stream);
     case RECV:
@@ -123,9 +138,11 @@ PyObject *skip_calls(PyObject *module, PyObject *tuples)
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-/* Anything but a view is only there to be kept alive. */
+/* Of a view or an accumulator. Anything else is only there to be kept alive. */
 static void *address_of(PyObject *object)
 {
+    if (Py_TYPE(object) == accumulator_type)
+        return ((accumulator *)object)->native;
     return Py_TYPE(object) == view_type ? ((view *)object)->address : NULL;
 }
 

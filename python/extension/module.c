@@ -230,8 +230,10 @@ PyMODINIT_FUNC PyInit__core(void)
     if (module && add_type(module, &view_spec, &view_type) &&
         add_type(module, &handle_spec, &handle_type) &&
         add_type(module, &backend_allreduce_spec, &backend_allreduce_type) &&
+        add_type(module, &accumulator_spec, &accumulator_type) &&
         add_type(module, &transfer_spec, &transfer_type) &&
         add_type(module, &request_spec, &request_type) && issue_add_kinds(module) == 0 &&
+        PyModule_AddIntConstant(module, "MAX_TERMS", TUTTI_MAX_TERMS) == 0 &&
         PyModule_AddIntConstant(module, "VERSION", tutti_version()) == 0 && wait_setup() == 0)
         return module;
     Py_XDECREF(module);

@@ -7,6 +7,7 @@ with tutti.init() as comm:
 """
 
 from tutti import _core
+from tutti._accumulator import Accumulator
 from tutti._calls import Op
 from tutti._communicator import (
     Communicator,
@@ -37,6 +38,7 @@ from tutti._groups import Group, group
 from tutti._memory import GpuMemory, PremulSum, alloc, registered
 from tutti._spawn import spawn
 from tutti._tagged import ANY_SOURCE, ANY_TAG, Request
+from tutti._terms import divide_terms
 
 __version__ = f"{_core.VERSION // 10000}.{_core.VERSION // 100 % 100}.{_core.VERSION % 100}"
 
@@ -44,6 +46,7 @@ __all__ = [
     "ANY_SOURCE",
     "ANY_TAG",
     "AbortedError",
+    "Accumulator",
     "ArgumentError",
     "Communicator",
     "Config",
@@ -63,6 +66,7 @@ __all__ = [
     "UnsupportedError",
     "alloc",
     "create_id",
+    "divide_terms",
     "gpu_problem",
     "group",
     "init",

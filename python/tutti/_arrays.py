@@ -347,13 +347,25 @@ def _held(memory: View, array: object) -> View:
     return memory
 
 
+def readable(array: object, stream: Stream | None) -> object:
+    """The array, or a packed copy if it needs one and may have one."""
+    library = LIBRARIES[type(array)]
+    # In a group a copy would miss what the earlier calls write, and on another stream its memory
+    # could be reused too soon.
+    if stream is None and library.is_strided(array) and not this_thread.group:
+        return library.packed_copy(array)
+    return array
+
+
+def view_new(array: object, stream: int | None) -> View:
+    """For writing to what `Library.empty` has just made."""
+    return _held(LIBRARIES[type(array)].view_new(array, stream), array)
+
+
 def view(array: object, name: str, written: bool, stream: Stream | None) -> View:
     library = LIBRARIES[type(array)]
     if stream is None:
-        # In a group a copy would miss what the earlier calls write, and on another stream its
-        # memory could be reused too soon.
-        if not written and library.is_strided(array) and not this_thread.group:
-            array = library.packed_copy(array)
+        array = array if written else readable(array, None)
         return _held(library.view(array, name, written, None), array)
     memory = library.view(array, name, written, stream_handle(stream))
     if memory.stream == HOST:
@@ -382,8 +394,7 @@ def result(
     library = LIBRARIES[type(data)]
     if out is None:
         out = library.empty(data, shape)
-        target = library.view_new(out, None if source.stream == HOST else source.stream)
-        return out, _held(target, out)
+        return out, view_new(out, None if source.stream == HOST else source.stream)
     target = view_beside(source, out, "out", True)
     if target.element != source.element:
         mine, wanted = ELEMENTS[target.element].name, ELEMENTS[source.element].name

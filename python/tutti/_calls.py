@@ -40,9 +40,18 @@ def description(type_name: bytes, shape: Shape) -> bytes:
 
 
 def rows_of(memory: View) -> int:
-    if not memory.shape:
-        raise ArgumentError("data is a scalar, but needs a first axis to be divided along")
-    return memory.shape[0]
+    return share_of(memory.shape, 1)[0]
+
+
+def share_of(shape: Shape, ranks: int, name: str = "data") -> Shape:
+    """A rank's equal share of the first axis."""
+    if not shape:
+        raise ArgumentError(f"{name} is a scalar, but needs a first axis to be divided along")
+    if shape[0] % ranks:
+        raise ArgumentError(
+            f"{name} has shape {shape}, whose first axis does not divide by the {ranks} ranks"
+        )
+    return (shape[0] // ranks, *shape[1:])
 
 
 class Calls:

@@ -12,14 +12,13 @@ from tutti._arrays import (
     HOST,
     LIBRARIES,
     NUMBERS,
-    Shape,
     Stream,
     result,
     stream_handle,
     view,
     view_beside,
 )
-from tutti._calls import Array, Op, description, native_operator, rows_of
+from tutti._calls import Array, Op, description, native_operator, share_of
 from tutti._core import View, fast_path
 from tutti._elements import ELEMENTS
 from tutti._errors import ArgumentError
@@ -80,17 +79,8 @@ class Collectives(NumberCalls):
         made, target = result(data, source, out, source.shape)
         return made, source, target
 
-    def _share(self, source: View) -> Shape:
-        rows = rows_of(source)
-        if rows % self.size:
-            raise ArgumentError(
-                f"data has shape {source.shape}, whose first axis does not divide by the "
-                f"{self.size} ranks"
-            )
-        return (rows // self.size, *source.shape[1:])
-
     def _divided(self, data: Array, source: View, out: Array | None) -> tuple[Array, View]:
-        shape = self._share(source)
+        shape = share_of(source.shape, self.size)
         return result(data, source, out, shape, shape[1:] if shape[0] == 1 else None)
 
     def _issue_list(self, arrays: Sequence[Any], op: Op, stream: Stream | None) -> None:
@@ -201,7 +191,7 @@ class Collectives(NumberCalls):
             return fast_result
         with Counted(self._handle, _core.ALLTOALL):
             made, source, target = self._alike(data, out, stream)
-            self._share(source)
+            share_of(source.shape, self.size)
             self._issue(_core.ALLTOALL, source, target, source.bytes // self.size)
             return made
 

@@ -4,6 +4,7 @@ from typing import Any, SupportsIndex, TypeAlias, TypeVar, final
 _Array = TypeVar("_Array")
 
 VERSION: int
+MAX_TERMS: int
 ALLREDUCE: int
 REDUCE: int
 REDUCE_SCATTER: int
@@ -21,6 +22,10 @@ SCATTERV: int
 REDUCE_SCATTERV: int
 ALLTOALLV: int
 ALLREDUCE_LIST: int
+ALLREDUCE_TERMS: int
+REDUCE_SCATTER_TERMS: int
+ACCUMULATOR_ALLREDUCE: int
+ACCUMULATOR_REDUCE_SCATTER: int
 SEND: int
 RECV: int
 SKIP: int
@@ -29,8 +34,9 @@ SKIP: int
 _Config: TypeAlias = tuple[int, int, float, float, bool, bytes]
 
 # handle, kind, in, out, count, type, op, root or peer, stream, table, descriptions. `in` and `out`
-# are views, or else only kept alive. The table has a variable call's counts, or a list's
-# tutti_tensors. core.h has the form of a description. A SKIP's count is the kind that it skips.
+# are views or an accumulator, or else only kept alive. The table has a variable call's counts, a
+# list's tutti_tensors, or each rank's number of terms and then the addresses of this rank's.
+# core.h has the form of a description. A SKIP's count is the kind that it skips.
 _Call: TypeAlias = tuple[
     Handle, int, object, object, int, int, SupportsIndex, int, int, bytes, bytes
 ]
@@ -79,6 +85,12 @@ class Handle:
     def parent_rank(self, rank: int, /) -> int: ...
     def device_uuid(self, rank: int, /) -> bytes: ...
     def recent_calls(self, rank: int, /) -> str: ...
+
+@final
+class Accumulator:
+    def __new__(cls, count: int, dtype: int, op: SupportsIndex, on_gpu: bool, /) -> Accumulator: ...
+    def begin(self, handle: Handle, terms: bytes, /) -> None: ...  # a size_t for each rank
+    def add(self, handle: Handle, term: View, /) -> None: ...
 
 @final
 class Request:

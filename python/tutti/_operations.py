@@ -10,6 +10,7 @@ from tutti._errors import ArgumentError
 from tutti._groups import refuse_in_group
 from tutti._objects import ObjectCollectives
 from tutti._tagged import ANY_SOURCE, TaggedMessages
+from tutti._terms import TermCollectives
 from tutti._variable import VariableCollectives
 
 
@@ -19,7 +20,7 @@ def _check_tagged(name: str, stream: Stream | None) -> None:
         raise ArgumentError("a message with a tag is in host memory, so it takes no stream")
 
 
-class Operations(VariableCollectives, ObjectCollectives, TaggedMessages):
+class Operations(VariableCollectives, TermCollectives, ObjectCollectives, TaggedMessages):
     """Each operation returns its result: `out` if that is given, else a new array like `data`.
 
     GPU arrays are ordered on `stream`, by default their library's current one.

@@ -41,6 +41,20 @@ def test_a_type_that_is_only_moved(device):
     in_threads(run, device=0 if device.platform == "gpu" else None)
 
 
+def test_sums_over_terms(device):
+    def run(comm):
+        like = jnp.zeros((3, 1000), jnp.bfloat16, device=device)
+        accumulator = tutti.Accumulator([like, like[0, 0]])
+        for number in accumulator.begin(comm, [3, 0, 2]):
+            accumulator.add([like + number, like[0, 0] + 1])
+        total, count = accumulator.allreduce()
+        assert isinstance(total, jax.Array) and (total == 10).all() and count == 5
+        share = comm.reduce_scatter_terms([like + 1] * comm.rank, like=like)
+        assert share.shape == (1, 1000) and (share == 3).all() and not like.any()
+
+    in_threads(run, device=0 if device.platform == "gpu" else None)
+
+
 def test_never_written(alone, device):
     data = jnp.ones(2, device=device)
     with pytest.raises(tutti.ArgumentError, match="JAX array, which is read-only"):

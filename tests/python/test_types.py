@@ -16,6 +16,8 @@ def run(comm: tutti.Communicator, data: npt.NDArray[np.float32]) -> int:
     assert_type(comm.gather(data), npt.NDArray[np.float32] | None)
     assert_type(comm.allreduce(comm.rank), int)
     assert_type(comm.allgather(0.5), list[float])
+    assert_type(comm.allreduce_terms([data], 12), npt.NDArray[np.float32])
+    assert_type(tutti.Accumulator([data]).allreduce(), list[npt.NDArray[np.float32]])
     comm.allreduce(data, "mean")  # type: ignore[arg-type]
     tutti.init(timout=1)  # type: ignore[call-arg]
     return comm.rank
