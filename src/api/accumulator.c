@@ -23,9 +23,7 @@ struct tutti_accumulator {
     /* From tutti_accumulator_begin on. */
     tutti_comm *comm;
     tt_buffer shares;
-    uint32_t total;
-    uint32_t digest;
-    tt_leaves own;
+    tt_terms terms;
     stack held;
     bool was_grouped; /* its last collective, which may not have ended */
 };
@@ -84,8 +82,8 @@ tutti_status tutti_accumulator_destroy(tutti_accumulator *acc)
 static unsigned merges_of(const tutti_accumulator *acc, uint32_t term)
 {
     if (tt_op_is_exact(acc->call.signature.type, acc->call.signature.op))
-        return term > acc->own.first;
-    return tt_leaves_merges((tt_leaves){term, term + 1}, acc->own.first, acc->total);
+        return term > acc->terms.own.first;
+    return tt_leaves_merges((tt_leaves){term, term + 1}, acc->terms.own.first, acc->terms.total);
 }
 
 /* Adds the next term to the stack, and returns the index of the buffer for its top. A sum cannot
@@ -95,7 +93,7 @@ static uint32_t push(const tutti_accumulator *acc, stack *held)
     unsigned merges = merges_of(acc, held->next++);
     held->depth = held->depth + 1 - merges;
     held->wide[held->depth - 1] = merges > 0;
-    bool waits = merges == 0 && held->next < acc->own.end && merges_of(acc, held->next) > 0;
+    bool waits = merges == 0 && held->next < acc->terms.own.end && merges_of(acc, held->next) > 0;
     return held->depth - 1 + (waits && tt_call_accumulator_size(&acc->call) > acc->call.unit);
 }
 
@@ -113,7 +111,7 @@ static tutti_status allocate(const tutti_accumulator *acc, tutti_comm *comm, voi
 static tutti_status provide_buffers(tutti_accumulator *acc, tutti_comm *comm)
 {
     uint32_t needed = 0;
-    for (stack trial = acc->held; trial.next < acc->own.end && acc->count > 0;) {
+    for (stack trial = acc->held; trial.next < acc->terms.own.end && acc->count > 0;) {
         uint32_t index = push(acc, &trial);
         needed = TT_MAX(needed, index + 1);
     }
@@ -138,16 +136,12 @@ tutti_status tutti_accumulator_begin(tutti_accumulator *acc, tutti_comm *comm, c
     TT_TRY(check_no_group(__func__));
     acc->comm = NULL;
     TT_TRY(tt_comm_usable(comm));
-    TT_TRY(
-        tt_terms_check_shares("accumulator_begin", terms, comm->size, &acc->total, &acc->digest));
+    acc->terms = (tt_terms){terms, acc->held.sums, .summed = true};
+    TT_TRY(tt_terms_read_shares("accumulator_begin", comm, &acc->terms));
     size_t bytes = (size_t)comm->size * sizeof *terms;
     TT_TRY(tt_buffer_reserve(&acc->shares, bytes, "an accumulator"));
-    memcpy(acc->shares.data, terms, bytes);
-    uint32_t first = 0;
-    for (int rank = 0; rank < comm->rank; rank++)
-        first += (uint32_t)terms[rank];
-    acc->own = (tt_leaves){first, first + (uint32_t)terms[comm->rank]};
-    acc->held = (stack){.next = first};
+    acc->terms.shares = memcpy(acc->shares.data, terms, bytes);
+    acc->held = (stack){.next = acc->terms.own.first};
     if (acc->was_grouped && acc->where == TUTTI_MEMORY_HOST)
         tt_worker_drain(comm);
     acc->was_grouped = false;
@@ -172,8 +166,12 @@ static tutti_status combine(const tutti_accumulator *acc, const tt_carry *carry,
 {
     const tt_call *call = &acc->call;
     bool scales = call->signature.op == TT_OP_PREMUL_SUM;
-    if (stream != TUTTI_HOST)
-        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "sums over terms need host memory");
+    if (stream != TUTTI_HOST) {
+        tt_call term = *call;
+        term.in = carry->sources[carry->source_count - 1];
+        term.stream = stream;
+        return tt_gpu_carry_enqueue(acc->comm->gpu, &term, carry);
+    }
     tt_carry_combine(acc->comm->options.arithmetic, carry, call->signature.type,
                      scales ? TUTTI_SUM : call->signature.op, scales ? &call->scalar : NULL,
                      acc->count);
@@ -187,9 +185,9 @@ tutti_status tutti_accumulator_add(tutti_accumulator *acc, const void *in, void 
     TT_TRY(check_no_group(__func__));
     if (acc->count > 0)
         TT_REQUIRE(in);
-    if (acc->held.next == acc->own.end)
+    if (acc->held.next == acc->terms.own.end)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: this rank's %u terms have all been added", __func__,
-                       acc->own.end - acc->own.first);
+                       acc->terms.own.end - acc->terms.own.first);
     stack after = acc->held;
     tt_carry carry = {.destination = acc->buffers[push(acc, &after)]};
     after.sums[after.depth - 1] = carry.destination;
@@ -214,16 +212,17 @@ static tutti_status submit(tutti_accumulator *acc, const char *function, tt_kind
     call.signature.op = acc->call.signature.op;
     call.scalar = acc->call.scalar;
     call.scalar_on_gpu = acc->call.scalar_on_gpu;
-    if (acc->held.next != acc->own.end)
+    if (acc->held.next != acc->terms.own.end)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: only %u of this rank's %u terms have been added",
-                       function, acc->held.next - acc->own.first, acc->own.end - acc->own.first);
+                       function, acc->held.next - acc->terms.own.first,
+                       acc->terms.own.end - acc->terms.own.first);
     size_t parts = tt_kind_has_parts(kind) ? (size_t)comm->size : 1;
     if (acc->count % parts != 0)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: count %zu does not divide among %zu ranks",
                        function, acc->count, parts);
     acc->was_grouped |= tt_group_is_open();
-    tt_terms terms = {acc->shares.data, acc->held.sums, acc->total, acc->held.depth, true};
-    return tt_terms_submit(comm, &call, &terms, acc->digest, out, acc->count / parts);
+    acc->terms.input_count = acc->held.depth;
+    return tt_terms_submit(comm, &call, &acc->terms, out, acc->count / parts);
 }
 
 tutti_status tutti_accumulator_allreduce(tutti_accumulator *acc, void *out, void *stream)

@@ -1,26 +1,31 @@
 /* Sums over terms: reductions to which each rank gives any number of vectors. */
 #include "api/terms.h"
 
-tutti_status tt_terms_check_shares(const char *function, const size_t *shares, int ranks,
-                                   uint32_t *total, uint32_t *digest)
+tutti_status tt_terms_read_shares(const char *function, const tutti_comm *comm, tt_terms *terms)
 {
+    const size_t *shares = terms->shares;
     if (TT_UNLIKELY(!shares))
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_%s: terms is NULL", function);
     size_t sum = 0;
+    size_t differences = 0;
     uint64_t hash = 0;
-    for (int rank = 0; rank < ranks; rank++) {
+    for (int rank = 0; rank < comm->size; rank++) {
         if (TT_UNLIKELY(shares[rank] > TUTTI_MAX_TERMS - sum))
             return TT_FAIL(TUTTI_ERR_UNSUPPORTED,
                            "tutti_%s: a sum has at most %d terms, but terms[%d] is %zu, after %zu "
                            "of lower ranks",
                            function, TUTTI_MAX_TERMS, rank, shares[rank], sum);
+        if (rank == comm->rank)
+            terms->own = (tt_leaves){(uint32_t)sum, (uint32_t)(sum + shares[rank])};
         sum += shares[rank];
+        differences |= shares[rank] ^ shares[0];
         hash = tt_mix(hash + shares[rank] + 1);
     }
     if (TT_UNLIKELY(sum == 0))
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_%s: no rank has a term", function);
-    *total = (uint32_t)sum;
-    *digest = (uint32_t)hash;
+    terms->total = (uint32_t)sum;
+    terms->is_even = differences == 0;
+    terms->digest = (uint32_t)hash;
     return TUTTI_OK;
 }
 
@@ -48,8 +53,8 @@ static tutti_status check_buffers(const tutti_comm *comm, tt_call *call, size_t 
     return TUTTI_OK;
 }
 
-tutti_status tt_terms_submit(tutti_comm *comm, tt_call *call, tt_terms *terms, uint32_t digest,
-                             void *out, size_t count)
+tutti_status tt_terms_submit(tutti_comm *comm, tt_call *call, tt_terms *terms, void *out,
+                             size_t count)
 {
     size_t parts = tt_kind_has_parts(call->signature.kind) ? (size_t)comm->size : 1;
     if (TT_UNLIKELY(count > TT_MAX_BUFFER_BYTES ||
@@ -60,7 +65,7 @@ tutti_status tt_terms_submit(tutti_comm *comm, tt_call *call, tt_terms *terms, u
     if (TT_UNLIKELY(count == 0))
         return tt_call_skip(comm, call->signature, TT_SKIP_EMPTY);
     call->signature.count = call->count = count;
-    call->signature.detail = digest;
+    call->signature.detail = terms->digest;
     call->terms = terms;
     call->out = out;
     TT_TRY(check_buffers(comm, call, parts));
@@ -75,12 +80,10 @@ TT_ALWAYS_INLINE tutti_status submit(tutti_comm *comm, tt_kind kind, const void 
     TT_TRY(tt_call_begin(&call, comm, kind, type, stream));
     TT_TRY(tt_call_set_operator(&call, op));
     tt_terms terms = {shares, in};
-    uint32_t digest;
-    TT_TRY(tt_terms_check_shares(kind == TT_ALLREDUCE_TERMS ? "allreduce_terms"
-                                                            : "reduce_scatter_terms",
-                                 shares, comm->size, &terms.total, &digest));
+    TT_TRY(tt_terms_read_shares(
+        kind == TT_ALLREDUCE_TERMS ? "allreduce_terms" : "reduce_scatter_terms", comm, &terms));
     terms.input_count = (uint32_t)shares[comm->rank];
-    return tt_terms_submit(comm, &call, &terms, digest, out, count);
+    return tt_terms_submit(comm, &call, &terms, out, count);
 }
 
 tutti_status tutti_allreduce_terms(tutti_comm *comm, const void *const *in, const size_t *terms,

@@ -4,12 +4,12 @@
 
 #include "api/call.h"
 
-/* Checks the shares, and sets `total` to their sum and `digest` to a hash of them. */
-tutti_status tt_terms_check_shares(const char *function, const size_t *shares, int ranks,
-                                   uint32_t *total, uint32_t *digest);
+/* Checks the `shares` of `terms`, and fills in what follows from them. `function` lacks "tutti_".
+ */
+tutti_status tt_terms_read_shares(const char *function, const tutti_comm *comm, tt_terms *terms);
 
 /* For a call that is begun and has its operator. `count` is that of the output. */
-tutti_status tt_terms_submit(tutti_comm *comm, tt_call *call, tt_terms *terms, uint32_t digest,
-                             void *out, size_t count);
+tutti_status tt_terms_submit(tutti_comm *comm, tt_call *call, tt_terms *terms, void *out,
+                             size_t count);
 
 #endif

@@ -28,6 +28,20 @@ tt_gpu_range tt_gpu_span_of(const tt_call *call, int ranks, tt_space space)
     return span;
 }
 
+bool tt_gpu_next_input(const tt_call *call, int ranks, tt_gpu_input *input)
+{
+    if (!call->terms || input->passed == call->terms->input_count)
+        return false;
+    input->terms =
+        tt_call_input_at(call, input->passed ? input->terms.end : call->terms->own.first);
+    input->is_wide = input->terms.end - input->terms.first > 1;
+    size_t count = call->count * (tt_gpu_has_blocks(call, TT_IN) ? (size_t)ranks : 1);
+    input->range =
+        (tt_gpu_range){(char *)call->terms->inputs[input->passed++],
+                       count * (input->is_wide ? tt_call_accumulator_size(call) : call->unit)};
+    return true;
+}
+
 tt_gpu_range tt_gpu_scalar_of(const tt_call *call)
 {
     if (call->signature.op != TT_OP_PREMUL_SUM || !call->scalar_on_gpu)

@@ -33,6 +33,17 @@ tt_gpu_range tt_gpu_block_of(const tt_call *call, int ranks, tt_space space, int
 /* From the buffer's first byte in use to its last. */
 tt_gpu_range tt_gpu_span_of(const tt_call *call, int ranks, tt_space space);
 
+/* Goes through the inputs of a sum over terms, whose TT_IN is empty. Start from all zeros. */
+typedef struct {
+    tt_gpu_range range;
+    tt_leaves terms;
+    bool is_wide;
+    uint32_t passed; /* the inputs so far, with this one */
+} tt_gpu_input;
+
+/* False if there is no further one, or the call has no terms. */
+bool tt_gpu_next_input(const tt_call *call, int ranks, tt_gpu_input *input);
+
 /* A pre-multiplier in GPU memory. */
 tt_gpu_range tt_gpu_scalar_of(const tt_call *call);
 

@@ -4,6 +4,7 @@
 
 #include "gpu/section.h"
 #include "host/host.h"
+#include "reduce/carry.h"
 #include "stats/totals.h"
 
 /* One rank's GPU state in one communicator. */
@@ -85,6 +86,10 @@ typedef struct {
 /* Enqueues a group, or a lone call; no rank appears twice. A rank's sends to itself and receives
  * from itself have been checked to pair up in order. A failure is raised on the team. */
 tutti_status tt_gpu_enqueue(const tt_gpu_batch *batches, size_t count);
+
+/* As tt_carry_combine, on the stream of `term`: a call whose input is the carry's last source. It
+ * is checked, but gets no number, and a failure is not raised. */
+tutti_status tt_gpu_carry_enqueue(tt_gpu *gpu, const tt_call *term, const tt_carry *carry);
 
 /* Any thread. Whether all enqueued work, graph launches included, has finished. It may call
  * the driver, so it is not for the control thread. */

@@ -108,6 +108,11 @@ tutti_status tt_host_hand_over(tt_host *host, const tt_call *call, tt_host_proto
     return TUTTI_OK;
 }
 
+void tt_host_trim_plans(tt_host *host)
+{
+    tt_planner_trim(host->planner);
+}
+
 tutti_status tt_host_fail(const tt_host *host)
 {
     tt_channels_stop(host);

@@ -30,6 +30,9 @@ typedef struct {
  * it once, since a collective's tag depends on all earlier ones. Its failure is not raised. */
 tutti_status tt_host_hand_over(tt_host *host, const tt_call *call, tt_host_protocol *protocol);
 
+/* As tt_planner_trim, once no plan that was handed over is in use. */
+void tt_host_trim_plans(tt_host *host);
+
 /* Runs one numbered call to its end. */
 tutti_status tt_host_call(tt_host *host, const tt_call *call);
 

@@ -19,20 +19,32 @@ static bool scatters_parts(tt_kind kind)
     return TT_KIND_HAS(kind, TT_KIND_IN_PER_RANK) && tt_kind_needs_every_rank(kind);
 }
 
+/* A rank sends the sum of its terms, which must be no wider than they are. Even shares are known by
+ * their total. */
+static bool admit_terms(tt_host *host, const tt_call *call, const tt_plan *plan)
+{
+    return plan->key.kind == TT_ALLREDUCE && plan->key.shares->is_regular && call->terms->is_even &&
+           tt_call_accumulator_size(call) == call->unit &&
+           tt_buffer_reserve(&host->scratch, call->count * call->unit, "a partial sum") == TUTTI_OK;
+}
+
 bool tt_low_latency_admit(tt_host *host, const tt_call *call, const tt_plan *plan)
 {
     const tt_signature *signature = &call->signature;
-    tt_kind kind = signature->kind;
+    tt_kind kind = plan->key.kind;
     bool one_message = kind == TT_ALLREDUCE || kind == TT_BARRIER || kind == TT_ALLGATHER ||
                        kind == TT_BROADCAST || (scatters_parts(kind) && host->team->size == 2);
     /* A peer that runs the plan must neither use zero copy nor split its message. */
     size_t most = kind == TT_BROADCAST ? TT_MIN_ONE_WAY_PIECE
                                        : TT_MIN(host->min_zcopy - 1, host->shm.message_bytes);
-    if (!one_message || call->terms || plan->direct_phases != 1 ||
-        signature->op == TT_OP_PREMUL_SUM || call->count * call->unit > most)
+    if (!one_message || plan->direct_phases != 1 || signature->op == TT_OP_PREMUL_SUM ||
+        call->count * call->unit > most)
         return false;
-    host->low_latency.admitted[kind] =
-        (tt_low_latency_call){signature->count, signature->type, signature->op, true};
+    if (call->terms && !admit_terms(host, call, plan))
+        return false;
+    host->low_latency.admitted[signature->kind] =
+        (tt_low_latency_call){signature->count, call->terms ? call->terms->total : 0,
+                              signature->type, signature->op, true};
     return tt_low_latency_is_admitted(host, call);
 }
 
@@ -98,17 +110,33 @@ TT_ALWAYS_INLINE void copy(void *to, const void *from, size_t bytes)
         memcpy(to, from, bytes);
 }
 
-TT_ALWAYS_INLINE void post(tt_host *host, exchange *x, const void *data)
+/* Into the message, and into scratch memory for this rank's own result. */
+TT_ALWAYS_INLINE void sum_terms(const tt_host *host, const tt_call *call, void *message)
+{
+    tt_combination sum = {.type = call->signature.type,
+                          .op = call->signature.op,
+                          .source_count = (int)call->terms->input_count,
+                          .destination_count = 2,
+                          .sources = call->terms->inputs,
+                          .destinations = (void *[]){message, host->scratch.data}};
+    host->arithmetic->combine(&sum, call->count);
+}
+
+/* If it `sums` the call's terms, it sends their sum in place of `data`. */
+TT_ALWAYS_INLINE void post(tt_host *host, exchange *x, const void *data, bool sums)
 {
     tt_sender *outgoing = host->low_latency.outgoing;
     begin_step(x);
     x->anticipated = tt_sender_slot(outgoing);
-    copy(tt_sender_begin(outgoing, x->bytes), data, x->bytes);
+    if (sums)
+        sum_terms(host, x->call, tt_sender_begin(outgoing, x->bytes));
+    else
+        copy(tt_sender_begin(outgoing, x->bytes), data, x->bytes);
     tt_sender_post(outgoing, x->tag, 0);
     tt_wake(host->team, TT_EVERY_RANK);
     if (outgoing->protocol == TT_SHM_HANDOVER && x->bytes <= MAX_ANTICIPATED)
         x->anticipated_bytes = x->bytes;
-    end_step(x, TT_SENDS);
+    end_step(x, TT_SENDS | (sums ? TT_REDUCES : 0));
 }
 
 /* The peers up to `end` are awaited next. Their cells are fetched as they arrive, side by side. */
@@ -167,7 +195,7 @@ TT_ALWAYS_INLINE tutti_status broadcast(tt_host *host, const tt_call *call, bool
     int root = call->signature.root;
     bool is_root = root == host->team->rank;
     if (is_root)
-        post(host, &x, call->in);
+        post(host, &x, call->in, false);
     record(host, &x, is_root, !is_root);
     const void *data = is_root ? call->in : receive(host, &x, root, 0);
     if (!data)
@@ -187,14 +215,15 @@ TT_ALWAYS_INLINE int peer_at(int index, int rank)
 
 /* Inlined, so that two ranks get a version without loops. */
 TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *call, int ranks,
-                                                bool profiled)
+                                                bool has_terms, bool profiled)
 {
     exchange x = begin(host, call, profiled);
     int rank = host->team->rank;
     tt_kind kind = call->signature.kind;
-    const char *in = call->in;
+    bool sums = has_terms && call->terms->input_count > 1;
+    const char *in = sums ? host->scratch.data : has_terms ? call->terms->inputs[0] : call->in;
     bool scatters = ranks == 2 && scatters_parts(kind);
-    post(host, &x, scatters && rank == 0 ? in + x.bytes : in);
+    post(host, &x, scatters && rank == 0 ? in + x.bytes : in, sums);
 
     /* All else that can be done is done while the messages travel. */
     tt_receiver *incoming = host->low_latency.incoming;
@@ -210,7 +239,7 @@ TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *ca
     sources[rank] = scatters && rank == 1 ? in + x.bytes : in;
     tt_combination combination = {.type = call->signature.type,
                                   .op = call->signature.op,
-                                  .ranks = ranks,
+                                  .ranks = has_terms ? (int)call->terms->total : ranks,
                                   .source_count = ranks,
                                   .destination_count = 1,
                                   .sources = sources,
@@ -249,7 +278,7 @@ __attribute__((noinline)) static tutti_status run_profiled(tt_host *host, const 
 {
     return call->signature.kind == TT_BROADCAST
                ? broadcast(host, call, true)
-               : exchange_with_all(host, call, host->team->size, true);
+               : exchange_with_all(host, call, host->team->size, call->terms != NULL, true);
 }
 
 __attribute__((noinline)) static tutti_status run_broadcast(tt_host *host, const tt_call *call)
@@ -259,7 +288,13 @@ __attribute__((noinline)) static tutti_status run_broadcast(tt_host *host, const
 
 __attribute__((noinline)) static tutti_status run_with_many(tt_host *host, const tt_call *call)
 {
-    return exchange_with_all(host, call, host->team->size, false);
+    return exchange_with_all(host, call, host->team->size, false, false);
+}
+
+__attribute__((noinline)) static tutti_status run_over_terms(tt_host *host, const tt_call *call)
+{
+    return host->team->size == 2 ? exchange_with_all(host, call, 2, true, false)
+                                 : exchange_with_all(host, call, host->team->size, true, false);
 }
 
 tutti_status tt_low_latency_run(tt_host *host, const tt_call *call)
@@ -268,6 +303,8 @@ tutti_status tt_low_latency_run(tt_host *host, const tt_call *call)
         return run_profiled(host, call);
     if (call->signature.kind == TT_BROADCAST)
         return run_broadcast(host, call);
-    return host->team->size == 2 ? exchange_with_all(host, call, 2, false)
+    if (call->terms)
+        return run_over_terms(host, call);
+    return host->team->size == 2 ? exchange_with_all(host, call, 2, false, false)
                                  : run_with_many(host, call);
 }

@@ -18,6 +18,7 @@ static inline bool tt_low_latency_is_admitted(tt_host *host, const tt_call *call
     const tt_low_latency_call *last = &host->low_latency.admitted[signature->kind];
     return last->valid && last->count == signature->count && last->type == signature->type &&
            last->op == signature->op &&
+           (!call->terms || (call->terms->is_even && call->terms->total == last->terms)) &&
            tt_sender_has_room(host->low_latency.outgoing, call->count * call->unit);
 }
 

@@ -80,6 +80,7 @@ typedef struct {
 
 typedef struct {
     uint64_t count;
+    uint32_t terms; /* in all, if it has any */
     uint8_t type;
     uint8_t op;
     bool valid;

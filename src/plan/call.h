@@ -4,16 +4,20 @@
 
 #include "base/signature.h"
 #include "plan/layout.h"
+#include "plan/shares.h"
 
 /* The inputs of a sum over terms. */
 typedef struct {
     const size_t *shares; /* by rank */
     const void *const *inputs;
-    uint32_t total; /* of the shares */
+    uint32_t total;  /* of the shares */
+    tt_leaves own;   /* the numbers of this rank's terms */
+    uint32_t digest; /* of the shares */
     uint32_t input_count;
     /* Each input is the sum of one of this rank's subtrees (plan/shares.h), and has the
      * accumulator's type unless that is a single term. Otherwise each is a term. */
     bool summed;
+    bool is_even; /* all shares are equal */
 } tt_terms;
 
 typedef struct {
@@ -38,6 +42,16 @@ static inline unsigned tt_call_accumulator_size(const tt_call *call)
     const tt_signature *signature = &call->signature;
     return tt_kind_reduces(signature->kind) ? tt_accumulator_size(signature->type, signature->op)
                                             : 1;
+}
+
+/* The terms in the input of a sum over terms that starts with this term. */
+static inline tt_leaves tt_call_input_at(const tt_call *call, uint32_t term)
+{
+    const tt_terms *terms = call->terms;
+    tt_leaves rest = {term, terms->summed ? terms->own.end : term + 1};
+    return tt_op_is_exact(call->signature.type, call->signature.op)
+               ? rest
+               : tt_leaves_first_subtree(rest, terms->total);
 }
 
 /* The inputs in a rank's result, which an average divides by. */

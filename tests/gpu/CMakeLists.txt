@@ -55,7 +55,8 @@ if(TARGET traced_kernels)
   target_compile_definitions(test_gpu_job PRIVATE HAVE_TRACED_KERNELS)
 endif()
 
-foreach(name collectives faults lifetimes machines memory occupancy proxy skips statistics streams)
+foreach(name collectives faults lifetimes machines memory occupancy proxy skips statistics streams
+             terms)
   tutti_test(gpu_${name} SOURCES ${name}.c LIBRARIES test_gpu_job LABELS gpu)
   # The memory budget is read off the whole GPU.
   set_tests_properties(gpu_${name} PROPERTIES RUN_SERIAL ON)

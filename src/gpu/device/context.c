@@ -16,9 +16,9 @@ static tutti_status describe(void *handle, tt_cuda_device *device)
 
 static tutti_status load(tt_gpu_context *context)
 {
-    static const char *const names[TT_KERNEL_COUNT] = {"tutti_direct", "tutti_narrow",
-                                                       "tutti_wide",   "tutti_staged",
-                                                       "tutti_upload", "tutti_finish"};
+    static const char *const names[TT_KERNEL_COUNT] = {
+        "tutti_direct", "tutti_narrow", "tutti_wide",  "tutti_staged",
+        "tutti_carry",  "tutti_upload", "tutti_finish"};
     TT_TRY(tt_cuda_describe_device(&context->device));
     void *module;
     TT_TRY(tt_cuda_check(tt_cuda.cuModuleLoadData(&module, tt_gpu_image), "load Tutti's kernels"));

@@ -100,6 +100,8 @@ static tutti_status check_in_context(tt_gpu *gpu, const tt_call *call)
     TT_TRY(check_stream(gpu, call->stream));
     TT_TRY(check_range(gpu, call->stream, "the scalar", tt_gpu_scalar_of(call)));
     TT_TRY(check_range(gpu, call->stream, "the input", tt_gpu_span_of(call, ranks, TT_IN)));
+    for (tt_gpu_input input = {0}; tt_gpu_next_input(call, ranks, &input);)
+        TT_TRY(check_range(gpu, call->stream, "a term", input.range));
     return check_range(gpu, call->stream, "the output", tt_gpu_span_of(call, ranks, TT_OUT));
 }
 

@@ -61,7 +61,7 @@ static const tt_plan *plan_own_copy(tt_gpu *gpu)
 static size_t message_bytes_for(const tt_plan *plan, const tt_gpu_fifo_shape *shape)
 {
     /* Double-tree needs no scratch memory either, but is unmeasured with longer messages. */
-    if (crosses_machines(plan) ||
+    if (crosses_machines(plan) || plan->key.shares ||
         (plan->scratch_free && plan->key.algorithm != TT_ALGO_DOUBLE_TREE))
         return shape->message_bytes;
     return TT_MIN(shape->message_bytes, TT_GPU_CHANNEL_SCRATCH_BYTES / SCRATCH_PER_MESSAGE);
@@ -92,10 +92,14 @@ static void spread(tt_layout *layout, uint32_t channels, uint64_t least)
     layout->chunk = TT_MIN(layout->chunk, TT_ROUND_UP(TT_MAX(even, least), layout->grain));
 }
 
-/* A pre-multiplied input is wider than its result, which would overwrite what is yet to be read. */
+/* A pre-multiplied input or a partial sum may be wider than its result, which would overwrite what
+ * is yet to be read. */
 static bool replies_in_place(const tt_gpu *gpu, const tt_plan *plan, tt_gpu_fifo_class fifo_class,
                              const tt_call *call)
 {
+    const tt_shares *shares = plan->key.shares;
+    if (shares && (!shares->is_regular || tt_call_accumulator_size(call) > call->unit))
+        return false;
     return gpu->sharing.all_time_sliced && fifo_class == TT_GPU_LONG_COLLECTIVES &&
            plan->key.kind == TT_ALLREDUCE && plan->direct_phases == 2 &&
            call->signature.op != TT_OP_PREMUL_SUM;
@@ -142,8 +146,8 @@ static tt_layout layout_for(const tt_gpu_choice *choice, const tt_call *call)
 
 bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call)
 {
-    /* Those loops reduce only steps that have an input of every rank. */
-    if (tt_kind_is_prefix(call->kind))
+    /* Those loops reduce only steps that have one input of every rank. */
+    if (tt_kind_is_prefix(call->kind) || plan->key.shares)
         return false;
     return plan->direct_phases > 0 && (!tt_kind_reduces(call->kind) ||
                                        (plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES &&
@@ -215,6 +219,7 @@ static tutti_status follow_host(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_choice *c
 tutti_status tt_gpu_choose(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_choice *choice)
 {
     TT_TRY((tt_gpu_follows_host(gpu, task->call) ? follow_host : plan_for_gpus)(gpu, task, choice));
+    choice->serial = choice->plan->serial;
     const tt_layout *layout = &task->layout;
     uint64_t rounds = tt_layout_rounds(layout);
     uint64_t round_units = tt_layout_stride(layout, 0) * (layout->split ? layout->blocks : 1);
@@ -223,6 +228,13 @@ tutti_status tt_gpu_choose(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_choice *choice
                        "a GPU call cannot take 2^31 rounds, nor 2 GiB in one round; split it");
     task->rounds = (uint32_t)rounds;
     return TUTTI_OK;
+}
+
+void tt_gpu_planners_trim(tt_gpu *gpu)
+{
+    for (size_t i = 0; i < TT_COUNT_OF(gpu->planners.planners); i++)
+        tt_planner_trim(gpu->planners.planners[i]);
+    tt_host_trim_plans(gpu->host);
 }
 
 void tt_gpu_planners_free(tt_gpu_planners *planners)

@@ -13,6 +13,7 @@ typedef struct {
     bool replies_in_place; /* as in tt_gpu_plan */
     bool follows_host;     /* see gpu/exec/path.h */
     tt_gpu_fifo_shape shape;
+    uint64_t serial; /* the plan's, which may be freed while a copy of this is cached */
 } tt_gpu_choice;
 
 typedef struct {
@@ -25,6 +26,9 @@ tutti_status tt_gpu_choose(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_choice *choice
 
 /* Whether gpu/kernel/flagged_loops.h serves the call, if its buffers are aligned. */
 bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call);
+
+/* As tt_planner_trim, for all that the rank's GPU calls use. */
+void tt_gpu_planners_trim(tt_gpu *gpu);
 
 void tt_gpu_planners_free(tt_gpu_planners *planners);
 

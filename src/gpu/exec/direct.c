@@ -236,7 +236,8 @@ static tutti_status add_block(const collective *c, int block, tt_gpu_job job)
     return add_job(c->group, job, operands);
 }
 
-/* A job without its operands, for results that have the inputs of ranks 0 to `ranks` - 1. */
+/* A job without its operands, for results that have the inputs of ranks 0 to `ranks` - 1, or so
+ * many terms. */
 static tutti_status begin_job(const collective *c, int ranks, tt_gpu_job *job)
 {
     bool scales = c->signature->op == TT_OP_PREMUL_SUM;
@@ -246,7 +247,8 @@ static tutti_status begin_job(const collective *c, int ranks, tt_gpu_job *job)
                         .type = c->signature->type,
                         .op = c->signature->op,
                         .final = true};
-    return scales ? add_scalars(c, ranks, &job->scalars) : TUTTI_OK;
+    int owners = tt_kind_has_terms(c->signature->kind) ? c->ranks : ranks;
+    return scales ? add_scalars(c, owners, &job->scalars) : TUTTI_OK;
 }
 
 /* The highest rank first: a result in place overwrites an input that the higher ranks' jobs read,
@@ -275,6 +277,91 @@ static tutti_status add_blocks(const collective *c)
     return TUTTI_OK;
 }
 
+/* ---- Sums over terms ---- */
+
+static tutti_status list_addends(const collective *c, tt_gpu_tree *tree)
+{
+    tt_gpu_work_buffer *work = &leader_of(c->group)->work;
+    bool is_exact = tt_op_is_exact(c->signature->type, c->signature->op);
+    *tree = (tt_gpu_tree){.addends = (uint32_t)work->used};
+    for (int rank = 0; rank < c->ranks; rank++) {
+        const tt_call *call = c->tasks[rank]->call;
+        for (tt_gpu_input in = {0}; tt_gpu_next_input(call, c->ranks, &in); tree->count++) {
+            unsigned merges =
+                is_exact ? tree->count > 0 : tt_leaves_merges(in.terms, 0, call->terms->total);
+            uint32_t at;
+            tt_gpu_addend addend = {in.range.start, (uint16_t)rank, (uint8_t)merges, in.is_wide};
+            TT_TRY(tt_gpu_work_add(work, &addend, sizeof addend, &at));
+        }
+    }
+    return TUTTI_OK;
+}
+
+static const tt_gpu_addend *addends_of(const collective *c, tt_gpu_tree tree)
+{
+    return TT_GPU_AT(const tt_gpu_addend, leader_of(c->group)->work.memory.data, tree.addends);
+}
+
+/* Whether a job of the faster kinds gives the same result: they combine a few sources, which all
+ * have the call's type, as the canonical tree over their positions. */
+static bool suits_plain_job(const collective *c, tt_gpu_tree tree)
+{
+    const tt_call *call = c->tasks[0]->call;
+    if (tree.count > TT_GPU_BULK_WIDE || c->signature->op == TT_OP_PREMUL_SUM)
+        return false;
+    for (uint32_t i = 0; i < tree.count; i++) {
+        tt_gpu_addend addend = addends_of(c, tree)[i];
+        if ((addend.is_wide && tt_call_accumulator_size(call) > call->unit) ||
+            (!tt_op_is_exact(c->signature->type, c->signature->op) &&
+             addend.merges != tt_leaves_merges((tt_leaves){i, i + 1}, 0, tree.count)))
+            return false;
+    }
+    return true;
+}
+
+static tutti_status add_tree(const collective *c, int block, tt_gpu_job job, tt_gpu_tree tree)
+{
+    tt_gpu *gpu = leader_of(c->group);
+    const tt_gpu_addend *addends = addends_of(c, tree);
+    char *operands[TT_GPU_BULK_WIDE + TT_GPU_MAX_RANKS];
+    bool is_plain = suits_plain_job(c, tree);
+    job.count = c->tasks[0]->call->count;
+    tree.first = (uint64_t)block * job.count;
+    uintptr_t low_bits = tree.first * c->tasks[0]->call->unit;
+    for (; is_plain && job.sources < tree.count; job.sources++)
+        operands[job.sources] = (char *)addends[job.sources].address + low_bits;
+    for (uint32_t i = 0; i < tree.count; i++)
+        low_bits |= (uintptr_t)addends[i].address;
+    rank_range receivers = receivers_of(c, block);
+    for (int rank = receivers.first; rank < receivers.end; rank++) {
+        operands[job.sources + job.destinations++] = c->tasks[rank]->call->out;
+        low_bits |= (uintptr_t)c->tasks[rank]->call->out;
+    }
+    if (job.action == TT_GPU_COPY)
+        job.count *= c->tasks[0]->call->unit;
+    if (is_plain)
+        return add_job(c->group, job, operands);
+
+    job.action = TT_GPU_TREE;
+    tree.is_aligned = low_bits % TT_GPU_PACK_BYTES == 0;
+    uint32_t at;
+    TT_TRY(tt_gpu_work_add(&gpu->work, &tree, sizeof tree, &job.operands));
+    TT_TRY(tt_gpu_work_add(&gpu->work, operands, job.destinations * sizeof *operands, &at));
+    return tt_gpu_work_add(&gpu->items, &job, sizeof job, &at);
+}
+
+static tutti_status add_terms(const collective *c)
+{
+    tt_gpu_job job;
+    tt_gpu_tree tree;
+    TT_TRY(begin_job(c, (int)c->tasks[0]->call->terms->total, &job));
+    TT_TRY(list_addends(c, &tree));
+    int blocks = tt_kind_has_parts(c->signature->kind) ? c->ranks : 1;
+    for (int block = 0; block < blocks; block++)
+        TT_TRY(add_tree(c, block, job, tree));
+    return TUTTI_OK;
+}
+
 tutti_status tt_gpu_direct_add_collective(const tt_gpu_launch_group *group,
                                           const tt_gpu_task *const *tasks)
 {
@@ -283,6 +370,8 @@ tutti_status tt_gpu_direct_add_collective(const tt_gpu_launch_group *group,
     for (int rank = 0; rank < c.ranks; rank++)
         depends |= tasks[rank]->depends;
     TT_TRY(flush_if_needed(group, depends));
+    if (tt_kind_has_terms(c.signature->kind))
+        return add_terms(&c);
     if (tt_kind_is_prefix(c.signature->kind))
         return add_prefixes(&c);
     if (c.signature->kind != TT_ALLTOALL && c.signature->kind != TT_ALLTOALLV)

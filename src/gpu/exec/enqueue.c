@@ -343,6 +343,7 @@ static void progress(tt_gpu_task_list *first)
 
 static tutti_status open_list(tt_gpu_task_list *list, const tt_gpu_batch *batch)
 {
+    tt_gpu_plan_cache_trim(batch->gpu);
     TT_TRY(tt_gpu_task_list_open(list, batch));
     TT_TRY(TT_CUDA_IN_CONTEXT(batch->gpu->context->handle, tt_gpu_order_list_streams(list)));
     return choose_modes(list);

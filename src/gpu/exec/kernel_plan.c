@@ -6,6 +6,7 @@
 #include "gpu/exec/rank.h"
 
 #define MAX_SCRATCH_AREA ((size_t)256 << 20)
+#define MAX_PLANS_OVER_TERMS 256
 
 /* ---- Caching ---- */
 
@@ -55,6 +56,8 @@ static int compare_plans(const void *left, const void *right)
 {
     const tt_gpu_choice *a = left;
     const tt_gpu_choice *b = right;
+    if (a->serial != b->serial)
+        return a->serial < b->serial ? -1 : 1;
     if (a->plan != b->plan)
         return (uintptr_t)a->plan < (uintptr_t)b->plan ? -1 : 1;
     return 2 * ((int)a->fifo_class - (int)b->fifo_class) + a->replies_in_place -
@@ -63,7 +66,8 @@ static int compare_plans(const void *left, const void *right)
 
 static tutti_status find_plan(tt_gpu *gpu, const tt_gpu_choice *choice, tt_gpu_cached_plan **cached)
 {
-    tt_gpu_cached_plan **node = tfind(choice, &gpu->plans.cache, compare_plans);
+    void **cache = choice->serial ? &gpu->plans.over_terms : &gpu->plans.cache;
+    tt_gpu_cached_plan **node = tfind(choice, cache, compare_plans);
     if (node) {
         *cached = *node;
         return TUTTI_OK;
@@ -73,13 +77,24 @@ static tutti_status find_plan(tt_gpu *gpu, const tt_gpu_choice *choice, tt_gpu_c
         return TT_FAIL_SYSTEM("cannot allocate a GPU plan");
     *made = (tt_gpu_cached_plan){*choice};
     tutti_status status = translate(made, !choice->follows_host && is_gpu_scope(gpu, choice->plan));
-    if (status == TUTTI_OK && !tsearch(made, &gpu->plans.cache, compare_plans))
+    if (status == TUTTI_OK && !tsearch(made, cache, compare_plans))
         status = TT_FAIL_SYSTEM("cannot keep a GPU plan");
     if (status != TUTTI_OK)
         free_plan(made);
     else
         *cached = made;
+    gpu->plans.over_terms_count += choice->serial != 0;
     return status;
+}
+
+void tt_gpu_plan_cache_trim(tt_gpu *gpu)
+{
+    if (TT_LIKELY(gpu->plans.over_terms_count < MAX_PLANS_OVER_TERMS))
+        return;
+    tdestroy(gpu->plans.over_terms, free_plan);
+    gpu->plans.over_terms = NULL;
+    gpu->plans.over_terms_count = 0;
+    tt_gpu_planners_trim(gpu);
 }
 
 /* ---- Connecting ---- */
@@ -91,7 +106,7 @@ static void swap_slots_of_results(const tt_gpu_translation *image)
     for (tt_gpu_operand *result = image->operands; result < end; result++)
         for (const tt_gpu_operand *input = image->operands; input < end; input++)
             if (result->space == TT_PEER && result->form == TT_FINAL && input->space == TT_PEER &&
-                input->form == TT_RAW && input->index == result->index &&
+                input->form != TT_FINAL && input->index == result->index &&
                 input->is_destination != result->is_destination)
                 result->fifo.slots = input->fifo.slots;
 }
@@ -135,7 +150,7 @@ static tutti_status connect_plan(tt_gpu *gpu, tt_gpu_cached_plan *cached, tt_sta
     return TUTTI_OK;
 }
 
-/* Outgrown memory stays, since a graph may use it. On one machine, plans for GPUs never outgrow it.
+/* Outgrown memory stays, since a graph may use it. On one machine, only sums over terms outgrow it.
  */
 static tutti_status provide_scratch(tt_gpu *gpu, const tt_gpu_task *task)
 {
@@ -144,7 +159,7 @@ static tutti_status provide_scratch(tt_gpu *gpu, const tt_gpu_task *task)
     const tt_plan *plan = cached->choice.plan;
     uint64_t bytes = plan->scratch_blocks * tt_layout_stride(&task->layout, 0) *
                      tt_call_accumulator_size(task->call);
-    bool grows = cached->choice.follows_host || tt_gpu_spans_machines(gpu);
+    bool grows = cached->choice.follows_host || tt_gpu_spans_machines(gpu) || plan->key.shares;
     if (bytes > (grows ? MAX_SCRATCH_AREA : TT_GPU_CHANNEL_SCRATCH_BYTES))
         return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "the %s algorithm needs too much GPU memory for %s",
                        tt_algorithm_name(plan->key.algorithm), tt_kind_name(plan->key.kind));
@@ -198,4 +213,5 @@ tutti_status tt_gpu_plan_prepare(tt_gpu *gpu, tt_gpu_task *task, tt_stall *stall
 void tt_gpu_plan_cache_free(tt_gpu_plan_cache *plans)
 {
     tdestroy(plans->cache, free_plan);
+    tdestroy(plans->over_terms, free_plan);
 }

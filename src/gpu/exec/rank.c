@@ -143,8 +143,6 @@ static tutti_status bind(tt_gpu *gpu, const tt_call *call)
 
 tutti_status tt_gpu_check_call(tt_gpu *gpu, const tt_call *call)
 {
-    if (call->terms)
-        return TT_FAIL(TUTTI_ERR_UNSUPPORTED, "sums over terms need host memory");
     if (TT_UNLIKELY(!tt_gpu_is_bound(gpu)))
         TT_TRY(bind(gpu, call));
     return tt_gpu_check_arguments(gpu, call);

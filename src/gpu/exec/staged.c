@@ -99,17 +99,17 @@ static char *output_of(const tt_gpu_task *task)
 static unsigned reduced_ranks_of(const tt_gpu_task *task)
 {
     const tt_plan_key *key = &task->cached->choice.plan->key;
-    return (unsigned)tt_kind_reduced_ranks(key->kind, key->rank, key->ranks);
+    return (unsigned)tt_call_divisor(task->call, key->rank, key->ranks);
 }
 
 /* Direct algorithms need no scratch memory, and reduce all ranks' inputs in one step. In other
- * plans only a sum of f32 has partial results that are like final ones. */
+ * plans, and over terms, only a sum of f32 has partial results that are like final ones. */
 static bool is_plain(const tt_gpu_task *task)
 {
     const tt_signature *call = &task->call->signature;
     const tt_plan *plan = task->cached->choice.plan;
-    bool has_one_form =
-        plan->direct_phases > 0 || (call->type == TUTTI_F32 && call->op == TUTTI_SUM);
+    bool has_one_form = (plan->direct_phases > 0 && !plan->key.shares) ||
+                        (call->type == TUTTI_F32 && call->op == TUTTI_SUM);
     return has_one_form && task->cached->image.max_sources <= TT_GPU_LOW_LATENCY_SOURCES &&
            tt_gpu_is_float_sum(call->type, call->op) &&
            !tt_gpu_divides(call->op, reduced_ranks_of(task));
@@ -169,6 +169,9 @@ static tutti_status describe_call(const tt_gpu_staged_launch *launch, const tt_g
     if (call->parts)
         TT_TRY(tt_gpu_work_add(work, call->parts, 2 * (size_t)gpu->team->size * sizeof(tt_extent),
                                &described->parts));
+    if (call->terms)
+        TT_TRY(tt_gpu_work_add(work, call->terms->inputs, call->terms->input_count * sizeof(char *),
+                               &described->inputs));
     return add_zero_copy(work, gpu, task, &described->zero_copy);
 }
 

@@ -52,11 +52,16 @@ static uint64_t bytes_shared(const tt_team *team, const tt_call *call, tt_space 
         space == TT_IN ? TT_KIND_HAS(kind, TT_KIND_TO_ROOT) : TT_KIND_HAS(kind, TT_KIND_FROM_ROOT);
     if (tt_kind_is_prefix(kind) && team->rank == (space == TT_IN ? team->size - 1 : 0))
         return 0;
+    uint64_t bytes = 0;
+    if (call->terms && space == TT_IN) {
+        for (tt_gpu_input input = {0}; tt_gpu_next_input(call, team->size, &input);)
+            bytes += input.range.bytes;
+        return tt_gpu_has_blocks(call, space) ? bytes - bytes / (uint64_t)team->size : bytes;
+    }
     if (!tt_gpu_has_blocks(call, space))
         return root_only && call->signature.root == team->rank
                    ? 0
                    : tt_gpu_block_of(call, team->size, space, 0).bytes;
-    uint64_t bytes = 0;
     for (int rank = 0; rank < team->size; rank++)
         bytes += rank == team->rank ? 0 : tt_gpu_block_of(call, team->size, space, rank).bytes;
     return bytes;

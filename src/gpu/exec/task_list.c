@@ -57,8 +57,10 @@ static bool conflict(const footprint *a, const footprint *b)
 
 static footprint footprint_of(const tt_call *call, int ranks)
 {
-    return (footprint){tt_gpu_span_of(call, ranks, TT_IN), tt_gpu_span_of(call, ranks, TT_OUT),
-                       tt_gpu_scalar_of(call)};
+    tt_gpu_range in = tt_gpu_span_of(call, ranks, TT_IN);
+    for (tt_gpu_input input = {0}; tt_gpu_next_input(call, ranks, &input);)
+        in = tt_gpu_hull_of(in, input.range);
+    return (footprint){in, tt_gpu_span_of(call, ranks, TT_OUT), tt_gpu_scalar_of(call)};
 }
 
 /* Sets `depends` on the calls that must wait for all before them. The calls between two such may

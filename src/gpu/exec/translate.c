@@ -84,6 +84,7 @@ static void add_operand(writer *w, const tt_step *step, tt_operand operand, uint
     const tt_operand *source = tt_plan_sources(w->plan, step);
     if (w->operands)
         w->operands[w->operand_count] = (tt_gpu_operand){
+            .fifo = {0},
             .index = (uint16_t)operand.index,
             .block = (uint16_t)step->block,
             .span = (uint16_t)step->span,
@@ -95,6 +96,8 @@ static void add_operand(writer *w, const tt_step *step, tt_operand operand, uint
                                !tt_plan_is_message(*source) && !tt_plan_is_message(operand),
             .is_multicast = operand.space == TT_ALL,
             .is_proxied = is_proxied(w, operand)};
+    if (w->operands && operand.space == TT_IN && w->plan->key.shares)
+        w->operands[w->operand_count].term = 1U + operand.input;
     w->operand_count++;
     w->proxied += is_proxied(w, operand);
 }

@@ -5,6 +5,7 @@
 #include "gpu/kernel/combine.h"
 #include "gpu/kernel/finish.h"
 #include "gpu/kernel/stats.h"
+#include "gpu/kernel/tree.h"
 
 TT_DEVICE const tt_gpu_job *job_of_tile(const tt_gpu_job *jobs, uint32_t count, uint64_t tile)
 {
@@ -37,11 +38,14 @@ TT_DEVICE void run_tile(const char *work, uint64_t tile)
     uint64_t begin = (tile - w.job.first_tile) * units;
     uint64_t end = TT_MIN(begin + units, w.job.count);
     uint64_t start = header->profiles ? cycles() : 0;
-    combine(&w, begin, end, true);
+    if (warp_uniform(w.job.action == TT_GPU_TREE))
+        run_tree_job(work, w.job, begin, end);
+    else
+        combine(&w, begin, end, true);
     if (warp_uniform(header->profiles != NULL) && thread_index() == 0) {
         tt_total tile_total = {1, (end - begin) * tt_gpu_job_unit(&w.job), cycles() - start};
         count_primitive(header->profiles,
-                        TT_COPIES | (w.job.action == TT_GPU_REDUCE ? TT_REDUCES : 0), tile_total);
+                        TT_COPIES | (w.job.action >= TT_GPU_REDUCE ? TT_REDUCES : 0), tile_total);
     }
 }
 

@@ -30,6 +30,12 @@ extern "C" __global__ void __launch_bounds__(TT_GPU_STAGED_THREADS, 1)
     run_staged(&arguments, &shared);
 }
 
+extern "C" __global__ void __launch_bounds__(TT_GPU_DIRECT_THREADS, 4)
+    tutti_carry(const __grid_constant__ tt_gpu_carry carry)
+{
+    run_carry(&carry);
+}
+
 extern "C" __global__ void tutti_upload(const __grid_constant__ tt_gpu_upload upload)
 {
     run_upload(&upload);

@@ -64,6 +64,11 @@ TT_DEVICE uint64_t offset_of(const channel_view *at, uint32_t round, const tt_gp
 /* For a piece that is not empty. */
 TT_DEVICE char *local_address(const channel_view *at, uint32_t round, const tt_gpu_operand *operand)
 {
+    if (operand->term) {
+        unsigned widening = operand->form == TT_PARTIAL ? at->call->wide_unit / at->call->unit : 1;
+        return TT_GPU_AT(char *const, at->work, at->call->inputs)[operand->term - 1] +
+               offset_of(at, round, operand) * widening;
+    }
     if (operand->space != TT_SCRATCH)
         return at->call->buffers[operand->space] + offset_of(at, round, operand);
     uint64_t area = at->channel + (round & at->plan->scratch_mask);
@@ -171,7 +176,7 @@ TT_DEVICE found_operand find_simple(const channel_view *at, uint32_t round,
 {
     fifo_end p = open_end(at, message);
     bool takes_all = at->plan->replies_in_place;
-    int32_t ahead = !p.sends ? 1 : takes_all && message->form == TT_RAW ? 0 : 1 - TT_GPU_DEPTH;
+    int32_t ahead = !p.sends ? 1 : takes_all && message->form != TT_FINAL ? 0 : 1 - TT_GPU_DEPTH;
     bool ready = fifo_poll(&p, ahead, at->polls, at->doorbell);
     found_operand found = {slot_at(at, message, takes_all ? 0 : p.count), p.count, ready, false};
     if (ready && p.sends) {

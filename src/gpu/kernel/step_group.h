@@ -131,7 +131,7 @@ TT_DEVICE job_view job_of(const channel_view *at, const group_view *g, uint32_t 
     part.infos = g->infos + step * g->of.width;
     part.queue = at->queue;
     part.call = at->call;
-    part.flagged = is_flagged(at);
+    part.flagged = is_flagged(at) && (g->of.primitive & (TT_SENDS | TT_RECEIVES));
     part.has_output = g->of.primitive & TT_COPIES;
     part.threads = threads;
     part.thread = thread_in(&at->self) & (threads - 1);

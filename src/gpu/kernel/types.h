@@ -22,6 +22,7 @@
 #define TT_GPU_STAGED_THREADS (TT_GPU_WARP_THREADS * TT_GPU_STAGED_WARPS)
 #define TT_GPU_MAX_OPERANDS (2 * TT_GPU_MAX_RANKS) /* of the step groups of a block's workers */
 #define TT_GPU_LOW_LATENCY_SOURCES 8
+#define TT_GPU_TREE_DEPTH 17      /* the unfinished subtrees in a sum of TUTTI_MAX_TERMS terms */
 #define TT_GPU_PHASES 3           /* of the low-latency path */
 #define TT_GPU_MAX_SHRINKS 8      /* each halves a launch's blocks */
 #define TT_GPU_INLINE_BYTES 10240 /* a work buffer up to this size is a kernel parameter */
@@ -177,7 +178,8 @@ typedef struct {
 typedef enum {
     TT_GPU_COPY,     /* one source, any destinations */
     TT_GPU_EXCHANGE, /* two sources, both read before their two destinations are written */
-    TT_GPU_REDUCE
+    TT_GPU_REDUCE,
+    TT_GPU_TREE /* see gpu/kernel/tree.h; its operands are a tt_gpu_tree and the destinations */
 } tt_gpu_action;
 
 /* A pre-multiplier, as in tt_call. */
@@ -199,6 +201,21 @@ typedef struct {
     uint8_t op;
     bool final; /* as in tt_combination */
 } tt_gpu_job;
+
+/* One source of a tree: a term, or the sum of a subtree. */
+typedef struct {
+    alignas(16) const char *address;
+    uint16_t rank;  /* whose scalar multiplies it */
+    uint8_t merges; /* with the subtrees before it */
+    bool is_wide;
+} tt_gpu_addend;
+
+typedef struct {
+    alignas(16) uint64_t first; /* the element of each addend that the job starts at */
+    uint32_t addends;
+    uint32_t count : 31;
+    uint32_t is_aligned : 1; /* all of the job's addresses are, to whole packs */
+} tt_gpu_tree;
 
 /* What the fastest loops serve. */
 TT_SHARED_INLINE bool tt_gpu_is_float_sum(unsigned type, unsigned op)
@@ -224,7 +241,7 @@ TT_SHARED_INLINE bool tt_gpu_divides(unsigned op, unsigned ranks)
 
 TT_SHARED_INLINE unsigned tt_gpu_job_unit(const tt_gpu_job *job)
 {
-    return job->action == TT_GPU_REDUCE ? tt_dtype_size((tutti_dtype)job->type) : 1;
+    return job->action >= TT_GPU_REDUCE ? tt_dtype_size((tutti_dtype)job->type) : 1;
 }
 
 TT_SHARED_INLINE uint64_t tt_gpu_job_bytes(const tt_gpu_job *job)
@@ -237,7 +254,10 @@ TT_SHARED_INLINE uint64_t tt_gpu_job_bytes(const tt_gpu_job *job)
 
 /* A tt_operand, with its FIFO and with what it needs of its step. */
 typedef struct {
-    alignas(16) tt_gpu_fifo fifo; /* for TT_PEER */
+    union {
+        alignas(16) tt_gpu_fifo fifo; /* for TT_PEER */
+        uint32_t term;                /* for TT_IN in a sum over terms, 1 + its `input`; else 0 */
+    };
     uint16_t index;
     uint16_t block; /* these two and `measured` are the step's */
     uint16_t span;
@@ -306,7 +326,10 @@ TT_SHARED_INLINE uint32_t tt_gpu_round_length(tt_gpu_round shape, const tt_gpu_o
 typedef struct {
     tt_gpu_round shapes[2]; /* of the other rounds, and of the last */
     tt_signature signature;
-    char *buffers[2]; /* TT_IN and TT_OUT */
+    union {
+        char *buffers[2]; /* TT_IN and TT_OUT */
+        uint32_t inputs;  /* a sum over terms has a list of addresses in place of the first */
+    };
     tt_gpu_scalar scalar;
     uint64_t tag;
     uint32_t round_bytes; /* from one round's piece of a block to the next one's */
@@ -460,6 +483,14 @@ typedef struct {
     uint32_t divisor;
     uint32_t type;
 } tt_gpu_bulk;
+
+typedef struct {
+    tt_gpu_job job;
+    tt_gpu_tree tree;
+    tt_gpu_scalar scalar;
+    char *destination;
+    tt_gpu_addend addends[TT_GPU_TREE_DEPTH];
+} tt_gpu_carry;
 
 typedef struct {
     char *to;

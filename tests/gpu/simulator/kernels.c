@@ -25,6 +25,11 @@ static void staged_block(const void *argument)
     run_staged(argument, sim_shared_memory(sizeof(block_shared)));
 }
 
+static void carry_block(const void *argument)
+{
+    run_carry(argument);
+}
+
 static void upload_block(const void *argument)
 {
     run_upload(argument);
@@ -53,6 +58,7 @@ static const sim_kernel kernels[] = {
     {"tutti_narrow", sizeof(tt_gpu_bulk), narrow_block},
     {"tutti_wide", sizeof(tt_gpu_bulk), wide_block},
     {"tutti_staged", sizeof(tt_gpu_arguments), staged_block, staged_waits},
+    {"tutti_carry", sizeof(tt_gpu_carry), carry_block},
     {"tutti_upload", sizeof(tt_gpu_upload), upload_block},
     {"tutti_finish", sizeof(tt_gpu_rank), finish_block}};
 

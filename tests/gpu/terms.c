@@ -1,0 +1,166 @@
+/* Sums over terms and the accumulator, on every path that a GPU call can take. */
+#include "gpu/job.h"
+#include "support/terms_case.h"
+
+static void run(gpu_rank *self, terms_spec spec)
+{
+    terms_run(self->comm, &spec, 1, false, &self->memory);
+}
+
+static void every_type_and_operator(gpu_rank *self)
+{
+    for (tutti_dtype type = 0; type < TYPE_COUNT; type++) {
+        for (tutti_op op = 0; op <= OP_COUNT; op++) {
+            bool scales = op == OP_COUNT;
+            for (int variant = 0; variant < 3 && (scales || type_takes_op(type, op)); variant++) {
+                size_t total = variant > 0 ? 13 : op % 2 ? 1 : 2 * (size_t)self->size;
+                terms_spec spec =
+                    terms_divided(total, self->size, type, scales ? TUTTI_SUM : op, 67);
+                spec.premul = scales ? PREMUL_GPU_SCALAR : PREMUL_NONE;
+                spec.accumulating = variant == 2 ? ~0ULL : type % 2;
+                spec.scatters = (type + variant) % 3 == 0;
+                run(self, spec);
+            }
+        }
+    }
+}
+
+static void random_cases(gpu_rank *self)
+{
+    uint64_t random = (uint64_t)self->size + strlen(self->place->name);
+    for (size_t i = 0; i < gpu_scale(60, UNDER_SANITIZER ? 6 : 20); i++) {
+        terms_spec specs[3];
+        size_t count = random_one_in(&random, 4) ? COUNT_OF(specs) : 1;
+        for (size_t j = 0; j < count; j++)
+            specs[j] = terms_draw(&random, self->size, gpu_scale(24 * MIB, 600 * KIB));
+        terms_run(self->comm, specs, count, random_one_in(&random, 4), &self->memory);
+    }
+}
+
+/* Aligned float sums of several rounds, which take the fast loops. */
+static void long_sums(gpu_rank *self)
+{
+    for (int variant = 0; variant < 6; variant++) {
+        size_t total = variant % 2 ? 2 * (size_t)self->size : 11;
+        terms_spec spec =
+            terms_divided(total, self->size, variant < 4 ? TUTTI_F32 : TUTTI_BF16,
+                          variant % 3 ? TUTTI_SUM : TUTTI_AVG, gpu_scale(4 * MIB, 70 * KIB) + 3);
+        spec.accumulating = variant & 2 ? ~0ULL : variant == 5;
+        run(self, spec);
+    }
+}
+
+/* A graph has the accumulator's additions too, and its own copy of the lists. */
+static void graphs_replay(gpu_rank *self)
+{
+    for (int variant = 0; variant < 2; variant++) {
+        terms_spec spec = terms_divided(11, self->size, TUTTI_BF16, TUTTI_AVG, 5000);
+        spec.accumulating = variant ? ~0ULL : 0;
+        terms_case *test = terms_prepare(self->comm, &spec, &self->memory);
+        CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_THREAD_LOCAL);
+        terms_accumulate(test);
+        CHECK_OK(terms_issue(test));
+        void *graph = gpu_end_capture(self->stream);
+        for (uint64_t replay = 0; replay < 2; replay++) {
+            terms_refill(test, replay);
+            gpu_barrier(self);
+            CUDA(cuGraphLaunch, graph, self->stream);
+            terms_verify(test);
+        }
+        gpu_barrier(self);
+        CUDA(cuGraphExecDestroy, graph);
+        terms_free(test);
+    }
+}
+
+static void a_term_may_be_an_earlier_result(gpu_rank *self)
+{
+    enum { COUNT = 20000 };
+    int32_t *ones = gpu_ints(self, COUNT, 1);
+    int32_t *first = gpu_ints(self, COUNT, 0);
+    int32_t *second = gpu_ints(self, COUNT, 0);
+    terms_spec spec =
+        terms_divided(2 * (size_t)self->size, self->size, TUTTI_I32, TUTTI_SUM, COUNT);
+    CHECK_OK(tutti_group_begin());
+    CHECK_OK(tutti_allreduce(self->comm, ones, first, COUNT, TUTTI_I32, TUTTI_SUM, self->stream));
+    CHECK_OK(tutti_allreduce_terms(self->comm, (const void *[]){ones, first}, spec.terms, second,
+                                   COUNT, TUTTI_I32, TUTTI_SUM, self->stream));
+    CHECK_OK(tutti_group_end());
+    gpu_expect_ints(self, second, COUNT, self->size * (1 + self->size));
+}
+
+static void calls(gpu_rank *self)
+{
+    random_cases(self);
+    long_sums(self);
+    if (!self->place->host_ranks)
+        graphs_replay(self);
+    a_term_may_be_an_earlier_result(self);
+}
+
+static void everything(gpu_rank *self)
+{
+    every_type_and_operator(self);
+    calls(self);
+}
+
+/* More than the plan caches keep, and then the most terms. */
+static void many_shares(gpu_rank *self)
+{
+    for (size_t i = 0; i < 300; i++) {
+        terms_spec spec = {{i % 18, 1 + i / 18}, TUTTI_F32, TUTTI_SUM, 3, .seed = i};
+        run(self, spec);
+    }
+    run(self, terms_divided(TUTTI_MAX_TERMS, self->size, TUTTI_F32, TUTTI_AVG, 1));
+}
+
+static void bad_terms(gpu_rank *self)
+{
+    int32_t *ints = gpu_ints(self, 2, 1);
+    static int32_t pageable;
+    const void *in[] = {ints, &pageable};
+    if (gpu_is_simulated()) {
+        CHECK_STATUS(tutti_allreduce_terms(self->comm, in, (size_t[]){2, 2}, &ints[1], 1, TUTTI_I32,
+                                           TUTTI_SUM, self->stream),
+                     TUTTI_ERR_ARGUMENT);
+        CHECK_CONTAINS(tutti_last_error(), "a term");
+    }
+    size_t terms[2] = {0, 0};
+    terms[self->rank] = 1;
+    tutti_allreduce_terms(self->comm, in, terms, &ints[1], 1, TUTTI_I32, TUTTI_SUM, self->stream);
+    CHECK_STATUS(tutti_sync(self->comm), TUTTI_ERR_MISMATCH);
+    CHECK_CONTAINS(tutti_last_error(), "digest of shares");
+}
+
+int main(void)
+{
+    const placement thorough[] = {
+        {"one rank", 1, 1},
+        {"3 threads", 1, 3},
+        {"3 threads, staged", 1, 3, .path = "staged", .max_blocks = 2},
+    };
+    GPU_RUN_EACH(thorough, everything);
+
+    const placement others[] = {
+        {"2 processes", 2, 1},
+        {"2 processes of 2 threads", 2, 2},
+        {"2 threads through host memory", 1, 2, .path = "host"},
+        {"processes on 4 GPUs with NVLink", 4, 1, .gpus = "0123", .topology = "nvlink",
+         .memory = REGISTERED},
+        {"halving-doubling", 1, 4, .path = "staged", .algorithm = "halving-doubling"},
+        {"binomial", 1, 5, .path = "staged", .algorithm = "binomial"},
+        {"proxy: 2 processes over TCP", 2, 1, .transport = "tcp"},
+        {"proxy: node-two-shot", 3, 2, .algorithm = "node-two-shot", .machines = "aba",
+         .gpus = gpu_is_simulated() ? "010101" : NULL},
+        {"proxy: 2 machines of 2 threads over a fabric", 2, 2, .machines = "ab", .fabric = true},
+        {"proxy: a host rank between two GPU ranks", 3, 1, .host_ranks = 2},
+        {"proxy: GPU and host ranks on 3 machines", 4, 1, .machines = "abac", .host_ranks = 6},
+    };
+    GPU_RUN_EACH(others, calls);
+
+    const placement pairs[] = {{"pair of threads", 1, 2},
+                               {"pair of threads, staged", 1, 2, .path = "staged"}};
+    GPU_RUN_EACH(pairs, many_shares);
+    GPU_RUN_EACH(pairs, bad_terms);
+    return 0;
+}
