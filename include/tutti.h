@@ -503,6 +503,7 @@ tutti_status tutti_deregister(const void *buffer);
  *   "operation"  "allreduce", "send", ...             calls, bytes, nanoseconds
  *   "sent"       "shm", "tcp", ...                    bytes
  *   "received"   likewise                             bytes
+ *   "reconnect"  "tcp", "fabric"                      calls, bytes sent again
  *   "wait"       "rank"                     a rank    nanoseconds
  *   "primitive"  "send", "recv_reduce", ...           calls, bytes, cycles   (TUTTI_PROFILE=1)
  *   "channel"    "wait"                     a channel calls, cycles          (TUTTI_PROFILE=1) */

@@ -132,6 +132,10 @@ tutti_status tt_telemetry_visit(tutti_comm *comm, tutti_stat_fn *visit, void *co
         tt_gpu_read_totals(comm->gpu, &kernels);
     tt_stats_visit(comm->telemetry.stats, &kernels, visit, context);
     free(kernels.waited);
+    const tt_remote *remote = tt_comm_phase(comm) == TT_READY ? comm->transport.remote : NULL;
+    if (remote)
+        tt_stats_visit_reconnects(tt_remote_via(remote), tt_remote_reconnects(remote), visit,
+                                  context);
     return TUTTI_OK;
 }
 

@@ -101,6 +101,12 @@ void tt_stats_visit(const tt_stats *stats, const tt_totals *kernels, tutti_stat_
     visit_gpu(stats, kernels, &(visitor){visit, context, TUTTI_MEMORY_GPU});
 }
 
+void tt_stats_visit_reconnects(tt_via via, tt_total total, tutti_stat_fn *visit, void *context)
+{
+    add_row(&(visitor){visit, context, TUTTI_MEMORY_HOST}, "reconnect", transports[via], -1, total,
+            IN_NANOSECONDS);
+}
+
 void tt_stats_log(void *context, const tutti_stat *stat)
 {
     char line[256];

@@ -5,6 +5,9 @@
  * transport never leaves one unread. A peer has at most a full window of pending sends in each
  * lane, and a credit frame.
  *
+ * If frames may have been lost, both ends move to a new epoch: they drop all that is under way
+ * between them, and call tt_remote_restart. The lanes then send again what is missing.
+ *
  * One thread at a time is inside a transport's functions, and calls back only from there: the
  * rank's own thread during a call, and between calls the progress thread or one that moves tagged
  * messages. No function blocks. */
@@ -15,7 +18,6 @@
 #include "plan/planner.h"
 #include "transport/frame.h"
 
-#define TT_REMOTE_WINDOW 32
 #define TT_NETWORK_ADDRESS_BYTES 120
 
 typedef struct tt_remote tt_remote;
@@ -100,8 +102,8 @@ typedef struct {
      * it needs no more ticks. They resume with the next call, event or notification. */
     bool (*release)(tt_network *network);
 
-    /* A peer that might still miss a finished message if this process ended now, or -1. Peers that
-     * are gone or broken do not count. */
+    /* A peer to which a finished frame may still be on its way, or -1. Peers that are gone or
+     * broken do not count. */
     int (*undelivered)(tt_network *network);
 
     /* The communicator has failed. No buffer is touched again; `release` and `close` follow. */
@@ -138,9 +140,26 @@ void tt_remote_notify(tt_remote *remote);
  */
 const unsigned char *tt_remote_address(tt_remote *remote, int peer);
 
-/* The request and its data are no longer needed, and the frame will arrive without more calls of
- * `progress` on this side. */
+/* The transport no longer needs the request and its data. Unless it is lost, the frame will arrive
+ * without more calls of `progress` on this side. */
 void tt_remote_finish(tt_remote *remote, tt_send_request *request);
+
+/* The same, for a message that is known to have been delivered. The lanes then keep no copy. */
+void tt_remote_confirm(tt_remote *remote, tt_send_request *request);
+
+/* Acknowledges what has come from the peer, if no other frame has. */
+void tt_remote_send_ack(tt_remote *remote, int peer);
+
+/* True if the peer lacks none of this rank's messages, or no longer needs them. Otherwise asks it
+ * for an acknowledgement, which must come within the timeout. */
+bool tt_remote_await_acks(tt_remote *remote, int peer);
+
+/* The transport has forgotten all requests for the peer and all frames that it was receiving, and
+ * will admit none that the peer posted before its own restart. Posts a frame. */
+TT_COLD void tt_remote_restart(tt_remote *remote, int peer);
+
+/* The peer has closed its transport, so it needs nothing more. */
+void tt_remote_note_closed(tt_remote *remote, int peer);
 
 /* Validates the header of a frame from an authenticated peer, and says where its data goes. False,
  * after a break or a fault, if the frame is invalid or memory is short. */
@@ -158,9 +177,16 @@ bool tt_remote_is_expected(tt_remote *remote, int peer, const tt_remote_frame *f
  * reading no further for now may then save the next message a copy. */
 bool tt_remote_deliver(tt_remote *remote, int peer, const tt_remote_frame *frame);
 
-/* Frames to or from the peer are lost, or it cannot be reached. Unless the peer turns out to have
- * died or left, the communicator fails with this cause. Pending sends may never finish. */
+/* The peer cannot be reached, or breaks the protocol. Unless it turns out to have died or left, the
+ * communicator fails with this cause. Pending sends may never finish. */
 TT_COLD TT_PRINTF(3) void tt_remote_break(tt_remote *remote, int peer, const char *format, ...);
+
+/* How long a peer may leave this rank without an answer, or 0 for ever. The margin lets the control
+ * mesh report a silent rank first, since it knows more. */
+static inline int64_t tt_network_timeout(const tt_settings *settings)
+{
+    return settings->peer_timeout ? settings->peer_timeout + 2 * TT_SECOND : 0;
+}
 
 /* This process has run out of something. The thread's last error says what. */
 TT_COLD void tt_remote_fail(tt_remote *remote, tutti_status status);

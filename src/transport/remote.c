@@ -1,5 +1,6 @@
 /* Which thread drives the network transport, and when a broken connection fails the communicator.
  */
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/epoll.h>
@@ -11,7 +12,7 @@
 
 /* A connection also breaks when its peer dies or leaves. The control mesh reports that better. */
 #define BREAK_GRACE (3 * TT_SECOND)
-/* Nothing announces that a peer has acknowledged data. */
+/* Nothing announces that a peer's kernel has acknowledged data. */
 #define FLUSH_NAP TT_MILLISECOND
 /* Getting a socket back takes two round trips, which is nothing after such a pause. */
 #define IDLE_AFTER TT_SECOND
@@ -35,7 +36,7 @@ void tt_remote_break(tt_remote *remote, int peer, const char *format, ...)
     tt_remote_pair *pair = tt_remote_pair_with(remote, peer);
     if (!pair || pair->broken)
         return;
-    pair->broken = remote->has_breaks = true;
+    pair->broken = remote->has_trouble = true;
     va_list arguments;
     va_start(arguments, format);
     if (vasprintf(&pair->cause, format, arguments) < 0)
@@ -43,6 +44,42 @@ void tt_remote_break(tt_remote *remote, int peer, const char *format, ...)
     va_end(arguments);
     tt_log(TT_LOG_DEBUG, remote->team->rank, "the link to rank %d has ended: %s", peer,
            pair->cause ? pair->cause : format);
+}
+
+void tt_remote_note_closed(tt_remote *remote, int peer)
+{
+    if (remote->pairs[peer])
+        remote->pairs[peer]->has_closed = true;
+}
+
+void tt_remote_note_reconnect(tt_remote_pair *pair, uint64_t resent_bytes)
+{
+    tt_remote *remote = pair->remote;
+    uint64_t count = 1 + atomic_fetch_add_explicit(&remote->reconnects, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&remote->resent_bytes, resent_bytes, memory_order_relaxed);
+    /* A bad network must not flood the log. */
+    tt_log(count & (count - 1) ? TT_LOG_INFO : TT_LOG_WARN, remote->team->rank,
+           "reconnected to rank %d, and sends %" PRIu64 " bytes again (reconnect %" PRIu64
+           " of this communicator's data)",
+           pair->peer, resent_bytes, count);
+}
+
+tt_total tt_remote_reconnects(const tt_remote *remote)
+{
+    return (tt_total){atomic_load_explicit(&remote->reconnects, memory_order_relaxed),
+                      atomic_load_explicit(&remote->resent_bytes, memory_order_relaxed)};
+}
+
+/* Connections that can be made, but carry nothing, would otherwise be made again for ever. */
+static void await_ack(tt_remote_pair *pair, int64_t elapsed)
+{
+    tt_remote *remote = pair->remote;
+    bool waits = (pair->is_resuming || pair->awaits_ack) && tt_remote_is_reachable(pair);
+    pair->silent_for = waits ? pair->silent_for + TT_MIN(elapsed, TT_MAX_ELAPSED) : 0;
+    remote->has_trouble |= waits;
+    if (remote->timeout != 0 && pair->silent_for >= remote->timeout)
+        tt_remote_break(remote, pair->peer, "nothing that is sent over it arrives, for %.1f s now",
+                        (double)pair->silent_for / TT_SECOND);
 }
 
 /* Neither end is known to be at fault, so both are named. */
@@ -56,12 +93,13 @@ TT_COLD static void raise_between(const tt_team *team, int peer, tutti_status st
 static void raise_breaks(tt_remote *remote, int64_t elapsed)
 {
     const tt_team *team = remote->team;
-    remote->has_breaks = false;
+    remote->has_trouble = false;
     for (tt_remote_pair *pair = remote->used; pair; pair = pair->next) {
+        await_ack(pair, elapsed);
         bool matters = pair->broken && (pair->needed || !tt_team_gone(team, pair->peer));
         pair->broken_for = matters ? pair->broken_for + elapsed : 0;
         pair->needed = false;
-        remote->has_breaks |= matters;
+        remote->has_trouble |= matters;
         if (pair->broken_for < BREAK_GRACE || tt_team_failed(team))
             continue;
         raise_between(team, pair->peer,
@@ -197,6 +235,9 @@ bool tt_remote_is_sending(tt_remote *remote)
 {
     if (remote->unsent[TT_LANE_COLLECTIVE] + remote->unsent[TT_LANE_TRANSFER] > 0)
         return true;
+    for (tt_remote_pair *pair = remote->used; pair && remote->has_trouble; pair = pair->next)
+        if (pair->is_resuming && tt_remote_is_reachable(pair))
+            return true;
     /* A tagged send to a rank that has left fails alone, and its frame may never finish. */
     for (tt_remote_pair *pair = remote->used; pair && remote->unsent[TT_LANE_TAGGED];
          pair = pair->next)
@@ -287,7 +328,7 @@ static bool release(tt_remote *remote)
 {
     halt_if_failed(remote);
     bool released = remote->ops->release(remote->network);
-    return remote->halted || (released && !remote->has_breaks && tt_remote_may_sleep(remote));
+    return remote->halted || (released && !remote->has_trouble && tt_remote_may_sleep(remote));
 }
 
 static void on_tick(void *owner, int64_t elapsed)
@@ -351,6 +392,14 @@ void tt_remote_try_leave(tt_remote *remote)
     pthread_mutex_unlock(&remote->lock);
 }
 
+static bool has_delivered_all(tt_remote *remote)
+{
+    bool has_all = true;
+    for (tt_remote_pair *pair = remote->used; pair; pair = pair->next)
+        has_all &= tt_remote_await_acks(remote, pair->peer);
+    return has_all && remote->ops->undelivered(remote->network) < 0;
+}
+
 void tt_remote_flush(tt_remote *remote)
 {
     while (!lock_between_calls(remote)) {
@@ -360,7 +409,7 @@ void tt_remote_flush(tt_remote *remote)
     }
     tt_waiter waiter = tt_waiter_start(remote->team);
     waiter.max_sleep = FLUSH_NAP;
-    while (!tt_team_failed(remote->team) && remote->ops->undelivered(remote->network) >= 0)
+    while (!tt_team_failed(remote->team) && !has_delivered_all(remote))
         if (!progress(remote, -1))
             tt_waiter_rest(&waiter);
     tt_waiter_finish(&waiter);
@@ -425,6 +474,7 @@ tutti_status tt_remote_open(const tt_team *team, const tt_settings *settings, co
         return TT_FAIL_SYSTEM("cannot allocate the lanes to other machines");
     remote->team = team;
     remote->message_bytes = message_bytes;
+    remote->timeout = tt_network_timeout(settings);
     remote->watcher = (tt_handler){&tt_progress_loop, remote, on_ready};
     remote->ticker = (tt_handler){&tt_progress_loop, remote, .tick = on_tick};
     tt_loop_lock(&tt_progress_loop);

@@ -3,7 +3,9 @@
  * A lane holds TT_REMOTE_WINDOW messages. Every frame says how many its sender has consumed. A
  * reader with nothing to send uses a credit frame for that, after half a window. So whatever is
  * sent can be read off the network at once, and no lane holds up another.
- * tests/transport/credits.pml is a model of this. */
+ * tests/transport/credits.pml is a model of this.
+ *
+ * Every frame also acknowledges the messages that have arrived. See remote_resend.c. */
 #ifndef TT_TRANSPORT_REMOTE_H
 #define TT_TRANSPORT_REMOTE_H
 
@@ -22,6 +24,9 @@ tt_via tt_remote_via(const tt_remote *remote);
 
 /* See tt_transport_flush. */
 void tt_remote_flush(tt_remote *remote);
+
+/* Any thread: how often connections were made again, and the bytes that were then sent again. */
+tt_total tt_remote_reconnects(const tt_remote *remote);
 
 /* All that follows is used between these two. Once the communicator has failed, leaving ends all
  * use of the caller's buffers. */
@@ -71,6 +76,7 @@ bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes);
 void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *zcopy, bool whole);
 void tt_remote_post(tt_remote_lane *lane, uint64_t tag, uint32_t fusion_key);
 
+/* True once the caller may change the buffers that it gave as `zcopy`. */
 bool tt_remote_zcopy_is_done(tt_remote_lane *lane);
 
 /* A peer to which sends of this kind are pending, or -1. Only `peer` counts, unless it is

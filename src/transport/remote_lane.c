@@ -2,6 +2,8 @@
 #include "transport/remote_state.h"
 
 #define CREDIT_AFTER (TT_REMOTE_WINDOW / 2)
+/* An acknowledgement of its own costs as much as sending a hundredth of this. */
+#define ACK_AFTER_BYTES ((size_t)1 << 20)
 
 _Static_assert(TT_REMOTE_WINDOW - CREDIT_AFTER >= TT_LANE_DEPTH_PIPELINED, "plans would deadlock");
 
@@ -20,7 +22,8 @@ TT_COLD static tt_remote_pair *make_pair(tt_remote *remote, int peer)
         tt_remote_lane *lane = &pair->lanes[kind];
         lane->pair = pair;
         lane->kind = kind;
-        lane->sent = lane->freed = lane->consumed = lane->reported = TT_FIRST_NUMBER;
+        lane->sent = lane->acknowledged = lane->freed = TT_FIRST_NUMBER;
+        lane->arrived = lane->consumed = lane->reported = TT_FIRST_NUMBER;
         for (int i = 0; i < TT_REMOTE_WINDOW; i++)
             lane->sends[i].request.finished = true;
     }
@@ -40,7 +43,7 @@ tt_remote_lane *tt_remote_lane_to(tt_remote *remote, tt_lane_kind kind, int peer
     return pair ? &pair->lanes[kind] : NULL;
 }
 
-static tt_slot *take_slot(tt_remote *remote, size_t bytes)
+tt_slot *tt_remote_take_slot(tt_remote *remote, size_t bytes)
 {
     tt_slot *slot = tt_slot_take(&remote->pool, (uint32_t)bytes);
     if (!slot)
@@ -50,10 +53,14 @@ static tt_slot *take_slot(tt_remote *remote, size_t bytes)
 
 /* ---- Sending ---- */
 
-static void dispatch(tt_remote_pair *pair, tt_send_request *request)
+void tt_remote_dispatch(tt_remote_pair *pair, tt_send_request *request)
 {
-    for (tt_lane_kind kind = 0; kind < TT_REMOTE_LANES; kind++)
-        request->frame.consumed[kind] = pair->lanes[kind].reported = pair->lanes[kind].consumed;
+    for (tt_lane_kind kind = 0; kind < TT_REMOTE_LANES; kind++) {
+        tt_remote_lane *lane = &pair->lanes[kind];
+        request->frame.consumed[kind] = lane->reported = lane->consumed;
+        request->frame.arrived[kind] = (uint8_t)(lane->arrived - lane->consumed);
+    }
+    pair->unreported = 0;
     request->finished = false;
     pair->remote->ops->post(pair->remote->network, request);
 }
@@ -77,18 +84,24 @@ static tt_send_request request_for(const tt_remote_lane *lane, size_t bytes, con
                                        .type = TT_REMOTE_MESSAGE,
                                        .lane = (uint8_t)lane->kind},
                              .data = data,
-                             .peer = lane->pair->peer};
+                             .peer = lane->pair->peer,
+                             .finished = true};
 }
 
-static void send_message(tt_remote_lane *lane, tt_send_request *request, uint64_t tag,
-                         uint32_t fusion_key)
+static void send_message(tt_remote_lane *lane, tt_send_entry *entry, uint64_t tag,
+                         uint32_t fusion_key, bool is_borrowed)
 {
+    tt_send_request *request = &entry->request;
     request->frame.tag = tag;
     request->frame.fusion_key = fusion_key;
+    entry->is_claimed = false;
+    entry->is_unsent = entry->is_unacknowledged = true;
+    entry->is_borrowed = is_borrowed;
     lane->unsent++;
-    lane->zcopy_sends += request->is_zcopy;
+    lane->borrowed += is_borrowed;
     lane->pair->remote->unsent[lane->kind]++;
-    dispatch(lane->pair, request);
+    if (TT_LIKELY(!lane->pair->is_resuming))
+        tt_remote_dispatch(lane->pair, request);
 }
 
 bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes)
@@ -99,7 +112,7 @@ bool tt_remote_has_room(tt_remote_lane *lane, size_t bytes)
     /* Taken now, so that beginning the message cannot fail. */
     tt_remote *remote = lane->pair->remote;
     tt_slot_release(&remote->pool, &entry->slot);
-    entry->slot = take_slot(remote, bytes);
+    entry->slot = tt_remote_take_slot(remote, bytes);
     return entry->slot != NULL;
 }
 
@@ -117,9 +130,9 @@ void *tt_remote_begin(tt_remote_lane *lane, size_t bytes, const void *zcopy, boo
 
 void tt_remote_post(tt_remote_lane *lane, uint64_t tag, uint32_t fusion_key)
 {
-    tt_send_request *request = &next_send(lane)->request;
+    tt_send_entry *entry = next_send(lane);
     lane->sent++;
-    send_message(lane, request, tag, fusion_key);
+    send_message(lane, entry, tag, fusion_key, entry->request.is_zcopy);
 }
 
 uint32_t tt_remote_last_posted(const tt_remote_lane *lane)
@@ -132,6 +145,7 @@ bool tt_remote_claim(tt_remote_lane *lane, uint32_t *number)
     if (!has_entry(lane))
         return false;
     next_send(lane)->request = request_for(lane, 0, NULL);
+    next_send(lane)->is_claimed = true;
     *number = lane->sent++;
     return true;
 }
@@ -139,47 +153,13 @@ bool tt_remote_claim(tt_remote_lane *lane, uint32_t *number)
 void tt_remote_send(tt_remote_lane *lane, uint32_t number, const tt_message_in *message, bool whole,
                     uint8_t earlier)
 {
-    tt_send_request *request = &lane->sends[number % TT_REMOTE_WINDOW].request;
+    tt_send_entry *entry = &lane->sends[number % TT_REMOTE_WINDOW];
+    tt_send_request *request = &entry->request;
     request->frame.bytes = message->bytes;
     request->data = message->data;
     request->earlier = earlier;
     request->whole = whole;
-    send_message(lane, request, message->tag, message->fusion_key);
-}
-
-bool tt_remote_is_sent(tt_remote_lane *lane, uint32_t number)
-{
-    const tt_send_request *request = &lane->sends[number % TT_REMOTE_WINDOW].request;
-    bool is_sent = request->finished || request->frame.number != number;
-    lane->pair->needed |= !is_sent;
-    return is_sent;
-}
-
-bool tt_remote_is_sent_through(tt_remote_lane *lane, uint32_t number)
-{
-    for (uint32_t back = 0; lane->unsent > 0 && back < TT_REMOTE_WINDOW; back++)
-        if (!tt_remote_is_sent(lane, number - back))
-            return false;
-    return true;
-}
-
-void tt_remote_finish(tt_remote *remote, tt_send_request *request)
-{
-    request->finished = true;
-    if (request->frame.type != TT_REMOTE_MESSAGE)
-        return;
-    tt_remote_lane *lane = &remote->pairs[request->peer]->lanes[request->frame.lane];
-    remote->call_events += lane->kind != TT_LANE_TAGGED;
-    lane->unsent--;
-    lane->zcopy_sends -= request->is_zcopy;
-    remote->unsent[lane->kind]--;
-    tt_slot_release(&remote->pool, &((tt_send_entry *)request)->slot);
-}
-
-bool tt_remote_zcopy_is_done(tt_remote_lane *lane)
-{
-    lane->pair->needed |= lane->zcopy_sends > 0;
-    return lane->zcopy_sends == 0;
+    send_message(lane, entry, message->tag, message->fusion_key, true);
 }
 
 int tt_remote_unsent(tt_remote *remote, tt_lane_kind kind, int peer)
@@ -197,29 +177,55 @@ int tt_remote_unsent(tt_remote *remote, tt_lane_kind kind, int peer)
 
 /* ---- Credits ---- */
 
-static void send_credit(tt_remote_pair *pair, uint32_t least)
+static void send_credit(tt_remote_pair *pair, bool is_due)
 {
-    bool due = false;
-    for (tt_lane_kind kind = 0; kind < TT_REMOTE_LANES; kind++)
-        due |= pair->lanes[kind].consumed - pair->lanes[kind].reported >= least;
-    if (!due || pair->broken || tt_team_gone(pair->remote->team, pair->peer))
+    if (!is_due || !tt_remote_is_reachable(pair) || pair->is_resuming)
         return;
-    if (pair->credit.finished)
-        dispatch(pair, &pair->credit);
-    else
+    if (!pair->credit.finished) {
         pair->remote->credits_pending = true;
+        return;
+    }
+    pair->credit.frame = (tt_remote_frame){.type = TT_REMOTE_CREDIT, .asks = pair->must_ask};
+    pair->must_ask = false;
+    tt_remote_dispatch(pair, &pair->credit);
+}
+
+static bool owes_credits(const tt_remote_pair *pair, uint32_t least)
+{
+    bool owes = false;
+    for (tt_lane_kind kind = 0; kind < TT_REMOTE_LANES; kind++)
+        owes |= pair->lanes[kind].consumed - pair->lanes[kind].reported >= least;
+    return owes;
+}
+
+static bool owes_ack(const tt_remote_pair *pair)
+{
+    return pair->unreported >= ACK_AFTER_BYTES;
 }
 
 void tt_remote_send_credits(tt_remote *remote)
 {
     remote->credits_pending = false;
     for (tt_remote_pair *pair = remote->used; pair; pair = pair->next)
-        send_credit(pair, CREDIT_AFTER);
+        send_credit(pair, owes_credits(pair, CREDIT_AFTER) || owes_ack(pair) || pair->must_ask);
 }
 
 void tt_remote_return_credits(tt_remote_lane *lane)
 {
-    send_credit(lane->pair, 1);
+    send_credit(lane->pair, owes_credits(lane->pair, 1));
+}
+
+void tt_remote_send_ack(tt_remote *remote, int peer)
+{
+    tt_remote_pair *pair = remote->pairs[peer];
+    if (pair)
+        send_credit(pair, pair->unreported > 0 && pair->credit.finished);
+}
+
+void tt_remote_ask_for_ack(tt_remote_pair *pair)
+{
+    pair->awaits_ack = pair->must_ask = pair->remote->has_trouble = true;
+    send_credit(pair, true);
 }
 
 /* Frames overtake each other, so a count may be stale. */
@@ -227,8 +233,10 @@ static bool take_credits(tt_remote_pair *pair, const tt_remote_frame *frame)
 {
     for (tt_lane_kind kind = 0; kind < TT_REMOTE_LANES; kind++) {
         tt_remote_lane *lane = &pair->lanes[kind];
+        if (!tt_remote_take_acks(lane, frame->consumed[kind] + frame->arrived[kind]))
+            return false;
         uint32_t gain = frame->consumed[kind] - lane->freed;
-        if (gain <= lane->sent - lane->freed) {
+        if (gain <= lane->acknowledged - lane->freed) {
             lane->freed += gain;
             pair->remote->call_events += gain > 0 && kind != TT_LANE_TAGGED;
         } else if (gain <= INT32_MAX) {
@@ -327,15 +335,17 @@ void tt_remote_consume(tt_remote_lane *lane)
         lane->lender->take_back(lane->lender, entry->loan);
     entry->loan = NULL;
     tt_slot_release(&lane->pair->remote->pool, &entry->slot);
-    send_credit(lane->pair, CREDIT_AFTER);
+    send_credit(lane->pair, owes_credits(lane->pair, CREDIT_AFTER));
 }
 
 /* Why the frame is invalid, or NULL. */
 static const char *check_frame(tt_remote_pair *pair, const tt_remote_frame *frame)
 {
     bool message = frame->type == TT_REMOTE_MESSAGE;
-    if (!message && frame->type != TT_REMOTE_CREDIT)
+    if (!message && frame->type != TT_REMOTE_CREDIT && frame->type != TT_REMOTE_RESUME)
         return "its type is unknown";
+    if (frame->type == TT_REMOTE_RESUME && !pair->is_resuming)
+        return "it resumes what was not interrupted";
     if (frame->bytes > (message ? pair->remote->message_bytes : 0))
         return "it is too long";
     if (frame->lane >= TT_REMOTE_LANES)
@@ -343,8 +353,12 @@ static const char *check_frame(tt_remote_pair *pair, const tt_remote_frame *fram
     tt_remote_lane *lane = &pair->lanes[frame->lane];
     if (message && frame->number - lane->consumed >= TT_REMOTE_WINDOW)
         return "its lane has no room for it";
-    if (message && receive_of(lane, frame->number)->state != TT_ABSENT)
+    const tt_receive_entry *entry = receive_of(lane, frame->number);
+    if (message && entry->state != TT_ABSENT && entry->state != TT_INTERRUPTED)
         return "it has come before";
+    if (message && entry->state == TT_INTERRUPTED &&
+        (frame->tag != entry->message.tag || frame->bytes != entry->message.bytes))
+        return "it differs from the one that it repeats";
     return take_credits(pair, frame) ? NULL : "it answers messages that were never sent";
 }
 
@@ -377,14 +391,26 @@ static bool admit(tt_remote *remote, int peer, const tt_remote_frame *frame, boo
         return false;
     }
     *buffer = NULL;
-    if (frame->type == TT_REMOTE_CREDIT)
+    if (TT_UNLIKELY(frame->type == TT_REMOTE_RESUME))
+        tt_remote_resume(pair, frame);
+    if (TT_UNLIKELY(frame->asks)) {
+        pair->is_asked = true;
+        pair->unreported += pair->unreported > 0 ? ACK_AFTER_BYTES : 0;
+        send_credit(pair, owes_ack(pair));
+    }
+    if (frame->type != TT_REMOTE_MESSAGE)
         return true;
     tt_remote_lane *lane = &pair->lanes[frame->lane];
     tt_receive_entry *entry = receive_of(lane, frame->number);
+    if (TT_UNLIKELY(entry->state == TT_INTERRUPTED)) {
+        *buffer = (void *)entry->message.data;
+        entry->state = TT_ARRIVING;
+        return true;
+    }
     void *place = place_for(lane, frame, by_rdma);
     if (!place && lane->lender)
         entry->loan = lane->lender->lend(lane->lender, frame->bytes, &place);
-    if (!place && !(entry->slot = take_slot(remote, frame->bytes)))
+    if (!place && !(entry->slot = tt_remote_take_slot(remote, frame->bytes)))
         return false;
     *buffer = place ? place : tt_slot_data(entry->slot);
     entry->message = (tt_message_in){*buffer, frame->tag, frame->fusion_key, frame->bytes};
@@ -409,6 +435,20 @@ bool tt_remote_is_expected(tt_remote *remote, int peer, const tt_remote_frame *f
            is_awaited(&pair->lanes[frame->lane], frame->number);
 }
 
+static void note_arrival(tt_remote_lane *lane, const tt_remote_frame *frame)
+{
+    tt_remote_pair *pair = lane->pair;
+    pair->unreported += sizeof *frame + frame->bytes;
+    if (TT_UNLIKELY(pair->is_asked) && frame->number == lane->arrived) {
+        pair->is_asked = false;
+        pair->unreported += ACK_AFTER_BYTES;
+    }
+    while (lane->arrived - lane->consumed < TT_REMOTE_WINDOW &&
+           receive_of(lane, lane->arrived)->state == TT_ARRIVED)
+        lane->arrived++;
+    send_credit(pair, owes_ack(pair));
+}
+
 bool tt_remote_deliver(tt_remote *remote, int peer, const tt_remote_frame *frame)
 {
     if (frame->type != TT_REMOTE_MESSAGE)
@@ -416,6 +456,7 @@ bool tt_remote_deliver(tt_remote *remote, int peer, const tt_remote_frame *frame
     tt_remote_pair *pair = remote->pairs[peer];
     tt_remote_lane *lane = &pair->lanes[frame->lane];
     receive_of(lane, frame->number)->state = TT_ARRIVED;
+    note_arrival(lane, frame);
     if (TT_LIKELY(lane->kind != TT_LANE_TAGGED)) {
         remote->call_events++;
     } else if (!pair->has_arrival) {

@@ -64,7 +64,7 @@ foreach(name collectives faults lifetimes machines memory occupancy proxy skips 
   set_tests_properties(simulated_${name} PROPERTIES TIMEOUT 600 ENVIRONMENT
     "LD_LIBRARY_PATH=${simulated};TESTS_GPU_SIMULATED=1;TUTTI_IFACE=lo")
 endforeach()
-target_link_libraries(test_gpu_proxy PRIVATE test_pretend)
+target_link_libraries(test_gpu_proxy PRIVATE test_pretend test_resets)
 # These need what only the simulator has.
 set(simulated_only barriers topologies traffic)
 if(fabric IN_LIST networks)

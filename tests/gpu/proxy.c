@@ -5,6 +5,7 @@
 #include "gpu/job.h"
 #include "support/case_layout.h"
 #include "support/pretend.h"
+#include "support/resets.h"
 
 #define SHORT 1001
 #define LONG (5 * MIB / sizeof(int32_t) + 3) /* more than a lane's channels hold */
@@ -53,6 +54,26 @@ static void every_long_kind(gpu_rank *self)
 {
     for (int i = 0; i < 2 * CASE_KIND_COUNT; i++)
         gpu_run_case(self, long_case(self, (case_kind)(i / 2), i % 2));
+}
+
+static void add_reconnects(void *count, const tutti_stat *row)
+{
+    *(uint64_t *)count += strcmp(row->group, "reconnect") == 0 ? row->calls : 0;
+}
+
+/* A slot goes back to the kernel while its message may still have to be sent again. */
+static void connections_are_reset(gpu_rank *self)
+{
+    resets_start((uint64_t)self->rank, 30000, 50);
+    for (int round = 0, has_enough = false; !has_enough; round++) {
+        gpu_run_case(self, long_case(self, round % 2 ? CASE_SHIFT : CASE_ALLREDUCE, 0));
+        uint64_t reconnects = 0;
+        CHECK_OK(tutti_stats(self->comm, add_reconnects, &reconnects));
+        has_enough = round > 0 && reconnects >= 20;
+        CHECK_OK(tutti_allreduce(self->comm, &has_enough, &has_enough, 1, TUTTI_I32, TUTTI_MIN,
+                                 TUTTI_HOST));
+    }
+    resets_stop();
 }
 
 /* Some of these plans keep several rounds open, or read their own output. */
@@ -463,6 +484,7 @@ int main(void)
             mixed_groups_of_two_communicators);
     gpu_run(&(placement){"proxy: a host rank over TCP", 2, 1, .transport = "tcp", .host_ranks = 1},
             every_long_kind);
+    gpu_run(&(placement){"proxy: resets", 2, 1, .transport = "tcp"}, connections_are_reset);
     const char *algorithms[] = {"halving-doubling", "ring", "double-tree", "binomial", "bruck"};
     for (size_t i = 0; i < COUNT_OF(algorithms); i++)
         gpu_run(&(placement){algorithms[i], 4, 1, .algorithm = algorithms[i], .host_ranks = 11},

@@ -83,6 +83,9 @@ bool resets_one(int descriptor)
         own &= inherited[i] != id;
     struct sockaddr nowhere = {.sa_family = AF_UNSPEC};
     bool done = own && syscall(SYS_connect, copy, &nowhere, sizeof nowhere) == 0;
+    /* As after a reset from outside, it must stay readable once its error has been taken. */
+    if (done)
+        syscall(SYS_shutdown, copy, SHUT_RDWR);
     syscall(SYS_close, copy);
     return done;
 }

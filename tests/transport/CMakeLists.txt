@@ -7,17 +7,24 @@ endforeach()
 tutti_test_starts_early(transport_breaks transport_communicators)
 target_include_directories(test_transport_breaks PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(test_transport_communicators PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_transport_breaks PRIVATE test_resets)
 target_link_libraries(test_transport_communicators PRIVATE test_faults)
+
+tutti_test(transport_resets SOURCES resets.c sockets.c LIBRARIES test_traffic test_resets)
+set_property(TEST transport_resets APPEND PROPERTY ENVIRONMENT TUTTI_TRANSPORT=tcp)
 
 tutti_test(transport_nic_jobs SOURCES nic_jobs.c LIBRARIES tutti_static test_jobs LABELS hosts)
 
 set(fuzz_targets frames)
 set(fuzzed_frames tcp/budget.c tcp/conn.c tcp/pair.c tcp/stripe.c)
-set(fuzzed_packets fabric/fetch.c fabric/receive.c)
+set(fuzzed_packets fabric/fetch.c fabric/receive.c fabric/restart.c)
 
 if(fabric IN_LIST networks)
   tutti_test(transport_rdma_nics SOURCES rdma_nics.c LIBRARIES tutti_static test_hosts LABELS hosts)
   target_include_directories(test_transport_rdma_nics SYSTEM PRIVATE ${TUTTI_FABRIC_HEADERS})
+  add_test(NAME transport_resets_over_fabric COMMAND test_transport_resets)
+  set_tests_properties(transport_resets_over_fabric PROPERTIES TIMEOUT 600 LABELS over_fabric
+                       ENVIRONMENT "TUTTI_IFACE=lo;TUTTI_TRANSPORT=fabric;FI_PROVIDER=tcp")
   list(APPEND fuzz_targets packets)
   add_library(strict_provider MODULE strict_provider.c strict_memory.c strict_nic.c
                                      strict_transfers.c)
@@ -57,7 +64,7 @@ if(TUTTI_SANITIZE)
   return()
 endif()
 
-foreach(model credits fetch goodbye lane slots)
+foreach(model credits fetch goodbye lane resend slots)
   tutti_model_test(transport_model_${model} ${model}.pml)
 endforeach()
 
@@ -66,7 +73,8 @@ foreach(name ${fuzz_targets})
   list(TRANSFORM fuzzed_${name} PREPEND ${PROJECT_SOURCE_DIR}/src/transport/)
   add_test(NAME transport_fuzz_${name}
            COMMAND ../support/fuzz.sh 100000 fuzz_${name}.seeds fuzz_${name}.c fuzz_lanes.c
-                   ${PROJECT_SOURCE_DIR}/src/transport/remote_lane.c ${fuzzed_${name}} -I..
+                   ${PROJECT_SOURCE_DIR}/src/transport/remote_lane.c
+                   ${PROJECT_SOURCE_DIR}/src/transport/remote_resend.c ${fuzzed_${name}} -I..
                    -idirafter${TUTTI_FABRIC_HEADERS} -no-pie -Wl,--unresolved-symbols=ignore-all
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(transport_fuzz_${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)

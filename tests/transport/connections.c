@@ -34,8 +34,7 @@ static void both_dial_at_once(const rank_context *self)
 
 static void long_messages_take_stripes(const rank_context *self)
 {
-    /* One rank dials, so that no second socket carries data before it is retired. */
-    message_finish((self->rank ? message_receive : message_send)(self->comm, !self->rank, 0, 1));
+    traffic_connect_once(self->comm);
     exchange_until_connections_are(self, 4 * MIB, 5, false);
 }
 

@@ -1,6 +1,6 @@
 /* The libFuzzer target for what comes over a TCP connection. The input is a peer's bytes, after one
- * that says how they are cut into reads. The connection, the stripes and the lanes are real;
- * sockets and threads are not. */
+ * that says how they are cut into reads, and one that says how many come before a reset. The rest
+ * come in the next epoch. Connections, stripes and lanes are real; sockets and threads are not. */
 #include <errno.h>
 
 #include "transport/fuzz_lanes.h"
@@ -53,25 +53,34 @@ void tt_socket_thread_post(tt_socket_thread *thread, uint32_t count)
     }
 }
 
+static void read_to_end(fuzz_lanes *lanes, tt_network *network, tt_socket socket, uint32_t epoch)
+{
+    tt_tcp_conn conn = {.network = network, .peer = FUZZ_PEER, .epoch = epoch, .socket = &socket};
+    while (conn.state != TT_CONN_OVER) {
+        fuzz_lanes_execute(lanes);
+        tt_tcp_conn_read(&conn);
+        tt_stripes_collect(network);
+    }
+    network->dirty = NULL;
+    /* An open connection never ends unnoticed without LEAVE. */
+    const tt_tcp_pair *pair = network->pairs[FUZZ_PEER];
+    if (conn.last_use != 0 && !pair->has_left && !pair->is_interrupted && !lanes->broken)
+        abort();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
 {
-    if (length == 0)
+    if (length < 2)
         return 0;
     fuzz_lanes lanes;
     fuzz_lanes_open(&lanes);
     tt_tcp_pair pair = {.peer = FUZZ_PEER};
     tt_network network = {
         .remote = &lanes.remote, .team = &(tt_team){0}, .pairs = (tt_tcp_pair *[]){NULL, &pair}};
-    tt_socket socket = {bytes + 1, length - 1, 1 + (size_t)bytes[0] * bytes[0]};
-    tt_tcp_conn conn = {.network = &network, .peer = FUZZ_PEER, .socket = &socket};
-    while (conn.state != TT_CONN_OVER) {
-        fuzz_lanes_execute(&lanes);
-        tt_tcp_conn_read(&conn);
-        tt_stripes_collect(&network);
-    }
-    /* An open connection never ends unnoticed without GOODBYE. */
-    if (conn.last_use != 0 && !conn.received_goodbye && !lanes.broken)
-        abort();
+    size_t most = 1 + (size_t)bytes[0] * bytes[0];
+    size_t first = TT_MIN(bytes[1], length - 2);
+    read_to_end(&lanes, &network, (tt_socket){bytes + 2, first, most}, 0);
+    read_to_end(&lanes, &network, (tt_socket){bytes + 2 + first, length - 2 - first, most}, 1);
     tt_stripes_free(&network);
     fuzz_lanes_close(&lanes);
     return 0;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/log.h"
+
 #define MESSAGE_BYTES ((size_t)32 << 10)
 #define DUE_TAG 7
 
@@ -17,9 +19,33 @@ void tt_remote_break(tt_remote *remote, int peer, const char *format, ...)
     ((fuzz_lanes *)remote)->broken = true;
 }
 
-/* `network` is really the lanes. */
+void tt_remote_note_closed(tt_remote *remote, int peer)
+{
+    remote->pairs[peer]->has_closed = true;
+}
+
+void tt_remote_note_reconnect(tt_remote_pair *pair, uint64_t resent_bytes)
+{
+    (void)pair, (void)resent_bytes;
+}
+
+void tt_remote_notify(tt_remote *remote)
+{
+    (void)remote;
+}
+
+void tt_log(tt_log_level level, int rank, const char *format, ...)
+{
+    (void)level, (void)rank, (void)format;
+}
+
+/* `network` is really the lanes. A message holds its number, whenever it is sent. */
 static void post(tt_network *network, tt_send_request *request)
 {
+    const tt_remote_frame *frame = &request->frame;
+    if (frame->type == TT_REMOTE_MESSAGE &&
+        memcmp(request->data, &frame->number, frame->bytes) != 0)
+        abort();
     tt_remote_finish((tt_remote *)network, request);
 }
 
@@ -43,10 +69,13 @@ static void execute(tt_remote_lane *lane, char *place)
         memcpy(copy, message->data, message->bytes);
         if (lane->sent - lane->freed > TT_REMOTE_WINDOW)
             abort();
-        if (!tt_remote_has_room(lane, 0))
+        if (lane->pair->is_resuming || !tt_remote_has_room(lane, 0))
             continue;
-        tt_remote_begin(lane, 0, NULL, true);
+        uint32_t number = lane->sent;
+        tt_remote_begin(lane, sizeof number, &number, true);
         tt_remote_post(lane, 0, 0);
+        if (!tt_remote_zcopy_is_done(lane))
+            abort();
     }
 }
 

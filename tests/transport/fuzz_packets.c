@@ -39,6 +39,11 @@ void tt_fabric_schedule(tt_network *network, tt_fabric_peer *peer)
     (void)network, (void)peer;
 }
 
+void tt_fabric_request_ack(tt_network *network, tt_fabric_peer *peer)
+{
+    (void)network, (void)peer;
+}
+
 void tt_fabric_learn_address(tt_network *network, tt_fabric_peer *peer, const void *address)
 {
     peer->address = 0;
@@ -122,6 +127,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length)
         size = TT_MIN((size_t)(bytes[at - 2] | bytes[at - 1] << 8), TT_PACKET_BYTES);
         fuzz_lanes_execute(&lanes);
         receive_packet(&network, bytes + at, TT_MIN(size, length - at));
+        if (peer.is_restarting)
+            tt_fabric_advance_restart(&network, &peer);
     }
     fuzz_lanes_close(&lanes);
     return 0;

@@ -11,6 +11,7 @@
 #define MAX_DESCRIPTOR 1024
 
 _Atomic bool sockets_chop;
+_Atomic bool sockets_refuse;
 _Atomic int sockets_buffer_bytes;
 static sockets_trap *_Atomic armed;
 static _Atomic long writes;
@@ -19,12 +20,14 @@ static size_t carried_at_reset[MAX_DESCRIPTOR];
 
 /* A sanitizer's, if there is one. */
 static int (*next_socket)(int, int, int);
+static int (*next_connect)(int, __CONST_SOCKADDR_ARG, socklen_t);
 static ssize_t (*next_sendmsg)(int, const struct msghdr *, int);
 static ssize_t (*next_recvmsg)(int, struct msghdr *, int);
 
 __attribute__((constructor)) static void find_next(void)
 {
     *(void **)&next_socket = dlsym(RTLD_NEXT, "socket");
+    *(void **)&next_connect = dlsym(RTLD_NEXT, "connect");
     *(void **)&next_sendmsg = dlsym(RTLD_NEXT, "sendmsg");
     *(void **)&next_recvmsg = dlsym(RTLD_NEXT, "recvmsg");
 }
@@ -135,6 +138,14 @@ static bool chop(struct msghdr *header, struct iovec parts[MAX_PARTS])
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved. */
+int connect(int descriptor, __CONST_SOCKADDR_ARG address, socklen_t bytes)
+{
+    if (!sockets_refuse || !is_tcp(descriptor))
+        return next_connect(descriptor, address, bytes);
+    errno = ECONNREFUSED;
+    return -1;
+}
+
 ssize_t sendmsg(int descriptor, const struct msghdr *header, int flags)
 {
     if (!is_tcp(descriptor))

@@ -13,6 +13,9 @@ extern _Atomic bool sockets_chop;
 /* If not 0, the size of new sockets' buffers. */
 extern _Atomic int sockets_buffer_bytes;
 
+/* Connecting fails, as behind a firewall that rejects. */
+extern _Atomic bool sockets_refuse;
+
 /* Runs once, before the next write of 64 KiB or more; `start` is the first byte to be written. */
 typedef void sockets_trap(int socket, void *start);
 void sockets_set_trap(sockets_trap *trap);

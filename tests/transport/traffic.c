@@ -10,6 +10,14 @@ void traffic_run_unjoined(int size, rank_body *body, const void *argument)
         body);
 }
 
+void traffic_connect_once(tutti_comm *comm)
+{
+    int rank = tutti_rank(comm);
+    for (int peer = 0; peer < tutti_size(comm); peer++)
+        if (peer != rank)
+            message_finish((peer < rank ? message_receive : message_send)(comm, peer, 0, 1));
+}
+
 void traffic_random(tutti_comm *comm, int cases, size_t max_bytes)
 {
     int size = tutti_size(comm);

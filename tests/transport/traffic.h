@@ -7,6 +7,9 @@
 /* Groups of random collectives, and sends between them. */
 void traffic_random(tutti_comm *comm, int cases, size_t max_bytes);
 
+/* As the first calls: only one rank of each pair dials, so the pair has no second socket. */
+void traffic_connect_once(tutti_comm *comm);
+
 /* Lanes, delivery and waiting, in jobs of their own under the present settings. */
 void traffic_check_lanes(void);
 

@@ -81,6 +81,9 @@ tt_operation *tt_fabric_bulk(tt_network *network, tt_operation_kind kind, tt_fab
     }
     operation->kind = kind;
     operation->peer = peer;
+    operation->is_in_use = true;
+    operation->is_cancelled = operation->is_reading = false;
+    operation->whole = NULL;
     operation->descriptor = NULL;
     operation->handed = operation->completed = 0;
     return operation;

@@ -87,6 +87,7 @@ bool tt_fabric_fetch(tt_network *network, tt_fabric_peer *peer)
                 peer->address, fetch->source.address, fetch->source.key, &fetch->context);
     if (code == 0) {
         STAILQ_REMOVE_HEAD(&peer->fetches, link);
+        fetch->is_reading = true;
         network->bulk_sends_left--;
     } else if (code == -FI_EAGAIN || code == -FI_EINTR) {
         network->refused = true;
@@ -102,7 +103,7 @@ void tt_fabric_end_fetch(tt_network *network, tt_operation *fetch)
     tt_fabric_peer *peer = fetch->peer;
     network->bulk_sends_left++;
     tt_fabric_release(&fetch->region);
-    peer->fetched |= (tt_indices)1 << tt_bulk_index(&fetch->frame);
+    peer->delivered |= (tt_message_set)1 << tt_bulk_index(&fetch->frame);
     tt_fabric_schedule(network, peer);
     if (network->flush.page && tt_fabric_is_on_gpu(network, fetch->data)) {
         STAILQ_INSERT_TAIL(&network->flush.waiting, fetch, link);

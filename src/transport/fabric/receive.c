@@ -39,7 +39,7 @@ static bool post_piece(tt_network *network)
     network->bulk_receives_left--;
     /* Not after the last piece: a small queue could never hold them all. */
     if (bulk->handed == 0) {
-        bulk->peer->posted |= (tt_indices)1 << tt_bulk_index(frame);
+        bulk->peer->posted |= (tt_message_set)1 << tt_bulk_index(frame);
         tt_fabric_schedule(network, bulk->peer);
     }
     bulk->handed += piece->bytes;
@@ -72,10 +72,8 @@ bool tt_fabric_post_receives(tt_network *network)
 void tt_fabric_deliver(tt_network *network, tt_fabric_peer *peer, const tt_remote_frame *frame)
 {
     tt_remote_deliver(network->remote, peer->rank, frame);
-    peer->received += frame->type == TT_REMOTE_MESSAGE;
-    peer->silent = 0;
-    if (TT_UNLIKELY(peer->owes_ack))
-        tt_fabric_schedule(network, peer);
+    if (!peer->is_restarting)
+        peer->silent = 0;
 }
 
 /* NULL for an unauthenticated packet, which must change nothing. */
@@ -92,9 +90,9 @@ static tt_fabric_peer *identify(tt_network *network, const tt_packet_header *hea
                : NULL;
 }
 
-static void take_frame(tt_network *network, tt_fabric_peer *peer, const tt_packet *packet)
+void tt_fabric_take_frame(tt_network *network, tt_fabric_peer *peer, const tt_remote_frame *frame,
+                          const void *data)
 {
-    const tt_remote_frame *frame = &packet->header.frame;
     void *buffer;
     if (!tt_remote_admit(network->remote, peer->rank, frame, &buffer)) {
         peer->broken = true;
@@ -107,30 +105,50 @@ static void take_frame(tt_network *network, tt_fabric_peer *peer, const tt_packe
         STAILQ_INSERT_TAIL(&network->bulk_to_post, receive, link);
     } else {
         if (frame->bytes > 0)
-            memcpy(buffer, packet->data, frame->bytes);
+            memcpy(buffer, data, frame->bytes);
         tt_fabric_deliver(network, peer, frame);
     }
 }
 
-static void take_ready(tt_fabric_peer *peer, tt_indices indices)
+static void take_ready(tt_fabric_peer *peer, tt_message_set indices)
 {
-    for (unsigned index = 0; index < TT_BULK_INDICES; index++)
-        peer->cleared |= indices & (tt_indices)(peer->announced[index] != NULL) << index;
+    for (unsigned index = 0; index < TT_MESSAGE_INDICES; index++)
+        peer->cleared |= indices & (tt_message_set)(peer->announced[index] != NULL) << index;
 }
 
-static void take_fetched(tt_network *network, tt_fabric_peer *peer, tt_indices indices)
+static void finish_confirmed(tt_network *network, tt_fabric_peer *peer)
 {
-    peer->received++;
-    for (; indices; indices &= indices - 1) {
-        tt_send_request **request = &peer->fetchable[tt_indices_first(indices)];
-        if (!*request) {
-            tt_error_set("it has fetched a message that was never announced");
+    for (tt_message_set done = peer->confirmed & ~peer->leaving; done; done &= done - 1) {
+        tt_send_request **request = &peer->unconfirmed[tt_set_first(done)];
+        tt_remote_confirm(network->remote, *request);
+        *request = NULL;
+    }
+    peer->confirmed &= peer->leaving;
+}
+
+static void take_delivered(tt_network *network, tt_fabric_peer *peer, tt_message_set indices)
+{
+    for (tt_message_set left = indices; left; left &= left - 1) {
+        if (!peer->unconfirmed[tt_set_first(left)]) {
+            tt_error_set("it has confirmed a message that was never announced");
             tt_fabric_break(network, peer);
             return;
         }
-        tt_remote_finish(network->remote, *request);
-        *request = NULL;
     }
+    peer->confirmed |= indices;
+    finish_confirmed(network, peer);
+}
+
+/* The peer's lanes send nothing else until they have this end's RESUME. */
+static void take_early_resume(tt_network *network, tt_fabric_peer *peer,
+                              const tt_remote_frame *frame)
+{
+    if (frame->type == TT_REMOTE_RESUME && frame->bytes == 0) {
+        peer->early_resume = *frame;
+        return;
+    }
+    tt_error_set("a packet came out of turn");
+    tt_fabric_break(network, peer);
 }
 
 static void take_packet(tt_network *network, const tt_packet *packet, size_t bytes)
@@ -150,9 +168,17 @@ static void take_packet(tt_network *network, const tt_packet *packet, size_t byt
         tt_fabric_break(network, peer);
         return;
     }
-    peer->silent = 0;
-    if (tt_count_reached(header->received, peer->acknowledged))
+    if (TT_UNLIKELY(frame->stripe != peer->epoch)) {
+        if (!tt_count_reached(frame->stripe, peer->epoch))
+            return;
+        tt_fabric_begin_restart(network, peer, frame->stripe);
+    }
+    if (!peer->is_restarting)
+        peer->silent = 0;
+    if (tt_count_reached(header->received, peer->acknowledged) &&
+        tt_count_reached(peer->sent, header->received))
         peer->acknowledged = header->received;
+    peer->received += tt_packet_is_counted(frame);
     if (TT_UNLIKELY(!peer->proven || frame->type >= TT_PACKET_HELLO))
         tt_fabric_schedule(network, peer);
     peer->proven = true;
@@ -160,17 +186,22 @@ static void take_packet(tt_network *network, const tt_packet *packet, size_t byt
         tt_fabric_learn_address(network, peer, packet->data);
     if (hello || frame->type == TT_PACKET_ACK_REQUEST) {
         peer->owes_ack = true;
-        peer->ack_at = header->sent;
+        peer->lacks =
+            tt_count_reached(peer->received, header->sent) ? 0 : header->sent - peer->received;
     } else if (frame->type == TT_PACKET_ACK) {
         peer->awaits_ack = false;
+        peer->has_answered = true;
+        peer->missing = (uint16_t)frame->number;
+    } else if (TT_UNLIKELY(peer->is_restarting)) {
+        take_early_resume(network, peer, frame);
     } else if (frame->type == TT_PACKET_READY) {
-        take_ready(peer, tt_indices_of(frame));
-    } else if (frame->type == TT_PACKET_FETCHED) {
-        take_fetched(network, peer, tt_indices_of(frame));
+        take_ready(peer, tt_set_of(frame));
+    } else if (frame->type == TT_PACKET_DELIVERED) {
+        take_delivered(network, peer, tt_set_of(frame));
     } else if (has_source) {
         tt_fabric_take_source(network, peer, packet);
     } else {
-        take_frame(network, peer, packet);
+        tt_fabric_take_frame(network, peer, frame, packet->data);
     }
 }
 
@@ -188,19 +219,34 @@ static void retire(tt_network *network, tt_operation *done)
     }
 }
 
-/* A bulk message that has lost a piece never ends; its region stays until the transport stops. */
+static void end_bulk_receive(tt_network *network, const tt_operation *bulk)
+{
+    tt_fabric_deliver(network, bulk->peer, &bulk->frame);
+    if (!tt_frame_needs_confirmation(&bulk->frame))
+        return;
+    bulk->peer->delivered |= (tt_message_set)1 << tt_bulk_index(&bulk->frame);
+    tt_fabric_schedule(network, bulk->peer);
+}
+
+static void end_bulk_send(tt_network *network, const tt_operation *bulk)
+{
+    network->announcements_left++;
+    bulk->peer->leaving &= ~((tt_message_set)1 << tt_bulk_index(&bulk->frame));
+    if (tt_frame_needs_confirmation(&bulk->frame))
+        finish_confirmed(network, bulk->peer);
+    else
+        tt_remote_finish(network->remote, bulk->request);
+}
+
+/* A bulk message that has lost a piece stays until the restart. */
 static void count_piece(tt_network *network, const tt_operation *piece)
 {
     tt_operation *bulk = piece->whole;
+    bulk->peer->received += bulk->kind == TT_BULK_IN && !bulk->peer->is_restarting;
     bulk->completed += piece->bytes;
     if (bulk->completed < bulk->frame.bytes)
         return;
-    if (bulk->kind == TT_BULK_IN) {
-        tt_fabric_deliver(network, bulk->peer, &bulk->frame);
-    } else {
-        tt_remote_finish(network->remote, bulk->request);
-        network->announcements_left++;
-    }
+    (bulk->kind == TT_BULK_IN ? end_bulk_receive : end_bulk_send)(network, bulk);
     tt_fabric_release(&bulk->region);
     tt_bulk_recycle(network, bulk);
 }
@@ -245,8 +291,14 @@ TT_COLD static void describe_error(struct fid_cq *completions, const struct fi_c
                  tt_libfabric.strerror(error->err), detail ? detail : "no detail");
 }
 
+static bool is_missed(const tt_operation *send)
+{
+    const tt_remote_frame *frame = &((const tt_packet *)send->data)->header.frame;
+    return tt_packet_is_counted(frame) && frame->stripe == send->peer->epoch;
+}
+
 /* An error without an operation, or of a packet's receive, does not say whose connection failed; it
- * may not be a peer's. If a peer's packet was lost, that peer times out. */
+ * may not be a peer's. If a peer's packet was lost, that peer will find out. */
 TT_COLD static bool take_error(tt_network *network)
 {
     struct fid_cq *completions = network->endpoint.completions;
@@ -261,9 +313,12 @@ TT_COLD static bool take_error(tt_network *network)
         tt_fabric_fail(network, TUTTI_ERR_SYSTEM);
         return true;
     }
-    if (failed->kind != TT_PACKET_IN) {
+    if (failed->kind != TT_PACKET_IN && !failed->is_cancelled) {
         describe_error(completions, &error.known);
-        tt_fabric_break(network, failed->peer);
+        if (!tt_fabric_is_disconnection(error.known.err))
+            tt_fabric_break(network, failed->peer);
+        else if (failed->kind != TT_PACKET_OUT || is_missed(failed))
+            tt_fabric_interrupt(network, failed->peer);
     }
     tt_fabric_release(&failed->region);
     retire(network, failed);

@@ -42,6 +42,7 @@ void tt_fabric_request_ack(tt_network *network, tt_fabric_peer *peer)
     if (peer->awaits_ack)
         return;
     peer->awaits_ack = peer->must_request_ack = true;
+    peer->since_request = 0;
     tt_fabric_schedule(network, peer);
 }
 
@@ -54,7 +55,8 @@ static bool post_to_provider(tt_network *network, tt_operation *send, size_t byt
     if (code == -FI_EAGAIN || code == -FI_EINTR)
         network->refused = true;
     else if (tt_libfabric_check("fi_tsend", code) != TUTTI_OK)
-        tt_fabric_break(network, peer);
+        (tt_fabric_is_disconnection((int)-code) ? tt_fabric_interrupt : tt_fabric_break)(network,
+                                                                                         peer);
     return code == 0;
 }
 
@@ -71,6 +73,7 @@ static bool send_packet(tt_network *network, tt_fabric_peer *peer, const tt_remo
                                         .sent = peer->sent,
                                         .received = peer->received,
                                         .frame = *frame};
+    packet->header.frame.stripe = peer->epoch;
     if (bytes > 0)
         memcpy(packet->data, data, bytes);
     send->peer = peer;
@@ -80,12 +83,13 @@ static bool send_packet(tt_network *network, tt_fabric_peer *peer, const tt_remo
         return false;
     STAILQ_REMOVE_HEAD(&network->spare_packets, link);
     peer->packets++;
+    peer->sent += tt_packet_is_counted(frame);
     return true;
 }
 
 static bool send_cleared(tt_network *network, tt_fabric_peer *peer)
 {
-    int index = tt_indices_first(peer->cleared);
+    int index = tt_set_first(peer->cleared);
     tt_operation *bulk = peer->announced[index];
     tt_operation *piece = tt_fabric_next_piece(network, bulk);
     if (!piece)
@@ -96,6 +100,7 @@ static bool send_cleared(tt_network *network, tt_fabric_peer *peer)
         return false;
     }
     network->bulk_sends_left--;
+    peer->sent++;
     bulk->handed += piece->bytes;
     if (bulk->handed < bulk->frame.bytes)
         return true;
@@ -106,13 +111,12 @@ static bool send_cleared(tt_network *network, tt_fabric_peer *peer)
 
 /* Empties the set once it has gone. */
 static bool send_indices(tt_network *network, tt_fabric_peer *peer, tt_packet_type type,
-                         tt_indices *indices)
+                         tt_message_set *indices)
 {
-    tt_remote_frame frame = {(uint64_t)*indices, (uint32_t)(*indices >> 64), .type = type};
+    tt_remote_frame frame = tt_frame_with_set(type, *indices);
     if (!send_packet(network, peer, &frame, NULL, 0, NULL))
         return false;
     *indices = 0;
-    peer->sent += type == TT_PACKET_FETCHED;
     return true;
 }
 
@@ -126,6 +130,10 @@ static bool announce(tt_network *network, tt_fabric_peer *peer, tt_send_request 
     if (!send)
         return false;
     peer->announced[tt_bulk_index(&request->frame)] = send;
+    if (tt_frame_needs_confirmation(&request->frame)) {
+        peer->unconfirmed[tt_bulk_index(&request->frame)] = request;
+        peer->leaving |= (tt_message_set)1 << tt_bulk_index(&request->frame);
+    }
     send->request = request;
     send->frame = request->frame;
     send->data = (void *)request->data;
@@ -145,7 +153,7 @@ static bool announce_source(tt_network *network, tt_fabric_peer *peer, tt_send_r
     tt_rdma_source source = tt_fabric_source_of(network, request->data);
     if (!send_packet(network, peer, frame, &source, sizeof source, NULL))
         return false;
-    peer->fetchable[tt_bulk_index(frame)] = request;
+    peer->unconfirmed[tt_bulk_index(frame)] = request;
     return true;
 }
 
@@ -164,7 +172,6 @@ static bool send_request(tt_network *network, tt_fabric_peer *peer)
     tt_send_request *request = peer->queue.first;
     if (!send_frame(network, peer, request))
         return false;
-    peer->sent += request->frame.type == TT_REMOTE_MESSAGE;
     peer->queue.first = request->next;
     return true;
 }
@@ -179,23 +186,19 @@ static bool send_ack_request(tt_network *network, tt_fabric_peer *peer)
     return !peer->must_request_ack;
 }
 
-static bool ack_is_due(const tt_fabric_peer *peer)
-{
-    return peer->owes_ack && tt_count_reached(peer->received, peer->ack_at);
-}
-
 static bool send_ack(tt_network *network, tt_fabric_peer *peer)
 {
-    peer->owes_ack =
-        !send_packet(network, peer, &(tt_remote_frame){.type = TT_PACKET_ACK}, NULL, 0, NULL);
+    tt_remote_frame frame = {.number = peer->lacks, .type = TT_PACKET_ACK};
+    peer->owes_ack = !send_packet(network, peer, &frame, NULL, 0, NULL);
     return !peer->owes_ack;
 }
 
 static bool has_work(const tt_fabric_peer *peer)
 {
     return !peer->broken &&
-           (peer->cleared || peer->posted || peer->fetched || !STAILQ_EMPTY(&peer->fetches) ||
-            ack_is_due(peer) || peer->must_request_ack || (peer->queue.first && peer->proven));
+           (peer->cleared || peer->posted || peer->delivered || !STAILQ_EMPTY(&peer->fetches) ||
+            peer->owes_ack || peer->must_request_ack || peer->is_restarting ||
+            (peer->queue.first && peer->proven));
 }
 
 static bool send_next(tt_network *network, tt_fabric_peer *peer)
@@ -206,18 +209,22 @@ static bool send_next(tt_network *network, tt_fabric_peer *peer)
             tt_fabric_learn_address(network, peer, address);
         return address != NULL;
     }
+    if (TT_UNLIKELY(peer->is_restarting) && !tt_fabric_advance_restart(network, peer))
+        return false;
+    if (peer->owes_ack)
+        return send_ack(network, peer);
+    if (peer->must_request_ack)
+        return send_ack_request(network, peer);
+    if (peer->is_restarting)
+        return false;
     if (peer->cleared && network->bulk_sends_left > 0)
         return send_cleared(network, peer);
     if (!STAILQ_EMPTY(&peer->fetches) && network->bulk_sends_left > 0)
         return tt_fabric_fetch(network, peer);
     if (peer->posted)
         return send_indices(network, peer, TT_PACKET_READY, &peer->posted);
-    if (peer->fetched)
-        return send_indices(network, peer, TT_PACKET_FETCHED, &peer->fetched);
-    if (ack_is_due(peer))
-        return send_ack(network, peer);
-    if (peer->must_request_ack)
-        return send_ack_request(network, peer);
+    if (peer->delivered)
+        return send_indices(network, peer, TT_PACKET_DELIVERED, &peer->delivered);
     return peer->queue.first && send_request(network, peer);
 }
 

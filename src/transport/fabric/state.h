@@ -11,7 +11,10 @@
  *
  * No send or receive touches GPU memory, which rxm would copy with a core. The packet of a message
  * from there has the data's address and key. The receiver fetches it, by a read that counts as a
- * piece's send, and then tells the sender. */
+ * piece's send, and then tells the sender.
+ *
+ * A provider connects again by itself after a reset, but loses what was under way, often without an
+ * error. So each end counts packets and pieces, and a loss starts a new epoch: see restart.c. */
 #ifndef TT_TRANSPORT_FABRIC_STATE_H
 #define TT_TRANSPORT_FABRIC_STATE_H
 
@@ -25,19 +28,18 @@
 
 typedef enum {
     TT_PACKET_HELLO = TT_REMOTE_PRIVATE, /* an ACK request whose data is its sender's address */
-    TT_PACKET_ACK_REQUEST,               /* to be answered once `sent` messages have come */
-    TT_PACKET_ACK,
-    TT_PACKET_READY, /* has the set of bulk indices whose receives have been posted */
-    /* Has the set of those that have been fetched. Their sender waits for it, so it counts
-     * as a message, which must arrive before its own sender leaves. */
-    TT_PACKET_FETCHED
+    TT_PACKET_ACK_REQUEST,               /* to be answered at once */
+    TT_PACKET_ACK, /* its `number` is how much of the request's `sent` had not come */
+    /* Those above are not counted, since they are repeated as needed. */
+    TT_PACKET_READY,    /* has the set of bulk indices whose receives have been posted */
+    TT_PACKET_DELIVERED /* has the set of those that were fetched, or that need a confirmation */
 } tt_packet_type;
 
 typedef struct {
     tt_secret proof; /* the sender's response to the receiver's challenge */
     uint32_t sender;
-    uint32_t sent;     /* messages in all lanes; both counts wrap around */
-    uint32_t received; /* likewise, from the packet's receiver */
+    uint16_t sent;     /* packets and pieces in this epoch; both counts wrap around */
+    uint16_t received; /* likewise, from the packet's receiver */
     tt_remote_frame frame;
 } tt_packet_header;
 
@@ -65,23 +67,14 @@ typedef struct {
 
 _Static_assert(TT_GPUDIRECT_ABOVE_BYTES >= TT_SHORT_BYTES, "a core copies short messages");
 
-#define TT_BULK_INDICES (TT_REMOTE_LANES * TT_REMOTE_WINDOW)
-
-/* A set of bulk indices. In a frame, it takes the place of the tag and the fusion key. */
-__extension__ typedef unsigned __int128 tt_indices;
-_Static_assert(TT_BULK_INDICES <= 64 + 32, "a set of indices fits a frame");
-
-static inline tt_indices tt_indices_of(const tt_remote_frame *frame)
-{
-    return (tt_indices)frame->fusion_key << 64 | frame->tag;
-}
-
-static inline int tt_indices_first(tt_indices set)
+static inline int tt_set_first(tt_message_set set)
 {
     return (uint64_t)set ? __builtin_ctzll((uint64_t)set) : 64 + __builtin_ctzll(set >> 64);
 }
 
-#define TT_BULK_TAG_BITS 24 /* for the sender and the index; a piece's offset lies above them */
+#define TT_BULK_TAG_BITS 24 /* for the sender and the index; a piece's offset lies above them ...  \
+                             */
+#define TT_EPOCH_TAG_BIT 32 /* ... and then the epoch */
 
 typedef struct tt_fabric_peer tt_fabric_peer;
 
@@ -100,6 +93,9 @@ typedef struct tt_operation {
     STAILQ_ENTRY(tt_operation) link;
     struct tt_operation *next_made;
     tt_operation_kind kind;
+    bool is_in_use;    /* from tt_fabric_bulk until it is recycled */
+    bool is_cancelled; /* a piece */
+    bool is_reading;   /* a fetch that the provider has been given */
     tt_fabric_peer *peer;
     tt_send_request *request; /* finished by its completion, or NULL */
     void *data;
@@ -108,7 +104,7 @@ typedef struct tt_operation {
     struct fid_mr *region;      /* if it was registered for this message alone */
     size_t handed;              /* the bytes of a bulk message that the provider has been given, */
     size_t completed;           /* and those that it has moved */
-    struct tt_operation *whole; /* a piece's bulk message */
+    struct tt_operation *whole; /* a piece's bulk message, or NULL */
     size_t bytes;               /* of a piece */
     tt_rdma_source source;      /* of a fetch */
     int64_t deadline;           /* until which a fetch waits for its receive */
@@ -144,26 +140,38 @@ struct tt_fabric_peer {
     tt_secret proof_in;
 
     bool busy;   /* it is in the list of peers with something to send */
-    bool proven; /* authenticated; nothing but HELLO is sent before that */
+    bool proven; /* authenticated, in this epoch; nothing but HELLO is sent before that */
     bool broken;
     bool awaits_ack;       /* an ACK request to it is due or unanswered */
     bool must_request_ack; /* it is due */
-    bool owes_ack;         /* to be sent once `received` has reached `ack_at` */
-    uint32_t ack_at;
-    uint32_t sent;
-    uint32_t acknowledged;
-    uint32_t received;
-    int packets;    /* that the provider has */
-    int64_t silent; /* for so long it has owed a reply */
+    bool owes_ack;
+    uint16_t lacks; /* for that ACK */
+    uint16_t sent;
+    uint16_t acknowledged;
+    uint16_t received;
+    int packets;           /* that the provider has */
+    int64_t silent;        /* for so long it has owed a reply */
+    int64_t since_request; /* for an ACK */
+
+    uint16_t epoch;
+    bool is_restarting;
+    tt_remote_frame early_resume; /* one that came during the restart; otherwise zeros */
+    bool has_answered;            /* with an ACK, since the last tick */
+    uint16_t missing;             /* as the last one said */
+    uint16_t missing_at_tick;
+    uint16_t sent_at_tick;
+    int suspicion; /* that what is missing has been lost */
 
     tt_send_queue queue;
-    tt_operation *announced[TT_BULK_INDICES]; /* bulk messages whose packets have gone ... */
-    tt_indices cleared;                       /* ... and those of them that may follow */
-    tt_indices posted;                        /* bulk receives that it has not been told of */
+    tt_operation *announced[TT_MESSAGE_INDICES]; /* bulk messages whose packets have gone ... */
+    tt_message_set cleared;                      /* ... and those of them that may follow */
+    tt_message_set posted;                       /* bulk receives that it has not been told of */
 
-    tt_send_request *fetchable[TT_BULK_INDICES]; /* announced, and for it to fetch */
-    tt_operations fetches; /* from it: admitted, but not yet given to the provider */
-    tt_indices fetched;    /* those that have ended, and that it has not been told of */
+    tt_send_request *unconfirmed[TT_MESSAGE_INDICES]; /* announced, and waiting for DELIVERED ... */
+    tt_message_set leaving;   /* ... or for the completion of their pieces, */
+    tt_message_set confirmed; /* or only for that */
+    tt_operations fetches;    /* from it: admitted, but not yet given to the provider */
+    tt_message_set delivered; /* for the next DELIVERED */
 };
 
 struct tt_network {
@@ -204,9 +212,9 @@ struct tt_network {
     int64_t idle_since; /* 0 after something has moved */
 };
 
-static inline bool tt_count_reached(uint32_t count, uint32_t goal)
+static inline bool tt_count_reached(uint16_t count, uint16_t goal)
 {
-    return (int32_t)(count - goal) >= 0;
+    return (int16_t)(count - goal) >= 0;
 }
 
 static inline bool tt_frame_is_bulk(const tt_remote_frame *frame)
@@ -214,21 +222,33 @@ static inline bool tt_frame_is_bulk(const tt_remote_frame *frame)
     return frame->bytes > TT_SHORT_BYTES;
 }
 
-/* No two frames in the lanes' windows have the same. */
+/* Waiting for the receiver's word costs less than the copy that the lanes would keep. */
+static inline bool tt_frame_needs_confirmation(const tt_remote_frame *frame)
+{
+    return frame->bytes > (32 << 10);
+}
+
+static inline bool tt_packet_is_counted(const tt_remote_frame *frame)
+{
+    return frame->type < TT_PACKET_HELLO || frame->type > TT_PACKET_ACK;
+}
+
 static inline unsigned tt_bulk_index(const tt_remote_frame *frame)
 {
-    return frame->lane * TT_REMOTE_WINDOW + frame->number % TT_REMOTE_WINDOW;
+    return tt_message_index(frame->lane, frame->number);
 }
 
 /* Of a bulk message's next piece. A packet's tag is its receiver's key. */
 static inline uint64_t tt_bulk_tag(uint64_t key, int sender, const tt_operation *bulk)
 {
-    uint64_t message = (uint64_t)(sender + 1) * TT_BULK_INDICES + tt_bulk_index(&bulk->frame);
-    return key ^ message ^ (uint64_t)bulk->handed << TT_BULK_TAG_BITS;
+    uint64_t message = (uint64_t)(sender + 1) * TT_MESSAGE_INDICES + tt_bulk_index(&bulk->frame);
+    return key ^ message ^ (uint64_t)(bulk->handed / TT_PACKET_BYTES) << TT_BULK_TAG_BITS ^
+           (uint64_t)bulk->peer->epoch << TT_EPOCH_TAG_BIT;
 }
 
 static inline void tt_bulk_recycle(tt_network *network, tt_operation *operation)
 {
+    operation->is_in_use = false;
     STAILQ_INSERT_HEAD(&network->spare_bulk, operation, link);
 }
 
@@ -259,6 +279,21 @@ bool tt_fabric_send(tt_network *network);
 bool tt_fabric_post_receives(tt_network *network);
 bool tt_fabric_complete(tt_network *network);
 void tt_fabric_deliver(tt_network *network, tt_fabric_peer *peer, const tt_remote_frame *frame);
+void tt_fabric_take_frame(tt_network *network, tt_fabric_peer *peer, const tt_remote_frame *frame,
+                          const void *data);
+
+/* ---- restart.c ---- */
+
+/* For a positive error code: whether a new connection may help. */
+bool tt_fabric_is_disconnection(int code);
+
+/* Something was lost, as the thread's last error says. */
+TT_COLD void tt_fabric_interrupt(tt_network *network, tt_fabric_peer *peer);
+TT_COLD void tt_fabric_begin_restart(tt_network *network, tt_fabric_peer *peer, uint16_t epoch);
+
+/* False while no packet may be sent. */
+TT_COLD bool tt_fabric_advance_restart(tt_network *network, tt_fabric_peer *peer);
+void tt_fabric_look_for_loss(tt_network *network, tt_fabric_peer *peer, int64_t elapsed);
 
 /* ---- memory.c ---- */
 

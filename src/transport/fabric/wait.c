@@ -12,7 +12,6 @@
 #define SHORTEST_NAP (20 * TT_MICROSECOND)
 #define LONGEST_NAP (10 * TT_MILLISECOND)
 #define NAPS_PER_WAIT 8 /* a nap lengthens a wait by at most one part in so many */
-#define REQUEST_ACK_AFTER (200 * TT_MILLISECOND)
 
 static bool add_to_poller(const tt_network *network, int descriptor)
 {
@@ -72,7 +71,8 @@ bool tt_fabric_may_sleep(tt_network *network)
 static bool owes_a_reply(const tt_fabric_peer *peer)
 {
     return !peer->broken && peer->address != FI_ADDR_NOTAVAIL &&
-           (peer->acknowledged != peer->sent || peer->queue.first || peer->awaits_ack);
+           (peer->acknowledged != peer->sent || peer->queue.first || peer->awaits_ack ||
+            peer->is_restarting);
 }
 
 void tt_fabric_tick(tt_network *network, int64_t elapsed)
@@ -93,8 +93,8 @@ void tt_fabric_tick(tt_network *network, int64_t elapsed)
                          (double)peer->silent / TT_SECOND, info->fabric_attr->prov_name,
                          info->domain_attr->name);
             tt_fabric_break(network, peer);
-        } else if (peer->silent > REQUEST_ACK_AFTER) {
-            tt_fabric_request_ack(network, peer);
+        } else if (owes_a_reply(peer)) {
+            tt_fabric_look_for_loss(network, peer, elapsed);
         }
     }
 }
@@ -112,14 +112,20 @@ bool tt_fabric_release_idle(tt_network *network)
     return !needs_polling;
 }
 
+static bool has_heard_all(const tt_fabric_peer *peer)
+{
+    return peer->acknowledged == peer->sent && !peer->delivered && !peer->is_restarting &&
+           !peer->queue.first;
+}
+
 int tt_fabric_undelivered(tt_network *network)
 {
     int awaited = -1;
     for (tt_fabric_peer *peer = network->used; peer; peer = peer->next_used) {
-        if (peer->broken || (peer->acknowledged == peer->sent && !peer->fetched) ||
-            tt_team_gone(network->team, peer->rank))
+        if (peer->broken || has_heard_all(peer) || tt_team_gone(network->team, peer->rank))
             continue;
-        tt_fabric_request_ack(network, peer);
+        if (peer->missing == 0) /* otherwise each tick asks */
+            tt_fabric_request_ack(network, peer);
         awaited = peer->rank;
     }
     return awaited;

@@ -9,6 +9,8 @@
 #include "net/socket.h"
 
 #define TT_STUCK_CAUSE "nothing that is sent over it arrives"
+/* A connection is replaced once it has been stuck for one part in so many of the timeout. */
+#define TT_STUCK_SHARE 4
 
 typedef struct {
     bool unconfirmed; /* the writer sets this ... */
@@ -28,8 +30,8 @@ static inline int tt_acks_outstanding(tt_acks *acks, const tt_socket *socket)
     return bytes;
 }
 
-/* For every tick. The kernel doubles its pauses between attempts, so an outage may seem twice as
- * long as it was. Its own TCP_USER_TIMEOUT would count time in which the whole job was stopped. */
+/* For every tick. A firewall that has forgotten a connection may drop its packets without a reset.
+ * The kernel's own TCP_USER_TIMEOUT would count time in which the whole job was stopped. */
 static inline bool tt_acks_are_stuck(tt_acks *acks, const tt_socket *socket, int64_t elapsed,
                                      int64_t timeout)
 {
@@ -39,7 +41,7 @@ static inline bool tt_acks_are_stuck(tt_acks *acks, const tt_socket *socket, int
     acks->stuck_for = still ? acks->stuck_for + elapsed : 0;
     acks->bytes_at_tick = bytes;
     acks->writes_at_tick = acks->writes;
-    return timeout != 0 && acks->stuck_for >= 2 * timeout;
+    return timeout != 0 && acks->stuck_for >= timeout / TT_STUCK_SHARE;
 }
 
 #endif

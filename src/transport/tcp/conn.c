@@ -7,10 +7,11 @@
 
 #define PARTS_AT_ONCE 128
 
-/* Nothing is lost before WELCOME or after GOODBYE. */
+/* Nothing is lost before WELCOME, and the peer needs nothing after LEAVE. */
 static void end(tt_tcp_conn *conn, int code)
 {
-    bool harmless = conn->received_goodbye || conn->state == TT_CONN_NEW;
+    bool harmless = conn->state == TT_CONN_NEW ||
+                    (conn->received_goodbye && conn->network->pairs[conn->peer]->has_left);
     tt_tcp_pair_ended(conn, harmless ? NULL : tt_socket_end_cause(code));
 }
 
@@ -18,6 +19,12 @@ static void end(tt_tcp_conn *conn, int code)
 static size_t data_bytes(const tt_remote_frame *frame)
 {
     return frame->stripe ? 0 : frame->bytes;
+}
+
+/* See `moved` in tt_network. */
+static bool is_traffic(const tt_remote_frame *frame)
+{
+    return frame->type <= TT_REMOTE_CREDIT;
 }
 
 /* ---- Writing ---- */
@@ -34,13 +41,27 @@ void tt_tcp_conn_queue(tt_tcp_conn *conn, tt_send_request *request)
     network->dirty = conn;
 }
 
+static void say_goodbye(tt_tcp_conn *conn, uint8_t type)
+{
+    tt_tcp_pair_retiring(conn);
+    conn->goodbye.frame.type = type;
+    tt_tcp_conn_queue(conn, &conn->goodbye);
+}
+
 void tt_tcp_conn_retire(tt_tcp_conn *conn)
 {
     if (conn->state != TT_CONN_OPEN)
         return;
-    tt_tcp_pair_retiring(conn);
-    conn->goodbye.frame.type = TT_TCP_GOODBYE;
-    tt_tcp_conn_queue(conn, &conn->goodbye);
+    /* Later, that would take a new connection. */
+    if (conn->network->pairs[conn->peer]->conn == conn)
+        tt_remote_send_ack(conn->network->remote, conn->peer);
+    say_goodbye(conn, TT_TCP_GOODBYE);
+}
+
+void tt_tcp_conn_leave(tt_tcp_conn *conn)
+{
+    if (conn->state == TT_CONN_OPEN)
+        say_goodbye(conn, TT_TCP_LEAVE);
 }
 
 void tt_tcp_conn_signal(tt_tcp_conn *conn, uint8_t type)
@@ -121,7 +142,7 @@ void tt_tcp_conn_write(tt_tcp_conn *conn)
             shutdown(tt_socket_descriptor(conn->socket), SHUT_RD);
             break;
         }
-        conn->network->moved |= taken > 0 && conn->queue.first != &conn->goodbye;
+        conn->network->moved |= taken > 0 && is_traffic(&conn->queue.first->frame);
         conn->acks.unconfirmed = true;
         conn->acks.writes += taken > 0;
         conn->written += (size_t)taken;
@@ -139,8 +160,10 @@ static bool on_private_frame(tt_tcp_conn *conn, const tt_remote_frame *frame)
     tt_remote_frame due = {.type = conn->state == TT_CONN_NEW ? TT_TCP_WELCOME
                                    : conn->received_goodbye   ? TT_TCP_RELEASE
                                                               : TT_TCP_GOODBYE};
+    if (due.type == TT_TCP_GOODBYE && frame->type == TT_TCP_LEAVE)
+        due.type = TT_TCP_LEAVE;
     if (memcmp(frame, &due, sizeof due) != 0 || (conn->received_goodbye && !conn->sent_goodbye)) {
-        tt_tcp_pair_ended(conn, "a frame came out of turn");
+        tt_tcp_pair_reject(conn, "a frame came out of turn");
         return false;
     }
     if (frame->type == TT_TCP_WELCOME) {
@@ -156,6 +179,10 @@ static bool on_private_frame(tt_tcp_conn *conn, const tt_remote_frame *frame)
         conn->reusable = !conn->write_error;
         tt_tcp_pair_ended(conn, NULL);
         return false;
+    }
+    if (frame->type == TT_TCP_LEAVE) {
+        conn->network->pairs[conn->peer]->has_left = true;
+        tt_remote_note_closed(conn->network->remote, conn->peer);
     }
     conn->received_goodbye = true;
     tt_tcp_conn_retire(conn);
@@ -175,11 +202,11 @@ static bool open_frame(tt_tcp_conn *conn, bool *awaited)
     void *buffer;
     if (!tt_remote_admit(network->remote, conn->peer, frame, &buffer) ||
         (frame->stripe && !tt_stripe_expect(conn, frame, buffer))) {
-        tt_tcp_pair_ended(conn, "an invalid frame came");
+        tt_tcp_pair_reject(conn, "an invalid frame came");
         return false;
     }
     conn->last_use = ++network->uses;
-    network->moved = true;
+    network->moved |= is_traffic(frame);
     conn->buffer = buffer;
     conn->missing = data_bytes(frame);
     if (frame->bytes == 0)

@@ -1,5 +1,7 @@
 /* Gets sockets for connections: from the pool, by dialling, or by accepting. That happens on the
  * control thread, which leaves each result in the transport's inbox. */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -10,9 +12,13 @@
 /* Then the dial starts afresh, since the kernel would retry ever more seldom. */
 #define DIAL_TIMEOUT (10 * TT_SECOND)
 
+/* A reset may reach only an end that has not opened the connection, and so sees no loss. */
+#define KEEPALIVE_SECONDS 5
+
 typedef struct {
     uint32_t rank;
-    uint32_t stripe; /* as in tt_tcp_conn */
+    uint32_t stripe; /* both as in tt_tcp_conn */
+    uint32_t epoch;
 } greeting;
 
 void tt_tcp_conn_free(tt_tcp_conn *conn)
@@ -74,10 +80,12 @@ static void on_accepted(void *context, tt_socket *socket, const void *bytes)
         (from.stripe ? tt_stripe_reserve(network, false) : tt_budget_take(TT_BUDGET_ACCEPT));
     tt_tcp_conn *conn =
         admitted ? make_conn(network, (int)from.rank, (int)from.stripe, &network->contact) : NULL;
-    if (conn)
-        add_to_inbox(conn, socket);
-    else
+    if (!conn) {
         tt_socket_close(socket);
+        return;
+    }
+    conn->epoch = from.epoch;
+    add_to_inbox(conn, socket);
 }
 
 static void on_dialled(void *context, const tt_dial_result *result);
@@ -85,7 +93,7 @@ static void on_dialled(void *context, const tt_dial_result *result);
 static void start_dial(tt_tcp_conn *conn, bool may_reuse)
 {
     const tt_network *network = conn->network;
-    greeting from = {(uint32_t)network->team->rank, (uint32_t)conn->stripe};
+    greeting from = {(uint32_t)network->team->rank, (uint32_t)conn->stripe, conn->epoch};
     tt_dial_options options = {.contact = conn->contact,
                                .secret = network->secret,
                                .tls = network->tls,
@@ -139,6 +147,7 @@ bool tt_tcp_dial(tt_network *network, tt_tcp_pair *pair, int stripe, const tt_co
     if (!conn)
         return false;
     conn->dialled = true;
+    conn->epoch = pair->epoch + (pair->is_interrupted && stripe == 0);
     tt_loop_lock(&tt_control_loop);
     /* A reuse that times out is dialled again, and a slow peer would open a stripe for both. */
     start_dial(conn, stripe == 0);
@@ -161,6 +170,9 @@ static void adopt(tt_tcp_conn *conn)
         tt_stripe_open(conn);
         return;
     }
+    int descriptor = tt_socket_descriptor(conn->socket);
+    setsockopt(descriptor, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_SECONDS}, sizeof(int));
+    setsockopt(descriptor, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
     /* TLS may hold bytes that epoll knows nothing of. */
     if (tt_poller_add(conn))
         tt_tcp_conn_read(conn);

@@ -1,7 +1,9 @@
-/* Which connection leads to a peer: dialling on first use, again after GOODBYE, and both at once.
- */
+/* Which connection leads to a peer: dialling on first use, again after GOODBYE or a loss, and both
+ * at once. */
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/loop.h"
 #include "transport/tcp/budget.h"
 #include "transport/tcp/state.h"
@@ -9,6 +11,8 @@
 /* After a peer that is short of descriptors has closed the socket, and after no answer. */
 #define BUSY_PAUSE (8 * TT_MILLISECOND)
 #define SILENT_PAUSE (200 * TT_MILLISECOND)
+/* So that a path which resets every connection does not use up this machine's ports. */
+#define RESTART_PAUSE (2 * TT_MILLISECOND)
 
 tt_tcp_pair *tt_tcp_pair_with(tt_network *network, int peer)
 {
@@ -24,9 +28,8 @@ tt_tcp_pair *tt_tcp_pair_with(tt_network *network, int peer)
     return network->used = network->pairs[peer] = pair;
 }
 
-void tt_tcp_pair_hold(tt_network *network, tt_tcp_pair *pair, tt_send_request *request)
+static void start_waiting(tt_network *network, tt_tcp_pair *pair)
 {
-    tt_send_queue_add(&pair->waiting, request);
     if (pair->is_waiting)
         return;
     pair->is_waiting = true;
@@ -34,18 +37,76 @@ void tt_tcp_pair_hold(tt_network *network, tt_tcp_pair *pair, tt_send_request *r
     network->waiting = pair;
 }
 
+void tt_tcp_pair_hold(tt_network *network, tt_tcp_pair *pair, tt_send_request *request)
+{
+    tt_send_queue_add(&pair->waiting, request);
+    start_waiting(network, pair);
+}
+
 static void give_up(tt_network *network, tt_tcp_pair *pair, const char *cause)
 {
     pair->broken = true;
-    tt_remote_break(network->remote, pair->peer, "cannot connect: %s", cause);
+    if (pair->is_interrupted)
+        tt_remote_break(network->remote, pair->peer, "%s; cannot connect again: %s", pair->loss,
+                        cause);
+    else
+        tt_remote_break(network->remote, pair->peer, "cannot connect: %s", cause);
 }
 
-void tt_tcp_pair_break(tt_network *network, tt_tcp_pair *pair, const tt_socket *socket,
-                       const char *cause)
+static bool is_gone(const tt_network *network, const tt_tcp_pair *pair)
 {
-    pair->broken = true;
-    tt_remote_break(network->remote, pair->peer, "the connection with %s broke: %s",
-                    tt_socket_peer(socket), cause);
+    return pair->has_left || tt_team_gone(network->team, pair->peer);
+}
+
+/* ---- Epochs ---- */
+
+void tt_tcp_pair_interrupt(tt_network *network, tt_tcp_pair *pair, const tt_socket *socket,
+                           const char *cause)
+{
+    if (pair->is_interrupted)
+        return;
+    pair->is_interrupted = true;
+    snprintf(pair->loss, sizeof pair->loss, "the connection with %s broke: %s",
+             tt_socket_peer(socket), cause);
+    tt_log(is_gone(network, pair) ? TT_LOG_DEBUG : TT_LOG_INFO, network->team->rank, "rank %d: %s",
+           pair->peer, pair->loss);
+    start_waiting(network, pair);
+    tt_remote_notify(network->remote);
+}
+
+/* The connection is freed later, since events and callers may still point at it. */
+static void drop(tt_tcp_conn *conn)
+{
+    tt_network *network = conn->network;
+    tt_tcp_pair *pair = network->pairs[conn->peer];
+    if (pair->dialling[conn->stripe] == conn)
+        pair->dialling[conn->stripe] = NULL;
+    if (conn->state != TT_CONN_RETIRING)
+        tt_tcp_pair_retiring(conn);
+    conn->state = TT_CONN_OVER;
+    conn->queue.first = NULL;
+    network->full_conns -= conn->full;
+    conn->full = false;
+    network->has_ended_conns = true;
+}
+
+static bool is_stale(const tt_tcp_conn *conn, const tt_tcp_pair *pair)
+{
+    return (int32_t)(conn->epoch - pair->epoch) < 0;
+}
+
+static void restart(tt_network *network, tt_tcp_pair *pair, uint32_t epoch)
+{
+    pair->epoch = epoch;
+    pair->is_interrupted = false;
+    pair->next_dial = tt_now() + RESTART_PAUSE;
+    for (tt_tcp_conn *conn = network->conns; conn; conn = conn->next)
+        if (conn->peer == pair->peer && conn->state != TT_CONN_OVER && is_stale(conn, pair))
+            drop(conn);
+    tt_stripes_restart(network, pair);
+    /* Last, since what the stripes have delivered may have posted an acknowledgement. */
+    pair->waiting.first = NULL;
+    tt_remote_restart(network->remote, pair->peer);
 }
 
 /* ---- A connection's changes of state ---- */
@@ -54,6 +115,13 @@ void tt_tcp_pair_break(tt_network *network, tt_tcp_pair *pair, const tt_socket *
 void tt_tcp_pair_opened(tt_tcp_conn *conn)
 {
     tt_tcp_pair *pair = conn->network->pairs[conn->peer];
+    if (is_stale(conn, pair) || (pair->broken && conn->epoch != pair->epoch)) {
+        drop(conn);
+        return;
+    }
+    if (conn->epoch != pair->epoch)
+        restart(conn->network, pair, conn->epoch);
+    pair->has_connected = true;
     conn->state = TT_CONN_OPEN;
     conn->last_use = ++conn->network->uses;
     pair->unanswered = 0;
@@ -86,11 +154,11 @@ void tt_tcp_pair_retiring(tt_tcp_conn *conn)
 static void back_off(tt_tcp_pair *pair)
 {
     int64_t now = tt_now();
-    pair->unanswered = 0;
+    if (!pair->is_interrupted)
+        pair->unanswered = 0;
     pair->next_dial = now + BUSY_PAUSE / 4 + now / TT_MICROSECOND * 7919 % BUSY_PAUSE;
 }
 
-/* The connection is freed later, since events and callers may still point at it. */
 void tt_tcp_pair_ended(tt_tcp_conn *conn, const char *cause)
 {
     tt_network *network = conn->network;
@@ -98,31 +166,34 @@ void tt_tcp_pair_ended(tt_tcp_conn *conn, const char *cause)
     for (tt_send_request *request = conn->queue.first; request && !cause; request = request->next)
         if (request->frame.type == TT_REMOTE_MESSAGE)
             cause = tt_socket_end_cause(0);
-    if (cause)
-        tt_tcp_pair_break(network, pair, conn->socket, cause);
+    if (cause && conn->epoch == pair->epoch)
+        tt_tcp_pair_interrupt(network, pair, conn->socket, cause);
     if (pair->dialling[0] == conn)
         back_off(pair);
-    if (pair->dialling[conn->stripe] == conn)
-        pair->dialling[conn->stripe] = NULL;
-    if (conn->state != TT_CONN_RETIRING)
-        tt_tcp_pair_retiring(conn);
-    conn->state = TT_CONN_OVER;
-    conn->queue.first = NULL;
-    network->full_conns -= conn->full;
-    conn->full = false;
-    network->has_ended_conns = true;
+    drop(conn);
+}
+
+void tt_tcp_pair_reject(tt_tcp_conn *conn, const char *cause)
+{
+    conn->network->pairs[conn->peer]->broken = true;
+    tt_remote_break(conn->network->remote, conn->peer, "the connection with %s broke: %s",
+                    tt_socket_peer(conn->socket), cause);
+    drop(conn);
 }
 
 /* ---- Dialling ---- */
 
 static bool needs_conn(const tt_tcp_pair *pair)
 {
-    return pair->waiting.first && !pair->broken;
+    return (pair->waiting.first || pair->is_interrupted) && !pair->broken;
 }
 
 static void try_dial(tt_network *network, tt_tcp_pair *pair, int64_t now)
 {
-    if (pair->dialling[0] || now < pair->next_dial)
+    pair->is_interrupted &= !pair->has_left;
+    if (pair->is_interrupted && is_gone(network, pair))
+        give_up(network, pair, "it has gone");
+    if (!needs_conn(pair) || pair->dialling[0] || now < pair->next_dial)
         return;
     const unsigned char *address = tt_remote_address(network->remote, pair->peer);
     if (!address)
@@ -166,7 +237,10 @@ void tt_tcp_pair_dial_failed(tt_tcp_conn *conn)
     pair->dialling[conn->stripe] = NULL;
     if (conn->stripe)
         return;
-    if (conn->dial_outcome == TT_DIAL_SILENT) {
+    /* A path that has worked may refuse for a while. If the peer has died, the mesh will say so. */
+    if (conn->dial_outcome == TT_DIAL_SILENT ||
+        (conn->dial_outcome == TT_DIAL_REFUSED && (pair->has_connected || pair->is_interrupted) &&
+         !is_gone(network, pair))) {
         pair->next_dial = tt_now() + SILENT_PAUSE;
         free(pair->last_failure);
         pair->last_failure = conn->dial_message;

@@ -7,7 +7,13 @@
  * Either end may retire the connection by queueing GOODBYE, which the other answers in kind. After
  * both, the end that dialled sends RELEASE, and the other answers that too. Each then knows that
  * all its frames were read, and puts the socket in the pool. Frames need no order, so a new
- * connection does not wait for an old one. tests/transport/goodbye.pml is a model of this. */
+ * connection does not wait for an old one. tests/transport/goodbye.pml is a model of this. A
+ * transport that closes sends LEAVE in place of GOODBYE, and does not wait.
+ *
+ * Every socket of a pair belongs to an epoch, which its dial names. An end that loses one in any
+ * other way dials the next epoch, even if it has nothing to send. When the first connection of a
+ * later epoch opens, an end closes all older sockets and restarts its lanes. It reads them until
+ * then, since they may hold the last messages of a peer that has died. See resend.pml. */
 #ifndef TT_TRANSPORT_TCP_STATE_H
 #define TT_TRANSPORT_TCP_STATE_H
 
@@ -22,8 +28,9 @@
 #define TT_MAX_STRIPES (TT_MAX_STREAMS - 1)
 #define TT_MAX_DIRECT 4
 #define TT_TCP_CAUSE_BYTES 600
+#define TT_TCP_LOSS_BYTES 160
 
-enum { TT_TCP_WELCOME = TT_REMOTE_PRIVATE, TT_TCP_GOODBYE, TT_TCP_RELEASE };
+enum { TT_TCP_WELCOME = TT_REMOTE_PRIVATE, TT_TCP_GOODBYE, TT_TCP_RELEASE, TT_TCP_LEAVE };
 
 typedef enum { TT_CONN_NEW, TT_CONN_OPEN, TT_CONN_RETIRING, TT_CONN_OVER } tt_tcp_conn_state;
 
@@ -36,6 +43,7 @@ typedef struct tt_tcp_conn {
     int peer;
     bool dialled; /* by this rank */
     int stripe;   /* 0, or 1 + the index of the stripe that it is to become */
+    uint32_t epoch;
     tt_tcp_conn_state state;
     tt_socket *socket;
     tt_contact contact; /* of the accepting end */
@@ -78,8 +86,13 @@ typedef struct tt_tcp_pair {
     tt_send_queue waiting;                     /* for a connection */
     bool is_waiting;
     bool broken;
-    int64_t next_dial;  /* not before this time */
-    int64_t unanswered; /* for how long it has tried */
+    bool has_connected;
+    bool has_left;                /* it has sent LEAVE */
+    uint32_t epoch;               /* it wraps around */
+    bool is_interrupted;          /* a socket of this epoch was lost ... */
+    char loss[TT_TCP_LOSS_BYTES]; /* ... as this says */
+    int64_t next_dial;            /* not before this time */
+    int64_t unanswered;           /* for how long it has tried */
     char *last_failure;
 
     tt_stripe *stripes[2][TT_MAX_STRIPES]; /* those that receive, and those that send */
@@ -135,6 +148,7 @@ void tt_tcp_conn_queue(tt_tcp_conn *conn, tt_send_request *request);
 void tt_tcp_conn_write(tt_tcp_conn *conn);
 bool tt_tcp_conn_read(tt_tcp_conn *conn); /* false if there was nothing to read */
 void tt_tcp_conn_retire(tt_tcp_conn *conn);
+void tt_tcp_conn_leave(tt_tcp_conn *conn); /* the same, as the transport closes */
 /* Sends a frame without data at once, while nothing is queued. A failure ends the connection. */
 void tt_tcp_conn_signal(tt_tcp_conn *conn, uint8_t type);
 
@@ -150,11 +164,12 @@ void tt_poller_close(tt_network *network);
 /* pair.c */
 tt_tcp_pair *tt_tcp_pair_with(tt_network *network, int peer); /* NULL after raising a fault */
 void tt_tcp_pair_hold(tt_network *network, tt_tcp_pair *pair, tt_send_request *request);
-void tt_tcp_pair_break(tt_network *network, tt_tcp_pair *pair, const tt_socket *socket,
-                       const char *cause);
+void tt_tcp_pair_interrupt(tt_network *network, tt_tcp_pair *pair, const tt_socket *socket,
+                           const char *cause);
 void tt_tcp_pair_opened(tt_tcp_conn *conn);
 void tt_tcp_pair_retiring(tt_tcp_conn *conn);
-void tt_tcp_pair_ended(tt_tcp_conn *conn, const char *cause); /* NULL if nothing was lost */
+void tt_tcp_pair_ended(tt_tcp_conn *conn, const char *cause);  /* NULL if nothing was lost */
+void tt_tcp_pair_reject(tt_tcp_conn *conn, const char *cause); /* the peer breaks the protocol */
 void tt_tcp_pair_dial_waiting(tt_network *network);
 void tt_tcp_pair_dial_failed(tt_tcp_conn *conn);
 void tt_tcp_pair_tick(tt_network *network, int64_t elapsed);
@@ -180,6 +195,7 @@ void tt_stripes_collect(tt_network *network);
 void tt_stripes_tick(tt_network *network, int64_t elapsed);
 bool tt_stripes_release(tt_network *network); /* as in tt_network_ops */
 int tt_stripes_undelivered(tt_network *network);
+void tt_stripes_restart(tt_network *network, tt_tcp_pair *pair);
 void tt_stripes_stop(tt_network *network);
 void tt_stripes_free(tt_network *network);
 

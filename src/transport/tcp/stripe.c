@@ -96,7 +96,13 @@ void tt_stripe_open(tt_tcp_conn *conn)
 {
     tt_network *network = conn->network;
     bool sends = conn->dialled;
-    tt_stripe *stripe = make_stripe(network, network->pairs[conn->peer], conn->stripe - 1, sends);
+    tt_tcp_pair *pair = network->pairs[conn->peer];
+    /* None is dialled before both ends have restarted, so this one is stale. */
+    if (conn->epoch != pair->epoch) {
+        tt_tcp_pair_ended(conn, NULL);
+        return;
+    }
+    tt_stripe *stripe = make_stripe(network, pair, conn->stripe - 1, sends);
     if (stripe && stripe->thread.socket) {
         tt_tcp_pair_ended(conn, "a stripe was opened twice");
         return;
@@ -220,9 +226,9 @@ static void collect(tt_network *network, tt_stripe *stripe)
         done->announced = false;
         network->moved = true;
     }
-    if (tt_socket_thread_has_failed(&stripe->thread) && !stripe->pair->broken)
-        tt_tcp_pair_break(network, stripe->pair, stripe->thread.socket,
-                          tt_socket_end_cause(stripe->thread.error));
+    if (tt_socket_thread_has_failed(&stripe->thread))
+        tt_tcp_pair_interrupt(network, stripe->pair, stripe->thread.socket,
+                              tt_socket_end_cause(stripe->thread.error));
 }
 
 void tt_stripes_collect(tt_network *network)
@@ -252,8 +258,8 @@ static bool is_idle(const tt_stripe *stripe)
     return stripe->thread.socket && stripe->posted == stripe->collected;
 }
 
-/* The end of the stream follows all its data, so nothing is lost if that is all there is to read.
- */
+/* The end of the stream follows all its data, so a receiver loses nothing if that is all there is
+ * to read. A sender expects it only after its own. */
 static void stop_if_ended(tt_network *network, tt_stripe *stripe)
 {
     tt_socket *socket = stripe->thread.socket;
@@ -261,8 +267,8 @@ static void stop_if_ended(tt_network *network, tt_stripe *stripe)
     int code = got < 0 ? errno : 0;
     if (got > 0 || code == EAGAIN || code == EINTR || tt_socket_has_buffered(socket))
         return;
-    if (code != 0)
-        tt_tcp_pair_break(network, stripe->pair, socket, tt_socket_end_cause(code));
+    if (code != 0 || (stripe->sends && !stripe->closing))
+        tt_tcp_pair_interrupt(network, stripe->pair, socket, tt_socket_end_cause(code));
     stop(network, stripe);
 }
 
@@ -272,7 +278,8 @@ bool tt_stripes_release(tt_network *network)
     bool all_closed = true;
     for (tt_stripe *stripe = network->stripes; stripe; stripe = stripe->next) {
         all_closed &= !stripe->thread.socket;
-        if (stripe->sends && is_idle(stripe) && !stripe->closing) {
+        if (stripe->sends && is_idle(stripe) && !stripe->closing &&
+            tt_remote_await_acks(network->remote, stripe->pair->peer)) {
             stripe->closing = true;
             shutdown(tt_socket_descriptor(stripe->thread.socket), SHUT_WR);
         }
@@ -289,7 +296,7 @@ void tt_stripes_tick(tt_network *network, int64_t elapsed)
         stripe->acks.unconfirmed = true;
         if (is_sending(stripe) &&
             tt_acks_are_stuck(&stripe->acks, stripe->thread.socket, elapsed, network->timeout))
-            tt_tcp_pair_break(network, stripe->pair, stripe->thread.socket, TT_STUCK_CAUSE);
+            tt_tcp_pair_interrupt(network, stripe->pair, stripe->thread.socket, TT_STUCK_CAUSE);
     }
 }
 
@@ -303,6 +310,25 @@ int tt_stripes_undelivered(tt_network *network)
             return peer;
     }
     return -1;
+}
+
+void tt_stripes_restart(tt_network *network, tt_tcp_pair *pair)
+{
+    for (tt_stripe **link = &network->stripes, *stripe; (stripe = *link);) {
+        if (stripe->pair != pair) {
+            link = &stripe->next;
+            continue;
+        }
+        if (stripe->thread.socket)
+            stop(network, stripe);
+        /* A send that has arrived must not wait for a RESUME: its receiver may leave first. */
+        collect(network, stripe);
+        *link = stripe->next;
+        free(stripe);
+    }
+    memset(pair->stripes, 0, sizeof pair->stripes);
+    pair->has_dialled_stripes = false;
+    pair->long_messages = 0;
 }
 
 void tt_stripes_stop(tt_network *network)

@@ -11,8 +11,6 @@
 #define SEND_AT_ONCE_BYTES ((size_t)16 << 10)
 /* Reading the awaited socket is one system call, where epoll_wait first would make it two. */
 #define HINTED_PASSES 16
-/* Lets the control mesh report a silent rank first, since it knows more. */
-#define TIMEOUT_MARGIN (2 * TT_SECOND)
 
 static void post(tt_network *network, tt_send_request *request)
 {
@@ -109,10 +107,13 @@ static bool may_sleep(tt_network *network)
 
 static void tick(tt_network *network, int64_t elapsed)
 {
-    for (tt_tcp_conn *conn = network->conns; conn; conn = conn->next)
+    for (tt_tcp_conn *conn = network->conns; conn; conn = conn->next) {
         if (conn->state != TT_CONN_OVER &&
             tt_acks_are_stuck(&conn->acks, conn->socket, elapsed, network->timeout))
             tt_tcp_pair_ended(conn, TT_STUCK_CAUSE);
+        if (conn->state == TT_CONN_OPEN)
+            tt_remote_send_ack(network->remote, conn->peer);
+    }
     /* Other connections may be the busiest by now. */
     tt_poller_watch_all(network);
     tt_stripes_tick(network, elapsed);
@@ -126,8 +127,7 @@ static void disconnect(tt_network *network)
 {
     tt_tcp_stop_connecting(network);
     for (tt_tcp_conn *conn; (conn = network->conns);) {
-        if (conn->state == TT_CONN_OPEN)
-            tt_tcp_conn_retire(conn);
+        tt_tcp_conn_leave(conn);
         if (conn->state == TT_CONN_RETIRING && !conn->abandoned)
             tt_tcp_conn_write(conn);
         network->dirty = NULL;
@@ -153,6 +153,9 @@ static bool release(tt_network *network)
 static int undelivered(tt_network *network)
 {
     int peer = tt_stripes_undelivered(network);
+    for (tt_tcp_pair *pair = network->waiting; pair; pair = pair->next_waiting)
+        if (pair->is_interrupted && !pair->broken && !tt_team_gone(network->team, pair->peer))
+            peer = pair->peer;
     for (tt_tcp_conn *conn = network->conns; conn; conn = conn->next) {
         if (conn->state == TT_CONN_OVER || tt_acks_outstanding(&conn->acks, conn->socket) == 0 ||
             tt_team_gone(network->team, conn->peer))
@@ -199,12 +202,11 @@ static tutti_status open_network(const tt_network_options *options, tt_network *
         free(pairs);
         return status;
     }
-    int64_t peer_timeout = options->settings->peer_timeout;
     network->remote = options->remote;
     network->team = team;
     network->secret = tt_secret_derive(&team->secret, "tcp transport", NULL, 0);
     network->tls = options->settings->tls;
-    network->timeout = peer_timeout ? peer_timeout + TIMEOUT_MARGIN : 0;
+    network->timeout = tt_network_timeout(options->settings);
     network->poller = TT_DESCRIPTOR_CLOSED;
     network->pairs = pairs;
     network->stripe_count = tt_stripes_choose(team, options->settings);
