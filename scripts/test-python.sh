@@ -16,6 +16,8 @@ if [ "${1-}" != all ]; then
     PYTEST_ADDOPTS=$(printf -- '--deselect=tests/python/%s ' \
         test_bootstrap.py::test_groups_that_name_other_partners \
         test_bootstrap.py::test_ids_that_were_exchanged_in_the_store \
+        'test_elastic.py::test_through_kills_and_joins[2-2-4]' \
+        'test_elastic.py::test_through_kills_and_joins[5-3-6]' \
         test_jobs.py::test_ddp_under_torchrun_on_two_machines test_jobs.py::test_the_race_runs)
     export PYTEST_ADDOPTS
 fi
