@@ -495,6 +495,30 @@ tutti_status tutti_free(void *buffer);
 tutti_status tutti_register(const void *buffer, size_t bytes);
 tutti_status tutti_deregister(const void *buffer);
 
+/* ---- A communicator's own memory ---- */
+
+/* Collective, and not for groups. Waits for all ranks' issued work, then gives the communicator's
+ * GPU memory back to the driver, and most of its pinned host memory. Until tutti_resume, GPU calls
+ * are TUTTI_ERR_ARGUMENT and no graph with its calls may be launched; all else works. */
+tutti_status tutti_suspend(tutti_comm *comm);
+
+/* Likewise collective. Takes the memory again, at the same addresses, so that earlier graphs work.
+ */
+tutti_status tutti_resume(tutti_comm *comm);
+
+/* In bytes. Set `size`; later versions may add fields. */
+typedef struct tutti_memory_usage {
+    size_t size;         /* sizeof(tutti_memory_usage) */
+    uint64_t held;       /* now */
+    uint64_t releasable; /* the part of that which tutti_suspend releases */
+    uint64_t released;   /* and which tutti_resume will take again */
+    int suspended;
+    int reserved;
+} tutti_memory_usage;
+
+/* Any thread. What this rank has taken for GPU calls: of GPU memory, or of pinned host memory. */
+tutti_status tutti_memory_stats(tutti_comm *comm, tutti_memory where, tutti_memory_usage *usage);
+
 /* ---- Statistics and status ---- */
 
 /* One row of a rank's totals since init. Later versions may add fields, groups and names.

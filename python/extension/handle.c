@@ -198,6 +198,34 @@ static PyObject *sync_work(PyObject *object, PyObject *Py_UNUSED(none))
     return none;
 }
 
+static PyObject *set_suspended(PyObject *object, PyObject *suspends)
+{
+    handle *self = handle_of(object);
+    if (!self)
+        return NULL;
+    unlocked_wait wait = ISSUING(self);
+    if (!wait_begin(&wait)) {
+        skip_call(self, BARRIER); /* both begin with a barrier */
+        return NULL;
+    }
+    return wait_end(&wait, (suspends == Py_True ? tutti_suspend : tutti_resume)(self->comm));
+}
+
+static PyObject *memory_stats(PyObject *object, PyObject *on_gpu)
+{
+    const handle *self = handle_of(object);
+    if (!self)
+        return NULL;
+    tutti_memory_usage usage = {sizeof usage};
+    tutti_status status = tutti_memory_stats(
+        self->comm, on_gpu == Py_True ? TUTTI_MEMORY_GPU : TUTTI_MEMORY_HOST, &usage);
+    if (status != TUTTI_OK)
+        return result_of(status, NULL, 0);
+    return Py_BuildValue("KKKN", (unsigned long long)usage.held,
+                         (unsigned long long)usage.releasable, (unsigned long long)usage.released,
+                         PyBool_FromLong(usage.suspended));
+}
+
 static PyObject *finish_tagged(PyObject *object, PyObject *Py_UNUSED(none))
 {
     handle *self = handle_of(object);
@@ -365,6 +393,8 @@ static PyMethodDef methods[] = {
     {"split", split, METH_VARARGS},
     {"shrink", shrink, METH_VARARGS},
     {"sync", sync_work, METH_NOARGS},
+    {"set_suspended", set_suspended, METH_O},
+    {"memory_stats", memory_stats, METH_O},
     {"finish_tagged", finish_tagged, METH_NOARGS},
     {"poll", poll_work, METH_NOARGS},
     {"abort", abort_work, METH_NOARGS},

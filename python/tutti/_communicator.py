@@ -39,6 +39,16 @@ class Launcher:
     local_rank: int | None
 
 
+@dataclass(frozen=True)
+class MemoryUsage:
+    """The bytes that a rank has taken for a communicator's GPU calls."""
+
+    held: int  # now
+    releasable: int  # the part of that which `suspend` releases
+    released: int  # and which `resume` will take again
+    suspended: bool
+
+
 def _native_name(name: str | None) -> bytes:
     if not isinstance(name, str | None):
         raise TypeError(f"the communicator's name must be a str, not {type(name).__name__}")
@@ -200,6 +210,27 @@ class Communicator(Operations):
     def job_id(self) -> bytes:
         """An id for `join`. It leads to this rank's machine, and is as secret as the first id."""
         return self._handle.job_id()
+
+    def _set_suspended(self, function: str, suspends: bool) -> None:
+        with Counted(self._handle, _core.BARRIER):  # both begin with a barrier
+            refuse_in_group(function)
+        self._handle.set_suspended(suspends)
+
+    def suspend(self) -> None:
+        """Waits for issued work, and gives the communicator's GPU memory back. All ranks call it.
+
+        Until `resume`, GPU calls raise ArgumentError, and no graph with its calls may be launched.
+        """
+        self._set_suspended("suspend", True)
+        release_finished()
+
+    def resume(self) -> None:
+        """Takes the memory again. All ranks call it. Graphs captured earlier then work."""
+        self._set_suspended("resume", False)
+
+    def memory_stats(self, *, gpu: bool = True) -> MemoryUsage:
+        """This rank's GPU memory, or else its pinned host memory."""
+        return MemoryUsage(*self._handle.memory_stats(bool(gpu)))
 
     def poll(self) -> bool:
         """Whether init and all issued work have ended. Raises any sticky error."""

@@ -50,6 +50,11 @@ TT_COLD static void record_thread(group *mine, tutti_comm *comm)
     tt_users_add(&comm->monitor.users, mine->thread);
 }
 
+void tt_group_record_thread(tutti_comm *comm)
+{
+    record_thread(&open_group, comm);
+}
+
 static bool is_in_another_group(const tutti_comm *comm)
 {
     return TT_UNLIKELY(comm->group) && !pthread_equal(comm->group_thread, pthread_self());

@@ -12,6 +12,9 @@ bool tt_group_is_open(void);
 /* Refuses a call while another thread has a group open on the communicator. */
 tutti_status tt_group_check_thread(const tutti_comm *comm, tt_kind kind);
 
+/* For a call that does not go through tt_group_submit: this thread uses the communicator. */
+void tt_group_record_thread(tutti_comm *comm);
+
 /* Issues a checked call now, or adds it to the open group. */
 tutti_status tt_group_submit(tutti_comm *comm, tt_call *call);
 

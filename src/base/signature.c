@@ -21,9 +21,11 @@ static const char *name_of_owner(const tt_signature *call)
         return call->skip == TT_SKIP_GROW ? "grow" : NULL;
     if (!tt_kind_is_collective(call->kind) || tt_kind_is_variable(call->kind))
         return NULL;
-    return call->detail == TT_DETAIL_SPLIT  ? "split"
-           : call->detail == TT_DETAIL_GROW ? "grow"
-                                            : NULL;
+    return call->detail == TT_DETAIL_SPLIT     ? "split"
+           : call->detail == TT_DETAIL_GROW    ? "grow"
+           : call->detail == TT_DETAIL_SUSPEND ? "suspend"
+           : call->detail == TT_DETAIL_RESUME  ? "resume"
+                                               : NULL;
 }
 
 const char *tt_signature_name(const tt_signature *signature)

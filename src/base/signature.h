@@ -134,6 +134,10 @@ TT_SHARED_INLINE bool tt_kind_needs_every_rank(tt_kind kind)
 /* That of the collectives of a grow. */
 #define TT_DETAIL_GROW (UINT32_MAX - 1)
 
+/* That of the barriers of a suspend, and of a resume. */
+#define TT_DETAIL_SUSPEND (UINT32_MAX - 2)
+#define TT_DETAIL_RESUME (UINT32_MAX - 3)
+
 /* In `detail`: the last tensor of a list that is reduced. */
 #define TT_DETAIL_LAST (UINT32_C(1) << 31)
 

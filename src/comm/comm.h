@@ -250,6 +250,10 @@ tutti_status tt_comm_skip_queue(tutti_comm *comm);
 /* After a flush. */
 tutti_status tt_comm_issue_unqueued_skips(tutti_comm *comm);
 
+/* suspend.c. No group is open. */
+tutti_status tt_comm_suspend(tutti_comm *comm);
+tutti_status tt_comm_resume(tutti_comm *comm);
+
 /* shrink.c */
 tutti_status tt_comm_shrink(tutti_comm *comm, const int *exclude, int count,
                             tutti_comm **survivors);

@@ -1,6 +1,6 @@
 # Each folder uses only those before it: this one's own files, device, kernel, proxy, exec.
 tutti_layer(gpu buffers.c device/context.c device/driver.c device/green.c device/image.c
-                device/nvlink.c device/resource.c
+                device/nvlink.c device/range.c device/resource.c
                 proxy/fifo.c proxy/network.c proxy/proxy.c proxy/shm.c proxy/slots.c
                 exec/carry.c exec/check.c exec/choice.c exec/connect.c exec/costs.c exec/direct.c
                 exec/enqueue.c exec/fifo.c exec/import.c exec/kernel_plan.c exec/low_latency.c
@@ -8,7 +8,8 @@ tutti_layer(gpu buffers.c device/context.c device/driver.c device/green.c device
                 exec/peer_policy.c
                 exec/process.c exec/proxy_setup.c exec/rank.c exec/readback.c exec/service.c
                 exec/sharing.c exec/staged.c exec/stats.c exec/task_list.c exec/translate.c
-                exec/watch.c exec/work_buffer.c)
+                exec/watch.c exec/work_buffer.c
+                exec/blocks.c exec/peer_block.c exec/suspend.c)
 if(NOT TUTTI_NVCC)
   return()
 endif()

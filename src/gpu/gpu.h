@@ -118,6 +118,23 @@ void tt_gpu_release(tt_gpu *gpu);
 /* Makes the held stream fail, so that synchronising it returns an error. */
 void tt_gpu_fail_stream(tt_gpu *gpu);
 
+/* ---- Suspension, for the issuing thread. The caller raises a failure on the team. ---- */
+
+/* Once no rank has work in flight: releases memory, and refuses calls until tt_gpu_resume. */
+tutti_status tt_gpu_suspend(tt_gpu *gpu);
+
+/* The three steps back. Each needs all ranks to have ended the one before. The second is repeated
+ * until `awaited` is -1, and not a peer. */
+tutti_status tt_gpu_restore_memory(tt_gpu *gpu);
+tutti_status tt_gpu_reconnect(tt_gpu *gpu, int *awaited);
+void tt_gpu_resume(tt_gpu *gpu);
+
+/* Any thread. */
+bool tt_gpu_is_suspended(const tt_gpu *gpu);
+void tt_gpu_read_usage(const tt_gpu *gpu, tutti_memory where, tutti_memory_usage *usage);
+
+/* ---- Other services ---- */
+
 /* The cost model's constants for long collectives of GPUs that have NVLink, with up to `fullest` on
  * a machine. `network` is the transport's. */
 tt_link_costs tt_gpu_costs(tt_topology topology, int fullest, tt_network_costs network);

@@ -1,1 +1,1 @@
-tutti_layer(shm import.c ipc.c region.c segment.c snapshot.c unix_socket.c)
+tutti_layer(shm import.c inbox.c ipc.c region.c segment.c snapshot.c unix_socket.c)

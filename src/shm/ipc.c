@@ -7,6 +7,7 @@
 #include "base/loop.h"
 #include "base/system.h"
 #include "shm/import.h"
+#include "shm/inbox.h"
 #include "shm/snapshot.h"
 #include "shm/unix_socket.h"
 
@@ -42,10 +43,14 @@ static void on_message(void *unused, uint32_t events)
     int files[TT_MAX_PASSED_FILES];
     if (tt_unix_receive(ipc.endpoint.number, &message, files) != TT_RECEIVED)
         return;
-    if (message.type == TT_IPC_MAPPED || message.type == TT_IPC_UNMAPPED)
+    if (message.type == TT_IPC_MAPPED || message.type == TT_IPC_UNMAPPED) {
         tt_region_on_answer(&message);
-    else
+    } else if (message.type == TT_IPC_FILE) {
+        tt_inbox_deliver(&message, files[0]);
+        files[0] = -1;
+    } else {
         tt_import_serve(&message, files[0]);
+    }
     tt_close_files(files);
 }
 
@@ -143,7 +148,8 @@ tt_send_result tt_ipc_send(uint64_t process, tt_ipc_message message, int file)
     pthread_mutex_lock(&ipc.sending);
     message.sender = ipc.name;
     bool sent = tt_unix_send(ipc.endpoint.number, &address, &message, &file, file >= 0);
-    bool congested = !sent && errno == EAGAIN;
+    /* The second means that too many of this user's descriptors are in flight. */
+    bool congested = !sent && (errno == EAGAIN || errno == ETOOMANYREFS);
     pthread_mutex_unlock(&ipc.sending);
     if (sent)
         return TT_SENT;

@@ -13,7 +13,8 @@ typedef enum {
     TT_IPC_MAP_GPU,     /* a request to map a region on `device`, by `handle` */
     TT_IPC_MAPPED,      /* the region is at `address` in the sender, or 0 on failure */
     TT_IPC_UNMAP,
-    TT_IPC_UNMAPPED
+    TT_IPC_UNMAPPED,
+    TT_IPC_FILE /* a descriptor for the inbox that `region` and `address` name (shm/inbox.h) */
 } tt_ipc_type;
 
 typedef struct {

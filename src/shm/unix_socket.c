@@ -125,7 +125,7 @@ tt_receive_result tt_unix_receive(int descriptor, tt_ipc_message *message,
     if (length < 0)
         return errno == EAGAIN || errno == EINTR ? TT_RECEIVED_NOTHING : TT_RECEIVED_INVALID;
     if (read_ancillary(&header, files) && !(header.msg_flags & MSG_TRUNC) &&
-        message->type >= TT_IPC_SEGMENT && message->type <= TT_IPC_UNMAPPED &&
+        message->type >= TT_IPC_SEGMENT && message->type <= TT_IPC_FILE &&
         (size_t)length == length_of(message))
         return TT_RECEIVED;
     tt_close_files(files);

@@ -121,6 +121,9 @@ typedef struct {
      * makes the provider call CUDA. */
     tutti_status (*add_memory)(tt_network *network, const tt_network_memory *memory);
 
+    /* Undoes every `add_memory`, once no message is in that memory. False if it cannot. */
+    bool (*remove_memory)(tt_network *network);
+
     /* After GPU memory was added: whether frames to the peer may be sent from it. It is unknown
      * until the peer's address has come, which this asks for. */
     tt_gpudirect (*gpudirect_to)(tt_network *network, int peer);

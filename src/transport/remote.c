@@ -259,6 +259,12 @@ tutti_status tt_remote_add_memory(tt_remote *remote, const tt_network_memory *me
     return registers ? remote->ops->add_memory(remote->network, memory) : TUTTI_OK;
 }
 
+bool tt_remote_remove_memory(tt_remote *remote)
+{
+    return !remote->ops->remove_memory ||
+           (!remote->halted && remote->ops->remove_memory(remote->network));
+}
+
 tt_gpudirect tt_remote_gpudirect_to(tt_remote *remote, int peer)
 {
     return remote->ops->gpudirect_to ? remote->ops->gpudirect_to(remote->network, peer)

@@ -45,6 +45,7 @@ bool tt_remote_is_sending(tt_remote *remote);
 /* As in tt_network_ops, for any transport. */
 const char *tt_remote_gpudirect_obstacle(tt_remote *remote, const char *gpu);
 tutti_status tt_remote_add_memory(tt_remote *remote, const tt_network_memory *memory);
+bool tt_remote_remove_memory(tt_remote *remote);
 tt_gpudirect tt_remote_gpudirect_to(tt_remote *remote, int peer);
 
 /* ---- Lanes. A failure is raised on the team, and looks like a lane that is not ready. ---- */

@@ -5,7 +5,7 @@ add_library(simulated_cuda SHARED
             simulator/barrier_site.c simulator/block.c simulator/device.c simulator/fiber.c
             simulator/graph.c simulator/green.c simulator/kernels.c simulator/launch.c
             simulator/memory.c simulator/module.c simulator/stream.c simulator/topology.c
-            simulator/traffic.c)
+            simulator/traffic.c simulator/virtual.c)
 target_include_directories(simulated_cuda PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(simulated_cuda PRIVATE -fno-strict-aliasing)
@@ -56,7 +56,7 @@ if(TARGET traced_kernels)
 endif()
 
 foreach(name collectives faults lifetimes machines memory occupancy proxy skips statistics streams
-             terms)
+             suspend terms)
   tutti_test(gpu_${name} SOURCES ${name}.c LIBRARIES test_gpu_job LABELS gpu)
   # The memory budget is read off the whole GPU.
   set_tests_properties(gpu_${name} PROPERTIES RUN_SERIAL ON)

@@ -21,7 +21,6 @@ enum { CUDA_P2P_PERFORMANCE_RANK = 1, CUDA_P2P_ACCESS, CUDA_P2P_NATIVE_ATOMICS }
     X(cuMemAllocAsync, void **memory, size_t bytes, void *stream)                                  \
     X(cuMemAllocManaged, void **memory, size_t bytes, unsigned flags)                              \
     X(cuMemGetInfo_v2, size_t *free_bytes, size_t *total_bytes)                                    \
-    X(cuStreamSynchronize, void *stream)                                                           \
     X(cuStreamBeginCapture_v2, void *stream, int mode)                                             \
     X(cuStreamEndCapture, void *stream, void **graph)                                              \
     X(cuGraphInstantiateWithFlags, void **runnable, void *graph, unsigned long long flags)         \

@@ -84,6 +84,13 @@ static void check_layouts(void)
     CHECK_FIELD(tt_cuda_launch_config, stream, CUlaunchConfig, hStream);
     CHECK_FIELD(tt_cuda_launch_config, attributes, CUlaunchConfig, attrs);
     CHECK_FIELD(tt_cuda_launch_config, attribute_count, CUlaunchConfig, numAttrs);
+    CHECK_FIELD(tt_cuda_allocation, type, CUmemAllocationProp, type);
+    CHECK_FIELD(tt_cuda_allocation, handle_types, CUmemAllocationProp, requestedHandleTypes);
+    CHECK_FIELD(tt_cuda_allocation, location_type, CUmemAllocationProp, location.type);
+    CHECK_FIELD(tt_cuda_allocation, device, CUmemAllocationProp, location.id);
+    CHECK_FIELD(tt_cuda_access, location_type, CUmemAccessDesc, location.type);
+    CHECK_FIELD(tt_cuda_access, device, CUmemAccessDesc, location.id);
+    CHECK_FIELD(tt_cuda_access, flags, CUmemAccessDesc, flags);
     check(sizeof(CUuuid) == 16, "CUuuid", "does not have 16 bytes");
 }
 

@@ -38,6 +38,20 @@ static void expect_gpudirect(gpu_rank *self)
     CHECK(strict->registrations == registrations);
 }
 
+/* The slots are registered anew, under another key. */
+static void expect_gpudirect_after_resume(gpu_rank *self)
+{
+    long_and_short_calls(self);
+    CHECK_OK(tutti_suspend(self->comm));
+    tutti_memory_usage usage = {sizeof usage};
+    CHECK_OK(tutti_memory_stats(self->comm, TUTTI_MEMORY_GPU, &usage));
+    CHECK(usage.released >= 32 * MIB && usage.held < MIB);
+    long reads = strict->reads_from_gpu;
+    CHECK_OK(tutti_resume(self->comm));
+    long_and_short_calls(self);
+    CHECK(strict->dmabuf_registrations == 2 && strict->reads_from_gpu > reads);
+}
+
 static void expect_host_slots(gpu_rank *self)
 {
     long_and_short_calls(self);
@@ -70,6 +84,8 @@ int main(void)
         "from GPU memory, by GPUDirect RDMA");
     placement pair = {"by address", 2, 1, .machines = "ab"};
     run(pair, &strict->declines_dmabuf, expect_gpudirect, direct);
+    pair.name = "after a suspension";
+    run(pair, NULL, expect_gpudirect_after_resume, direct);
     pair.name = "without FI_HMEM";
     run(pair, &strict->declines_hmem, expect_host_slots, "offers no FI_HMEM");
     pair.name = "without registration";

@@ -4,7 +4,7 @@
 #include "gpu/job.h"
 
 #define BUDGET (128 * MIB)
-#define SHORT_CALL_BUDGET (4 * MIB)
+#define SHORT_CALL_BUDGET (4 * MIB + KIB) /* two blocks, and the rank's state */
 
 /* Long enough for zero copy, on a rank that has too few blocks for the low-latency path. */
 static void every_kind(gpu_rank *self)

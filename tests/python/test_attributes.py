@@ -1,4 +1,4 @@
-"""A communicator's name and timeout."""
+"""A communicator's name, timeout and memory."""
 
 import math
 
@@ -39,3 +39,20 @@ def test_a_new_timeout_and_name_are_in_the_error(pair):
     pair[0].timeout = 0.1
     with pytest.raises(tutti.TimedOutError, match=r'^communicator "data": call 1: barrier'):
         pair[0].barrier()
+
+
+def test_suspension():
+    def check(comm):
+        assert comm.memory_stats() == tutti.MemoryUsage(0, 0, 0, suspended=False)
+        with pytest.raises(tutti.ArgumentError, match="is not suspended"):
+            comm.resume()
+        with pytest.raises(tutti.ArgumentError, match="cannot be in a group"), tutti.group():
+            comm.suspend()
+        comm.suspend()
+        assert comm.memory_stats().suspended and comm.memory_stats(gpu=False).suspended
+        assert comm.allreduce(1) == 2
+        comm.resume()
+        assert not comm.memory_stats().suspended
+        assert "resume()" in comm.recent_calls(comm.rank)[-1]
+
+    in_threads(check, 2)

@@ -33,9 +33,9 @@ int main(void)
     check_round_trip((tt_ipc_message){TT_IPC_SEGMENT});
     check_round_trip((tt_ipc_message){TT_IPC_MAP_GPU, 1, 2, 3, "device", "handle"});
     check_lengths(TT_IPC_SEGMENT, sizeof(uint64_t));
-    for (uint64_t type = TT_IPC_MAP_HOST; type <= TT_IPC_UNMAPPED; type++)
+    for (uint64_t type = TT_IPC_MAP_HOST; type <= TT_IPC_FILE; type++)
         check_lengths(type, sizeof(tt_ipc_message));
     check_lengths(0, 0);
-    check_lengths(TT_IPC_UNMAPPED + 1, 0);
+    check_lengths(TT_IPC_FILE + 1, 0);
     return 0;
 }

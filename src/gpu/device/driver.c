@@ -110,6 +110,15 @@ static int optional_attribute(int attribute, int device)
     return tt_cuda.cuDeviceGetAttribute(&value, attribute, device) == 0 ? value : 0;
 }
 
+static bool reserves_addresses(int device)
+{
+    tt_cuda_allocation properties = {TT_CUDA_PINNED, 0, TT_CUDA_ON_DEVICE, device};
+    size_t least = 0;
+    if (optional_attribute(TT_CUDA_DEVICE_RESERVES, device))
+        tt_cuda.cuMemGetAllocationGranularity(&least, &properties, TT_CUDA_LEAST_GRANULARITY);
+    return least > 0 && TT_CUDA_BLOCK_BYTES % least == 0;
+}
+
 tutti_status tt_cuda_describe_device(tt_cuda_device *device)
 {
     int major = 0;
@@ -124,6 +133,8 @@ tutti_status tt_cuda_describe_device(tt_cuda_device *device)
     device->reads_pageable = optional_attribute(TT_CUDA_DEVICE_READS_PAGEABLE, device->index);
     device->has_gpudirect = optional_attribute(TT_CUDA_DEVICE_GPUDIRECT, device->index);
     device->has_dmabuf = optional_attribute(TT_CUDA_DEVICE_DMABUF, device->index);
+    device->reserves_addresses = reserves_addresses(device->index);
+    device->exports_files = optional_attribute(TT_CUDA_DEVICE_FILES, device->index);
     device->needs_flush =
         optional_attribute(TT_CUDA_DEVICE_RDMA_ORDERING, device->index) < TT_CUDA_ORDERED_FOR_OWNER;
     tt_cuda.cuDriverGetVersion(&driver);
@@ -177,13 +188,17 @@ bool tt_cuda_has_one_queue(void)
     return has_one_queue;
 }
 
-tutti_status tt_cuda_alloc(size_t bytes, void **memory)
+tutti_status tt_cuda_check_allocation(int result, size_t bytes)
 {
-    int result = tt_cuda.cuMemAlloc_v2(memory, bytes);
     if (result == TT_CUDA_OUT_OF_MEMORY)
         return TT_FAIL(TUTTI_ERR_DEVICE, "the GPU has no room for %zu more bytes; free some memory",
                        bytes);
     return tt_cuda_check(result, "allocate memory");
+}
+
+tutti_status tt_cuda_alloc(size_t bytes, void **memory)
+{
+    return tt_cuda_check_allocation(tt_cuda.cuMemAlloc_v2(memory, bytes), bytes);
 }
 
 bool tt_cuda_can_address(const void *address)

@@ -38,6 +38,8 @@ typedef struct {
     bool has_gpudirect;    /* a NIC's driver can pin its memory, by address or ... */
     bool has_dmabuf;       /* ... by descriptor */
     bool needs_flush;      /* a kernel may not see a NIC's write that is complete */
+    bool reserves_addresses; /* apart from their memory, in blocks */
+    bool exports_files;      /* other processes can map such memory by a descriptor */
 } tt_cuda_device;
 
 /* NULL if there is none. It loads no driver that the program has not loaded. */
@@ -94,6 +96,9 @@ bool tt_cuda_has_one_queue(void);
 /* The driver packs smaller allocations into blocks of this size, and a process that maps one of
  * them can write to the whole block. */
 #define TT_CUDA_BLOCK_BYTES ((size_t)2 << 20)
+
+/* As tt_cuda_check, for the result of allocating so many bytes. */
+tutti_status tt_cuda_check_allocation(int result, size_t bytes);
 
 tutti_status tt_cuda_alloc(size_t bytes, void **memory);
 

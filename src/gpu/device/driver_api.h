@@ -47,6 +47,20 @@ typedef struct {
     unsigned attribute_count;
 } tt_cuda_launch_config;
 
+typedef struct {
+    int type;
+    int handle_types;
+    int location_type;
+    int device;
+    uint64_t unused[2];
+} tt_cuda_allocation;
+
+typedef struct {
+    int location_type;
+    int device;
+    int flags;
+} tt_cuda_access;
+
 /* Our name, its value, and cuda.h's name. */
 #define TT_CUDA_CONSTANTS(X)                                                                       \
     X(TT_CUDA_OUT_OF_MEMORY, 2, CUDA_ERROR_OUT_OF_MEMORY)                                          \
@@ -55,11 +69,18 @@ typedef struct {
     X(TT_CUDA_DEVICE_SMS, 16, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)                            \
     X(TT_CUDA_DEVICE_MAJOR, 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)                      \
     X(TT_CUDA_DEVICE_READS_PAGEABLE, 88, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)               \
+    X(TT_CUDA_DEVICE_RESERVES, 102, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)       \
+    X(TT_CUDA_DEVICE_FILES, 103, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)  \
     X(TT_CUDA_DEVICE_GPUDIRECT, 116, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED)                \
     X(TT_CUDA_DEVICE_RDMA_ORDERING, 118, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING)      \
     X(TT_CUDA_DEVICE_DMABUF, 124, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)                           \
     X(TT_CUDA_ORDERED_FOR_OWNER, 100, CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER)                    \
     X(TT_CUDA_DMABUF_HANDLE, 1, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD)                               \
+    X(TT_CUDA_PINNED, 1, CU_MEM_ALLOCATION_TYPE_PINNED)                                            \
+    X(TT_CUDA_AS_FILE, 1, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)                                \
+    X(TT_CUDA_ON_DEVICE, 1, CU_MEM_LOCATION_TYPE_DEVICE)                                           \
+    X(TT_CUDA_READ_WRITE, 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE)                                   \
+    X(TT_CUDA_LEAST_GRANULARITY, 0, CU_MEM_ALLOC_GRANULARITY_MINIMUM)                              \
     X(TT_CUDA_POINTER_ON_DEVICE, 3, CU_POINTER_ATTRIBUTE_DEVICE_POINTER)                           \
     X(TT_CUDA_POINTER_ORDINAL, 9, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)                             \
     X(TT_CUDA_POINTER_EXPORTABLE, 10, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)             \
@@ -114,6 +135,11 @@ enum { TT_CUDA_CONSTANTS(TT_CUDA_ENUMERATOR) };
     X(tt_cu_nodes, const void *, const CUgraphNode *)                                              \
     X(tt_cu_user_object, void *, CUuserObject)                                                     \
     X(tt_cu_ipc_handle, tt_cuda_ipc_handle, CUipcMemHandle)                                        \
+    X(tt_cu_memory, uint64_t, CUmemGenericAllocationHandle)                                        \
+    X(tt_cu_allocation, tt_cuda_allocation, CUmemAllocationProp)                                   \
+    X(tt_cu_access, tt_cuda_access, CUmemAccessDesc)                                               \
+    X(tt_cu_export_type, int, CUmemAllocationHandleType)                                           \
+    X(tt_cu_granularity, int, CUmemAllocationGranularity_flags)                                    \
     X(tt_cu_host_node, tt_cuda_host_node, CUDA_HOST_NODE_PARAMS)                                   \
     X(tt_cu_handle_type, int, CUmemRangeHandleType)                                                \
     X(tt_cu_operation, tt_cuda_memory_operation, CUstreamBatchMemOpParams)
@@ -152,6 +178,21 @@ TT_CUDA_TYPES(TT_CUDA_TYPEDEF)
       void **arguments, void **extra)                                                              \
     X(cuMemAlloc_v2, tt_cu_address *memory, size_t bytes)                                          \
     X(cuMemFree_v2, tt_cu_address memory)                                                          \
+    X(cuMemGetAllocationGranularity, size_t *bytes, const tt_cu_allocation *properties,            \
+      tt_cu_granularity which)                                                                     \
+    X(cuMemAddressReserve, tt_cu_address *start, size_t bytes, size_t alignment,                   \
+      tt_cu_address wanted, unsigned long long flags)                                              \
+    X(cuMemAddressFree, tt_cu_address start, size_t bytes)                                         \
+    X(cuMemCreate, tt_cu_memory *memory, size_t bytes, const tt_cu_allocation *properties,         \
+      unsigned long long flags)                                                                    \
+    X(cuMemRelease, tt_cu_memory memory)                                                           \
+    X(cuMemMap, tt_cu_address start, size_t bytes, size_t offset, tt_cu_memory memory,             \
+      unsigned long long flags)                                                                    \
+    X(cuMemUnmap, tt_cu_address start, size_t bytes)                                               \
+    X(cuMemSetAccess, tt_cu_address start, size_t bytes, const tt_cu_access *access, size_t count) \
+    X(cuMemExportToShareableHandle, void *handle, tt_cu_memory memory, tt_cu_export_type type,     \
+      unsigned long long flags)                                                                    \
+    X(cuMemImportFromShareableHandle, tt_cu_memory *memory, void *handle, tt_cu_export_type type)  \
     X(cuMemsetD8Async, tt_cu_address memory, unsigned char value, size_t bytes,                    \
       tt_cu_stream stream)                                                                         \
     X(cuMemcpyAsync, tt_cu_address to, tt_cu_const_address from, size_t bytes,                     \
@@ -170,6 +211,7 @@ TT_CUDA_TYPES(TT_CUDA_TYPEDEF)
     X(cuStreamCreate, tt_cu_stream *stream, unsigned flags)                                        \
     X(cuStreamDestroy_v2, tt_cu_stream stream)                                                     \
     X(cuStreamQuery, tt_cu_stream stream)                                                          \
+    X(cuStreamSynchronize, tt_cu_stream stream)                                                    \
     X(cuStreamGetId, tt_cu_stream stream, tt_cu_id *id)                                            \
     X(cuStreamGetCtx, tt_cu_stream stream, tt_cu_context *context)                                 \
     X(cuStreamGetCaptureInfo_v2, tt_cu_stream stream, tt_cu_capture_status *status, uint64_t *id,  \

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "gpu/device/range.h"
+
 /* Lists are seldom changed, so their atomics are sequentially consistent. */
 static tt_gpu_resources retired;
 
@@ -32,6 +34,17 @@ static bool has_its_context(const tt_gpu_resource *resource)
     return tt_cuda.cuCtxGetId(resource->context, &id) == 0 && id == resource->context_id;
 }
 
+static void dispose_range(const tt_gpu_resource *resource)
+{
+    tt_cuda_scope scope;
+    bool entered =
+        has_its_context(resource) && tt_cuda_enter(resource->context, &scope) == TUTTI_OK;
+    tt_cuda_range_free(resource->object, entered);
+    if (entered)
+        tt_cuda_leave(&scope);
+    free(resource->object);
+}
+
 /* Errors are dropped: they mean that the context has ended, and its resources with it. */
 static void dispose(const tt_gpu_resource *resource)
 {
@@ -44,6 +57,8 @@ static void dispose(const tt_gpu_resource *resource)
         resource->dispose(resource->object);
     else if (resource->mapped_bytes)
         munmap(resource->object, resource->mapped_bytes);
+    else if (resource->kind == TT_CUDA_RANGE)
+        dispose_range(resource);
     else if (has_its_context(resource))
         (void)TT_CUDA_IN_CONTEXT(
             resource->context,
@@ -72,14 +87,19 @@ tutti_status tt_gpu_resource_keep(tt_gpu_resources *list, tt_gpu_resource resour
     return TUTTI_OK;
 }
 
-void tt_gpu_resource_retire(tt_gpu_resources *list)
+void tt_gpu_resource_move(tt_gpu_resources *from, tt_gpu_resources *to)
 {
-    tt_gpu_resource *first = atomic_exchange(list, NULL);
+    tt_gpu_resource *first = atomic_exchange(from, NULL);
     tt_gpu_resource *last = first;
     while (last && last->next)
         last = last->next;
     if (first)
-        push(&retired, first, last);
+        push(to, first, last);
+}
+
+void tt_gpu_resource_retire(tt_gpu_resources *list)
+{
+    tt_gpu_resource_move(list, &retired);
 }
 
 static bool all_are_idle(void)

@@ -13,7 +13,8 @@ typedef enum {
     TT_CUDA_IMPORT,
     TT_CUDA_PIN,
     TT_CUDA_STREAM,
-    TT_CUDA_EVENT
+    TT_CUDA_EVENT,
+    TT_CUDA_RANGE /* a tt_cuda_range from malloc */
 } tt_cuda_object;
 
 typedef struct tt_gpu_resource {
@@ -32,6 +33,9 @@ typedef _Atomic(tt_gpu_resource *) tt_gpu_resources;
 
 /* A NULL list retires the resource. If it cannot be listed, it is freed at once. */
 tutti_status tt_gpu_resource_keep(tt_gpu_resources *list, tt_gpu_resource resource);
+
+/* Empties `from`, whose resources become the newest of `to`. */
+void tt_gpu_resource_move(tt_gpu_resources *from, tt_gpu_resources *to);
 
 /* Takes over the whole list. It never waits for the device. */
 void tt_gpu_resource_retire(tt_gpu_resources *list);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "control/peer_memory.h"
 #include "gpu/exec/rank.h"
 #include "shm/import.h"
@@ -14,22 +15,21 @@
 typedef enum { NO_OFFER, OFFER_GPU, OFFER_HOST } offer;
 typedef enum { NO_REPLY, WANTED, ACCEPTED, DECLINED, ACCEPTED_HOST } reply;
 
-/* The kinds of memory: the slots of each FIFO class, and the counters of all. */
-enum { COUNTERS = TT_GPU_FIFO_CLASSES, KINDS };
-
 /* Stores to the two words release what goes with them, and loads acquire it. */
 typedef struct {
-    _Atomic uint32_t offer; /* written by the owner, like `address` and all below it */
-    _Atomic uint32_t reply; /* written by the writer, like `wanted_bytes` */
-    size_t wanted_bytes;    /* for an owner that does not know all devices, and so not the size */
-    void *address;          /* for a writer in the same process */
-    tt_cuda_ipc_handle handle; /* for another process, like the offset in that memory */
-    size_t offset;
+    _Atomic uint32_t offer;   /* written by the owner, like `address` and all below it */
+    _Atomic uint32_t reply;   /* written by the writer, like `wanted_bytes` */
+    size_t wanted_bytes;      /* for an owner that does not know all devices, and so not the size */
+    void *address;            /* in the owner's process */
+    tt_gpu_block_offer block; /* that holds GPU memory */
+    bool is_sent;             /* the writer declines a block that is not */
     tt_region_offset place;
 } handshake_record;
 
-_Static_assert(KINDS * sizeof(handshake_record) <= TT_GPU_HANDSHAKE_BYTES,
+_Static_assert(TT_GPU_KINDS * sizeof(handshake_record) <= TT_GPU_HANDSHAKE_BYTES,
                "a pair has room for these");
+
+_Static_assert(TT_GPU_KINDS <= TT_GPU_BLOCK_KEYS, "a kind is its block's key");
 
 /* One allocation, as its owner or its writer sees it. */
 typedef struct {
@@ -39,8 +39,7 @@ typedef struct {
     tt_gpu_connection *state;
     handshake_record *handshake;
     size_t bytes;
-    bool is_polled; /* so it must start as zeros */
-    bool may_wait;  /* for the peer's control thread; false on the service thread */
+    bool may_wait; /* for the peer's control thread; false on the service thread */
 } allocation;
 
 void tt_gpu_connections_notify(const tt_gpu *gpu, int at, int from)
@@ -86,12 +85,13 @@ static tutti_status make_host_memory(const allocation *end)
     TT_TRY(tt_region_alloc_host(end->bytes, &memory));
     TT_TRY(tt_gpu_keep_host(end->gpu, memory, free_region));
     TT_TRY(tt_gpu_pin(end->gpu, memory, end->bytes, &end->handshake->address));
+    tt_gpu_usage_add(&end->gpu->usage[TUTTI_MEMORY_HOST], TT_GPU_FIXED, end->bytes);
     end->state->on_host = memory;
     end->state->on_host_since = tt_now();
     return TUTTI_OK;
 }
 
-/* A peer that does not answer may only be suspended, so it is asked again until it counts as lost.
+/* A peer that does not answer may only be stopped, so it is asked again until it counts as lost.
  * The caller's wait reports a peer that has gone. */
 static tutti_status offer_host_memory(const allocation *end)
 {
@@ -112,35 +112,10 @@ static tutti_status offer_host_memory(const allocation *end)
                    end->peer);
 }
 
-/* The first with room, or else the fullest. */
-static tt_gpu_open_block *open_block_for(tt_gpu_open_block *blocks, size_t bytes)
+/* For a step that nothing will signal. */
+static tutti_status try_again_later(const allocation *end)
 {
-    tt_gpu_open_block *fullest = blocks;
-    for (tt_gpu_open_block *block = blocks; block < blocks + TT_GPU_OPEN_BLOCKS; block++) {
-        if (block->left >= bytes)
-            return block;
-        fullest = block->left < fullest->left ? block : fullest;
-    }
-    return fullest;
-}
-
-/* A peer's kernel may write to this memory after this rank has freed it. The peer's mapping keeps a
- * whole block alive, but the driver would reuse part of a block for the program. So what another
- * process maps lies in blocks that hold nothing else. */
-static tutti_status allocate(const allocation *end)
-{
-    size_t bytes = end->bytes;
-    if (is_in_process(end) || bytes % TT_CUDA_BLOCK_BYTES == 0)
-        return tt_gpu_new_memory(end->gpu, bytes, &end->state->offered);
-    tt_gpu_open_block *block = open_block_for(end->gpu->connections.open_blocks, bytes);
-    if (block->left < bytes) {
-        void *start;
-        TT_TRY(tt_gpu_new_memory(end->gpu, TT_CUDA_BLOCK_BYTES, &start));
-        *block = (tt_gpu_open_block){start, TT_CUDA_BLOCK_BYTES};
-    }
-    end->handshake->offset = TT_CUDA_BLOCK_BYTES - block->left;
-    end->state->offered = block->start + end->handshake->offset;
-    block->left -= bytes;
+    tt_gpu_connections_notify(end->gpu, end->gpu->team->rank, end->peer);
     return TUTTI_OK;
 }
 
@@ -148,24 +123,27 @@ static tutti_status allocate(const allocation *end)
 static tutti_status offer_gpu_memory(const allocation *end)
 {
     tt_gpu *gpu = end->gpu;
-    if (!end->state->offered) {
-        TT_TRY(allocate(end));
-        if (end->is_polled)
+    tt_gpu_connection *state = end->state;
+    if (!state->offered) {
+        TT_TRY(tt_gpu_blocks_take(gpu, end->bytes, &state->offered, &state->block));
+        state->offered_bytes = end->bytes;
+        if (tt_gpu_kind_is_polled(end->kind))
             TT_TRY(tt_cuda_check(
-                tt_cuda.cuMemsetD8Async(end->state->offered, 0, end->bytes, gpu->setup_stream),
+                tt_cuda.cuMemsetD8Async(state->offered, 0, end->bytes, gpu->setup_stream),
                 "clear memory"));
     }
     tutti_status cleared = tt_cuda_state_of(tt_cuda.cuStreamQuery(gpu->setup_stream));
-    if (cleared == TUTTI_IN_PROGRESS) {
-        tt_gpu_connections_notify(gpu, gpu->team->rank, end->peer);
-        return TUTTI_OK;
-    }
+    if (cleared == TUTTI_IN_PROGRESS)
+        return try_again_later(end);
     TT_TRY(cleared);
-    end->handshake->address = end->state->offered;
-    /* If this fails, the writer will decline the empty handle. */
-    if (!is_in_process(end))
-        tt_cuda.cuIpcGetMemHandle(&end->handshake->handle,
-                                  (char *)end->state->offered - end->handshake->offset);
+    tutti_status sent = tt_gpu_peer_block_send(gpu, end->peer, end->kind, state->block);
+    if (sent == TUTTI_IN_PROGRESS)
+        return try_again_later(end);
+    if (sent != TUTTI_OK)
+        tt_log(TT_LOG_INFO, gpu->team->rank, "%s", tutti_last_error());
+    end->handshake->address = state->offered;
+    end->handshake->block = tt_gpu_block_offer_of(state->block);
+    end->handshake->is_sent = sent == TUTTI_OK;
     publish(end, &end->handshake->offer, OFFER_GPU);
     return TUTTI_OK;
 }
@@ -173,8 +151,8 @@ static tutti_status offer_gpu_memory(const allocation *end)
 static tt_gpu_mapping mapping_of_counters(const tt_team *team, int writer, int owner)
 {
     const handshake_record *records = tt_gpu_pair_of(team, writer, owner);
-    reply seen = load_state(&records[COUNTERS].reply);
-    if (seen == DECLINED || load_state(&records[COUNTERS].offer) == OFFER_HOST)
+    reply seen = load_state(&records[TT_GPU_COUNTERS].reply);
+    if (seen == DECLINED || load_state(&records[TT_GPU_COUNTERS].offer) == OFFER_HOST)
         return TT_GPU_MAPPING_FAILS;
     return seen == ACCEPTED ? TT_GPU_MAPPING_WORKS : TT_GPU_MAPPING_UNTESTED;
 }
@@ -212,41 +190,36 @@ static tutti_status connect_owner(const allocation *end)
     return made == NO_OFFER ? offer_gpu_memory(end) : TUTTI_OK;
 }
 
-static tutti_status map_gpu_memory(const allocation *end, void **memory)
+/* False if it must be called again. A block that is not mapped then will be declined. */
+static bool take_block(const allocation *end, bool refuses)
 {
     tt_gpu *gpu = end->gpu;
-    *memory = NULL;
-    if (is_in_process(end)) {
-        if (tt_cuda_enable_peer_access(gpu->context->handle,
-                                       tt_gpu_in_process(gpu, end->peer)->context))
-            *memory = end->handshake->address;
-        return TUTTI_OK;
-    }
-    void *mapped;
-    if (tt_cuda.cuIpcOpenMemHandle_v2(&mapped, end->handshake->handle, TT_CUDA_IPC_ENABLE_PEER) !=
-        0)
-        return TUTTI_OK;
-    /* If the offer was withdrawn, the memory may be freed and the handle may name other memory.
-     * Sequentially consistent: pairs with tt_gpu_connections_close. */
-    if (atomic_load(&end->handshake->offer) == OFFER_GPU)
-        *memory = (char *)mapped + end->handshake->offset;
-    return tt_gpu_keep(gpu, TT_CUDA_IMPORT, mapped, NULL);
+    if (end->state->peer_block.start || !end->handshake->is_sent)
+        return true;
+    tutti_status status =
+        refuses ? tt_gpu_peer_block_refuse(gpu, end->peer, end->kind)
+                : tt_gpu_peer_block_map(gpu, end->peer, end->kind, end->handshake->block,
+                                        &end->state->peer_block);
+    if (status != TUTTI_OK && status != TUTTI_IN_PROGRESS)
+        tt_log(TT_LOG_INFO, gpu->team->rank, "%s", tutti_last_error());
+    return status != TUTTI_IN_PROGRESS;
 }
 
 /* Leaves NULL if it declines the offer, or cannot reply yet. */
 static tutti_status answer_gpu_offer(const allocation *end, void **memory)
 {
-    tt_gpu_connection *state = end->state;
     bool refuses = must_use_host(end);
-    if (!refuses && !state->mapped)
-        TT_TRY(map_gpu_memory(end, &state->mapped));
-    tt_gpu_mapping mapping =
-        refuses || !state->mapped ? TT_GPU_MAPPING_FAILS : mapping_of_pair(end);
-    if (mapping != TT_GPU_MAPPING_FAILS && end->kind == COUNTERS)
-        TT_TRY(tt_gpu_peer_access_test(end->gpu, end->peer, state->mapped, end->handshake->address,
+    if (!take_block(end, refuses))
+        return try_again_later(end);
+    char *mapped = end->state->peer_block.start;
+    if (mapped)
+        mapped += (char *)end->handshake->address - end->handshake->block.start;
+    tt_gpu_mapping mapping = refuses || !mapped ? TT_GPU_MAPPING_FAILS : mapping_of_pair(end);
+    if (mapping != TT_GPU_MAPPING_FAILS && end->kind == TT_GPU_COUNTERS)
+        TT_TRY(tt_gpu_peer_access_test(end->gpu, end->peer, mapped, end->handshake->address,
                                        &mapping));
     if (mapping == TT_GPU_MAPPING_WORKS)
-        *memory = state->mapped;
+        *memory = mapped;
     if (mapping != TT_GPU_MAPPING_UNTESTED)
         publish(end, &end->handshake->reply, *memory ? ACCEPTED : DECLINED);
     return TUTTI_OK;
@@ -289,9 +262,22 @@ static tutti_status connect_writer(const allocation *end)
     return TUTTI_OK;
 }
 
-static tt_gpu_connection *state_of(const tt_gpu *gpu, int peer, int kind)
+tt_gpu_connection *tt_gpu_connection_of(const tt_gpu *gpu, int peer, int kind)
 {
-    return &gpu->connections.states[tt_team_local_index(gpu->team, peer) * KINDS + kind];
+    return &gpu->connections.states[tt_team_local_index(gpu->team, peer) * TT_GPU_KINDS + kind];
+}
+
+bool tt_gpu_connection_is_accepted(const tt_gpu *gpu, int peer, int kind)
+{
+    const handshake_record *records = tt_gpu_pair_of(gpu->team, peer, gpu->team->rank);
+    return tt_gpu_connection_of(gpu, peer, kind)->offered &&
+           load_state(&records[kind].reply) == ACCEPTED;
+}
+
+tt_gpu_block_offer tt_gpu_connection_offer(const tt_gpu *gpu, int peer, int kind)
+{
+    const handshake_record *records = tt_gpu_pair_of(gpu->team, gpu->team->rank, peer);
+    return records[kind].block;
 }
 
 static tutti_status find_end(tt_gpu *gpu, int peer, int kind, bool writes, allocation *end)
@@ -299,18 +285,13 @@ static tutti_status find_end(tt_gpu *gpu, int peer, int kind, bool writes, alloc
     tt_gpu_connections *connections = &gpu->connections;
     if (!connections->states)
         connections->states =
-            calloc((size_t)gpu->team->local_size * KINDS, sizeof *connections->states);
+            calloc((size_t)gpu->team->local_size * TT_GPU_KINDS, sizeof *connections->states);
     if (!connections->states)
         return TT_FAIL_SYSTEM("cannot allocate a table of GPU connections");
     int rank = gpu->team->rank;
     handshake_record *records =
         tt_gpu_pair_of(gpu->team, writes ? rank : peer, writes ? peer : rank);
-    *end = (allocation){gpu,
-                        peer,
-                        kind,
-                        state_of(gpu, peer, kind),
-                        &records[kind],
-                        .is_polled = kind == COUNTERS || tt_gpu_fifo_is_short(kind)};
+    *end = (allocation){gpu, peer, kind, tt_gpu_connection_of(gpu, peer, kind), &records[kind]};
     return TUTTI_OK;
 }
 
@@ -324,25 +305,32 @@ static tutti_status advance(tt_gpu *gpu, int peer, int kind, bool writes, size_t
 }
 
 /* The counters are by FIFO class, then by whether their owner sends, and then by channel. */
+tt_gpu_channel *tt_gpu_channels_in(const tt_gpu *gpu, void *counters, tt_gpu_fifo_class fifo_class,
+                                   bool sends)
+{
+    size_t channels = tt_gpu_fifo_max_channels(gpu->team->local_size);
+    return (tt_gpu_channel *)counters + (2 * fifo_class + sends) * channels;
+}
+
 static tutti_status connect_locked(tt_gpu *gpu, int peer, tt_gpu_fifo_class fifo_class, bool sends,
                                    tt_gpu_fifo *fifo, bool *on_host)
 {
     size_t channels = tt_gpu_fifo_max_channels(gpu->team->local_size);
     size_t counter_bytes = 2 * channels * TT_GPU_FIFO_CLASSES * sizeof(tt_gpu_channel);
     TT_TRY(tt_gpu_peer_access_serve(gpu, peer));
-    TT_TRY(advance(gpu, peer, COUNTERS, false, counter_bytes));
-    TT_TRY(advance(gpu, peer, COUNTERS, true, counter_bytes));
+    TT_TRY(advance(gpu, peer, TT_GPU_COUNTERS, false, counter_bytes));
+    TT_TRY(advance(gpu, peer, TT_GPU_COUNTERS, true, counter_bytes));
     TT_TRY(
         advance(gpu, peer, fifo_class, sends, tt_gpu_fifo_shape_of(gpu, fifo_class, peer).bytes));
 
-    const tt_gpu_connection *counters = state_of(gpu, peer, COUNTERS);
-    const tt_gpu_connection *slots = state_of(gpu, peer, fifo_class);
+    const tt_gpu_connection *counters = tt_gpu_connection_of(gpu, peer, TT_GPU_COUNTERS);
+    const tt_gpu_connection *slots = tt_gpu_connection_of(gpu, peer, fifo_class);
     if (!counters->in || !counters->out || !(sends ? slots->out : slots->in)) {
         *on_host = must_use_host(&(allocation){gpu, peer});
         return TUTTI_OK;
     }
-    *fifo = (tt_gpu_fifo){(tt_gpu_channel *)counters->in + (2 * fifo_class + sends) * channels,
-                          (tt_gpu_channel *)counters->out + (2 * fifo_class + !sends) * channels,
+    *fifo = (tt_gpu_fifo){tt_gpu_channels_in(gpu, counters->in, fifo_class, sends),
+                          tt_gpu_channels_in(gpu, counters->out, fifo_class, !sends),
                           sends ? slots->out : slots->in};
     *on_host = sends ? slots->out_is_on_host : slots->on_host != NULL;
     tt_gpu_peer_access_log(gpu, peer, *on_host);
@@ -363,7 +351,7 @@ static tutti_status serve_peer(tt_gpu *gpu, int peer)
 {
     TT_TRY(tt_gpu_peer_access_serve(gpu, peer));
     /* The counters come first, since the slots wait for them. */
-    for (int kind = COUNTERS; kind >= 0; kind--) {
+    for (int kind = TT_GPU_COUNTERS; kind >= 0; kind--) {
         allocation end;
         TT_TRY(find_end(gpu, peer, kind, true, &end));
         if (load_state(&end.handshake->offer) == OFFER_GPU &&
@@ -404,14 +392,9 @@ tutti_status tt_gpu_connections_serve(tt_gpu *gpu)
 
 void tt_gpu_connections_close(tt_gpu *gpu)
 {
-    for (int i = 0; gpu->connections.states && i < gpu->team->local_size * KINDS; i++) {
-        const tt_gpu_connection *state = &gpu->connections.states[i];
-        if (!state->offered || state->in)
-            continue;
-        handshake_record *records =
-            tt_gpu_pair_of(gpu->team, tt_team_local_peer(gpu->team, i / KINDS), gpu->team->rank);
-        atomic_store(&records[i % KINDS].offer, NO_OFFER);
-    }
+    tt_inbox_close(&gpu->connections.inbox);
+    for (int i = 0; gpu->connections.states && i < gpu->team->local_size * TT_GPU_KINDS; i++)
+        free(gpu->connections.states[i].saved);
     free(gpu->connections.states);
     free(gpu->connections.access.peers);
     pthread_mutex_destroy(&gpu->connections.lock);

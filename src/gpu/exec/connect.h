@@ -9,32 +9,42 @@
 
 #include "gpu/exec/fifo.h"
 #include "gpu/exec/peer_access.h"
+#include "gpu/exec/peer_block.h"
+#include "shm/inbox.h"
+
+/* The kinds of memory: the slots of each FIFO class, and the counters of all. */
+enum { TT_GPU_COUNTERS = TT_GPU_FIFO_CLASSES, TT_GPU_KINDS };
+
+/* Such memory must start as zeros. */
+static inline bool tt_gpu_kind_is_polled(int kind)
+{
+    return kind == TT_GPU_COUNTERS || tt_gpu_fifo_is_short(kind);
+}
 
 /* One kind of memory, in both directions. */
 typedef struct {
-    char *in;      /* this rank's, which the peer writes; each is NULL until kernels can use it */
-    char *out;     /* the peer's */
-    void *mapped;  /* the peer's GPU memory, which becomes `out` once it has been tested */
-    void *offered; /* GPU memory that becomes `in` once the writer accepts it */
-    void *on_host; /* the host memory that replaces it, and when that was allocated */
-    int64_t on_host_since;
+    char *in;  /* this rank's, which the peer writes; each is NULL until kernels can use it */
+    char *out; /* the peer's */
     bool out_is_on_host;
+    tt_gpu_peer_block peer_block; /* holds `out`, once the mapping has been tested */
+
+    void *offered; /* GPU memory that becomes `in` once the writer accepts it */
+    size_t offered_bytes;
+    const tt_cuda_range *block; /* that holds it */
+    void *on_host;              /* the host memory that replaces it, and when that was allocated */
+    int64_t on_host_since;
+
+    /* During a suspension. */
+    void *saved; /* the contents of `offered`, if they matter */
+    bool must_send;
+    bool must_map;
 } tt_gpu_connection;
-
-/* A driver's block that small allocations come from. With several, small ones fill the gaps that
- * larger ones leave. */
-typedef struct {
-    char *start;
-    size_t left;
-} tt_gpu_open_block;
-
-#define TT_GPU_OPEN_BLOCKS 4
 
 typedef struct {
     pthread_mutex_t lock;
     tt_gpu_connection
-        *states; /* by the peer's local index, then by kind; NULL until one is needed */
-    tt_gpu_open_block open_blocks[TT_GPU_OPEN_BLOCKS];
+        *states;    /* by the peer's local index, then by kind; NULL until one is needed */
+    tt_inbox inbox; /* for other processes' blocks */
     /* Of all handshakes. Relaxed: it only shows that there is progress. */
     _Atomic uint32_t steps;
     tt_gpu_peer_access access;
@@ -52,7 +62,19 @@ tutti_status tt_gpu_connections_serve(tt_gpu *gpu);
 /* Has rank `at` look at its connections with rank `from` again. */
 void tt_gpu_connections_notify(const tt_gpu *gpu, int at, int from);
 
-/* Withdraws the open offers, which must happen before their memory is freed. */
+/* These three are for a caller that holds the lock, once `states` exists. */
+tt_gpu_connection *tt_gpu_connection_of(const tt_gpu *gpu, int peer, int kind);
+
+/* Whether the peer writes to the GPU memory that this rank has offered. */
+bool tt_gpu_connection_is_accepted(const tt_gpu *gpu, int peer, int kind);
+
+/* The block that the peer has offered. */
+tt_gpu_block_offer tt_gpu_connection_offer(const tt_gpu *gpu, int peer, int kind);
+
+/* One end of a FIFO, within a pair's counters. `sends` is said of their owner. */
+tt_gpu_channel *tt_gpu_channels_in(const tt_gpu *gpu, void *counters, tt_gpu_fifo_class fifo_class,
+                                   bool sends);
+
 void tt_gpu_connections_close(tt_gpu *gpu);
 
 #endif

@@ -150,7 +150,8 @@ static bool is_idle(void *owner)
         return false;
     /* A graph can be launched at any time, and may then wait for another thread's launch. */
     const tt_team *team = gpu->team;
-    bool replays = gpu->order.captured && tt_gpu_process_has_graphs(gpu->process);
+    bool replays =
+        gpu->order.captured && !gpu->suspended && tt_gpu_process_has_graphs(gpu->process);
     for (int i = 0; replays && i < team->local_size; i++)
         if (i != team->local_rank &&
             tt_team_same_process(team, team->rank, tt_team_local_peer(team, i)))

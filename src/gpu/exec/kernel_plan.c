@@ -170,7 +170,7 @@ static tutti_status provide_scratch(tt_gpu *gpu, const tt_gpu_task *task)
     areas = TT_MAX(next_power_of_two(areas), plans->scratch_areas);
     bytes = TT_MAX(next_power_of_two(bytes), TT_GPU_CHANNEL_SCRATCH_BYTES);
     bytes = TT_MAX(bytes, plans->scratch_area_bytes);
-    TT_TRY(tt_gpu_new_memory(gpu, areas * bytes, &plans->scratch));
+    TT_TRY(tt_gpu_blocks_take(gpu, areas * bytes, &plans->scratch, NULL));
     plans->scratch_areas = areas;
     plans->scratch_area_bytes = (uint32_t)bytes;
     return TUTTI_OK;

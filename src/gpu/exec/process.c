@@ -117,7 +117,8 @@ tutti_status tt_gpu_keep_host(tt_gpu *gpu, void *object, void (*dispose)(void *o
                                 (tt_gpu_resource){.object = object, .dispose = dispose});
 }
 
-tutti_status tt_gpu_pin(tt_gpu *gpu, void *memory, size_t bytes, void **on_gpu)
+static tutti_status pin_in(const tt_gpu *gpu, tt_gpu_resources *list, void *memory, size_t bytes,
+                           void **on_gpu)
 {
     const char *doing = "map host memory";
     TT_TRY(tt_cuda_check(tt_cuda.cuMemHostRegister_v2(memory, bytes, TT_CUDA_HOST_PORTABLE_MAPPED),
@@ -126,14 +127,14 @@ tutti_status tt_gpu_pin(tt_gpu *gpu, void *memory, size_t bytes, void **on_gpu)
     if (result != 0)
         tt_cuda.cuMemHostUnregister(memory);
     TT_TRY(tt_cuda_check(result, doing));
-    return tt_gpu_keep(gpu, TT_CUDA_PIN, memory, NULL);
+    return tt_gpu_resource_keep(
+        list,
+        (tt_gpu_resource){.object = memory, .context = gpu->context->handle, .kind = TT_CUDA_PIN});
 }
 
-tutti_status tt_gpu_new_memory(tt_gpu *gpu, size_t bytes, void **memory)
+tutti_status tt_gpu_pin(tt_gpu *gpu, void *memory, size_t bytes, void **on_gpu)
 {
-    void *made;
-    TT_TRY(tt_cuda_alloc(bytes, &made));
-    return tt_gpu_keep(gpu, TT_CUDA_MEMORY, made, memory);
+    return pin_in(gpu, &gpu->process->resources, memory, bytes, on_gpu);
 }
 
 tutti_status tt_gpu_new_stream(tt_gpu *gpu, void **stream)
@@ -150,18 +151,25 @@ tutti_status tt_gpu_new_event(tt_gpu *gpu, void **event)
     return tt_gpu_keep(gpu, TT_CUDA_EVENT, made, event);
 }
 
-tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned)
+tutti_status tt_gpu_new_pinned_in(tt_gpu *gpu, tt_gpu_resources *list, size_t bytes,
+                                  tt_pinned *pinned)
 {
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return TT_FAIL_SYSTEM("cannot allocate %zu bytes of pinned memory", bytes);
     madvise(memory, bytes, MADV_HUGEPAGE);
     madvise(memory, bytes, MADV_DONTFORK);
-    TT_TRY(tt_gpu_resource_keep(&gpu->process->resources,
-                                (tt_gpu_resource){.object = memory, .mapped_bytes = bytes}));
+    TT_TRY(tt_gpu_resource_keep(list, (tt_gpu_resource){.object = memory, .mapped_bytes = bytes}));
     void *on_gpu;
-    TT_TRY(tt_gpu_pin(gpu, memory, bytes, &on_gpu));
+    TT_TRY(pin_in(gpu, list, memory, bytes, &on_gpu));
     *pinned = (tt_pinned){memory, on_gpu, bytes};
+    return TUTTI_OK;
+}
+
+tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned)
+{
+    TT_TRY(tt_gpu_new_pinned_in(gpu, &gpu->process->resources, bytes, pinned));
+    tt_gpu_usage_add(&gpu->usage[TUTTI_MEMORY_HOST], TT_GPU_FIXED, bytes);
     return TUTTI_OK;
 }
 

@@ -57,10 +57,13 @@ void tt_gpu_process_unlock(tt_gpu_process *process);
 tutti_status tt_gpu_keep(tt_gpu *gpu, tt_cuda_object kind, void *object, void **kept);
 tutti_status tt_gpu_keep_host(tt_gpu *gpu, void *object, void (*dispose)(void *object));
 tutti_status tt_gpu_pin(tt_gpu *gpu, void *memory, size_t bytes, void **on_gpu);
-tutti_status tt_gpu_new_memory(tt_gpu *gpu, size_t bytes, void **memory);
 tutti_status tt_gpu_new_stream(tt_gpu *gpu, void **stream);
 tutti_status tt_gpu_new_event(tt_gpu *gpu, void **event);
 tutti_status tt_gpu_new_pinned(tt_gpu *gpu, size_t bytes, tt_pinned *pinned);
+
+/* As tt_gpu_new_pinned, but it is freed with `list`, and not counted. */
+tutti_status tt_gpu_new_pinned_in(tt_gpu *gpu, tt_gpu_resources *list, size_t bytes,
+                                  tt_pinned *pinned);
 
 /* Sets `pages_on_gpu`, unless another rank has. */
 tutti_status tt_gpu_map_pages(tt_gpu *gpu);

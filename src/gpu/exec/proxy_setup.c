@@ -63,12 +63,14 @@ static tutti_status try_gpudirect(tt_gpu *gpu)
     if (!obstacle && (tt_cuda_alloc(GPU_SLOT_MEMORY_BYTES, &memory) != TUTTI_OK ||
                       register_gpu_slots(gpu, memory) != TUTTI_OK))
         obstacle = tutti_last_error();
-    if (!obstacle)
-        return tt_gpu_keep(gpu, TT_CUDA_MEMORY, memory, NULL);
-    tt_proxy_explain_host_slots(gpu->proxy, obstacle);
-    tt_gpu_resource unused = {
+    if (obstacle)
+        tt_proxy_explain_host_slots(gpu->proxy, obstacle);
+    else
+        tt_gpu_usage_add(&gpu->usage[TUTTI_MEMORY_GPU], TT_GPU_RELEASABLE, GPU_SLOT_MEMORY_BYTES);
+    tt_gpu_resource kept = {
         .object = memory, .context = gpu->context->handle, .kind = TT_CUDA_MEMORY};
-    return memory ? tt_gpu_resource_keep(NULL, unused) : TUTTI_OK;
+    return memory ? tt_gpu_resource_keep(obstacle ? NULL : &gpu->proxy_setup.slots, kept)
+                  : TUTTI_OK;
 }
 
 /* ---- Host memory ---- */
@@ -92,6 +94,18 @@ tutti_status tt_gpu_proxy_connect(tt_gpu *gpu, tt_proxy_route route, tt_gpu_fifo
                              fifo->own);
 }
 
+static tutti_status add_host_slots(tt_gpu *gpu, tt_proxy_slot_kind kind, size_t count)
+{
+    tt_pinned memory;
+    TT_TRY(tt_gpu_new_pinned_in(gpu, &gpu->proxy_setup.slots, count * tt_proxy_slot_bytes(kind),
+                                &memory));
+    TT_TRY(tt_proxy_add_slots(gpu->proxy, kind,
+                              &(tt_network_memory){memory.on_host, memory.bytes, .dmabuf = -1},
+                              memory.on_gpu));
+    tt_gpu_usage_add(&gpu->usage[TUTTI_MEMORY_HOST], TT_GPU_RELEASABLE, memory.bytes);
+    return TUTTI_OK;
+}
+
 tutti_status tt_gpu_proxy_reserve(tt_gpu *gpu, size_t bytes, size_t held)
 {
     tt_proxy_slot_kind kind =
@@ -100,13 +114,48 @@ tutti_status tt_gpu_proxy_reserve(tt_gpu *gpu, size_t bytes, size_t held)
     size_t needed = held + PASSING_SLOTS;
     if (kind == TT_PROXY_LONG_SLOT && gpu->transport->remote)
         needed += TT_PROXY_EARLY_SLOTS;
-    if (count >= needed)
-        return TUTTI_OK;
-    tt_pinned memory;
-    TT_TRY(tt_gpu_new_pinned(gpu, (needed - count) * tt_proxy_slot_bytes(kind), &memory));
-    return tt_proxy_add_slots(gpu->proxy, kind,
-                              &(tt_network_memory){memory.on_host, memory.bytes, .dmabuf = -1},
-                              memory.on_gpu);
+    return count < needed ? add_host_slots(gpu, kind, needed - count) : TUTTI_OK;
+}
+
+/* ---- Suspension ---- */
+
+static tt_gpu_usage *usage_of(tt_gpu *gpu, tt_proxy_slot_kind kind)
+{
+    return &gpu->usage[kind == TT_PROXY_GPU_SLOT ? TUTTI_MEMORY_GPU : TUTTI_MEMORY_HOST];
+}
+
+static size_t memory_bytes(tt_proxy_slot_kind kind, size_t count)
+{
+    return kind == TT_PROXY_GPU_SLOT && count ? GPU_SLOT_MEMORY_BYTES
+                                              : count * tt_proxy_slot_bytes(kind);
+}
+
+void tt_gpu_proxy_release(tt_gpu *gpu)
+{
+    size_t counts[TT_PROXY_SLOT_KINDS];
+    for (tt_proxy_slot_kind kind = 0; kind < TT_PROXY_SLOT_KINDS; kind++)
+        counts[kind] = tt_proxy_slot_count(gpu->proxy, kind);
+    if (!tt_proxy_remove_slots(gpu->proxy))
+        return;
+    tt_gpu_resource_retire(&gpu->proxy_setup.slots);
+    for (tt_proxy_slot_kind kind = 0; kind < TT_PROXY_SLOT_KINDS; kind++) {
+        gpu->proxy_setup.released_slots[kind] = counts[kind];
+        tt_gpu_usage_move(usage_of(gpu, kind), TT_GPU_RELEASABLE, TT_GPU_RELEASED,
+                          memory_bytes(kind, counts[kind]));
+    }
+}
+
+tutti_status tt_gpu_proxy_restore(tt_gpu *gpu)
+{
+    for (tt_proxy_slot_kind kind = 0; kind < TT_PROXY_SLOT_KINDS; kind++) {
+        size_t *count = &gpu->proxy_setup.released_slots[kind];
+        if (*count == 0)
+            continue;
+        TT_TRY(kind == TT_PROXY_GPU_SLOT ? try_gpudirect(gpu) : add_host_slots(gpu, kind, *count));
+        tt_gpu_usage_remove(usage_of(gpu, kind), TT_GPU_RELEASED, memory_bytes(kind, *count));
+        *count = 0;
+    }
+    return TUTTI_OK;
 }
 
 /* ---- Waking ---- */

@@ -9,6 +9,8 @@
 
 typedef struct {
     tt_pinned spare_channels;
+    tt_gpu_resources slots; /* their memory; it joins the process's as the rank is destroyed */
+    size_t released_slots[TT_PROXY_SLOT_KINDS]; /* by a suspension */
     bool has_tried_gpudirect;
     uint64_t capture; /* the last that had a launch for the proxy, and its wake-up */
     struct tt_gpu_wake_up *wake_up;
@@ -22,6 +24,11 @@ tutti_status tt_gpu_proxy_connect(tt_gpu *gpu, tt_proxy_route route, tt_gpu_fifo
 
 /* For a call with messages of up to `bytes`, whose steps may keep `held` slots while they wait. */
 tutti_status tt_gpu_proxy_reserve(tt_gpu *gpu, size_t bytes, size_t held);
+
+/* For a suspension. Kernels learn a slot's address with each message, so new slots serve graphs
+ * too. All slots stay if one holds a send that is yet to be received. */
+void tt_gpu_proxy_release(tt_gpu *gpu);
+tutti_status tt_gpu_proxy_restore(tt_gpu *gpu);
 
 /* Before a launch that has messages for the list's proxy. */
 tutti_status tt_gpu_proxy_expect(const tt_gpu_task_list *list);

@@ -45,6 +45,7 @@ tutti_status tt_gpu_create(const tt_team *team, const tt_transport *transport, t
     made->fullest_machine = tt_team_fullest_machine(team);
     made->settings = *team->settings;
     made->max_blocks = max_blocks > 0 ? (unsigned)max_blocks : UINT_MAX;
+    pthread_mutex_init(&made->blocks.lock, NULL);
     pthread_mutex_init(&made->connections.lock, NULL);
     if (device->context)
         publish_device(made, device->context, device->uuid);
@@ -54,15 +55,17 @@ tutti_status tt_gpu_create(const tt_team *team, const tt_transport *transport, t
     return TUTTI_OK;
 }
 
-/* Whether the rank's work has ended, or its context has. It needs no team. */
+/* Whether the rank's work has ended, or its context has. It needs no team. Unmapping a block waits
+ * for nothing, so that includes the set-up of a FIFO that was never used. */
 static bool has_finished(void *owner)
 {
     const tt_gpu *gpu = owner;
-    if (!tt_gpu_is_bound(gpu) || tt_gpu_order_state(gpu) != TUTTI_IN_PROGRESS)
+    if (!tt_gpu_is_bound(gpu))
         return true;
-    tutti_status state = TT_CUDA_IN_CONTEXT(
+    tutti_status setup = TT_CUDA_IN_CONTEXT(
         gpu->context->handle, tt_cuda_state_of(tt_cuda.cuStreamQuery(gpu->setup_stream)));
-    return state != TUTTI_OK && state != TUTTI_IN_PROGRESS;
+    return setup == TUTTI_OK ? tt_gpu_order_state(gpu) != TUTTI_IN_PROGRESS
+                             : setup != TUTTI_IN_PROGRESS;
 }
 
 /* Pending work uses the process's memory, on other GPUs too. It may be behind another
@@ -101,6 +104,8 @@ void tt_gpu_destroy(tt_gpu *gpu)
     free(gpu->order.earlier_records.data);
     free(gpu->stats.waited);
     tt_gpu_connections_close(gpu);
+    pthread_mutex_destroy(&gpu->blocks.lock);
+    tt_gpu_resource_move(&gpu->proxy_setup.slots, &gpu->process->resources);
     free_once_finished(gpu);
     tt_gpu_process_leave(team);
 }
@@ -110,7 +115,9 @@ static tutti_status allocate_state(tt_gpu *gpu)
     void *state;
     TT_TRY(tt_gpu_map_pages(gpu));
     TT_TRY(tt_gpu_new_stream(gpu, &gpu->setup_stream));
-    TT_TRY(tt_gpu_new_memory(gpu, sizeof *gpu->state, &state));
+    TT_TRY(tt_cuda_alloc(sizeof *gpu->state, &state));
+    TT_TRY(tt_gpu_keep(gpu, TT_CUDA_MEMORY, state, NULL));
+    tt_gpu_usage_add(&gpu->usage[TUTTI_MEMORY_GPU], TT_GPU_FIXED, sizeof *gpu->state);
     TT_TRY(tt_cuda_check(tt_cuda.cuMemsetD8Async(state, 0, sizeof *gpu->state, gpu->setup_stream),
                          "clear memory"));
     gpu->state = state;
@@ -128,6 +135,7 @@ static tutti_status bind(tt_gpu *gpu, const tt_call *call)
         TT_TRY(tt_gpu_context_guess(call->out ? call->out : call->in, &handle));
     TT_TRY(tt_gpu_context_get(handle, &gpu->context));
     tt_gpu_import_accept_requests();
+    tt_gpu_peer_blocks_open(gpu);
     if (!chosen)
         publish_device(gpu, handle, gpu->context->device.uuid);
 
@@ -143,6 +151,10 @@ static tutti_status bind(tt_gpu *gpu, const tt_call *call)
 
 tutti_status tt_gpu_check_call(tt_gpu *gpu, const tt_call *call)
 {
+    if (TT_UNLIKELY(gpu->suspended))
+        return TT_FAIL(TUTTI_ERR_ARGUMENT,
+                       "tutti_%s: the communicator is suspended; resume it before a GPU call",
+                       tt_kind_name(call->signature.kind));
     if (TT_UNLIKELY(!tt_gpu_is_bound(gpu)))
         TT_TRY(bind(gpu, call));
     return tt_gpu_check_arguments(gpu, call);

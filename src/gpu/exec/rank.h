@@ -3,6 +3,7 @@
 #define TT_GPU_EXEC_RANK_H
 
 #include "gpu/device/context.h"
+#include "gpu/exec/blocks.h"
 #include "gpu/exec/check.h"
 #include "gpu/exec/connect.h"
 #include "gpu/exec/kernel_plan.h"
@@ -13,6 +14,7 @@
 #include "gpu/exec/sharing.h"
 #include "gpu/exec/stats.h"
 #include "gpu/exec/task_list.h"
+#include "gpu/exec/usage.h"
 #include "gpu/exec/watch.h"
 #include "gpu/exec/work_buffer.h"
 
@@ -47,6 +49,10 @@ struct tt_gpu {
     tt_gpu_proxy_setup proxy_setup;
     tt_gpu_free_blocker free_blocker; /* listed from its first staged call on */
 
+    /* Sequentially consistent, like `order.launching`: freeing reads both. */
+    atomic_bool suspended;
+    tt_gpu_usage usage[2]; /* by tutti_memory */
+    tt_gpu_blocks blocks;
     tt_gpu_connections connections;
     tt_gpu_watcher watcher;
     tt_gpu_stats stats;

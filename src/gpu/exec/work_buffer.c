@@ -65,7 +65,7 @@ static tutti_status reserve(tt_gpu *gpu, tt_gpu_workspace *workspace, size_t byt
     while (grown < bytes)
         grown *= 2;
     void *memory;
-    TT_TRY(tt_gpu_new_memory(gpu, grown, &memory));
+    TT_TRY(tt_gpu_blocks_take(gpu, grown, &memory, NULL));
     *workspace = (tt_gpu_workspace){memory, grown};
     return TUTTI_OK;
 }

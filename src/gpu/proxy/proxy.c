@@ -340,6 +340,20 @@ tutti_status tt_proxy_add_slots(tt_proxy *proxy, tt_proxy_slot_kind kind,
     return status;
 }
 
+bool tt_proxy_remove_slots(tt_proxy *proxy)
+{
+    tt_remote *remote = proxy->common.transport->remote;
+    tt_proxy_pause(proxy);
+    set_entered(proxy, true);
+    bool removes = tt_proxy_slots_are_all_spare(&proxy->common.slots) &&
+                   (!remote || tt_remote_remove_memory(remote));
+    if (removes)
+        tt_proxy_slots_free(&proxy->common.slots);
+    set_entered(proxy, false);
+    tt_proxy_resume(proxy);
+    return removes;
+}
+
 void tt_proxy_explain_host_slots(tt_proxy *proxy, const char *gpudirect_obstacle)
 {
     snprintf(proxy->common.gpudirect_obstacle, sizeof proxy->common.gpudirect_obstacle, "%s",

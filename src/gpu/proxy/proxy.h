@@ -40,10 +40,14 @@ tutti_status tt_proxy_add_fifo(tt_proxy *proxy, tt_proxy_route route, tt_gpu_cha
 
 size_t tt_proxy_slot_count(const tt_proxy *proxy, tt_proxy_slot_kind kind);
 
-/* The memory must last until the transport is closed. If it fails, the proxy has not taken it. GPU
- * slots come before the first FIFO, since registering them calls the driver. */
+/* The memory must last until the slots are removed or the transport is closed. If it fails, the
+ * proxy has not taken it. Registering GPU slots calls the driver, so no kernel may be waiting. */
 tutti_status tt_proxy_add_slots(tt_proxy *proxy, tt_proxy_slot_kind kind,
                                 const tt_network_memory *memory, char *on_gpu);
+
+/* Removes all of them, or none if one holds a message. No kernel may ask for one until more are
+ * added. */
+bool tt_proxy_remove_slots(tt_proxy *proxy);
 
 /* For the log, before the first FIFO. */
 void tt_proxy_explain_host_slots(tt_proxy *proxy, const char *gpudirect_obstacle);

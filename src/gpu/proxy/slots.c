@@ -28,6 +28,18 @@ void tt_proxy_slots_free(tt_proxy_slots *slots)
 {
     for (struct tt_proxy_slot_array *array; (array = slots->arrays); free(array))
         slots->arrays = array->next;
+    *slots = (tt_proxy_slots){0};
+}
+
+bool tt_proxy_slots_are_all_spare(const tt_proxy_slots *slots)
+{
+    size_t lent = 0;
+    for (tt_proxy_slot_kind kind = 0; kind < TT_PROXY_SLOT_KINDS; kind++) {
+        lent += slots->counts[kind];
+        for (const tt_proxy_slot *slot = slots->spare[kind]; slot; slot = slot->next_spare)
+            lent--;
+    }
+    return lent == 0;
 }
 
 tt_proxy_slot *tt_proxy_slots_take(tt_proxy_slots *slots, size_t bytes, bool prefers_gpu)

@@ -39,7 +39,11 @@ static inline size_t tt_proxy_slot_bytes(tt_proxy_slot_kind kind)
 
 /* Cuts memory into `count` slots. `first` describes the first. */
 tutti_status tt_proxy_slots_add(tt_proxy_slots *slots, tt_proxy_slot first, size_t count);
+
+/* Leaves none. */
 void tt_proxy_slots_free(tt_proxy_slots *slots);
+
+bool tt_proxy_slots_are_all_spare(const tt_proxy_slots *slots);
 
 /* NULL if all that would do are lent. */
 tt_proxy_slot *tt_proxy_slots_take(tt_proxy_slots *slots, size_t bytes, bool prefers_gpu);

@@ -285,6 +285,7 @@ tutti_status tt_fabric_network(const tt_network_ops **type)
                                           .close = close_network,
                                           .gpudirect_obstacle = gpudirect_obstacle,
                                           .add_memory = tt_fabric_add_memory,
+                                          .remove_memory = tt_fabric_remove_memory,
                                           .gpudirect_to = gpudirect_to};
     *type = &fabric;
     return tt_libfabric_load();

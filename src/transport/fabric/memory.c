@@ -159,3 +159,14 @@ void tt_fabric_release_memory(tt_network *network)
         tt_fabric_release(&memory->region);
     }
 }
+
+bool tt_fabric_remove_memory(tt_network *network)
+{
+    if (!tt_libfabric_enter())
+        return false;
+    tt_fabric_release_memory(network);
+    network->gpu_memory = (tt_fabric_memory){0};
+    network->flush.page = NULL;
+    tt_libfabric_leave();
+    return true;
+}

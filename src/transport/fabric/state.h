@@ -298,6 +298,7 @@ void tt_fabric_look_for_loss(tt_network *network, tt_fabric_peer *peer, int64_t 
 /* ---- memory.c ---- */
 
 tutti_status tt_fabric_add_memory(tt_network *network, const tt_network_memory *memory);
+bool tt_fabric_remove_memory(tt_network *network);
 void tt_fabric_release_memory(tt_network *network);
 bool tt_fabric_is_on_gpu(const tt_network *network, const void *data);
 tt_rdma_source tt_fabric_source_of(const tt_network *network, const void *data); /* on the GPU */

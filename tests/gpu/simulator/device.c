@@ -85,6 +85,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
     *value = attribute == TT_CUDA_DEVICE_SMS ? sim_sms() : 0;
     if (attribute == TT_CUDA_DEVICE_MAJOR)
         *value = COMPUTE_MAJOR;
+    if (attribute == TT_CUDA_DEVICE_RESERVES || attribute == TT_CUDA_DEVICE_FILES)
+        *value = sim_has_virtual_memory();
     if (attribute == TT_CUDA_DEVICE_GPUDIRECT || attribute == TT_CUDA_DEVICE_DMABUF)
         *value = 1;
     return 0;

@@ -1,5 +1,8 @@
 /* What the traced kernels call for each access. Plain stores outside the primitives are counted
  * but never lost, since their hook cannot move them. */
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "gpu/simulator/access.h"
 #include "gpu/simulator/block.h"
 #include "gpu/simulator/fiber.h"
@@ -30,6 +33,10 @@ static const cached_region *region_at(const void *address)
             (uintptr_t)address < cache.regions[i].region.end)
             return &cache.regions[i];
     sim_region region = sim_region_at(address);
+    if (region.denied >> sim_here.gpu & 1) {
+        fprintf(stderr, "GPU %d has no access to %p\n", sim_here.gpu, address);
+        abort();
+    }
     /* Stacks, shared memory and parameters are pageable here, and local on a GPU. */
     if (region.is_pageable)
         region.owner = sim_here.gpu;

@@ -11,11 +11,10 @@
 #include "base/compiler.h"
 #include "gpu/simulator/simulator.h"
 
-#define DIRTY_BYTES ((size_t)64 << 10) /* fresh GPU memory is not zero */
 #define POOL_BYTES ((size_t)2 << 20)
 #define POOL_GRAIN ((size_t)64 << 10)
 
-typedef enum { PLAIN, POOLED, MANAGED, IMPORTED, PINNED } block_kind;
+typedef enum { PLAIN, POOLED, MANAGED, IMPORTED, PINNED, MAPPED } block_kind;
 
 typedef struct block {
     struct block *next;
@@ -24,8 +23,9 @@ typedef struct block {
     block_kind kind;
     int gpu;
     int file;
-    size_t offset; /* in the file */
-    size_t pool;   /* small allocations with the same number share a file; 0 for others */
+    size_t offset;   /* in the file */
+    size_t pool;     /* small allocations with the same number share a file; 0 for others */
+    unsigned denied; /* as in sim_region */
 } block;
 
 typedef struct {
@@ -39,6 +39,7 @@ typedef struct {
 _Atomic uint64_t sim_memory_version;
 
 static block *blocks;
+static atomic_bool is_exhausted;
 static pthread_mutex_t allocating = PTHREAD_MUTEX_INITIALIZER; /* taken before sim_lock */
 
 static block **link_to(const void *address)
@@ -81,7 +82,8 @@ sim_region sim_region_at(const void *address)
         else if (start > (uintptr_t)address)
             region.end = TT_MIN(region.end, start);
         else
-            region = (sim_region){start, end, held->kind == PINNED ? SIM_HOST : held->gpu};
+            region = (sim_region){start, end, held->kind == PINNED ? SIM_HOST : held->gpu, false,
+                                  held->denied};
     }
     pthread_mutex_unlock(&sim_lock);
     return region;
@@ -144,7 +146,12 @@ static void place_in_pool(block *model)
     pthread_mutex_unlock(&sim_lock);
 }
 
-static int allocate(void **memory, size_t bytes, block_kind kind)
+void sim_exhaust_memory(void)
+{
+    is_exhausted = true;
+}
+
+int sim_admit_allocation(size_t bytes)
 {
     sim_await_frees();
     if (!sim_current())
@@ -153,9 +160,17 @@ static int allocate(void **memory, size_t bytes, block_kind kind)
         return SIM_CAPTURE_FORBIDS;
     if (sim_current()->crashed)
         return SIM_LAUNCH_FAILED;
-    if (bytes > SIM_MEMORY_BYTES)
+    if (bytes > SIM_MEMORY_BYTES || is_exhausted)
         return TT_CUDA_OUT_OF_MEMORY;
     sim_await_other_gpus();
+    return 0;
+}
+
+static int allocate(void **memory, size_t bytes, block_kind kind)
+{
+    int refusal = sim_admit_allocation(bytes);
+    if (refusal != 0)
+        return refusal;
     block model = {NULL, NULL, bytes, kind, sim_current()->index, -1};
     pthread_mutex_lock(&allocating);
     if (kind == PLAIN && bytes <= POOL_BYTES / 2)
@@ -166,8 +181,51 @@ static int allocate(void **memory, size_t bytes, block_kind kind)
     int result = made ? map(model, memory) : TT_CUDA_OUT_OF_MEMORY;
     pthread_mutex_unlock(&allocating);
     if (result == 0)
-        memset(*memory, 0xcd, bytes < DIRTY_BYTES ? bytes : DIRTY_BYTES);
+        memset(*memory, 0xcd, TT_MIN(bytes, SIM_DIRTY_BYTES));
     return result;
+}
+
+static void remove_block(const void *memory)
+{
+    pthread_mutex_lock(&sim_lock);
+    block **link = link_to(memory);
+    block *gone = *link;
+    *link = gone ? gone->next : NULL;
+    sim_memory_version++;
+    pthread_mutex_unlock(&sim_lock);
+    free(gone);
+}
+
+static bool is_mapping(const void *start, size_t bytes)
+{
+    block found = block_at(start);
+    return found.base == start && found.bytes == bytes && found.kind == MAPPED;
+}
+
+void sim_add_mapping(void *start, size_t bytes, int gpu)
+{
+    add((block){NULL, start, bytes, MAPPED, gpu, -1, .denied = ~0U});
+}
+
+bool sim_allow_mapping(void *start, size_t bytes, int gpu)
+{
+    if (!is_mapping(start, bytes) || !sim_can_map(gpu, block_at(start).gpu))
+        return false;
+    pthread_mutex_lock(&sim_lock);
+    block *found = *link_to(start);
+    if (found)
+        found->denied &= ~(1U << gpu);
+    sim_memory_version++;
+    pthread_mutex_unlock(&sim_lock);
+    return true;
+}
+
+bool sim_remove_mapping(void *start, size_t bytes)
+{
+    bool exists = is_mapping(start, bytes);
+    if (exists)
+        remove_block(start);
+    return exists;
 }
 
 static int release(void *memory, block_kind kind)
@@ -176,13 +234,7 @@ static int release(void *memory, block_kind kind)
     if (found.base != memory || found.kind != kind)
         return SIM_INVALID_VALUE;
     sim_drain(sim_current());
-    pthread_mutex_lock(&sim_lock);
-    block **link = link_to(memory);
-    block *gone = *link;
-    *link = gone ? gone->next : NULL;
-    sim_memory_version++;
-    pthread_mutex_unlock(&sim_lock);
-    free(gone);
+    remove_block(memory);
     if (kind != PINNED) {
         syscall(SYS_munmap, found.base, found.bytes);
         close(found.file);

@@ -17,6 +17,7 @@
 TEST_CUDA_FUNCTIONS(DECLARE)
 
 #define SIM_MEMORY_BYTES ((size_t)64 << 30)
+#define SIM_DIRTY_BYTES ((size_t)64 << 10) /* fresh GPU memory is not zero */
 #define SIM_WARP_THREADS 32
 #define SIM_MAX_BLOCK_THREADS 1024
 #define SIM_POLL_MICROSECONDS 20
@@ -52,10 +53,16 @@ sim_context *sim_current(void);
 /* Of each GPU: TESTS_GPU_SMS, or 8. */
 int sim_sms(void);
 
-/* The host memory that this process has registered. Tests find it with dlsym. */
+/* Tests find these with dlsym. The host memory that this process has registered, and the GPU
+ * addresses that it has reserved. */
 size_t sim_pinned_bytes(void);
+size_t sim_reserved_bytes(void);
+
+/* From now on, this process's GPUs have no room for any allocation. */
+void sim_exhaust_memory(void);
 
 bool sim_has_gpu(int gpu);
+bool sim_has_virtual_memory(void);
 bool sim_can_map(int gpu, int other);
 bool sim_loses_writes(int gpu, int owner);
 bool sim_loses_any_writes(void);
@@ -84,9 +91,18 @@ typedef struct {
     uintptr_t end;
     int owner; /* a GPU, or SIM_HOST */
     bool is_pageable;
+    unsigned denied; /* a bit for each GPU that has not been given access */
 } sim_region;
 
 sim_region sim_region_at(const void *address);
+
+/* The driver's result, after the waits of an allocation. */
+int sim_admit_allocation(size_t bytes);
+
+/* For virtual.c. False unless the range is one whole mapping, which that GPU can reach. */
+void sim_add_mapping(void *start, size_t bytes, int gpu);
+bool sim_allow_mapping(void *start, size_t bytes, int gpu);
+bool sim_remove_mapping(void *start, size_t bytes);
 
 /* Grows whenever the regions change. */
 extern _Atomic uint64_t sim_memory_version;

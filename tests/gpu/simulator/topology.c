@@ -3,7 +3,8 @@
  *   nvlink       8 GPUs that all map each other, with native atomics.
  *   pcie         The same without those atomics. Pairs share a switch, and halves a host bridge.
  *   broken-pcie  The same, but writes to a GPU below the other host bridge are silently lost, as
- *                with a misconfigured IOMMU. */
+ *                with a misconfigured IOMMU.
+ *   no-vmm       As nvlink, but without virtual memory management, like some virtual GPUs. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,25 +22,33 @@ typedef struct {
     int isolated_gpu;
     bool has_nvlink;
     bool loses_writes;
+    bool lacks_virtual_memory;
 } topology;
 
 static const topology *machine(void)
 {
-    static const topology all[] = {{"", 3, 2},
-                                   {"nvlink", SIM_GPUS, NO_GPU, .has_nvlink = true},
-                                   {"pcie", SIM_GPUS, NO_GPU},
-                                   {"broken-pcie", SIM_GPUS, NO_GPU, .loses_writes = true}};
+    static const topology all[] = {
+        {"", 3, 2},
+        {"nvlink", SIM_GPUS, NO_GPU, .has_nvlink = true},
+        {"pcie", SIM_GPUS, NO_GPU},
+        {"broken-pcie", SIM_GPUS, NO_GPU, .loses_writes = true},
+        {"no-vmm", SIM_GPUS, NO_GPU, true, .lacks_virtual_memory = true}};
     const char *name = getenv("TESTS_GPU_TOPOLOGY");
     for (size_t i = 0; i < TT_COUNT_OF(all); i++)
         if (strcmp(all[i].name, name ? name : "") == 0)
             return &all[i];
-    fputs("TESTS_GPU_TOPOLOGY is not nvlink, pcie or broken-pcie\n", stderr);
+    fputs("TESTS_GPU_TOPOLOGY is not nvlink, pcie, broken-pcie or no-vmm\n", stderr);
     abort();
 }
 
 bool sim_has_gpu(int gpu)
 {
     return gpu >= 0 && gpu < machine()->gpus;
+}
+
+bool sim_has_virtual_memory(void)
+{
+    return !machine()->lacks_virtual_memory;
 }
 
 bool sim_can_map(int gpu, int other)
