@@ -1,7 +1,7 @@
 # The drop-in libnccl. It is installed in its own folder, so that no program loads it by accident.
 add_library(tutti_nccl SHARED buffers.c call.c child_job.c collectives.c comm.c device.c
-                              environment.c errors.c group.c handle.c init.c operators.c
-                              unsupported.c)
+                              environment.c errors.c group.c grow.c handle.c init.c operators.c
+                              suspend.c unsupported.c)
 target_link_libraries(tutti_nccl PRIVATE tutti cuda_loader Threads::Threads)
 target_compile_options(tutti_nccl PRIVATE -fno-semantic-interposition -fno-plt)
 

@@ -117,7 +117,8 @@ static ncclResult_t read_config(call *self, const ncclCollConfig_t *config)
 static ncclResult_t check(call *self, ncclDataType_t type, const ncclCollConfig_t *config)
 {
     if (self->comm->conditions)
-        TRY(handle_await_ready(self->function, self->comm, REVOKED | SHRUNK | FINALIZED));
+        TRY(handle_await_ready(self->function, self->comm,
+                               REVOKED | SHRUNK | FINALIZED | SUSPENDED));
     TRY(call_read_type(self->function, type, &self->type));
     if (self->root != 0 && (unsigned)self->root >= (unsigned)tutti_size(self->comm->inner))
         return REFUSE(ncclInvalidArgument, self->function, "%s is %d, but the ranks are 0 to %d",

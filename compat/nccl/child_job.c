@@ -45,24 +45,29 @@ static ncclResult_t shrink(const child_job *job, tutti_comm *from, tutti_comm *_
     return ncclSuccess;
 }
 
-static ncclResult_t split(const child_job *job)
+ncclResult_t child_job_parent(const child_job *job, tutti_comm **parent)
 {
-    handle *parent = job->parent;
-    /* A revoke may have aborted the communicator, and Tutti splits only healthy ones. */
-    if (parent->conditions & REVOKED && !parent->rebuilt)
-        TRY(shrink(job, parent->inner, &parent->rebuilt));
+    handle *self = job->parent;
+    /* A revoke may have aborted the communicator. */
+    if (self->conditions & REVOKED && !self->rebuilt)
+        TRY(shrink(job, self->inner, &self->rebuilt));
+    *parent = self->rebuilt ? self->rebuilt : self->inner;
+    return ncclSuccess;
+}
+
+static ncclResult_t run_split(const child_job *job)
+{
+    tutti_comm *parent;
+    TRY(child_job_parent(job, &parent));
     tutti_config config = init_tutti_config(job->child->settings, job->name);
     tutti_comm *part;
-    tutti_status status = tutti_split(parent->rebuilt ? parent->rebuilt : parent->inner, job->color,
-                                      job->key, &part, &config);
+    tutti_status status = tutti_split(parent, job->color, job->key, &part, &config);
     job->child->inner = part;
     return result_of(status, job->function);
 }
 
-static ncclResult_t make_child(const child_job *job)
+static ncclResult_t run_shrink(const child_job *job)
 {
-    if (job->exclude_count == 0)
-        return split(job);
     handle *parent = job->parent;
     TRY(shrink(job, parent->rebuilt ? parent->rebuilt : parent->inner, &job->child->inner));
     parent->conditions |= SHRUNK;
@@ -85,7 +90,7 @@ static void *job_thread(void *context)
 {
     child_job *job = context;
     handle_await_earlier_jobs(job->parent, job->sequence);
-    finish_job(job, make_child(job));
+    finish_job(job, job->run(job));
     return NULL;
 }
 
@@ -113,14 +118,15 @@ void child_job_start(child_job *job)
 
 void child_job_free(child_job *job)
 {
-    if (job->exclude_count == 0)
-        handle_skip(job->parent, "allgather");
+    if (job->counts_as)
+        handle_skip(job->parent, job->counts_as);
     handle_release(job->parent);
     free(job);
 }
 
-static ncclResult_t check_exclusions(const child_job *job)
+static ncclResult_t check_exclusions(child_job *job, const ncclConfig_t *config)
 {
+    (void)config;
     const tutti_comm *from = job->parent->inner;
     for (int i = 0; i < job->exclude_count; i++)
         if (job->exclude[i] < 0 || job->exclude[i] >= tutti_size(from))
@@ -140,24 +146,25 @@ static ncclResult_t prepare(child_job *job, const ncclComm_t *made, const ncclCo
     TRY(handle_await_ready(job->function, parent, SHRUNK | FINALIZED));
     if (!made)
         return REFUSE(ncclInvalidArgument, job->function, "made is NULL");
-    TRY(check_exclusions(job));
     comm_settings settings = parent->settings;
     if (config)
         TRY(init_read_config(job->function, config, settings.device, &settings));
     init_read_name(config, job->name);
+    if (job->prepare)
+        TRY(job->prepare(job, config));
     return handle_create(job->function, settings, &job->child);
 }
 
-static ncclResult_t submit(const child_job *initial, const int *exclude, bool interrupt,
-                           ncclComm_t comm, ncclComm_t *made, const ncclConfig_t *config)
+ncclResult_t child_job_submit(const child_job *initial, const int *exclude, ncclComm_t comm,
+                              ncclComm_t *made, const ncclConfig_t *config)
 {
     handle *parent;
     TRY(handle_acquire(initial->function, comm, &parent));
     size_t list_bytes = (size_t)initial->exclude_count * sizeof *exclude;
     child_job *job = malloc(sizeof *job + list_bytes);
     if (!job) {
-        if (initial->exclude_count == 0)
-            handle_skip(parent, "allgather");
+        if (initial->counts_as)
+            handle_skip(parent, initial->counts_as);
         handle_release(parent);
         return OUT_OF_MEMORY(initial->function);
     }
@@ -170,13 +177,13 @@ static ncclResult_t submit(const child_job *initial, const int *exclude, bool in
         child_job_free(job);
         return result;
     }
-    if (interrupt)
+    if (job->interrupts)
         handle_interrupt(parent);
-    /* With NCCL_SPLIT_NOCOLOR the caller gets no handle; the child only carries the result. */
-    if (job->color == NCCL_SPLIT_NOCOLOR)
+    /* Release: a thread that polls *made in order to abort must see the initialized handle. */
+    if (job->kind == NO_CHILD)
         handle_close(job->child);
     else
-        *made = handle_to_comm(job->child);
+        __atomic_store_n(made, handle_to_comm(job->child), __ATOMIC_RELEASE);
     return group_add_init(job->function, job->child, job, made);
 }
 
@@ -186,8 +193,14 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *made
     /* NULL is refused later, where the split counts as a call. */
     if (made)
         *made = NULL;
-    child_job initial = {.function = __func__, .color = color, .key = key};
-    return group_record(submit(&initial, NULL, false, comm, made, config));
+    child_job initial = {__func__,
+                         NULL,
+                         run_split,
+                         "allgather",
+                         color == NCCL_SPLIT_NOCOLOR ? NO_CHILD : PART,
+                         .color = color,
+                         .key = key};
+    return group_record(child_job_submit(&initial, NULL, comm, made, config));
 }
 
 ncclResult_t ncclCommShrink(ncclComm_t comm, int *exclude, int count, ncclComm_t *made,
@@ -197,6 +210,12 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int *exclude, int count, ncclComm_t
     *made = NULL;
     if (!exclude || count < 1)
         return group_record(REFUSE(ncclInvalidArgument, __func__, "it needs a rank to exclude"));
-    child_job initial = {.function = __func__, .exclude_count = count};
-    return group_record(submit(&initial, exclude, flags & NCCL_SHRINK_ABORT, comm, made, config));
+    child_job initial = {__func__,
+                         check_exclusions,
+                         run_shrink,
+                         NULL,
+                         PART,
+                         .interrupts = flags & NCCL_SHRINK_ABORT,
+                         .exclude_count = count};
+    return group_record(child_job_submit(&initial, exclude, comm, made, config));
 }

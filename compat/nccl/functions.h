@@ -25,6 +25,12 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *made
 ncclResult_t ncclCommShrink(ncclComm_t comm, int *exclude, int count, ncclComm_t *made,
                             ncclConfig_t *config, int flags);
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags);
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id);
+ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId *id, int rank,
+                          ncclComm_t *made, ncclConfig_t *config);
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
+ncclResult_t ncclCommResume(ncclComm_t comm);
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t which, uint64_t *value);
 ncclResult_t ncclCommFinalize(ncclComm_t comm);
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 ncclResult_t ncclCommAbort(ncclComm_t comm);
@@ -112,15 +118,9 @@ int ncclTeamRankToLsa(ncclComm_t comm, ncclTeam_t team, int rank);
 
 /* ---- What Tutti does not offer ---- */
 
-ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
-ncclResult_t ncclCommResume(ncclComm_t comm);
 ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t *config);
 void ncclParamDumpAll(void);
 int ncclLLA2ACalcSlots(int elements, int element_bytes);
-ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id);
-ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId *id, int rank,
-                          ncclComm_t *made, ncclConfig_t *config);
-ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t which, uint64_t *value);
 ncclResult_t ncclPutSignal(const void *in, size_t count, ncclDataType_t type, int peer,
                            ncclWindow_t window, size_t offset, int signal, int context,
                            unsigned flags, ncclComm_t comm, cudaStream_t stream);

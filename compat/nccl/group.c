@@ -141,7 +141,7 @@ static ncclResult_t append_init(pending_init initial)
 
 ncclResult_t group_add_init(const char *function, handle *child, child_job *job, ncclComm_t *made)
 {
-    bool blocking = (job ? job->parent : child)->settings.blocking;
+    bool blocking = (job && job->kind != GROWN ? job->parent : child)->settings.blocking;
     handle_retain(child);
     open_group.depth++;
     ncclResult_t result = append_init((pending_init){NULL, function, child, job, blocking});

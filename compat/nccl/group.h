@@ -14,8 +14,8 @@ ncclResult_t group_record(ncclResult_t result);
 /* Takes over the call's reference to its communicator. */
 ncclResult_t group_add_call(const call *checked);
 
-/* Completes `child` at the end of the open group, or now if there is none. `job` creates it by a
- * split or shrink, and is NULL for an init that has already started. Takes over the job and the
+/* Completes `child` at the end of the open group, or now if there is none. `job` creates it from
+ * a parent, and is NULL for an init that has already started. Takes over the job and the
  * caller's reference. If the child fails right away, it is closed and *made is cleared. */
 ncclResult_t group_add_init(const char *function, handle *child, child_job *job, ncclComm_t *made);
 

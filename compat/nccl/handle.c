@@ -55,6 +55,7 @@ ncclResult_t handle_create(const char *function, comm_settings settings, handle 
         return REFUSE(ncclInvalidUsage, function,
                       "this process has %d communicators, which is the most", MAX_HANDLES);
     self->settings = settings;
+    self->next_grow = (grow_id){NO_ID};
     self->conditions = INITIALIZING;
     self->state += GENERATION + OPEN + 1;
     *made = self;
@@ -138,6 +139,11 @@ void handle_close(handle *self)
     self->state &= ~OPEN;
 }
 
+bool handle_is_open(const handle *self)
+{
+    return self->state & OPEN;
+}
+
 /* tutti_abort fails every rank, but ncclCommAbort only the caller. Programs abort to shut down
  * while a slower rank may still be finishing the last call, so an idle communicator is not
  * aborted. */
@@ -191,14 +197,15 @@ ncclResult_t handle_await_ready(const char *function, handle *self, unsigned for
     if (!found)
         return ncclSuccess;
     return REFUSE(ncclInvalidUsage, function, "the communicator has been %s",
-                  found & SHRUNK    ? "shrunk, and can only be destroyed"
-                  : found & REVOKED ? "revoked"
-                                    : "finalized");
+                  found & SHRUNK      ? "shrunk, and can only be destroyed"
+                  : found & REVOKED   ? "revoked"
+                  : found & FINALIZED ? "finalized"
+                                      : "suspended, and needs ncclCommResume");
 }
 
 void handle_skip(handle *self, const char *operation)
 {
-    if (self->conditions == 0)
+    if ((self->conditions & ~SUSPENDED) == 0)
         tutti_skip(self->inner, operation);
 }
 

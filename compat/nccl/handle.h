@@ -13,11 +13,12 @@
 /* A handle's conditions. With none set, calls take the fast path. */
 enum {
     INITIALIZING = 1, /* no thread has seen its init complete yet */
-    BUSY = 2,         /* a split or shrink is running with it as parent or child */
+    BUSY = 2,         /* a job is running with it as parent or child */
     FAILED = 4,       /* with `failure`, an error that libtutti does not know of */
     REVOKED = 8,
     SHRUNK = 16,
-    FINALIZED = 32
+    FINALIZED = 32,
+    SUSPENDED = 64
 };
 
 typedef struct {
@@ -33,17 +34,24 @@ typedef struct {
     uint64_t value; /* in a free entry, the next free one's index plus 1 */
 } multiplier;
 
+/* A member's id for a grow. One that was passed to the call outranks one that was only made. */
+typedef struct {
+    enum { NO_ID, ID_MADE, ID_GIVEN } source;
+    ncclUniqueId id;
+} grow_id;
+
 typedef struct {
     alignas(64) _Atomic uint64_t state; /* the generation, an open flag and the reference count */
     _Atomic unsigned conditions;
-    tutti_comm *_Atomic inner;   /* NULL until a split or shrink has made it */
-    tutti_comm *_Atomic rebuilt; /* a healthy copy of `inner`, for splits after a revoke */
+    tutti_comm *_Atomic inner;   /* NULL until its job has made it */
+    tutti_comm *_Atomic rebuilt; /* a healthy copy of `inner`, for jobs after a revoke */
     comm_settings settings;
 
     /* Used only by the thread that issues calls. */
     multiplier *multipliers;
     unsigned multiplier_count;
     unsigned free_multiplier; /* an index plus 1 */
+    grow_id next_grow;        /* from ncclCommGetUniqueId */
 
     /* Under the lock. */
     void *registrations; /* a search tree */
@@ -72,6 +80,7 @@ void handle_release(handle *self);
 
 /* Makes later lookups fail. Closing twice is harmless. */
 void handle_close(handle *self);
+bool handle_is_open(const handle *self);
 
 /* Aborts this rank's unfinished work, if there is any. The caller has exactly one reference. */
 void handle_interrupt(handle *self);
@@ -80,7 +89,7 @@ void handle_interrupt(handle *self);
 void handle_fail(handle *self, ncclResult_t result);
 ncclResult_t handle_failure(handle *self);
 
-/* Waits until the communicator exists, and no thread is splitting or shrinking it. */
+/* Waits until the communicator exists, and no job is running with it. */
 ncclResult_t handle_await_jobs(const char *function, handle *self);
 
 /* As handle_await_jobs, and also waits for init. Fails if a `forbidden` condition is set. */

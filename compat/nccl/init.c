@@ -55,7 +55,7 @@ static ncclResult_t protect_id(const char *function, tutti_id *id)
     return environment_exposes_ids() ? result_of(tutti_id_require_key(id), function) : ncclSuccess;
 }
 
-static ncclResult_t create_id(const char *function, ncclUniqueId *id)
+ncclResult_t init_create_id(const char *function, ncclUniqueId *id)
 {
     TRY(environment_apply(function));
     tutti_id fresh;
@@ -68,12 +68,11 @@ static ncclResult_t create_id(const char *function, ncclUniqueId *id)
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
 {
     REQUIRE(id);
-    return create_id(__func__, id);
+    return init_create_id(__func__, id);
 }
 
-/* Always non-blocking, so that another thread can abort the handle as soon as it is published. */
-static ncclResult_t start_init(const char *function, handle *self, const ncclUniqueId *id, int rank,
-                               int size, const char *name)
+ncclResult_t init_start(const char *function, handle *self, const ncclUniqueId *id, int rank,
+                        int size, const char *name)
 {
     tutti_config config = init_tutti_config(self->settings, name);
     config.nonblocking = 1;
@@ -100,7 +99,7 @@ static ncclResult_t init(const char *function, ncclComm_t *made, const ncclUniqu
     TRY(handle_create(function, settings, &self));
     char name[TUTTI_MAX_NAME + 1];
     init_read_name(config, name);
-    ncclResult_t result = start_init(function, self, id, rank, size, name);
+    ncclResult_t result = init_start(function, self, id, rank, size, name);
     if (result != ncclSuccess) {
         handle_close(self);
         handle_release(self);
@@ -111,15 +110,21 @@ static ncclResult_t init(const char *function, ncclComm_t *made, const ncclUniqu
     return group_add_init(function, self, NULL, made);
 }
 
+ncclResult_t init_on_current_device(const char *function, ncclComm_t *made, const ncclUniqueId *id,
+                                    int rank, int size, const ncclConfig_t *config)
+{
+    return init(function, made, id, rank, size, device_current(), config);
+}
+
 ncclResult_t ncclCommInitRank(ncclComm_t *made, int size, ncclUniqueId id, int rank)
 {
-    return group_record(init(__func__, made, &id, rank, size, device_current(), NULL));
+    return group_record(init_on_current_device(__func__, made, &id, rank, size, NULL));
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *made, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t *config)
 {
-    return group_record(init(__func__, made, &id, rank, size, device_current(), config));
+    return group_record(init_on_current_device(__func__, made, &id, rank, size, config));
 }
 
 /* Every rank has the same ids in the same order, and Tutti needs only one. */
@@ -130,7 +135,7 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *made, int size, int rank, int 
         return group_record(REFUSE(ncclInvalidArgument, __func__,
                                    "it takes from 1 to %d ids, but got %d", size,
                                    ids ? id_count : 0));
-    return group_record(init(__func__, made, ids, rank, size, device_current(), config));
+    return group_record(init_on_current_device(__func__, made, ids, rank, size, config));
 }
 
 static ncclResult_t init_on_listed_device(const char *function, ncclComm_t *made,
@@ -151,7 +156,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t *made, int size, const int *devices)
     if (size < 0)
         return REFUSE(ncclInvalidArgument, __func__, "the number of ranks is %d", size);
     ncclUniqueId id;
-    TRY(create_id(__func__, &id));
+    TRY(init_create_id(__func__, &id));
     TRY(ncclGroupStart());
     ncclResult_t result = ncclSuccess;
     int started = 0;

@@ -12,6 +12,7 @@
 #define NCCL_CONFIG_UNDEF_INT INT_MIN
 #define NCCL_SPLIT_NOCOLOR (-1)
 #define NCCL_SHRINK_ABORT 1
+#define NCCL_SUSPEND_MEM 1
 #define NCCL_ENCRYPTION_MODE_NONE 0
 
 typedef enum {
@@ -47,6 +48,13 @@ typedef enum {
 typedef enum { ncclSum, ncclProd, ncclMax, ncclMin, ncclAvg, ncclNumOps } ncclRedOp_t;
 
 typedef enum { ncclScalarDevice, ncclScalarHostImmediate } ncclScalarResidence_t;
+
+typedef enum {
+    ncclStatGpuMemSuspend,
+    ncclStatGpuMemSuspended,
+    ncclStatGpuMemPersist,
+    ncclStatGpuMemTotal
+} ncclCommMemStat_t;
 
 typedef struct {
     char internal[128];
@@ -109,7 +117,6 @@ typedef struct ncclGinInboxA2AHandle ncclGinInboxA2AHandle;
 typedef struct ncclGinOutboxHandle ncclGinOutboxHandle;
 typedef struct ncclLLA2AHandle ncclLLA2AHandle_t;
 typedef struct ncclLsaBarrierHandle ncclLsaBarrierHandle_t;
-typedef int ncclCommMemStat_t;
 typedef int ncclCftTeamMode_t;
 typedef uint32_t ncclCftLeId;
 typedef struct {

@@ -4,8 +4,6 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
 
-#define GROWTH "growing a communicator; make a new one with ncclCommInitRank"
-#define STATISTICS "memory statistics"
 #define ONE_SIDED "one-sided calls; use ncclSend and ncclRecv"
 #define PARAMETERS "NCCL's parameters; its settings are the TUTTI_* variables"
 #define DEVICE_API "NCCL's device API"
@@ -16,10 +14,6 @@
         return REFUSE(ncclInvalidUsage, #name, "Tutti does not support " what);                    \
     }
 
-UNSUPPORTED(ncclCommGetUniqueId, GROWTH, ncclComm_t comm, ncclUniqueId *id)
-UNSUPPORTED(ncclCommGrow, GROWTH, ncclComm_t comm, int size, const ncclUniqueId *id, int rank,
-            ncclComm_t *made, ncclConfig_t *config)
-UNSUPPORTED(ncclCommMemStats, STATISTICS, ncclComm_t comm, ncclCommMemStat_t which, uint64_t *value)
 UNSUPPORTED(ncclPutSignal, ONE_SIDED, const void *in, size_t count, ncclDataType_t type, int peer,
             ncclWindow_t window, size_t offset, int signal, int context, unsigned flags,
             ncclComm_t comm, cudaStream_t stream)
@@ -77,19 +71,6 @@ ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t *config)
         return ncclSuccess;
     return REFUSE(ncclInvalidUsage, __func__,
                   "Tutti does not support a key given this way; set TUTTI_TLS=1 on every rank");
-}
-
-/* A no-op, since a communicator holds little memory. */
-ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags)
-{
-    REQUIRE(comm);
-    return ncclSuccess;
-}
-
-ncclResult_t ncclCommResume(ncclComm_t comm)
-{
-    REQUIRE(comm);
-    return ncclSuccess;
 }
 
 void ncclParamDumpAll(void)

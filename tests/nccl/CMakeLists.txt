@@ -8,7 +8,7 @@ add_library(nccl_client INTERFACE)
 target_include_directories(nccl_client INTERFACE ${abi_folder} ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(nccl_client INTERFACE tutti_nccl tutti_common test_support)
 
-foreach(name calls communicators faults devices)
+foreach(name calls communicators faults grow devices)
   tutti_test(nccl_${name} SOURCES ${name}.c LIBRARIES nccl_client)
 endforeach()
 add_dependencies(test_nccl_devices simulated_cuda)
@@ -41,7 +41,7 @@ endfunction()
 set(transcript ${here}/transcript.sh $<TARGET_FILE:nccl_transcript>)
 nccl_script_test(nccl_transcript_host "" ${transcript} host)
 nccl_script_test(nccl_transcript_simulated "" ${transcript} gpu)
-set_tests_properties(nccl_calls nccl_communicators nccl_faults nccl_loading nccl_command
+set_tests_properties(nccl_calls nccl_communicators nccl_faults nccl_grow nccl_loading nccl_command
                      nccl_transcript_host PROPERTIES ENVIRONMENT "${without_gpu}")
 set_tests_properties(nccl_devices nccl_transcript_simulated PROPERTIES ENVIRONMENT "${simulated}")
 

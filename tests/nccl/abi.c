@@ -27,7 +27,10 @@ int main(void)
     VALUE(NCCL_CONFIG_UNDEF_INT);
     VALUE(NCCL_SPLIT_NOCOLOR);
     VALUE(NCCL_SHRINK_ABORT);
+    VALUE(NCCL_SUSPEND_MEM);
     VALUE(NCCL_ENCRYPTION_MODE_NONE);
+    VALUE(ncclStatGpuMemSuspend), VALUE(ncclStatGpuMemSuspended), VALUE(ncclStatGpuMemPersist),
+        VALUE(ncclStatGpuMemTotal);
     SIZE(ncclResult_t), VALUE(ncclSuccess), VALUE(ncclUnhandledCudaError), VALUE(ncclSystemError),
         VALUE(ncclInternalError), VALUE(ncclInvalidArgument), VALUE(ncclInvalidUsage),
         VALUE(ncclRemoteError), VALUE(ncclInProgress), VALUE(ncclTimeout), VALUE(ncclNumResults);

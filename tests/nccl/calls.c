@@ -92,12 +92,9 @@ static void unsupported_calls_are_refused(const rank_context *self)
                   "ncclDevCommCreate: Tutti does not support NCCL's device API");
     CHECK_REFUSED(ncclSignal(0, 0, 0, 0, comm, NULL), ncclInvalidUsage, "one-sided");
     CHECK_REFUSED(ncclParamBind(NULL, "NCCL_DEBUG"), ncclInvalidUsage, "parameters");
-    CHECK_REFUSED(ncclCommGrow(comm, 2, NULL, -1, NULL, NULL), ncclInvalidUsage, "growing");
     CHECK_REFUSED(ncclSetEncryption(&(ncclEncryptionConfig_t){.mode = 1}), ncclInvalidUsage,
                   "TUTTI_TLS");
     CHECK_SUCCESS(ncclSetEncryption(&(ncclEncryptionConfig_t){.mode = 0}));
-    CHECK_SUCCESS(ncclCommSuspend(comm, 1));
-    CHECK_SUCCESS(ncclCommResume(comm));
     CHECK(sum_of(4, comm) == 4);
     CHECK_SUCCESS(ncclCommDestroy(comm));
     for (int result = -1; result <= ncclNumResults; result++)

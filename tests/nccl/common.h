@@ -30,15 +30,21 @@ static inline ncclConfig_t config_with(int blocking)
         NCCL_CONFIG_UNDEF_INT, NCCL_CONFIG_UNDEF_INT, NCCL_CONFIG_UNDEF_INT};
 }
 
-static inline ncclUniqueId shared_id(const rank_context *self)
+/* The rank `maker` makes it for a grow of `comm`, or for an init if that is NULL. */
+static inline ncclUniqueId shared_grow_id(const rank_context *self, ncclComm_t comm, int maker)
 {
     ncclUniqueId *place = self->shared;
-    if (self->rank == 0)
-        CHECK_SUCCESS(ncclGetUniqueId(place));
+    if (self->rank == maker)
+        CHECK_SUCCESS(comm ? ncclCommGetUniqueId(comm, place) : ncclGetUniqueId(place));
     ranks_barrier(self);
     ncclUniqueId id = *place;
     ranks_barrier(self);
     return id;
+}
+
+static inline ncclUniqueId shared_id(const rank_context *self)
+{
+    return shared_grow_id(self, NULL, 0);
 }
 
 static inline ncclComm_t join(const rank_context *self)

@@ -54,6 +54,87 @@ static void one_thread_drives_all(const rank_context *self)
     }
 }
 
+static uint64_t memory_stat(ncclComm_t comm, ncclCommMemStat_t which)
+{
+    uint64_t value;
+    CHECK_SUCCESS(ncclCommMemStats(comm, which, &value));
+    return value;
+}
+
+static void sum_ones(const ncclComm_t comms[2], void *const buffers[2], void *const streams[2])
+{
+    int value = 1;
+    CHECK_SUCCESS(ncclGroupStart());
+    for (int rank = 0; rank < 2; rank++) {
+        cuda_select(rank);
+        cuda_copy(buffers[rank], &value, sizeof value, streams[rank]);
+        CHECK_SUCCESS(ncclAllReduce(buffers[rank], buffers[rank], COUNT, ncclInt32, ncclSum,
+                                    comms[rank], streams[rank]));
+    }
+    CHECK_SUCCESS(ncclGroupEnd());
+    for (int rank = 0; rank < 2; rank++) {
+        cuda_select(rank);
+        cuda_copy(&value, buffers[rank], sizeof value, streams[rank]);
+        CHECK(value == 2);
+    }
+}
+
+/* In a group, or else because the communicators are non-blocking. */
+static void change_both(const ncclComm_t comms[2], bool blocking, bool suspends)
+{
+    if (blocking)
+        CHECK_SUCCESS(ncclGroupStart());
+    for (int rank = 0; rank < 2; rank++) {
+        CHECK(blocking || rank == 0 || state_of(comms[0]) == ncclInProgress);
+        CHECK_RESULT(suspends ? ncclCommSuspend(comms[rank], NCCL_SUSPEND_MEM)
+                              : ncclCommResume(comms[rank]),
+                     blocking ? ncclSuccess : ncclInProgress);
+    }
+    if (blocking)
+        CHECK_SUCCESS(ncclGroupEnd());
+    for (int rank = 0; rank < 2; rank++) {
+        CHECK(final_state_of(comms[rank]) == ncclSuccess);
+        CHECK(memory_stat(comms[rank], ncclStatGpuMemSuspended) == suspends);
+    }
+}
+
+static void one_thread_suspends_all(const rank_context *self)
+{
+    for (int blocking = 0; blocking < 2; blocking++) {
+        ncclUniqueId id = shared_id(self);
+        ncclConfig_t config = config_with(blocking);
+        ncclComm_t comms[2];
+        void *buffers[2], *streams[2];
+        CHECK_SUCCESS(ncclGroupStart());
+        for (int rank = 0; rank < 2; rank++) {
+            cuda_select(rank);
+            streams[rank] = cuda_stream_create();
+            buffers[rank] = cuda_alloc(COUNT * sizeof(int));
+            CHECK_SUCCESS(ncclCommInitRankConfig(&comms[rank], 2, id, rank, &config));
+        }
+        CHECK(ncclGroupEnd() % ncclInProgress == 0);
+        sum_ones(comms, buffers, streams);
+        uint64_t releasable = memory_stat(comms[0], ncclStatGpuMemSuspend);
+        uint64_t kept = memory_stat(comms[0], ncclStatGpuMemPersist);
+        CHECK(releasable >= 1 << 20 && kept > 0 && kept < 4096);
+
+        change_both(comms, blocking, true);
+        CHECK(memory_stat(comms[0], ncclStatGpuMemSuspend) == releasable);
+        CHECK(memory_stat(comms[0], ncclStatGpuMemTotal) == releasable + kept);
+        for (int rank = 0; rank < 2; rank++) {
+            CHECK_REFUSED(ncclBcast(buffers[rank], 1, ncclInt8, 0, comms[rank], streams[rank]),
+                          ncclInvalidUsage, "needs ncclCommResume");
+            CHECK_REFUSED(ncclCommSuspend(comms[rank], NCCL_SUSPEND_MEM), ncclInvalidUsage,
+                          "already suspended");
+        }
+        change_both(comms, blocking, false);
+        sum_ones(comms, buffers, streams);
+        change_both(comms, blocking, true);
+        CHECK_SUCCESS(ncclCommDestroy(comms[0]));
+        CHECK_SUCCESS(ncclCommAbort(comms[1]));
+    }
+}
+
 /* Rank 0's second call stays on its stream, since rank 1 never makes one. */
 static void abort_frees_the_stream(const rank_context *self)
 {
@@ -93,6 +174,7 @@ static void abort_frees_the_stream(const rank_context *self)
 int main(void)
 {
     run_ranks(1, AS_THREADS, one_thread_drives_all);
+    run_ranks(1, AS_THREADS, one_thread_suspends_all);
     run_ranks(2, AS_PROCESSES, abort_frees_the_stream);
     return 0;
 }

@@ -52,6 +52,32 @@ static void an_outsider_reads_the_id(const rank_context *self)
     CHECK_SUCCESS(ncclCommDestroy(comm));
 }
 
+/* A grow's id needs the key under any launcher, since it crosses the parent's connections. */
+static void an_outsider_reads_the_id_of_a_grow(const rank_context *self)
+{
+    hosts_enter(self->rank);
+    set_setting("XDG_CONFIG_HOME", self->rank == OUTSIDER ? "/tmp/outsider" : "/tmp/user");
+    ncclUniqueId *id = job_shared(self);
+    ncclComm_t comm = NULL, grown;
+    if (self->rank == 0) {
+        CHECK_SUCCESS(ncclCommInitAll(&comm, 1, NULL));
+        CHECK_SUCCESS(ncclCommGetUniqueId(comm, id));
+        job_raise_flag(self, MADE);
+    }
+    job_wait_flag(self, self->rank == 1 ? REFUSED : MADE, 1);
+    ncclResult_t result = ncclCommGrow(comm, 2, id, comm ? -1 : 1, &grown, NULL);
+    if (self->rank == OUTSIDER) {
+        CHECK(result != ncclSuccess);
+        CHECK_CONTAINS(ncclGetLastError(NULL), "TUTTI_SECRET");
+        job_raise_flag(self, REFUSED);
+        return;
+    }
+    CHECK_SUCCESS(result);
+    CHECK(sum_of(1, grown) == 2);
+    CHECK_SUCCESS(ncclCommDestroy(grown));
+    CHECK_SUCCESS(ncclCommDestroy(comm));
+}
+
 /* On one machine under torchrun, or on two without a launcher. */
 static void no_key_is_needed(const rank_context *self)
 {
@@ -76,6 +102,7 @@ int main(void)
     set_setting("TUTTI_TIMEOUT", "60");
     for (long way = UNDER_TORCHRUN; way <= WITH_SECRET; way++)
         RUN_JOB(an_outsider_reads_the_id, 3, .argument = way);
+    RUN_JOB(an_outsider_reads_the_id_of_a_grow, 3);
     RUN_JOB(no_key_is_needed, 2, .argument = true);
     RUN_JOB(no_key_is_needed, 2, .argument = false);
     return 0;

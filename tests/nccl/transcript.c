@@ -255,6 +255,33 @@ static void record_registration(ncclComm_t comm)
     record("deregister NULL", ncclCommDeregister(comm, NULL));
 }
 
+static int memory_stat(ncclComm_t comm, ncclCommMemStat_t which)
+{
+    uint64_t value;
+    CHECK_SUCCESS(ncclCommMemStats(comm, which, &value));
+    return (int)(value % INT_MAX);
+}
+
+static void record_suspension(ncclComm_t comm)
+{
+    int total = memory_stat(comm, ncclStatGpuMemTotal);
+    record("no such statistic", ncclCommMemStats(comm, 77, &(uint64_t){0}));
+    record("no place for a statistic", ncclCommMemStats(comm, ncclStatGpuMemTotal, NULL));
+    record("suspend nothing", ncclCommSuspend(comm, 0));
+    record("  suspended", memory_stat(comm, ncclStatGpuMemSuspended));
+    record("suspend", ncclCommSuspend(comm, NCCL_SUSPEND_MEM));
+    record("  suspended", memory_stat(comm, ncclStatGpuMemSuspended));
+    record("  the total stays", memory_stat(comm, ncclStatGpuMemTotal) == total);
+    record("  its parts add up",
+           memory_stat(comm, ncclStatGpuMemSuspend) + memory_stat(comm, ncclStatGpuMemPersist) ==
+               total);
+    record("suspend again", ncclCommSuspend(comm, NCCL_SUSPEND_MEM));
+    record("resume", ncclCommResume(comm));
+    record("  suspended", memory_stat(comm, ncclStatGpuMemSuspended));
+    record("resume again", ncclCommResume(comm));
+    record_outputs("a call after that", "", operate(0, ncclFloat32, ncclSum, comm, NULL));
+}
+
 /* Says where each rank is in a new communicator, uses it, and destroys it. */
 static void record_child(const char *label, ncclResult_t made, ncclComm_t child)
 {
@@ -271,6 +298,33 @@ static void record_child(const char *label, ncclResult_t made, ncclComm_t child)
     record("  size", size);
     record_outputs("  all-gather", "", result);
     record("  destroy", ncclCommDestroy(child) % ncclInProgress);
+}
+
+/* The last rank joins the others. */
+static void record_growth(ncclComm_t all)
+{
+    int last = self->size - 1;
+    ncclComm_t comm = NULL, child = NULL;
+    CHECK_SUCCESS(ncclCommSplit(all, self->rank < last ? 0 : NCCL_SPLIT_NOCOLOR, 0, &comm, NULL));
+    int rank = comm ? -1 : last;
+    ncclUniqueId id = shared_grow_id(self, comm, last / 2);
+    record("an id of no communicator", ncclCommGetUniqueId(NULL, &id));
+    record("grow to no rank", ncclCommGrow(comm, 0, &id, rank, &child, NULL));
+    record("grow by no rank", ncclCommGrow(comm, last, &id, rank, &child, NULL));
+    record("grow with a wrong rank",
+           ncclCommGrow(comm, self->size, &id, comm ? 0 : -1, &child, NULL));
+    record("join without an id", ncclCommGrow(NULL, self->size, NULL, last, &child, NULL));
+    bool has_id = !comm || self->rank == last / 2;
+    ncclResult_t result = ncclCommGrow(comm, self->size, has_id ? &id : NULL, rank, &child, NULL);
+    record_child("grow", result, child);
+
+    ncclConfig_t config = config_with(0);
+    id = shared_grow_id(self, comm, 0);
+    has_id = !comm || self->rank == 0;
+    result = ncclCommGrow(comm, self->size, has_id ? &id : NULL, rank, &child, &config);
+    record("the state of a non-blocking grow", final_state_of(child));
+    record_child("its result", result, child);
+    record_child("the parent", ncclSuccess, comm);
 }
 
 static void record_lifecycle(ncclComm_t comm)
@@ -322,6 +376,8 @@ static void record_all(const rank_context *context)
     record_operations(comm);
     record_mistakes(comm);
     record_registration(comm);
+    record_suspension(comm);
+    record_growth(comm);
     record_lifecycle(comm);
     record("destroy", ncclCommDestroy(comm));
     record("free", ncclMemFree(inputs));
