@@ -23,9 +23,9 @@ foreach(function malloc calloc realloc aligned_alloc memfd_create mmap pthread_c
   target_link_options(test_health_allocations PRIVATE LINKER:--wrap=${function})
 endforeach()
 
-add_executable(chaos chaos.c chaos_calls.c chaos_injector.c chaos_placement.c chaos_rank.c
-                     chaos_schedule.c)
-target_link_libraries(chaos PRIVATE test_faults test_hosts)
+add_executable(chaos chaos.c chaos_calls.c chaos_injector.c chaos_joins.c chaos_placement.c
+                     chaos_rank.c chaos_resets.c chaos_schedule.c)
+target_link_libraries(chaos PRIVATE test_faults test_hosts test_resets)
 add_test(NAME health_chaos COMMAND chaos 40)
 set_tests_properties(health_chaos PROPERTIES TIMEOUT 600 LABELS faults)
 tutti_test_over_networks(health_chaos chaos 40)

@@ -20,7 +20,7 @@ static chaos_totals *totals;
 static void chaos_job(const rank_context *self)
 {
     ranks_barrier(self);
-    if (self->rank == current.size)
+    if (self->rank == current.processes)
         chaos_inject(self, &current, totals);
     else
         chaos_run_rank(self, &current, totals);
@@ -35,12 +35,31 @@ static long parse_number(const char *text, long least, long most)
     return number;
 }
 
+static int compare_seconds(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void print_samples(const char *what, samples sets[SAMPLE_SETS])
+{
+    for (sample_set set = 0; set < SAMPLE_SETS; set++) {
+        size_t count = (size_t)(sets[set].count < MAX_SAMPLES ? sets[set].count : MAX_SAMPLES);
+        double *seconds = sets[set].seconds;
+        qsort(seconds, count, sizeof *seconds, compare_seconds);
+        if (count > 0)
+            printf("%s, %s%d ranks: median %.3f s, worst %.3f s, of %zu\n", what,
+                   set == OF_ANY_SIZE ? "up to " : "", MAX_RANKS, seconds[count / 2],
+                   seconds[count - 1], count);
+    }
+}
+
 static void print_totals(void)
 {
     printf("%-28s %6s %16s %13s\n", "fault", "count", "worst detection", "worst shrink");
     for (fault_kind kind = 0; kind < FAULT_KINDS; kind++) {
         printf("%-28s %6ld", traits_of[kind].name, totals->faults[kind]);
-        if (traits_of[kind].status != TUTTI_OK && totals->faults[kind] > 0)
+        if (traits_of[kind].status != TUTTI_OK && !traits_of[kind].admits &&
+            totals->faults[kind] > 0)
             printf(" %14.3f s %11.3f s", totals->worst_detection[kind], totals->worst_shrink[kind]);
         else if (traits_of[kind].shrinks_anyway && totals->faults[kind] > 0)
             printf(" %16s %11.3f s", "harmless", totals->worst_shrink[kind]);
@@ -54,7 +73,12 @@ static void print_totals(void)
             printf("%ld faults %s\n", totals->placed[where], placements[where]);
     printf("worst of %ld shrinks from %d ranks: %.3f s\n", totals->large_shrinks, MAX_RANKS,
            totals->worst_large_shrink);
-    printf("checked %ld results and %ld reports\n", totals->results, totals->reports);
+    print_samples("from a kill to the survivors' first completed call", totals->recoveries);
+    print_samples("from an ask to a newcomer's admission", totals->admissions);
+    printf("reset %ld connections, during %ld of the faults\n", totals->resets,
+           totals->faults_with_resets);
+    printf("checked %ld results, %ld of them sums over terms, and %ld reports\n", totals->results,
+           totals->sums_over_terms, totals->reports);
 }
 
 static void check_nothing_is_left(bool isolated)
@@ -86,7 +110,7 @@ int main(int argc, char **argv)
     for (long left = faults; left > 0; left -= current.trial_count, seed++) {
         current = schedule_draw((uint64_t)seed, left < MAX_TRIALS ? (int)left : MAX_TRIALS, best);
         placement_begin_job(&current);
-        START_JOB(chaos_job, current.size + 1, .no_comm = true, .argument = seed,
+        START_JOB(chaos_job, current.processes + 1, .no_comm = true, .argument = seed,
                   .killed = current.killed);
     }
     jobs_wait();

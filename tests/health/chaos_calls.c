@@ -11,7 +11,7 @@ static const size_t tall[] = {3, 2};
 
 static uint64_t common_random(const chaos_rank *self)
 {
-    return random_fork(self->trial->seed, MAX_RANKS);
+    return random_fork(self->trial->seed, MAX_PROCESSES);
 }
 
 static uint64_t own_random(const chaos_rank *self)
@@ -52,6 +52,54 @@ tutti_status make_wrong_call(const chaos_rank *self)
     size_t usual = random_below(&random, COUNT_OF(counts));
     size_t odd = (usual + 1 + random_below(&random, COUNT_OF(counts) - 1)) % COUNT_OF(counts);
     return checked_sum(self->comm, counts[is_victim(self) ? odd : usual]);
+}
+
+/* ---- Sums over terms ---- */
+
+#define MAX_OWN_TERMS 3
+
+tutti_status sum_over_terms(const chaos_rank *self, uint64_t *random)
+{
+    int size = tutti_size(self->comm);
+    case_spec spec =
+        case_draw(random, CASE_ALLREDUCE + 1, size, random_one_in(random, 16) ? 40000 : 1000);
+    size_t terms[MAX_RANKS];
+    int first = 0;
+    int total = 0;
+    size_t sure_to_have_one = random_below(random, (size_t)size);
+    for (int rank = 0; rank < size; rank++) {
+        terms[rank] = random_below(random, MAX_OWN_TERMS) +
+                      ((size_t)rank == sure_to_have_one || random_one_in(random, 2));
+        first = rank == tutti_rank(self->comm) ? total : first;
+        total += (int)terms[rank];
+    }
+
+    size_t bytes = spec.count * tutti_dtype_size(spec.type);
+    char *out = calloc(1, (1 + MAX_OWN_TERMS) * bytes + 1);
+    CHECK(out);
+    const void *in[MAX_OWN_TERMS];
+    for (int term = 0; term < MAX_OWN_TERMS; term++) {
+        char *vector = out + (size_t)(1 + term) * bytes;
+        for (size_t i = 0; i < spec.count; i++)
+            element_set(vector, i, spec.type,
+                        data_element(DATA_HARD, spec.type, spec.seed, first + term, i));
+        in[term] = vector;
+    }
+    tutti_status status = tutti_allreduce_terms(self->comm, in, terms, out, spec.count, spec.type,
+                                                spec.op, TUTTI_HOST);
+    for (size_t i = 0; status == TUTTI_OK && i < spec.count; i++) {
+        uint64_t inputs[MAX_RANKS * MAX_OWN_TERMS];
+        for (int term = 0; term < total; term++)
+            inputs[term] = data_element(DATA_HARD, spec.type, spec.seed, term, i);
+        if (element_get(out, i, spec.type) !=
+            reference_reduce(spec.type, spec.op, inputs, NULL, total))
+            FAIL("element %zu of %zu is wrong in a sum over %d terms of %s, with operator %d", i,
+                 spec.count, total, tutti_dtype_name(spec.type), spec.op);
+    }
+    free(out);
+    self->totals->results += status == TUTTI_OK;
+    self->totals->sums_over_terms += status == TUTTI_OK;
+    return status;
 }
 
 /* ---- A wait cycle ---- */

@@ -4,9 +4,12 @@
 
 #include "health/chaos.h"
 
+/* For a newcomer to reach the job, so that the first ask usually finds it. */
+#define TIME_TO_CALL_MS 20
+
 static void signal_all(const rank_context *self, uint64_t ranks, int signal)
 {
-    for (int rank = 0; rank < MAX_RANKS; rank++)
+    for (int rank = 0; rank < MAX_PROCESSES; rank++)
         if (ranks & RANK(rank))
             job_signal_rank(self, rank, signal);
 }
@@ -20,15 +23,21 @@ static void stop_for(const rank_context *self, uint64_t ranks, long milliseconds
 
 static void send_signals(const rank_context *self, const fault_trial *trial, trial_progress *state)
 {
+    if (traits_of[trial->kind].admits) {
+        await_count(&state->prepared, count_of(trial->members | trial->newcomers));
+        sleep_ms(TIME_TO_CALL_MS);
+        raise_count(&state->may_ask);
+    }
     sleep_microseconds(trial->delay_microseconds);
     if (trial->kind == FAULT_BRIEF_STOP)
         stop_for(self, RANK(trial->victim), trial->duration_ms);
     if (trial->kind == FAULT_JOB_STOP)
         stop_for(self, trial->members, (long)(1000 * PEER_TIMEOUT_SECONDS) + trial->duration_ms);
-    if (traits_of[trial->kind].removes_victim && !traits_of[trial->kind].victim_acts) {
+    if (traits_of[trial->kind].signal) {
         state->injected_at = seconds_now();
-        job_signal_rank(self, trial->victim, trial->kind == FAULT_LONG_STOP ? SIGSTOP : SIGKILL);
+        job_signal_rank(self, trial->victim, traits_of[trial->kind].signal);
     }
+    state->injected = 1;
     if (trial->second_victim != NOBODY) {
         await_count(&state->second_victim_shrinks, 1);
         sleep_microseconds(trial->delay_microseconds / 20);
@@ -48,7 +57,16 @@ static void try_to_join(const rank_context *self, const schedule *job, chaos_tot
     CHECK(faulty_ranks(comm) == RANK(trial->victim));
     CHECK_OK(tutti_destroy(comm));
     totals->reports++;
-    progress_of(self, 0)->outsider_refused = 1;
+    raise_count(&progress_of(self, 0)->outsider_refused);
+}
+
+static void add_sample(samples sets[SAMPLE_SETS], int ranks, double seconds)
+{
+    for (sample_set set = 0; set <= (ranks == MAX_RANKS ? OF_MAX_RANKS : OF_ANY_SIZE); set++) {
+        long index = sets[set].count++;
+        if (index < MAX_SAMPLES)
+            sets[set].seconds[index] = seconds;
+    }
 }
 
 static void add_to_totals(const fault_trial *trial, const trial_progress *state,
@@ -56,7 +74,14 @@ static void add_to_totals(const fault_trial *trial, const trial_progress *state,
 {
     const fault_traits *traits = &traits_of[trial->kind];
     totals->faults[trial->kind]++;
-    if (traits->status == TUTTI_OK && !traits->shrinks_anyway)
+    totals->faults_with_resets += trial->resetters != 0;
+    if (trial->kind == FAULT_KILL && !trial->resetters)
+        add_sample(totals->recoveries, count_of(trial->members),
+                   state->last_sum_return_at - state->injected_at);
+    if (trial->kind == FAULT_JOIN && !trial->resetters && count_of(trial->newcomers) == 1)
+        add_sample(totals->admissions, count_of(trial->survivors),
+                   state->last_admitted_at - state->last_ask_at);
+    if (traits->admits || (traits->status == TUTTI_OK && !traits->shrinks_anyway))
         return;
     if (traits->status != TUTTI_OK)
         raise_to(&totals->worst_detection[trial->kind],
@@ -79,11 +104,11 @@ void chaos_inject(const rank_context *self, const schedule *job, chaos_totals *t
         await_count(&state->ready, count_of(trial->members));
         send_signals(self, trial, state);
         await_count(&state->recovered, count_of(trial->survivors));
-        if (trial->kind == FAULT_LONG_STOP)
+        if (traits_of[trial->kind].signal == SIGSTOP)
             job_signal_rank(self, trial->victim, trial->victim_returns ? SIGCONT : SIGKILL);
         add_to_totals(trial, state, totals);
         totals->placed[job->placement]++;
         /* The ranks wait for this, so that the next fault does not come while a signal is due. */
-        state->recovered++;
+        raise_count(&state->recovered);
     }
 }

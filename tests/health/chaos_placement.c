@@ -42,6 +42,14 @@ placement placement_prepare(bool isolated)
     return PLACED_ON_EMULATED_MACHINES;
 }
 
+bool placement_has_connections(placement where)
+{
+    const char *transport = getenv("TUTTI_TRANSPORT");
+    if (where != PLACED_AS_SET)
+        return where > PLACED_TOGETHER;
+    return ranks_use_network() && !(transport && strcmp(transport, "fabric") == 0);
+}
+
 void placement_begin_job(const schedule *job)
 {
     if (job->placement == PLACED_AS_SET)

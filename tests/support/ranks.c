@@ -15,6 +15,7 @@
 #include "support/check.h"
 
 #define POLL_MICROSECONDS 1000
+#define LONGEST_POLL_MICROSECONDS 20000
 #define KEPT_ALLOCATION_BYTES (30 << 20)
 
 /* In memory that the children share. */
@@ -190,7 +191,9 @@ static void children_await(const rank_options *options, pid_t *children, int cou
     const char *mode = options->mode == AS_THREADS ? "threads" : "processes";
     int seconds = options->watchdog_seconds ? options->watchdog_seconds : RANKS_WATCHDOG_SECONDS;
     time_t deadline = time(NULL) + seconds;
-    for (int running = count; running > 0; sleep_microseconds(POLL_MICROSECONDS)) {
+    long pause = POLL_MICROSECONDS;
+    for (int running = count; running > 0; sleep_microseconds(pause)) {
+        pause += pause < LONGEST_POLL_MICROSECONDS ? pause / 50 : 0;
         for (int child = 0; child < count; child++) {
             int status = 0;
             if (children[child] == 0 || waitpid(children[child], &status, WNOHANG) <= 0)
