@@ -97,7 +97,7 @@ static void dial(void *owner)
     tt_resume *self = &mux->resume;
     tt_dial_options options = {.contact = self->contact,
                                .secret = self->secret,
-                               .tls = mux->tls,
+                               .tls = mux->tls && mux->dialled, /* a probe carries nothing */
                                .loopback_only = self->loopback_only,
                                .done = on_dialled,
                                .context = mux};
@@ -205,7 +205,7 @@ tutti_status tt_resume_start(tt_mux *mux, const tt_mux_options *options)
                         .deadline = {&tt_control_loop, mux, .expired = give_up}};
     tt_service_options service = {.name = service_name(self, mux->dialled),
                                   .secret = self->secret,
-                                  .tls = mux->tls,
+                                  .tls = mux->tls && !mux->dialled,
                                   .accepted = on_accepted,
                                   .context = mux};
     TT_TRY(tt_service_open_beside(options->service, &service, &self->service));
