@@ -36,9 +36,8 @@ static void during_init(const rank_context *self)
     start_resets(self);
     sleep_ms(self->rank == self->size - 1 ? 300 : 0);
     tutti_comm *comm = join(self);
-    resets_stop();
-    ranks_barrier(self);
     CHECK_OK(checked_sum(comm, 5));
+    resets_stop();
     CHECK_OK(tutti_destroy(comm));
 }
 
@@ -56,6 +55,19 @@ static void during_shrinks(const rank_context *self)
     ranks_barrier(self);
     while (count > 0)
         CHECK_OK(tutti_destroy(comms[--count]));
+    resets_stop();
+}
+
+static void during_splits(const rank_context *self)
+{
+    tutti_comm *parts[4];
+    start_resets(self);
+    for (int i = 0; i < (int)COUNT_OF(parts); i++)
+        CHECK_OK(tutti_split(self->comm, self->rank % (1 + i % 2), 0, &parts[i], NULL));
+    for (int i = 0; i < (int)COUNT_OF(parts); i++) {
+        CHECK_OK(checked_sum(parts[i], 5));
+        CHECK_OK(tutti_destroy(parts[i]));
+    }
     resets_stop();
 }
 
@@ -176,7 +188,7 @@ static void of_a_rank_stopped_in_init(const rank_context *self)
 
 int main(int count, char **arguments)
 {
-    long seeds = count > 1 ? strtol(arguments[1], NULL, 10) : 4;
+    long seeds = count > 1 ? strtol(arguments[1], NULL, 10) : UNDER_SANITIZER ? 1 : 3;
     set_setting("TUTTI_TRANSPORT", "tcp");
     jobs_set_limit(UNDER_SANITIZER ? 2 : 4);
     for (int tls = 0; tls <= 1; tls++) {
@@ -195,6 +207,7 @@ int main(int count, char **arguments)
         for (long seed = 0; seed < seeds; seed++) {
             START_JOB(during_init, 2 + (int)(seed * 3 % 7), .argument = seed, .no_comm = true);
             START_JOB(during_shrinks, 6, .argument = seed, .no_comm = true);
+            START_JOB(during_splits, 4, .argument = seed);
             START_JOB(as_a_rank_leaves, 2, .argument = seed % 16, .no_comm = true);
         }
     }

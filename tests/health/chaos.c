@@ -26,6 +26,24 @@ static void chaos_job(const rank_context *self)
         chaos_run_rank(self, &current, totals);
 }
 
+/* Jobs mostly sleep, so many can run at once. But if many are busy together, their ranks miss the
+ * short timeouts, so a job's start waits a while for free cores. */
+static void await_free_cores(void)
+{
+    enum { TRIES = 50, PAUSE_MS = 20, RUNNABLE_PER_CORE = 3 };
+    for (int tries = 0; tries < TRIES; tries++) {
+        sleep_ms(PAUSE_MS);
+        char text[128] = "";
+        FILE *file = fopen("/proc/loadavg", "r");
+        CHECK(file && fgets(text, sizeof text, file) && fclose(file) == 0);
+        /* As in "0.42 0.30 0.25 3/210 4100", where 3 threads are runnable. */
+        *strchrnul(text, '/') = '\0';
+        if (strtol(strrchr(text, ' '), NULL, 10) <=
+            RUNNABLE_PER_CORE * sysconf(_SC_NPROCESSORS_ONLN))
+            return;
+    }
+}
+
 static long parse_number(const char *text, long least, long most)
 {
     char *end;
@@ -109,6 +127,7 @@ int main(int argc, char **argv)
 
     for (long left = faults; left > 0; left -= current.trial_count, seed++) {
         current = schedule_draw((uint64_t)seed, left < MAX_TRIALS ? (int)left : MAX_TRIALS, best);
+        await_free_cores();
         placement_begin_job(&current);
         START_JOB(chaos_job, current.processes + 1, .no_comm = true, .argument = seed,
                   .killed = current.killed);

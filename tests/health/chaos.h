@@ -22,6 +22,8 @@
 #define MAX_MACHINES 4
 #define PEER_TIMEOUT_SECONDS 1.5
 #define TIMEOUT_SECONDS 3.0
+/* For init and tutti_join, which a busy machine or a stopped member can hold up for longer. */
+#define JOIN_TIMEOUT_SECONDS 60
 #define NOBODY (-1)
 
 typedef enum {

@@ -1,9 +1,6 @@
 /* A trial in which the members admit newcomers, while one process may be killed or stopped. */
 #include "health/chaos.h"
 
-/* A stopped member can keep it waiting for longer than the job's timeout. */
-#define JOIN_TIMEOUT_SECONDS 60
-
 /* Finds out who the ranks are, and whether all know that any signal has been sent. */
 static tutti_status call_the_roll(chaos_rank *self, bool *is_injected)
 {
@@ -82,7 +79,6 @@ static void join(chaos_rank *self)
     trial_progress *state = self->state;
     await_count(&state->prepared, count_of(self->trial->members));
     tutti_config config = chaos_config();
-    config.timeout = JOIN_TIMEOUT_SECONDS;
     burst_start(self, BURST_IN_INIT);
     raise_count(&state->prepared);
     CHECK_OK(tutti_join(&self->comm, &state->id, &config));

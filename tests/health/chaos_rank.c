@@ -241,7 +241,7 @@ tutti_config chaos_config(void)
 {
     tutti_config config = TUTTI_CONFIG_INIT;
     config.peer_timeout = PEER_TIMEOUT_SECONDS;
-    config.timeout = TIMEOUT_SECONDS;
+    config.timeout = JOIN_TIMEOUT_SECONDS;
     return config;
 }
 
@@ -257,6 +257,7 @@ static void init(chaos_rank *self, const schedule *job)
     burst_start(self, BURST_IN_INIT);
     tutti_config config = chaos_config();
     CHECK_OK(tutti_init_rank(&self->comm, context->id, context->rank, job->size, &config));
+    CHECK_OK(tutti_set_timeout(self->comm, TIMEOUT_SECONDS));
 }
 
 void chaos_run_rank(const rank_context *context, const schedule *job, chaos_totals *totals)

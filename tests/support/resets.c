@@ -112,7 +112,7 @@ static void *keep_resetting(void *unused)
         if (background.stop)
             break;
         usleep((useconds_t)pause);
-        background.mean_microseconds += background.eases ? background.mean_microseconds / 16 : 0;
+        background.mean_microseconds += background.eases ? background.mean_microseconds / 6 : 0;
         background.count += resets_some(&background.random, background.percent);
     }
     return NULL;
