@@ -2,7 +2,7 @@
  * Runs jobs with random faults. The first hang, wrong result, wrong name, false alarm or leftover
  * ends the run, and prints the job's seed as its "argument": given as SEED, that job comes first.
  * The seed also places a job's ranks on machines, unless TEST_MACHINES or TUTTI_TRANSPORT does.
- */
+ * With TUTTI_LOG set, each trial is described as it begins. */
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>

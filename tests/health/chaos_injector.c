@@ -1,6 +1,7 @@
 /* The process that signals a job's ranks, tries to join with a wrong secret, and adds the job to
  * the totals. */
 #include <signal.h>
+#include <stdlib.h>
 
 #include "health/chaos.h"
 
@@ -94,6 +95,21 @@ static void add_to_totals(const fault_trial *trial, const trial_progress *state,
     }
 }
 
+static void log_trial(const rank_context *self, const schedule *job, const fault_trial *trial)
+{
+    const char *level = getenv("TUTTI_LOG");
+    if (!level || strcmp(level, "off") == 0)
+        return;
+    char processes[16 * MAX_PROCESSES] = "";
+    for (int rank = 0, at = 0; rank < job->processes; rank++)
+        if ((trial->members | trial->newcomers) & RANK(rank))
+            at += sprintf(processes + at, " %d%c%s%s", rank, 'a' + job->machines[rank],
+                          trial->newcomers & RANK(rank) ? "(new)" : "",
+                          trial->resetters & RANK(rank) ? "(reset)" : "");
+    fprintf(stderr, "job %ld: %s; victim %d; processes and machines:%s\n", job_argument(self),
+            traits_of[trial->kind].name, trial->victim, processes);
+}
+
 void chaos_inject(const rank_context *self, const schedule *job, chaos_totals *totals)
 {
     if (job->trials[0].kind == FAULT_WRONG_SECRET)
@@ -102,6 +118,7 @@ void chaos_inject(const rank_context *self, const schedule *job, chaos_totals *t
         const fault_trial *trial = &job->trials[index];
         trial_progress *state = progress_of(self, index);
         await_count(&state->ready, count_of(trial->members));
+        log_trial(self, job, trial);
         send_signals(self, trial, state);
         await_count(&state->recovered, count_of(trial->survivors));
         if (traits_of[trial->kind].signal == SIGSTOP)
