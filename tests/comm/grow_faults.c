@@ -128,6 +128,19 @@ static void newcomer_is_stopped(const rank_context *self)
     CHECK_OK(tutti_destroy(grow_once(comm, 0)));
 }
 
+/* As if a rank had been stopped between its connecting and its query. */
+static void caller_never_asks(const rank_context *self)
+{
+    if (self->rank == 1) {
+        CHECK_OK(tutti_destroy(start_as_newcomer(self->id)));
+        return;
+    }
+    tutti_comm *comm = start_as_member(self, 1);
+    await_newcomer(comm);
+    call_newcomer(comm);
+    CHECK_OK(tutti_destroy(grow_once(comm, 0)));
+}
+
 /* An error names a newcomer by a number that no earlier rank had. */
 static void newcomer_is_named(const rank_context *self)
 {
@@ -156,6 +169,7 @@ int main(int argc, char **argv)
     jobs_set_limit(8);
     START_JOB(rank_0_is_replaced, MEMBERS + 1, .no_comm = true, .killed = RANK(0));
     START_JOB(newcomer_is_stopped, MEMBERS + 1, .no_comm = true);
+    START_JOB(caller_never_asks, 2, .no_comm = true);
     START_JOB(newcomer_is_named, MEMBERS + 1, .no_comm = true, .killed = RANK(MEMBERS));
     static const int victims[] = {0, 2, MEMBERS};
     for (long repeats = argc > 1 ? strtol(argv[1], NULL, 10) : 1; repeats > 0; repeats--)

@@ -61,6 +61,14 @@ void await_newcomer(const tutti_comm *comm)
     tt_descriptor_close(&probe);
 }
 
+void call_newcomer(const tutti_comm *comm)
+{
+    static tt_descriptor caller;
+    tt_unix_address address = tt_job_newcomer_socket(&comm->job, 0);
+    CHECK_OK(tt_unix_open(&caller, SOCK_STREAM));
+    CHECK(tt_unix_connect(&caller, &address));
+}
+
 void ask_in_vain_until(const rank_context *self, tutti_comm *comm, int flag)
 {
     for (int done = 0; !done; sleep_ms(1)) {

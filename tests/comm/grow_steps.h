@@ -22,4 +22,7 @@ void check_grown(tutti_comm *grown);
 /* Until a newcomer of this machine waits for the communicator's job. */
 void await_newcomer(const tutti_comm *comm);
 
+/* Connects to that newcomer, and says nothing for as long as this process lives. */
+void call_newcomer(const tutti_comm *comm);
+
 #endif

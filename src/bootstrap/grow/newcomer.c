@@ -11,6 +11,8 @@
 #define POLL_MS 10
 /* A grant follows its query at once, unless the rank that asked has been stopped. */
 #define GRANT_TIMEOUT (10 * TT_SECOND)
+/* So does a query its connection, on one machine. A stopped rank must not keep the others out. */
+#define QUERY_TIMEOUT TT_SECOND
 
 /* A connection to a rank, which may be about to ask. */
 typedef struct {
@@ -23,6 +25,7 @@ typedef struct {
     tt_newcomer *newcomer;
     tt_descriptor marker;
     tt_descriptor listener;
+    int64_t accepted_at; /* the first caller, by the newcomer's deadline */
     tt_job_dials *dials;
     int count;
     caller callers[1 + TT_MAX_JOB_DIALS]; /* the first is of this machine */
@@ -87,6 +90,11 @@ static tutti_status make_connections(search *self)
 {
     TT_TRY(announce(self));
     tt_link *local = &self->callers[0].link;
+    int64_t now = self->newcomer->deadline.waited;
+    if (local->local.number >= 0 && now - self->accepted_at >= QUERY_TIMEOUT)
+        tt_link_close(local);
+    if (local->local.number < 0)
+        self->accepted_at = now;
     if (local->local.number < 0 && self->listener.number >= 0 &&
         tt_descriptor_accept(&local->local, self->listener.number, NULL, 0) &&
         !tt_unix_peer_is_trusted(local->local.number, NULL))
