@@ -5,12 +5,13 @@ set -eu
 bin=$1
 memory=$2
 shift 2
+export TUTTI_LOG=error # ranks that share a GPU would each get a warning
 
 # row processes|threads|staged RANKS TERMS [OPTION...]
 row() {
     how=$1 ranks=$2 terms=$3
     shift 3
-    printf '%s, %s terms on %s %s:' "$how" "$terms" "$ranks" "$*"
+    printf '%s, %s terms on %s %s:' "$how" "$terms" "$ranks" "$(echo "$*" | grep -o accumulate)"
     case $how in
     processes) "$bin/tutti" run -n "$ranks" "$bin/terms" --terms "$terms" "$@" ;;
     threads) "$bin/terms" --threads "$ranks" --terms "$terms" "$@" ;;

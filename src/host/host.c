@@ -188,6 +188,8 @@ static tutti_status call_with_peers(tt_host *host, const tt_call *call)
         return tt_team_raise_own(host->team, status);
     if (tt_low_latency_admit(host, call, plan))
         return tt_low_latency_run(host, call);
+    if (call->terms && tt_low_latency_suits_plan(host, call, plan))
+        return tt_low_latency_run_plan(host, call, plan);
     tt_history_record(host->team->own, signature);
     if (TT_UNLIKELY(!run_to_end(host, call, plan, tt_host_tag(host, signature))))
         return tt_host_fail(host);

@@ -6,6 +6,8 @@
  * then cross between the cores several times. */
 #define MAX_ANTICIPATED 512
 
+#define MAX_SCRATCH_BLOCKS 256
+
 void tt_low_latency_prepare(tt_host *host)
 {
     bool pair = host->team->size == 2;
@@ -307,4 +309,117 @@ tutti_status tt_low_latency_run(tt_host *host, const tt_call *call)
         return run_over_terms(host, call);
     return host->team->size == 2 ? exchange_with_all(host, call, 2, false, false)
                                  : run_with_many(host, call);
+}
+
+/* ---- Any other short all-reduce over terms ---- */
+
+/* A plan's steps, without the waits for room and the rounds. Messages are summed where they lie. */
+typedef struct {
+    tt_host *host;
+    exchange x;
+    const tt_plan *plan;
+    size_t wide_bytes;
+    char *blocks[MAX_SCRATCH_BLOCKS]; /* of scratch; and one more, for a sum that is only sent */
+} short_run;
+
+bool tt_low_latency_suits_plan(tt_host *host, const tt_call *call, const tt_plan *plan)
+{
+    size_t bytes = call->count * tt_call_accumulator_size(call);
+    if (call->terms->total == 1 || call->signature.op == TT_OP_PREMUL_SUM ||
+        plan->key.kind != TT_ALLREDUCE || plan->direct_phases != 1 ||
+        plan->scratch_blocks >= MAX_SCRATCH_BLOCKS || host->stats->profiles)
+        return false;
+    /* As in tt_low_latency_admit. A round's pieces are whole cache lines of the inputs. */
+    size_t longest = plan->max_span * (bytes + (size_t)TT_CACHE_LINE * 4);
+    return bytes < host->min_zcopy && longest <= host->shm.message_bytes &&
+           tt_sender_has_room(host->low_latency.outgoing, plan->max_span * bytes) &&
+           tt_buffer_reserve(&host->scratch, (plan->scratch_blocks + 1) * bytes,
+                             "partial results") == TUTTI_OK;
+}
+
+static size_t message_bytes(const short_run *run, const tt_step *step, tt_operand message)
+{
+    const tt_call *call = run->x.call;
+    return step->span * (message.form == TT_PARTIAL ? run->wide_bytes : call->count * call->unit);
+}
+
+/* NULL if the communicator fails first. */
+static const void *source_of(short_run *run, const tt_step *step, tt_operand source)
+{
+    tt_host *host = run->host;
+    if (source.space == TT_IN)
+        return run->x.call->terms->inputs[source.input];
+    if (source.space == TT_SCRATCH)
+        return step->span ? run->blocks[source.index] : host->scratch.data;
+    run->x.bytes = message_bytes(run, step, source);
+    tt_counter_add(&host->stats->received[TT_VIA_SHM], run->x.bytes);
+    int ranks = host->team->size;
+    return receive(host, &run->x, (int)source.index, ranks == 2 || host->team->crowded ? 0 : ranks);
+}
+
+static void combine_step(const short_run *run, const tt_step *step, void *to, bool final)
+{
+    const tt_host *host = run->host;
+    const tt_call *call = run->x.call;
+    tt_combination sum = {.type = call->signature.type,
+                          .op = call->signature.op,
+                          .ranks = (int)call->terms->total,
+                          .source_count = (int)step->source_count,
+                          .destination_count = 1,
+                          .sources = host->sources,
+                          .destinations = &to,
+                          .wide = run->wide_bytes > call->count * call->unit ? host->wide : NULL,
+                          .final = final};
+    host->arithmetic->combine(&sum, call->count);
+}
+
+/* Such a step writes to one place in this rank, or to the message, or to both. */
+static bool run_step(short_run *run, const tt_step *step)
+{
+    tt_host *host = run->host;
+    const tt_operand *sources = tt_plan_sources(run->plan, step);
+    for (uint32_t i = 0; i < step->source_count; i++) {
+        host->wide[i] = sources[i].form == TT_PARTIAL;
+        if (!(host->sources[i] = source_of(run, step, sources[i])))
+            return false;
+    }
+    const tt_operand *first = sources + step->source_count;
+    const tt_operand *last = first + step->destination_count - 1;
+    const void *result = host->sources[0];
+    if (tt_plan_is_message(*sources) && first->space == TT_SCRATCH && step->source_count == 1) {
+        for (uint32_t i = 0; i < step->span; i++)
+            run->blocks[first->index + i] = (char *)result + i * run->wide_bytes;
+    } else if (!tt_plan_is_message(*first)) {
+        void *to = first->space == TT_OUT ? run->x.call->out : run->blocks[first->index];
+        combine_step(run, step, to, first->form == TT_FINAL);
+        result = to;
+    }
+    if (!tt_plan_is_message(*last))
+        return true;
+    run->x.bytes = message_bytes(run, step, *last);
+    if (tt_plan_is_message(*first) && !tt_step_copies(step, sources)) {
+        combine_step(run, step, run->blocks[run->plan->scratch_blocks], false);
+        result = run->blocks[run->plan->scratch_blocks];
+    }
+    post(host, &run->x, result, false);
+    tt_counter_add(&host->stats->sent[TT_VIA_SHM], run->x.bytes);
+    return true;
+}
+
+tutti_status tt_low_latency_run_plan(tt_host *host, const tt_call *call, const tt_plan *plan)
+{
+    short_run run;
+    run.host = host;
+    run.x = begin(host, call, false);
+    run.plan = plan;
+    run.wide_bytes = call->count * tt_call_accumulator_size(call);
+    for (uint32_t i = 0; i <= plan->scratch_blocks; i++)
+        run.blocks[i] = (char *)host->scratch.data + i * run.wide_bytes;
+    record(host, &run.x, 0, 0);
+    for (uint32_t i = 0; i < plan->step_count; i++)
+        if (!run_step(&run, &plan->steps[i]))
+            return fail(host, &run.x);
+    for (int i = 0; i < host->team->size - 1; i++)
+        tt_receiver_consume(&host->low_latency.incoming[peer_at(i, host->team->rank)]);
+    return finish(host, &run.x, true);
 }

@@ -24,4 +24,9 @@ static inline bool tt_low_latency_is_admitted(tt_host *host, const tt_call *call
 
 tutti_status tt_low_latency_run(tt_host *host, const tt_call *call);
 
+/* The same two for an all-reduce over terms that is not admitted, but whose plan also has only one
+ * message from each rank. They follow its steps. */
+bool tt_low_latency_suits_plan(tt_host *host, const tt_call *call, const tt_plan *plan);
+tutti_status tt_low_latency_run_plan(tt_host *host, const tt_call *call, const tt_plan *plan);
+
 #endif

@@ -23,7 +23,7 @@ typedef struct {
     int count;
     int passes;
     int free_scratch;
-    tt_space lanes; /* TT_PEER or TT_ALL */
+    bool is_packed; /* a sender's addends share one message, and so one form */
     int block;      /* that is being summed */
     int taken;      /* of its addends */
 } sum;
@@ -107,15 +107,24 @@ static void place_addends(sum *s, const int *counts)
         bool waits = a->sender == own_sender(s) ? s->by_machine != NULL
                                                 : counts[a->sender] - a->pass > TT_LANE_DEPTH;
         a->scratch = waits ? s->free_scratch++ : NOWHERE;
-        s->passes = TT_MAX(s->passes, a->pass + 1);
     }
+}
+
+/* All wait in scratch, by sender and then by pass. It overwrites `counts`. */
+static void pack_addends(sum *s, int *counts)
+{
+    for (int rank = 0; rank < s->builder->ranks; rank++) {
+        s->free_scratch += counts[rank];
+        counts[rank] = s->free_scratch - counts[rank];
+    }
+    for (addend *a = s->addends; a < s->addends + s->count; a++)
+        a->scratch = counts[a->sender] + a->pass;
 }
 
 /* False if out of memory. Otherwise the caller frees the addends. */
 static bool sum_open(sum *s)
 {
     s->shares = s->builder->plan.key.shares;
-    s->lanes = TT_PEER;
     size_t holders = (size_t)(tt_shares_holder(s->shares, s->root.end - 1) -
                               tt_shares_holder(s->shares, s->root.first)) +
                      1;
@@ -124,7 +133,12 @@ static bool sum_open(sum *s)
     bool allocated = s->addends && counts;
     if (allocated) {
         list_addends(s, s->root, counts);
-        place_addends(s, counts);
+        for (const addend *a = s->addends; a < s->addends + s->count; a++)
+            s->passes = TT_MAX(s->passes, a->pass + 1);
+        if (s->is_packed)
+            pack_addends(s, counts);
+        else
+            place_addends(s, counts);
     } else {
         free(s->addends);
         s->builder->out_of_memory = true;
@@ -167,7 +181,7 @@ static int sending_rank(const sum *s, const addend *a)
     return holders.ranks[index % holders.count];
 }
 
-static void from_own_subtree(tt_builder *builder, tt_leaves subtree, int block)
+void tt_irregular_from_own(tt_builder *builder, tt_leaves subtree, int block)
 {
     const tt_shares *shares = builder->plan.key.shares;
     tt_leaves before = {tt_shares_leaves(shares, builder->rank, builder->rank).first,
@@ -177,15 +191,20 @@ static void from_own_subtree(tt_builder *builder, tt_leaves subtree, int block)
                           tt_shares_form(shares, subtree));
 }
 
+static tt_form form_of(const sum *s, const addend *a)
+{
+    return tt_shares_form(s->shares, s->is_packed ? s->root : a->leaves);
+}
+
 static void from_addend(const sum *s, const addend *a)
 {
-    tt_form form = tt_shares_form(s->shares, a->leaves);
+    tt_form form = form_of(s, a);
     if (a->scratch != NOWHERE)
         tt_builder_from(s->builder, TT_SCRATCH, a->scratch, form);
     else if (a->sender == own_sender(s))
-        from_own_subtree(s->builder, a->leaves, s->block);
+        tt_irregular_from_own(s->builder, a->leaves, s->block);
     else
-        tt_builder_from(s->builder, s->lanes, sending_rank(s, a), form);
+        tt_builder_from(s->builder, TT_PEER, sending_rank(s, a), form);
 }
 
 /* In the order of list_addends. It uses scratch from `scratch` on. */
@@ -221,8 +240,8 @@ static void make_room(const sum *s, int pass)
 {
     for (const addend *a = s->addends; a < s->addends + s->count; a++)
         if (a->pass == pass && a->scratch != NOWHERE && a->sender != own_sender(s))
-            tt_builder_move(s->builder, s->block, 1, TT_AT(s->lanes, sending_rank(s, a)),
-                            TT_AT(TT_SCRATCH, a->scratch), tt_shares_form(s->shares, a->leaves), 0);
+            tt_builder_move(s->builder, s->block, 1, TT_AT(TT_PEER, sending_rank(s, a)),
+                            TT_AT(TT_SCRATCH, a->scratch), form_of(s, a), 0);
 }
 
 /* The ranks that sum one block each. */
@@ -247,33 +266,22 @@ static int block_at(const receivers *to, int index)
     return remote < to->relays->remote_ranks ? tt_node_remote_rank(to->relays, remote) : NOWHERE;
 }
 
-static void open_send(const sum *s, const addend *own, int block)
-{
-    tt_builder_step(s->builder, block, 1, TT_STEP_ZERO_COPY_OUT_OF_PLACE);
-    from_own_subtree(s->builder, own->leaves, block);
-}
-
 static void send_addend(const sum *s, const addend *own, const receivers *to)
 {
-    tt_form form = tt_shares_form(s->shares, own->leaves);
-    if (s->builder->plan.blocks == 1) {
-        open_send(s, own, 0);
-        tt_builder_to_others(s->builder, form);
-        return;
-    }
     for (int distance = 1; distance < to->list.count; distance++) {
         int index = (to->own + distance) % to->list.count;
         if (block_at(to, index) == NOWHERE)
             continue;
-        open_send(s, own, block_at(to, index));
-        tt_builder_to(s->builder, TT_PEER, rank_at(to, index), form);
+        tt_builder_step(s->builder, block_at(to, index), 1, TT_STEP_ZERO_COPY_OUT_OF_PLACE);
+        tt_irregular_from_own(s->builder, own->leaves, block_at(to, index));
+        tt_builder_to(s->builder, TT_PEER, rank_at(to, index), form_of(s, own));
     }
 }
 
 /* Brings the ranks' addends to the receivers. A pass puts at most one message in a lane. */
 static void exchange_addends(sum *s, const receivers *to)
 {
-    s->block = s->builder->plan.blocks == 1 ? 0 : block_at(to, to->own);
+    s->block = block_at(to, to->own);
     for (int pass = 0; pass < s->passes; pass++) {
         const addend *own = own_addend(s, pass);
         if (own)
@@ -283,7 +291,7 @@ static void exchange_addends(sum *s, const receivers *to)
     }
 }
 
-static void move_empty(tt_builder *builder, int peer, bool sends)
+void tt_irregular_move_empty(tt_builder *builder, int peer, bool sends)
 {
     tt_location own = TT_AT(TT_OUT, 0);
     tt_location lane = TT_AT(TT_PEER, peer);
@@ -294,12 +302,12 @@ static void move_empty(tt_builder *builder, int peer, bool sends)
 static void exchange_empties(tt_builder *builder, bool sends)
 {
     const tt_plan *plan = &builder->plan;
-    if (plan->key.kind == TT_ALLREDUCE && plan->blocks > 1)
+    if (plan->key.kind == TT_ALLREDUCE)
         return;
     for (int distance = 1; distance < builder->ranks; distance++) {
         int peer = tt_builder_peer(builder, sends ? distance : -distance);
         if (plan->key.shares->terms[sends ? builder->rank : peer] == 0)
-            move_empty(builder, peer, sends);
+            tt_irregular_move_empty(builder, peer, sends);
     }
 }
 
@@ -318,13 +326,48 @@ void tt_irregular_sum_directly(tt_builder *builder, unsigned flags)
     /* Lags keep the messages of two rounds in a lane. */
     builder->has_lags &= all.passes == 1;
     builder->plan.joins_steps &= all.passes <= TT_LANE_DEPTH;
-    if (builder->plan.blocks == 1)
-        all.lanes = tt_builder_others_space(builder);
     exchange_empties(builder, true);
     exchange_addends(&all, &(receivers){{NULL, builder->ranks}, builder->rank});
     builder->stage = 1;
     exchange_empties(builder, false);
     open_sum(&all, flags);
+    free(all.addends);
+}
+
+static int subtrees_of(const tt_shares *shares, int rank)
+{
+    tt_leaves unused[TT_MAX_SUBTREES];
+    return tt_shares_subtrees(shares, tt_shares_leaves(shares, rank, rank + 1), unused);
+}
+
+/* The layout is that of a single part, in which a message may span several scratch blocks. */
+void tt_irregular_sum_everywhere(tt_builder *builder)
+{
+    sum all = sum_of_all(builder, NULL);
+    all.is_packed = true;
+    if (!sum_open(&all))
+        return;
+    builder->plan.split = false;
+    builder->plan.max_span = builder->plan.max_partial_span = (uint32_t)all.passes;
+    tt_form form = form_of(&all, all.addends);
+    int own = subtrees_of(all.shares, builder->rank);
+    for (int pass = 0; pass < own; pass++) {
+        tt_builder_step(builder, 0, 1, 0);
+        tt_irregular_from_own(builder, own_addend(&all, pass)->leaves, 0);
+        tt_builder_to(builder, TT_SCRATCH, own_addend(&all, pass)->scratch, form);
+    }
+    tt_builder_step(builder, 0, own, 0);
+    tt_builder_from(builder, TT_SCRATCH, own ? own_addend(&all, 0)->scratch : 0, form);
+    tt_builder_to_others(builder, form);
+    builder->stage = 1;
+    for (int rank = 0, scratch = 0; rank < builder->ranks; rank++) {
+        int span = subtrees_of(all.shares, rank);
+        if (rank != builder->rank)
+            tt_builder_move(builder, 0, span, TT_AT(tt_builder_others_space(builder), rank),
+                            TT_AT(TT_SCRATCH, scratch), form, 0);
+        scratch += span;
+    }
+    open_sum(&all, 0);
     free(all.addends);
 }
 
@@ -358,7 +401,7 @@ static void share_addend(const sum *all, const addend *a)
     exchange_addends(&own,
                      &(receivers){local, tt_hierarchy_index(view->machines, all->builder->rank)});
     open_sum(&own, 0);
-    tt_builder_to(all->builder, TT_SCRATCH, a->scratch, tt_shares_form(all->shares, a->leaves));
+    tt_builder_to(all->builder, TT_SCRATCH, a->scratch, form_of(all, a));
     free(own.addends);
 }
 
@@ -380,81 +423,4 @@ void tt_irregular_sum_by_machine(const tt_node_view *view, unsigned flags)
     exchange_empties(builder, false);
     open_sum(&all, flags);
     free(all.addends);
-}
-
-/* ---- Up a tree ---- */
-
-/* The subtrees of this rank's group so far. Each has a scratch block for either form. */
-typedef struct {
-    tt_builder *builder;
-    const tt_shares *shares;
-    tt_leaves own;
-    tt_leaves subtrees[TT_MAX_SUBTREES];
-    int count;
-} stack;
-
-static int scratch_at(const stack *held, int index)
-{
-    return 2 * index + (tt_shares_form(held->shares, held->subtrees[index]) == TT_RAW);
-}
-
-static void from_stack(const stack *held, int index)
-{
-    tt_leaves subtree = held->subtrees[index];
-    if (subtree.end <= held->own.end)
-        from_own_subtree(held->builder, subtree, 0);
-    else
-        tt_builder_from(held->builder, TT_SCRATCH, scratch_at(held, index),
-                        tt_shares_form(held->shares, subtree));
-}
-
-static void receive_subtree(stack *held, tt_leaves subtree, int child)
-{
-    tt_builder *builder = held->builder;
-    tt_form form = tt_shares_form(held->shares, subtree);
-    tt_location value = TT_AT(TT_PEER, child);
-    unsigned merges = tt_leaves_merges(subtree, held->own.first, tt_shares_all(held->shares).end);
-    if (merges == 0) {
-        held->subtrees[held->count] = subtree;
-        tt_builder_move(builder, 0, 1, value, TT_AT(TT_SCRATCH, scratch_at(held, held->count)),
-                        form, 0);
-    }
-    for (; merges > 0; merges--, form = TT_PARTIAL) {
-        tt_builder_step(builder, 0, 1, 0);
-        from_stack(held, --held->count);
-        tt_builder_from(builder, value.space, value.index, form);
-        held->subtrees[held->count].end = subtree.end;
-        value = TT_AT(TT_SCRATCH, scratch_at(held, held->count));
-        tt_builder_to(builder, value.space, value.index, TT_PARTIAL);
-    }
-    held->count++;
-}
-
-void tt_irregular_sum_by_tree(tt_builder *builder)
-{
-    int rank = builder->rank;
-    const tt_shares *shares = builder->plan.key.shares;
-    builder->plan.partials = shares->total > 1;
-    stack held = {builder, shares, tt_shares_leaves(shares, rank, rank + 1)};
-    held.count = tt_shares_subtrees(shares, held.own, held.subtrees);
-    for (int width = 1; !(rank & width) && rank + width < builder->ranks; width *= 2) {
-        tt_leaves theirs[TT_MAX_SUBTREES];
-        int count = tt_shares_subtrees(
-            shares, tt_shares_leaves(shares, rank + width, rank + 2 * width), theirs);
-        if (count == 0)
-            move_empty(builder, rank + width, false);
-        for (int i = 0; i < count; i++)
-            receive_subtree(&held, theirs[i], rank + width);
-    }
-    int parent = rank & (rank - 1);
-    if (held.count == 0)
-        move_empty(builder, parent, true);
-    for (int i = 0; i < held.count; i++) {
-        tt_builder_step(builder, 0, 1, 0);
-        from_stack(&held, i);
-        if (rank > 0)
-            tt_builder_to(builder, TT_PEER, parent, tt_shares_form(shares, held.subtrees[i]));
-        else
-            tt_builder_to(builder, TT_OUT, 0, TT_FINAL);
-    }
 }

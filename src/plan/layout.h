@@ -17,7 +17,8 @@ typedef struct {
 /* Either the buffers are one vector, of which each round takes the next blocks * chunk units and
  * cuts them into adjacent pieces (`split`: the kinds without parts, such as all-reduce and send);
  * or a block is one rank's part, of which each round takes the next chunk. In the second case a
- * buffer that holds a single part has only block 0, and only scratch and messages span blocks. */
+ * buffer that holds a single part has only block 0, and only scratch and messages span blocks. A
+ * plan may also treat its one vector as such a part. */
 typedef struct {
     uint64_t count;            /* of the vector, of each part, or of the largest part */
     uint64_t chunk;            /* the longest piece; a multiple of `grain` */

@@ -7,7 +7,7 @@ typedef struct {
     int first;
     int end;
     tt_form form;
-    int kept; /* the scratch block that holds their sum for the rest of the round, or NOWHERE */
+    int kept; /* where their sum's blocks start in scratch for the rest of the round, or NOWHERE */
 } input_range;
 
 typedef struct {
@@ -110,12 +110,26 @@ static void open_after_sum(const writer *w, const tt_operand *sources)
         if (source->space != TT_IN)
             tt_builder_from(builder, source->space, (int)source->index, source->form);
         else if (inputs->kept != NOWHERE)
-            tt_builder_from(builder, TT_SCRATCH, inputs->kept, TT_PARTIAL);
+            tt_builder_from(builder, TT_SCRATCH, inputs->kept + (int)source->index, TT_PARTIAL);
         else if (needs_sum(w, *source))
             tt_builder_from(builder, TT_SCRATCH, w->free_scratch, TT_PARTIAL);
         else
             tt_builder_from_input(builder, inputs->first, (int)source->index, inputs->form);
     }
+}
+
+/* A vector's blocks are adjacent, so one step takes them all. */
+static void sum_first(writer *w, input_range *inputs)
+{
+    const tt_plan *outline = w->builder->outline;
+    tt_step step = {.span = outline->split ? outline->blocks : 1};
+    inputs->kept = w->free_scratch;
+    w->free_scratch += (int)outline->blocks;
+    for (w->step = &step; step.block < outline->blocks; step.block += step.span) {
+        open_sum(w, *inputs, (int)step.block, w->free_scratch);
+        tt_builder_to(w->builder, TT_SCRATCH, inputs->kept + (int)step.block, TT_PARTIAL);
+    }
+    w->step = NULL;
 }
 
 void tt_local_sums_write(tt_builder *builder)
@@ -124,6 +138,11 @@ void tt_local_sums_write(tt_builder *builder)
     tt_builder_continue(builder, outline);
     writer w = {builder, .free_scratch = (int)outline->scratch_blocks};
     find_inputs(&w);
+    /* With a single part, the outline itself starts that way. */
+    bool sums_first = outline->key.sums_first && (outline->split || outline->blocks > 1);
+    for (int i = 0; sums_first && i < TT_MAX_SUBTREES; i++)
+        if (w.subtrees[i].end - w.subtrees[i].first > 1)
+            sum_first(&w, &w.subtrees[i]);
     for (w.step = outline->steps; w.step < outline->steps + outline->step_count; w.step++) {
         const tt_operand *sources = tt_plan_sources(outline, w.step);
         builder->stage = w.step->lag;

@@ -2,7 +2,10 @@
  *
  * An algorithm writes an outline, in which each TT_IN operand stands for one of this rank's
  * subtrees, already added up. Here the steps that add them up are put in, a piece at a time and
- * where possible straight into the message, so that no sum of whole vectors is ever stored. */
+ * where possible straight into the message, so that no sum of whole vectors is ever stored.
+ *
+ * With `sums_first`, a round instead starts by adding them all up into scratch memory. That takes
+ * more traffic but fewer steps, and leaves sends that only copy. */
 #ifndef TT_PLAN_LOCAL_SUMS_H
 #define TT_PLAN_LOCAL_SUMS_H
 

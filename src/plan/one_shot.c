@@ -37,7 +37,7 @@ static void receive_from_root(tt_builder *builder)
 static void allreduce(tt_builder *builder)
 {
     if (tt_irregular_applies(builder)) {
-        tt_irregular_sum_directly(builder, 0);
+        tt_irregular_sum_everywhere(builder);
     } else {
         send_to_others(builder, TT_RAW, TT_STEP_ZERO_COPY_OUT_OF_PLACE);
         builder->stage = 1;

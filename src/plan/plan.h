@@ -29,6 +29,7 @@ typedef struct {
     const tt_placement *placement; /* NULL with one machine */
     const tt_shares *shares;       /* makes the reduction a sum over terms; else NULL */
     bool summed;                   /* as in tt_terms */
+    bool sums_first; /* see plan/local_sums.h; ranks may differ in this and in `summed` */
 } tt_plan_key;
 
 /* `blocks`, `split` and `max_span` are the same on all ranks, so all compute the same layout. */

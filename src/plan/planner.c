@@ -61,17 +61,21 @@ tutti_status tt_planner_create(int rank, int ranks, const tt_link_costs *costs,
     return TUTTI_OK;
 }
 
-/* Calls of one kind and algorithm have a plan for each root, or for each form of their terms. */
-static int variant_of(const tt_call *call)
+enum { SUMMED = 1, SUMS_FIRST = 2, TERMS_VARIANTS = 3 };
+
+/* Calls of one kind and algorithm have a plan for each root, or for each way to add up terms. */
+static int variant_of(const tt_planner *planner, const tt_call *call)
 {
-    if (tt_kind_has_terms(call->signature.kind))
-        return call->terms->summed;
-    return tt_plan_is_rooted(call->signature.kind) ? call->signature.root : 0;
+    if (!call->terms)
+        return tt_plan_is_rooted(call->signature.kind) ? call->signature.root : 0;
+    if (call->terms->summed)
+        return SUMMED;
+    return call->count * call->unit <= planner->costs.sums_first_bytes ? SUMS_FIRST : 0;
 }
 
 static int variant_count(int ranks, tt_kind kind)
 {
-    return tt_plan_is_rooted(kind) ? ranks : 1 + tt_kind_has_terms(kind);
+    return tt_kind_has_terms(kind) ? TERMS_VARIANTS : tt_plan_is_rooted(kind) ? ranks : 1;
 }
 
 static void free_table(kind_table *table, int variants)
@@ -232,17 +236,19 @@ static tutti_status prepare(tt_planner *planner, const tt_call *call)
 
 static tt_plan_key key_for(const tt_planner *planner, const tt_call *call, tt_algorithm algorithm)
 {
+    int variant = variant_of(planner, call);
     return (tt_plan_key){.kind = tt_kind_without_terms(call->signature.kind),
                          .algorithm = algorithm,
                          .ranks = planner->ranks,
                          .rank = planner->rank,
-                         .root = call->terms ? 0 : variant_of(call),
+                         .root = call->terms ? 0 : variant,
                          .multicast = planner->costs.multicast,
                          .pipelined = planner->costs.pipelined,
                          .any_order = order_is_free(planner->order, &call->signature),
                          .placement = planner->placement,
                          .shares = shares_of(planner, call),
-                         .summed = call->terms && call->terms->summed};
+                         .summed = call->terms && variant == SUMMED,
+                         .sums_first = call->terms && variant == SUMS_FIRST};
 }
 
 static const char *why_unable(tt_algorithm algorithm, const tt_signature *call)
@@ -395,7 +401,7 @@ plan_first_call(tt_planner *planner, const tt_call *call, const tt_plan **plan)
             calloc((size_t)variant_count(planner->ranks, call->signature.kind), sizeof(tt_plan *));
     if (!*variants)
         return TT_FAIL_SYSTEM("cannot allocate a list of plans");
-    tt_plan **kept = &(*variants)[variant_of(call)];
+    tt_plan **kept = &(*variants)[variant_of(planner, call)];
     tt_profile *profile = NULL;
     if (planner->costs.proxy_slots)
         TT_TRY(profile_of(planner, call, *choice, &profile));
@@ -414,8 +420,8 @@ tutti_status tt_planner_get(tt_planner *planner, const tt_call *call, const tt_p
     kind_table *table = *table_for(planner, call);
     if (TT_LIKELY(table)) {
         tt_plan *const *variants = table->plans[*choice_in(table, call)];
-        if (TT_LIKELY(variants && variants[variant_of(call)])) {
-            *plan = variants[variant_of(call)];
+        if (TT_LIKELY(variants && variants[variant_of(planner, call)])) {
+            *plan = variants[variant_of(planner, call)];
             return TUTTI_OK;
         }
     }

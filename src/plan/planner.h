@@ -33,7 +33,8 @@ typedef struct {
     size_t message_bytes;     /* the largest message; a longer call takes several rounds */
     bool multicast;           /* as in tt_plan_key */
     bool pipelined;
-    tt_topology topology; /* zeroed for one machine; its table outlives the planner */
+    size_t sums_first_bytes; /* a vector or part up to this size has `sums_first` */
+    tt_topology topology;    /* zeroed for one machine; its table outlives the planner */
     tt_network_costs network;
     uint32_t queueing_ns; /* added to each hop within a machine that is on the critical path */
     /* For GPUs on several machines; otherwise zeros. */

@@ -45,6 +45,17 @@ static void random_cases(const rank_context *self)
     }
 }
 
+/* A lone short call takes the low-latency path, and one with a request runs the plan. */
+static void short_calls_agree_with_their_plans(const rank_context *self)
+{
+    uint64_t random = 1;
+    for (int i = 0; i < (UNDER_SANITIZER ? 30 : 150); i++) {
+        terms_spec spec = terms_draw(&random, self->size, 100000);
+        spec.scatters = false;
+        terms_run(self->comm, &spec, 1, (self->rank + i) % 3 == 0, &memory_library);
+    }
+}
+
 static void long_vectors(const rank_context *self)
 {
     for (int variant = 0; variant < 4; variant++) {
@@ -69,6 +80,7 @@ static void results(const rank_context *self)
 {
     every_type_and_operator(self);
     random_cases(self);
+    short_calls_agree_with_their_plans(self);
     long_vectors(self);
     the_most_terms(self);
 }

@@ -34,6 +34,7 @@ static plan_set build(tt_plan_key key)
     CHECK(set.plans);
     for (key.rank = 0; key.rank < key.ranks; key.rank++) {
         key.summed = draw(2);
+        key.sums_first = draw(2);
         CHECK_OK(tt_plan_build(&key, &set.plans[key.rank]));
     }
     return set;

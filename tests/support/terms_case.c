@@ -44,27 +44,32 @@ static char *mirror(const terms_case *self, const void *address)
     return self->expected + ((const char *)address - self->buffer);
 }
 
+static void repeat_elements(char *array, size_t count, tutti_dtype type)
+{
+    size_t bytes = count * facts_of(type)->size;
+    for (size_t done = DISTINCT * facts_of(type)->size; done < bytes; done *= 2)
+        memcpy(array + done, array, bytes - done < done ? bytes - done : done);
+}
+
 static void write_results(const terms_case *self, uint64_t seed)
 {
     const terms_spec *spec = &self->spec;
     uint64_t *inputs = calloc(2 * self->total, sizeof *inputs);
     CHECK(inputs);
-    uint64_t *scalars = inputs + self->total;
-    for (int rank = 0, term = 0; rank < self->ranks; rank++)
+    uint64_t *scalars = spec->premul ? inputs + self->total : NULL;
+    for (int rank = 0, term = 0; scalars && rank < self->ranks; rank++)
         for (size_t i = 0; i < spec->terms[rank]; i++)
             scalars[term++] = scalar_of(self, rank);
     size_t offset = spec->scatters ? (size_t)self->rank * spec->count : 0;
     char *out = mirror(self, self->out);
-    for (size_t i = 0; i < spec->count; i++) {
-        for (size_t term = 0; i < DISTINCT && term < self->total; term++)
+    for (size_t i = 0; i < spec->count && i < DISTINCT; i++) {
+        for (size_t term = 0; term < self->total; term++)
             inputs[term] =
                 data_element(DATA_HARD, spec->type, seed, (int)term, (offset + i) % DISTINCT);
         element_set(out, i, spec->type,
-                    i >= DISTINCT
-                        ? element_get(out, i - DISTINCT, spec->type)
-                        : reference_reduce(spec->type, spec->op, inputs,
-                                           spec->premul ? scalars : NULL, (int)self->total));
+                    reference_reduce(spec->type, spec->op, inputs, scalars, (int)self->total));
     }
+    repeat_elements(out, spec->count, spec->type);
     free(inputs);
 }
 
@@ -75,11 +80,10 @@ void terms_refill(terms_case *self, uint64_t seed)
     element_set(self->expected, 0, type, scalar_of(self, self->rank));
     for (size_t term = 0; term < self->spec.terms[self->rank]; term++) {
         char *in = mirror(self, self->in[term]);
-        for (size_t i = 0; i < self->length; i++)
+        for (size_t i = 0; i < self->length && i < DISTINCT; i++)
             element_set(in, i, type,
-                        i >= DISTINCT
-                            ? element_get(in, i - DISTINCT, type)
-                            : data_element(DATA_HARD, type, seed, (int)(self->first + term), i));
+                        data_element(DATA_HARD, type, seed, (int)(self->first + term), i));
+        repeat_elements(in, self->length, type);
     }
     self->memory->upload(self->memory, self->buffer, self->expected, self->bytes);
     write_results(self, seed);

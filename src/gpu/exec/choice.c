@@ -144,14 +144,25 @@ static tt_layout layout_for(const tt_gpu_choice *choice, const tt_call *call)
     return layout;
 }
 
-bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call)
+tt_gpu_word_steps tt_gpu_plan_word_steps(const tt_plan *plan, const tt_signature *call)
 {
-    /* Those loops reduce only steps that have one input of every rank. */
-    if (tt_kind_is_prefix(call->kind) || plan->key.shares)
-        return false;
-    return plan->direct_phases > 0 && (!tt_kind_reduces(call->kind) ||
-                                       (plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES &&
-                                        tt_gpu_reduces_words((tutti_dtype)call->type, call->op)));
+    /* Those loops reduce only steps that have one input of every rank, in the call's type. */
+    if (tt_kind_is_prefix(call->kind) || plan->direct_phases == 0)
+        return TT_GPU_NO_WORDS;
+    if (!tt_kind_reduces(call->kind))
+        return TT_GPU_ALL_WORDS;
+    tutti_dtype type = (tutti_dtype)call->type;
+    bool reduces =
+        plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES && tt_gpu_reduces_words(type, call->op);
+    const tt_shares *shares = plan->key.shares;
+    if (!shares)
+        return reduces ? TT_GPU_ALL_WORDS : TT_GPU_NO_WORDS;
+    if (call->op == TT_OP_PREMUL_SUM)
+        return TT_GPU_NO_WORDS;
+    return reduces && shares->is_regular &&
+                   tt_accumulator_size(type, call->op) == tt_dtype_size(type)
+               ? TT_GPU_ALL_WORDS
+               : TT_GPU_COPIES_WORDS;
 }
 
 /* A few passes over the channels with flags are faster than one with fences. A send takes no more
@@ -162,7 +173,7 @@ static uint32_t most_short_rounds(const tt_plan *plan, const tt_signature *call,
 {
     if (shape->protocol != TT_GPU_FLAGGED)
         return shape->channels;
-    if (shape->medium == TT_GPU_OVER_PCIE || !tt_gpu_plan_moves_words(plan, call))
+    if (shape->medium == TT_GPU_OVER_PCIE || tt_gpu_plan_word_steps(plan, call) != TT_GPU_ALL_WORDS)
         return TT_DIVIDE_UP(shape->channels, 4);
     return shape->channels * (tt_kind_is_collective(call->kind) ? FLAGGED_PASSES : TT_GPU_DEPTH);
 }

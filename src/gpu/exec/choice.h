@@ -24,8 +24,8 @@ typedef struct {
 /* Also sets the task's layout, rounds and tag. Call it once for each task, in order. */
 tutti_status tt_gpu_choose(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_choice *choice);
 
-/* Whether gpu/kernel/flagged_loops.h serves the call, if its buffers are aligned. */
-bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call);
+/* For a flagged call whose buffers are aligned. */
+tt_gpu_word_steps tt_gpu_plan_word_steps(const tt_plan *plan, const tt_signature *call);
 
 /* As tt_planner_trim, for all that the rank's GPU calls use. */
 void tt_gpu_planners_trim(tt_gpu *gpu);

@@ -13,6 +13,10 @@
 #define PROXY_HOP_NS 8000 /* the requests, answers and data that cross PCIe at both ends */
 #define NVLINK_PS_BYTE 3  /* typical of an H100, and not measured */
 
+/* A step group takes microseconds, so in a short sum over terms fewer steps beat less traffic.
+ * Flagged calls rely on it: their fast loops cannot add up terms. */
+#define SUMS_FIRST_BYTES ((size_t)4 << 20)
+
 /* A core copies what goes over sockets, and does so a quarter faster from and to its cache. */
 #define SOCKET_SLOTS 32
 
@@ -32,6 +36,7 @@ tt_link_costs tt_gpu_costs_of(const tt_gpu_fifo_shape *shape)
                            .send_ps_byte = flagged ? 4 : 1,
                            .receive_ps_byte = 1,
                            .local_ps_byte = 1,
+                           .sums_first_bytes = flagged ? SIZE_MAX : SUMS_FIRST_BYTES,
                            .message_bytes = (size_t)shape->message_bytes * shape->channels};
 }
 
@@ -48,6 +53,7 @@ tt_link_costs tt_gpu_costs(tt_topology topology, int fullest, tt_network_costs n
                            .message_ns = NODE_AWARE_MESSAGE_NS,
                            .send_ps_byte = NVLINK_PS_BYTE,
                            .message_bytes = shape.message_bytes,
+                           .sums_first_bytes = SUMS_FIRST_BYTES,
                            .topology = topology,
                            .network = network,
                            .proxy_ns = PROXY_HOP_NS,

@@ -302,12 +302,11 @@ static const tt_gpu_addend *addends_of(const collective *c, tt_gpu_tree tree)
     return TT_GPU_AT(const tt_gpu_addend, leader_of(c->group)->work.memory.data, tree.addends);
 }
 
-/* Whether a job of the faster kinds gives the same result: they combine a few sources, which all
- * have the call's type, as the canonical tree over their positions. */
-static bool suits_plain_job(const collective *c, tt_gpu_tree tree)
+/* See tt_gpu_tree. */
+static bool is_canonical(const collective *c, tt_gpu_tree tree)
 {
     const tt_call *call = c->tasks[0]->call;
-    if (tree.count > TT_GPU_BULK_WIDE || c->signature->op == TT_OP_PREMUL_SUM)
+    if (c->signature->op == TT_OP_PREMUL_SUM)
         return false;
     for (uint32_t i = 0; i < tree.count; i++) {
         tt_gpu_addend addend = addends_of(c, tree)[i];
@@ -324,7 +323,7 @@ static tutti_status add_tree(const collective *c, int block, tt_gpu_job job, tt_
     tt_gpu *gpu = leader_of(c->group);
     const tt_gpu_addend *addends = addends_of(c, tree);
     char *operands[TT_GPU_BULK_WIDE + TT_GPU_MAX_RANKS];
-    bool is_plain = suits_plain_job(c, tree);
+    bool is_plain = tree.is_canonical && tree.count <= TT_GPU_BULK_WIDE;
     job.count = c->tasks[0]->call->count;
     tree.first = (uint64_t)block * job.count;
     uintptr_t low_bits = tree.first * c->tasks[0]->call->unit;
@@ -356,6 +355,7 @@ static tutti_status add_terms(const collective *c)
     tt_gpu_tree tree;
     TT_TRY(begin_job(c, (int)c->tasks[0]->call->terms->total, &job));
     TT_TRY(list_addends(c, &tree));
+    tree.is_canonical = is_canonical(c, tree);
     int blocks = tt_kind_has_parts(c->signature->kind) ? c->ranks : 1;
     for (int block = 0; block < blocks; block++)
         TT_TRY(add_tree(c, block, job, tree));

@@ -94,6 +94,7 @@ typedef struct {
     uint32_t sources;
     uint32_t end; /* of the destinations */
     uint32_t own; /* this rank's source */
+    uint32_t divisor;
     bool has_output;
     tutti_dtype type;
     tutti_op op;
@@ -110,7 +111,7 @@ TT_DEVICE uint64_t sum_words_as(const word_reduction *s, const uint64_t *words, 
     }
     floats total = total_of_packs(type, width, packs);
     if (s->op == TUTTI_AVG)
-        total = divide_f32x8(total, (float)s->sources);
+        total = divide_f32x8(total, (float)s->divisor);
     return repack(type, total).lower;
 }
 

@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(TT_GPU_STAGED_THREADS, 1)
     run_staged(&arguments, &shared);
 }
 
-extern "C" __global__ void __launch_bounds__(TT_GPU_DIRECT_THREADS, 4)
+extern "C" __global__ void __launch_bounds__(TT_GPU_DIRECT_THREADS, 6)
     tutti_carry(const __grid_constant__ tt_gpu_carry carry)
 {
     run_carry(&carry);

@@ -167,10 +167,11 @@ TT_DEVICE_NOINLINE bool run_any_step(job_view part)
     return combine(&part, 0, units, false);
 }
 
-/* For a call that is `low_latency`. Only the first destination may be no message. */
+/* For one of the call's `word_steps`. Only the first destination may be no message. */
 TT_DEVICE_NOINLINE bool run_flagged_step(job_view w, uint32_t own_source)
 {
-    word_range range = words_of(w.thread, w.threads, w.infos->length * w.call->unit);
+    unsigned unit = w.planned->form == TT_PARTIAL ? w.call->wide_unit : w.call->unit;
+    word_range range = words_of(w.thread, w.threads, w.infos->length * unit);
     uint32_t end = (uint32_t)w.job.sources + w.job.destinations;
     if (w.job.sources > 1) {
         word_reduction s = {w.operands,
@@ -178,6 +179,7 @@ TT_DEVICE_NOINLINE bool run_flagged_step(job_view w, uint32_t own_source)
                             w.job.sources,
                             end,
                             own_source,
+                            w.call->reduced_ranks,
                             w.planned[w.job.sources].space != TT_PEER,
                             (tutti_dtype)w.job.type,
                             (tutti_op)w.job.op};
@@ -199,7 +201,9 @@ TT_DEVICE bool run_step(const channel_view *at, const group_view *g, const job_v
 {
     uint32_t bytes = part->infos->length * at->call->unit;
     bool forwards = g->of.primitive == (TT_RECEIVES | TT_COPIES | TT_SENDS);
-    bool in_words = at->call->low_latency && !forwards;
+    bool in_words = part->flagged && !forwards &&
+                    at->call->word_steps >=
+                        (part->job.action == TT_GPU_COPY ? TT_GPU_COPIES_WORDS : TT_GPU_ALL_WORDS);
     bool only_copies = part->job.action == TT_GPU_COPY && !format_for(part->planned, part->job.op);
     bool in_packs = !part->flagged && (at->call->is_plain || only_copies) &&
                     bytes % PACK_BYTES == 0 && !shared_of(&at->self)->misaligned;

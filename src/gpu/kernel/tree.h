@@ -118,13 +118,63 @@ TT_DEVICE void tree_loop(const tree_view *t, uint64_t begin, uint64_t end, bool 
     }
 }
 
-/* Elements [begin, end), from a multiple of a pack. */
-TT_DEVICE void sum_tree(const tree_view *t, uint64_t begin, uint64_t end)
+/* For a canonical float sum of whole, aligned packs. Eight addends combine in registers, and those
+ * sums merge like the carries of a binary counter. */
+TT_DEVICE floats sum_canonical(const tree_view *t, uint64_t at, tutti_dtype type)
+{
+    floats below[TT_GPU_TREE_DEPTH];
+    uint32_t depth = 0;
+    uint32_t count = t->tree.count;
+    TT_NO_UNROLL
+    for (uint32_t first = 0;; first += LOADS_IN_FLIGHT) {
+        const char *addresses[LOADS_IN_FLIGHT];
+        TT_UNROLL
+        for (unsigned i = 0; i < LOADS_IN_FLIGHT; i++)
+            addresses[i] = t->addends[TT_MIN(first + i, count - 1)].address;
+        pack packs[LOADS_IN_FLIGHT];
+        TT_UNROLL
+        for (unsigned i = 0; i < LOADS_IN_FLIGHT; i++) {
+            packs[i] = minus_zeros(type);
+            if (first + i < count)
+                packs[i] = load_streaming(addresses[i] + at);
+        }
+        floats total = total_of_packs(type, LOADS_IN_FLIGHT, packs);
+        bool last = first + LOADS_IN_FLIGHT >= count;
+        TT_NO_UNROLL
+        for (uint32_t ones = last ? ~0U : first / LOADS_IN_FLIGHT; ones % 2 && depth > 0; ones /= 2)
+            total = add(below[--depth], total);
+        if (last)
+            return total;
+        below[depth++] = total;
+    }
+}
+
+TT_DEVICE void canonical_loop(const tree_view *t, uint64_t begin, uint64_t end, tutti_dtype type)
+{
+    unsigned size = tt_dtype_size(type);
+    TT_NO_UNROLL
+    for (uint64_t at = begin * size + t->thread * PACK_BYTES; at < end * size;
+         at += t->threads * PACK_BYTES) {
+        floats total = sum_canonical(t, t->tree.first * size + at, type);
+        if (t->job.op == TUTTI_AVG)
+            total = divide_f32x8(total, (float)t->job.ranks);
+        pack result = repack(type, total);
+        TT_NO_UNROLL
+        for (uint32_t i = 0; i < t->job.destinations; i++)
+            store_aligned(t->destinations[i] + at, result);
+    }
+}
+
+/* Where the fast loops end, for elements from `begin`, which is a multiple of a pack. */
+TT_DEVICE uint64_t fast_end(const tree_view *t, uint64_t begin, uint64_t end)
 {
     bool fast = t->tree.is_aligned && tt_gpu_is_float_sum(t->job.type, t->job.op);
-    uint64_t middle = fast ? end & ~(uint64_t)(PACK_BYTES / sizeof(float) - 1) : begin;
-    tree_loop(t, begin, middle, true);
-    tree_loop(t, middle, end, false);
+    return fast ? end & ~(uint64_t)(MAX_FLOATS - 1) : begin;
+}
+
+TT_DEVICE_NOINLINE void sum_any_tree(tree_view t, uint64_t begin, uint64_t end)
+{
+    tree_loop(&t, begin, end, false);
 }
 
 /* For the direct kernel, whose other loops it would cost registers if it were inlined. */
@@ -138,7 +188,34 @@ TT_DEVICE_NOINLINE void run_tree_job(const char *work, tt_gpu_job job, uint64_t 
                    (char *const *)(tree + 1),
                    thread_index(),
                    thread_count()};
-    sum_tree(&t, begin, end);
+    uint64_t middle = fast_end(&t, begin, end);
+    if (!tree->is_canonical)
+        tree_loop(&t, begin, middle, true);
+    else if (job.type == TUTTI_F32)
+        canonical_loop(&t, begin, middle, TUTTI_F32);
+    else if (job.type == TUTTI_BF16)
+        canonical_loop(&t, begin, middle, TUTTI_BF16);
+    else
+        canonical_loop(&t, begin, middle, TUTTI_F16);
+    if (middle + t.thread < end)
+        sum_any_tree(t, middle, end);
+}
+
+/* Every operator commutes, so a carry needs no stack if it goes from the right. That leaves it few
+ * enough registers for all of a multiprocessor's threads. */
+TT_DEVICE void carry_pack(const tree_view *t, const tt_gpu_carry *carry, uint64_t at)
+{
+    uint32_t next = carry->tree.count - 2;
+    pack total = load_addend(t, carry->addends[next + 1], at, 0, true);
+    pack other = load_addend(t, carry->addends[next], at, 0, true);
+    total = widen_addend(t, carry->addends[next + 1], total, true);
+    TT_NO_UNROLL
+    for (;; other = load_addend(t, carry->addends[--next], at, 0, true)) {
+        total = add_subtrees(t, widen_addend(t, carry->addends[next], other, true), total, true);
+        if (next == 0)
+            break;
+    }
+    store_aligned(carry->destination + at * sizeof(float), total);
 }
 
 TT_DEVICE void run_carry(const tt_gpu_carry *carry)
@@ -150,7 +227,19 @@ TT_DEVICE void run_carry(const tt_gpu_carry *carry)
                    &carry->destination,
                    (uint64_t)block_index() * thread_count() + thread_index(),
                    (uint64_t)block_count() * thread_count()};
-    sum_tree(&t, 0, carry->job.count);
+    uint64_t end = carry->job.count;
+    bool copies = carry->tree.count == 1 && carry->tree.is_aligned;
+    uint64_t middle = copies ? end & ~(uint64_t)(PACK_BYTES - 1) : fast_end(&t, 0, end);
+    unsigned per_pack = copies ? PACK_BYTES : PACK_BYTES / sizeof(float);
+    TT_NO_UNROLL
+    for (uint64_t at = t.thread * per_pack; at < middle; at += t.threads * per_pack) {
+        if (copies)
+            store_aligned(carry->destination + at, load_streaming(carry->addends->address + at));
+        else
+            carry_pack(&t, carry, at);
+    }
+    if (middle + t.thread < end)
+        sum_any_tree(t, middle, end);
 }
 
 #endif

@@ -73,7 +73,7 @@ static tutti_status open_run(tt_check_run *run, const tt_plan *const *plans)
     run->by_rank = calloc((uint32_t)run->ranks, sizeof *run->by_rank);
     run->results = calloc(run->positions, sizeof *run->results);
     run->parts = calloc(most_operands, sizeof *run->parts);
-    run->values = calloc(plans[0]->blocks, sizeof *run->values);
+    run->values = calloc(TT_MAX(plans[0]->blocks, plans[0]->max_span), sizeof *run->values);
     if (!run->by_rank || !run->results || !run->parts || !run->values)
         return TT_FAIL_SYSTEM("cannot allocate the checker's state");
     for (int rank = 0; rank < run->ranks; rank++)

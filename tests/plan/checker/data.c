@@ -61,7 +61,7 @@ tutti_status tt_check_data_open(tt_check_run *run)
 static uint32_t first_position(const tt_check_run *run, const tt_check_rank *rank, tt_space space)
 {
     const tt_plan *plan = rank->plan;
-    bool single_part = !plan->split && tt_check_buffer_blocks(plan, space) == 1;
+    bool single_part = tt_kind_has_parts(run->kind) && tt_check_buffer_blocks(plan, space) == 1;
     return single_part ? (uint32_t)plan->key.rank * run->sizes.rounds : 0;
 }
 

@@ -53,7 +53,7 @@ static tutti_status check_scratch(const tt_plan *plan, const tt_step *step, tt_o
 {
     TT_CHECK_THAT((uint64_t)operand.index + step->span <= plan->scratch_blocks,
                   "scratch has no block %u", operand.index + step->span - 1);
-    TT_CHECK_THAT(step->span == 1 || !tt_kind_reduces(plan->key.kind) || operand.form == TT_PARTIAL,
+    TT_CHECK_THAT(step->span <= 1 || !tt_kind_reduces(plan->key.kind) || operand.form == TT_PARTIAL,
                   "a reduction's scratch blocks are adjacent only as partials");
     return TUTTI_OK;
 }
@@ -147,7 +147,9 @@ static tutti_status check_step(const tt_plan *plan, const tt_step *step, const t
                   "its lag is not allowed");
     TT_CHECK_THAT(step->measured <= TT_OUT, "it is measured in neither buffer");
     bool variable = tt_kind_is_variable(plan->key.kind);
-    uint32_t blocks = variable ? tt_check_buffer_blocks(plan, step->measured) : plan->blocks;
+    uint32_t blocks = variable      ? tt_check_buffer_blocks(plan, step->measured)
+                      : plan->split ? plan->blocks
+                                    : TT_MAX(plan->blocks, plan->max_span);
     TT_CHECK_THAT(!plan->key.shares ||
                       step->source_count <= TT_MAX(TT_MAX_LOCAL_SOURCES, (uint32_t)plan->key.ranks),
                   "it has more sources than executors have room for");
@@ -191,7 +193,8 @@ static tutti_status check_agreement(const tt_plan *first, const tt_plan *plan, i
                       first->max_partial_span == plan->max_partial_span &&
                       first->hops == plan->hops && first->remote_hops == plan->remote_hops,
                   "rank %d and rank 0 would get different layouts or costs", rank);
-    TT_CHECK_THAT(plan->split ? plan->blocks > 0 : plan->blocks == (uint32_t)ranks,
+    TT_CHECK_THAT(plan->split ? plan->blocks > 0
+                              : plan->blocks == (tt_kind_has_parts(b->kind) ? (uint32_t)ranks : 1),
                   "rank %d has %u blocks", rank, plan->blocks);
     TT_CHECK_THAT(!plan->scratch_free || plan->scratch_blocks == 0,
                   "rank %d uses scratch, but its plan claims to need none", rank);
