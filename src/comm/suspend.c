@@ -1,4 +1,5 @@
-/* Suspending and resuming. Each is two barriers, with the work on memory between them. */
+/* Suspending and resuming. Each is two barriers, with the work on memory between them.
+ * tests/gpu/suspend.pml is the model. */
 #include "comm/comm.h"
 #include "control/history.h"
 #include "control/waiter.h"

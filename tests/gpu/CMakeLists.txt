@@ -127,5 +127,6 @@ set_tests_properties(gpu_no_barrier_spill PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT
 tutti_model_test(gpu_model_fifo fifo.pml)
 tutti_model_test(gpu_model_flagged flagged.pml)
 tutti_model_test(gpu_model_peer_access peer_access.pml)
+tutti_model_test(gpu_model_suspend suspend.pml)
 tutti_model_test(gpu_model_zero_copy zero_copy.pml)
 tutti_model_test(gpu_model_proxy proxy.pml)

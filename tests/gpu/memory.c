@@ -120,10 +120,13 @@ static void use_lanes(gpu_rank *self, tutti_comm *comm, size_t count)
         case_run(comm, &(case_spec){CASE_SHIFT, .count = count, .root = distance}, &self->memory);
 }
 
-/* The driver keeps some memory after the first cycle, for the kernels and for streams. */
+/* The driver keeps some memory after the first cycle, for the kernels and for streams. A rank's
+ * state shares a block with the program's small allocations. */
 static void budget(gpu_rank *self)
 {
     size_t ranks = (size_t)self->size;
+    void *small;
+    CUDA(cuMemAlloc_v2, &small, KIB);
     for (int cycle = 0; cycle < 3; cycle++) {
         size_t at_first = free_memory(self);
         tutti_comm *comm;

@@ -219,8 +219,10 @@ static void cycles(gpu_rank *self)
             first_suspended = suspended;
         }
         check_same(first_suspended, suspended);
+        size_t states = (size_t)self->place->threads;
         if (gpu_is_simulated() && can_release(self->place))
-            CHECK(at_first.free_bytes - suspended.free_bytes <= MOST_KEPT * (size_t)self->size);
+            CHECK(at_first.free_bytes - suspended.free_bytes <= MOST_KEPT * states &&
+                  suspended.files - at_first.files <= states);
 
         CHECK_OK(tutti_resume(self->comm));
         for (tutti_memory where = TUTTI_MEMORY_HOST; where <= TUTTI_MEMORY_GPU; where++) {

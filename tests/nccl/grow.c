@@ -9,7 +9,7 @@
 
 typedef struct {
     int victim;
-    bool dies_in_grow; /* and not before it */
+    enum { BEFORE_THE_GROW, BEFORE_THE_JOIN, IN_THE_JOIN } when;
     bool on_machines;
 } death;
 
@@ -168,9 +168,12 @@ static void a_death_ends_the_grow(const rank_context *self)
     ncclComm_t grown;
     if (comm)
         sleep_microseconds(LATE_MICROSECONDS);
-    if (self->rank == plan->victim && !plan->dies_in_grow)
+    if (self->rank == plan->victim && plan->when == BEFORE_THE_GROW)
         raise(SIGKILL);
-    ncclResult_t result = ncclCommGrow(comm, 5, comm ? NULL : &id, comm ? -1 : 3, &grown, &config);
+    /* With too great a size, a member learns the id but does not come to the join. */
+    int size = self->rank == plan->victim && plan->when == BEFORE_THE_JOIN ? INT_MAX : 5;
+    ncclResult_t result =
+        ncclCommGrow(comm, size, comm ? NULL : &id, comm ? -1 : 3, &grown, &config);
     if (self->rank == plan->victim) {
         sleep_microseconds(3 * LATE_MICROSECONDS);
         raise(SIGKILL);
@@ -179,7 +182,8 @@ static void a_death_ends_the_grow(const rank_context *self)
     snprintf(culprit, sizeof culprit, "rank %d", plan->victim);
     /* Only the id's maker comes to a join that cannot succeed. */
     CHECK_REFUSED(result, ncclRemoteError,
-                  comm || plan->dies_in_grow ? culprit : "rank 1, rank 2, rank 4 did not join");
+                  comm || plan->when != BEFORE_THE_GROW ? culprit
+                                                        : "rank 1, rank 2, rank 4 did not join");
     CHECK(grown == NULL);
     if (plan->victim == 3)
         CHECK(sum_of(1, comm) == 3);
@@ -232,8 +236,9 @@ int main(void)
     run_ranks(2, AS_PROCESSES, members_inherit_the_config);
     run_ranks(2, AS_PROCESSES, mistakes_leave_the_parent_usable);
     run_ranks(2, AS_PROCESSES, waits_for_newcomers_end);
-    death deaths[] = {{1},       {1, false, true}, {1, true}, {0, true, true},
-                      {3, true}, {3, true, true}};
+    death deaths[] = {{1, BEFORE_THE_GROW},  {1, BEFORE_THE_GROW, true}, {2, BEFORE_THE_JOIN},
+                      {1, IN_THE_JOIN},      {0, IN_THE_JOIN, true},     {3, IN_THE_JOIN},
+                      {3, IN_THE_JOIN, true}};
     for (size_t i = 0; i < COUNT_OF(deaths); i++)
         run_with_death(deaths[i].victim, &deaths[i], a_death_ends_the_grow);
     run_with_death(0, NULL, a_lost_rank_is_replaced);

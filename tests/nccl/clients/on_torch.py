@@ -1,7 +1,9 @@
 """PyTorch's nccl backend. With the argument `lazy`, communicators are made at their first use."""
 
+import ctypes
 import os
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -166,6 +168,40 @@ def cuda_graph():
         expect(received, value * TRIANGLE + PREVIOUS)
 
 
+def sleep_mode():
+    """As in vLLM: a graph is replayed after its communicator has been suspended and resumed."""
+    nccl = ctypes.CDLL("libnccl.so.2")
+    comm = ctypes.c_void_p(backend()._comm_ptr())
+    source = full(RANK + 1, 1 << 23)
+    summed(source.clone())
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        total = summed(source.clone())
+    releasable = ctypes.c_uint64()
+    assert nccl.ncclCommMemStats(comm, 0, ctypes.byref(releasable)) == 0
+    assert releasable.value >= 16 << 20
+    for value in range(1, 4):
+        dist.barrier()
+        before = torch.cuda.mem_get_info()[0]
+        dist.barrier()
+        start = time.monotonic()
+        assert nccl.ncclCommSuspend(comm, 1) == 0
+        asleep = time.monotonic()
+        freed = torch.cuda.mem_get_info()[0] - before
+        time.sleep(0.2)  # for a figure that no other rank's resume has changed
+        waking = time.monotonic()
+        assert nccl.ncclCommResume(comm) == 0
+        awake = time.monotonic()
+        source.fill_(value)
+        graph.replay()
+        expect(total, value * RANKS)
+    return (
+        f"released {releasable.value >> 20} MiB, freed {freed >> 20} MiB in "
+        f"{1000 * (asleep - start):.0f} ms, resumed in {1000 * (awake - waking):.0f} ms"
+    )
+
+
 def registered_pool():
     if not backend().supports_tensor_alloc(DEVICE):
         return "left out, as PyTorch offers NCCL's allocator only on GPUs with multicast"
@@ -186,4 +222,6 @@ calls = [reductions, copies, uneven_all_to_all, batch_isend_irecv, pipeline, obj
 training = [ddp, fsdp2, tensor_parallel]
 # PyTorch's pools do not go with expandable segments.
 pools = [] if "PYTORCH_CUDA_ALLOC_CONF" in os.environ else [registered_pool]
-run(start, *(training + calls if LAZY else calls + training), cuda_graph, *pools, finish)
+run(
+    start, *(training + calls if LAZY else calls + training), cuda_graph, sleep_mode, *pools, finish
+)
