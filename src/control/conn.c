@@ -12,9 +12,10 @@
 #define LONGEST_RETRY (250 * TT_MILLISECOND)
 /* Without an answer by then, a reused socket may be broken, and a new one is dialled. */
 #define REUSE_TIMEOUT (3 * TT_SECOND)
-/* On a reused socket the answer may come by another, which this process may just be closing. So a
- * request that is held is repeated. */
-#define REPEAT_INTERVAL TT_SECOND
+/* On a reused socket the answer may come by another, which this process may just be closing. So
+ * the request is repeated, at intervals that grow. */
+#define FIRST_REPEAT (50 * TT_MILLISECOND)
+#define LONGEST_REPEAT TT_SECOND
 
 _Static_assert(sizeof(tt_greeting) <= TT_GREETING_BYTES, "a greeting fits a dial");
 
@@ -151,15 +152,28 @@ static void end(tt_conn *conn, tt_dial_outcome outcome, const char *why)
 
 /* ---- Opening ---- */
 
+static void await_repeat(tt_conn *conn)
+{
+    int64_t pause = TT_MIN(conn->waited / 2 + FIRST_REPEAT, LONGEST_REPEAT);
+    conn->waited += pause;
+    tt_handler_set_timer(&conn->timer, pause);
+}
+
+static bool is_repeat_due(const tt_conn *conn)
+{
+    int64_t timeout = conn->timeout ? TT_MIN(conn->timeout, REUSE_TIMEOUT) : REUSE_TIMEOUT;
+    return conn->reuses_socket && (conn->is_held || conn->waited < timeout);
+}
+
 static void send_open(tt_conn *conn, tt_mux *mux)
 {
     attach(conn, mux, ++mux->last_id);
     conn->is_held = false;
-    int64_t timeout = conn->timeout;
+    conn->waited = 0;
     if (conn->reuses_socket)
-        timeout = timeout ? TT_MIN(timeout, REUSE_TIMEOUT) : REUSE_TIMEOUT;
-    if (timeout)
-        tt_handler_set_timer(&conn->timer, timeout);
+        await_repeat(conn);
+    else if (conn->timeout)
+        tt_handler_set_timer(&conn->timer, conn->timeout);
     if (!send_signed(conn, TT_MUX_OPEN))
         end(conn, TT_DIAL_FAILED, tutti_last_error());
 }
@@ -223,8 +237,8 @@ static void on_timer(void *owner)
 {
     tt_conn *conn = owner;
     const tt_endpoint *endpoint = conn->endpoint;
-    if (conn->mux && conn->is_held) {
-        tt_handler_set_timer(&conn->timer, REPEAT_INTERVAL);
+    if (conn->mux && is_repeat_due(conn)) {
+        await_repeat(conn);
         send_signed(conn, TT_MUX_OPEN);
         return;
     }
@@ -306,10 +320,11 @@ static tt_endpoint *authenticate(const tt_mux *mux, uint32_t id, const open_fram
 
 static void on_open(tt_mux *mux, uint32_t id, const open_frame *frame)
 {
-    tt_endpoint *endpoint = authenticate(mux, id, frame);
+    /* A repeated request has been refused or closed already, and the caller may know that. */
+    tt_endpoint *endpoint = id > mux->last_id ? authenticate(mux, id, frame) : NULL;
     tt_conn *conn = endpoint ? add_conn(endpoint, frame->claim.greeting) : NULL;
     mux->process = frame->claim.process;
-    mux->last_id = id;
+    mux->last_id = TT_MAX(mux->last_id, id);
     if (!conn) {
         tt_mux_header refusal = {TT_MUX_CLOSE, id};
         tt_mux *reply = tt_mux_route_reply(mux, &refusal);
@@ -344,9 +359,7 @@ static void on_accept(tt_conn *conn, const open_frame *frame)
 static void on_hold(tt_conn *conn)
 {
     conn->is_held = conn->reuses_socket;
-    if (conn->is_held)
-        tt_handler_set_timer(&conn->timer, REPEAT_INTERVAL);
-    else
+    if (!conn->is_held)
         tt_handler_cancel_timer(&conn->timer);
 }
 

@@ -78,6 +78,7 @@ struct tt_conn {
     tt_contact contact; /* that it dials; else only the service that was called */
     int64_t timeout;
     int64_t retry_after;
+    int64_t waited; /* for the answer on a reused socket */
     bool is_shared;
     bool is_dropped;
     bool reuses_socket;

@@ -16,6 +16,7 @@ typedef struct {
     int ended;
     uint64_t message; /* the last */
     bool counts;      /* each connection's messages must be 0, 1, 2, ... */
+    bool loses_answers;
     int ended_in_order;
     tt_dial_outcome outcome; /* of the last connection that ended */
 } test_endpoint;
@@ -27,8 +28,13 @@ static void code(tt_codec *codec, void *message)
 
 static void on_connected(tt_endpoint *endpoint, tt_conn *conn)
 {
-    (void)conn;
-    ((test_endpoint *)endpoint)->connected++;
+    test_endpoint *self = (test_endpoint *)endpoint;
+    self->connected++;
+    if (self->loses_answers) {
+        tt_mux *replies = tt_mux_route_reply(conn->mux, &(tt_mux_header){0});
+        CHECK(tt_mux_backlog(replies) > 0);
+        replies->queued = replies->sent;
+    }
     tt_loop_notify(&tt_control_loop);
 }
 
@@ -166,14 +172,16 @@ static void a_lost_answer_is_repeated(void)
         tt_loop_wait(&tt_control_loop, tt_now() + TT_MILLISECOND);
     }
 
-    tt_mux *replies = tt_mux_route_reply(late.endpoint.conns->mux, &(tt_mux_header){0});
-    size_t queued = replies->queued;
-    tt_conn_accept(late.endpoint.conns);
-    CHECK(replies->queued > queued);
-    replies->queued = queued;
+    late.loses_answers = true;
+    tt_endpoint_hold(&late.endpoint, false);
     await(&caller.connected, 2);
     check_delivery(held, &late, 1);
     CHECK(late.connected == 1);
+
+    /* An answer that is given at once needs no new socket either. */
+    tt_conn *prompt = dial(&caller, &late);
+    await(&caller.connected, 3);
+    CHECK(prompt->mux == held->mux && late.connected == 2);
 
     tt_endpoint_end(&caller.endpoint);
     tt_endpoint_end(&callee.endpoint);
