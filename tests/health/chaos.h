@@ -187,6 +187,7 @@ typedef struct {
     bool runs;
     pthread_t thread;
     uint64_t random;
+    size_t most;
     chaos_totals *totals;
 } reset_burst;
 
