@@ -10,10 +10,21 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["pytest", "torch", "torch._dynamo", "torchft"])
 _LIMIT = 300
 KILLED = -signal.SIGKILL
+_shared = {}
 
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def kill_here(is_victim, size):
+    """All `size` ranks call it. The victim dies once the others are here, and so in no earlier call."""
+    if not is_victim:
+        _shared["arrivals"].release()
+        return
+    for _ in range(size - 1):
+        assert _shared["arrivals"].acquire(timeout=_LIMIT)
+    die()
 
 
 def free_port():
@@ -25,7 +36,8 @@ def barrier(size):
     return _CONTEXT.Barrier(size, timeout=_LIMIT)
 
 
-def _main(environment, function, arguments):
+def _main(environment, arrivals, function, arguments):
+    _shared["arrivals"] = arrivals
     os.environ.update(environment)
     function(*arguments)
 
@@ -34,7 +46,7 @@ class Processes:
     """Kills those that are left at its end. Their tracebacks go to stderr."""
 
     def __enter__(self):
-        self._started = []
+        self._started, self._arrivals = [], _CONTEXT.Semaphore(0)
         return self
 
     def __exit__(self, *_):
@@ -43,7 +55,9 @@ class Processes:
             process.join()
 
     def start(self, function, *arguments):
-        process = _CONTEXT.Process(target=_main, args=(dict(os.environ), function, arguments))
+        process = _CONTEXT.Process(
+            target=_main, args=(dict(os.environ), self._arrivals, function, arguments)
+        )
         process.start()
         self._started.append(process)
         return process

@@ -8,11 +8,13 @@ import time
 import traceback
 from pathlib import Path
 
-import faults  # noqa: F401, it adds to CHECKS
+import mismatches  # noqa: F401, it adds to CHECKS
+import odd_arguments  # noqa: F401, likewise
 import pytest
 import tools  # noqa: F401, likewise
 import torch
 import torch.distributed as dist
+import unfinished_work  # noqa: F401, likewise
 from checks import CHECKS, TIMEOUT
 from programs import PROGRAMS, SIZE
 from torch.utils._pytree import tree_map_only

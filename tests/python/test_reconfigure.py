@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from processes import KILLED, Processes, barrier, die, run
+from processes import KILLED, Processes, barrier, kill_here, run
 from test_shrink import TIMEOUT, device, gathered  # noqa: F401, a fixture
 from torch._C._distributed_c10d import ErrorType
 from torch.nn.parallel import DistributedDataParallel
@@ -83,8 +83,7 @@ def replace_rank_0(name, folder, device, backend):  # noqa: F811
         member.join(1, [0, 1, 2], device)
         model = check_step([0, 1, 2])
         dist.barrier()
-        if name == 0:
-            die()
+        kill_here(name == 0, 3)
         with pytest.raises(RuntimeError) as caught:
             model(torch.ones(1, device=device)).backward()
             dist.barrier()

@@ -1,5 +1,6 @@
 """dist.shrink_group, and the ranks at fault in errors. Rank 0 serves the store, as by default."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from processes import barrier, die, free_port, run
+from processes import barrier, die, free_port, kill_here, run
 from torch.distributed.distributed_c10d import SHRINK_ABORT, SHRINK_DEFAULT
 from torch.nn.parallel import DistributedDataParallel
 
@@ -57,8 +58,7 @@ def lose_ranks_in_turn(rank, size, port, device, flags, victims):
     members = list(range(size))
     for victim in victims:
         check_world(rank, members, device)
-        if rank == victim:
-            die()
+        kill_here(rank == victim, len(members))
         with pytest.raises(tutti.PeerLostError) as caught:
             gathered(rank, device=device)
         lost = [members.index(victim)]
@@ -148,8 +148,7 @@ def shrink_subgroups(rank, size, port, device, flags):
     members = [0, 2, 3]
     for victim in (2, 0):
         assert gathered(rank, group, device) == members
-        if rank == victim:
-            die()
+        kill_here(rank == victim, len(members))
         with pytest.raises(tutti.PeerLostError, match=f"global ranks at fault: {victim}") as caught:
             gathered(rank, group, device)
         assert faulty_ranks(caught.value) == faulty_ranks(group) == [victim]
@@ -164,6 +163,32 @@ def test_subgroups_keep_their_global_ranks(device, flags):
     run(shrink_subgroups, 4, free_port(), device, flags, killed=[0, 2])
 
 
+def learn_of_it_second_hand(rank, size, port, device):
+    """In a grid of two by two, rank 3 shares no group with rank 0."""
+    start(rank, size, port)
+    rows, columns = [
+        dist.new_subgroups_by_enumeration(ranks, TIMEOUT)[0]
+        for ranks in ([[0, 1], [2, 3]], [[0, 2], [1, 3]])
+    ]
+    with pytest.raises((tutti.PeerLostError, tutti.AbortedError)):
+        for step in range(3):
+            if step == 1:
+                kill_here(rank == 0, size)
+            gathered(rank, rows, device)
+            gathered(rank, columns, device)
+    old = dist.group.WORLD
+    assert tutti.torch.shrink() is dist.group.WORLD
+    with pytest.raises(tutti.ArgumentError, match="has been destroyed"):
+        tutti.torch.shrink(old)
+    check_world(rank, [1, 2, 3], device)
+    group = tutti.torch.shrink(dist.new_group(timeout=TIMEOUT))  # with nobody lost
+    assert gathered(rank, group, device) == [1, 2, 3]
+
+
+def test_survivors_that_wait_in_subgroups_are_released(device):
+    run(learn_of_it_second_hand, 4, free_port(), device, killed=[0])
+
+
 def shrink_without_leftovers(rank, size, port):
     def mappings():
         return Path("/proc/self/maps").read_text().count("memfd:tutti")
@@ -173,8 +198,7 @@ def shrink_without_leftovers(rank, size, port):
     groups = [dist.new_group(timeout=TIMEOUT) for _ in range(3)]
     dist.barrier()
     assert mappings() > alone > 0
-    if rank == 2:
-        die()
+    kill_here(rank == 2, size)
     dist.shrink_group([2])
     assert mappings() <= alone
     with pytest.raises(tutti.ArgumentError, match="has been destroyed"):
@@ -188,9 +212,7 @@ def test_the_other_groups_are_freed():
 
 def with_options(rank, size, port, together):
     start(rank, size, port)
-    dist.barrier()
-    if rank == 2:
-        die()
+    kill_here(rank == 2, size)
     options = dist.group.WORLD._get_backend(torch.device("cpu")).options
     options._timeout = timedelta(seconds=1)
     dist.shrink_group([2], pg_options=options)
@@ -209,8 +231,7 @@ def in_debug_mode(rank, size, port):
     dist.set_debug_level(dist.DebugLevel.DETAIL)
     start(rank, size, port)
     gathered(rank)
-    if rank == 0:
-        die()
+    kill_here(rank == 0, size)
     dist.shrink_group([0])
     assert gathered(rank) == [1, 2]
 
@@ -242,14 +263,11 @@ def train_through_a_kill(rank, size, port, device, members, victim, where):
         loss_of(model, rank, device).backward()
     dist.barrier(group)
     with pytest.raises(RuntimeError, match=rf"global ranks at fault: {victim}\)") as caught:
-        if rank == victim and where == "forward":
-            die()
+        if where == "forward":
+            kill_here(rank == victim, len(members))
         loss = loss_of(model, rank, device)
-        if rank == victim:
-            dist.barrier(group)
-            die()
         if where == "backward":
-            dist.barrier(group)
+            kill_here(rank == victim, len(members))
         loss.backward()
         dist.barrier(group)  # on a GPU, only a later call reports it
     assert faulty_ranks(caught.value) == faulty_ranks(group) == [victim]
@@ -323,11 +341,13 @@ def lose_the_stores_machine(ranks):
     def main(rank):
         dist.init_process_group("tutti", "tcp://10.77.0.1:29500", TIMEOUT, 4, rank)
         for victim in (0, 1):
-            dist.barrier()
+            check_world(rank, list(range(victim, 4)), "cpu")
+            with contextlib.suppress(tutti.PeerLostError):  # the victim may leave it first
+                dist.barrier()
             if rank == victim:
                 die()
             dist.shrink_group([0])
-            check_world(rank, list(range(victim + 1, 4)), "cpu")
+        check_world(rank, [2, 3], "cpu")
         store = dist.distributed_c10d._get_default_store()._underlying_non_prefix_store
         print(f"rank {rank} uses the store at {store.host}", flush=True)
         dist.destroy_process_group()

@@ -4,8 +4,9 @@ import torch.distributed as dist
 
 from tutti.torch._faults import faulty_ranks
 from tutti.torch._registration import create_backend
+from tutti.torch._shrink import shrink
 
-__all__ = ["faulty_ranks", "register"]
+__all__ = ["faulty_ranks", "register", "shrink"]
 
 
 def register() -> None:

@@ -49,6 +49,16 @@ def tutti_in(group: dist.ProcessGroup) -> Any:
     return next(filter(is_tutti, map(group._get_backend, group._device_types)), None)
 
 
+def backend_of(group: dist.ProcessGroup | None) -> Any:
+    """Tutti's own object behind a group that a user names. None stands for the default group."""
+    group = dist.distributed_c10d._get_default_group() if group is None else group
+    if not isinstance(group, dist.ProcessGroup):
+        raise TypeError(f"{group!r} is not a process group of this rank")
+    if (backend := tutti_in(group)) is None:
+        raise tutti.ArgumentError("the process group does not run on Tutti")
+    return getattr(backend, "wrapped_pg", backend)
+
+
 def communicator_name(name: str, description: str) -> str:
     text = f"group {name}" if description in ("", "undefined") else f"group {name} ({description})"
     return text.encode(errors="replace")[:_MAX_NAME].decode(errors="ignore")

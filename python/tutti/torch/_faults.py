@@ -4,7 +4,7 @@ import torch.distributed as dist
 
 import tutti
 from tutti._errors import global_ranks_in
-from tutti.torch._bootstrap import tutti_in
+from tutti.torch._bootstrap import backend_of
 
 
 def _in_exception(error: BaseException | None) -> list[int]:
@@ -25,12 +25,7 @@ def faulty_ranks(source: BaseException | dist.ProcessGroup | None = None) -> lis
     """
     if isinstance(source, BaseException):
         return _in_exception(source)
-    group = dist.distributed_c10d._get_default_group() if source is None else source
-    if not isinstance(group, dist.ProcessGroup):
-        raise TypeError(f"{source!r} is neither an exception nor a process group of this rank")
-    if (backend := tutti_in(group)) is None:
-        raise tutti.ArgumentError("the process group does not run on Tutti")
-    runner = getattr(backend, "wrapped_pg", backend)._runner
+    runner = backend_of(source)._runner
     runner.check_usable()
     try:
         runner.raise_any_error()

@@ -127,6 +127,8 @@ class Group(Collectives):
         """Ranks that are lost, or that another caller excludes, are left out too."""
         _shrink.take_over_registration()
         aborts = bool(shrink_flags & dist.distributed_c10d.SHRINK_ABORT)
+        if aborts:
+            _shrink.abort_dependents(self)
         comm = self._runner.shrink(ranks_to_exclude, aborts)
         timeout = getattr(opts_override, "_timeout", self._timeout)
         connection, group = _shrink.describe(comm, self, timeout)

@@ -7,6 +7,7 @@ Tutti's groups are registered here, by the function that registers every other n
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 from datetime import timedelta
@@ -19,6 +20,7 @@ import tutti
 from tutti.torch._bootstrap import (
     Connection,
     GroupOptions,
+    backend_of,
     connection_of,
     group_options,
     is_tutti,
@@ -32,8 +34,14 @@ if TYPE_CHECKING:
 
 
 def _is_default(backend: Group) -> bool:
-    default = tutti_in(dist.group.WORLD) if dist.is_initialized() else None
-    return getattr(default, "wrapped_pg", default) is backend
+    return dist.is_initialized() and tutti_in(dist.group.WORLD) and backend_of(None) is backend
+
+
+def abort_dependents(backend: Group) -> None:
+    """The groups that this one's shrink will destroy. A survivor may wait for this rank in one."""
+    for group in list(c10d._world.pg_names) if _is_default(backend) else []:
+        if group is not dist.group.WORLD:
+            group.abort()
 
 
 def describe(
@@ -56,24 +64,25 @@ def describe(
     return connection_of(comm, group.store, run_name)._replace(store_has_moved=moves), group
 
 
-def _discard_all_groups() -> None:
-    """Aborting a group does not free it."""
-    backends = [tutti_in(group) for group in c10d._world.pg_names]
-    c10d._abort_process_group()
+def _discard(old: dist.ProcessGroup) -> None:
+    """With the default group go all others. Aborting a group does not free it."""
+    groups = c10d._world.pg_names if old is dist.group.WORLD else [old]
+    backends = [tutti_in(group) for group in groups]
+    c10d._abort_process_group(old)
     for backend in filter(None, backends):
-        backend.shutdown()
+        with contextlib.suppress(tutti.ArgumentError):  # another thread has yet to leave its call
+            backend.shutdown()
 
 
 def _replace(old: dist.ProcessGroup, survivors: Group) -> dist.ProcessGroup:
     is_default = old is dist.group.WORLD
     backend_name, device = c10d._world.pg_map[old][0], old.bound_device_id
     description = "default:shrunken" if is_default else f"{old.group_name}:shrunk"
+    _discard(old)
     if is_default:
-        _discard_all_groups()
         set_default(survivors._runner.connection)
         name = c10d._process_group_name([], use_hashed_name=False)
     else:
-        dist.destroy_process_group(old)
         # PyTorch's own names count the groups, and so would differ from the other processes' next.
         name = survivors._name
     ranks = survivors._global_ranks
@@ -94,6 +103,17 @@ def _replace(old: dist.ProcessGroup, survivors: Group) -> dist.ProcessGroup:
     if is_default:
         c10d._update_default_pg(group)
     return group
+
+
+def shrink(group: dist.ProcessGroup | None = None) -> dist.ProcessGroup:
+    """As `dist.shrink_group` with `SHRINK_ABORT`, but the ranks find out who is lost, if any is."""
+    backend = backend_of(group)
+    group = group or dist.group.WORLD
+    if not backend.supports_shrinking or group not in c10d._world.pg_map:
+        raise tutti.ArgumentError("the process group is reconfigurable, or has been destroyed")
+    if not all(is_tutti(group._get_backend(device)) for device in group._device_types):
+        raise tutti.ArgumentError("the process group also has a backend other than Tutti")
+    return _replace(group, backend.shrink([], c10d.SHRINK_ABORT))
 
 
 @functools.cache

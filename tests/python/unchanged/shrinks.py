@@ -15,10 +15,11 @@ pair = dist.new_group([1, 2])
 if rank == 2:
     pair = dist.shrink_group([0], pair)
     assert dist.get_process_group_ranks(pair) == [2]
-dist.barrier()
 if rank == 0:
+    dist.barrier()
     os.kill(os.getpid(), signal.SIGKILL)
 try:
+    dist.barrier()
     model(torch.ones(1)).backward()
 except RuntimeError as error:
     assert "(global ranks at fault: 0)" in str(error)
