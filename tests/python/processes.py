@@ -3,8 +3,9 @@
 import multiprocessing
 import os
 import signal
-import socket
 import time
+
+import torch.distributed as dist
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["pytest", "torch", "torch._dynamo", "torchft"])
@@ -18,7 +19,7 @@ def die():
 
 
 def kill_here(is_victim, size):
-    """All `size` ranks call it. The victim dies once the others are here, and so in no earlier call."""
+    """The victim dies once all `size` ranks are here, and so fails none of their earlier calls."""
     if not is_victim:
         _shared["arrivals"].release()
         return
@@ -27,17 +28,22 @@ def kill_here(is_victim, size):
     die()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+def store_of_rank_0(rank, size, timeout):
+    """Its port is chosen as it is bound, so no other process can take it in between."""
+    if rank != 0:
+        return dist.TCPStore("127.0.0.1", _shared["ports"].get(), timeout=timeout)
+    store = dist.TCPStore("127.0.0.1", 0, is_master=True, timeout=timeout, wait_for_workers=False)
+    for _ in range(size - 1):
+        _shared["ports"].put(store.port)
+    return store
 
 
 def barrier(size):
     return _CONTEXT.Barrier(size, timeout=_LIMIT)
 
 
-def _main(environment, arrivals, function, arguments):
-    _shared["arrivals"] = arrivals
+def _main(environment, shared, function, arguments):
+    _shared.update(shared)
     os.environ.update(environment)
     function(*arguments)
 
@@ -46,7 +52,8 @@ class Processes:
     """Kills those that are left at its end. Their tracebacks go to stderr."""
 
     def __enter__(self):
-        self._started, self._arrivals = [], _CONTEXT.Semaphore(0)
+        self._started = []
+        self._shared = {"arrivals": _CONTEXT.Semaphore(0), "ports": _CONTEXT.SimpleQueue()}
         return self
 
     def __exit__(self, *_):
@@ -56,7 +63,7 @@ class Processes:
 
     def start(self, function, *arguments):
         process = _CONTEXT.Process(
-            target=_main, args=(dict(os.environ), self._arrivals, function, arguments)
+            target=_main, args=(dict(os.environ), self._shared, function, arguments)
         )
         process.start()
         self._started.append(process)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from processes import barrier, die, free_port, kill_here, run
+from processes import barrier, die, kill_here, run, store_of_rank_0
 from torch.distributed.distributed_c10d import SHRINK_ABORT, SHRINK_DEFAULT
 from torch.nn.parallel import DistributedDataParallel
 
@@ -30,8 +30,9 @@ def device(request, monkeypatch):
     return "cuda" if request.param == "cuda" else "cpu"
 
 
-def start(rank, size, port, timeout=TIMEOUT):
-    dist.init_process_group("tutti", f"tcp://127.0.0.1:{port}", timeout, size, rank)
+def start(rank, size):
+    store = store_of_rank_0(rank, size, TIMEOUT)
+    dist.init_process_group("tutti", store=store, rank=rank, world_size=size, timeout=TIMEOUT)
 
 
 def gathered(value, group=None, device="cpu"):
@@ -53,8 +54,8 @@ def check_world(first_rank, members, device):
     assert gathered(first_rank, dist.new_group(timeout=TIMEOUT), device) == members
 
 
-def lose_ranks_in_turn(rank, size, port, device, flags, victims):
-    start(rank, size, port)
+def lose_ranks_in_turn(rank, size, device, flags, victims):
+    start(rank, size)
     members = list(range(size))
     for victim in victims:
         check_world(rank, members, device)
@@ -72,11 +73,11 @@ def lose_ranks_in_turn(rank, size, port, device, flags, victims):
 @both_flags
 def test_ranks_die_in_turn_and_rank_0_with_the_store(device, flags):
     victims = [2, 0, 4, 1]
-    run(lose_ranks_in_turn, 5, free_port(), device, flags, victims, killed=victims)
+    run(lose_ranks_in_turn, 5, device, flags, victims, killed=victims)
 
 
-def lose_more_than_named(rank, size, port, together):
-    start(rank, size, port)
+def lose_more_than_named(rank, size, together):
+    start(rank, size)
     together.wait()
     if rank in (0, 2):
         die()
@@ -85,11 +86,11 @@ def lose_more_than_named(rank, size, port, together):
 
 
 def test_a_lost_rank_that_nobody_named_is_left_out_too():
-    run(lose_more_than_named, 4, free_port(), barrier(4), killed=[0, 2])
+    run(lose_more_than_named, 4, barrier(4), killed=[0, 2])
 
 
-def exclude_a_live_rank(rank, size, port, device, flags, together):
-    start(rank, size, port)
+def exclude_a_live_rank(rank, size, device, flags, together):
+    start(rank, size)
     old, tensor = dist.group.WORLD, torch.ones(1 << 18, device=device)
     message = torch.full((1 << 18,), rank, device=device)
     assert gathered(rank, device=device) == [0, 1, 2]
@@ -127,11 +128,11 @@ def exclude_a_live_rank(rank, size, port, device, flags, together):
 
 @both_flags
 def test_a_live_rank_is_excluded_during_work(device, flags):
-    run(exclude_a_live_rank, 3, free_port(), device, flags, barrier(3))
+    run(exclude_a_live_rank, 3, device, flags, barrier(3))
 
 
-def shrink_subgroups(rank, size, port, device, flags):
-    start(rank, size, port)
+def shrink_subgroups(rank, size, device, flags):
+    start(rank, size)
     group = dist.new_group([1, 2, 3], TIMEOUT)
     dist.barrier()
     if rank in (1, 3):
@@ -160,12 +161,12 @@ def shrink_subgroups(rank, size, port, device, flags):
 
 @both_flags
 def test_subgroups_keep_their_global_ranks(device, flags):
-    run(shrink_subgroups, 4, free_port(), device, flags, killed=[0, 2])
+    run(shrink_subgroups, 4, device, flags, killed=[0, 2])
 
 
-def learn_of_it_second_hand(rank, size, port, device):
+def learn_of_it_second_hand(rank, size, device):
     """In a grid of two by two, rank 3 shares no group with rank 0."""
-    start(rank, size, port)
+    start(rank, size)
     rows, columns = [
         dist.new_subgroups_by_enumeration(ranks, TIMEOUT)[0]
         for ranks in ([[0, 1], [2, 3]], [[0, 2], [1, 3]])
@@ -186,14 +187,14 @@ def learn_of_it_second_hand(rank, size, port, device):
 
 
 def test_survivors_that_wait_in_subgroups_are_released(device):
-    run(learn_of_it_second_hand, 4, free_port(), device, killed=[0])
+    run(learn_of_it_second_hand, 4, device, killed=[0])
 
 
-def shrink_without_leftovers(rank, size, port):
+def shrink_without_leftovers(rank, size):
     def mappings():
         return Path("/proc/self/maps").read_text().count("memfd:tutti")
 
-    start(rank, size, port)
+    start(rank, size)
     alone = mappings()
     groups = [dist.new_group(timeout=TIMEOUT) for _ in range(3)]
     dist.barrier()
@@ -207,11 +208,11 @@ def shrink_without_leftovers(rank, size, port):
 
 
 def test_the_other_groups_are_freed():
-    run(shrink_without_leftovers, 3, free_port(), killed=[2])
+    run(shrink_without_leftovers, 3, killed=[2])
 
 
-def with_options(rank, size, port, together):
-    start(rank, size, port)
+def with_options(rank, size, together):
+    start(rank, size)
     kill_here(rank == 2, size)
     options = dist.group.WORLD._get_backend(torch.device("cpu")).options
     options._timeout = timedelta(seconds=1)
@@ -224,12 +225,12 @@ def with_options(rank, size, port, together):
 
 
 def test_options_set_the_timeout():
-    run(with_options, 3, free_port(), barrier(2), killed=[2])
+    run(with_options, 3, barrier(2), killed=[2])
 
 
-def in_debug_mode(rank, size, port):
+def in_debug_mode(rank, size):
     dist.set_debug_level(dist.DebugLevel.DETAIL)
-    start(rank, size, port)
+    start(rank, size)
     gathered(rank)
     kill_here(rank == 0, size)
     dist.shrink_group([0])
@@ -237,7 +238,7 @@ def in_debug_mode(rank, size, port):
 
 
 def test_debug_mode():
-    run(in_debug_mode, 3, free_port(), killed=[0])
+    run(in_debug_mode, 3, killed=[0])
 
 
 def network(device):
@@ -251,8 +252,8 @@ def loss_of(model, rank, device):
     return model(batch.to(device)).sin().sum()
 
 
-def train_through_a_kill(rank, size, port, device, members, victim, where):
-    start(rank, size, port)
+def train_through_a_kill(rank, size, device, members, victim, where):
+    start(rank, size)
     group = dist.new_group(members, TIMEOUT) if len(members) < size else dist.group.WORLD
     dist.barrier()
     if rank not in members:
@@ -296,12 +297,12 @@ def train_through_a_kill(rank, size, port, device, members, victim, where):
     ids=["backward", "forward", "subgroup"],
 )
 def test_ddp_names_the_lost_rank_and_goes_on(device, members, victim, where):
-    arguments = free_port(), device, members, victim, where
+    arguments = device, members, victim, where
     run(train_through_a_kill, max(members) + 1, *arguments, killed=[victim])
 
 
-def message_to_a_rank_that_left(rank, size, port):
-    start(rank, size, port)
+def message_to_a_rank_that_left(rank, size):
+    start(rank, size)
     group = dist.new_group([1, 2], TIMEOUT)
     if rank == 1:
         work = dist.irecv(torch.ones(1), 2, group)
@@ -324,7 +325,7 @@ def message_to_a_rank_that_left(rank, size, port):
 
 
 def test_errors_of_single_messages_have_global_ranks():
-    run(message_to_a_rank_that_left, 3, free_port())
+    run(message_to_a_rank_that_left, 3)
 
 
 def test_a_program_for_gloo():
