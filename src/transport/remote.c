@@ -198,7 +198,11 @@ TT_ALWAYS_INLINE bool progress(tt_remote *remote, int awaited)
                                       : remote->ops->progress(remote->network, awaited);
     if (TT_UNLIKELY(remote->credits_pending))
         tt_remote_send_credits(remote);
-    return moved;
+    if (TT_LIKELY(!remote->has_more_to_copy))
+        return moved;
+    remote->has_more_to_copy = false;
+    remote->call_events++;
+    return true;
 }
 
 bool tt_remote_progress_tagged(tt_remote *remote, int awaited)

@@ -145,8 +145,7 @@ static bool reclaim_through(tt_remote_lane *lane, uint32_t number, bool only_bor
         if (entry->is_borrowed && count++ == 0)
             newest = entry;
     }
-    if (count > 1)
-        tt_remote_notify(lane->pair->remote); /* so that the caller does not sleep */
+    lane->pair->remote->has_more_to_copy |= count > 1;
     if (newest)
         retain(lane, newest);
     return !newest || (count == 1 && !newest->is_borrowed);

@@ -104,10 +104,11 @@ struct tt_remote {
     pthread_mutex_t lock; /* all below */
     tt_network *network;
     bool halted;
-    bool dormant;         /* the ticks have been stopped */
-    bool has_trouble;     /* some pair is broken or late, and may still fail the communicator */
-    bool has_entered;     /* since the last tick */
-    bool credits_pending; /* some were due while the previous credit frame was pending */
+    bool dormant;          /* the ticks have been stopped */
+    bool has_trouble;      /* some pair is broken or late, and may still fail the communicator */
+    bool has_entered;      /* since the last tick */
+    bool credits_pending;  /* some were due while the previous credit frame was pending */
+    bool has_more_to_copy; /* for a caller that wants its buffers, and so must not pause */
     size_t unsent[TT_REMOTE_LANES];
     tt_remote_pair **pairs; /* per rank */
     tt_remote_pair *used;

@@ -83,7 +83,8 @@ static void random_resets(const rank_context *self)
     const storm *planned = self->argument;
     tutti_comm *comm = join(self);
     ranks_barrier(self);
-    resets_start((uint64_t)getpid(), planned->microseconds, planned->percent);
+    resets_start((uint64_t)getpid(), planned->microseconds * (UNDER_SANITIZER ? 8 : 1),
+                 planned->percent);
     for (int round = 0, has_enough = false; !has_enough; round++) {
         uint64_t random = random_fork(9, (uint64_t)round);
         for (int i = 0; i < 6; i++) {

@@ -72,7 +72,8 @@ static inline int tt_set_first(tt_message_set set)
     return (uint64_t)set ? __builtin_ctzll((uint64_t)set) : 64 + __builtin_ctzll(set >> 64);
 }
 
-#define TT_BULK_TAG_BITS 24 /* for the sender and the index; a piece's offset lies above them ...  \
+#define TT_BULK_TAG_BITS                                                                           \
+    24                      /* for the sender and the index; a piece's offset lies above them ...  \
                              */
 #define TT_EPOCH_TAG_BIT 32 /* ... and then the epoch */
 
