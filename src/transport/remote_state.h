@@ -134,7 +134,9 @@ static inline bool tt_remote_is_reachable(const tt_remote_pair *pair)
 bool tt_remote_take_acks(tt_remote_lane *lane, uint32_t arrived); /* false if it is ahead */
 TT_COLD void tt_remote_resume(tt_remote_pair *pair, const tt_remote_frame *frame);
 
-/* remote.c */
+/* remote_faults.c */
+void tt_remote_raise_breaks(tt_remote *remote, int64_t elapsed); /* every tick */
+TT_COLD void tt_remote_raise_between(const tt_team *team, int peer, tutti_status status);
 TT_COLD void tt_remote_note_reconnect(tt_remote_pair *pair, uint64_t resent_bytes);
 
 #endif

@@ -42,6 +42,12 @@ static void reset(int socket, void *start)
     has_sprung = true;
 }
 
+static void reset_and_die(int socket, void *start)
+{
+    reset(socket, start);
+    raise(SIGKILL);
+}
+
 static void close_halfway(int socket, void *start)
 {
     CHECK(send(socket, start, 5, MSG_NOSIGNAL) == 5);
@@ -122,12 +128,13 @@ static void suffer_break(const rank_context *self)
 
 static void run(int size, break_case planned)
 {
-    ranks_run_with(&(rank_options){.size = size,
-                                   .mode = AS_PROCESSES,
-                                   .argument = &planned,
-                                   .no_comm = true,
-                                   .killed_ranks = planned.trap == die ? 1 << 1 : 0},
-                   suffer_break);
+    ranks_run_with(
+        &(rank_options){.size = size,
+                        .mode = AS_PROCESSES,
+                        .argument = &planned,
+                        .no_comm = true,
+                        .killed_ranks = planned.status == TUTTI_ERR_PEER_LOST ? 1 << 1 : 0},
+        suffer_break);
 }
 
 int main(void)
@@ -137,6 +144,7 @@ int main(void)
     for (int striped = 0; striped <= 1; striped++) {
         set_variable("TUTTI_STREAMS", striped ? "3" : "1");
         run(3, (break_case){die, TUTTI_ERR_PEER_LOST, "rank 1 was lost", 1});
+        run(3, (break_case){reset_and_die, TUTTI_ERR_PEER_LOST, "rank 1 was lost", 1});
         run(3, (break_case){abort_comm, TUTTI_ERR_ABORTED, "rank 1 aborted", 1});
         run(3, (break_case){reset, TUTTI_OK, .refuses_for = striped ? 0 : 500000});
         run(2, (break_case){close_halfway, TUTTI_OK});

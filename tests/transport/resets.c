@@ -5,6 +5,7 @@
 
 #define TAGGED_SIZES 5
 
+static const char *transport;
 static bool is_over_tcp;
 
 /* libfabric never frees its record of a half-made connection. */
@@ -16,7 +17,7 @@ const char *__lsan_default_suppressions(void)
 
 static void add_reconnects(void *total, const tutti_stat *row)
 {
-    if (strcmp(row->group, "reconnect") != 0 || strcmp(row->name, getenv("TUTTI_TRANSPORT")) != 0)
+    if (strcmp(row->group, "reconnect") != 0 || strcmp(row->name, transport) != 0)
         return;
     ((tutti_stat *)total)->calls += row->calls;
     ((tutti_stat *)total)->bytes += row->bytes;
@@ -209,6 +210,7 @@ static void idle_sockets_are_reset(const rank_context *self)
 static void check_tcp(void)
 {
     traffic_run_unjoined(2, random_resets, &(storm){3000, 50, SCALED(100)});
+    traffic_run_unjoined(3, random_resets, &(storm){50000, 100, SCALED(40)});
     set_variable("TUTTI_STREAMS", "3");
     traffic_run_unjoined(4, random_resets, &(storm){40000, 30, SCALED(40)});
     traffic_run_unjoined(2, random_resets, &(storm){60000, 25, SCALED(20)});
@@ -223,9 +225,9 @@ static void check_tcp(void)
 
 int main(void)
 {
-    CHECK(getenv("TUTTI_TRANSPORT"));
-    is_over_tcp = strcmp(getenv("TUTTI_TRANSPORT"), "tcp") == 0;
-    set_variable("TUTTI_LOG", getenv("TUTTI_LOG") ? getenv("TUTTI_LOG") : "error");
+    CHECK((transport = getenv("TUTTI_TRANSPORT")));
+    is_over_tcp = strcmp(transport, "tcp") == 0;
+    CHECK(setenv("TUTTI_LOG", "error", false) == 0);
     set_variable("TUTTI_STREAMS", "1");
     for (afterwards then = COMPUTES; then <= EXITS; then++)
         traffic_run_unjoined(2, lost_after_the_last_call, &then);
@@ -234,7 +236,7 @@ int main(void)
         check_tcp();
         return 0;
     }
-    traffic_run_unjoined(2, random_resets, &(storm){100000, 60, SCALED(16)});
+    traffic_run_unjoined(2, random_resets, &(storm){100000, 100, SCALED(16)});
     traffic_run_unjoined(3, random_resets, &(storm){200000, 50, SCALED(12)});
     return 0;
 }
