@@ -160,8 +160,9 @@ tutti_status tutti_shrink(tutti_comm *comm, const int *exclude, int count, tutti
 /* Collective, and not for groups. Admits the processes that wait in tutti_join, up to `max_size`
  * ranks in all (0 for no limit). If there are none, or one fails meanwhile, *grown is NULL and
  * `comm` goes on. Otherwise the newcomers follow the members, which keep their ranks, and `comm`
- * can only be destroyed. After an error, shrink `comm` as usual. On one machine, a call that admits
- * nobody waits for nobody; across machines it is a small host collective. */
+ * can only be destroyed. After an error, shrink `comm`: if others did grow, that gives their
+ * communicator. On one machine, a call that admits nobody waits for nobody; across machines it is a
+ * small host collective. */
 tutti_status tutti_grow(tutti_comm *comm, int max_size, tutti_comm **grown);
 
 /* Waits until a running job admits this process with tutti_grow. `id` is the one that the job began

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 
 #include "common/fail.h"
+#include "common/timing.h"
 
 int exit_status_of(int status)
 {
@@ -32,6 +33,8 @@ bool outcome_has_failure(const outcome *self)
 
 static void count(failures *counts, int status)
 {
+    if (counts->failed + counts->killed == 0)
+        *counts = (failures){.first_status = status, .first_at = clock_now()};
     ++*(WIFSIGNALED(status) ? &counts->killed : &counts->failed);
 }
 
@@ -58,7 +61,17 @@ void outcome_forget_failures(outcome *self, int rank)
     self->total.failed -= self->of_rank[rank].failed;
     self->total.killed -= self->of_rank[rank].killed;
     self->of_rank[rank] = (failures){0};
-    self->settled &= outcome_has_failure(self);
+    if (rank != self->first_rank)
+        return;
+    int64_t earliest = INT64_MAX;
+    for (int other = 0; other < self->job->ranks; other++) {
+        const failures *theirs = &self->of_rank[other];
+        if (theirs->first_at != 0 && theirs->first_at < earliest) {
+            earliest = theirs->first_at;
+            self->first_rank = other;
+            self->first_status = theirs->first_status;
+        }
+    }
 }
 
 void outcome_settle(outcome *self)

@@ -3,6 +3,7 @@
 #define CLI_RUN_OUTCOME_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "common/parse.h"
 #include "run/job.h"
@@ -10,6 +11,8 @@
 typedef struct {
     int failed; /* exited with a status other than 0 */
     int killed;
+    int first_status;
+    int64_t first_at;
 } failures;
 
 typedef struct {

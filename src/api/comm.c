@@ -38,14 +38,25 @@ static tutti_status init(tutti_comm **result, const tt_options *options,
     return start(result, comm);
 }
 
-static tutti_status join(tutti_comm **result, const tt_options *options, const tutti_id *id)
+static tutti_status join(tutti_comm **result, const tt_options *options,
+                         const tt_job_location *location)
 {
-    tt_job_location location;
-    TT_TRY(id ? tt_job_from_id(id, &location)
-              : tt_launcher_find_job(&options->settings, &location));
     tutti_comm *comm;
-    TT_TRY(tt_newcomer_create(options, &location, &comm));
+    TT_TRY(tt_newcomer_create(options, location, &comm));
     return start(result, comm);
+}
+
+/* Its nth success joins what the first ranks' nth tutti_init made. */
+static tutti_status init_as_newcomer(tutti_comm **result, const tt_options *options)
+{
+    /* Relaxed: the counter publishes no other data. */
+    static _Atomic uint64_t joins;
+    tt_job_location location;
+    TT_TRY(tt_launcher_find_job(&options->settings,
+                                atomic_load_explicit(&joins, memory_order_relaxed), &location));
+    tutti_status status = join(result, options, &location);
+    atomic_fetch_add_explicit(&joins, status <= TUTTI_IN_PROGRESS, memory_order_relaxed);
+    return status;
 }
 
 static void clear(tutti_comm **handle)
@@ -61,7 +72,7 @@ tutti_status tutti_init(tutti_comm **comm, const tutti_config *config)
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
     if (options.settings.join)
-        return join(comm, &options, NULL);
+        return init_as_newcomer(comm, &options);
     tt_bootstrap_args args;
     TT_TRY(tt_launcher_read(&options.settings, &args));
     return init(comm, &options, &args);
@@ -86,7 +97,10 @@ tutti_status tutti_join(tutti_comm **comm, const tutti_id *id, const tutti_confi
     clear(comm);
     tt_options options;
     TT_TRY(tt_options_read(config, &options));
-    return join(comm, &options, id);
+    tt_job_location location;
+    TT_TRY(id ? tt_job_from_id(id, &location)
+              : tt_launcher_find_job(&options.settings, 0, &location));
+    return join(comm, &options, &location);
 }
 
 tutti_status tutti_job_id(tutti_comm *comm, tutti_id *id)
@@ -258,7 +272,7 @@ tutti_status tutti_device_uuid(const tutti_comm *comm, int rank, unsigned char u
     if (!has_rank(comm, rank))
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "tutti_device_uuid: rank is %d, but the ranks are 0 to %d", rank,
-                       comm->size - 1);
+                       tutti_size(comm) - 1);
     if (tt_comm_phase(comm) != TT_READY)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "tutti_device_uuid: init has not succeeded");
     if (!tt_team_device(&comm->team, rank))

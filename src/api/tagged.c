@@ -37,8 +37,8 @@ static tutti_status post(const char *function, tutti_comm *comm, tt_tagged_call 
         *request = NULL;
     if (!comm || !request)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: %s is NULL", function, comm ? "request" : "comm");
-    TT_TRY(check(function, comm, args, type));
     TT_TRY(tt_comm_usable(comm));
+    TT_TRY(check(function, comm, args, type));
     return tt_tagged_post(comm->tagged, args, request);
 }
 

@@ -67,6 +67,16 @@ void tt_descriptor_adopt(tt_descriptor *descriptor, int number)
     enlist_and_unlock(descriptor, number);
 }
 
+void tt_descriptor_move(tt_descriptor *from, tt_descriptor *to)
+{
+    lock_list();
+    int number = from->number;
+    if (number >= 0)
+        LIST_REMOVE(from, link);
+    from->number = -1;
+    enlist_and_unlock(to, number);
+}
+
 bool tt_descriptor_epoll(tt_descriptor *descriptor)
 {
     lock_list();

@@ -32,6 +32,9 @@ bool tt_descriptor_event(tt_descriptor *descriptor);
 /* Registers one that came some other way, or -1. */
 void tt_descriptor_adopt(tt_descriptor *descriptor, int number);
 
+/* `to` is closed, and `from` is afterwards. */
+void tt_descriptor_move(tt_descriptor *from, tt_descriptor *to);
+
 /* Sets a socket option, and ignores a failure. */
 void tt_descriptor_set(const tt_descriptor *descriptor, int level, int option, int value);
 

@@ -20,6 +20,7 @@ typedef struct {
     void (*size_sections)(int local_size, tt_segment_layout *layout);
     const tt_settings *settings;
     const tt_attributes *attributes;
+    int64_t timeout;             /* in place of the attributes', or 0 */
     const unsigned char *device; /* a UUID, or NULL */
     /* Optional; called only if there may be other machines. */
     void (*describe_nics)(bool loopback_only, struct tt_peer_info *info);

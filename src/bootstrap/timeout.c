@@ -84,7 +84,7 @@ tutti_status tt_bootstrap_check_wait(tt_bootstrap *self, bool others_may_have_fi
     /* A rank that has reached all its neighbours times out later, so that the report comes from a
      * rank that knows which connection is missing. */
     int64_t extra = others_may_have_finished ? TT_SECOND : 0;
-    int64_t timeout = tt_attributes_timeout(params->attributes);
+    int64_t timeout = params->timeout ? params->timeout : tt_attributes_timeout(params->attributes);
     if (tt_deadline_update(&self->deadline) - extra >= (timeout ? timeout : TT_INIT_TIMEOUT)) {
         describe_wait(self, self->fault);
         return TUTTI_ERR_TIMEOUT;

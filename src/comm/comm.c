@@ -121,6 +121,8 @@ void tt_comm_abort(tutti_comm *comm)
     atomic_store(&comm->aborted, true);
     if (tt_comm_phase(comm) == TT_READY || comm->is_confirming)
         tt_comm_raise_abort(comm);
+    if (comm->grown)
+        tt_comm_raise_abort(comm->grown);
     pthread_mutex_unlock(&comm->join_lock);
 }
 

@@ -107,7 +107,7 @@ struct tutti_comm {
 
     tt_job job;
     tt_admission *admission; /* once it, or one that it replaces, has asked for newcomers */
-    tutti_comm *grown;       /* until the ranks have agreed on it */
+    tutti_comm *grown;       /* until it is handed out; changed under `join_lock`, for aborts */
 
     int *parent_ranks; /* NULL for a first communicator; -1 for a newcomer */
     uint64_t parent_calls;
@@ -273,8 +273,13 @@ void tt_comm_expect_newcomers(tutti_comm *comm);
 tutti_status tt_grant_read(const tt_job *job, const tt_admission_grant *grant,
                            tt_bootstrap_args *entry, int **parent_ranks);
 
-/* The grown communicator's first call, which tells the newcomers that the members have kept it. */
-tutti_status tt_comm_confirm_growth(tutti_comm *grown);
+/* A grown communicator's first two calls: one shows the members that all newcomers work, and one
+ * shows the newcomers that the members have kept it. */
+tutti_status tt_comm_grow_barrier(tutti_comm *grown);
+
+/* Sets `comm->grown`, and returns what it was. */
+tutti_comm *tt_comm_swap_grown(tutti_comm *comm, tutti_comm *grown);
+void tt_comm_drop_grown(tutti_comm *comm);
 
 /* newcomer.c */
 

@@ -8,9 +8,6 @@
 #include "bootstrap/root/root.h"
 #include "comm/worker.h"
 
-/* Without a peer timeout: how long a newcomer that has been stopped may hold up the job. */
-#define DEFAULT_ADMISSION_TIMEOUT (60 * TT_SECOND)
-
 /* One member's part of the all-gather. */
 typedef struct {
     tt_claims claims;
@@ -42,9 +39,27 @@ static tutti_status is_true_anywhere(tutti_comm *comm, bool own, bool *any)
     return TUTTI_OK;
 }
 
-tutti_status tt_comm_confirm_growth(tutti_comm *grown)
+tutti_status tt_comm_grow_barrier(tutti_comm *grown)
 {
     return is_true_anywhere(grown, true, &(bool){false});
+}
+
+tutti_comm *tt_comm_swap_grown(tutti_comm *comm, tutti_comm *grown)
+{
+    pthread_mutex_lock(&comm->join_lock);
+    tutti_comm *earlier = comm->grown;
+    comm->grown = grown;
+    if (grown && atomic_load(&comm->aborted))
+        tt_comm_raise_abort(grown);
+    pthread_mutex_unlock(&comm->join_lock);
+    return earlier;
+}
+
+void tt_comm_drop_grown(tutti_comm *comm)
+{
+    tutti_comm *grown = tt_comm_swap_grown(comm, NULL);
+    if (grown)
+        tt_comm_free(grown);
 }
 
 void tt_comm_expect_newcomers(tutti_comm *comm)
@@ -122,6 +137,7 @@ static tt_root *create_id(tutti_comm *comm, tt_admission_grant *grant)
     /* Relaxed: see tt_world. */
     grant->parent_world_size =
         atomic_load_explicit(&comm->monitor.world->size, memory_order_relaxed);
+    grant->needs_key = comm->job.needs_key;
     /* The broadcast and the all-reduce are yet to come. */
     grant->parent_calls = tt_counter_read(&comm->monitor.collectives) + 2;
     tt_bootstrap_handle handle;
@@ -133,12 +149,11 @@ static tt_root *create_id(tutti_comm *comm, tt_admission_grant *grant)
     return NULL;
 }
 
-/* NULL if it fails. */
-static tutti_comm *join_grown(tutti_comm *comm, tt_admission_grant grant)
+/* Sets `comm->grown`, unless it fails. */
+static void join_grown(tutti_comm *comm, tt_admission_grant grant)
 {
     grant.rank = comm->rank;
     tt_options options = tt_options_of(comm);
-    options.nonblocking = false;
     tt_bootstrap_args entry;
     int *parent_ranks;
     tutti_comm *grown = NULL;
@@ -147,20 +162,21 @@ static tutti_comm *join_grown(tutti_comm *comm, tt_admission_grant grant)
         status = tt_comm_create(TT_FROM_GROW, &options, &entry, comm, parent_ranks, &grown);
     if (status != TUTTI_OK) {
         tt_team_raise_own(&comm->team, status);
-        return NULL;
+        return;
     }
     grown->parent_calls = grant.parent_calls;
-    int64_t limit = options.settings.peer_timeout;
-    tt_attributes_set_timeout(&grown->attributes, limit ? limit : DEFAULT_ADMISSION_TIMEOUT);
-    status = tt_comm_join(grown);
-    tt_attributes_set_timeout(&grown->attributes, options.settings.timeout);
-    if (status == TUTTI_OK)
-        return grown;
-    tt_comm_free(grown);
-    return NULL;
+    tt_attributes_set_timeout(&grown->attributes, tt_admission_timeout(&options.settings));
+    if (tt_comm_join(grown) != TUTTI_OK) {
+        tt_comm_free(grown);
+        return;
+    }
+    /* A bootstrap can end without a rank that has arrived, and has since stopped or failed. */
+    tt_comm_swap_grown(comm, grown);
+    if (tt_comm_grow_barrier(grown) != TUTTI_OK)
+        tt_comm_drop_grown(comm);
 }
 
-/* Sets `comm->grown` if all members have joined it. */
+/* Leaves `comm->grown` set if all members have joined it. */
 static tutti_status try_to_admit(tutti_comm *comm, tt_admission_grant grant, int own_count)
 {
     int first_rank = grant.rank;
@@ -173,17 +189,14 @@ static tutti_status try_to_admit(tutti_comm *comm, tt_admission_grant grant, int
     /* Relaxed: see tt_world. */
     atomic_store_explicit(&comm->monitor.world->size, world_size, memory_order_relaxed);
 
-    tutti_comm *grown = join_grown(comm, grant);
+    join_grown(comm, grant);
     bool any_failed = true;
     tutti_status status = tt_comm_usable(comm);
     if (status == TUTTI_OK)
-        status = is_true_anywhere(comm, !grown, &any_failed);
-    if (!any_failed) {
-        comm->grown = grown;
+        status = is_true_anywhere(comm, !comm->grown, &any_failed);
+    if (!any_failed)
         return TUTTI_OK;
-    }
-    if (grown)
-        tt_comm_free(grown);
+    tt_comm_drop_grown(comm);
     if (status != TUTTI_OK)
         return tt_comm_report(comm);
     tt_world_forget_loss(comm->monitor.world);
@@ -198,8 +211,10 @@ static tutti_status admit(tutti_comm *comm, int max_size, tutti_comm **grown)
     tt_admission_grant grant;
     int own_count = 0;
     TT_TRY(claim_newcomers(comm, max_size, &grant, &own_count));
-    if (grant.size == comm->size)
+    if (grant.size == comm->size) {
+        tt_admission_pause(comm->admission);
         return TUTTI_OK;
+    }
     tt_root *root = comm->rank == 0 ? create_id(comm, &grant) : NULL;
     tutti_status status = try_to_admit(comm, grant, own_count);
     tt_root_release(root);
@@ -224,7 +239,7 @@ tutti_status tt_comm_grow(tutti_comm *comm, int max_size, tutti_comm **grown)
     if (!waits)
         return TUTTI_OK;
     tutti_status status = admit(comm, max_size, grown);
-    /* With no majority yet, a shrink may still keep the grown communicator. */
+    /* If the agreement is still open, a shrink may yet keep the grown communicator. */
     if (comm->admission && !comm->grown)
         tt_admission_release(comm->admission);
     return status;

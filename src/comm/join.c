@@ -234,6 +234,9 @@ tutti_status tt_comm_bootstrap(tutti_comm *comm)
                                                                        comm->job_events.file >= 0),
                                   .should_abort = must_give_up,
                                   .context = comm};
+    /* Before the members', so that it is the newcomer's report which says what it cannot reach. */
+    if (comm->origin == TT_FROM_JOIN)
+        params.timeout = tt_admission_timeout(&comm->options.settings) / 2;
     if (inherits_peers) {
         params.parent = &comm->parent->team;
         params.parent_ranks = comm->parent_ranks;
@@ -337,8 +340,7 @@ void tt_comm_free(tutti_comm *comm)
 {
     if (comm->has_joiner)
         pthread_join(comm->joiner, NULL);
-    if (comm->grown)
-        tt_comm_free(comm->grown);
+    tt_comm_drop_grown(comm);
     unlist(comm);
     if (tt_comm_phase(comm) == TT_READY) {
         if (comm->options.settings.stats)

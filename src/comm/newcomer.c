@@ -5,6 +5,9 @@
 #include "base/log.h"
 #include "comm/comm.h"
 
+/* One may be due to a member that was stopped. More would hold up the job again and again. */
+#define MAX_TIMEOUTS 2
+
 struct tt_search {
     tt_job_location location;
     tt_newcomer newcomer;
@@ -45,6 +48,7 @@ static tutti_status take_rank(tutti_comm *comm)
 {
     tt_admission_grant grant;
     TT_TRY(tt_newcomer_await_grant(&comm->search->newcomer, &grant));
+    comm->job.needs_key = grant.needs_key;
     TT_TRY(tt_grant_read(&comm->job, &grant, &comm->entry, &comm->parent_ranks));
     comm->rank = grant.rank;
     comm->size = grant.size;
@@ -71,7 +75,9 @@ static tutti_status try_to_join(tutti_comm *comm)
     tutti_status status = tt_comm_bootstrap(comm);
     if (status == TUTTI_OK) {
         set_confirming(comm, true);
-        status = tt_comm_confirm_growth(comm);
+        status = tt_comm_grow_barrier(comm);
+        if (status == TUTTI_OK)
+            status = tt_comm_grow_barrier(comm);
         set_confirming(comm, false);
     }
     if (status != TUTTI_OK && comm->team.own)
@@ -92,20 +98,24 @@ static void give_up_rank(tutti_comm *comm)
 static bool is_own_fault(const tutti_comm *comm)
 {
     const tt_fault *fault = &comm->join_fault;
-    return fault->status != TUTTI_ERR_PEER_LOST && tt_rank_set_has(&fault->culprits, comm->rank);
+    return fault->status != TUTTI_ERR_PEER_LOST && fault->status != TUTTI_ERR_TIMEOUT &&
+           tt_rank_set_has(&fault->culprits, comm->rank);
 }
 
 tutti_status tt_newcomer_join(tutti_comm *comm)
 {
     tt_link *link = &comm->search->newcomer.link;
     tutti_status status;
-    while ((status = take_rank(comm)) == TUTTI_OK) {
+    for (int timeouts = 0; (status = take_rank(comm)) == TUTTI_OK;) {
+        int64_t began = tt_now();
         if (try_to_join(comm) == TUTTI_OK) {
             tt_link_close(link);
             tt_job_events_report_admission(&comm->options.settings);
             return TUTTI_OK;
         }
-        bool is_final = is_own_fault(comm);
+        comm->search->newcomer.deadline.waited += tt_now() - began;
+        timeouts += comm->join_fault.status == TUTTI_ERR_TIMEOUT;
+        bool is_final = is_own_fault(comm) || timeouts == MAX_TIMEOUTS;
         give_up_rank(comm);
         tt_link_close(link);
         if (is_final) {

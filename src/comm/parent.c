@@ -40,9 +40,12 @@ static bool split_has_failed(const tutti_comm *comm, tt_fault *fault)
     return cause && inherit(comm, cause, fault);
 }
 
+/* Only this rank knows, so it waits until it has the segment, through which it can tell the rest.
+ */
 static bool newcomer_is_lost(const tutti_comm *comm, tt_fault *fault)
 {
-    int rank = comm->origin == TT_FROM_GROW ? tt_admission_find_loss(comm->parent->admission) : -1;
+    bool can_tell = comm->origin == TT_FROM_GROW && comm->team.own;
+    int rank = can_tell ? tt_admission_find_loss(comm->parent->admission) : -1;
     if (rank >= 0)
         *fault =
             tt_fault_from_error(TT_FAIL(TUTTI_ERR_PEER_LOST,

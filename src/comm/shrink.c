@@ -187,16 +187,14 @@ static tutti_status join_survivors(tutti_comm *comm, const tt_agreement_result *
 /* If the survivors have not kept the grown communicator, it is freed, and the result is NULL. */
 static tutti_comm *take_grown(tutti_comm *comm, const tt_agreement_result *agreed)
 {
-    tutti_comm *grown = comm->grown;
-    comm->grown = NULL;
-    if (grown && keeps_grown(agreed)) {
-        /* A failure from here on is the grown communicator's, and its first call reports it. */
-        tt_comm_confirm_growth(grown);
-        return grown;
+    if (!comm->grown || !keeps_grown(agreed)) {
+        tt_comm_drop_grown(comm);
+        return NULL;
     }
-    if (grown)
-        tt_comm_free(grown);
-    return NULL;
+    /* A failure from here on is the grown communicator's, and its first call reports it. */
+    tt_comm_grow_barrier(comm->grown);
+    tt_attributes_set_timeout(&comm->grown->attributes, tt_attributes_timeout(&comm->attributes));
+    return tt_comm_swap_grown(comm, NULL);
 }
 
 static void hand_over(tutti_comm *comm, tutti_comm *next)
@@ -219,7 +217,7 @@ static tutti_status resign(tutti_comm *comm, tutti_status status)
     tt_fault reason = tt_fault_from_error(status, comm->rank);
     tt_votes_mark(&comm->team, comm->rank, TT_MARK_NAMED);
     tt_team_raise(&comm->team, &reason);
-    take_grown(comm, &(tt_agreement_result){0});
+    tt_comm_drop_grown(comm);
     tt_admission_close(comm->admission);
     comm->admission = NULL;
     return TT_FAIL(status, "%s", reason.message);
@@ -251,6 +249,10 @@ tutti_status tt_comm_agree_to_grow(tutti_comm *comm, tutti_comm **grown)
     comm->shrink_is_over = true;
     tt_agreement_result agreed;
     tutti_status status = agree(comm, false, &agreed);
+    /* After a timeout or an abort the vote stands, and the caller's shrink goes on with it. */
+    if ((status == TUTTI_ERR_TIMEOUT || status == TUTTI_ERR_ABORTED) &&
+        !tt_votes_marks(&comm->team, comm->rank))
+        comm->shrink_is_over = false;
     if (status != TUTTI_OK)
         return resign(comm, status);
     *grown = take_grown(comm, &agreed);

@@ -33,6 +33,17 @@ static void test_a_replacement_that_is_never_admitted(void)
     shell(3, job, "exit 3");
 }
 
+/* Rank 1 is killed, rank 2 fails for good, and only then is rank 1's replacement admitted. */
+static void test_the_status_is_of_a_failure_that_still_counts(void)
+{
+    shell(5,
+          "rm -f step*; tutti run -n 3 --replace 1 sh -c '"
+          "after() { until [ -e $1 ]; do sleep 0.01; done; };"
+          "case $TUTTI_RANK$TUTTI_JOIN in 0) after step2;; 1) kill -9 $$;; 2) after step1; exit 5;;"
+          "*) touch step1; until grep -q \"^exited 2\" $TUTTI_EVENTS; do sleep 0.01; done;"
+          "echo admitted 1 >>$TUTTI_EVENTS; touch step2;; esac'");
+}
+
 static void test_a_program_that_always_fails(void)
 {
     shell(3, "tutti run -n 3 --replace 20 sh -c 'exit 3'");
@@ -56,6 +67,7 @@ int main(void)
     test_ranks_are_replaced();
     test_the_limit();
     test_a_replacement_that_is_never_admitted();
+    test_the_status_is_of_a_failure_that_still_counts();
     test_a_program_that_always_fails();
     test_a_replacement_is_in_the_process_group();
     return 0;

@@ -149,6 +149,33 @@ static void join_in_the_background(const rank_context *self)
     CHECK_OK(tutti_destroy(comm));
 }
 
+/* Neither a first try that fails nor an earlier tutti_init changes which job the variables name. */
+static void rejoin_by_variables(const rank_context *self)
+{
+    char id[2 * sizeof self->id->bytes + 1];
+    for (size_t i = 0; i < sizeof self->id->bytes; i++)
+        snprintf(id + 2 * i, 3, "%02x", self->id->bytes[i]);
+    set_setting("TUTTI_ID", id);
+    set_setting("TUTTI_SIZE", "2");
+    set_setting("TUTTI_RANK", self->rank ? "1" : "0");
+    tutti_comm *first, *comm;
+    CHECK_OK(tutti_init(&first, NULL));
+    CHECK_STATUS(tutti_shrink(first, (int[]){1}, 1, &comm),
+                 self->rank ? TUTTI_ERR_ABORTED : TUTTI_OK);
+    CHECK_OK(tutti_destroy(first));
+    if (self->rank == 0) {
+        job_wait_flag(self, READY, 1);
+        CHECK_OK(tutti_destroy(grow_once(comm, 0)));
+        return;
+    }
+    tutti_config config = TUTTI_CONFIG_INIT;
+    config.timeout = 0.05;
+    CHECK_STATUS(tutti_join(&comm, NULL, &config), TUTTI_ERR_TIMEOUT);
+    CHECK_OK(tutti_destroy(comm));
+    job_raise_flag(self, READY);
+    CHECK_OK(tutti_destroy(start_as_newcomer(NULL)));
+}
+
 static void no_job_runs(const rank_context *self)
 {
     tutti_config config = TUTTI_CONFIG_INIT;
@@ -213,6 +240,7 @@ int main(void)
     START_JOB(many_come, 5, .no_comm = true, .argument = 2, .as_threads = true);
     START_JOB(parts_are_jobs, 5, .no_comm = true);
     START_JOB(join_in_the_background, 2, .no_comm = true);
+    START_JOB(rejoin_by_variables, 2, .no_comm = true);
     START_JOB(no_job_runs, 1, .no_comm = true);
     START_JOB(newcomer_differs, 3, .no_comm = true, .argument = 0);
     START_JOB(newcomer_differs, 3, .no_comm = true, .argument = 1);

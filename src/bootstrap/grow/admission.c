@@ -11,6 +11,8 @@
 /* How long the job waits for a newcomer that has been stopped. It is not asked a second time. */
 #define REPLY_TIMEOUT TT_SECOND
 #define POLL_MS 20
+/* A marker that has led to nobody, as a stopped newcomer's does, is ignored for this long. */
+#define MARKER_PAUSE TT_SECOND
 
 typedef struct newcomer {
     tt_link link;
@@ -28,6 +30,7 @@ struct tt_admission {
     tt_unix_address marker;
     tt_descriptor probe;
     uint64_t asks;
+    int64_t ignores_marker_until;
     tt_service *service;
     newcomer_list connected; /* to the service; under the control loop's lock */
     newcomer_list claimed;
@@ -143,7 +146,13 @@ bool tt_admission_probe(const tt_admission *admission)
 {
     /* Relaxed: the flag guards no data. */
     return atomic_load_explicit(&admission->header->has_remote_newcomers, memory_order_relaxed) ||
-           tt_unix_connect(&admission->probe, &admission->marker);
+           (tt_unix_connect(&admission->probe, &admission->marker) &&
+            tt_now() >= admission->ignores_marker_until);
+}
+
+void tt_admission_pause(tt_admission *admission)
+{
+    admission->ignores_marker_until = tt_now() + MARKER_PAUSE;
 }
 
 /* The first rank to make an ask answers it. A rank that finds a later answer knows that its own was

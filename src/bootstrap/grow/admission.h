@@ -20,8 +20,11 @@ void tt_admission_close(tt_admission *admission);
 /* Whether any newcomer waits at this machine. */
 bool tt_admission_probe(const tt_admission *admission);
 
-/* The same, but all of the machine's ranks get one answer to their nth ask, without waiting for
- * each other. After a yes, none may ask again before all have had it. */
+/* After an ask that was answered with yes, but found nobody. */
+void tt_admission_pause(tt_admission *admission);
+
+/* As tt_admission_probe, but all of the machine's ranks get one answer to their nth ask, without
+ * waiting for each other. After a yes, none may ask again before all have had it. */
 bool tt_admission_ask(tt_admission *admission);
 
 typedef struct {

@@ -5,11 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "bootstrap/launch/handle_thread.h"
 #include "net/dial_target.h"
 #include "net/key.h"
 
 #define PORTS (1 + TT_MAX_SPARE_PORTS)
-#define RESOLVE_PERIOD TT_SECOND
+/* Another user's job may have the same name, and one of the ports. */
+#define DENIAL_GRACE (2 * TT_SECOND)
 #define SEPARATORS ", \t\r\n"
 /* Nothing else would tell a waiting newcomer that the job's machine has vanished. */
 #define KEEPALIVE_SECONDS 5
@@ -26,7 +28,7 @@ typedef struct {
 typedef struct {
     char name[TT_HOST_BYTES];
     tt_contact contact; /* no addresses until the name has resolved */
-    int64_t resolve_at;
+    tt_handle_thread *resolver;
     port_dial ports[PORTS];
 } host;
 
@@ -34,6 +36,8 @@ struct tt_job_dials {
     tt_job job;
     tt_bootstrap_handle handle; /* for its secret */
     bool tls;
+    bool has_connected;
+    int64_t denied_at;
     int count;
     host hosts[TT_MAX_JOIN_HOSTS];
 };
@@ -53,6 +57,15 @@ static tutti_status read_hosts(tt_job_dials *self, const char *list)
     return TUTTI_OK;
 }
 
+static tutti_status start_resolvers(tt_job_dials *self, const char *variable)
+{
+    tt_bootstrap_handle handle = {.root = tt_job_contact(&self->job, 0)};
+    for (host *which = self->hosts; which < self->hosts + self->count; which++)
+        if (which->name[0])
+            TT_TRY(tt_handle_thread_resolve(&handle, which->name, variable, -1, &which->resolver));
+    return TUTTI_OK;
+}
+
 tutti_status tt_job_dials_create(const tt_job_location *location, bool tls, tt_job_dials **dials)
 {
     tt_job_dials *self = calloc(1, sizeof *self);
@@ -67,12 +80,16 @@ tutti_status tt_job_dials_create(const tt_job_location *location, bool tls, tt_j
         free(self);
         return status;
     }
-    if (self->count == 0 && (location->host[0] || location->contact.count > 0)) {
+    bool is_listed = self->count > 0;
+    if (!is_listed && (location->host[0] || location->contact.count > 0)) {
         memcpy(self->hosts[0].name, location->host, TT_HOST_BYTES);
         self->hosts[self->count++].contact = location->contact;
     }
     *dials = self;
-    return TUTTI_OK;
+    status = start_resolvers(self, is_listed ? "TUTTI_JOIN_HOSTS" : "MASTER_ADDR");
+    if (status != TUTTI_OK)
+        tt_job_dials_destroy(self);
+    return status;
 }
 
 void tt_job_dials_destroy(tt_job_dials *dials)
@@ -82,6 +99,8 @@ void tt_job_dials_destroy(tt_job_dials *dials)
         tt_dial_end(port->dial);
         tt_socket_close(port->socket);
     }
+    for (int i = 0; i < dials->count; i++)
+        tt_handle_thread_release(dials->hosts[i].resolver);
     free(dials);
 }
 
@@ -99,27 +118,24 @@ static void on_done(void *context, const tt_dial_result *result)
     snprintf(port->message, sizeof port->message, "%s", result->message);
 }
 
-/* A name may exist only once its machine does. */
-static bool resolve(host *which, const tt_contact *service)
+static bool can_be_dialled(host *which)
 {
-    if (which->contact.count == 0 && tt_now() >= which->resolve_at) {
-        if (tt_contact_resolve(which->name, service->port, service->service, &which->contact) !=
-            TUTTI_OK)
-            which->contact.count = 0;
-        which->resolve_at = tt_now() + RESOLVE_PERIOD;
+    tt_bootstrap_handle resolved;
+    if (which->resolver && tt_handle_thread_poll(which->resolver, &resolved) == TUTTI_OK) {
+        which->contact = resolved.root;
+        tt_handle_thread_release(which->resolver);
+        which->resolver = NULL;
     }
     /* This machine is not dialled, so that a job on one machine never needs the key. */
-    if (which->contact.count > 0 && tt_contact_is_local(&which->contact)) {
+    if (which->contact.count > 0 && tt_contact_is_local(&which->contact))
         which->contact.count = 0;
-        which->resolve_at = INT64_MAX;
-    }
     return which->contact.count > 0;
 }
 
 static tutti_status start(tt_job_dials *self, host *which, int spare)
 {
     tt_contact service = tt_job_contact(&self->job, spare);
-    if (!resolve(which, &service))
+    if (!can_be_dialled(which))
         return TUTTI_OK;
     if (self->handle.secret_source == TT_SECRET_NEEDS_KEY) {
         TT_TRY(tt_key_bind(&self->handle.secret));
@@ -171,8 +187,14 @@ tutti_status tt_job_dials_poll(tt_job_dials *dials, int index, tt_socket **socke
         return TUTTI_OK;
     if (port->outcome == TT_DIAL_SILENT)
         return TUTTI_OK; /* TUTTI_IFACE rules out all of its addresses */
+    if (port->outcome == TT_DIAL_DENIED) {
+        dials->denied_at = dials->denied_at ? dials->denied_at : tt_now();
+        if (dials->has_connected || tt_now() - dials->denied_at < DENIAL_GRACE)
+            return TUTTI_OK;
+    }
     if (!port->socket)
         return fail(dials, port);
+    dials->has_connected = true;
     *socket = port->socket;
     keep_alive(*socket);
     tt_dial_end(port->dial);
@@ -188,8 +210,8 @@ void tt_job_dials_describe(tt_job_dials *dials, tt_text *text)
         if (which->ports[0].dial) {
             tt_dial_describe(which->ports[0].dial, tries, sizeof tries);
             tt_text_add(text, "; %s", tries);
-        } else if (which->contact.count == 0 && which->resolve_at != INT64_MAX) {
-            tt_text_add(text, "; the name \"%s\" does not resolve", which->name);
+        } else if (which->resolver) {
+            tt_text_add(text, "; %s", tt_handle_thread_timeout_reason(which->resolver));
         }
     }
 }

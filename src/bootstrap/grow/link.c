@@ -1,7 +1,6 @@
 #include "bootstrap/grow/link.h"
 
 #include <errno.h>
-#include <fcntl.h>
 
 #include "bootstrap/grow/job.h"
 
@@ -51,10 +50,9 @@ bool tt_link_has_ended(tt_link *link)
 
 void tt_link_move(tt_link *from, tt_link *to)
 {
-    tt_descriptor_adopt(&to->local, fcntl(from->local.number, F_DUPFD_CLOEXEC, 0));
+    tt_descriptor_move(&from->local, &to->local);
     to->remote = from->remote;
     from->remote = NULL;
-    tt_link_close(from);
 }
 
 void tt_link_close(tt_link *link)

@@ -31,8 +31,14 @@ typedef struct {
     int32_t parent_size;
     int32_t parent_world_size; /* the newcomers' world ranks follow on from it */
     int32_t spans_machines;
-    int32_t unused;
+    int32_t needs_key; /* the job's; a newcomer of its own machines may have an id without */
 } tt_admission_grant;
+
+/* How long a newcomer that has a grant may hold up the job. */
+static inline int64_t tt_admission_timeout(const tt_settings *settings)
+{
+    return settings->peer_timeout ? settings->peer_timeout : 60 * TT_SECOND;
+}
 
 /* Ends that share a machine run no handshake, so each sends one of these. */
 #define TT_PROOF_OF_RANK "rank"
@@ -61,7 +67,7 @@ tt_link_state tt_link_receive(tt_link *link, void *message, size_t bytes);
 /* While no message is due. */
 bool tt_link_has_ended(tt_link *link);
 
-/* `to` is closed. It stays so if descriptors have run out. */
+/* `to` is closed. */
 void tt_link_move(tt_link *from, tt_link *to);
 
 void tt_link_close(tt_link *link);

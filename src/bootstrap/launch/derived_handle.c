@@ -1,13 +1,9 @@
 /* Bootstrap handles for launchers that cannot pass data between ranks: every rank derives the same
  * handle from the job's name. */
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "bootstrap/launch/launcher.h"
-
-#define RETRY_MICROSECONDS 250000
 
 /* Only the secret and the salt depend on TUTTI_SECRET, so that a rank with the wrong one still
  * finds the bootstrap root, and gets a clear error. */
@@ -43,31 +39,6 @@ void tt_derive_job(const tt_launch *launch, const tt_job_address *address,
     memcpy(location->host, address->host, TT_HOST_BYTES);
 }
 
-typedef struct {
-    tt_bootstrap_handle handle;
-    char host[TT_HOST_BYTES];
-    const char *host_variable;
-    int rank;
-} lookup;
-
-/* Under Kubernetes a name exists only once its pod does, and ranks may start in any order. */
-static tutti_status resolve(const tt_handle_thread *self, void *context,
-                            tt_bootstrap_handle *handle)
-{
-    const lookup *wanted = context;
-    const tt_contact *root = &wanted->handle.root;
-    *handle = wanted->handle;
-    for (bool first = true; !tt_handle_thread_is_abandoned(self); first = false) {
-        if (tt_contact_resolve(wanted->host, root->port, root->service, &handle->root) == TUTTI_OK)
-            break;
-        if (first)
-            tt_log(TT_LOG_WARN, wanted->rank, "%s: %s; retrying", wanted->host_variable,
-                   tutti_last_error());
-        usleep(RETRY_MICROSECONDS);
-    }
-    return TUTTI_OK;
-}
-
 tutti_status tt_derive_network_handle(const tt_launch *launch, const tt_job_address *address,
                                       tt_bootstrap_args *args)
 {
@@ -77,12 +48,9 @@ tutti_status tt_derive_network_handle(const tt_launch *launch, const tt_job_addr
     args->handle = derive(launch, address->job, address->host, scope);
     if (scope == TT_SCOPE_SHM)
         return TUTTI_OK;
-    lookup wanted = {args->handle, .host_variable = address->host_variable, .rank = args->rank};
-    wanted.handle.opens_root = address->starts_root;
-    snprintf(wanted.host, sizeof wanted.host, "%s",
-             scope == TT_SCOPE_LOOPBACK ? "localhost" : address->host);
-    char timeout_reason[2 * TT_HOST_BYTES];
-    snprintf(timeout_reason, sizeof timeout_reason, "the name \"%s\", from %s, does not resolve",
-             wanted.host, wanted.host_variable);
-    return tt_handle_thread_start(resolve, &wanted, sizeof wanted, timeout_reason, &args->source);
+    tt_bootstrap_handle handle = args->handle;
+    handle.opens_root = address->starts_root;
+    return tt_handle_thread_resolve(&handle,
+                                    scope == TT_SCOPE_LOOPBACK ? "localhost" : address->host,
+                                    address->host_variable, args->rank, &args->source);
 }

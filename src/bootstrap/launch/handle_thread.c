@@ -3,9 +3,13 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/log.h"
 #include "base/outcome.h"
 #include "base/system.h"
+
+#define RETRY_MICROSECONDS 250000
 
 /* Whichever of the thread and init ends last frees the struct. */
 typedef enum { RUNNING, DONE, ABANDONED } thread_state;
@@ -86,4 +90,40 @@ tutti_status tt_handle_thread_start(tt_handle_task *task, const void *context, s
     else
         free(self);
     return status;
+}
+
+typedef struct {
+    tt_bootstrap_handle handle;
+    char host[TT_HOST_BYTES];
+    const char *host_variable;
+    int rank;
+} lookup;
+
+/* Under Kubernetes a name exists only once its pod does, and ranks may start in any order. */
+static tutti_status resolve(const tt_handle_thread *self, void *context,
+                            tt_bootstrap_handle *handle)
+{
+    const lookup *wanted = context;
+    const tt_contact *root = &wanted->handle.root;
+    *handle = wanted->handle;
+    for (bool first = true; !tt_handle_thread_is_abandoned(self); first = false) {
+        if (tt_contact_resolve(wanted->host, root->port, root->service, &handle->root) == TUTTI_OK)
+            break;
+        if (first)
+            tt_log(TT_LOG_WARN, wanted->rank, "%s: %s; retrying", wanted->host_variable,
+                   tutti_last_error());
+        usleep(RETRY_MICROSECONDS);
+    }
+    return TUTTI_OK;
+}
+
+tutti_status tt_handle_thread_resolve(const tt_bootstrap_handle *handle, const char *host,
+                                      const char *variable, int rank, tt_handle_thread **thread)
+{
+    lookup wanted = {*handle, .host_variable = variable, .rank = rank};
+    snprintf(wanted.host, sizeof wanted.host, "%s", host);
+    char timeout_reason[2 * TT_HOST_BYTES];
+    snprintf(timeout_reason, sizeof timeout_reason, "the name \"%s\", from %s, does not resolve",
+             wanted.host, wanted.host_variable);
+    return tt_handle_thread_start(resolve, &wanted, sizeof wanted, timeout_reason, thread);
 }

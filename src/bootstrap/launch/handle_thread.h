@@ -12,6 +12,11 @@ typedef tutti_status tt_handle_task(const tt_handle_thread *self, void *context,
 tutti_status tt_handle_thread_start(tt_handle_task *task, const void *context, size_t context_bytes,
                                     const char *timeout_reason, tt_handle_thread **thread);
 
+/* Gives `handle`, with the addresses of `host` for its root. `variable` is where the name came
+ * from, and must be a literal. */
+tutti_status tt_handle_thread_resolve(const tt_bootstrap_handle *handle, const char *host,
+                                      const char *variable, int rank, tt_handle_thread **thread);
+
 bool tt_handle_thread_is_abandoned(const tt_handle_thread *self);
 
 /* TUTTI_IN_PROGRESS until the handle is there. Does not block. */

@@ -95,13 +95,6 @@ static tutti_status refuse_partial_variables(void)
     return TUTTI_OK;
 }
 
-/* Returns how many came before. Relaxed: the counter publishes no other data. */
-static uint64_t count_call(void)
-{
-    static _Atomic uint64_t calls;
-    return atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed);
-}
-
 tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *args)
 {
     *args = (tt_bootstrap_args){.rank = 0, .size = 1};
@@ -121,13 +114,17 @@ tutti_status tt_launcher_read(const tt_settings *settings, tt_bootstrap_args *ar
             "other ranks; %s%s" HINT "; to run alone, unset %s",
             launcher->name, launcher->remedy ? launcher->remedy : "",
             launcher->remedy ? ", or " : "", launcher->rank);
-    tt_launch launch = {settings, count_call(), chosen.process};
+    tt_launch launch = {.settings = settings, .launcher = chosen.process};
+    /* Relaxed: the counter publishes no other data. */
+    static _Atomic uint64_t calls;
+    launch.earlier_calls = atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed);
     TT_TRY(launcher->read(&launch, args));
     tt_log(TT_LOG_INFO, args->rank, "one of %d ranks started by %s", args->size, launcher->name);
     return TUTTI_OK;
 }
 
-tutti_status tt_launcher_find_job(const tt_settings *settings, tt_job_location *location)
+tutti_status tt_launcher_find_job(const tt_settings *settings, uint64_t earlier_calls,
+                                  tt_job_location *location)
 {
     /* An id that `tutti run` set does not count inside another launcher. */
     bool has_id = tt_variable("TUTTI_ID") && (first_unset(&tt_launcher_tutti_run) ||
@@ -136,7 +133,7 @@ tutti_status tt_launcher_find_job(const tt_settings *settings, tt_job_location *
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "nothing names the job to join; pass its id, or set TUTTI_ID, or set "
                        "MASTER_ADDR and MASTER_PORT as its ranks have them");
-    tt_launch launch = {settings, count_call()};
+    tt_launch launch = {settings, earlier_calls};
     return has_id ? tt_tutti_run_find_job(&launch, location)
                   : tt_torchrun_find_job(&launch, location);
 }
