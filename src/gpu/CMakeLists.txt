@@ -5,7 +5,7 @@ tutti_layer(gpu buffers.c device/context.c device/driver.c device/green.c device
                 exec/carry.c exec/check.c exec/choice.c exec/connect.c exec/costs.c exec/direct.c
                 exec/enqueue.c exec/fifo.c exec/import.c exec/kernel_plan.c exec/low_latency.c
                 exec/match.c exec/memory.c exec/order.c exec/path.c exec/peer_access.c
-                exec/peer_policy.c
+                exec/peer_policy.c exec/presum.c
                 exec/process.c exec/proxy_setup.c exec/rank.c exec/readback.c exec/service.c
                 exec/sharing.c exec/staged.c exec/stats.c exec/task_list.c exec/translate.c
                 exec/watch.c exec/work_buffer.c

@@ -112,33 +112,35 @@ TT_ALWAYS_INLINE void copy(void *to, const void *from, size_t bytes)
         memcpy(to, from, bytes);
 }
 
-/* Into the message, and into scratch memory for this rank's own result. */
-TT_ALWAYS_INLINE void sum_terms(const tt_host *host, const tt_call *call, void *message)
+/* Not straight into the message: a copy takes the readers' cache lines faster. */
+TT_ALWAYS_INLINE const void *sum_terms(const tt_host *host, exchange *x)
 {
+    const tt_call *call = x->call;
+    if (call->terms->input_count == 1)
+        return call->terms->inputs[0];
     tt_combination sum = {.type = call->signature.type,
                           .op = call->signature.op,
                           .source_count = (int)call->terms->input_count,
-                          .destination_count = 2,
+                          .destination_count = 1,
                           .sources = call->terms->inputs,
-                          .destinations = (void *[]){message, host->scratch.data}};
+                          .destinations = &host->scratch.data};
+    begin_step(x);
     host->arithmetic->combine(&sum, call->count);
+    end_step(x, TT_REDUCES | TT_COPIES);
+    return host->scratch.data;
 }
 
-/* If it `sums` the call's terms, it sends their sum in place of `data`. */
-TT_ALWAYS_INLINE void post(tt_host *host, exchange *x, const void *data, bool sums)
+TT_ALWAYS_INLINE void post(tt_host *host, exchange *x, const void *data)
 {
     tt_sender *outgoing = host->low_latency.outgoing;
     begin_step(x);
     x->anticipated = tt_sender_slot(outgoing);
-    if (sums)
-        sum_terms(host, x->call, tt_sender_begin(outgoing, x->bytes));
-    else
-        copy(tt_sender_begin(outgoing, x->bytes), data, x->bytes);
+    copy(tt_sender_begin(outgoing, x->bytes), data, x->bytes);
     tt_sender_post(outgoing, x->tag, 0);
     tt_wake(host->team, TT_EVERY_RANK);
     if (outgoing->protocol == TT_SHM_HANDOVER && x->bytes <= MAX_ANTICIPATED)
         x->anticipated_bytes = x->bytes;
-    end_step(x, TT_SENDS | (sums ? TT_REDUCES : 0));
+    end_step(x, TT_SENDS);
 }
 
 /* The peers up to `end` are awaited next. Their cells are fetched as they arrive, side by side. */
@@ -197,7 +199,7 @@ TT_ALWAYS_INLINE tutti_status broadcast(tt_host *host, const tt_call *call, bool
     int root = call->signature.root;
     bool is_root = root == host->team->rank;
     if (is_root)
-        post(host, &x, call->in, false);
+        post(host, &x, call->in);
     record(host, &x, is_root, !is_root);
     const void *data = is_root ? call->in : receive(host, &x, root, 0);
     if (!data)
@@ -222,10 +224,9 @@ TT_ALWAYS_INLINE tutti_status exchange_with_all(tt_host *host, const tt_call *ca
     exchange x = begin(host, call, profiled);
     int rank = host->team->rank;
     tt_kind kind = call->signature.kind;
-    bool sums = has_terms && call->terms->input_count > 1;
-    const char *in = sums ? host->scratch.data : has_terms ? call->terms->inputs[0] : call->in;
+    const char *in = has_terms ? sum_terms(host, &x) : call->in;
     bool scatters = ranks == 2 && scatters_parts(kind);
-    post(host, &x, scatters && rank == 0 ? in + x.bytes : in, sums);
+    post(host, &x, scatters && rank == 0 ? in + x.bytes : in);
 
     /* All else that can be done is done while the messages travel. */
     tt_receiver *incoming = host->low_latency.incoming;
@@ -401,7 +402,7 @@ static bool run_step(short_run *run, const tt_step *step)
         combine_step(run, step, run->blocks[run->plan->scratch_blocks], false);
         result = run->blocks[run->plan->scratch_blocks];
     }
-    post(host, &run->x, result, false);
+    post(host, &run->x, result);
     tt_counter_add(&host->stats->sent[TT_VIA_SHM], run->x.bytes);
     return true;
 }

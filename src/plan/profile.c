@@ -167,6 +167,9 @@ static tutti_status read_machines(sampler *s)
     int last = s->key.placement->machines.top->group_count - 1;
     TT_TRY(read_machine(s, 0));
     TT_TRY(read_machine(s, 1));
+    tt_load load;
+    if (s->key.shares)
+        TT_TRY(read_rank(s, s->key.shares->busiest, &load));
     return last > 1 ? read_machine(s, last) : TUTTI_OK;
 }
 
@@ -197,7 +200,7 @@ tutti_status tt_profile_read(tt_plan_key key, tt_profile *profile)
     } else {
         tt_load load;
         TT_TRY(read_rank(&s, 0, &load));
-        TT_TRY(read_rank(&s, 1, &load));
+        TT_TRY(read_rank(&s, key.shares ? TT_MAX(key.shares->busiest, 1) : 1, &found.loads[1]));
     }
     *profile = found;
     return TUTTI_OK;

@@ -36,6 +36,13 @@ tutti_status tt_shares_create(const size_t *terms, int ranks, bool is_exact, tt_
         made->starts[made->holder_count] = is_exact ? (uint32_t)made->holder_count : made->total;
     }
     made->is_regular = made->holder_count == ranks && follows_ranks(made, 0, ranks);
+    for (int i = 0, most = 0; i < made->holder_count; i++) {
+        tt_leaves unused[TT_MAX_SUBTREES];
+        int subtrees =
+            tt_shares_subtrees(made, (tt_leaves){made->starts[i], made->starts[i + 1]}, unused);
+        made->busiest = subtrees > most ? holders[i] : made->busiest;
+        most = TT_MAX(most, subtrees);
+    }
     *shares = made;
     return TUTTI_OK;
 }

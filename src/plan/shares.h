@@ -53,6 +53,7 @@ typedef struct {
     uint32_t *starts;    /* each holder's first leaf, and then the number of leaves */
     int ranks;
     int holder_count;
+    int busiest;    /* a rank with the most subtrees */
     uint32_t total; /* of terms */
     bool is_exact;
     /* Each rank has one subtree, and those form the canonical tree over the ranks. Any plan for an

@@ -50,12 +50,32 @@ static void long_sums(gpu_rank *self)
     }
 }
 
+/* On the low-latency path, after a launch that adds up the terms, or with an accumulator. Some
+ * ranks' calls are in a group with another, and so run the plan. */
+static void short_sums(gpu_rank *self)
+{
+    for (int variant = 0; variant < 12; variant++) {
+        terms_spec specs[2] = {terms_divided((size_t)self->size << (variant % 4), self->size,
+                                             TUTTI_F32, variant % 3 ? TUTTI_AVG : TUTTI_SUM,
+                                             variant % 2 ? 16 : 12000)};
+        specs[0].terms[self->size - 1] = variant == 6 ? 3 : variant == 7 ? 1 : specs[0].terms[0];
+        specs[0].accumulating = variant < 8 ? 0 : 5;
+        specs[0].scatters = variant % 5 == 2;
+        specs[0].in_place = (uint64_t)variant;
+        specs[1] = specs[0];
+        size_t together = self->rank == 1 && variant > 3 && self->place->threads == 1 ? 2 : 1;
+        for (size_t i = 0; i < COUNT_OF(specs); i += together)
+            terms_run(self->comm, specs, together, false, &self->memory);
+    }
+}
+
 /* A graph has the accumulator's additions too, and its own copy of the lists. */
 static void graphs_replay(gpu_rank *self)
 {
-    for (int variant = 0; variant < 2; variant++) {
-        terms_spec spec = terms_divided(11, self->size, TUTTI_BF16, TUTTI_AVG, 5000);
-        spec.accumulating = variant ? ~0ULL : 0;
+    for (int variant = 0; variant < 3; variant++) {
+        terms_spec spec = terms_divided(variant ? 11 : 2 * (size_t)self->size, self->size,
+                                        variant ? TUTTI_BF16 : TUTTI_F32, TUTTI_AVG, 5000);
+        spec.accumulating = variant == 2 ? ~0ULL : 0;
         terms_case *test = terms_prepare(self->comm, &spec, &self->memory);
         CUDA(cuStreamBeginCapture_v2, self->stream, CUDA_CAPTURE_THREAD_LOCAL);
         terms_accumulate(test);
@@ -92,6 +112,7 @@ static void a_term_may_be_an_earlier_result(gpu_rank *self)
 static void calls(gpu_rank *self)
 {
     random_cases(self);
+    short_sums(self);
     long_sums(self);
     if (!self->place->host_ranks)
         graphs_replay(self);

@@ -144,37 +144,37 @@ static tt_layout layout_for(const tt_gpu_choice *choice, const tt_call *call)
     return layout;
 }
 
-tt_gpu_word_steps tt_gpu_plan_word_steps(const tt_plan *plan, const tt_signature *call)
+bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call)
 {
     /* Those loops reduce only steps that have one input of every rank, in the call's type. */
     if (tt_kind_is_prefix(call->kind) || plan->direct_phases == 0)
-        return TT_GPU_NO_WORDS;
-    if (!tt_kind_reduces(call->kind))
-        return TT_GPU_ALL_WORDS;
+        return false;
     tutti_dtype type = (tutti_dtype)call->type;
-    bool reduces =
-        plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES && tt_gpu_reduces_words(type, call->op);
     const tt_shares *shares = plan->key.shares;
-    if (!shares)
-        return reduces ? TT_GPU_ALL_WORDS : TT_GPU_NO_WORDS;
-    if (call->op == TT_OP_PREMUL_SUM)
-        return TT_GPU_NO_WORDS;
-    return reduces && shares->is_regular &&
-                   tt_accumulator_size(type, call->op) == tt_dtype_size(type)
-               ? TT_GPU_ALL_WORDS
-               : TT_GPU_COPIES_WORDS;
+    /* The one-shot all-reduce for irregular shares only copies its messages. */
+    if (shares && !shares->is_regular)
+        return plan->blocks == 1 && call->op != TT_OP_PREMUL_SUM;
+    if (shares && tt_accumulator_size(type, call->op) > tt_dtype_size(type))
+        return false;
+    return !tt_kind_reduces(call->kind) ||
+           (plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES && tt_gpu_reduces_words(type, call->op));
 }
 
 /* A few passes over the channels with flags are faster than one with fences. A send takes no more
  * than its FIFO holds, and so ends without its receiver, as a longer one does. On PCIe, and in the
- * general loop, flags cost more than fences from a quarter of a pass, which is about 128 KiB. */
+ * general loop, flags cost more than fences from a quarter of a pass, which is about 128 KiB.
+ * A sum over terms has more steps, so it gains only for one pass, and never in the general loop. */
 static uint32_t most_short_rounds(const tt_plan *plan, const tt_signature *call,
                                   const tt_gpu_fifo_shape *shape)
 {
     if (shape->protocol != TT_GPU_FLAGGED)
         return shape->channels;
-    if (shape->medium == TT_GPU_OVER_PCIE || tt_gpu_plan_word_steps(plan, call) != TT_GPU_ALL_WORDS)
+    if (plan->key.shares && !tt_gpu_plan_moves_words(plan, call))
+        return 0;
+    if (shape->medium == TT_GPU_OVER_PCIE || !tt_gpu_plan_moves_words(plan, call))
         return TT_DIVIDE_UP(shape->channels, 4);
+    if (plan->key.shares)
+        return shape->channels;
     return shape->channels * (tt_kind_is_collective(call->kind) ? FLAGGED_PASSES : TT_GPU_DEPTH);
 }
 

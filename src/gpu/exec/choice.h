@@ -21,11 +21,12 @@ typedef struct {
     tt_plan own_copy; /* for sends to this rank itself */
 } tt_gpu_planners;
 
-/* Also sets the task's layout, rounds and tag. Call it once for each task, in order. */
+/* Also sets the task's layout, rounds and tag. Call it for each task in order, and only once
+ * for one that follows the host. */
 tutti_status tt_gpu_choose(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_choice *choice);
 
-/* For a flagged call whose buffers are aligned. */
-tt_gpu_word_steps tt_gpu_plan_word_steps(const tt_plan *plan, const tt_signature *call);
+/* Whether gpu/kernel/flagged_loops.h serves the call's messages, if its buffers are aligned. */
+bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call);
 
 /* As tt_planner_trim, for all that the rank's GPU calls use. */
 void tt_gpu_planners_trim(tt_gpu *gpu);

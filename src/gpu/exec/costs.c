@@ -15,7 +15,7 @@
 
 /* A step group takes microseconds, so in a short sum over terms fewer steps beat less traffic.
  * Flagged calls rely on it: their fast loops cannot add up terms. */
-#define SUMS_FIRST_BYTES ((size_t)4 << 20)
+#define SUMS_FIRST_BYTES ((size_t)2 << 20)
 
 /* A core copies what goes over sockets, and does so a quarter faster from and to its cache. */
 #define SOCKET_SLOTS 32

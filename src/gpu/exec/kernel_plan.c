@@ -150,11 +150,24 @@ static tutti_status connect_plan(tt_gpu *gpu, tt_gpu_cached_plan *cached, tt_sta
     return TUTTI_OK;
 }
 
-/* Outgrown memory stays, since a graph may use it. On one machine, only sums over terms outgrow it.
- */
-static tutti_status provide_scratch(tt_gpu *gpu, const tt_gpu_task *task)
+/* Outgrown memory stays, since a graph may use it. */
+static tutti_status reserve_scratch(tt_gpu *gpu, uint32_t areas, uint64_t bytes)
 {
     tt_gpu_plan_cache *plans = &gpu->plans;
+    if (areas <= plans->scratch_areas && bytes <= plans->scratch_area_bytes)
+        return TUTTI_OK;
+    areas = TT_MAX(next_power_of_two(areas), plans->scratch_areas);
+    bytes = TT_MAX(next_power_of_two(bytes), TT_GPU_CHANNEL_SCRATCH_BYTES);
+    bytes = TT_MAX(bytes, plans->scratch_area_bytes);
+    TT_TRY(tt_gpu_blocks_take(gpu, areas * bytes, &plans->scratch, NULL));
+    plans->scratch_areas = areas;
+    plans->scratch_area_bytes = (uint32_t)bytes;
+    return TUTTI_OK;
+}
+
+/* On one machine, only sums over terms outgrow it. */
+static tutti_status provide_scratch(tt_gpu *gpu, const tt_gpu_task *task)
+{
     const tt_gpu_cached_plan *cached = task->cached;
     const tt_plan *plan = cached->choice.plan;
     uint64_t bytes = plan->scratch_blocks * tt_layout_stride(&task->layout, 0) *
@@ -165,15 +178,7 @@ static tutti_status provide_scratch(tt_gpu *gpu, const tt_gpu_task *task)
                        tt_algorithm_name(plan->key.algorithm), tt_kind_name(plan->key.kind));
     uint32_t areas = grows ? cached->choice.shape.channels + cached->image.plan->scratch_mask
                            : TT_GPU_MAX_CHANNELS;
-    if (areas <= plans->scratch_areas && bytes <= plans->scratch_area_bytes)
-        return TUTTI_OK;
-    areas = TT_MAX(next_power_of_two(areas), plans->scratch_areas);
-    bytes = TT_MAX(next_power_of_two(bytes), TT_GPU_CHANNEL_SCRATCH_BYTES);
-    bytes = TT_MAX(bytes, plans->scratch_area_bytes);
-    TT_TRY(tt_gpu_blocks_take(gpu, areas * bytes, &plans->scratch, NULL));
-    plans->scratch_areas = areas;
-    plans->scratch_area_bytes = (uint32_t)bytes;
-    return TUTTI_OK;
+    return reserve_scratch(gpu, areas, bytes);
 }
 
 /* A transfer never waits with a slot. Channels may be in different collectives of a group, so those
@@ -196,6 +201,13 @@ static tutti_status choose_plan(tt_gpu *gpu, tt_gpu_task *task)
     tt_gpu_choice choice;
     TT_TRY(tt_gpu_stats_init_kernels(gpu));
     TT_TRY(tt_gpu_choose(gpu, task, &choice));
+    size_t sum_bytes = tt_gpu_presum_bytes(gpu, task, &choice);
+    if (sum_bytes > 0) {
+        uint32_t areas = choice.shape.channels;
+        TT_TRY(reserve_scratch(gpu, areas, TT_DIVIDE_UP(sum_bytes, areas)));
+        tt_gpu_presum_apply(gpu, task, gpu->plans.scratch, sum_bytes);
+        TT_TRY(tt_gpu_choose(gpu, task, &choice));
+    }
     TT_TRY(find_plan(gpu, &choice, &task->cached));
     if (task->cached->image.proxied_width > 0)
         TT_TRY(provide_slots(gpu, task));

@@ -8,6 +8,7 @@ enum { SENDING, REDUCING, RECEIVING };
 
 typedef struct {
     tt_gpu_low_latency_launch *launch;
+    const char *work;
     const tt_gpu_call *call;
     uint16_t rank;
     uint8_t queue_index;
@@ -27,9 +28,12 @@ static tt_gpu_piece piece_of(const tt_gpu_call *call, const tt_gpu_operand *oper
                           (uint32_t)((call->rounds - 1) * call->round_bytes - shift)};
 }
 
-static char *address_of(const tt_gpu_call *call, const tt_gpu_operand *operand)
+static char *address_of(const describer *d, const tt_gpu_operand *operand)
 {
+    const tt_gpu_call *call = d->call;
     char *buffer = call->buffers[operand->space];
+    if (operand->term)
+        buffer = TT_GPU_AT(char *const, d->work, call->inputs)[operand->term - 1];
     return buffer ? buffer + operand->index * call->shapes[0].block_bytes : NULL;
 }
 
@@ -66,17 +70,17 @@ static bool add_copy(const describer *d, const tt_gpu_operand *from, const tt_gp
     tt_gpu_transfer *transfer;
     if (from->space == TT_PEER || to->space == TT_PEER) {
         transfer = connect_transfer(d, from->space == TT_PEER ? from : to);
-    } else if (address_of(d->call, from) != address_of(d->call, to)) {
+    } else if (address_of(d, from) != address_of(d, to)) {
         tt_gpu_link *link = link_to(d->launch, d->rank);
         transfer = link ? &link->out : NULL;
         if (transfer)
-            transfer->fifo.slots = address_of(d->call, to);
+            transfer->fifo.slots = address_of(d, to);
     } else {
         return true;
     }
     if (!transfer || local->space == TT_PEER || transfer->piece.rounds)
         return false;
-    transfer->data = address_of(d->call, local);
+    transfer->data = address_of(d, local);
     transfer->piece = piece_of(d->call, local);
     return true;
 }
@@ -89,18 +93,20 @@ static bool add_reduction(const describer *d, const tt_gpu_step_group *group,
     const tt_gpu_operand *input = &operands[group->own_source];
     const tt_gpu_operand *output = &operands[group->sources];
     call->replies = group->width == 2 * group->sources;
-    if (output->space != TT_OUT || (!call->replies && group->width != group->sources + 1))
+    if (output->space != TT_OUT || group->sources == 1 ||
+        (!call->replies && group->width != group->sources + 1))
         return false;
     for (const tt_gpu_operand *operand = operands; operand < operands + group->width; operand++)
         if (operand->space == TT_PEER && !connect_transfer(d, operand))
             return false;
-    call->input = address_of(d->call, input);
-    call->output = address_of(d->call, output);
+    call->input = address_of(d, input);
+    call->output = address_of(d, output);
     call->reduced = piece_of(d->call, input);
     call->sources = (uint8_t)group->sources;
     call->own = (uint8_t)group->own_source;
     call->type = d->call->signature.type;
     call->op = d->call->signature.op;
+    call->divisor = d->call->reduced_ranks;
     return true;
 }
 
@@ -152,7 +158,7 @@ bool tt_gpu_low_latency_describe(tt_gpu_low_latency_launch *launch, int rank, co
         launch->call.channels = (uint8_t)plan->channels;
         launch->call.slot_bytes = plan->slot_bytes;
         launch->call.rounds = (uint16_t)TT_MAX(launch->call.rounds, call->rounds);
-        describer d = {launch, call, (uint16_t)rank, (uint8_t)i};
+        describer d = {launch, work, call, (uint16_t)rank, (uint8_t)i};
         if (!add_queue(&d, plan, queues[i].groups_before))
             return false;
     }

@@ -9,6 +9,7 @@
 #include "gpu/exec/kernel_plan.h"
 #include "gpu/exec/order.h"
 #include "gpu/exec/path.h"
+#include "gpu/exec/presum.h"
 #include "gpu/exec/process.h"
 #include "gpu/exec/proxy_setup.h"
 #include "gpu/exec/sharing.h"
@@ -43,6 +44,7 @@ struct tt_gpu {
     tt_gpu_order order;
     tt_gpu_planners planners;
     tt_gpu_plan_cache plans;
+    tt_gpu_presum presum;
     tt_gpu_work_buffer work;
     tt_gpu_work_buffer items;
     tt_gpu_workspace workspaces[TT_GPU_LAUNCH_MODES];

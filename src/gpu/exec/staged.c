@@ -115,7 +115,7 @@ static bool is_plain(const tt_gpu_task *task)
            !tt_gpu_divides(call->op, reduced_ranks_of(task));
 }
 
-static tt_gpu_word_steps word_steps_of(const tt_gpu_task *task)
+static bool suits_low_latency(const tt_gpu_task *task)
 {
     const tt_call *call = task->call;
     const tt_plan *plan = task->cached->choice.plan;
@@ -123,10 +123,16 @@ static tt_gpu_word_steps word_steps_of(const tt_gpu_task *task)
     uintptr_t low_bits = (uintptr_t)call->in | (uintptr_t)output_of(task) | starts * call->unit;
     for (uint32_t i = 0; call->terms && i < call->terms->input_count; i++)
         low_bits |= (uintptr_t)call->terms->inputs[i];
-    if (task->cached->choice.shape.protocol != TT_GPU_FLAGGED || call->parts ||
-        low_bits % sizeof(uint64_t) != 0)
-        return TT_GPU_NO_WORDS;
-    return tt_gpu_plan_word_steps(plan, &call->signature);
+    return task->cached->choice.shape.protocol == TT_GPU_FLAGGED &&
+           tt_gpu_plan_moves_words(plan, &call->signature) && !call->parts &&
+           low_bits % sizeof(uint64_t) == 0;
+}
+
+/* Whether its plan has the steps of an ordinary call's. */
+static bool has_one_input(const tt_gpu_task *task)
+{
+    const tt_terms *terms = task->call->terms;
+    return !terms || (terms->input_count == 1 && task->cached->choice.plan->key.shares->is_regular);
 }
 
 static tt_gpu_round shape_of_round(const tt_gpu_task *task, uint64_t round)
@@ -168,7 +174,7 @@ static tutti_status describe_call(const tt_gpu_staged_launch *launch, const tt_g
                       .in_place = call->in_place,
                       .is_proxied = cached->image.proxied_width > 0,
                       .is_plain = is_plain(task),
-                      .word_steps = (uint8_t)word_steps_of(task)};
+                      .low_latency = suits_low_latency(task)};
     if (call->parts)
         TT_TRY(tt_gpu_work_add(work, call->parts, 2 * (size_t)gpu->team->size * sizeof(tt_extent),
                                &described->parts));
@@ -277,8 +283,7 @@ tutti_status tt_gpu_staged_add(tt_gpu_staged_launch *launch, const tt_gpu_task_l
             tt_gpu_fifo_is_collective(tasks[i].cached->choice.fifo_class) && !list->is_proxied &&
             tasks[i].rounds >= STAGGERED_PASSES * tasks[i].cached->choice.shape.channels;
         launch->load += load_of(&tasks[i]);
-        launch->low_latency &=
-            described.word_steps == TT_GPU_ALL_WORDS && !tasks[i].call->terms && count == 1;
+        launch->low_latency &= described.low_latency && count == 1 && has_one_input(&tasks[i]);
     }
     order_runs(launch, TT_GPU_AT(tt_gpu_call, leader->work.memory.data, queue.calls), tasks, count);
     launch->cursors += queue.channels;
@@ -417,6 +422,7 @@ tutti_status tt_gpu_staged_finish(tt_gpu_staged_launch *launch)
 
     tt_gpu_arguments arguments;
     TT_TRY(tt_gpu_order_join(group->lists, group->count, group->mode));
+    TT_TRY(tt_gpu_presum_launch(gpu, group->lists[0]->streams[group->mode]));
     TT_TRY(tt_gpu_work_seal(group, needs_of(launch), &arguments));
     const tt_cuda_device *device = &gpu->context->device;
     tt_cuda_kernel_call call = {.kernel = gpu->context->kernels[TT_KERNEL_STAGED],

@@ -227,7 +227,7 @@ TT_DEVICE bool reduce_phase(link_view *v, const block_shared *shared)
                         call->sources,
                         call->sources + (call->replies ? call->sources : 1U),
                         call->own,
-                        call->sources,
+                        call->divisor,
                         true,
                         (tutti_dtype)call->type,
                         (tutti_op)call->op};

@@ -167,7 +167,7 @@ TT_DEVICE_NOINLINE bool run_any_step(job_view part)
     return combine(&part, 0, units, false);
 }
 
-/* For one of the call's `word_steps`. Only the first destination may be no message. */
+/* For a call that is `low_latency`. Only the first destination may be no message. */
 TT_DEVICE_NOINLINE bool run_flagged_step(job_view w, uint32_t own_source)
 {
     unsigned unit = w.planned->form == TT_PARTIAL ? w.call->wide_unit : w.call->unit;
@@ -201,9 +201,7 @@ TT_DEVICE bool run_step(const channel_view *at, const group_view *g, const job_v
 {
     uint32_t bytes = part->infos->length * at->call->unit;
     bool forwards = g->of.primitive == (TT_RECEIVES | TT_COPIES | TT_SENDS);
-    bool in_words = part->flagged && !forwards &&
-                    at->call->word_steps >=
-                        (part->job.action == TT_GPU_COPY ? TT_GPU_COPIES_WORDS : TT_GPU_ALL_WORDS);
+    bool in_words = at->call->low_latency && part->flagged && !forwards;
     bool only_copies = part->job.action == TT_GPU_COPY && !format_for(part->planned, part->job.op);
     bool in_packs = !part->flagged && (at->call->is_plain || only_copies) &&
                     bytes % PACK_BYTES == 0 && !shared_of(&at->self)->misaligned;

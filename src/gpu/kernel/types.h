@@ -319,9 +319,6 @@ typedef struct {
         units; /* from the start of the first piece to the end of the last, if that limits them */
 } tt_gpu_round;
 
-/* Which of a call's steps with messages suit gpu/kernel/flagged_loops.h. */
-typedef enum { TT_GPU_NO_WORDS, TT_GPU_COPIES_WORDS, TT_GPU_ALL_WORDS } tt_gpu_word_steps;
-
 /* Of the operand's step, in units. */
 TT_SHARED_INLINE uint32_t tt_gpu_round_length(tt_gpu_round shape, const tt_gpu_operand *operand)
 {
@@ -354,9 +351,9 @@ typedef struct {
     uint8_t wide_unit; /* the bytes of one unit in scratch memory and in partial results */
     uint8_t unit;      /* and in the caller's buffers */
     bool in_place;
-    bool is_proxied;    /* some of its messages are */
-    bool is_plain;      /* it has only sums that gpu/kernel/vectorized.h serves */
-    uint8_t word_steps; /* tt_gpu_word_steps */
+    bool is_proxied;  /* some of its messages are */
+    bool is_plain;    /* it has only sums that gpu/kernel/vectorized.h serves */
+    bool low_latency; /* its messages suit gpu/kernel/flagged_loops.h */
 } tt_gpu_call;
 
 /* Calls that run in order: a rank's collectives, or its sends to, or receives from, one peer. */
@@ -432,6 +429,7 @@ typedef struct {
     uint8_t own;
     uint8_t type;
     uint8_t op;
+    uint32_t divisor;
     tt_gpu_piece reduced;
     char *input;
     char *output;
