@@ -12,8 +12,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t count);
 
 #define QUEUED_BYTES 40
 
-static tt_service_options service;
-static tt_dial_options dial;
+static tt_service_options opened;
+static tt_dial_options started;
 
 static void require(bool condition)
 {
@@ -38,22 +38,22 @@ void tt_handler_cancel_timer(tt_handler *handler) {}
 void tt_handler_set_period(tt_handler *handler, int64_t period) {}
 void tt_handler_wake(tt_handler *handler) {}
 void tt_handler_stop(tt_handler *handler) {}
-void tt_dial_end(tt_dial *ended) {}
-void tt_service_close(tt_service *closed) {}
+void tt_dial_end(tt_dial *dial) {}
+void tt_service_close(tt_service *service) {}
 void tt_conn_on_no_memory(tt_mux *mux) {}
 void tt_conn_on_end(tt_mux *mux, int error) {}
 /* clang-format on */
 
-tutti_status tt_dial_start(const tt_dial_options *options, tt_dial **started)
+tutti_status tt_dial_start(const tt_dial_options *options, tt_dial **dial)
 {
-    dial = *options;
+    started = *options;
     return TUTTI_OK;
 }
 
 tutti_status tt_service_open_beside(const tt_service *other, const tt_service_options *options,
-                                    tt_service **opened)
+                                    tt_service **service)
 {
-    service = *options;
+    opened = *options;
     return TUTTI_OK;
 }
 /* NOLINTEND(misc-unused-parameters) */
@@ -90,11 +90,11 @@ static tt_mux *create(tt_socket *socket, bool dialled)
 static void replace(tt_mux *mux, tt_socket *socket)
 {
     mux->resume.retry.expired(mux);
-    require(dial.contact.count <= TT_CONTACT_ADDRESSES);
+    require(started.contact.count <= TT_CONTACT_ADDRESSES);
     if (mux->dialled)
-        dial.done(mux, &(tt_dial_result){TT_DIAL_CONNECTED, socket});
+        started.done(mux, &(tt_dial_result){TT_DIAL_CONNECTED, socket});
     else
-        service.accepted(mux, socket, NULL);
+        opened.accepted(mux, socket, NULL);
 }
 
 static void fuzz(const uint8_t *bytes, size_t count, bool dialled)

@@ -190,7 +190,7 @@ int main(int count, char **arguments)
 {
     long seeds = count > 1 ? strtol(arguments[1], NULL, 10) : UNDER_SANITIZER ? 1 : 3;
     set_setting("TUTTI_TRANSPORT", "tcp");
-    jobs_set_limit(UNDER_SANITIZER ? 2 : 4);
+    jobs_set_limit(MAX_JOBS_AT_ONCE); /* these mostly sleep */
     for (int tls = 0; tls <= 1; tls++) {
         set_setting("TUTTI_TLS", tls ? "1" : "0");
         set_setting("TUTTI_PEER_TIMEOUT", "3");
@@ -204,6 +204,11 @@ int main(int count, char **arguments)
         START_JOB(of_a_rank_stopped_in_init, 3, .argument = SIGCONT, .no_comm = true);
         START_JOB(of_a_rank_stopped_in_init, 3, .argument = SIGKILL, .no_comm = true,
                   .killed = RANK(1));
+    }
+    jobs_wait();
+    jobs_set_limit(UNDER_SANITIZER ? 2 : 4);
+    for (int tls = 0; tls <= 1; tls++) {
+        set_setting("TUTTI_TLS", tls ? "1" : "0");
         for (long seed = 0; seed < seeds; seed++) {
             START_JOB(during_init, 2 + (int)(seed * 3 % 7), .argument = seed, .no_comm = true);
             START_JOB(during_shrinks, 6, .argument = seed, .no_comm = true);
