@@ -93,6 +93,7 @@ static void print_totals(void)
            totals->worst_large_shrink);
     print_samples("from a kill to the survivors' first completed call", totals->recoveries);
     print_samples("from an ask to a newcomer's admission", totals->admissions);
+    printf("%ld newcomers gave up after slow admissions, and began again\n", totals->restarts);
     printf("reset %ld connections, during %ld of the faults\n", totals->resets,
            totals->faults_with_resets);
     printf("checked %ld results, %ld of them sums over terms, and %ld reports\n", totals->results,

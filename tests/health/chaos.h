@@ -175,6 +175,7 @@ typedef struct {
     samples admissions[SAMPLE_SETS];
     _Atomic long faults_with_resets;
     _Atomic long resets;
+    _Atomic long restarts; /* of newcomers */
     _Atomic long results;
     _Atomic long sums_over_terms;
     _Atomic long reports;

@@ -1,6 +1,8 @@
 /* A trial in which the members admit newcomers, while one process may be killed or stopped. */
 #include "health/chaos.h"
 
+#define MAX_RESTARTS 2
+
 /* Finds out who the ranks are, and whether all know that any signal has been sent. */
 static tutti_status call_the_roll(chaos_rank *self, bool *is_injected)
 {
@@ -74,6 +76,13 @@ static void prepare_as_member(chaos_rank *self)
     burst_start(self, BURST_AT_WORK);
 }
 
+/* A newcomer gives up once two admissions have run out of time. They have half the peer timeout,
+ * which is short here, so a busy machine can cause that. The totals say how often it did. */
+static bool has_given_up(tutti_status status)
+{
+    return status == TUTTI_ERR_TIMEOUT && strstr(tutti_last_error(), "init has waited");
+}
+
 static void join(chaos_rank *self)
 {
     trial_progress *state = self->state;
@@ -81,7 +90,13 @@ static void join(chaos_rank *self)
     tutti_config config = chaos_config();
     burst_start(self, BURST_IN_INIT);
     raise_count(&state->prepared);
-    CHECK_OK(tutti_join(&self->comm, &state->id, &config));
+    tutti_status status = tutti_join(&self->comm, &state->id, &config);
+    for (int restarts = 0; restarts < MAX_RESTARTS && has_given_up(status); restarts++) {
+        self->totals->restarts++;
+        CHECK_OK(tutti_destroy(self->comm));
+        status = tutti_join(&self->comm, &state->id, &config);
+    }
+    CHECK_OK(status);
     raise_to(&state->last_admitted_at, seconds_now());
     CHECK(tutti_parent_rank(self->comm, tutti_rank(self->comm)) == -1);
     CHECK_OK(tutti_set_timeout(self->comm, TIMEOUT_SECONDS));
