@@ -6,8 +6,6 @@
 #include "transport/tcp/state.h"
 
 #define PARTS_AT_ONCE 128
-/* Copying a shorter message costs its sender less than reading an acknowledgement. */
-#define PROMPT_ACK_BYTES ((size_t)64 << 10)
 
 /* Nothing is lost before WELCOME, and the peer needs nothing after LEAVE. */
 static void end(tt_tcp_conn *conn, int code)
@@ -209,8 +207,6 @@ static bool open_frame(tt_tcp_conn *conn, bool *awaited)
     }
     conn->last_use = ++network->uses;
     network->moved |= is_traffic(frame);
-    if (frame->bytes >= PROMPT_ACK_BYTES)
-        network->to_acknowledge = network->pairs[conn->peer];
     conn->buffer = buffer;
     conn->missing = data_bytes(frame);
     if (frame->bytes == 0)

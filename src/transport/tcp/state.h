@@ -130,9 +130,8 @@ struct tt_network {
     /* In this pass of `progress`. Frames that only open or close a connection do not count: they
      * would end the rank's stall, and so restart its timeout. */
     bool moved;
-    bool in_burst;               /* a long message has been posted since the last flush */
-    tt_tcp_pair *to_acknowledge; /* the last from which a long message came, or NULL */
-    unsigned hinted_passes;      /* since the last epoll_wait */
+    bool in_burst;          /* a long message has been posted since the last flush */
+    unsigned hinted_passes; /* since the last epoll_wait */
     uint64_t uses;
     uint64_t uses_at_tick;
     char staging[TT_TCP_STAGING_BYTES];

@@ -73,16 +73,6 @@ static void free_ended(tt_network *network)
         tt_poller_close(network);
 }
 
-/* Where data flows one way, a receiver with time to spare saves its sender most of its copies. */
-static void acknowledge_while_idle(tt_network *network)
-{
-    const tt_tcp_pair *pair = network->to_acknowledge;
-    network->to_acknowledge = NULL;
-    if (pair->conn)
-        tt_remote_send_ack(network->remote, pair->peer);
-    network->moved = false;
-}
-
 static bool progress(tt_network *network, int awaited)
 {
     network->moved = false;
@@ -104,8 +94,6 @@ static bool progress(tt_network *network, int awaited)
     flush(network);
     if (network->stripes)
         tt_stripes_collect(network);
-    if (network->to_acknowledge && !network->moved)
-        acknowledge_while_idle(network);
     if (TT_UNLIKELY(network->has_ended_conns))
         free_ended(network);
     return network->moved;
