@@ -25,6 +25,7 @@ struct tutti_accumulator {
     tt_buffer shares;
     tt_terms terms;
     stack held;
+    bool is_begun;
     bool was_grouped; /* its last collective, which may not have ended */
 };
 
@@ -133,8 +134,10 @@ tutti_status tutti_accumulator_begin(tutti_accumulator *acc, tutti_comm *comm, c
 {
     TT_REQUIRE(acc);
     TT_REQUIRE(comm);
+    /* Even if this fails, so that the refused collective counts as a call. */
+    acc->comm = comm;
+    acc->is_begun = false;
     TT_TRY(check_no_group(__func__));
-    acc->comm = NULL;
     TT_TRY(tt_comm_usable(comm));
     acc->terms = (tt_terms){terms, acc->held.sums, .summed = true};
     TT_TRY(tt_terms_read_shares("accumulator_begin", comm, &acc->terms));
@@ -146,13 +149,13 @@ tutti_status tutti_accumulator_begin(tutti_accumulator *acc, tutti_comm *comm, c
         tt_worker_drain(comm);
     acc->was_grouped = false;
     TT_TRY(provide_buffers(acc, comm));
-    acc->comm = comm;
+    acc->is_begun = true;
     return TUTTI_OK;
 }
 
 static tutti_status check_ready(const tutti_accumulator *acc, const char *function, void *stream)
 {
-    if (!acc->comm)
+    if (!acc->is_begun)
         return TT_FAIL(TUTTI_ERR_ARGUMENT,
                        "%s: it needs a successful tutti_accumulator_begin first", function);
     if ((stream == TUTTI_HOST) != (acc->where == TUTTI_MEMORY_HOST))

@@ -128,7 +128,7 @@ static bool sum_open(sum *s)
     size_t holders = (size_t)(tt_shares_holder(s->shares, s->root.end - 1) -
                               tt_shares_holder(s->shares, s->root.first)) +
                      1;
-    s->addends = malloc(holders * TT_MAX_SUBTREES * sizeof *s->addends);
+    s->addends = calloc(holders * TT_MAX_SUBTREES, sizeof *s->addends);
     int *counts = calloc((size_t)s->builder->ranks, sizeof *counts);
     bool allocated = s->addends && counts;
     if (allocated) {

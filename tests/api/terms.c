@@ -12,26 +12,6 @@ static void run(const rank_context *self, terms_spec spec)
     terms_run(self->comm, &spec, 1, false, &memory_heap);
 }
 
-static void every_type_and_operator(const rank_context *self)
-{
-    for (tutti_dtype type = 0; type < TYPE_COUNT; type++) {
-        for (tutti_op op = 0; op <= OP_COUNT; op++) {
-            bool scales = op == OP_COUNT;
-            if (!scales && !type_takes_op(type, op))
-                continue;
-            for (int variant = 0; variant < 4; variant++) {
-                size_t total = variant == 0 ? 1 : variant == 1 ? 4 * (size_t)self->size : 13;
-                terms_spec spec =
-                    terms_divided(total, self->size, type, scales ? TUTTI_SUM : op, 67);
-                spec.premul = scales ? PREMUL_HOST_SCALAR : PREMUL_NONE;
-                spec.accumulating = variant == 3 ? ~0ULL : op % 2;
-                spec.scatters = (type + variant) % 2;
-                run(self, spec);
-            }
-        }
-    }
-}
-
 static void random_cases(const rank_context *self)
 {
     uint64_t random = (uint64_t)job_argument(self) + (uint64_t)self->size;
@@ -78,7 +58,7 @@ static void the_most_terms(const rank_context *self)
 
 static void results(const rank_context *self)
 {
-    every_type_and_operator(self);
+    terms_run_every_type_and_operator(self->comm, &memory_heap);
     random_cases(self);
     short_calls_agree_with_their_plans(self);
     long_vectors(self);
@@ -145,9 +125,14 @@ static void an_accumulator_keeps_to_its_steps(const rank_context *self)
         }
     }
     CHECK_OK(tutti_group_begin());
-    CHECK_REFUSED(tutti_accumulator_begin(acc, self->comm, (size_t[]){1, 1}), "in a group");
     CHECK_REFUSED(tutti_accumulator_add(acc, values, TUTTI_HOST), "in a group");
+    CHECK_REFUSED(tutti_accumulator_begin(acc, self->comm, (size_t[]){1, 1}), "in a group");
     CHECK_OK(tutti_group_end());
+    /* The last sum is gone, and the refusal counts as a call. */
+    if (self->rank == 0)
+        CHECK_REFUSED(tutti_accumulator_allreduce(acc, values, TUTTI_HOST), "begin first");
+    else
+        CHECK_OK(tutti_skip(self->comm, "allreduce_terms"));
     CHECK_OK(tutti_accumulator_destroy(acc));
 }
 
@@ -297,8 +282,8 @@ static void survivors_get_the_same_bits(const rank_context *self)
             CHECK_OK(tutti_shrink(self->comm, (int[]){0}, 1, &comm));
     }
     if (self->rank > 0) {
-        /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): the bits are what counts. */
-        CHECK(memcmp(results[0], results[1], sizeof results[0]) == 0);
+        for (size_t i = 0; i < COUNT; i++)
+            CHECK(results[0][i] == results[1][i]);
         CHECK_OK(tutti_destroy(comm));
     }
     CHECK_OK(tutti_accumulator_destroy(acc));

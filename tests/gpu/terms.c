@@ -7,24 +7,6 @@ static void run(gpu_rank *self, terms_spec spec)
     terms_run(self->comm, &spec, 1, false, &self->memory);
 }
 
-static void every_type_and_operator(gpu_rank *self)
-{
-    for (tutti_dtype type = 0; type < TYPE_COUNT; type++) {
-        for (tutti_op op = 0; op <= OP_COUNT; op++) {
-            bool scales = op == OP_COUNT;
-            for (int variant = 0; variant < 3 && (scales || type_takes_op(type, op)); variant++) {
-                size_t total = variant > 0 ? 13 : op % 2 ? 1 : 2 * (size_t)self->size;
-                terms_spec spec =
-                    terms_divided(total, self->size, type, scales ? TUTTI_SUM : op, 67);
-                spec.premul = scales ? PREMUL_GPU_SCALAR : PREMUL_NONE;
-                spec.accumulating = variant == 2 ? ~0ULL : type % 2;
-                spec.scatters = (type + variant) % 3 == 0;
-                run(self, spec);
-            }
-        }
-    }
-}
-
 static void random_cases(gpu_rank *self)
 {
     uint64_t random = (uint64_t)self->size + strlen(self->place->name);
@@ -121,7 +103,7 @@ static void calls(gpu_rank *self)
 
 static void everything(gpu_rank *self)
 {
-    every_type_and_operator(self);
+    terms_run_every_type_and_operator(self->comm, &self->memory);
     calls(self);
 }
 

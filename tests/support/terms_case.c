@@ -54,7 +54,7 @@ static void repeat_elements(char *array, size_t count, tutti_dtype type)
 static void write_results(const terms_case *self, uint64_t seed)
 {
     const terms_spec *spec = &self->spec;
-    uint64_t *inputs = calloc(2 * self->total, sizeof *inputs);
+    uint64_t *inputs = calloc(2 * self->total + 1, sizeof *inputs);
     CHECK(inputs);
     uint64_t *scalars = spec->premul ? inputs + self->total : NULL;
     for (int rank = 0, term = 0; scalars && rank < self->ranks; rank++)
@@ -217,6 +217,30 @@ terms_spec terms_divided(size_t total, int ranks, tutti_dtype type, tutti_op op,
     for (size_t term = 0; term < total; term++)
         spec.terms[term % (size_t)ranks]++;
     return spec;
+}
+
+static void run_variants(tutti_comm *comm, const test_memory *memory, tutti_dtype type, tutti_op op,
+                         case_premul premul)
+{
+    int ranks = tutti_size(comm);
+    const size_t totals[] = {1, 4 * (size_t)ranks, 13, 13};
+    for (size_t i = 0; i < COUNT_OF(totals); i++) {
+        terms_spec spec = terms_divided(totals[i], ranks, type, op, 67);
+        spec.premul = premul;
+        spec.accumulating = i == 3 ? ~0ULL : (type + op) % 2;
+        spec.scatters = (type + i) % 3 == 0;
+        terms_run(comm, &spec, 1, false, memory);
+    }
+}
+
+void terms_run_every_type_and_operator(tutti_comm *comm, const test_memory *memory)
+{
+    for (tutti_dtype type = 0; type < TYPE_COUNT; type++) {
+        run_variants(comm, memory, type, TUTTI_SUM, PREMUL_GPU_SCALAR);
+        for (tutti_op op = 0; op < OP_COUNT; op++)
+            if (type_takes_op(type, op))
+                run_variants(comm, memory, type, op, PREMUL_NONE);
+    }
 }
 
 static size_t draw_shares(uint64_t *random, int ranks, size_t *terms)

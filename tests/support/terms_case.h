@@ -41,6 +41,9 @@ void terms_free(terms_case *self);
 void terms_run(tutti_comm *comm, const terms_spec *specs, size_t count, bool async,
                const test_memory *memory);
 
+/* Each with one term, with regular shares, and with others, directly and through accumulators. */
+void terms_run_every_type_and_operator(tutti_comm *comm, const test_memory *memory);
+
 /* Any valid case, whose terms have up to about `max_bytes` in all. */
 terms_spec terms_draw(uint64_t *random, int ranks, size_t max_bytes);
 

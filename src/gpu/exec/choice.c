@@ -163,7 +163,8 @@ bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call)
 /* A few passes over the channels with flags are faster than one with fences. A send takes no more
  * than its FIFO holds, and so ends without its receiver, as a longer one does. On PCIe, and in the
  * general loop, flags cost more than fences from a quarter of a pass, which is about 128 KiB.
- * A sum over terms has more steps, so it gains only for one pass, and never in the general loop. */
+ * A sum over terms has more steps. Unless it can take the low-latency path, it gains only for one
+ * pass, and never in the general loop. */
 static uint32_t most_short_rounds(const tt_plan *plan, const tt_signature *call,
                                   const tt_gpu_fifo_shape *shape)
 {
@@ -173,7 +174,7 @@ static uint32_t most_short_rounds(const tt_plan *plan, const tt_signature *call,
         return 0;
     if (shape->medium == TT_GPU_OVER_PCIE || !tt_gpu_plan_moves_words(plan, call))
         return TT_DIVIDE_UP(shape->channels, 4);
-    if (plan->key.shares)
+    if (plan->key.shares && !tt_gpu_presum_takes(plan->key.shares, call))
         return shape->channels;
     return shape->channels * (tt_kind_is_collective(call->kind) ? FLAGGED_PASSES : TT_GPU_DEPTH);
 }

@@ -3,17 +3,22 @@
 #include "gpu/buffers.h"
 #include "gpu/exec/rank.h"
 
+bool tt_gpu_presum_takes(const tt_shares *shares, const tt_signature *call)
+{
+    return shares->is_regular && shares->terms[0] <= TT_GPU_BULK_WIDE && call->type == TUTTI_F32 &&
+           tt_gpu_is_float_sum(call->type, call->op);
+}
+
 size_t tt_gpu_presum_bytes(const tt_gpu *gpu, const tt_gpu_task *task, const tt_gpu_choice *choice)
 {
     const tt_call *call = task->call;
     const tt_gpu_task_list *list = &gpu->list;
     if (!call->terms || call->terms->summed || call->terms->input_count < 2 ||
-        call->terms->input_count > TT_GPU_BULK_WIDE || call->signature.type != TUTTI_F32 ||
-        !tt_gpu_is_float_sum(TUTTI_F32, call->signature.op))
+        call->terms->input_count > TT_GPU_BULK_WIDE ||
+        !tt_gpu_presum_takes(choice->plan->key.shares, &call->signature))
         return 0;
-    if (choice->shape.protocol != TT_GPU_FLAGGED || !choice->plan->key.shares->is_regular ||
-        list->batch->count > 1 || list->first->next || list->queues->mode != TT_GPU_SOLO ||
-        gpu->settings.profile)
+    if (choice->shape.protocol != TT_GPU_FLAGGED || list->batch->count > 1 || list->first->next ||
+        list->queues->mode != TT_GPU_SOLO || gpu->settings.profile)
         return 0;
     uintptr_t low_bits = 0;
     tt_gpu_input input = {0};

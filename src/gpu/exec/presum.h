@@ -1,6 +1,6 @@
 /* The low-latency path takes one input. So a short sum over terms that is alone in its group first
- * adds up its terms with a bulk kernel, and then runs as an accumulator's would. That second launch
- * costs less than half of what the plan's own steps do. Peers cannot tell. */
+ * adds up its terms with a bulk kernel, and then runs as an accumulator's would. With that second
+ * launch, the call takes about half as long as with the plan's own steps. Peers cannot tell. */
 #ifndef TT_GPU_EXEC_PRESUM_H
 #define TT_GPU_EXEC_PRESUM_H
 
@@ -11,6 +11,9 @@ typedef struct {
     tt_terms terms;
     tt_gpu_bulk bulk;
 } tt_gpu_presum;
+
+/* As far as all ranks know alike. */
+bool tt_gpu_presum_takes(const tt_shares *shares, const tt_signature *call);
 
 /* The bytes of the sum, or 0 if the task does not suit. */
 size_t tt_gpu_presum_bytes(const tt_gpu *gpu, const tt_gpu_task *task, const tt_gpu_choice *choice);
