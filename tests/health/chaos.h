@@ -88,6 +88,7 @@ typedef struct {
     int partner;         /* with whom the victim waits in a cycle, or NOBODY */
     bool victim_returns; /* after a long stop, once the others have gone on without it */
     bool may_be_broken;  /* connections are reset in this trial, or were in the last */
+    int patience;        /* the job's factor on both timeouts */
     int step;
     long delay_microseconds;
     long duration_ms;
@@ -230,7 +231,8 @@ void bursts_await(chaos_rank *self);
 void admit_newcomers(chaos_rank *self);
 
 /* chaos_rank.c */
-tutti_config chaos_config(void);
+tutti_config chaos_config(const chaos_rank *self);
+void end_joining(const chaos_rank *self);
 uint64_t members_of(const chaos_rank *self);
 int rank_of(const chaos_rank *self, int world_rank); /* in the present communicator */
 void check_report(const chaos_rank *self, tutti_status status, uint64_t culprits);

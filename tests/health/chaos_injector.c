@@ -33,7 +33,8 @@ static void send_signals(const rank_context *self, const fault_trial *trial, tri
     if (trial->kind == FAULT_BRIEF_STOP)
         stop_for(self, RANK(trial->victim), trial->duration_ms);
     if (trial->kind == FAULT_JOB_STOP)
-        stop_for(self, trial->members, (long)(1000 * PEER_TIMEOUT_SECONDS) + trial->duration_ms);
+        stop_for(self, trial->members,
+                 (long)(1000 * trial->patience * PEER_TIMEOUT_SECONDS) + trial->duration_ms);
     if (traits_of[trial->kind].signal) {
         state->injected_at = seconds_now();
         job_signal_rank(self, trial->victim, traits_of[trial->kind].signal);
@@ -85,8 +86,9 @@ static void add_to_totals(const fault_trial *trial, const trial_progress *state,
     if (traits->admits || (traits->status == TUTTI_OK && !traits->shrinks_anyway))
         return;
     if (traits->status != TUTTI_OK)
-        raise_to(&totals->worst_detection[trial->kind],
-                 state->last_notified_at - state->injected_at - traits->due_seconds);
+        raise_to(&totals->worst_detection[trial->kind], state->last_notified_at -
+                                                            state->injected_at -
+                                                            trial->patience * traits->due_seconds);
     double shrink = state->last_shrink_return_at - state->last_shrink_call_at;
     raise_to(&totals->worst_shrink[trial->kind], shrink);
     if (count_of(trial->members) == MAX_RANKS) {

@@ -87,7 +87,7 @@ static void join(chaos_rank *self)
 {
     trial_progress *state = self->state;
     await_count(&state->prepared, count_of(self->trial->members));
-    tutti_config config = chaos_config();
+    tutti_config config = chaos_config(self);
     burst_start(self, BURST_IN_INIT);
     raise_count(&state->prepared);
     tutti_status status = tutti_join(&self->comm, &state->id, &config);
@@ -99,7 +99,7 @@ static void join(chaos_rank *self)
     CHECK_OK(status);
     raise_to(&state->last_admitted_at, seconds_now());
     CHECK(tutti_parent_rank(self->comm, tutti_rank(self->comm)) == -1);
-    CHECK_OK(tutti_set_timeout(self->comm, TIMEOUT_SECONDS));
+    end_joining(self);
 }
 
 void admit_newcomers(chaos_rank *self)

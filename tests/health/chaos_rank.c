@@ -237,12 +237,17 @@ static bool run_trial(chaos_rank *self)
     return true;
 }
 
-tutti_config chaos_config(void)
+tutti_config chaos_config(const chaos_rank *self)
 {
     tutti_config config = TUTTI_CONFIG_INIT;
-    config.peer_timeout = PEER_TIMEOUT_SECONDS;
+    config.peer_timeout = self->trial->patience * PEER_TIMEOUT_SECONDS;
     config.timeout = JOIN_TIMEOUT_SECONDS;
     return config;
+}
+
+void end_joining(const chaos_rank *self)
+{
+    CHECK_OK(tutti_set_timeout(self->comm, self->trial->patience * TIMEOUT_SECONDS));
 }
 
 static void init(chaos_rank *self, const schedule *job)
@@ -255,9 +260,9 @@ static void init(chaos_rank *self, const schedule *job)
     if (self->trial->kind == FAULT_WRONG_SECRET && is_victim(self))
         await_count(&progress_of(context, 0)->outsider_refused, 1);
     burst_start(self, BURST_IN_INIT);
-    tutti_config config = chaos_config();
+    tutti_config config = chaos_config(self);
     CHECK_OK(tutti_init_rank(&self->comm, context->id, context->rank, job->size, &config));
-    CHECK_OK(tutti_set_timeout(self->comm, TIMEOUT_SECONDS));
+    end_joining(self);
 }
 
 void chaos_run_rank(const rank_context *context, const schedule *job, chaos_totals *totals)

@@ -3,6 +3,8 @@
 
 #include "health/chaos.h"
 
+#define LARGE_JOB 8
+
 const fault_traits traits_of[FAULT_KINDS] = {
     [FAULT_PAUSE] = {"pause", 6, 2, TUTTI_OK, .victim_acts = true},
     [FAULT_BRIEF_STOP] = {"brief stop", 6, 2, TUTTI_OK},
@@ -121,6 +123,8 @@ static fault_trial draw_trial(uint64_t *random, schedule *job, const fault_trial
     uint64_t members = last ? last->survivors : RANK(job->size) - 1;
     bool after_resets = last && last->resetters;
     fault_trial drawn = {.members = members, .second_victim = NOBODY};
+    /* Hundreds of handshakes at once take a while on a few busy cores. */
+    drawn.patience = job->size >= LARGE_JOB && job->placement != PLACED_TOGETHER ? 3 : 1;
     if (!last && job->placement > PLACED_TOGETHER && random_one_in(random, 4))
         drawn.kind = FAULT_WRONG_SECRET;
     else if (last && last->members & ~members && count_of(members) < MAX_RANKS &&
