@@ -212,4 +212,6 @@ void tt_worker_destroy(tutti_comm *comm)
     pthread_mutex_unlock(&worker->lock);
     if (worker->started)
         pthread_join(worker->thread, NULL);
+    /* A newcomer keeps its communicator for the next admission. */
+    worker->started = worker->stopping = false;
 }

@@ -56,6 +56,14 @@ static void settle(const rank_context *self, tutti_comm *comm, uint64_t expected
         comm = next ? replace(comm, next) : comm;
     }
     CHECK_OK(checked_sum(comm, 50000));
+    /* The worker of a newcomer whose first admission has failed must outlast an idle moment. */
+    for (int i = 0; i < 2; i++, sleep_ms(5)) {
+        tutti_request *request;
+        CHECK_OK(tutti_group_begin());
+        CHECK_OK(tutti_barrier(comm, TUTTI_HOST));
+        CHECK_OK(tutti_group_end_async(&request));
+        CHECK_OK(tutti_wait(request));
+    }
     CHECK_OK(tutti_destroy(comm));
 }
 
