@@ -33,14 +33,15 @@ typedef struct {
     size_t message_bytes;     /* the largest message; a longer call takes several rounds */
     bool multicast;           /* as in tt_plan_key */
     bool pipelined;
-    size_t sums_first_bytes; /* a vector or part up to this size has `sums_first` */
-    tt_topology topology;    /* zeroed for one machine; its table outlives the planner */
+    tt_topology topology; /* zeroed for one machine; its table outlives the planner */
     tt_network_costs network;
     uint32_t queueing_ns; /* added to each hop within a machine that is on the critical path */
     /* For GPUs on several machines; otherwise zeros. */
     uint32_t proxy_ns;    /* added to each hop between machines */
     uint32_t channels;    /* the most rounds that run at once */
     uint32_t proxy_slots; /* for the messages between machines that those rounds wait with */
+    /* A sum over terms has `sums_first` if its vector or part has up to so many bytes. */
+    size_t sums_first_bytes;
 } tt_link_costs;
 
 /* The rounds that run at once, in a plan of this `remote_width`. */
