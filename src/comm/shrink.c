@@ -191,9 +191,13 @@ static tutti_comm *take_grown(tutti_comm *comm, const tt_agreement_result *agree
         tt_comm_drop_grown(comm);
         return NULL;
     }
-    /* A failure from here on is the grown communicator's, and its first call reports it. */
+    /* A failure from here on is the grown communicator's, and its first call reports it. So a rank
+     * that stops is lost as in any call; only without a peer timeout does the limit stay. */
+    int64_t timeout = tt_attributes_timeout(&comm->attributes);
+    if (comm->options.settings.peer_timeout != 0)
+        tt_attributes_set_timeout(&comm->grown->attributes, timeout);
     tt_comm_grow_barrier(comm->grown);
-    tt_attributes_set_timeout(&comm->grown->attributes, tt_attributes_timeout(&comm->attributes));
+    tt_attributes_set_timeout(&comm->grown->attributes, timeout);
     return tt_comm_swap_grown(comm, NULL);
 }
 
