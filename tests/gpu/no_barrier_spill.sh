@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: no_barrier_spill.sh NVCC FATBIN
 # Fails if a kernel spills a convergence barrier, which is a BMOV to any register but RZ. See
-# warp_uniform in src/gpu/kernel/primitives.cuh.
+# warp_uniform in src/gpu/kernel/primitives.cuh. Also fails if one needs too much stack.
 set -eu
 skip() {
     echo "skipped: $1"
@@ -15,6 +15,13 @@ done
 for tool in cuobjdump nvdisasm; do
     command -v $tool >/dev/null || skip "$tool is not installed; scripts/setup.sh ci installs it"
 done
+
+# Above 1 KiB a launch makes the driver enlarge the context's stack, and so wait for every kernel.
+cuobjdump -res-usage "$2" | awk -F 'STACK:' '
+    /Function / { kernel = $0 }
+    NF > 1 { found = 1 }
+    $2 + 0 > 1024 { print kernel " needs " $2 + 0 " bytes of stack"; failed = 1 }
+    END { exit failed || !found }'
 
 listing=$(mktemp)
 trap 'rm -f "$listing"' EXIT

@@ -177,6 +177,20 @@ TT_DEVICE_NOINLINE void sum_any_tree(tree_view t, uint64_t begin, uint64_t end)
     tree_loop(&t, begin, end, false);
 }
 
+/* Apart from sum_any_tree, so that their stacks do not add up. A launch that needs over 1 KiB makes
+ * the driver grow the context's stack, which blocks on a waiting kernel. */
+TT_DEVICE_NOINLINE void sum_fast_tree(tree_view t, uint64_t begin, uint64_t end)
+{
+    if (!t.tree.is_canonical)
+        tree_loop(&t, begin, end, true);
+    else if (t.job.type == TUTTI_F32)
+        canonical_loop(&t, begin, end, TUTTI_F32);
+    else if (t.job.type == TUTTI_BF16)
+        canonical_loop(&t, begin, end, TUTTI_BF16);
+    else
+        canonical_loop(&t, begin, end, TUTTI_F16);
+}
+
 /* For the direct kernel, whose other loops it would cost registers if it were inlined. */
 TT_DEVICE_NOINLINE void run_tree_job(const char *work, tt_gpu_job job, uint64_t begin, uint64_t end)
 {
@@ -189,14 +203,7 @@ TT_DEVICE_NOINLINE void run_tree_job(const char *work, tt_gpu_job job, uint64_t 
                    thread_index(),
                    thread_count()};
     uint64_t middle = fast_end(&t, begin, end);
-    if (!tree->is_canonical)
-        tree_loop(&t, begin, middle, true);
-    else if (job.type == TUTTI_F32)
-        canonical_loop(&t, begin, middle, TUTTI_F32);
-    else if (job.type == TUTTI_BF16)
-        canonical_loop(&t, begin, middle, TUTTI_BF16);
-    else
-        canonical_loop(&t, begin, middle, TUTTI_F16);
+    sum_fast_tree(t, begin, middle);
     if (middle + t.thread < end)
         sum_any_tree(t, middle, end);
 }
