@@ -17,6 +17,9 @@
  */
 #define FIRST_PROBE (50 * TT_MILLISECOND)
 #define PROBE_INTERVAL TT_SECOND
+/* A new connection can be lost without a reset too, at a moment when nothing is being sent on it.
+ */
+#define ANSWER_TIMEOUT (4 * TT_SECOND)
 #define CHECK_INTERVAL (250 * TT_MILLISECOND)
 /* In a row, of one packet. They take at least 0.6 s. */
 #define MAX_RETRANSMISSIONS 2
@@ -60,6 +63,8 @@ static void adopt(tt_mux *mux, tt_socket *socket)
     self->is_behind = !mux->dialled;
     self->peer_bytes = 0;
     self->own.serial++;
+    if (mux->dialled)
+        tt_handler_set_timer(&self->retry, ANSWER_TIMEOUT);
     if (!tt_handler_watch(&mux->handler, tt_socket_descriptor(socket), EPOLLIN) ||
         !tt_socket_write_short(socket, (struct iovec){&self->own, sizeof self->own}))
         tt_resume_on_break(mux, errno);
@@ -99,6 +104,7 @@ static void dial(void *owner)
                                .secret = self->secret,
                                .tls = mux->tls && mux->dialled, /* a probe carries nothing */
                                .loopback_only = self->loopback_only,
+                               .timeout = ANSWER_TIMEOUT,
                                .done = on_dialled,
                                .context = mux};
     options.contact.service = service_name(self, !mux->dialled);
@@ -147,6 +153,7 @@ void tt_resume_read(tt_mux *mux)
     }
     mux->sent = (size_t)(self->peer.received - self->discarded);
     self->state = TT_STREAM_OPEN;
+    end_dial(self);
     tt_handler_cancel_timer(&self->deadline);
     tt_loop_notify(&tt_control_loop);
     tt_mux_flush(mux);
@@ -155,11 +162,12 @@ void tt_resume_read(tt_mux *mux)
 void tt_resume_trim(tt_mux *mux)
 {
     int undelivered = 0;
-    if (mux->sent < 2 * TT_RESUME_BYTES ||
+    size_t least = mux->heartbeat_interval ? TT_RESUME_BYTES : TT_RESUME_BOOTSTRAP_BYTES;
+    if (mux->sent < 2 * least ||
         ioctl(tt_socket_descriptor(mux->socket), SIOCOUTQ, &undelivered) != 0)
         return;
     /* Not before half can go, so that each byte is moved about once. */
-    size_t kept = TT_RESUME_BYTES + (size_t)undelivered;
+    size_t kept = least + (size_t)undelivered;
     if (mux->sent < 2 * kept)
         return;
     memmove(mux->out.data, (char *)mux->out.data + mux->sent - kept, kept);
@@ -181,7 +189,7 @@ void tt_resume_tick(tt_mux *mux, int64_t elapsed)
                &(socklen_t){sizeof info});
     if (info.tcpi_retransmits >= MAX_RETRANSMISSIONS)
         dial(mux);
-    else if (info.tcpi_state == TCP_ESTABLISHED)
+    else if (info.tcpi_state == TCP_ESTABLISHED && self->state == TT_STREAM_OPEN)
         end_dial(self);
 }
 

@@ -16,6 +16,9 @@
 #include "net/dial.h"
 
 #define TT_RESUME_BYTES ((size_t)64 << 10)
+/* Without heartbeats it may be a bootstrap's, which cannot dial anew: room for the largest table.
+ */
+#define TT_RESUME_BOOTSTRAP_BYTES ((size_t)16 << 20)
 /* A mux that stays broken for this long ends. A mesh then dials anew, and repeats its events. */
 #define TT_RESUME_TIMEOUT (60 * TT_SECOND)
 

@@ -210,8 +210,8 @@ static void progress_between_calls(tt_remote *remote)
     if (tt_team_failed(remote->team))
         return;
     progress(remote, -1);
-    for (bool again = true;
-         again && !remote->has_entered && !is_in_call(remote) && !tt_remote_may_sleep(remote);) {
+    for (bool again = true; again && !remote->has_entered && !is_in_call(remote) &&
+                            !tt_team_failed(remote->team) && !tt_remote_may_sleep(remote);) {
         again = is_notified(remote);
         again |= progress(remote, -1);
     }
@@ -326,6 +326,7 @@ void tt_remote_flush(tt_remote *remote)
             return;
         sched_yield();
     }
+    note_entry(remote); /* the retries and timeouts of a resend need the ticks */
     tt_waiter waiter = tt_waiter_start(remote->team);
     waiter.max_sleep = FLUSH_NAP;
     while (!tt_team_failed(remote->team) && !has_delivered_all(remote))

@@ -193,7 +193,8 @@ void tt_remote_restart(tt_remote *remote, int peer)
     tt_remote_dispatch(pair, &pair->credit);
 }
 
-/* The frame's counts have been taken, so all that is unacknowledged lies in the peer's window. */
+/* The frame's bits stand for the window that begins at its own counts. A later credit may have
+ * overtaken it, and made room for messages beyond that. */
 void tt_remote_resume(tt_remote_pair *pair, const tt_remote_frame *frame)
 {
     tt_message_set arrived = tt_set_of(frame);
@@ -203,7 +204,8 @@ void tt_remote_resume(tt_remote_pair *pair, const tt_remote_frame *frame)
         tt_remote_lane *lane = &pair->lanes[kind];
         for (uint32_t number = lane->acknowledged; number != lane->sent; number++) {
             tt_send_entry *entry = send_of(lane, number);
-            if (arrived >> tt_message_index(kind, number) & 1)
+            bool is_covered = number - frame->consumed[kind] < TT_REMOTE_WINDOW;
+            if (is_covered && arrived >> tt_message_index(kind, number) & 1)
                 acknowledge(lane, entry);
             if (!entry->is_unacknowledged)
                 continue;

@@ -247,6 +247,7 @@ static void only_the_newest_bytes_are_kept(void)
     callee.counts = true;
     tt_conn *conn = dial(&caller, &callee);
     await(&caller.connected, 1);
+    tt_conn_keep_alive(conn, TT_SECOND);
     for (uint64_t message = 0; message < 50000; message++) {
         tt_conn_send(conn, &message);
         if (message % 500 == 0)

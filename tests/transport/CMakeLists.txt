@@ -57,6 +57,10 @@ endif()
 
 # Compiled with the rest, so that they are linted and cannot rot where clang is absent.
 list(TRANSFORM fuzz_targets REPLACE ".+" "fuzz_\\0.c" OUTPUT_VARIABLE fuzz_sources)
+tutti_test(transport_overtaken SOURCES overtaken.c LIBRARIES tutti_static)
+target_include_directories(test_transport_overtaken PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_options(test_transport_overtaken PRIVATE LINKER:--wrap=tt_remote_note_reconnect)
+
 add_library(fuzz_transport OBJECT fuzz_lanes.c ${fuzz_sources})
 target_include_directories(fuzz_transport PRIVATE .. $<TARGET_PROPERTY:tt_transport,INCLUDE_DIRECTORIES>)
 

@@ -63,7 +63,7 @@ static bool is_gone(const tt_network *network, const tt_tcp_pair *pair)
 void tt_tcp_pair_interrupt(tt_network *network, tt_tcp_pair *pair, const tt_socket *socket,
                            const char *cause)
 {
-    if (pair->is_interrupted)
+    if (pair->is_interrupted || pair->has_left)
         return;
     pair->is_interrupted = true;
     snprintf(pair->loss, sizeof pair->loss, "the connection with %s broke: %s",
