@@ -368,7 +368,8 @@ tutti_status tutti_accumulator_create(tutti_accumulator **acc, size_t count, tut
                                       tutti_op op, tutti_memory where);
 
 /* Starts a sum, and drops any earlier one. It is local, and allocates only what no earlier sum has.
- * `comm` must exist while terms are added and for the collective. Not in a group. */
+ * `comm` must exist while terms are added and for the collective. Not in a group, nor while a
+ * request of another communicator has the last sum's collective. */
 tutti_status tutti_accumulator_begin(tutti_accumulator *acc, tutti_comm *comm, const size_t *terms);
 
 /* Takes this rank's next term. It is local, and `in` may be reused once it returns, or on a GPU in

@@ -91,6 +91,7 @@ static ncclResult_t start_join(const child_job *job, ncclUniqueId id)
 static ncclResult_t await_join(const child_job *job, tutti_comm *parent)
 {
     tutti_comm *child = job->child->inner;
+    double timeout = tutti_timeout(child);
     while (tutti_poll(child) == TUTTI_IN_PROGRESS) {
         if (!handle_is_open(job->child))
             tutti_abort(child);
@@ -98,6 +99,7 @@ static ncclResult_t await_join(const child_job *job, tutti_comm *parent)
             tutti_set_timeout(child, LAST_WAIT);
         nanosleep(&(struct timespec){0, POLL_NANOSECONDS}, NULL);
     }
+    tutti_set_timeout(child, timeout);
     if (tutti_poll(child) != TUTTI_OK && tutti_poll(parent) == TUTTI_ERR_PEER_LOST)
         return result_of(TUTTI_ERR_PEER_LOST, job->function);
     return result_of(tutti_poll(child), job->function);

@@ -94,6 +94,7 @@ class Accumulator(Generic[Term]):
             raise ArgumentError("like is an empty list")
         self._op = op  # keeps a scalar on the GPU
         self._comm: Communicator | None = None
+        self._is_begun = False
         self._lock = threading.Lock()
         self._in_groups: list[None] = []  # an item for each collective that may still read the sums
         self._unordered: list[View] = []  # terms of a library that has no stream to order reuse
@@ -116,7 +117,7 @@ class Accumulator(Generic[Term]):
             raise ArgumentError("a group still uses the accumulator's sum; wait for it first")
 
     def _begun(self) -> Communicator:
-        if self._comm is None:
+        if self._comm is None or not self._is_begun:
             raise ArgumentError("the accumulator needs a successful call of begin first")
         return self._comm
 
@@ -139,13 +140,14 @@ class Accumulator(Generic[Term]):
         other rank, and drops any earlier sum, also one that a fault has cut short.
         """
         with self._alone():
+            # Even if this fails, so that the refused collective counts as a call.
+            self._comm, self._is_begun = comm, False
             self._check_changeable("begin")
-            self._comm = None
             shares = shares_of(terms, comm.size)
             table = array("Q", shares).tobytes()
             for entry in self._entries:
                 entry.native.begin(comm._handle, table)
-            self._comm = comm
+            self._is_begun = True
             return comm.own_terms(shares)
 
     def add(self, term: Term, *, stream: Stream | None = None) -> None:
@@ -163,14 +165,14 @@ class Accumulator(Generic[Term]):
                     keep_until(is_done, memory)
 
     def _reduce(self, kind: int, out: Any, stream: Stream | None) -> Any:
-        comm, entries, results = self._begun(), self._entries, []
+        comm, entries, results = self._comm or self._begun(), self._entries, []
         parts = comm.size if kind == _core.ACCUMULATOR_REDUCE_SCATTER else None
         with (
             Counted(comm._handle, kind, len(entries)),
             self._alone(),
             group() if len(entries) > 1 else contextlib.nullcontext(),
         ):
-            if self._comm is not comm:
+            if self._begun() is not comm:
                 raise ArgumentError("another thread has begun a new sum")
             outs = [None] * len(entries) if out is None else self._listed(out, "out")
             for entry, given in zip(entries, outs, strict=True):
@@ -182,13 +184,14 @@ class Accumulator(Generic[Term]):
                     open_group._hold(self._in_groups.pop, not entry.on_gpu)
                 call = (comm._handle, kind, entry.native, target, 0, 0, 0, 0, target.stream)
                 submit((*call, b"", entry.description), target)
-        if not this_thread.group:
-            self._unordered.clear()
-            if out is None:
-                results = [
-                    LIBRARIES[type(e.like)].returned(made)
-                    for e, made in zip(entries, results, strict=True)
-                ]
+        terms, self._unordered = self._unordered, []
+        if this_thread.group:
+            this_thread.group._hold(terms.clear, True)
+        elif out is None:
+            results = [
+                LIBRARIES[type(e.like)].returned(made)
+                for e, made in zip(entries, results, strict=True)
+            ]
         return results if self._is_list else results[0]
 
     def allreduce(self, *, out: Term | None = None, stream: Stream | None = None) -> Term:

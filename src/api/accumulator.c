@@ -19,6 +19,7 @@ struct tutti_accumulator {
     tutti_memory where;
     tt_call call; /* only its type, its operator and their like */
     void *buffers[MAX_BUFFERS];
+    void *context; /* of the buffers, on a GPU */
 
     /* From tutti_accumulator_begin on. */
     tutti_comm *comm;
@@ -63,20 +64,27 @@ tutti_status tutti_accumulator_create(tutti_accumulator **acc, size_t count, tut
     return TUTTI_OK;
 }
 
-tutti_status tutti_accumulator_destroy(tutti_accumulator *acc)
+static tutti_status free_buffers(tutti_accumulator *acc)
 {
-    if (!acc)
-        return TUTTI_OK;
     tt_outcome outcome = {TUTTI_OK};
     for (size_t i = 0; i < MAX_BUFFERS && acc->buffers[i]; i++) {
         if (acc->where == TUTTI_MEMORY_GPU)
             tt_outcome_add(&outcome, tt_gpu_free(acc->buffers[i]));
         else
             free(acc->buffers[i]);
+        acc->buffers[i] = NULL;
     }
+    return tt_outcome_end(&outcome);
+}
+
+tutti_status tutti_accumulator_destroy(tutti_accumulator *acc)
+{
+    if (!acc)
+        return TUTTI_OK;
+    tutti_status status = free_buffers(acc);
     free(acc->shares.data);
     free(acc);
-    return tt_outcome_end(&outcome);
+    return status;
 }
 
 /* How many subtrees of the stack a term merges with. In an exact sum all terms go into one. */
@@ -111,6 +119,12 @@ static tutti_status allocate(const tutti_accumulator *acc, tutti_comm *comm, voi
 /* All of them now, so that adding a term neither fails nor waits for the driver. */
 static tutti_status provide_buffers(tutti_accumulator *acc, tutti_comm *comm)
 {
+    void *context = NULL;
+    if (acc->where == TUTTI_MEMORY_GPU)
+        TT_TRY(tt_gpu_alloc_context(comm->gpu, &context));
+    if (context != acc->context)
+        TT_TRY(free_buffers(acc));
+    acc->context = context;
     uint32_t needed = 0;
     for (stack trial = acc->held; trial.next < acc->terms.own.end && acc->count > 0;) {
         uint32_t index = push(acc, &trial);
@@ -165,14 +179,28 @@ static tutti_status check_ready(const tutti_accumulator *acc, const char *functi
     return TUTTI_OK;
 }
 
+static tt_call call_of_term(const tutti_accumulator *acc, const void *in, void *stream)
+{
+    tt_call term = acc->call;
+    term.in = in;
+    term.stream = stream;
+    return term;
+}
+
+/* A communicator without a GPU takes that of its first term, which may not have the buffers. */
+static tutti_status follow_first_term(tutti_accumulator *acc, const void *in, void *stream)
+{
+    tt_call term = call_of_term(acc, in, stream);
+    TT_TRY(tt_gpu_check_call(acc->comm->gpu, &term));
+    return provide_buffers(acc, acc->comm);
+}
+
 static tutti_status combine(const tutti_accumulator *acc, const tt_carry *carry, void *stream)
 {
     const tt_call *call = &acc->call;
     bool scales = call->signature.op == TT_OP_PREMUL_SUM;
     if (stream != TUTTI_HOST) {
-        tt_call term = *call;
-        term.in = carry->sources[carry->source_count - 1];
-        term.stream = stream;
+        tt_call term = call_of_term(acc, carry->sources[carry->source_count - 1], stream);
         return tt_gpu_carry_enqueue(acc->comm->gpu, &term, carry);
     }
     tt_carry_combine(acc->comm->options.arithmetic, carry, call->signature.type,
@@ -191,6 +219,8 @@ tutti_status tutti_accumulator_add(tutti_accumulator *acc, const void *in, void 
     if (acc->held.next == acc->terms.own.end)
         return TT_FAIL(TUTTI_ERR_ARGUMENT, "%s: this rank's %u terms have all been added", __func__,
                        acc->terms.own.end - acc->terms.own.first);
+    if (stream != TUTTI_HOST && acc->held.depth == 0 && acc->count > 0)
+        TT_TRY(follow_first_term(acc, in, stream));
     stack after = acc->held;
     tt_carry carry = {.destination = acc->buffers[push(acc, &after)]};
     after.sums[after.depth - 1] = carry.destination;

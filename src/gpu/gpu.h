@@ -141,6 +141,7 @@ tt_link_costs tt_gpu_costs(tt_topology topology, int fullest, tt_network_costs n
 
 /* GPU memory for tutti_alloc, tutti_free, tutti_register and tutti_deregister. */
 tutti_status tt_gpu_alloc(const tt_gpu *on, size_t bytes, void **buffer); /* NULL: current device */
+tutti_status tt_gpu_alloc_context(const tt_gpu *on, void **context);      /* that it would use */
 tutti_status tt_gpu_free(void *buffer);
 tutti_status tt_gpu_register(const void *buffer, size_t bytes);
 tutti_status tt_gpu_deregister(const void *buffer);

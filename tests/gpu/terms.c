@@ -135,6 +135,30 @@ static void bad_terms(gpu_rank *self)
     CHECK_CONTAINS(tutti_last_error(), "digest of shares");
 }
 
+/* This rank has GPU 1. Its accumulator has served GPU 0, and its buffers must not stay there. */
+static void an_accumulator_changes_gpus(gpu_rank *self)
+{
+    tutti_config config = TUTTI_CONFIG_INIT;
+    config.device = 0;
+    tutti_comm *other;
+    tutti_accumulator *acc;
+    CHECK_OK(tutti_init(&other, &config));
+    CHECK_OK(tutti_accumulator_create(&acc, MIB, TUTTI_I32, TUTTI_SUM, TUTTI_MEMORY_GPU));
+    CHECK_OK(tutti_accumulator_begin(acc, other, (size_t[]){2}));
+    size_t before, after, total;
+    CUDA(cuMemGetInfo_v2, &before, &total);
+    CHECK_OK(tutti_accumulator_begin(acc, self->comm, (size_t[]){2}));
+    CUDA(cuMemGetInfo_v2, &after, &total);
+    CHECK(after + 4 * MIB <= before);
+    int32_t *ints = gpu_ints(self, MIB, 3);
+    for (int term = 0; term < 2; term++)
+        CHECK_OK(tutti_accumulator_add(acc, ints, self->stream));
+    CHECK_OK(tutti_accumulator_allreduce(acc, ints, self->stream));
+    gpu_expect_ints(self, ints, MIB, 6);
+    CHECK_OK(tutti_accumulator_destroy(acc));
+    CHECK_OK(tutti_destroy(other));
+}
+
 int main(void)
 {
     const placement thorough[] = {
@@ -165,5 +189,6 @@ int main(void)
                                {"pair of threads, staged", 1, 2, .path = "staged"}};
     GPU_RUN_EACH(pairs, many_shares);
     GPU_RUN_EACH(pairs, bad_terms);
+    gpu_run(&(placement){"the second GPU", 1, 1, .gpus = "1"}, an_accumulator_changes_gpus);
     return 0;
 }

@@ -289,6 +289,13 @@ def accumulated(comm, data):
     return accumulator
 
 
+def after_a_refused_begin(comm):
+    accumulator = accumulated(comm, ONE)
+    with pytest.raises(tutti.ArgumentError):
+        accumulator.begin(comm, [1, 1, 1])
+    accumulator.allreduce()
+
+
 @pytest.mark.parametrize(
     ("odd_call", "text"),
     [
@@ -298,6 +305,7 @@ def accumulated(comm, data):
         (lambda comm: comm.allreduce_terms([ONE, ONE], [0, 2]), "terms"),
         (lambda comm: comm.allreduce_terms([], 2), "skipped"),
         (lambda comm: accumulated(comm, ONE).allreduce(out=ONE[0]), "skipped"),
+        (after_a_refused_begin, "skipped"),
     ],
 )
 def test_ranks_that_disagree(odd_call, text):

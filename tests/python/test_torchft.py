@@ -146,7 +146,17 @@ def use_directly(rank, size, port, device, together):  # noqa: F811
         group.barrier().wait()
     assert isinstance(group.errored(), tutti.AbortedError)
 
+    # The manager's all-reduce that a new configuration aborts does not count against that.
+    configure(9)
+    if rank == 0:
+        scope = vars(torchft.manager)
+        call = eval("lambda group, tensors, op: group.allreduce(tensors, op)", scope)
+        work = call(group, [torch.ones(1)], dist.ReduceOp.SUM)
+    together.wait()
     configure(2, 1 - rank)
+    if rank == 0:
+        work.wait()
+        assert group.errored() is None
     group.set_timeout(timedelta(seconds=0.5))
     if rank == 0:
         with pytest.raises(tutti.TimedOutError):

@@ -278,6 +278,9 @@ class Runner:
         # A needless abort would fail a slower rank's call that this one has completed.
         if aborts and self._has_work():
             self.abort()
+        elif aborts and self._gpu:
+            # Unlike the host's, this one does not learn of the shrink, and a rank may wait in it.
+            self._gpu.comm.abort()
         self.queue.wake()
         poll_until(self.queue.is_idle, math.inf)  # each call has its own timeout
         self._messages.wait_unless_with(exclude)

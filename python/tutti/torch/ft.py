@@ -1,5 +1,6 @@
 """A process group for torchft. Only this module needs that package."""
 
+import functools
 import sys
 from collections.abc import Callable
 from datetime import timedelta
@@ -54,6 +55,7 @@ class ProcessGroupTutti(ProcessGroupWrapper):
         self._group = ReconfigurableGroup(group_options(dist.HashStore(), 0, 1, "torchft", timeout))
         super().__init__(timeout, self._group)
         self._failure: Exception | None = None  # of the configuration, or deferred since
+        self._configurations = 0
 
     def getBackendName(self) -> str:  # noqa: N802
         return "torchft-tutti"
@@ -74,6 +76,7 @@ class ProcessGroupTutti(ProcessGroupWrapper):
             raise tutti.ArgumentError(f"rank is {rank}, but world_size is {world_size}")
         if global_ranks and len(global_ranks) != world_size:
             raise tutti.ArgumentError(f"{len(global_ranks)} global ranks name {world_size} ranks")
+        self._configurations += 1
         self._failure = None
         try:
             self._group.disconnect()
@@ -92,15 +95,18 @@ class ProcessGroupTutti(ProcessGroupWrapper):
         """
         if sys._getframe(1).f_globals is not vars(manager):
             return super().allreduce(tensors, opts)
+        defer = functools.partial(self._defer, self._configurations)
         try:
             work = super().allreduce(tensors, opts)
         except tutti.Error as error:
-            self._defer(error)
+            defer(error)
             return Finished(tensors)
-        return _Deferred(work, self._defer) if isinstance(work, Pending) else work
+        return _Deferred(work, defer) if isinstance(work, Pending) else work
 
-    def _defer(self, error: Exception) -> None:
-        self._failure = self._failure or error
+    def _defer(self, configuration: int, error: Exception) -> None:
+        """A new configuration aborts the last one's work, which must not count against it."""
+        if configuration == self._configurations:
+            self._failure = self._failure or error
 
     def _opts_hook(self, opts: Any) -> Any:
         """torchft also takes an operator for the options."""

@@ -127,11 +127,16 @@ static tutti_status allocate(void *context, size_t bytes, void **buffer)
     return status;
 }
 
+tutti_status tt_gpu_alloc_context(const tt_gpu *on, void **context)
+{
+    *context = on ? on->process->ranks[on->team->local_rank].context : NULL;
+    return *context ? TUTTI_OK : tt_gpu_context_guess(NULL, context);
+}
+
 tutti_status tt_gpu_alloc(const tt_gpu *on, size_t bytes, void **buffer)
 {
-    void *context = on ? on->process->ranks[on->team->local_rank].context : NULL;
-    if (!context)
-        TT_TRY(tt_gpu_context_guess(NULL, &context));
+    void *context;
+    TT_TRY(tt_gpu_alloc_context(on, &context));
     tt_gpu_service_collect();
     return TT_CUDA_IN_CONTEXT(context, allocate(context, bytes, buffer));
 }

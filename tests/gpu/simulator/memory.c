@@ -271,7 +271,7 @@ int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
     *free_bytes = *total_bytes = SIM_MEMORY_BYTES;
     pthread_mutex_lock(&sim_lock);
     for (const block *held = blocks; held; held = held->next)
-        *free_bytes -= held->kind != PINNED ? held->bytes : 0;
+        *free_bytes -= held->kind != PINNED && held->gpu == sim_current()->index ? held->bytes : 0;
     pthread_mutex_unlock(&sim_lock);
     return 0;
 }
