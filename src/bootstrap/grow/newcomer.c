@@ -144,7 +144,7 @@ static tutti_status receive_queries(search *self, caller **asker)
 
 static void await_event(const search *self)
 {
-    struct pollfd sources[TT_COUNT_OF(self->callers)];
+    struct pollfd sources[TT_COUNT_OF(self->callers)] = {{-1}};
     for (int i = 0; i < self->count; i++)
         sources[i] = (struct pollfd){tt_link_descriptor(&self->callers[i].link), POLLIN, 0};
     if (sources[0].fd < 0)
