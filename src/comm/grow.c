@@ -208,7 +208,7 @@ static tutti_status try_to_admit(tutti_comm *comm, tt_admission_grant grant, int
 
 static tutti_status admit(tutti_comm *comm, int max_size, tutti_comm **grown)
 {
-    tt_admission_grant grant;
+    tt_admission_grant grant = {0};
     int own_count = 0;
     TT_TRY(claim_newcomers(comm, max_size, &grant, &own_count));
     if (grant.size == comm->size) {

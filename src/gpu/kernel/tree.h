@@ -71,7 +71,7 @@ TT_DEVICE void push_addend(const tree_view *t, tree_stack *stack, pack *below, t
     }
     stack->top = add_subtrees(t, stack->top, value, fast);
     TT_NO_UNROLL
-    for (unsigned i = 1; i < addend.merges; i++)
+    for (unsigned i = 1; i < addend.merges && stack->depth > 0; i++)
         stack->top = add_subtrees(t, below[--stack->depth], stack->top, fast);
 }
 
