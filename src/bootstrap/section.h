@@ -31,9 +31,7 @@ typedef struct {
     _Atomic uint16_t ranks_on_core[CPU_SETSIZE];  /* whose affinity includes it */
     _Atomic uint64_t cgroups[TT_MAX_LOCAL_RANKS]; /* of their CPU quotas, in order of arrival */
 
-    /* See grow/admission.c. */
-    alignas(TT_CACHE_LINE) _Atomic uint64_t latest_ask; /* twice its number, plus 1 for a yes */
-    _Atomic uint32_t has_remote_newcomers;
+    alignas(TT_CACHE_LINE) _Atomic uint64_t admitting_ask; /* see grow/asks.c */
 } tt_bootstrap_header;
 
 /* Acquire: pairs with the creator's store. */

@@ -114,6 +114,7 @@ typedef struct {
 typedef struct {
     /* Written by every call. */
     alignas(TT_CACHE_LINE) _Atomic uint64_t completed; /* the last collective done on the host */
+    _Atomic uint64_t asks; /* for newcomers; see bootstrap/grow/asks.c */
     tt_call_ring collectives;
     tt_call_ring transfers;
     tt_descriptions descriptions;

@@ -16,4 +16,5 @@ tutti_test(comm_grow_hosts SOURCES grow_hosts.c LIBRARIES test_grow_steps test_h
 # With the static library, whose calls the linker can redirect.
 tutti_test(comm_unreached SOURCES unreached.c LIBRARIES tutti_static test_faults LABELS faults)
 target_link_options(test_comm_unreached PRIVATE LINKER:--wrap=accept4)
+tutti_model_test(comm_model_asks asks.pml)
 tutti_model_test(comm_model_grow grow.pml)

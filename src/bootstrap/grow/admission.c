@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "bootstrap/grow/asks.h"
 #include "bootstrap/grow/job.h"
-#include "bootstrap/section.h"
 
 /* How long the job waits for a newcomer that has been stopped. It is not asked a second time. */
 #define REPLY_TIMEOUT TT_SECOND
@@ -26,11 +26,13 @@ typedef TAILQ_HEAD(, newcomer) newcomer_list;
 struct tt_admission {
     const tt_team *team;
     const tt_job *job;
-    tt_bootstrap_header *header;
     tt_unix_address marker;
     tt_descriptor probe;
     uint64_t asks;
-    int64_t ignores_marker_until;
+    /* Relaxed: each is a lone word that the control thread uses too. */
+    _Atomic int64_t ignores_marker_until;
+    _Atomic bool has_connected;
+    tt_handler ticker;
     tt_service *service;
     newcomer_list connected; /* to the service; under the control loop's lock */
     newcomer_list claimed;
@@ -69,8 +71,7 @@ static void update_connected(tt_admission *self)
         if (tt_link_has_ended(&which->link))
             drop(&self->connected, which);
     }
-    /* Relaxed: the flag guards no data. */
-    atomic_store_explicit(&self->header->has_remote_newcomers, !TAILQ_EMPTY(&self->connected),
+    atomic_store_explicit(&self->has_connected, !TAILQ_EMPTY(&self->connected),
                           memory_order_relaxed);
 }
 
@@ -107,13 +108,58 @@ static tutti_status open_service(tt_admission *self)
     }
 }
 
+/* ---- Asking ---- */
+
+bool tt_admission_probe(const tt_admission *admission)
+{
+    return atomic_load_explicit(&admission->has_connected, memory_order_relaxed) ||
+           (tt_unix_connect(&admission->probe, &admission->marker) &&
+            tt_now() >=
+                atomic_load_explicit(&admission->ignores_marker_until, memory_order_relaxed));
+}
+
+void tt_admission_pause(tt_admission *admission)
+{
+    atomic_store_explicit(&admission->ignores_marker_until, tt_now() + MARKER_PAUSE,
+                          memory_order_relaxed);
+}
+
+static void look_for_newcomers(void *admission, int64_t elapsed)
+{
+    (void)elapsed;
+    const tt_admission *self = admission;
+    if (tt_admission_probe(self))
+        tt_asks_announce(self->team);
+}
+
+/* Ranks that probe together contend in the kernel. So only rank 0 does, at its asks and between
+ * them, except at the first ask, which no tick may have come before. */
+bool tt_admission_ask(tt_admission *admission)
+{
+    if (++admission->asks == 1 || admission->team->rank == 0)
+        look_for_newcomers(admission, 0);
+    return tt_asks_answer(admission->team, admission->asks);
+}
+
+/* A team of several ranks keeps the control loop running. */
+static void set_ticks(tt_admission *self, int64_t period)
+{
+    const tt_team *team = self->team;
+    if (team->mesh || team->rank != 0 || team->size == 1)
+        return;
+    tt_loop_lock(&tt_control_loop);
+    tt_handler_set_period(&self->ticker, period);
+    tt_loop_unlock(&tt_control_loop);
+}
+
+/* ---- Opening and closing ---- */
+
 tutti_status tt_admission_open(const tt_team *team, const tt_job *job, tt_admission **admission)
 {
     tt_admission *self = malloc(sizeof *self);
     if (!self)
         return TT_FAIL_SYSTEM("cannot allocate room for newcomers");
-    *self = (tt_admission){team, job, tt_segment_section(team->segment, TT_SECTION_BOOTSTRAP),
-                           tt_job_marker(job), TT_DESCRIPTOR_CLOSED};
+    *self = (tt_admission){team, job, tt_job_marker(job), TT_DESCRIPTOR_CLOSED};
     TAILQ_INIT(&self->connected);
     TAILQ_INIT(&self->claimed);
     tutti_status status = tt_unix_open(&self->probe, SOCK_DGRAM);
@@ -125,6 +171,8 @@ tutti_status tt_admission_open(const tt_team *team, const tt_job *job, tt_admiss
         open_service(self) != TUTTI_OK)
         tt_log(TT_LOG_INFO, team->rank, "other machines' newcomers cannot call this rank: %s",
                tutti_last_error());
+    self->ticker = (tt_handler){&tt_control_loop, self, .tick = look_for_newcomers};
+    set_ticks(self, tt_team_period(team, TT_TICK));
     *admission = self;
     return TUTTI_OK;
 }
@@ -133,42 +181,12 @@ void tt_admission_close(tt_admission *admission)
 {
     if (!admission)
         return;
+    set_ticks(admission, 0);
     tt_service_close(admission->service);
     drop_all(&admission->connected);
     drop_all(&admission->claimed);
     tt_descriptor_close(&admission->probe);
     free(admission);
-}
-
-/* ---- Asking ---- */
-
-bool tt_admission_probe(const tt_admission *admission)
-{
-    /* Relaxed: the flag guards no data. */
-    return atomic_load_explicit(&admission->header->has_remote_newcomers, memory_order_relaxed) ||
-           (tt_unix_connect(&admission->probe, &admission->marker) &&
-            tt_now() >= admission->ignores_marker_until);
-}
-
-void tt_admission_pause(tt_admission *admission)
-{
-    admission->ignores_marker_until = tt_now() + MARKER_PAUSE;
-}
-
-/* The first rank to make an ask answers it. A rank that finds a later answer knows that its own was
- * no. Relaxed: the word guards no other data. */
-bool tt_admission_ask(tt_admission *admission)
-{
-    _Atomic uint64_t *latest = &admission->header->latest_ask;
-    uint64_t no = ++admission->asks << 1;
-    uint64_t found = atomic_load_explicit(latest, memory_order_relaxed);
-    if (found < no) {
-        uint64_t own = no | tt_admission_probe(admission);
-        if (atomic_compare_exchange_strong_explicit(latest, &found, own, memory_order_relaxed,
-                                                    memory_order_relaxed))
-            found = own;
-    }
-    return found == (no | 1);
 }
 
 /* ---- Admitting ---- */
@@ -222,6 +240,7 @@ static bool await_reply(newcomer *which, tt_deadline *deadline)
 
 tt_claims tt_admission_claim(tt_admission *admission, int most)
 {
+    tt_asks_reset(admission->team);
     newcomer_list *list = &admission->claimed;
     tt_claims claims = {gather(admission, most, list)};
     const tt_team *team = admission->team;

@@ -23,8 +23,7 @@ bool tt_admission_probe(const tt_admission *admission);
 /* After an ask that was answered with yes, but found nobody. */
 void tt_admission_pause(tt_admission *admission);
 
-/* As tt_admission_probe, but all of the machine's ranks get one answer to their nth ask, without
- * waiting for each other. After a yes, none may ask again before all have had it. */
+/* For a team on one machine: whether this ask admits, as in asks.h. */
 bool tt_admission_ask(tt_admission *admission);
 
 typedef struct {
@@ -32,7 +31,8 @@ typedef struct {
     int32_t spans_machines; /* one of them shares no memory with this rank */
 } tt_claims;
 
-/* For a machine's first rank: up to `most` newcomers that reply promptly, and now wait for it. */
+/* For a machine's first rank: up to `most` newcomers that reply promptly, and now wait for it.
+ * All ranks have had the ask's answer, and make no other before they have heard from this one. */
 tt_claims tt_admission_claim(tt_admission *admission, int most);
 
 /* Grants the first `count` of them the ranks from `grant.rank` on. The rest go on waiting. */
