@@ -35,7 +35,8 @@ static uint64_t end_own_work(tutti_comm *comm, bool excluding)
     }
     tt_waiter_finish(&waiter);
     tt_worker_drain(comm);
-    if (!excluding)
+    /* In a grow, no rank votes before it has all that it needs, so acknowledgements can wait. */
+    if (!excluding && !comm->grown)
         tt_comm_flush_transport(comm);
 
     /* Read before the release, which lets unfinished calls fall through. */
