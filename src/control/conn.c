@@ -111,7 +111,9 @@ static void detach(tt_conn *conn, bool tells_peer)
     }
     conn->mux = NULL;
     LIST_REMOVE(conn, mux_link);
-    mux->closer = conn->is_dropped ? NULL : conn->endpoint;
+    /* What other connections queue from now on is nothing to wait for. */
+    bool is_delivered = mux->conn_count > 1 && tt_mux_backlog(mux) == 0;
+    mux->closer = conn->is_dropped || is_delivered ? NULL : conn->endpoint;
     if (--mux->conn_count == 0)
         tt_mux_close(mux, conn->connected && !conn->is_dropped);
 }

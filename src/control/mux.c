@@ -125,7 +125,7 @@ void tt_mux_flush(tt_mux *mux)
         mux->sent += moved < 0 ? rest.iov_len : (size_t)moved;
     }
     bool blocked = tt_mux_backlog(mux) > 0;
-    if (!blocked && (mux->handler.events & EPOLLOUT))
+    if (!blocked && (mux->closer || (mux->handler.events & EPOLLOUT)))
         tt_loop_notify(&tt_control_loop);
     int descriptor = tt_socket_descriptor(mux->socket);
     tt_handler_watch(&mux->handler, descriptor, EPOLLIN | (blocked ? EPOLLOUT : 0));
