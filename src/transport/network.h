@@ -204,4 +204,8 @@ void tt_transport_describe_nics(bool loopback_only, struct tt_peer_info *info);
 /* TUTTI_ERR_UNSUPPORTED if the settings ask for one that cannot be had. */
 tutti_status tt_network_select(const tt_network_options *options, const tt_network_ops **type);
 
+/* What this pass of `progress` has moved is only the network's own, such as a request for an
+ * acknowledgement. Those are repeated while a peer is stopped, and must not end a call's stall. */
+void tt_remote_note_no_traffic(tt_remote *remote);
+
 #endif

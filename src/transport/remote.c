@@ -123,8 +123,15 @@ bool tt_remote_progress_tagged(tt_remote *remote, int awaited)
 bool tt_remote_progress(tt_remote *remote, int awaited)
 {
     uint64_t before = remote->call_events;
+    remote->has_no_traffic = false;
     bool moved = progress(remote, awaited);
-    return TT_UNLIKELY(handler_of(remote)) ? remote->call_events != before : moved;
+    return TT_UNLIKELY(handler_of(remote) || remote->has_no_traffic) ? remote->call_events != before
+                                                                     : moved;
+}
+
+void tt_remote_note_no_traffic(tt_remote *remote)
+{
+    remote->has_no_traffic = true;
 }
 
 bool tt_remote_may_sleep(tt_remote *remote)

@@ -113,6 +113,7 @@ struct tt_remote {
     tt_remote_pair **pairs; /* per rank */
     tt_remote_pair *used;
     tt_remote_pair *arrivals; /* see tt_remote_take_arrival */
+    bool has_no_traffic;      /* see tt_remote_note_no_traffic */
     uint64_t call_events;     /* messages and credits that have moved in the other lanes */
     tt_slot_pool pool;
 };

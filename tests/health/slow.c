@@ -8,7 +8,7 @@
 #define RANKS 4
 #define LAST (RANKS - 1)
 
-enum { NOTIFIED };
+enum { NOTIFIED, SUMMED };
 
 /* Along a chain, so that most ranks wait for a neighbour that is not the cause. */
 static tutti_status pass_along(const rank_context *self)
@@ -195,6 +195,15 @@ static void stopped_rank_times_out(const rank_context *self)
     resume_when_all_are_notified(self, 0);
 }
 
+/* Its connections are up, so a network may keep asking it for acknowledgements. */
+static void connected_rank_times_out(const rank_context *self)
+{
+    CHECK_OK(checked_sum(self->comm, 1));
+    job_raise_flag(self, SUMMED);
+    job_wait_flag(self, SUMMED, RANKS);
+    stopped_rank_times_out(self);
+}
+
 int main(void)
 {
     set_setting("TUTTI_PEER_TIMEOUT", PEER_TIMEOUT_TEXT);
@@ -217,6 +226,7 @@ int main(void)
     START_JOB(late_rank_times_out, RANKS, .argument = false);
     START_JOB(late_rank_times_out, RANKS, .argument = true);
     START_JOB(stopped_rank_times_out, RANKS);
+    START_JOB(connected_rank_times_out, RANKS);
     jobs_wait();
     return 0;
 }

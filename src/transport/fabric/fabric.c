@@ -116,7 +116,7 @@ static bool progress(tt_network *network, int awaited)
     (void)awaited;
     if (network->stopped || !tt_libfabric_enter())
         return false;
-    network->refused = false;
+    network->refused = network->has_carried = false;
     bool moved = tt_fabric_send(network);
     /* Also what drives a provider with manual progress. */
     bool completed = tt_fabric_complete(network);
@@ -126,9 +126,12 @@ static bool progress(tt_network *network, int awaited)
     if (completed || network->has_new_sends)
         tt_fabric_send(network);
     tt_libfabric_leave();
-    if (moved || completed)
-        network->idle_since = 0;
-    return moved || completed;
+    if (!moved && !completed)
+        return false;
+    network->idle_since = 0;
+    if (!network->has_carried)
+        tt_remote_note_no_traffic(network->remote);
+    return true;
 }
 
 /* Providers disagree on whether an endpoint or the regions that are bound to it go first. */

@@ -211,6 +211,7 @@ struct tt_network {
     tt_descriptor timer;
     bool timer_set;
     int64_t idle_since; /* 0 after something has moved */
+    bool has_carried;   /* in this pass, more than ACKs and their requests has completed */
 };
 
 static inline bool tt_count_reached(uint16_t count, uint16_t goal)
