@@ -24,9 +24,10 @@ options_tsan = $(options_sanitizer) -DTUTTI_SANITIZE=thread
 tests_asan = reduce_combine plan_mutations plan_planner net_sockets net_unauthenticated \
     shm_fork_memory control_mesh bootstrap_init_faults bootstrap_variables stats_counters \
     transport_partial_io host_pair_pipeline gpu_lifetimes gpu_streams health_allocations \
-    health_mismatch health_shrink host_channels comm_split api_property api_send_recv nccl_calls
+    health_mismatch health_shrink host_channels comm_grow comm_split api_property api_send_recv \
+    nccl_calls
 tests_tsan = net_dials shm_fork bootstrap_init stats_counters gpu_streams health_abort health_cycle \
-    health_shrink host_channels comm_requests comm_split api_send_recv nccl_communicators
+    health_shrink host_channels comm_grow comm_requests comm_split api_send_recv nccl_communicators
 
 configure = cmake -S . -B build/$1 $(options_$1) $(CMAKE_OPTIONS)
 build = $(configure) && cmake --build build/$1 --parallel $(JOBS) --target $2

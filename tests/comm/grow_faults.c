@@ -9,12 +9,23 @@
 #define MEMBERS 3
 #define PROCESSES 5
 
-enum { DONE };
+enum { DONE, DIED };
+
+/* Among the ranks that are present: one of them knows that the victim has died. */
+#define AFTER_DEATH RANK(PROCESSES)
 
 /* The victim dies as it is about to make its nth host call in the admission, or just after it. */
 static int calls_left = -1;
 static bool dies_after;
 static int fatal_signal = SIGKILL;
+static const rank_context *victim_self;
+
+static void raise_fatal_signal(void)
+{
+    if (victim_self)
+        job_raise_flag(victim_self, DIED);
+    raise(fatal_signal);
+}
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names. */
 tutti_status __real_tt_comm_issue(tutti_comm *comm, void *call);
@@ -24,10 +35,10 @@ tutti_status __wrap_tt_comm_issue(tutti_comm *comm, void *call)
 {
     bool is_due = calls_left >= 0 && calls_left-- == 0;
     if (is_due && !dies_after)
-        raise(fatal_signal);
+        raise_fatal_signal();
     tutti_status status = __real_tt_comm_issue(comm, call);
     if (is_due && dies_after)
-        raise(fatal_signal);
+        raise_fatal_signal();
     return status;
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
@@ -43,7 +54,7 @@ static void settle(const rank_context *self, tutti_comm *comm, uint64_t expected
 {
     for (uint64_t present = 0; present != expected;) {
         tutti_comm *next = NULL;
-        uint64_t own = RANK(self->rank);
+        uint64_t own = RANK(self->rank) | (job_flag(self, DIED) ? AFTER_DEATH : 0);
         tutti_status status =
             tutti_allreduce(comm, &own, &present, 1, TUTTI_U64, TUTTI_BOR, TUTTI_HOST);
         if (status == TUTTI_OK && present != expected)
@@ -83,14 +94,18 @@ static void one_dies(const rank_context *self)
     if (self->rank == victim)
         job_wait_flag(self, DONE, MEMBERS);
     if (self->rank == victim && moment < CALL_MOMENTS) {
+        victim_self = self;
         calls_left = moment / 2;
         dies_after = moment % 2;
     } else if (self->rank == victim) {
+        job_raise_flag(self, DIED);
         signal_self_after(SIGKILL, 1 + (moment - CALL_MOMENTS) * 300L);
     }
     if (!comm)
         CHECK_OK(tutti_join(&comm, self->id, NULL));
-    settle(self, comm, self->rank == victim ? UINT64_MAX : RANK(PROCESSES) - 1 - RANK(victim));
+    /* Others that ended sooner could leave a victim that is a newcomer waiting for ever. */
+    uint64_t others = (RANK(PROCESSES) - 1 - RANK(victim)) | AFTER_DEATH;
+    settle(self, comm, self->rank == victim ? UINT64_MAX : others);
 }
 
 static void rank_0_is_replaced(const rank_context *self)
