@@ -268,7 +268,8 @@ static void end_tagged(tt_network *network, tt_operation *done, size_t bytes)
 
 static void succeed(tt_network *network, tt_operation *done, size_t bytes)
 {
-    bool is_packet = done->kind == TT_PACKET_IN || done->kind == TT_PACKET_OUT;
+    bool is_packet = done->kind == TT_PACKET_OUT ||
+                     (done->kind == TT_PACKET_IN && bytes >= sizeof(tt_packet_header));
     network->has_carried |=
         !is_packet || tt_packet_is_counted(&((const tt_packet *)done->data)->header.frame);
     if (done->kind == TT_FETCH)
