@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "gpu/job.h"
 #include "gpu/simulator/barrier_site.h"
+#include "support/terms_case.h"
 
 /* A race need not show at once, so a job that passes is repeated with other seeds. */
 #define SEEDS 30
@@ -75,6 +76,12 @@ static void call_of_two_passes(gpu_rank *self)
     case_finish(test);
 }
 
+static void sum_over_irregular_shares(gpu_rank *self)
+{
+    terms_spec spec = terms_divided(12, self->size, TUTTI_F32, TUTTI_SUM, 1000);
+    terms_run(self->comm, &spec, 1, false, &self->memory);
+}
+
 static void run_job(void)
 {
     const placement places[] = {
@@ -83,6 +90,7 @@ static void run_job(void)
     };
     GPU_RUN_EACH(places, all_calls);
     gpu_run(&(placement){"two passes", 1, 2, .path = "staged", .sms = "64"}, call_of_two_passes);
+    gpu_run(&(placement){"terms", 1, 2, .path = "staged"}, sum_over_irregular_shares);
 }
 
 static void set_number(const char *name, int number)

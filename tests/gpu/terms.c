@@ -51,6 +51,31 @@ static void short_sums(gpu_rank *self)
     }
 }
 
+/* On the low-latency path, in one round or several passes, until a rank is late. A rank has none of
+ * the terms, or so many that a subtree takes several steps. */
+static void short_irregular_sums(gpu_rank *self)
+{
+    const tutti_dtype types[] = {TUTTI_F32, TUTTI_BF16, TUTTI_F16};
+    const size_t totals[] = {12, 3, 7, 45};
+    const size_t counts[] = {4, 1026, 3000, 12, gpu_scale(150002, 20002)};
+    for (size_t i = 0; i < gpu_scale(60, UNDER_SANITIZER ? 10 : 20); i++) {
+        terms_spec spec = terms_divided(totals[i % 4], self->size, types[i % 3],
+                                        i % 7 < 2 ? TUTTI_AVG : TUTTI_SUM, counts[i % 5]);
+        spec.terms[0] = i % 8 == 6 && self->size > 1 ? 0 : spec.terms[0];
+        spec.accumulating = i % 7 < 4 ? 0 : 5;
+        spec.in_place = i;
+        spec.seed = i;
+        terms_case *test = terms_prepare(self->comm, &spec, &self->memory);
+        terms_accumulate(test);
+        gpu_barrier(self);
+        if (i % 6 < 2 && (size_t)self->rank == i % (size_t)self->size)
+            sleep_microseconds((long)gpu_scale(1000, 5000));
+        CHECK_OK(terms_issue(test));
+        terms_verify(test);
+        terms_free(test);
+    }
+}
+
 /* A graph has the accumulator's additions too, and its own copy of the lists. */
 static void graphs_replay(gpu_rank *self)
 {
@@ -95,6 +120,8 @@ static void calls(gpu_rank *self)
 {
     random_cases(self);
     short_sums(self);
+    if (!self->place->host_ranks)
+        short_irregular_sums(self);
     long_sums(self);
     if (!self->place->host_ranks)
         graphs_replay(self);
@@ -187,6 +214,7 @@ int main(void)
 
     const placement pairs[] = {{"pair of threads", 1, 2},
                                {"pair of threads, staged", 1, 2, .path = "staged"}};
+    GPU_RUN_EACH(pairs, short_irregular_sums);
     GPU_RUN_EACH(pairs, many_shares);
     GPU_RUN_EACH(pairs, bad_terms);
     gpu_run(&(placement){"the second GPU", 1, 1, .gpus = "1"}, an_accumulator_changes_gpus);

@@ -1,6 +1,7 @@
 /* Launches an accumulator's additions. They involve no peer and are no call of the communicator's,
  * so only their stream orders them. */
 #include "gpu/exec/rank.h"
+#include "gpu/kernel/tree_types.h"
 
 _Static_assert(TT_GPU_TREE_DEPTH >= TT_MAX_CARRY, "a carry's sources all wait on the stack");
 

@@ -160,6 +160,14 @@ bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call)
            (plan->key.ranks <= TT_GPU_LOW_LATENCY_SOURCES && tt_gpu_reduces_words(type, call->op));
 }
 
+bool tt_gpu_plan_adds_words(const tt_plan *plan, const tt_signature *call)
+{
+    _Static_assert(TT_MAX_LOCAL_SOURCES <= TT_GPU_LOW_LATENCY_SOURCES, "each step must fit");
+    const tt_shares *shares = plan->key.shares;
+    return shares && !shares->is_regular && plan->partials && tt_gpu_plan_moves_words(plan, call) &&
+           tt_gpu_is_float_sum(call->type, call->op);
+}
+
 /* A few passes over the channels with flags are faster than one with fences. A send takes no more
  * than its FIFO holds, and so ends without its receiver, as a longer one does. On PCIe, and in the
  * general loop, flags cost more than fences from a quarter of a pass, which is about 128 KiB.
@@ -174,7 +182,8 @@ static uint32_t most_short_rounds(const tt_plan *plan, const tt_signature *call,
         return 0;
     if (shape->medium == TT_GPU_OVER_PCIE || !tt_gpu_plan_moves_words(plan, call))
         return TT_DIVIDE_UP(shape->channels, 4);
-    if (plan->key.shares && !tt_gpu_presum_takes(plan->key.shares, call))
+    if (plan->key.shares && !tt_gpu_presum_takes(plan->key.shares, call) &&
+        !tt_gpu_plan_adds_words(plan, call))
         return shape->channels;
     return shape->channels * (tt_kind_is_collective(call->kind) ? FLAGGED_PASSES : TT_GPU_DEPTH);
 }

@@ -28,6 +28,9 @@ tutti_status tt_gpu_choose(tt_gpu *gpu, tt_gpu_task *task, tt_gpu_choice *choice
 /* Whether gpu/kernel/flagged_loops.h serves the call's messages, if its buffers are aligned. */
 bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call);
 
+/* Whether gpu/kernel/local_steps.h serves its other steps too. */
+bool tt_gpu_plan_adds_words(const tt_plan *plan, const tt_signature *call);
+
 /* As tt_planner_trim, for all that the rank's GPU calls use. */
 void tt_gpu_planners_trim(tt_gpu *gpu);
 

@@ -2,6 +2,7 @@
 
 #include "gpu/buffers.h"
 #include "gpu/exec/rank.h"
+#include "gpu/kernel/tree_types.h"
 
 #define MIN_TILE ((uint64_t)TT_GPU_DIRECT_THREADS * TT_GPU_PACK_BYTES)
 #define MAX_TILE ((uint64_t)128 << 10)

@@ -16,16 +16,21 @@ typedef struct {
 
 static uint32_t bytes_of(const tt_gpu_call *call, const tt_gpu_operand *operand, bool last)
 {
-    return tt_gpu_round_length(call->shapes[last], operand) * call->unit;
+    unsigned unit = operand->form == TT_PARTIAL ? call->wide_unit : call->unit;
+    return tt_gpu_round_length(call->shapes[last], operand) * unit;
 }
 
 static tt_gpu_piece piece_of(const tt_gpu_call *call, const tt_gpu_operand *operand)
 {
+    tt_gpu_piece piece = {(uint16_t)call->rounds, (uint16_t)bytes_of(call, operand, false),
+                          bytes_of(call, operand, true)};
+    if (operand->space == TT_SCRATCH)
+        return piece;
     /* The blocks of a last round that is shorter lie closer together. */
     uint64_t shift = operand->index * (call->shapes[0].block_bytes - call->shapes[1].block_bytes);
-    return (tt_gpu_piece){(uint16_t)call->rounds, (uint16_t)bytes_of(call, operand, false),
-                          bytes_of(call, operand, true), call->round_bytes,
-                          (uint32_t)((call->rounds - 1) * call->round_bytes - shift)};
+    piece.round_bytes = call->round_bytes;
+    piece.last_offset = (uint32_t)((call->rounds - 1) * call->round_bytes - shift);
+    return piece;
 }
 
 static char *address_of(const describer *d, const tt_gpu_operand *operand)
@@ -80,7 +85,10 @@ static bool add_copy(const describer *d, const tt_gpu_operand *from, const tt_gp
     }
     if (!transfer || local->space == TT_PEER || transfer->piece.rounds)
         return false;
-    transfer->data = address_of(d, local);
+    if (local->space == TT_SCRATCH)
+        transfer->scratch_block = local->index;
+    else
+        transfer->data = address_of(d, local);
     transfer->piece = piece_of(d->call, local);
     return true;
 }
@@ -131,11 +139,13 @@ static bool add_queue(const describer *d, const tt_gpu_plan *plan, uint8_t *grou
         return false;
     for (uint32_t i = 0; i < plan->group_count; i++) {
         unsigned primitive = groups[i].primitive;
-        int phase = primitive & TT_REDUCES    ? REDUCING
+        bool is_local_step = d->launch->call.adds_terms && !(primitive & (TT_SENDS | TT_RECEIVES));
+        int phase = is_local_step             ? reached
+                    : primitive & TT_REDUCES  ? REDUCING
                     : primitive & TT_RECEIVES ? RECEIVING
                                               : SENDING;
-        if (phase < reached ||
-            !add_group(d, &groups[i], TT_GPU_AT(const tt_gpu_operand, plan, groups[i].operands)))
+        const tt_gpu_operand *operands = TT_GPU_AT(const tt_gpu_operand, plan, groups[i].operands);
+        if (phase < reached || (!is_local_step && !add_group(d, &groups[i], operands)))
             return false;
         reached = phase;
         for (int later = phase + 1; later <= TT_GPU_PHASES; later++)
@@ -155,6 +165,7 @@ bool tt_gpu_low_latency_describe(tt_gpu_low_latency_launch *launch, int rank, co
         /* Transfers have FIFOs of one shape, which is not the collectives'. */
         if (queue_count > 1 && tt_kind_is_collective(call->signature.kind))
             return false;
+        launch->call.adds_terms = call->adds_terms;
         launch->call.channels = (uint8_t)plan->channels;
         launch->call.slot_bytes = plan->slot_bytes;
         launch->call.rounds = (uint16_t)TT_MAX(launch->call.rounds, call->rounds);

@@ -174,7 +174,8 @@ static tutti_status describe_call(const tt_gpu_staged_launch *launch, const tt_g
                       .in_place = call->in_place,
                       .is_proxied = cached->image.proxied_width > 0,
                       .is_plain = is_plain(task),
-                      .low_latency = suits_low_latency(task)};
+                      .low_latency = suits_low_latency(task),
+                      .adds_terms = tt_gpu_plan_adds_words(cached->choice.plan, &call->signature)};
     if (call->parts)
         TT_TRY(tt_gpu_work_add(work, call->parts, 2 * (size_t)gpu->team->size * sizeof(tt_extent),
                                &described->parts));
@@ -283,7 +284,8 @@ tutti_status tt_gpu_staged_add(tt_gpu_staged_launch *launch, const tt_gpu_task_l
             tt_gpu_fifo_is_collective(tasks[i].cached->choice.fifo_class) && !list->is_proxied &&
             tasks[i].rounds >= STAGGERED_PASSES * tasks[i].cached->choice.shape.channels;
         launch->load += load_of(&tasks[i]);
-        launch->low_latency &= described.low_latency && count == 1 && has_one_input(&tasks[i]);
+        launch->low_latency &= described.low_latency && count == 1 &&
+                               (has_one_input(&tasks[i]) || described.adds_terms);
     }
     order_runs(launch, TT_GPU_AT(tt_gpu_call, leader->work.memory.data, queue.calls), tasks, count);
     launch->cursors += queue.channels;

@@ -1,7 +1,8 @@
 /* The low-latency path, for a lone short call or a group of short sends and receives. There, the
  * general loop's bookkeeping takes twice as long as the exchange. Block b runs round b, and
  * any later one on the same channel, in up to three phases: it sends, reduces and receives. Each
- * set of warps serves one peer.
+ * set of warps serves one peer. A sum over irregular shares instead adds up its own subtrees, sends
+ * and receives them, and adds up everybody's.
  *
  * The messages are the plan's, so a peer may run the general loop, and that takes over here before
  * any phase that meets something unusual: a late peer, another tag, an abort, a slot to clean. */
@@ -10,6 +11,7 @@
 
 #include "gpu/kernel/fifo.h"
 #include "gpu/kernel/flagged_loops.h"
+#include "gpu/kernel/local_steps.h"
 #include "gpu/kernel/stats.h"
 #include "gpu/kernel/worker.h"
 
@@ -62,11 +64,16 @@ TT_DEVICE bool exists_in_round(const tt_gpu_piece *piece, uint32_t round)
     return round == 0 ? piece->rounds > 0 : bytes_in_round(piece, round) > 0;
 }
 
+TT_DEVICE uint32_t channel_of_block(const tt_gpu_low_latency *call, uint32_t first_channel)
+{
+    uint32_t channel = first_channel + block_index();
+    return channel - (channel >= call->channels ? call->channels : 0);
+}
+
 TT_DEVICE transfer_view view_transfer(const tt_gpu_low_latency *call, tt_gpu_transfer transfer,
                                       uint32_t round)
 {
-    uint32_t channel = transfer.first_channel + block_index();
-    channel -= channel >= call->channels ? call->channels : 0;
+    uint32_t channel = channel_of_block(call, transfer.first_channel);
     uint32_t offset = offset_in_round(&transfer.piece, round);
     bool is_message = transfer.fifo.own != NULL;
     transfer_view view = {is_message ? transfer.fifo.own + channel : NULL,
@@ -272,28 +279,75 @@ TT_DEVICE uint32_t run_phases(link_view *v, const tt_gpu_rank *rank, block_share
     return TT_GPU_PHASES;
 }
 
+/* The launch's only call. */
+TT_DEVICE channel_view view_call(const link_view *v)
+{
+    channel_view at;
+    at.work = v->work;
+    at.queue = TT_GPU_AT(tt_gpu_work_queue, v->work, v->header->items);
+    at.call = TT_GPU_AT(const tt_gpu_call, v->work, at.queue->calls);
+    at.plan = TT_GPU_AT(const tt_gpu_plan, v->work, at.call->plan);
+    at.channel = channel_of_block(&v->header->low_latency, at.call->first_channel);
+    return at;
+}
+
+/* It touches only the launch's parameters. */
+TT_DEVICE void find_subtrees(link_view *v, block_shared *shared)
+{
+    channel_view at = view_call(v);
+    v->out.data = scratch_address(&at, v->round, v->link->out.scratch_block);
+    v->in.data = scratch_address(&at, v->round, v->link->in.scratch_block);
+    find_local_operands(&at, v->round, shared->operands);
+    block_sync();
+}
+
+/* The first steps write only scratch memory, so the general loop may repeat them. */
+TT_DEVICE uint32_t run_phases_over_terms(link_view *v, const tt_gpu_rank *rank,
+                                         block_shared *shared)
+{
+    channel_view at = view_call(v);
+    const uint8_t *before = at.queue->groups_before;
+    run_local_steps(&at, v->round, shared->operands, 0, before[1]);
+    block_sync();
+    uint32_t phases = run_phases(v, rank, shared);
+    run_local_steps(&at, v->round, shared->operands, before[2], before[phases]);
+    return phases;
+}
+
 typedef struct {
     uint32_t pass;
     uint32_t phases;
 } progress;
 
-TT_DEVICE progress run_low_latency(const tt_gpu_work_header *header, const char *work,
-                                   const tt_gpu_rank *rank, block_shared *shared)
+/* `adds_terms` is a constant. */
+TT_DEVICE progress run_rounds(const tt_gpu_work_header *header, const char *work,
+                              const tt_gpu_rank *rank, block_shared *shared, bool adds_terms)
 {
     progress reached = {0, 0};
     for (uint32_t round = block_index();; reached.pass++) {
         link_view v = view_link(header, work, round);
+        if (adds_terms)
+            find_subtrees(&v, shared);
         if (reached.pass == 0)
             await_previous_kernel();
         if (reached.pass == 0 && thread_index() == 0)
             shared->began = nanoseconds();
-        reached.phases = run_phases(&v, rank, shared);
+        reached.phases =
+            adds_terms ? run_phases_over_terms(&v, rank, shared) : run_phases(&v, rank, shared);
         round += header->low_latency.channels;
         if (warp_uniform(reached.phases < TT_GPU_PHASES || round >= header->low_latency.rounds))
             return reached;
         /* For the counts. */
         block_sync();
     }
+}
+
+TT_DEVICE progress run_low_latency(const tt_gpu_work_header *header, const char *work,
+                                   const tt_gpu_rank *rank, block_shared *shared)
+{
+    if (header->low_latency.adds_terms)
+        return run_rounds(header, work, rank, shared, true);
+    return run_rounds(header, work, rank, shared, false);
 }
 
 /* The cursors of the block's channel in each queue, for the general loop or for a shrink. */

@@ -61,6 +61,13 @@ TT_DEVICE uint64_t offset_of(const channel_view *at, uint32_t round, const tt_gp
     return block + (uint64_t)round * at->call->round_bytes;
 }
 
+TT_DEVICE char *scratch_address(const channel_view *at, uint32_t round, uint32_t block)
+{
+    uint64_t area = at->channel + (round & at->plan->scratch_mask);
+    return at->queue->scratch + area * at->queue->scratch_bytes +
+           (uint64_t)block * shape_of(at, round).stride * at->call->wide_unit;
+}
+
 /* For a piece that is not empty. */
 TT_DEVICE char *local_address(const channel_view *at, uint32_t round, const tt_gpu_operand *operand)
 {
@@ -71,9 +78,7 @@ TT_DEVICE char *local_address(const channel_view *at, uint32_t round, const tt_g
     }
     if (operand->space != TT_SCRATCH)
         return at->call->buffers[operand->space] + offset_of(at, round, operand);
-    uint64_t area = at->channel + (round & at->plan->scratch_mask);
-    return at->queue->scratch + area * at->queue->scratch_bytes +
-           (uint64_t)operand->index * shape_of(at, round).stride * at->call->wide_unit;
+    return scratch_address(at, round, operand->index);
 }
 
 /* After the first round, both ends of a message skip an empty step. */

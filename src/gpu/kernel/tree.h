@@ -5,6 +5,7 @@
 #define TT_GPU_KERNEL_TREE_H
 
 #include "gpu/kernel/operators.h"
+#include "gpu/kernel/tree_types.h"
 
 typedef struct {
     tt_gpu_job job;

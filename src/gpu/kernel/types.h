@@ -22,7 +22,6 @@
 #define TT_GPU_STAGED_THREADS (TT_GPU_WARP_THREADS * TT_GPU_STAGED_WARPS)
 #define TT_GPU_MAX_OPERANDS (2 * TT_GPU_MAX_RANKS) /* of the step groups of a block's workers */
 #define TT_GPU_LOW_LATENCY_SOURCES 8
-#define TT_GPU_TREE_DEPTH 17      /* the unfinished subtrees in a sum of TUTTI_MAX_TERMS terms */
 #define TT_GPU_PHASES 3           /* of the low-latency path */
 #define TT_GPU_MAX_SHRINKS 8      /* each halves a launch's blocks */
 #define TT_GPU_INLINE_BYTES 10240 /* a work buffer up to this size is a kernel parameter */
@@ -202,24 +201,6 @@ typedef struct {
     bool final; /* as in tt_combination */
 } tt_gpu_job;
 
-/* One source of a tree: a term, or the sum of a subtree. */
-typedef struct {
-    alignas(16) const char *address;
-    uint16_t rank;  /* whose scalar multiplies it */
-    uint8_t merges; /* with the subtrees before it */
-    bool is_wide;
-} tt_gpu_addend;
-
-typedef struct {
-    alignas(16) uint64_t first; /* the element of each addend that the job starts at */
-    uint32_t addends;
-    uint32_t count : 30;
-    /* Its addends all have the job's type, and combine as the canonical tree over their positions.
-     */
-    uint32_t is_canonical : 1;
-    uint32_t is_aligned : 1; /* all of the job's addresses are, to whole packs */
-} tt_gpu_tree;
-
 /* What the fastest loops serve. */
 TT_SHARED_INLINE bool tt_gpu_is_float_sum(unsigned type, unsigned op)
 {
@@ -351,9 +332,10 @@ typedef struct {
     uint8_t wide_unit; /* the bytes of one unit in scratch memory and in partial results */
     uint8_t unit;      /* and in the caller's buffers */
     bool in_place;
-    bool is_proxied;  /* some of its messages are */
-    bool is_plain;    /* it has only sums that gpu/kernel/vectorized.h serves */
-    bool low_latency; /* its messages suit gpu/kernel/flagged_loops.h */
+    bool is_proxied;      /* some of its messages are */
+    bool is_plain;        /* it has only sums that gpu/kernel/vectorized.h serves */
+    bool low_latency : 1; /* its messages suit gpu/kernel/flagged_loops.h */
+    bool adds_terms : 1;  /* and its other steps gpu/kernel/local_steps.h */
 } tt_gpu_call;
 
 /* Calls that run in order: a rank's collectives, or its sends to, or receives from, one peer. */
@@ -408,6 +390,7 @@ typedef struct {
     uint16_t peer; /* this and `queue` only matter for a receive */
     uint8_t queue;
     uint8_t first_channel;
+    uint16_t scratch_block; /* with `adds_terms`, the data is there */
 } tt_gpu_transfer;
 
 /* The first message to one peer, and the last from it. A reduction uses the FIFOs in between. */
@@ -423,6 +406,7 @@ typedef struct {
     uint8_t channels;
     uint8_t warp_bits; /* the logarithm of a set's warps */
     bool receives;
+    bool adds_terms; /* as in tt_gpu_call */
     /* The reduction, if its piece has rounds. */
     bool replies; /* its result also goes to all peers */
     uint8_t sources;
@@ -487,14 +471,6 @@ typedef struct {
     uint32_t divisor;
     uint32_t type;
 } tt_gpu_bulk;
-
-typedef struct {
-    tt_gpu_job job;
-    tt_gpu_tree tree;
-    tt_gpu_scalar scalar;
-    char *destination;
-    tt_gpu_addend addends[TT_GPU_TREE_DEPTH];
-} tt_gpu_carry;
 
 typedef struct {
     char *to;
