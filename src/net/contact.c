@@ -102,3 +102,10 @@ const char *tt_contact_describe(const tt_contact *contact, char text[TT_CONTACT_
     tt_text_add(&out, "%s port %d", contact->count ? "" : "no address,", contact->port);
     return text;
 }
+
+tt_contact tt_contact_spare(tt_contact contact, int spare)
+{
+    contact.port = (uint16_t)(contact.port + spare);
+    contact.service += 2 * (uint64_t)spare; /* names are odd */
+    return contact;
+}

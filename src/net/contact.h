@@ -23,6 +23,10 @@ typedef struct {
     tt_ip addresses[TT_CONTACT_ADDRESSES]; /* the best first */
 } tt_contact;
 
+/* The contact on one of its spare ports. The service's name differs too; otherwise a process on
+ * another of the ports could relay connections to it. */
+tt_contact tt_contact_spare(tt_contact contact, int spare);
+
 /* Packed, a contact takes a header, and 4 bytes for each IPv4 address and 16 for each IPv6 one. */
 #define TT_CONTACT_HEADER_BYTES 16
 #define TT_CONTACT_MIN_BYTES (TT_CONTACT_HEADER_BYTES + 16)

@@ -99,7 +99,7 @@ static tutti_status open_service(tt_admission *self)
                                   .accepted = on_accepted,
                                   .context = self};
     for (int spare = 0;; spare++) {
-        tt_contact contact = tt_job_contact(self->job, spare);
+        tt_contact contact = tt_contact_spare(tt_job_contact(self->job), spare);
         options.name = contact.service;
         options.port = contact.port;
         tutti_status status = tt_service_open(&options, &self->service, &contact);

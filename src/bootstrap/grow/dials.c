@@ -59,7 +59,7 @@ static tutti_status read_hosts(tt_job_dials *self, const char *list)
 
 static tutti_status start_resolvers(tt_job_dials *self, const char *variable)
 {
-    tt_bootstrap_handle handle = {.root = tt_job_contact(&self->job, 0)};
+    tt_bootstrap_handle handle = {.root = tt_job_contact(&self->job)};
     for (host *which = self->hosts; which < self->hosts + self->count; which++)
         if (which->name[0])
             TT_TRY(tt_handle_thread_resolve(&handle, which->name, variable, -1, &which->resolver));
@@ -134,7 +134,7 @@ static bool can_be_dialled(host *which)
 
 static tutti_status start(tt_job_dials *self, host *which, int spare)
 {
-    tt_contact service = tt_job_contact(&self->job, spare);
+    tt_contact service = tt_contact_spare(tt_job_contact(&self->job), spare);
     if (!can_be_dialled(which))
         return TUTTI_OK;
     if (self->handle.secret_source == TT_SECRET_NEEDS_KEY) {

@@ -36,7 +36,7 @@ void tt_job_to_id(const tt_job *job, tutti_id *id)
     tt_contact contact = {0};
     tt_interfaces interfaces;
     if (tt_interfaces_select(false, NULL, &interfaces) == TUTTI_OK) {
-        contact = tt_job_contact(job, 0);
+        contact = tt_job_contact(job);
         tt_contact_set_addresses(&contact, &interfaces);
     }
     tt_id_fields fields = {.id = job->name, .secret = job->secret, .needs_key = job->needs_key};
@@ -60,10 +60,10 @@ static uint64_t public_name(const tt_job *job, const char *label)
     return tt_secret_digest(&job->secret, label, &job->name, sizeof job->name);
 }
 
-tt_contact tt_job_contact(const tt_job *job, int spare)
+tt_contact tt_job_contact(const tt_job *job)
 {
-    return (tt_contact){.service = (public_name(job, "service") | 1) + 2 * (uint64_t)spare,
-                        .port = (uint16_t)(tt_derived_port(public_name(job, "port")) + spare)};
+    return (tt_contact){.service = public_name(job, "service") | 1,
+                        .port = tt_derived_port(public_name(job, "port"))};
 }
 
 /* Two users' jobs may have one name. */

@@ -25,8 +25,8 @@ void tt_job_to_id(const tt_job *job, tutti_id *id);
 tt_bootstrap_handle tt_job_secret(const tt_job *job);
 
 /* The port and the name of the service that each of the job's machines offers to the others'
- * newcomers, for `spare` up to TT_MAX_SPARE_PORTS. It has no addresses. */
-tt_contact tt_job_contact(const tt_job *job, int spare);
+ * newcomers. It has TT_MAX_SPARE_PORTS spare ports, and no addresses. */
+tt_contact tt_job_contact(const tt_job *job);
 
 /* A datagram socket that is bound while a newcomer of this machine waits. */
 tt_unix_address tt_job_marker(const tt_job *job);

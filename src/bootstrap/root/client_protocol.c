@@ -135,7 +135,7 @@ static void dial_next(void *context)
         return;
     }
     for (int spare = 0; spare <= handle->spare_ports; spare++) {
-        tt_contact root = tt_root_contact(handle, spare);
+        tt_contact root = tt_contact_spare(handle->root, spare);
         if (!is_dialling_root(self, root.port))
             dial(self, &root, TO_ROOT, 0);
     }
@@ -176,7 +176,7 @@ static void connected(tt_endpoint *endpoint, tt_conn *conn)
             if (other != conn && other->role == TO_ROOT)
                 tt_conn_close(other);
         const tt_bootstrap_handle *handle = self->options.handle;
-        self->root = tt_root_contact(handle, conn->contact.port - handle->root.port);
+        self->root = tt_contact_spare(handle->root, conn->contact.port - handle->root.port);
         tt_handler_cancel_timer(&self->retry_timer);
         tt_handler_cancel_timer(&self->refusal_timer);
         self->refusal = TUTTI_OK;

@@ -127,14 +127,6 @@ void tt_root_bind(const tt_bootstrap_handle *handle)
     tt_loop_unlock(&tt_control_loop);
 }
 
-tt_contact tt_root_contact(const tt_bootstrap_handle *handle, int spare)
-{
-    tt_contact contact = handle->root;
-    contact.port = (uint16_t)(contact.port + spare);
-    contact.service += 2 * (uint64_t)spare; /* names are odd */
-    return contact;
-}
-
 tt_root *tt_root_hold(const tt_bootstrap_handle *handle)
 {
     tt_loop_lock(&tt_control_loop);
@@ -158,7 +150,7 @@ void tt_root_release(tt_root *root)
 static tutti_status open_at_fixed_port(const tt_bootstrap_handle *handle, bool tls)
 {
     for (int spare = 0;; spare++) {
-        tt_contact contact = tt_root_contact(handle, spare);
+        tt_contact contact = tt_contact_spare(handle->root, spare);
         tutti_status status = open_root(handle, tls, &contact);
         if (status != TUTTI_ERR_SYSTEM || errno != EADDRINUSE || spare == handle->spare_ports)
             return status;

@@ -20,10 +20,6 @@ tutti_status tt_root_open(tt_bootstrap_handle *handle, bool tls);
 /* If this process runs the handle's root with the id's own secret, gives it the handle's. */
 void tt_root_bind(const tt_bootstrap_handle *handle);
 
-/* The root's contact on one of its spare ports. The service name differs too; otherwise a process
- * on another of the ports could relay connections to it. */
-tt_contact tt_root_contact(const tt_bootstrap_handle *handle, int spare);
-
 typedef struct tt_root tt_root;
 
 /* A reference to the handle's root, or NULL if this process does not run it. The last release
