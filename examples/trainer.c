@@ -140,7 +140,7 @@ void trainer_show_progress(trainer *self, tutti_comm *comm)
     fflush(stdout);
 }
 
-static uint64_t checksum(const trainer *self, tutti_comm *comm)
+uint64_t trainer_checksum(const trainer *self, tutti_comm *comm)
 {
     uint32_t *bits = allocate(WEIGHTS, sizeof *bits);
     fetch(self, comm, bits, &self->model->parameters.value, sizeof(weights));
@@ -153,7 +153,7 @@ static uint64_t checksum(const trainer *self, tutti_comm *comm)
 
 bool trainer_compare_weights(trainer *self, tutti_comm *comm)
 {
-    uint64_t own = checksum(self, comm);
+    uint64_t own = trainer_checksum(self, comm);
     uint64_t *all = allocate((size_t)tutti_size(comm), sizeof *all);
     require_ok(tutti_allgather(comm, &own, all, 1, TUTTI_U64, TUTTI_HOST));
     bool same = true;

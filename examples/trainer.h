@@ -34,6 +34,9 @@ void trainer_update(trainer *self, int step);
 /* Rank 0 prints the loss now and then. */
 void trainer_show_progress(trainer *self, tutti_comm *comm);
 
+/* Of this rank's weights. */
+uint64_t trainer_checksum(const trainer *self, tutti_comm *comm);
+
 /* Collective. Rank 0 prints every rank's checksum of its weights; false if any two differ. */
 bool trainer_compare_weights(trainer *self, tutti_comm *comm);
 

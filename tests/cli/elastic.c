@@ -16,6 +16,8 @@ int main(void)
 
     text = shell(0, "tutti run -n 3 --replace 1 elastic --kill 2" TEXT);
     CHECK(occurrences(text, "ranks: 3") == 2 && occurrences(text, checksum) == 3);
+    text = shell(0, "tutti run -n 3 --keep-going elastic --kill 400" TEXT);
+    CHECK(occurrences(text, checksum) == 2);
     shell_expect(2, "usage", "elastic --kill" TEXT " a b");
     return 0;
 }
