@@ -98,7 +98,9 @@ void tt_builder_step(tt_builder *builder, int block, int span, unsigned flags)
             .lag = builder->has_lags ? (uint8_t)builder->stage : 0,
             /* A barrier has no data, and zero copy would make its sender wait. */
             .flags = plan->key.kind == TT_BARRIER ? 0 : (uint8_t)flags,
+            .never_joins = builder->never_joins,
         };
+    builder->never_joins = false;
     plan->step_count++;
     builder->span = (uint32_t)span;
 }

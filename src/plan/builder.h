@@ -27,6 +27,7 @@ typedef struct tt_builder {
      * number of rounds if every message is received one stage after it is sent. */
     int stage;
     tt_space measured; /* for the steps that follow */
+    bool never_joins;  /* for the next step only */
     uint32_t span;     /* of the open step */
 } tt_builder;
 

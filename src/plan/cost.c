@@ -200,5 +200,7 @@ uint64_t tt_cost_predict(const tt_profile *profile, const tt_link_costs *costs, 
         uint64_t time = predict_rank(&profile->loads[i], &e);
         slowest = TT_MAX(slowest, time);
     }
+    if (shape->key.shares && !shape->key.shares->is_regular && !tt_plan_packs_subtrees(shape))
+        return plus(slowest, (uint64_t)costs->unpacked_subtrees_ns * PS_PER_NS);
     return slowest;
 }

@@ -278,14 +278,17 @@ static void send_addend(const sum *s, const addend *own, const receivers *to)
     }
 }
 
-/* Brings the ranks' addends to the receivers. A pass puts at most one message in a lane. */
+/* Brings the ranks' addends to the receivers. A pass puts at most one message in a lane. Its sends
+ * wait for receives of earlier passes, so steps of different passes must not wait together. */
 static void exchange_addends(sum *s, const receivers *to)
 {
     s->block = block_at(to, to->own);
     for (int pass = 0; pass < s->passes; pass++) {
         const addend *own = own_addend(s, pass);
+        s->builder->never_joins = true;
         if (own)
             send_addend(s, own, to);
+        s->builder->never_joins = true;
         if (s->block != NOWHERE)
             make_room(s, pass - 1);
     }
@@ -325,7 +328,6 @@ void tt_irregular_sum_directly(tt_builder *builder, unsigned flags)
         return;
     /* Lags keep the messages of two rounds in a lane. */
     builder->has_lags &= all.passes == 1;
-    builder->plan.joins_steps &= all.passes <= TT_LANE_DEPTH;
     exchange_empties(builder, true);
     exchange_addends(&all, &(receivers){{NULL, builder->ranks}, builder->rank});
     builder->stage = 1;

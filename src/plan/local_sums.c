@@ -147,6 +147,7 @@ void tt_local_sums_write(tt_builder *builder)
         const tt_operand *sources = tt_plan_sources(outline, w.step);
         builder->stage = w.step->lag;
         builder->measured = w.step->measured;
+        builder->never_joins = w.step->never_joins;
         if (w.step->source_count == 1 && needs_sum(&w, *sources))
             open_as_sum(&w, *sources);
         else

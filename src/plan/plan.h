@@ -58,12 +58,20 @@ typedef struct {
      * one-shot and 2 for two-shot. 0 if data is forwarded in any other way. */
     uint8_t direct_phases;
     /* Adjacent steps that each only send, or each only receive, may wait together if their peers
-     * differ. That cannot deadlock. */
+     * differ, unless the later one `never_joins`. That cannot deadlock. */
     bool joins_steps;
     /* A planner frees its plans over terms at times, so their address does not identify them. This
      * does, among the process's. 0 for any other plan. */
     uint64_t serial;
 } tt_plan;
+
+/* Whether it is the one-shot all-reduce for irregular shares, whose steps with messages only copy.
+ */
+static inline bool tt_plan_packs_subtrees(const tt_plan *plan)
+{
+    return plan->key.shares && !plan->key.shares->is_regular && plan->direct_phases == 1 &&
+           plan->blocks == 1;
+}
 
 struct tt_builder;
 

@@ -42,6 +42,8 @@ typedef struct {
     uint32_t proxy_slots; /* for the messages between machines that those rounds wait with */
     /* A sum over terms has `sums_first` if its vector or part has up to so many bytes. */
     size_t sums_first_bytes;
+    /* Added for irregular shares, unless each rank's subtrees share one message. */
+    uint32_t unpacked_subtrees_ns;
 } tt_link_costs;
 
 /* The rounds that run at once, in a plan of this `remote_width`. */

@@ -55,6 +55,7 @@ typedef struct {
     uint8_t measured; /* ... in this buffer, TT_IN or TT_OUT, which matters for variable sizes */
     uint8_t lag;
     uint8_t flags;
+    bool never_joins; /* the step before it: see tt_plan's `joins_steps` */
 } tt_step;
 
 /* `operands` are the step's own. The reduction of a single input is a copy of it, NaN payloads

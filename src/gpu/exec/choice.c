@@ -151,9 +151,8 @@ bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call)
         return false;
     tutti_dtype type = (tutti_dtype)call->type;
     const tt_shares *shares = plan->key.shares;
-    /* The one-shot all-reduce for irregular shares only copies its messages. */
     if (shares && !shares->is_regular)
-        return plan->blocks == 1 && call->op != TT_OP_PREMUL_SUM;
+        return tt_plan_packs_subtrees(plan) && call->op != TT_OP_PREMUL_SUM;
     if (shares && tt_accumulator_size(type, call->op) > tt_dtype_size(type))
         return false;
     return !tt_kind_reduces(call->kind) ||
@@ -163,8 +162,7 @@ bool tt_gpu_plan_moves_words(const tt_plan *plan, const tt_signature *call)
 bool tt_gpu_plan_adds_words(const tt_plan *plan, const tt_signature *call)
 {
     _Static_assert(TT_MAX_LOCAL_SOURCES <= TT_GPU_LOW_LATENCY_SOURCES, "each step must fit");
-    const tt_shares *shares = plan->key.shares;
-    return shares && !shares->is_regular && plan->partials && tt_gpu_plan_moves_words(plan, call) &&
+    return tt_plan_packs_subtrees(plan) && plan->partials &&
            tt_gpu_is_float_sum(call->type, call->op);
 }
 

@@ -17,6 +17,9 @@
  * Flagged calls rely on it: their fast loops cannot add up terms. */
 #define SUMS_FIRST_BYTES ((size_t)2 << 20)
 
+/* Of the plans for irregular shares, only one can be flagged. Another takes this much longer. */
+#define UNPACKED_SUBTREES_NS 30000
+
 /* A core copies what goes over sockets, and does so a quarter faster from and to its cache. */
 #define SOCKET_SLOTS 32
 
@@ -37,6 +40,7 @@ tt_link_costs tt_gpu_costs_of(const tt_gpu_fifo_shape *shape)
                            .receive_ps_byte = 1,
                            .local_ps_byte = 1,
                            .sums_first_bytes = flagged ? SIZE_MAX : SUMS_FIRST_BYTES,
+                           .unpacked_subtrees_ns = flagged ? UNPACKED_SUBTREES_NS : 0,
                            .message_bytes = (size_t)shape->message_bytes * shape->channels};
 }
 

@@ -45,7 +45,7 @@ static bool can_join(const writer *w, const tt_step *first, uint32_t steps)
         return false;
     int message = message_of(plan, first);
     if (message < 0 || message_of(plan, next) != message || next->flags != first->flags ||
-        next->lag != first->lag)
+        next->lag != first->lag || next->never_joins)
         return false;
     const tt_operand *theirs = tt_plan_sources(plan, next);
     bool proxied = is_proxied(w, theirs[message]);
