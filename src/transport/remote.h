@@ -152,6 +152,13 @@ void tt_remote_set_lender(tt_remote_lane *lane, tt_lender *lender);
 /* After tt_remote_test has found the message: its loan, which the caller now returns, or NULL. */
 void *tt_remote_take_loan(tt_remote_lane *lane, const tt_posted_receive *receive);
 
+/* True if tt_remote_is_sent would now copy the message. The lane then instead keeps the caller's
+ * buffer as a loan, which goes to the lender's `take_back` once the peer has the message. */
+bool tt_remote_keep_loan(tt_remote_lane *lane, uint32_t number, tt_lender *lender, void *loan);
+
+/* Copies the messages of such loans and returns them, but for those that are being sent again. */
+void tt_remote_return_loans(tt_remote *remote);
+
 /* Tells the peer of every message that was consumed, so that it has the whole window. */
 void tt_remote_return_credits(tt_remote_lane *lane);
 

@@ -24,6 +24,15 @@ static void stop_borrowing(tt_remote_lane *lane, tt_send_entry *entry)
     entry->is_borrowed = false;
 }
 
+static void release_data(tt_remote_lane *lane, tt_send_entry *entry)
+{
+    stop_borrowing(lane, entry);
+    tt_slot_release(&lane->pair->remote->pool, &entry->slot);
+    if (entry->loan)
+        lane->send_lender->take_back(lane->send_lender, entry->loan);
+    entry->loan = NULL;
+}
+
 /* The network has no more use for the request, and has sent it at least once. */
 static void settle(tt_remote_lane *lane, tt_send_entry *entry)
 {
@@ -32,10 +41,8 @@ static void settle(tt_remote_lane *lane, tt_send_entry *entry)
     lane->unsent -= entry->is_unsent;
     remote->unsent[lane->kind] -= entry->is_unsent;
     entry->is_unsent = false;
-    if (entry->is_unacknowledged)
-        return;
-    stop_borrowing(lane, entry);
-    tt_slot_release(&remote->pool, &entry->slot);
+    if (!entry->is_unacknowledged)
+        release_data(lane, entry);
 }
 
 void tt_remote_finish(tt_remote *remote, tt_send_request *request)
@@ -101,14 +108,13 @@ static void retain(tt_remote_lane *lane, tt_send_entry *entry)
 {
     tt_remote *remote = lane->pair->remote;
     tt_send_request *request = &entry->request;
-    if (remote->halted)
+    tt_slot *copy = remote->halted ? NULL : tt_remote_take_slot(remote, request->frame.bytes);
+    if (!copy)
         return;
-    tt_slot_release(&remote->pool, &entry->slot);
-    if (!(entry->slot = tt_remote_take_slot(remote, request->frame.bytes)))
-        return;
-    request->data = memcpy(tt_slot_data(entry->slot), request->data, request->frame.bytes);
+    request->data = memcpy(tt_slot_data(copy), request->data, request->frame.bytes);
     request->is_zcopy = false;
-    stop_borrowing(lane, entry);
+    release_data(lane, entry);
+    entry->slot = copy;
 }
 
 static bool is_in_use(const tt_send_entry *entry)
@@ -126,6 +132,27 @@ bool tt_remote_is_sent(tt_remote_lane *lane, uint32_t number)
     bool is_sent = !entry->is_unsent && !entry->is_borrowed;
     lane->pair->needed |= !is_sent;
     return is_sent;
+}
+
+bool tt_remote_keep_loan(tt_remote_lane *lane, uint32_t number, tt_lender *lender, void *loan)
+{
+    tt_send_entry *entry = send_of(lane, number);
+    if (entry->request.frame.number != number || !entry->is_borrowed || is_in_use(entry))
+        return false;
+    stop_borrowing(lane, entry);
+    lane->send_lender = lender;
+    entry->loan = loan;
+    return true;
+}
+
+void tt_remote_return_loans(tt_remote *remote)
+{
+    for (tt_remote_pair *pair = remote->used; pair; pair = pair->next)
+        for (tt_remote_lane *lane = pair->lanes; lane < pair->lanes + TT_REMOTE_LANES; lane++)
+            for (tt_send_entry *entry = lane->sends; entry < lane->sends + TT_REMOTE_WINDOW;
+                 entry++)
+                if (entry->loan && entry->request.finished)
+                    retain(lane, entry);
 }
 
 /* Copies nothing until all have been sent, and then one at a time, from the newest. Meanwhile

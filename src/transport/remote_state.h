@@ -14,6 +14,7 @@
 typedef struct {
     tt_send_request request; /* first, so that a request can be cast to its entry */
     tt_slot *slot;
+    void *loan;             /* in place of the slot */
     bool is_claimed;        /* it has its number, and has yet to be posted */
     bool is_unsent;         /* the network has never finished it */
     bool is_unacknowledged; /* it may have to be sent again */
@@ -42,6 +43,7 @@ struct tt_remote_lane {
     uint32_t freed;        /* ... and before this one, to be consumed */
     uint32_t unsent;       /* both count entries */
     uint32_t borrowed;
+    tt_lender *send_lender; /* of the sends' loans */
 
     uint32_t arrived; /* the first message that has not */
     uint32_t consumed;

@@ -61,7 +61,7 @@ static void add_reconnects(void *count, const tutti_stat *row)
     *(uint64_t *)count += strcmp(row->group, "reconnect") == 0 ? row->calls : 0;
 }
 
-/* A slot goes back to the kernel while its message may still have to be sent again. */
+/* A kernel goes on while its message may still have to be sent again. */
 static void connections_are_reset(gpu_rank *self)
 {
     resets_start((uint64_t)self->rank, 30000, 50);

@@ -245,6 +245,23 @@ static void sum_ones(gpu_rank *self, tutti_comm *comm, size_t count)
     gpu_expect_ints(self, values, count, tutti_size(comm));
 }
 
+/* In this algorithm's barriers rank 3 sends nothing to rank 0, whose slot is thus likely to be
+ * still unacknowledged. */
+static void unacknowledged_send(gpu_rank *self)
+{
+    enum { COUNT = 20000 };
+    int32_t *values = gpu_ints(self, COUNT, self->rank);
+    if (self->rank == 0)
+        CHECK_OK(tutti_send(self->comm, values, COUNT, TUTTI_I32, 3, self->stream));
+    if (self->rank == 3)
+        CHECK_OK(tutti_recv(self->comm, values, COUNT, TUTTI_I32, 0, self->stream));
+    tutti_memory_usage usage[2] = {usage_of(self, TUTTI_MEMORY_HOST),
+                                   usage_of(self, TUTTI_MEMORY_GPU)};
+    CHECK_OK(tutti_suspend(self->comm));
+    check_suspended(self, usage);
+    gpu_expect_ints(self, values, COUNT, self->rank % 3);
+}
+
 static void refusals(gpu_rank *self)
 {
     int32_t *values = gpu_ints(self, SHORT_COUNT, 1);
@@ -405,6 +422,9 @@ int main(void)
         {"proxy: libfabric", 2, 1, .machines = "ab", .fabric = true},
     };
     GPU_RUN_EACH(cycled, cycles);
+    gpu_run(&(placement){"proxy: a send in one direction", 4, 1, .transport = "tcp",
+                         .algorithm = "binomial"},
+            unacknowledged_send);
     const placement ended[] = {
         {"endings, processes", 3, 1},
         {"endings, threads", 1, 2, .path = "staged", .memory = POOLED},

@@ -113,7 +113,7 @@ tutti_status tt_gpu_proxy_reserve(tt_gpu *gpu, size_t bytes, size_t held)
     size_t count = tt_proxy_slot_count(gpu->proxy, kind);
     size_t needed = held + PASSING_SLOTS;
     if (kind == TT_PROXY_LONG_SLOT && gpu->transport->remote)
-        needed += TT_PROXY_EARLY_SLOTS;
+        needed += TT_PROXY_EARLY_SLOTS + (size_t)tt_proxy_unacknowledged_slots(gpu->transport);
     return count < needed ? add_host_slots(gpu, kind, needed - count) : TUTTI_OK;
 }
 

@@ -104,7 +104,8 @@ static bool advance(tt_proxy_fifo *fifo, uint32_t index)
     /* Release: pairs with proxy_has_sent. */
     if (fifo->route.sends)
         __atomic_store_n(&channel->request.sent, message->flag, __ATOMIC_RELEASE);
-    tt_proxy_slots_return(&fifo->common->slots, &message->slot);
+    if (message->slot)
+        tt_proxy_slots_return(&fifo->common->slots, &message->slot);
     message->state = TT_PROXY_IDLE;
     fifo->open &= ~(1U << index);
     return true;

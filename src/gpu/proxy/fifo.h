@@ -36,7 +36,7 @@ typedef struct {
     /* Gives the message its place in the lane, and a send its slot. False if it must wait. */
     bool (*open)(tt_proxy_message *message);
     void (*send)(tt_proxy_message *message);
-    bool (*is_sent)(tt_proxy_message *message);
+    bool (*is_sent)(tt_proxy_message *message); /* the lane may then have taken its slot */
     /* False until it has come. Then it is in the message's slot, unless its `tag` does not match.
      */
     bool (*receive)(tt_proxy_message *message, uint64_t *tag);
@@ -50,10 +50,24 @@ typedef struct {
     bool sends;
 } tt_proxy_route;
 
-/* What a rank's FIFOs share. */
+/* The long slots that may keep sent messages until they are acknowledged, which saves a copy. Over
+ * libfabric, a long message's send ends only then. */
+static inline int tt_proxy_unacknowledged_slots(const tt_transport *transport)
+{
+    return tt_remote_via(transport->remote) == TT_VIA_TCP ? TT_REMOTE_WINDOW : 0;
+}
+
+/* Long slots that the lanes hold. */
 typedef struct {
     tt_lender lender; /* first, so that it leads back here */
-    int loans;
+    tt_proxy_slots *slots;
+    int count;
+} tt_proxy_loans;
+
+/* What a rank's FIFOs share. */
+typedef struct {
+    tt_proxy_loans early;
+    tt_proxy_loans unacknowledged;
     const tt_team *team;
     const tt_transport *transport;
     tt_proxy_slots slots;

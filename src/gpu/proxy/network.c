@@ -45,12 +45,12 @@ static void *place(tt_posted_receive *posted, bool by_rdma)
 
 static void *lend(tt_lender *lender, size_t bytes, void **buffer)
 {
-    tt_proxy_common *common = (tt_proxy_common *)lender;
-    if (bytes <= TT_PROXY_SHORT_BYTES || common->loans == TT_PROXY_EARLY_SLOTS)
+    tt_proxy_loans *loans = (tt_proxy_loans *)lender;
+    if (bytes <= TT_PROXY_SHORT_BYTES || loans->count == TT_PROXY_EARLY_SLOTS)
         return NULL;
-    tt_proxy_slot *slot = tt_proxy_slots_take(&common->slots, bytes, false);
+    tt_proxy_slot *slot = tt_proxy_slots_take(loans->slots, bytes, false);
     if (slot) {
-        common->loans++;
+        loans->count++;
         *buffer = slot->for_host;
     }
     return slot;
@@ -58,18 +58,19 @@ static void *lend(tt_lender *lender, size_t bytes, void **buffer)
 
 static void take_back(tt_lender *lender, void *loan)
 {
-    tt_proxy_common *common = (tt_proxy_common *)lender;
-    common->loans--;
-    tt_proxy_slots_return(&common->slots, &(tt_proxy_slot *){loan});
+    tt_proxy_loans *loans = (tt_proxy_loans *)lender;
+    loans->count--;
+    tt_proxy_slots_return(loans->slots, &(tt_proxy_slot *){loan});
 }
 
 static bool find_lane(tt_proxy_fifo *fifo)
 {
     tt_proxy_common *common = fifo->common;
+    tt_proxy_loans *loans = fifo->route.sends ? &common->unacknowledged : &common->early;
+    *loans = (tt_proxy_loans){{lend, take_back}, &common->slots, loans->count};
     fifo->lane = tt_remote_lane_to(common->transport->remote, fifo->route.lane, fifo->route.peer);
-    common->lender = (tt_lender){lend, take_back};
     if (fifo->lane && !fifo->route.sends)
-        tt_remote_set_lender(fifo->lane, &common->lender);
+        tt_remote_set_lender(fifo->lane, &loans->lender);
     return fifo->lane != NULL;
 }
 
@@ -96,7 +97,16 @@ static void send_message(tt_proxy_message *message)
 
 static bool is_sent(tt_proxy_message *message)
 {
-    return tt_remote_is_sent(message->fifo->lane, message->posted.number);
+    tt_proxy_fifo *fifo = message->fifo;
+    tt_proxy_loans *loans = &fifo->common->unacknowledged;
+    uint32_t number = message->posted.number;
+    bool may_lend = message->posted.bytes > TT_PROXY_SHORT_BYTES &&
+                    loans->count < tt_proxy_unacknowledged_slots(fifo->common->transport);
+    if (!may_lend || !tt_remote_keep_loan(fifo->lane, number, &loans->lender, message->slot))
+        return tt_remote_is_sent(fifo->lane, number);
+    loans->count++;
+    message->slot = NULL;
+    return true;
 }
 
 static bool receive_message(tt_proxy_message *message, uint64_t *tag)
@@ -109,7 +119,7 @@ static bool receive_message(tt_proxy_message *message, uint64_t *tag)
     if (!tt_tags_match(*tag, message->posted.tag))
         return true;
     if (!message->slot && (message->slot = tt_remote_take_loan(fifo->lane, &message->posted)))
-        fifo->common->loans--;
+        fifo->common->early.count--;
     if (!message->slot) {
         if (!place(&message->posted, false))
             return false;

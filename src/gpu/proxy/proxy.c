@@ -163,8 +163,10 @@ static void serve(tt_proxy *proxy)
     }
     /* Takes back the slots of a kernel that has just ended, since a delegate may need them. */
     for (tt_proxy_fifo *fifo = proxy->fifos; fifo; fifo = fifo->next)
-        if (fifo->open && !tt_team_failed(proxy->common.team))
+        if (fifo->open && !tt_team_failed(proxy->common.team)) {
+            set_entered(proxy, true);
             tt_proxy_fifo_progress(fifo, &(uint64_t){0});
+        }
     set_entered(proxy, false);
 }
 
@@ -345,6 +347,8 @@ bool tt_proxy_remove_slots(tt_proxy *proxy)
     tt_remote *remote = proxy->common.transport->remote;
     tt_proxy_pause(proxy);
     set_entered(proxy, true);
+    if (remote)
+        tt_remote_return_loans(remote);
     bool removes = tt_proxy_slots_are_all_spare(&proxy->common.slots) &&
                    (!remote || tt_remote_remove_memory(remote));
     if (removes)
