@@ -28,7 +28,7 @@ if [ "$memory" = host ]; then
     row processes 5 12 --accumulate "$@"
 else
     for how in threads staged processes; do
-        for job in "2 8" "4 16" "2 12" "5 12"; do
+        for job in "2 8" "4 16" "2 12" "3 16" "5 12" "8 60"; do
             # shellcheck disable=SC2086
             row $how $job --gpu "$@"
         done
