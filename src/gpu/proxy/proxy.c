@@ -337,6 +337,9 @@ tutti_status tt_proxy_add_slots(tt_proxy *proxy, tt_proxy_slot_kind kind,
         status = tt_proxy_slots_add(&proxy->common.slots,
                                     (tt_proxy_slot){NULL, memory->start, on_gpu, kind},
                                     memory->bytes / tt_proxy_slot_bytes(kind));
+    if (remote)
+        proxy->common.slots.set_aside =
+            (size_t)tt_proxy_unacknowledged_slots(proxy->common.transport);
     set_entered(proxy, false);
     tt_proxy_resume(proxy);
     return status;

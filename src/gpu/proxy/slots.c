@@ -50,8 +50,8 @@ tt_proxy_slot *tt_proxy_slots_take(tt_proxy_slots *slots, size_t bytes, bool pre
     else if (bytes > TT_PROXY_SHORT_BYTES)
         kind = TT_PROXY_LONG_SLOT;
     /* The larger pool was sized for the widest step, which must not hold the other's slots too. */
-    bool falls_back =
-        kind == TT_PROXY_GPU_SLOT || slots->counts[TT_PROXY_LONG_SLOT] > slots->counts[kind];
+    bool falls_back = kind == TT_PROXY_GPU_SLOT ||
+                      slots->counts[TT_PROXY_LONG_SLOT] > slots->counts[kind] + slots->set_aside;
     tt_proxy_slot **spare =
         &slots->spare[!slots->spare[kind] && falls_back ? TT_PROXY_LONG_SLOT : kind];
     tt_proxy_slot *slot = *spare;

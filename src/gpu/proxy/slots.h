@@ -29,6 +29,7 @@ typedef struct tt_proxy_slot {
 typedef struct {
     tt_proxy_slot *spare[TT_PROXY_SLOT_KINDS]; /* stacks: the warmest is on top */
     size_t counts[TT_PROXY_SLOT_KINDS];
+    size_t set_aside; /* of the long ones, for unacknowledged messages */
     struct tt_proxy_slot_array *arrays;
 } tt_proxy_slots;
 
