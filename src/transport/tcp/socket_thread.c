@@ -37,13 +37,31 @@ static bool await_buffer(tt_socket_thread *thread, uint32_t next)
     return !is_stopping(thread);
 }
 
+/* In place, a reply may overwrite a buffer before this thread has returned from sending it. That is
+ * safe, since the peer has had all its bytes, but ThreadSanitizer cannot see the order. */
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+#else
+#define AnnotateIgnoreReadsBegin(file, line)
+#define AnnotateIgnoreReadsEnd(file, line)
+#endif
+
+static ssize_t send_some(tt_socket *socket, const struct iovec *buffer)
+{
+    AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+    ssize_t sent = tt_socket_write(socket, buffer, 1);
+    AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
+    return sent;
+}
+
 static bool transfer(tt_socket_thread *thread, struct iovec buffer)
 {
     struct pollfd ready = {tt_socket_descriptor(thread->socket), thread->sends ? POLLOUT : POLLIN,
                            0};
     while (buffer.iov_len > 0 && !is_stopping(thread)) {
-        ssize_t moved =
-            (thread->sends ? tt_socket_write : tt_socket_read)(thread->socket, &buffer, 1);
+        ssize_t moved = thread->sends ? send_some(thread->socket, &buffer)
+                                      : tt_socket_read(thread->socket, &buffer, 1);
         if (moved < 0) {
             thread->error = errno;
             return false;
