@@ -8,16 +8,19 @@
 #include "support/pretend.h"
 
 #define CALLS 200
-#define SLICE_MICROSECONDS 2000
+
+/* In microseconds. The long one far exceeds a call's own work, even under a sanitizer. */
+#define SHORT_SLICE 2000
+#define LONG_SLICE 8000
 
 static _Thread_local int yields;
-static _Thread_local bool core_is_busy;
+static _Thread_local long slice; /* that each yield gives away */
 
 __attribute__((visibility("default"))) int sched_yield(void)
 {
     yields++;
-    if (core_is_busy)
-        sleep_microseconds(SLICE_MICROSECONDS);
+    if (slice > 0)
+        sleep_microseconds(slice);
     return 0;
 }
 
@@ -56,14 +59,14 @@ static int make_calls(const rank_context *self, int count, int64_t work)
 
 static void stops_yielding_for_a_while(const rank_context *self)
 {
-    core_is_busy = self->rank == 0;
+    slice = self->rank == 0 ? LONG_SLICE : 0;
     int64_t began = tt_now();
     int yielding = make_calls(self, CALLS, 0);
     /* A few to be sure, a few while the pause grows, and then one for each pause. */
     int most = 25 + (int)((tt_now() - began) / TT_BACKOFF_MOST);
     CHECK(self->rank == 1 || (yielding > 0 && yielding <= most));
 
-    core_is_busy = false;
+    slice = 0;
     sleep_microseconds(2 * TT_BACKOFF_MOST / TT_MICROSECOND);
     CHECK(make_calls(self, 10, 0) > 0 || self->rank == 1);
 }
@@ -71,7 +74,7 @@ static void stops_yielding_for_a_while(const rank_context *self)
 /* A rank that works longer than it then waits has lost nothing to a stranger. */
 static void keeps_yielding_to_ranks(const rank_context *self)
 {
-    core_is_busy = self->rank == 0;
+    slice = self->rank == 0 ? SHORT_SLICE : 0;
     make_calls(self, 20, 5 * TT_MILLISECOND);
     CHECK(make_calls(self, 60, 5 * TT_MILLISECOND) > 20 || self->rank == 1);
 }
