@@ -100,13 +100,14 @@ def exclude_a_live_rank(rank, size, device, flags, together):
         if flags == SHRINK_ABORT:
             tensor = tensor.cpu()
         work = dist.all_reduce(tensor, async_op=True)
+    if rank > 0:
+        unanswered = dist.irecv(torch.ones(1), 0)  # before the other survivor can abort
     together.wait()
     if rank == 0:
         together.wait()
         with pytest.raises(tutti.AbortedError):
             dist.barrier()
         return dist.destroy_process_group()
-    unanswered = dist.irecv(torch.ones(1), 0)
     if flags == SHRINK_DEFAULT:
         transfer = dist.isend(message, 2) if rank == 1 else dist.irecv(message, 1)
     dist.shrink_group([0], shrink_flags=flags)
